@@ -1,0 +1,28 @@
+"""Where pi keeps a user's files."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+
+class Places(NamedTuple):
+    home: str
+    agent: str
+
+    @classmethod
+    def of_this_user(cls) -> Places:
+        agent = os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
+        return cls(os.path.expanduser("~"), os.path.abspath(os.path.expanduser(agent)))
+
+    @property
+    def settings(self) -> str:
+        return f"{self.agent}/settings.json"
+
+    @property
+    def ours(self) -> str:
+        return f"{self.agent}/pibox"
+
+    @property
+    def record(self) -> str:
+        return f"{self.ours}/record.json"

@@ -1,0 +1,27 @@
+"""A container's start: become the user, converge the volume, mark it ready, run the command."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+
+from . import caches, privilege, ready
+from .converge import converge
+from .manifest import IMAGE_MANIFEST, read_manifest
+from .places import Places
+
+
+def main(command: list[str]) -> None:
+    privilege.become_user()
+    ready.clear()
+    caches.copy_in()
+    report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user())
+    for line in report.changes + report.notes + report.problems:
+        sys.stderr.write(f"pibox: {line}\n")
+    ready.mark(report)
+    sys.stderr.flush()
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    # As root without CAP_KILL, tini could not pass a signal to the user's command, so it starts only now.
+    os.execv("/usr/bin/tini", ["tini", "-s", "--", *(command or ["bash", "-l"])])
