@@ -1,0 +1,77 @@
+"""What pi said to the probe, sorted by package."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+from pathlib import Path
+from typing import Any
+
+from testinfra.host import Host
+
+from .ask_pi import TIME_LIMIT
+from .brief import Brief, Package
+from .verdicts import could_not_ask
+
+EVIDENCE = ("extensions", "commands", "skills", "themes")
+
+
+class Answer:
+    def __init__(self, host: Host, brief: Brief) -> None:
+        driver, probe = (Path(__file__).with_name(name).read_text("utf-8") for name in ("ask_pi.py", "probe.mjs"))
+        done = host.run("/usr/bin/python3 -IS -c %s %s %s", driver, probe, str(brief.patience), timeout=TIME_LIMIT + 30)
+        if done.rc:
+            could_not_ask(f"The probe could not be started: {done.stderr.strip()[-300:]}")
+        answer = json.loads(done.stdout)
+        self.brief = brief
+        self.status: int | None = answer["status"]
+        self.output: str = answer["output"].strip()
+        self.events: list[dict[str, Any]] = answer["events"]
+        self.report: dict[str, list[dict[str, str]]] | None = next(iter(self._all("report")), None)
+
+    def _all(self, kind: str) -> list[Any]:
+        return [event[kind] for event in self.events if kind in event]
+
+    def names(self, kind: str, package: Package) -> list[str]:
+        items = [item for item in (self.report or {}).get(kind, []) if package.owns(item["file"])]
+        if kind in ("extensions", "missing"):
+            folder = package.root if any(item["file"] == package.path for item in items) else package.path
+            return [posixpath.relpath(item["file"], folder) for item in items]
+        return list(dict.fromkeys(item["name"] for item in items))
+
+    def loaded(self, package: Package) -> bool:
+        return any(self.names(kind, package) for kind in EVIDENCE)
+
+    def faults(self) -> dict[str, str]:
+        """What went wrong, by the package or file that did it."""
+        errors = [error for errors in self._all("errors") for error in errors] + self._all("thrown")
+        faults: dict[str, str] = {}
+        for error in errors:
+            faults.setdefault(self.brief.owner(error["file"]), error["message"].split("\nRequire stack:")[0].strip())
+        if self.report is None and not any(self._all("errors")) and (culprit := self._last_to_run()):
+            faults[culprit] = self.ending()
+        return faults
+
+    def _last_to_run(self) -> str | None:
+        if self._all("errors"):  # every extension has been loaded
+            return next((self.brief.owner(file) for file in reversed(self._all("hook"))), None)
+        # By first appearance: an earlier extension may still be importing in the background.
+        return next(reversed(dict.fromkeys(map(self.brief.owner, self._all("read")))), None)
+
+    def ending(self) -> str:
+        if self.status is None:
+            return f"It hung: pi made no progress for {self.brief.patience} s."
+        if self.status == 0:
+            return "pi exited with status 0 before it had started: an extension exits, or never finishes loading."
+        return f"pi exited with status {self.status} before it had started. {self.output[-600:]}".strip()
+
+    def summary(self, package: Package) -> dict[str, Any]:
+        kinds = ("tools", "commands", "skills", "themes", "flags", "hooks", "extensions")
+        return {
+            "name": package.name,
+            "path": package.path,
+            "version": package.version,
+            "loaded": self.loaded(package),
+            **{kind: self.names(kind, package) for kind in kinds},
+            "inactive_tools": self.names("inactive", package),
+        }

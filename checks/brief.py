@@ -1,0 +1,50 @@
+"""What the suite is told: how to reach the target, and what the config and the lock expect of it."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    root: str  # the vendored folder
+    path: str  # what packages[] must name: the root, or something inside it
+    filters: dict[str, list[str]]
+    expect: dict[str, list[str]]
+    pin: str | None  # None where the lock lacks the package
+    version: str | None
+    peers: dict[str, str]
+    npm_name: str | None
+    repository: str | None  # host/path
+
+    def owns(self, file: str) -> bool:
+        return file == self.root or file.startswith(f"{self.root}/")
+
+
+@dataclass(frozen=True)
+class Brief:
+    command_prefix: list[str]  # runs what follows it on the target, as the user, without their keys
+    uid: int
+    gid: int
+    pi_version: str | None
+    outdated_pins: list[str]
+    packages: list[Package]
+    checks: list[dict[str, Any]]
+    patience: int
+    results_file: str
+
+    def owner(self, file: str) -> str:
+        """A package's name, or the file itself where it belongs to none of ours."""
+        return next((package.name for package in self.packages if package.owns(file)), file)
+
+
+@cache
+def brief() -> Brief:
+    content = json.loads(Path(os.environ["PIBOX_BRIEF"]).read_bytes())
+    return Brief(**{**content, "packages": [Package(**package) for package in content["packages"]]})

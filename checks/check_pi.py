@@ -1,0 +1,82 @@
+"""The third layer: what the real pi says that it loaded."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from .answer import Answer
+from .brief import Package, brief
+from .check_settings import Entries
+from .settings import Settings, entry_of
+from .verdicts import Say, could_not_ask, fail, warn
+
+EXPECTABLE = ("tools", "commands", "skills", "flags", "extensions")
+
+
+def check_starts(answer: Answer, say: Say) -> None:
+    faults = answer.faults()
+    ours = {package.name for package in brief().packages}
+    others = " ".join(f"{file}: {fault}" for file, fault in faults.items() if file not in ours)
+    if answer.report is None:
+        fail(f"pi does not start, because of {', '.join(faults)}. {others}".strip() if faults else answer.ending())
+    if others:
+        fail(others)
+    say("pi starts")
+
+
+def check_no_conflict(answer: Answer, say: Say) -> None:
+    """pi itself stops for a tool that is registered twice, unless that happens in session_start."""
+    if answer.report is None:
+        could_not_ask("pi did not start.")
+    owners: dict[str, set[str]] = defaultdict(set)
+    for tool in answer.report["registered_tools"]:
+        owners[tool["name"]].add(brief().owner(tool["file"]))
+    if twice := [f"{name} ({' and '.join(sorted(who))})" for name, who in owners.items() if len(who) > 1]:
+        fail(f"Registered more than once, so one hides the other: {', '.join(twice)}.")
+    say("no tool is registered twice")
+
+
+def check_loaded(package: Package, answer: Answer, settings: Settings, entries: Entries, say: Say) -> None:
+    if fault := answer.faults().get(package.name):
+        fail(f"{fault}{_versions(package)}")
+    if answer.report is None:
+        could_not_ask("pi did not start.")
+    if lacking := _lacking(package, answer):
+        fail(f"pi has no {', '.join(lacking)} from it. {_contents(package, answer)}.")
+    if (missing := answer.names("missing", package)) and "extensions" not in package.filters:
+        fail(f"Its package.json names {', '.join(missing)}, which it does not have.")
+    if not answer.loaded(package):
+        entry = None if settings.fault else entry_of(package, entries())
+        if entry and entry["filters"] != package.filters:
+            warn("It is switched off in settings.json.")
+        fail(f"pi takes nothing from {package.path}: no extension, skill, prompt or theme.")
+    say(_contents(package, answer))
+
+
+def _lacking(package: Package, answer: Answer) -> list[str]:
+    return [
+        f"{kind.removesuffix('s')} {name}"
+        for kind in EXPECTABLE
+        for name in package.expect.get(kind, [])
+        if not any(_matches(kind, name, found) for found in answer.names(kind, package))
+    ]
+
+
+def _matches(kind: str, expected: str, found: str) -> bool:
+    if kind == "extensions":
+        return f"/{found}".endswith(f"/{expected.removeprefix('./')}")
+    return expected.lstrip("/-") == found  # as users type them: /command, --flag
+
+
+def _contents(package: Package, answer: Answer) -> str:
+    kinds = ("tools", "commands", "skills", "themes", "flags")
+    found = [f"{kind} {', '.join(names)}" for kind in kinds if (names := answer.names(kind, package))]
+    if not found and (files := answer.names("extensions", package)):
+        found = [f"extensions {', '.join(files)}"]
+    return f"It gives {'; '.join(found) or 'nothing'}"
+
+
+def _versions(package: Package) -> str:
+    wants = ", ".join(f"{peer} {wanted}" for peer, wanted in package.peers.items())
+    subject = f"{package.name} {package.version}" if package.version else package.name
+    return f" ({subject}{f' asks for {wants}' if wants else ''}; the lock has pi {brief().pi_version})"

@@ -1,0 +1,95 @@
+"""Fixtures, and the results that go back to pibox. Anything unforeseen is "unknown", never a pass."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pytest
+from testinfra.host import Host
+
+from .answer import Answer
+from .backend import connect
+from .brief import Package, brief
+from .settings import Settings
+from .verdicts import Say, Verdict
+
+ANSWER = pytest.StashKey[Future[Answer]]()
+RESULTS = pytest.StashKey[list[dict[str, str]]]()
+MESSAGE = pytest.StashKey[str]()
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    # pi's start is most of a verify, so the other layers run meanwhile.
+    session.stash[ANSWER] = ThreadPoolExecutor(1).submit(Answer, connect(brief().command_prefix), brief())
+    session.stash[RESULTS] = []
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "package" in metafunc.fixturenames:
+        metafunc.parametrize("package", brief().packages)
+    if "custom" in metafunc.fixturenames:
+        metafunc.parametrize("custom", brief().checks)
+
+
+@pytest.fixture(scope="session")
+def host() -> Host:
+    return connect(brief().command_prefix)
+
+
+@pytest.fixture(scope="session")
+def answer(request: pytest.FixtureRequest) -> Answer:
+    return request.session.stash[ANSWER].result()
+
+
+@pytest.fixture(scope="session")
+def settings(host: Host) -> Settings:
+    return Settings(host)
+
+
+@pytest.fixture(scope="session")
+def entries(settings: Settings) -> Callable[[], list[dict[str, Any]]]:
+    """Asked for inside a check, which may have something to say even where settings.json is unusable."""
+    if settings.fault:
+        return settings.entries
+    found = settings.entries()
+    return lambda: found
+
+
+@pytest.fixture
+def say(request: pytest.FixtureRequest) -> Say:
+    """Gives a passing check its message."""
+    return lambda message: request.node.stash.__setitem__(MESSAGE, message)
+
+
+def pytest_runtest_makereport(item: pytest.Function, call: pytest.CallInfo[None]) -> None:
+    error = call.excinfo.value if call.excinfo else None
+    if isinstance(error, pytest.skip.Exception) or (error is None and call.when != "call"):
+        return  # pytest skips a check with no subject, such as a package's where there is none
+    if error is None:
+        status, message = "pass", item.stash.get(MESSAGE, "")
+    elif isinstance(error, Verdict):
+        status, message = error.status, str(error)
+    else:
+        status, message = "unknown", f"The check could not be run: {error!r}"
+    layer = item.path.stem.removeprefix("check_")
+    name = item.originalname.removeprefix("check_")
+    result = {"id": f"{layer}.{name}", "subject": _subject(item) or layer, "status": status, "message": message}
+    item.session.stash[RESULTS].append(result)
+
+
+def _subject(item: pytest.Function) -> str | None:
+    for value in item.callspec.params.values() if hasattr(item, "callspec") else ():
+        if isinstance(value, Package):
+            return value.name
+        return str(value["name"] if isinstance(value, dict) else value)
+    return None
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    asked = session.stash[ANSWER]
+    packages = [] if asked.exception() else [asked.result().summary(package) for package in brief().packages]
+    Path(brief().results_file).write_text(json.dumps({"checks": session.stash[RESULTS], "packages": packages}))

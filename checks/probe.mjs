@@ -1,0 +1,133 @@
+// Runs inside the real pi as its first extension, and reports what pi loaded.
+// Each line of the journal is written at once, so a pi that hangs or exits still says how far it got.
+import fs from "node:fs";
+import path from "node:path";
+import { pathToFileURL } from "node:url";
+
+const { PIBOX_PROBE_JOURNAL: journal, PIBOX_PROBE_NONCE: nonce } = process.env;
+const note = (event) => fs.appendFileSync(journal, `${JSON.stringify({ nonce, ...event })}\n`);
+
+function real(file) {
+  try {
+    return fs.realpathSync(file);
+  } catch {
+    return file; // a built-in has a label, not a file
+  }
+}
+
+// pi loads extensions one after another, and reads each one's source first.
+function noteSourcesRead() {
+  const read = fs.readFileSync;
+  fs.readFileSync = function (file, ...rest) {
+    if (typeof file === "string" && /\.[cm]?[jt]sx?$/.test(file)) note({ read: real(file) });
+    return read.call(this, file, ...rest);
+  };
+  return () => (fs.readFileSync = read);
+}
+
+function noteStartHooks(extension) {
+  for (const event of ["session_start", "resources_discover"]) {
+    const handlers = extension.handlers.get(event) ?? [];
+    handlers.forEach((handler, index) => {
+      handlers[index] = async (...args) => {
+        const file = real(extension.path);
+        note({ hook: file });
+        try {
+          return await handler(...args);
+        } catch (error) {
+          note({ thrown: { file, message: `${event}: ${error?.message ?? error}` } });
+          throw error;
+        }
+      };
+    });
+  }
+}
+
+// The extension API lists tools and commands only. Hooks, flags, themes and errors are with pi's resource loader.
+async function watchLoader(onLoaded) {
+  const sdk = await import(pathToFileURL(path.join(path.dirname(real(process.argv[1])), "index.js")));
+  const { prototype } = sdk.DefaultResourceLoader;
+  const getExtensions = prototype.getExtensions;
+  prototype.getExtensions = function () {
+    prototype.getExtensions = getExtensions;
+    onLoaded(this);
+    return getExtensions.call(this);
+  };
+}
+
+// pi passes over a file that a package's manifest names and that is not there.
+function missingFiles(extensionsAndSkills) {
+  const roots = new Set(extensionsAndSkills.map((item) => item.sourceInfo?.baseDir).filter(Boolean));
+  return [...roots].flatMap((root) => {
+    try {
+      const declared = JSON.parse(fs.readFileSync(path.join(root, "package.json"), "utf8").trim()).pi.extensions;
+      const files = declared.filter((entry) => !/^[!+-]|[*?]/.test(entry)).map((entry) => path.resolve(root, entry));
+      return files.filter((file) => !fs.existsSync(file));
+    } catch {
+      return []; // no manifest, or one without extensions
+    }
+  });
+}
+
+function report(pi, loader) {
+  const item = (name, file) => ({ name, file: real(file ?? "") });
+  const active = new Set(pi.getActiveTools());
+  const commands = pi.getCommands().filter((command) => command.source !== "skill");
+  const extensions = loader.getExtensions().extensions;
+  const { skills } = loader.getSkills();
+  const each = (pick) => extensions.flatMap((e) => [...pick(e).keys()].map((name) => item(name, e.path)));
+  return {
+    tools: pi.getAllTools().map((tool) => item(tool.name, tool.sourceInfo?.path)),
+    inactive: pi.getAllTools().filter((tool) => !active.has(tool.name)).map((tool) => item(tool.name, tool.sourceInfo?.path)),
+    registered_tools: each((extension) => extension.tools),
+    commands: commands.map((command) => item(command.name, command.sourceInfo?.path)),
+    skills: skills.map((skill) => item(skill.name, skill.filePath)),
+    themes: loader.getThemes().themes.map((theme) => item(theme.name, theme.sourcePath)),
+    flags: each((extension) => extension.flags),
+    hooks: each((extension) => extension.handlers),
+    extensions: extensions.map((extension) => item(extension.path, extension.path)),
+    missing: missingFiles([...extensions, ...skills, ...commands, ...loader.getThemes().themes]).map((f) => item(f, f)),
+  };
+}
+
+export default async function (pi) {
+  let loader;
+  let stopNotingSources;
+  await watchLoader((found) => {
+    loader = found;
+    stopNotingSources();
+    const { extensions, errors } = loader.getExtensions();
+    note({ errors: errors.map((error) => ({ file: real(error.path), message: error.error })) });
+    extensions.forEach(noteStartHooks);
+  });
+  stopNotingSources = noteSourcesRead();
+
+  // The model that pi is started with. It answers nothing, so no prompt can reach one of the user's logins.
+  pi.registerProvider("pibox-probe", {
+    api: "pibox-probe",
+    baseUrl: "pibox-probe:",
+    apiKey: "none",
+    streamSimple() {
+      throw new Error("pibox's probe has no model");
+    },
+    models: [
+      {
+        id: "none",
+        name: "none",
+        reasoning: false,
+        input: ["text"],
+        cost: { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 },
+        contextWindow: 200000,
+        maxTokens: 4096,
+      },
+    ],
+  });
+
+  pi.registerCommand(`pibox-probe-${nonce}`, {
+    description: "Report what pi loaded",
+    handler() {
+      note({ report: report(pi, loader) });
+      process.exit(0);
+    },
+  });
+}

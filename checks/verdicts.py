@@ -1,0 +1,26 @@
+"""How a check ends, other than by passing. No `assert`: python -O would turn each one into a pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NoReturn
+
+Say = Callable[[str], None]
+
+
+class Verdict(Exception):
+    def __init__(self, status: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def fail(message: str) -> NoReturn:
+    raise Verdict("fail", message)
+
+
+def warn(message: str) -> NoReturn:
+    raise Verdict("warn", message)
+
+
+def could_not_ask(message: str) -> NoReturn:
+    raise Verdict("unknown", message)
