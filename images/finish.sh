@@ -1,0 +1,19 @@
+#!/bin/sh
+# The image's last step.
+set -eu
+chmod -R u=rwX,go=rX /opt/pibox
+chmod 755 /opt/pibox/bin/*
+/usr/bin/python3 -IS -m compileall -q --invalidation-mode unchecked-hash /opt/pibox/lib
+
+# /etc/profile resets PATH. This runs before the other profile scripts, which may then add to it.
+/usr/bin/python3 -IS -c 'import os, shlex; print("export PATH=" + shlex.quote(os.environ["PATH"]))' \
+    >/etc/profile.d/00-pibox.sh
+
+# The entrypoint puts the host's ids here. This entry serves a start that is not root.
+grep -q '^developer:' /etc/passwd || sed -i '1i developer:x:1000:1000::/home/developer:/bin/bash' /etc/passwd
+mkdir -p /home/developer
+chown 1000:1000 /home/developer
+
+# In a box the volume covers the image's home, so verify reads what was there from this list.
+find /home/developer -mindepth 1 -maxdepth 1 | sort >/opt/pibox/baked-in-home
+rm "$0"

@@ -1,0 +1,20 @@
+#!/bin/sh
+# system.sh PACKAGE...: installs Debian packages, and trusts the user's certificates.
+set -eu
+echo "::pibox {\"step\": \"Installing system packages: $*\"}"
+export DEBIAN_FRONTEND=noninteractive
+certificates=/usr/local/share/ca-certificates/pibox.crt
+options="-o Acquire::Retries=1 -o Acquire::http::Timeout=20 -o APT::Update::Error-Mode=any"
+if [ -e "$certificates" ] && [ ! -e /etc/ssl/certs/pibox.pem ]; then
+    # An https mirror behind the user's authority comes before update-ca-certificates can run.
+    cat "$certificates" /etc/ssl/certs/ca-certificates.crt >/tmp/apt-authorities 2>/dev/null || true
+    options="$options -o Acquire::https::CaInfo=/tmp/apt-authorities"
+fi
+if ! apt-get $options update; then
+    echo '::pibox {"code": "apt-unreachable"}'
+    exit 1
+fi
+apt-get $options install --yes --no-install-recommends -- "$@"
+update-ca-certificates
+apt-get clean
+rm -rf /var/lib/apt/lists/* /tmp/apt-authorities

@@ -1,0 +1,1 @@
+"""Builds a devbox for the pi coding agent, and proves that its tools load."""

@@ -1,0 +1,1 @@
+"""A workspace's container: its state, its life, and commands in it."""

@@ -1,0 +1,31 @@
+"""The commands that only look."""
+
+from pibox.box.spec import Spec
+from pibox.box.state import Status, converge, existing_box, find_box
+from pibox.config.project import load_project
+from pibox.image.build import current_image
+from pibox.image.pinning import expectations
+from pibox.lock.file import read_lock
+from pibox.lock.update import outdated
+from pibox.targets.container import host_ids
+from pibox.verify import Proof, verify
+from pibox.workspace import Workspace
+
+
+def status(workspace: Workspace) -> Status:
+    project = load_project(workspace)
+    box, image = find_box(workspace.name), current_image(project)
+    named = {"id": image.id, "tag": image.tag} if image else None
+    if box is None:
+        return Status(workspace, None, project.volume, False, named, {})
+    stale = image is None or not Spec(project, image).describes(box)
+    found = Status.of(workspace, box, converge(box, "--dry-run") if box.running else {}, stale=stale)
+    return found if stale else found._replace(image=named)
+
+
+def verify_box(workspace: Workspace) -> Proof:
+    project = load_project(workspace)
+    lock = read_lock(workspace.lock_file)
+    uid, gid = host_ids()
+    target = existing_box(workspace, running=True).target._replace(uid=uid, gid=gid)
+    return verify(target, project, expectations(lock), outdated(project, lock))

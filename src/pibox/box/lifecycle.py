@@ -1,0 +1,121 @@
+"""The commands that lock, build, start and stop. Each does what it depends on."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pibox import trust
+from pibox.box import shortcut, switch
+from pibox.box.spec import Spec, require_mounts
+from pibox.box.state import Box, Status, converge, existing_box, find_box
+from pibox.config.project import Project, load_project
+from pibox.errors import BadInput, PiboxError
+from pibox.image import certificates
+from pibox.image.build import Image, build
+from pibox.image.pinning import BASE, Pinning, pin
+from pibox.storage import exclusive
+from pibox.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def changing(workspace: Workspace) -> Iterator[None]:
+    with exclusive(workspace.state / "lock", lambda: log.info("Waiting for another pibox in this workspace")):
+        yield
+
+
+def approved_project(workspace: Workspace, ask: trust.Ask) -> Project:
+    project = load_project(workspace)
+    trust.require_approval(project, ask)
+    return project
+
+
+@contextmanager
+def _leaving_all_untouched() -> Iterator[None]:
+    try:
+        yield
+    except PiboxError as error:
+        if not isinstance(error, BadInput):
+            error.hint = f"The lock, the last good image and the box are untouched. {error.hint}".strip()
+        raise
+
+
+def lock(workspace: Workspace, ask: trust.Ask, *, locked: bool, update: bool, only: list[str]) -> Pinning:
+    if locked and (update or only):
+        raise BadInput("usage", "--locked forbids what --update asks for.", "Give one of them.")
+    with changing(workspace):
+        project = approved_project(workspace, ask)
+        names = [BASE, "pi", *project.config.packages]
+        if unknown := [name for name in only if name not in names]:
+            raise BadInput("usage", f"There is no package {unknown[0]}.", f"Choose from: {', '.join(names)}")
+        with _leaving_all_untouched():
+            pinning = pin(project, locked=locked, moving=only or (names if update else []))
+        pinning.save()
+    return pinning
+
+
+def build_image(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Image:
+    with changing(workspace):
+        image = _lock_and_build(approved_project(workspace, ask), locked)
+        if image.built:  # from a base that changed, perhaps, which the shortcut cannot see
+            shortcut.forget(workspace)
+    return image
+
+
+def _lock_and_build(project: Project, locked: bool) -> Image:
+    with _leaving_all_untouched():
+        pinning = pin(project, locked=locked)
+        image = build(pinning)
+    pinning.save()
+    return image
+
+
+def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = False) -> tuple[Status, list[str]]:
+    """The box's status, and the variables that its commands may be passed."""
+    with changing(workspace):
+        config_stamp = shortcut.stamps("file", filter(None, [workspace.config_file]))  # first, so no edit is missed
+        project = approved_project(workspace, ask)
+        require_mounts(project)
+        watched = _inputs(project)
+        spec = Spec(project, _lock_and_build(project, locked))
+        watched["file"] |= config_stamp | shortcut.stamps("file", [workspace.lock_file])
+        status = _bring_up(spec, find_box(workspace.name), recreate)
+        if status.box and not status.stale:
+            shortcut.remember(
+                workspace, shortcut.Shortcut(status.box, spec.image.tag, project.config.box.pass_env), watched
+            )
+    return status, project.config.box.pass_env
+
+
+def _bring_up(spec: Spec, box: Box | None, recreate: bool) -> Status:
+    workspace = spec.project.workspace
+    if box and not recreate:
+        if spec.describes(box):
+            report = converge(box) if box.running else switch.resume(box)
+            return _current(spec, existing_box(workspace), report)
+        if work := box.work():
+            log.warning("The box is out of date, but busy with `%s`. To replace it, run: pibox recreate", work[0][:80])
+            return Status.of(workspace, box, converge(box), stale=True)
+    return _current(spec, *switch.replace(spec, box))
+
+
+def _current(spec: Spec, box: Box, report: switch.Report) -> Status:
+    return Status.of(spec.project.workspace, box, report)._replace(image={"id": spec.image.id, "tag": spec.image.tag})
+
+
+def _inputs(project: Project) -> shortcut.Stamps:
+    paths = trust.host_paths(project)
+    mounts, authorities = paths.pop("box.mounts", []), paths.pop("image.ca_certificates", certificates.default_files())
+    return {
+        "place": shortcut.stamps("place", mounts),
+        "file": shortcut.stamps("file", [*authorities, trust.approvals_file(project.workspace)]),
+        "tree": shortcut.stamps("tree", [*shortcut.own_code(), *(path for each in paths.values() for path in each)]),
+    }
+
+
+def down(workspace: Workspace) -> Box | None:
+    """Reads no config, so a broken one never keeps a box running."""
+    with changing(workspace):
+        switch.remove(switch.successor_name(workspace.name))
+        return switch.remove(workspace.name)

@@ -1,0 +1,80 @@
+"""The hot path's memory: while none of its inputs has changed, a box that was right is still right.
+
+It spares `exec`, `pi` and an idle `up` the validator, the templates and the folder digests.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from pibox import kit
+from pibox.box.state import Box, find_box
+from pibox.storage import write_atomically
+from pibox.workspace import Workspace
+
+VARIABLES = ("HOME", "PIBOX_BASE", "PIBOX_TRUST", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
+NOT_WATCHED = {"__pycache__", "node_modules", ".git"}
+Stamps = dict[str, dict[str, str]]  # by depth, then by path
+
+
+class Shortcut(NamedTuple):
+    box: Box
+    tag: str  # several tags can name the box's image
+    pass_env: list[str]
+
+
+def stamp(depth: str, path: str) -> str:
+    """A "place" is where a path leads, a "file" adds its last change, and a "tree" that of all below it."""
+    parts = [os.path.realpath(path), str(os.path.exists(path))]
+    paths = [] if depth == "place" else [path]
+    for parent, folders, files in os.walk(path) if depth == "tree" else ():
+        folders[:] = sorted(set(folders) - NOT_WATCHED)
+        paths += [f"{parent}/{name}" for name in sorted(files) + folders]
+    for each in paths:
+        try:
+            found = os.stat(each)
+            # A folder's own times move with what is not watched in it.
+            parts.append(each if os.path.isdir(each) else f"{each} {found.st_ino} {found.st_size} {found.st_ctime_ns}")
+        except OSError:
+            parts.append(f"{each} is gone")
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()
+
+
+def stamps(depth: str, paths: Iterable[Path]) -> dict[str, str]:
+    return {str(path): stamp(depth, str(path)) for path in paths}
+
+
+def own_code() -> list[Path]:
+    return [kit.HOST_SIDE, kit.ENTRY, kit.IMAGES, kit.CHECKS]
+
+
+def remember(workspace: Workspace, known: Shortcut, watched: Stamps) -> None:
+    content = {**known._asdict(), "box": known.box.id, "given": _given(workspace), "watched": watched}
+    write_atomically(_file(workspace), json.dumps(content).encode())
+
+
+def forget(workspace: Workspace) -> None:
+    _file(workspace).unlink(missing_ok=True)
+
+
+def recall(workspace: Workspace) -> Shortcut | None:
+    try:
+        stored = json.loads(_file(workspace).read_bytes())
+        watched = ((depth, path, was) for depth, paths in stored["watched"].items() for path, was in paths.items())
+        if stored["given"] != _given(workspace) or any(stamp(depth, path) != was for depth, path, was in watched):
+            return None
+    except (OSError, ValueError, KeyError):
+        return None
+    box = find_box(workspace.name)
+    return Shortcut(box, stored["tag"], stored["pass_env"]) if box and box.running and box.id == stored["box"] else None
+
+
+def _given(workspace: Workspace) -> list[object]:
+    return [str(workspace.config_file), str(kit.HOST_SIDE), os.getuid(), os.getgid(), *map(os.environ.get, VARIABLES)]
+
+
+def _file(workspace: Workspace) -> Path:
+    return workspace.state / "shortcut.json"

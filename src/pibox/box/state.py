@@ -1,0 +1,88 @@
+"""What the engine says of a workspace's box."""
+
+import json
+import time
+from typing import Any, NamedTuple
+
+from pibox import engine
+from pibox.errors import Unreachable
+from pibox.targets.container import Container
+from pibox.workspace import Workspace
+
+LABEL = "dev.pibox"
+IDLE_COMMAND = ("/bin/sleep", "infinity")
+
+
+class Box(NamedTuple):
+    details: dict[str, Any]  # from `docker inspect`
+
+    @property
+    def id(self) -> str:
+        return str(self.details["Id"])
+
+    @property
+    def name(self) -> str:
+        return str(self.details["Name"]).lstrip("/")
+
+    @property
+    def image_id(self) -> str:
+        return str(self.details["Image"])
+
+    @property
+    def running(self) -> bool:
+        return str(self.details["State"]["Status"]) == "running"
+
+    def label(self, name: str) -> str:
+        return str((self.details["Config"]["Labels"] or {}).get(f"{LABEL}.{name}", ""))
+
+    @property
+    def target(self) -> Container:
+        uid, gid = map(int, self.label("user").split(":"))
+        return Container(self.id, uid, gid, self.label("workspace"))
+
+    def work(self) -> list[str]:
+        """The commands that someone runs in it. Two looks, since a health check comes and goes."""
+        first = self._processes() if self.running else {}
+        if first:
+            time.sleep(0.3)
+        return [command for pid, command in self._processes().items() if pid in first] if first else []
+
+    def _processes(self) -> dict[str, str]:
+        rows = [line.split(None, 2) for line in engine.docker("top", self.id, "-o", "pid,ppid,args").splitlines()[1:]]
+        init = str(self.details["State"]["Pid"])
+        idle = next((pid for pid, parent, command in rows if (parent, command) == (init, " ".join(IDLE_COMMAND))), None)
+        return {pid: command for pid, _, command in rows if pid not in (init, idle)}
+
+
+class Status(NamedTuple):
+    workspace: Workspace
+    box: Box | None
+    volume: str
+    stale: bool
+    image: dict[str, str] | None
+    report: dict[str, list[str]]  # of a converge: its changes, notes and problems
+
+    @property
+    def state(self) -> str:
+        return "absent" if self.box is None else "running" if self.box.running else "stopped"
+
+    @classmethod
+    def of(cls, workspace: Workspace, box: Box, report: dict[str, list[str]], *, stale: bool = False) -> "Status":
+        return cls(workspace, box, box.label("volume"), stale, {"id": box.image_id, "tag": box.label("tag")}, report)
+
+
+def find_box(name: str) -> Box | None:
+    details = engine.inspect("container", name)
+    return Box(details) if details else None
+
+
+def existing_box(workspace: Workspace, *, running: bool = False) -> Box:
+    box = find_box(workspace.name)
+    if box is None or (running and not box.running):
+        found = f"The box of {workspace.root} is stopped." if box else f"{workspace.root} has no box."
+        raise Unreachable("box-stopped" if box else "box-absent", found, "Run: pibox up")
+    return box
+
+
+def converge(box: Box, *options: str) -> dict[str, list[str]]:
+    return dict(json.loads(box.target.run("/opt/pibox/bin/converge", *options)))

@@ -1,0 +1,1 @@
+"""pibox.toml: read, validated and typed."""

@@ -1,0 +1,40 @@
+"""One file of configuration, which can say where a key stands in it."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pibox.config.lines import KeyPath, line_of
+from pibox.errors import BadInput
+
+SIZE_LIMIT = 2**20
+HINT = "Nothing was changed. Correct the file, and run this again."
+
+
+@dataclass(frozen=True)
+class Layer:
+    file: Path
+    text: str
+    content: dict[str, Any]
+
+    def place_of(self, path: KeyPath) -> str:
+        line = line_of(self.text, path)
+        return f"{self.file}:{line}" if line else str(self.file)
+
+
+def read_layer(file: Path) -> Layer:
+    if not file.is_file():
+        raise BadInput("config", f"{file} is not a file, or is a link to nothing.", HINT)
+    if file.stat().st_size > SIZE_LIMIT:
+        raise BadInput("config", f"{file} is over the limit of 1 MiB.", HINT)
+    try:
+        text = file.read_text("utf-8-sig")
+        return Layer(file, text, tomllib.loads(text))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput("config", f"{file}:{line}: not UTF-8 text, as TOML must be. Save it as UTF-8.", HINT) from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput("config", f"{file}: not valid TOML: {error}.", HINT) from None
+    except RecursionError:
+        raise BadInput("config", f"{file} is nested too deeply to read.", HINT) from None

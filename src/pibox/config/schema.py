@@ -1,0 +1,92 @@
+"""Every key of pibox.toml. A key needs the user's approval unless it is marked FREE."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from pibox.config import values as v
+from pibox.config.sources import Source, parse_source
+
+FREE = "stays inside the container"
+PACKAGE_LIMIT = 200
+FILTERS = ("extensions", "skills", "prompts", "themes")
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
+
+
+class Pi(Table):
+    version: v.VersionRange = "latest"
+
+
+class Image(Table):
+    base: Annotated[v.ImageName, FREE] = "node:24-trixie-slim"
+    network: v.NetworkName = "default"
+    apt: Annotated[list[v.AptPackage], FREE] = []
+    run: Annotated[list[v.Words], FREE] = []
+    env: Annotated[dict[v.Variable, v.Line], FREE] = {}
+    path: Annotated[list[v.PathEntry], FREE] = []
+    ca_certificates: list[v.Words] | None = None
+
+
+class Expect(Table):
+    tools: list[v.Words] = []
+    commands: list[v.Words] = []
+    skills: list[v.Words] = []
+    flags: list[v.Words] = []
+    extensions: list[v.Words] = []
+    programs: list[v.Words] = []
+
+
+class Package(Table):
+    source: v.SourceText
+    path: v.InnerPath | None = None
+    extensions: list[v.Words] | None = None
+    skills: list[v.Words] | None = None
+    prompts: list[v.Words] | None = None
+    themes: list[v.Words] | None = None
+    expect: Expect = Field(default_factory=Expect)
+    scripts: bool = False
+
+    @property
+    def origin(self) -> Source:
+        return parse_source(self.source)
+
+    @property
+    def filters(self) -> dict[str, list[str]]:
+        return self.model_dump(include=set(FILTERS), exclude_none=True)
+
+    def entry(self, root: str) -> str:
+        """The path to register, for a package vendored at `root`."""
+        return root if self.path in (None, ".") else f"{root}/{self.path}"
+
+
+class Box(Table):
+    volume: v.VolumeName | None = None
+    network: v.NetworkName = "bridge"
+    env: Annotated[dict[v.Variable, v.Text], FREE] = {}
+    pass_env: list[v.Variable] = []
+    mounts: list[v.MountText] = []
+    memory: Annotated[v.Memory | None, FREE] = None
+
+
+class Check(Table):
+    name: v.Words
+    jq: v.JqProgram | None = None
+    run: v.Words | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.jq is None) == (self.run is None):
+            raise ValueError("needs either jq or run, and not both")
+        return self
+
+
+class Config(Table):
+    pi: Annotated[Pi, FREE] = Field(default_factory=Pi)
+    image: Image = Field(default_factory=Image)
+    packages: Annotated[dict[v.PackageName, Package], FREE, Field(max_length=PACKAGE_LIMIT)] = {}
+    settings: Annotated[dict[v.SettingName, v.JsonValue], FREE] = {}
+    box: Box = Field(default_factory=Box)
+    checks: Annotated[list[Check], FREE] = []

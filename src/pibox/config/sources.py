@@ -1,0 +1,79 @@
+"""Where a package comes from."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+FORMS = "npm:name[@range], git:host/owner/repo[@ref], a git URL[#ref], or ./folder"
+NPM_RANGE = r"[\w^~<>=*][\w^~<>=*|.+ -]*"
+_NPM = re.compile(rf"npm:((?:@[\w~][\w.~-]*/)?[A-Za-z0-9~][\w.~-]*)(?:@({NPM_RANGE}))?", re.ASCII)
+_URL = re.compile(r"(?:https?|ssh|git|file)://[^/]*/")
+_SCP = re.compile(r"\w[\w.-]*@(\w[\w.-]*):")
+_SHORT = re.compile(r"\w[\w-]*[.:][\w.:-]+/(?=[^/]+/.)")
+
+
+@dataclass(frozen=True)
+class Npm:
+    name: str
+    range: str
+
+    @property
+    def spec(self) -> str:
+        return f"{self.name}@{self.range}"
+
+
+@dataclass(frozen=True)
+class Git:
+    url: str
+    ref: str | None  # None follows the remote's HEAD
+
+    @property
+    def local_path(self) -> Path | None:
+        return Path("/" + unquote(self.url.split("/", 3)[3])) if self.url.startswith("file://") else None
+
+    @property
+    def repository(self) -> str:
+        """host/path, by which pi knows a git package."""
+        scp = _SCP.match(self.url)
+        parts = urlsplit(f"ssh://{scp[1]}/{self.url[scp.end() :]}" if scp else self.url)
+        return f"{parts.hostname or ''}/{parts.path.strip('/').removesuffix('.git')}"
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: str
+
+    def locate(self, base: Path) -> Path:
+        return (base / Path(self.path).expanduser()).resolve()
+
+
+Source = Npm | Git | Folder
+
+
+def parse_source(text: str) -> Source:
+    text = text.strip()
+    if text.startswith("npm:"):
+        if not (match := _NPM.fullmatch(text)):
+            raise ValueError("must be npm:name or npm:name@range")
+        return Npm(match[1], match[2] or "latest")
+    if text in (".", "..") or text.startswith(("./", "../", "/", "~/")):
+        return Folder(text)
+    return _parse_git(text)
+
+
+def _parse_git(text: str) -> Git:
+    prefixed = text.startswith("git:") and not text.startswith("git://")
+    address = (text.removeprefix("git:") if prefixed else text).removeprefix("git+")
+    if prefixed and _SHORT.match(address) and not _URL.match(address):
+        address = f"https://{address}"
+    start = _URL.match(address) or _SCP.match(address)
+    if not start or re.search(r"[\x00-\x1f]", address):
+        raise ValueError(f"must be {FORMS}")
+    parts = urlsplit(address)
+    if parts.password or (parts.username and parts.scheme.startswith("http")):
+        raise ValueError("holds a login, which would end up in pibox.lock. Give it to git's credential helper instead")
+    path, separator, ref = address[start.end() :].partition("#" if "#" in address or parts.scheme == "file" else "@")
+    if not path or (separator and not re.fullmatch(r"\w[^\s~^:?*\[\\]*", ref)):
+        raise ValueError(f"must be {FORMS}")
+    return Git(address[: start.end()] + path, ref or None)

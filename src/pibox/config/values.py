@@ -1,0 +1,86 @@
+"""The kinds of value that pibox.toml holds. Each refusal completes the sentence "KEY ..."."""
+
+import math
+import posixpath
+import re
+from collections.abc import Callable
+from datetime import date, time
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from pibox.config.mounts import VOLUME_NAME, parse_mount
+from pibox.config.sources import NPM_RANGE, parse_source
+
+
+def _matching(pattern: str, refusal: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(refusal)
+        return text
+
+    return AfterValidator(check)
+
+
+def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
+    def check(text: str) -> str:
+        parse(text)
+        return text
+
+    return AfterValidator(check)
+
+
+def _inner_path(text: str) -> str:
+    path = posixpath.normpath(text)
+    if path.startswith("/") or ".." in path.split("/"):
+        raise ValueError("must be a relative path that stays inside its folder")
+    return path
+
+
+def _compile_jq(program: str) -> None:
+    import jq
+
+    try:
+        jq.compile(f"({program}\n)")  # as verify runs it, which leaves no place for a module import
+        jq.compile(program)
+    except ValueError as error:
+        raise ValueError(f"is not a jq program: {str(error).splitlines()[0].removeprefix('jq: error: ')}") from None
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, date | time) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError(f"holds {value}, which JSON cannot. Put it in quotes")
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _json_value(item)
+    return value
+
+
+Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
+Words = Annotated[Text, _matching(r"(?s).*\S.*", "must not be empty")]
+Line = Annotated[Text, _matching(r"[^\r\n]*", "must be one line, as a Dockerfile cannot hold more. box.env can")]
+InnerPath = Annotated[Words, AfterValidator(_inner_path)]
+JsonValue = Annotated[Any, AfterValidator(_json_value)]
+JqProgram = Annotated[Words, _parsed_by(_compile_jq)]
+SourceText = Annotated[Words, _parsed_by(parse_source)]
+MountText = Annotated[Words, _parsed_by(parse_mount)]
+VersionRange = Annotated[str, _matching(NPM_RANGE, 'must be a version, a range or a tag such as "latest"')]
+ImageName = Annotated[str, _matching(r"[A-Za-z0-9][\w.:/@-]*", 'must be an image name such as "node:24-trixie-slim"')]
+NetworkName = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]*", "must be the name of a network")]
+VolumeName = Annotated[str, _matching(VOLUME_NAME, "must be a volume's name: letters, digits, _, . and -")]
+AptPackage = Annotated[str, _matching(r"[a-z0-9][\w.+:=~/-]+", "must be one Debian package, as NAME or NAME=VERSION")]
+PathEntry = Annotated[str, _matching(r"/[^:\r\n\x00]*", "must be one absolute path, without a colon")]
+Memory = Annotated[str, _matching(r"(?i)\d+(\.\d+)?[kmgt]i?b?", 'must be a size such as "512m" or "8g"')]
+PackageName = Annotated[
+    str,
+    _matching(r"[a-z0-9][a-z0-9._-]{0,99}", "must be a name of at most 100 of a-z, 0-9, ., _ and -"),
+    _matching(r"(?!(pi|pibox|node|node_modules)$).*", "is a name that pibox keeps for itself under /opt"),
+]
+Variable = Annotated[
+    str,
+    _matching(r"[A-Za-z_]\w*", "must be a variable's name: letters, digits and _"),
+    _matching(r"(?!PATH$).*", "cannot be set here. Add to PATH with image.path"),
+    _matching(r"(?!(HOME|USER|LOGNAME|PIBOX_UID|PIBOX_GID)$).*", "is set by pibox itself"),
+]
+SettingName = Annotated[
+    str, _matching(r"(?s)(?!packages$).*", "is pibox's to manage. Write a [packages.NAME] table for each package")
+]

@@ -1,0 +1,60 @@
+"""The container engine, through the docker CLI: whatever engine `docker` talks to is pibox's too."""
+
+import json
+import subprocess
+from typing import Any
+
+from pibox.errors import PiboxError, StepFailed, Unreachable
+
+ANSWER_TIME = 30
+
+
+def run(*arguments: str, stdin: bytes = b"", timeout: float = ANSWER_TIME) -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(["docker", *arguments], input=stdin, capture_output=True, timeout=timeout)
+    except FileNotFoundError:
+        hint = "Install Docker (on Debian: sudo apt-get install docker.io), then run this again."
+        raise Unreachable("no-engine", "There is no `docker` on PATH. Nothing was changed.", hint) from None
+    except subprocess.TimeoutExpired:
+        message = f"`docker {arguments[0]}` gave no answer in {timeout:.0f} s."
+        raise Unreachable("engine-timeout", message, "See whether `docker info` answers.") from None
+
+
+def docker(*arguments: str, stdin: bytes = b"", timeout: float = ANSWER_TIME) -> str:
+    done = run(*arguments, stdin=stdin, timeout=timeout)
+    if done.returncode:
+        raise failure(arguments[0], done)
+    return done.stdout.decode("utf-8", "replace").strip()
+
+
+def failure(command: str, done: subprocess.CompletedProcess[bytes]) -> PiboxError:
+    require()
+    return StepFailed("engine", f"`docker {command}` failed: {complaint(done)}")
+
+
+def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+    return (done.stderr or done.stdout).decode("utf-8", "replace").strip()[-1500:]
+
+
+def require() -> None:
+    done = run("version", "--format", "{{.Server.Version}}")
+    if done.returncode:
+        raise Unreachable(
+            "no-engine",
+            f"No Docker engine answers. {complaint(done)}",
+            "Start one, or name one with DOCKER_HOST or `docker context use`. Then run this again.",
+        )
+
+
+def inspect(kind: str, name: str) -> dict[str, Any] | None:
+    """None only where the engine answers and has no such object."""
+    done = run(kind, "inspect", "--", name)
+    if done.returncode:
+        require()
+        return None
+    return dict(json.loads(done.stdout)[0])
+
+
+def mount_option(**fields: str) -> str:
+    """--mount is read as CSV, so quoting carries commas and quotes in a path."""
+    return "--mount=" + ",".join('"' + f"{key}={value}".replace('"', '""') + '"' for key, value in fields.items())

@@ -1,0 +1,61 @@
+"""The base `pibox:bootstrap`: Debian and conda-forge's Node, laid out as the official Node image, with no registry."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from pibox import engine
+from pibox.errors import StepFailed
+
+log = logging.getLogger(__name__)
+NAME = "pibox:bootstrap"
+NODE_FOLDER = "/usr/local/lib/nodejs"  # apart from /usr/local/lib, where conda's libraries would shadow Debian's
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+TIME_LIMIT = 1200
+LAYOUT = f"""
+    useradd --uid 1000 --user-group --create-home --shell /bin/bash node
+    ln -s {NODE_FOLDER}/bin/node {NODE_FOLDER}/bin/npm {NODE_FOLDER}/bin/npx /usr/local/bin/
+"""
+
+
+def install_from_conda_forge(folder: Path, final_folder: str, *specs: str) -> None:
+    script = Path(__file__).with_name("conda.py")
+    _run("conda-forge", [sys.executable, "-P", str(script), str(folder), final_folder, *specs])
+
+
+def bootstrap() -> None:
+    needed = {"mmdebstrap": "mmdebstrap"} | ({"newuidmap": "uidmap"} if os.getuid() else {})
+    if missing := [package for program, package in needed.items() if not shutil.which(program)]:
+        hint = f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}"
+        raise StepFailed("bootstrap", f"Making {NAME} needs {' and '.join(missing)}.", hint)
+    with tempfile.TemporaryDirectory(prefix="pibox-bootstrap-") as temporary:
+        archive, node = Path(temporary, "base.tar"), Path(temporary, "node")
+        log.info("Making %s: Debian trixie", NAME)
+        hook = f"--customize-hook=chroot \"$1\" /bin/sh -ec '{LAYOUT}'"
+        _run("mmdebstrap", ["mmdebstrap", "--quiet", "--variant=minbase", hook, "trixie", str(archive)])
+        log.info("Making %s: Node 24", NAME)
+        install_from_conda_forge(node, NODE_FOLDER, "nodejs=24")
+        with tarfile.open(archive, "a") as tar:
+            tar.add(node, f".{NODE_FOLDER}", filter=_owned_by_root)
+        engine.docker("import", f"--change=ENV PATH={PATH}", str(archive), NAME, timeout=TIME_LIMIT)
+
+
+def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "root", "root"
+    member.mode = 0o755 if member.mode & 0o100 else 0o644
+    return member
+
+
+def _run(what: str, command: list[str]) -> None:
+    try:
+        done = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
+    except subprocess.TimeoutExpired:
+        raise StepFailed("bootstrap", f"{what} did not finish in {TIME_LIMIT} s.") from None
+    if done.returncode:
+        hint = "Check this machine's way to the package mirrors, and run this again."
+        raise StepFailed("bootstrap", f"{what} failed: {engine.complaint(done)}", hint)

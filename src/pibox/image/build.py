@@ -1,0 +1,79 @@
+"""Builds an image, and gives it its tag only once pi has loaded its packages."""
+
+import logging
+from dataclasses import dataclass
+
+from pibox import engine
+from pibox.config.project import Project
+from pibox.errors import StepFailed
+from pibox.image.base import known_base, make_usable
+from pibox.image.builder import run_build
+from pibox.image.pinning import Pinning, expectations
+from pibox.image.recipe import Recipe
+from pibox.image.resolver import throwaway_name
+from pibox.lock.file import read_lock
+from pibox.lock.npmrc import read_npmrc
+from pibox.lock.update import outdated
+from pibox.targets.container import Container, host_ids, run_options
+from pibox.verify import TIME_LIMIT, Proof, patience, verify
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    tag: str
+    built: bool = False
+
+
+def current_image(project: Project) -> Image | None:
+    """The image for the config and the lock as they stand, if it has been built. Changes nothing."""
+    lock = read_lock(project.workspace.lock_file)
+    if not lock or outdated(project, lock) or not (base := known_base(project.base, lock.base)):
+        return None
+    return _tagged(Recipe(project, lock, base).tag)
+
+
+def build(pinning: Pinning) -> Image:
+    recipe = Recipe(pinning.project, pinning.new, pinning.base)
+    if image := _tagged(recipe.tag):
+        return image
+    log.info("Building %s", recipe.tag)
+    make_usable(recipe.base)
+    npmrc = read_npmrc(recipe.project.workspace)
+    candidate = run_build(recipe.project, recipe.context(npmrc, patience()), npmrc)
+    try:
+        _require_proof(_probe(candidate, recipe))
+    except BaseException:
+        if not (engine.inspect("image", candidate) or {}).get("RepoTags"):  # an older tag may share it
+            engine.run("rmi", "--no-prune", candidate)
+        raise
+    engine.docker("tag", candidate, recipe.tag)
+    return Image(engine.docker("image", "inspect", "--format={{.Id}}", recipe.tag), recipe.tag, built=True)
+
+
+def _tagged(tag: str) -> Image | None:
+    found = engine.inspect("image", tag)
+    return Image(found["Id"], tag) if found else None
+
+
+def _probe(image: str, recipe: Recipe) -> Proof:
+    """On an empty home, with no network. The user's own checks are about their box, so they wait for it."""
+    log.info("Asking pi what it loads")
+    ids = host_ids()
+    with throwaway_name("probe") as name:
+        options = [f"--name={name}", "--detach", "--rm", "--network=none", "--no-healthcheck", *run_options(*ids)]
+        engine.docker("run", *options, image, "sleep", str(TIME_LIMIT), timeout=120)
+        return verify(Container(name, *ids), recipe.project, expectations(recipe.lock), [], custom=False)
+
+
+def _require_proof(proof: Proof) -> None:
+    if found := proof.having("fail") or proof.having("unknown"):
+        lines = [f"{check['subject']}: {check['message']}" for check in found]
+        raise StepFailed(
+            "probe-failed",
+            "\n  ".join(["The new image did not pass its checks, and has no tag.", *lines]),
+            "Correct or remove what is named in pibox.toml, or choose another version of it or of pi.",
+            checks=proof.checks,
+        )

@@ -1,0 +1,110 @@
+"""The Dockerfile and build context for a config and its lock, and the tag that they earn."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any
+
+import jinja2
+
+from pibox import kit
+from pibox.config.project import Project
+from pibox.image import certificates
+from pibox.image.base import Base
+from pibox.lock.file import Lock
+from pibox.lock.npmrc import Npmrc
+from pibox.lock.update import source_archive
+from pibox_entry.manifest import Manifest, Package
+
+Context = dict[str, bytes]
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(kit.IMAGES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["argv"] = partial(json.dumps, ensure_ascii=False)  # the builder expands nothing in this form
+    templates.filters["quoted"] = lambda text: re.sub(r'[\\"$]', r"\\\g<0>", text)
+    return templates
+
+
+def _render(template: str, **variables: Any) -> bytes:
+    return _templates().get_template(template).render(**variables).encode()
+
+
+def system_context(project: Project, base: Base) -> Context:
+    """Enough to run the vendoring, which locking needs before there is a lock."""
+    authorities = certificates.bundle(project)
+    return {
+        "Dockerfile": _render("system.Dockerfile.j2", base=base.reference, certificates=bool(authorities)),
+        "certificates.crt": authorities,
+        "system.sh": (kit.IMAGES / "system.sh").read_bytes(),
+        **{f"lib/pibox_entry/{name}": content for name, content in kit.files(kit.ENTRY).items()},
+    }
+
+
+def manifest(project: Project, lock: Lock) -> Manifest:
+    packages = [
+        Package(name, package.entry(f"/opt/{name}"), package.filters, lock.packages[name].fingerprint)
+        for name, package in project.config.packages.items()
+    ]
+    return Manifest(lock.pi.version or "", packages, project.config.settings)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    project: Project
+    lock: Lock
+    base: Base
+
+    @cached_property
+    def tag(self) -> str:
+        """Of all that decides the image or its probe, and nothing that only says how to reach a registry."""
+        expected = {name: package.expect.model_dump() for name, package in self.project.config.packages.items()}
+        inputs = {**self._files, "Dockerfile": self._dockerfile(secret=False, patience=0)}
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in inputs.items()}
+        whole = json.dumps([self.base.identity, expected, hashes], sort_keys=True)
+        return f"pibox:{hashlib.sha256(whole.encode()).hexdigest()[:16]}"
+
+    def context(self, npmrc: Npmrc, patience: int) -> Context:
+        archives = {name: source_archive(self.project, name, pin) for name, pin in self.lock.pins.items()}
+        return {
+            **self._files,
+            **{f"packages/{name}/source.tar": archive for name, archive in archives.items() if archive},
+            "npmrc": npmrc.public.encode(),
+            "Dockerfile": self._dockerfile(secret=bool(npmrc.secret), patience=patience),
+        }
+
+    @cached_property
+    def _files(self) -> Context:
+        wanted = manifest(self.project, self.lock)
+        entries = [{"source": p.path, **p.filters} if p.filters else p.path for p in wanted.packages]
+        return {
+            **system_context(self.project, self.base),
+            **{f"packages/{name}/pin.json": pin.installable() for name, pin in self.lock.pins.items()},
+            **{f"warm/{name}": (kit.CHECKS / name).read_bytes() for name in ("ask_pi.py", "probe.mjs")},
+            "warm/warm.sh": (kit.IMAGES / "warm.sh").read_bytes(),
+            "warm/settings.json": json.dumps({"packages": entries}).encode(),
+            **{f"pibox/bin/{name}": content for name, content in kit.files(kit.IMAGES / "bin").items()},
+            "pibox/finish.sh": (kit.IMAGES / "finish.sh").read_bytes(),
+            "pibox/manifest.json": wanted.to_json().encode(),
+        }
+
+    def _dockerfile(self, *, secret: bool, patience: int) -> bytes:
+        config = self.project.config
+        return _render(
+            "Dockerfile.j2",
+            base=self.base.reference,
+            certificates=bool(self._files["certificates.crt"]),
+            image=config.image,
+            vendored=list(self.lock.pins),
+            scripted=[name for name, package in config.packages.items() if package.scripts],
+            secret=secret,
+            patience=patience,
+        )

@@ -1,0 +1,18 @@
+"""Finds the data folders: under _kit in a wheel, at the top of a checkout."""
+
+from pathlib import Path
+
+import pibox_entry
+
+HOST_SIDE = Path(__file__).resolve().parent
+_ROOT = HOST_SIDE / "_kit" if (HOST_SIDE / "_kit").is_dir() else HOST_SIDE.parents[1]
+
+CHECKS = _ROOT / "checks"
+IMAGES = _ROOT / "images"
+ENTRY = Path(pibox_entry.__file__).resolve().parent
+
+
+def files(folder: Path) -> dict[str, bytes]:
+    """By relative path, without the bytecode that pip or Python adds."""
+    found = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)
+    return {str(file.relative_to(folder)): file.read_bytes() for file in found}

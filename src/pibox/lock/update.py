@@ -1,0 +1,98 @@
+"""Brings a lock in line with a config, moving only the pins that must move or are asked to."""
+
+import logging
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pibox.config.project import Project
+from pibox.config.schema import Package
+from pibox.config.sources import Folder, Git, Npm
+from pibox.errors import StepFailed
+from pibox.lock import folder, git
+from pibox.lock.file import BasePin, Lock, Pin
+from pibox.lock.npm_errors import vendor_failure
+
+log = logging.getLogger(__name__)
+PI = "@earendil-works/pi-coding-agent"
+
+
+@dataclass(frozen=True)
+class Request:
+    spec: str | None  # for npm to fetch,
+    archive: bytes | None  # or the source itself
+    path: str | None
+    tree: dict[str, Any]  # versions to keep where they still fit
+
+
+Resolver = Callable[[dict[str, Request]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is
+
+
+def wanted(project: Project) -> dict[str, Package]:
+    """pi is locked and vendored like any npm package."""
+    return {"pi": Package(source=f"npm:{PI}@{project.config.pi.version}"), **project.config.packages}
+
+
+def outdated(project: Project, lock: Lock | None) -> list[str]:
+    pins, packages = lock.pins if lock else {}, wanted(project)
+    names = [name for name, package in packages.items() if not _holds(project, name, package, pins.get(name))]
+    names += [name for name in pins if name not in packages]
+    return names + (["the base image"] if lock and lock.base and lock.base.image != project.config.image.base else [])
+
+
+def _holds(project: Project, name: str, package: Package, pin: Pin | None) -> bool:
+    if pin is None or (pin.source, pin.path) != (package.source, package.path):
+        return False
+    if isinstance(origin := package.origin, Folder):
+        return pin.digest == folder.digest(_folder_archive(project, name, origin))
+    return bool(pin.commit if isinstance(origin, Git) else pin.integrity and pin.name and pin.version)
+
+
+def relock(
+    project: Project, old: Lock | None, base: BasePin | None, resolve: Resolver, moving: Collection[str]
+) -> Lock:
+    """`moving` names the pins to resolve anew although they still hold."""
+    kept = {name: pin for name, pin in (old.pins if old else {}).items() if name not in moving}
+    packages = wanted(project)
+    requests, own = {}, {}
+    for name, package in packages.items():
+        if not _holds(project, name, package, kept.get(name)):
+            requests[name], own[name] = _request(project, name, package, kept.get(name))
+    if requests:
+        log.info("Locking %s", ", ".join(requests))
+    for name, answer in (resolve(requests) if requests else {}).items():
+        if "error" in answer:
+            raise vendor_failure(name, answer["error"]["code"], answer["error"]["message"])
+        kept[name] = Pin(source=packages[name].source, path=packages[name].path, **own[name], **answer)
+    return Lock(base=base, pi=kept["pi"], packages={name: kept[name] for name in sorted(project.config.packages)})
+
+
+def _request(project: Project, name: str, package: Package, old: Pin | None) -> tuple[Request, dict[str, Any]]:
+    origin = package.origin
+    if isinstance(origin, Npm):
+        return Request(origin.spec, None, package.path, {}), {}
+    if isinstance(origin, Git):
+        commit = git.resolve(origin)
+        return Request(None, git.archive(origin, commit), package.path, {}), {"commit": commit}
+    archive = _folder_archive(project, name, origin)
+    return Request(None, archive, package.path, old.tree if old else {}), {"digest": folder.digest(archive)}
+
+
+def source_archive(project: Project, name: str, pin: Pin) -> bytes | None:
+    """The pinned source of a package that npm does not fetch itself."""
+    origin = wanted(project)[name].origin
+    if isinstance(origin, Git) and pin.commit:
+        return git.archive(origin, pin.commit)
+    if isinstance(origin, Folder):
+        if folder.digest(archive := _folder_archive(project, name, origin)) != pin.digest:
+            raise StepFailed("source-changed", f"{origin.path} changed while it was being built.", "Run this again.")
+        return archive
+    return None
+
+
+def _folder_archive(project: Project, name: str, origin: Folder) -> bytes:
+    place = origin.locate(project.workspace.root)
+    if not place.is_dir():
+        advice = ". For one file, give its folder as the source and its name as `path`" if place.exists() else ""
+        raise project.refusal(["packages", name, "source"], f"names {place}, which is not a folder{advice}")
+    return folder.archive(place)

@@ -1,0 +1,1 @@
+"""The only part that prints: results to stdout, progress and errors to stderr."""

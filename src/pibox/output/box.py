@@ -1,0 +1,34 @@
+"""A box's status as a result."""
+
+from pibox.box.state import Status
+from pibox.errors import StepFailed
+from pibox.output.console import Result, printable
+
+
+def status_result(status: Status, *, applied: bool) -> Result:
+    """`applied` says whether the report's changes were made, or only planned."""
+    box, workspace = status.box, status.workspace
+    report = {kind: status.report.get(kind, []) for kind in ("changes", "notes", "problems")}
+    fields = {
+        "workspace": str(workspace.root),
+        "config": str(workspace.config_file) if workspace.config_file else None,
+        "state": status.state,
+        "stale": status.stale,
+        "container": {"id": box.id, "name": box.name} if box else None,
+        "image": status.image,
+        "volume": {"name": status.volume},
+        **report,
+    }
+    rows = [
+        ("workspace", fields["workspace"]),
+        ("box", (f"{box.name}, " if box else "") + status.state + (", out of date" if status.stale else "")),
+        ("image", status.image["tag"] if status.image else "not built"),
+        ("volume", status.volume),
+        *(("done" if applied else "to do", change) for change in report["changes"]),
+        *(("note", note) for note in report["notes"]),
+    ]
+    error = None
+    if report["problems"]:
+        hint = "The box is running: mend it in `pibox shell`, then run `pibox up`."
+        error = StepFailed("not-converged", "\n".join(report["problems"]), hint)
+    return Result(printable("\n".join(f"{label:<10} {value}" for label, value in rows)), fields, error)

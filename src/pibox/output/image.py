@@ -1,0 +1,26 @@
+"""A lock or an image as a result."""
+
+from pibox.image.build import Image
+from pibox.image.pinning import Pinning
+from pibox.lock.file import Pin
+from pibox.output.console import Result, printable
+
+
+def image_result(image: Image) -> Result:
+    text = f"Built {image.tag}." if image.built else f"{image.tag} is up to date."
+    return Result(text, {"image": {"id": image.id, "tag": image.tag}, "built": image.built})
+
+
+def lock_result(pinning: Pinning) -> Result:
+    old, new, file = pinning.old.pins if pinning.old else {}, pinning.new.pins, pinning.project.workspace.lock_file
+    lines = [_change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)]
+    changed = pinning.old != pinning.new
+    lines.append(f"Wrote {file}." if changed else f"{file} is up to date. `pibox lock --update` moves its pins.")
+    pins = [{"name": name, "version": pin.version, "commit": pin.commit} for name, pin in new.items()]
+    return Result(printable("\n".join(lines)), {"lock": str(file), "changed": changed, "pins": pins})
+
+
+def _change(name: str, old: Pin | None, new: Pin | None) -> str:
+    if old and new:
+        return f"~ {name} {old.label} -> {new.label}" if old.label != new.label else f"~ {name} {new.label}"
+    return f"+ {name} {new.label}" if new else f"- {name}"

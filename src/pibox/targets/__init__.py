@@ -1,0 +1,1 @@
+"""Transport only: how a command reaches the place where pi runs."""

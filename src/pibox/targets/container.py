@@ -1,0 +1,39 @@
+"""A running container as a target."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pibox import engine
+from pibox.workspace import BOX_HOME
+
+
+def host_ids() -> tuple[int, int]:
+    return os.getuid(), os.getgid()
+
+
+def run_options(uid: int, gid: int) -> list[str]:
+    """What every container of a pibox image is made with: the ids, and only the capabilities that start-up needs."""
+    return [
+        "--pull=never",
+        f"--env=PIBOX_UID={uid}",
+        f"--env=PIBOX_GID={gid}",
+        "--cap-drop=ALL",
+        *(f"--cap-add={name}" for name in ("CHOWN", "DAC_OVERRIDE", "SETGID", "SETUID")),
+        "--security-opt=no-new-privileges",
+    ]
+
+
+class Container(NamedTuple):
+    id: str
+    uid: int
+    gid: int
+    workdir: str = BOX_HOME
+
+    def prefix(self, options: Sequence[str] = (), session: str = "-") -> list[str]:
+        """What follows it runs as the user, once the box has started."""
+        where = [f"--user={self.uid}:{self.gid}", f"--workdir={self.workdir}"]
+        return ["docker", "exec", *where, *options, self.id, "/opt/pibox/bin/enter", session]
+
+    def run(self, *command: str, timeout: float = 120) -> str:
+        return engine.docker(*self.prefix()[1:], *command, timeout=timeout)

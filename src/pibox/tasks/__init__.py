@@ -1,0 +1,15 @@
+"""pibox's commands. `namespace` is the Invoke collection that another project's tasks.py can mount."""
+
+from invoke.collection import Collection
+
+from pibox.tasks import box, proof, ready, work
+from pibox.tasks.running import own_arguments
+
+namespace = Collection(
+    *(ready.trust, ready.setup, ready.lock),
+    *(box.build, box.up, box.recreate, box.down, box.status, box.logs),
+    *(work.pi, work.shell, work.exec_),
+    proof.verify,
+)
+
+__all__ = ["namespace", "own_arguments"]

@@ -1,0 +1,116 @@
+"""Runs the suite in checks/ against a target. It never builds, starts or repairs."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pibox import kit
+from pibox.config.project import Project
+from pibox.config.sources import Git
+from pibox.errors import BadInput, PiboxError, StepFailed, Unreachable
+from pibox.targets.container import Container
+
+LAYERS = ("settings", "system", "pi", "config")
+TIME_LIMIT = 3600
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """What the lock says of a package."""
+
+    pin: str | None = None
+    version: str | None = None
+    npm_name: str | None = None
+    peers: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Proof:
+    checks: list[dict[str, str]]
+    packages: list[dict[str, Any]]
+
+    def having(self, status: str) -> list[dict[str, str]]:
+        return [check for check in self.checks if check["status"] == status]
+
+    def failure(self) -> PiboxError | None:
+        for status, kind, code, words in (
+            ("fail", StepFailed, "verify-failed", "Failed"),
+            ("unknown", Unreachable, "verify-unknown", "Could not be checked"),
+        ):
+            if found := self.having(status):
+                subjects = ", ".join(dict.fromkeys(check["subject"] for check in found))
+                return kind(code, f"{words}: {subjects}.", "Verify changed nothing. Each check says what it found.")
+        return None
+
+
+def patience() -> int:
+    """Seconds that pi may go without progress before the probe calls it hung."""
+    text = os.environ.get("PIBOX_PROBE_TIMEOUT") or "30"
+    if not text.isdecimal() or int(text) < 1:
+        raise BadInput("config", "PIBOX_PROBE_TIMEOUT must be a whole number of seconds.", "Correct or unset it.")
+    return int(text)
+
+
+def verify(
+    target: Container, project: Project, pins: dict[str, Pinned], outdated: list[str], *, custom: bool = True
+) -> Proof:
+    with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
+        results, brief = Path(folder, "results.json"), Path(folder, "brief.json")
+        content = {
+            "command_prefix": target.prefix(),
+            "uid": target.uid,
+            "gid": target.gid,
+            "pi_version": pins.get("pi", Pinned()).version,
+            "outdated_pins": outdated,
+            "packages": [_package(project, name, pins.get(name, Pinned())) for name in project.config.packages],
+            "checks": [check.model_dump() for check in project.config.checks if custom],
+            "patience": patience(),
+            "results_file": str(results),
+        }
+        brief.write_text(json.dumps(content))
+        done = _pytest(brief)
+        found = json.loads(results.read_bytes()) if results.exists() and done.returncode in (0, 1) else None
+    if not found or not found["checks"]:
+        output = (done.stdout + done.stderr).decode("utf-8", "replace").strip()[-1500:]
+        raise Unreachable("verify-unknown", f"The checks could not be run: {output}", "Reinstall pibox.")
+    return Proof(**found)
+
+
+def _package(project: Project, name: str, pinned: Pinned) -> dict[str, Any]:
+    package = project.config.packages[name]
+    origin = package.origin
+    return {
+        **vars(pinned),
+        "peers": pinned.peers or {},
+        "name": name,
+        "root": f"/opt/{name}",
+        "path": package.entry(f"/opt/{name}"),
+        "filters": package.filters,
+        "expect": package.expect.model_dump(),
+        "repository": origin.repository if isinstance(origin, Git) else None,
+    }
+
+
+def _pytest(brief: Path) -> subprocess.CompletedProcess[bytes]:
+    """With its own config and folder, so that no conftest.py, plugin or module of a workspace is found."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    environment |= {"PIBOX_BRIEF": str(brief), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    options = ["-c", str(kit.CHECKS / "pytest.ini"), f"--confcutdir={kit.CHECKS}"]
+    files = [str(kit.CHECKS / f"check_{layer}.py") for layer in LAYERS]
+    command = [sys.executable, "-P", "-m", "pytest", *options, *files]
+    try:
+        return subprocess.run(
+            command,
+            cwd=brief.parent,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=TIME_LIMIT,
+        )
+    except subprocess.TimeoutExpired:
+        raise Unreachable("verify-unknown", f"The checks did not finish in {TIME_LIMIT} s.") from None

@@ -1,0 +1,73 @@
+"""The workspace: the one host folder that a box may write."""
+
+import hashlib
+import os
+import re
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from pibox.errors import BadInput
+from pibox.storage import cache_folder, state_folder
+
+CONFIG_NAME = "pibox.toml"
+BOX_HOME = "/home/developer"
+# In the box, a mount on one of these, or on a folder above one, would cover what pibox installs.
+INSTALLED = (
+    *(BOX_HOME, "/opt/pi", "/opt/pibox", "/var/cache/pibox", "/tmp/jiti", "/etc/passwd", "/etc/profile.d"),
+    *("/bin", "/lib", "/usr/bin", "/usr/lib", "/usr/local/bin", "/usr/local/lib", "/dev/shm", "/proc", "/sys"),
+)
+
+
+class Workspace(NamedTuple):
+    root: Path
+    config_file: Path | None
+
+    @property
+    def name(self) -> str:
+        """Readable in `docker ps`, and unique to the path."""
+        slug = re.sub(r"[^a-z0-9]+", "-", self.root.name.lower())[:24].strip("-") or "box"
+        return f"pibox-{slug}-{hashlib.sha256(os.fsencode(self.root)).hexdigest()[:10]}"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.root / "pibox.lock"
+
+    @property
+    def state(self) -> Path:
+        return state_folder() / "workspaces" / self.name
+
+    def holds(self, path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(self.root)
+
+
+def find_workspace() -> Workspace:
+    if named := os.environ.get("PIBOX_CONFIG"):
+        file = Path(named).expanduser().absolute()
+        if not file.is_file():
+            raise BadInput("config-missing", f"PIBOX_CONFIG names {file}, which is not a file.", "Correct or unset it.")
+        return _checked(Workspace(file.parent.resolve(), file.parent.resolve() / file.name))
+    here = Path.cwd()
+    upward = [here, *here.parents]
+    for folder in upward:
+        if os.path.lexists(folder / CONFIG_NAME):
+            return _checked(Workspace(folder, folder / CONFIG_NAME))
+    return _checked(Workspace(next((folder for folder in upward if (folder / ".git").exists()), here), None))
+
+
+def covered_by(mount: str | Path) -> str | None:
+    """What of pibox's own a mount at this path in the box would hide."""
+    return next((path for path in INSTALLED if PurePosixPath(path).is_relative_to(mount)), None)
+
+
+def _checked(workspace: Workspace) -> Workspace:
+    private = {"your home directory": Path.home(), "pibox's approvals": state_folder(), "pibox's cache": cache_folder()}
+    held = [f"{what} ({path})" for what, path in private.items() if workspace.holds(path)]
+    if not held and (installed := covered_by(workspace.root)):
+        held = [f"the path of the box's own {installed}"]
+    if held:
+        raise BadInput(
+            "workspace-refused",
+            f"{workspace.root} cannot be a workspace: it holds {held[0]}. Nothing was changed.",
+            f"Run pibox in a project's folder, or put a {CONFIG_NAME} there.",
+        )
+    return workspace

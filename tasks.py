@@ -1,0 +1,17 @@
+"""The checkout's tasks: pibox's own, on examples/starter unless PIBOX_CONFIG names another box, and the developer's."""
+
+import os
+from pathlib import Path
+
+from invoke.collection import Collection
+
+from devtools.tasks import bench, lint, test
+from pibox import tasks
+from pibox.cli import main
+
+os.environ.setdefault("PIBOX_CONFIG", str(Path(__file__).resolve().parent / "examples/starter/pibox.toml"))
+
+namespace = Collection(*tasks.namespace.tasks.values(), test, lint, bench)
+
+if __name__ == "__main__":
+    main(namespace)
