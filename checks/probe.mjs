@@ -1,6 +1,7 @@
 // Runs inside the real pi as its first extension, and reports what pi loaded.
 // Each line of the journal is written at once, so a pi that hangs or exits still says how far it got.
 import fs from "node:fs";
+import os from "node:os";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
 
@@ -18,8 +19,10 @@ function real(file) {
 // pi loads extensions one after another, and reads each one's source first.
 function noteSourcesRead() {
   const read = fs.readFileSync;
+  const pisOwn = [real(process.argv[1]).replace(/\/dist\/.*/, "/"), path.join(os.tmpdir(), "jiti/")];
+  const isSource = (file) => /\.[cm]?[jt]sx?$/.test(file) && !pisOwn.some((folder) => file.startsWith(folder));
   fs.readFileSync = function (file, ...rest) {
-    if (typeof file === "string" && /\.[cm]?[jt]sx?$/.test(file)) note({ read: real(file) });
+    if (typeof file === "string" && isSource(file)) note({ read: real(file) });
     return read.call(this, file, ...rest);
   };
   return () => (fs.readFileSync = read);
