@@ -1,0 +1,60 @@
+"""The developer's tasks: test, lint, bench."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from invoke.context import Context
+
+from pibox.output.console import Result
+from pibox.tasks.running import command, passed_on, run
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def _tool(name: str, *arguments: str) -> int:
+    with subprocess.Popen([Path(sys.executable).with_name(name), *arguments], cwd=ROOT) as tool:
+        try:
+            return tool.wait()
+        except KeyboardInterrupt:  # let it clean up while its engine still runs
+            tool.terminate()
+            tool.wait()
+            raise
+
+
+@command(unit="Only the tests that need no engine. They take seconds.")
+def test(c: Context, unit: bool = False) -> None:
+    """Run the tests, installing and starting what they need. pytest's arguments follow `--`."""
+
+    def work() -> Result:
+        from devtools.machine import test_bench
+
+        if unit:
+            return Result(status=_tool("pytest", "tests/unit", *passed_on()[1:]))
+        with test_bench():
+            return Result(
+                status=_tool("pytest", *(passed_on()[1:] or ["-n", "2", "--dist=loadfile", "--durations=10"]))
+            )
+
+    run(work)
+
+
+@command()
+def lint(c: Context) -> None:
+    """ruff on everything, strict mypy on the source, and the import rule."""
+    tools = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
+    run(lambda: Result(status=max(_tool(*tool) for tool in tools)))
+
+
+@command(only="Run only this group of measurements. Can be repeated.", runs="Runs of each measurement.")
+def bench(c: Context, only: list[str] | None = None, runs: int = 9) -> None:
+    """Measure pibox beside its floors and peers, and hold each ratio against its target."""
+
+    def work() -> Result:
+        from benchmarks.run import benchmark
+        from devtools.machine import test_bench
+
+        with test_bench():
+            return benchmark(only or [], runs)
+
+    run(work)

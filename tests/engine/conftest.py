@@ -1,0 +1,59 @@
+"""These tests need a real engine, and fail without one. `./dev test` provides it."""
+
+import re
+
+import pytest
+
+from tests.support.packages import KIT, KIT_FILES
+from tests.support.project import Project, docker
+
+
+@pytest.fixture(scope="session")
+def projects(tmp_path_factory):
+    """Makes projects. Their containers and volumes go at the end, and so do the images that only they built."""
+    made = []
+
+    def make(name="project"):
+        made.append(Project(tmp_path_factory.mktemp("p"), name).with_pi_locked())
+        return made[-1]
+
+    yield make
+    for project in made:
+        project.remove()
+    tags = {tag for project in made for tag in re.findall(r"Building (pibox:\w+)", project.said)}
+    # A worker's folder is inside the run's. Another worker may still be using an image, so the run removes them.
+    (tmp_path_factory.getbasetemp() / "built-images").write_text(" ".join(tags))
+
+
+@pytest.fixture
+def project(projects):
+    made = projects()
+    yield made
+    made.remove()
+
+
+@pytest.fixture(scope="session")
+def kit(projects):
+    """Built once. Tests work on copies of it."""
+    made = projects().configure(KIT, KIT_FILES)
+    made.image = made.json("build")["image"]["tag"]
+    return made
+
+
+@pytest.fixture
+def idle(project, kit):
+    """A workspace whose image is built, with no box yet."""
+    project.image = kit.image
+    return project.copy_of(kit)
+
+
+@pytest.fixture
+def box(idle):
+    idle.pibox("up")
+    return idle
+
+
+@pytest.fixture
+def volume(project):
+    docker("volume", "create", project.volume)
+    return project.volume

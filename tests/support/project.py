@@ -1,0 +1,123 @@
+"""A workspace of the tests' own, driven through the real `pibox` command."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from pibox.workspace import Workspace
+
+ROOT = Path(__file__).resolve().parents[2]
+FIXTURES = ROOT / "tests/fixtures"
+PIBOX = str(Path(sys.executable).with_name("pibox"))
+AGENT = "/home/developer/.pi/agent"
+SETTINGS = f"{AGENT}/settings.json"
+PI = '[pi]\nversion = "1.10.0"\n'
+
+
+def run(*command, status=0, **options):
+    options = {"capture_output": True, "text": True, "timeout": 900, **options}
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    done = subprocess.run([str(word) for word in command], **options)
+    assert status is None or done.returncode == status, (
+        f"{command} gave {done.returncode}\n{done.stdout}\n{done.stderr}"
+    )
+    return done
+
+
+def docker(*arguments, **options):
+    return run("docker", *arguments, **options).stdout.strip()
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        text = json.dumps(content) if isinstance(content, dict) else content
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
+def private_environment(folder):
+    """A home of its own, so that no test reads or writes the machine's ~/.pi, ~/.ssh or approvals."""
+    home = folder / "home"
+    home.mkdir(parents=True, exist_ok=True)
+    kept = ("PIBOX_BASE", "PIBOX_BUILD_NETWORK")
+    inherited = {k: v for k, v in os.environ.items() if k in kept or not k.startswith(("PIBOX_", "XDG_", "PI_"))}
+    return {
+        "DOCKER_CONFIG": str(Path.home() / ".docker"),
+        "NPM_CONFIG_USERCONFIG": str(Path.home() / ".npmrc"),  # the machine's way to npm, read only
+        **inherited,
+        "HOME": str(home),
+    }
+
+
+class Project:
+    def __init__(self, folder, name="project"):
+        self.root = folder.resolve() / name
+        self.root.mkdir(parents=True)
+        self.env = private_environment(folder.resolve())
+        self.home = Path(self.env["HOME"])
+        self.lock = self.root / "pibox.lock"
+        self.container = Workspace(self.root, None).name
+        self.volume = f"{self.container}-home"
+        self.ids = ["-e", f"PIBOX_UID={os.getuid()}", "-e", f"PIBOX_GID={os.getgid()}"]
+        self.said = ""
+
+    def configure(self, text, files=None, *, pi=PI):
+        write_files(self.root, {"pibox.toml": pi + text, **(files or {})})
+        return self
+
+    def with_pi_locked(self):
+        """Takes pi's pin from the starter, so that every test's image shares one install of pi."""
+        starter = json.loads((ROOT / "examples/starter/pibox.lock").read_text())
+        self.lock.write_text(json.dumps({"format": 1, "pi": starter["pi"]}))
+        return self
+
+    def copy_of(self, other):
+        shutil.copytree(other.root, self.root, dirs_exist_ok=True, symlinks=True)
+        return self
+
+    def pibox(self, *arguments, status=0, env=None, **options):
+        options.setdefault("cwd", self.root)
+        done = run(PIBOX, *arguments, status=status, env=self.env | (env or {}), **options)
+        self.said += done.stderr if isinstance(done.stderr, str) else ""
+        assert "Traceback" not in str(done.stderr)
+        return done
+
+    def start(self, *arguments, env=None, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([PIBOX, *arguments], cwd=self.root, env=self.env | (env or {}), **pipes | options)
+
+    def json(self, *arguments, status=0, **options):
+        answer = json.loads(self.pibox(*arguments, "--json", status=status, **options).stdout)
+        assert (answer["schema"], answer["ok"]) == (1, status == 0)
+        return answer
+
+    def sh(self, script, *, root=False, **options):
+        """In the box, around pibox."""
+        user = "0" if root else f"{os.getuid()}:{os.getgid()}"
+        return docker(
+            "exec", "-i", "-u", user, "-e", "HOME=/home/developer", self.container, "sh", "-ec", script, **options
+        )
+
+    def put(self, path, content):
+        text = content if isinstance(content, str) else json.dumps(content)
+        self.sh(f'mkdir -p "$(dirname {path})"; cat >{path}', input=text)
+
+    def settings(self):
+        return json.loads(self.sh(f"cat {SETTINGS}"))
+
+    def remove(self):
+        docker("rm", "--force", self.container, f"{self.container}-next", status=None)
+        docker("volume", "rm", "--force", self.volume, status=None)
+
+
+def findings(answer, status):
+    """Verify's checks of one status, as {(id, subject): message}."""
+    return {(c["id"], c["subject"]): c["message"] for c in answer["checks"] if c["status"] == status}
+
+
+def package(answer, name):
+    return next(each for each in answer["packages"] if each["name"] == name)

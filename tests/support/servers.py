@@ -1,0 +1,129 @@
+"""An npm registry, git repositories and an sshd, all on loopback."""
+
+import base64
+import getpass
+import hashlib
+import io
+import json
+import os
+import shutil
+import socket
+import ssl
+import subprocess
+import tarfile
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote
+
+from tests.support.project import run, write_files
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+class Registry(ThreadingHTTPServer):
+    """Private: behind its own certificate authority, and closed without the token."""
+
+    token = "npm_0nlyTheBuildSecretMayHoldThis"
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _RegistryHandler)
+        self.authority, self.url = folder / "authority.pem", f"https://127.0.0.1:{self.server_port}/"
+        self.packuments, self.tarballs, self.requests = {}, {}, []
+        make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
+        run(*make, "-subj", "/CN=Test authority", "-keyout", "authority.key", "-out", "authority.pem", cwd=folder)
+        signed = ["-CA", "authority.pem", "-CAkey", "authority.key", "-addext", "subjectAltName=IP:127.0.0.1"]
+        run(*make, *signed, "-subj", "/CN=127.0.0.1", "-keyout", "key.pem", "-out", "server.pem", cwd=folder)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(folder / "server.pem", folder / "key.pem")
+        self.socket = context.wrap_socket(self.socket, server_side=True)
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def publish(self, files):
+        manifest, buffer = json.loads(files["package.json"]), io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
+            for name, text in files.items():
+                member = tarfile.TarInfo(f"package/{name}")
+                member.size, member.mode, member.uid = len(text.encode()), 0o600, 4242
+                tar.addfile(member, io.BytesIO(text.encode()))
+        name, version = manifest["name"], manifest["version"]
+        path = f"{name}/-/{name.split('/')[-1]}-{version}.tgz"
+        self.tarballs[path] = buffer.getvalue()
+        integrity = "sha512-" + base64.b64encode(hashlib.sha512(buffer.getvalue()).digest()).decode()
+        packument = self.packuments.setdefault(name, {"name": name, "versions": {}})
+        packument["versions"][version] = {**manifest, "dist": {"tarball": self.url + path, "integrity": integrity}}
+        packument["dist-tags"] = {"latest": version}
+
+
+class _RegistryHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        registry, path = self.server, unquote(self.path[1:])
+        registry.requests.append(path)
+        if self.headers["Authorization"] != f"Bearer {registry.token}":
+            status, body = 401, b"{}"
+        elif path in registry.packuments:
+            status, body = 200, json.dumps(registry.packuments[path]).encode()
+        else:
+            status, body = (200, registry.tarballs[path]) if path in registry.tarballs else (404, b"{}")
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+class Repository:
+    def __init__(self, folder, branch="master"):
+        self.folder, self.url = folder, f"file://{folder}"
+        folder.mkdir(parents=True)
+        self.git("init", f"--initial-branch={branch}")
+
+    def git(self, *arguments):
+        environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull}
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        return run("git", *identity, *arguments, cwd=self.folder, env=environment).stdout.strip()
+
+    def commit(self, files):
+        write_files(self.folder, files)
+        self.git("add", "--all")
+        self.git("commit", "--message=Change")
+        return self.git("rev-parse", "HEAD")
+
+
+@contextmanager
+def sshd(folder):
+    """Gives the path of a client config in which the host `server` logs in as the user who runs the tests."""
+    folder.mkdir(parents=True)
+    for key in ("host", "user"):
+        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key)
+    port = free_port()
+    server = [f"ListenAddress 127.0.0.1:{port}", f"HostKey {folder}/host", f"AuthorizedKeysFile {folder}/user.pub"]
+    server += ["StrictModes no", "UsePAM no", "PidFile none", "PermitUserRC no"]
+    client = ["Host server", "HostName 127.0.0.1", f"Port {port}", f"User {getpass.getuser()}", "IdentityAgent none"]
+    client += [f"IdentityFile {folder}/user", "IdentitiesOnly yes", f"UserKnownHostsFile {folder}/known_hosts"]
+    known = f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}"
+    write_files(folder, {"sshd_config": "\n".join(server), "config": "\n".join(client), "known_hosts": known})
+    if os.getuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    with subprocess.Popen([shutil.which("sshd"), "-D", "-f", folder / "sshd_config", "-E", folder / "log"]) as daemon:
+        try:
+            eventually(lambda: run("ssh", "-F", folder / "config", "server", "true", status=None).returncode == 0)
+            yield folder / "config"
+        finally:
+            daemon.terminate()

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+from pibox.config.project import load_project
+from pibox.workspace import find_workspace
+from tests.support.project import Project
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The current workspace of this process too, with an engine that is not there."""
+    made = Project(tmp_path)
+    made.env |= {"DOCKER_HOST": f"unix://{tmp_path}/no.sock", "NPM_CONFIG_USERCONFIG": str(made.home / ".npmrc")}
+    for name in ("PIBOX_BASE", "PIBOX_BUILD_NETWORK", "DOCKER_CONTEXT"):
+        made.env.pop(name, None)
+    for name in set(os.environ) - set(made.env):
+        monkeypatch.delenv(name)
+    for name, value in made.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(made.root)
+    return made
+
+
+@pytest.fixture
+def load(project):
+    def load(text, files=None):
+        project.configure(text, files, pi="" if isinstance(text, str) else b"")
+        return load_project(find_workspace())
+
+    return load

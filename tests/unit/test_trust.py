@@ -1,0 +1,58 @@
+import pytest
+
+from pibox import trust
+from pibox.errors import BadInput
+from tests.support.packages import KIT, declare
+
+GRANTS = [
+    "[image]\nnetwork = 'host'",
+    "[image]\nca_certificates = ['corp.pem']",
+    "[box]\nvolume = 'theirs'",
+    "[box]\nnetwork = 'none'",
+    "[box]\npass_env = ['KEY']",
+    "[box]\nmounts = ['./inside:/x']",
+    declare("x", source="../outside"),
+    declare("x", source="~/outside"),
+    declare("x", source="file:///srv/repository"),
+]
+
+
+def no_terminal(_):
+    return None
+
+
+def test_what_stays_inside_the_container_is_free(load):
+    free = KIT + "[box]\nenv = { A = 'b' }\nmemory = '1g'\n[[checks]]\nname = 'a'\nrun = 'b'\n"
+    assert trust.grants(load(free + declare("far", source="git:example.com/o/x"))) == {}
+
+
+@pytest.mark.parametrize("grant", GRANTS)
+def test_a_grant_needs_approval_and_so_does_its_removal(load, grant):
+    with pytest.raises(BadInput) as refused:
+        trust.require_approval(load(grant), no_terminal)
+    assert "pibox trust" in refused.value.hint and "\n  + " in refused.value.message
+    trust.approve(load(grant))
+    trust.require_approval(load(grant + "\n[settings]\ntheme = 'dark'"), no_terminal)
+    with pytest.raises(BadInput, match="\n  - "):
+        trust.require_approval(load(""), no_terminal)
+
+
+def test_a_source_swapped_for_a_link_out_needs_approval(load, project):
+    assert not trust.changes(load(declare("x")))
+    (project.root / "x").symlink_to(project.home)
+    assert trust.changes(load(declare("x"))) == [f'+ packages.x.source (on this host) = ["{project.home}"]']
+
+
+def test_an_answer_is_kept_only_if_it_is_yes(load):
+    project = load(GRANTS[0])
+    with pytest.raises(BadInput):
+        trust.require_approval(project, lambda _: False)
+    assert trust.changes(project)
+    trust.require_approval(project, lambda question: 'image.network = "host"' in question)
+    assert not trust.changes(project)
+
+
+def test_the_variable_approves_one_run_and_stores_nothing(load, monkeypatch):
+    monkeypatch.setenv("PIBOX_TRUST", "1")
+    trust.require_approval(load(GRANTS[0]), no_terminal)
+    assert trust.changes(load(GRANTS[0]))
