@@ -1,0 +1,1 @@
+"""`./dev bench`: pibox beside its floors and peers, in one run."""

@@ -1,0 +1,44 @@
+"""The commands on a running box."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.bench import PIBOX, Bench
+from benchmarks.measure import Command, Row, medians, peak_mib, run
+from pibox.image.bootstrap import install_from_conda_forge
+
+DEVCONTAINERS = "@devcontainers/cli@0.92"
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    times = medians({"warm": bench.warm_pi, "verify": [PIBOX, "verify"]}, bench.runs)
+    yield Row("verify", times["verify"], 2.5, "a warm pi", times["warm"])
+
+    floor = ["docker", "exec", bench.container, "true"]
+    times = medians({"floor": floor, "exec": [PIBOX, "exec", "--", "true"]}, bench.runs * 3)
+    yield Row("exec -- true", times["exec"], 3, "docker exec true", times["floor"])
+
+    peer = _devcontainer_up(bench)
+    container = json.loads(run(peer))["containerId"]
+    try:
+        times = medians({"peer": peer, "up": [PIBOX, "up"]}, bench.runs)
+    finally:
+        run(["docker", "rm", "--force", container])
+    yield Row("up with nothing to do", times["up"], 0.5, "devcontainer up", times["peer"])
+
+    commands = (["verify"], ["build"], ["recreate"], ["status"], ["up"], ["exec", "--", "true"])
+    yield Row("Peak memory of a host command", max(peak_mib([PIBOX, *words]) for words in commands), 120)
+
+
+def _devcontainer_up(bench: Bench) -> Command:
+    tools = Path(sys.prefix, "peers")
+    node, script = tools / "bin/node", tools / "lib/node_modules/@devcontainers/cli/devcontainer.js"
+    if not script.exists():
+        install_from_conda_forge(tools, str(tools), "nodejs=24")
+        run([node, tools / "bin/npm", "install", "--global", "--ignore-scripts", f"--prefix={tools}", DEVCONTAINERS])
+    folder = bench.folder / "devcontainer"
+    folder.mkdir()
+    (folder / ".devcontainer.json").write_text(json.dumps({"image": bench.image}))
+    return [node, script, "up", f"--workspace-folder={folder}"]

@@ -1,0 +1,36 @@
+"""Runs the groups of measurements, and holds each against its target."""
+
+import os
+import platform
+
+from benchmarks import commands, starting
+from benchmarks.bench import running_bench
+from benchmarks.measure import Row
+from pibox import engine
+from pibox.errors import BadInput, StepFailed
+from pibox.output.console import Result, tell
+
+GROUPS = {"starting": starting.measure, "commands": commands.measure}
+
+
+def benchmark(only: list[str], runs: int) -> Result:
+    if unknown := set(only) - set(GROUPS):
+        raise BadInput("usage", f"There is no group {unknown.pop()}.", f"Choose from: {', '.join(GROUPS)}")
+    rows: list[Row] = []
+    with running_bench(runs) as bench:
+        for name in only or GROUPS:
+            tell(f"Measuring: {name}")
+            rows += GROUPS[name](bench)
+    docker = engine.docker("version", "--format={{.Server.Version}}")
+    heading = f"{os.cpu_count()} cores, {platform.machine()}, Docker {docker}, medians of at least {runs} runs\n"
+    lines = [heading, "| What | pibox | Beside | Ratio | Target | |", "|---|---|---|---|---|---|", *map(_line, rows)]
+    missed = [row.what for row in rows if not row.met]
+    return Result("\n".join(lines), error=StepFailed("bench", f"Missed: {'; '.join(missed)}.") if missed else None)
+
+
+def _line(row: Row) -> str:
+    cells = [f"{row.value:.0f} MiB", "", "", f"{row.limit:g} MiB"]
+    if row.peer:
+        ratio = row.value / row.peer_value
+        cells = [f"{row.value:.2f} s", f"{row.peer}, {row.peer_value:.2f} s", f"{ratio:.2f}", f"{row.limit:g}"]
+    return f"| {' | '.join([row.what, *cells, 'met' if row.met else 'MISSED'])} |"
