@@ -16,6 +16,7 @@ class Package:
     root: str  # the vendored folder
     path: str  # what packages[] must name: the root, or something inside it
     filters: dict[str, list[str]]
+    link: list[str] | bool
     expect: dict[str, list[str]]
     pin: str | None  # None where the lock lacks the package
     version: str | None

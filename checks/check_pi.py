@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from testinfra.host import Host
+
 from .answer import Answer
 from .brief import Package, brief
 from .check_settings import Entries
+from .links import Links
 from .settings import Settings, entry_of
 from .verdicts import Say, could_not_ask, fail, warn
 
@@ -36,7 +39,7 @@ def check_no_conflict(answer: Answer, say: Say) -> None:
     say("no tool is registered twice")
 
 
-def check_loaded(package: Package, answer: Answer, settings: Settings, entries: Entries, say: Say) -> None:
+def check_loaded(package: Package, host: Host, answer: Answer, settings: Settings, entries: Entries, say: Say) -> None:
     if fault := answer.faults().get(package.name):
         fail(f"{fault}{_versions(package)}")
     if answer.report is None:
@@ -46,6 +49,8 @@ def check_loaded(package: Package, answer: Answer, settings: Settings, entries: 
     if (missing := answer.names("missing", package)) and "extensions" not in package.filters:
         fail(f"Its package.json names {', '.join(missing)}, which it does not have.")
     if not answer.loaded(package):
+        if package.link and Links(host, package, settings).off:
+            warn("Its links are switched off.")
         entry = None if settings.fault else entry_of(package, entries())
         if entry and entry["filters"] != package.filters:
             warn("It is switched off in settings.json.")

@@ -21,14 +21,14 @@ def check_valid(settings: Settings, entries: Entries, say: Say) -> None:
     say(f"{settings.path} is valid")
 
 
-def check_registered(package: Package, entries: Entries, say: Say) -> None:
-    entry = entry_of(package, entries())
+def check_registered(listed: Package, entries: Entries, say: Say) -> None:
+    entry = entry_of(listed, entries())
     if entry is None:
-        fail(f"packages[] has no entry for {package.path}. `pibox up` registers it again.")
-    if entry["filters"] != package.filters:
+        fail(f"packages[] has no entry for {listed.path}. `pibox up` registers it again.")
+    if entry["filters"] != listed.filters:
         how = "switched off" if entry["off"] else "filtered otherwise than in pibox.toml"
         warn(f"It is {how} by packages[{entry['index']}]: {json.dumps(entry['entry'])}")
-    others = (f"npm:{package.npm_name}", f"git:{package.repository}")
+    others = (f"npm:{listed.npm_name}", f"git:{listed.repository}")
     if copy := next((other for other in entries() if other["identity"] in others and not other["off"]), None):
         warn(f"packages[{copy['index']}] is another copy of it: {json.dumps(copy['entry'])}")
-    say(f"packages[{entry['index']}] is {package.path}")
+    say(f"packages[{entry['index']}] is {listed.path}")

@@ -33,7 +33,7 @@ def check_ownership(host: Host, settings: Settings, say: Say) -> None:
         done
     """
     if closed := host.run(script, settings.agent, settings.agent).stdout.splitlines():
-        fail(f"The user cannot write {', '.join(closed)}.")
+        fail(f"The user cannot write {', '.join(closed)}. `pibox recreate` repairs their owner.")
     say(f"the user can write {settings.agent}")
 
 
@@ -48,15 +48,19 @@ def check_vendored(host: Host, say: Say) -> None:
 
 
 def check_one_pi(host: Host, say: Say) -> None:
+    # A profile or rc file on the volume can put another first, so each kind of shell is asked.
+    script = 'echo; echo "first $(readlink -f "$(command -v pi)")"'
+    for options in ("-c", "-lc", "-ic"):
+        said = host.run("bash %s %s", options, script).stdout.splitlines()
+        first = next((line[6:] for line in said if line.startswith("first ")), None)
+        if first not in (None, "/opt/pi/bin/pi") or (first is None and options == "-c"):
+            fail(f"The first pi on PATH (bash {options}) is {first or 'none'}, not the image's /opt/pi/bin/pi.")
     done = host.run(
-        """readlink -f "$(command -v pi)" || echo none; jq -r .version %s/package.json || echo none
-        find /opt -path %s -prune -o -name pi-coding-agent -path '*/node_modules/@*' -print -prune""",
+        """jq -r .version %s/package.json || echo none
+        find /opt -path /opt/pi -prune -o -name pi-coding-agent -path '*/node_modules/@*' -print -prune""",
         PI_FOLDER,
-        "/opt/pi",
     )
-    first, version, *copies = done.stdout.splitlines()
-    if first != "/opt/pi/bin/pi":
-        fail(f"The first pi on PATH is {first}, not the image's /opt/pi/bin/pi.")
+    version, *copies = done.stdout.splitlines()
     if copies:
         fail(f"There is a second pi at {copies[0]}.")
     if version != brief().pi_version:

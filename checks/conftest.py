@@ -31,6 +31,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "package" in metafunc.fixturenames:
         metafunc.parametrize("package", brief().packages)
+    for name, is_linked in (("listed", False), ("linked", True)):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, [package for package in brief().packages if bool(package.link) == is_linked])
     if "custom" in metafunc.fixturenames:
         metafunc.parametrize("custom", brief().checks)
 
@@ -91,5 +94,10 @@ def _subject(item: pytest.Function) -> str | None:
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
     asked = session.stash[ANSWER]
-    packages = [] if asked.exception() else [asked.result().summary(package) for package in brief().packages]
-    Path(brief().results_file).write_text(json.dumps({"checks": session.stash[RESULTS], "packages": packages}))
+    answer = None if asked.exception() else asked.result()
+    results = {
+        "checks": session.stash[RESULTS],
+        "packages": [answer.summary(package) for package in brief().packages] if answer else [],
+        "tools": [tool["name"] for tool in answer.report["tools"]] if answer and answer.report else None,
+    }
+    Path(brief().results_file).write_text(json.dumps(results))

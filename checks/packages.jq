@@ -27,6 +27,7 @@ def repository:
   | sub("^github:"; "github.com/") | sub("^gitlab:"; "gitlab.com/") | sub("^bitbucket:"; "bitbucket.org/")
   | sub("^git@(?<host>[^:/]+):"; "\(.host)/")
   | sub("^[a-z+]+://([^/@]*@)?(?<host>[^/:]+)(:[0-9]+)?"; "\(.host | ascii_downcase)")
+  | sub("^(www\\.)?github\\.com/(?<path>[^/]+/[^/]+)(/tree/.*)?"; "github.com/\(.path)")
   | sub("[#@].*$"; "") | sub("/+$"; "") | rtrimstr(".git")
   | (if test("^[^/.]+/[^/]+$") then "github.com/" + . else . end)
   | select(test("^[^/]+/[^/]+/."));

@@ -6,12 +6,16 @@ echo '::pibox {"step": "Warming pi'"'"'s cache"}'
 here=$(dirname "$0")
 scratch=/tmp/pibox-warm
 mkdir -p $scratch/agent $scratch/tmp /var/cache/pibox
-cp "$here/settings.json" $scratch/agent/
 chown -R 65534:65534 $scratch
 cd $scratch
-HOME=$scratch PI_CODING_AGENT_DIR=$scratch/agent TMPDIR=$scratch/tmp \
-    setpriv --reuid=65534 --regid=65534 --clear-groups \
-    /usr/bin/python3 -IS "$here/ask_pi.py" "$(cat "$here/probe.mjs")" "$1" >/dev/null || true
+as_nobody() {
+    HOME=$scratch PI_CODING_AGENT_DIR=$scratch/agent TMPDIR=$scratch/tmp \
+        setpriv --reuid=65534 --regid=65534 --clear-groups /usr/bin/python3 -IS "$@" >/dev/null || true
+}
+as_nobody -c 'import sys; sys.path.append("/opt/pibox/lib")
+from pibox_entry import converge, manifest, places
+converge.converge(manifest.read_manifest(sys.argv[1]), places.Places.of_this_user())' "$here/manifest.json"
+as_nobody "$here/ask_pi.py" "$(cat "$here/probe.mjs")" "$1"
 for cache in jiti node-compile-cache; do
     [ ! -d $scratch/tmp/$cache ] || cp -R $scratch/tmp/$cache /var/cache/pibox/
 done

@@ -1,12 +1,39 @@
-"""What a converge tells its caller."""
+"""What a plan can do beside writing settings.json, and what a converge tells its caller."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import errno
+from typing import NamedTuple, Union
+
+CAUSES = {
+    errno.ENOSPC: "the disk is full",
+    errno.EDQUOT: "the disk is full (over quota)",
+    errno.EROFS: "it is on a read-only mount",
+    errno.EACCES: "it is read-only or another user's",
+}
 
 
 class Obstacle(Exception):
     """Something on the volume that only the user can mend. The text names it."""
+
+
+class Write(NamedTuple):
+    path: str
+    source: str
+    executable: bool
+    keep_old_as: str | None = None
+
+
+class Link(NamedTuple):
+    path: str
+    target: str
+
+
+class Remove(NamedTuple):
+    path: str
+
+
+Action = Union[Write, Link, Remove]
 
 
 class Report(NamedTuple):
@@ -17,3 +44,11 @@ class Report(NamedTuple):
     @classmethod
     def empty(cls) -> Report:
         return cls([], [], [])
+
+    def extend(self, other: Report) -> None:
+        for own, more in zip(self, other):
+            own.extend(more)
+
+
+def describe(error: OSError, path: str) -> str:
+    return f"Cannot update {path}: {CAUSES.get(error.errno or 0, error.strerror)}. Nothing is half written."

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 from . import settings_file, writing
-from .observe import Observation
+from .actions import Action, Link, Remove, Write, describe
+from .observe import Observation, settle
 from .plan import Plan
 from .record import Record, Stored
 
@@ -22,15 +24,50 @@ def apply(plan: Plan, seen: Observation, lock: Callable[[], AbstractContextManag
             writing.replace(seen.places.record, content)
             on_disk = content
 
+    if on_disk:
+        store(seen.record)  # settles an interrupted run, whose outcome hangs on the draft that goes next
+    writing.discard_draft(path)
     if plan.settings is not None:
-        if on_disk:
-            store(seen.record)  # settles an interrupted run, whose outcome hangs on the draft that goes next
         writing.write_draft(path, plan.settings)
+    if plan.settings is not None or plan.actions:
         store(seen.record, pending=plan.record)
+    if plan.settings is not None:
         with lock():
-            if settings_file.read(path) != seen.settings:
+            if settings_file.read(path) != seen.settings_bytes:
                 return False
             writing.commit_draft(path)
-    store(plan.record)
-    writing.discard_draft(path)
+
+    failures = [failure for failure in map(_attempt, plan.actions) if failure]
+    plan.report.problems.extend(failures)
+    store(settle(seen.record, plan.record, plan.record, seen.places) if failures else plan.record)
     return True
+
+
+def _attempt(action: Action) -> str | None:
+    try:
+        if isinstance(action, Remove):
+            os.unlink(action.path)
+        else:
+            os.makedirs(os.path.dirname(action.path), exist_ok=True)
+            _link(action) if isinstance(action, Link) else _write(action)
+    except OSError as error:
+        return describe(error, action.path)
+    return None
+
+
+def _link(link: Link) -> None:
+    draft = os.path.join(os.path.dirname(link.path), writing.DRAFT)
+    with suppress(FileNotFoundError):
+        os.unlink(draft)
+    os.symlink(link.target, draft)
+    os.replace(draft, link.path)
+
+
+def _write(write: Write) -> None:
+    with open(write.source, "rb") as source:
+        content = source.read()
+    if write.keep_old_as:
+        if os.path.lexists(write.keep_old_as):  # from an earlier reset, and as much the user's
+            os.rename(write.keep_old_as, f"{write.keep_old_as}.{os.lstat(write.keep_old_as).st_ctime_ns}")
+        os.rename(write.path, write.keep_old_as)
+    writing.replace(write.path, content, 0o755 if write.executable else None)

@@ -1,19 +1,56 @@
-"""What the host asks of a running box: converge [--dry-run]. The answer is a report in JSON."""
+"""What the host asks of a volume. Each answer is JSON.
+
+apply                 converge a running box
+plan                  what `apply` would do
+plan-start            as root: what a start would do. A manifest on stdin stands for an image that is not built yet
+settings [KEY...]     reset these, then give the differences from the defaults
+"""
 
 from __future__ import annotations
 
 import json
+import os
 import sys
+from typing import Any
 
-from . import ready
+from . import defaults, privilege, ready, settings_file
+from .actions import Obstacle, Report
 from .converge import converge
-from .manifest import IMAGE_MANIFEST, read_manifest
+from .manifest import IMAGE_MANIFEST, parse_manifest, read_manifest
+from .observe import observe
 from .places import Places
 
 
+def _apply(*reset: str) -> dict[str, Any]:
+    report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), reset=reset)
+    ready.mark(report)
+    return report._asdict()
+
+
+def _plan() -> dict[str, Any]:
+    return converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), dry_run=True)._asdict()
+
+
+def _plan_start() -> dict[str, Any]:
+    os.environ["HOME"] = privilege.HOME
+    report = privilege.hand_over(*privilege.wanted_ids(), dry_run=True)
+    given = sys.stdin.read()
+    manifest = parse_manifest(given) if given else read_manifest(IMAGE_MANIFEST)
+    report.extend(converge(manifest, Places.of_this_user(), dry_run=True, vendored=not given))
+    return report._asdict()
+
+
+def _settings(*reset: str) -> dict[str, Any]:
+    manifest, places = read_manifest(IMAGE_MANIFEST), Places.of_this_user()
+    unknown = defaults.unknown_keys(manifest, list(reset))
+    answer = _apply(*reset) if reset and not unknown else Report.empty()._asdict()
+    try:
+        rows = defaults.differences(manifest, observe(manifest, places, settings_file.read(places.settings)))
+    except (Obstacle, OSError) as error:
+        rows, answer["problems"] = [], [str(error)]
+    return {**answer, "defaults": rows, "unknown": unknown}
+
+
 def main(arguments: list[str]) -> None:
-    dry_run = "--dry-run" in arguments
-    report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), dry_run=dry_run)
-    if not dry_run:
-        ready.mark(report)
-    json.dump(report._asdict(), sys.stdout)
+    commands: dict[str, Any] = {"apply": _apply, "plan": _plan, "plan-start": _plan_start, "settings": _settings}
+    json.dump(commands[arguments[0]](*arguments[1:]), sys.stdout)

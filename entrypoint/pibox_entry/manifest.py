@@ -13,26 +13,39 @@ IMAGE_MANIFEST = "/opt/pibox/manifest.json"
 
 class Package(NamedTuple):
     name: str
-    path: str  # what packages[] must name
+    root: str  # the vendored source
+    path: str  # what packages[] must name: the root, or something inside it
     filters: dict[str, list[str]]
-    pin: str  # the integrity, commit or digest in the lock
+    pin: str  # a digest of its pin in the lock
+    repository: str | None = None  # host/path of a git source
+    link: list[str] | bool = False  # linked into the agent folder, in place of an entry in packages[]
+
+
+class File(NamedTuple):
+    source: str
+    digest: str  # SHA-256
+    executable: bool
 
 
 class Manifest(NamedTuple):
     pi: str
     packages: list[Package]
     settings: dict[str, Any]
+    files: dict[str, File]  # by their path under the home directory
 
     def to_json(self) -> str:
         packages = [package._asdict() for package in self.packages]
-        return json.dumps({"format": FORMAT, **self._asdict(), "packages": packages}, indent=2) + "\n"
+        files = {path: file._asdict() for path, file in self.files.items()}
+        return json.dumps({"format": FORMAT, **self._asdict(), "packages": packages, "files": files}, indent=2) + "\n"
 
 
 def parse_manifest(text: str) -> Manifest:
     content = json.loads(text)
     if content.pop("format") > FORMAT:
         raise Obstacle("The manifest is from a newer pibox. The volume is untouched.")
-    return Manifest(**{**content, "packages": [Package(**package) for package in content["packages"]]})
+    packages = [Package(**package) for package in content["packages"]]
+    files = {path: File(**file) for path, file in content["files"].items()}
+    return Manifest(content["pi"], packages, content["settings"], files)
 
 
 def read_manifest(path: str) -> Manifest:

@@ -3,38 +3,88 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import settings_file
+from .actions import Report
+from .manifest import Manifest
+from .observe_copies import Copies, observe_copies
+from .observe_files import OFF, Offer, file_state, link_state, offers
 from .places import Places
-from .record import NewerRecord, Record, parse_record
+from .record import NewerRecord, Record, Stored, parse_record
 from .writing import draft_of
+
+UNRECORDED = "Packages are registered, and nothing is removed."
 
 
 class Observation(NamedTuple):
     places: Places
-    settings: bytes
+    settings_bytes: bytes
+    settings: dict[str, Any]
     record: Record
     record_bytes: bytes | None  # None for a record that is not ours to rewrite
-    notes: list[str]
+    copies: Copies
+    offers: list[Offer]
+    files: dict[str, str | None]
+    links: dict[str, str | None]
+    report: Report
 
 
-def observe(places: Places, settings: bytes) -> Observation:
-    unrecorded = "Packages are registered, and nothing is removed."
+def observe(manifest: Manifest, places: Places, settings_bytes: bytes) -> Observation:
+    report = Report.empty()
+    settings = settings_file.parse(settings_bytes, places.settings)
+    stored, record_bytes = _read_record(places, report)
+    record = stored.record
+    if stored.pending:
+        base = stored.pending if _was_replaced(places.settings, settings_bytes) else record
+        record = settle(record, stored.pending, base, places)
+
+    offered = [offer for package in manifest.packages if package.link for offer in offers(package, report.problems)]
+    names = {*record.links, *(name for offer in offered for name in (offer.name, offer.second_name))}
+    links = {name: link_state(f"{places.agent}/{name}") for base in names for name in (base, base + OFF)}
+    files = {path: file_state(f"{places.home}/{path}") for path in {*manifest.files, *record.files}}
+    linked: dict[str, list[str]] = {}
+    for offer in offered:
+        if offer.name.startswith("extensions/") and not (links[offer.name + OFF] or links[offer.second_name + OFF]):
+            linked.setdefault(offer.package, []).append(offer.target)
+    our_links = {f"{places.agent}/{name}" for name, target in record.links.items() if links[name] == target}
+    copies = observe_copies(manifest.packages, linked, our_links, settings, places)
+    return Observation(places, settings_bytes, settings, record, record_bytes, copies, offered, files, links, report)
+
+
+def without_packages(seen: Observation) -> Observation:
+    """With no package's files to look at, links and copies are taken to stay as they are."""
+    record = seen.record
+    copies = Copies(record.copies, {override[1:]: name for override, name in record.overrides.items()}, [])
+    note = "Links, and other copies of a package, are planned only once the image is built."
+    return seen._replace(record=record._replace(links={}), offers=[], copies=copies, report=Report([], [note], []))
+
+
+def settle(old: Record, new: Record, base: Record, places: Places) -> Record:
+    """The record after a plan that was cut short: each file and link is new only if the disk says so."""
+
+    def is_linked(name: str) -> bool:
+        states = [link_state(f"{places.agent}/{name}{ending}") for ending in ("", OFF)]
+        return new.links[name] in states
+
+    files = {path: digest for path, digest in new.files.items() if file_state(f"{places.home}/{path}") == digest}
+    links = {name: target for name, target in new.links.items() if is_linked(name)}
+    return base._replace(files={**old.files, **files}, links={**old.links, **links})
+
+
+def _read_record(places: Places, report: Report) -> tuple[Stored, bytes | None]:
     if not os.path.exists(places.record):
-        return Observation(places, settings, Record.empty(), b"", [])
+        return Stored(Record.empty()), b""
     with open(places.record, "rb") as file:
         content = file.read()
     try:
-        stored = parse_record(content)
+        return parse_record(content), content
     except NewerRecord:
-        note = f"{places.record} is from a newer pibox and is left alone. {unrecorded}"
-        return Observation(places, settings, Record.empty(), None, [note])
+        report.notes.append(f"{places.record} is from a newer pibox and is left alone. {UNRECORDED}")
+        return Stored(Record.empty()), None
     except (ValueError, RecursionError) as error:
-        note = f"{places.record} is unreadable ({error}) and is made anew. {unrecorded}"
-        return Observation(places, settings, Record.empty(), content, [note])
-    record = stored.pending if stored.pending and _was_replaced(places.settings, settings) else stored.record
-    return Observation(places, settings, record, content, [])
+        report.notes.append(f"{places.record} is unreadable ({error}) and is made anew. {UNRECORDED}")
+        return Stored(Record.empty()), content
 
 
 def _was_replaced(path: str, content: bytes) -> bool:

@@ -3,37 +3,62 @@
 from __future__ import annotations
 
 import codecs
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import settings_file
-from .actions import Obstacle, Report
+from .actions import Action, Obstacle, Report
+from .identity import source_of
 from .manifest import Manifest
 from .observe import Observation
+from .plan_copies import plan_entry_copies, plan_file_copies, without_overrides, yielding
+from .plan_files import plan_files, plan_links
 from .plan_packages import plan_packages
-from .plan_settings import merge_defaults
+from .plan_settings import merge_defaults, reset_defaults
 from .record import Record
 
 
 class Plan(NamedTuple):
     settings: bytes | None  # None where the file stays as it is
+    actions: list[Action]
     record: Record
     report: Report
 
 
-def plan(manifest: Manifest, seen: Observation) -> Plan:
-    report = Report([], list(seen.notes), [])
-    path = seen.places.settings
-    settings = settings_file.parse(seen.settings, path)
-    entries = settings.get("packages")
-    if not isinstance(entries, (list, type(None))):
-        raise Obstacle(f'{path}: "packages" is not an array, which stops pi. The file is untouched.')
-
-    settings = merge_defaults(manifest.settings, settings, seen.record.settings, report.changes)
-    entries, registered = plan_packages(manifest.packages, entries or [], seen.record.packages, seen.places, report)
-    if entries or settings.get("packages"):
-        settings["packages"] = entries
-    if seen.settings.startswith(codecs.BOM_UTF8):
+def plan(manifest: Manifest, seen: Observation, reset: list[str]) -> Plan:
+    """`reset` names the settings and files that take their default back."""
+    report = Report.empty()
+    report.extend(seen.report)
+    settings, record = _plan_settings_json(manifest, seen, reset, report)
+    if seen.settings_bytes.startswith(codecs.BOM_UTF8):
         report.changes.append("remove the byte order mark from settings.json, as extensions trip on it")
+    content = settings_file.serialise(settings, like=seen.settings_bytes) if report.changes else None
+    writes, files = plan_files(manifest.files, seen, reset, report)
+    linking, links = plan_links(seen, report)
+    return Plan(content, writes + linking, record._replace(files=files, links=links), report)
 
-    content = settings_file.serialise(settings, like=seen.settings) if report.changes else None
-    return Plan(content, Record(registered, manifest.settings), report)
+
+def _plan_settings_json(
+    manifest: Manifest, seen: Observation, reset: list[str], report: Report
+) -> tuple[dict[str, Any], Record]:
+    entries = seen.settings.get("packages")
+    if not isinstance(entries, (list, type(None))):
+        raise Obstacle(f'{seen.places.settings}: "packages" is not an array, which stops pi. The file is untouched.')
+
+    # Removing the whole file is how a user starts over, so that is no deletion of each default.
+    last = seen.record.settings if seen.settings_bytes else {}
+    settings = without_overrides(seen.settings, seen.record.overrides)
+    settings, written = merge_defaults(manifest.settings, settings, last, report.changes)
+    settings, written = reset_defaults(manifest.settings, settings, written, reset, report.changes)
+
+    listed = [package for package in manifest.packages if not package.link]
+    entries, registered = plan_packages(listed, entries or [], seen.record.packages, seen.places, report)
+    entries, copies = plan_entry_copies(manifest.packages, entries, registered, seen, report)
+    settings, overrides = plan_file_copies(settings, yielding(manifest.packages, entries, seen), seen, report)
+    if entries or settings.get("packages"):
+        settings = {**settings, "packages": entries}
+
+    kept = set(map(source_of, entries))
+    dead = (source for source in seen.copies.dead if source in kept)
+    report.notes.extend(f"packages[] has {source}, where there is nothing to load. It is kept." for source in dead)
+    in_old_order = {key: settings[key] for key in (*seen.settings, *settings) if key in settings}
+    return in_old_order, Record(registered, written, {}, {}, copies, overrides)

@@ -1,40 +1,83 @@
-"""Defaults by three states: wanted, on disk, and last offered by us."""
+"""Defaults by three states: wanted, on disk, and last written by us."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from .exact_json import dumps, same
 
 ABSENT: Any = object()
+Table = dict[str, Any]
+KeyPath = tuple[str, ...]
 
 
 def merge_defaults(
-    wanted: dict[str, Any], disk: dict[str, Any], last: dict[str, Any], changes: list[str], prefix: str = ""
-) -> dict[str, Any]:
-    """A leaf follows `wanted` while it is what we last offered. The user's edits and deletions stay."""
-    merged = dict(disk)
+    wanted: Table, disk: Table, last: Table, changes: list[str], prefix: str = ""
+) -> tuple[Table, Table]:
+    """The new table, and what of it we wrote. A leaf follows `wanted` for as long as it is what we last wrote."""
+    merged, written = dict(disk), {}
     for key in {**wanted, **last}:
-        value = _merge(wanted.get(key, ABSENT), disk.get(key, ABSENT), last.get(key, ABSENT), changes, prefix + key)
+        value, ours = _merge(
+            wanted.get(key, ABSENT), disk.get(key, ABSENT), last.get(key, ABSENT), changes, prefix + key
+        )
         if value is ABSENT:
             merged.pop(key, None)
         else:
             merged[key] = value
-    return merged
+        if ours is not ABSENT:
+            written[key] = ours
+    return merged, written
 
 
-def _merge(wanted: Any, disk: Any, last: Any, changes: list[str], name: str) -> Any:
-    states = (wanted, disk, last)
-    if all(state is ABSENT or isinstance(state, dict) for state in states):
-        new, current, old = (state if isinstance(state, dict) else {} for state in states)
-        if new or old:
-            merged = merge_defaults(new, current, old, changes, f"{name}.")
-            if merged or (disk is not ABSENT and (wanted is not ABSENT or not current)):
-                return merged
-            return ABSENT
-    elif isinstance(wanted, dict) and isinstance(disk, dict):  # the user made a table of our leaf
-        return merge_defaults(wanted, disk, {}, changes, f"{name}.")
-    if not same(disk, last) or same(disk, wanted):
-        return disk
+def _merge(wanted: Any, disk: Any, last: Any, changes: list[str], name: str) -> tuple[Any, Any]:
+    new, current, old = (state if isinstance(state, dict) else {} for state in (wanted, disk, last))
+    all_tables = all(state is ABSENT or isinstance(state, dict) for state in (wanted, disk, last))
+    if (all_tables and (new or old)) or (new and isinstance(disk, dict)):
+        merged, written = merge_defaults(new, current, old, changes, f"{name}.")
+        stays = merged or (disk is not ABSENT and (wanted is not ABSENT or not current))
+        return merged if stays else ABSENT, written if written or wanted == {} else ABSENT
+    if not same(disk, last):  # the user's. What we last wrote is kept, as it tells a deletion from a new default
+        return disk, ABSENT if wanted is ABSENT else last
+    if same(disk, wanted):
+        return disk, wanted
     changes.append(f"remove {name}" if wanted is ABSENT else f"set {name} to {dumps(wanted, None)}")
-    return wanted
+    return wanted, wanted
+
+
+def leaves(table: Table, above: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict) and value:
+            yield from leaves(value, (*above, key))
+        else:
+            yield (*above, key), value
+
+
+def value_at(table: Any, path: KeyPath) -> Any:
+    for key in path:
+        table = table.get(key, ABSENT) if isinstance(table, dict) else ABSENT
+    return table
+
+
+def with_value(table: Any, path: KeyPath, value: Any) -> Any:
+    if not path:
+        return value
+    table = table if isinstance(table, dict) else {}
+    return {**table, path[0]: with_value(table.get(path[0]), path[1:], value)}
+
+
+def is_named(path: KeyPath, keys: list[str]) -> bool:
+    """A key names a leaf, or a table and so all of its leaves. TOML's quotes may be left in."""
+    return any(f"{'.'.join(path)}.".startswith(key.replace('"', "") + ".") for key in keys)
+
+
+def reset_defaults(
+    wanted: Table, disk: Table, written: Table, keys: list[str], changes: list[str]
+) -> tuple[Table, Table]:
+    for path, default in leaves(wanted):
+        if is_named(path, keys):
+            if not same(current := value_at(disk, path), default):
+                was = "deleted" if current is ABSENT else dumps(current, None)
+                changes.append(f"reset {'.'.join(path)} to {dumps(default, None)} (it was {was})")
+            disk, written = with_value(disk, path, default), with_value(written, path, default)
+    return disk, written

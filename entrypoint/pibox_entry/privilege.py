@@ -1,29 +1,47 @@
-"""All that runs as root: name the user, hand over their home, and become them.
-
-The volume is the user's to write, so nothing here follows a symlink on it.
-"""
+"""What runs as root: name the user, hand over their home, and become them."""
 
 from __future__ import annotations
 
 import os
 import sys
 
+from .actions import Report
+from .ownership import Handover
+from .places import Places
+
 USER = "developer"
 HOME = "/home/developer"
 
 
-def become_user() -> None:
-    if os.getuid() == 0:
-        home = os.lstat(HOME)
-        uid = _id_from("PIBOX_UID", home.st_uid or 1000)
-        gid = _id_from("PIBOX_GID", home.st_gid or 1000)
-        _name_user(uid, gid)
-        if (home.st_uid, home.st_gid) != (uid, gid):
-            os.lchown(HOME, uid, gid)
-        os.setgroups([gid, *(group for group in os.getgroups() if group not in (0, gid))])
-        os.setgid(gid)
-        os.setuid(uid)
+def become_user() -> Report:
     os.environ["HOME"] = HOME
+    if os.getuid():
+        return Report.empty()
+    uid, gid = wanted_ids()
+    _name_user(uid, gid)
+    report = hand_over(uid, gid)
+    os.setgroups([gid, *(group for group in os.getgroups() if group not in (0, gid))])
+    os.setgid(gid)
+    os.setuid(uid)
+    return report
+
+
+def wanted_ids() -> tuple[int, int]:
+    home = os.lstat(HOME)
+    return _id_from("PIBOX_UID", home.st_uid or 1000), _id_from("PIBOX_GID", home.st_gid or 1000)
+
+
+def hand_over(uid: int, gid: int, *, dry_run: bool = False) -> Report:
+    report, before = Report.empty(), os.lstat(HOME).st_uid
+    if uid and before not in (0, uid) and os.path.lexists(f"{HOME}/.pi"):
+        report.notes.append(
+            f"This volume was uid {before}'s. Only pi's own files are handed over to uid {uid}. "
+            "To hand over all, run `pibox backup`, then `pibox restore FILE --replace`."
+        )
+    trees = [f"{HOME}/.pi", f"{HOME}/.agent", f"{HOME}/.agents", Places.of_this_user().agent]
+    if taken := [path for path in Handover(HOME, trees, uid, gid, dry_run=dry_run).run() if path != HOME]:
+        report.changes.append(f"give the user {taken[-1]}" + (f" and {len(taken) - 1} more" if taken[1:] else ""))
+    return report
 
 
 def _id_from(variable: str, default: int) -> int:

@@ -10,16 +10,20 @@ FORMAT = 1
 
 
 class Record(NamedTuple):
-    packages: dict[str, dict[str, Any]]  # each path that we registered, with the filters that we gave it
-    settings: dict[str, Any]  # the defaults that we last offered
+    packages: dict[str, dict[str, Any]]  # by path: whether we `added` its entry, and the `filters` that we wrote
+    settings: dict[str, Any]  # the leaves that we wrote
+    files: dict[str, str]  # the digest of each file that we wrote, by its path under home
+    links: dict[str, str]  # the target of each link that we made, by its path under the agent folder
+    copies: dict[str, str]  # each entry of packages[] that we switched off, and the package that loads instead
+    overrides: dict[str, str]  # the same for each item that we added to the `extensions` setting
 
     @classmethod
     def empty(cls) -> Record:
-        return cls({}, {})
+        return cls({}, {}, {}, {}, {}, {})
 
 
 class Stored(NamedTuple):
-    """The record file. While settings.json is being replaced it holds the record of both outcomes."""
+    """The record file. While a plan is being applied it holds the record of both outcomes."""
 
     record: Record
     pending: Record | None = None
@@ -47,6 +51,11 @@ def _record(stored: Any) -> Record:
     if not isinstance(stored, dict) or not all(isinstance(stored.get(field), dict) for field in Record._fields):
         raise ValueError("a part of it is missing")
     record = Record(*(stored[field] for field in Record._fields))
-    if not all(isinstance(filters, dict) for filters in record.packages.values()):
+    if not all(isinstance(each, dict) and isinstance(each.get("filters"), dict) for each in record.packages.values()):
         raise ValueError("its packages are malformed")
+    named = [item for field in (record.files, record.links, record.copies, record.overrides) for item in field.values()]
+    if not all(isinstance(item, str) for item in named):
+        raise ValueError("a part of it is malformed")
+    if any(path.startswith("/") or ".." in path.split("/") for path in (*record.files, *record.links)):
+        raise ValueError("it names a path outside the home directory")
     return record

@@ -70,6 +70,8 @@ def parse(content: bytes, path: str) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         lines = error.object[: error.start].split(b"\n")
         raise _unusable(path, len(lines), len(lines[-1]) + 1, "Not UTF-8 text") from None
+    except RecursionError:
+        raise Obstacle(f"{path} is nested too deeply to read. It is untouched.") from None
     except json.JSONDecodeError as error:
         is_comment = text.startswith(("//", "/*", "#"), error.pos)
         raise _unusable(path, error.lineno, error.colno, "JSON has no comments" if is_comment else error.msg) from None

@@ -6,17 +6,23 @@ import os
 import signal
 import sys
 
-from . import caches, privilege, ready
+from . import caches, live, privilege, ready
+from .actions import Obstacle
 from .converge import converge
 from .manifest import IMAGE_MANIFEST, read_manifest
 from .places import Places
 
 
 def main(command: list[str]) -> None:
-    privilege.become_user()
+    report = privilege.become_user()
     ready.clear()
+    manifest, places = read_manifest(IMAGE_MANIFEST), Places.of_this_user()
+    try:
+        live.claim(places, manifest)
+    except Obstacle as obstacle:
+        sys.exit(f"pibox: {obstacle}")
     caches.copy_in()
-    report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user())
+    report.extend(converge(manifest, places))
     for line in report.changes + report.notes + report.problems:
         sys.stderr.write(f"pibox: {line}\n")
     ready.mark(report)

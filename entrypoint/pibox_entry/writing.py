@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import errno
 import os
-from contextlib import suppress
+
+DRAFT = ".pibox-draft"
 
 
 def draft_of(path: str) -> str:
     """Beside the real file, so that a dotfiles symlink survives the rename."""
     folder, name = os.path.split(os.path.realpath(path))
-    return os.path.join(folder, f".{name}.pibox-draft")
+    return os.path.join(folder, f".{name}{DRAFT}")
 
 
-def write_draft(path: str, content: bytes, mode: int = 0o644) -> None:
+def write_draft(path: str, content: bytes, mode: int | None = None) -> None:
+    """Without a `mode`, the file keeps its own."""
     discard_draft(path)
-    with suppress(FileNotFoundError):
-        mode = os.stat(path).st_mode & 0o777
+    if mode is None:
+        mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o644
     try:
         with open(os.open(draft_of(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content)
@@ -56,6 +58,6 @@ def _overwrite_mounted_file(path: str) -> None:
     discard_draft(path)
 
 
-def replace(path: str, content: bytes, mode: int = 0o644) -> None:
+def replace(path: str, content: bytes, mode: int | None = None) -> None:
     write_draft(path, content, mode)
     commit_draft(path)

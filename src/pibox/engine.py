@@ -1,7 +1,10 @@
 """The container engine, through the docker CLI: whatever engine `docker` talks to is pibox's too."""
 
 import json
+import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pibox.errors import PiboxError, StepFailed, Unreachable
@@ -53,6 +56,16 @@ def inspect(kind: str, name: str) -> dict[str, Any] | None:
         require()
         return None
     return dict(json.loads(done.stdout)[0])
+
+
+@contextmanager
+def throwaway_name(purpose: str) -> Iterator[str]:
+    """For a container that must not outlive this block, whatever ends it. Its anonymous volumes go with it."""
+    name = f"pibox-{purpose}-{os.urandom(6).hex()}"
+    try:
+        yield name
+    finally:
+        run("rm", "--force", "--volumes", name)
 
 
 def mount_option(**fields: str) -> str:

@@ -28,6 +28,7 @@ def host_paths(project: Project) -> dict[str, list[Path]]:
     config, root = project.config, project.workspace.root
     mounts = (mount.source for mount in map(parse_mount, config.box.mounts) if not mount.is_volume)
     named = {"box.mounts": list(mounts), "image.ca_certificates": config.image.ca_certificates or []}
+    named |= {f"files.{destination}": [source] for destination, source in config.files.items()}
     for name, package in config.packages.items():
         origin = package.origin
         if isinstance(origin, Folder):

@@ -15,7 +15,7 @@ from pibox.config.sources import Git
 from pibox.errors import BadInput, PiboxError, StepFailed, Unreachable
 from pibox.targets.container import Container
 
-LAYERS = ("settings", "system", "pi", "config")
+LAYERS = ("settings", "links", "system", "pi", "config")
 TIME_LIMIT = 3600
 
 
@@ -33,9 +33,14 @@ class Pinned:
 class Proof:
     checks: list[dict[str, str]]
     packages: list[dict[str, Any]]
+    tools: list[str] | None  # all that pi has, from anywhere. None where it did not start
 
     def having(self, status: str) -> list[dict[str, str]]:
         return [check for check in self.checks if check["status"] == status]
+
+    def objections(self) -> list[str]:
+        """Why an image must not be used. What is unknown counts, where no failure explains it."""
+        return [f"{check['subject']}: {check['message']}" for check in self.having("fail") or self.having("unknown")]
 
     def failure(self) -> PiboxError | None:
         for status, kind, code, words in (
@@ -91,6 +96,7 @@ def _package(project: Project, name: str, pinned: Pinned) -> dict[str, Any]:
         "root": f"/opt/{name}",
         "path": package.entry(f"/opt/{name}"),
         "filters": package.filters,
+        "link": package.link,
         "expect": package.expect.model_dump(),
         "repository": origin.repository if isinstance(origin, Git) else None,
     }

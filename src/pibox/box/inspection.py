@@ -19,7 +19,7 @@ def status(workspace: Workspace) -> Status:
     if box is None:
         return Status(workspace, None, project.volume, False, named, {})
     stale = image is None or not Spec(project, image).describes(box)
-    found = Status.of(workspace, box, converge(box, "--dry-run") if box.running else {}, stale=stale)
+    found = Status.of(workspace, box, converge(box, "plan") if box.running else {}, stale=stale)
     return found if stale else found._replace(image=named)
 
 

@@ -32,7 +32,7 @@ def approved_project(workspace: Workspace, ask: trust.Ask) -> Project:
 
 
 @contextmanager
-def _leaving_all_untouched() -> Iterator[None]:
+def leaving_all_untouched() -> Iterator[None]:
     try:
         yield
     except PiboxError as error:
@@ -41,30 +41,36 @@ def _leaving_all_untouched() -> Iterator[None]:
         raise
 
 
+def pins_named(project: Project, only: list[str]) -> list[str]:
+    """All of them, unless `only` names some."""
+    names = [BASE, "pi", *project.config.packages]
+    if unknown := [name for name in only if name not in names]:
+        raise BadInput("usage", f"There is no package {unknown[0]}.", f"Choose from: {', '.join(names)}")
+    return only or names
+
+
 def lock(workspace: Workspace, ask: trust.Ask, *, locked: bool, update: bool, only: list[str]) -> Pinning:
     if locked and (update or only):
         raise BadInput("usage", "--locked forbids what --update asks for.", "Give one of them.")
     with changing(workspace):
         project = approved_project(workspace, ask)
-        names = [BASE, "pi", *project.config.packages]
-        if unknown := [name for name in only if name not in names]:
-            raise BadInput("usage", f"There is no package {unknown[0]}.", f"Choose from: {', '.join(names)}")
-        with _leaving_all_untouched():
-            pinning = pin(project, locked=locked, moving=only or (names if update else []))
+        moving = pins_named(project, only) if update or only else []
+        with leaving_all_untouched():
+            pinning = pin(project, locked=locked, moving=moving)
         pinning.save()
     return pinning
 
 
 def build_image(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Image:
     with changing(workspace):
-        image = _lock_and_build(approved_project(workspace, ask), locked)
+        image = lock_and_build(approved_project(workspace, ask), locked)
         if image.built:  # from a base that changed, perhaps, which the shortcut cannot see
             shortcut.forget(workspace)
     return image
 
 
-def _lock_and_build(project: Project, locked: bool) -> Image:
-    with _leaving_all_untouched():
+def lock_and_build(project: Project, locked: bool) -> Image:
+    with leaving_all_untouched():
         pinning = pin(project, locked=locked)
         image = build(pinning)
     pinning.save()
@@ -78,9 +84,9 @@ def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = F
         project = approved_project(workspace, ask)
         require_mounts(project)
         watched = _inputs(project)
-        spec = Spec(project, _lock_and_build(project, locked))
+        spec = Spec(project, lock_and_build(project, locked))
         watched["file"] |= config_stamp | shortcut.stamps("file", [workspace.lock_file])
-        status = _bring_up(spec, find_box(workspace.name), recreate)
+        status = bring_up(spec, find_box(workspace.name), recreate)
         if status.box and not status.stale:
             shortcut.remember(
                 workspace, shortcut.Shortcut(status.box, spec.image.tag, project.config.box.pass_env), watched
@@ -88,7 +94,7 @@ def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = F
     return status, project.config.box.pass_env
 
 
-def _bring_up(spec: Spec, box: Box | None, recreate: bool) -> Status:
+def bring_up(spec: Spec, box: Box | None, recreate: bool) -> Status:
     workspace = spec.project.workspace
     if box and not recreate:
         if spec.describes(box):

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from pibox import engine
@@ -28,17 +30,11 @@ class Spec:
         labels = {"workspace": project.workspace.root, "volume": project.volume, "tag": self.image.tag}
         labels |= {"user": "{}:{}".format(*host_ids()), "spec": self._digest()}
         options = [*self._options(), *(f"--label={LABEL}.{key}={value}" for key, value in labels.items())]
-        if not engine.inspect("volume", project.volume):
-            engine.docker("volume", "create", f"--label={LABEL}.workspace={project.workspace.root}", project.volume)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="pibox-env-") as variables:
-            for variable, value in project.config.box.env.items():
-                if "\n" in value or "\r" in value:  # more than an env file can hold
-                    options.append(f"--env={variable}={value}")
-                else:
-                    variables.write(f"{variable}={value}\n")
-            variables.flush()
-            options += [f"--name={name}", f"--env-file={variables.name}"]
-            return engine.docker("create", *options, self.image.id, *IDLE_COMMAND, timeout=120)
+        ensure_volume(project)
+        with variables(project) as given:
+            return engine.docker(
+                "create", f"--name={name}", *options, *given, self.image.id, *IDLE_COMMAND, timeout=120
+            )
 
     def _digest(self) -> str:
         return hashlib.sha256(json.dumps([self._options(), self.project.config.box.env]).encode()).hexdigest()
@@ -52,14 +48,40 @@ class Spec:
             f"--workdir={root}",
             engine.mount_option(type="volume", source=self.project.volume, target=BOX_HOME),
             engine.mount_option(type="bind", source=root, target=root),
-            *(self._mount(text) for text in box.mounts),
+            *mount_options(self.project).values(),
         ]
 
-    def _mount(self, text: str) -> str:
-        mount = parse_mount(text)
-        source = mount.source if mount.is_volume else str(mount.locate(self.project.workspace.root))
-        kind = "volume" if mount.is_volume else "bind"
-        return engine.mount_option(type=kind, source=source, target=mount.target, readonly=str(mount.read_only).lower())
+
+def ensure_volume(project: Project) -> None:
+    if not engine.inspect("volume", project.volume):
+        engine.docker("volume", "create", f"--label={LABEL}.workspace={project.workspace.root}", project.volume)
+
+
+def mount_options(project: Project, *, read_only: bool = False) -> dict[str, str]:
+    """For each entry of box.mounts, by its target."""
+    return {
+        mount.target: engine.mount_option(
+            type="volume" if mount.is_volume else "bind",
+            source=mount.source if mount.is_volume else str(mount.locate(project.workspace.root)),
+            target=mount.target,
+            readonly=str(read_only or mount.read_only).lower(),
+        )
+        for mount in map(parse_mount, project.config.box.mounts)
+    }
+
+
+@contextmanager
+def variables(project: Project) -> Iterator[list[str]]:
+    """The options that give a container box.env."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="pibox-env-") as file:
+        options = [f"--env-file={file.name}"]
+        for variable, value in project.config.box.env.items():
+            if "\n" in value or "\r" in value:  # more than an env file can hold
+                options.append(f"--env={variable}={value}")
+            else:
+                file.write(f"{variable}={value}\n")
+        file.flush()
+        yield options
 
 
 def require_mounts(project: Project) -> None:

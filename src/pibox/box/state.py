@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pibox import engine
 from pibox.errors import Unreachable
 from pibox.targets.container import Container
-from pibox.workspace import Workspace
+from pibox.workspace import BOX_HOME, Workspace
 
 LABEL = "dev.pibox"
 IDLE_COMMAND = ("/bin/sleep", "infinity")
@@ -39,6 +39,12 @@ class Box(NamedTuple):
     def target(self) -> Container:
         uid, gid = map(int, self.label("user").split(":"))
         return Container(self.id, uid, gid, self.label("workspace"))
+
+    def has_home(self, volume: str) -> bool:
+        return any(m.get("Name") == volume and m["Destination"] == BOX_HOME and m["RW"] for m in self.details["Mounts"])
+
+    def stop(self) -> None:
+        engine.docker("stop", self.id, timeout=120)
 
     def work(self) -> list[str]:
         """The commands that someone runs in it. Two looks, since a health check comes and goes."""
@@ -84,5 +90,6 @@ def existing_box(workspace: Workspace, *, running: bool = False) -> Box:
     return box
 
 
-def converge(box: Box, *options: str) -> dict[str, list[str]]:
-    return dict(json.loads(box.target.run("/opt/pibox/bin/converge", *options)))
+def converge(box: Box, command: str = "apply", *arguments: str) -> dict[str, Any]:
+    """`command` is one of pibox_entry.commands."""
+    return dict(json.loads(box.target.run("/opt/pibox/bin/converge", command, *arguments)))

@@ -27,6 +27,8 @@ def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
         return path, "is missing"
     if kind == "too_long":
         return path, f"has more than the limit of {PACKAGE_LIMIT} packages"
+    if kind == "string_type" and path[0] == "files" and isinstance(error["input"], dict):
+        return path, "must be text in quotes. A path with a dot needs quotes on the left of = too"
     if kind in TYPES:
         return path, f"must be {TYPES[kind]}"
     return path, error["msg"].removeprefix("Value error, ")

@@ -48,6 +48,15 @@ class Package(Table):
     themes: list[v.Words] | None = None
     expect: Expect = Field(default_factory=Expect)
     scripts: bool = False
+    link: v.Link = False
+
+    @model_validator(mode="after")
+    def _linked_or_filtered(self) -> Self:
+        if self.link and self.filters:
+            raise ValueError("has both link and filters. A linked package has no entry in packages[] to filter")
+        if self.link == []:
+            raise ValueError("links nothing. Name an extension file in link, or take link out")
+        return self
 
     @property
     def origin(self) -> Source:
@@ -88,5 +97,6 @@ class Config(Table):
     image: Image = Field(default_factory=Image)
     packages: Annotated[dict[v.PackageName, Package], FREE, Field(max_length=PACKAGE_LIMIT)] = {}
     settings: Annotated[dict[v.SettingName, v.JsonValue], FREE] = {}
+    files: Annotated[dict[v.HomePath, v.Words], FREE] = {}
     box: Box = Field(default_factory=Box)
     checks: Annotated[list[Check], FREE] = []

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import date, time
 from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from pibox.config.mounts import VOLUME_NAME, parse_mount
 from pibox.config.sources import NPM_RANGE, parse_source
@@ -37,6 +37,19 @@ def _inner_path(text: str) -> str:
     return path
 
 
+def _home_path(text: str) -> str:
+    path = _inner_path(text.removeprefix("~/"))
+    if path == "." or path == ".pi/agent/settings.json" or f"{path}/".startswith(".pi/agent/pibox/"):
+        raise ValueError("is pibox's to manage. Defaults for settings.json go under [settings]")
+    return path
+
+
+def _link(value: Any) -> Any:
+    if not isinstance(value, bool) and not (isinstance(value, list) and all(isinstance(n, str) and n for n in value)):
+        raise ValueError("must be true, or an array of the names of extension files")
+    return value
+
+
 def _compile_jq(program: str) -> None:
     import jq
 
@@ -59,6 +72,8 @@ Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
 Words = Annotated[Text, _matching(r"(?s).*\S.*", "must not be empty")]
 Line = Annotated[Text, _matching(r"[^\r\n]*", "must be one line, as a Dockerfile cannot hold more. box.env can")]
 InnerPath = Annotated[Words, AfterValidator(_inner_path)]
+HomePath = Annotated[Words, AfterValidator(_home_path)]
+Link = Annotated[list[str] | bool, BeforeValidator(_link)]
 JsonValue = Annotated[Any, AfterValidator(_json_value)]
 JqProgram = Annotated[Words, _parsed_by(_compile_jq)]
 SourceText = Annotated[Words, _parsed_by(parse_source)]

@@ -10,7 +10,6 @@ from pibox.image.base import known_base, make_usable
 from pibox.image.builder import run_build
 from pibox.image.pinning import Pinning, expectations
 from pibox.image.recipe import Recipe
-from pibox.image.resolver import throwaway_name
 from pibox.lock.file import read_lock
 from pibox.lock.npmrc import read_npmrc
 from pibox.lock.update import outdated
@@ -62,15 +61,14 @@ def _probe(image: str, recipe: Recipe) -> Proof:
     """On an empty home, with no network. The user's own checks are about their box, so they wait for it."""
     log.info("Asking pi what it loads")
     ids = host_ids()
-    with throwaway_name("probe") as name:
+    with engine.throwaway_name("probe") as name:
         options = [f"--name={name}", "--detach", "--rm", "--network=none", "--no-healthcheck", *run_options(*ids)]
         engine.docker("run", *options, image, "sleep", str(TIME_LIMIT), timeout=120)
         return verify(Container(name, *ids), recipe.project, expectations(recipe.lock), [], custom=False)
 
 
 def _require_proof(proof: Proof) -> None:
-    if found := proof.having("fail") or proof.having("unknown"):
-        lines = [f"{check['subject']}: {check['message']}" for check in found]
+    if lines := proof.objections():
         raise StepFailed(
             "probe-failed",
             "\n  ".join(["The new image did not pass its checks, and has no tag.", *lines]),

@@ -27,14 +27,20 @@ class Pinning:
             write_lock(self.project.workspace.lock_file, self.new)
 
 
-def pin(project: Project, *, locked: bool = False, moving: Collection[str] = ()) -> Pinning:
-    file = project.workspace.lock_file
-    old = read_lock(file)
-    if locked and (names := outdated(project, old)):
-        found = f"is out of date for {', '.join(names)}" if old else "does not exist"
-        raise StepFailed("lock-outdated", f"{file} {found}, and --locked forbids writing it.", "Run: pibox lock")
+def require_current(project: Project, lock: Lock | None) -> None:
+    if names := outdated(project, lock):
+        found = f"is out of date for {', '.join(names)}" if lock else "does not exist"
+        message = f"{project.workspace.lock_file} {found}, and --locked forbids writing it."
+        raise StepFailed("lock-outdated", message, "Run: pibox lock")
+
+
+def pin(project: Project, *, locked: bool = False, moving: Collection[str] = (), pull: bool = True) -> Pinning:
+    """Without `pull`, the base image's pin stays even where it is to move."""
+    old = read_lock(project.workspace.lock_file)
+    if locked:
+        require_current(project, old)
     base_pin = old.base if old and old.base and old.base.image == project.config.image.base else None
-    base = obtain_base(project.base, base_pin, refresh=BASE in moving)
+    base = obtain_base(project.base, base_pin, refresh=pull and BASE in moving)
     if not locked and project.base == project.config.image.base:  # PIBOX_BASE is one person's, and the lock is shared
         base_pin = base.pin
     return Pinning(

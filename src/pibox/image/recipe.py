@@ -13,10 +13,10 @@ from pibox import kit
 from pibox.config.project import Project
 from pibox.image import certificates
 from pibox.image.base import Base
+from pibox.image.manifest import manifest
 from pibox.lock.file import Lock
 from pibox.lock.npmrc import Npmrc
 from pibox.lock.update import source_archive
-from pibox_entry.manifest import Manifest, Package
 
 Context = dict[str, bytes]
 
@@ -39,22 +39,23 @@ def _render(template: str, **variables: Any) -> bytes:
 
 
 def system_context(project: Project, base: Base) -> Context:
-    """Enough to run the vendoring, which locking needs before there is a lock."""
     authorities = certificates.bundle(project)
     return {
-        "Dockerfile": _render("system.Dockerfile.j2", base=base.reference, certificates=bool(authorities)),
         "certificates.crt": authorities,
         "system.sh": (kit.IMAGES / "system.sh").read_bytes(),
         **{f"lib/pibox_entry/{name}": content for name, content in kit.files(kit.ENTRY).items()},
     }
 
 
-def manifest(project: Project, lock: Lock) -> Manifest:
-    packages = [
-        Package(name, package.entry(f"/opt/{name}"), package.filters, lock.packages[name].fingerprint)
-        for name, package in project.config.packages.items()
-    ]
-    return Manifest(lock.pi.version or "", packages, project.config.settings)
+def tools_context(project: Project, base: Base) -> Context:
+    context = system_context(project, base)
+    tools = _render("tools.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
+    return {**context, "Dockerfile": tools, "converge": (kit.IMAGES / "bin/converge").read_bytes()}
+
+
+def digest_of(context: Context, *more: object) -> str:
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in context.items()}
+    return hashlib.sha256(json.dumps([hashes, *more], sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,7 @@ class Recipe:
         """Of all that decides the image or its probe, and nothing that only says how to reach a registry."""
         expected = {name: package.expect.model_dump() for name, package in self.project.config.packages.items()}
         inputs = {**self._files, "Dockerfile": self._dockerfile(secret=False, patience=0)}
-        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in inputs.items()}
-        whole = json.dumps([self.base.identity, expected, hashes], sort_keys=True)
-        return f"pibox:{hashlib.sha256(whole.encode()).hexdigest()[:16]}"
+        return f"pibox:{digest_of(inputs, self.base.identity, expected)}"
 
     def context(self, npmrc: Npmrc, patience: int) -> Context:
         archives = {name: source_archive(self.project, name, pin) for name, pin in self.lock.pins.items()}
@@ -83,14 +82,15 @@ class Recipe:
 
     @cached_property
     def _files(self) -> Context:
-        wanted = manifest(self.project, self.lock)
-        entries = [{"source": p.path, **p.filters} if p.filters else p.path for p in wanted.packages]
+        wanted, contents = manifest(self.project, self.lock)
         return {
             **system_context(self.project, self.base),
             **{f"packages/{name}/pin.json": pin.installable() for name, pin in self.lock.pins.items()},
             **{f"warm/{name}": (kit.CHECKS / name).read_bytes() for name in ("ask_pi.py", "probe.mjs")},
             "warm/warm.sh": (kit.IMAGES / "warm.sh").read_bytes(),
-            "warm/settings.json": json.dumps({"packages": entries}).encode(),
+            # Without the defaults, so that changing one does not warm the cache again.
+            "warm/manifest.json": wanted._replace(settings={}, files={}).to_json().encode(),
+            **{f"pibox/files/{digest}": content for digest, content in contents.items()},
             **{f"pibox/bin/{name}": content for name, content in kit.files(kit.IMAGES / "bin").items()},
             "pibox/finish.sh": (kit.IMAGES / "finish.sh").read_bytes(),
             "pibox/manifest.json": wanted.to_json().encode(),

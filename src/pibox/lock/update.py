@@ -23,6 +23,7 @@ class Request:
     archive: bytes | None  # or the source itself
     path: str | None
     tree: dict[str, Any]  # versions to keep where they still fit
+    peek: bool = False  # only the version that the registry has for `spec`
 
 
 Resolver = Callable[[dict[str, Request]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is

@@ -22,6 +22,11 @@ class Result(NamedTuple):
     error: PiboxError | None = None
     status: int = 0
 
+    def then(self, later: "Result") -> "Result":
+        """Of two steps in one command."""
+        text = "\n\n".join(filter(None, [self.text, later.text]))
+        return Result(text, {**(self.fields or {}), **(later.fields or {})}, self.error or later.error)
+
 
 def printable(text: str) -> str:
     """A package or the agent wrote some of what is shown, and must not steer the terminal."""

@@ -1,7 +1,7 @@
 """A lock or an image as a result."""
 
 from pibox.image.build import Image
-from pibox.image.pinning import Pinning
+from pibox.image.pinning import BASE, Pinning
 from pibox.lock.file import Pin
 from pibox.output.console import Result, printable
 
@@ -11,9 +11,17 @@ def image_result(image: Image) -> Result:
     return Result(text, {"image": {"id": image.id, "tag": image.tag}, "built": image.built})
 
 
+def pin_changes(pinning: Pinning) -> dict[str, str]:
+    """A line for each pin that differs."""
+    old, new = pinning.old.pins if pinning.old else {}, pinning.new.pins
+    lines = {name: _change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
+    if pinning.new.base and pinning.new.base != (pinning.old and pinning.old.base):
+        lines[BASE] = f"~ {pinning.new.base.image} at {pinning.new.base.digest[:19]}"
+    return lines
+
+
 def lock_result(pinning: Pinning) -> Result:
-    old, new, file = pinning.old.pins if pinning.old else {}, pinning.new.pins, pinning.project.workspace.lock_file
-    lines = [_change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)]
+    lines, new, file = list(pin_changes(pinning).values()), pinning.new.pins, pinning.project.workspace.lock_file
     changed = pinning.old != pinning.new
     lines.append(f"Wrote {file}." if changed else f"{file} is up to date. `pibox lock --update` moves its pins.")
     pins = [{"name": name, "version": pin.version, "commit": pin.commit} for name, pin in new.items()]
@@ -22,5 +30,9 @@ def lock_result(pinning: Pinning) -> Result:
 
 def _change(name: str, old: Pin | None, new: Pin | None) -> str:
     if old and new:
-        return f"~ {name} {old.label} -> {new.label}" if old.label != new.label else f"~ {name} {new.label}"
+        return (
+            f"~ {name} {old.label} -> {new.label}"
+            if old.label != new.label
+            else f"~ {name} {new.label}, with other files or dependencies"
+        )
     return f"+ {name} {new.label}" if new else f"- {name}"

@@ -2,11 +2,12 @@
 
 from invoke.collection import Collection
 
-from pibox.tasks import box, proof, ready, work
+from pibox.tasks import box, proof, ready, volume, work
 from pibox.tasks.running import own_arguments
 
 namespace = Collection(
-    *(ready.trust, ready.setup, ready.lock),
+    *(ready.trust, ready.setup, ready.lock, ready.upgrade),
+    *(volume.backup, volume.restore, volume.import_, volume.settings),
     *(box.build, box.up, box.recreate, box.down, box.status, box.logs),
     *(work.pi, work.shell, work.exec_),
     proof.verify,

@@ -1,11 +1,14 @@
 """The box: build, up, recreate, down, status, logs."""
 
+import shlex
+
 from invoke.context import Context
 
 from pibox import hot
 from pibox.box.session import show_logs
 from pibox.output.box import status_result
 from pibox.output.console import Result, ask
+from pibox.tasks.proof import verified
 from pibox.tasks.running import command, run
 from pibox.workspace import find_workspace
 
@@ -23,20 +26,36 @@ def build(c: Context, locked: bool = False, json: bool = False) -> None:
     run(work, json)
 
 
+def planned(locked: bool) -> Result:
+    from pibox.box.preview import preview
+
+    plan = preview(find_workspace(), ask, locked=locked)
+    result = status_result(plan.status, applied=False, steps=plan.steps)
+    idle = "" if plan.steps or plan.status.report["changes"] or result.error else "\nNothing to do."
+    return result._replace(
+        text=result.text + idle, fields={**(result.fields or {}), "steps": plan.steps, "dry_run": True}
+    )
+
+
 @command()
-def up(c: Context, locked: bool = False, json: bool = False) -> None:
+def up(c: Context, locked: bool = False, dry_run: bool = False, json: bool = False) -> None:
     """Start the box. One that is out of date is replaced if it is idle."""
-    run(lambda: hot.up(locked=locked), json)
+    run(lambda: planned(locked) if dry_run else hot.up(locked=locked), json)
 
 
-@command()
-def recreate(c: Context, locked: bool = False, json: bool = False) -> None:
+@command(fresh_home="Back up the home volume, empty it, start on it, and verify.")
+def recreate(c: Context, locked: bool = False, fresh_home: bool = False, json: bool = False) -> None:
     """Replace the container, even while it is in use. The home volume stays."""
 
     def work() -> Result:
-        from pibox.box import lifecycle
+        from pibox.box import home, lifecycle
+        from pibox.output.volume import backup_fields
 
-        return status_result(lifecycle.up(find_workspace(), ask, locked=locked, recreate=True)[0], applied=True)
+        if not fresh_home:
+            return status_result(lifecycle.up(find_workspace(), ask, locked=locked, recreate=True)[0], applied=True)
+        status, backup = home.fresh_home(find_workspace(), ask, locked=locked)
+        way_back = f"To go back: pibox restore {shlex.quote(str(backup.file))} --replace" if backup else ""
+        return status_result(status, applied=True).then(verified(None)).then(Result(way_back, backup_fields(backup)))
 
     run(work, json)
 

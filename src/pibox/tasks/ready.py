@@ -1,9 +1,10 @@
-"""Getting ready: trust, lock, setup."""
+"""Getting ready: trust, lock, upgrade, setup."""
 
 from invoke.context import Context
 
 from pibox import hot
-from pibox.output.console import Result, ask, printable, tell
+from pibox.output.console import Result, ask, printable
+from pibox.tasks.box import planned
 from pibox.tasks.proof import verified
 from pibox.tasks.running import command, run
 from pibox.workspace import find_workspace
@@ -42,16 +43,20 @@ def lock(
     run(work, json)
 
 
-@command()
-def setup(c: Context, locked: bool = False, json: bool = False) -> None:
-    """Lock, build, start and verify: all that it takes."""
+@command(check="Only list what is newer.", package="Upgrade only this pin. Can be repeated.")
+def upgrade(c: Context, check: bool = False, package: list[str] | None = None, json: bool = False) -> None:
+    """Move the pins, verify the new image on a copy of your set-up, and only then switch to it."""
 
     def work() -> Result:
-        started = hot.up(locked=locked)
-        tell(started.text)
-        proof = verified(junit=None)
-        return proof._replace(
-            fields={**(started.fields or {}), **(proof.fields or {})}, error=started.error or proof.error
-        )
+        from pibox.output.upgrade import upgrade_result
+        from pibox.upgrade import upgrade
+
+        return upgrade_result(upgrade(find_workspace(), ask, only=package or [], check=check), check=check)
 
     run(work, json)
+
+
+@command()
+def setup(c: Context, locked: bool = False, dry_run: bool = False, json: bool = False) -> None:
+    """Lock, build, start and verify: all that it takes."""
+    run(lambda: planned(locked) if dry_run else hot.up(locked=locked).then(verified(junit=None)), json)

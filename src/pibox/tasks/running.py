@@ -12,6 +12,7 @@ from pibox.output.console import Result, present
 
 FLAGS = {
     "json": "Print one JSON object.",
+    "dry_run": "Print the plan, and change nothing.",
     "locked": "Fail where pibox.lock is out of date, and never write it.",
 }
 

@@ -1,0 +1,28 @@
+"""A linked package has no entry in packages[]. Its evidence is each of its files, loaded by pi."""
+
+from __future__ import annotations
+
+from testinfra.host import Host
+
+from .answer import Answer
+from .brief import Package
+from .links import Links
+from .settings import Settings
+from .verdicts import Say, could_not_ask, fail, warn
+
+
+def check_loaded(linked: Package, host: Host, settings: Settings, answer: Answer, say: Say) -> None:
+    links = Links(host, linked, settings)
+    if unknown := [name for name in links.wanted if name not in links.offered]:
+        fail(f"It has no extension {', '.join(unknown)} to link. It has: {', '.join(links.offered) or 'none'}.")
+    if answer.report is None:
+        could_not_ask("pi did not start.")
+    files = [f"{extension['file']}/" for extension in answer.report["extensions"]]
+    absent = [name for name in links.wanted if not any(file.startswith(f"{links.offered[name]}/") for file in files)]
+    if missing := [name for name in absent if name not in links.off]:
+        fail(
+            f"pi has not loaded {', '.join(missing)} from {settings.agent}/extensions. `pibox up` makes missing links."
+        )
+    if absent:
+        warn(f"Switched off by a rename to .off: {', '.join(absent)}.")
+    say(f"linked and loaded: {', '.join(links.wanted) or 'skills only'}")

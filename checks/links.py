@@ -1,0 +1,34 @@
+"""The extension files that a package is to have linked, and which of them the user has switched off."""
+
+from __future__ import annotations
+
+import posixpath
+import shlex
+
+from testinfra.host import Host
+
+from .brief import Package
+from .settings import Settings
+
+LIST = """
+[ -d "$1/extensions" ] && folder=$1/extensions || folder=$1
+[ ! -f "$1" ] || echo "offered $1"
+for path in "$folder"/*.ts "$folder"/*.js; do [ ! -f "$path" ] || echo "offered $path"; done
+for path in "$folder"/*/; do
+    [ ! -f "$path/index.ts" ] && [ ! -f "$path/index.js" ] || echo "offered ${path%/}"
+done
+for path in "$2"/extensions/*.off; do echo "off $path"; echo "off $(readlink "$path")"; done
+"""
+
+
+def stem(path: str) -> str:
+    return posixpath.splitext(posixpath.basename(path).removesuffix(".off"))[0]
+
+
+class Links:
+    def __init__(self, host: Host, package: Package, settings: Settings) -> None:
+        said = host.run(f"set -- {shlex.join([package.path, settings.agent])}\n{LIST}").stdout
+        lines = [line.partition(" ") for line in said.splitlines()]
+        self.offered = {stem(path): path for kind, _, path in lines if kind == "offered"}
+        self.wanted = list(map(stem, package.link)) if isinstance(package.link, list) else list(self.offered)
+        self.off = [name for name in self.wanted if name in {stem(path) for kind, _, path in lines if kind == "off"}]

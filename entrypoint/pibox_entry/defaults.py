@@ -1,0 +1,33 @@
+"""How the volume differs from the image's defaults."""
+
+from __future__ import annotations
+
+from .exact_json import dumps, same
+from .manifest import Manifest
+from .observe import Observation
+from .plan_copies import without_overrides
+from .plan_files import names_file
+from .plan_settings import ABSENT, is_named, leaves, value_at
+
+
+def differences(manifest: Manifest, seen: Observation) -> list[dict[str, str | None]]:
+    """A row for each default. Values are JSON text, so that no number is respelled on its way to the host."""
+    settings = without_overrides(seen.settings, seen.record.overrides)
+    rows: list[dict[str, str | None]] = []
+    for path, default in leaves(manifest.settings):
+        value = value_at(settings, path)
+        state = "deleted" if value is ABSENT else "default" if same(value, default) else "edited"
+        shown = None if value is ABSENT else dumps(value, None)
+        rows.append({"key": ".".join(path), "state": state, "default": dumps(default, None), "value": shown})
+    for name, file in manifest.files.items():
+        state = {None: "deleted", file.digest: "default"}.get(seen.files[name], "edited")
+        rows.append({"key": f"~/{name}", "state": state, "default": None, "value": None, "source": file.source})
+    return rows
+
+
+def unknown_keys(manifest: Manifest, keys: list[str]) -> list[str]:
+    def is_known(key: str) -> bool:
+        settings = any(is_named(path, [key]) for path, _ in leaves(manifest.settings))
+        return settings or any(names_file(path, [key]) for path in manifest.files)
+
+    return [key for key in keys if not is_known(key)]

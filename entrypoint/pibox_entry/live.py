@@ -1,0 +1,33 @@
+"""Keeps two different images from being live on one volume, also where no pibox command started them."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import zlib
+from contextlib import suppress
+
+from .actions import Obstacle
+from .manifest import Manifest
+from .places import Places
+from .turns import one_at_a_time, try_lock
+
+PREFIX = "live-"
+
+
+def claim(places: Places, manifest: Manifest) -> None:
+    """Holds a shared lock, named for the manifest, that the container's first process inherits until it ends."""
+    own = f"{PREFIX}{zlib.crc32(manifest.to_json().encode()):08x}"
+    # On a full or read-only volume no image can write, and converge names the cause.
+    with suppress(OSError), one_at_a_time(places):
+        for name in (name for name in os.listdir(places.ours) if name.startswith(PREFIX) and name != own):
+            with open(f"{places.ours}/{name}", "rb") as other:
+                if not try_lock(other.fileno(), fcntl.LOCK_EX):
+                    raise Obstacle(
+                        "A container with another image is running on this volume, and each would undo the "
+                        "other's packages. The volume is untouched. Stop that one first."
+                    )
+            os.unlink(f"{places.ours}/{name}")
+        descriptor = os.open(f"{places.ours}/{own}", os.O_RDONLY | os.O_CREAT, 0o644)
+        try_lock(descriptor, fcntl.LOCK_SH)
+        os.set_inheritable(descriptor, True)

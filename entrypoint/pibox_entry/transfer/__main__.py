@@ -1,0 +1,44 @@
+"""Runs as root in a helper container, with a volume at the home directory.
+
+send PAIRS            the volume's files to stdout. PAIRS is the path map, in JSON
+receive [--dry-run]   stdin into the volume, as the user
+rehearse FOLDER       a copy for an upgrade's rehearsal into FOLDER
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+
+from .. import privilege
+from ..actions import Obstacle, describe
+from ..places import Places
+from .receive import Receiver
+from .rehearsal import copy_for_rehearsal
+from .send import Sender
+
+
+def main(command: str, option: str = "") -> None:
+    os.environ["HOME"] = privilege.HOME
+    places = Places.of_this_user()
+    if command == "send":
+        Sender(places.home, json.loads(option), places.home, confined=True).send(sys.stdout.buffer)
+    elif command == "receive":
+        if not option:
+            privilege.become_user()
+        json.dump(Receiver(places, dry_run=bool(option)).receive(sys.stdin.buffer), sys.stdout)
+        sys.stdin.buffer.read()  # the stream's padding
+    else:
+        copy_for_rehearsal(places, option)
+        subprocess.run(["chown", "-hR", "{}:{}".format(*privilege.wanted_ids()), option], check=True)
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except Obstacle as obstacle:
+        sys.exit(str(obstacle))
+    except OSError as error:
+        sys.exit(describe(error, error.filename or privilege.HOME))

@@ -1,0 +1,153 @@
+"""Writes a source's files as a tar stream, already as the box should have them. No OAuth token gets into it."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import tarfile
+from typing import IO, Any
+
+from .. import discovery, exact_json, settings_file
+from ..actions import Obstacle
+from ..identity import source_of, switched_on, with_source
+from ..record import NewerRecord, parse_record
+from . import survey
+from .paths import PathMap, handoff_folder, session_folder
+from .survey import AGENT, HANDOFFS
+
+SUMMARY = "summary.json"  # the last member, so its arrival says that the stream is whole
+SETTINGS, AUTH, SESSIONS = f"{AGENT}/settings.json", f"{AGENT}/auth.json", f"{AGENT}/sessions"
+HEADER_LIMIT = 2**16
+
+
+class _Joined(io.BufferedIOBase):
+    """A new first line, then the rest of a file."""
+
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self.head, self.rest = io.BytesIO(head), rest
+
+    def read(self, size: int | None = -1) -> bytes:
+        first = self.head.read(size)
+        return first + self.rest.read((size or 0) - len(first))
+
+
+class Sender:
+    def __init__(self, source: str, pairs: list[list[str]], home: str, *, confined: bool) -> None:
+        self.home, self.map = home, PathMap(pairs)
+        self.left: dict[str, str] = {}
+        self.problems: list[str] = []
+        self.workspaces: dict[str, int] = {}
+        self.files = dict(survey.files(source, confined, self.left))
+        self.moved = {place: self._new_place(place) for place in self.files}
+
+    def send(self, sink: IO[bytes]) -> None:
+        with tarfile.open(fileobj=sink, mode="w|") as tar:
+            for place, path in self.files.items():
+                with open(path, "rb") as file:
+                    found = os.fstat(file.fileno())
+                    try:
+                        head = self._rewritten(place, file)
+                    except Obstacle as obstacle:
+                        self.problems.append(str(obstacle))
+                        continue
+                    member = tarfile.TarInfo(self.moved[place])
+                    member.size = len(head) + max(0, found.st_size - file.tell())
+                    member.mode, member.mtime = found.st_mode & 0o777, found.st_mtime
+                    tar.addfile(member, _Joined(head, file))
+            unused = [old for old, _ in self.map.pairs if old not in self.map.used]
+            summary = {"left": self.left, "problems": self.problems, "workspaces": self.workspaces, "unused": unused}
+            member = tarfile.TarInfo(SUMMARY)
+            member.size = len(content := json.dumps(summary).encode())
+            tar.addfile(member, io.BytesIO(content))
+
+    def _new_place(self, place: str) -> str:
+        if transcript := re.fullmatch(rf"{SESSIONS}/([^/]+)/([^/]+\.jsonl)", place):
+            with open(self.files[place], "rb") as file:
+                cwd = _header(file).get("cwd")
+            if isinstance(cwd, str):
+                self.workspaces[self.map(cwd)] = self.workspaces.get(self.map(cwd), 0) + 1
+                if self.map(cwd) != cwd:
+                    return f"{SESSIONS}/{session_folder(self.map(cwd))}/{transcript[2]}"
+        elif nested := re.fullmatch(rf"{SESSIONS}/([^/]+)/([^/]+)(/.+)", place):  # what belongs to a transcript
+            owner = f"{SESSIONS}/{nested[1]}/{nested[2]}.jsonl"
+            if owner in self.files:
+                with open(self.files[owner], "rb") as file:
+                    cwd = _header(file).get("cwd")
+                if isinstance(cwd, str) and self.map(cwd) != cwd:
+                    return f"{SESSIONS}/{session_folder(self.map(cwd))}/{nested[2]}{nested[3]}"
+        elif handoff := re.fullmatch(rf"{HANDOFFS}/([^/]+)/(.+)", place):
+            project = self._project_of(self.files[place].removesuffix(f"/{handoff[2]}"))
+            if project and self.map(project) != project:
+                return f"{HANDOFFS}/{handoff_folder(self.map(project))}/{handoff[2]}"
+        return place
+
+    def _project_of(self, store: str) -> str | None:
+        """pi-handoff notes it in the meta.json of each branch."""
+        metas = (_object(discovery.read_small(f"{store}/{branch}/meta.json")) for branch in discovery.names_in(store))
+        return next((meta["projectPath"] for meta in metas if isinstance(meta.get("projectPath"), str)), None)
+
+    def _rewritten(self, place: str, file: IO[bytes]) -> bytes:
+        """What takes the place of the part of `file` that it reads."""
+        if place in (SETTINGS, AUTH):
+            content = settings_file.parse(settings_file.read(self.files[place]), f"The source's {place}")
+            file.seek(0, os.SEEK_END)
+            return exact_json.encode(self._settings(content) if place == SETTINGS else self._keys(content))
+        old: dict[str, Any] = {}
+        if place.startswith(f"{SESSIONS}/") and place.endswith(".jsonl"):
+            old = _header(file)
+        elif place.startswith(f"{HANDOFFS}/") and place.endswith("/meta.json"):
+            old = _object(file.read(HEADER_LIMIT))
+        mappers: dict[str, Any] = {"cwd": self.map, "projectPath": self.map, "parentSession": self._parent}
+        new = {
+            key: mappers[key](item) if key in mappers and isinstance(item, str) else item for key, item in old.items()
+        }
+        if new == old:
+            file.seek(0)
+            return b""
+        return json.dumps(new, separators=(",", ":")).encode() + b"\n"
+
+    def _parent(self, path: str) -> str:
+        place = SESSIONS + "/" + path.replace("\\", "/").rpartition("/sessions/")[2]
+        return f"{self.home}/{self.moved[place]}" if place in self.moved else path
+
+    def _keys(self, logins: dict[str, Any]) -> dict[str, Any]:
+        keys = {name: item for name, item in logins.items() if isinstance(item, dict) and item.get("type") == "api_key"}
+        self.left.update({f"the login to {name}": survey.OAUTH for name in logins if name not in keys})
+        return keys
+
+    def _settings(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Without what a pibox wrote there for its own image."""
+        agent = os.path.dirname(self.files[SETTINGS])
+        try:
+            record = parse_record(discovery.read_small(f"{agent}/pibox/record.json")).record
+            theirs = {*(path for path, each in record.packages.items() if each.get("added") is True), *record.overrides}
+        except (ValueError, NewerRecord):
+            theirs = set()
+
+        def moved(item: Any) -> Any:
+            source = source_of(item)
+            return with_source(item, self.map(switched_on(source))) if source else item
+
+        lists = (
+            key
+            for key in ("packages", "extensions", "skills", "prompts", "themes")
+            if isinstance(settings.get(key), list)
+        )
+        return {
+            **settings,
+            **{key: [moved(item) for item in settings[key] if source_of(item) not in theirs] for key in lists},
+        }
+
+
+def _header(file: IO[bytes]) -> dict[str, Any]:
+    return _object(file.readline(HEADER_LIMIT))
+
+
+def _object(content: bytes) -> dict[str, Any]:
+    try:
+        parsed = json.loads(content)
+    except (ValueError, RecursionError):
+        return {}
+    return parsed if isinstance(parsed, dict) else {}

@@ -1,0 +1,58 @@
+"""Finds pi's files in a source, and decides which of them travel. It only reads."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from ..actions import Obstacle
+
+AGENT = ".pi/agent"
+HANDOFFS = ".agent/agent-handoff"
+OAUTH = "OAuth tokens: each works once, so a copy would log one side out. Log in again in the box"
+STAYS = {
+    **dict.fromkeys(("npm", "git", "bin", "tools"), "installed for the other machine; pi installs what it needs again"),
+    **dict.fromkeys(("oauth.json", "oauth.json.migrated", "mcp-auth.json", "mcp-oauth"), OAUTH),
+    "trust.json": "pi asks again which projects you trust",
+    **dict.fromkeys(("pibox", "tmp", "models-store.json", "crashes.json"), ""),  # not the user's, so not worth a word
+}
+
+
+def roots(source: str) -> dict[str, str]:
+    """What to copy, by its place in a home. `source` is a home, its .pi, or the agent folder."""
+    source = os.path.normpath(source)
+    if os.path.isdir(f"{source}/{AGENT}"):
+        found, home = {".pi": f"{source}/.pi"}, source
+    elif os.path.isdir(f"{source}/agent"):
+        found, home = {".pi": source}, source.removesuffix("/.pi")
+    elif any(os.path.exists(f"{source}/{name}") for name in ("sessions", "settings.json")):
+        found, home = {AGENT: source}, source.removesuffix(f"/{AGENT}")
+    else:
+        raise Obstacle("There is nothing to import: it holds no .pi/agent, agent, sessions or settings.json.")
+    beside = {place: f"{home}/{place}" for place in (".agents/skills", HANDOFFS)}
+    return {**found, **{place: path for place, path in beside.items() if os.path.isdir(path)}}
+
+
+def files(source: str, confined: bool, left: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Each file's place in a home, and its path. Links are followed: if `confined`, only within the source."""
+    within = os.path.realpath(source) + "/" if confined else "/"
+
+    def walk(place: str, path: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        real, (parent, _, name) = os.path.realpath(path), place.rpartition("/")
+        if parent == AGENT and (name in STAYS or name.endswith((".lock", ".pibox-draft"))):
+            if STAYS.get(name):
+                left[place] = STAYS[name]
+        elif parent == AGENT and name != "auth.json" and name.startswith(("auth.json", "auth.bak")):
+            left[place] = f"a copy of auth.json, which may hold {OAUTH}"
+        elif not os.path.exists(path) or not f"{real}/".startswith(within) or real in above:
+            left[place] = "a link that leads nowhere, out of the source, or in a circle"
+        elif not os.access(path, os.R_OK):
+            left[place] = "you may not read it"
+        elif os.path.isdir(path):
+            for child in sorted(os.listdir(path)):
+                yield from walk(f"{place}/{child}", f"{path}/{child}", (*above, real))
+        elif os.path.isfile(path):
+            yield place, path
+
+    for place, path in roots(source).items():
+        yield from walk(place, path, ())

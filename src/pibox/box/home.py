@@ -1,0 +1,112 @@
+"""The commands on a box's home volume. None removes anything from it without a backup."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pibox import engine, trust
+from pibox.box import switch
+from pibox.box.lifecycle import approved_project, bring_up, changing, lock_and_build
+from pibox.box.sharing import claimed
+from pibox.box.spec import Spec, ensure_volume, require_mounts, variables
+from pibox.box.state import Status, converge, find_box
+from pibox.config.project import Project
+from pibox.errors import PiboxError, StepFailed
+from pibox.image.build import current_image
+from pibox.image.tools import tools_image
+from pibox.volume import archive, importing, restore
+from pibox.volume.backup import Backup, back_up, destination
+from pibox.volume.helper import Helper
+from pibox.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Restored:
+    volume: str
+    members: int
+    previous: Backup | None
+
+
+def _tar_helper(project: Project) -> Helper:
+    """Any image at hand will do, so a backup needs no build and no network."""
+    box = find_box(project.workspace.name)
+    image = None if box else current_image(project)
+    return Helper(box.image_id if box else image.id if image else tools_image(project), project.volume)
+
+
+def backup(workspace: Workspace, ask: trust.Ask, to: str | None) -> tuple[str, Backup]:
+    project = approved_project(workspace, ask)
+    file = destination(project.volume, to)
+    if not engine.inspect("volume", project.volume):
+        raise StepFailed("no-volume", f"There is no volume {project.volume} to back up.", "`pibox up` makes it.")
+    if workspace.holds(file):
+        log.warning("%s is in the workspace, and will hold your logins. Keep it out of version control.", file)
+    return project.volume, back_up(_tar_helper(project), file)
+
+
+def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing: bool) -> Restored:
+    with changing(workspace):
+        project = approved_project(workspace, ask)
+        engine.require()
+        contents = archive.check(file)
+        helper = _tar_helper(project)
+        ensure_volume(project)
+        if not replacing and not restore.is_empty(helper):
+            hint = "It is untouched. To back it up and then replace it, add --replace."
+            raise StepFailed("volume-not-empty", f"The volume {project.volume} is not empty.", hint)
+        with claimed(project.volume, own=None, image_id=None):
+            previous = _safety_backup(helper, project.volume)
+            restore.fill(helper, file, contents)
+    return Restored(project.volume, contents.members, previous)
+
+
+def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[Status, Backup | None]:
+    with changing(workspace):
+        project = approved_project(workspace, ask)
+        require_mounts(project)
+        spec = Spec(project, lock_and_build(project, locked))  # first, so that a failed build costs nothing
+        helper, box = Helper(spec.image.id, project.volume), find_box(workspace.name)
+        ensure_volume(project)
+        with claimed(project.volume, own=box, image_id=None):
+            if box:
+                box.stop()
+            previous = _safety_backup(helper, project.volume)
+            restore.empty(helper)
+        try:
+            switch.remove(workspace.name)
+            return bring_up(spec, None, recreate=True), previous
+        except PiboxError as error:
+            if previous:
+                error.hint += f" The volume was emptied. To go back, run: pibox restore {previous.file} --replace"
+            raise
+
+
+def _safety_backup(helper: Helper, volume: str) -> Backup | None:
+    """Read back in full, as it is about to be the only copy."""
+    if restore.is_empty(helper):
+        return None
+    made = back_up(helper, destination(volume, None))
+    archive.check(made.file)
+    log.info("The volume is backed up in %s", made.file)
+    return made
+
+
+def import_from(workspace: Workspace, ask: trust.Ask, source: str, maps: list[str], *, dry_run: bool) -> dict[str, Any]:
+    pairs = importing.parse_map(maps)
+    with changing(workspace):
+        project = approved_project(workspace, ask)
+        origin = importing.locate(source, project.volume)
+        helper = Helper(tools_image(project), project.volume)
+        if dry_run and not engine.inspect("volume", project.volume):
+            helper = replace(helper, volume=None)
+        else:
+            ensure_volume(project)
+        with variables(project) as given:
+            outcome = importing.copy_in(replace(helper, options=given), origin, pairs, workspace, dry_run=dry_run)
+        box = find_box(workspace.name)
+        # What came in may be another copy of a vendored package.
+        report = converge(box) if box and box.running and not dry_run else {}
+    return {**outcome, "notes": report.get("notes", []), "problems": outcome["problems"] + report.get("problems", [])}

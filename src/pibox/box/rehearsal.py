@@ -1,0 +1,31 @@
+"""Verifies an image against a copy of the user's settings and extensions. The real volume is only read."""
+
+from pibox import engine
+from pibox.box.spec import mount_options, variables
+from pibox.box.viewing import viewer
+from pibox.config.project import Project
+from pibox.image.pinning import expectations
+from pibox.lock.file import Lock
+from pibox.targets.container import Container, host_ids, run_options
+from pibox.verify import TIME_LIMIT, Proof, verify
+from pibox.volume.importing import TRANSFER
+from pibox.workspace import BOX_HOME
+
+COPY = "/pibox-rehearsal"
+
+
+def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = True) -> Proof:
+    root, ids = str(project.workspace.root), host_ids()
+    outside = mount_options(project, read_only=True)
+    options = [option for target, option in outside.items() if not target.startswith(f"{BOX_HOME}/")]
+    options += [engine.mount_option(type="bind", source=root, target=root), f"--network={project.config.box.network}"]
+    options += [engine.mount_option(type="volume", target=BOX_HOME), "--no-healthcheck", "--rm", *run_options(*ids)]
+    with engine.throwaway_name("rehearsal") as name, variables(project) as given:
+        engine.docker("create", f"--name={name}", *options, *given, image, "sleep", str(TIME_LIMIT), timeout=120)
+        if engine.inspect("volume", project.volume):
+            mounts = (engine.inspect("container", name) or {})["Mounts"]
+            copy = next(mount["Name"] for mount in mounts if mount["Destination"] == BOX_HOME)
+            with viewer(project, None, engine.mount_option(type="volume", source=copy, target=COPY)) as helper:
+                helper.output([*TRANSFER, "rehearse", COPY])
+        engine.docker("start", name, timeout=120)
+        return verify(Container(name, *ids, root), project, expectations(lock), [], custom=custom)

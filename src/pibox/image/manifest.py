@@ -1,0 +1,60 @@
+"""What a project's image wants of a volume."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pibox.config.project import Project
+from pibox.config.sources import Git
+from pibox.lock.file import Lock
+from pibox.lock.folder import LEFT_OUT
+from pibox_entry.manifest import File, Manifest, Package
+
+FILES_FOLDER = "/opt/pibox/files"
+SIZE_LIMIT = 64 * 2**20
+
+
+def manifest(project: Project, lock: Lock | None) -> tuple[Manifest, dict[str, bytes]]:
+    """Also the content of each default file, by its digest."""
+    pins = lock.pins if lock else {}
+    packages = [
+        Package(
+            name=name,
+            root=f"/opt/{name}",
+            path=package.entry(f"/opt/{name}"),
+            filters=package.filters,
+            pin=pins[name].fingerprint if name in pins else "",
+            repository=origin.repository if isinstance(origin := package.origin, Git) else None,
+            link=package.link,
+        )
+        for name, package in project.config.packages.items()
+    ]
+    files, contents, total = {}, {}, 0
+    for key in project.config.files:
+        for destination, source in _sources(project, key):
+            if (total := total + source.stat().st_size) > SIZE_LIMIT:
+                raise project.refusal(["files", key], "takes [files] over its limit of 64 MiB")
+            digest = hashlib.sha256(content := source.read_bytes()).hexdigest()
+            contents[digest] = content
+            files[destination] = File(f"{FILES_FOLDER}/{digest}", digest, bool(source.stat().st_mode & 0o100))
+    return Manifest((lock and lock.pi.version) or "", packages, project.config.settings, files), contents
+
+
+def _sources(project: Project, key: str) -> Iterator[tuple[str, Path]]:
+    """A folder stands for each file in it."""
+    workspace = project.workspace
+    named = Path(os.path.normpath(workspace.root / os.path.expanduser(project.config.files[key])))
+    if not named.exists():
+        raise project.refusal(["files", key], f"names {named}, which does not exist")
+    for path in [named, *(sorted(named.rglob("*")) if named.is_dir() else [])]:
+        inside = path.relative_to(named)
+        if not LEFT_OUT.isdisjoint(inside.parts):
+            continue
+        if named.is_relative_to(workspace.root) and not workspace.holds(path):
+            raise project.refusal(["files", key], f"takes {path}, which is a link out of the workspace")
+        destination = str(key / inside)
+        if path.is_file() and (destination == ".pi/agent/settings.json" or destination.startswith(".pi/agent/pibox/")):
+            raise project.refusal(["files", key], f"takes {path}. Defaults for settings.json go under [settings]")
+        if path.is_file():
+            yield destination, path

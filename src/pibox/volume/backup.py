@@ -1,0 +1,66 @@
+"""Streams a volume into a tar file."""
+
+import logging
+import os
+import tempfile
+import zlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+from pibox.errors import BadInput
+from pibox.storage import data_folder
+from pibox.volume import archive
+from pibox.volume.helper import Helper, blocks
+from pibox.workspace import BOX_HOME
+
+log = logging.getLogger(__name__)
+FILE_CHANGED = 1  # tar's status when a file changed while it was read
+WRITE_BEHIND = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Backup:
+    file: Path
+    size: int
+
+
+def destination(volume: str, to: str | None) -> Path:
+    given = Path(to).expanduser().absolute() if to else data_folder() / "backups"
+    if to and not to.endswith("/") and not given.is_dir():
+        if os.path.lexists(given):
+            raise BadInput("usage", f"{given} exists, and is untouched.", "Give --to another name.")
+        return given
+    stem = f"{volume}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+    return next(file for n in count() if not (file := given / f"{stem}{f'-{n}' if n else ''}.tar").exists())
+
+
+def back_up(helper: Helper, file: Path) -> Backup:
+    """The file gets its name only once it is whole and on the disk."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    command = ["tar", "-cf-", "-C", BOX_HOME, "--numeric-owner", "--sparse", "-b512", "--warning=no-file-ignored", "."]
+    with tempfile.NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.", delete=False) as draft:
+        try:
+            length = checksum = 0
+            draft.write(archive.header(length, checksum))
+            with helper.running(command, fine=(0, FILE_CHANGED)) as tar:
+                assert tar.process.stdout
+                for block in blocks(tar.process.stdout, f"Backing up {helper.volume}"):
+                    draft.write(block)
+                    length, checksum, tail = length + len(block), zlib.crc32(block, checksum), block
+                    if length % WRITE_BEHIND == 0 and hasattr(os, "posix_fadvise"):
+                        os.posix_fadvise(draft.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # starts the disk's work early
+            # The docker CLI exits 1 too, when it loses the engine.
+            if not length or length % 512 or any(tail[-512:]):
+                raise OSError(f"the stream from {helper.volume} broke off. {tar.said}".strip())
+            if tar.process.returncode:
+                log.warning("Files changed during the backup. For one that is exact, run `pibox down` first.")
+            draft.seek(0)
+            draft.write(archive.header(length, checksum))
+            draft.flush()
+            os.fsync(draft.fileno())
+            os.replace(draft.name, file)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
+    return Backup(file, archive.HEADER_SIZE + length)
