@@ -24,6 +24,7 @@ class Bench:
     folder: Path  # the workspace is its `project`
     image: str
     container: str
+    volume: str
     runs: int
 
     @property
@@ -52,7 +53,7 @@ def running_bench(runs: int) -> Iterator[Bench]:
         with chdir(folder / "project"):
             up = json.loads(subprocess.run([PIBOX, "up", "--json"], stdout=subprocess.PIPE, check=True).stdout)
             try:
-                yield Bench(folder, up["image"]["tag"], up["container"]["name"], runs)
+                yield Bench(folder, up["image"]["tag"], up["container"]["name"], up["volume"]["name"], runs)
             finally:
                 run([PIBOX, "down"])
                 run(["docker", "volume", "rm", up["volume"]["name"]])

@@ -3,14 +3,14 @@
 import os
 import platform
 
-from benchmarks import commands, starting
+from benchmarks import commands, starting, volumes
 from benchmarks.bench import running_bench
 from benchmarks.measure import Row
 from pibox import engine
 from pibox.errors import BadInput, StepFailed
 from pibox.output.console import Result, tell
 
-GROUPS = {"starting": starting.measure, "commands": commands.measure}
+GROUPS = {"starting": starting.measure, "commands": commands.measure, "volumes": volumes.measure}
 
 
 def benchmark(only: list[str], runs: int) -> Result:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import posixpath
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ class Answer:
 
     def names(self, kind: str, package: Package) -> list[str]:
         items = [item for item in (self.report or {}).get(kind, []) if package.owns(item["file"])]
-        if kind in ("extensions", "missing"):
+        if kind in ("extensions", "missing", "missing_resources"):
             folder = package.root if any(item["file"] == package.path for item in items) else package.path
             return [posixpath.relpath(item["file"], folder) for item in items]
         return list(dict.fromkeys(item["name"] for item in items))
@@ -63,6 +64,8 @@ class Answer:
             return f"It hung: pi made no progress for {self.brief.patience} s."
         if self.status == 0:
             return "pi exited with status 0 before it had started: an extension exits, or never finishes loading."
+        if self.status == -signal.SIGKILL:
+            return "pi was killed before it had started, as when box.memory is too small."
         return f"pi exited with status {self.status} before it had started. {self.output[-600:]}".strip()
 
     def summary(self, package: Package) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class Brief:
     gid: int
     pi_version: str | None
     outdated_pins: list[str]
+    stale: bool  # the box is not the one that `pibox up` would make
     packages: list[Package]
     checks: list[dict[str, Any]]
     patience: int

@@ -32,7 +32,7 @@ def _query(program: str, settings: Settings) -> None:
 
 
 def _run(command: str, host: Host) -> None:
-    done = host.run("timeout -k 5 %s bash -c %s 2>&1", str(TIME_LIMIT), command, timeout=TIME_LIMIT + 30)
+    done = host.run("timeout -k 5 %s bash -o pipefail -c %s 2>&1", str(TIME_LIMIT), command, timeout=TIME_LIMIT + 30)
     if done.rc:
         ending = f"did not finish in {TIME_LIMIT} s" if done.rc == 124 else f"exited with status {done.rc}"
         fail(f"`{command}` {ending}. {done.stdout.strip()[-600:]}".strip())

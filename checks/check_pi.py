@@ -46,16 +46,52 @@ def check_loaded(package: Package, host: Host, answer: Answer, settings: Setting
         could_not_ask("pi did not start.")
     if lacking := _lacking(package, answer):
         fail(f"pi has no {', '.join(lacking)} from it. {_contents(package, answer)}.")
+    entry = None if settings.fault else entry_of(package, entries())
+    as_configured = entry is None or entry["filters"] == package.filters
     if (missing := answer.names("missing", package)) and "extensions" not in package.filters:
-        fail(f"Its package.json names {', '.join(missing)}, which it does not have.")
+        fail(f"Its package.json or a link names {', '.join(missing)}, which it does not have.")
     if not answer.loaded(package):
         if package.link and Links(host, package, settings).off:
             warn("Its links are switched off.")
-        entry = None if settings.fault else entry_of(package, entries())
-        if entry and entry["filters"] != package.filters:
+        if not as_configured:
             warn("It is switched off in settings.json.")
         fail(f"pi takes nothing from {package.path}: no extension, skill, prompt or theme.")
+    if as_configured and (idle := _idle_filters(package, answer)):
+        fail(f"Nothing loads for {', '.join(idle)}. {_contents(package, answer)}.")
     say(_contents(package, answer))
+
+
+def check_warnings(answer: Answer, say: Say) -> None:
+    """What pi drops or renames, and starts all the same."""
+    if answer.report is None:
+        could_not_ask("pi did not start.")
+    found = [f"{item['file']}: {item['name']}" for item in answer.report["warnings"]]
+    found += [f"{item['file']} is named, and is not there" for item in answer.report["missing_resources"]]
+    commands = {item["name"]: brief().owner(item["file"]) for item in answer.report["commands"]}
+    seconds = (name.removesuffix(":2") for name in commands if name.endswith(":2"))
+    found += [
+        f"/{name} is registered by both {commands[f'{name}:1']} and {commands[f'{name}:2']}"
+        for name in seconds
+        if f"{name}:1" in commands
+    ]
+    if found:
+        warn(f"{'; '.join(found)}.")
+    say("pi drops no skill, prompt or theme, and renames no command")
+
+
+def _idle_filters(package: Package, answer: Answer) -> list[str]:
+    """pi takes a misspelled pattern for one that matches nothing."""
+    loaded = {"extensions": "extensions", "skills": "skills", "prompts": "commands", "themes": "themes"}
+    idle = []
+    for kind, patterns in package.filters.items():
+        files = [item["file"] for item in (answer.report or {})[loaded[kind]] if package.owns(item["file"])]
+        files = [f"{file}/" for file in files]
+        for pattern in (pattern for pattern in patterns if not pattern.startswith(("!", "-"))):
+            is_literal = not set(pattern) & set("*?[{(")
+            wanted = "/" + pattern.removeprefix("+").removeprefix("./").strip("/") + "/" if is_literal else ""
+            if not any(wanted in file for file in files):
+                idle.append(f"{pattern} in its {kind} filter")
+    return idle
 
 
 def _lacking(package: Package, answer: Answer) -> list[str]:

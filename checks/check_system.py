@@ -9,7 +9,7 @@ from testinfra.host import Host
 
 from .brief import brief
 from .settings import Settings
-from .verdicts import Say, fail
+from .verdicts import Say, fail, warn
 
 USER, HOME = "developer", "/home/developer"
 PROGRAMS = ("pi", "git", "ssh", "jq", "rg", "fd")
@@ -95,4 +95,6 @@ def check_locked(host: Host, say: Say) -> None:
     built = {package["name"]: package["pin"] for package in manifest["packages"]}
     if behind := [package.name for package in brief().packages if built.get(package.name) != package.pin]:
         fail(f"The box was not built with the locked {', '.join(behind)}. Run `pibox up`.")
+    if brief().stale:
+        warn("The box is out of date with pibox.toml. `pibox up` replaces it once it is idle.")
     say("the box has what pibox.lock pins")

@@ -58,17 +58,19 @@ async function watchLoader(onLoaded) {
   };
 }
 
-// pi passes over a file that a package's manifest names and that is not there.
-function missingFiles(extensionsAndSkills) {
-  const roots = new Set(extensionsAndSkills.map((item) => item.sourceInfo?.baseDir).filter(Boolean));
-  return [...roots].flatMap((root) => {
-    try {
-      const declared = JSON.parse(fs.readFileSync(path.join(root, "package.json"), "utf8").trim()).pi.extensions;
-      const files = declared.filter((entry) => !/^[!+-]|[*?]/.test(entry)).map((entry) => path.resolve(root, entry));
-      return files.filter((file) => !fs.existsSync(file));
-    } catch {
-      return []; // no manifest, or one without extensions
-    }
+// pi passes in silence over what a manifest names in vain, and over a link to nothing.
+function missingFiles(root, kind) {
+  let declared;
+  try {
+    declared = JSON.parse(fs.readFileSync(path.join(root, "package.json"), "utf8").trim()).pi[kind].slice();
+  } catch {
+    declared = fs.existsSync(path.join(root, kind)) ? [kind] : []; // pi's conventional folder
+  }
+  return declared.filter((entry) => typeof entry === "string" && !/^[!+-]/.test(entry)).flatMap((entry) => {
+    const found = (/[*?]/.test(entry) ? fs.globSync(entry, { cwd: root }) : [entry]).map((f) => path.resolve(root, f));
+    const folders = found.filter((file) => fs.statSync(file, { throwIfNoEntry: false })?.isDirectory());
+    const inside = folders.flatMap((folder) => fs.readdirSync(folder).map((name) => path.join(folder, name)));
+    return (found.length ? [...found, ...inside] : [path.resolve(root, entry)]).filter((file) => !fs.existsSync(file));
   });
 }
 
@@ -79,17 +81,24 @@ function report(pi, loader) {
   const extensions = loader.getExtensions().extensions;
   const { skills } = loader.getSkills();
   const each = (pick) => extensions.flatMap((e) => [...pick(e).keys()].map((name) => item(name, e.path)));
+  const { themes } = loader.getThemes();
+  const packaged = [...extensions, ...skills, ...commands, ...themes].filter((x) => x.sourceInfo?.origin === "package");
+  const roots = [...new Set(packaged.filter((x) => x.sourceInfo.source !== x.path).map((x) => x.sourceInfo.baseDir))];
+  const missing = (kind) => roots.flatMap((root) => missingFiles(root, kind)).map((file) => ({ name: file, file }));
+  const diagnostics = [loader.getSkills(), loader.getPrompts(), loader.getThemes()].flatMap((x) => x.diagnostics);
   return {
     tools: pi.getAllTools().map((tool) => item(tool.name, tool.sourceInfo?.path)),
     inactive: pi.getAllTools().filter((tool) => !active.has(tool.name)).map((tool) => item(tool.name, tool.sourceInfo?.path)),
     registered_tools: each((extension) => extension.tools),
     commands: commands.map((command) => item(command.name, command.sourceInfo?.path)),
     skills: skills.map((skill) => item(skill.name, skill.filePath)),
-    themes: loader.getThemes().themes.map((theme) => item(theme.name, theme.sourcePath)),
+    themes: themes.map((theme) => item(theme.name, theme.sourcePath)),
     flags: each((extension) => extension.flags),
     hooks: each((extension) => extension.handlers),
     extensions: extensions.map((extension) => item(extension.path, extension.path)),
-    missing: missingFiles([...extensions, ...skills, ...commands, ...loader.getThemes().themes]).map((f) => item(f, f)),
+    missing: missing("extensions"),
+    missing_resources: ["skills", "prompts", "themes"].flatMap(missing),
+    warnings: diagnostics.map((diagnostic) => item(diagnostic.message, diagnostic.path)),
   };
 }
 

@@ -30,7 +30,7 @@ def test(c: Context, unit: bool = False) -> None:
         from devtools.machine import test_bench
 
         if unit:
-            return Result(status=_tool("pytest", "tests/unit", *passed_on()[1:]))
+            return Result(status=_tool("pytest", "tests/unit", "-n", "2", *passed_on()[1:]))
         with test_bench():
             return Result(
                 status=_tool("pytest", *(passed_on()[1:] or ["-n", "2", "--dist=loadfile", "--durations=10"]))

@@ -36,11 +36,14 @@ def _enter(command: list[str], locked: bool) -> Result:
         raise BadInput("usage", "exec needs a command.", "For example: pibox exec -- git status")
     workspace = find_workspace()
     if known := shortcut.recall(workspace):
-        return Result(status=run_in(known.box, workspace, command, known.pass_env))
-    from pibox.box import lifecycle
+        # pi must not start without a tool that a converge would give back. Other commands do not wait for one.
+        box, pass_env, report = known.box, known.pass_env, converge(known.box) if command[0] == "pi" else {}
+    else:
+        from pibox.box import lifecycle
 
-    status, pass_env = lifecycle.up(workspace, ask, locked=locked)
-    for problem in status.report["problems"]:
+        status, pass_env = lifecycle.up(workspace, ask, locked=locked)
+        assert status.box
+        box, report = status.box, status.report
+    for problem in report.get("problems", []):
         tell(f"warning: {problem}")
-    assert status.box
-    return Result(status=run_in(status.box, workspace, command, pass_env))
+    return Result(status=run_in(box, workspace, command, pass_env))

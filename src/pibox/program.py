@@ -1,6 +1,7 @@
 """Invoke's Program, held to pibox's exit statuses, and reading none of Invoke's own config."""
 
 import difflib
+import re
 import sys
 from importlib.metadata import version
 
@@ -60,7 +61,7 @@ def run_program(namespace: Collection | None) -> int:
     program = _Pibox(namespace=namespace or tasks.namespace, name="pibox", binary="pibox")
     own = tasks.own_arguments()
     try:
-        program.parse(["pibox", *(word for word in own if word != "--debug")])
+        program.parse(["pibox", *("--help" if own[0] == word == "help" else word for word in own if word != "--debug")])
     except Exit as ended:
         return ended.code
     except (ParseError, ValueError) as error:
@@ -77,4 +78,4 @@ def _refusal(message: str, words: list[str], commands: list[str]) -> BadInput:
     command = next((word for word in words if word in commands), None)
     near = difflib.get_close_matches(words[0], commands, n=1) if words and not command else []
     hint = f"Did you mean `pibox {near[0]}`?" if near else f"See: pibox {f'{command} ' if command else ''}--help"
-    return BadInput("usage", message, hint)
+    return BadInput("usage", re.sub(r"Flag <Argument: ([\w-]+).*", r"--\1 needs a value.", message), hint)

@@ -62,7 +62,13 @@ def patience() -> int:
 
 
 def verify(
-    target: Container, project: Project, pins: dict[str, Pinned], outdated: list[str], *, custom: bool = True
+    target: Container,
+    project: Project,
+    pins: dict[str, Pinned],
+    outdated: list[str],
+    *,
+    custom: bool = True,
+    stale: bool = False,
 ) -> Proof:
     with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
         results, brief = Path(folder, "results.json"), Path(folder, "brief.json")
@@ -72,6 +78,7 @@ def verify(
             "gid": target.gid,
             "pi_version": pins.get("pi", Pinned()).version,
             "outdated_pins": outdated,
+            "stale": stale,
             "packages": [_package(project, name, pins.get(name, Pinned())) for name in project.config.packages],
             "checks": [check.model_dump() for check in project.config.checks if custom],
             "patience": patience(),

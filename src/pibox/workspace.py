@@ -29,6 +29,11 @@ class Workspace(NamedTuple):
         return f"pibox-{slug}-{hashlib.sha256(os.fsencode(self.root)).hexdigest()[:10]}"
 
     @property
+    def folder_id(self) -> str:
+        """A mount stays with the folder that it was made of, also when a new clone takes its path."""
+        return str(self.root.stat().st_ino)
+
+    @property
     def lock_file(self) -> Path:
         return self.root / "pibox.lock"
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -210,3 +211,24 @@ def test_the_engine_may_be_named_by_a_context_alone(box, tmp_path):
     assert box.json("status", status=3, env={"DOCKER_CONTEXT": "unknown"})["error"]["code"] == "no-engine"
     docker("context", "use", "dead", env=box.env)
     assert box.json("up", status=3)["error"]["code"] == "no-engine"
+
+
+def test_pi_gets_its_entries_back_or_a_warning(box):
+    box.put(SETTINGS, {"packages": []})
+    box.pibox("pi", "--version")
+    assert "/opt/pi-fork" in box.settings()["packages"]
+    box.put(SETTINGS, "{,}")
+    assert "line 1, column 2" in box.pibox("pi", "--version").stderr
+
+
+def test_a_new_clone_at_the_same_path_and_a_move(box, projects):
+    copy = box.root.with_name("copy")
+    shutil.copytree(box.root, copy)
+    shutil.rmtree(box.root)
+    copy.rename(box.root)
+    assert box.json("status")["stale"] and box.json("verify", status=3)["error"]["code"] == "box-stale"
+    box.pibox("exec", "test", "-f", "pibox.toml")
+
+    moved = projects().copy_of(box)
+    shutil.rmtree(box.root)
+    assert f"pibox import {box.volume} --map {box.root}={moved.root}" in moved.pibox("up").stderr

@@ -32,10 +32,20 @@ def test_packages_that_pi_takes_nothing_or_too_little_from(project):
         **simple("late", 'pi.on("session_start", () => { throw new Error("no luck"); });'),
         **simple("fine", tool("fine")),
     }
-    config = "".join(map(declare, ["hollow", "half", "late", "fine"])) + declare("other", 'expect.tools = ["fine"]')
+    files |= {f"{name}/skills/{name}/SKILL.md": skill(name) for name in ("unbuilt", "dangling", "typo")}
+    files["unbuilt/package.json"] = {"pi": {"extensions": ["./dist/*.js"], "skills": ["skills"]}}
+    files["typo/extensions/a.ts"] = extension(tool("a"))
+    (project.root / "dangling/extensions").mkdir(parents=True)
+    (project.root / "dangling/extensions/x.ts").symlink_to("../../shared/x.ts")
+    config = declare("typo", 'extensions = ["extensions/aa.ts"]') + declare("unbuilt") + declare("dangling")
+    config += "".join(map(declare, ["hollow", "half", "late"])) + declare("fine", 'extensions = ["index.ts", "*.ts"]')
+    config += declare("other", 'expect.tools = ["fine"]')
     message = refused(project.configure('[image]\nrun = ["mkdir -p /home/developer/.cargo"]\n' + config, files))
     assert "hollow: pi takes nothing from /opt/hollow" in message
-    assert "half: Its package.json names gone.ts" in message
+    assert "half: Its package.json or a link names gone.ts" in message
+    assert "unbuilt: Its package.json or a link names dist/*.js" in message
+    assert "dangling: Its package.json or a link names extensions/x.ts" in message
+    assert "typo: Nothing loads for extensions/aa.ts in its extensions filter" in message
     assert "other: pi has no tool fine from it. It gives tools another" in message
     assert "late: session_start: no luck" in message
     assert "/home/developer/.cargo" in message
@@ -108,6 +118,8 @@ def test_a_failure_leaves_the_image_the_lock_and_the_box(box, tmp_path):
         assert error["code"] == code and "untouched" in error["hint"]
         assert code != "build" or "the cause" in error["message"]
     box.configure(KIT + '[box]\nnetwork = "pibox-test-no-such-network"\n')
+    assert "box.network" in box.pibox("up", status=2, env={"PIBOX_TRUST": "1"}).stderr
+    box.configure(KIT + '[box]\nmounts = ["./pibox.toml:/usr/share"]\n')  # a file cannot cover a folder
     box.pibox("up", status=1, env={"PIBOX_TRUST": "1"})
     assert (box.configure(KIT).json("status"), box.lock.read_bytes()) == before
 

@@ -23,6 +23,7 @@ def test_every_shape_of_package_shows_its_evidence(box):
     assert package(answer, "hooks")["hooks"] == ["tool_call"]
     assert (package(answer, "notes")["skills"], package(answer, "notes")["tools"]) == (["take-notes"], [])
     assert (package(answer, "loose")["path"], package(answer, "loose")["tools"]) == ("/opt/loose/tools/one.ts", ["one"])
+    assert (package(answer, "linked")["tools"], package(answer, "linked")["skills"]) == (["todo"], ["linked"])
     assert package(answer, "pi-aliases")["commands"] == ["clear", "exit"]
     assert box.settings()["packages"] == OURS
     assert box.sh(f"cat {SETTINGS} {AGENT}/pibox/record.json") == before
@@ -34,11 +35,9 @@ def test_a_model_is_offered_a_vendored_tool_and_gets_its_result(box):
     assert seen["results"] == ["forked a review: true"]
 
 
-def test_a_text_search_passes_where_verify_fails(idle, volume):
+def test_a_text_search_passes_where_verify_fails(idle):
     """The package's name is also a key of its settings, which is all that a search for the name finds."""
-    seed = f"mkdir -p {AGENT} && cat >{SETTINGS}"
-    docker("run", "--rm", "-i", "-v", f"{volume}:/home/developer", *idle.ids, idle.image, "sh", "-c", seed,
-           input='{"pi-fork": {"defaultEffort": "fast"}}')  # fmt: skip
+    idle.seed({".pi/agent/settings.json": {"pi-fork": {"defaultEffort": "fast"}}})
     idle.pibox("up")
     assert package(idle.json("verify"), "pi-fork")["tools"] == ["fork"]
     assert idle.settings()["pi-fork"] == {"defaultEffort": "fast"}
@@ -168,6 +167,7 @@ def test_the_users_checks_and_the_junit_file(box):
         "throws": ("jq", ".theme + 1"),
         "reads the host": ("jq", "env.KEY // $ENV.KEY"),
         "runs": ("run", 'test -f pibox.toml && test -z "$KEY"'),
+        "in a pipe": ("run", "no-such-program | cat"),
         "exits": ("run", "echo because; exit 3"),
     }
     tables = "".join(f"[[checks]]\nname = '{name}'\n{kind} = '{text}'\n" for name, (kind, text) in checks.items())
@@ -201,3 +201,12 @@ def test_a_box_that_stops_during_verify_gives_unknown(box):
         ("config.custom", "after"),
     }
     assert run("docker", "exec", box.container, "true", status=None).returncode
+
+
+def test_what_pi_drops_or_renames_and_a_stale_box_are_warnings(box):
+    box.put(f"{AGENT}/skills/bare/SKILL.md", "---\nname: bare\n---\nIt has no description.")
+    box.put(f"{AGENT}/extensions/mine.ts", extension('pi.registerCommand("clear", { handler() {} });'))
+    warnings = findings(box.configure(KIT + "[box]\nenv.A = 'b'").json("verify"), "warn")
+    assert "bare/SKILL.md: description" in warnings["pi.warnings", "pi"]
+    assert "/clear is registered by both" in warnings["pi.warnings", "pi"]
+    assert "out of date" in warnings["system.locked", "system"]

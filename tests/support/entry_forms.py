@@ -13,7 +13,12 @@ FORMS = {
             "https://github.com/o/x#v1",
         ),
         *("ssh://git@github.com/o/x", "git:git@github.com:o/x.git", "git:https://github.com/o/x@v1"),
-        "git://github.com/o/x",
+        *(
+            "git://github.com/o/x",
+            "https://www.github.com/o/x",
+            "https://github.com/o/x/tree/main",
+            "git: github.com/o/x",
+        ),
     ],
     "git:git.example.com/group/sub/x": [
         *("https://git.example.com/group/sub/x.git", "git:git.example.com/group/sub/x@v1"),

@@ -46,6 +46,11 @@ KIT_FILES = {
     ),
     "pi-fork/.npmrc": "registry=http://127.0.0.1:1/\n",
     "pi-fork/.env": "SECRET=in-the-folder\n",
+    "linked/extensions/todo.ts": extension(tool("todo")),
+    "linked/extensions/watch.ts": extension('pi.on("turn_end", () => {});'),
+    "linked/extensions/unlinked.ts": extension(tool("unlinked")),
+    "linked/skill/SKILL.md": skill("linked"),
+    "agent/AGENTS.md": "Be brief.\n",
     "hooks/extensions/gate.ts": extension('pi.on("tool_call", () => {});'),
     "notes/skills/take-notes/SKILL.md": skill("take-notes"),
     "notes/extensions/unwanted.ts": extension(tool("unwanted")),
@@ -64,12 +69,16 @@ run = ['''mkdir -p '/opt/my tools/$bin'
 printf '#!/bin/sh\\necho "hello # $1"\\n' >'/opt/my tools/$bin/hello' # a comment
 chmod 755 '/opt/my tools/$bin/hello' ''']
 
+[files]
+".pi/agent/AGENTS.md" = "agent/AGENTS.md"
+
 [settings]
 theme = "light"
 pi-fork.defaultEffort = "balanced"
 
 {declare("pi-fork", 'expect.tools = ["fork"]')}
 {declare("hooks")}
+{declare("linked", 'link = ["todo", "watch"]')}
 {declare("notes", "extensions = []")}
 {declare("loose", 'path = "tools/one.ts"')}
 expect = {{ flags = ["--ssh"], extensions = ["one.ts"], programs = ["hello"] }}

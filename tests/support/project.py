@@ -5,8 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+from pibox.targets.container import run_options
 from pibox.workspace import Workspace
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -62,7 +64,6 @@ class Project:
         self.lock = self.root / "pibox.lock"
         self.container = Workspace(self.root, None).name
         self.volume = f"{self.container}-home"
-        self.ids = ["-e", f"PIBOX_UID={os.getuid()}", "-e", f"PIBOX_GID={os.getgid()}"]
         self.said = ""
 
     def configure(self, text, files=None, *, pi=PI):
@@ -101,6 +102,24 @@ class Project:
         return docker(
             "exec", "-i", "-u", user, "-e", "HOME=/home/developer", self.container, "sh", "-ec", script, **options
         )
+
+    def on_volume(self, script, *options, volume=None, **more):
+        """As root and around the entrypoint, as an older devbox or a careless `docker exec` would work there."""
+        mount = f"--volume={volume or self.volume}:/home/developer"
+        helper = ["run", "--rm", "-i", "--network=none", mount, *options, "--entrypoint=sh", self.image]
+        return docker(*helper, "-ec", script, **more)
+
+    def seed(self, files, owner=None, volume=None):
+        """Puts files on the volume before any start."""
+        with tempfile.TemporaryDirectory() as folder:
+            write_files(Path(folder), files)
+            script = f"cp -R /seed/. . && chown -R {owner or f'{os.getuid()}:{os.getgid()}'} ."
+            self.on_volume(script, f"--volume={folder}:/seed:ro", volume=volume)
+
+    def run_as(self, uid, script, *options, **more):
+        """A start without the host side, for a user other than the tests' own, who may be root."""
+        start = ["run", "--rm", "--network=none", *run_options(uid, uid), f"--volume={self.volume}:/home/developer"]
+        return run("docker", *start, *options, self.image, "sh", "-ec", script, **more)
 
     def put(self, path, content):
         text = content if isinstance(content, str) else json.dumps(content)

@@ -4,6 +4,7 @@ import pytest
 
 from pibox.config.project import load_project
 from pibox.workspace import find_workspace
+from tests.support.homes import Home
 from tests.support.project import Project
 
 
@@ -29,3 +30,8 @@ def load(project):
         return load_project(find_workspace())
 
     return load
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home(tmp_path)

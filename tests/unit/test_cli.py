@@ -1,7 +1,10 @@
+import shutil
+
 import pytest
 
 from pibox.tasks import namespace
 from tests.support.packages import declare
+from tests.support.project import ROOT
 
 
 @pytest.mark.parametrize(
@@ -50,3 +53,12 @@ def test_help_lists_every_command(project):
     assert all(f"\n  {name} " in listed for name in namespace.task_names)
     assert "--junit" in project.pibox("verify", "--help").stdout
     assert project.pibox("--version").stdout.startswith("pibox 0.")
+
+
+def test_a_lock_whose_config_is_missing_is_not_emptied(project):
+    shutil.copy(ROOT / "examples/starter/pibox.lock", project.root)
+    assert project.json("setup", status=2)["error"]["code"] == "config-missing"
+
+
+def test_json_has_stdout_to_itself(project):
+    assert project.configure("").json("trust", "status", status=3)["error"]["code"] == "no-engine"

@@ -38,6 +38,11 @@ from tests.support.packages import KIT, declare
         ("[[checks]]\nname = 'a'\njq = '.'\n[[checks]]\nname = 'b'\njq = '.a =='", 6, "is not a jq program"),
         ("[[checks]]\nname = 'a'\njq = '1), (2'", 3, "is not a jq program"),
         ("[[checks]]\nname = 'a'\njq = 'import \"x\" as $x; $x'", 3, "is not a jq program"),
+        ("[packages.a]\nsource = './a'\nlink = 'todo'", 3, "packages.a.link must be true, or an array"),
+        ("[packages.a]\nsource = './a'\nlink = true\nskills = []", 1, "both link and filters"),
+        ("[files]\n'../x' = 'x'", 2, "stays inside"),
+        ("[files]\n'.pi/agent/settings.json' = 'x'", 2, "go under [settings]"),
+        ("[files]\nnotes.md = 'x'", 2, "needs quotes on the left"),
         ("[seal]\nallow = []", 1, "seal is not a key"),
     ],
 )

@@ -68,7 +68,10 @@ def test_a_folders_digest_depends_on_its_content_alone(tmp_path):
         return folder.digest(folder.archive(tmp_path / "x"))
 
     first = digest()
-    write_files(tmp_path, {"x/node_modules/c": "", "x/.env": "", "x/.DS_Store": "", "x/pibox.lock": "", "secret": "4"})
+    write_files(
+        tmp_path,
+        {"x/node_modules/c": "", "x/.env.production": "", "x/.DS_Store": "", "x/pibox.lock": "", "secret": "4"},
+    )
     os.utime(tmp_path / "x/a.ts", (0, 0))
     (tmp_path / "x/a.ts").chmod(0o600)
     assert digest() == first

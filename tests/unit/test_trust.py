@@ -2,6 +2,7 @@ import pytest
 
 from pibox import trust
 from pibox.errors import BadInput
+from pibox.image.manifest import manifest
 from tests.support.packages import KIT, declare
 
 GRANTS = [
@@ -11,6 +12,7 @@ GRANTS = [
     "[box]\nnetwork = 'none'",
     "[box]\npass_env = ['KEY']",
     "[box]\nmounts = ['./inside:/x']",
+    "[files]\n'.x' = '~/x'",
     declare("x", source="../outside"),
     declare("x", source="~/outside"),
     declare("x", source="file:///srv/repository"),
@@ -56,3 +58,13 @@ def test_the_variable_approves_one_run_and_stores_nothing(load, monkeypatch):
     monkeypatch.setenv("PIBOX_TRUST", "1")
     trust.require_approval(load(GRANTS[0]), no_terminal)
     assert trust.changes(load(GRANTS[0]))
+
+
+def test_a_default_file_swapped_for_a_link_out_is_refused_even_if_approved(load, project):
+    loaded = load("[files]\n'~/.config/x' = 'dotfiles'", {"dotfiles/a/b": "1"})
+    assert list(manifest(loaded, None)[0].files) == [".config/x/a/b"]
+    (project.home / "key").write_text("private")
+    (project.root / "dotfiles/c").symlink_to(project.home / "key")
+    trust.approve(loaded)
+    with pytest.raises(BadInput, match="link out of the workspace"):
+        manifest(loaded, None)

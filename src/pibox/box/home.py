@@ -9,7 +9,7 @@ from pibox import engine, trust
 from pibox.box import switch
 from pibox.box.lifecycle import approved_project, bring_up, changing, lock_and_build
 from pibox.box.sharing import claimed
-from pibox.box.spec import Spec, ensure_volume, require_mounts, variables
+from pibox.box.spec import Spec, ensure_volume, require_mounts_and_network, variables
 from pibox.box.state import Status, converge, find_box
 from pibox.config.project import Project
 from pibox.errors import PiboxError, StepFailed
@@ -66,7 +66,7 @@ def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing:
 def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[Status, Backup | None]:
     with changing(workspace):
         project = approved_project(workspace, ask)
-        require_mounts(project)
+        require_mounts_and_network(project)
         spec = Spec(project, lock_and_build(project, locked))  # first, so that a failed build costs nothing
         helper, box = Helper(spec.image.id, project.volume), find_box(workspace.name)
         ensure_volume(project)

@@ -3,6 +3,7 @@
 from pibox.box.spec import Spec
 from pibox.box.state import Status, converge, existing_box, find_box
 from pibox.config.project import load_project
+from pibox.errors import Unreachable
 from pibox.image.build import current_image
 from pibox.image.pinning import expectations
 from pibox.lock.file import read_lock
@@ -27,5 +28,11 @@ def verify_box(workspace: Workspace) -> Proof:
     project = load_project(workspace)
     lock = read_lock(workspace.lock_file)
     uid, gid = host_ids()
-    target = existing_box(workspace, running=True).target._replace(uid=uid, gid=gid)
-    return verify(target, project, expectations(lock), outdated(project, lock))
+    box, image = existing_box(workspace, running=True), current_image(project)
+    if box.label("folder") != workspace.folder_id:
+        raise Unreachable(
+            "box-stale", f"{workspace.root} was replaced, and the box still has the old one.", "Run: pibox up"
+        )
+    stale = image is None or not Spec(project, image).describes(box)
+    target = box.target._replace(uid=uid, gid=gid, workdir=str(workspace.root))
+    return verify(target, project, expectations(lock), outdated(project, lock), stale=stale)

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 
 from pibox import trust
 from pibox.box import shortcut, switch
-from pibox.box.spec import Spec, require_mounts
+from pibox.box.spec import Spec, require_mounts_and_network
 from pibox.box.state import Box, Status, converge, existing_box, find_box
 from pibox.config.project import Project, load_project
 from pibox.errors import BadInput, PiboxError
 from pibox.image import certificates
 from pibox.image.build import Image, build
 from pibox.image.pinning import BASE, Pinning, pin
+from pibox.lock.file import read_lock
 from pibox.storage import exclusive
 from pibox.workspace import Workspace
 
@@ -27,6 +28,9 @@ def changing(workspace: Workspace) -> Iterator[None]:
 
 def approved_project(workspace: Workspace, ask: trust.Ask) -> Project:
     project = load_project(workspace)
+    if workspace.config_file is None and (old := read_lock(workspace.lock_file)) and old.packages:
+        message = f"{workspace.lock_file} pins packages, and there is no pibox.toml beside it. Nothing was changed."
+        raise BadInput("config-missing", message, "Put pibox.toml back. For a box with pi alone, remove pibox.lock.")
     trust.require_approval(project, ask)
     return project
 
@@ -82,7 +86,7 @@ def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = F
     with changing(workspace):
         config_stamp = shortcut.stamps("file", filter(None, [workspace.config_file]))  # first, so no edit is missed
         project = approved_project(workspace, ask)
-        require_mounts(project)
+        require_mounts_and_network(project)
         watched = _inputs(project)
         spec = Spec(project, lock_and_build(project, locked))
         watched["file"] |= config_stamp | shortcut.stamps("file", [workspace.lock_file])
@@ -124,4 +128,6 @@ def down(workspace: Workspace) -> Box | None:
     """Reads no config, so a broken one never keeps a box running."""
     with changing(workspace):
         switch.remove(switch.successor_name(workspace.name))
+        if (box := find_box(workspace.name)) and (work := box.work()):
+            log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
         return switch.remove(workspace.name)

@@ -20,7 +20,7 @@ def run_in(box: Box, workspace: Workspace, command: list[str], pass_env: list[st
     # A bare name has the CLI take the value from its environment, so no value is in an argv or in the container.
     names = [*pass_env, *(TERMINAL_VARIABLES if on_terminal else ())]
     options = ["--interactive", f"--detach-keys={DETACH_KEYS}", *(f"--env={n}" for n in names if n in os.environ)]
-    target = box.target._replace(workdir=str(Path.cwd())) if workspace.holds(Path.cwd()) else box.target
+    target = box.target._replace(workdir=str(Path.cwd() if workspace.holds(Path.cwd()) else workspace.root))
     session = os.urandom(8).hex()
 
     def forward(number: int, _: FrameType | None) -> None:

@@ -73,7 +73,14 @@ def recall(workspace: Workspace) -> Shortcut | None:
 
 
 def _given(workspace: Workspace) -> list[object]:
-    return [str(workspace.config_file), str(kit.HOST_SIDE), os.getuid(), os.getgid(), *map(os.environ.get, VARIABLES)]
+    return [
+        str(workspace.config_file),
+        workspace.folder_id,
+        str(kit.HOST_SIDE),
+        os.getuid(),
+        os.getgid(),
+        *map(os.environ.get, VARIABLES),
+    ]
 
 
 def _file(workspace: Workspace) -> Path:

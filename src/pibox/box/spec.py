@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import logging
+import os
+import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +18,8 @@ from pibox.image.build import Image
 from pibox.targets.container import host_ids, run_options
 from pibox.workspace import BOX_HOME
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -22,15 +27,17 @@ class Spec:
     image: Image
 
     def describes(self, box: Box) -> bool:
-        return box.image_id == self.image.id and box.label("spec") == self._digest()
+        found = box.image_id, box.label("spec"), box.label("folder")
+        return found == (self.image.id, self._digest(), self.project.workspace.folder_id)
 
     def create(self, name: str) -> str:
         """The new container's id. It is not started."""
         project = self.project
         labels = {"workspace": project.workspace.root, "volume": project.volume, "tag": self.image.tag}
-        labels |= {"user": "{}:{}".format(*host_ids()), "spec": self._digest()}
+        labels |= {"user": "{}:{}".format(*host_ids()), "spec": self._digest(), "folder": project.workspace.folder_id}
         options = [*self._options(), *(f"--label={LABEL}.{key}={value}" for key, value in labels.items())]
-        ensure_volume(project)
+        if ensure_volume(project):
+            _point_to_orphans(project)
         with variables(project) as given:
             return engine.docker(
                 "create", f"--name={name}", *options, *given, self.image.id, *IDLE_COMMAND, timeout=120
@@ -52,9 +59,24 @@ class Spec:
         ]
 
 
-def ensure_volume(project: Project) -> None:
-    if not engine.inspect("volume", project.volume):
-        engine.docker("volume", "create", f"--label={LABEL}.workspace={project.workspace.root}", project.volume)
+def ensure_volume(project: Project) -> bool:
+    """True where it had to be made."""
+    if engine.inspect("volume", project.volume):
+        return False
+    engine.docker("volume", "create", f"--label={LABEL}.workspace={project.workspace.root}", project.volume)
+    return True
+
+
+def _point_to_orphans(project: Project) -> None:
+    """A workspace that was moved gets a new volume, which looks as if its work were lost."""
+    label = f"{LABEL}.workspace"
+    listed = engine.docker(
+        "volume", "ls", f"--filter=label={label}", f'--format={{{{.Name}}}} {{{{.Label "{label}"}}}}'
+    )
+    rows = (line.partition(" ") for line in listed.splitlines())
+    for name, _, folder in [row for row in rows if row[2] and not os.path.exists(row[2])][:3]:
+        command = shlex.join(["pibox", "import", name, "--map", f"{folder}={project.workspace.root}"])
+        log.info("This home is new. If this folder was %s, bring its work along with: %s", folder, command)
 
 
 def mount_options(project: Project, *, read_only: bool = False) -> dict[str, str]:
@@ -84,8 +106,11 @@ def variables(project: Project) -> Iterator[list[str]]:
         yield options
 
 
-def require_mounts(project: Project) -> None:
+def require_mounts_and_network(project: Project) -> None:
     """Before a build, so that a slip in a path costs seconds."""
+    network = project.config.box.network
+    if network not in ("bridge", "host", "none") and not engine.inspect("network", network):
+        raise project.refusal(["box", "network"], "names a network that this engine does not have")
     targets = {str(project.workspace.root)}
     for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):
         key: list[str | int] = ["box", "mounts", index]

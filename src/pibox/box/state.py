@@ -38,7 +38,7 @@ class Box(NamedTuple):
     @property
     def target(self) -> Container:
         uid, gid = map(int, self.label("user").split(":"))
-        return Container(self.id, uid, gid, self.label("workspace"))
+        return Container(self.id, uid, gid)
 
     def has_home(self, volume: str) -> bool:
         return any(m.get("Name") == volume and m["Destination"] == BOX_HOME and m["RW"] for m in self.details["Mounts"])

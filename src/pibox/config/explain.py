@@ -29,6 +29,8 @@ def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
         return path, f"has more than the limit of {PACKAGE_LIMIT} packages"
     if kind == "string_type" and path[0] == "files" and isinstance(error["input"], dict):
         return path, "must be text in quotes. A path with a dot needs quotes on the left of = too"
+    if kind == "list_type" and path == ["checks"]:
+        return path, "needs double brackets: [[checks]]"
     if kind in TYPES:
         return path, f"must be {TYPES[kind]}"
     return path, error["msg"].removeprefix("Value error, ")

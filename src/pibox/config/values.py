@@ -54,10 +54,12 @@ def _compile_jq(program: str) -> None:
     import jq
 
     try:
-        jq.compile(f"({program}\n)")  # as verify runs it, which leaves no place for a module import
         jq.compile(program)
+        jq.compile(f"({program}\n)")  # as verify runs it, which leaves no place for a module import
     except ValueError as error:
-        raise ValueError(f"is not a jq program: {str(error).splitlines()[0].removeprefix('jq: error: ')}") from None
+        raise ValueError(
+            f"is not a jq program: {str(error).splitlines()[0].removeprefix('jq: error: ').rstrip(':')}"
+        ) from None
 
 
 def _json_value(value: Any) -> Any:

@@ -49,7 +49,7 @@ def _sources(project: Project, key: str) -> Iterator[tuple[str, Path]]:
         raise project.refusal(["files", key], f"names {named}, which does not exist")
     for path in [named, *(sorted(named.rglob("*")) if named.is_dir() else [])]:
         inside = path.relative_to(named)
-        if not LEFT_OUT.isdisjoint(inside.parts):
+        if any(map(LEFT_OUT.fullmatch, inside.parts)):
             continue
         if named.is_relative_to(workspace.root) and not workspace.holds(path):
             raise project.refusal(["files", key], f"takes {path}, which is a link out of the workspace")

@@ -3,18 +3,19 @@
 import hashlib
 import io
 import os
+import re
 import stat
 import tarfile
 from collections.abc import Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 from pibox.errors import BadInput
 
 SIZE_LIMIT = 512 * 2**20
 # Secrets, what an install makes again, and what differs between two checkouts.
-LEFT_OUT = frozenset(
-    {".git", ".npmrc", ".env", ".env.local", "node_modules", "__pycache__", ".DS_Store", "Thumbs.db"}
-    | {"pibox.toml", "pibox.local.toml", "pibox.lock"}
+LEFT_OUT = re.compile(
+    r"\.git|\.npmrc|\.env(\..*)?|node_modules|\.venv|__pycache__|\.DS_Store|Thumbs\.db|pibox\.(toml|local\.toml|lock)"
 )
 
 
@@ -22,8 +23,8 @@ def _members(folder: Path) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
     """Symlinks are kept as links, so none brings a file from elsewhere into the image."""
     total = 0
     for parent, folders, files, descriptor in os.fwalk(folder):
-        folders[:] = sorted(set(folders) - LEFT_OUT)
-        for name in sorted({*folders, *files} - LEFT_OUT):
+        folders[:] = sorted(filterfalse(LEFT_OUT.fullmatch, folders))
+        for name in sorted(filterfalse(LEFT_OUT.fullmatch, folders + files)):
             found = os.lstat(name, dir_fd=descriptor)
             member = tarfile.TarInfo(str("package" / Path(parent, name).relative_to(folder)))
             if stat.S_ISLNK(found.st_mode):

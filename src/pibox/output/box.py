@@ -32,6 +32,6 @@ def status_result(status: Status, *, applied: bool, steps: Sequence[str] = ()) -
     ]
     error = None
     if report["problems"]:
-        hint = "The box still opens: mend it in `pibox shell`, then run `pibox up`."
+        hint = "The box still opens: `pibox shell` has nano. Mend it there, or box.mounts in pibox.toml, then run `pibox up`."
         error = StepFailed("not-converged", "\n".join(report["problems"]), hint)
     return Result(printable("\n".join(f"{label:<10} {value}" for label, value in rows)), fields, error)

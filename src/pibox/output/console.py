@@ -72,9 +72,7 @@ def _as_expected(error: BaseException) -> PiboxError:
     if isinstance(error, PiboxError):
         return error
     if isinstance(error, KeyboardInterrupt):
-        hint = (
-            "Whatever had not been switched to is untouched: the last good image, lock and box. Run it again to go on."
-        )
+        hint = "The last good image, lock and box are kept. Run the command again to finish."
         return Interrupted("interrupted", "Interrupted.", hint)
     if isinstance(error, OSError):
         return StepFailed("os", f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
 from invoke.exceptions import Exit
@@ -48,4 +49,6 @@ def finish(status: int) -> None:
 
 
 def run(work: Callable[[], Result], json: bool = False) -> None:
-    finish(present(work, as_json=json, debug=debugging()))
+    # In `up verify --json`, stdout is the JSON's alone.
+    with redirect_stdout(sys.stderr if "--json" in own_arguments() and not json else sys.stdout):
+        finish(present(work, as_json=json, debug=debugging()))
