@@ -73,9 +73,16 @@ def parse(content: bytes, path: str) -> dict[str, Any]:
     except RecursionError:
         raise Obstacle(f"{path} is nested too deeply to read. It is untouched.") from None
     except json.JSONDecodeError as error:
-        is_comment = text.startswith(("//", "/*", "#"), error.pos)
-        raise _unusable(path, error.lineno, error.colno, "JSON has no comments" if is_comment else error.msg) from None
+        raise _unusable(path, error.lineno, error.colno, _cause(error)) from None
     return settings
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    if error.doc.startswith(("//", "/*", "#"), error.pos):
+        return "JSON has no comments"
+    if error.doc.startswith(("}", "]"), error.pos) and error.doc[: error.pos].rstrip().endswith(","):
+        return "JSON allows no comma before this bracket"
+    return f"{error.msg}, at {error.doc[error.pos : error.pos + 3]!r}" if error.doc[error.pos :] else error.msg
 
 
 def _unusable(path: str, line: int, column: int, cause: str) -> Obstacle:

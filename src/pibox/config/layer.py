@@ -1,6 +1,8 @@
 """One file of configuration, which can say where a key stands in it."""
 
+import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,13 @@ def read_layer(file: Path) -> Layer:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput("config", f"{file}:{line}: not UTF-8 text, as TOML must be. Save it as UTF-8.", HINT) from None
     except tomllib.TOMLDecodeError as error:
-        raise BadInput("config", f"{file}: not valid TOML: {error}.", HINT) from None
+        raise BadInput("config", f"{file}: not valid TOML: {error}.{_offender(text, str(error))}", HINT) from None
     except RecursionError:
         raise BadInput("config", f"{file} is nested too deeply to read.", HINT) from None
+
+
+def _offender(text: str, complaint: str) -> str:
+    """Text pasted from a page holds characters that look like TOML's and are not."""
+    place = re.search(r"line (\d+), column (\d+)", complaint)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return f" There is a {unicodedata.name(found, ascii(found))} there." if found == "`" or not found.isascii() else ""
