@@ -29,6 +29,15 @@ class Package:
 
 
 @dataclass(frozen=True)
+class Ssh:
+    configs: list[str]
+    agent: bool
+    host_access: bool
+    connect: bool
+    host_obstacle: str | None
+
+
+@dataclass(frozen=True)
 class Brief:
     command_prefix: list[str]  # runs what follows it on the target, as the user, without their keys
     uid: int
@@ -38,6 +47,7 @@ class Brief:
     stale: bool  # the box is not the one that `pibox up` would make
     packages: list[Package]
     checks: list[dict[str, Any]]
+    ssh: Ssh
     patience: int
     results_file: str
 
@@ -49,4 +59,6 @@ class Brief:
 @cache
 def brief() -> Brief:
     content = json.loads(Path(os.environ["PIBOX_BRIEF"]).read_bytes())
-    return Brief(**{**content, "packages": [Package(**package) for package in content["packages"]]})
+    return Brief(
+        **{**content, "ssh": Ssh(**content["ssh"]), "packages": [Package(**package) for package in content["packages"]]}
+    )

@@ -12,7 +12,7 @@ from .settings import Settings
 from .verdicts import Say, fail, warn
 
 USER, HOME = "developer", "/home/developer"
-PROGRAMS = ("pi", "git", "ssh", "jq", "rg", "fd")
+PROGRAMS = ("pi", "git", "ssh", "dssh", "dscp", "jq", "rg", "fd")
 PI_FOLDER = "/opt/pi/node_modules/@earendil-works/pi-coding-agent"
 
 

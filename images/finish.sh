@@ -9,6 +9,12 @@ chmod 755 /opt/pibox/bin/*
 /usr/bin/python3 -IS -c 'import os, shlex; print("export PATH=" + shlex.quote(os.environ["PATH"]))' \
     >/etc/profile.d/00-pibox.sh
 
+# Plain ssh reads the sidecar after the user's own ~/.ssh/config, which pibox never writes. So do scp, rsync and git.
+mv /etc/ssh/ssh_config /etc/ssh/ssh_config.debian
+echo 'Include /home/developer/.ssh-local/config' >/etc/ssh/ssh_config
+ln -sf /opt/pibox/bin/dssh /opt/pibox/bin/dscp /usr/local/bin/
+mkdir -p /run/sshd
+
 # The entrypoint puts the host's ids here. This entry serves a start that is not root.
 grep -q '^developer:' /etc/passwd || sed -i '1i developer:x:1000:1000::/home/developer:/bin/bash' /etc/passwd
 mkdir -p /home/developer

@@ -18,3 +18,4 @@ apt-get $options install --yes --no-install-recommends -- "$@"
 update-ca-certificates
 apt-get clean
 rm -rf /var/lib/apt/lists/* /tmp/apt-authorities
+rm -f /etc/ssh/ssh_host_* # every box of this image would share them

@@ -13,6 +13,9 @@ import os
 import sys
 from typing import Any
 
+from pibox_ssh.sidecar import last_notes, make_sidecar
+from pibox_ssh.spec import Layout
+
 from . import defaults, privilege, ready, settings_file
 from .actions import Obstacle, Report
 from .converge import converge
@@ -23,12 +26,15 @@ from .places import Places
 
 def _apply(*reset: str) -> dict[str, Any]:
     report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), reset=reset)
+    report.notes.extend(make_sidecar(Layout(privilege.HOME)))
     ready.mark(report)
     return report._asdict()
 
 
 def _plan() -> dict[str, Any]:
-    return converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), dry_run=True)._asdict()
+    report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), dry_run=True)
+    report.notes.extend(last_notes(Layout(privilege.HOME)))
+    return report._asdict()
 
 
 def _plan_start() -> dict[str, Any]:

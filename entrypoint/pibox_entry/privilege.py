@@ -38,7 +38,14 @@ def hand_over(uid: int, gid: int, *, dry_run: bool = False) -> Report:
             f"This volume was uid {before}'s. Only pi's own files are handed over to uid {uid}. "
             "To hand over all, run `pibox backup`, then `pibox restore FILE --replace`."
         )
-    trees = [f"{HOME}/.pi", f"{HOME}/.agent", f"{HOME}/.agents", Places.of_this_user().agent]
+    trees = [
+        f"{HOME}/.pi",
+        f"{HOME}/.agent",
+        f"{HOME}/.agents",
+        f"{HOME}/.ssh",
+        f"{HOME}/.ssh-local",
+        Places.of_this_user().agent,
+    ]
     if taken := [path for path in Handover(HOME, trees, uid, gid, dry_run=dry_run).run() if path != HOME]:
         report.changes.append(f"give the user {taken[-1]}" + (f" and {len(taken) - 1} more" if taken[1:] else ""))
     return report

@@ -1,10 +1,13 @@
-"""A container's start: become the user, converge the volume, mark it ready, run the command."""
+"""A container's start: become the user, converge the volume, set up SSH, mark it ready, run the command."""
 
 from __future__ import annotations
 
 import os
 import signal
 import sys
+
+from pibox_ssh.sidecar import make_sidecar
+from pibox_ssh.spec import Layout
 
 from . import caches, live, privilege, ready
 from .actions import Obstacle
@@ -23,6 +26,7 @@ def main(command: list[str]) -> None:
         sys.exit(f"pibox: {obstacle}")
     caches.copy_in()
     report.extend(converge(manifest, places))
+    report.notes.extend(make_sidecar(Layout(places.home)))
     for line in report.changes + report.notes + report.problems:
         sys.stderr.write(f"pibox: {line}\n")
     ready.mark(report)

@@ -16,7 +16,7 @@ OWN_FAILURE = 125
 def up(*, locked: bool = False) -> Result:
     workspace = find_workspace()
     if known := shortcut.recall(workspace):
-        status = Status.of(workspace, known.box, converge(known.box))
+        status = Status.of(workspace, known.box, converge(known.box)).noting(known.notes, [])
         return status_result(status._replace(image={"id": known.box.image_id, "tag": known.tag}), applied=True)
     from pibox.box import lifecycle
 

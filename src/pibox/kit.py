@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pibox_entry
+import pibox_ssh
 
 HOST_SIDE = Path(__file__).resolve().parent
 _ROOT = HOST_SIDE / "_kit" if (HOST_SIDE / "_kit").is_dir() else HOST_SIDE.parents[1]
@@ -10,6 +11,7 @@ _ROOT = HOST_SIDE / "_kit" if (HOST_SIDE / "_kit").is_dir() else HOST_SIDE.paren
 CHECKS = _ROOT / "checks"
 IMAGES = _ROOT / "images"
 ENTRY = Path(pibox_entry.__file__).resolve().parent
+SSH = Path(pibox_ssh.__file__).resolve().parent
 
 
 def files(folder: Path) -> dict[str, bytes]:

@@ -28,6 +28,7 @@ def host_paths(project: Project) -> dict[str, list[Path]]:
     config, root = project.config, project.workspace.root
     mounts = (mount.source for mount in map(parse_mount, config.box.mounts) if not mount.is_volume)
     named = {"box.mounts": list(mounts), "image.ca_certificates": config.image.ca_certificates or []}
+    named |= {"ssh.dir": [config.ssh.dir] if config.ssh.keys != "none" else [], "ssh.include": config.ssh.include}
     named |= {f"files.{destination}": [source] for destination, source in config.files.items()}
     for name, package in config.packages.items():
         origin = package.origin

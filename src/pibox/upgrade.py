@@ -7,7 +7,7 @@ from pibox import engine, trust
 from pibox.box import shortcut
 from pibox.box.lifecycle import approved_project, bring_up, changing, leaving_all_untouched, pins_named
 from pibox.box.rehearsal import rehearse
-from pibox.box.spec import Spec, require_mounts_and_network
+from pibox.box.spec import Spec, require_startable
 from pibox.box.state import Status, find_box
 from pibox.config.project import Project
 from pibox.config.sources import Npm
@@ -35,7 +35,7 @@ class Upgrade:
 def upgrade(workspace: Workspace, ask: trust.Ask, *, only: list[str], check: bool) -> Upgrade:
     with changing(workspace):
         project = approved_project(workspace, ask)
-        require_mounts_and_network(project)
+        require_startable(project)
         moving = pins_named(project, only)
         with leaving_all_untouched():
             pinning = pin(project, moving=moving, pull=not check)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from pibox.config.sources import Git
 from pibox.errors import BadInput, PiboxError, StepFailed, Unreachable
 from pibox.targets.container import Container
 
-LAYERS = ("settings", "links", "system", "pi", "config")
+LAYERS = ("settings", "links", "system", "ssh", "pi", "config")
 TIME_LIMIT = 3600
 
 
@@ -27,6 +28,15 @@ class Pinned:
     version: str | None = None
     npm_name: str | None = None
     peers: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class SshWanted:
+    configs: Sequence[str] = ()  # the host's files whose aliases the box must know
+    agent: bool = False
+    host_access: bool = False
+    connect: bool = False
+    host_obstacle: str | None = None  # what the host itself sees wrong with its sshd
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,7 @@ def verify(
     *,
     custom: bool = True,
     stale: bool = False,
+    ssh: SshWanted | None = None,
 ) -> Proof:
     with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
         results, brief = Path(folder, "results.json"), Path(folder, "brief.json")
@@ -79,6 +90,7 @@ def verify(
             "pi_version": pins.get("pi", Pinned()).version,
             "outdated_pins": outdated,
             "stale": stale,
+            "ssh": vars(ssh or SshWanted()),
             "packages": [_package(project, name, pins.get(name, Pinned())) for name in project.config.packages],
             "checks": [check.model_dump() for check in project.config.checks if custom],
             "patience": patience(),

@@ -9,7 +9,7 @@ from pibox import engine, trust
 from pibox.box import switch
 from pibox.box.lifecycle import approved_project, bring_up, changing, lock_and_build
 from pibox.box.sharing import claimed
-from pibox.box.spec import Spec, ensure_volume, require_mounts_and_network, variables
+from pibox.box.spec import Spec, ensure_volume, require_startable, variables
 from pibox.box.state import Status, converge, find_box
 from pibox.config.project import Project
 from pibox.errors import PiboxError, StepFailed
@@ -57,7 +57,7 @@ def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing:
         if not replacing and not restore.is_empty(helper):
             hint = "It is untouched. To back it up and then replace it, add --replace."
             raise StepFailed("volume-not-empty", f"The volume {project.volume} is not empty.", hint)
-        with claimed(project.volume, own=None, image_id=None):
+        with claimed(project.volume, own=None, beside=None):
             previous = _safety_backup(helper, project.volume)
             restore.fill(helper, file, contents)
     return Restored(project.volume, contents.members, previous)
@@ -66,11 +66,11 @@ def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing:
 def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[Status, Backup | None]:
     with changing(workspace):
         project = approved_project(workspace, ask)
-        require_mounts_and_network(project)
+        require_startable(project)
         spec = Spec(project, lock_and_build(project, locked))  # first, so that a failed build costs nothing
         helper, box = Helper(spec.image.id, project.volume), find_box(workspace.name)
         ensure_volume(project)
-        with claimed(project.volume, own=box, image_id=None):
+        with claimed(project.volume, own=box, beside=None):
             if box:
                 box.stop()
             previous = _safety_backup(helper, project.volume)

@@ -1,6 +1,7 @@
 """The commands that only look."""
 
 from pibox.box.spec import Spec
+from pibox.box.ssh_setup import host_obstacle
 from pibox.box.state import Status, converge, existing_box, find_box
 from pibox.config.project import load_project
 from pibox.errors import Unreachable
@@ -8,8 +9,9 @@ from pibox.image.build import current_image
 from pibox.image.pinning import expectations
 from pibox.lock.file import read_lock
 from pibox.lock.update import outdated
+from pibox.ssh import bundle
 from pibox.targets.container import host_ids
-from pibox.verify import Proof, verify
+from pibox.verify import Proof, SshWanted, verify
 from pibox.workspace import Workspace
 
 
@@ -24,7 +26,7 @@ def status(workspace: Workspace) -> Status:
     return found if stale else found._replace(image=named)
 
 
-def verify_box(workspace: Workspace) -> Proof:
+def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
     project = load_project(workspace)
     lock = read_lock(workspace.lock_file)
     uid, gid = host_ids()
@@ -35,4 +37,11 @@ def verify_box(workspace: Workspace) -> Proof:
         )
     stale = image is None or not Spec(project, image).describes(box)
     target = box.target._replace(uid=uid, gid=gid, workdir=str(workspace.root))
-    return verify(target, project, expectations(lock), outdated(project, lock), stale=stale)
+    ssh = SshWanted(
+        configs=bundle.survey(bundle.spec_of(project)).configs,
+        agent=project.config.ssh.keys == "agent",
+        host_access=project.config.ssh.host_access,
+        connect=connect,
+        host_obstacle=host_obstacle(project, box) if connect else None,
+    )
+    return verify(target, project, expectations(lock), outdated(project, lock), stale=stale, ssh=ssh)

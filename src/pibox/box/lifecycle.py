@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pibox import trust
-from pibox.box import shortcut, switch
-from pibox.box.spec import Spec, require_mounts_and_network
+from pibox import relay, trust
+from pibox.box import shortcut, ssh_setup, switch
+from pibox.box.spec import Spec, require_startable
 from pibox.box.state import Box, Status, converge, existing_box, find_box
 from pibox.config.project import Project, load_project
 from pibox.errors import BadInput, PiboxError
@@ -86,19 +86,31 @@ def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = F
     with changing(workspace):
         config_stamp = shortcut.stamps("file", filter(None, [workspace.config_file]))  # first, so no edit is missed
         project = approved_project(workspace, ask)
-        require_mounts_and_network(project)
+        require_startable(project)
         watched = _inputs(project)
         spec = Spec(project, lock_and_build(project, locked))
         watched["file"] |= config_stamp | shortcut.stamps("file", [workspace.lock_file])
-        status = bring_up(spec, find_box(workspace.name), recreate)
-        if status.box and not status.stale:
-            shortcut.remember(
-                workspace, shortcut.Shortcut(status.box, spec.image.tag, project.config.box.pass_env), watched
-            )
+        ssh = ssh_setup.prepare(project)
+        watched["file"] |= shortcut.stamps("file", ssh.watched)
+        status = bring_up(spec, find_box(workspace.name), recreate, ssh)
+        if status.box and not status.stale and not ssh.problems:
+            known = shortcut.Shortcut(status.box, spec.image.tag, project.config.box.pass_env, ssh.notes)
+            helpers = [relay.name_of(workspace.name)] if project.config.ssh.keys == "agent" else []
+            shortcut.remember(workspace, known, watched, helpers)
     return status, project.config.box.pass_env
 
 
-def bring_up(spec: Spec, box: Box | None, recreate: bool) -> Status:
+def bring_up(spec: Spec, box: Box | None, recreate: bool, ssh: ssh_setup.Prepared | None = None) -> Status:
+    ssh = ssh or ssh_setup.prepare(spec.project)
+    status = _start(spec, box, recreate)
+    assert status.box
+    if box and box.id != status.box.id and spec.project.config.ssh.keys != "agent" and box.label("ssh"):
+        relay.remove(spec.project.workspace.name)
+    obstacle = ssh_setup.host_obstacle(spec.project, status.box)
+    return status.noting([*ssh.notes, *([f"ssh: {obstacle}"] if obstacle else [])], ssh.problems)
+
+
+def _start(spec: Spec, box: Box | None, recreate: bool) -> Status:
     workspace = spec.project.workspace
     if box and not recreate:
         if spec.describes(box):
@@ -116,9 +128,10 @@ def _current(spec: Spec, box: Box, report: switch.Report) -> Status:
 
 def _inputs(project: Project) -> shortcut.Stamps:
     paths = trust.host_paths(project)
+    ssh_paths = paths.pop("ssh.dir", []) + paths.pop("ssh.include", [])
     mounts, authorities = paths.pop("box.mounts", []), paths.pop("image.ca_certificates", certificates.default_files())
     return {
-        "place": shortcut.stamps("place", mounts),
+        "place": shortcut.stamps("place", mounts + ssh_paths),
         "file": shortcut.stamps("file", [*authorities, trust.approvals_file(project.workspace)]),
         "tree": shortcut.stamps("tree", [*shortcut.own_code(), *(path for each in paths.values() for path in each)]),
     }
@@ -130,4 +143,6 @@ def down(workspace: Workspace) -> Box | None:
         switch.remove(switch.successor_name(workspace.name))
         if (box := find_box(workspace.name)) and (work := box.work()):
             log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
-        return switch.remove(workspace.name)
+        removed = switch.remove(workspace.name)
+        relay.remove(workspace.name)
+        return removed

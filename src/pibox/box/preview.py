@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pibox import engine, trust
 from pibox.box.inspection import status
 from pibox.box.lifecycle import approved_project
-from pibox.box.spec import require_mounts_and_network
+from pibox.box.spec import require_startable
 from pibox.box.state import Status
 from pibox.box.viewing import viewer
 from pibox.config.project import Project
@@ -31,7 +31,7 @@ class Preview:
 
 def preview(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Preview:
     project = approved_project(workspace, ask)
-    require_mounts_and_network(project)
+    require_startable(project)
     lock = read_lock(workspace.lock_file)
     if locked:
         require_current(project, lock)

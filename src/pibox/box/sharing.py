@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pibox import engine
-from pibox.box.state import Box, find_box
+from pibox.box.state import Box, Sharing, find_box
 from pibox.errors import StepFailed
 from pibox.storage import exclusive, state_folder
 
@@ -13,16 +13,16 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def claimed(volume: str, *, own: Box | None, image_id: str | None) -> Iterator[None]:
-    """Clears the volume of all but `own` and the boxes of `image_id`: idle ones are stopped, a busy one refuses.
+def claimed(volume: str, *, own: Box | None, beside: Sharing | None) -> Iterator[None]:
+    """Leaves only `own` and the boxes that may run `beside` it. Idle ones are stopped, and a busy one refuses.
 
     Each image registers its own packages, so two on one volume would undo each other's.
     """
     with exclusive(state_folder() / "volumes" / f"{volume}.lock"):
         running = map(find_box, engine.docker("ps", "--quiet", f"--filter=volume={volume}").split())
-        others = [box for box in running if box and not (own and box.id == own.id) and box.image_id != image_id]
+        others = [box for box in running if box and not (own and box.id == own.id) and box.sharing != beside]
         # A container that only reads the volume, or has it elsewhere than as its home, does not mind a start.
-        others = [box for box in others if image_id is None or box.has_home(volume)]
+        others = [box for box in others if beside is None or box.has_home(volume)]
         for other in others:
             if not other.label("workspace"):
                 message = f"The container {other.name}, which pibox did not make, is running on the volume {volume}."
@@ -31,7 +31,7 @@ def claimed(volume: str, *, own: Box | None, image_id: str | None) -> Iterator[N
                 raise StepFailed(
                     "volume-busy",
                     f"{other.name}, the box of {other.label('workspace')}, is on the volume {volume}"
-                    f"{' with another image' if image_id else ''}, and is busy with `{work[0][:80]}`.",
+                    f"{' with another image or [ssh]' if beside else ''}, and is busy with `{work[0][:80]}`.",
                     "Nothing was changed. End that work, or run `pibox down` there.",
                 )
         for other in others:

@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox import kit
-from pibox.box.state import Box, find_box
+from pibox import engine, kit
+from pibox.box.state import Box
 from pibox.storage import write_atomically
 from pibox.workspace import Workspace
 
-VARIABLES = ("HOME", "PIBOX_BASE", "PIBOX_TRUST", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
+VARIABLES = ("HOME", "PIBOX_BASE", "PIBOX_TRUST", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSH_AUTH_SOCK")
 NOT_WATCHED = {"__pycache__", "node_modules", ".git"}
 Stamps = dict[str, dict[str, str]]  # by depth, then by path
 
@@ -24,6 +24,7 @@ class Shortcut(NamedTuple):
     box: Box
     tag: str  # several tags can name the box's image
     pass_env: list[str]
+    notes: list[str]
 
 
 def stamp(depth: str, path: str) -> str:
@@ -37,7 +38,8 @@ def stamp(depth: str, path: str) -> str:
         try:
             found = os.stat(each)
             # A folder's own times move with what is not watched in it.
-            parts.append(each if os.path.isdir(each) else f"{each} {found.st_ino} {found.st_size} {found.st_ctime_ns}")
+            is_inner_folder = depth == "tree" and os.path.isdir(each)
+            parts.append(each if is_inner_folder else f"{each} {found.st_ino} {found.st_size} {found.st_ctime_ns}")
         except OSError:
             parts.append(f"{each} is gone")
     return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()
@@ -48,11 +50,18 @@ def stamps(depth: str, paths: Iterable[Path]) -> dict[str, str]:
 
 
 def own_code() -> list[Path]:
-    return [kit.HOST_SIDE, kit.ENTRY, kit.IMAGES, kit.CHECKS]
+    return [kit.HOST_SIDE, kit.ENTRY, kit.SSH, kit.IMAGES, kit.CHECKS]
 
 
-def remember(workspace: Workspace, known: Shortcut, watched: Stamps) -> None:
-    content = {**known._asdict(), "box": known.box.id, "given": _given(workspace), "watched": watched}
+def remember(workspace: Workspace, known: Shortcut, watched: Stamps, helpers: list[str]) -> None:
+    """`helpers` are the other containers that must be running."""
+    content = {
+        **known._asdict(),
+        "box": known.box.id,
+        "given": _given(workspace),
+        "watched": watched,
+        "helpers": helpers,
+    }
     write_atomically(_file(workspace), json.dumps(content).encode())
 
 
@@ -68,8 +77,11 @@ def recall(workspace: Workspace) -> Shortcut | None:
             return None
     except (OSError, ValueError, KeyError):
         return None
-    box = find_box(workspace.name)
-    return Shortcut(box, stored["tag"], stored["pass_env"]) if box and box.running and box.id == stored["box"] else None
+    done = engine.run("container", "inspect", workspace.name, *stored["helpers"])
+    found = [] if done.returncode else [Box(details) for details in json.loads(done.stdout)]
+    if found and all(each.running for each in found) and found[0].id == stored["box"]:
+        return Shortcut(found[0], stored["tag"], stored["pass_env"], stored["notes"])
+    return None
 
 
 def _given(workspace: Workspace) -> list[object]:

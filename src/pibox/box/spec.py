@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from pibox import engine
-from pibox.box.state import IDLE_COMMAND, LABEL, Box
+from pibox.box import ssh_setup
+from pibox.box.state import IDLE_COMMAND, LABEL, Box, Sharing
 from pibox.config.mounts import parse_mount
 from pibox.config.project import Project
 from pibox.image.build import Image
@@ -26,6 +27,12 @@ class Spec:
     project: Project
     image: Image
 
+    @property
+    def sharing(self) -> Sharing:
+        """The sidecar is on the volume, and is made from [ssh]."""
+        ssh = self.project.config.ssh
+        return Sharing(self.image.id, ssh.model_dump_json(exclude_defaults=True) if ssh.is_used else "")
+
     def describes(self, box: Box) -> bool:
         found = box.image_id, box.label("spec"), box.label("folder")
         return found == (self.image.id, self._digest(), self.project.workspace.folder_id)
@@ -34,6 +41,7 @@ class Spec:
         """The new container's id. It is not started."""
         project = self.project
         labels = {"workspace": project.workspace.root, "volume": project.volume, "tag": self.image.tag}
+        labels |= {"ssh": self.sharing.ssh}
         labels |= {"user": "{}:{}".format(*host_ids()), "spec": self._digest(), "folder": project.workspace.folder_id}
         options = [*self._options(), *(f"--label={LABEL}.{key}={value}" for key, value in labels.items())]
         if ensure_volume(project):
@@ -44,12 +52,15 @@ class Spec:
             )
 
     def _digest(self) -> str:
-        return hashlib.sha256(json.dumps([self._options(), self.project.config.box.env]).encode()).hexdigest()
+        return hashlib.sha256(
+            json.dumps([self._options(), self.project.config.box.env, self.sharing.ssh]).encode()
+        ).hexdigest()
 
     def _options(self) -> list[str]:
         box, root = self.project.config.box, str(self.project.workspace.root)
         return [
-            *run_options(*host_ids()),
+            *run_options(*host_ids(), serves_ssh=True),
+            *ssh_setup.container_options(self.project),
             f"--network={box.network}",
             *([f"--memory={box.memory}"] if box.memory else []),
             f"--workdir={root}",
@@ -106,8 +117,9 @@ def variables(project: Project) -> Iterator[list[str]]:
         yield options
 
 
-def require_mounts_and_network(project: Project) -> None:
+def require_startable(project: Project) -> None:
     """Before a build, so that a slip in a path costs seconds."""
+    ssh_setup.require_sound(project)
     network = project.config.box.network
     if network not in ("bridge", "host", "none") and not engine.inspect("network", network):
         raise project.refusal(["box", "network"], "names a network that this engine does not have")

@@ -1,6 +1,7 @@
 """What the engine says of a workspace's box."""
 
 import json
+import re
 import time
 from typing import Any, NamedTuple
 
@@ -11,6 +12,13 @@ from pibox.workspace import BOX_HOME, Workspace
 
 LABEL = "dev.pibox"
 IDLE_COMMAND = ("/bin/sleep", "infinity")
+
+
+class Sharing(NamedTuple):
+    """Boxes run together on one volume only where this is equal."""
+
+    image_id: str
+    ssh: str
 
 
 class Box(NamedTuple):
@@ -40,6 +48,10 @@ class Box(NamedTuple):
         uid, gid = map(int, self.label("user").split(":"))
         return Container(self.id, uid, gid)
 
+    @property
+    def sharing(self) -> Sharing:
+        return Sharing(self.image_id, self.label("ssh"))
+
     def has_home(self, volume: str) -> bool:
         return any(m.get("Name") == volume and m["Destination"] == BOX_HOME and m["RW"] for m in self.details["Mounts"])
 
@@ -57,7 +69,13 @@ class Box(NamedTuple):
         rows = [line.split(None, 2) for line in engine.docker("top", self.id, "-o", "pid,ppid,args").splitlines()[1:]]
         init = str(self.details["State"]["Pid"])
         idle = next((pid for pid, parent, command in rows if (parent, command) == (init, " ".join(IDLE_COMMAND))), None)
-        return {pid: command for pid, _, command in rows if pid not in (init, idle)}
+        # An SSH master waits for hours, with a child for each jump. A command that uses it shows by itself.
+        resting = {
+            pid for pid, _, command in rows if command.startswith("ssh: ") and command.rstrip().endswith("[mux]")
+        }
+        resting |= {pid for pid, _, command in rows if re.match(r"(\S*/)?ssh .*-W ", command)}
+        resting |= {pid for pid, parent, _ in rows if parent in resting}
+        return {pid: command for pid, _, command in rows if pid not in {init, idle, *resting}}
 
 
 class Status(NamedTuple):
@@ -71,6 +89,11 @@ class Status(NamedTuple):
     @property
     def state(self) -> str:
         return "absent" if self.box is None else "running" if self.box.running else "stopped"
+
+    def noting(self, notes: list[str], problems: list[str]) -> "Status":
+        """With what the host found, beside what the box did."""
+        more = {"changes": [], "notes": notes, "problems": problems}
+        return self._replace(report={kind: list(dict.fromkeys(self.report[kind] + more[kind])) for kind in more})
 
     @classmethod
     def of(cls, workspace: Workspace, box: Box, report: dict[str, list[str]], *, stale: bool = False) -> "Status":

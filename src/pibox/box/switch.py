@@ -16,7 +16,7 @@ START_TIME = 120
 
 
 def resume(box: Box) -> Report:
-    with claimed(box.label("volume"), own=box, image_id=box.image_id):
+    with claimed(box.label("volume"), own=box, beside=box.sharing):
         if box.details["State"]["Status"] == "paused":
             engine.docker("unpause", box.id)
         return _start(box.id)
@@ -25,7 +25,7 @@ def resume(box: Box) -> Report:
 def replace(spec: Spec, old: Box | None) -> tuple[Box, Report]:
     """The old container goes only once the new one has started."""
     workspace = spec.project.workspace
-    with claimed(spec.project.volume, own=old, image_id=spec.image.id):
+    with claimed(spec.project.volume, own=old, beside=spec.sharing):
         remove(successor_name(workspace.name))  # from a run that was killed
         new = spec.create(successor_name(workspace.name))
         try:

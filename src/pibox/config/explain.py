@@ -33,7 +33,7 @@ def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
         return path, "needs double brackets: [[checks]]"
     if kind in TYPES:
         return path, f"must be {TYPES[kind]}"
-    return path, error["msg"].removeprefix("Value error, ")
+    return path, error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
 
 
 def _suggestion(path: KeyPath) -> str:

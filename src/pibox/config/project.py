@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -34,6 +35,10 @@ class Project:
     @property
     def volume(self) -> str:
         return self.config.box.volume or f"{self.workspace.name}-home"
+
+    def host_path(self, text: str) -> Path:
+        """Of a path in the config, with symlinks not yet followed."""
+        return Path(os.path.normpath(self.workspace.root / os.path.expanduser(text)))
 
     def refusal(self, path: KeyPath, problem: str) -> BadInput:
         """For what only shows on the disk, such as a folder that is not there."""

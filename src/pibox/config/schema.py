@@ -1,6 +1,6 @@
 """Every key of pibox.toml. A key needs the user's approval unless it is marked FREE."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -80,6 +80,20 @@ class Box(Table):
     memory: Annotated[v.Memory | None, FREE] = None
 
 
+class Ssh(Table):
+    keys: Literal["none", "agent", "mount"] = "none"
+    dir: v.Words = "~/.ssh"
+    include: list[v.Words] = []
+    host_access: bool = False
+    host_user: v.UserName | None = None
+    host_port: v.Port = 22
+    control_persist: v.Duration = "4h"
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.model_dump(exclude_defaults=True))
+
+
 class Check(Table):
     name: v.Words
     jq: v.JqProgram | None = None
@@ -99,4 +113,5 @@ class Config(Table):
     settings: Annotated[dict[v.SettingName, v.JsonValue], FREE] = {}
     files: Annotated[dict[v.HomePath, v.Words], FREE] = {}
     box: Box = Field(default_factory=Box)
+    ssh: Ssh = Field(default_factory=Ssh)
     checks: Annotated[list[Check], FREE] = []

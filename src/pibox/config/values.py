@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import date, time
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from pibox.config.mounts import VOLUME_NAME, parse_mount
 from pibox.config.sources import NPM_RANGE, parse_source
@@ -70,6 +70,8 @@ def _json_value(value: Any) -> Any:
     return value
 
 
+DURATION = r"(\d{1,6}[smhdw]?)+|yes|no"
+
 Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
 Words = Annotated[Text, _matching(r"(?s).*\S.*", "must not be empty")]
 Line = Annotated[Text, _matching(r"[^\r\n]*", "must be one line, as a Dockerfile cannot hold more. box.env can")]
@@ -87,6 +89,9 @@ VolumeName = Annotated[str, _matching(VOLUME_NAME, "must be a volume's name: let
 AptPackage = Annotated[str, _matching(r"[a-z0-9][\w.+:=~/-]+", "must be one Debian package, as NAME or NAME=VERSION")]
 PathEntry = Annotated[str, _matching(r"/[^:\r\n\x00]*", "must be one absolute path, without a colon")]
 Memory = Annotated[str, _matching(r"(?i)\d+(\.\d+)?[kmgt]i?b?", 'must be a size such as "512m" or "8g"')]
+Duration = Annotated[str, _matching(DURATION, 'must be a time such as "30m" or "4h", or "yes" or "no"')]
+UserName = Annotated[str, _matching(r"\w[\w.@ -]*", "must be a user's name")]
+Port = Annotated[int, Field(ge=1, le=65535)]
 PackageName = Annotated[
     str,
     _matching(r"[a-z0-9][a-z0-9._-]{0,99}", "must be a name of at most 100 of a-z, 0-9, ., _ and -"),

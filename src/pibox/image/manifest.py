@@ -1,7 +1,6 @@
 """What a project's image wants of a volume."""
 
 import hashlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,7 +43,7 @@ def manifest(project: Project, lock: Lock | None) -> tuple[Manifest, dict[str, b
 def _sources(project: Project, key: str) -> Iterator[tuple[str, Path]]:
     """A folder stands for each file in it."""
     workspace = project.workspace
-    named = Path(os.path.normpath(workspace.root / os.path.expanduser(project.config.files[key])))
+    named = project.host_path(project.config.files[key])
     if not named.exists():
         raise project.refusal(["files", key], f"names {named}, which does not exist")
     for path in [named, *(sorted(named.rglob("*")) if named.is_dir() else [])]:

@@ -43,7 +43,7 @@ def system_context(project: Project, base: Base) -> Context:
     return {
         "certificates.crt": authorities,
         "system.sh": (kit.IMAGES / "system.sh").read_bytes(),
-        **{f"lib/pibox_entry/{name}": content for name, content in kit.files(kit.ENTRY).items()},
+        **{f"lib/{code.name}/{name}": text for code in (kit.ENTRY, kit.SSH) for name, text in kit.files(code).items()},
     }
 
 

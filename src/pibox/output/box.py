@@ -6,6 +6,8 @@ from pibox.box.state import Status
 from pibox.errors import StepFailed
 from pibox.output.console import Result, printable
 
+SHOWN_NOTES = 30
+
 
 def status_result(status: Status, *, applied: bool, steps: Sequence[str] = ()) -> Result:
     """`applied` says whether the report's changes were made, or only planned. `steps` come before them."""
@@ -28,10 +30,11 @@ def status_result(status: Status, *, applied: bool, steps: Sequence[str] = ()) -
         ("volume", status.volume),
         *(("to do", step) for step in steps),
         *(("done" if applied else "to do", change) for change in report["changes"]),
-        *(("note", note) for note in report["notes"]),
+        *(("note", note) for note in report["notes"][:SHOWN_NOTES]),
+        *([("note", "There are more, which --json lists.")] if report["notes"][SHOWN_NOTES:] else []),
     ]
     error = None
     if report["problems"]:
-        hint = "The box still opens: `pibox shell` has nano. Mend it there, or box.mounts in pibox.toml, then run `pibox up`."
+        hint = "The box still opens, and has nano. Mend what is named, then run `pibox up`."
         error = StepFailed("not-converged", "\n".join(report["problems"]), hint)
     return Result(printable("\n".join(f"{label:<10} {value}" for label, value in rows)), fields, error)

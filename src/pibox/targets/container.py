@@ -12,7 +12,7 @@ def host_ids() -> tuple[int, int]:
     return os.getuid(), os.getgid()
 
 
-def run_options(uid: int, gid: int) -> list[str]:
+def run_options(uid: int, gid: int, *, serves_ssh: bool = False) -> list[str]:
     """What every container of a pibox image is made with: the ids, and only the capabilities that start-up needs."""
     return [
         "--pull=never",
@@ -20,6 +20,8 @@ def run_options(uid: int, gid: int) -> list[str]:
         f"--env=PIBOX_GID={gid}",
         "--cap-drop=ALL",
         *(f"--cap-add={name}" for name in ("CHOWN", "DAC_OVERRIDE", "SETGID", "SETUID")),
+        # As root, and only then, the sshd behind `pibox ssh-config` does not run without these.
+        *(f"--cap-add={name}" for name in (("SYS_CHROOT", "AUDIT_WRITE") if uid == 0 and serves_ssh else ())),
         "--security-opt=no-new-privileges",
     ]
 

@@ -2,7 +2,7 @@
 
 from invoke.collection import Collection
 
-from pibox.tasks import box, proof, ready, volume, work
+from pibox.tasks import box, proof, ready, ssh, volume, work
 from pibox.tasks.running import own_arguments
 
 namespace = Collection(
@@ -10,6 +10,7 @@ namespace = Collection(
     *(volume.backup, volume.restore, volume.import_, volume.settings),
     *(box.build, box.up, box.recreate, box.down, box.status, box.logs),
     *(work.pi, work.shell, work.exec_),
+    *(ssh.ssh_config, ssh.ssh_authorize, ssh.ssh_mux),
     proof.verify,
 )
 

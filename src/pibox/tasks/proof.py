@@ -10,12 +10,12 @@ from pibox.tasks.running import command, run
 from pibox.workspace import find_workspace
 
 
-def verified(junit: str | None) -> Result:
+def verified(junit: str | None, connect: bool = False) -> Result:
     from pibox.box.inspection import verify_box
     from pibox.output.proof import proof_result, write_junit
 
     try:
-        proof = verify_box(find_workspace())
+        proof = verify_box(find_workspace(), connect=connect)
         result = proof_result(proof)
         checks = proof.checks
     except PiboxError as error:  # an earlier run's green report must not stay in the file
@@ -26,7 +26,7 @@ def verified(junit: str | None) -> Result:
     return result
 
 
-@command(junit="Also write the checks to this file, as JUnit XML.")
-def verify(c: Context, junit: str | None = None, json: bool = False) -> None:
+@command(junit="Also write the checks to this file, as JUnit XML.", connect="Also log in to the host over SSH.")
+def verify(c: Context, junit: str | None = None, connect: bool = False, json: bool = False) -> None:
     """Ask the box's pi what it loaded, and check settings.json and the system."""
-    run(lambda: verified(junit), json)
+    run(lambda: verified(junit, connect), json)

@@ -1,0 +1,121 @@
+"""SSH in the box, as `ssh -G` sees it. Only --connect opens a connection."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from testinfra.host import Host
+
+from .brief import brief
+from .verdicts import Say, fail, warn
+
+SIDECAR = "~/.ssh-local/config"
+ANY_NAME = "any-other-host.invalid"
+PATH_LIMIT = 90
+COMPARED = 20  # aliases that are resolved through the sidecar's path as well as by plain ssh
+RESOLVE = f"""
+resolve() {{ {{ ssh -G -T -o CanonicalizeHostname=no "$@" 2>&1 || echo rejected; }} | awk '!seen[$0]++'; }}
+count=0
+for alias; do
+    plain=$(resolve -- "$alias")
+    printf '\\0%s\\n' "$plain"
+    path=$(printf '%s\\n' "$plain" | sed -n 's/^controlpath //p')
+    [ -z "$path" ] || [ -w "${{path%/*}}" ] || echo unwritable
+    [ $((count += 1)) -gt {COMPARED} ] || [ "$plain" = "$(resolve -F {SIDECAR} -- "$alias")" ] || echo differs
+done
+"""
+Resolved = dict[str, dict[str, str]]
+
+
+def _aliases(text: str) -> list[str]:
+    lines = re.findall(r"(?im)^[ \t\ufeff]*host[ \t=]+([^#\r\n]*)", text)
+    return [name.strip('"') for line in lines for name in line.split() if re.fullmatch(r'"?\w[\w.-]*"?', name)]
+
+
+def _hosts_aliases() -> list[str]:
+    """From the user's own files, and not from the copy that the box made of them."""
+    names = [name for file in brief().ssh.configs for name in _aliases(Path(file).read_text("utf-8", "replace"))]
+    return list(dict.fromkeys(names))
+
+
+@pytest.fixture(scope="module")
+def resolved(host: Host) -> Resolved:
+    own = _aliases(host.run("cat ~/.ssh/config").stdout)
+    names = list(
+        dict.fromkeys([ANY_NAME, *(["host", "mac"] if brief().ssh.host_access else []), *own, *_hosts_aliases()])
+    )
+    said = host.run(f"set -- {shlex.join(names)}\n{RESOLVE}", timeout=60 + len(names)).stdout
+    answers = zip(names, said.split("\0")[1:], strict=True)
+    return {
+        name: {"said": text, **dict(line.partition(" ")[::2] for line in text.splitlines())} for name, text in answers
+    }
+
+
+def check_aliases(host: Host, resolved: Resolved, say: Say) -> None:
+    for name, options in resolved.items():
+        if "rejected" in options:
+            fail(f"`ssh -G {name}` fails: {options['said'].splitlines()[0]}")
+    if differing := [name for name, options in resolved.items() if "differs" in options]:
+        fail(f"Plain ssh and `ssh -F {SIDECAR}` disagree about {', '.join(differing)}. Run `pibox recreate`.")
+    if expected := _hosts_aliases():
+        known = set(_aliases(host.run("cat /dev/shm/pibox/ssh/config-*").stdout))
+        if missing := [name for name in expected if name not in known]:
+            fail(f"The box does not know {', '.join(missing[:10])}. `pibox up` gives it the host's config again.")
+    if brief().ssh.host_access and resolved["host"]["hostname"] == "host":
+        fail("The box does not know the alias `host`. Run `pibox up`.")
+    say(f"{len(resolved) - 1} aliases resolve")
+
+
+def check_control_paths(resolved: Resolved, say: Say) -> None:
+    users = defaultdict(list)
+    for name, options in resolved.items():
+        if path := options.get("controlpath"):
+            users[path].append(name)
+            if len(path.encode()) > PATH_LIMIT or "unwritable" in options:
+                fault = (
+                    "is in a folder that the user cannot write"
+                    if "unwritable" in options
+                    else "is too long for a socket"
+                )
+                fail(f"The ControlPath of {name}, {path}, {fault}.")
+    if shared := next((names for names in users.values() if len(names) > 1), None):
+        fail(f"{' and '.join(shared)} share a ControlPath, so one would get in with the other's login.")
+    if not users and not any("rejected" in options for options in resolved.values()):
+        warn("No host has a ControlPath, so each command logs in anew.")
+    say("each is writable, short enough, and one alias's own")
+
+
+def check_agent(host: Host, say: Say) -> None:
+    if not brief().ssh.agent:
+        pytest.skip()
+    done = host.run("ssh-add -l")
+    if done.rc and "no identities" in done.stdout:
+        warn("The host's agent has no keys. Run `ssh-add` on the host.")
+    if done.rc:
+        fail(f"The host's agent does not answer in the box: {done.stderr.strip()} Run `pibox up` where it is running.")
+    say(f"the agent offers {len(done.stdout.splitlines())} keys")
+
+
+def check_login(host: Host, say: Say) -> None:
+    ssh = brief().ssh
+    if not ssh.connect:
+        pytest.skip()
+    if not ssh.host_access:
+        fail("--connect logs in to the alias `host`, and ssh.host_access is not set.")
+    # Around any master, which would hide a key that has since been removed or changed.
+    done = host.run("ssh -T -o BatchMode=yes -o ControlPath=none host true")
+    if done.rc != 255:
+        say("logged in to host, with a shell" if done.rc == 0 else "logged in to host, for jumps only")
+    elif "HOST IDENTIFICATION HAS CHANGED" in done.stderr:
+        remedy = "pibox exec -- ssh-keygen -R pibox-host -f /home/developer/.ssh-local/known_hosts"
+        fail(f"Changed key: the host's sshd has another key than before. If you know why, run: {remedy}")
+    elif "Permission denied" in done.stderr:
+        fail("Not authorized: the host does not take the box's jump key. Run `pibox ssh-authorize --add`.")
+    elif "Connection refused" in done.stderr:
+        fail(f"Refused: {ssh.host_obstacle or 'something on the way to the host rejects the connection.'}")
+    else:
+        fail(f"No login to host: {done.stderr.strip()[-300:]} {ssh.host_obstacle or ''}".strip())

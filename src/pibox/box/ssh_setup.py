@@ -1,0 +1,75 @@
+"""Gives a box what [ssh] grants."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pibox import engine, relay
+from pibox.box.state import Box
+from pibox.config.project import Project
+from pibox.errors import StepFailed
+from pibox.image.tools import tools_image
+from pibox.ssh import bundle, host_sshd
+from pibox.ssh.agent import agent_socket
+from pibox_ssh.spec import BUNDLE, FOLDER
+
+
+@dataclass
+class Prepared:
+    watched: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def container_options(project: Project) -> list[str]:
+    ssh = project.config.ssh
+    if not ssh.is_used:
+        return []
+    folders = {BUNDLE: bundle.folder_of(project)} | (
+        {FOLDER: project.host_path(ssh.dir).resolve()} if ssh.keys == "mount" else {}
+    )
+    options = [
+        engine.mount_option(type="bind", source=str(at), target=to, readonly="true") for to, at in folders.items()
+    ]
+    if ssh.keys == "agent":
+        options += [relay.mount_for_box(project.workspace.name), f"--env=SSH_AUTH_SOCK={relay.FOLDER}/agent"]
+    if ssh.host_access and project.config.box.network != "host":
+        options.append(f"--add-host={bundle.HOST_NAME}:host-gateway")
+    return options
+
+
+def require_sound(project: Project) -> None:
+    ssh, folder = project.config.ssh, project.host_path(project.config.ssh.dir)
+    if ssh.keys == "mount" and not folder.is_dir():
+        raise project.refusal(["ssh", "dir"], f"is {folder}, which is not a folder")
+    if ssh.keys != "none" and (project.workspace.holds(folder) or folder.is_relative_to(project.workspace.root)):
+        raise project.refusal(["ssh", "dir"], "is inside the workspace, where the agent can read and change it")
+    if ssh.host_access and project.config.box.network == "none":
+        raise project.refusal(["ssh", "host_access"], 'needs a network, and box.network is "none"')
+
+
+def prepare(project: Project) -> Prepared:
+    """Before the box starts or converges. A missing agent is a problem, and still no reason to stop the box."""
+    ssh, name = project.config.ssh, project.workspace.name
+    if not ssh.is_used:
+        return Prepared()
+    found = bundle.write_bundle(project)
+    prepared = Prepared(found.watched, found.notes)
+    if ssh.keys == "agent":
+        prepared.watched.append(Path(os.environ.get("SSH_AUTH_SOCK") or os.devnull))
+        try:
+            if not relay.serves(name, socket := agent_socket()):
+                relay.start(name, socket, tools_image(project))
+        except StepFailed as error:
+            prepared.problems.append(f"{error.message} {error.hint}".strip())
+    return prepared
+
+
+def host_obstacle(project: Project, box: Box) -> str | None:
+    if not project.config.ssh.host_access:
+        return None
+    # host-gateway is the default bridge's address, whatever network the box is on.
+    bridge = (engine.inspect("network", "bridge") or {}).get("IPAM", {}).get("Config") or [{}]
+    own = next((network["Gateway"] for network in box.details["NetworkSettings"]["Networks"].values()), None)
+    gateway = None if project.config.box.network == "host" else bridge[0].get("Gateway") or own
+    return host_sshd.obstacle(project.config.ssh.host_port, gateway)

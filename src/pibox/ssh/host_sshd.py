@@ -1,0 +1,32 @@
+"""Why a box cannot reach the host's sshd, as the host itself can tell."""
+
+import socket
+
+
+def _accepts(address: str, port: int) -> bool:
+    try:
+        socket.create_connection((address, port), timeout=1).close()
+    except OSError:
+        return False
+    return True
+
+
+def _is_ours(address: str) -> bool:
+    """Under Docker Desktop the gateway is in a virtual machine, and that number here could be anyone."""
+    try:
+        socket.create_server((address, 0)).close()
+    except OSError:
+        return False
+    return True
+
+
+def obstacle(port: int, gateway: str | None) -> str | None:
+    """`gateway` is the host's address on the box's network."""
+    gateway = gateway if gateway and _is_ours(gateway) else None
+    if gateway and _accepts(gateway, port):
+        return None
+    if not _accepts("127.0.0.1", port):
+        return f"No sshd listens on the host's port {port}. Turn it on (on a Mac: Remote Login), or set ssh.host_port."
+    if gateway:
+        return f"The host's sshd listens on loopback only. Add `ListenAddress {gateway}` to its config."
+    return None

@@ -1,0 +1,116 @@
+"""Makes each line of the host's config true in a box, or drops it and says why."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+
+from .keys import KEY_ENDINGS, Mirror
+from .parse import Line, matches
+from .spec import Layout
+
+# The options that name files of the host's. Only keys can be secret.
+KEY_OPTIONS = ("identityfile",)
+PUBLIC_OPTIONS = ("certificatefile", "userknownhostsfile", "globalknownhostsfile", "revokedhostkeys")
+NO_FILE = ("none", "/dev/null")
+PROVIDERS = ("pkcs11provider", "securitykeyprovider")
+PROGRAM_OPTIONS = ("proxycommand", "knownhostscommand")
+
+
+class Drop(Exception):
+    """The text completes "dropped this line: ..."."""
+
+
+class Cleaner:
+    def __init__(self, mirror: Mirror, layout: Layout, notes: list[str]) -> None:
+        self.mirror, self.files, self.spec, self.layout, self.notes = (
+            mirror,
+            mirror.files,
+            mirror.files.spec,
+            layout,
+            notes,
+        )
+
+    def __call__(self, line: Line) -> Line:
+        try:
+            return self._cleaned(line)
+        except Drop as why:
+            self.notes.append(f"{line.origin}: dropped `{line.text.strip()}`: {why}.")
+            return line.dropped()
+
+    def _cleaned(self, line: Line) -> Line:
+        keyword = line.keyword
+        if keyword == "ignoreunknown":  # so that each unknown option is named, and then dropped
+            return line.dropped()
+        if keyword == "match":
+            return self._match(line)
+        if keyword in PROGRAM_OPTIONS:
+            return self._program(line)
+        if keyword not in (*KEY_OPTIONS, *PUBLIC_OPTIONS, "controlpath", "identityagent", "forwardagent", *PROVIDERS):
+            return line
+        words = line.words
+        if not words or words[0].lower() in (*NO_FILE, "yes", "no", "true", "false", "internal", "ssh_auth_sock"):
+            return line
+        if keyword == "controlpath":
+            raise Drop("the box keeps its control sockets in a folder of its own")
+        if keyword == "forwardagent":
+            return line.with_words(["yes"])  # it names the host's agent, which is the box's only one
+        if keyword == "identityagent":
+            raise Drop('that agent is outside the box. keys = "agent" forwards the one in SSH_AUTH_SOCK')
+        if keyword in PROVIDERS:
+            if not os.path.exists(words[0]):
+                raise Drop("the box has no such library")
+            return line
+        return self._paths(line, words)
+
+    def _paths(self, line: Line, words: list[str]) -> Line:
+        if words == ["NUL"]:  # Windows' /dev/null
+            return line.with_words(["/dev/null"])
+        endings = KEY_ENDINGS if line.keyword in KEY_OPTIONS else ("",)
+        paths = [self._path(word, endings) for word in words]
+        found = [path for path in paths if path]
+        if line.keyword == "userknownhostsfile":  # ssh writes to the first, and the host's are read-only
+            return line.with_words([self.layout.known_hosts, *found])
+        if found:
+            return line.with_words(found)
+        if line.keyword == "revokedhostkeys":  # ssh then refuses every host, which is safer than trusting them all
+            self.notes.append(f"{line.origin}: `{line.text.strip()}` names a file that the box does not have.")
+            return line
+        if line.keyword in KEY_OPTIONS and self.spec.keys == "agent":
+            raise Drop("the agent's key is chosen by the .pub beside it, and there is none. `ssh-keygen -y` makes it")
+        raise Drop(
+            "the box has no such file" + ("" if self.spec.keys != "mount" else f": only {self.spec.dir} is mounted")
+        )
+
+    def _path(self, word: str, endings: tuple[str, ...]) -> str | None:
+        """An included file may be written for the box, and name what the user keeps there."""
+        own = re.sub(r"^(~|%d)(?=/)", lambda _: self.layout.home, word)
+        is_for_box = own.startswith(f"{self.layout.local}/") or (
+            own.startswith(f"{self.layout.home}/") and os.path.exists(own)
+        )
+        return self.mirror.offer(self.files.path(word), endings) or (own if is_for_box else None)
+
+    def _match(self, line: Line) -> Line:
+        """In the box everyone is `developer`, so a test of the local user is decided here."""
+        words = [part for word in line.words for part in (word.split("=", 1) if _is_local_user(word) else [word])]
+        for index, word in enumerate(words[:-1]):
+            if self.spec.user and _is_local_user(word):
+                holds = matches(self.spec.user, words[index + 1]) != word.startswith("!")
+                words[index : index + 2] = ["originalhost", "*" if holds else "!*"]
+            elif self.spec.user and word.lower().lstrip("!") == "user" and matches(self.spec.user, words[index + 1]):
+                words[index + 1] += ",developer"  # whom ssh assumes until the default User, which comes last
+        return line if words == line.words else line.with_words(words)
+
+    def _program(self, line: Line) -> Line:
+        """It is kept: without its proxy, ssh would connect to somewhere that the user never meant."""
+        program = next((word for word in line.words if word != "exec"), "none")
+        if re.search(r"[/\\]ssh(\.exe)?$|^ssh\.exe$", program):
+            return Line.of(re.sub(r"""^(\s*\w+[\s=]+)("[^"]*"|'[^']*'|\S+)""", r"\1ssh", line.text), line.origin)
+        if program != "none" and "=" not in program and not shutil.which(program):
+            self.notes.append(f"{line.origin}: `{line.text.strip()}` runs a program that the box does not have.")
+        return line
+
+
+def _is_local_user(word: str) -> bool:
+    return word.lower().lstrip("!").partition("=")[0] == "localuser"

@@ -1,0 +1,82 @@
+"""Follows Include, so that a box has a config that depends on no file of the host's."""
+
+from __future__ import annotations
+
+from .host_files import HostFiles
+from .parse import Line, lines_of
+
+DEPTH_LIMIT = 16
+FILE_LIMIT, LINE_LIMIT = 5000, 100_000
+MUX_BEGIN, MUX_END = "# >>> pibox ssh-mux >>>", "# <<< pibox ssh-mux <<<"
+
+
+class Gathered:
+    """`parts[0]` is the whole. An Include under a condition stays one, and names another part by its number."""
+
+    def __init__(self, files: HostFiles) -> None:
+        self.files = files
+        self.parts: list[list[Line]] = [[]]
+        self.sources: list[str] = []
+        self.patterns: list[str] = []  # all that was looked for, found or not
+        self.notes: list[str] = []
+        self.size = 0
+        for path in files.spec.configs:
+            self.patterns.append(path)
+            if files.find(path):
+                self.parts[0] += self._inline(path, "", ())
+            elif path in files.spec.include:
+                self.notes.append(f"{path}, which ssh.include names, is not there.")
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for part in self.parts for line in part]
+
+    def _inline(self, path: str, origin: str, above: tuple[str, ...]) -> list[Line]:
+        """Pasted in, an Include uses up none of the 16 levels that ssh allows."""
+        try:
+            content = self._read(path, above)
+        except OSError as error:
+            self.notes.append(
+                f"{origin or path}: dropped{f' the Include of {path}' if origin else ''}: {error.strerror}."
+            )
+            return []
+        self.sources.append(path)
+        lines, everywhere, in_mux_block = [], True, False
+        for line in lines_of(content, path):
+            self.size += 1
+            if line.text in (MUX_BEGIN, MUX_END):  # the box has ControlMaster settings of its own
+                in_mux_block, everywhere = line.text == MUX_BEGIN, True
+                lines.append(Line.of("Match all"))
+            elif line.keyword == "include" and not in_mux_block:
+                lines += self._include(line, everywhere, (*above, path))
+            elif line.keyword and not in_mux_block:
+                if line.opens_block:
+                    everywhere = (line.keyword, line.words) in (("host", ["*"]), ("match", ["all"]))
+                lines.append(line)
+        return [*lines, Line.of("Match all")]
+
+    def _read(self, path: str, above: tuple[str, ...]) -> bytes:
+        if path in above:
+            raise OSError(0, "it includes itself")
+        if len(above) > DEPTH_LIMIT:
+            raise OSError(0, f"it is past the limit of {DEPTH_LIMIT} levels")
+        if len(self.sources) >= FILE_LIMIT or self.size > LINE_LIMIT:
+            raise OSError(0, f"the config is past the limit of {FILE_LIMIT:,} files or {LINE_LIMIT:,} lines")
+        content = self.files.read(path)
+        if b"\0" in content:
+            raise OSError(0, "it is not UTF-8 text")
+        if b"PRIVATE KEY-----" in content or content.startswith(b"PuTTY-User-Key-File"):
+            raise OSError(0, "it is a private key")
+        return content
+
+    def _include(self, line: Line, everywhere: bool, above: tuple[str, ...]) -> list[Line]:
+        patterns = [self.files.path(word) for word in line.words]
+        self.patterns += patterns
+        paths = [path for pattern in patterns for path in self.files.matching(pattern)]
+        if not paths and not set(line.rest) & set("*?"):
+            self.notes.append(f"{line.origin}: dropped `{line.text.strip()}`: there is no such file.")
+        inner = [each for path in paths for each in self._inline(path, line.origin, above)]
+        if everywhere or not inner:
+            return inner
+        self.parts.append(inner)
+        return [Line.of(f"Include {len(self.parts) - 1}", line.origin)]

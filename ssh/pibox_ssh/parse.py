@@ -1,0 +1,67 @@
+"""ssh_config, a line at a time, as OpenSSH splits it."""
+
+from __future__ import annotations
+
+import re
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+_KEYWORD = re.compile(r"\s*([^\s=#]+)\s*=?\s*(.*)")
+_WORD = re.compile(r"""(?:\\[\\"' ]|"(?:\\[\\"']|[^"])*"|'(?:\\[\\"']|[^'])*'|[^\s"'])+""")
+_PIECE = re.compile(r"""\\([\\"' ])|"((?:\\[\\"']|[^"])*)"|'((?:\\[\\"']|[^'])*)'""")
+
+
+class Line(NamedTuple):
+    origin: str  # FILE:NUMBER, where the user wrote it
+    text: str
+    keyword: str  # in lower case
+    rest: str
+
+    @classmethod
+    def of(cls, text: str, origin: str = "") -> Line:
+        found = _KEYWORD.match(text)
+        return cls(origin, text, found[1].lower(), found[2]) if found else cls(origin, text, "", "")
+
+    @property
+    def words(self) -> list[str]:
+        words = []
+        for word in _WORD.findall(self.rest):
+            if word.startswith("#"):
+                break
+            words.append(_PIECE.sub(lambda m: m[1] or re.sub(r"""\\([\\"'])""", r"\1", m[2] or m[3] or ""), word))
+        return words
+
+    @property
+    def opens_block(self) -> bool:
+        return self.keyword in ("host", "match")
+
+    def with_words(self, words: list[str]) -> Line:
+        return Line.of(" ".join([self.text.split()[0].partition("=")[0], *map(quote, words)]), self.origin)
+
+    def dropped(self) -> Line:
+        """A block's first line gives way to one that matches nothing, or its options would join the block above."""
+        return Line.of(f"Host !* # {self.text.strip()}" if self.opens_block else f"# {self.text.strip()}", self.origin)
+
+
+def quote(word: str) -> str:
+    return word if re.fullmatch(r"""[^\s"'\\#=]+""", word) else '"' + re.sub(r'([\\"])', r"\\\1", word) + '"'
+
+
+def lines_of(content: bytes, name: str) -> list[Line]:
+    """Those that say something. Bytes that are not UTF-8 go through unchanged, as ssh does not mind them."""
+    texts = enumerate(content.decode("utf-8-sig", "surrogateescape").split("\n"), 1)
+    return [Line.of(text.rstrip(), f"{name}:{number}") for number, text in texts if text.strip()]
+
+
+def encode(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode("utf-8", "surrogateescape")
+
+
+def aliases(lines: list[Line]) -> list[str]:
+    names = (word for line in lines if line.keyword == "host" for word in line.words)
+    return list(dict.fromkeys(name for name in names if not set(name) & set("*?!")))
+
+
+def matches(name: str, patterns: str) -> bool:
+    hits = [pattern for pattern in patterns.split(",") if fnmatchcase(name, pattern.lstrip("!").replace("[", "[[]"))]
+    return bool(hits) and not any(pattern.startswith("!") for pattern in hits)

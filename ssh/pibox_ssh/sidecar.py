@@ -1,0 +1,105 @@
+"""Makes ~/.ssh-local/config, and all that it names."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+
+from .clean import Cleaner
+from .host_files import HostFiles
+from .includes import Gathered
+from .keys import DEFAULT_KEYS, KEY_ENDINGS, Mirror, ensure_key
+from .parse import Line, encode, lines_of
+from .render import Ingredients, render
+from .spec import Layout, Spec, read_spec
+from .validate import objection, without_rejected
+
+
+def make_sidecar(layout: Layout) -> list[str]:
+    """Gives what the user should know. It never raises: a broken SSH config must not stop a box."""
+    notes: list[str] = []
+    try:
+        for folder in (layout.runtime, f"{layout.runtime}/cm", layout.local):
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+        spec = read_spec(layout)
+        given = _with_own_config(layout, _from_host(spec, layout, notes), notes)
+        _write(layout.sidecar, encode(render(spec, layout, given)))
+        if spec.host_address:
+            ensure_key(layout.jump_key, "pibox-jump")
+    except Exception as error:
+        notes.append(f"{layout.sidecar} could not be made: {getattr(error, 'strerror', None) or repr(error)}.")
+    notes = [f"ssh: {note}" for note in dict.fromkeys(notes)]
+    with suppress(OSError):
+        _write(f"{layout.runtime}/notes.json", json.dumps(notes).encode())
+    return notes
+
+
+def last_notes(layout: Layout) -> list[str]:
+    try:
+        with open(f"{layout.runtime}/notes.json", "rb") as file:
+            return list(json.load(file))
+    except (OSError, ValueError):
+        return []
+
+
+def _from_host(spec: Spec, layout: Layout, notes: list[str]) -> Ingredients:
+    nothing = Ingredients(None, None, [], [], [])
+    if not spec.configs:
+        return nothing
+    files = HostFiles.in_box(spec, layout)
+    mirror = Mirror(files, f"{layout.runtime}/host")
+    try:
+        gathered = Gathered(files)
+        notes += gathered.notes
+        clean = Cleaner(mirror, layout, notes)
+        parts = [list(map(clean, part)) for part in gathered.parts]
+        parts = without_rejected(parts, f"{layout.runtime}/draft-{os.getpid()}", notes)
+        for number, part in enumerate(parts):
+            _write(f"{layout.runtime}/config-{number}", encode([_text(line, layout) for line in part]))
+        keys = [mirror.offer(f"{spec.dir}/{name}", KEY_ENDINGS) for name in DEFAULT_KEYS]
+        known_hosts = [mirror.offer(f"{spec.dir}/{name}") for name in ("known_hosts", "known_hosts2")]
+        mirror.sweep()
+    except OSError as error:
+        notes.append(
+            f"The host's config is left out: {error.strerror}{f' ({error.filename})' if error.filename else ''}."
+        )
+        return nothing
+    # What an Include under a condition holds is not for every host, although it has no Host line of its own.
+    lines = parts[0] + [line for part in parts[1:] for line in (Line.of("Match some"), *part)]
+    return Ingredients(
+        None, f"{layout.runtime}/config-0", lines, list(filter(None, keys)), list(filter(None, known_hosts))
+    )
+
+
+def _text(line: Line, layout: Layout) -> str:
+    return line.with_words([f"{layout.runtime}/config-{line.rest}"]).text if line.keyword == "include" else line.text
+
+
+def _with_own_config(layout: Layout, given: Ingredients, notes: list[str]) -> Ingredients:
+    """It is included live and first, where plain ssh reads it, so that both give one result."""
+    own = f"{layout.home}/.ssh/config"
+    if not os.path.isfile(own):
+        return given._replace(own_config=own)
+    with open(own, "rb") as file:
+        lines = lines_of(file.read(), own)
+    included = own
+    # A hand-made devbox's includes the sidecar, which would go round in a circle.
+    if circular := [line for line in lines if line.keyword == "include" and ".ssh-local/config" in line.rest]:
+        _write(included := f"{layout.runtime}/own", encode([line.text for line in lines if line not in circular]))
+    said = "Others can write it (chmod 600 mends that)" if os.stat(own).st_mode & 0o022 else objection(included)
+    if said:
+        notes.append(f"{own} is untouched, and stops plain ssh. dssh works without it. {said.splitlines()[0]}")
+        return given
+    return given._replace(own_config=included, lines=[*lines, Line.of("Match all"), *given.lines])
+
+
+def _write(path: str, content: bytes) -> None:
+    draft = f"{path}.{os.urandom(4).hex()}"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+        os.replace(draft, path)
+    finally:
+        if os.path.lexists(draft):
+            os.unlink(draft)

@@ -1,0 +1,64 @@
+"""Has the real ssh say which lines it rejects."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+
+from .parse import Line, encode
+
+TIME_LIMIT = 5
+ROUNDS = 50  # ssh names most faults all at once, and stops at a few
+
+
+def objection(config: str) -> str | None:
+    """What ssh says against a config. It connects to nothing."""
+    command = ["ssh", "-G", "-T", "-F", config, "-o", "CanonicalizeHostname=no", "pibox.invalid"]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
+    except subprocess.TimeoutExpired:
+        return f"ssh -G did not finish in {TIME_LIMIT} s"
+    return done.stderr.decode("utf-8", "replace").replace("\r", "").strip() if done.returncode else None
+
+
+def without_rejected(parts: list[list[Line]], scratch: str, notes: list[str]) -> list[list[Line]]:
+    """One file serves for all parts, since whether ssh accepts a line does not depend on where it stands."""
+    lines = [line for part in parts for line in part]
+    try:
+        for _ in range(ROUNDS):
+            with open(scratch, "wb") as file:
+                file.write(encode([_harmless(line) for line in lines]))
+            said = objection(scratch)
+            if said is None:
+                rest = iter(lines)
+                return [[next(rest) for _ in part] for part in parts]
+            rejected = dict(reversed(re.findall(rf"{re.escape(scratch)}:? line (\d+): (.*)", said)))
+            rejected = rejected or {str(_first_rejected(lines, scratch) + 1): said.splitlines()[-1]}
+            for number, why in sorted(rejected.items(), key=lambda item: int(item[0])):
+                line = lines[int(number) - 1]
+                notes.append(f"{line.origin}: dropped `{line.text.strip()}`: ssh in the box says: {why.rstrip('.')}.")
+                lines[int(number) - 1] = line.dropped()
+    finally:
+        os.unlink(scratch)
+    raise OSError(0, f"ssh still rejects it after {ROUNDS} rounds of corrections")
+
+
+def _first_rejected(lines: list[Line], scratch: str) -> int:
+    """By halving, for a fault that ssh gives no line for."""
+    accepted, rejected = 0, len(lines)
+    while rejected - accepted > 1:
+        middle = (accepted + rejected) // 2
+        with open(scratch, "wb") as file:
+            file.write(encode([_harmless(line) for line in lines[:middle]]))
+        accepted, rejected = (accepted, middle) if objection(scratch) else (middle, rejected)
+    return accepted
+
+
+def _harmless(line: Line) -> str:
+    """A start must not run, or wait for, the commands of `Match exec`."""
+    if line.keyword == "include":
+        return ""
+    if line.keyword == "match":
+        return re.sub(r"(?i)(?<=[\s!=])exec(?=[\s=])", "user", line.text)
+    return line.text
