@@ -25,7 +25,16 @@ def test_bench() -> Iterator[None]:
     """Inside it, this process's environment names an engine with BuildKit and the bootstrap base."""
     with ExitStack() as stack:
         os.environ["PATH"] = SEARCH_PATH
-        _install({"git": "git", "sshd": "openssh-server", "openssl": "openssl", "docker": "docker.io"})
+        _install(
+            {
+                "git": "git",
+                "sshd": "openssh-server",
+                "openssl": "openssl",
+                "rsync": "rsync",
+                "pgrep": "procps",
+                "docker": "docker.io",
+            }
+        )
         if not _answers():
             stack.enter_context(_private_engine())
         if not has_buildkit():

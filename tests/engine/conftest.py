@@ -1,11 +1,14 @@
 """These tests need a real engine, and fail without one. `./dev test` provides it."""
 
+import ipaddress
+import json
 import re
 
 import pytest
 
 from tests.support.packages import KIT, KIT_FILES
 from tests.support.project import Project, docker
+from tests.support.sshd import Sshd
 
 
 @pytest.fixture(scope="session")
@@ -57,3 +60,16 @@ def box(idle):
 def volume(project):
     docker("volume", "create", project.volume)
     return project.volume
+
+
+@pytest.fixture(scope="session")
+def gateway():
+    """The host's address on the engine's bridge, where a box reaches a server of the tests' own."""
+    bridge = json.loads(docker("network", "inspect", "bridge"))[0]["IPAM"]["Config"][0]
+    return bridge.get("Gateway") or str(ipaddress.ip_network(bridge["Subnet"])[1])
+
+
+@pytest.fixture
+def server(tmp_path, gateway):
+    with Sshd(tmp_path / "sshd", gateway) as running:
+        yield running

@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.packages import PI, declare, simple, tool
 from tests.support.project import docker, package, run, write_files
-from tests.support.servers import Registry, Repository, sshd
+from tests.support.servers import Registry, Repository
+from tests.support.sshd import Sshd
 
 TRUST = {"PIBOX_TRUST": "1"}
 OPT = "find /opt -type f -print0 | sort -z | xargs -0 sha256sum; find /opt -printf '%p %m %U %l\\n' | sort"
@@ -100,8 +101,8 @@ def test_a_git_source_follows_the_remotes_head_and_then_the_lock(project, tmp_pa
     repository.git("checkout", "-b", "main")
     repository.commit({"packages/tool/index.ts": "not this branch"})
     repository.git("checkout", "master")
-    with sshd(tmp_path / "sshd") as config:
-        project.env["GIT_SSH_COMMAND"] = f"ssh -F {config}"
+    with Sshd(tmp_path / "sshd") as server:
+        project.env["GIT_SSH_COMMAND"] = f"ssh -F {server.client_config()}"
         project.configure(declare("tool", 'path = "packages/tool"', source=f"ssh://server{repository.folder}"))
         assert project.json("lock")["pins"][1]["commit"] == first
         repository.commit(simple("tool", tool("new"), folder="packages/tool/"))

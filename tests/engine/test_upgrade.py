@@ -15,7 +15,7 @@ def test_an_upgrade_switches_only_after_it_passed_on_a_copy(project, tmp_path):
     project.configure(declare("tools", "link = true", source=remote.url)).pibox("trust", "up")
     project.sh(f"cd {AGENT}/extensions; mv todo.ts todo.ts.off; mkdir ~/dotfiles; echo {{}} >~/dotfiles/settings.json")
     project.sh(f"ln -s ~/dotfiles/settings.json {SETTINGS}")
-    project.put(f"{AGENT}/extensions/mine.ts", extension(tool("wanted_by_both")))
+    project.put(f"{AGENT}/extensions/mine.ts", extension(tool("wanted_by_both", '"mine"')))
     only = ["--package", "tools"]
     assert project.json("upgrade", *only)["upgraded"] is False
 

@@ -5,6 +5,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from pibox.config.project import load_project
+from pibox.targets.container import Container, run_options
+from pibox.verify import verify
+from pibox.workspace import Workspace
 from tests.support.model import turn
 from tests.support.packages import KIT, KIT_FILES, extension, simple, tool
 from tests.support.project import AGENT, SETTINGS, docker, findings, package, run
@@ -145,11 +149,6 @@ def test_the_system_checks_fail_when_broken(box):
 
 def test_the_ownership_check_fails_when_broken(idle):
     """Root can write anything, so this box has another user than the tests'."""
-    from pibox.config.project import load_project
-    from pibox.targets.container import Container, run_options
-    from pibox.verify import verify
-    from pibox.workspace import Workspace
-
     docker("run", "--detach", f"--name={idle.container}", *run_options(1234, 1234), idle.image, "sleep", "600")
     target = Container(idle.container, 1234, 1234)
     target.run("true")

@@ -56,7 +56,7 @@ KIT_FILES = {
     "notes/extensions/unwanted.ts": extension(tool("unwanted")),
     "loose/lib/answer.ts": 'export const answer = "42";',
     "loose/tools/one.ts": extension(
-        tool("one", "answer") + 'pi.registerFlag("ssh", { type: "string" });',
+        tool("one", "answer") + 'pi.registerFlag("loud", { type: "string" });',
         'import { answer } from "../lib/answer.ts";',
     ),
     "loose/tools/two.ts": extension(tool("two")),
@@ -81,6 +81,6 @@ pi-fork.defaultEffort = "balanced"
 {declare("linked", 'link = ["todo", "watch"]')}
 {declare("notes", "extensions = []")}
 {declare("loose", 'path = "tools/one.ts"')}
-expect = {{ flags = ["--ssh"], extensions = ["one.ts"], programs = ["hello"] }}
+expect = {{ flags = ["--loud"], extensions = ["one.ts"], programs = ["hello"] }}
 {declare("pi-aliases", source="npm:pi-aliases@1.0.7")}
 """

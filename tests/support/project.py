@@ -46,7 +46,9 @@ def private_environment(folder):
     home = folder / "home"
     home.mkdir(parents=True, exist_ok=True)
     kept = ("PIBOX_BASE", "PIBOX_BUILD_NETWORK")
-    inherited = {k: v for k, v in os.environ.items() if k in kept or not k.startswith(("PIBOX_", "XDG_", "PI_"))}
+    inherited = {
+        k: v for k, v in os.environ.items() if k in kept or not k.startswith(("PIBOX_", "XDG_", "PI_", "SSH_"))
+    }
     return {
         "DOCKER_CONFIG": str(Path.home() / ".docker"),
         "NPM_CONFIG_USERCONFIG": str(Path.home() / ".npmrc"),  # the machine's way to npm, read only
@@ -129,8 +131,8 @@ class Project:
         return json.loads(self.sh(f"cat {SETTINGS}"))
 
     def remove(self):
-        docker("rm", "--force", self.container, f"{self.container}-next", status=None)
-        docker("volume", "rm", "--force", self.volume, status=None)
+        docker("rm", "--force", self.container, f"{self.container}-next", f"{self.container}-relay", status=None)
+        docker("volume", "rm", "--force", self.volume, f"{self.container}-relay", status=None)
 
 
 def findings(answer, status):

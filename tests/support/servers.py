@@ -1,21 +1,16 @@
-"""An npm registry, git repositories and an sshd, all on loopback."""
+"""An npm registry on loopback, and git repositories."""
 
 import base64
-import getpass
 import hashlib
 import io
 import json
 import os
-import shutil
 import socket
 import ssl
-import subprocess
 import tarfile
 import threading
 import time
-from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from urllib.parse import unquote
 
 from tests.support.project import run, write_files
@@ -104,26 +99,3 @@ class Repository:
         self.git("add", "--all")
         self.git("commit", "--message=Change")
         return self.git("rev-parse", "HEAD")
-
-
-@contextmanager
-def sshd(folder):
-    """Gives the path of a client config in which the host `server` logs in as the user who runs the tests."""
-    folder.mkdir(parents=True)
-    for key in ("host", "user"):
-        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key)
-    port = free_port()
-    server = [f"ListenAddress 127.0.0.1:{port}", f"HostKey {folder}/host", f"AuthorizedKeysFile {folder}/user.pub"]
-    server += ["StrictModes no", "UsePAM no", "PidFile none", "PermitUserRC no"]
-    client = ["Host server", "HostName 127.0.0.1", f"Port {port}", f"User {getpass.getuser()}", "IdentityAgent none"]
-    client += [f"IdentityFile {folder}/user", "IdentitiesOnly yes", f"UserKnownHostsFile {folder}/known_hosts"]
-    known = f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}"
-    write_files(folder, {"sshd_config": "\n".join(server), "config": "\n".join(client), "known_hosts": known})
-    if os.getuid() == 0:
-        Path("/run/sshd").mkdir(exist_ok=True)
-    with subprocess.Popen([shutil.which("sshd"), "-D", "-f", folder / "sshd_config", "-E", folder / "log"]) as daemon:
-        try:
-            eventually(lambda: run("ssh", "-F", folder / "config", "server", "true", status=None).returncode == 0)
-            yield folder / "config"
-        finally:
-            daemon.terminate()

@@ -43,6 +43,9 @@ from tests.support.packages import KIT, declare
         ("[files]\n'../x' = 'x'", 2, "stays inside"),
         ("[files]\n'.pi/agent/settings.json' = 'x'", 2, "go under [settings]"),
         ("[files]\nnotes.md = 'x'", 2, "needs quotes on the left"),
+        ("[ssh]\nkeys = 'all'", 2, "ssh.keys must be 'none', 'agent' or 'mount'"),
+        ("[ssh]\ncontrol_persist = '4 hours'", 2, "must be a time"),
+        ("[ssh]\nhost_port = 70000", 2, "65535"),
         ("[seal]\nallow = []", 1, "seal is not a key"),
     ],
 )
@@ -63,11 +66,12 @@ def test_a_file_saved_on_windows_gives_the_same_config(load):
         ("[pi]".encode("utf-16"), "Save it as UTF-8"),
         ("\n# café".encode("latin-1"), "pibox.toml:2: not UTF-8"),
         (b"[pi]\nversion = latest", "line 2"),
+        ("[pi]\nversion =\u00a0'1'".encode(), "NO-BREAK SPACE"),
         (b"#" * (2**20 + 1), "limit of 1 MiB"),
         (b"a = " + b"[" * 5000, "nested too deeply"),
         ("".join(declare(f"p{n}") for n in range(201)).encode(), "limit of 200 packages"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_cannot_be_read_is_refused_by_its_cause(load, content, words):
     with pytest.raises(BadInput, match=words):

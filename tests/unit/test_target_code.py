@@ -7,10 +7,12 @@ from pibox import kit
 
 
 @pytest.mark.parametrize(
-    "file", [*sorted(kit.ENTRY.rglob("*.py")), kit.CHECKS / "ask_pi.py"], ids=lambda file: file.name
+    "file",
+    [*sorted(kit.ENTRY.rglob("*.py")), *sorted(kit.SSH.glob("*.py")), kit.CHECKS / "ask_pi.py"],
+    ids=lambda file: file.name,
 )
 def test_code_for_targets_is_python_3_9_and_its_standard_library(file):
     nodes = list(ast.walk(ast.parse(file.read_text(), feature_version=(3, 9))))
     imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-    assert {name.split(".")[0] for name in imported} <= sys.stdlib_module_names - {"tomllib"}
+    assert {name.split(".")[0] for name in imported} <= sys.stdlib_module_names - {"tomllib"} | {"pibox_ssh"}
