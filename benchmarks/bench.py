@@ -44,7 +44,7 @@ class Bench:
 
 @contextmanager
 def running_bench(runs: int) -> Iterator[Bench]:
-    for code in (kit.HOST_SIDE, kit.ENTRY, kit.CHECKS):  # as pip does for an installed pibox
+    for code in (kit.HOST_SIDE, kit.ENTRY, kit.SSH, kit.CHECKS):  # as pip does for an installed pibox
         compileall.compile_dir(code, quiet=1)
     with tempfile.TemporaryDirectory(prefix="pibox-bench-") as temporary:
         folder = Path(temporary).resolve()

@@ -4,7 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,9 +25,10 @@ sys.exit(os.waitstatus_to_exitcode(status))
 class Row:
     what: str
     value: float
-    limit: float  # a ratio where there is a peer, else MiB
+    limit: float  # a ratio where there is a peer, else in `unit`
     peer: str = ""
     peer_value: float = 1
+    unit: str = "MiB"
 
     @property
     def met(self) -> bool:
@@ -42,7 +43,9 @@ def run(command: Command) -> str:
     return done.stdout.strip()
 
 
-def medians(commands: dict[str, Command], runs: int, between: Callable[[], object] = lambda: None) -> dict[str, float]:
+def medians(
+    commands: Mapping[str, Command], runs: int, between: Callable[[], object] = lambda: None
+) -> dict[str, float]:
     """Seconds. The commands take turns, so that noise falls on all alike, and the first round is not counted."""
     times: dict[str, list[float]] = {name: [] for name in commands}
     for _ in range(runs + 1):

@@ -3,14 +3,14 @@
 import os
 import platform
 
-from benchmarks import commands, starting, volumes
+from benchmarks import commands, ssh, starting, volumes
 from benchmarks.bench import running_bench
 from benchmarks.measure import Row
 from pibox import engine
 from pibox.errors import BadInput, StepFailed
 from pibox.output.console import Result, tell
 
-GROUPS = {"starting": starting.measure, "commands": commands.measure, "volumes": volumes.measure}
+GROUPS = {"starting": starting.measure, "commands": commands.measure, "ssh": ssh.measure, "volumes": volumes.measure}
 
 
 def benchmark(only: list[str], runs: int) -> Result:
@@ -29,8 +29,8 @@ def benchmark(only: list[str], runs: int) -> Result:
 
 
 def _line(row: Row) -> str:
-    cells = [f"{row.value:.0f} MiB", "", "", f"{row.limit:g} MiB"]
+    cells = [f"{row.value:.0f} {row.unit}", "", "", f"{row.limit:g} {row.unit}"]
     if row.peer:
         ratio = row.value / row.peer_value
-        cells = [f"{row.value:.2f} s", f"{row.peer}, {row.peer_value:.2f} s", f"{ratio:.2f}", f"{row.limit:g}"]
+        cells = [f"{row.value:.3g} s", f"{row.peer}, {row.peer_value:.3g} s", f"{ratio:.2f}", f"{row.limit:g}"]
     return f"| {' | '.join([row.what, *cells, 'met' if row.met else 'MISSED'])} |"
