@@ -17,6 +17,15 @@ from pibox.image.builder import has_buildkit
 from pibox.output.console import tell
 
 SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin"])
+NEEDED = {
+    "docker": "docker.io",
+    "docker-registry": "docker-registry",
+    "git": "git",
+    "openssl": "openssl",
+    "pgrep": "procps",
+    "rsync": "rsync",
+    "sshd": "openssh-server",
+}
 ENGINE_START = 90
 
 
@@ -25,16 +34,7 @@ def test_bench() -> Iterator[None]:
     """Inside it, this process's environment names an engine with BuildKit and the bootstrap base."""
     with ExitStack() as stack:
         os.environ["PATH"] = SEARCH_PATH
-        _install(
-            {
-                "git": "git",
-                "sshd": "openssh-server",
-                "openssl": "openssl",
-                "rsync": "rsync",
-                "pgrep": "procps",
-                "docker": "docker.io",
-            }
-        )
+        _install(NEEDED)
         if not _answers():
             stack.enter_context(_private_engine())
         if not has_buildkit():

@@ -8,6 +8,7 @@ from typing import Any
 
 from .places import Places
 
+PATH_SETTINGS = ("packages", "extensions", "skills", "prompts", "themes")  # arrays whose items may be paths
 SHORTCUTS = {"github": "github.com", "gitlab": "gitlab.com", "bitbucket": "bitbucket.org"}
 # To pi this is a local path that does not exist: nothing is loaded, and nothing is installed. Filters would not do:
 # pi installs a missing npm or git entry whatever they say, and ignores them on a single file.

@@ -54,6 +54,6 @@ def start(box: str, socket: Socket, image: str) -> None:
 
 
 def remove(box: str) -> None:
-    """Once the box has gone, or no longer has the volume."""
+    """The volume stays for as long as a box has it."""
     engine.run("rm", "--force", name_of(box))
     engine.run("volume", "rm", name_of(box))

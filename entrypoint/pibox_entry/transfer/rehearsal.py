@@ -7,7 +7,7 @@ import shutil
 
 from .. import settings_file
 from ..actions import Obstacle
-from ..identity import local_path, source_of, switched_on
+from ..identity import PATH_SETTINGS, local_path, source_of, switched_on
 from ..places import Places
 
 # Transcripts are large and decide nothing. Logins must not be refreshed by a copy.
@@ -57,6 +57,6 @@ def _named_in_settings(places: Places) -> list[str]:
         settings = settings_file.parse(settings_file.read(places.settings), places.settings)
     except Obstacle:
         return []  # the file is copied as it is, and verify names the fault
-    lists = [settings.get(key) for key in ("packages", "extensions", "skills", "prompts", "themes")]
+    lists = [settings.get(key) for key in PATH_SETTINGS]
     sources = [source_of(item) for items in lists if isinstance(items, list) for item in items]
     return [local_path(switched_on(source), places) for source in sources if source]

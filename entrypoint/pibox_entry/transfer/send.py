@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from .. import discovery, exact_json, settings_file
 from ..actions import Obstacle
-from ..identity import source_of, switched_on, with_source
+from ..identity import PATH_SETTINGS, source_of, switched_on, with_source
 from ..record import NewerRecord, parse_record
 from . import survey
 from .paths import PathMap, handoff_folder, session_folder
@@ -63,25 +63,26 @@ class Sender:
             tar.addfile(member, io.BytesIO(content))
 
     def _new_place(self, place: str) -> str:
-        if transcript := re.fullmatch(rf"{SESSIONS}/([^/]+)/([^/]+\.jsonl)", place):
-            with open(self.files[place], "rb") as file:
-                cwd = _header(file).get("cwd")
-            if isinstance(cwd, str):
-                self.workspaces[self.map(cwd)] = self.workspaces.get(self.map(cwd), 0) + 1
+        # A transcript, or what is in the folder of its name.
+        if session := re.fullmatch(rf"({SESSIONS}/[^/]+)/(([^/]+)(?:\.jsonl|/.+))", place):
+            transcript = f"{session[1]}/{session[3]}.jsonl"
+            if cwd := self._cwd_of(transcript):
+                if place == transcript:
+                    self.workspaces[self.map(cwd)] = self.workspaces.get(self.map(cwd), 0) + 1
                 if self.map(cwd) != cwd:
-                    return f"{SESSIONS}/{session_folder(self.map(cwd))}/{transcript[2]}"
-        elif nested := re.fullmatch(rf"{SESSIONS}/([^/]+)/([^/]+)(/.+)", place):  # what belongs to a transcript
-            owner = f"{SESSIONS}/{nested[1]}/{nested[2]}.jsonl"
-            if owner in self.files:
-                with open(self.files[owner], "rb") as file:
-                    cwd = _header(file).get("cwd")
-                if isinstance(cwd, str) and self.map(cwd) != cwd:
-                    return f"{SESSIONS}/{session_folder(self.map(cwd))}/{nested[2]}{nested[3]}"
+                    return f"{SESSIONS}/{session_folder(self.map(cwd))}/{session[2]}"
         elif handoff := re.fullmatch(rf"{HANDOFFS}/([^/]+)/(.+)", place):
             project = self._project_of(self.files[place].removesuffix(f"/{handoff[2]}"))
             if project and self.map(project) != project:
                 return f"{HANDOFFS}/{handoff_folder(self.map(project))}/{handoff[2]}"
         return place
+
+    def _cwd_of(self, transcript: str) -> str | None:
+        if transcript not in self.files:
+            return None
+        with open(self.files[transcript], "rb") as file:
+            cwd = _header(file).get("cwd")
+        return cwd if isinstance(cwd, str) else None
 
     def _project_of(self, store: str) -> str | None:
         """pi-handoff notes it in the meta.json of each branch."""
@@ -130,15 +131,8 @@ class Sender:
             source = source_of(item)
             return with_source(item, self.map(switched_on(source))) if source else item
 
-        lists = (
-            key
-            for key in ("packages", "extensions", "skills", "prompts", "themes")
-            if isinstance(settings.get(key), list)
-        )
-        return {
-            **settings,
-            **{key: [moved(item) for item in settings[key] if source_of(item) not in theirs] for key in lists},
-        }
+        lists = {key: items for key, items in settings.items() if key in PATH_SETTINGS and isinstance(items, list)}
+        return settings | {key: [moved(x) for x in items if source_of(x) not in theirs] for key, items in lists.items()}
 
 
 def _header(file: IO[bytes]) -> dict[str, Any]:

@@ -104,7 +104,7 @@ def bring_up(spec: Spec, box: Box | None, recreate: bool, ssh: ssh_setup.Prepare
     ssh = ssh or ssh_setup.prepare(spec.project)
     status = _start(spec, box, recreate)
     assert status.box
-    if box and box.id != status.box.id and spec.project.config.ssh.keys != "agent" and box.label("ssh"):
+    if box and box.label("ssh") and spec.project.config.ssh.keys != "agent":  # taken back, even from a busy box
         relay.remove(spec.project.workspace.name)
     obstacle = ssh_setup.host_obstacle(spec.project, status.box)
     return status.noting([*ssh.notes, *([f"ssh: {obstacle}"] if obstacle else [])], ssh.problems)
