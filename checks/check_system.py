@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 
 from testinfra.host import Host
@@ -80,6 +81,29 @@ def check_programs(host: Host, say: Say) -> None:
         if missing := [program for program in programs if f"found {program}" not in found]:
             fail(f"Not on the PATH of {shell}: {', '.join(missing)}.")
     say(", ".join(programs))
+
+
+def check_shell(host: Host, settings: Settings, say: Say) -> None:
+    shell = settings.content.get("shellPath")
+    if isinstance(shell, str) and shell and host.run("test -x %s", re.sub("^~", settings.home, shell)).rc:
+        fail(f"shellPath in settings.json is {shell}, which the box does not have, so pi's bash tool cannot run.")
+    say(f"pi's bash tool has {shell or 'bash'}")
+
+
+def check_logins(host: Host, settings: Settings, say: Say) -> None:
+    """Judged in the box, so that no key leaves it."""
+    file = f"{settings.agent}/auth.json"
+    if host.run("test ! -s %s || jq -e 'type == \"object\"' %s >/dev/null 2>&1", file, file).rc:
+        warn(f"{file} is not a JSON object, so pi has none of its logins.")
+    say("auth.json is readable")
+
+
+def check_ready(host: Host, say: Say) -> None:
+    """What the image's health check looks at."""
+    done = host.run("test -e /dev/shm/pibox/ready || { jq -r '.problems[]' /dev/shm/pibox/started; exit 1; }")
+    if done.rc:
+        fail(f"The last converge did not finish: {' '.join(done.stdout.splitlines())} Mend that, then run `pibox up`.")
+    say("the box reports ready")
 
 
 def check_home_not_baked(host: Host, say: Say) -> None:

@@ -74,7 +74,7 @@ function missingFiles(root, kind) {
   });
 }
 
-function report(pi, loader) {
+function report(pi, loader, context) {
   const item = (name, file) => ({ name, file: real(file ?? "") });
   const active = new Set(pi.getActiveTools());
   const commands = pi.getCommands().filter((command) => command.source !== "skill");
@@ -86,6 +86,8 @@ function report(pi, loader) {
   const roots = [...new Set(packaged.filter((x) => x.sourceInfo.source !== x.path).map((x) => x.sourceInfo.baseDir))];
   const missing = (kind) => roots.flatMap((root) => missingFiles(root, kind)).map((file) => ({ name: file, file }));
   const diagnostics = [loader.getSkills(), loader.getPrompts(), loader.getThemes()].flatMap((x) => x.diagnostics);
+  // pi's own words are left out, as they can quote a key from the file.
+  if (context.modelRegistry.getError?.()) diagnostics.push({ path: "models.json", message: "pi reports an error in it" });
   return {
     tools: pi.getAllTools().map((tool) => item(tool.name, tool.sourceInfo?.path)),
     inactive: pi.getAllTools().filter((tool) => !active.has(tool.name)).map((tool) => item(tool.name, tool.sourceInfo?.path)),
@@ -137,8 +139,8 @@ export default async function (pi) {
 
   pi.registerCommand(`pibox-probe-${nonce}`, {
     description: "Report what pi loaded",
-    handler() {
-      note({ report: report(pi, loader) });
+    handler(_, context) {
+      note({ report: report(pi, loader, context) });
       process.exit(0);
     },
   });

@@ -8,6 +8,8 @@ from typing import NamedTuple, Union
 CAUSES = {
     errno.ENOSPC: "the disk is full",
     errno.EDQUOT: "the disk is full (over quota)",
+    errno.EEXIST: "a file is where a folder must go",
+    errno.ENOTDIR: "a file is where a folder must go",
     errno.EROFS: "it is on a read-only mount",
     errno.EACCES: "it is read-only or another user's",
 }
@@ -18,6 +20,7 @@ class Obstacle(Exception):
 
 
 class Write(NamedTuple):
+    change: str
     path: str
     source: str
     executable: bool
@@ -25,11 +28,13 @@ class Write(NamedTuple):
 
 
 class Link(NamedTuple):
+    change: str
     path: str
     target: str
 
 
 class Remove(NamedTuple):
+    change: str
     path: str
 
 

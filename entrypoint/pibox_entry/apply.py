@@ -37,8 +37,9 @@ def apply(plan: Plan, seen: Observation, lock: Callable[[], AbstractContextManag
                 return False
             writing.commit_draft(path)
 
-    failures = [failure for failure in map(_attempt, plan.actions) if failure]
-    plan.report.problems.extend(failures)
+    failures = {action.change: failure for action in plan.actions if (failure := _attempt(action))}
+    plan.report.changes[:] = [change for change in plan.report.changes if change not in failures]
+    plan.report.problems.extend(failures.values())
     store(settle(seen.record, plan.record, plan.record, seen.places) if failures else plan.record)
     return True
 

@@ -33,6 +33,8 @@ def _apply(*reset: str) -> dict[str, Any]:
 
 def _plan() -> dict[str, Any]:
     report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), dry_run=True)
+    if report.changes and not report.problems:  # only trying shows that a write fails
+        report.problems.extend(each for each in ready.last_problems() if each.startswith("Cannot update"))
     report.notes.extend(last_notes(Layout(privilege.HOME)))
     return report._asdict()
 

@@ -32,8 +32,9 @@ def plan(manifest: Manifest, seen: Observation, reset: list[str]) -> Plan:
     if seen.settings_bytes.startswith(codecs.BOM_UTF8):
         report.changes.append("remove the byte order mark from settings.json, as extensions trip on it")
     content = settings_file.serialise(settings, like=seen.settings_bytes) if report.changes else None
-    writes, files = plan_files(manifest.files, seen, reset, report)
+    writes, files = plan_files(manifest.files, seen, reset)
     linking, links = plan_links(seen, report)
+    report.changes.extend(action.change for action in writes + linking)
     return Plan(content, writes + linking, record._replace(files=files, links=links), report)
 
 

@@ -11,18 +11,17 @@ OLD = ".before-reset"
 
 
 def names_file(path: str, keys: list[str]) -> bool:
-    return path in (key.removeprefix("~/") for key in keys)
+    """A key names a file, or a folder and so each file in it."""
+    return any(f"{path}/".startswith(key.removeprefix("~/").rstrip("/") + "/") for key in keys)
 
 
-def plan_files(
-    wanted: dict[str, File], seen: Observation, reset: list[str], report: Report
-) -> tuple[list[Action], dict[str, str]]:
+def plan_files(wanted: dict[str, File], seen: Observation, reset: list[str]) -> tuple[list[Action], dict[str, str]]:
     """What to do, and the digests to record."""
     actions: list[Action] = []
     written, last = {}, seen.record.files
     for path in (path for path in last if path not in wanted and seen.files[path] == last[path]):
-        report.changes.append(f"remove ~/{path}")
-        actions.append(Remove(f"{seen.places.home}/{path}"))
+        change = f"remove ~/{path}"
+        actions.append(Remove(change, f"{seen.places.home}/{path}"))
     for path, file in wanted.items():
         place, on_disk = f"{seen.places.home}/{path}", seen.files[path]
         is_ours = on_disk == last.get(path)
@@ -30,8 +29,8 @@ def plan_files(
             written[path] = file.digest
             if on_disk != file.digest:
                 keep = None if is_ours or on_disk is None else place + OLD
-                report.changes.append(f"write ~/{path}" + (f", and keep yours as ~/{path}{OLD}" if keep else ""))
-                actions.append(Write(place, file.source, file.executable, keep))
+                change = f"write ~/{path}" + (f", and keep yours as ~/{path}{OLD}" if keep else "")
+                actions.append(Write(change, place, file.source, file.executable, keep))
         elif path in last:
             written[path] = last[path]
     return actions, written
@@ -51,12 +50,12 @@ def plan_links(seen: Observation, report: Report) -> tuple[list[Action], dict[st
         if seen.links[place] is None or _is_ours(place, name, offer, seen):
             made[name] = offer.target
             if seen.links[place] != offer.target:
-                report.changes.append(f"link {place} to {offer.target}")
-                actions.append(Link(f"{agent}/{place}", offer.target))
+                change = f"link {place} to {offer.target}"
+                actions.append(Link(change, f"{agent}/{place}", offer.target))
     for name in (name for name in last if name not in made):
         for place in (place for place in (name, name + OFF) if seen.links[place] == last[name]):
-            report.changes.append(f"remove the link {place}")
-            actions.append(Remove(f"{agent}/{place}"))
+            change = f"remove the link {place}"
+            actions.append(Remove(change, f"{agent}/{place}"))
     return actions, made
 
 

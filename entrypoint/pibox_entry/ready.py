@@ -31,3 +31,8 @@ def mark(report: Report) -> None:
     with open(draft, "w") as file:
         json.dump(report._asdict(), file)
     os.replace(draft, STARTED)
+
+
+def last_problems() -> list[str]:
+    with open(STARTED) as file:
+        return list(json.load(file)["problems"])

@@ -5,7 +5,13 @@ from __future__ import annotations
 import re
 
 _KEY = re.compile(r"(ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI[A-Za-z0-9+/]{43})(?: [^\r\n]*)?")
-DESTINATION = re.compile(r"(\*|[\w.-]+|\[[0-9a-fA-F:]+\]):(\*|\d{1,5})", re.ASCII)
+DESTINATION = re.compile(r"(\*|[\w.-]+|\[[0-9a-fA-F:]+\]):(\*|[1-9]\d{0,4})", re.ASCII)
+
+
+def is_destination(text: str) -> bool:
+    """sshd ignores the whole line for one that is not."""
+    found = DESTINATION.fullmatch(text)
+    return found is not None and (found[2] == "*" or int(found[2]) <= 65535)
 
 
 def checked_key(text: str) -> str:

@@ -13,6 +13,10 @@ SIZE_LIMIT = 16 * 2**20
 _SOME_HOME = re.compile(r"(?:/Users|/home|(?:[A-Za-z]:|/mnt/[a-z]|/[a-z])/Users)/[^/]+(?=/)|/root(?=/)")
 
 
+def is_private_key(content: bytes) -> bool:
+    return re.search(rb"(?m)^(-----BEGIN [A-Z ]*PRIVATE KEY-----|PuTTY-User-Key-File)", content) is not None
+
+
 class HostFiles:
     def __init__(self, spec: Spec, places: list[tuple[str, str]]) -> None:
         """`places` pairs a host folder with where it can be read, the preferred one first."""

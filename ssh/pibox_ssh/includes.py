@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .host_files import HostFiles
+from .host_files import HostFiles, is_private_key
 from .parse import Line, lines_of
 
 DEPTH_LIMIT = 16
@@ -65,7 +65,7 @@ class Gathered:
         content = self.files.read(path)
         if b"\0" in content:
             raise OSError(0, "it is not UTF-8 text")
-        if b"PRIVATE KEY-----" in content or content.startswith(b"PuTTY-User-Key-File"):
+        if is_private_key(content):
             raise OSError(0, "it is a private key")
         return content
 

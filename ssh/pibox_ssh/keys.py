@@ -19,12 +19,16 @@ class Mirror:
     def __init__(self, files: HostFiles, folder: str) -> None:
         self.files, self.folder = files, folder
         self.made: set[str] = set()
+        self.notes: list[str] = []
 
     def offer(self, path: str, endings: tuple[str, ...] = ("",)) -> str | None:
         """The path for ssh, tokens and all. None where the box has no such file."""
         found = [each for ending in endings for each in self.files.matching(path + ending)]
         for each in found:
             self._place(each, is_key=len(endings) > 1 and not each.endswith(".pub"))
+        spec = self.files.spec
+        if spec.keys == "mount" and len(endings) > 1 and found and all(each.endswith(".pub") for each in found):
+            self.notes.append(f"The box has only the public half of {path}: the private key is not inside {spec.dir}.")
         return self.folder + path if found else None
 
     def _place(self, path: str, *, is_key: bool) -> None:

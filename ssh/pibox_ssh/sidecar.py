@@ -60,6 +60,7 @@ def _from_host(spec: Spec, layout: Layout, notes: list[str]) -> Ingredients:
         keys = [mirror.offer(f"{spec.dir}/{name}", KEY_ENDINGS) for name in DEFAULT_KEYS]
         known_hosts = [mirror.offer(f"{spec.dir}/{name}") for name in ("known_hosts", "known_hosts2")]
         mirror.sweep()
+        notes += mirror.notes
     except OSError as error:
         notes.append(
             f"The host's config is left out: {error.strerror}{f' ({error.filename})' if error.filename else ''}."

@@ -252,3 +252,11 @@ def test_two_images_are_never_live_on_one_volume(box, projects):
         eventually(lambda: docker("inspect", "--format={{.State.Running}}", other.container) == "false")
     finally:
         other.remove()
+
+
+def test_a_write_that_fails_is_never_reported_as_done(idle):
+    idle.seed({".pi/agent/skills": "a file where a folder must go"})
+    up = idle.json("up", status=1)
+    assert "where a folder must go" in up["error"]["message"] and not any("skills" in each for each in up["changes"])
+    assert idle.json("status", status=1)["problems"] == up["problems"]
+    assert "skills/linked" in findings(idle.json("verify", status=1), "fail")["system.ready", "system"]

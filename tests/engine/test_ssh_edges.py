@@ -54,7 +54,7 @@ def test_the_way_back_to_the_host(idle, gateway, tmp_path):
         idle.pibox(*authorize, "--add", "--permit", f"*:{lan.port}")
         sh(idle, f"ssh -o ControlPath=none -W {idle.home}/s host", status=255)
         assert "gives the box a shell" in idle.pibox(*authorize, "--add", "--shell").stdout
-        assert sh(idle, "ssh -o ControlPath=none mac echo shell").stdout == "shell\n"
+        assert sh(idle, "ssh mac echo shell").stdout == "shell\n"
         assert host.authorized.read_text().count("\n") == 2 and idle.json(*authorize)["state"] == "present"
 
     host.new_host_key()

@@ -209,3 +209,12 @@ def test_what_pi_drops_or_renames_and_a_stale_box_are_warnings(box):
     assert "bare/SKILL.md: description" in warnings["pi.warnings", "pi"]
     assert "/clear is registered by both" in warnings["pi.warnings", "pi"]
     assert "out of date" in warnings["system.locked", "system"]
+
+
+def test_what_spoils_pi_beside_its_packages(box):
+    box.put(SETTINGS, box.settings() | {"shellPath": "/opt/homebrew/bin/bash"})
+    box.sh(f"cd {AGENT}; echo '{{bad' | tee auth.json >models.json")
+    answer = box.json("verify", status=1)
+    assert set(findings(answer, "fail")) == {("system.shell", "system")}
+    warnings = findings(answer, "warn")
+    assert "auth.json" in warnings["system.logins", "system"] and "models.json" in warnings["pi.warnings", "pi"]

@@ -24,7 +24,9 @@ def tar_of(*members):
 
 
 FILE, LINK, HARD = tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE
-PLAIN = tar_of((".", tarfile.DIRTYPE, ""), ("./a", FILE, b"x" * 2000), ("./b", LINK, "/opt/x"), ("./c", HARD, "./a"))
+PLAIN = tar_of(
+    (".", tarfile.DIRTYPE, ""), ("./a", FILE, b"x" * 2000), ("./b", LINK, "/opt/x"), ("./.pi/c", HARD, "./a")
+)
 BACKUP = archive.header(len(PLAIN), zlib.crc32(PLAIN)) + PLAIN
 
 
@@ -49,6 +51,7 @@ REFUSED = {
     "no tar": (b"hello" * 1000, "not a tar file"),
     "empty": (b"", "not a tar file"),
     "no files": (tar_of(), "no files"),
+    "no home": (tar_of(("agent/settings.json", FILE, b"")), "pibox import"),
     "upward": (tar_of(("a/../../x", FILE, b"")), "leads out"),
     "absolute": (tar_of(("/etc/x", FILE, b"")), "leads out"),
     "through a link": (tar_of(("a", LINK, "/etc"), ("./a/x", FILE, b"")), "leads out"),

@@ -133,6 +133,12 @@ def test_a_config_in_the_box_that_includes_the_sidecar_is_honoured(side):
     assert side.make({}) == side.make({}) == [] and side["a"]["port"] == "3"
 
 
+def test_a_key_that_is_a_link_out_of_the_mounted_folder_is_reported(side):
+    write_files(side.dir, {"id_ed25519.pub": ""})
+    (side.dir / "id_ed25519").symlink_to("/not/mounted")
+    assert "only the public half" in side.make({})[0]
+
+
 def test_a_start_runs_no_match_exec(side, tmp_path):
     assert side.make({"config": f'Match exec "touch {tmp_path}/ran"\n  Port 5'}) == []
     assert not (tmp_path / "ran").exists() and side["a"]["port"] == "5"

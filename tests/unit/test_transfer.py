@@ -34,13 +34,20 @@ def source(tmp_path):
         "skills/s/SKILL.md": "skill",
         "auth.json": {"anthropic": {"type": "oauth", "refresh": "ONCE"}, "openai": {"type": "api_key", "key": "k"}},
         "mcp-auth.json": "ONCE",
-        "auth.json.bak": "ONCE",
+        "auth copy.json": {"anthropic": {"refresh": "ONCE"}},
+        "../agent-old/logins": {"refresh_token": "ONCE"},
+        "skills/s/deploy": "-----BEGIN OPENSSH PRIVATE KEY-----\nprivate",
         "npm/node_modules/x/binary": "for a Mac",
         "trust.json": {"/old/app": True},
-        "settings.json": {"theme": "light", "nested": {"a": 1}, "packages": ["npm:x@2", "npm:y", "/old/app/tools"]},
+        "settings.json": {
+            "shellPath": "/opt/homebrew/bin/bash",
+            "theme": "light",
+            "nested": {"a": 1},
+            "packages": ["npm:x@2", "npm:y", "/old/app/tools"],
+        },
         "../../.agent/agent-handoff/-old-app/main/meta.json": {"projectPath": "/old/app", "branch": "main"},
         "../../.agent/agent-handoff/-old-app/main/handoff.md": "goal",
-        "../../.ssh/id": "private",
+        "../../.ssh/id": "PRIVATE",
     }
     write_files(made.agent, files)
     return made
@@ -51,7 +58,7 @@ def transfer(source, home, *, confined=False, dry_run=False):
     Sender(str(source), [["/old/app", "/new/my app"], ["/unused", "/x"]], home.places.home, confined=confined).send(
         stream
     )
-    assert b"ONCE" not in stream.getvalue() and b"private" not in stream.getvalue()
+    assert not any(secret in stream.getvalue() for secret in (b"ONCE", b"PRIVATE", b"homebrew"))
     return Receiver(home.places, dry_run=dry_run).receive(io.BytesIO(stream.getvalue()))
 
 

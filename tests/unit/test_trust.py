@@ -71,3 +71,8 @@ def test_a_default_file_swapped_for_a_link_out_is_refused_even_if_approved(load,
     trust.approve(loaded)
     with pytest.raises(BadInput, match="link out of the workspace"):
         manifest(loaded, None)
+
+
+def test_a_private_key_is_no_default_file(load):
+    with pytest.raises(BadInput, match="a secret"):
+        manifest(load("[files]\n'.ssh/id' = 'key'", {"key": "-----BEGIN OPENSSH PRIVATE KEY-----\n"}), None)

@@ -24,6 +24,7 @@ class Receiver:
     def __init__(self, places: Places, *, dry_run: bool) -> None:
         self.places, self.dry_run = places, dry_run
         self.copied: dict[str, int] = {}
+        self.other: list[str] = []  # the copied files that are of no known kind
         self.added: list[str] = []  # settings and keys
         self.kept: list[str] = []  # what the box has otherwise
         self.identical = 0
@@ -35,7 +36,7 @@ class Receiver:
                 content = tar.extractfile(member)
                 if content and member.name == SUMMARY:
                     summary = json.load(content)
-                    own = {key: getattr(self, key) for key in ("copied", "added", "kept", "identical")}
+                    own = {key: getattr(self, key) for key in ("copied", "other", "added", "kept", "identical")}
                     return {**summary, **own, "problems": summary["problems"] + self.problems}
                 try:
                     if content:
@@ -63,6 +64,7 @@ class Receiver:
                 _create(path, member, content)
             kind = next((kind for start, kind in KINDS.items() if member.name.startswith(start)), "other")
             self.copied[kind] = self.copied.get(kind, 0) + 1
+            self.other += [f"~/{member.name}"] if kind == "other" else []
 
     def _merge(self, member: tarfile.TarInfo, content: IO[bytes]) -> None:
         path, theirs = self._path(member.name), exact_json.loads(content.read().decode())

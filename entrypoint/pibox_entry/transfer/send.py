@@ -19,6 +19,7 @@ from .survey import AGENT, HANDOFFS
 
 SUMMARY = "summary.json"  # the last member, so its arrival says that the stream is whole
 SETTINGS, AUTH, SESSIONS = f"{AGENT}/settings.json", f"{AGENT}/auth.json", f"{AGENT}/sessions"
+PROGRAM_SETTINGS = ("shellPath", "npmCommand")
 HEADER_LIMIT = 2**16
 
 
@@ -119,13 +120,16 @@ class Sender:
         return keys
 
     def _settings(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """Without what a pibox wrote there for its own image."""
+        """Without what holds only for the other machine, or for the image of another pibox."""
         agent = os.path.dirname(self.files[SETTINGS])
         try:
             record = parse_record(discovery.read_small(f"{agent}/pibox/record.json")).record
             theirs = {*(path for path, each in record.packages.items() if each.get("added") is True), *record.overrides}
         except (ValueError, NewerRecord):
             theirs = set()
+
+        for key in (key for key in PROGRAM_SETTINGS if settings.pop(key, None)):
+            self.left[f"the setting {key}"] = "it names a program of the other machine"
 
         def moved(item: Any) -> Any:
             source = source_of(item)

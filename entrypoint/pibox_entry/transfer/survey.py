@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 
 from ..actions import Obstacle
+from ..discovery import read_small
 
 AGENT = ".pi/agent"
 HANDOFFS = ".agent/agent-handoff"
@@ -23,14 +25,29 @@ def roots(source: str) -> dict[str, str]:
     source = os.path.normpath(source)
     if os.path.isdir(f"{source}/{AGENT}"):
         found, home = {".pi": f"{source}/.pi"}, source
-    elif os.path.isdir(f"{source}/agent"):
+    elif _is_agent_folder(f"{source}/agent") or (source.endswith("/.pi") and os.path.isdir(f"{source}/agent")):
         found, home = {".pi": source}, source.removesuffix("/.pi")
-    elif any(os.path.exists(f"{source}/{name}") for name in ("sessions", "settings.json")):
+    elif _is_agent_folder(source):
         found, home = {AGENT: source}, source.removesuffix(f"/{AGENT}")
     else:
-        raise Obstacle("There is nothing to import: it holds no .pi/agent, agent, sessions or settings.json.")
+        raise Obstacle("There is nothing to import: it is not a home directory, a .pi folder or pi's agent folder.")
     beside = {place: f"{home}/{place}" for place in (".agents/skills", HANDOFFS)}
     return {**found, **{place: path for place, path in beside.items() if os.path.isdir(path)}}
+
+
+def _is_agent_folder(folder: str) -> bool:
+    return any(os.path.exists(f"{folder}/{name}") for name in ("sessions", "settings.json", "auth.json"))
+
+
+def _secret_in(place: str, path: str) -> str | None:
+    """By content, since copies of auth.json and of keys go by any name."""
+    if place.startswith(f"{AGENT}/sessions/") or place in (f"{AGENT}/auth.json", f"{AGENT}/settings.json"):
+        return None
+    content = read_small(path).lstrip(b"\xef\xbb\xbf \r\n\t")
+    if re.match(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----|PuTTY-User-Key-File", content):
+        return "a private key"
+    is_json = content.startswith((b"{", b"["))
+    return OAUTH if is_json and re.search(rb'"refresh(_token|Token)?"\s*:\s*"', content) else None
 
 
 def files(source: str, confined: bool, left: dict[str, str]) -> Iterator[tuple[str, str]]:
@@ -42,8 +59,6 @@ def files(source: str, confined: bool, left: dict[str, str]) -> Iterator[tuple[s
         if parent == AGENT and (name in STAYS or name.endswith((".lock", ".pibox-draft"))):
             if STAYS.get(name):
                 left[place] = STAYS[name]
-        elif parent == AGENT and name != "auth.json" and name.startswith(("auth.json", "auth.bak")):
-            left[place] = f"a copy of auth.json, which may hold {OAUTH}"
         elif not os.path.exists(path) or not f"{real}/".startswith(within) or real in above:
             left[place] = "a link that leads nowhere, out of the source, or in a circle"
         elif not os.access(path, os.R_OK):
@@ -51,6 +66,8 @@ def files(source: str, confined: bool, left: dict[str, str]) -> Iterator[tuple[s
         elif os.path.isdir(path):
             for child in sorted(os.listdir(path)):
                 yield from walk(f"{place}/{child}", f"{path}/{child}", (*above, real))
+        elif secret := _secret_in(place, path):
+            left[place] = secret
         elif os.path.isfile(path):
             yield place, path
 

@@ -3,14 +3,15 @@
 import os
 import shlex
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pibox import trust
 from pibox.box import lifecycle
-from pibox.box.state import Box
+from pibox.box.state import Box, find_box
 from pibox.config.project import Project, load_project
-from pibox.errors import BadInput, StepFailed
+from pibox.errors import BadInput, PiboxError, StepFailed
 from pibox.ssh import user_file
 from pibox.storage import write_atomically
 from pibox.workspace import BOX_HOME, Workspace
@@ -80,7 +81,7 @@ def authorization(
     workspace: Workspace, ask: trust.Ask, *, action: str, shell: bool, permit: list[str], file: str | None
 ) -> Authorization:
     """`action` is show, add or remove. Removing needs no box."""
-    if bad := [each for each in permit if not authorize.DESTINATION.fullmatch(each)]:
+    if bad := [each for each in permit if not authorize.is_destination(each)]:
         raise BadInput("usage", f"--permit {bad[0]} is not HOST:PORT.", "For example: --permit nas.lan:22")
     if permit and shell:
         raise BadInput("usage", "--permit cannot limit a key that has a shell.", "Give one of them.")
@@ -91,13 +92,22 @@ def authorization(
     if action == "remove":
         if present:
             user_file.replace(path, authorize.with_line(before, marker, None))
+            _end_masters(workspace)
         return Authorization(path, None, "removed" if present else "absent")
     line = authorize.line_for(_jump_key(project, ask), marker, shell=shell, destinations=permit or [ANY_SSH_SERVER])
     if action == "add" and line != present:
         user_file.replace(path, authorize.with_line(before, marker, line))
+        _end_masters(workspace)
         return Authorization(path, line, "added")
     is_current = present is not None and line.split()[-2] in present and (line == present or not (shell or permit))
     return Authorization(path, present if is_current else line, "present" if is_current else "absent")
+
+
+def _end_masters(workspace: Workspace) -> None:
+    """A master would keep the rights that it logged in with for hours."""
+    with suppress(PiboxError):  # with no engine, there is no master either
+        if (box := find_box(workspace.name)) and box.running:
+            box.target.run("sh", "-c", "dssh -O exit host; dssh -O exit mac; true")
 
 
 def _jump_key(project: Project, ask: trust.Ask) -> str:

@@ -9,6 +9,7 @@ from pibox.config.sources import Git
 from pibox.lock.file import Lock
 from pibox.lock.folder import LEFT_OUT
 from pibox_entry.manifest import File, Manifest, Package
+from pibox_ssh.host_files import is_private_key
 
 FILES_FOLDER = "/opt/pibox/files"
 SIZE_LIMIT = 64 * 2**20
@@ -35,6 +36,8 @@ def manifest(project: Project, lock: Lock | None) -> tuple[Manifest, dict[str, b
             if (total := total + source.stat().st_size) > SIZE_LIMIT:
                 raise project.refusal(["files", key], "takes [files] over its limit of 64 MiB")
             digest = hashlib.sha256(content := source.read_bytes()).hexdigest()
+            if is_private_key(content) or destination == ".pi/agent/auth.json":
+                raise project.refusal(["files", key], f"takes {source}, a secret, which would be stored in the image")
             contents[digest] = content
             files[destination] = File(f"{FILES_FOLDER}/{digest}", digest, bool(source.stat().st_mode & 0o100))
     return Manifest((lock and lock.pi.version) or "", packages, project.config.settings, files), contents

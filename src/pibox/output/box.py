@@ -35,6 +35,6 @@ def status_result(status: Status, *, applied: bool, steps: Sequence[str] = ()) -
     ]
     error = None
     if report["problems"]:
-        hint = "The box still opens, and has nano. Mend what is named, then run `pibox up`."
+        hint = "The box still opens. Mend what is named, then run `pibox up`."
         error = StepFailed("not-converged", "\n".join(report["problems"]), hint)
     return Result(printable("\n".join(f"{label:<10} {value}" for label, value in rows)), fields, error)

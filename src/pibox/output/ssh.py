@@ -13,7 +13,7 @@ def authorization_result(found: Authorization) -> Result:
     headings = {
         "present": f"{found.file} has:",
         "added": f"Added to {found.file}:",
-        "removed": f"Removed the box's key from {found.file}. A connection that is open lasts until `pibox recreate`.",
+        "removed": f"Removed the box's key from {found.file}. `pibox recreate` ends any connection that is left.",
         "absent": f"{found.file} does not have this line. --add adds it:"
         if found.line
         else f"{found.file} has no key of this box.",

@@ -34,6 +34,7 @@ def import_result(outcome: dict[str, Any], here: str, *, dry_run: bool) -> Resul
         f"{path} ({count})" for path, count in outcome["workspaces"].items() if not f"{path}/".startswith(f"{here}/")
     ]
     lines = [f"{'Files to copy' if dry_run else 'Files copied'}: {copied}. Already there: {outcome['identical']}."]
+    lines += _section("The other files", outcome["other"])
     lines += _section("To add" if dry_run else "Added", outcome["added"])
     lines += _section("Not overwritten, as the box has its own", outcome["kept"])
     lines += _section("Left behind", [f"{what}: {why}" for what, why in outcome["left"].items()])
@@ -63,7 +64,7 @@ def settings_result(answer: dict[str, Any]) -> Result:
 
 def _difference(row: dict[str, Any]) -> list[str]:
     if row["default"] is None:
-        return [f"{row['key']} is {row['state']}. Its default is {row['source']}"]
+        return [f"{row['key']} is {row['state']}. To compare: pibox exec -- sh -c 'diff {row['source']} {row['key']}'"]
     return [row["key"], f"  default  {row['default']}", f"  yours    {row['value'] or '(deleted)'}"]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pibox.config.project import Project
 from pibox.storage import write_atomically
 from pibox_ssh.clean import KEY_OPTIONS, PUBLIC_OPTIONS
-from pibox_ssh.host_files import HostFiles
+from pibox_ssh.host_files import HostFiles, is_private_key
 from pibox_ssh.includes import Gathered
 from pibox_ssh.keys import DEFAULT_KEYS
 from pibox_ssh.spec import Spec
@@ -80,7 +80,7 @@ def write_bundle(project: Project) -> Survey:
     found = survey(spec)
     contents = {folder / "spec.json": json.dumps(spec._asdict()).encode()}
     for path in (*found.configs, *found.public):
-        if os.access(path, os.R_OK) and not _is_private(content := Path(path).read_bytes()):
+        if os.access(path, os.R_OK) and not is_private_key(content := Path(path).read_bytes()):
             contents[folder / "files" / path.lstrip("/")] = content
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for old in [path for path in folder.rglob("*") if path.is_file() and path not in contents]:
@@ -89,7 +89,3 @@ def write_bundle(project: Project) -> Survey:
         if not file.is_file() or file.read_bytes() != content:
             write_atomically(file, content)
     return found
-
-
-def _is_private(content: bytes) -> bool:
-    return b"PRIVATE KEY-----" in content or content.startswith(b"PuTTY-User-Key-File")

@@ -45,8 +45,7 @@ def check(file: Path) -> Contents:
         raise BadInput("usage", f"{file} is not a file.", UNTOUCHED)
     try:
         with tarfile.open(file) as tar:
-            _check_sum(file, tar.pax_headers.get("comment", ""))
-            return _check_members(tar)
+            return _check_members(tar, _check_sum(file, tar.pax_headers.get("comment", "")))
     except tarfile.ReadError as error:
         cause = "it is not a tar file" if "\n" in str(error) else str(error)
     except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError) as error:
@@ -54,9 +53,10 @@ def check(file: Path) -> Contents:
     raise StepFailed("backup-refused", f"{file} cannot be restored: {cause}.", UNTOUCHED)
 
 
-def _check_sum(file: Path, comment: str) -> None:
+def _check_sum(file: Path, comment: str) -> bool:
+    """False where pibox did not make it."""
     if not (named := re.match(r"pibox-backup format=(\d+)", comment)):
-        return
+        return False
     if int(named[1]) > FORMAT:
         raise BadInput(
             "newer-format", f"{file} has format {named[1]}, from a newer pibox.", f"{UNTOUCHED} Upgrade pibox."
@@ -70,9 +70,10 @@ def _check_sum(file: Path, comment: str) -> None:
         raise ValueError(
             "it is damaged" if f"length={length:020}" in comment else "it is cut short, or has been added to"
         )
+    return True
 
 
-def _check_members(tar: tarfile.TarFile) -> Contents:
+def _check_members(tar: tarfile.TarFile, is_home: bool) -> Contents:
     count, owner = 0, None
     links: set[PurePosixPath] = set()
     while member := tar.next():
@@ -88,7 +89,7 @@ def _check_members(tar: tarfile.TarFile) -> Contents:
             links.add(path)
         if not path.parts or (owner is None and len(path.parts) == 1):
             owner = member.uid, member.gid
-        count += 1
+        count, is_home = count + 1, is_home or path.parts[:1] == (".pi",)
     # tarfile takes a damaged header, or a missing one, for the end.
     stream = cast(IO[bytes], tar.fileobj)
     stream.seek(tar.offset)
@@ -96,4 +97,6 @@ def _check_members(tar: tarfile.TarFile) -> Contents:
         raise ValueError("it is cut short or damaged")
     if not count:
         raise ValueError("it holds no files")
+    if not is_home:
+        raise ValueError("it has no .pi at its top, so it is no home directory. Unpack it, and use `pibox import`")
     return Contents(count, owner)

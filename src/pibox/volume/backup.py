@@ -29,6 +29,8 @@ class Backup:
 def destination(volume: str, to: str | None) -> Path:
     given = Path(to).expanduser().absolute() if to else data_folder() / "backups"
     if to and not to.endswith("/") and not given.is_dir():
+        if given.suffix in (".gz", ".tgz", ".xz", ".bz2", ".zst", ".zip"):
+            raise BadInput("usage", f"A backup is a plain tar, and {given.name} says otherwise.", "Name it .tar.")
         if os.path.lexists(given):
             raise BadInput("usage", f"{given} exists, and is untouched.", "Give --to another name.")
         return given
