@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from .clean import Cleaner
 from .host_files import HostFiles
@@ -19,19 +20,22 @@ from .validate import objection, without_rejected
 def make_sidecar(layout: Layout) -> list[str]:
     """Gives what the user should know. It never raises: a broken SSH config must not stop a box."""
     notes: list[str] = []
-    try:
-        for folder in (layout.runtime, f"{layout.runtime}/cm", layout.local):
-            os.makedirs(folder, mode=0o700, exist_ok=True)
-        spec = read_spec(layout)
-        given = _with_own_config(layout, _from_host(spec, layout, notes), notes)
-        _write(layout.sidecar, encode(render(spec, layout, given)))
-        if spec.host_address:
-            ensure_key(layout.jump_key, "pibox-jump")
-    except Exception as error:
-        notes.append(f"{layout.sidecar} could not be made: {getattr(error, 'strerror', None) or repr(error)}.")
-    notes = [f"ssh: {note}" for note in dict.fromkeys(notes)]
-    with suppress(OSError):
-        _write(f"{layout.runtime}/notes.json", json.dumps(notes).encode())
+    with ExitStack() as stack:
+        try:
+            for folder in (layout.runtime, f"{layout.runtime}/cm", layout.local):
+                os.makedirs(folder, mode=0o700, exist_ok=True)
+            stack.callback(os.close, turn := os.open(layout.local, os.O_RDONLY))
+            fcntl.flock(turn, fcntl.LOCK_EX)  # starts take turns, and each of a turn's waits has a time limit
+            spec = read_spec(layout)
+            given = _with_own_config(layout, _from_host(spec, layout, notes), notes)
+            _write(layout.sidecar, encode(render(spec, layout, given)))
+            if spec.host_address:
+                ensure_key(layout.jump_key, "pibox-jump")
+        except Exception as error:
+            notes.append(f"{layout.sidecar} could not be made: {getattr(error, 'strerror', None) or repr(error)}.")
+        notes = [f"ssh: {note}" for note in dict.fromkeys(notes)]
+        with suppress(OSError):
+            _write(f"{layout.runtime}/notes.json", json.dumps(notes).encode())
     return notes
 
 
@@ -54,7 +58,7 @@ def _from_host(spec: Spec, layout: Layout, notes: list[str]) -> Ingredients:
         notes += gathered.notes
         clean = Cleaner(mirror, layout, notes)
         parts = [list(map(clean, part)) for part in gathered.parts]
-        parts = without_rejected(parts, f"{layout.runtime}/draft-{os.getpid()}", notes)
+        parts = without_rejected(parts, f"{layout.runtime}/draft", notes)
         for number, part in enumerate(parts):
             _write(f"{layout.runtime}/config-{number}", encode([_text(line, layout) for line in part]))
         keys = [mirror.offer(f"{spec.dir}/{name}", KEY_ENDINGS) for name in DEFAULT_KEYS]
@@ -96,9 +100,9 @@ def _with_own_config(layout: Layout, given: Ingredients, notes: list[str]) -> In
 
 
 def _write(path: str, content: bytes) -> None:
-    draft = f"{path}.{os.urandom(4).hex()}"
+    draft = "{}/.{}.pibox-draft".format(*os.path.split(path))  # one that a kill left is used again
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(content)
         os.replace(draft, path)
     finally:
