@@ -56,4 +56,4 @@ class Handover:
         with os.scandir(folder) as entries:
             names = [entry.name for _, entry in zip(range(self.budget), entries)]
         self.budget -= len(names)
-        return names
+        return list({*names, *self._onward(path)})

@@ -52,6 +52,16 @@ def test_a_backup_brings_all_back(box, projects, tmp_path):
         assert tar.extractfile("./later").read() == b"later\n"
 
 
+def test_a_backup_of_a_busy_box_is_whole_and_says_that_files_changed(box):
+    box.sh("head -c 50000000 /dev/zero >~/log")
+    with box.start("exec", "sh", "-c", "echo writing; while :; do echo more >>~/log; done") as work:
+        work.stdout.readline()
+        done = box.pibox("backup", "--json")
+        work.terminate()
+    assert "Files changed during the backup" in done.stderr
+    assert archive.check(Path(json.loads(done.stdout)["backup"]["file"])).members > 5
+
+
 def test_a_restore_that_runs_out_of_room_leaves_what_was_there(box, project_on_a_small_volume):
     box.sh("head -c 4000000 /dev/urandom >~/large")
     file = box.json("backup")["backup"]["file"]

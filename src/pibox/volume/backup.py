@@ -16,7 +16,12 @@ from pibox.volume.helper import Helper, blocks
 from pibox.workspace import BOX_HOME
 
 log = logging.getLogger(__name__)
-FILE_CHANGED = 1  # tar's status when a file changed while it was read
+# tar exits 1 when a file changed while it was read. So does the docker CLI when it loses the engine.
+FILE_CHANGED = 100
+TAR = f"""
+tar -cf- -C {BOX_HOME} --numeric-owner --sparse -b512 --warning=no-file-ignored .
+exit $(($? == 1 ? {FILE_CHANGED} : $?))
+"""
 WRITE_BEHIND = 64 * 2**20
 
 
@@ -41,21 +46,17 @@ def destination(volume: str, to: str | None) -> Path:
 def back_up(helper: Helper, file: Path) -> Backup:
     """The file gets its name only once it is whole and on the disk."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    command = ["tar", "-cf-", "-C", BOX_HOME, "--numeric-owner", "--sparse", "-b512", "--warning=no-file-ignored", "."]
     with tempfile.NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.", delete=False) as draft:
         try:
             length = checksum = 0
             draft.write(archive.header(length, checksum))
-            with helper.running(command, fine=(0, FILE_CHANGED)) as tar:
+            with helper.running(["sh", "-c", TAR], fine=(0, FILE_CHANGED)) as tar:
                 assert tar.process.stdout
                 for block in blocks(tar.process.stdout, f"Backing up {helper.volume}"):
                     draft.write(block)
-                    length, checksum, tail = length + len(block), zlib.crc32(block, checksum), block
+                    length, checksum = length + len(block), zlib.crc32(block, checksum)
                     if length % WRITE_BEHIND == 0 and hasattr(os, "posix_fadvise"):
                         os.posix_fadvise(draft.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # starts the disk's work early
-            # The docker CLI exits 1 too, when it loses the engine.
-            if not length or length % 512 or any(tail[-512:]):
-                raise OSError(f"the stream from {helper.volume} broke off. {tar.said}".strip())
             if tar.process.returncode:
                 log.warning("Files changed during the backup. For one that is exact, run `pibox down` first.")
             draft.seek(0)
