@@ -20,7 +20,7 @@ def run_options(uid: int, gid: int, *, serves_ssh: bool = False) -> list[str]:
         f"--env=PIBOX_GID={gid}",
         "--cap-drop=ALL",
         *(f"--cap-add={name}" for name in ("CHOWN", "DAC_OVERRIDE", "SETGID", "SETUID")),
-        # As root, and only then, the sshd behind `pibox ssh-config` does not run without these.
+        # As root, and only then, the sshd behind `pibox ssh-config` chroots and writes audit records.
         *(f"--cap-add={name}" for name in (("SYS_CHROOT", "AUDIT_WRITE") if uid == 0 and serves_ssh else ())),
         "--security-opt=no-new-privileges",
     ]
