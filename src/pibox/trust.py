@@ -25,18 +25,19 @@ def approvals_file(workspace: Workspace) -> Path:
 
 def host_paths(project: Project) -> dict[str, list[Path]]:
     """The host's files and folders that each key names, with symlinks not yet followed."""
-    config, root = project.config, project.workspace.root
+    config = project.config
     mounts = (mount.source for mount in map(parse_mount, config.box.mounts) if not mount.is_volume)
     named = {"box.mounts": list(mounts), "image.ca_certificates": config.image.ca_certificates or []}
     named |= {"ssh.dir": [config.ssh.dir] if config.ssh.keys != "none" else [], "ssh.include": config.ssh.include}
     named |= {f"files.{destination}": [source] for destination, source in config.files.items()}
+    paths = {key: list(map(project.host_path, texts)) for key, texts in named.items() if texts}
     for name, package in config.packages.items():
         origin = package.origin
         if isinstance(origin, Folder):
-            named[f"packages.{name}.source"] = [origin.path]
-        elif isinstance(origin, Git) and origin.local_path:
-            named[f"packages.{name}.source"] = [str(origin.local_path)]
-    return {key: [root / os.path.expanduser(path) for path in paths] for key, paths in named.items() if paths}
+            paths[f"packages.{name}.source"] = [project.host_path(origin.path)]
+        elif isinstance(origin, Git) and origin.local_path:  # git gets the URL as it is written
+            paths[f"packages.{name}.source"] = [origin.local_path]
+    return paths
 
 
 def grants(project: Project) -> Grants:

@@ -76,3 +76,12 @@ def test_a_default_file_swapped_for_a_link_out_is_refused_even_if_approved(load,
 def test_a_private_key_is_no_default_file(load):
     with pytest.raises(BadInput, match="a secret"):
         manifest(load("[files]\n'.ssh/id' = 'key'", {"key": "-----BEGIN OPENSSH PRIVATE KEY-----\n"}), None)
+
+
+def test_the_path_that_is_approved_is_the_path_that_is_read(load, project):
+    """Through the link, `..` stays inside the workspace. As text, it leaves."""
+    (project.home / "private").write_text("the host's")
+    loaded = load("[files]\nx = 'link/../../home/private'", {"a/b/c/file": ""})
+    (project.root / "link").symlink_to("a/b/c")
+    assert list(manifest(loaded, None)[1].values()) == [b"the host's"]
+    assert trust.changes(loaded) == [f'+ files.x (on this host) = ["{project.home}/private"]']

@@ -95,7 +95,7 @@ def mount_options(project: Project, *, read_only: bool = False) -> dict[str, str
     return {
         mount.target: engine.mount_option(
             type="volume" if mount.is_volume else "bind",
-            source=mount.source if mount.is_volume else str(mount.locate(project.workspace.root)),
+            source=mount.source if mount.is_volume else str(project.host_path(mount.source).resolve()),
             target=mount.target,
             readonly=str(read_only or mount.read_only).lower(),
         )
@@ -126,7 +126,7 @@ def require_startable(project: Project) -> None:
     targets = {str(project.workspace.root)}
     for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):
         key: list[str | int] = ["box", "mounts", index]
-        if not mount.is_volume and not (source := mount.locate(project.workspace.root)).exists():
+        if not mount.is_volume and not (source := project.host_path(mount.source).resolve()).exists():
             raise project.refusal(key, f"names {source}, which does not exist")
         if mount.target in targets:
             raise project.refusal(key, f"goes to {mount.target}, where another mount is")

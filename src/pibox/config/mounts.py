@@ -3,7 +3,6 @@
 import posixpath
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from pibox.workspace import BOX_HOME, covered_by
 
@@ -19,9 +18,6 @@ class Mount:
     @property
     def is_volume(self) -> bool:
         return re.fullmatch(VOLUME_NAME, self.source) is not None
-
-    def locate(self, base: Path) -> Path:
-        return (base / Path(self.source).expanduser()).resolve()
 
 
 def parse_mount(text: str) -> Mount:

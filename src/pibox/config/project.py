@@ -37,7 +37,7 @@ class Project:
         return self.config.box.volume or f"{self.workspace.name}-home"
 
     def host_path(self, text: str) -> Path:
-        """Of a path in the config, with symlinks not yet followed."""
+        """Of a path in the config, with symlinks not yet followed. Approving a path and using it both go by this."""
         return Path(os.path.normpath(self.workspace.root / os.path.expanduser(text)))
 
     def refusal(self, path: KeyPath, problem: str) -> BadInput:

@@ -44,9 +44,6 @@ class Git:
 class Folder:
     path: str
 
-    def locate(self, base: Path) -> Path:
-        return (base / Path(self.path).expanduser()).resolve()
-
 
 Source = Npm | Git | Folder
 

@@ -19,7 +19,7 @@ def bundle(project: Project) -> bytes:
     named = project.config.image.ca_certificates
     found = [block for file in default_files() for block in _blocks(file)] if named is None else []
     for index, name in enumerate(named or []):
-        file = project.workspace.root / os.path.expanduser(name)
+        file = project.host_path(name)
         if not (blocks := _blocks(file)):
             problem = "holds no PEM certificate" if file.is_file() else "is not a file"
             raise project.refusal(["image", "ca_certificates", index], f"names {file}, which {problem}")

@@ -92,7 +92,7 @@ def source_archive(project: Project, name: str, pin: Pin) -> bytes | None:
 
 
 def _folder_archive(project: Project, name: str, origin: Folder) -> bytes:
-    place = origin.locate(project.workspace.root)
+    place = project.host_path(origin.path).resolve()
     if not place.is_dir():
         advice = ". For one file, give its folder as the source and its name as `path`" if place.exists() else ""
         raise project.refusal(["packages", name, "source"], f"names {place}, which is not a folder{advice}")
