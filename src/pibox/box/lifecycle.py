@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pibox import relay, trust
 from pibox.box import shortcut, ssh_setup, switch
 from pibox.box.spec import Spec, require_startable
-from pibox.box.state import Box, Status, converge, existing_box, find_box
+from pibox.box.state import Box, Report, Status, converge, existing_box, find_box
 from pibox.config.project import Project, load_project
 from pibox.errors import BadInput, PiboxError
 from pibox.image import certificates
@@ -100,6 +100,12 @@ def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = F
     return status, project.config.box.pass_env
 
 
+def running_box(workspace: Workspace, ask: trust.Ask) -> Box:
+    box = up(workspace, ask, locked=False)[0].box
+    assert box
+    return box
+
+
 def bring_up(spec: Spec, box: Box | None, recreate: bool, ssh: ssh_setup.Prepared | None = None) -> Status:
     ssh = ssh or ssh_setup.prepare(spec.project)
     status = _start(spec, box, recreate)
@@ -122,7 +128,7 @@ def _start(spec: Spec, box: Box | None, recreate: bool) -> Status:
     return _current(spec, *switch.replace(spec, box))
 
 
-def _current(spec: Spec, box: Box, report: switch.Report) -> Status:
+def _current(spec: Spec, box: Box, report: Report) -> Status:
     return Status.of(spec.project.workspace, box, report)._replace(image={"id": spec.image.id, "tag": spec.image.tag})
 
 

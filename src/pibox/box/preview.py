@@ -8,7 +8,7 @@ from pibox import engine, trust
 from pibox.box.inspection import status
 from pibox.box.lifecycle import approved_project
 from pibox.box.spec import require_startable
-from pibox.box.state import Status
+from pibox.box.state import Report, Status
 from pibox.box.viewing import viewer
 from pibox.config.project import Project
 from pibox.image.build import Image, current_image
@@ -19,8 +19,6 @@ from pibox.lock.update import outdated
 from pibox.workspace import Workspace
 from pibox_entry.converge import converge
 from pibox_entry.places import Places
-
-Report = dict[str, list[str]]
 
 
 @dataclass(frozen=True)

@@ -33,19 +33,13 @@ class Authorization:
     state: str  # present, absent, added or removed
 
 
-def _running_box(workspace: Workspace, ask: trust.Ask) -> Box:
-    box = lifecycle.up(workspace, ask, locked=False)[0].box
-    assert box
-    return box
-
-
 def sidecar_text(workspace: Workspace, ask: trust.Ask) -> str:
-    return _running_box(workspace, ask).target.run("cat", IN_BOX.sidecar)
+    return lifecycle.running_box(workspace, ask).target.run("cat", IN_BOX.sidecar)
 
 
 def host_block(workspace: Workspace, ask: trust.Ask) -> str:
     """It names the container and not its id, so it holds across a recreate."""
-    box, name = _running_box(workspace, ask), workspace.name
+    box, name = lifecycle.running_box(workspace, ask), workspace.name
     key, known_hosts = workspace.state / "id_ed25519", workspace.state / "known_hosts"
     public = authorize.checked_key(ensure_key(str(key), "pibox-client"))
     write_atomically(known_hosts, f"{name} {_public_key(box, SSHD)}\n".encode())
@@ -113,4 +107,4 @@ def _end_masters(workspace: Workspace) -> None:
 def _jump_key(project: Project, ask: trust.Ask) -> str:
     if not project.config.ssh.host_access:
         raise BadInput("config", "The box has no jump key.", "Set host_access = true under [ssh] in pibox.toml.")
-    return _public_key(_running_box(project.workspace, ask), "cat", f"{IN_BOX.jump_key}.pub")
+    return _public_key(lifecycle.running_box(project.workspace, ask), "cat", f"{IN_BOX.jump_key}.pub")

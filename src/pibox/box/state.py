@@ -12,6 +12,7 @@ from pibox.workspace import BOX_HOME, Workspace
 
 LABEL = "dev.pibox"
 IDLE_COMMAND = ("/bin/sleep", "infinity")
+Report = dict[str, list[str]]  # of a converge: its changes, notes and problems
 
 
 class Sharing(NamedTuple):
@@ -84,7 +85,7 @@ class Status(NamedTuple):
     volume: str
     stale: bool
     image: dict[str, str] | None
-    report: dict[str, list[str]]  # of a converge: its changes, notes and problems
+    report: Report
 
     @property
     def state(self) -> str:
@@ -96,7 +97,7 @@ class Status(NamedTuple):
         return self._replace(report={kind: list(dict.fromkeys(self.report[kind] + more[kind])) for kind in more})
 
     @classmethod
-    def of(cls, workspace: Workspace, box: Box, report: dict[str, list[str]], *, stale: bool = False) -> "Status":
+    def of(cls, workspace: Workspace, box: Box, report: Report, *, stale: bool = False) -> "Status":
         return cls(workspace, box, box.label("volume"), stale, {"id": box.image_id, "tag": box.label("tag")}, report)
 
 

@@ -6,12 +6,11 @@ import logging
 from pibox import engine
 from pibox.box.sharing import claimed
 from pibox.box.spec import Spec
-from pibox.box.state import Box, existing_box, find_box
+from pibox.box.state import Box, Report, existing_box, find_box
 from pibox.errors import PiboxError, StepFailed
 from pibox_entry.ready import STARTED
 
 log = logging.getLogger(__name__)
-Report = dict[str, list[str]]
 START_TIME = 120
 
 

@@ -63,8 +63,7 @@ def settings(c: Context, reset: list[str] | None = None, json: bool = False) -> 
         from pibox.box.state import converge
         from pibox.output.volume import settings_result
 
-        box = lifecycle.up(find_workspace(), ask, locked=False)[0].box
-        assert box
+        box = lifecycle.running_box(find_workspace(), ask)
         return settings_result(converge(box, "settings", *(reset or [])))
 
     run(work, json)
