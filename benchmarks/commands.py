@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.bench import PIBOX, Bench
 from benchmarks.measure import Command, Row, medians, peak_mib, run
-from pibox.image.bootstrap import install_from_conda_forge
+from pibox import conda
 
 DEVCONTAINERS = "@devcontainers/cli@0.92"
 
@@ -36,7 +36,7 @@ def _devcontainer_up(bench: Bench) -> Command:
     tools = Path(sys.prefix, "peers")
     node, script = tools / "bin/node", tools / "lib/node_modules/@devcontainers/cli/devcontainer.js"
     if not script.exists():
-        install_from_conda_forge(tools, str(tools), "nodejs=24")
+        conda.install(tools, str(tools), "nodejs=24")
         run([node, tools / "bin/npm", "install", "--global", "--ignore-scripts", f"--prefix={tools}", DEVCONTAINERS])
     folder = bench.folder / "devcontainer"
     folder.mkdir()

@@ -1,16 +1,23 @@
 """Runs the groups of measurements, and holds each against its target."""
 
+import math
 import os
 import platform
 
-from benchmarks import commands, ssh, starting, volumes
+from benchmarks import commands, hosts, ssh, starting, volumes
 from benchmarks.bench import running_bench
 from benchmarks.measure import Row
 from pibox import engine
 from pibox.errors import BadInput, StepFailed
 from pibox.output.console import Result, tell
 
-GROUPS = {"starting": starting.measure, "commands": commands.measure, "ssh": ssh.measure, "volumes": volumes.measure}
+GROUPS = {
+    "starting": starting.measure,
+    "commands": commands.measure,
+    "ssh": ssh.measure,
+    "volumes": volumes.measure,
+    "hosts": hosts.measure,
+}
 
 
 def benchmark(only: list[str], runs: int) -> Result:
@@ -31,6 +38,6 @@ def benchmark(only: list[str], runs: int) -> Result:
 def _line(row: Row) -> str:
     cells = [f"{row.value:.0f} {row.unit}", "", "", f"{row.limit:g} {row.unit}"]
     if row.peer:
-        ratio = row.value / row.peer_value
-        cells = [f"{row.value:.3g} s", f"{row.peer}, {row.peer_value:.3g} s", f"{ratio:.2f}", f"{row.limit:g}"]
+        ratio, limit = row.value / row.peer_value, f"{row.limit:.2g}" if math.isfinite(row.limit) else ""
+        cells = [f"{row.value:.3g} s", f"{row.peer}, {row.peer_value:.3g} s", f"{ratio:.2f}", limit]
     return f"| {' | '.join([row.what, *cells, 'met' if row.met else 'MISSED'])} |"

@@ -3,16 +3,11 @@
 import getpass
 import json
 import os
-import shutil
-import socket
-import subprocess
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.measure import Row, run
+from benchmarks.sshd import sshd_in
 
 # Timed in the box, since a `docker exec` around each command would be most of the figure.
 IN_BOX = """
@@ -32,7 +27,7 @@ SIDECAR = f"{IMPORTS}; from pibox_ssh import sidecar, spec; sidecar.make_sidecar
 
 def measure(bench: Bench) -> Iterator[Row]:
     folder = bench.folder / "ssh"
-    with _sshd(folder) as port:
+    with sshd_in(folder) as port:
 
         def in_box(hosts: int, *commands: list[str]) -> list[float]:
             config = "".join(HOST.format(number, port, getpass.getuser()) for number in range(hosts))
@@ -49,24 +44,3 @@ def measure(bench: Bench) -> Iterator[Row]:
             yield Row(
                 f"The sidecar's part of a start, {hosts:,} hosts", (with_sidecar - without) * 1000, limit, unit="ms"
             )
-
-
-@contextmanager
-def _sshd(folder: Path) -> Iterator[int]:
-    folder.mkdir()
-    for name in ("key", "host"):
-        run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name])
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port: int = free.getsockname()[1]
-    if os.getuid() == 0:
-        Path("/run/sshd").mkdir(exist_ok=True)
-    options = [f"ListenAddress=127.0.0.1:{port}", f"HostKey={folder}/host", f"AuthorizedKeysFile={folder}/key.pub"]
-    options += ["StrictModes=no", "PidFile=none", "PermitUserRC=no", f"SetEnv=HOME={folder}"]  # no rc file is timed
-    with subprocess.Popen(
-        [shutil.which("sshd") or "sshd", "-D", "-f", os.devnull, *(f"-o{o}" for o in options)]
-    ) as sshd:
-        try:
-            time.sleep(1)
-            yield port
-        finally:
-            sshd.terminate()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import posixpath
+import shlex
 import signal
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,26 @@ from .verdicts import could_not_ask
 EVIDENCE = ("extensions", "commands", "skills", "themes")
 
 
+def _as_registered(answer: str, host: Host, brief: Brief) -> str:
+    """The probe gives real paths, and a native install reaches each package through links."""
+    roots = [package.root for package in brief.packages]
+    script = "import json, os, sys; print(json.dumps([os.path.realpath(path) for path in sys.argv[1:]]))"
+    reals = json.loads(host.check_output(shlex.join([brief.python, "-IS", "-c", script, *roots])))
+    for real, root in zip(reals, roots, strict=True):
+        for ending in '/"':
+            answer = answer.replace(json.dumps(real)[1:-1] + ending, json.dumps(root)[1:-1] + ending)
+    return answer
+
+
 class Answer:
     def __init__(self, host: Host, brief: Brief) -> None:
         driver, probe = (Path(__file__).with_name(name).read_text("utf-8") for name in ("ask_pi.py", "probe.mjs"))
-        done = host.run("/usr/bin/python3 -IS -c %s %s %s", driver, probe, str(brief.patience), timeout=TIME_LIMIT + 30)
+        done = host.run(
+            shlex.join([brief.python, "-IS", "-c", driver, probe, str(brief.patience)]), timeout=TIME_LIMIT + 30
+        )
         if done.rc:
             could_not_ask(f"The probe could not be started: {done.stderr.strip()[-300:]}")
-        answer = json.loads(done.stdout)
+        answer = json.loads(_as_registered(done.stdout, host, brief) if brief.native else done.stdout)
         self.brief = brief
         self.status: int | None = answer["status"]
         self.output: str = answer["output"].strip()

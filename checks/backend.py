@@ -34,7 +34,7 @@ class PrefixBackend(BaseBackend):  # type: ignore[misc]
             could_not_ask(f"No answer in {timeout} s.")
         before, found, status = done.stdout.rpartition(marker.encode())
         if not found or not status.isdigit():
-            could_not_ask(f"The box did not answer: {self.decode(done.stderr or done.stdout).strip()[-300:]}")
+            could_not_ask(f"The target did not answer: {self.decode(done.stderr or done.stdout).strip()[-300:]}")
         return self.result(int(status), command.encode(), before, done.stderr)
 
     def decode(self, data: bytes) -> str:

@@ -38,8 +38,18 @@ class Ssh:
 
 
 @dataclass(frozen=True)
+class Native:
+    launcher: str
+    state_file: str | None  # None before the switch
+    users_path: str
+
+
+@dataclass(frozen=True)
 class Brief:
     command_prefix: list[str]  # runs what follows it on the target, as the user, without their keys
+    opt: str  # where pi and the packages are
+    python: str
+    native: Native | None  # None in a container
     uid: int
     gid: int
     pi_version: str | None
@@ -59,6 +69,6 @@ class Brief:
 @cache
 def brief() -> Brief:
     content = json.loads(Path(os.environ["PIBOX_BRIEF"]).read_bytes())
-    return Brief(
-        **{**content, "ssh": Ssh(**content["ssh"]), "packages": [Package(**package) for package in content["packages"]]}
-    )
+    content["packages"] = [Package(**package) for package in content["packages"]]
+    content["native"] = content["native"] and Native(**content["native"])
+    return Brief(**{**content, "ssh": Ssh(**content["ssh"])})

@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import json
+import shlex
 from typing import Any
 
 from testinfra.host import Host
 
+from .brief import brief
 from .settings import Settings
 from .verdicts import Say, fail
 
 TIME_LIMIT = 120
+# A Mac has no `timeout`.
+LIMITED = f"""
+import os, subprocess, sys
+command = subprocess.Popen(["bash", "-o", "pipefail", "-c", sys.argv[1]], stderr=1, start_new_session=True)
+try:
+    status = command.wait({TIME_LIMIT})
+except subprocess.TimeoutExpired:
+    os.killpg(command.pid, 9)
+    status = 124
+sys.exit(status if status >= 0 else 128 - status)
+"""
 
 
 def check_custom(custom: dict[str, Any], host: Host, settings: Settings, say: Say) -> None:
@@ -32,7 +45,7 @@ def _query(program: str, settings: Settings) -> None:
 
 
 def _run(command: str, host: Host) -> None:
-    done = host.run("timeout -k 5 %s bash -o pipefail -c %s 2>&1", str(TIME_LIMIT), command, timeout=TIME_LIMIT + 30)
+    done = host.run(shlex.join([brief().python, "-IS", "-c", LIMITED, command]), timeout=TIME_LIMIT + 30)
     if done.rc:
         ending = f"did not finish in {TIME_LIMIT} s" if done.rc == 124 else f"exited with status {done.rc}"
-        fail(f"`{command}` {ending}. {done.stdout.strip()[-600:]}".strip())
+        fail(f"`{command}` {ending}. {(done.stdout + done.stderr).strip()[-600:]}".strip())

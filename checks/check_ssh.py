@@ -29,6 +29,7 @@ for alias; do
 done
 """
 Resolved = dict[str, dict[str, str]]
+pytestmark = pytest.mark.skipif(brief().native is not None, reason="a native install uses the user's own ssh")
 
 
 def _aliases(text: str) -> list[str]:

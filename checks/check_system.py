@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 
+import pytest
 from testinfra.host import Host
 
 from .brief import brief
@@ -14,9 +15,12 @@ from .verdicts import Say, fail, warn
 
 USER, HOME = "developer", "/home/developer"
 PROGRAMS = ("pi", "git", "ssh", "dssh", "dscp", "jq", "rg", "fd")
-PI_FOLDER = "/opt/pi/node_modules/@earendil-works/pi-coding-agent"
+NATIVE_PROGRAMS = ("pi", "rg", "fd")
+PI_FOLDER = "pi/node_modules/@earendil-works/pi-coding-agent"
+only_in_a_box = pytest.mark.skipif(brief().native is not None, reason="")
 
 
+@only_in_a_box
 def check_user(host: Host, say: Say) -> None:
     # ssh takes the home directory from the passwd entry, whatever $HOME says.
     found = host.run('echo "$(id -u):$(id -g) $(getent passwd "$(id -u)" | cut -d: -f1,6)"').stdout.strip()
@@ -34,50 +38,65 @@ def check_ownership(host: Host, settings: Settings, say: Say) -> None:
         done
     """
     if closed := host.run(script, settings.agent, settings.agent).stdout.splitlines():
-        fail(f"The user cannot write {', '.join(closed)}. `pibox recreate` repairs their owner.")
+        remedy = "Give them back with chown." if brief().native else "`pibox recreate` repairs their owner."
+        fail(f"The user cannot write {', '.join(closed)}. {remedy}")
     say(f"the user can write {settings.agent}")
 
 
 def check_vendored(host: Host, say: Say) -> None:
-    roots = shlex.join(["/opt/pi", "/opt/pibox", *(package.root for package in brief().packages)])
-    done = host.run(f"find {roots} -maxdepth 2 ! -type l \\( ! -uid 0 -o -perm /022 \\) -print -quit")
+    opt, (uid, owner) = brief().opt, (brief().uid, "the user") if brief().native else (0, "root")
+    roots = shlex.join([f"{opt}/pi", f"{opt}/pibox", *(package.root for package in brief().packages)])
+    others = f"! -user {uid} -o -perm -020 -o -perm -002"
+    done = host.run(f"ls -dL {roots} >/dev/null && find -H {roots} -maxdepth 2 ! -type l \\( {others} \\) -print -quit")
     if done.rc:
-        fail(f"{done.stderr.strip()}. `pibox up` builds the image that pibox.toml describes.")
+        fail(f"{done.stderr.strip()}. `pibox up` installs what pibox.toml describes.")
     if done.stdout:
-        fail(f"{done.stdout.strip()} is not root's alone to write.")
-    say("/opt belongs to root")
+        fail(f"{done.stdout.strip()} is not {owner}'s alone to write.")
+    say(f"{opt} belongs to {owner}")
 
 
 def check_one_pi(host: Host, say: Say) -> None:
+    opt, native = brief().opt, brief().native
     # A profile or rc file on the volume can put another first, so each kind of shell is asked.
     script = 'echo; echo "first $(readlink -f "$(command -v pi)")"'
-    for options in ("-c", "-lc", "-ic"):
+    for options in () if native else ("-c", "-lc", "-ic"):
         said = host.run("bash %s %s", options, script).stdout.splitlines()
         first = next((line[6:] for line in said if line.startswith("first ")), None)
         if first not in (None, "/opt/pi/bin/pi") or (first is None and options == "-c"):
             fail(f"The first pi on PATH (bash {options}) is {first or 'none'}, not the image's /opt/pi/bin/pi.")
-    done = host.run(
-        """jq -r .version %s/package.json || echo none
-        find /opt -path /opt/pi -prune -o -name pi-coding-agent -path '*/node_modules/@*' -print -prune""",
-        PI_FOLDER,
-    )
-    version, *copies = done.stdout.splitlines()
-    if copies:
+    search = """for root in %s/*; do
+        [ "${root##*/}" = pi ] || find -H "$root" -name pi-coding-agent -path '*/node_modules/@*' -print -prune
+    done"""
+    if copies := host.run(search, opt).stdout.splitlines():
         fail(f"There is a second pi at {copies[0]}.")
+    version = json.loads(host.run("cat %s", f"{opt}/{PI_FOLDER}/package.json").stdout or "{}").get("version", "none")
     if version != brief().pi_version:
-        fail(f"The box has pi {version}, and the lock has {brief().pi_version}. Run `pibox up`.")
+        fail(f"It has pi {version}, and the lock has {brief().pi_version}. Run `pibox up`.")
+    if native:
+        typed = host.run(
+            'PATH=%s; first=$(command -v pi) && [ ! "$first" -ef %s ] && echo "$first"',
+            native.users_path,
+            native.launcher,
+        )
+        if typed.stdout:
+            warn(f"Typing `pi` starts {typed.stdout.strip()}, and not {native.launcher}.")
     say(f"pi {version}")
 
 
 def check_programs(host: Host, say: Say) -> None:
     expected = [program for package in brief().packages for program in package.expect.get("programs", [])]
-    programs = list(dict.fromkeys([*PROGRAMS, *expected]))
+    programs = list(dict.fromkeys([*(NATIVE_PROGRAMS if brief().native else PROGRAMS), *expected]))
     # A profile may print anything, so only marked lines count, and a shell that dies early finds nothing.
     script = (
         f'for program in {shlex.join(programs)}; do command -v "$program" >/dev/null && echo "found $program"; done'
     )
-    for shell, options in (("the agent's shell", "-c"), ("a login shell", "-lc")):
-        found = host.run("bash %s %s", options, f"echo; {script}").stdout.splitlines()
+    shells = (
+        {"the agent's shell": "sh -c"}
+        if brief().native
+        else {"the agent's shell": "bash -c", "a login shell": "bash -lc"}
+    )
+    for shell, command in shells.items():
+        found = host.run(f"{command} %s", f"echo; {script}").stdout.splitlines()
         if missing := [program for program in programs if f"found {program}" not in found]:
             fail(f"Not on the PATH of {shell}: {', '.join(missing)}.")
     say(", ".join(programs))
@@ -86,26 +105,34 @@ def check_programs(host: Host, say: Say) -> None:
 def check_shell(host: Host, settings: Settings, say: Say) -> None:
     shell = settings.content.get("shellPath")
     if isinstance(shell, str) and shell and host.run("test -x %s", re.sub("^~", settings.home, shell)).rc:
-        fail(f"shellPath in settings.json is {shell}, which the box does not have, so pi's bash tool cannot run.")
+        fail(f"shellPath in settings.json is {shell}, which is not there, so pi's bash tool cannot run.")
     say(f"pi's bash tool has {shell or 'bash'}")
 
 
 def check_logins(host: Host, settings: Settings, say: Say) -> None:
-    """Judged in the box, so that no key leaves it."""
+    """Judged on the target, so that no key leaves it."""
     file = f"{settings.agent}/auth.json"
-    if host.run("test ! -s %s || jq -e 'type == \"object\"' %s >/dev/null 2>&1", file, file).rc:
+    is_object = "import json, sys; sys.exit(not isinstance(json.load(sys.stdin.buffer), dict))"
+    if host.run("test ! -s %s || %s -IS -c %s <%s 2>/dev/null", file, brief().python, is_object, file).rc:
         warn(f"{file} is not a JSON object, so pi has none of its logins.")
     say("auth.json is readable")
 
 
 def check_ready(host: Host, say: Say) -> None:
-    """What the image's health check looks at."""
-    done = host.run("test -e /dev/shm/pibox/ready || { jq -r '.problems[]' /dev/shm/pibox/started; exit 1; }")
-    if done.rc:
-        fail(f"The last converge did not finish: {' '.join(done.stdout.splitlines())} Mend that, then run `pibox up`.")
-    say("the box reports ready")
+    """In a box, what the image's health check looks at."""
+    if not (native := brief().native):
+        done = host.run("test -e /dev/shm/pibox/ready || { jq -r '.problems[]' /dev/shm/pibox/started; exit 1; }")
+        problems = (done.stdout.splitlines() or ["it left no report."]) if done.rc else []
+    elif native.state_file:
+        problems = json.loads(host.run("cat %s", native.state_file).stdout or "{}").get("problems", ["none has run."])
+    else:
+        pytest.skip()
+    if problems:
+        fail(f"The last converge did not finish: {' '.join(problems)} Mend that, then run `pibox up`.")
+    say("the last converge finished")
 
 
+@only_in_a_box
 def check_home_not_baked(host: Host, say: Say) -> None:
     if baked := host.check_output("cat /opt/pibox/baked-in-home").splitlines():
         fail(f"The image has {', '.join(baked)}, which a used volume hides. Install outside {HOME}.")
@@ -115,10 +142,11 @@ def check_home_not_baked(host: Host, say: Say) -> None:
 def check_locked(host: Host, say: Say) -> None:
     if outdated := brief().outdated_pins:
         fail(f"pibox.lock is out of date for {', '.join(outdated)}. Run `pibox up`.")
-    manifest = json.loads(host.check_output("cat /opt/pibox/manifest.json"))
+    manifest = json.loads(host.check_output("cat %s", f"{brief().opt}/pibox/manifest.json"))
     built = {package["name"]: package["pin"] for package in manifest["packages"]}
     if behind := [package.name for package in brief().packages if built.get(package.name) != package.pin]:
-        fail(f"The box was not built with the locked {', '.join(behind)}. Run `pibox up`.")
+        fail(f"It was not built with the locked {', '.join(behind)}. Run `pibox up`.")
     if brief().stale:
-        warn("The box is out of date with pibox.toml. `pibox up` replaces it once it is idle.")
-    say("the box has what pibox.lock pins")
+        when = "" if brief().native else " once it is idle"
+        warn(f"It is out of date with pibox.toml. `pibox up` replaces it{when}.")
+    say("it has what pibox.lock pins")

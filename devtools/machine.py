@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pibox import engine
+from pibox import conda, engine
 from pibox.errors import StepFailed
 from pibox.image import bootstrap
 from pibox.image.builder import has_buildkit
@@ -21,6 +21,7 @@ NEEDED = {
     "docker": "docker.io",
     "docker-registry": "docker-registry",
     "git": "git",
+    "ip": "iproute2",
     "openssl": "openssl",
     "pgrep": "procps",
     "rsync": "rsync",
@@ -36,7 +37,8 @@ def test_bench() -> Iterator[None]:
         os.environ["PATH"] = SEARCH_PATH
         _install(NEEDED)
         if not _answers():
-            stack.enter_context(_private_engine())
+            os.environ.pop("DOCKER_CONTEXT", None)
+            os.environ["DOCKER_HOST"] = f"unix://{stack.enter_context(private_engine())}"
         if not has_buildkit():
             stack.enter_context(_buildx())
         if not engine.inspect("image", bootstrap.NAME):
@@ -63,34 +65,33 @@ def _install(packages_by_program: dict[str, str]) -> None:
     subprocess.run(command, env=environment, stdout=sys.stderr, check=True)
 
 
-def _answers() -> bool:
-    return engine.run("version").returncode == 0
+def _answers(*options: str) -> bool:
+    return engine.run(*options, "version").returncode == 0
 
 
 @contextmanager
-def _private_engine() -> Iterator[None]:
-    """With folders and a socket of its own. It leaves the machine's firewall and forwarding as they are."""
+def private_engine(*more: str) -> Iterator[Path]:
+    """Its socket. It has folders of its own, and leaves the machine's firewall and forwarding as they are."""
     if os.getuid():
         hint = "Start one and join its group: sudo apt-get install docker.io && sudo adduser $USER docker"
         raise StepFailed("no-engine", "No Docker engine answers, and only root can start a private one.", hint)
     _install({"dockerd": "docker.io"})
     folder = Path(tempfile.mkdtemp(prefix="pibox-engine-", dir="/var/tmp"))
     (folder / "daemon.json").write_text("{}")
-    os.environ.pop("DOCKER_CONTEXT", None)
-    os.environ["DOCKER_HOST"] = f"unix://{folder}/socket"
+    address = f"--host=unix://{folder}/socket"
     places = {"data-root": "data", "exec-root": "exec", "pidfile": "pid", "config-file": "daemon.json"}
     options = [f"--{option}={folder / name}" for option, name in places.items()]
-    options += [f"--host={os.environ['DOCKER_HOST']}", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+    options += [address, *more, "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
     tell("Starting a private Docker engine")
     with (folder / "log").open("wb") as log:
         daemon = subprocess.Popen(["dockerd", *options], stdout=log, stderr=log, start_new_session=True)
     try:
         deadline = time.monotonic() + ENGINE_START
-        while not _answers():
+        while not _answers(address):
             if daemon.poll() is not None or time.monotonic() > deadline:
                 raise StepFailed("no-engine", f"dockerd did not start:\n{(folder / 'log').read_text()[-2000:]}")
             time.sleep(0.5)
-        yield
+        yield folder / "socket"
     finally:
         daemon.terminate()
         daemon.wait(120)
@@ -107,7 +108,7 @@ def _buildx() -> Iterator[None]:
     tools = Path(sys.prefix, "buildx")
     if not (tools / "bin/docker-buildx").exists():
         tell("Installing buildx into .venv")
-        bootstrap.install_from_conda_forge(tools, str(tools), "docker-buildx")
+        conda.install(tools, str(tools), "docker-buildx")
     users = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
     with tempfile.TemporaryDirectory(prefix="pibox-docker-") as folder:
         for name in ("config.json", "contexts"):

@@ -1,4 +1,4 @@
-"""The developer's tasks: test, lint, bench."""
+"""The developer's tasks: demo, test, lint, bench."""
 
 import subprocess
 import sys
@@ -20,6 +20,18 @@ def _tool(name: str, *arguments: str) -> int:
             tool.terminate()
             tool.wait()
             raise
+
+
+@command(native="Use no container, even where there is an engine.", pi="Then open that pi.")
+def demo(c: Context, native: bool = False, pi: bool = False) -> None:
+    """Set up examples/starter, verify it, and show one real tool call. It needs no engine and no key."""
+
+    def work() -> Result:
+        from devtools.demo import demo
+
+        return demo(native=native, open_pi=pi)
+
+    run(work)
 
 
 @command(unit="Only the tests that need no engine. They take seconds.")

@@ -16,11 +16,9 @@ from typing import Any
 from pibox_ssh.sidecar import last_notes, make_sidecar
 from pibox_ssh.spec import Layout
 
-from . import defaults, privilege, ready, settings_file
-from .actions import Obstacle, Report
+from . import defaults, privilege, ready
 from .converge import converge
 from .manifest import IMAGE_MANIFEST, parse_manifest, read_manifest
-from .observe import observe
 from .places import Places
 
 
@@ -49,14 +47,7 @@ def _plan_start() -> dict[str, Any]:
 
 
 def _settings(*reset: str) -> dict[str, Any]:
-    manifest, places = read_manifest(IMAGE_MANIFEST), Places.of_this_user()
-    unknown = defaults.unknown_keys(manifest, list(reset))
-    answer = _apply(*reset) if reset and not unknown else Report.empty()._asdict()
-    try:
-        rows = defaults.differences(manifest, observe(manifest, places, settings_file.read(places.settings)))
-    except (Obstacle, OSError) as error:
-        rows, answer["problems"] = [], [str(error)]
-    return {**answer, "defaults": rows, "unknown": unknown}
+    return defaults.review(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), list(reset), lambda: _apply(*reset))
 
 
 def main(arguments: list[str]) -> None:

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
+from . import settings_file
+from .actions import Obstacle, Report
 from .exact_json import dumps, same
 from .manifest import Manifest
-from .observe import Observation
+from .observe import Observation, observe
+from .places import Places
 from .plan_copies import without_overrides
 from .plan_files import names_file
 from .plan_settings import ABSENT, is_named, leaves, value_at
@@ -31,3 +37,14 @@ def unknown_keys(manifest: Manifest, keys: list[str]) -> list[str]:
         return settings or any(names_file(path, [key]) for path in manifest.files)
 
     return [key for key in keys if not is_known(key)]
+
+
+def review(manifest: Manifest, places: Places, reset: list[str], apply: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The differences, after `apply` has reset those keys."""
+    unknown = unknown_keys(manifest, reset)
+    answer = apply() if reset and not unknown else Report.empty()._asdict()
+    try:
+        rows = differences(manifest, observe(manifest, places, settings_file.read(places.settings)))
+    except (Obstacle, OSError) as error:
+        rows, answer["problems"] = [], [str(error)]
+    return {**answer, "defaults": rows, "unknown": unknown}

@@ -42,7 +42,7 @@ def observe(manifest: Manifest, places: Places, settings_bytes: bytes) -> Observ
     offered = [offer for package in manifest.packages if package.link for offer in offers(package, report.problems)]
     names = {*record.links, *(name for offer in offered for name in (offer.name, offer.second_name))}
     links = {name: link_state(f"{places.agent}/{name}") for base in names for name in (base, base + OFF)}
-    files = {path: file_state(f"{places.home}/{path}") for path in {*manifest.files, *record.files}}
+    files = {path: file_state(places.file(path)) for path in {*manifest.files, *record.files}}
     linked: dict[str, list[str]] = {}
     for offer in offered:
         if offer.name.startswith("extensions/") and not (links[offer.name + OFF] or links[offer.second_name + OFF]):
@@ -56,7 +56,7 @@ def without_packages(seen: Observation) -> Observation:
     """With no package's files to look at, links and copies are taken to stay as they are."""
     record = seen.record
     copies = Copies(record.copies, {override[1:]: name for override, name in record.overrides.items()}, [])
-    note = "Links, and other copies of a package, are planned only once the image is built."
+    note = "Links, and other copies of a package, are planned only once the packages are vendored."
     return seen._replace(record=record._replace(links={}), offers=[], copies=copies, report=Report([], [note], []))
 
 
@@ -67,7 +67,7 @@ def settle(old: Record, new: Record, base: Record, places: Places) -> Record:
         states = [link_state(f"{places.agent}/{name}{ending}") for ending in ("", OFF)]
         return new.links[name] in states
 
-    files = {path: digest for path, digest in new.files.items() if file_state(f"{places.home}/{path}") == digest}
+    files = {path: digest for path, digest in new.files.items() if file_state(places.file(path)) == digest}
     links = {name: target for name, target in new.links.items() if is_linked(name)}
     return base._replace(files={**old.files, **files}, links={**old.links, **links})
 

@@ -75,7 +75,7 @@ def observe_copies(
     packages: list[Package], linked: dict[str, list[str]], our_links: set[str], settings: dict[str, Any], places: Places
 ) -> Copies:
     vendored = [_Vendored(package, linked.get(package.name, [])) for package in packages]
-    roots = tuple(f"{package.root}/" for package in packages)
+    roots = tuple(f"{os.path.realpath(package.root)}/" for package in packages)
 
     def original(path: str, *, by_name: bool) -> str | None:
         # pi merges a link to a vendored file with the file, so that is no copy.

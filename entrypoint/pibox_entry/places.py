@@ -9,11 +9,17 @@ from typing import NamedTuple
 class Places(NamedTuple):
     home: str
     agent: str
+    moves_files: bool = False  # a default file under .pi/agent goes to the agent folder, wherever that is
 
     @classmethod
     def of_this_user(cls) -> Places:
         agent = os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
         return cls(os.path.expanduser("~"), os.path.abspath(os.path.expanduser(agent)))
+
+    def file(self, path: str) -> str:
+        """Of a default file."""
+        is_pis = self.moves_files and path.startswith(".pi/agent/")
+        return self.agent + path.removeprefix(".pi/agent") if is_pis else f"{self.home}/{path}"
 
     @property
     def settings(self) -> str:

@@ -21,9 +21,9 @@ def plan_files(wanted: dict[str, File], seen: Observation, reset: list[str]) -> 
     written, last = {}, seen.record.files
     for path in (path for path in last if path not in wanted and seen.files[path] == last[path]):
         change = f"remove ~/{path}"
-        actions.append(Remove(change, f"{seen.places.home}/{path}"))
+        actions.append(Remove(change, seen.places.file(path)))
     for path, file in wanted.items():
-        place, on_disk = f"{seen.places.home}/{path}", seen.files[path]
+        place, on_disk = seen.places.file(path), seen.files[path]
         is_ours = on_disk == last.get(path)
         if is_ours or names_file(path, reset):
             written[path] = file.digest

@@ -1,29 +1,38 @@
-"""The container engine, through the docker CLI: whatever engine `docker` talks to is pibox's too."""
+"""The container engine, through the docker CLI: whatever engine `docker` talks to on the machine is pibox's too."""
 
 import json
 import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
+from pibox import machine
 from pibox.errors import PiboxError, StepFailed, Unreachable
 
 ANSWER_TIME = 30
 
 
-def run(*arguments: str, stdin: bytes = b"", timeout: float = ANSWER_TIME) -> subprocess.CompletedProcess[bytes]:
+def argv(*arguments: str) -> list[str]:
+    """For a command that streams."""
+    return [*machine.current().prefix(), "docker", *arguments]
+
+
+def run(
+    *arguments: str, stdin: bytes | IO[bytes] = b"", timeout: float = ANSWER_TIME
+) -> subprocess.CompletedProcess[bytes]:
     try:
-        return subprocess.run(["docker", *arguments], input=stdin, capture_output=True, timeout=timeout)
+        return machine.current().run(["docker", *arguments], stdin=stdin, timeout=timeout)
     except FileNotFoundError:
-        hint = "Install Docker (on Debian: sudo apt-get install docker.io), then run this again."
+        hint = "Install Docker (on Debian: sudo apt-get install docker.io), or do without: pibox setup --native"
         raise Unreachable("no-engine", "There is no `docker` on PATH. Nothing was changed.", hint) from None
     except subprocess.TimeoutExpired:
+        machine.current().require()
         message = f"`docker {arguments[0]}` gave no answer in {timeout:.0f} s."
         raise Unreachable("engine-timeout", message, "See whether `docker info` answers.") from None
 
 
-def docker(*arguments: str, stdin: bytes = b"", timeout: float = ANSWER_TIME) -> str:
+def docker(*arguments: str, stdin: bytes | IO[bytes] = b"", timeout: float = ANSWER_TIME) -> str:
     done = run(*arguments, stdin=stdin, timeout=timeout)
     if done.returncode:
         raise failure(arguments[0], done)

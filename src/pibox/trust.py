@@ -1,16 +1,20 @@
-"""Approval of the keys that reach outside the container. The agent can edit pibox.toml, but not the approvals."""
+"""Approval of what reaches outside a container. The agent can edit pibox.toml, but not the approvals."""
 
 import json
 import os
 from collections.abc import Callable, Iterator
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from pibox.config.mounts import parse_mount
-from pibox.config.project import Project
+from pibox.config.project import Project, load_project
 from pibox.config.schema import FREE, Table
 from pibox.config.sources import Folder, Git
 from pibox.errors import BadInput
+from pibox.lock.file import Lock, read_lock
+from pibox.lock.update import folder_digest
+from pibox.manifest import manifest
 from pibox.storage import write_atomically
 from pibox.workspace import Workspace
 
@@ -30,6 +34,7 @@ def host_paths(project: Project) -> dict[str, list[Path]]:
     named = {"box.mounts": list(mounts), "image.ca_certificates": config.image.ca_certificates or []}
     named |= {"ssh.dir": [config.ssh.dir] if config.ssh.keys != "none" else [], "ssh.include": config.ssh.include}
     named |= {f"files.{destination}": [source] for destination, source in config.files.items()}
+    named |= {f"hosts.{name}.ssh_config": [host.ssh_config] for name, host in config.hosts.items() if host.ssh_config}
     paths = {key: list(map(project.host_path, texts)) for key, texts in named.items() if texts}
     for name, package in config.packages.items():
         origin = package.origin
@@ -58,13 +63,34 @@ def _guarded(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
             continue
         if isinstance(value, Table):
             yield from _guarded(value, f"{prefix}{name}.")
+        elif name == "hosts":
+            yield from ((f"hosts.{host}", each.model_dump(exclude_defaults=True)) for host, each in value.items())
         elif value != field.get_default(call_default_factory=True):
             yield prefix + name, table.model_dump(mode="json")[name]
 
 
-def changes(project: Project) -> list[str]:
-    """The diff from what was last approved."""
-    old, new = _approved(project.workspace), grants(project)
+def native_grants(project: Project) -> Grants:
+    """With no container, all that decides which code runs is a grant."""
+    config = project.config
+    found: Grants = {"pi.version": config.pi.version}
+    for name, package in config.packages.items():
+        found[f"packages.{name}"] = package.model_dump(exclude_defaults=True, exclude={"expect"})
+        if isinstance(origin := package.origin, Folder):
+            found[f"packages.{name} (its files)"] = folder_digest(project, name, origin)
+    found |= {f"settings.{key}": value for key, value in config.settings.items()}
+    found |= {f"files.{path}": file.digest for path, file in manifest(project, None)[0].files.items()}
+    # A value may be a secret, and the diff is printed.
+    found |= {f"box.env.{name}": sha256(value.encode()).hexdigest()[:16] for name, value in config.box.env.items()}
+    found |= {f"checks[{index}].run": check.run for index, check in enumerate(config.checks) if check.run}
+    return found | _pins(read_lock(project.workspace.lock_file))
+
+
+def _pins(lock: Lock | None) -> Grants:
+    pins = lock.pins if lock else {}
+    return {f"{name} in pibox.lock": f"{pin.label}, {pin.fingerprint[:32]}" for name, pin in pins.items()}
+
+
+def _diff(old: Grants, new: Grants) -> list[str]:
     return [
         f"{sign} {key} = {json.dumps(side[key])}"
         for key in sorted({*old, *new})
@@ -74,28 +100,75 @@ def changes(project: Project) -> list[str]:
     ]
 
 
-def approve(project: Project) -> None:
-    content = {"format": FORMAT, "workspace": str(project.workspace.root), "grants": grants(project)}
-    write_atomically(approvals_file(project.workspace), json.dumps(content, indent=2).encode())
+def _wanted(project: Project, native: bool) -> dict[str, Grants]:
+    return {"grants": grants(project)} | ({"native": native_grants(project)} if native else {})
 
 
-def require_approval(project: Project, ask: Ask) -> None:
-    diff = changes(project)
-    if not diff or os.environ.get("PIBOX_TRUST") == "1":
+def _changes(workspace: Workspace, wanted: dict[str, Grants]) -> list[str]:
+    approved = _approved(workspace)
+    return [line for part, new in wanted.items() for line in _diff(approved[part], new)]
+
+
+def changes(project: Project) -> list[str]:
+    """The diff from what was last approved."""
+    return _changes(project.workspace, _wanted(project, native=False))
+
+
+def approve(project: Project) -> list[str]:
+    """The config as it stands, for a native install too. Gives what is new to the latter."""
+    try:
+        wanted = _wanted(project, native=True)
+    except BadInput:  # a source or the lock cannot be read, so there is nothing to install natively yet
+        wanted = _wanted(project, native=False)
+    diff = _changes(project.workspace, {part: new for part, new in wanted.items() if part == "native"})
+    _store(project.workspace, wanted)
+    return diff
+
+
+def follow_lock(workspace: Workspace, old: Lock | None, new: Lock) -> None:
+    """A pin that pibox itself moves from an approved one is approved. One that somebody else wrote is not."""
+    before, after = _pins(old), _pins(new)
+    if native := _approved(workspace)["native"]:
+        moved = {key for key in {*before, *after} if native.get(key) == before.get(key)}
+        kept = {key: value for key, value in native.items() if key not in moved}
+        _store(workspace, {"native": kept | {key: after[key] for key in moved if key in after}})
+
+
+def require_approval(project: Project, ask: Ask, *, native: bool = False) -> None:
+    if os.environ.get("PIBOX_TRUST") == "1":
+        return
+    if not (diff := _changes(project.workspace, wanted := _wanted(project, native))):
         return
     file = project.workspace.config_file or project.workspace.root
-    message = "\n  ".join([f"{file} changes what the box may reach outside itself:", *diff])
-    if not ask(f"{message}\nApprove?") or changes(project) != diff:
+    heading = f"{file} changes what the box may reach outside itself:"
+    if native:
+        heading = f"A native install runs what {file} names with your own rights, and no container. This is new to it:"
+    message = "\n  ".join([heading, *diff])
+    if not ask(f"{message}\nApprove?") or _wanted(project, native) != wanted:
         raise BadInput("not-approved", message, "Nothing was changed. To approve this, run: pibox trust")
-    approve(project)
+    _store(project.workspace, wanted)
 
 
-def _approved(workspace: Workspace) -> Grants:
+def approved_project(workspace: Workspace, ask: Ask, *, native: bool = False) -> Project:
+    project = load_project(workspace)
+    if workspace.config_file is None and (old := read_lock(workspace.lock_file)) and old.packages:
+        message = f"{workspace.lock_file} pins packages, and there is no pibox.toml beside it. Nothing was changed."
+        raise BadInput("config-missing", message, "Put pibox.toml back. For a box with pi alone, remove pibox.lock.")
+    require_approval(project, ask, native=native)
+    return project
+
+
+def _store(workspace: Workspace, parts: dict[str, Grants]) -> None:
+    content = {"format": FORMAT, "workspace": str(workspace.root), **_approved(workspace), **parts}
+    write_atomically(approvals_file(workspace), json.dumps(content, indent=2).encode())
+
+
+def _approved(workspace: Workspace) -> dict[str, Grants]:
     file = approvals_file(workspace)
     try:
         stored = json.loads(file.read_bytes())
         if stored["format"] > FORMAT:
             raise BadInput("newer-format", f"{file} is from a newer pibox.", "Upgrade pibox, or remove the file.")
-        return dict(stored["grants"])
+        return {"grants": dict(stored["grants"]), "native": dict(stored.get("native", {}))}
     except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return {}
+        return {"grants": {}, "native": {}}

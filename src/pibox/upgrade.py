@@ -1,52 +1,59 @@
-"""A new lock and a new image, switched to only once they have passed on a copy of the user's own set-up."""
+"""A new lock, and a new image or install, switched to only once they have passed on a copy of the user's set-up."""
 
 import logging
 from dataclasses import dataclass
 
 from pibox import engine, trust
 from pibox.box import shortcut
-from pibox.box.lifecycle import approved_project, bring_up, changing, leaving_all_untouched, pins_named
+from pibox.box.lifecycle import bring_up, leaving_all_untouched
 from pibox.box.rehearsal import rehearse
 from pibox.box.spec import Spec, require_startable
 from pibox.box.state import Status, find_box
 from pibox.config.project import Project
-from pibox.config.sources import Npm
-from pibox.errors import StepFailed
 from pibox.image.build import Image, build, current_image
-from pibox.image.pinning import Pinning, pin
-from pibox.image.resolver import resolve_in_container
-from pibox.lock.update import Request, wanted
+from pibox.image.pinning import pin
+from pibox.native import lifecycle as native
+from pibox.native.site import Site
+from pibox.native.state import State
+from pibox.native.wanted import Wanted
+from pibox.pinning import Pinning, changing, pins_named, turn_at_lock
 from pibox.verify import Proof
 from pibox.workspace import Workspace
 
 log = logging.getLogger(__name__)
+REHEARSING = "Verifying it against a copy of your settings and extensions"
 
 
 @dataclass(frozen=True)
 class Upgrade:
     pinning: Pinning
     held_back: dict[str, str]  # the latest version of each package that pibox.toml keeps at another
-    image: Image | None = None  # None where nothing was switched
-    status: Status | None = None
+    image: Image | None = None
+    status: Status | State | None = None
     tools_before: list[str] | None = None
     tools_after: list[str] | None = None
 
+    @property
+    def switched(self) -> bool:
+        return bool(self.image or self.status)
+
 
 def upgrade(workspace: Workspace, ask: trust.Ask, *, only: list[str], check: bool) -> Upgrade:
-    with changing(workspace):
-        project = approved_project(workspace, ask)
+    project = trust.approved_project(workspace, ask)
+    with changing(workspace), turn_at_lock(project, moving=True):
         require_startable(project)
         moving = pins_named(project, only)
         with leaving_all_untouched():
             pinning = pin(project, moving=moving, pull=not check)
-            held_back = _held_back(pinning, moving)
+            held_back = pinning.held_back(moving)
             box, current = find_box(workspace.name), current_image(project)
             box_is_current = box is None or (current is not None and box.image_id == current.id)
             if check or (pinning.new == pinning.old and current and box_is_current):
                 return Upgrade(pinning, held_back)
             image = build(pinning)
             try:
-                proof = _require_rehearsal(project, image, pinning)
+                log.info(REHEARSING)
+                proof = _required(rehearse(project, image.id, pinning.new), "image")
                 before = _tools_of(project, box.image_id if box else current.id if current else None, pinning)
                 status = bring_up(Spec(project, image), box, recreate=False) if box else None
             except BaseException:
@@ -58,28 +65,32 @@ def upgrade(workspace: Workspace, ask: trust.Ask, *, only: list[str], check: boo
     return Upgrade(pinning, held_back, image, status, before, proof.tools)
 
 
-def _held_back(pinning: Pinning, names: list[str]) -> dict[str, str]:
-    origins = {name: package.origin for name, package in wanted(pinning.project).items() if name in names}
-    requests = {
-        name: Request(f"{origin.name}@latest", None, None, {}, peek=True)
-        for name, origin in origins.items()
-        if isinstance(origin, Npm) and origin.range != "latest"
-    }
-    answers = resolve_in_container(pinning.project, pinning.base, requests) if requests else {}
-    latest = {name: answer["version"] for name, answer in answers.items() if "version" in answer}
-    return {name: version for name, version in latest.items() if version != pinning.new.pins[name].version}
+def upgrade_natively(workspace: Workspace, ask: trust.Ask, *, only: list[str], check: bool) -> Upgrade:
+    project, site = trust.approved_project(workspace, ask, native=True), Site(workspace)
+    with changing(workspace), turn_at_lock(project, moving=True):
+        moving = pins_named(project, only)
+        with native.leaving_it_untouched(site):
+            pinning = native.pin(site, project, moving=moving)
+            held_back, goal = pinning.held_back(moving), Wanted(site, project, pinning.new)
+            seen = site.ask("look", wanted=goal.described, apply=False)
+            if check or (pinning.new == pinning.old and seen["is_current"]):
+                return Upgrade(pinning, held_back)
+            new, before = native.build(goal, seen), None
+            log.info(REHEARSING)
+            proof = _required(
+                native.probe(site, project, new, goal.lock, with_users_files=True, custom=True), "install"
+            )
+            if old := seen["generation"]:
+                log.info("Asking the old install for its tools")
+                before = native.probe(site, project, old, pinning.old, with_users_files=True, custom=False).tools
+            state = native.switch(site, project, new)
+        pinning.save()
+    return Upgrade(pinning, held_back, None, state, before, proof.tools)
 
 
-def _require_rehearsal(project: Project, image: Image, pinning: Pinning) -> Proof:
-    log.info("Verifying it against a copy of your settings and extensions")
-    proof = rehearse(project, image.id, pinning.new)
-    if lines := proof.objections():
-        raise StepFailed(
-            "upgrade-failed",
-            "\n  ".join(["The new image fails with your settings and extensions.", *lines]),
-            "Mend what is named, or keep that package at its version in pibox.toml. --package upgrades one at a time.",
-            checks=proof.checks,
-        )
+def _required(proof: Proof, what: str) -> Proof:
+    hint = "Mend what is named, or keep that package at its version in pibox.toml. --package upgrades one at a time."
+    proof.require("upgrade-failed", f"The new {what} fails with your settings and extensions.", hint)
     return proof
 
 

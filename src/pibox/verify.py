@@ -10,24 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pibox import kit
+from pibox import kit, machine
 from pibox.config.project import Project
 from pibox.config.sources import Git
 from pibox.errors import BadInput, PiboxError, StepFailed, Unreachable
+from pibox.lock.file import Lock, Pin
 from pibox.targets.container import Container
+from pibox.targets.native import Native
 
 LAYERS = ("settings", "links", "system", "ssh", "pi", "config")
 TIME_LIMIT = 3600
-
-
-@dataclass(frozen=True)
-class Pinned:
-    """What the lock says of a package."""
-
-    pin: str | None = None
-    version: str | None = None
-    npm_name: str | None = None
-    peers: dict[str, str] | None = None
+PROBE_HINT = "Correct or remove what is named in pibox.toml, or choose another version of it or of pi."
 
 
 @dataclass(frozen=True)
@@ -52,6 +45,10 @@ class Proof:
         """Why an image must not be used. What is unknown counts, where no failure explains it."""
         return [f"{check['subject']}: {check['message']}" for check in self.having("fail") or self.having("unknown")]
 
+    def require(self, code: str, heading: str, hint: str) -> None:
+        if lines := self.objections():
+            raise StepFailed(code, "\n  ".join([heading, *lines]), hint, checks=self.checks)
+
     def failure(self) -> PiboxError | None:
         for status, kind, code, words in (
             ("fail", StepFailed, "verify-failed", "Failed"),
@@ -72,26 +69,28 @@ def patience() -> int:
 
 
 def verify(
-    target: Container,
+    target: Container | Native,
     project: Project,
-    pins: dict[str, Pinned],
+    lock: Lock | None,
     outdated: list[str],
     *,
     custom: bool = True,
     stale: bool = False,
     ssh: SshWanted | None = None,
 ) -> Proof:
+    pins, layout = lock.pins if lock else {}, _layout(target)
     with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
         results, brief = Path(folder, "results.json"), Path(folder, "brief.json")
         content = {
-            "command_prefix": target.prefix(),
+            "command_prefix": [*machine.current().prefix(), *target.prefix()],
+            **layout,
             "uid": target.uid,
             "gid": target.gid,
-            "pi_version": pins.get("pi", Pinned()).version,
+            "pi_version": lock.pi.version if lock else None,
             "outdated_pins": outdated,
             "stale": stale,
             "ssh": vars(ssh or SshWanted()),
-            "packages": [_package(project, name, pins.get(name, Pinned())) for name in project.config.packages],
+            "packages": [_package(project, name, pins.get(name), layout["opt"]) for name in project.config.packages],
             "checks": [check.model_dump() for check in project.config.checks if custom],
             "patience": patience(),
             "results_file": str(results),
@@ -102,18 +101,36 @@ def verify(
     if not found or not found["checks"]:
         output = (done.stdout + done.stderr).decode("utf-8", "replace").strip()[-1500:]
         raise Unreachable("verify-unknown", f"The checks could not be run: {output}", "Reinstall pibox.")
-    return Proof(**found)
+    proof = Proof(**found)
+    if proof.having("unknown"):
+        machine.current().require()
+    return proof
 
 
-def _package(project: Project, name: str, pinned: Pinned) -> dict[str, Any]:
+def _layout(target: Container | Native) -> dict[str, Any]:
+    if isinstance(target, Container):
+        return {"opt": "/opt", "python": "/usr/bin/python3", "native": None}
+    facts = target.facts
+    is_current = target.generation == f"{facts.native_root}/current"
+    native = {
+        "launcher": f"{target.generation}/bin/pi",
+        "state_file": f"{facts.native_root}/install.json" if is_current else None,
+        "users_path": facts.variables.get("PATH", ""),
+    }
+    return {"opt": f"{target.generation}/opt", "python": facts.python, "native": native}
+
+
+def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str, Any]:
     package = project.config.packages[name]
     origin = package.origin
     return {
-        **vars(pinned),
-        "peers": pinned.peers or {},
+        "pin": pin and pin.fingerprint,
+        "version": pin and pin.version,
+        "npm_name": pin and pin.name,
+        "peers": pin.peers if pin else {},
         "name": name,
-        "root": f"/opt/{name}",
-        "path": package.entry(f"/opt/{name}"),
+        "root": f"{opt}/{name}",
+        "path": package.entry(f"{opt}/{name}"),
         "filters": package.filters,
         "link": package.link,
         "expect": package.expect.model_dump(),

@@ -18,20 +18,34 @@ INSTALLED = (
 )
 
 
+class Away(NamedTuple):
+    """The folder that stands for the workspace on a host."""
+
+    host: str
+    folder: Path
+    folder_id: str
+    home: Path
+
+
 class Workspace(NamedTuple):
-    root: Path
+    root: Path  # on this machine, with the config and the lock
     config_file: Path | None
+    away: Away | None = None
+
+    @property
+    def folder(self) -> Path:
+        """Where pi works."""
+        return self.away.folder if self.away else self.root
 
     @property
     def name(self) -> str:
-        """Readable in `docker ps`, and unique to the path."""
-        slug = re.sub(r"[^a-z0-9]+", "-", self.root.name.lower())[:24].strip("-") or "box"
-        return f"pibox-{slug}-{hashlib.sha256(os.fsencode(self.root)).hexdigest()[:10]}"
+        """Of the box. Readable in `docker ps`, and unique to the path."""
+        return _name_of(self.folder)
 
     @property
     def folder_id(self) -> str:
         """A mount stays with the folder that it was made of, also when a new clone takes its path."""
-        return str(self.root.stat().st_ino)
+        return self.away.folder_id if self.away else str(self.root.stat().st_ino)
 
     @property
     def lock_file(self) -> Path:
@@ -39,10 +53,19 @@ class Workspace(NamedTuple):
 
     @property
     def state(self) -> Path:
-        return state_folder() / "workspaces" / self.name
+        return state_folder() / "workspaces" / _name_of(self.root)
+
+    @property
+    def box_state(self) -> Path:
+        return self.state / "hosts" / self.away.host if self.away else self.state
 
     def holds(self, path: Path) -> bool:
         return Path(os.path.realpath(path)).is_relative_to(self.root)
+
+
+def _name_of(folder: Path) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:24].strip("-") or "box"
+    return f"pibox-{slug}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:10]}"
 
 
 def find_workspace() -> Workspace:

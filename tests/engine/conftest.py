@@ -3,9 +3,12 @@
 import ipaddress
 import json
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
+from tests.support import hosts
 from tests.support.packages import KIT, KIT_FILES
 from tests.support.project import Project, docker
 from tests.support.sshd import Sshd
@@ -73,3 +76,15 @@ def gateway():
 def server(tmp_path, gateway):
     with Sshd(tmp_path / "sshd", gateway) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def caches():
+    """Variables under which the tests share their downloads, from run to run too."""
+    folder = Path(sys.prefix, "test-cache")
+    return {"XDG_CACHE_HOME": str(folder), "NPM_CONFIG_CACHE": str(folder / "npm")}
+
+
+@pytest.fixture(scope="session")
+def host_image(tmp_path_factory):
+    return hosts.host_image(tmp_path_factory.mktemp("host-image"))

@@ -7,7 +7,8 @@ import signal
 
 import pytest
 
-from pibox.image.bootstrap import NODE_FOLDER, install_from_conda_forge
+from pibox import conda
+from pibox.image.bootstrap import NODE_FOLDER
 from tests.support.packages import KIT, declare, extension, simple, skill, tool
 from tests.support.project import docker, package, write_files
 from tests.support.servers import eventually, free_port
@@ -137,7 +138,7 @@ def test_ctrl_c_in_a_build(box):
 
 
 def test_a_base_with_node_20_is_refused_before_anything_is_installed(project, tmp_path):
-    install_from_conda_forge(tmp_path / "node", NODE_FOLDER, "nodejs=20")
+    conda.install(tmp_path / "node", NODE_FOLDER, "nodejs=20")
     (tmp_path / "Dockerfile").write_text(f"FROM pibox:bootstrap\nRUN rm -r {NODE_FOLDER}\nCOPY node {NODE_FOLDER}\n")
     docker("build", "--tag=pibox-test:node20", tmp_path)
     shutil.rmtree(tmp_path / "node")

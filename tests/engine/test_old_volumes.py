@@ -5,10 +5,11 @@ import subprocess
 
 import pytest
 
-from pibox.image.bootstrap import install_from_conda_forge
+from pibox import conda
 from tests.support.packages import KIT, extension, simple, tool
 from tests.support.project import AGENT, FIXTURES, SETTINGS, docker, findings, package, run, write_files
 from tests.support.servers import eventually
+from tests.support.targets import ConvergeCases, Target
 
 TRUST = {"PIBOX_TRUST": "1"}
 LISTING = "find . -path ./.pi/agent/pibox -prune -o -type f ! -name 'settings.json' -print | sort"
@@ -61,19 +62,21 @@ def test_every_kind_of_copy_at_once_and_back_again(idle):
     assert idle.sh(f"find {AGENT} -type l") == ""
 
 
-@pytest.mark.parametrize(
-    ("text", "place"), [('{\n  // mine\n  "a": 1\n}', "line 2, column 3"), ("[]", "line 1, column 1")]
-)
-def test_settings_that_pi_would_ignore(idle, text, place):
-    idle.seed({".pi/agent/settings.json": text})
-    for command in ("up", "status"):
-        answer = idle.json(command, status=1)
-        assert place in answer["error"]["message"] and answer["state"] == "running"
-    assert place in findings(idle.json("verify", status=1), "fail")["settings.valid", "settings"]
-    assert idle.pibox("shell", "-c", f"cat {SETTINGS}").stdout == text
+class TestConverge(ConvergeCases):
+    @pytest.fixture(scope="class")
+    def target(self, projects, kit):
+        box = projects().copy_of(kit)
+        box.pibox("up")
+        return Target(box, [], lambda script, **options: box.sh(f"cd; {script}", **options), "/opt")
+
+
+def test_the_health_check_fails_until_the_settings_are_mended(idle):
+    idle.seed({".pi/agent/settings.json": "[]"})
+    answer = idle.json("up", status=1)
+    assert "line 1, column 1" in answer["error"]["message"] and answer["state"] == "running"
     idle.sh("test ! -e /dev/shm/pibox/ready")
     idle.put(SETTINGS, {"a": 1})
-    idle.pibox("up", "verify")
+    idle.pibox("up")
     idle.sh("test -e /dev/shm/pibox/ready")
 
 
@@ -196,7 +199,7 @@ def test_ownership_is_repaired_where_pi_needs_it_and_nowhere_else(idle, tmp_path
 
 
 def test_an_older_pi_or_node_first_on_the_path(idle):
-    install_from_conda_forge(idle.root / "node20", str(idle.root / "node20"), "nodejs=20")
+    conda.install(idle.root / "node20", str(idle.root / "node20"), "nodejs=20")
     idle.pibox("up")
     script = 'export PATH="$PWD/node20/bin:$PATH"; node --version; pi --version'
     node, pi = idle.pibox("exec", "sh", "-ec", script).stdout.split()

@@ -134,7 +134,7 @@ def test_the_workspace_is_the_configs_folder_else_the_repository_else_here(proje
     monkeypatch.chdir(deep)
     assert find_workspace().root in (deep, *project.root.parents)  # the temporary folder may be in a repository
     (project.root / ".git").mkdir()
-    assert find_workspace() == (project.root, None)
+    assert find_workspace()[:2] == (project.root, None)
     (deep.parent / "pibox.toml").touch()
     assert find_workspace() == (deep.parent, deep.parent / "pibox.toml")
     (project.root / "other.toml").touch()

@@ -2,7 +2,7 @@ import pytest
 
 from pibox import trust
 from pibox.errors import BadInput
-from pibox.image.manifest import manifest
+from pibox.manifest import manifest
 from tests.support.packages import KIT, declare
 
 GRANTS = [

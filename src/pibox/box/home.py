@@ -7,7 +7,7 @@ from typing import Any
 
 from pibox import engine, trust
 from pibox.box import switch
-from pibox.box.lifecycle import approved_project, bring_up, changing, lock_and_build
+from pibox.box.lifecycle import bring_up, lock_and_build
 from pibox.box.sharing import claimed
 from pibox.box.spec import Spec, ensure_volume, require_startable, variables
 from pibox.box.state import Status, converge, find_box
@@ -15,6 +15,8 @@ from pibox.config.project import Project
 from pibox.errors import PiboxError, StepFailed
 from pibox.image.build import current_image
 from pibox.image.tools import tools_image
+from pibox.pinning import changing
+from pibox.trust import approved_project
 from pibox.volume import archive, importing, restore
 from pibox.volume.backup import Backup, back_up, destination
 from pibox.volume.helper import Helper

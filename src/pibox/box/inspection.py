@@ -6,7 +6,6 @@ from pibox.box.state import Status, converge, existing_box, find_box
 from pibox.config.project import load_project
 from pibox.errors import Unreachable
 from pibox.image.build import current_image
-from pibox.image.pinning import expectations
 from pibox.lock.file import read_lock
 from pibox.lock.update import outdated
 from pibox.ssh import bundle
@@ -33,15 +32,15 @@ def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
     box, image = existing_box(workspace, running=True), current_image(project)
     if box.label("folder") != workspace.folder_id:
         raise Unreachable(
-            "box-stale", f"{workspace.root} was replaced, and the box still has the old one.", "Run: pibox up"
+            "box-stale", f"{workspace.folder} was replaced, and the box still has the old one.", "Run: pibox up"
         )
     stale = image is None or not Spec(project, image).describes(box)
-    target = box.target._replace(uid=uid, gid=gid, workdir=str(workspace.root))
+    target = box.target._replace(uid=uid, gid=gid, workdir=str(workspace.folder))
     ssh = SshWanted(
         configs=bundle.survey(bundle.spec_of(project)).configs,
-        agent=project.config.ssh.keys == "agent",
-        host_access=project.config.ssh.host_access,
+        agent=project.ssh.keys == "agent",
+        host_access=project.ssh.host_access,
         connect=connect,
         host_obstacle=host_obstacle(project, box) if connect else None,
     )
-    return verify(target, project, expectations(lock), outdated(project, lock), stale=stale, ssh=ssh)
+    return verify(target, project, lock, outdated(project, lock), stale=stale, ssh=ssh)

@@ -4,35 +4,19 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pibox import relay, trust
+from pibox import certificates, relay, trust
 from pibox.box import shortcut, ssh_setup, switch
 from pibox.box.spec import Spec, require_startable
 from pibox.box.state import Box, Report, Status, converge, existing_box, find_box
-from pibox.config.project import Project, load_project
+from pibox.config.project import Project
 from pibox.errors import BadInput, PiboxError
-from pibox.image import certificates
 from pibox.image.build import Image, build
-from pibox.image.pinning import BASE, Pinning, pin
-from pibox.lock.file import read_lock
-from pibox.storage import exclusive
+from pibox.image.pinning import pin
+from pibox.pinning import Pinning, changing, pins_named, turn_at_lock
+from pibox.trust import approved_project
 from pibox.workspace import Workspace
 
 log = logging.getLogger(__name__)
-
-
-@contextmanager
-def changing(workspace: Workspace) -> Iterator[None]:
-    with exclusive(workspace.state / "lock", lambda: log.info("Waiting for another pibox in this workspace")):
-        yield
-
-
-def approved_project(workspace: Workspace, ask: trust.Ask) -> Project:
-    project = load_project(workspace)
-    if workspace.config_file is None and (old := read_lock(workspace.lock_file)) and old.packages:
-        message = f"{workspace.lock_file} pins packages, and there is no pibox.toml beside it. Nothing was changed."
-        raise BadInput("config-missing", message, "Put pibox.toml back. For a box with pi alone, remove pibox.lock.")
-    trust.require_approval(project, ask)
-    return project
 
 
 @contextmanager
@@ -45,23 +29,13 @@ def leaving_all_untouched() -> Iterator[None]:
         raise
 
 
-def pins_named(project: Project, only: list[str]) -> list[str]:
-    """All of them, unless `only` names some."""
-    names = [BASE, "pi", *project.config.packages]
-    if unknown := [name for name in only if name not in names]:
-        raise BadInput("usage", f"There is no package {unknown[0]}.", f"Choose from: {', '.join(names)}")
-    return only or names
-
-
 def lock(workspace: Workspace, ask: trust.Ask, *, locked: bool, update: bool, only: list[str]) -> Pinning:
-    if locked and (update or only):
-        raise BadInput("usage", "--locked forbids what --update asks for.", "Give one of them.")
     with changing(workspace):
         project = approved_project(workspace, ask)
         moving = pins_named(project, only) if update or only else []
-        with leaving_all_untouched():
+        with turn_at_lock(project, moving=bool(moving)), leaving_all_untouched():
             pinning = pin(project, locked=locked, moving=moving)
-        pinning.save()
+            pinning.save()
     return pinning
 
 
@@ -74,10 +48,11 @@ def build_image(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Image:
 
 
 def lock_and_build(project: Project, locked: bool) -> Image:
-    with leaving_all_untouched():
-        pinning = pin(project, locked=locked)
-        image = build(pinning)
-    pinning.save()
+    with turn_at_lock(project):
+        with leaving_all_untouched():
+            pinning = pin(project, locked=locked)
+            image = build(pinning)
+        pinning.save()
     return image
 
 
@@ -95,7 +70,7 @@ def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = F
         status = bring_up(spec, find_box(workspace.name), recreate, ssh)
         if status.box and not status.stale and not ssh.problems:
             known = shortcut.Shortcut(status.box, spec.image.tag, project.config.box.pass_env, ssh.notes)
-            helpers = [relay.name_of(workspace.name)] if project.config.ssh.keys == "agent" else []
+            helpers = [relay.name_of(workspace.name)] if project.ssh.keys == "agent" else []
             shortcut.remember(workspace, known, watched, helpers)
     return status, project.config.box.pass_env
 
@@ -110,7 +85,7 @@ def bring_up(spec: Spec, box: Box | None, recreate: bool, ssh: ssh_setup.Prepare
     ssh = ssh or ssh_setup.prepare(spec.project)
     status = _start(spec, box, recreate)
     assert status.box
-    if box and box.label("ssh") and spec.project.config.ssh.keys != "agent":  # taken back, even from a busy box
+    if box and box.label("ssh") and spec.project.ssh.keys != "agent":  # taken back, even from a busy box
         relay.remove(spec.project.workspace.name)
     obstacle = ssh_setup.host_obstacle(spec.project, status.box)
     return status.noting([*ssh.notes, *([f"ssh: {obstacle}"] if obstacle else [])], ssh.problems)
@@ -135,6 +110,7 @@ def _current(spec: Spec, box: Box, report: Report) -> Status:
 def _inputs(project: Project) -> shortcut.Stamps:
     paths = trust.host_paths(project)
     ssh_paths = paths.pop("ssh.dir", []) + paths.pop("ssh.include", [])
+    ssh_paths += [paths.pop(key)[0] for key in list(paths) if key.startswith("hosts.")]
     mounts, authorities = paths.pop("box.mounts", []), paths.pop("image.ca_certificates", certificates.default_files())
     return {
         "place": shortcut.stamps("place", mounts + ssh_paths),

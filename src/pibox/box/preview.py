@@ -6,16 +6,15 @@ from dataclasses import dataclass
 
 from pibox import engine, trust
 from pibox.box.inspection import status
-from pibox.box.lifecycle import approved_project
 from pibox.box.spec import require_startable
 from pibox.box.state import Report, Status
 from pibox.box.viewing import viewer
 from pibox.config.project import Project
 from pibox.image.build import Image, current_image
-from pibox.image.manifest import manifest
-from pibox.image.pinning import require_current
 from pibox.lock.file import read_lock
 from pibox.lock.update import outdated
+from pibox.manifest import manifest
+from pibox.pinning import require_current
 from pibox.workspace import Workspace
 from pibox_entry.converge import converge
 from pibox_entry.places import Places
@@ -28,7 +27,7 @@ class Preview:
 
 
 def preview(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Preview:
-    project = approved_project(workspace, ask)
+    project = trust.approved_project(workspace, ask)
     require_startable(project)
     lock = read_lock(workspace.lock_file)
     if locked:

@@ -4,7 +4,6 @@ from pibox import engine
 from pibox.box.spec import mount_options, variables
 from pibox.box.viewing import viewer
 from pibox.config.project import Project
-from pibox.image.pinning import expectations
 from pibox.lock.file import Lock
 from pibox.targets.container import Container, host_ids, run_options
 from pibox.verify import TIME_LIMIT, Proof, verify
@@ -15,7 +14,7 @@ COPY = "/pibox-rehearsal"
 
 
 def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = True) -> Proof:
-    root, ids = str(project.workspace.root), host_ids()
+    root, ids = str(project.workspace.folder), host_ids()
     outside = mount_options(project, read_only=True)
     options = [option for target, option in outside.items() if not target.startswith(f"{BOX_HOME}/")]
     options += [engine.mount_option(type="bind", source=root, target=root), f"--network={project.config.box.network}"]
@@ -28,4 +27,4 @@ def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = 
             with viewer(project, None, engine.mount_option(type="volume", source=copy, target=COPY)) as helper:
                 helper.output([*TRANSFER, "rehearse", COPY])
         engine.docker("start", name, timeout=120)
-        return verify(Container(name, *ids, root), project, expectations(lock), [], custom=custom)
+        return verify(Container(name, *ids, root), project, lock, [], custom=custom)

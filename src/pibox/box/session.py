@@ -1,51 +1,51 @@
-"""Runs the user's command in a box, with its streams, signals and status."""
+"""The user's command in a box."""
 
 import os
-import signal
 import subprocess
-from pathlib import Path
-from types import FrameType
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from pibox import engine
+from pibox import engine, machine, terminal
 from pibox.box.state import Box, existing_box
+from pibox.terminal import Session
 from pibox.workspace import Workspace
 
-FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-TERMINAL_VARIABLES = ("TERM", "COLORTERM")
 DETACH_KEYS = "ctrl-^,ctrl-],ctrl-^"  # Docker's own begin with Ctrl-P, which pi and shells use
+BOX_GONE = (1, 126, 137)  # what the CLI then exits with, as a command may too
 
 
-def run_in(box: Box, workspace: Workspace, command: list[str], pass_env: list[str]) -> int:
-    on_terminal = os.isatty(0) and os.isatty(1)
+@contextmanager
+def session_in(
+    box: Box, workspace: Workspace, command: list[str], pass_env: list[str], on_terminal: bool
+) -> Iterator[Session]:
     # A bare name has the CLI take the value from its environment, so no value is in an argv or in the container.
-    names = [*pass_env, *(TERMINAL_VARIABLES if on_terminal else ())]
-    options = ["--interactive", f"--detach-keys={DETACH_KEYS}", *(f"--env={n}" for n in names if n in os.environ)]
-    target = box.target._replace(workdir=str(Path.cwd() if workspace.holds(Path.cwd()) else workspace.root))
-    session = os.urandom(8).hex()
+    options = ["--interactive", f"--detach-keys={DETACH_KEYS}", *(f"--env={n}" for n in pass_env if n in os.environ)]
+    if on_terminal:
+        options += ["--tty", *(f"--env={n}={os.environ[n]}" for n in terminal.VARIABLES if n in os.environ)]
+        options.append("--env=PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))
+    name, there = os.urandom(8).hex(), machine.current()
+    argv = [*box.target._replace(workdir=str(terminal.starting_folder(workspace))).prefix(options, name), *command]
 
-    def forward(number: int, _: FrameType | None) -> None:
-        name = signal.Signals(number).name.removeprefix("SIG")
-        if engine.run(*box.target.prefix()[1:], "/opt/pibox/bin/signal", session, name).returncode:
-            client.kill()
+    def signal(which: str) -> bool:
+        return not engine.run(*box.target.prefix()[1:], "/opt/pibox/bin/signal", name, which).returncode
 
-    # Without a terminal of its own, the CLI must not hear Ctrl-C: it would leave, and the command would stay.
-    client = subprocess.Popen(
-        [*target.prefix([*options, *(["--tty"] if on_terminal else [])], session), *command],
-        start_new_session=not on_terminal,
-    )
-    before = {number: signal.getsignal(number) for number in FORWARDED}
-    for number, handler in before.items():
-        signal.signal(number, signal.SIG_IGN if handler == signal.SIG_IGN else forward)  # as under nohup
-    try:
-        status = client.wait()
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    if status in (1, 126, 137):  # also what the CLI exits with when the box has gone
-        existing_box(workspace, running=True)
-    return 128 - status if status < 0 else status
+    if there.host and (variables := terminal.exports(pass_env)):
+        with there.private_file(variables) as file:
+            yield Session(["sh", "-c", '. "$0"; rm "$0"; exec "$@"', file, *argv], on_terminal, signal)
+    else:
+        yield Session(argv, on_terminal, signal)
 
 
 def show_logs(workspace: Workspace, *, follow: bool) -> int:
-    command = ["docker", "logs", *(["--follow"] if follow else []), existing_box(workspace).id]
-    return subprocess.run(command, stderr=subprocess.STDOUT, timeout=None if follow else 120).returncode
+    command = engine.argv("logs", *(["--follow"] if follow else []), existing_box(workspace).id)
+    status = subprocess.run(
+        command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, timeout=None if follow else 120
+    )
+    if status.returncode:
+        engine.require()
+    return status.returncode
+
+
+def logs_text(workspace: Workspace) -> str:
+    done = engine.run("logs", existing_box(workspace).id)
+    return (done.stdout + done.stderr).decode("utf-8", "replace").strip()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pibox import engine
+from pibox import engine, machine
 from pibox.box.state import Box, Sharing, find_box
 from pibox.errors import StepFailed
 from pibox.storage import exclusive, state_folder
@@ -18,7 +18,7 @@ def claimed(volume: str, *, own: Box | None, beside: Sharing | None) -> Iterator
 
     Each image registers its own packages, so two on one volume would undo each other's.
     """
-    with exclusive(state_folder() / "volumes" / f"{volume}.lock"):
+    with exclusive(state_folder() / "volumes" / (machine.current().host or "") / f"{volume}.lock"):
         running = map(find_box, engine.docker("ps", "--quiet", f"--filter=volume={volume}").split())
         others = [box for box in running if box and not (own and box.id == own.id) and box.sharing != beside]
         # A container that only reads the volume, or has it elsewhere than as its home, does not mind a start.

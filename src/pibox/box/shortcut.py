@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox import engine, kit
+from pibox import engine, kit, machine
 from pibox.box.state import Box
 from pibox.storage import write_atomically
 from pibox.workspace import Workspace
@@ -89,11 +89,10 @@ def _given(workspace: Workspace) -> list[object]:
         str(workspace.config_file),
         workspace.folder_id,
         str(kit.HOST_SIDE),
-        os.getuid(),
-        os.getgid(),
+        *machine.current().ids,
         *map(os.environ.get, VARIABLES),
     ]
 
 
 def _file(workspace: Workspace) -> Path:
-    return workspace.state / "shortcut.json"
+    return workspace.box_state / "shortcut.json"

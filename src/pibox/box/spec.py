@@ -1,16 +1,16 @@
 """How a project's container is made."""
 
 import hashlib
+import itertools
 import json
 import logging
-import os
 import shlex
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
-from pibox import engine
+from pibox import engine, machine
 from pibox.box import ssh_setup
 from pibox.box.state import IDLE_COMMAND, LABEL, Box, Sharing
 from pibox.config.mounts import parse_mount
@@ -30,7 +30,7 @@ class Spec:
     @property
     def sharing(self) -> Sharing:
         """The sidecar is on the volume, and is made from [ssh]."""
-        ssh = self.project.config.ssh
+        ssh = self.project.ssh
         return Sharing(self.image.id, ssh.model_dump_json(exclude_defaults=True) if ssh.is_used else "")
 
     def describes(self, box: Box) -> bool:
@@ -40,7 +40,7 @@ class Spec:
     def create(self, name: str) -> str:
         """The new container's id. It is not started."""
         project = self.project
-        labels = {"workspace": project.workspace.root, "volume": project.volume, "tag": self.image.tag}
+        labels = {"workspace": project.workspace.folder, "volume": project.volume, "tag": self.image.tag}
         labels |= {"ssh": self.sharing.ssh}
         labels |= {"user": "{}:{}".format(*host_ids()), "spec": self._digest(), "folder": project.workspace.folder_id}
         options = [*self._options(), *(f"--label={LABEL}.{key}={value}" for key, value in labels.items())]
@@ -57,7 +57,7 @@ class Spec:
         ).hexdigest()
 
     def _options(self) -> list[str]:
-        box, root = self.project.config.box, str(self.project.workspace.root)
+        box, root = self.project.config.box, str(self.project.workspace.folder)
         return [
             *run_options(*host_ids(), serves_ssh=True),
             *ssh_setup.container_options(self.project),
@@ -74,7 +74,7 @@ def ensure_volume(project: Project) -> bool:
     """True where it had to be made."""
     if engine.inspect("volume", project.volume):
         return False
-    engine.docker("volume", "create", f"--label={LABEL}.workspace={project.workspace.root}", project.volume)
+    engine.docker("volume", "create", f"--label={LABEL}.workspace={project.workspace.folder}", project.volume)
     return True
 
 
@@ -85,8 +85,9 @@ def _point_to_orphans(project: Project) -> None:
         "volume", "ls", f"--filter=label={label}", f'--format={{{{.Name}}}} {{{{.Label "{label}"}}}}'
     )
     rows = (line.partition(" ") for line in listed.splitlines())
-    for name, _, folder in [row for row in rows if row[2] and not os.path.exists(row[2])][:3]:
-        command = shlex.join(["pibox", "import", name, "--map", f"{folder}={project.workspace.root}"])
+    orphans = (row for row in rows if row[2] and machine.current().real_path(row[2]) is None)
+    for name, _, folder in itertools.islice(orphans, 3):
+        command = shlex.join(["pibox", "import", name, "--map", f"{folder}={project.workspace.folder}"])
         log.info("This home is new. If this folder was %s, bring its work along with: %s", folder, command)
 
 
@@ -95,7 +96,7 @@ def mount_options(project: Project, *, read_only: bool = False) -> dict[str, str
     return {
         mount.target: engine.mount_option(
             type="volume" if mount.is_volume else "bind",
-            source=mount.source if mount.is_volume else str(project.host_path(mount.source).resolve()),
+            source=mount.source if mount.is_volume else _source(project, mount.source),
             target=mount.target,
             readonly=str(read_only or mount.read_only).lower(),
         )
@@ -103,18 +104,22 @@ def mount_options(project: Project, *, read_only: bool = False) -> dict[str, str
     }
 
 
+def _source(project: Project, text: str) -> str:
+    path = str(project.path_there(text))
+    return machine.current().real_path(path) or path
+
+
 @contextmanager
 def variables(project: Project) -> Iterator[list[str]]:
     """The options that give a container box.env."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="pibox-env-") as file:
-        options = [f"--env-file={file.name}"]
-        for variable, value in project.config.box.env.items():
-            if "\n" in value or "\r" in value:  # more than an env file can hold
-                options.append(f"--env={variable}={value}")
-            else:
-                file.write(f"{variable}={value}\n")
-        file.flush()
+    # A line break is more than an env file can hold.
+    options = [f"--env={name}={value}" for name, value in project.config.box.env.items() if {*value} & {*"\r\n"}]
+    lines = "".join(f"{name}={value}\n" for name, value in project.config.box.env.items() if not {*value} & {*"\r\n"})
+    if not lines:
         yield options
+        return
+    with machine.current().private_file(lines.encode()) as file:
+        yield [f"--env-file={file}", *options]
 
 
 def require_startable(project: Project) -> None:
@@ -123,11 +128,20 @@ def require_startable(project: Project) -> None:
     network = project.config.box.network
     if network not in ("bridge", "host", "none") and not engine.inspect("network", network):
         raise project.refusal(["box", "network"], "names a network that this engine does not have")
-    targets = {str(project.workspace.root)}
+    targets = {str(project.workspace.folder)}
     for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):
         key: list[str | int] = ["box", "mounts", index]
-        if not mount.is_volume and not (source := project.host_path(mount.source).resolve()).exists():
-            raise project.refusal(key, f"names {source}, which does not exist")
+        if not mount.is_volume:
+            _require_source(project, key, project.path_there(mount.source))
         if mount.target in targets:
             raise project.refusal(key, f"goes to {mount.target}, where another mount is")
         targets.add(mount.target)
+
+
+def _require_source(project: Project, key: list[str | int], source: Path) -> None:
+    there, folder = machine.current(), project.workspace.folder
+    if (real := there.real_path(str(source))) is None:
+        raise project.refusal(key, f"names {source}, which does not exist on {there.label}")
+    # Approvals hold where a link leads on this machine only.
+    if there.host and source.is_relative_to(folder) and not Path(real).is_relative_to(folder):
+        raise project.refusal(key, f"names {source}, which on {there.host} is a link out of the workspace")

@@ -79,7 +79,7 @@ def authorization(
         raise BadInput("usage", f"--permit {bad[0]} is not HOST:PORT.", "For example: --permit nas.lan:22")
     if permit and shell:
         raise BadInput("usage", "--permit cannot limit a key that has a shell.", "Give one of them.")
-    project = lifecycle.approved_project(workspace, ask) if action != "remove" else load_project(workspace)
+    project = trust.approved_project(workspace, ask) if action != "remove" else load_project(workspace)
     path, marker = Path(file or "~/.ssh/authorized_keys").expanduser().absolute(), f"pibox:{project.volume}"
     before = user_file.read(path)
     present = authorize.find(before, marker)
@@ -105,6 +105,6 @@ def _end_masters(workspace: Workspace) -> None:
 
 
 def _jump_key(project: Project, ask: trust.Ask) -> str:
-    if not project.config.ssh.host_access:
+    if not project.ssh.host_access:
         raise BadInput("config", "The box has no jump key.", "Set host_access = true under [ssh] in pibox.toml.")
     return _public_key(lifecycle.running_box(project.workspace, ask), "cat", f"{IN_BOX.jump_key}.pub")

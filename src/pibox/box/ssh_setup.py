@@ -22,7 +22,7 @@ class Prepared:
 
 
 def container_options(project: Project) -> list[str]:
-    ssh = project.config.ssh
+    ssh = project.ssh
     if not ssh.is_used:
         return []
     folders = {BUNDLE: bundle.folder_of(project)} | (
@@ -39,7 +39,7 @@ def container_options(project: Project) -> list[str]:
 
 
 def require_sound(project: Project) -> None:
-    ssh, folder = project.config.ssh, project.host_path(project.config.ssh.dir)
+    ssh, folder = project.ssh, project.host_path(project.ssh.dir)
     if ssh.keys == "mount" and not folder.is_dir():
         raise project.refusal(["ssh", "dir"], f"is {folder}, which is not a folder")
     if ssh.keys != "none" and (project.workspace.holds(folder) or folder.is_relative_to(project.workspace.root)):
@@ -50,7 +50,7 @@ def require_sound(project: Project) -> None:
 
 def prepare(project: Project) -> Prepared:
     """Before the box starts or converges. A missing agent is a problem, and still no reason to stop the box."""
-    ssh, name = project.config.ssh, project.workspace.name
+    ssh, name = project.ssh, project.workspace.name
     if not ssh.is_used:
         return Prepared()
     found = bundle.write_bundle(project)
@@ -66,10 +66,10 @@ def prepare(project: Project) -> Prepared:
 
 
 def host_obstacle(project: Project, box: Box) -> str | None:
-    if not project.config.ssh.host_access:
+    if not project.ssh.host_access:
         return None
     # host-gateway is the default bridge's address, whatever network the box is on.
     bridge = (engine.inspect("network", "bridge") or {}).get("IPAM", {}).get("Config") or [{}]
     own = next((network["Gateway"] for network in box.details["NetworkSettings"]["Networks"].values()), None)
     gateway = None if project.config.box.network == "host" else bridge[0].get("Gateway") or own
-    return host_sshd.obstacle(project.config.ssh.host_port, gateway)
+    return host_sshd.obstacle(project.ssh.host_port, gateway)

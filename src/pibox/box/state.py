@@ -109,7 +109,7 @@ def find_box(name: str) -> Box | None:
 def existing_box(workspace: Workspace, *, running: bool = False) -> Box:
     box = find_box(workspace.name)
     if box is None or (running and not box.running):
-        found = f"The box of {workspace.root} is stopped." if box else f"{workspace.root} has no box."
+        found = f"The box of {workspace.folder} is stopped." if box else f"{workspace.folder} has no box."
         raise Unreachable("box-stopped" if box else "box-absent", found, "Run: pibox up")
     return box
 

@@ -14,7 +14,7 @@ from pibox.workspace import BOX_HOME
 @contextmanager
 def viewer(project: Project, image: str | None, *options: str) -> Iterator[Helper]:
     """Without an `image`, it has no packages. Without a volume yet, it has an empty one."""
-    root = str(project.workspace.root)
+    root = str(project.workspace.folder)
     helper = Helper(image or tools_image(project), project.volume if engine.inspect("volume", project.volume) else None)
     mounts = mount_options(project, read_only=True)
     mounts[root] = engine.mount_option(type="bind", source=root, target=root, readonly="true")

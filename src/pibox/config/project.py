@@ -1,6 +1,7 @@
 """A workspace with its validated config."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from pibox.config import values
 from pibox.config.explain import explain
 from pibox.config.layer import HINT, Layer, read_layer
 from pibox.config.lines import KeyPath, dotted
-from pibox.config.schema import Config
+from pibox.config.schema import Config, Ssh
 from pibox.errors import BadInput
 from pibox.workspace import Workspace
 
@@ -33,12 +34,23 @@ class Project:
         return _override("PIBOX_BUILD_NETWORK", values.NetworkName) or self.config.image.network
 
     @property
+    def ssh(self) -> Ssh:
+        """[ssh] names this machine's keys, which stay here."""
+        return Ssh() if self.workspace.away else self.config.ssh
+
+    @property
     def volume(self) -> str:
         return self.config.box.volume or f"{self.workspace.name}-home"
 
     def host_path(self, text: str) -> Path:
         """Of a path in the config, with symlinks not yet followed. Approving a path and using it both go by this."""
         return Path(os.path.normpath(self.workspace.root / os.path.expanduser(text)))
+
+    def path_there(self, text: str) -> Path:
+        """The same, on the machine where the box runs."""
+        if not (away := self.workspace.away):
+            return self.host_path(text)
+        return Path(os.path.normpath(away.folder / re.sub(r"^~(?=/|$)", lambda _: str(away.home), text)))
 
     def refusal(self, path: KeyPath, problem: str) -> BadInput:
         """For what only shows on the disk, such as a folder that is not there."""
@@ -54,7 +66,7 @@ def load_project(workspace: Workspace) -> Project:
         more = [f"And {invalid.error_count() - len(found)} more."] if invalid.error_count() > len(found) else []
         raise BadInput("config", "\n".join(found + more), HINT) from None
     for name in project.config.packages:
-        if workspace.root.is_relative_to(f"/opt/{name}"):
+        if workspace.folder.is_relative_to(f"/opt/{name}"):
             raise project.refusal(["packages", name], f"would be vendored at /opt/{name}, where the workspace is")
     return project
 

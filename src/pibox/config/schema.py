@@ -94,6 +94,13 @@ class Ssh(Table):
         return bool(self.model_dump(exclude_defaults=True))
 
 
+class Host(Table):
+    ssh: v.Destination | None = None  # the table's own name, unless given
+    ssh_config: v.Words | None = None
+    native: bool = False
+    workspace: v.HostFolder | None = None
+
+
 class Check(Table):
     name: v.Words
     jq: v.JqProgram | None = None
@@ -114,4 +121,5 @@ class Config(Table):
     files: Annotated[dict[v.HomePath, v.Words], FREE] = {}
     box: Box = Field(default_factory=Box)
     ssh: Ssh = Field(default_factory=Ssh)
+    hosts: dict[v.HostName, Host] = {}
     checks: Annotated[list[Check], FREE] = []

@@ -91,6 +91,16 @@ PathEntry = Annotated[str, _matching(r"/[^:\r\n\x00]*", "must be one absolute pa
 Memory = Annotated[str, _matching(r"(?i)\d+(\.\d+)?[kmgt]i?b?", 'must be a size such as "512m" or "8g"')]
 Duration = Annotated[str, _matching(DURATION, 'must be a time such as "30m" or "4h", or "yes" or "no"')]
 UserName = Annotated[str, _matching(r"\w[\w.@ -]*", "must be a user's name")]
+Destination = Annotated[
+    str,
+    _matching(r"[^-\s][^\s]*", 'must be an alias, "user@host" or "ssh://user@host:port". Options go in an ssh config'),
+]
+HostFolder = Annotated[str, _matching(r"(~|~?/[^\r\n\x00]*)", "must be a path on the host that starts with / or ~/")]
+HostName = Annotated[
+    str,
+    _matching(r"[A-Za-z0-9][\w.-]{0,62}", "must be a name of letters, digits, ., _ and -"),
+    _matching(r"(?!all$).*", "stands for every host after --host. Give it another name"),
+]
 Port = Annotated[int, Field(ge=1, le=65535)]
 PackageName = Annotated[
     str,

@@ -9,9 +9,9 @@ from pibox import engine
 from pibox.errors import BadInput, StepFailed
 from pibox.image import bootstrap
 from pibox.lock.file import BasePin
+from pibox_entry.vendor.npm import OLDEST_NODE
 
 log = logging.getLogger(__name__)
-OLDEST_NODE = (22, 19)
 PULL_TIME = 1800
 
 

@@ -2,14 +2,14 @@
 
 import logging
 import os
+import platform
 import shutil
 import subprocess
-import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
-from pibox import engine
+from pibox import conda, engine
 from pibox.errors import StepFailed
 
 log = logging.getLogger(__name__)
@@ -23,12 +23,11 @@ LAYOUT = f"""
 """
 
 
-def install_from_conda_forge(folder: Path, final_folder: str, *specs: str) -> None:
-    script = Path(__file__).with_name("conda.py")
-    _run("conda-forge", [sys.executable, "-P", str(script), str(folder), final_folder, *specs])
-
-
 def bootstrap() -> None:
+    """It is made on this machine, also for a host's engine."""
+    if (theirs := engine.docker("info", "--format={{.Architecture}}")) != platform.machine():
+        message = f"{NAME} is made on this machine, a {platform.machine()}, and the engine is on a {theirs}."
+        raise StepFailed("bootstrap", message, "Use a base from a registry, or a native install.")
     needed = {"mmdebstrap": "mmdebstrap"} | ({"newuidmap": "uidmap"} if os.getuid() else {})
     if missing := [package for program, package in needed.items() if not shutil.which(program)]:
         hint = f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}"
@@ -37,12 +36,13 @@ def bootstrap() -> None:
         archive, node = Path(temporary, "base.tar"), Path(temporary, "node")
         log.info("Making %s: Debian trixie", NAME)
         hook = f"--customize-hook=chroot \"$1\" /bin/sh -ec '{LAYOUT}'"
-        _run("mmdebstrap", ["mmdebstrap", "--quiet", "--variant=minbase", hook, "trixie", str(archive)])
+        _mmdebstrap(["--quiet", "--variant=minbase", hook, "trixie", str(archive)])
         log.info("Making %s: Node 24", NAME)
-        install_from_conda_forge(node, NODE_FOLDER, "nodejs=24")
+        conda.install(node, NODE_FOLDER, "nodejs=24")
         with tarfile.open(archive, "a") as tar:
             tar.add(node, f".{NODE_FOLDER}", filter=_owned_by_root)
-        engine.docker("import", f"--change=ENV PATH={PATH}", str(archive), NAME, timeout=TIME_LIMIT)
+        with archive.open("rb") as stream:
+            engine.docker("import", f"--change=ENV PATH={PATH}", "-", NAME, stdin=stream, timeout=TIME_LIMIT)
 
 
 def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -51,11 +51,12 @@ def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def _run(what: str, command: list[str]) -> None:
+def _mmdebstrap(arguments: list[str]) -> None:
+    command = ["mmdebstrap", *arguments]
     try:
         done = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
     except subprocess.TimeoutExpired:
-        raise StepFailed("bootstrap", f"{what} did not finish in {TIME_LIMIT} s.") from None
+        raise StepFailed("bootstrap", f"mmdebstrap did not finish in {TIME_LIMIT} s.") from None
     if done.returncode:
         hint = "Check this machine's way to the package mirrors, and run this again."
-        raise StepFailed("bootstrap", f"{what} failed: {engine.complaint(done)}", hint)
+        raise StepFailed("bootstrap", f"mmdebstrap failed: {engine.complaint(done)}", hint)

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 from pibox import engine
 from pibox.config.project import Project
-from pibox.errors import StepFailed
 from pibox.image.base import known_base, make_usable
 from pibox.image.builder import run_build
-from pibox.image.pinning import Pinning, expectations
+from pibox.image.pinning import ImagePinning
 from pibox.image.recipe import Recipe
 from pibox.lock.file import read_lock
 from pibox.lock.npmrc import read_npmrc
 from pibox.lock.update import outdated
 from pibox.targets.container import Container, host_ids, run_options
-from pibox.verify import TIME_LIMIT, Proof, patience, verify
+from pibox.verify import PROBE_HINT, TIME_LIMIT, Proof, patience, verify
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ def current_image(project: Project) -> Image | None:
     return _tagged(Recipe(project, lock, base).tag)
 
 
-def build(pinning: Pinning) -> Image:
+def build(pinning: ImagePinning) -> Image:
     recipe = Recipe(pinning.project, pinning.new, pinning.base)
     if image := _tagged(recipe.tag):
         return image
@@ -43,7 +42,8 @@ def build(pinning: Pinning) -> Image:
     npmrc = read_npmrc(recipe.project.workspace)
     candidate = run_build(recipe.project, recipe.context(npmrc, patience()), npmrc)
     try:
-        _require_proof(_probe(candidate, recipe))
+        heading = "The new image did not pass its checks, and has no tag."
+        _probe(candidate, recipe).require("probe-failed", heading, PROBE_HINT)
     except BaseException:
         if not (engine.inspect("image", candidate) or {}).get("RepoTags"):  # an older tag may share it
             engine.run("rmi", "--no-prune", candidate)
@@ -64,14 +64,4 @@ def _probe(image: str, recipe: Recipe) -> Proof:
     with engine.throwaway_name("probe") as name:
         options = [f"--name={name}", "--detach", "--rm", "--network=none", "--no-healthcheck", *run_options(*ids)]
         engine.docker("run", *options, image, "sleep", str(TIME_LIMIT), timeout=120)
-        return verify(Container(name, *ids), recipe.project, expectations(recipe.lock), [], custom=False)
-
-
-def _require_proof(proof: Proof) -> None:
-    if lines := proof.objections():
-        raise StepFailed(
-            "probe-failed",
-            "\n  ".join(["The new image did not pass its checks, and has no tag.", *lines]),
-            "Correct or remove what is named in pibox.toml, or choose another version of it or of pi.",
-            checks=proof.checks,
-        )
+        return verify(Container(name, *ids), recipe.project, recipe.lock, [], custom=False)

@@ -9,79 +9,79 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from pibox import engine
+from pibox import engine, machine
 from pibox.config.project import Project
 from pibox.errors import StepFailed
 from pibox.image.recipe import Context
 from pibox.lock.npm_errors import vendor_failure
 from pibox.lock.npmrc import Npmrc
 from pibox.storage import write_atomically
+from pibox.targets.remote import Remote
+from pibox.targets.uploads import Uploads, disk_full
 
 log = logging.getLogger(__name__)
 TIME_LIMIT = 2 * 3600
 EVENT = re.compile(r"(?:#\d+ [\d.]+ )?::pibox (\{.*\})")  # what our own steps print, after BuildKit's prefix
-PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
-
-
-def proxy_variables() -> list[str]:
-    return [name for name in PROXIES if os.environ.get(name)]
 
 
 def run_build(project: Project, context: Context, npmrc: Npmrc) -> str:
     """The id of the image, which has no tag yet."""
-    environment = {**os.environ, "DOCKER_BUILDKIT": "1", "BUILDKIT_PROGRESS": "plain", "BUILDX_GIT_INFO": "0"}
     # Provenance holds the time of the build, which would give the same layers a new id.
-    environment["BUILDX_NO_DEFAULT_ATTESTATIONS"] = "1"
-    if not has_buildkit():
-        if npmrc.secret:
-            message = "The token in ~/.npmrc can reach a build only through BuildKit, and this docker has no buildx."
-            raise StepFailed("no-buildkit", message, "Install it (on Debian: sudo apt-get install docker-buildx).")
-        environment["DOCKER_BUILDKIT"] = "0"
-    with tempfile.TemporaryDirectory(prefix="pibox-build-") as temporary:
-        folder, id_file = Path(temporary, "context"), Path(temporary, "id")
-        _write(folder, context)
+    variables = ["BUILDKIT_PROGRESS=plain", "BUILDX_GIT_INFO=0", "BUILDX_NO_DEFAULT_ATTESTATIONS=1"]
+    there, buildkit = machine.current(), has_buildkit()
+    if npmrc.secret and not buildkit:
+        message = "The token in ~/.npmrc can reach a build only through BuildKit, and this docker has no buildx."
+        raise StepFailed("no-buildkit", message, "Install it (on Debian: sudo apt-get install docker-buildx).")
+    with _laid_out(context) as folder, there.private_file(npmrc.secret.encode()) as secret:
+        id_file = f"{secret}.id"
         options = [f"--iidfile={id_file}", f"--network={project.build_network}", "--force-rm"]
-        options += [f"--build-arg={name}" for name in proxy_variables()]  # the builder keeps these out of the history
-        if npmrc.secret:
-            write_atomically(Path(temporary, "npmrc"), npmrc.secret.encode())
-            options.append(f"--secret=id=npmrc,src={temporary}/npmrc")
+        options += [f"--build-arg={name}" for name in there.proxies]  # the builder keeps these out of the history
+        options += [f"--secret=id=npmrc,src={secret}"] if npmrc.secret else []
+        command = ["env", *variables, f"DOCKER_BUILDKIT={int(buildkit)}", "docker", "build", *options, folder]
         lines, events = [], []
-        for raw in _output_of(["docker", "build", *options, str(folder)], environment):
+        for raw in _output_of([*there.prefix(), *command]):
             lines.append(line := npmrc.redact(re.sub(r"\x1b\[[\d;]*m", "", raw)).rstrip())
             log.debug("%s", line)
             if event := EVENT.fullmatch(line):
                 events.append(json.loads(event[1]))
                 if "step" in events[-1]:
                     log.info("%s", events[-1]["step"].splitlines()[0])
-        if id_file.exists():
-            return id_file.read_text().strip()
+        if image := there.run(["cat", id_file], timeout=60).stdout.decode().strip():
+            return image
     raise _failure(project, lines, events)
 
 
 def has_buildkit() -> bool:
     if os.environ.get("DOCKER_BUILDKIT") == "0":
         return False
-    environment = {**os.environ, "DOCKER_BUILDKIT": "1"}
-    asked = subprocess.run(["docker", "build", "--help"], env=environment, capture_output=True, timeout=60)
+    asked = machine.current().run(["env", "DOCKER_BUILDKIT=1", "docker", "build", "--help"], timeout=60)
     return asked.returncode == 0 and b"--secret" in asked.stdout
 
 
-def _write(folder: Path, context: Context) -> None:
+@contextmanager
+def _laid_out(context: Context) -> Iterator[str]:
     """With fixed modes: the builder's cache compares them, and the user's umask must not reach the image."""
-    for name, content in context.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    for path in folder.rglob("*"):
-        path.chmod(0o755 if path.is_dir() else 0o644)
+    if isinstance(there := machine.current(), Remote):
+        with Uploads(there, there.facts.cache).laid_out(context) as remote_folder:
+            yield remote_folder
+        return
+    with tempfile.TemporaryDirectory(prefix="pibox-build-") as temporary:
+        folder = Path(temporary, "context")
+        for name, content in context.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        for path in folder.rglob("*"):
+            path.chmod(0o755 if path.is_dir() else 0o644)
+        yield str(folder)
 
 
-def _output_of(command: list[str], environment: dict[str, str]) -> Iterator[str]:
+def _output_of(command: list[str]) -> Iterator[str]:
     """In a session of its own, so that ending it ends the buildx that it runs too."""
     with subprocess.Popen(
         command,
-        env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -102,8 +102,10 @@ def _output_of(command: list[str], environment: dict[str, str]) -> Iterator[str]
 
 def _failure(project: Project, lines: list[str], events: list[dict[str, str]]) -> StepFailed:
     engine.require()
-    log_file = project.workspace.state / "build.log"
+    log_file = project.workspace.box_state / "build.log"
     write_atomically(log_file, "\n".join(lines).encode())
+    if any("no space left on device" in line.lower() for line in lines[-200:]):
+        return disk_full(machine.current(), f"the engine has no room for the image. See {log_file}.")
     fault = next((event for event in events if "code" in event), {})
     if "package" in fault:
         return vendor_failure(fault["package"], fault["code"], fault["message"])

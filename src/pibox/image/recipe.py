@@ -9,14 +9,13 @@ from typing import Any
 
 import jinja2
 
-from pibox import kit
+from pibox import certificates, kit
 from pibox.config.project import Project
-from pibox.image import certificates
 from pibox.image.base import Base
-from pibox.image.manifest import manifest
 from pibox.lock.file import Lock
 from pibox.lock.npmrc import Npmrc
 from pibox.lock.update import source_archive
+from pibox.manifest import manifest
 
 Context = dict[str, bytes]
 

@@ -5,10 +5,9 @@ import json
 import tarfile
 from typing import Any
 
-from pibox import engine
+from pibox import engine, machine
 from pibox.config.project import Project
 from pibox.image.base import Base
-from pibox.image.builder import proxy_variables
 from pibox.image.tools import tools_image
 from pibox.lock.npmrc import read_npmrc
 from pibox.lock.update import Request
@@ -20,21 +19,18 @@ SCRIPT = "tar -xf - -C /requests --no-same-owner && exec /usr/bin/python3 -BS -m
 def resolve_in_container(project: Project, base: Base, requests: dict[str, Request]) -> dict[str, Any]:
     image = tools_image(project, base)
     npmrc = read_npmrc(project.workspace)
-    listed = {name: {"spec": r.spec, "path": r.path, "tree": r.tree, "peek": r.peek} for name, r in requests.items()}
+    listed = {name: request.listed for name, request in requests.items()}
     files = {f"{name}.tar": request.archive for name, request in requests.items() if request.archive}
     files |= {"requests.json": json.dumps(listed).encode(), "npmrc": (npmrc.public + npmrc.secret).encode()}
     options = ["--rm", "--interactive", "--pull=never", "--log-driver=none", f"--network={project.build_network}"]
     options += ["--tmpfs=/requests", "--env=npm_config_userconfig=/requests/npmrc"]  # the token stays in memory
     options += ["--cap-drop=ALL", "--cap-add=DAC_OVERRIDE", "--security-opt=no-new-privileges", "--entrypoint=/bin/sh"]
-    options += [f"--env={name}" for name in proxy_variables()]
+    options += [f"--env={name}" for name in machine.current().proxies]
     with engine.throwaway_name("lock") as name:
         answer = engine.docker(
             "run", f"--name={name}", *options, image, "-c", SCRIPT, stdin=_tar(files), timeout=TIME_LIMIT
         )
-    answers: dict[str, Any] = json.loads(answer)
-    for error in (one["error"] for one in answers.values() if "error" in one):
-        error["message"] = npmrc.redact(error["message"])
-    return answers
+    return npmrc.redact_errors(json.loads(answer))
 
 
 def _tar(files: dict[str, bytes]) -> bytes:

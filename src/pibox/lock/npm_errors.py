@@ -10,9 +10,10 @@ UNREACHABLE = {"ECONNREFUSED", "ECONNRESET", "ENOTFOUND", "EAI_AGAIN", "ETIMEDOU
 UNREACHABLE |= {"ERR_SOCKET_TIMEOUT", "EIDLETIMEOUT", "ECONNECTIONTIMEOUT", "FETCH_ERROR", "E502", "E503", "E504"}
 
 
-def vendor_failure(package: str, code: str, detail: str) -> StepFailed:
+def vendor_failure(package: str, code: str, detail: str, *, native: bool = False) -> StepFailed:
     if code in UNREACHABLE:
         kind, cause, hint = "registry-unreachable", "the npm registry cannot be reached", NETWORK_HINT
+        hint = "Check the registry and the proxy in ~/.npmrc." if native else hint
     elif code in ("E404", "ETARGET", "ENOVERSIONS"):
         kind, cause = "unknown-package", "the npm registry has no such package or version"
         hint = "Check its spelling in pibox.toml. A private package needs its registry and token in ~/.npmrc."

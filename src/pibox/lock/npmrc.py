@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pibox.errors import BadInput
 from pibox.workspace import Workspace
@@ -22,6 +23,12 @@ class Npmrc:
             if len(value := line.partition("=")[2]) >= 8:
                 text = text.replace(value, "***")
         return text
+
+    def redact_errors(self, answers: dict[str, Any]) -> dict[str, Any]:
+        """In the vendoring's answer for each package."""
+        for error in (one["error"] for one in answers.values() if "error" in one):
+            error["message"] = self.redact(error["message"])
+        return answers
 
 
 def read_npmrc(workspace: Workspace) -> Npmrc:

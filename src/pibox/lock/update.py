@@ -25,6 +25,11 @@ class Request:
     tree: dict[str, Any]  # versions to keep where they still fit
     peek: bool = False  # only the version that the registry has for `spec`
 
+    @property
+    def listed(self) -> dict[str, Any]:
+        """As it stands in requests.json."""
+        return {"spec": self.spec, "path": self.path, "tree": self.tree, "peek": self.peek}
+
 
 Resolver = Callable[[dict[str, Request]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is
 
@@ -45,7 +50,7 @@ def _holds(project: Project, name: str, package: Package, pin: Pin | None) -> bo
     if pin is None or (pin.source, pin.path) != (package.source, package.path):
         return False
     if isinstance(origin := package.origin, Folder):
-        return pin.digest == folder.digest(_folder_archive(project, name, origin))
+        return pin.digest == folder_digest(project, name, origin)
     return bool(pin.commit if isinstance(origin, Git) else pin.integrity and pin.name and pin.version)
 
 
@@ -63,7 +68,9 @@ def relock(
         log.info("Locking %s", ", ".join(requests))
     for name, answer in (resolve(requests) if requests else {}).items():
         if "error" in answer:
-            raise vendor_failure(name, answer["error"]["code"], answer["error"]["message"])
+            raise vendor_failure(
+                name, answer["error"]["code"], answer["error"]["message"], native=answer.get("native", False)
+            )
         kept[name] = Pin(source=packages[name].source, path=packages[name].path, **own[name], **answer)
     return Lock(base=base, pi=kept["pi"], packages={name: kept[name] for name in sorted(project.config.packages)})
 
@@ -89,6 +96,10 @@ def source_archive(project: Project, name: str, pin: Pin) -> bytes | None:
             raise StepFailed("source-changed", f"{origin.path} changed while it was being built.", "Run this again.")
         return archive
     return None
+
+
+def folder_digest(project: Project, name: str, origin: Folder) -> str:
+    return folder.digest(_folder_archive(project, name, origin))
 
 
 def _folder_archive(project: Project, name: str, origin: Folder) -> bytes:

@@ -1,8 +1,9 @@
 """A box's status as a result."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from pibox.box.state import Status
+from pibox.box.state import Report, Status
 from pibox.errors import StepFailed
 from pibox.output.console import Result, printable
 
@@ -14,20 +15,34 @@ def status_result(status: Status, *, applied: bool, steps: Sequence[str] = ()) -
     box, workspace = status.box, status.workspace
     report = {kind: status.report.get(kind, []) for kind in ("changes", "notes", "problems")}
     fields = {
-        "workspace": str(workspace.root),
+        "workspace": str(workspace.folder),
         "config": str(workspace.config_file) if workspace.config_file else None,
         "state": status.state,
         "stale": status.stale,
         "container": {"id": box.id, "name": box.name} if box else None,
         "image": status.image,
         "volume": {"name": status.volume},
-        **report,
     }
     rows = [
         ("workspace", fields["workspace"]),
         ("box", (f"{box.name}, " if box else "") + status.state + (", out of date" if status.stale else "")),
         ("image", status.image["tag"] if status.image else "not built"),
         ("volume", status.volume),
+    ]
+    return with_report(rows, fields, report, steps, applied=applied, hint="The box still opens. ")
+
+
+def with_report(
+    rows: list[tuple[str, Any]],
+    fields: dict[str, Any],
+    report: Report,
+    steps: Sequence[str],
+    *,
+    applied: bool,
+    hint: str = "",
+) -> Result:
+    rows = [
+        *rows,
         *(("to do", step) for step in steps),
         *(("done" if applied else "to do", change) for change in report["changes"]),
         *(("note", note) for note in report["notes"][:SHOWN_NOTES]),
@@ -35,6 +50,18 @@ def status_result(status: Status, *, applied: bool, steps: Sequence[str] = ()) -
     ]
     error = None
     if report["problems"]:
-        hint = "The box still opens. Mend what is named, then run `pibox up`."
+        hint += "Mend what is named, then run `pibox up`."
         error = StepFailed("not-converged", "\n".join(report["problems"]), hint)
-    return Result(printable("\n".join(f"{label:<10} {value}" for label, value in rows)), fields, error)
+    pending = len(steps) + (0 if applied else len(report["changes"]))
+    summary = fields["state"].capitalize() + (", out of date" if fields["stale"] else "")
+    return Result(labelled(rows), fields | report, error, summary="" if pending else f"{summary}.")
+
+
+def labelled(rows: list[tuple[str, Any]]) -> str:
+    return printable("\n".join(f"{label:<10} {value}" for label, value in rows))
+
+
+def as_plan(result: Result, steps: list[str]) -> Result:
+    fields = result.fields or {}
+    idle = "" if steps or fields["changes"] or result.error else "\nNothing to do."
+    return result._replace(text=result.text + idle, fields={**fields, "steps": steps, "dry_run": True})

@@ -7,11 +7,13 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from pibox.errors import Interrupted, PiboxError, StepFailed
 
 SCHEMA = 1
+AIM: ContextVar[str] = ContextVar("aim", default="")  # the flag that chose where this command works
 
 
 class Result(NamedTuple):
@@ -21,11 +23,13 @@ class Result(NamedTuple):
     fields: dict[str, Any] | None = None
     error: PiboxError | None = None
     status: int = 0
+    summary: str = ""  # stands for the text among other hosts'
 
     def then(self, later: "Result") -> "Result":
         """Of two steps in one command."""
         text = "\n\n".join(filter(None, [self.text, later.text]))
-        return Result(text, {**(self.fields or {}), **(later.fields or {})}, self.error or later.error)
+        fields = {**(self.fields or {}), **(later.fields or {})}
+        return Result(text, fields, self.error or later.error, later.status, later.summary or self.summary)
 
 
 def printable(text: str) -> str:
@@ -33,13 +37,23 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", re.sub(r"\x1b\[[\d;]*m", "", text))
 
 
+def aimed(text: str) -> str:
+    """Each command that it advises gets that flag. Without it, the advice would act on this machine's box."""
+    if not (flag := AIM.get()):
+        return text
+    commands = "up|setup|upgrade|settings|shell|exec|lock"
+    commands += "" if flag == "--native" else "|recreate|down|logs|backup|restore|import"
+    return re.sub(rf"((?:`|: )pibox (?:{commands}))\b(?! --(?:host|native))", rf"\1 {flag}", text)
+
+
 def tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    sys.stderr.write(f"{printable(text)}\n")  # in one piece, as hosts side by side share the stream
+    sys.stderr.flush()
 
 
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        tell(("warning: " if record.levelno >= logging.WARNING else "") + aimed(record.getMessage()))
 
 
 def ask(question: str) -> bool | None:
@@ -55,17 +69,21 @@ def present(command: Callable[[], Result], *, as_json: bool = False, debug: bool
     log.handlers, log.propagate = [_Progress()], False
     log.setLevel(logging.DEBUG if debug else logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs as for Ctrl-C
-    try:
-        result = command()
-    except (Exception, KeyboardInterrupt) as error:
-        if debug:
-            traceback.print_exc()
-        expected = _as_expected(error)
-        result = Result(fields=expected.fields, error=expected)
+    result = outcome(command, debug=debug)
     _show(result, as_json)
     if result.error is None:
         return result.status
     return own if own and not isinstance(result.error, Interrupted) else result.error.status
+
+
+def outcome(command: Callable[[], Result], *, debug: bool) -> Result:
+    try:
+        return command()
+    except (Exception, KeyboardInterrupt) as error:
+        if debug:
+            traceback.print_exc()
+        expected = _as_expected(error)
+        return Result(fields=expected.fields, error=expected)
 
 
 def _as_expected(error: BaseException) -> PiboxError:
@@ -79,11 +97,16 @@ def _as_expected(error: BaseException) -> PiboxError:
     return StepFailed("internal", f"pibox itself failed: {error!r}", "Run it again with --debug for the traceback.")
 
 
-def _show(result: Result, as_json: bool) -> None:
+def as_json(result: Result) -> dict[str, Any]:
     error = result.error
-    if as_json:
-        failure = {"error": {"code": error.code, "message": error.message, "hint": error.hint}} if error else {}
-        print(json.dumps({"schema": SCHEMA, "ok": not error, **failure, **(result.fields or {})}, indent=2), flush=True)
+    failure = {"error": {"code": error.code, "message": error.message, "hint": error.hint}} if error else {}
+    return {"ok": not error, **failure, **(result.fields or {})}
+
+
+def _show(result: Result, in_json: bool) -> None:
+    error = result.error
+    if in_json:
+        print(json.dumps({"schema": SCHEMA, **as_json(result)}, indent=2), flush=True)
         return
     if result.text:
         print(result.text, flush=True)

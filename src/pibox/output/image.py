@@ -1,9 +1,9 @@
 """A lock or an image as a result."""
 
 from pibox.image.build import Image
-from pibox.image.pinning import BASE, Pinning
 from pibox.lock.file import Pin
 from pibox.output.console import Result, printable
+from pibox.pinning import BASE, Pinning
 
 
 def image_result(image: Image) -> Result:

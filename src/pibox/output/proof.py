@@ -1,39 +1,53 @@
 """Verify's findings as tables, JSON and JUnit."""
 
-import shutil
-import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from rich import box
-from rich.console import Console
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from pibox.errors import PiboxError
 from pibox.output.console import Result, printable
+from pibox.output.tables import rendered
 from pibox.verify import Proof
 
 COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim", "unknown": "magenta"}
 JUNIT_TAGS = {"fail": "failure", "unknown": "error", "skip": "skipped"}
 
 
+def proved(prove: Callable[[], Proof]) -> Result:
+    try:
+        return proof_result(prove())
+    except PiboxError as error:
+        return with_checks(Result(error=error))
+
+
+def with_checks(result: Result) -> Result:
+    """Where nothing could be asked, that is the one check."""
+    unasked = _unasked(result.error.message if result.error else "")
+    return result._replace(fields={"checks": unasked, "packages": [], **(result.fields or {})})
+
+
+def _unasked(message: str) -> list[dict[str, str]]:
+    return [{"id": "box.answers", "subject": "box", "status": "unknown", "message": message}]
+
+
 def proof_result(proof: Proof) -> Result:
-    # Off a terminal nothing is wrapped, so that grep finds a name beside its package.
-    console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000, highlight=False)
-    with console.capture() as captured:
-        if proof.packages:
-            console.print(_package_table(proof.packages), "")
-        for check in proof.checks:
-            if check["status"] != "pass" or check["id"] == "config.custom":
-                words = printable(f" {check['subject']} ({check['id']}): {check['message']}")
-                console.print(Text.assemble((check["status"].upper(), COLOURS[check["status"]]), words), soft_wrap=True)
-        counts = Counter(check["status"] for check in proof.checks)
-        totals = ", ".join(f"{counts[status]} {status}" for status in COLOURS if counts[status])
-        console.print(f"{len(proof.checks)} checks: {totals}")
-    text = "\n".join(line.rstrip() for line in captured.get().splitlines())
-    return Result(text, {"checks": proof.checks, "packages": proof.packages}, proof.failure())
+    parts: list[RenderableType] = [_package_table(proof.packages), ""] if proof.packages else []
+    for check in proof.checks:
+        if check["status"] != "pass" or check["id"] == "config.custom":
+            words = printable(f" {check['subject']} ({check['id']}): {check['message']}")
+            parts.append(Text.assemble((check["status"].upper(), COLOURS[check["status"]]), words))
+    counts = Counter(check["status"] for check in proof.checks)
+    totals = ", ".join(f"{counts[status]} {status}" for status in COLOURS if counts[status])
+    summary = f"{len(proof.checks)} checks: {totals}"
+    fields = {"checks": proof.checks, "packages": proof.packages}
+    return Result(rendered(*parts, summary), fields, proof.failure(), summary=f"{summary}.")
 
 
 def _package_table(packages: list[dict[str, Any]]) -> Table:
@@ -49,11 +63,19 @@ def _package_table(packages: list[dict[str, Any]]) -> Table:
     return table
 
 
-def write_junit(file: Path, checks: list[dict[str, str]]) -> None:
+def write_junit(file: Path, fields: dict[str, Any]) -> None:
+    """A suite for each host, where there are several."""
+    root = ElementTree.Element("testsuites")
+    for each in fields.get("hosts") or [{**fields, "name": "pibox"}]:
+        _add_suite(root, each["name"], each.get("checks") or _unasked(each["error"]["message"]))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)
+
+
+def _add_suite(root: ElementTree.Element, name: str, checks: list[dict[str, str]]) -> None:
     counts = Counter(check["status"] for check in checks)
     totals = {"tests": len(checks), "failures": counts["fail"], "errors": counts["unknown"], "skipped": counts["skip"]}
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", {"name": "pibox", **{key: str(n) for key, n in totals.items()}})
+    suite = ElementTree.SubElement(root, "testsuite", {"name": name, **{key: str(n) for key, n in totals.items()}})
     for check in checks:
         case = ElementTree.SubElement(suite, "testcase", classname=check["id"], name=printable(check["subject"]))
         message = printable(check["message"])
@@ -61,5 +83,3 @@ def write_junit(file: Path, checks: list[dict[str, str]]) -> None:
             ElementTree.SubElement(case, tag, message=message)
         else:
             ElementTree.SubElement(case, "system-out").text = f"{check['status']}: {message}"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)

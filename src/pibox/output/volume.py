@@ -17,7 +17,7 @@ def backup_fields(backup: Backup | None) -> dict[str, Any]:
 
 def backup_result(volume: str, backup: Backup) -> Result:
     text = f"Backed up {volume} ({size_text(backup.size)}) to {backup.file}"
-    return Result(text, {"volume": {"name": volume}, **backup_fields(backup)})
+    return Result(text, {"volume": {"name": volume}, **backup_fields(backup)}, summary=text)
 
 
 def restore_result(restored: Restored) -> Result:

@@ -40,7 +40,7 @@ def folder_of(project: Project) -> Path:
 
 
 def spec_of(project: Project) -> Spec:
-    ssh, user = project.config.ssh, pwd.getpwuid(os.getuid()).pw_name
+    ssh, user = project.ssh, pwd.getpwuid(os.getuid()).pw_name
     address = "127.0.0.1" if project.config.box.network == "host" else HOST_NAME
     return Spec(
         keys=ssh.keys,

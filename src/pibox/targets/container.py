@@ -1,15 +1,14 @@
 """A running container as a target."""
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pibox import engine
+from pibox import engine, machine
 from pibox.workspace import BOX_HOME
 
 
 def host_ids() -> tuple[int, int]:
-    return os.getuid(), os.getgid()
+    return machine.current().ids
 
 
 def run_options(uid: int, gid: int, *, serves_ssh: bool = False) -> list[str]:
@@ -33,7 +32,7 @@ class Container(NamedTuple):
     workdir: str = BOX_HOME
 
     def prefix(self, options: Sequence[str] = (), session: str = "-") -> list[str]:
-        """What follows it runs as the user, once the box has started."""
+        """On the engine's machine, what follows it runs as the user, once the box has started."""
         where = [f"--user={self.uid}:{self.gid}", f"--workdir={self.workdir}"]
         return ["docker", "exec", *where, *options, self.id, "/opt/pibox/bin/enter", session]
 

@@ -6,7 +6,7 @@ from pibox.tasks import box, proof, ready, ssh, volume, work
 from pibox.tasks.running import own_arguments
 
 namespace = Collection(
-    *(ready.trust, ready.setup, ready.lock, ready.upgrade),
+    *(ready.trust, ready.setup, ready.lock, ready.upgrade, ready.uninstall),
     *(volume.backup, volume.restore, volume.import_, volume.settings),
     *(box.build, box.up, box.recreate, box.down, box.status, box.logs),
     *(work.pi, work.shell, work.exec_),

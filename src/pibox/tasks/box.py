@@ -5,88 +5,116 @@ import shlex
 from invoke.context import Context
 
 from pibox import hot
-from pibox.box.session import show_logs
-from pibox.output.box import status_result
-from pibox.output.console import Result, ask
+from pibox.box.session import logs_text, show_logs
+from pibox.errors import BadInput
+from pibox.output.box import as_plan, status_result
+from pibox.output.console import Result, ask, printable
 from pibox.tasks.proof import verified
-from pibox.tasks.running import command, run
-from pibox.workspace import find_workspace
+from pibox.tasks.running import ANYWHERE, ON_HOSTS, command, run
+from pibox.where import Where
+from pibox.work import Work
+from pibox.workspace import Workspace
 
 
-@command()
-def build(c: Context, locked: bool = False, json: bool = False) -> None:
+@command(at=ON_HOSTS)
+def build(c: Context, locked: bool = False, json: bool = False, *, where: Where) -> None:
     """Build the image, and tag it once pi has loaded its packages."""
 
-    def work() -> Result:
+    def in_box(workspace: Workspace) -> Result:
         from pibox.box.lifecycle import build_image
         from pibox.output.image import image_result
 
-        return image_result(build_image(find_workspace(), ask, locked=locked))
+        return image_result(build_image(workspace, ask, locked=locked))
 
-    run(work, json)
-
-
-def planned(locked: bool) -> Result:
-    from pibox.box.preview import preview
-
-    plan = preview(find_workspace(), ask, locked=locked)
-    result = status_result(plan.status, applied=False, steps=plan.steps)
-    idle = "" if plan.steps or plan.status.report["changes"] or result.error else "\nNothing to do."
-    return result._replace(
-        text=result.text + idle, fields={**(result.fields or {}), "steps": plan.steps, "dry_run": True}
-    )
+    run(lambda: where.do(Work(in_box)), json)
 
 
-@command()
-def up(c: Context, locked: bool = False, dry_run: bool = False, json: bool = False) -> None:
+def bringing_up(*, locked: bool, dry_run: bool) -> Work:
+    def in_box(workspace: Workspace) -> Result:
+        if not dry_run:
+            return hot.up(workspace, locked=locked)
+        from pibox.box.preview import preview
+
+        plan = preview(workspace, ask, locked=locked)
+        return as_plan(status_result(plan.status, applied=False, steps=plan.steps), plan.steps)
+
+    def natively(workspace: Workspace) -> Result:
+        from pibox.native import lifecycle, state
+        from pibox.output.native import native_result
+
+        if not dry_run:
+            return native_result(lifecycle.up(workspace, ask, locked=locked), applied=True)
+        plan = state.preview(workspace, ask, locked=locked)
+        return as_plan(native_result(plan, applied=False), plan.steps)
+
+    return Work(in_box, natively, makes_workspace=not dry_run, describes_host=True)
+
+
+@command(at=ANYWHERE)
+def up(c: Context, locked: bool = False, dry_run: bool = False, json: bool = False, *, where: Where) -> None:
     """Start the box. One that is out of date is replaced if it is idle."""
-    run(lambda: planned(locked) if dry_run else hot.up(locked=locked), json)
+    run(lambda: where.do(bringing_up(locked=locked, dry_run=dry_run)), json)
 
 
-@command(fresh_home="Back up the home volume, empty it, start on it, and verify.")
-def recreate(c: Context, locked: bool = False, fresh_home: bool = False, json: bool = False) -> None:
+@command(at=ON_HOSTS, fresh_home="Back up the home volume, empty it, start on it, and verify.")
+def recreate(c: Context, locked: bool = False, fresh_home: bool = False, json: bool = False, *, where: Where) -> None:
     """Replace the container, even while it is in use. The home volume stays."""
 
-    def work() -> Result:
+    def in_box(workspace: Workspace) -> Result:
         from pibox.box import home, lifecycle
         from pibox.output.volume import backup_fields
 
         if not fresh_home:
-            return status_result(lifecycle.up(find_workspace(), ask, locked=locked, recreate=True)[0], applied=True)
-        status, backup = home.fresh_home(find_workspace(), ask, locked=locked)
+            return status_result(lifecycle.up(workspace, ask, locked=locked, recreate=True)[0], applied=True)
+        status, backup = home.fresh_home(workspace, ask, locked=locked)
         way_back = f"To go back: pibox restore {shlex.quote(str(backup.file))} --replace" if backup else ""
-        return status_result(status, applied=True).then(verified(None)).then(Result(way_back, backup_fields(backup)))
+        result = status_result(status, applied=True).then(verified(workspace))
+        return result.then(Result(way_back, backup_fields(backup)))._replace(summary="")
 
-    run(work, json)
+    run(lambda: where.do(Work(in_box, makes_workspace=True)), json)
 
 
-@command()
-def down(c: Context, json: bool = False) -> None:
+def taken_down(workspace: Workspace) -> Result:
+    from pibox.box import lifecycle
+
+    box = lifecycle.down(workspace)
+    text = f"Removed {box.name}. The volume {box.label('volume')} is kept." if box else "There is no box."
+    return Result(text, {"removed": box is not None}, summary=text)
+
+
+@command(at=ON_HOSTS)
+def down(c: Context, json: bool = False, *, where: Where) -> None:
     """Stop and remove the container. The home volume stays."""
-
-    def work() -> Result:
-        from pibox.box import lifecycle
-
-        box = lifecycle.down(find_workspace())
-        text = f"Removed {box.name}. The volume {box.label('volume')} is kept." if box else "There is no box."
-        return Result(text, {"removed": box is not None})
-
-    run(work, json)
+    run(lambda: where.do(Work(taken_down)), json)
 
 
-@command()
-def status(c: Context, json: bool = False) -> None:
+@command(at=ANYWHERE)
+def status(c: Context, json: bool = False, *, where: Where) -> None:
     """Show the box, its image and volume, and whether they are up to date."""
 
-    def work() -> Result:
+    def in_box(workspace: Workspace) -> Result:
         from pibox.box import inspection
 
-        return status_result(inspection.status(find_workspace()), applied=False)
+        return status_result(inspection.status(workspace), applied=False)
 
-    run(work, json)
+    def natively(workspace: Workspace) -> Result:
+        from pibox.native import state
+        from pibox.output.native import native_result
+
+        return native_result(state.status(workspace), applied=False)
+
+    run(lambda: where.do(Work(in_box, natively, describes_host=True, runs_pi=False)), json)
 
 
-@command(follow="Keep printing as the box writes.")
-def logs(c: Context, follow: bool = False) -> None:
+@command(at=ON_HOSTS, follow="Keep printing as the box writes.")
+def logs(c: Context, follow: bool = False, *, where: Where) -> None:
     """Show what the box said at its starts."""
-    run(lambda: Result(status=show_logs(find_workspace(), follow=follow)))
+
+    def work() -> Result:
+        if not where.is_several:
+            return where.do(Work(lambda workspace: Result(status=show_logs(workspace, follow=follow))))
+        if follow:
+            raise BadInput("usage", "--follow works on one host at a time.")
+        return where.do(Work(lambda workspace: Result(printable(logs_text(workspace)))))
+
+    run(work)

@@ -4,29 +4,43 @@ from pathlib import Path
 
 from invoke.context import Context
 
-from pibox.errors import PiboxError
-from pibox.output.console import Result
-from pibox.tasks.running import command, run
-from pibox.workspace import find_workspace
+from pibox.output.console import Result, ask, outcome
+from pibox.tasks.running import ANYWHERE, command, debugging, run
+from pibox.where import Where
+from pibox.work import Work
+from pibox.workspace import Workspace
 
 
-def verified(junit: str | None, connect: bool = False) -> Result:
+def verified(workspace: Workspace, connect: bool = False) -> Result:
     from pibox.box.inspection import verify_box
-    from pibox.output.proof import proof_result, write_junit
+    from pibox.output.proof import proved
 
-    try:
-        proof = verify_box(find_workspace(), connect=connect)
-        result = proof_result(proof)
-        checks = proof.checks
-    except PiboxError as error:  # an earlier run's green report must not stay in the file
-        checks = [{"id": "box.answers", "subject": "box", "status": "unknown", "message": error.message}]
-        result = Result(fields={"checks": checks, "packages": []}, error=error)
-    if junit:
-        write_junit(Path(junit), checks)
-    return result
+    return proved(lambda: verify_box(workspace, connect=connect))
 
 
-@command(junit="Also write the checks to this file, as JUnit XML.", connect="Also log in to the host over SSH.")
-def verify(c: Context, junit: str | None = None, connect: bool = False, json: bool = False) -> None:
+def verified_natively(workspace: Workspace, connect: bool = False) -> Result:
+    from pibox.native.state import verify_install
+    from pibox.output.proof import proved
+
+    return proved(lambda: verify_install(workspace, ask, connect=connect))
+
+
+@command(
+    at=ANYWHERE,
+    junit="Also write the checks to this file, as JUnit XML.",
+    connect="Also log in to the host over SSH.",
+)
+def verify(c: Context, junit: str | None = None, connect: bool = False, json: bool = False, *, where: Where) -> None:
     """Ask the box's pi what it loaded, and check settings.json and the system."""
-    run(lambda: verified(junit, connect), json)
+
+    def work() -> Result:
+        from pibox.output.proof import with_checks, write_junit
+
+        steps = Work(lambda at: verified(at, connect), lambda at: verified_natively(at, connect))
+        result = outcome(lambda: where.do(steps), debug=debugging())
+        result = result if "hosts" in (result.fields or {}) else with_checks(result)
+        if junit:  # also after a failure: an earlier run's green report must not stay in the file
+            write_junit(Path(junit), result.fields or {})
+        return result
+
+    run(work, json)

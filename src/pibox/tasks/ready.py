@@ -1,18 +1,22 @@
-"""Getting ready: trust, lock, upgrade, setup."""
+"""Getting ready, and the way back: trust, lock, upgrade, setup, uninstall."""
+
+from functools import partial
 
 from invoke.context import Context
 
-from pibox import hot
+from pibox.errors import BadInput
 from pibox.output.console import Result, ask, printable
-from pibox.tasks.box import planned
-from pibox.tasks.proof import verified
-from pibox.tasks.running import command, run
-from pibox.workspace import find_workspace
+from pibox.tasks.box import bringing_up, taken_down
+from pibox.tasks.proof import verified, verified_natively
+from pibox.tasks.running import ANYWHERE, command, run
+from pibox.where import Where
+from pibox.work import Step, Work
+from pibox.workspace import Workspace, find_workspace
 
 
 @command()
 def trust(c: Context, json: bool = False) -> None:
-    """Approve what pibox.toml lets the box reach outside itself."""
+    """Approve what pibox.toml lets the box reach outside itself, and a native install of it."""
 
     def work() -> Result:
         from pibox.config.project import load_project
@@ -20,43 +24,101 @@ def trust(c: Context, json: bool = False) -> None:
 
         project = load_project(find_workspace())
         diff = changes(project)
-        approve(project)
-        return Result(
-            printable("\n  ".join(["Approved:", *diff])) if diff else "Nothing to approve.", {"changes": diff}
-        )
+        natively = approve(project)
+        lines = ["\n  ".join(["Approved:", *diff])] if diff else []
+        if keys := dict.fromkeys(line[2:].partition(" ")[0] for line in natively if " in pibox.lock = " not in line):
+            lines.append(f"Approved, should you install it natively: {', '.join(keys)}")
+        elif natively:
+            lines.append("Approved, should you install it natively: pibox.lock")
+        return Result(printable("\n".join(lines)) or "Nothing to approve.", {"changes": diff, "native": natively})
 
     run(work, json)
 
 
-@command(update="Move every pin to the newest that pibox.toml allows.", package="Move only this pin. Can be repeated.")
+@command(
+    at=("native", "host"),
+    update="Move every pin to the newest that pibox.toml allows.",
+    package="Move only this pin. Can be repeated.",
+)
 def lock(
-    c: Context, update: bool = False, package: list[str] | None = None, locked: bool = False, json: bool = False
+    c: Context,
+    update: bool = False,
+    package: list[str] | None = None,
+    locked: bool = False,
+    json: bool = False,
+    *,
+    where: Where,
 ) -> None:
     """Pin pi and each package in pibox.lock. Pins that still fit stay."""
 
-    def work() -> Result:
-        from pibox.box import lifecycle
+    def step(native: bool, workspace: Workspace) -> Result:
+        from pibox.box import lifecycle as of_a_box
+        from pibox.native import lifecycle as of_an_install
         from pibox.output.image import lock_result
 
-        return lock_result(lifecycle.lock(find_workspace(), ask, locked=locked, update=update, only=package or []))
+        if locked and (update or package):
+            raise BadInput("usage", "--locked forbids what --update asks for.", "Give one of them.")
+        locking = of_an_install.lock if native else of_a_box.lock
+        return lock_result(locking(workspace, ask, locked=locked, update=update, only=package or []))
 
-    run(work, json)
+    run(lambda: where.do(Work(partial(step, False), partial(step, True))), json)
 
 
-@command(check="Only list what is newer.", package="Upgrade only this pin. Can be repeated.")
-def upgrade(c: Context, check: bool = False, package: list[str] | None = None, json: bool = False) -> None:
+@command(at=ANYWHERE, check="Only list what is newer.", package="Upgrade only this pin. Can be repeated.")
+def upgrade(
+    c: Context, check: bool = False, package: list[str] | None = None, json: bool = False, *, where: Where
+) -> None:
     """Move the pins, verify the new image on a copy of your set-up, and only then switch to it."""
 
-    def work() -> Result:
+    def step(native: bool, workspace: Workspace) -> Result:
         from pibox.output.upgrade import upgrade_result
-        from pibox.upgrade import upgrade
+        from pibox.upgrade import upgrade, upgrade_natively
 
-        return upgrade_result(upgrade(find_workspace(), ask, only=package or [], check=check), check=check)
+        upgrading = upgrade_natively if native else upgrade
+        return upgrade_result(upgrading(workspace, ask, only=package or [], check=check), check=check)
 
-    run(work, json)
+    run(lambda: where.do(Work(partial(step, False), partial(step, True), makes_workspace=not check)), json)
 
 
-@command()
-def setup(c: Context, locked: bool = False, dry_run: bool = False, json: bool = False) -> None:
+def setting_up(*, locked: bool, dry_run: bool) -> Work:
+    def both(first: Step | None, second: Step) -> Step:
+        assert first
+        return lambda workspace: first(workspace).then(second(workspace))
+
+    up = bringing_up(locked=locked, dry_run=dry_run)
+    return (
+        up if dry_run else up._replace(in_box=both(up.in_box, verified), natively=both(up.natively, verified_natively))
+    )
+
+
+@command(at=(*ANYWHERE, "sudo"))
+def setup(c: Context, locked: bool = False, dry_run: bool = False, json: bool = False, *, where: Where) -> None:
     """Lock, build, start and verify: all that it takes."""
-    run(lambda: planned(locked) if dry_run else hot.up(locked=locked).then(verified(junit=None)), json)
+    place = where._replace(sudo=where.sudo and not (dry_run and bool(where.hosts)))
+    run(lambda: place.do(setting_up(locked=locked, dry_run=dry_run)), json)
+
+
+@command(at=ANYWHERE)
+def uninstall(c: Context, dry_run: bool = False, json: bool = False, *, where: Where) -> None:
+    """Take a native install away, or a host's box. Your own files and the home volume stay."""
+
+    def in_box(workspace: Workspace) -> Result:
+        from pibox.box.state import find_box
+        from pibox.hosts.visit import clear_uploads
+
+        if not workspace.away:
+            raise BadInput("usage", "uninstall needs --native or --host.", "To remove the box here, run: pibox down")
+        if dry_run:
+            box = find_box(workspace.name)
+            text = f"To do: remove {box.name}, and keep its volume." if box else "There is no box."
+            return Result(text, {"removed": False, "dry_run": True})
+        clear_uploads()
+        return taken_down(workspace)
+
+    def natively(workspace: Workspace) -> Result:
+        from pibox.native import lifecycle
+        from pibox.output.native import removal_result
+
+        return removal_result(lifecycle.uninstall(workspace, dry_run=dry_run), dry_run=dry_run)
+
+    run(lambda: where.do(Work(in_box, natively, runs_pi=False)), json)

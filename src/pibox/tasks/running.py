@@ -1,8 +1,9 @@
 """What every task shares. Tasks import their work when they run, so that --help and the hot paths stay quick."""
 
+import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -10,24 +11,56 @@ from invoke.exceptions import Exit
 from invoke.tasks import Task
 
 from pibox.output.console import Result, present
+from pibox.where import Where
 
 FLAGS = {
     "json": "Print one JSON object.",
     "dry_run": "Print the plan, and change nothing.",
     "locked": "Fail where pibox.lock is out of date, and never write it.",
+    "native": "Work on this machine, with no container.",
+    "host": "Work on this host of pibox.toml, or on `all`. Can be repeated.",
+    "jobs": "How many hosts at a time.",
+    "sudo": "Install what a host lacks, as root.",
 }
+PLACE_FLAGS = {
+    "native": (bool, False),
+    "host": (list[str] | None, None),
+    "jobs": (int, Where().jobs),
+    "sudo": (bool, False),
+}
+ON_HOSTS = ("host", "jobs")
+ANYWHERE = ("native", *ON_HOSTS)
 
 
-def command(name: str | None = None, **flags: str) -> Callable[[Callable[..., None]], Task[Any]]:
-    """A task, given the help of its own flags. No flag gets a short form, which a later flag could shift."""
+def command(
+    name: str | None = None, at: Sequence[str] = (), **flags: str
+) -> Callable[[Callable[..., None]], Task[Any]]:
+    """A task, given the help of its own flags. No flag gets a short form, which a later flag could shift.
+
+    The flags in `at` reach the task together, as its `where`.
+    """
 
     def make(body: Callable[..., None]) -> Task[Any]:
+        body = _with_place_flags(body, at) if at else body
         parameters = inspect.signature(body).parameters
         described = {flag: text for flag, text in FLAGS.items() if flag in parameters} | flags
         repeated = [flag for flag, parameter in parameters.items() if parameter.annotation == list[str] | None]
         return Task(body, name=name, help=described, iterable=repeated, auto_shortflags=False)
 
     return make
+
+
+def _with_place_flags(body: Callable[..., None], flags: Sequence[str]) -> Callable[..., None]:
+    @functools.wraps(body)
+    def task(*given: Any, **named: Any) -> None:
+        native, hosts, jobs, sudo = (named.pop(flag, default) for flag, (_, default) in PLACE_FLAGS.items())
+        body(*given, **named, where=Where(native, tuple(hosts or ()), jobs, sudo))
+
+    own = [parameter for parameter in inspect.signature(body).parameters.values() if parameter.name != "where"]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    more = [inspect.Parameter(f, kind, annotation=PLACE_FLAGS[f][0], default=PLACE_FLAGS[f][1]) for f in flags]
+    task.__signature__ = inspect.Signature([*own, *more])  # type: ignore[attr-defined]
+    return task
 
 
 def own_arguments() -> list[str]:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
+from pibox import machine
 from pibox.errors import BadInput
 from pibox.storage import data_folder
 from pibox.volume import archive
@@ -39,7 +40,8 @@ def destination(volume: str, to: str | None) -> Path:
         if os.path.lexists(given):
             raise BadInput("usage", f"{given} exists, and is untouched.", "Give --to another name.")
         return given
-    stem = f"{volume}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+    host = machine.current().host
+    stem = f"{f'{host}-' if host else ''}{volume}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
     return next(file for n in count() if not (file := given / f"{stem}{f'-{n}' if n else ''}.tar").exists())
 
 

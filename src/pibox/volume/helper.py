@@ -48,7 +48,7 @@ class Helper:
         options += [engine.mount_option(**mount), f"--entrypoint={command[0]}"]
         options += ["--rm", "--log-driver=none", "--no-healthcheck", *([] if stdin == subprocess.DEVNULL else ["-i"])]
         with engine.throwaway_name("helper") as name, tempfile.TemporaryFile() as stderr:
-            argv = ["docker", "run", f"--name={name}", *options, self.image, *command[1:]]
+            argv = engine.argv("run", f"--name={name}", *options, self.image, *command[1:])
             process = subprocess.Popen(argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, pipesize=BLOCK)
             running, timer = Running(process), threading.Timer(TIME_LIMIT, process.kill)
             timer.start()

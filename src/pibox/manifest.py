@@ -1,4 +1,4 @@
-"""What a project's image wants of a volume."""
+"""What a project wants of a home directory."""
 
 import hashlib
 from collections.abc import Iterator
@@ -11,18 +11,17 @@ from pibox.lock.folder import LEFT_OUT
 from pibox_entry.manifest import File, Manifest, Package
 from pibox_ssh.host_files import is_private_key
 
-FILES_FOLDER = "/opt/pibox/files"
 SIZE_LIMIT = 64 * 2**20
 
 
-def manifest(project: Project, lock: Lock | None) -> tuple[Manifest, dict[str, bytes]]:
+def manifest(project: Project, lock: Lock | None, opt: str = "/opt") -> tuple[Manifest, dict[str, bytes]]:
     """Also the content of each default file, by its digest."""
     pins = lock.pins if lock else {}
     packages = [
         Package(
             name=name,
-            root=f"/opt/{name}",
-            path=package.entry(f"/opt/{name}"),
+            root=f"{opt}/{name}",
+            path=package.entry(f"{opt}/{name}"),
             filters=package.filters,
             pin=pins[name].fingerprint if name in pins else "",
             repository=origin.repository if isinstance(origin := package.origin, Git) else None,
@@ -39,7 +38,7 @@ def manifest(project: Project, lock: Lock | None) -> tuple[Manifest, dict[str, b
             if is_private_key(content) or destination == ".pi/agent/auth.json":
                 raise project.refusal(["files", key], f"takes {source}, a secret, which would be stored in the image")
             contents[digest] = content
-            files[destination] = File(f"{FILES_FOLDER}/{digest}", digest, bool(source.stat().st_mode & 0o100))
+            files[destination] = File(f"{opt}/pibox/files/{digest}", digest, bool(source.stat().st_mode & 0o100))
     return Manifest((lock and lock.pi.version) or "", packages, project.config.settings, files), contents
 
 

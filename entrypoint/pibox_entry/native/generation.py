@@ -1,0 +1,108 @@
+"""One whole set of pi, its programs and its packages, and the switch to it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ..actions import Obstacle
+from ..places import Places
+from .layout import Layout, remove
+from .programs import Programs
+from .stock import Stock
+
+ENTER = """\
+#!/bin/sh
+# Runs a command with this pi, rg and fd first on PATH, and with Node last, where it hides none of a project's.
+{variables}
+export PATH={bin}:"$PATH":{node}
+command -v -- "$1" >/dev/null || {{ echo "pibox: there is no command $1" >&2; exit 127; }}
+exec "$@"
+"""
+LAUNCHER = """\
+#!/bin/sh
+[ -x {node} ] || {{ echo "pi: its Node, "{node}", is gone. Run pibox setup for this install again." >&2; exit 127; }}
+exec {enter} {pi} "$@"
+"""
+
+
+class Generation:
+    def __init__(self, layout: Layout, programs: Programs, places: Places, wanted: dict[str, Any]) -> None:
+        assert programs.node
+        self.layout, self.places, self.wanted = layout, places, wanted
+        self.stock = Stock(layout, programs.node)
+        self.links = {f"opt/{name}": str(self.stock.place(name, each)) for name, each in wanted["packages"].items()}
+        self.links |= {f"bin/{name}": str(path) for name, path in programs.search.items()}
+        decisive = [wanted["digest"], self.links, programs.node, places.agent, ENTER, LAUNCHER]
+        self.id = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:12]
+        self.folder = layout.generations / self.id
+
+    @property
+    def is_current(self) -> bool:
+        files = ("enter", "bin/pi", "opt/pibox/manifest.json", *self.links)
+        return self.layout.about().get("id") == self.id and all((self.folder / name).exists() for name in files)
+
+    def write(self, files: dict[str, str], certificates: str | None) -> None:
+        """`files` are the defaults: where each was sent to, by its digest."""
+        remove(self.folder)
+        own = self.folder / "opt/pibox"
+        (own / "files").mkdir(parents=True)
+        (self.folder / "bin").mkdir()
+        for name, target in self.links.items():
+            (self.folder / name).symlink_to(target)
+        for digest, source in files.items():
+            shutil.copyfile(source, own / "files" / digest)
+        (own / "manifest.json").write_text(self.wanted["manifest"], encoding="utf-8")
+        defaults = {"PI_CODING_AGENT_DIR": self.places.agent}
+        if certificates:
+            defaults["NODE_EXTRA_CA_CERTS"] = str(shutil.copyfile(certificates, own / "certificates.crt"))
+        lines = [f'[ -n "${{{name}:-}}" ] || export {name}={shlex.quote(value)}' for name, value in defaults.items()]
+        lines += [f"export {name}={shlex.quote(value)}" for name, value in self.wanted["variables"].items()]
+        node, enter = self.stock.node["path"], self.folder / "enter"
+        paths = _quoted(bin=self.folder / "bin", node=os.path.dirname(node))
+        _write_script(enter, ENTER.format(variables="\n".join(lines), **paths))
+        paths = _quoted(node=node, enter=enter, pi=f"{self.links['opt/pi']}/bin/pi")
+        _write_script(self.folder / "bin/pi", LAUNCHER.format(**paths))
+        about = {"id": self.id, "node": self.stock.node, "links": self.links}
+        (self.folder / "about.json").write_text(json.dumps(about, indent=2))
+
+
+def _quoted(**paths: object) -> dict[str, str]:
+    return {name: shlex.quote(str(path)) for name, path in paths.items()}
+
+
+def _write_script(file: Path, text: str) -> None:
+    file.touch(0o700)  # box.env is in it
+    file.write_text(text, encoding="utf-8")
+
+
+def switch(layout: Layout, generation: str) -> None:
+    """The one before stays, for a pi that is still running from it."""
+    if not layout.about(layout.generations / generation):
+        raise Obstacle("Another pibox changed this install meanwhile. Run this again.")
+    if (before := layout.about().get("id")) not in (None, generation):
+        _point(layout.previous, f"generations/{before}")
+    _point(layout.current, f"generations/{generation}")
+    sweep(layout, store=True)
+
+
+def _point(link: Path, target: str) -> None:
+    draft = link.parent / "scratch" / link.name
+    draft.parent.mkdir(exist_ok=True)
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(target)
+    draft.replace(link)
+
+
+def sweep(layout: Layout, *, store: bool) -> None:
+    kept = [about for about in map(layout.about, (layout.current, layout.previous)) if about]
+    used = {about["id"] for about in kept} | {Path(to).parent.name for about in kept for to in about["links"].values()}
+    for path in [*layout.generations.glob("*"), *(layout.store.glob("*") if store else ())]:
+        if path.name not in used:
+            remove(path)
+    remove(layout.scratch)

@@ -1,0 +1,78 @@
+"""An install's folder.
+
+install.json         what the install knows of itself
+store/NAME-KEY/NAME  a vendored package. Generations share it, and it counts once `done` stands beside it
+programs/SET         Node, or rg and fd, from conda-forge
+generations/ID       links into the store, as opt/NAME, with a manifest and a launcher
+current, previous    links to generations. packages[] names current/opt/NAME, so one rename switches all
+scratch              whatever is under way
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .. import writing
+from ..actions import Obstacle
+from ..turns import try_lock
+
+FORMAT = 1
+OWN = ("current", "previous", "generations", "store", "programs", "scratch", "install.json")
+WAIT_LIMIT = 1800
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+class Layout:
+    def __init__(self, root: str) -> None:
+        self.root = Path(root)
+        self.current, self.previous, self.generations, self.store, self.programs, self.scratch, self._file = (
+            self.root / name for name in OWN
+        )
+        self.state = read_json(self._file)
+        if self.state.get("format", FORMAT) > FORMAT:
+            raise Obstacle(f"{self.root} is from a newer pibox, and is untouched. Upgrade pibox.")
+
+    def about(self, generation: Path | None = None) -> dict[str, Any]:
+        """Empty where there is no such generation, or it is not whole."""
+        return read_json((generation or self.current) / "about.json")
+
+    def remember(self, **facts: Any) -> None:
+        if (state := {**self.state, "format": FORMAT, **facts}) != self.state:
+            writing.replace(str(self._file), json.dumps(state, indent=2).encode())
+            self.state = state
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """A step whose link dropped runs on to its end, and the next one waits for it."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        descriptor, deadline = os.open(self.root, os.O_RDONLY), time.monotonic() + WAIT_LIMIT
+        try:
+            while not try_lock(descriptor, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise Obstacle(f"Another pibox has been changing {self.root} for {WAIT_LIMIT} s.")
+                time.sleep(0.1)
+            self.state = read_json(self._file)
+            yield
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,77 @@
+"""Takes an install away: from the agent folder what the record names, and then its own files."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from .. import settings_file, writing
+from ..actions import Obstacle, Report
+from ..converge import converge
+from ..manifest import Manifest
+from ..places import Places
+from ..record import NewerRecord, parse_record
+from .layout import OWN, Layout, remove
+
+NOTHING = Manifest("", [], {}, {})
+
+
+def absent_so_far(places: Places) -> list[str]:
+    """What a first converge makes beside what it records."""
+    absent = [path for path in _containers(places) if not os.path.lexists(path)]
+    with suppress(Obstacle, OSError):
+        if "packages" not in settings_file.parse(settings_file.read(places.settings), places.settings):
+            absent.append("packages")
+    return absent
+
+
+def _containers(places: Places) -> list[str]:
+    folders = [f"{places.agent}/extensions", f"{places.agent}/skills", places.agent, os.path.dirname(places.agent)]
+    return [places.settings, *folders]
+
+
+def uninstall(layout: Layout, places: Places, *, dry_run: bool) -> dict[str, Any]:
+    report, was_registered = Report.empty(), "made" in layout.state or os.path.lexists(layout.current)
+    if was_registered:
+        _require_record(places, layout)
+        report = converge(NOTHING, places, dry_run=dry_run)
+    if not report.problems:
+        report.changes.append(f"remove {layout.root}")
+        if not dry_run:
+            for name in OWN:
+                remove(layout.root / name)
+            if was_registered:
+                os.unlink(places.record)
+                _tidy(places, layout.state.get("made", []))
+            with suppress(OSError):  # what else is there is not ours
+                layout.root.rmdir()
+                layout.root.parent.rmdir()
+    return report._asdict()
+
+
+def _require_record(places: Places, layout: Layout) -> None:
+    try:
+        with open(places.record, "rb") as file:
+            parse_record(file.read())
+    except (OSError, ValueError, RecursionError, NewerRecord) as error:
+        cause = "is from a newer pibox" if isinstance(error, NewerRecord) else "is missing or unreadable"
+        raise Obstacle(
+            f"{places.record} {cause}, so nothing is removed. To do it by hand, take the paths under "
+            f"{layout.root} out of {places.settings}, and delete that folder."
+        ) from None
+
+
+def _tidy(places: Places, made: list[str]) -> None:
+    """Only what pibox made, and is empty again."""
+    with settings_file.pi_lock(places.settings):
+        content = settings_file.read(places.settings)
+        settings = settings_file.parse(content, places.settings)
+        if "packages" in made and settings.get("packages") == []:
+            del settings["packages"]
+            writing.replace(places.settings, settings_file.serialise(settings, like=content))
+        if places.settings in made and content and not settings and not os.path.islink(places.settings):
+            os.unlink(places.settings)
+    for folder in [places.ours, *(path for path in _containers(places) if path in made)]:
+        with suppress(OSError):
+            os.rmdir(folder)

@@ -1,0 +1,100 @@
+"""Resolves and vendors packages with the install's own Node, as a build does with the image's."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..vendor.install import install, run_scripts
+from ..vendor.npm import VendorError
+from ..vendor.resolve import resolve_all
+from .layout import Layout, remove
+
+Wanted = dict[str, dict[str, Any]]  # by name: the pin, whether its scripts run, and its source's path once it is sent
+
+
+class Stock:
+    def __init__(self, layout: Layout, node: dict[str, Any]) -> None:
+        self.layout, self.node = layout, node
+
+    def place(self, name: str, package: dict[str, Any]) -> Path:
+        """pi's launcher names its Node, and an install script may compile for one."""
+        node = self.node["path"] if name == "pi" else self.node["version"] if package["scripts"] else ""
+        key = hashlib.sha256(json.dumps([package["pin"], node]).encode()).hexdigest()[:12]
+        return self.layout.store / f"{name}-{key}" / name
+
+    def lacking(self, wanted: Wanted) -> list[str]:
+        places = {name: self.place(name, package) for name, package in wanted.items()}
+        return [name for name, place in places.items() if not (place.is_dir() and place.with_name(".done").exists())]
+
+    def resolve(self, requests: dict[str, Any], sources: dict[str, str], access: dict[str, str]) -> dict[str, Any]:
+        with self._npm(access) as scratch:
+            (scratch / "requests.json").write_text(json.dumps(requests))
+            for name, source in sources.items():
+                (scratch / f"{name}.tar").symlink_to(source)
+            return resolve_all(scratch)
+
+    def fill(self, wanted: Wanted, access: dict[str, str]) -> dict[str, Any]:
+        """The error of each package that failed. What is whole stays for the next try."""
+        errors: dict[str, Any] = {}
+        names = self.lacking(wanted)
+
+        def each(step: Callable[[Path, Path], None], among: list[str]) -> None:
+            def attempt(name: str) -> None:
+                try:
+                    step(scratch / "inputs" / name, self.place(name, wanted[name]))
+                except VendorError as error:
+                    errors[name] = {"error": {"code": error.code, "message": str(error)}}
+
+            with ThreadPoolExecutor(3) as pool:
+                list(pool.map(attempt, among))
+
+        try:
+            with self._npm(access) as scratch:
+                for name in names:
+                    remove(self.place(name, wanted[name]).parent)
+                    _write_inputs(scratch / "inputs" / name, wanted[name])
+                each(install, names)
+                os.unlink(os.environ.pop("NPM_CONFIG_GLOBALCONFIG"))  # the token is not for install scripts
+                each(run_scripts, [name for name in names if wanted[name]["scripts"] and name not in errors])
+            for name in set(names) - set(errors):
+                self.place(name, wanted[name]).with_name(".done").touch()
+        finally:
+            for name in self.lacking(wanted):
+                remove(self.place(name, wanted[name]).parent)
+        return errors
+
+    @contextmanager
+    def _npm(self, access: dict[str, str]) -> Iterator[Path]:
+        """The registry that pibox was given counts where this machine's own ~/.npmrc names none."""
+        self.layout.scratch.mkdir(exist_ok=True)
+        memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+        with (
+            tempfile.TemporaryDirectory(dir=self.layout.scratch) as scratch,
+            tempfile.TemporaryDirectory(prefix="pibox-", dir=memory) as private,
+        ):
+            Path(private, "npmrc").write_text(access["npmrc"], encoding="utf-8")
+            os.environ["NPM_CONFIG_GLOBALCONFIG"] = f"{private}/npmrc"
+            os.environ["PATH"] = f"{os.path.dirname(self.node['path'])}:{os.environ['PATH']}"
+            os.environ.setdefault("NPM_CONFIG_CACHE", f"{scratch}/cache")
+            if access["certificates"]:
+                os.environ["NODE_EXTRA_CA_CERTS"] = access["certificates"]
+            tempfile.tempdir = scratch  # /tmp is small on many a NAS
+            try:
+                yield Path(scratch)
+            finally:
+                tempfile.tempdir = None
+
+
+def _write_inputs(folder: Path, package: dict[str, Any]) -> None:
+    folder.mkdir(parents=True)
+    (folder / "pin.json").write_text(package["pin"], encoding="utf-8")
+    if package.get("source"):
+        (folder / "source.tar").symlink_to(package["source"])

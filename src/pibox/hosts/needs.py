@@ -1,0 +1,75 @@
+"""What a host lacks, and the commands that get it."""
+
+import logging
+import shlex
+import subprocess
+from typing import NamedTuple
+
+from pibox.errors import StepFailed, Unreachable
+from pibox.targets.remote import Remote
+from pibox.targets.survey import Facts
+
+log = logging.getLogger(__name__)
+TIME_LIMIT = 1800
+INSTALL = {
+    "apt-get": ("apt-get update", "apt-get install -y {}"),
+    "dnf": ("dnf install -y {}",),
+    "zypper": ("zypper --non-interactive install {}",),
+    "apk": ("apk add {}",),
+    "pacman": ("pacman -S --noconfirm {}",),
+}
+DOCKER = {"apt-get": "docker.io", "dnf": "moby-engine"}
+NATIVELY = "Or set native = true for it, which needs no engine."
+
+
+class Need(NamedTuple):
+    code: str
+    found: str
+    commands: tuple[str, ...]  # as root
+    advice: str  # beside them, or in their place
+
+    def refusal(self, remote: Remote) -> Unreachable:
+        facts, run = remote.facts, " && ".join(f"sudo {command}" for command in self.commands)
+        how = f"There, run: {run}\nOr have pibox run that: pibox setup --sudo\n" if run else ""
+        message = f"{remote.host} ({facts.system}, {facts.architecture}) {self.found}."
+        return Unreachable(self.code, message, (how + self.advice).strip())
+
+
+def first_need(facts: Facts, *, native: bool) -> Need | None:
+    def install(package: str) -> tuple[str, ...]:
+        return tuple(command.format(package) for command in INSTALL.get(facts.installer or "", ()))
+
+    if native and not facts.python:
+        old = f", only {facts.python_version}" if facts.python_version else ""
+        commands = () if old else install("python3")
+        advice = "" if commands else "Install one there, on the PATH of `ssh HOST python3` or in /usr/local/bin."
+        return Need("no-python", f"has no Python 3.9 or later{old}", commands, advice)
+    if facts.engine == "missing":
+        commands = install(DOCKER.get(facts.installer or "", "docker"))
+        return Need("no-engine", "has no docker", commands, NATIVELY if commands else f"Install it there. {NATIVELY}")
+    if facts.engine == "denied":
+        command = shlex.join(["usermod", "-aG", "docker", facts.user])
+        advice = f"That group is as good as root. {NATIVELY}"
+        return Need("engine-denied", f"has an engine that {facts.user} may not use", (command,), advice)
+    if facts.engine == "stopped":
+        commands = ("systemctl enable --now docker",) if facts.kernel == "Linux" else ()
+        return Need("no-engine", "has docker, and no engine answers", commands, "" if commands else "Start it there.")
+    return None
+
+
+def meet(need: Need, remote: Remote) -> None:
+    """sudo can ask for a password only where ssh could."""
+    asks = remote.link.may_prompt
+    sudo = [] if remote.facts.uid == 0 else ["sudo"] if asks else ["sudo", "-n"]
+    for text in need.commands:
+        log.info("Running as root: %s", text)
+        command = [*sudo, *shlex.split(text)]
+        if asks:
+            status = subprocess.run([*remote.prefix(terminal=True), *command], stdout=2, timeout=TIME_LIMIT).returncode
+            said = ""
+        else:
+            done = remote.run(["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin; exec "$@"', "sh", *command], timeout=TIME_LIMIT)
+            status, said = done.returncode, done.stderr.decode("utf-8", "replace").strip()[-600:]
+        if status:
+            hint = "If sudo wants a password, run this on a terminal and for that host alone."
+            raise StepFailed("sudo", f"`{shlex.join(command)}` failed on {remote.host}. {said}".strip(), hint)

@@ -1,0 +1,73 @@
+"""The machine that a command works on: this one, unless it is visiting a host."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import IO
+
+Done = subprocess.CompletedProcess[bytes]
+PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+
+
+class Machine:
+    """This machine. targets.remote has the other kind."""
+
+    host: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.host or "this machine"
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        return os.getuid(), os.getgid()
+
+    @property
+    def proxies(self) -> list[str]:
+        """The names of the proxy variables that are set there."""
+        return [name for name in PROXIES if os.environ.get(name)]
+
+    def prefix(self, *, terminal: bool = False) -> list[str]:
+        """What follows it runs there, with its streams and its status."""
+        return []
+
+    def run(self, command: Sequence[str], *, stdin: bytes | IO[bytes] = b"", timeout: float) -> Done:
+        if isinstance(stdin, bytes):
+            return subprocess.run(command, input=stdin, capture_output=True, timeout=timeout)
+        return subprocess.run(command, stdin=stdin, capture_output=True, timeout=timeout)
+
+    def real_path(self, path: str) -> str | None:
+        """None where nothing is there."""
+        return os.path.realpath(path) if os.path.exists(path) else None
+
+    def require(self) -> None:
+        """Raises where the machine itself is why something failed."""
+
+    @contextmanager
+    def private_file(self, content: bytes = b"") -> Iterator[str]:
+        """The path of a small file that only the user can read, in a folder that goes at the end of the block."""
+        with tempfile.TemporaryDirectory(prefix="pibox-") as folder:
+            with open(f"{folder}/file", "wb") as file:
+                file.write(content)
+            yield file.name
+
+
+HERE = Machine()
+_current = ContextVar("machine", default=HERE)
+
+
+def current() -> Machine:
+    return _current.get()
+
+
+@contextmanager
+def working_on(machine: Machine) -> Iterator[None]:
+    """For this thread alone, so that hosts can be worked on side by side."""
+    token = _current.set(machine)
+    try:
+        yield
+    finally:
+        _current.reset(token)

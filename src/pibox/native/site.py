@@ -1,0 +1,93 @@
+"""The machine of a native install, and the way to ask it something."""
+
+import io
+import json
+import subprocess
+import zipfile
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+from pibox import kit, machine
+from pibox.errors import StepFailed
+from pibox.targets.native import Native
+from pibox.targets.remote import Remote
+from pibox.targets.survey import Facts, survey
+from pibox.targets.uploads import Uploads, disk_full
+from pibox.workspace import Workspace
+
+TIME_LIMIT = 2 * 3600
+NOT_SENT = 97
+MAIN = "from pibox_entry.native.commands import main; main()"
+PLATFORMS = {
+    ("glibc", "x86_64"): "linux-64",
+    ("glibc", "aarch64"): "linux-aarch64",
+    ("glibc", "ppc64le"): "linux-ppc64le",
+    ("macos", "x86_64"): "osx-64",
+    ("macos", "arm64"): "osx-arm64",
+}
+
+
+@cache
+def _code() -> bytes:
+    """As one file that Python runs. The same code gives the same bytes."""
+    files = {
+        f"{folder.name}/{name}": text for folder in (kit.ENTRY, kit.SSH) for name, text in kit.files(folder).items()
+    }
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, text in {**files, "__main__.py": MAIN.encode()}.items():
+            archive.writestr(zipfile.ZipInfo(name), text)
+    return buffer.getvalue()
+
+
+class Site:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.machine = workspace, machine.current()
+        there = self.machine
+        self.facts: Facts = there.facts if isinstance(there, Remote) else survey(there, "/", engine=False)
+        self.root, self.uploads = self.facts.native_root, Uploads(there, self.facts.cache)
+        self.platform = PLATFORMS.get((self.facts.base_library.partition(" ")[0], self.facts.architecture))
+
+    @property
+    def target(self) -> Native:
+        return Native.current(self.facts, str(self.workspace.folder))
+
+    @property
+    def launcher(self) -> str:
+        return f"{self.root}/current/bin/pi"
+
+    def ask(self, command: str, *, leave_no_trace: bool = False, **arguments: Any) -> dict[str, Any]:
+        """`command` is a method of pibox_entry.native.commands.Install."""
+        install = {"root": self.root, "home": self.facts.home, "agent": self.facts.agent, "platform": self.platform}
+        request = {"install": install, "distrusted": [str(self.workspace.folder)], "command": command}
+        try:
+            done = self._run(json.dumps({**request, "arguments": arguments}).encode(), leave_no_trace)
+        except subprocess.TimeoutExpired:
+            raise StepFailed("native", f"{self.machine.label} did not finish a step in {TIME_LIMIT} s.") from None
+        if done.returncode:
+            said = done.stderr.decode("utf-8", "replace").strip()[-1500:] or "it was killed, as when memory runs out"
+            raise StepFailed("native", f"{self.facts.python} on {self.machine.label} failed: {said}")
+        answer: dict[str, Any] = json.loads(done.stdout)
+        if error := answer.get("error"):
+            is_full = error["code"] == "disk-full"
+            raise disk_full(self.machine, error["message"]) if is_full else StepFailed(error["code"], error["message"])
+        return answer
+
+    def _run(self, request: bytes, leave_no_trace: bool) -> machine.Done:
+        python = [self.facts.python or "python3", "-IS"]
+        if not self.machine.host:
+            paths = [str(kit.ENTRY.parent), str(kit.SSH.parent)]
+            program = f"import sys; sys.path += {paths!r}; {MAIN}"
+            return self.machine.run([*python, "-c", program], stdin=request, timeout=TIME_LIMIT)
+        code = self.uploads.path(_code())
+        if_sent = ["sh", "-c", f'[ -f "$0" ] || exit {NOT_SENT}; exec "$@" "$0"', code, *python]
+        done = self.machine.run(if_sent, stdin=request, timeout=TIME_LIMIT)
+        if done.returncode != NOT_SENT:
+            return done
+        with ExitStack() as stack:
+            if leave_no_trace:
+                code = stack.enter_context(self.machine.private_file(_code()))
+            else:
+                self.uploads.send([_code()])
+            return self.machine.run([*python, code], stdin=request, timeout=TIME_LIMIT)

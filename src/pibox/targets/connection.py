@@ -1,0 +1,75 @@
+"""A Fabric connection that runs over a Link.
+
+Fabric's own, through paramiko, accepts unknown and changed host keys, and knows only part of the user's ssh config.
+"""
+
+import shlex
+import subprocess
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+import fabric
+from invoke.exceptions import CommandTimedOut
+from invoke.runners import Local
+
+from pibox.machine import Done
+from pibox.targets.link import Link
+
+BYTES = "latin-1"  # Invoke decodes each block by itself, which would break UTF-8 at a block's edge
+
+
+class _OverSsh(Local):
+    read_chunk_size = 2**16
+    input_sleep = 0.002
+
+    def __init__(self, context: Any, **_: Any) -> None:
+        super().__init__(context)
+
+    def start(self, command: str, shell: str, env: dict[str, Any]) -> None:
+        # The process gets its stdin whole: Invoke's own copying moves 100 bytes a second.
+        given, pipe = self.context.stdin, subprocess.PIPE
+        argv = [*self.context.link.prefix(), *shlex.split(command)]
+        self.process = subprocess.Popen(
+            argv, stdin=pipe if isinstance(given, bytes) else given, stdout=pipe, stderr=pipe
+        )
+        if isinstance(given, bytes):
+            threading.Thread(target=self._feed, args=(given,), daemon=True).start()
+
+    def _feed(self, content: bytes) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError), self.process.stdin as stdin:
+            stdin.write(content)
+
+    def send_interrupt(self, interrupt: KeyboardInterrupt) -> None:
+        self.kill()
+        raise interrupt
+
+    def kill(self) -> None:
+        self.process.terminate()
+
+    def respond(self, buffer_: list[str]) -> None:
+        pass
+
+
+class _Connection(fabric.Connection):  # type: ignore[misc]
+    link: Link | None = None
+    stdin: bytes | IO[bytes] = b""
+
+    def open(self) -> None:
+        assert self.link
+        self.link.wait()
+
+
+def run(link: Link, command: Sequence[str], stdin: bytes | IO[bytes], timeout: float) -> Done:
+    # `lazy` keeps every fabric.yaml and INVOKE_ variable out.
+    connection = _Connection("host", config=fabric.Config(lazy=True, overrides={"runners": {"remote": _OverSsh}}))
+    connection.link, connection.stdin = link, stdin
+    try:
+        result = connection.run(
+            shlex.join(command), in_stream=False, hide=True, warn=True, encoding=BYTES, timeout=timeout
+        )
+    except CommandTimedOut:
+        raise subprocess.TimeoutExpired(command, timeout) from None
+    return subprocess.CompletedProcess(command, result.exited, result.stdout.encode(BYTES), result.stderr.encode(BYTES))

@@ -1,0 +1,81 @@
+"""A host as the machine that a command works on."""
+
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from pibox.errors import StepFailed
+from pibox.machine import Done, Machine
+from pibox.targets import carry
+from pibox.targets.link import Link
+from pibox.targets.survey import Facts
+
+# The file lasts as long as this script's stdin, so it also goes when pibox is killed or the link drops.
+HOLD = """
+umask 077
+for memory in "${XDG_RUNTIME_DIR:-}" /dev/shm "${TMPDIR:-/tmp}"; do [ ! -w "$memory" ] || break; done
+folder=$(mktemp -d "$memory/pibox.XXXXXXXX") || exit
+trap 'rm -rf "$folder"' EXIT
+trap exit HUP TERM PIPE
+IFS= read -r content && printf "$content" >"$folder/file" && echo "$folder/file" && cat >/dev/null
+"""
+
+
+class Remote(Machine):
+    facts: Facts
+
+    def __init__(self, link: Link) -> None:
+        self.link, self.host = link, link.name
+        self._real_paths: dict[str, str | None] = {}
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        return self.facts.uid, self.facts.gid
+
+    @property
+    def proxies(self) -> list[str]:
+        return self.facts.proxies
+
+    def prefix(self, *, terminal: bool = False) -> list[str]:
+        return self.link.prefix(terminal=terminal)
+
+    def run(self, command: Sequence[str], *, stdin: bytes | IO[bytes] = b"", timeout: float) -> Done:
+        from pibox.targets import connection  # slow, so it is imported while the login is under way
+
+        if self.link.lost:
+            self.require()
+        done = connection.run(self.link, command, stdin, timeout)
+        if done.returncode == carry.LOST:
+            self.require()
+        return done
+
+    def real_path(self, path: str) -> str | None:
+        if path not in self._real_paths:
+            done = self.run(["sh", "-c", '[ -e "$1" ] && readlink -f "$1"', "sh", path], timeout=60)
+            self._real_paths[path] = os.fsdecode(done.stdout).removesuffix("\n") or None
+        return self._real_paths[path]
+
+    def require(self) -> None:
+        self.link.require()
+
+    @contextmanager
+    def private_file(self, content: bytes = b"") -> Iterator[str]:
+        pipe = subprocess.PIPE
+        command = [*self.prefix(), "sh", "-c", HOLD]
+        holder = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        assert holder.stdin and holder.stdout
+        try:
+            with suppress(BrokenPipeError):
+                holder.stdin.write(f"{carry.escaped(content)}\n".encode())
+                holder.stdin.flush()
+            if not (path := holder.stdout.readline().decode().rstrip("\n")):
+                self.require()
+                said = holder.communicate(timeout=30)[1].decode("utf-8", "replace").strip()
+                raise StepFailed("host-temp", f"No temporary file can be made on {self.host}: {said}")
+            yield path
+        finally:
+            with suppress(subprocess.TimeoutExpired, ValueError):
+                holder.communicate(timeout=5)
+            holder.terminate()

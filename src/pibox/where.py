@@ -1,0 +1,37 @@
+"""Where a command works: in this machine's box, in its native install, or on hosts."""
+
+from typing import NamedTuple
+
+from pibox.errors import BadInput
+from pibox.output.console import Result
+from pibox.work import Work, with_aim
+from pibox.workspace import find_workspace
+
+
+class Where(NamedTuple):
+    native: bool = False
+    hosts: tuple[str, ...] = ()
+    jobs: int = 4
+    sudo: bool = False
+
+    @property
+    def is_several(self) -> bool:
+        return len(set(self.hosts)) > 1 or "all" in self.hosts
+
+    def do(self, work: Work) -> Result:
+        if self.native and self.hosts:
+            raise BadInput("usage", "--native means this machine.", "For a host, set native = true in its table.")
+        if self.sudo and not self.hosts:
+            raise BadInput("usage", "--sudo is for a host.", "Add --host NAME.")
+        if self.jobs < 1:
+            raise BadInput("usage", "--jobs must be 1 or more.")
+        workspace = find_workspace()
+        if self.hosts:
+            from pibox import fleet
+
+            jobs = self.jobs if self.is_several else None
+            return fleet.on_hosts(workspace, list(self.hosts), work, sudo=self.sudo, jobs=jobs)
+        if self.native and work.natively:
+            natively = work.natively
+            return with_aim("--native", lambda: natively(workspace))
+        return work.in_box(workspace)
