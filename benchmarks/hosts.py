@@ -37,7 +37,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         run([*pibox, "trust"])
         peer = _pyinfra(home, json.loads(run([*pibox, "setup", "--host", "far", "--json"])))
         wire.round_trip = ROUND_TRIP
-        commands = {
+        commands: dict[str, Command] = {
             "up": [*pibox, "up", "--host", "far"],
             "peer": peer,
             "floor": ["ssh", "-F", home / "config", "far", ":"],
@@ -69,4 +69,4 @@ def _pyinfra(home: Path, set_up: dict[str, Any]) -> Command:
     }
     (home / "deploy.py").write_text(f"GIVEN = {given!r}\n{(HERE / 'pyinfra-deploy.txt').read_text()}")
     data = [f"--data=ssh_config_file={home}/config", f"--data=ssh_known_hosts_file={home}/known"]
-    return ["env", f"HOME={home}", tools / "bin/pyinfra", "--yes", *data, "far", home / "deploy.py"]
+    return ["env", f"HOME={home}", tools / "bin/pyinfra", "--yes", *data, "@ssh/far", home / "deploy.py"]

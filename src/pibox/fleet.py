@@ -3,6 +3,8 @@
 import logging
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib import import_module
 
 from pibox import trust
 from pibox.config.project import load_project
@@ -34,7 +36,8 @@ def on_hosts(workspace: Workspace, hosts: list[str], work: Work, *, sudo: bool, 
 
 def _on(visit: Visit, work: Work, sudo: bool) -> Result:
     def step() -> Result:
-        with visit.staying(sudo=sudo, makes_workspace=work.makes_workspace) as workspace:
+        preload = partial(import_module, "pibox.native.lifecycle" if visit.host.native else "pibox.box.lifecycle")
+        with visit.staying(sudo=sudo, makes_workspace=work.makes_workspace, meanwhile=preload) as workspace:
             return (work.natively if visit.host.native and work.natively else work.in_box)(workspace)
 
     return host_result(visit, with_aim(f"--host {visit.name}", step), described=work.describes_host)

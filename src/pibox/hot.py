@@ -8,7 +8,7 @@ from pibox.box import shortcut
 from pibox.box.session import BOX_GONE, session_in
 from pibox.box.state import Status, converge, existing_box
 from pibox.errors import BadInput, StepFailed
-from pibox.output.box import status_result
+from pibox.output.box import as_plan, status_result
 from pibox.output.console import Result, ask, present, printable
 from pibox.where import Where
 from pibox.work import Work
@@ -28,6 +28,27 @@ def up(workspace: Workspace, *, locked: bool = False) -> Result:
     from pibox.box import lifecycle
 
     return status_result(lifecycle.up(workspace, ask, locked=locked)[0], applied=True)
+
+
+def bringing_up(*, locked: bool, dry_run: bool) -> Work:
+    def in_box(workspace: Workspace) -> Result:
+        if not dry_run:
+            return up(workspace, locked=locked)
+        from pibox.box.preview import preview
+
+        plan = preview(workspace, ask, locked=locked)
+        return as_plan(status_result(plan.status, applied=False, steps=plan.steps), plan.steps)
+
+    def natively(workspace: Workspace) -> Result:
+        from pibox.native import lifecycle, state
+        from pibox.output.native import native_result
+
+        if not dry_run:
+            return native_result(lifecycle.up(workspace, ask, locked=locked), applied=True)
+        plan = state.preview(workspace, ask, locked=locked)
+        return as_plan(native_result(plan, applied=False), plan.steps)
+
+    return Work(in_box, natively, makes_workspace=not dry_run, describes_host=True)
 
 
 def enter(name: str, arguments: list[str], *, debug: bool = False) -> int:

@@ -136,10 +136,10 @@ def test_the_workspace_is_the_configs_folder_else_the_repository_else_here(proje
     (project.root / ".git").mkdir()
     assert find_workspace()[:2] == (project.root, None)
     (deep.parent / "pibox.toml").touch()
-    assert find_workspace() == (deep.parent, deep.parent / "pibox.toml")
+    assert find_workspace()[:2] == (deep.parent, deep.parent / "pibox.toml")
     (project.root / "other.toml").touch()
     monkeypatch.setenv("PIBOX_CONFIG", "../../other.toml")
-    assert find_workspace() == (project.root, project.root / "other.toml")
+    assert find_workspace()[:2] == (project.root, project.root / "other.toml")
 
 
 def test_a_workspace_may_not_hold_what_is_private_or_installed(project, monkeypatch):

@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -47,11 +47,12 @@ class Visit:
         return file
 
     @contextmanager
-    def staying(self, *, sudo: bool, makes_workspace: bool) -> Iterator[Workspace]:
-        """Inside it, the host is the current machine."""
+    def staying(self, *, sudo: bool, makes_workspace: bool, meanwhile: Callable[[], object]) -> Iterator[Workspace]:
+        """Inside it, the host is the current machine. `meanwhile` runs during the login."""
         with machine.working_on(self.remote):
             try:
                 self.remote.link.start()
+                meanwhile()
                 self._survey()
                 self._meet_needs(sudo)
                 self._check_workspace(makes_workspace)

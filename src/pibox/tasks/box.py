@@ -7,7 +7,7 @@ from invoke.context import Context
 from pibox import hot
 from pibox.box.session import logs_text, show_logs
 from pibox.errors import BadInput
-from pibox.output.box import as_plan, status_result
+from pibox.output.box import status_result
 from pibox.output.console import Result, ask, printable
 from pibox.tasks.proof import verified
 from pibox.tasks.running import ANYWHERE, ON_HOSTS, command, run
@@ -29,31 +29,10 @@ def build(c: Context, locked: bool = False, json: bool = False, *, where: Where)
     run(lambda: where.do(Work(in_box)), json)
 
 
-def bringing_up(*, locked: bool, dry_run: bool) -> Work:
-    def in_box(workspace: Workspace) -> Result:
-        if not dry_run:
-            return hot.up(workspace, locked=locked)
-        from pibox.box.preview import preview
-
-        plan = preview(workspace, ask, locked=locked)
-        return as_plan(status_result(plan.status, applied=False, steps=plan.steps), plan.steps)
-
-    def natively(workspace: Workspace) -> Result:
-        from pibox.native import lifecycle, state
-        from pibox.output.native import native_result
-
-        if not dry_run:
-            return native_result(lifecycle.up(workspace, ask, locked=locked), applied=True)
-        plan = state.preview(workspace, ask, locked=locked)
-        return as_plan(native_result(plan, applied=False), plan.steps)
-
-    return Work(in_box, natively, makes_workspace=not dry_run, describes_host=True)
-
-
 @command(at=ANYWHERE)
 def up(c: Context, locked: bool = False, dry_run: bool = False, json: bool = False, *, where: Where) -> None:
     """Start the box. One that is out of date is replaced if it is idle."""
-    run(lambda: where.do(bringing_up(locked=locked, dry_run=dry_run)), json)
+    run(lambda: where.do(hot.bringing_up(locked=locked, dry_run=dry_run)), json)
 
 
 @command(at=ON_HOSTS, fresh_home="Back up the home volume, empty it, start on it, and verify.")

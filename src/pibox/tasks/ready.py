@@ -5,8 +5,9 @@ from functools import partial
 from invoke.context import Context
 
 from pibox.errors import BadInput
+from pibox.hot import bringing_up
 from pibox.output.console import Result, ask, printable
-from pibox.tasks.box import bringing_up, taken_down
+from pibox.tasks.box import taken_down
 from pibox.tasks.proof import verified, verified_natively
 from pibox.tasks.running import ANYWHERE, command, run
 from pibox.where import Where
