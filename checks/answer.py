@@ -89,6 +89,8 @@ class Answer:
             "path": package.path,
             "version": package.version,
             "loaded": self.loaded(package),
+            "registered": package.register,
+            "programs": list(package.programs),
             **{kind: self.names(kind, package) for kind in kinds},
             "inactive_tools": self.names("inactive", package),
         }

@@ -23,9 +23,23 @@ class Package:
     peers: dict[str, str]
     npm_name: str | None
     repository: str | None  # host/path
+    register: bool
+    programs: dict[str, str]  # the path of each in the root, by its name on PATH
+    writable: list[str]
+    dev: bool  # its root is in the workspace
 
     def owns(self, file: str) -> bool:
         return file == self.root or file.startswith(f"{self.root}/")
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the catalog knows of a package, wherever pi loads it from."""
+
+    name: str
+    names: list[str]  # patterns for its name, or for that of its extension file
+    settings_key: str | None
+    traps: list[dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -57,6 +71,7 @@ class Brief:
     stale: bool  # the box is not the one that `pibox up` would make
     packages: list[Package]
     checks: list[dict[str, Any]]
+    catalog: list[Known]
     ssh: Ssh
     patience: int
     results_file: str
@@ -70,5 +85,6 @@ class Brief:
 def brief() -> Brief:
     content = json.loads(Path(os.environ["PIBOX_BRIEF"]).read_bytes())
     content["packages"] = [Package(**package) for package in content["packages"]]
+    content["catalog"] = [Known(**known) for known in content["catalog"]]
     content["native"] = content["native"] and Native(**content["native"])
     return Brief(**{**content, "ssh": Ssh(**content["ssh"])})

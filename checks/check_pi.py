@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import posixpath
+import re
 from collections import defaultdict
 
 from testinfra.host import Host
@@ -41,7 +44,7 @@ def check_no_conflict(answer: Answer, say: Say) -> None:
 
 def check_loaded(package: Package, host: Host, answer: Answer, settings: Settings, entries: Entries, say: Say) -> None:
     if fault := answer.faults().get(package.name):
-        fail(f"{fault}{_versions(package)}")
+        fail(f"{fault}{_remedy(package, fault) or _versions(package)}")
     if answer.report is None:
         could_not_ask("pi did not start.")
     if lacking := _lacking(package, answer):
@@ -115,6 +118,16 @@ def _contents(package: Package, answer: Answer) -> str:
     if not found and (files := answer.names("extensions", package)):
         found = [f"extensions {', '.join(files)}"]
     return f"It gives {'; '.join(found) or 'nothing'}"
+
+
+def _remedy(package: Package, fault: str) -> str:
+    if package.dev:
+        return f" Its dependencies are yours to install: `npm install` in {package.root}." * ("Cannot find" in fault)
+    refused = re.search(r"(?:EACCES|EROFS|EPERM)[^']*'([^']+)'", fault)
+    if not refused or not package.owns(refused[1]):
+        return ""
+    path = posixpath.relpath(refused[1], package.root) + "/" * ("mkdir" in refused[0])
+    return f" It writes beside its own code. To allow that, give it: writable = {json.dumps([*package.writable, path])}"
 
 
 def _versions(package: Package) -> str:

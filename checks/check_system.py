@@ -45,7 +45,9 @@ def check_ownership(host: Host, settings: Settings, say: Say) -> None:
 
 def check_vendored(host: Host, say: Say) -> None:
     opt, (uid, owner) = brief().opt, (brief().uid, "the user") if brief().native else (0, "root")
-    roots = shlex.join([f"{opt}/pi", f"{opt}/pibox", *(package.root for package in brief().packages)])
+    roots = shlex.join(
+        [f"{opt}/pi", f"{opt}/pibox", *(package.root for package in brief().packages if not package.dev)]
+    )
     others = f"! -user {uid} -o -perm -020 -o -perm -002"
     done = host.run(f"ls -dL {roots} >/dev/null && find -H {roots} -maxdepth 2 ! -type l \\( {others} \\) -print -quit")
     if done.rc:
@@ -65,7 +67,8 @@ def check_one_pi(host: Host, say: Say) -> None:
         if first not in (None, "/opt/pi/bin/pi") or (first is None and options == "-c"):
             fail(f"The first pi on PATH (bash {options}) is {first or 'none'}, not the image's /opt/pi/bin/pi.")
     search = """for root in %s/*; do
-        [ "${root##*/}" = pi ] || find -H "$root" -name pi-coding-agent -path '*/node_modules/@*' -print -prune
+        case ${root##*/} in pi | node_modules) continue ;; esac
+        find -H "$root" -name pi-coding-agent -path '*/node_modules/@*' -print -prune
     done"""
     if copies := host.run(search, opt).stdout.splitlines():
         fail(f"There is a second pi at {copies[0]}.")
@@ -144,7 +147,8 @@ def check_locked(host: Host, say: Say) -> None:
         fail(f"pibox.lock is out of date for {', '.join(outdated)}. Run `pibox up`.")
     manifest = json.loads(host.check_output("cat %s", f"{brief().opt}/pibox/manifest.json"))
     built = {package["name"]: package["pin"] for package in manifest["packages"]}
-    if behind := [package.name for package in brief().packages if built.get(package.name) != package.pin]:
+    locked = [package for package in brief().packages if not package.dev]
+    if behind := [package.name for package in locked if built.get(package.name) != package.pin]:
         fail(f"It was not built with the locked {', '.join(behind)}. Run `pibox up`.")
     if brief().stale:
         when = "" if brief().native else " once it is idle"

@@ -13,12 +13,14 @@ from testinfra.host import Host
 
 from .answer import Answer
 from .backend import connect
-from .brief import Package, brief
+from .brief import Known, Package, brief
+from .places import Disk, Item, Places
 from .settings import Settings
 from .verdicts import Say, Verdict
 
 ANSWER = pytest.StashKey[Future[Answer]]()
 RESULTS = pytest.StashKey[list[dict[str, str]]]()
+FOUND = pytest.StashKey[list[Item]]()
 MESSAGE = pytest.StashKey[str]()
 
 
@@ -29,13 +31,17 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "package" in metafunc.fixturenames:
-        metafunc.parametrize("package", brief().packages)
-    for name, is_linked in (("listed", False), ("linked", True)):
-        if name in metafunc.fixturenames:
-            metafunc.parametrize(name, [package for package in brief().packages if bool(package.link) == is_linked])
-    if "custom" in metafunc.fixturenames:
-        metafunc.parametrize("custom", brief().checks)
+    registered = [package for package in brief().packages if package.register]
+    subjects: dict[str, list[Any]] = {
+        "package": registered,
+        "listed": [package for package in registered if not package.link],
+        "linked": [package for package in registered if package.link],
+        "kit": [package for package in brief().packages if package.programs or not package.register],
+        "known": [known for known in brief().catalog if known.traps],
+        "custom": brief().checks,
+    }
+    for name in set(subjects) & set(metafunc.fixturenames):
+        metafunc.parametrize(name, subjects[name])
 
 
 @pytest.fixture(scope="session")
@@ -62,6 +68,14 @@ def entries(settings: Settings) -> Callable[[], list[dict[str, Any]]]:
     return lambda: found
 
 
+@pytest.fixture(scope="session")
+def places(request: pytest.FixtureRequest, host: Host, settings: Settings) -> Places:
+    disk = Disk(host, settings)  # while pi is still starting
+    found = Places(disk, settings, request.session.stash[ANSWER].result())
+    request.session.stash[FOUND] = found.items
+    return found
+
+
 @pytest.fixture
 def say(request: pytest.FixtureRequest) -> Say:
     """Gives a passing check its message."""
@@ -86,7 +100,7 @@ def pytest_runtest_makereport(item: pytest.Function, call: pytest.CallInfo[None]
 
 def _subject(item: pytest.Function) -> str | None:
     for value in item.callspec.params.values() if hasattr(item, "callspec") else ():
-        if isinstance(value, Package):
+        if isinstance(value, Package | Known):
             return value.name
         return str(value["name"] if isinstance(value, dict) else value)
     return None
@@ -99,5 +113,6 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
         "checks": session.stash[RESULTS],
         "packages": [answer.summary(package) for package in brief().packages] if answer else [],
         "tools": [tool["name"] for tool in answer.report["tools"]] if answer and answer.report else None,
+        "found": [vars(item) for item in session.stash.get(FOUND, [])],
     }
     Path(brief().results_file).write_text(json.dumps(results))

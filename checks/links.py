@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import posixpath
 import shlex
 
@@ -30,5 +31,6 @@ class Links:
         said = host.run(f"set -- {shlex.join([package.path, settings.agent])}\n{LIST}").stdout
         lines = [line.partition(" ") for line in said.splitlines()]
         self.offered = {stem(path): path for kind, _, path in lines if kind == "offered"}
-        self.wanted = list(map(stem, package.link)) if isinstance(package.link, list) else list(self.offered)
+        patterns = list(map(stem, package.link)) if isinstance(package.link, list) else ["*"] * bool(self.offered)
+        self.wanted = [name for each in patterns for name in fnmatch.filter(self.offered, each) or [each]]
         self.off = [name for name in self.wanted if name in {stem(path) for kind, _, path in lines if kind == "off"}]

@@ -76,6 +76,7 @@ function missingFiles(root, kind) {
 
 function report(pi, loader, context) {
   const item = (name, file) => ({ name, file: real(file ?? "") });
+  const origin = ({ sourceInfo: { source, path: file, scope } }) => ({ ...item(source, file), given: file, scope });
   const active = new Set(pi.getActiveTools());
   const commands = pi.getCommands().filter((command) => command.source !== "skill");
   const extensions = loader.getExtensions().extensions;
@@ -98,6 +99,8 @@ function report(pi, loader, context) {
     flags: each((extension) => extension.flags),
     hooks: each((extension) => extension.handlers),
     extensions: extensions.map((extension) => item(extension.path, extension.path)),
+    origins: [...extensions, ...skills, ...commands, ...themes].filter((x) => x.sourceInfo).map(origin),
+    project: [{ name: context.isProjectTrusted?.() ? "trusted" : "untrusted", file: context.cwd }],
     missing: missing("extensions"),
     missing_resources: ["skills", "prompts", "themes"].flatMap(missing),
     warnings: diagnostics.map((diagnostic) => item(diagnostic.message, diagnostic.path)),

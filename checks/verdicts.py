@@ -24,3 +24,8 @@ def warn(message: str) -> NoReturn:
 
 def could_not_ask(message: str) -> NoReturn:
     raise Verdict("unknown", message)
+
+
+def skipped(message: str) -> NoReturn:
+    """For what pi passes over on purpose. A check with no subject leaves no result at all: see pytest.skip."""
+    raise Verdict("skip", message)

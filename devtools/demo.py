@@ -32,6 +32,7 @@ PI_OFFLINE=1 PI_TELEMETRY=0 MOCK_CALLS=$1 pi --no-session -e "$folder/model.mjs"
 def demo(*, native: bool, open_pi: bool) -> Result:
     os.environ["PIBOX_CONFIG"] = str(ROOT / "examples/starter/pibox.toml")
     os.environ.pop("PIBOX_TRUST", None)
+    os.environ["XDG_CONFIG_HOME"] = str(HOME / ".config")  # so no personal file has a say
     result = None if native else _in_a_box()
     flags = [] if result else ["--native"]
     result = result or _natively()
@@ -65,7 +66,7 @@ def _natively() -> Result:
     tell(f"Setting the starter up natively, with {HOME} as its home. Your own ~/.pi and ~/.ssh are not touched.")
     if not any(name.lower() == "npm_config_userconfig" for name in os.environ):
         os.environ["NPM_CONFIG_USERCONFIG"] = str(Path.home() / ".npmrc")
-    for name in ("PI_CODING_AGENT_DIR", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
+    for name in ("PI_CODING_AGENT_DIR", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"):
         os.environ.pop(name, None)
     HOME.mkdir(exist_ok=True)
     os.environ["HOME"] = str(HOME)

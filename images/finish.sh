@@ -5,6 +5,10 @@ chmod -R u=rwX,go=rX /opt/pibox
 chmod 755 /opt/pibox/bin/*
 /usr/bin/python3 -IS -m compileall -q --invalidation-mode unchecked-hash /opt/pibox/lib
 
+/usr/bin/python3 -IS -c 'import sys; sys.path.append("/opt/pibox/lib")
+from pibox_entry import manifest, programs
+programs.write_programs(manifest.read_manifest(manifest.IMAGE_MANIFEST), "/usr/local/bin")'
+
 # /etc/profile resets PATH. This runs before the other profile scripts, which may then add to it.
 /usr/bin/python3 -IS -c 'import os, shlex; print("export PATH=" + shlex.quote(os.environ["PATH"]))' \
     >/etc/profile.d/00-pibox.sh

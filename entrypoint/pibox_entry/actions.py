@@ -38,7 +38,15 @@ class Remove(NamedTuple):
     path: str
 
 
-Action = Union[Write, Link, Remove]
+class Seed(NamedTuple):
+    """Makes the place of a writable path. From then on it is the user's, so it is not recorded."""
+
+    change: str
+    path: str
+    shipped: str | None  # without it, `path` is an empty folder
+
+
+Action = Union[Write, Link, Remove, Seed]
 
 
 class Report(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
 from . import settings_file, writing
-from .actions import Action, Link, Remove, Write, describe
+from .actions import Action, Link, Remove, Seed, Write, describe
 from .observe import Observation, settle
 from .plan import Plan
 from .record import Record, Stored
@@ -50,7 +50,10 @@ def _attempt(action: Action) -> str | None:
             os.unlink(action.path)
         else:
             os.makedirs(os.path.dirname(action.path), exist_ok=True)
-            _link(action) if isinstance(action, Link) else _write(action)
+            if isinstance(action, Seed):
+                _seed(action)
+            else:
+                _link(action) if isinstance(action, Link) else _write(action)
     except OSError as error:
         return describe(error, action.path)
     return None
@@ -72,3 +75,16 @@ def _write(write: Write) -> None:
             os.rename(write.keep_old_as, f"{write.keep_old_as}.{os.lstat(write.keep_old_as).st_ctime_ns}")
         os.rename(write.path, write.keep_old_as)
     writing.replace(write.path, content, 0o755 if write.executable else None)
+
+
+def _seed(seed: Seed) -> None:
+    if not seed.shipped:
+        os.makedirs(seed.path, exist_ok=True)
+    elif os.path.isdir(seed.shipped):
+        import shutil  # slow to import, and this happens once
+
+        draft = writing.draft_of(seed.path)
+        shutil.rmtree(draft, ignore_errors=True)
+        os.rename(shutil.copytree(seed.shipped, draft, symlinks=True), seed.path)
+    else:
+        _write(Write(seed.change, seed.path, seed.shipped, os.access(seed.shipped, os.X_OK)))

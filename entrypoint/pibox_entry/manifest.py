@@ -19,6 +19,9 @@ class Package(NamedTuple):
     pin: str  # a digest of its pin in the lock
     repository: str | None = None  # host/path of a git source
     link: list[str] | bool = False  # linked into the agent folder, in place of an entry in packages[]
+    register: bool = True
+    programs: dict[str, str] = {}  # noqa: RUF012  # the path of each in the source, by its name on PATH
+    writable: dict[str, str] = {}  # noqa: RUF012  # where each such path in the source is kept. A folder's ends in /
 
 
 class File(NamedTuple):
@@ -32,6 +35,12 @@ class Manifest(NamedTuple):
     packages: list[Package]
     settings: dict[str, Any]
     files: dict[str, File]  # by their path under the home directory
+    note: str | None = None  # the skill that tells the agent about its box
+
+    def fit(self, name: str) -> str:
+        """What vendoring must know of a package beside its pin, as JSON."""
+        package = next((package for package in self.packages if package.name == name), Package(name, "", "", {}, ""))
+        return json.dumps({"programs": sorted(package.programs.values()), "writable": package.writable}, sort_keys=True)
 
     def to_json(self) -> str:
         packages = [package._asdict() for package in self.packages]
@@ -45,7 +54,7 @@ def parse_manifest(text: str) -> Manifest:
         raise Obstacle("The manifest is from a newer pibox. The volume is untouched.")
     packages = [Package(**package) for package in content["packages"]]
     files = {path: File(**file) for path, file in content["files"].items()}
-    return Manifest(content["pi"], packages, content["settings"], files)
+    return Manifest(content["pi"], packages, content["settings"], files, content.get("note"))
 
 
 def read_manifest(path: str) -> Manifest:

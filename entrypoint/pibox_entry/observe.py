@@ -6,10 +6,10 @@ import os
 from typing import Any, NamedTuple
 
 from . import settings_file
-from .actions import Report
+from .actions import Report, Seed
 from .manifest import Manifest
 from .observe_copies import Copies, observe_copies
-from .observe_files import OFF, Offer, file_state, link_state, offers
+from .observe_files import OFF, Offer, file_state, link_state, offer_of_note, offers, unseeded
 from .places import Places
 from .record import NewerRecord, Record, Stored, parse_record
 from .writing import draft_of
@@ -28,6 +28,7 @@ class Observation(NamedTuple):
     files: dict[str, str | None]
     links: dict[str, str | None]
     report: Report
+    seeds: list[Seed]
 
 
 def observe(manifest: Manifest, places: Places, settings_bytes: bytes) -> Observation:
@@ -40,6 +41,7 @@ def observe(manifest: Manifest, places: Places, settings_bytes: bytes) -> Observ
         record = settle(record, stored.pending, base, places)
 
     offered = [offer for package in manifest.packages if package.link for offer in offers(package, report.problems)]
+    offered += offer_of_note(manifest.note, places.agent)
     names = {*record.links, *(name for offer in offered for name in (offer.name, offer.second_name))}
     links = {name: link_state(f"{places.agent}/{name}") for base in names for name in (base, base + OFF)}
     files = {path: file_state(places.file(path)) for path in {*manifest.files, *record.files}}
@@ -48,8 +50,11 @@ def observe(manifest: Manifest, places: Places, settings_bytes: bytes) -> Observ
         if offer.name.startswith("extensions/") and not (links[offer.name + OFF] or links[offer.second_name + OFF]):
             linked.setdefault(offer.package, []).append(offer.target)
     our_links = {f"{places.agent}/{name}" for name, target in record.links.items() if links[name] == target}
-    copies = observe_copies(manifest.packages, linked, our_links, settings, places)
-    return Observation(places, settings_bytes, settings, record, record_bytes, copies, offered, files, links, report)
+    copies = observe_copies([each for each in manifest.packages if each.register], linked, our_links, settings, places)
+    seeds = [seed for package in manifest.packages for seed in unseeded(package)]
+    return Observation(
+        places, settings_bytes, settings, record, record_bytes, copies, offered, files, links, report, seeds
+    )
 
 
 def without_packages(seen: Observation) -> Observation:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 from typing import NamedTuple
 
 from . import discovery
+from .actions import Seed
 from .manifest import Package
+from .ownership import mount_points
 
 OFF = ".off"
+SHIPPED = ".pibox-shipped"  # as vendor.fit leaves it
 FOREIGN = "foreign"  # something is there, and it is not of a kind that we make
 
 
@@ -43,8 +47,30 @@ def link_state(path: str) -> str | None:
 
 
 def offers(package: Package, problems: list[str]) -> list[Offer]:
+    if not os.path.exists(package.root):  # a `dev` package, where there is no workspace
+        return []
     found = [Offer(package.name, f"extensions/{name}", path) for name, path in _extensions(package, problems).items()]
     return found + [Offer(package.name, f"skills/{name}", path) for name, path in _skills(package).items()]
+
+
+def offer_of_note(note: str | None, agent: str) -> list[Offer]:
+    """Not into a skills folder that is the user's dotfiles or a mount, where the link would lead nowhere."""
+    folder = f"{agent}/skills"
+    is_plain = os.path.isdir(folder) and not os.path.islink(folder) and os.access(folder, os.W_OK)
+    is_usable = note and (not os.path.lexists(folder) or (is_plain and folder not in mount_points()))
+    return [Offer("pibox", "skills/pibox", note)] if note and is_usable else []
+
+
+def unseeded(package: Package) -> list[Seed]:
+    seeds = []
+    for path, kept in package.writable.items():
+        shipped: str | None = f"{package.root}/{SHIPPED}/{path.rstrip('/')}"
+        shipped = shipped if shipped and os.path.exists(shipped) else None
+        # A file that the source does not have is left for the package to make.
+        place = kept if shipped or path.endswith("/") else os.path.dirname(kept)
+        if not os.path.lexists(place):
+            seeds.append(Seed(f"make {place}, which {package.name} writes to", place, shipped))
+    return list(dict.fromkeys(seeds))
 
 
 def _extensions(package: Package, problems: list[str]) -> dict[str, str]:
@@ -52,9 +78,13 @@ def _extensions(package: Package, problems: list[str]) -> dict[str, str]:
     paths = [folder] if os.path.isfile(folder) else list(discovery.loose_extensions(folder))
     if isinstance(package.link, list):
         known = {name: path for path in paths for name in (os.path.basename(path), _stem(path))}
-        if missing := [name for name in package.link if name not in known]:
+        matches = {
+            name: [known[name]] if name in known else [known[n] for n in fnmatch.filter(known, name)]
+            for name in package.link
+        }
+        if missing := [name for name, found in matches.items() if not found]:
             problems.append(f"{package.name} has no extension {', '.join(missing)} to link.")
-        paths = [known[name] for name in package.link if name in known]
+        paths = [path for found in matches.values() for path in found]
     # An extensions/index.ts would hide every other file there.
     return {(package.name + path[-3:] if _stem(path) == "index" else os.path.basename(path)): path for path in paths}
 

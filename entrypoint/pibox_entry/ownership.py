@@ -11,15 +11,18 @@ BUDGET = 1000
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
+def mount_points() -> set[str]:
+    with open("/proc/self/mountinfo", "rb") as table:  # its paths have octal escapes
+        return {os.fsdecode(line.split()[4].decode("unicode_escape").encode("latin-1")) for line in table}
+
+
 class Handover:
     def __init__(self, home: str, trees: list[str], uid: int, gid: int, *, dry_run: bool = False) -> None:
         """`trees` are pi's. The folders on the way to them, or to a mount, are taken too."""
         self.home, self.ids, self.dry_run = home, (uid, gid), dry_run
         self.budget = BUDGET
         self.taken: list[str] = []
-        with open("/proc/self/mountinfo", "rb") as table:
-            places = (line.split()[4].decode("unicode_escape").encode("latin-1") for line in table)  # octal escapes
-            self.mounts = {path for path in map(os.fsdecode, places) if path.startswith(f"{home}/")}
+        self.mounts = {path for path in mount_points() if path.startswith(f"{home}/")}
         self.trees = set(trees)
         self.ways = {path[:end] for path in (*trees, *self.mounts) for end, sign in enumerate(path) if sign == "/"}
 

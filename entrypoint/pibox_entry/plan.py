@@ -34,8 +34,9 @@ def plan(manifest: Manifest, seen: Observation, reset: list[str]) -> Plan:
     content = settings_file.serialise(settings, like=seen.settings_bytes) if report.changes else None
     writes, files = plan_files(manifest.files, seen, reset)
     linking, links = plan_links(seen, report)
-    report.changes.extend(action.change for action in writes + linking)
-    return Plan(content, writes + linking, record._replace(files=files, links=links), report)
+    actions = [*writes, *linking, *seen.seeds]
+    report.changes.extend(action.change for action in actions)
+    return Plan(content, actions, record._replace(files=files, links=links), report)
 
 
 def _plan_settings_json(
@@ -51,10 +52,11 @@ def _plan_settings_json(
     settings, written = merge_defaults(manifest.settings, settings, last, report.changes)
     settings, written = reset_defaults(manifest.settings, settings, written, reset, report.changes)
 
-    listed = [package for package in manifest.packages if not package.link]
+    loaded = [package for package in manifest.packages if package.register]
+    listed = [package for package in loaded if not package.link]
     entries, registered = plan_packages(listed, entries or [], seen.record.packages, seen.places, report)
-    entries, copies = plan_entry_copies(manifest.packages, entries, registered, seen, report)
-    settings, overrides = plan_file_copies(settings, yielding(manifest.packages, entries, seen), seen, report)
+    entries, copies = plan_entry_copies(loaded, entries, registered, seen, report)
+    settings, overrides = plan_file_copies(settings, yielding(loaded, entries, seen), seen, report)
     if entries or settings.get("packages"):
         settings = {**settings, "packages": entries}
 

@@ -17,16 +17,16 @@ def default_files() -> list[Path]:
 def bundle(project: Project) -> bytes:
     """Certificates alone: a PEM file may hold a private key too."""
     named = project.config.image.ca_certificates
-    found = [block for file in default_files() for block in _blocks(file)] if named is None else []
+    found = [block for file in default_files() for block in blocks_in(file)] if named is None else []
     for index, name in enumerate(named or []):
         file = project.host_path(name)
-        if not (blocks := _blocks(file)):
+        if not (blocks := blocks_in(file)):
             problem = "holds no PEM certificate" if file.is_file() else "is not a file"
             raise project.refusal(["image", "ca_certificates", index], f"names {file}, which {problem}")
         found += blocks
     return b"".join(dict.fromkeys(found))
 
 
-def _blocks(file: Path) -> list[bytes]:
+def blocks_in(file: Path) -> list[bytes]:
     blocks = CERTIFICATE.findall(file.read_bytes()) if file.is_file() else []
     return [b"".join(line.strip() + b"\n" for line in block.splitlines() if line.strip()) for block in blocks]

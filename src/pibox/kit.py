@@ -10,6 +10,7 @@ _ROOT = HOST_SIDE / "_kit" if (HOST_SIDE / "_kit").is_dir() else HOST_SIDE.paren
 
 CHECKS = _ROOT / "checks"
 IMAGES = _ROOT / "images"
+TEMPLATES = _ROOT / "templates"
 ENTRY = Path(pibox_entry.__file__).resolve().parent
 SSH = Path(pibox_ssh.__file__).resolve().parent
 

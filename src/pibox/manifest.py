@@ -8,24 +8,31 @@ from pibox.config.project import Project
 from pibox.config.sources import Git
 from pibox.lock.file import Lock
 from pibox.lock.folder import LEFT_OUT
+from pibox.workspace import BOX_HOME
 from pibox_entry.manifest import File, Manifest, Package
 from pibox_ssh.host_files import is_private_key
 
+NOTE = "/opt/pibox/note"
+WRITABLE = f"{BOX_HOME}/.pi/writable"
 SIZE_LIMIT = 64 * 2**20
 
 
-def manifest(project: Project, lock: Lock | None, opt: str = "/opt") -> tuple[Manifest, dict[str, bytes]]:
+def manifest(project: Project, lock: Lock | None, native_root: str | None = None) -> tuple[Manifest, dict[str, bytes]]:
     """Also the content of each default file, by its digest."""
-    pins = lock.pins if lock else {}
+    pins, opt = lock.pins if lock else {}, f"{native_root}/current/opt" if native_root else "/opt"
+    kept = f"{native_root}/writable" if native_root else WRITABLE
     packages = [
         Package(
             name=name,
-            root=f"{opt}/{name}",
-            path=package.entry(f"{opt}/{name}"),
+            root=project.root_of(name, opt),
+            path=package.entry(project.root_of(name, opt)),
             filters=package.filters,
             pin=pins[name].fingerprint if name in pins else "",
             repository=origin.repository if isinstance(origin := package.origin, Git) else None,
             link=package.link,
+            register=package.register_,
+            programs=package.programs,
+            writable={path: f"{kept}/{name}/{path.rstrip('/')}" for path in package.writable},
         )
         for name, package in project.config.packages.items()
     ]
@@ -39,7 +46,8 @@ def manifest(project: Project, lock: Lock | None, opt: str = "/opt") -> tuple[Ma
                 raise project.refusal(["files", key], f"takes {source}, a secret, which would be stored in the image")
             contents[digest] = content
             files[destination] = File(f"{opt}/pibox/files/{digest}", digest, bool(source.stat().st_mode & 0o100))
-    return Manifest((lock and lock.pi.version) or "", packages, project.config.settings, files), contents
+    note = None if native_root else NOTE
+    return Manifest((lock and lock.pi.version) or "", packages, project.config.settings, files, note), contents
 
 
 def _sources(project: Project, key: str) -> Iterator[tuple[str, Path]]:

@@ -4,13 +4,16 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from pibox import trust
 from pibox.config.project import Project
 from pibox.config.sources import Npm
 from pibox.errors import BadInput, StepFailed
-from pibox.lock.file import BasePin, Lock, read_lock, write_lock
-from pibox.lock.update import Request, Resolver, outdated, relock, wanted
+from pibox.lock.file import BasePin, Lock, Pin, lock_of
+from pibox.lock.pair import Pair, current_lock
+from pibox.lock.update import Request, Resolver, outdated, repin, wanted
 from pibox.storage import exclusive
 from pibox.workspace import Workspace
 
@@ -20,15 +23,26 @@ BASE = "image.base"  # its name among the pins to move
 
 @dataclass(frozen=True)
 class Pinning:
-    project: Project
-    old: Lock | None
+    pair: Pair
     new: Lock
     resolve: Resolver
+    locked: bool
+    for_the_team: dict[str, Pin]
 
-    def save(self) -> None:
-        if self.new != self.old:
-            write_lock(self.project.workspace.lock_file, self.new)
-            trust.follow_lock(self.project.workspace, self.old, self.new)
+    @property
+    def project(self) -> Project:
+        return self.pair.project
+
+    @property
+    def old(self) -> Lock | None:
+        return self.pair.lock
+
+    def save(self) -> list[Path]:
+        """The files that changed."""
+        written = self.pair.save(self.new, self.for_the_team, locked=self.locked)
+        if written:
+            trust.follow_lock(self.project.workspace, self.pair.pins, self.new.pins)
+        return written
 
     def held_back(self, names: list[str]) -> dict[str, str]:
         """The latest version of each of these that pibox.toml keeps at another."""
@@ -49,7 +63,7 @@ def turn_at_lock(project: Project, *, moving: bool = False) -> Iterator[None]:
     workspace = project.workspace
 
     def needs_writing() -> bool:
-        return moving or bool(outdated(project, read_lock(workspace.lock_file)))
+        return moving or bool(outdated(project, current_lock(project)))
 
     if needs_writing():
         with exclusive(workspace.state / "pins.lock", lambda: log.info("Waiting for pibox.lock")):
@@ -67,27 +81,39 @@ def changing(workspace: Workspace) -> Iterator[None]:
 
 def pins_named(project: Project, only: list[str]) -> list[str]:
     """All of them, unless `only` names some."""
-    names = [BASE, "pi", *project.config.packages]
+    names = [BASE, *wanted(project)]
     if unknown := [name for name in only if name not in names]:
         raise BadInput("usage", f"There is no package {unknown[0]}.", f"Choose from: {', '.join(names)}")
     return only or names
 
 
-def require_current(project: Project, lock: Lock | None) -> None:
-    if names := outdated(project, lock):
-        found = f"is out of date for {', '.join(names)}" if lock else "does not exist"
+def require_current(project: Project) -> None:
+    """One person's own pins are no part of this."""
+    if names := (pair := Pair(project)).lacking_for_the_team():
+        found = f"is out of date for {', '.join(names)}" if pair.shared else "does not exist"
         message = f"{project.workspace.lock_file} {found}, and --locked forbids writing it."
         raise StepFailed("lock-outdated", message, "Run: pibox lock")
 
 
-def starting_lock(project: Project, *, locked: bool) -> tuple[Lock | None, BasePin | None]:
-    """The lock as it stands, and its base's pin if that still fits."""
-    old = read_lock(project.workspace.lock_file)
-    if locked:
-        require_current(project, old)
-    return old, old.base if old and old.base and old.base.image == project.config.image.base else None
+class Moves(NamedTuple):
+    """What a command may do to the lock."""
+
+    locked: bool = False
+    moving: Collection[str] = ()  # to be resolved anew although they still hold
+    whole: bool = False  # also pin, for the team, what a later layer overrides
 
 
-def pin_with(resolve: Resolver, project: Project, *, locked: bool = False, moving: Collection[str] = ()) -> Pinning:
-    old, base = starting_lock(project, locked=locked)
-    return Pinning(project, old, relock(project, old, base, resolve, moving), resolve)
+def pin_with(resolve: Resolver, pair: Pair, base: BasePin | None, moves: Moves) -> Pinning:
+    project, shared = pair.project, pair.shared.pins if pair.shared else {}
+    kept = {name: pin for name, pin in (pair.seeds() | pair.pins).items() if name not in moves.moving}
+    new = lock_of(repin(project, wanted(project), kept, resolve), base)
+    # A lock always has a pi.
+    others = [name for name in pair.overridden if moves.whole or (name == "pi" and not shared)]
+    for_the_team = {} if moves.locked else repin(project.team, others, shared, resolve)
+    return Pinning(pair, new, resolve, moves.locked, for_the_team)
+
+
+def starting_pair(project: Project, moves: Moves) -> Pair:
+    if moves.locked:
+        require_current(project)
+    return Pair(project)

@@ -3,6 +3,7 @@
 import difflib
 import re
 import sys
+from collections.abc import Iterator
 from importlib.metadata import version
 
 from invoke.collection import Collection
@@ -15,12 +16,8 @@ from pibox import tasks
 from pibox.errors import BadInput
 from pibox.output.console import Result, present
 
-HONOURED = (
-    "help",
-    "version",
-    "list",
-    "debug",
-)  # of Invoke's core flags. Ignoring --dry would be worse than refusing it
+# Of Invoke's core flags. Ignoring --dry would be worse than refusing it.
+HONOURED = ("help", "version", "list", "debug", "print-completion-script")
 
 
 class _NoFiles(Config):
@@ -38,7 +35,8 @@ class _Pibox(Program):
     def print_help(self) -> None:
         print("Usage: pibox COMMAND [FLAGS]\n")  # noqa: T201
         self.list_tasks()
-        self.print_columns([("COMMAND --help", "Show a command's flags."), ("--debug", "Show builds and tracebacks.")])
+        flags = [("COMMAND --help", "Show a command's flags."), ("--debug", "Show builds and tracebacks.")]
+        self.print_columns([*flags, ("--print-completion-script SHELL", "For bash, zsh or fish.")])
 
     def print_version(self) -> None:
         self.version = version("pibox")
@@ -58,10 +56,16 @@ class _Pibox(Program):
 
 
 def run_program(namespace: Collection | None) -> int:
-    program = _Pibox(namespace=namespace or tasks.namespace, name="pibox", binary="pibox")
+    program = _Pibox(namespace=namespace or tasks.namespace, name="pibox", binary="pibox", binary_names=["pibox"])
     own = tasks.own_arguments()
+    if own == ["--complete"]:
+        from pibox.completion import candidates
+
+        return present(
+            lambda: Result("\n".join(candidates(namespace or tasks.namespace, " ".join(sys.argv[3:]).split())))
+        )
     try:
-        program.parse(["pibox", *("--help" if own[0] == word == "help" else word for word in own if word != "--debug")])
+        program.parse(["pibox", *_as_invoke_takes_them(own)])
     except Exit as ended:
         return ended.code
     except (ParseError, ValueError) as error:
@@ -72,6 +76,18 @@ def run_program(namespace: Collection | None) -> int:
     except Exit as ended:
         return ended.code
     return 0
+
+
+def _as_invoke_takes_them(words: list[str]) -> Iterator[str]:
+    """Invoke has no list of bare arguments, so each after `usage` gets its flag."""
+    takes_roots = False
+    for index, word in enumerate(words):
+        is_value = index and words[index - 1] in ("--root", "--since", "--host", "--jobs", "--box", "--help", "--name")
+        if takes_roots and not is_value and not word.startswith("-"):
+            yield f"--root={word}"
+        elif word != "--debug":
+            yield "--help" if (index, word) == (0, "help") else word
+        takes_roots |= word == "usage" and not is_value and words[index - 1] not in ("add", "remove")
 
 
 def _refusal(message: str, words: list[str], commands: list[str]) -> BadInput:

@@ -19,6 +19,10 @@ def state_folder() -> Path:
     return _xdg("XDG_STATE_HOME", ".local/state")
 
 
+def config_folder() -> Path:
+    return _xdg("XDG_CONFIG_HOME", ".config")
+
+
 def data_folder() -> Path:
     return _xdg("XDG_DATA_HOME", ".local/share")
 

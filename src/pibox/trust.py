@@ -12,7 +12,8 @@ from pibox.config.project import Project, load_project
 from pibox.config.schema import FREE, Table
 from pibox.config.sources import Folder, Git
 from pibox.errors import BadInput
-from pibox.lock.file import Lock, read_lock
+from pibox.lock.file import Pin, read_lock
+from pibox.lock.pair import Pair
 from pibox.lock.update import folder_digest
 from pibox.manifest import manifest
 from pibox.storage import write_atomically
@@ -75,18 +76,17 @@ def native_grants(project: Project) -> Grants:
     found: Grants = {"pi.version": config.pi.version}
     for name, package in config.packages.items():
         found[f"packages.{name}"] = package.model_dump(exclude_defaults=True, exclude={"expect"})
-        if isinstance(origin := package.origin, Folder):
+        if isinstance(origin := package.origin, Folder) and not package.dev:
             found[f"packages.{name} (its files)"] = folder_digest(project, name, origin)
     found |= {f"settings.{key}": value for key, value in config.settings.items()}
     found |= {f"files.{path}": file.digest for path, file in manifest(project, None)[0].files.items()}
     # A value may be a secret, and the diff is printed.
     found |= {f"box.env.{name}": sha256(value.encode()).hexdigest()[:16] for name, value in config.box.env.items()}
     found |= {f"checks[{index}].run": check.run for index, check in enumerate(config.checks) if check.run}
-    return found | _pins(read_lock(project.workspace.lock_file))
+    return found | _pins(Pair(project).pins)
 
 
-def _pins(lock: Lock | None) -> Grants:
-    pins = lock.pins if lock else {}
+def _pins(pins: dict[str, Pin]) -> Grants:
     return {f"{name} in pibox.lock": f"{pin.label}, {pin.fingerprint[:32]}" for name, pin in pins.items()}
 
 
@@ -109,9 +109,9 @@ def _changes(workspace: Workspace, wanted: dict[str, Grants]) -> list[str]:
     return [line for part, new in wanted.items() for line in _diff(approved[part], new)]
 
 
-def changes(project: Project) -> list[str]:
+def changes(project: Project, *, native: bool = False) -> list[str]:
     """The diff from what was last approved."""
-    return _changes(project.workspace, _wanted(project, native=False))
+    return _changes(project.workspace, _wanted(project, native))
 
 
 def approve(project: Project) -> list[str]:
@@ -125,13 +125,28 @@ def approve(project: Project) -> list[str]:
     return diff
 
 
-def follow_lock(workspace: Workspace, old: Lock | None, new: Lock) -> None:
-    """A pin that pibox itself moves from an approved one is approved. One that somebody else wrote is not."""
-    before, after = _pins(old), _pins(new)
-    if native := _approved(workspace)["native"]:
-        moved = {key for key in {*before, *after} if native.get(key) == before.get(key)}
-        kept = {key: value for key, value in native.items() if key not in moved}
-        _store(workspace, {"native": kept | {key: after[key] for key in moved if key in after}})
+def follow_lock(workspace: Workspace, old: dict[str, Pin], new: dict[str, Pin]) -> None:
+    _follow(workspace, {"native": _pins(old)}, {"native": _pins(new)})
+
+
+def follow_edit(before: Project, after: Project) -> list[str]:
+    """Gives the grants that were approved by this."""
+    was, now = (_wanted(project, native=bool(_approved(after.workspace)["native"])) for project in (before, after))
+    _follow(after.workspace, was, now)
+    return _diff(was["grants"], now["grants"])
+
+
+def _follow(workspace: Workspace, before: dict[str, Grants], after: dict[str, Grants]) -> None:
+    """What pibox itself changes from an approved value is approved. What somebody else wrote is not."""
+    approved = _approved(workspace)
+    for part in (part for part in after if part == "grants" or approved[part]):
+        old, new = before[part], after[part]
+        moved = {
+            key for key in {*old, *new} if old.get(key) != new.get(key) and approved[part].get(key) == old.get(key)
+        }
+        if moved:
+            kept = {key: value for key, value in approved[part].items() if key not in moved}
+            _store(workspace, {part: kept | {key: new[key] for key in moved if key in new}})
 
 
 def require_approval(project: Project, ask: Ask, *, native: bool = False) -> None:
@@ -139,7 +154,7 @@ def require_approval(project: Project, ask: Ask, *, native: bool = False) -> Non
         return
     if not (diff := _changes(project.workspace, wanted := _wanted(project, native))):
         return
-    file = project.workspace.config_file or project.workspace.root
+    file = " with ".join(str(layer.file) for layer in project.layers) or project.workspace.root
     heading = f"{file} changes what the box may reach outside itself:"
     if native:
         heading = f"A native install runs what {file} names with your own rights, and no container. This is new to it:"

@@ -16,7 +16,7 @@ from pibox.native import lifecycle as native
 from pibox.native.site import Site
 from pibox.native.state import State
 from pibox.native.wanted import Wanted
-from pibox.pinning import Pinning, changing, pins_named, turn_at_lock
+from pibox.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
 from pibox.verify import Proof
 from pibox.workspace import Workspace
 
@@ -44,7 +44,7 @@ def upgrade(workspace: Workspace, ask: trust.Ask, *, only: list[str], check: boo
         require_startable(project)
         moving = pins_named(project, only)
         with leaving_all_untouched():
-            pinning = pin(project, moving=moving, pull=not check)
+            pinning = pin(project, Moves(moving=moving), pull=not check)
             held_back = pinning.held_back(moving)
             box, current = find_box(workspace.name), current_image(project)
             box_is_current = box is None or (current is not None and box.image_id == current.id)
@@ -70,12 +70,12 @@ def upgrade_natively(workspace: Workspace, ask: trust.Ask, *, only: list[str], c
     with changing(workspace), turn_at_lock(project, moving=True):
         moving = pins_named(project, only)
         with native.leaving_it_untouched(site):
-            pinning = native.pin(site, project, moving=moving)
+            pinning = native.pin(site, project, Moves(moving=moving))
             held_back, goal = pinning.held_back(moving), Wanted(site, project, pinning.new)
             seen = site.ask("look", wanted=goal.described, apply=False)
             if check or (pinning.new == pinning.old and seen["is_current"]):
                 return Upgrade(pinning, held_back)
-            new, before = native.build(goal, seen), None
+            new, before = native.build(goal, seen)[0], None
             log.info(REHEARSING)
             proof = _required(
                 native.probe(site, project, new, goal.lock, with_users_files=True, custom=True), "install"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pibox import kit, machine
+from pibox.config import catalog
 from pibox.config.project import Project
 from pibox.config.sources import Git
 from pibox.errors import BadInput, PiboxError, StepFailed, Unreachable
@@ -18,7 +19,7 @@ from pibox.lock.file import Lock, Pin
 from pibox.targets.container import Container
 from pibox.targets.native import Native
 
-LAYERS = ("settings", "links", "system", "ssh", "pi", "config")
+LAYERS = ("settings", "system", "ssh", "places", "links", "pi", "files", "config")
 TIME_LIMIT = 3600
 PROBE_HINT = "Correct or remove what is named in pibox.toml, or choose another version of it or of pi."
 
@@ -37,6 +38,7 @@ class Proof:
     checks: list[dict[str, str]]
     packages: list[dict[str, Any]]
     tools: list[str] | None  # all that pi has, from anywhere. None where it did not start
+    found: list[dict[str, Any]]  # what else lies in pi's places
 
     def having(self, status: str) -> list[dict[str, str]]:
         return [check for check in self.checks if check["status"] == status]
@@ -77,8 +79,11 @@ def verify(
     custom: bool = True,
     stale: bool = False,
     ssh: SshWanted | None = None,
+    layers: Sequence[str] = LAYERS,
 ) -> Proof:
+    """Without `custom`, it leaves out what needs the user's workspace or is about their own settings."""
     pins, layout = lock.pins if lock else {}, _layout(target)
+    names = [name for name, package in project.config.packages.items() if custom or not package.dev]
     with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
         results, brief = Path(folder, "results.json"), Path(folder, "brief.json")
         content = {
@@ -90,13 +95,14 @@ def verify(
             "outdated_pins": outdated,
             "stale": stale,
             "ssh": vars(ssh or SshWanted()),
-            "packages": [_package(project, name, pins.get(name), layout["opt"]) for name in project.config.packages],
+            "packages": [_package(project, name, pins.get(name), layout["opt"]) for name in names],
+            "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
             "checks": [check.model_dump() for check in project.config.checks if custom],
             "patience": patience(),
             "results_file": str(results),
         }
         brief.write_text(json.dumps(content))
-        done = _pytest(brief)
+        done = _pytest(brief, layers)
         found = json.loads(results.read_bytes()) if results.exists() and done.returncode in (0, 1) else None
     if not found or not found["checks"]:
         output = (done.stdout + done.stderr).decode("utf-8", "replace").strip()[-1500:]
@@ -129,8 +135,12 @@ def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str
         "npm_name": pin and pin.name,
         "peers": pin.peers if pin else {},
         "name": name,
-        "root": f"{opt}/{name}",
-        "path": package.entry(f"{opt}/{name}"),
+        "root": project.root_of(name, opt),
+        "path": package.entry(project.root_of(name, opt)),
+        "register": package.register_,
+        "programs": package.programs,
+        "writable": package.writable,
+        "dev": package.dev,
         "filters": package.filters,
         "link": package.link,
         "expect": package.expect.model_dump(),
@@ -138,12 +148,12 @@ def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str
     }
 
 
-def _pytest(brief: Path) -> subprocess.CompletedProcess[bytes]:
+def _pytest(brief: Path, layers: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
     """With its own config and folder, so that no conftest.py, plugin or module of a workspace is found."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     environment |= {"PIBOX_BRIEF": str(brief), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     options = ["-c", str(kit.CHECKS / "pytest.ini"), f"--confcutdir={kit.CHECKS}"]
-    files = [str(kit.CHECKS / f"check_{layer}.py") for layer in LAYERS]
+    files = [str(kit.CHECKS / f"check_{layer}.py") for layer in layers]
     command = [sys.executable, "-P", "-m", "pytest", *options, *files]
     try:
         return subprocess.run(

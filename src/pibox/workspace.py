@@ -7,9 +7,10 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pibox.errors import BadInput
-from pibox.storage import cache_folder, state_folder
+from pibox.storage import cache_folder, config_folder, state_folder
 
 CONFIG_NAME = "pibox.toml"
+LOCAL_NAME = "pibox.local.toml"
 BOX_HOME = "/home/developer"
 # In the box, a mount on one of these, or on a folder above one, would cover what pibox installs.
 INSTALLED = (
@@ -52,6 +53,16 @@ class Workspace(NamedTuple):
         return self.root / "pibox.lock"
 
     @property
+    def own_lock_file(self) -> Path:
+        return self.state / "pibox.lock"
+
+    @property
+    def layer_files(self) -> dict[str, Path]:
+        """Later over earlier. Any of them may be absent."""
+        project = self.config_file or self.root / CONFIG_NAME
+        return {"personal": config_folder() / CONFIG_NAME, "project": project, "local": self.root / LOCAL_NAME}
+
+    @property
     def state(self) -> Path:
         return state_folder() / "workspaces" / _name_of(self.root)
 
@@ -59,8 +70,18 @@ class Workspace(NamedTuple):
     def box_state(self) -> Path:
         return self.state / "hosts" / self.away.host if self.away else self.state
 
+    def spelled(self, path: Path, layer: str) -> str:
+        """As that layer's file should name it."""
+        if layer == "personal" or not path.is_relative_to(self.root):
+            return with_tilde(path)
+        return f"./{path.relative_to(self.root)}".removesuffix("/.")
+
     def holds(self, path: Path) -> bool:
         return Path(os.path.realpath(path)).is_relative_to(self.root)
+
+
+def with_tilde(path: Path) -> str:
+    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
 
 
 def _name_of(folder: Path) -> str:
@@ -73,13 +94,18 @@ def find_workspace() -> Workspace:
         file = Path(named).expanduser().absolute()
         if not file.is_file():
             raise BadInput("config-missing", f"PIBOX_CONFIG names {file}, which is not a file.", "Correct or unset it.")
-        return _checked(Workspace(file.parent.resolve(), file.parent.resolve() / file.name))
+        return checked(Workspace(file.parent.resolve(), file.parent.resolve() / file.name))
     here = Path.cwd()
     upward = [here, *here.parents]
     for folder in upward:
         if os.path.lexists(folder / CONFIG_NAME):
-            return _checked(Workspace(folder, folder / CONFIG_NAME))
-    return _checked(Workspace(next((folder for folder in upward if (folder / ".git").exists()), here), None))
+            return checked(Workspace(folder, folder / CONFIG_NAME))
+    return checked(Workspace(next((folder for folder in upward if (folder / ".git").exists()), here), None))
+
+
+def nowhere() -> Workspace:
+    """For the personal file, which can be written from any folder."""
+    return Workspace(state_folder() / "nowhere", None)
 
 
 def covered_by(mount: str | Path) -> str | None:
@@ -87,7 +113,7 @@ def covered_by(mount: str | Path) -> str | None:
     return next((path for path in INSTALLED if PurePosixPath(path).is_relative_to(mount)), None)
 
 
-def _checked(workspace: Workspace) -> Workspace:
+def checked(workspace: Workspace) -> Workspace:
     private = {"your home directory": Path.home(), "pibox's approvals": state_folder(), "pibox's cache": cache_folder()}
     held = [f"{what} ({path})" for what, path in private.items() if workspace.holds(path)]
     if not held and (installed := covered_by(workspace.root)):

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from pibox.config.schema import Config, Table
+from pibox.config.schema import Config, Table, keys_of
 from pibox.tasks import namespace
 from tests.support.project import ROOT
 
@@ -36,7 +36,7 @@ def test_the_manual_has_each_command_flag_and_key():
     )
     rows = dict(re.findall(r"(?m)^\| `([\w-]+)[^|]*\|[^|]*\|([^|]*)\|$", page))
     assert {name: set(re.findall(r"--[\w-]+", flags)) for name, flags in rows.items()} == FLAGS
-    keys = {key for table in Table.__subclasses__() for key in table.model_fields}
+    keys = {key for table in Table.__subclasses__() for key in keys_of(table)}
     assert [key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", TEXT)] == []
 
 

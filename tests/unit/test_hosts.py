@@ -99,10 +99,10 @@ def test_only_pins_that_pibox_moved_stay_approved(load, project):
     trust.approve(loaded)
     moved, planted = (old.model_copy(update={"pi": old.pi.model_copy(update={"version": v})}) for v in "23")
     write_lock(project.lock, moved)
-    trust.follow_lock(loaded.workspace, old, moved)
+    trust.follow_lock(loaded.workspace, old.pins, moved.pins)
     trust.require_approval(loaded, no_terminal, native=True)
     write_lock(project.lock, planted)
-    trust.follow_lock(loaded.workspace, planted, planted)
+    trust.follow_lock(loaded.workspace, planted.pins, moved.pins)
     with pytest.raises(BadInput, match=r"pi in pibox\.lock"):
         trust.require_approval(loaded, no_terminal, native=True)
 

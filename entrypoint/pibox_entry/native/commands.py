@@ -18,7 +18,7 @@ from ..places import Places
 from ..vendor.npm import VendorError
 from . import generation, removal
 from .generation import Generation
-from .layout import Layout
+from .layout import OWN, Layout
 from .programs import Programs
 from .stock import Stock, Wanted
 
@@ -97,7 +97,7 @@ class Install:
             return defaults.review(self._manifest(), self.places, reset, lambda: self._converge(reset)["report"])
 
     def uninstall(self, dry_run: bool) -> Answer:
-        if not self.layout.root.exists():
+        if not any(os.path.lexists(self.layout.root / name) for name in OWN):
             return {"report": None}
         with self.layout.alone():
             return {"report": removal.uninstall(self.layout, self.places, dry_run=dry_run)}

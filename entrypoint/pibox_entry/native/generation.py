@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ..actions import Obstacle
+from ..manifest import parse_manifest
 from ..places import Places
-from .layout import Layout, remove
+from ..programs import write_programs
+from .layout import Layout, Moved, remove
 from .programs import Programs
 from .stock import Stock
 
@@ -50,7 +52,7 @@ class Generation:
     def write(self, files: dict[str, str], certificates: str | None) -> None:
         """`files` are the defaults: where each was sent to, by its digest."""
         remove(self.folder)
-        own = self.folder / "opt/pibox"
+        own, moved = self.folder / "opt/pibox", Moved(self.layout, self.folder)
         (own / "files").mkdir(parents=True)
         (self.folder / "bin").mkdir()
         for name, target in self.links.items():
@@ -58,6 +60,9 @@ class Generation:
         for digest, source in files.items():
             shutil.copyfile(source, own / "files" / digest)
         (own / "manifest.json").write_text(self.wanted["manifest"], encoding="utf-8")
+        write_programs(parse_manifest(moved.in_json(self.wanted["manifest"])), str(self.folder / "bin"))
+        if not os.path.exists(self.layout.modules):  # so that the first generation is probed with it too
+            _point(self.layout.modules, f"{self.links['opt/pi']}/supplied")
         defaults = {"PI_CODING_AGENT_DIR": self.places.agent}
         if certificates:
             defaults["NODE_EXTRA_CA_CERTS"] = str(shutil.copyfile(certificates, own / "certificates.crt"))
@@ -88,6 +93,7 @@ def switch(layout: Layout, generation: str) -> None:
     if (before := layout.about().get("id")) not in (None, generation):
         _point(layout.previous, f"generations/{before}")
     _point(layout.current, f"generations/{generation}")
+    _point(layout.modules, "current/opt/pi/supplied")
     sweep(layout, store=True)
 
 

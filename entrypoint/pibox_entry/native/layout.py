@@ -5,6 +5,8 @@ store/NAME-KEY/NAME  a vendored package. Generations share it, and it counts onc
 programs/SET         Node, or rg and fd, from conda-forge
 generations/ID       links into the store, as opt/NAME, with a manifest and a launcher
 current, previous    links to generations. packages[] names current/opt/NAME, so one rename switches all
+node_modules         pi's own packages, for a Node process that an extension starts
+writable             what packages write to their `writable` paths. It is the user's, and outlives an uninstall
 scratch              whatever is under way
 """
 
@@ -25,7 +27,7 @@ from ..actions import Obstacle
 from ..turns import try_lock
 
 FORMAT = 1
-OWN = ("current", "previous", "generations", "store", "programs", "scratch", "install.json")
+OWN = ("current", "previous", "generations", "store", "programs", "scratch", "node_modules", "install.json")
 WAIT_LIMIT = 1800
 
 
@@ -46,9 +48,16 @@ def remove(path: Path) -> None:
 class Layout:
     def __init__(self, root: str) -> None:
         self.root = Path(root)
-        self.current, self.previous, self.generations, self.store, self.programs, self.scratch, self._file = (
-            self.root / name for name in OWN
-        )
+        (
+            self.current,
+            self.previous,
+            self.generations,
+            self.store,
+            self.programs,
+            self.scratch,
+            self.modules,
+            self._file,
+        ) = (self.root / name for name in OWN)
         self.state = read_json(self._file)
         if self.state.get("format", FORMAT) > FORMAT:
             raise Obstacle(f"{self.root} is from a newer pibox, and is untouched. Upgrade pibox.")
@@ -76,3 +85,16 @@ class Layout:
             yield
         finally:
             os.close(descriptor)
+
+
+class Moved:
+    """Paths under `current`, as they are in one generation."""
+
+    def __init__(self, layout: Layout, generation: Path) -> None:
+        self.old, self.new = f"{layout.current}/", f"{generation}/"
+
+    def in_json(self, text: str) -> str:
+        for escape in (True, False):
+            old, new = (json.dumps(path, ensure_ascii=escape)[1:-1] for path in (self.old, self.new))
+            text = text.replace(old, new)
+        return text

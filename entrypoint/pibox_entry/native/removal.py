@@ -37,7 +37,8 @@ def uninstall(layout: Layout, places: Places, *, dry_run: bool) -> dict[str, Any
         _require_record(places, layout)
         report = converge(NOTHING, places, dry_run=dry_run)
     if not report.problems:
-        report.changes.append(f"remove {layout.root}")
+        kept = ", but for what packages wrote in its `writable`" if (layout.root / "writable").exists() else ""
+        report.changes.append(f"remove {layout.root}{kept}")
         if not dry_run:
             for name in OWN:
                 remove(layout.root / name)

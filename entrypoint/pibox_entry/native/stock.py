@@ -27,7 +27,7 @@ class Stock:
     def place(self, name: str, package: dict[str, Any]) -> Path:
         """pi's launcher names its Node, and an install script may compile for one."""
         node = self.node["path"] if name == "pi" else self.node["version"] if package["scripts"] else ""
-        key = hashlib.sha256(json.dumps([package["pin"], node]).encode()).hexdigest()[:12]
+        key = hashlib.sha256(json.dumps([package["pin"], package["fit"], node]).encode()).hexdigest()[:12]
         return self.layout.store / f"{name}-{key}" / name
 
     def lacking(self, wanted: Wanted) -> list[str]:
@@ -96,5 +96,8 @@ class Stock:
 def _write_inputs(folder: Path, package: dict[str, Any]) -> None:
     folder.mkdir(parents=True)
     (folder / "pin.json").write_text(package["pin"], encoding="utf-8")
+    (folder / "fit.json").write_text(package["fit"], encoding="utf-8")
+    if package["scripts"]:
+        (folder / "scripts").touch()
     if package.get("source"):
         (folder / "source.tar").symlink_to(package["source"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 from contextlib import suppress
@@ -16,7 +15,7 @@ from ..identity import PATH_SETTINGS, identity, source_of, switched_off, switche
 from ..manifest import parse_manifest
 from ..places import Places
 from ..transfer.rehearsal import LEFT_OUT
-from .layout import Layout, remove
+from .layout import Layout, Moved, remove
 
 SHARED = ("npm", "git", "bin")  # large, and pi does not write them offline
 
@@ -27,7 +26,7 @@ def trial_home(layout: Layout, generation: Path, like: Places | None) -> dict[st
     remove(home)
     places = Places(str(home), f"{home}/.pi/agent")
     os.makedirs(places.agent)
-    moved = _Moved(str(layout.current), str(generation))
+    moved = Moved(layout, generation)
     if like and os.path.isdir(like.agent):
         _copy(like, places, moved)
     report = converge(
@@ -36,18 +35,7 @@ def trial_home(layout: Layout, generation: Path, like: Places | None) -> dict[st
     return {"generation": str(generation), "home": places.home, "agent": places.agent, "problems": report.problems}
 
 
-class _Moved:
-    def __init__(self, current: str, generation: str) -> None:
-        self.old, self.new = f"{current}/", f"{generation}/"
-
-    def in_json(self, text: str) -> str:
-        for escape in (True, False):
-            old, new = (json.dumps(path, ensure_ascii=escape)[1:-1] for path in (self.old, self.new))
-            text = text.replace(old, new)
-        return text
-
-
-def _copy(real: Places, copy: Places, moved: _Moved) -> None:
+def _copy(real: Places, copy: Places, moved: Moved) -> None:
     """Links are followed, so that nothing written in the copy reaches the user's own files."""
     for name in set(os.listdir(real.agent)) - set(LEFT_OUT):
         source, target = Path(real.agent, name), Path(copy.agent, name)

@@ -6,7 +6,7 @@ from pibox.box.state import Status, converge, existing_box, find_box
 from pibox.config.project import load_project
 from pibox.errors import Unreachable
 from pibox.image.build import current_image
-from pibox.lock.file import read_lock
+from pibox.lock.pair import current_lock
 from pibox.lock.update import outdated
 from pibox.ssh import bundle
 from pibox.targets.container import host_ids
@@ -27,7 +27,7 @@ def status(workspace: Workspace) -> Status:
 
 def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
     project = load_project(workspace)
-    lock = read_lock(workspace.lock_file)
+    lock = current_lock(project)
     uid, gid = host_ids()
     box, image = existing_box(workspace, running=True), current_image(project)
     if box.label("folder") != workspace.folder_id:

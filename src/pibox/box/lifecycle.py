@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from pibox import certificates, relay, trust
 from pibox.box import shortcut, ssh_setup, switch
@@ -12,7 +13,7 @@ from pibox.config.project import Project
 from pibox.errors import BadInput, PiboxError
 from pibox.image.build import Image, build
 from pibox.image.pinning import pin
-from pibox.pinning import Pinning, changing, pins_named, turn_at_lock
+from pibox.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
 from pibox.trust import approved_project
 from pibox.workspace import Workspace
 
@@ -29,14 +30,15 @@ def leaving_all_untouched() -> Iterator[None]:
         raise
 
 
-def lock(workspace: Workspace, ask: trust.Ask, *, locked: bool, update: bool, only: list[str]) -> Pinning:
+def lock(
+    workspace: Workspace, ask: trust.Ask, *, locked: bool, update: bool, only: list[str]
+) -> tuple[Pinning, list[Path]]:
     with changing(workspace):
         project = approved_project(workspace, ask)
         moving = pins_named(project, only) if update or only else []
         with turn_at_lock(project, moving=bool(moving)), leaving_all_untouched():
-            pinning = pin(project, locked=locked, moving=moving)
-            pinning.save()
-    return pinning
+            pinning = pin(project, Moves(locked, moving, whole=True))
+            return pinning, pinning.save()
 
 
 def build_image(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Image:
@@ -50,7 +52,7 @@ def build_image(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Image:
 def lock_and_build(project: Project, locked: bool) -> Image:
     with turn_at_lock(project):
         with leaving_all_untouched():
-            pinning = pin(project, locked=locked)
+            pinning = pin(project, Moves(locked))
             image = build(pinning)
         pinning.save()
     return image
@@ -59,12 +61,12 @@ def lock_and_build(project: Project, locked: bool) -> Image:
 def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = False) -> tuple[Status, list[str]]:
     """The box's status, and the variables that its commands may be passed."""
     with changing(workspace):
-        config_stamp = shortcut.stamps("file", filter(None, [workspace.config_file]))  # first, so no edit is missed
+        config_stamp = shortcut.stamps("file", workspace.layer_files.values())  # first, so no edit is missed
         project = approved_project(workspace, ask)
         require_startable(project)
         watched = _inputs(project)
         spec = Spec(project, lock_and_build(project, locked))
-        watched["file"] |= config_stamp | shortcut.stamps("file", [workspace.lock_file])
+        watched["file"] |= config_stamp | shortcut.stamps("file", [workspace.lock_file, workspace.own_lock_file])
         ssh = ssh_setup.prepare(project)
         watched["file"] |= shortcut.stamps("file", ssh.watched)
         status = bring_up(spec, find_box(workspace.name), recreate, ssh)

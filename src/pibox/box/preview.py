@@ -11,7 +11,7 @@ from pibox.box.state import Report, Status
 from pibox.box.viewing import viewer
 from pibox.config.project import Project
 from pibox.image.build import Image, current_image
-from pibox.lock.file import read_lock
+from pibox.lock.pair import current_lock
 from pibox.lock.update import outdated
 from pibox.manifest import manifest
 from pibox.pinning import require_current
@@ -29,9 +29,9 @@ class Preview:
 def preview(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Preview:
     project = trust.approved_project(workspace, ask)
     require_startable(project)
-    lock = read_lock(workspace.lock_file)
+    lock = current_lock(project)
     if locked:
-        require_current(project, lock)
+        require_current(project)
     now, image = status(workspace), current_image(project)
     steps = [f"lock {', '.join(names)}"] if (names := outdated(project, lock)) else []
     steps += [] if image else ["build the image"]

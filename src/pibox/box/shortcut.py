@@ -50,7 +50,7 @@ def stamps(depth: str, paths: Iterable[Path]) -> dict[str, str]:
 
 
 def own_code() -> list[Path]:
-    return [kit.HOST_SIDE, kit.ENTRY, kit.SSH, kit.IMAGES, kit.CHECKS]
+    return [kit.HOST_SIDE, kit.ENTRY, kit.SSH, kit.IMAGES, kit.CHECKS, kit.TEMPLATES]
 
 
 def remember(workspace: Workspace, known: Shortcut, watched: Stamps, helpers: list[str]) -> None:
@@ -86,7 +86,7 @@ def recall(workspace: Workspace) -> Shortcut | None:
 
 def _given(workspace: Workspace) -> list[object]:
     return [
-        str(workspace.config_file),
+        *map(str, workspace.layer_files.values()),
         workspace.folder_id,
         str(kit.HOST_SIDE),
         *machine.current().ids,

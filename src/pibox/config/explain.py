@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic_core import ErrorDetails
 
 from pibox.config.lines import KeyPath, dotted
-from pibox.config.schema import PACKAGE_LIMIT, Config, Table
+from pibox.config.schema import PACKAGE_LIMIT, Config, Table, keys_of
 
 TYPES = {
     "string_type": "text in quotes",
@@ -44,12 +44,12 @@ def _suggestion(path: KeyPath) -> str:
     homes = [
         name for name, field in Config.model_fields.items() if key in getattr(field.annotation, "model_fields", ())
     ]
-    near = difflib.get_close_matches(str(key).lower(), table.model_fields, n=1)
+    near = difflib.get_close_matches(str(key).lower(), keys_of(table), n=1)
     if near and not (homes and difflib.SequenceMatcher(a=str(key), b=near[0]).ratio() < 0.8):
         return f"Did you mean {dotted([*parents, near[0]])}?"
     if homes:
         return f"Did you mean {' or '.join(f'{home}.{key}' for home in homes)}?"
-    return f"Known here: {', '.join(table.model_fields)}"
+    return f"Known here: {', '.join(keys_of(table))}"
 
 
 def _is_table(annotation: Any) -> bool:

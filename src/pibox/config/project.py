@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,9 @@ from pibox.config import values
 from pibox.config.explain import explain
 from pibox.config.layer import HINT, Layer, read_layer
 from pibox.config.lines import KeyPath, dotted
+from pibox.config.merge import merged
 from pibox.config.schema import Config, Ssh
+from pibox.config.sources import Folder
 from pibox.errors import BadInput
 from pibox.workspace import Workspace
 
@@ -22,8 +25,18 @@ SHOWN_ERRORS = 5
 @dataclass(frozen=True)
 class Project:
     workspace: Workspace
-    layer: Layer | None
+    layers: tuple[Layer, ...]  # those that exist, later over earlier
     config: Config  # as written: the environment's overrides are the properties below
+
+    @cached_property
+    def team(self) -> "Project":
+        """By its own pibox.toml alone, as everyone who clones it has it."""
+        alone = tuple(layer for layer in self.layers if layer.name == "project")
+        return self if alone == self.layers else project_of(self.workspace, alone)
+
+    def with_layer(self, new: Layer) -> "Project":
+        layers = {layer.name: layer for layer in (*self.layers, new)}
+        return project_of(self.workspace, tuple(layers[name] for name in self.workspace.layer_files if name in layers))
 
     @property
     def base(self) -> str:
@@ -52,27 +65,46 @@ class Project:
             return self.host_path(text)
         return Path(os.path.normpath(away.folder / re.sub(r"^~(?=/|$)", lambda _: str(away.home), text)))
 
+    def root_of(self, name: str, opt: str) -> str:
+        """Of a package, where pi runs."""
+        package = self.config.packages[name]
+        if package.dev and isinstance(origin := package.origin, Folder):
+            return str(self.workspace.folder / self.host_path(origin.path).relative_to(self.workspace.root))
+        return f"{opt}/{name}"
+
     def refusal(self, path: KeyPath, problem: str) -> BadInput:
         """For what only shows on the disk, such as a folder that is not there."""
-        return BadInput("config", _sentence(self.layer, path, problem), HINT)
+        return BadInput("config", _sentence(self.layers, path, problem), HINT)
 
 
 def load_project(workspace: Workspace) -> Project:
-    layer = read_layer(workspace.config_file) if workspace.config_file else None
+    files = {name: file for name, file in workspace.layer_files.items() if os.path.lexists(file)}
+    return project_of(workspace, tuple(read_layer(name, file) for name, file in files.items()))
+
+
+def project_of(workspace: Workspace, layers: tuple[Layer, ...]) -> Project:
     try:
-        project = Project(workspace, layer, Config.model_validate(layer.content if layer else {}))
+        project = Project(workspace, layers, Config.model_validate(merged(layer.content for layer in layers)))
     except ValidationError as invalid:
-        found = [_sentence(layer, *explain(error)) for error in invalid.errors()[:SHOWN_ERRORS]]
+        found = [_sentence(layers, *explain(error)) for error in invalid.errors()[:SHOWN_ERRORS]]
         more = [f"And {invalid.error_count() - len(found)} more."] if invalid.error_count() > len(found) else []
         raise BadInput("config", "\n".join(found + more), HINT) from None
-    for name in project.config.packages:
+    for name, package in project.config.packages.items():
+        folder = project.host_path(origin.path) if isinstance(origin := package.origin, Folder) else workspace.root
+        if package.dev and not (workspace.holds(folder) and folder.is_relative_to(workspace.root)):
+            raise project.refusal(["packages", name, "dev"], "needs a source inside the workspace")
         if workspace.folder.is_relative_to(f"/opt/{name}"):
             raise project.refusal(["packages", name], f"would be vendored at /opt/{name}, where the workspace is")
     return project
 
 
-def _sentence(layer: Layer | None, path: KeyPath, problem: str) -> str:
-    place = f"{layer.place_of(path)}: " if layer else ""
+def layer_of(layers: tuple[Layer, ...], path: KeyPath) -> Layer | None:
+    """The last of those that have most of the path."""
+    return max(reversed(layers), key=lambda layer: layer.depth_of(path), default=None)
+
+
+def _sentence(layers: tuple[Layer, ...], path: KeyPath, problem: str) -> str:
+    place = f"{layer.place_of(path)}: " if (layer := layer_of(layers, path)) else ""
     return f"{place}{dotted(path)} {problem}{'' if problem.endswith('?') else '.'}"
 
 

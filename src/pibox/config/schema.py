@@ -1,11 +1,15 @@
 """Every key of pibox.toml. A key needs the user's approval unless it is marked FREE."""
 
+import posixpath
+from collections import Counter
+from itertools import permutations
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic.fields import FieldInfo
 
 from pibox.config import values as v
-from pibox.config.sources import Source, parse_source
+from pibox.config.sources import Folder, Source, parse_source
 
 FREE = "stays inside the container"
 PACKAGE_LIMIT = 200
@@ -13,7 +17,7 @@ FILTERS = ("extensions", "skills", "prompts", "themes")
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True, serialize_by_alias=True)
 
 
 class Pi(Table):
@@ -49,14 +53,34 @@ class Package(Table):
     expect: Expect = Field(default_factory=Expect)
     scripts: bool = False
     link: v.Link = False
+    register_: bool = Field(default=True, alias="register")  # pydantic's models have a `register` of their own
+    bin: list[v.ProgramPath] = []
+    writable: list[v.WritablePath] = []
+    dev: bool = False
 
     @model_validator(mode="after")
-    def _linked_or_filtered(self) -> Self:
+    def _consistent(self) -> Self:
         if self.link and self.filters:
             raise ValueError("has both link and filters. A linked package has no entry in packages[] to filter")
         if self.link == []:
             raise ValueError("links nothing. Name an extension file in link, or take link out")
+        loaded = self.expect.model_dump(exclude={"programs", "extensions"}, exclude_defaults=True)
+        if not self.register_ and (self.link or self.filters or loaded):
+            what = "link" if self.link else next(iter(self.filters), None) or f"expect.{next(iter(loaded))}"
+            raise ValueError(f"has both register = false and {what}. pi loads nothing from such a package")
+        if self.dev and not isinstance(self.origin, Folder):
+            raise ValueError("has dev = true, which needs a ./folder as its source")
+        if self.dev and (self.scripts or self.writable):
+            raise ValueError("has dev = true, so nothing is installed, and neither scripts nor writable applies")
+        places = [f"{path.rstrip('/')}/" for path in self.writable]
+        if any(one.startswith(other) for one, other in permutations(places, 2)):
+            raise ValueError("has a path in writable twice, or inside another")
         return self
+
+    @property
+    def programs(self) -> dict[str, str]:
+        """The path of each in the source, by its name on PATH."""
+        return {posixpath.basename(path): path for path in self.bin}
 
     @property
     def origin(self) -> Source:
@@ -123,3 +147,15 @@ class Config(Table):
     ssh: Ssh = Field(default_factory=Ssh)
     hosts: dict[v.HostName, Host] = {}
     checks: Annotated[list[Check], FREE] = []
+
+    @field_validator("packages")
+    @classmethod
+    def _one_program_a_name(cls, packages: dict[str, Package]) -> dict[str, Package]:
+        names = Counter(posixpath.basename(path) for package in packages.values() for path in package.bin)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"has two programs named {twice[0]} in bin")
+        return packages
+
+
+def keys_of(table: type[Table]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in table.model_fields.items()}

@@ -59,6 +59,17 @@ def parse_source(text: str) -> Source:
     return _parse_git(text)
 
 
+def name_for(source: Source, path: str | None = None) -> str:
+    """A package's name, where the user gives none."""
+    whole = path or identity(source)
+    last = re.sub(r"\.[cm]?[jt]s$", "", re.sub(r"/index\.[jt]s$", "", whole.rstrip("/")).rpartition("/")[2])
+    return re.sub(r"[^a-z0-9._-]+", "-", last.lower()).lstrip("._-")[:100] or "package"
+
+
+def identity(source: Source) -> str:
+    return source.name if isinstance(source, Npm) else source.repository if isinstance(source, Git) else source.path
+
+
 def _parse_git(text: str) -> Git:
     prefixed = text.startswith("git:") and not text.startswith("git://")
     address = (text.removeprefix("git:") if prefixed else text).removeprefix("git+")

@@ -37,6 +37,18 @@ def _inner_path(text: str) -> str:
     return path
 
 
+def _writable_path(text: str) -> str:
+    if (path := _inner_path(text)) in (".", "package.json") or path.split("/")[0] == "node_modules":
+        raise ValueError("must name a file or folder that the package writes, and not the package itself")
+    return path + "/" * text.endswith("/")
+
+
+def _program_path(text: str) -> str:
+    if (name := posixpath.basename(path := _inner_path(text))) in OWN_PROGRAMS:
+        raise ValueError(f"would hide {name}" if name != "." else "must name a file")
+    return path
+
+
 def _home_path(text: str) -> str:
     path = _inner_path(text.removeprefix("~/"))
     if path == "." or path == ".pi/agent/settings.json" or f"{path}/".startswith(".pi/agent/pibox/"):
@@ -70,12 +82,15 @@ def _json_value(value: Any) -> Any:
     return value
 
 
+OWN_PROGRAMS = (".", "pi", "node", "npm", "npx", "rg", "fd", "dssh", "dscp", "sh", "bash", "env", "python3")
 DURATION = r"(\d{1,6}[smhdw]?)+|yes|no"
 
 Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
 Words = Annotated[Text, _matching(r"(?s).*\S.*", "must not be empty")]
 Line = Annotated[Text, _matching(r"[^\r\n]*", "must be one line, as a Dockerfile cannot hold more. box.env can")]
 InnerPath = Annotated[Words, AfterValidator(_inner_path)]
+WritablePath = Annotated[Words, AfterValidator(_writable_path)]
+ProgramPath = Annotated[Words, AfterValidator(_program_path)]
 HomePath = Annotated[Words, AfterValidator(_home_path)]
 Link = Annotated[list[str] | bool, BeforeValidator(_link)]
 JsonValue = Annotated[Any, AfterValidator(_json_value)]

@@ -28,10 +28,7 @@ def bootstrap() -> None:
     if (theirs := engine.docker("info", "--format={{.Architecture}}")) != platform.machine():
         message = f"{NAME} is made on this machine, a {platform.machine()}, and the engine is on a {theirs}."
         raise StepFailed("bootstrap", message, "Use a base from a registry, or a native install.")
-    needed = {"mmdebstrap": "mmdebstrap"} | ({"newuidmap": "uidmap"} if os.getuid() else {})
-    if missing := [package for program, package in needed.items() if not shutil.which(program)]:
-        hint = f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}"
-        raise StepFailed("bootstrap", f"Making {NAME} needs {' and '.join(missing)}.", hint)
+    require_tools()
     with tempfile.TemporaryDirectory(prefix="pibox-bootstrap-") as temporary:
         archive, node = Path(temporary, "base.tar"), Path(temporary, "node")
         log.info("Making %s: Debian trixie", NAME)
@@ -43,6 +40,13 @@ def bootstrap() -> None:
             tar.add(node, f".{NODE_FOLDER}", filter=_owned_by_root)
         with archive.open("rb") as stream:
             engine.docker("import", f"--change=ENV PATH={PATH}", "-", NAME, stdin=stream, timeout=TIME_LIMIT)
+
+
+def require_tools() -> None:
+    needed = {"mmdebstrap": "mmdebstrap"} | ({"newuidmap": "uidmap"} if os.getuid() else {})
+    if missing := [package for program, package in needed.items() if not shutil.which(program)]:
+        hint = f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}"
+        raise StepFailed("bootstrap", f"Making {NAME} needs {' and '.join(missing)}.", hint)
 
 
 def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:

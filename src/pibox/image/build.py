@@ -9,8 +9,9 @@ from pibox.image.base import known_base, make_usable
 from pibox.image.builder import run_build
 from pibox.image.pinning import ImagePinning
 from pibox.image.recipe import Recipe
-from pibox.lock.file import read_lock
+from pibox.lock.file import Lock
 from pibox.lock.npmrc import read_npmrc
+from pibox.lock.pair import current_lock
 from pibox.lock.update import outdated
 from pibox.targets.container import Container, host_ids, run_options
 from pibox.verify import PROBE_HINT, TIME_LIMIT, Proof, patience, verify
@@ -22,12 +23,16 @@ log = logging.getLogger(__name__)
 class Image:
     id: str
     tag: str
-    built: bool = False
+    proof: Proof | None = None  # where it was built just now
+
+    @property
+    def built(self) -> bool:
+        return self.proof is not None
 
 
 def current_image(project: Project) -> Image | None:
     """The image for the config and the lock as they stand, if it has been built. Changes nothing."""
-    lock = read_lock(project.workspace.lock_file)
+    lock = current_lock(project)
     if not lock or outdated(project, lock) or not (base := known_base(project.base, lock.base)):
         return None
     return _tagged(Recipe(project, lock, base).tag)
@@ -42,14 +47,22 @@ def build(pinning: ImagePinning) -> Image:
     npmrc = read_npmrc(recipe.project.workspace)
     candidate = run_build(recipe.project, recipe.context(npmrc, patience()), npmrc)
     try:
-        heading = "The new image did not pass its checks, and has no tag."
-        _probe(candidate, recipe).require("probe-failed", heading, PROBE_HINT)
+        proof = probe(candidate, recipe.project, recipe.lock)
+        proof.require("probe-failed", "The new image did not pass its checks, and has no tag.", PROBE_HINT)
     except BaseException:
         if not (engine.inspect("image", candidate) or {}).get("RepoTags"):  # an older tag may share it
             engine.run("rmi", "--no-prune", candidate)
         raise
     engine.docker("tag", candidate, recipe.tag)
-    return Image(engine.docker("image", "inspect", "--format={{.Id}}", recipe.tag), recipe.tag, built=True)
+    return Image(engine.docker("image", "inspect", "--format={{.Id}}", recipe.tag), recipe.tag, proof)
+
+
+def retag(image: Image, project: Project, pinning: ImagePinning) -> None:
+    """For a config that differs only in expecting what the image's probe has seen."""
+    if (tag := Recipe(project, pinning.new, pinning.base).tag) != image.tag:
+        engine.docker("tag", image.id, tag)
+        if image.built:
+            engine.docker("rmi", "--no-prune", image.tag)
 
 
 def _tagged(tag: str) -> Image | None:
@@ -57,11 +70,11 @@ def _tagged(tag: str) -> Image | None:
     return Image(found["Id"], tag) if found else None
 
 
-def _probe(image: str, recipe: Recipe) -> Proof:
+def probe(image: str, project: Project, lock: Lock) -> Proof:
     """On an empty home, with no network. The user's own checks are about their box, so they wait for it."""
     log.info("Asking pi what it loads")
     ids = host_ids()
     with engine.throwaway_name("probe") as name:
         options = [f"--name={name}", "--detach", "--rm", "--network=none", "--no-healthcheck", *run_options(*ids)]
         engine.docker("run", *options, image, "sleep", str(TIME_LIMIT), timeout=120)
-        return verify(Container(name, *ids), recipe.project, recipe.lock, [], custom=False)
+        return verify(Container(name, *ids), project, lock, [], custom=False)

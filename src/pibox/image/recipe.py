@@ -23,7 +23,7 @@ Context = dict[str, bytes]
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(kit.IMAGES),
+        loader=jinja2.FileSystemLoader([kit.IMAGES, kit.TEMPLATES]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
@@ -85,15 +85,22 @@ class Recipe:
         return {
             **system_context(self.project, self.base),
             **{f"packages/{name}/pin.json": pin.installable() for name, pin in self.lock.pins.items()},
+            **{f"packages/{name}/fit.json": wanted.fit(name).encode() for name in self.lock.pins},
+            **{f"packages/{name}/scripts": b"" for name in self._scripted},
             **{f"warm/{name}": (kit.CHECKS / name).read_bytes() for name in ("ask_pi.py", "probe.mjs")},
             "warm/warm.sh": (kit.IMAGES / "warm.sh").read_bytes(),
             # Without the defaults, so that changing one does not warm the cache again.
-            "warm/manifest.json": wanted._replace(settings={}, files={}).to_json().encode(),
+            "warm/manifest.json": wanted._replace(settings={}, files={}, note=None).to_json().encode(),
             **{f"pibox/files/{digest}": content for digest, content in contents.items()},
             **{f"pibox/bin/{name}": content for name, content in kit.files(kit.IMAGES / "bin").items()},
+            "pibox/note/SKILL.md": _render("note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins),
             "pibox/finish.sh": (kit.IMAGES / "finish.sh").read_bytes(),
             "pibox/manifest.json": wanted.to_json().encode(),
         }
+
+    @property
+    def _scripted(self) -> list[str]:
+        return [name for name, package in self.project.config.packages.items() if package.scripts]
 
     def _dockerfile(self, *, secret: bool, patience: int) -> bytes:
         config = self.project.config
@@ -103,7 +110,7 @@ class Recipe:
             certificates=bool(self._files["certificates.crt"]),
             image=config.image,
             vendored=list(self.lock.pins),
-            scripted=[name for name, package in config.packages.items() if package.scripts],
+            scripted=self._scripted,
             secret=secret,
             patience=patience,
         )

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -58,7 +58,29 @@ class Lock(_Stored):
         return {"pi": self.pi, **self.packages}
 
 
+class OwnLock(_Stored):
+    """The pins that one person adds to a project's."""
+
+    base: BasePin | None = None
+    pins: dict[str, Pin] = {}
+
+
+Stored = TypeVar("Stored", Lock, OwnLock)
+
+
+def lock_of(pins: dict[str, Pin], base: BasePin | None) -> Lock:
+    return Lock(base=base, pi=pins["pi"], packages={name: pins[name] for name in sorted(pins) if name != "pi"})
+
+
 def read_lock(file: Path) -> Lock | None:
+    return _read(file, Lock)
+
+
+def read_own_lock(file: Path) -> OwnLock:
+    return _read(file, OwnLock) or OwnLock()
+
+
+def _read(file: Path, kind: type[Stored]) -> Stored | None:
     if not file.is_file():
         return None
     try:
@@ -69,7 +91,7 @@ def read_lock(file: Path) -> Lock | None:
         if version > FORMAT:
             message = f"{file} has format {version}, from a newer pibox. It is untouched."
             raise BadInput("newer-format", message, "Upgrade pibox.")
-        return Lock.model_validate(content)
+        return kind.model_validate(content)
     except ValidationError as invalid:
         first = invalid.errors()[0]
         cause = f"{dotted(first['loc'])}: {first['msg']}"
@@ -82,6 +104,6 @@ def read_lock(file: Path) -> Lock | None:
     )
 
 
-def write_lock(file: Path, lock: Lock) -> None:
+def write_lock(file: Path, lock: Lock | OwnLock) -> None:
     content = {"format": FORMAT, **lock.model_dump(exclude_defaults=True)}
     write_atomically(file, (json.dumps(content, indent=2) + "\n").encode(), mode=0o666)

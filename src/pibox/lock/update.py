@@ -10,7 +10,7 @@ from pibox.config.schema import Package
 from pibox.config.sources import Folder, Git, Npm
 from pibox.errors import StepFailed
 from pibox.lock import folder, git
-from pibox.lock.file import BasePin, Lock, Pin
+from pibox.lock.file import Lock, Pin
 from pibox.lock.npm_errors import vendor_failure
 
 log = logging.getLogger(__name__)
@@ -35,15 +35,16 @@ Resolver = Callable[[dict[str, Request]], dict[str, Any]]  # runs the vendoring'
 
 
 def wanted(project: Project) -> dict[str, Package]:
-    """pi is locked and vendored like any npm package."""
-    return {"pi": Package(source=f"npm:{PI}@{project.config.pi.version}"), **project.config.packages}
+    """pi is locked and vendored like any npm package, and a `dev` package is neither."""
+    vendored = {name: package for name, package in project.config.packages.items() if not package.dev}
+    return {"pi": Package(source=f"npm:{PI}@{project.config.pi.version}"), **vendored}
 
 
 def outdated(project: Project, lock: Lock | None) -> list[str]:
     pins, packages = lock.pins if lock else {}, wanted(project)
     names = [name for name, package in packages.items() if not _holds(project, name, package, pins.get(name))]
     names += [name for name in pins if name not in packages]
-    return names + (["the base image"] if lock and lock.base and lock.base.image != project.config.image.base else [])
+    return names + (["the base image"] if lock and lock.base and lock.base.image != project.base else [])
 
 
 def _holds(project: Project, name: str, package: Package, pin: Pin | None) -> bool:
@@ -54,12 +55,9 @@ def _holds(project: Project, name: str, package: Package, pin: Pin | None) -> bo
     return bool(pin.commit if isinstance(origin, Git) else pin.integrity and pin.name and pin.version)
 
 
-def relock(
-    project: Project, old: Lock | None, base: BasePin | None, resolve: Resolver, moving: Collection[str]
-) -> Lock:
-    """`moving` names the pins to resolve anew although they still hold."""
-    kept = {name: pin for name, pin in (old.pins if old else {}).items() if name not in moving}
-    packages = wanted(project)
+def repin(project: Project, names: Collection[str], old: dict[str, Pin], resolve: Resolver) -> dict[str, Pin]:
+    """A pin for each name: the old one, where it still holds."""
+    kept, packages = dict(old), {name: package for name, package in wanted(project).items() if name in names}
     requests, own = {}, {}
     for name, package in packages.items():
         if not _holds(project, name, package, kept.get(name)):
@@ -72,7 +70,7 @@ def relock(
                 name, answer["error"]["code"], answer["error"]["message"], native=answer.get("native", False)
             )
         kept[name] = Pin(source=packages[name].source, path=packages[name].path, **own[name], **answer)
-    return Lock(base=base, pi=kept["pi"], packages={name: kept[name] for name in sorted(project.config.packages)})
+    return {name: kept[name] for name in packages}
 
 
 def _request(project: Project, name: str, package: Package, old: Pin | None) -> tuple[Request, dict[str, Any]]:

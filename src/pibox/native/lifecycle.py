@@ -1,8 +1,9 @@
 """The commands that change a native install. A new generation is switched to only once pi has loaded it."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from pibox import trust
@@ -14,7 +15,7 @@ from pibox.lock.update import Request
 from pibox.native import programs, wanted
 from pibox.native.site import Site
 from pibox.native.state import State
-from pibox.pinning import Pinning, changing, pin_with, pins_named, turn_at_lock
+from pibox.pinning import Moves, Pinning, changing, pin_with, pins_named, starting_pair, turn_at_lock
 from pibox.targets.uploads import disk_full
 from pibox.verify import PROBE_HINT, Proof, verify
 from pibox.workspace import Workspace
@@ -23,31 +24,33 @@ log = logging.getLogger(__name__)
 ROOM = {"node": 300 * 2**20, "search": 30 * 2**20, "pi": 300 * 2**20}  # while they are being installed
 
 
-def pin(site: Site, project: Project, *, locked: bool = False, moving: Collection[str] = ()) -> Pinning:
+def pin(site: Site, project: Project, moves: Moves) -> Pinning:
     def resolve(requests: dict[str, Request]) -> dict[str, Any]:
         _equip(site, site.ask("look", wanted=None, apply=False))
         return wanted.resolve(site, project, requests)
 
-    return pin_with(resolve, project, locked=locked, moving=moving)
+    pair = starting_pair(project, moves)
+    return pin_with(resolve, pair, pair.base if pair.base and pair.base.image == project.base else None, moves)
 
 
-def lock(workspace: Workspace, ask: trust.Ask, *, locked: bool, update: bool, only: list[str]) -> Pinning:
+def lock(
+    workspace: Workspace, ask: trust.Ask, *, locked: bool, update: bool, only: list[str]
+) -> tuple[Pinning, list[Path]]:
     project = trust.approved_project(workspace, ask, native=True)
     moving = pins_named(project, only) if update or only else []
     with turn_at_lock(project, moving=bool(moving)):
-        pinning = pin(Site(workspace), project, locked=locked, moving=moving)
-        pinning.save()
-    return pinning
+        pinning = pin(Site(workspace), project, Moves(locked, moving, whole=True))
+        return pinning, pinning.save()
 
 
 def up(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> State:
     with changing(workspace):
         project, site = trust.approved_project(workspace, ask, native=True), Site(workspace)
         with turn_at_lock(project), leaving_it_untouched(site):
-            pinning = pin(site, project, locked=locked)
+            pinning = pin(site, project, Moves(locked))
             goal = wanted.Wanted(site, project, pinning.new)
             seen = site.ask("look", wanted=goal.described, apply=True)
-            generation = None if seen["is_current"] else build(goal, seen)
+            generation = None if seen["is_current"] else build(goal, seen)[0]
             pinning.save()
         return switch(site, project, generation) if generation else State(site, project, seen, stale=False)
 
@@ -73,7 +76,7 @@ def _equip(site: Site, seen: dict[str, Any]) -> None:
     programs.equip(site, seen["lacks_programs"])
 
 
-def build(goal: wanted.Wanted, seen: dict[str, Any]) -> str:
+def build(goal: wanted.Wanted, seen: dict[str, Any]) -> tuple[str, Proof]:
     """A generation that has passed on an empty home."""
     site = goal.site
     _equip(site, seen)
@@ -88,7 +91,7 @@ def build(goal: wanted.Wanted, seen: dict[str, Any]) -> str:
     log.info("Asking pi what it loads")
     proof = probe(site, goal.project, answer["generation"], goal.lock, with_users_files=False, custom=False)
     proof.require("probe-failed", "The new install did not pass its checks, and is not in use.", PROBE_HINT)
-    return str(answer["generation"])
+    return answer["generation"], proof
 
 
 def probe(

@@ -6,7 +6,8 @@ from typing import Any
 from pibox import trust
 from pibox.config.project import Project, load_project
 from pibox.errors import BadInput, Unreachable
-from pibox.lock.file import Lock, read_lock
+from pibox.lock.file import Lock
+from pibox.lock.pair import current_lock
 from pibox.lock.update import outdated, wanted
 from pibox.manifest import manifest
 from pibox.native.programs import NAMES, require_obtainable
@@ -50,13 +51,15 @@ def _look(project: Project, lock: Lock | None) -> State:
 
 
 def status(workspace: Workspace) -> State:
-    return _look(load_project(workspace), read_lock(workspace.lock_file))
+    project = load_project(workspace)
+    return _look(project, current_lock(project))
 
 
 def preview(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> State:
-    project, lock = trust.approved_project(workspace, ask, native=True), read_lock(workspace.lock_file)
+    project = trust.approved_project(workspace, ask, native=True)
+    lock = current_lock(project)
     if locked:
-        require_current(project, lock)
+        require_current(project)
     now = _look(project, lock)
     if now.seen["is_current"]:
         return now
@@ -65,7 +68,7 @@ def preview(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> State:
     steps += [f"lock {', '.join(names)}"] if (names := outdated(project, lock)) else []
     lacking = names or now.seen["lacks_packages"] if now.is_installed else list(wanted(project))
     steps += [f"install {', '.join(lacking)}"] if lacking else []
-    planned = manifest(project, lock, f"{now.site.root}/current/opt")[0].to_json()
+    planned = manifest(project, lock, now.site.root)[0].to_json()
     report = now.site.ask("foresee", leave_no_trace=True, manifest=planned)
     return State(now.site, project, {**now.seen, "report": report}, now.stale, [*steps, "probe it, and switch to it"])
 
@@ -73,7 +76,8 @@ def preview(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> State:
 def verify_install(workspace: Workspace, ask: trust.Ask, *, connect: bool) -> Proof:
     if connect:
         raise BadInput("usage", "--connect tries a box's way back to its host, and a native install has none.")
-    project, lock = load_project(workspace), read_lock(workspace.lock_file)
+    project = load_project(workspace)
+    lock = current_lock(project)
     now = _look(project, lock)
     if not now.is_installed:
         raise Unreachable("not-installed", f"There is no native install in {now.site.root}.", "Run: pibox up")

@@ -17,15 +17,18 @@ from pibox.native.site import Site
 class Wanted:
     def __init__(self, site: Site, project: Project, lock: Lock) -> None:
         self.site, self.project, self.lock = site, project, lock
-        wanted, self.files = manifest(project, lock, f"{site.root}/current/opt")
-        self.manifest = wanted.to_json()
+        self.wanted, self.files = manifest(project, lock, site.root)
+        self.manifest = self.wanted.to_json()
 
     @cached_property
     def described(self) -> dict[str, Any]:
         config = self.project.config
         scripted = {name for name, package in config.packages.items() if package.scripts}
         pins = self.lock.pins.items()
-        packages = {name: {"pin": pin.installable().decode(), "scripts": name in scripted} for name, pin in pins}
+        packages = {
+            name: {"pin": pin.installable().decode(), "scripts": name in scripted, "fit": self.wanted.fit(name)}
+            for name, pin in pins
+        }
         # A change to `expect` is probed before it counts, as in a build.
         expected = {name: package.expect.model_dump() for name, package in config.packages.items()}
         decisive = json.dumps([self.manifest, config.box.env, expected]).encode() + certificates.bundle(self.project)

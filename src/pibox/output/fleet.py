@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from rich import box
 from rich.console import Console
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
 from pibox import machine
 from pibox.errors import BadInput, PiboxError, StepFailed, Unreachable
 from pibox.output.console import Result, aimed, as_json, printable, tell
-from pibox.output.tables import rendered
+from pibox.output.tables import plain_table, rendered
 
 VERDICTS = {2: "REFUSED", 3: "NO ANSWER"}
 
@@ -54,7 +52,7 @@ class Progress(logging.Handler):
 
 
 def fleet_result(results: dict[str, Result]) -> Result:
-    table = Table("Host", "Result", "", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = plain_table("Host", "Result", "")
     details = []
     for name, result in results.items():
         error = result.error

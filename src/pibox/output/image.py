@@ -1,5 +1,7 @@
 """A lock or an image as a result."""
 
+from pathlib import Path
+
 from pibox.image.build import Image
 from pibox.lock.file import Pin
 from pibox.output.console import Result, printable
@@ -13,17 +15,17 @@ def image_result(image: Image) -> Result:
 
 def pin_changes(pinning: Pinning) -> dict[str, str]:
     """A line for each pin that differs."""
-    old, new = pinning.old.pins if pinning.old else {}, pinning.new.pins
+    old, new = pinning.pair.pins, pinning.new.pins
     lines = {name: _change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
     if pinning.new.base and pinning.new.base != (pinning.old and pinning.old.base):
         lines[BASE] = f"~ {pinning.new.base.image} at {pinning.new.base.digest[:19]}"
     return lines
 
 
-def lock_result(pinning: Pinning) -> Result:
-    lines, new, file = list(pin_changes(pinning).values()), pinning.new.pins, pinning.project.workspace.lock_file
-    changed = pinning.old != pinning.new
-    lines.append(f"Wrote {file}." if changed else f"{file} is up to date. `pibox lock --update` moves its pins.")
+def lock_result(pinning: Pinning, written: list[Path]) -> Result:
+    workspace, lines, new = pinning.project.workspace, list(pin_changes(pinning).values()), pinning.new.pins
+    file, changed = workspace.lock_file if pinning.pair.has_shared else workspace.own_lock_file, bool(written)
+    lines += [f"Wrote {each}." for each in written] or [f"{file} is up to date. `pibox lock --update` moves its pins."]
     pins = [{"name": name, "version": pin.version, "commit": pin.commit} for name, pin in new.items()]
     return Result(printable("\n".join(lines)), {"lock": str(file), "changed": changed, "pins": pins})
 

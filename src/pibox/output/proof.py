@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from pibox.errors import PiboxError
 from pibox.output.console import Result, printable
-from pibox.output.tables import rendered
+from pibox.output.tables import plain_table, rendered, text_table
 from pibox.verify import Proof
 
 COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim", "unknown": "magenta"}
@@ -30,7 +29,7 @@ def proved(prove: Callable[[], Proof]) -> Result:
 def with_checks(result: Result) -> Result:
     """Where nothing could be asked, that is the one check."""
     unasked = _unasked(result.error.message if result.error else "")
-    return result._replace(fields={"checks": unasked, "packages": [], **(result.fields or {})})
+    return result._replace(fields={"checks": unasked, "packages": [], "found": [], **(result.fields or {})})
 
 
 def _unasked(message: str) -> list[dict[str, str]]:
@@ -39,6 +38,7 @@ def _unasked(message: str) -> list[dict[str, str]]:
 
 def proof_result(proof: Proof) -> Result:
     parts: list[RenderableType] = [_package_table(proof.packages), ""] if proof.packages else []
+    parts += [_found_table(proof.found), ""] if proof.found else []
     for check in proof.checks:
         if check["status"] != "pass" or check["id"] == "config.custom":
             words = printable(f" {check['subject']} ({check['id']}): {check['message']}")
@@ -46,21 +46,25 @@ def proof_result(proof: Proof) -> Result:
     counts = Counter(check["status"] for check in proof.checks)
     totals = ", ".join(f"{counts[status]} {status}" for status in COLOURS if counts[status])
     summary = f"{len(proof.checks)} checks: {totals}"
-    fields = {"checks": proof.checks, "packages": proof.packages}
+    fields = {"checks": proof.checks, "packages": proof.packages, "found": proof.found}
     return Result(rendered(*parts, summary), fields, proof.failure(), summary=f"{summary}.")
 
 
 def _package_table(packages: list[dict[str, Any]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in ("Package", "Loaded", "Tools", "Commands", "Skills"):
-        table.add_column(heading, overflow="fold", max_width=36)
+    table = plain_table("Package", "Loaded", "Tools", "Commands", "Skills", max_width=36)
     for package in packages:
         tools = [f"{tool} (inactive)" if tool in package["inactive_tools"] else tool for tool in package["tools"]]
         cells = [tools, [f"/{command}" for command in package["commands"]], package["skills"]]
         loaded = Text("yes", "green") if package["loaded"] else Text("NO", "bold red")
+        loaded = loaded if package["registered"] else Text("files only")
         name = Text(printable(f"{package['name']} {package['version'] or ''}".strip()))
         table.add_row(name, loaded, *(Text(printable(", ".join(cell)) or "-") for cell in cells))
     return table
+
+
+def _found_table(found: list[dict[str, Any]]) -> Table:
+    rows = ((item["source"], item["place"], item["state"], ", ".join(item["tools"]) or "-") for item in found)
+    return text_table(("Also found", "Place", "State", "Tools"), rows)
 
 
 def write_junit(file: Path, fields: dict[str, Any]) -> None:

@@ -2,9 +2,26 @@
 
 import shutil
 import sys
+from collections.abc import Iterable, Sequence
 
+from rich import box
 from rich.console import Console, RenderableType
+from rich.table import Column, Table
 from rich.text import Text
+
+from pibox.output.console import printable
+
+
+def plain_table(*headings: str, max_width: int | None = None) -> Table:
+    columns = (Column(heading, overflow="fold", max_width=max_width) for heading in headings)
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def text_table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
+    table = plain_table(*headings)
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(printable(str(cell))) for cell in row))
+    return table
 
 
 def rendered(*parts: RenderableType) -> str:

@@ -2,7 +2,7 @@
 
 from invoke.collection import Collection
 
-from pibox.tasks import box, proof, ready, ssh, volume, work
+from pibox.tasks import box, config, proof, ready, ssh, volume, work
 from pibox.tasks.running import own_arguments
 
 namespace = Collection(
@@ -11,7 +11,8 @@ namespace = Collection(
     *(box.build, box.up, box.recreate, box.down, box.status, box.logs),
     *(work.pi, work.shell, work.exec_),
     *(ssh.ssh_config, ssh.ssh_authorize, ssh.ssh_mux),
-    proof.verify,
+    *(config.init, config.add, config.remove, config.config, config.catalog),
+    *(proof.verify, proof.usage, proof.doctor),
 )
 
 __all__ = ["namespace", "own_arguments"]

@@ -1,11 +1,13 @@
-"""Proof: verify."""
+"""Proof: verify, usage, doctor."""
 
+from collections.abc import Callable
+from functools import partial, reduce
 from pathlib import Path
 
 from invoke.context import Context
 
 from pibox.output.console import Result, ask, outcome
-from pibox.tasks.running import ANYWHERE, command, debugging, run
+from pibox.tasks.running import ANYWHERE, command, debugging, passed_on, run
 from pibox.where import Where
 from pibox.work import Work
 from pibox.workspace import Workspace
@@ -44,3 +46,51 @@ def verify(c: Context, junit: str | None = None, connect: bool = False, json: bo
         return result
 
     run(work, json)
+
+
+@command(
+    at=ANYWHERE,
+    root="A folder of transcripts, read in place of the box's. Can be repeated, and the flag left out.",
+    since="Only from this date on, or this long ago: 2026-03-01, 12h, 7d, 4w.",
+)
+def usage(
+    c: Context, root: list[str] | None = None, since: str | None = None, json: bool = False, *, where: Where
+) -> None:
+    """Count each tool's calls and errors in pi's transcripts: usage [ROOT...]"""
+
+    def work() -> Result:
+        from pibox.output.usage import usage_result
+        from pibox.usage import gathering
+        from pibox.usage.tally import Tally
+
+        tally, start, roots = Tally(), gathering.moment(since), [*(root or ()), *passed_on()[1:]]
+
+        def step(gather: Callable[[Tally, str, Workspace], None], workspace: Workspace) -> Result:
+            gather(tally, start, workspace)
+            return Result(fields={}, summary="Read.")
+
+        if roots:
+            gathering.from_folders(tally, start, roots)
+        places = [Where(native=True)] * where.native + [where._replace(native=False)] * bool(where.hosts)
+        steps = Work(partial(step, gathering.from_box), partial(step, gathering.from_install), runs_pi=False)
+        read = [place.do(steps) for place in places or ([] if roots else [where])]
+        if not read:
+            gathering.from_any_config(tally)
+        elif all(each.error for each in read) and not roots and not where.is_several:
+            return read[0]
+        return reduce(Result.then, [*read, usage_result(tally, gathering.guesses(), start)])
+
+    run(work, json)
+
+
+@command(at=ANYWHERE)
+def doctor(c: Context, json: bool = False, *, where: Where) -> None:
+    """Look at the engine, disk, base image, certificates, keys, SSH and the lock. It is safe to paste."""
+
+    def step(native: bool, workspace: Workspace) -> Result:
+        from pibox.doctor.examination import examine
+        from pibox.output.doctor import doctor_result
+
+        return doctor_result(examine(workspace, native=native))
+
+    run(lambda: where.do(Work(partial(step, False), partial(step, True), describes_host=True, runs_pi=False)), json)

@@ -60,7 +60,7 @@ def lock(
         if locked and (update or package):
             raise BadInput("usage", "--locked forbids what --update asks for.", "Give one of them.")
         locking = of_an_install.lock if native else of_a_box.lock
-        return lock_result(locking(workspace, ask, locked=locked, update=update, only=package or []))
+        return lock_result(*locking(workspace, ask, locked=locked, update=update, only=package or []))
 
     run(lambda: where.do(Work(partial(step, False), partial(step, True))), json)
 

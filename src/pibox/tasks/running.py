@@ -10,6 +10,7 @@ from typing import Any
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
+from pibox.errors import BadInput
 from pibox.output.console import Result, present
 from pibox.where import Where
 
@@ -33,7 +34,7 @@ ANYWHERE = ("native", *ON_HOSTS)
 
 
 def command(
-    name: str | None = None, at: Sequence[str] = (), **flags: str
+    called: str | None = None, /, at: Sequence[str] = (), **flags: str
 ) -> Callable[[Callable[..., None]], Task[Any]]:
     """A task, given the help of its own flags. No flag gets a short form, which a later flag could shift.
 
@@ -45,7 +46,7 @@ def command(
         parameters = inspect.signature(body).parameters
         described = {flag: text for flag, text in FLAGS.items() if flag in parameters} | flags
         repeated = [flag for flag, parameter in parameters.items() if parameter.annotation == list[str] | None]
-        return Task(body, name=name, help=described, iterable=repeated, auto_shortflags=False)
+        return Task(body, name=called, help=described, iterable=repeated, auto_shortflags=False)
 
     return make
 
@@ -61,6 +62,13 @@ def _with_place_flags(body: Callable[..., None], flags: Sequence[str]) -> Callab
     more = [inspect.Parameter(f, kind, annotation=PLACE_FLAGS[f][0], default=PLACE_FLAGS[f][1]) for f in flags]
     task.__signature__ = inspect.Signature([*own, *more])  # type: ignore[attr-defined]
     return task
+
+
+def one_of(**flags: object) -> str | None:
+    given = [flag for flag, value in flags.items() if value]
+    if len(given) > 1:
+        raise BadInput("usage", f"--{given[0]} and --{given[1]} exclude each other.", "Give one of them.")
+    return given[0] if given else None
 
 
 def own_arguments() -> list[str]:

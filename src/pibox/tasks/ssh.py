@@ -7,15 +7,8 @@ from invoke.context import Context
 
 from pibox.errors import BadInput
 from pibox.output.console import Result, ask, printable
-from pibox.tasks.running import command, run
+from pibox.tasks.running import command, one_of, run
 from pibox.workspace import find_workspace
-
-
-def _one_of(**flags: object) -> str | None:
-    given = [flag for flag, value in flags.items() if value]
-    if len(given) > 1:
-        raise BadInput("usage", f"--{given[0]} and --{given[1]} exclude each other.", "Give one of them.")
-    return given[0] if given else None
 
 
 @command(sidecar="Print the box's own ~/.ssh-local/config instead.")
@@ -53,7 +46,7 @@ def ssh_authorize(
         from pibox.box.ssh_access import authorization
         from pibox.output.ssh import authorization_result
 
-        action = _one_of(add=add, remove=remove) or "show"
+        action = one_of(add=add, remove=remove) or "show"
         found = authorization(find_workspace(), ask, action=action, shell=shell, permit=permit or [], file=file)
         return authorization_result(found)
 
@@ -84,12 +77,12 @@ def ssh_mux(
         from pibox.output.ssh import edit_result, masters_result
         from pibox.ssh import mux
 
-        path, action = Path(file).expanduser().absolute(), _one_of(add=add, remove=remove, stop=stop)
+        path, action = Path(file).expanduser().absolute(), one_of(add=add, remove=remove, stop=stop)
         if not re.fullmatch(DURATION, persist):
             raise BadInput("usage", "--persist must be a time such as 30m or 4h.")
         if action in ("add", "remove"):
             return edit_result(mux.edit(path, persist if add else None, dry_run=dry_run), dry_run=dry_run)
-        _one_of(**{"stop": stop, "dry-run": dry_run})
+        one_of(**{"stop": stop, "dry-run": dry_run})
         masters = mux.stop(path, stop) if stop else mux.masters(path)
         return masters_result(path, mux.has_block(path), masters, stopped=bool(stop))
 

@@ -1,0 +1,59 @@
+"""What a package is beside what pi loads of it: its files, its programs, and what it writes."""
+
+from __future__ import annotations
+
+import json
+import shlex
+
+from testinfra.host import Host
+
+from .answer import Answer
+from .brief import Package, brief
+from .verdicts import Say, fail, warn
+
+PROGRAMS = r"""
+while [ $# -gt 0 ]; do
+    name=$1 file=$2; shift 2
+    first=$(command -v "$name") && grep -qF "/${file##*/}" "$first" || echo "$name on PATH is not this package's."
+    [ -f "$file" ] && [ -x "$file" ] || { echo "$file is not an executable file."; continue; }
+    line=$(head -c 300 "$file" | sed -n '1s/^#! *//p')
+    case $line in *"$(printf '\r')") echo "$file has Windows line ends, so it cannot start."; continue ;; esac
+    needs=$(echo "$line" | awk '{ i = 1; if ($1 ~ /\/env$/) for (i = 2; $i ~ /^-|=/; i++); print $i }')
+    [ -z "$needs" ] || command -v "$needs" >/dev/null || echo "$name needs $needs, which is not there."
+done
+"""
+# The newest thing that pibox made: the image's last step, or the mark beside a natively vendored package.
+WRITTEN = """
+last=$1; shift
+for root; do
+    find -H "$root" '(' -name node_modules -o -name __pycache__ ')' -prune \
+        -o -type f -newer "${last:-$root/../.done}" -print
+done
+"""
+
+
+def check_present(kit: Package, host: Host, say: Say) -> None:
+    files = [] if kit.register else kit.expect.get("extensions", [])
+    paths = [kit.path, *(f"{kit.path}/{file}" for file in files)]
+    if absent := host.run(f'for each in {shlex.join(paths)}; do [ -e "$each" ] || echo "$each"; done').stdout:
+        fail(f"There is no {', '.join(absent.splitlines())}.")
+    pairs = [word for name, path in kit.programs.items() for word in (name, f"{kit.root}/{path}")]
+    if faults := host.run(f"set -- {shlex.join(pairs)}\n{PROGRAMS}").stdout.splitlines():
+        fail(" ".join(faults))
+    say(f"{', '.join(kit.programs)} can start" if kit.programs else f"{kit.path} is there")
+
+
+def check_unwritten(host: Host, answer: Answer, say: Say) -> None:
+    """Root, and the user of a native install, can write there. `answer` is there to wait for the probe's writes."""
+    packages = [package for package in brief().packages if not package.dev]
+    words = ["" if brief().native else "/opt/pibox/baked-in-home", *(package.root for package in packages)]
+    written = host.run(f"set -- {shlex.join(words)}\n{WRITTEN}").stdout.splitlines()
+    advice = [
+        f"{package.name} has written beside its own code, which a rebuild loses. To keep it, give it: writable = "
+        + json.dumps([*package.writable, *paths[:5]])
+        for package in packages
+        if (paths := [file.removeprefix(f"{package.root}/") for file in written if package.owns(file)])
+    ]
+    if advice:
+        warn(" ".join(advice))
+    say("no package has written beside its own code")

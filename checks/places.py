@@ -1,0 +1,150 @@
+"""All else that lies in pi's four places, held against what pi says that it loaded."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from testinfra.host import Host
+
+from .answer import Answer
+from .brief import brief
+from .links import stem
+from .settings import Settings
+
+OFF = "pibox-off("
+
+
+@dataclass
+class Item:
+    place: str  # local, git, npm, opt or project
+    source: str
+    state: str  # loaded, off, duplicate, dead, idle, unregistered, or unknown where pi did not start
+    note: str = ""
+    name: str = ""
+    tools: list[str] = field(default_factory=list)
+
+
+def _folder(identity: str, agent: str) -> str:
+    kind, _, name = identity.partition(":")
+    return {"npm": f"{agent}/npm/node_modules/", "git": f"{agent}/git/", "local": ""}[kind] + name
+
+
+def _source(entry: dict[str, Any]) -> str:
+    return str(entry["entry"]["source"] if isinstance(entry["entry"], dict) else entry["entry"])
+
+
+class Disk:
+    def __init__(self, host: Host, settings: Settings) -> None:
+        self.entries = [] if settings.fault else [entry for entry in settings.entries() if entry["identity"]]
+        named = [_folder(entry["identity"], settings.agent) for entry in self.entries]
+        named += [package.root for package in brief().packages]
+        script = Path(__file__).with_name("look_around.py").read_text("utf-8")
+        command = [brief().python, "-IS", "-c", script, settings.agent, brief().opt, *named]
+        found = json.loads(host.check_output(shlex.join(command)))
+        self.listed: dict[str, list[str]] = found["listed"]
+        self.paths: dict[str, dict[str, Any]] = found["paths"]
+        self.guarded: list[str] = found["guarded"]  # what of the project needs pi's trust
+
+
+class Places:
+    def __init__(self, disk: Disk, settings: Settings, answer: Answer) -> None:
+        self.disk, self.settings, self.answer, self.report = disk, settings, answer, answer.report or {}
+        self._ours = tuple(f"{disk.paths[package.root]['real']}/" for package in brief().packages)
+        self._claimed: set[str] = set()
+        self.items = [*self._entries(), *self._loose(), *self._unregistered(), *self._others()]
+        running = {each.npm_name: each.root for each in brief().packages if each.npm_name and answer.loaded(each)}
+        for item in (item for item in self.items if item.state == "loaded" and item.place != "project"):
+            if item.name in running:
+                item.state, item.note = "duplicate", f"It loads beside {running[item.name]}."
+            running.setdefault(item.name, item.source)
+
+    @property
+    def running(self) -> set[str]:
+        """The names of the packages and files whose extensions pi runs."""
+        names = {stem(item["file"]) for item in self.report.get("extensions", [])}
+        names |= {item.name for item in self.items if item.state in ("loaded", "duplicate")}
+        for package in (each for each in brief().packages if self.answer.names("extensions", each)):
+            names |= {package.name, package.npm_name or "", package.repository or ""}
+        return {posixpath.basename(name) for name in names}
+
+    def _item(self, place: str, source: str, name: str, files: set[str], otherwise: tuple[str, str]) -> Item:
+        self._claimed |= files
+        tools = [tool["name"] for tool in self.report.get("tools", []) if tool["file"] in files]
+        if files:
+            return Item(place, source, "loaded", name=name, tools=tools)
+        return Item(
+            place, source, *(("unknown", "") if otherwise[0] == "idle" and not self.report else otherwise), name
+        )
+
+    def _entries(self) -> Iterator[Item]:
+        first: dict[str, int] = {}
+        ours = {f"local:{package.path}" for package in brief().packages}
+        for entry in self.disk.entries:
+            source, identity = _source(entry), entry["identity"]
+            kind, path = identity.partition(":")[0], _folder(identity, self.settings.agent)
+            place = "opt" if path.startswith((f"{brief().opt}/", "/opt/")) else kind
+            name = self.disk.paths[path]["name"] or stem(path)
+            if first.setdefault(identity, entry["index"]) != entry["index"]:
+                yield Item(place, source, "duplicate", f"pi takes only packages[{first[identity]}], the same package.")
+            elif source.startswith(OFF):
+                source = source[len(OFF) : -1]
+                place = "npm" if source.startswith("npm:") else "git" if ":" in source else "local"
+                yield Item(place, source, "off", "The vendored copy loads in its place.")
+            elif identity not in ours:
+                files = {each["file"] for each in self.report.get("origins", []) if each["name"] == source}
+                yield self._item(place, source, name, files, self._why_not(entry, kind, path))
+
+    def _why_not(self, entry: dict[str, Any], kind: str, path: str) -> tuple[str, str]:
+        if not self.disk.paths[path]["real"]:
+            online = "It is not installed. pi skips it offline, and installs it at a start online."
+            return "dead", f"There is nothing at {path}." if kind == "local" else online
+        return ("off", "Its filters load nothing.") if entry["off"] else ("idle", "pi takes nothing from it.")
+
+    def _loose(self) -> Iterator[Item]:
+        patterns = self.settings.content.get("extensions")
+        minus = [str(each)[1:] for each in patterns if str(each)[:1] in "-!"] if isinstance(patterns, list) else []
+        for path in sorted(self.disk.listed["local"]):
+            about, short = self.disk.paths[path], f"extensions/{posixpath.basename(path)}"
+            given = (each for each in self.report.get("origins", []) if f"{each['given']}/".startswith(f"{path}/"))
+            files, is_ours = {each["file"] for each in given}, f"{about['real']}/".startswith(self._ours)
+            if path.endswith(".off"):
+                otherwise = "off", "It is renamed to .off."
+            elif not about["real"]:
+                otherwise = "dead", "It is a link to nothing."
+            elif is_ours or not (files or about["has_entry"] or path.endswith((".ts", ".js"))):
+                continue
+            elif any(f"{pattern}/".startswith((f"{short}/", f"{path}/")) for pattern in minus):
+                otherwise = "off", 'The "extensions" setting switches it off.'
+            else:
+                otherwise = "idle", "pi does not load it. An extensions/index.ts hides the files beside it."
+            yield self._item("local", short, about["name"] or stem(path), files, otherwise)
+
+    def _unregistered(self) -> Iterator[Item]:
+        named = [_folder(entry["identity"], self.settings.agent) for entry in self.disk.entries]
+        used = [f"{path}/" for path in (*named, *(each["file"] for each in self.report.get("origins", [])))]
+        used += [f"{package.root}/" for package in brief().packages]
+        vendored = {name for package in brief().packages for name in (package.npm_name, package.name)}
+        for place in ("git", "npm", "opt"):
+            for path in sorted(self.disk.listed[place]):
+                about = self.disk.paths[path]
+                name = about["name"] or posixpath.basename(path)
+                is_spare = name not in vendored and not any(each.startswith(f"{path}/") for each in used)
+                if is_spare and (place != "opt" or about["is_package"]):
+                    yield Item(place, path, "unregistered", "It is on disk, and packages[] does not name it.", name)
+
+    def _others(self) -> Iterator[Item]:
+        """From a trusted project, or from a path in the `extensions` setting."""
+        extensions = {each["file"] for each in self.report.get("extensions", [])}
+        for each in self.report.get("origins", []):
+            file = each["file"]
+            is_other = file in extensions and file.startswith("/") and brief().owner(file) == file
+            if is_other and file not in self._claimed and each["scope"] != "temporary":
+                name = stem(posixpath.dirname(file) if stem(file) == "index" else file)
+                place = "project" if each["scope"] == "project" else "local"
+                yield self._item(place, each["given"], name, {file}, ("", ""))

@@ -1,0 +1,1 @@
+"""The commands that write a config: init, add and remove."""

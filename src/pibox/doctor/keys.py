@@ -1,0 +1,69 @@
+"""Which credential pi will use for each provider: one in auth.json, else in models.json, else in the environment."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from pibox import reading
+from pibox.config.project import Project
+from pibox.config.providers import key_variables
+from pibox.doctor.rows import Row
+from pibox.errors import Unreachable
+
+FILES = ("auth.json", "models.json")
+NOTHING: dict[str, Any] = {"auth.json": {}, "models.json": {}, "variables": [], "default": "", "faults": []}
+KINDS = {"login": "the login", "key": "the key", "command": "the output of the command"}
+
+
+def keys(project: Project, *, native: bool, has_engine: bool) -> Iterator[Row]:
+    config, known, found = project.config, key_variables(), NOTHING
+    names = list(dict.fromkeys(name for each in known.values() for name in each))
+    try:
+        if not (native or has_engine):
+            raise Unreachable("no-engine", "No engine answers.", "Mend the engine first.")
+        found = json.loads(b"".join((reading.natively if native else reading.in_box)(project, "logins", *names)))
+    except Unreachable as error:
+        if error.code != "no-volume":
+            yield Row("keys", "skip", f"Stored logins, which would come first, are unread: {error.message}", error.hint)
+    stored = {**({} if native else config.image.env), **config.box.env}
+    there = {*found["variables"], *filter(stored.get, stored), *filter(os.environ.get, config.box.pass_env)}
+    for file in (file for file in FILES if file in found["faults"]):
+        yield Row(
+            "keys", "fail", f"{file} is not a JSON object, so pi has nothing from it.", "Mend it in `pibox shell`."
+        )
+    for name in (name for name in names if stored.get(name)):
+        yield Row("keys", "warn", f"{name} is written in the config, and stored with the box.", "Use box.pass_env.")
+    providers = sorted(
+        {*found["auth.json"], *found["models.json"], *(p for p, each in known.items() if there & {*each})}
+    )
+    yield from (_provider(provider, found, there) for provider in providers)
+    if unpassed := [name for name in names if os.environ.get(name) and name not in there]:
+        is_needed = not providers or any(name in config.box.pass_env for name in unpassed)
+        message = f"Set here, and not passed to pi: {', '.join(unpassed)}."
+        yield Row("keys", "warn" if is_needed else "skip", message, "If pi should have one, add it to box.pass_env.")
+    if unset := [name for name in config.box.pass_env if name not in there]:
+        yield Row("keys", "warn", f"In box.pass_env, and not set here: {', '.join(unset)}.", "Export it in your shell.")
+    remedy = "Type /login in pi, or add the provider's variable to box.pass_env."
+    if not providers:
+        yield Row("keys", "warn", "pi has no key and no login.", remedy)
+    elif (default := found["default"] or config.settings.get("defaultProvider")) in known and default not in providers:
+        yield Row(f"keys.{default}", "warn", "It is the default provider, and pi has no key for it.", remedy)
+
+
+def _provider(provider: str, found: dict[str, Any], there: set[str]) -> Row:
+    kinds = {file: found[file][provider] for file in FILES if provider in found[file]}
+    sources = [f"{KINDS.get(kind, kind)} in {file}" for file, kind in kinds.items()]
+    sources += [
+        name for name in key_variables().get(provider, []) if name in there and f"${name}" not in kinds.values()
+    ]
+    file, kind = next(iter(kinds.items()), ("", ""))
+    if kind.startswith("$") and kind[1:] not in there:
+        return Row(
+            f"keys.{provider}", "warn", f"{file} names {kind}, which pi is not given.", "Add it to box.pass_env."
+        )
+    if not sources[1:]:
+        return Row(f"keys.{provider}", "pass", f"pi will use {sources[0]}")
+    how = {"auth.json": "type /logout in pi", "models.json": "take its apiKey out of models.json"}
+    remedy = f"For the latter, {how.get(file, f'do not pass {sources[0]}')}."
+    return Row(f"keys.{provider}", "warn", f"pi will use {sources[0]}, and not {' or '.join(sources[1:])}.", remedy)

@@ -1,0 +1,1 @@
+"""What transcripts say of each tool: offered, called, failed."""

@@ -1,0 +1,82 @@
+"""Reads each place's transcripts into one tally, and learns whose each tool is."""
+
+import logging
+import os
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from pibox import reading
+from pibox.box.state import find_box
+from pibox.config import catalog
+from pibox.config.project import Project, load_project
+from pibox.errors import BadInput
+from pibox.native.site import Site
+from pibox.targets.container import Container
+from pibox.targets.native import Native
+from pibox.usage.tally import Tally
+from pibox.verify import verify
+from pibox.workspace import Workspace, find_workspace
+
+log = logging.getLogger(__name__)
+UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+PIS_OWN = ("read", "bash", "powershell", "edit", "write", "grep", "find", "ls", "codemode", "tool_search")
+
+
+def moment(since: str | None) -> str:
+    """As pi writes times, which then compare as text."""
+    if not since:
+        return ""
+    try:
+        ago = re.fullmatch(r"(\d+)([mhdw])", since)
+        time = datetime.now(UTC) - timedelta(**{UNITS[ago[2]]: int(ago[1])}) if ago else datetime.fromisoformat(since)
+        return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    except (ValueError, OverflowError):
+        raise BadInput("usage", f"--since {since} is no time.", "For example: 12h, 7d, 4w or 2026-03-01") from None
+
+
+def guesses() -> dict[str, str]:
+    known = {tool: e.name for e in catalog.entries().values() for tool in e.package.get("expect", {}).get("tools", [])}
+    return known | dict.fromkeys(PIS_OWN, "pi")
+
+
+def from_folders(tally: Tally, since: str, roots: list[str]) -> None:
+    paths = [os.path.abspath(os.path.expanduser(root)) for root in roots]
+    if absent := [path for path in paths if not os.path.exists(path)]:
+        raise BadInput("usage", f"There is nothing at {absent[0]}.", "Name a folder of transcripts, such as ~/.pi.")
+    tally.take(reading.here("transcripts", since, "/", *paths))
+
+
+def _from_config(tally: Tally, project: Project) -> None:
+    for name, package in project.config.packages.items():
+        tally.owners |= {tool: name for tool in package.expect.tools if tool not in tally.owners}
+
+
+def from_any_config(tally: Tally) -> None:
+    with suppress(BadInput):  # folders can be read from where no workspace may be
+        _from_config(tally, load_project(find_workspace()))
+
+
+def from_box(tally: Tally, since: str, workspace: Workspace) -> None:
+    project, folder = load_project(workspace), str(workspace.folder)
+    tally.take(reading.in_box(project, "transcripts", since, folder, may_build=True))
+    _from_config(tally, project)
+    if (box := find_box(workspace.name)) and box.running:
+        _from_pi(tally, project, box.target._replace(workdir=folder))
+
+
+def from_install(tally: Tally, since: str, workspace: Workspace) -> None:
+    """A pi that was installed by hand has its transcripts there too."""
+    project, site = load_project(workspace), Site(workspace)
+    tally.take(reading.natively(project, "transcripts", since, str(workspace.folder)))
+    _from_config(tally, project)
+    if site.machine.real_path(site.launcher):
+        _from_pi(tally, project, site.target)
+
+
+def _from_pi(tally: Tally, project: Project, target: Container | Native) -> None:
+    proof = verify(target, project, None, [], custom=False, layers=("places",))
+    if proof.tools is None:
+        log.warning("pi does not start, so it cannot say whose each tool is. See: pibox verify")
+    for each in (*proof.found, *proof.packages):
+        tally.owners |= dict.fromkeys(each["tools"], each["name"])
