@@ -4,7 +4,7 @@ import math
 import os
 import platform
 
-from benchmarks import commands, hosts, ssh, starting, volumes
+from benchmarks import commands, hosts, ssh, starting, usage, volumes
 from benchmarks.bench import running_bench
 from benchmarks.measure import Row
 from pibox import engine
@@ -17,6 +17,7 @@ GROUPS = {
     "ssh": ssh.measure,
     "volumes": volumes.measure,
     "hosts": hosts.measure,
+    "usage": usage.measure,
 }
 
 

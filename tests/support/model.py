@@ -5,11 +5,11 @@ import json
 from tests.support.project import ROOT
 
 
-def turn(project, *calls, options=()):
+def turn(project, *calls, options=(), prompt="Go"):
     """What the model was offered, and what each of its calls gave."""
     script = json.dumps([{"name": name, "input": given} for name, given in calls])
     variables = ["PI_OFFLINE=1", "PI_TELEMETRY=0", f"MOCK_CALLS={script}"]
-    pi = ["pi", "--provider", "mock", "--model", "mock", *options, "-p", "Go"]
+    pi = ["pi", "--provider", "mock", "--model", "mock", *options, "-p", prompt]
     with_model = [
         "sh",
         "-ec",
@@ -17,4 +17,4 @@ def turn(project, *calls, options=()):
         "sh",
     ]
     model = (ROOT / "devtools/scripted-model.mjs").read_text()
-    return json.loads(project.pibox("exec", "--", *with_model, "env", *variables, *pi, input=model).stdout)
+    return json.loads(project.pibox("exec", "--", *with_model, "env", *variables, *pi, input=model).stdout or "null")

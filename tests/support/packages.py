@@ -14,6 +14,10 @@ def tool(name, answer='"done"'):
     }});"""
 
 
+def command(*names):
+    return "".join(f'pi.registerCommand("{name}", {{ handler() {{}} }});' for name in names)
+
+
 def extension(body, imports=""):
     return f"{imports}\nexport default async function (pi) {{ {body} }}\n"
 

@@ -83,6 +83,15 @@ class ConvergeCases:
         target.sh(shlex.join(["ls", *files]))
         assert target.json("settings", "--reset", "theme")["changes"] == ['reset theme to "light" (it was "mine")']
 
+    def test_usage_and_doctor_read_its_files(self, target):
+        target.put({".pi/agent/auth.json": {"groq": {"type": "api_key", "key": "gsk-stored"}}})
+        target.pibox("up")
+        turn(target, ("todo", {}))
+        counted = {tool.pop("name"): tuple(tool.values()) for tool in target.json("usage")["tools"]}
+        assert (counted["todo"], counted["fork"]) == (("linked", 1, 0, True), ("pi-fork", 0, 0, True))
+        said = target.pibox("doctor").stdout
+        assert "the key in auth.json" in said and "gsk-stored" not in said
+
     def test_settings_that_pi_would_ignore(self, target):
         text, place = '{\n  // mine\n  "a": 1\n}', "line 2, column 3"
         target.put({SETTINGS: text})

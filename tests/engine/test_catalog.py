@@ -1,0 +1,71 @@
+"""The whole catalog in one box: from npm where the tests can reach it, else a fixture of the same shape."""
+
+import pytest
+
+from pibox.config import catalog
+from pibox.config.editing import with_additions
+from tests.support import known
+from tests.support.model import turn
+from tests.support.packages import declare
+from tests.support.project import PI, SETTINGS, findings, package, write_files
+from tests.support.servers import Repository
+
+
+@pytest.fixture(scope="module")
+def everything(projects):
+    project = projects()
+    project.pibox("init", "--preset", "delegation")
+    text = PI + (project.root / "pibox.toml").read_text()
+    for entry in catalog.entries().values():
+        text = with_additions(text, entry.text)
+    write_files(project.root, {"pibox.local.toml": "".join(map(declare, known.NPM)), **known.FOLDERS})
+    for number, (url, files) in enumerate(known.REPOSITORIES.items()):
+        repository = Repository(project.home / f"repository-{number}")
+        repository.commit(files)
+        with (project.home / ".gitconfig").open("a") as config:
+            config.write(f'[url "{repository.url}"]\ninsteadOf = {url}\n')
+    project.configure(text, pi="").pibox("trust")
+    project.first = project.json("setup")
+    yield project
+    project.remove()
+
+
+def test_every_entry_loads_and_passes_its_own_traps(everything):
+    answer = everything.first
+    assert {check["status"] for check in answer["checks"]} == {"pass"}
+    packaged = {name: entry for name, entry in catalog.entries().items() if entry.package}
+    assert {each["name"] for each in answer["packages"] if each["loaded"]} == set(packaged) - {"pi-toolkit"}
+    real = {each["name"] for each in answer["packages"] if each["version"] not in (None, "1.0.0")}
+    assert real == {name for name, entry in packaged.items() if entry.tested == "real"}
+    trapped = {subject for check, subject in findings(answer, "pass") if check == "places.traps"}
+    assert trapped == {name for name, entry in catalog.entries().items() if entry.traps}
+
+
+def test_the_preset_delegates(everything):
+    assert package(everything.first, "pi-extensions")["extensions"] == [
+        f"extensions/{name}.ts" for name in ("aws-sso-keeper", "fork-gate", "ssh-controlmaster", "task")
+    ]
+    fork = everything.settings()["pi-fork"]
+    assert fork["extensions"] == [] and list(fork["effortProfiles"]) == ["fast", "balanced", "deep"]
+    seen = turn(everything, ("task", {"task": "a review"}), ("bash", {"command": "pi-task by-name"}))
+    assert seen["results"] == ["ran a review", "ran by-name"] and "todo" not in seen["offered"]
+    models = everything.sh("PI_OFFLINE=1 ANTHROPIC_API_KEY=none pi --no-extensions --list-models").split()
+    assert all(profile["id"] in models for profile in fork["effortProfiles"].values())
+
+
+def test_verify_says_what_pi_will_really_do(everything):
+    before = everything.settings()
+    profiles = {"deep": {"provider": "anthropic", "thinking": "high"}}
+    trapped = {
+        "pi-fork": {"extensions": None, "effortProfiles": profiles},
+        "observers": {"vetoBudget": 50},
+        "observational-memory": {"observeAfterTokens": "10000"},
+        "extensions": [],
+    }
+    everything.put(SETTINGS, before | trapped)
+    everything.sh("echo 'set -g base-index 1' >~/.tmux.conf")
+    (everything.root / ".pi").symlink_to("pi-studio")
+    warned = {subject: message for (_, subject), message in findings(everything.json("verify"), "warn").items()}
+    assert "each child loads all" in warned["pi-fork"] and "deep has no usable id" in warned["pi-fork"]
+    assert "counts as 10" in warned["pi-observers"] and "its default" in warned["pi-observational-memory"]
+    assert set(warned) >= {"pi-mcp-adapter", "pi-studio", "reliability"}
