@@ -51,6 +51,7 @@ def running_bench(runs: int) -> Iterator[Bench]:
         shutil.copytree(HERE, folder / "project", ignore=shutil.ignore_patterns("*.py", "__pycache__"))
         os.environ.update(PIBOX_CONFIG=f"{folder}/project/pibox.toml", XDG_STATE_HOME=f"{folder}/state")
         with chdir(folder / "project"):
+            run(["git", "init", "--quiet"])
             up = json.loads(subprocess.run([PIBOX, "up", "--json"], stdout=subprocess.PIPE, check=True).stdout)
             try:
                 yield Bench(folder, up["image"]["tag"], up["container"]["name"], up["volume"]["name"], runs)

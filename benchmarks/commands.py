@@ -16,6 +16,13 @@ def measure(bench: Bench) -> Iterator[Row]:
     times = medians({"warm": bench.warm_pi, "verify": [PIBOX, "verify"]}, bench.runs)
     yield Row("verify", times["verify"], 2.5, "a warm pi", times["warm"])
 
+    through: Command = [PIBOX, "pi", *bench.pi[bench.pi.index("pi") + 1 :]]
+    times = medians({"warm": bench.warm_pi, "pi": through}, bench.runs * 2)
+    yield Row("pibox pi", times["pi"], 1.2, "a warm pi", times["warm"])
+    run([PIBOX, "recreate"])
+    idle = run(["docker", "stats", "--no-stream", "--format={{.MemUsage}}", bench.container]).split()[0]
+    yield Row("An idle box", float(idle[:-3]) * {"KiB": 2**-10, "MiB": 1, "GiB": 2**10}[idle[-3:]], 10)
+
     floor = ["docker", "exec", bench.container, "true"]
     times = medians({"floor": floor, "exec": [PIBOX, "exec", "--", "true"]}, bench.runs * 3)
     yield Row("exec -- true", times["exec"], 3, "docker exec true", times["floor"])

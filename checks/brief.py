@@ -69,6 +69,7 @@ class Brief:
     pi_version: str | None
     outdated_pins: list[str]
     stale: bool  # the box is not the one that `pibox up` would make
+    uncreated: list[str]  # the commands of on_create that have not succeeded in it
     packages: list[Package]
     checks: list[dict[str, Any]]
     catalog: list[Known]

@@ -132,6 +132,8 @@ def check_ready(host: Host, say: Say) -> None:
         pytest.skip()
     if problems:
         fail(f"The last converge did not finish: {' '.join(problems)} Mend that, then run `pibox up`.")
+    if brief().uncreated:
+        fail(f"on_create has not got through `{brief().uncreated[0]}`. `pibox up` tries it again.")
     say("the last converge finished")
 
 

@@ -8,9 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pibox import engine, hot, trust
+from pibox import engine, trust
 from pibox.config.project import load_project
 from pibox.errors import BadInput, StepFailed, Unreachable
+from pibox.hot.entering import enter
 from pibox.output.console import Result, printable, tell
 from pibox.tasks.ready import setting_up
 from pibox.where import Where
@@ -39,7 +40,7 @@ def demo(*, native: bool, open_pi: bool) -> Result:
     if result.error:
         return result
     if open_pi:
-        return Result(status=hot.enter("pi", flags))
+        return Result(status=enter("pi", flags))
     end = "To remove it all: rm -r .demo" if flags else "To stop the box: ./dev down"
     again = shlex.join(["./dev", "demo", *flags, "--pi"])
     return result.then(Result(_tool_call(flags))).then(

@@ -19,6 +19,11 @@ echo 'Include /home/developer/.ssh-local/config' >/etc/ssh/ssh_config
 ln -sf /opt/pibox/bin/dssh /opt/pibox/bin/dscp /usr/local/bin/
 mkdir -p /run/sshd
 
+git config --system --add include.path /dev/shm/pibox/gitconfig
+# Before whatever image.run has put there, which then wins.
+{ echo 'source-file /opt/pibox/tmux.conf'; [ ! -f /etc/tmux.conf ] || cat /etc/tmux.conf; } >/etc/tmux.conf.new
+mv /etc/tmux.conf.new /etc/tmux.conf
+
 # The entrypoint puts the host's ids here. This entry serves a start that is not root.
 grep -q '^developer:' /etc/passwd || sed -i '1i developer:x:1000:1000::/home/developer:/bin/bash' /etc/passwd
 mkdir -p /home/developer

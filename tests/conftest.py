@@ -1,9 +1,15 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
+# In the background or under nohup these are ignored, and every command that a test signals would inherit that.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.default_int_handler)
 
 
 def pytest_sessionfinish(session):

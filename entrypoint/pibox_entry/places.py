@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+PRIVATE = "/run/pibox/private"  # a second mount of each volume that covers a folder of the workspace
+
 
 class Places(NamedTuple):
     home: str

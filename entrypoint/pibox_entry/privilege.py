@@ -7,7 +7,7 @@ import sys
 
 from .actions import Report
 from .ownership import Handover
-from .places import Places
+from .places import PRIVATE, Places
 
 USER = "developer"
 HOME = "/home/developer"
@@ -20,6 +20,8 @@ def become_user() -> Report:
     uid, gid = wanted_ids()
     _name_user(uid, gid)
     report = hand_over(uid, gid)
+    for volume in os.scandir(PRIVATE) if os.path.isdir(PRIVATE) else ():
+        os.chown(volume.path, uid, gid, follow_symlinks=False)
     os.setgroups([gid, *(group for group in os.getgroups() if group not in (0, gid))])
     os.setgid(gid)
     os.setuid(uid)

@@ -25,6 +25,7 @@ def main(command: list[str]) -> None:
     except Obstacle as obstacle:
         sys.exit(f"pibox: {obstacle}")
     caches.copy_in()
+    _write_git_config()
     report.extend(converge(manifest, places))
     report.notes.extend(make_sidecar(Layout(places.home)))
     for line in report.changes + report.notes + report.problems:
@@ -35,3 +36,10 @@ def main(command: list[str]) -> None:
         signal.signal(ignored_by_python, signal.SIG_DFL)
     # As root without CAP_KILL, tini could not pass a signal to the user's command, so it starts only now.
     os.execv("/usr/bin/tini", ["tini", "-s", "--", *(command or ["bash", "-l"])])
+
+
+def _write_git_config() -> None:
+    """/etc/gitconfig includes it, so the repository's config and the box's own ~/.gitconfig both come first."""
+    os.makedirs(ready.FOLDER, exist_ok=True)
+    with open(f"{ready.FOLDER}/gitconfig", "wb") as file:
+        file.write(os.fsencode(os.environ.get("PIBOX_GITCONFIG", "")) + b"\n")

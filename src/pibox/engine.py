@@ -58,6 +58,11 @@ def require() -> None:
         )
 
 
+def is_in_a_vm() -> bool:
+    """Then the engine's "host" is that virtual machine, and not the user's."""
+    return docker("info", "--format={{.OperatingSystem}}").startswith(("Docker Desktop", "OrbStack"))
+
+
 def inspect(kind: str, name: str) -> dict[str, Any] | None:
     """None only where the engine answers and has no such object."""
     done = run(kind, "inspect", "--", name)
@@ -65,6 +70,11 @@ def inspect(kind: str, name: str) -> dict[str, Any] | None:
         require()
         return None
     return dict(json.loads(done.stdout)[0])
+
+
+def inspect_all(kind: str, names: list[str]) -> list[dict[str, Any]]:
+    """Without any that has gone meanwhile."""
+    return list(json.loads(run(kind, "inspect", *names).stdout or "[]")) if names else []
 
 
 @contextmanager

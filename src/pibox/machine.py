@@ -43,6 +43,10 @@ class Machine:
         """None where nothing is there."""
         return os.path.realpath(path) if os.path.exists(path) else None
 
+    def identify(self, path: str) -> tuple[str, str] | None:
+        """Its real path and its inode. A mount stays with the inode, also when another takes the path."""
+        return (os.path.realpath(path), str(os.stat(path).st_ino)) if os.path.exists(path) else None
+
     def require(self) -> None:
         """Raises where the machine itself is why something failed."""
 

@@ -1,8 +1,11 @@
-"""Carries a host socket into a box through a helper container, which can be replaced while the box runs.
+"""Helper containers that carry connections across a box's edge, through Unix sockets on a volume.
 
-The socket itself is never mounted into the box: once it is gone, the engine could not start the box again.
+Each can be replaced while the box runs. A host's socket is never mounted into the box itself: once it was gone, the
+engine could not start the box again.
 """
 
+import hashlib
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pibox import engine
@@ -11,49 +14,67 @@ from pibox.targets.container import host_ids
 
 FOLDER = "/run/pibox/relay"
 LABEL = "dev.pibox.relay"
+SCRIPT = "/opt/pibox/bin/relay"
+# For the SSH agent; on the host's loopback; on the box's loopback.
+AGENT, OUTER, INNER = ROLES = ("relay", "outer", "inner")
+Route = tuple[str, str]  # socat's addresses, from and to
 
 
-class Socket(NamedTuple):
-    name: str  # in the box it is FOLDER/name
-    path: str  # on the engine's host
-    group: int  # through which the helper may open it. Its mode is never changed
-    identity: str  # differs once another socket has taken the path
+class Relay(NamedTuple):
+    box: str
+    role: str
+    routes: Sequence[Route]
+    options: Sequence[str]
+    identity: str = ""  # differs once what it is attached to has been replaced
+
+    @property
+    def name(self) -> str:
+        return f"{self.box}-{self.role}"
 
 
-def name_of(box: str) -> str:
-    """Of both the helper and its volume."""
-    return f"{box}-relay"
+def serving_socket(name: str) -> str:
+    return f"UNIX-LISTEN:{FOLDER}/{name},fork,mode=600,backlog=128"
+
+
+def to_socket(name: str) -> str:
+    return f"UNIX-CONNECT:{FOLDER}/{name}"
+
+
+def serving_port(port: int, address: str = "127.0.0.1") -> str:
+    return f"TCP4-LISTEN:{port},bind={address},reuseaddr,fork,nodelay,backlog=128"
+
+
+def volume_of(box: str) -> str:
+    return f"{box}-{AGENT}"
 
 
 def mount_for_box(box: str) -> str:
-    fields = {"type": "volume", "source": name_of(box), "target": FOLDER, "readonly": "true", "volume-nocopy": "true"}
+    fields = {"type": "volume", "source": volume_of(box), "target": FOLDER, "readonly": "true", "volume-nocopy": "true"}
     return engine.mount_option(**fields)
 
 
-def serves(box: str, socket: Socket) -> bool:
-    helper = engine.inspect("container", name_of(box))
-    return bool(helper and helper["State"]["Running"] and helper["Config"]["Labels"].get(LABEL) == repr(tuple(socket)))
+def ensure(relay: Relay, image: Callable[[], str]) -> list[int]:
+    """Gives the ports that are taken. It serves each as soon as it is free."""
+    digest, found = hashlib.sha256(repr(relay).encode()).hexdigest(), engine.inspect("container", relay.name)
+    if not (found and found["State"]["Running"] and found["Config"]["Labels"].get(LABEL) == digest):
+        if found:
+            engine.docker("rm", "--force", relay.name)
+        options = [f"--name={relay.name}", f"--label={LABEL}={digest}", "--detach", "--pull=never", *relay.options]
+        options += ["--user={}:{}".format(*host_ids()), "--cap-drop=ALL", "--read-only", f"--entrypoint={SCRIPT}"]
+        options += ["--security-opt=no-new-privileges", "--log-driver=none"]
+        options += [engine.mount_option(type="volume", source=volume_of(relay.box), target=FOLDER)]
+        engine.docker("run", *options, image(), *(address for route in relay.routes for address in route), timeout=120)
+    return [int(port) for port in engine.docker("exec", relay.name, SCRIPT, "--taken").split()]
 
 
-def start(box: str, socket: Socket, image: str) -> None:
-    name, listening = name_of(box), f"{FOLDER}/{socket.name}"
-    engine.run("rm", "--force", name)
-    options = [f"--name={name}", f"--label={LABEL}={tuple(socket)!r}", "--detach", "--pull=never", "--network=none"]
-    options += ["--user={}:{}".format(*host_ids()), f"--group-add={socket.group}", "--cap-drop=ALL", "--read-only"]
-    options += ["--security-opt=no-new-privileges", "--entrypoint=/bin/sh"]
-    options += [engine.mount_option(type="volume", source=name, target=FOLDER)]
-    options += [engine.mount_option(type="bind", source=socket.path, target="/host.sock")]
-    # Without -t, a reply that comes after the client's half-close is lost.
-    serve = f"exec socat -t 60 UNIX-LISTEN:{listening},fork,unlink-early,mode=600 UNIX-CONNECT:/host.sock"
-    engine.docker("run", *options, image, "-c", serve, timeout=120)
-    answers = "socat -u /dev/null UNIX-CONNECT:/host.sock"
-    answers += f" && socat -u /dev/null UNIX-CONNECT:{listening},retry=100,interval=0.05"
-    if (tried := engine.run("exec", name, "/bin/sh", "-c", answers)).returncode:
-        engine.run("rm", "--force", name)
-        raise StepFailed("relay", f"{socket.path} does not answer: {engine.complaint(tried)}")
+def require_answer(relay: Relay, what: str) -> None:
+    """Of the far end of its first route."""
+    if (tried := engine.run("exec", relay.name, "socat", "-u", "/dev/null", relay.routes[0][1])).returncode:
+        remove(relay.box, [relay.role])
+        raise StepFailed("relay", f"{what} does not answer: {engine.complaint(tried)}")
 
 
-def remove(box: str) -> None:
-    """The volume stays for as long as a box has it."""
-    engine.run("rm", "--force", name_of(box))
-    engine.run("volume", "rm", name_of(box))
+def remove(box: str, roles: Sequence[str] = ROLES) -> None:
+    """The volume stays for as long as a container has it."""
+    engine.run("rm", "--force", *(f"{box}-{role}" for role in roles))
+    engine.run("volume", "rm", volume_of(box))

@@ -1,10 +1,13 @@
 """Runs the user's own command, wherever that is, with its streams, signals and status."""
 
+import logging
 import os
 import shlex
 import signal
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
@@ -12,8 +15,15 @@ from typing import NamedTuple
 from pibox import machine
 from pibox.workspace import Workspace
 
+log = logging.getLogger(__name__)
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-VARIABLES = ("TERM", "COLORTERM")
+# By these pi knows what the terminal can do.
+VARIABLES = (
+    *("TERM", "COLORTERM", "COLORFGBG", "NO_COLOR", "FORCE_COLOR", "TERM_PROGRAM", "TERMINAL_EMULATOR", "WT_SESSION"),
+    *("KITTY_WINDOW_ID", "WEZTERM_PANE", "ITERM_SESSION_ID", "ALACRITTY_WINDOW_ID"),
+)
+# Its stdin ends however pibox or the link does. Only after a command that ended by itself does a line come first.
+WARDEN = 'trap "" HUP INT TERM; read -r _ || exec "$@" >/dev/null 2>&1'
 CAPTURE_TIME = 3600
 
 
@@ -22,6 +32,7 @@ class Session(NamedTuple):
     on_terminal: bool
     # Sends the command a signal by name, and says whether it could. None where the command is our own child.
     signal: Callable[[str], bool] | None
+    end: list[str] | None = None  # for a command that would outlive its client
 
 
 def is_attached() -> bool:
@@ -29,17 +40,43 @@ def is_attached() -> bool:
 
 
 def starting_folder(workspace: Workspace) -> Path:
-    return Path.cwd() if not workspace.away and workspace.holds(Path.cwd()) else workspace.folder
+    """On a host or a worktree, the same subfolder if it is there."""
+    if not workspace.holds(Path.cwd()):
+        return workspace.folder
+    folder = workspace.folder / Path.cwd().relative_to(workspace.root)
+    if folder in (workspace.folder, Path.cwd()) or machine.current().real_path(str(folder)):
+        return folder
+    log.warning("There is no %s, so this starts in %s.", folder, workspace.folder)
+    return workspace.folder
 
 
-def exports(names: list[str]) -> bytes:
+def exports(values: Mapping[str, str]) -> bytes:
     """For a private file: no value may be in an argv."""
-    return os.fsencode("".join(f"export {n}={shlex.quote(os.environ[n])}\n" for n in names if n in os.environ))
+    return os.fsencode("".join(f"export {name}={shlex.quote(value)}\n" for name, value in values.items()))
+
+
+@contextmanager
+def ending_with_us(session: Session) -> Iterator[Callable[[], object]]:
+    """Unless what it gives is called, the command is ended with the block, or when pibox is killed."""
+    if not session.end:
+        yield lambda: None
+        return
+    ours, quiet = machine.current().prefix(), subprocess.DEVNULL
+    command = [*ours, "sh", "-c", WARDEN, "sh", *session.end]
+    warden = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+    try:
+        yield partial(warden.communicate, b"\n", 30)
+    finally:
+        if warden.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                warden.communicate(timeout=30)
 
 
 def attend(session: Session) -> int:
     def forward(number: int, _: FrameType | None) -> None:
-        if session.signal:
+        if session.end and session.on_terminal and number == signal.SIGHUP:
+            client.kill()
+        elif session.signal:
             if not session.signal(signal.Signals(number).name.removeprefix("SIG")):
                 client.kill()
         elif not session.on_terminal:
@@ -50,15 +87,18 @@ def attend(session: Session) -> int:
     there = machine.current()
     # Without a terminal of its own, the client must not hear Ctrl-C: it would leave, and the command would stay.
     command = [*there.prefix(terminal=session.on_terminal), *session.command]
-    client = subprocess.Popen(command, start_new_session=not session.on_terminal)
-    before = {number: signal.getsignal(number) for number in FORWARDED}
-    for number, handler in before.items():
-        signal.signal(number, signal.SIG_IGN if handler == signal.SIG_IGN else forward)  # as under nohup
-    try:
-        status = client.wait()
-    finally:
+    with ending_with_us(session) as ended_by_itself:
+        client = subprocess.Popen(command, start_new_session=not session.on_terminal)
+        before = {number: signal.getsignal(number) for number in FORWARDED}
         for number, handler in before.items():
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_IGN if handler == signal.SIG_IGN else forward)  # as under nohup
+        try:
+            status = client.wait()
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+        if 0 <= status < 255 and (is_attached() or not session.on_terminal):
+            ended_by_itself()
     if status == 255:  # also what ssh exits with
         there.require()
     return 128 - status if status < 0 else status
@@ -66,5 +106,7 @@ def attend(session: Session) -> int:
 
 def capture(session: Session) -> tuple[int, str]:
     """For several hosts at once: no input, and the output at the end."""
-    done = machine.current().run(["sh", "-c", 'exec "$@" 2>&1', "sh", *session.command], timeout=CAPTURE_TIME)
+    with ending_with_us(session) as ended_by_itself:
+        done = machine.current().run(["sh", "-c", 'exec "$@" 2>&1', "sh", *session.command], timeout=CAPTURE_TIME)
+        ended_by_itself()
     return done.returncode, done.stdout.decode("utf-8", "replace").rstrip("\n")

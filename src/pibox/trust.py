@@ -33,6 +33,7 @@ def host_paths(project: Project) -> dict[str, list[Path]]:
     config = project.config
     mounts = (mount.source for mount in map(parse_mount, config.box.mounts) if not mount.is_volume)
     named = {"box.mounts": list(mounts), "image.ca_certificates": config.image.ca_certificates or []}
+    named |= {"box.env_file": [config.box.env_file] if config.box.env_file else []}
     named |= {"ssh.dir": [config.ssh.dir] if config.ssh.keys != "none" else [], "ssh.include": config.ssh.include}
     named |= {f"files.{destination}": [source] for destination, source in config.files.items()}
     named |= {f"hosts.{name}.ssh_config": [host.ssh_config] for name, host in config.hosts.items() if host.ssh_config}

@@ -79,6 +79,7 @@ def verify(
     custom: bool = True,
     stale: bool = False,
     ssh: SshWanted | None = None,
+    uncreated: Sequence[str] = (),
     layers: Sequence[str] = LAYERS,
 ) -> Proof:
     """Without `custom`, it leaves out what needs the user's workspace or is about their own settings."""
@@ -94,6 +95,7 @@ def verify(
             "pi_version": lock.pi.version if lock else None,
             "outdated_pins": outdated,
             "stale": stale,
+            "uncreated": uncreated,
             "ssh": vars(ssh or SshWanted()),
             "packages": [_package(project, name, pins.get(name), layout["opt"]) for name in names],
             "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],

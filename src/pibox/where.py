@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pibox.errors import BadInput
 from pibox.output.console import Result
 from pibox.work import Work, with_aim
-from pibox.workspace import find_workspace
+from pibox.workspace import Workspace, find_workspace, nowhere_if_refused
 
 
 class Where(NamedTuple):
@@ -13,6 +13,7 @@ class Where(NamedTuple):
     hosts: tuple[str, ...] = ()
     jobs: int = 4
     sudo: bool = False
+    box: str | None = None
 
     @property
     def is_several(self) -> bool:
@@ -25,7 +26,8 @@ class Where(NamedTuple):
             raise BadInput("usage", "--sudo is for a host.", "Add --host NAME.")
         if self.jobs < 1:
             raise BadInput("usage", "--jobs must be 1 or more.")
-        workspace = find_workspace()
+        workspace = find_workspace() if self.hosts or not work.is_of_engine else nowhere_if_refused()
+        work = work if self.box is None else _in_further_box(self.box, work)
         if self.hosts:
             from pibox import fleet
 
@@ -35,3 +37,14 @@ class Where(NamedTuple):
             natively = work.natively
             return with_aim("--native", lambda: natively(workspace))
         return work.in_box(workspace)
+
+
+def _in_further_box(box: str, work: Work) -> Work:
+    def in_box(workspace: Workspace) -> Result:
+        named = workspace.for_box(box)
+        return with_aim(f"--box {box}", lambda: work.in_box(named))
+
+    def natively(_: Workspace) -> Result:
+        raise BadInput("usage", "--box names a container, and a native install has none.")
+
+    return work._replace(in_box=in_box, natively=work.natively and natively)

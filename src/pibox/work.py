@@ -17,6 +17,7 @@ class Work(NamedTuple):
     natively: Step | None = None
     makes_workspace: bool = False  # on a host that has none yet
     describes_host: bool = False
+    is_of_engine: bool = False  # so it can be run from where no workspace may be
     runs_pi: bool = True  # natively, which needs an approval of its own
 
 
@@ -24,7 +25,7 @@ def with_aim(flag: str, step: Callable[[], Result]) -> Result:
     """Never raises. Advice in the result leads to the same place."""
 
     def aiming() -> Result:
-        AIM.set(flag)
+        AIM.set(f"{AIM.get()} {flag}".strip())
         result = outcome(step, debug=log.isEnabledFor(logging.DEBUG))
         if error := result.error:
             error.message, error.hint = aimed(error.message), aimed(error.hint)

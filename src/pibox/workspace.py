@@ -6,11 +6,13 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from pibox import machine
 from pibox.errors import BadInput
-from pibox.storage import cache_folder, config_folder, state_folder
+from pibox.storage import cache_folder, config_folder, data_folder, state_folder
 
 CONFIG_NAME = "pibox.toml"
 LOCAL_NAME = "pibox.local.toml"
+BOX_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
 BOX_HOME = "/home/developer"
 # In the box, a mount on one of these, or on a folder above one, would cover what pibox installs.
 INSTALLED = (
@@ -26,27 +28,57 @@ class Away(NamedTuple):
     folder: Path
     folder_id: str
     home: Path
+    data: Path  # pibox's own
+
+
+class Worktree(NamedTuple):
+    folder: Path
+    folder_id: str
 
 
 class Workspace(NamedTuple):
     root: Path  # on this machine, with the config and the lock
     config_file: Path | None
     away: Away | None = None
+    box: str | None = None  # of a further box
+    worktree: Worktree | None = None  # where that box has one of its own
+
+    def for_box(self, box: str) -> "Workspace":
+        if not re.fullmatch(BOX_NAME, box):
+            raise BadInput("usage", "A box's name is up to 40 of a-z, 0-9, _ and -, and starts with a letter or digit.")
+        named = self._replace(box=box)
+        found = machine.current().identify(str(named.worktree_place))
+        return named._replace(worktree=Worktree(Path(found[0]), found[1]) if found else None)
+
+    @property
+    def worktree_place(self) -> Path:
+        """Outside the workspace, so that no other box sees it."""
+        return (self.away.data if self.away else data_folder()) / "worktrees" / self.name
+
+    @property
+    def main_folder(self) -> Path:
+        return self.away.folder if self.away else self.root
 
     @property
     def folder(self) -> Path:
         """Where pi works."""
-        return self.away.folder if self.away else self.root
+        return self.worktree.folder if self.worktree else self.main_folder
 
     @property
     def name(self) -> str:
         """Of the box. Readable in `docker ps`, and unique to the path."""
-        return _name_of(self.folder)
+        return _name_of(self.main_folder, self.box)
+
+    @property
+    def volume(self) -> str:
+        """The default, which all of its boxes share."""
+        return f"{_name_of(self.main_folder)}-home"
 
     @property
     def folder_id(self) -> str:
         """A mount stays with the folder that it was made of, also when a new clone takes its path."""
-        return self.away.folder_id if self.away else str(self.root.stat().st_ino)
+        elsewhere = self.worktree or self.away
+        return elsewhere.folder_id if elsewhere else str(self.root.stat().st_ino)
 
     @property
     def lock_file(self) -> Path:
@@ -68,7 +100,8 @@ class Workspace(NamedTuple):
 
     @property
     def box_state(self) -> Path:
-        return self.state / "hosts" / self.away.host if self.away else self.state
+        of_machine = self.state / "hosts" / self.away.host if self.away else self.state
+        return of_machine / "boxes" / self.box if self.box else of_machine
 
     def spelled(self, path: Path, layer: str) -> str:
         """As that layer's file should name it."""
@@ -84,9 +117,10 @@ def with_tilde(path: Path) -> str:
     return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
 
 
-def _name_of(folder: Path) -> str:
+def _name_of(folder: Path, box: str | None = None) -> str:
     slug = re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:24].strip("-") or "box"
-    return f"pibox-{slug}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:10]}"
+    digest = hashlib.sha256(os.fsencode(f"{folder}\0{box}" if box else folder)).hexdigest()[:10]
+    return "-".join(filter(None, ["pibox", slug, box, digest]))
 
 
 def find_workspace() -> Workspace:
@@ -108,12 +142,24 @@ def nowhere() -> Workspace:
     return Workspace(state_folder() / "nowhere", None)
 
 
+def nowhere_if_refused() -> Workspace:
+    try:
+        return find_workspace()
+    except BadInput as error:
+        if error.code != "workspace-refused":
+            raise
+        return nowhere()
+
+
 def covered_by(mount: str | Path) -> str | None:
     """What of pibox's own a mount at this path in the box would hide."""
     return next((path for path in INSTALLED if PurePosixPath(path).is_relative_to(mount)), None)
 
 
 def checked(workspace: Workspace) -> Workspace:
+    if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]|\s$", str(workspace.root)):
+        message = f"{str(workspace.root)!a} has a control character, a blank at its end, or bytes that are not UTF-8."
+        raise BadInput("workspace-refused", message, "An engine cannot mount such a path. Rename the folder.")
     private = {"your home directory": Path.home(), "pibox's approvals": state_folder(), "pibox's cache": cache_folder()}
     held = [f"{what} ({path})" for what, path in private.items() if workspace.holds(path)]
     if not held and (installed := covered_by(workspace.root)):

@@ -151,9 +151,7 @@ def test_arguments_streams_and_status_pass_unchanged(box):
 @pytest.mark.parametrize("name", ["INT", "TERM", "HUP"])
 def test_signals_reach_the_command(box, name):
     script = f"trap 'echo got {name}; exit 9' {name}; echo ready; while :; do sleep 0.1; done"
-    with box.start(
-        "exec", "bash", "-c", script, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as command:
+    with box.start("exec", "bash", "-c", script) as command:
         command.stdout.readline()
         command.send_signal(signal.Signals[f"SIG{name}"])
         assert (command.wait(60), command.stdout.read()) == (9, f"got {name}\n")

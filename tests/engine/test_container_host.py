@@ -12,7 +12,9 @@ import pytest
 from devtools.machine import private_engine
 from pibox.image import bootstrap
 from tests.support.hosts import UID, Host, with_hosts
+from tests.support.ports import COUNTING, ask, forwarded
 from tests.support.project import AGENT, docker, package, run
+from tests.support.servers import eventually
 from tests.support.targets import WITH_KEY, ConvergeCases, SessionCases, Target
 
 IS_ROOT = os.getuid() == 0
@@ -111,3 +113,27 @@ def test_what_would_expose_the_hosts_home_is_refused(target, builder, project):
 def test_uninstall_keeps_the_volume(target, builder):
     assert target.json("uninstall")["removed"] and target.json("status")["state"] == "absent"
     builder.sh(f"docker volume rm {target.first['volume']['name']}; test ! -e .cache/pibox")
+
+
+def test_forward_and_git_on_the_host(target, builder):
+    target.pibox("exec", "--", "git", "init", "--quiet")
+    said = target.pibox("exec", "--", "sh", "-c", "git config core.editor mine; touch .git/hooks/x", status=1).stderr
+    assert "core.editor in .git/config" in said
+    with target.project.start("exec", *target.flags, "--", "sh", "-c", COUNTING.format(8080)) as server:
+        with forwarded(target.project, 8080, *target.flags) as port:
+            eventually(lambda: ask(port) == "5")
+        server.kill()
+    eventually(lambda: "socat" not in target.pibox("exec", "--", "ps", "-e").stdout)
+
+
+def test_prune_takes_only_pibox_images_that_nothing_uses(target, builder):
+    used = target.json("up")["image"]["tag"]
+    for tag in ("pibox:0123456789abcdef", "pibox:mine", "theirs:latest"):
+        builder.sh(f"printf 'FROM {used}\\nENV A={tag}' | docker build --quiet --tag {tag} -")
+    everything = "docker images --format '{{.Repository}}:{{.Tag}}'; docker ps -aq; docker volume ls -q"
+    before, planned = set(builder.sh(everything).split()), target.json("prune", "--dry-run")["images"]
+    assert "pibox:0123456789abcdef" in planned and not {used, "pibox:mine", "theirs:latest"} & set(planned)
+    if IS_ROOT:  # else this engine is the other tests' too
+        assert target.json("prune")["images"] == planned
+        assert before - set(builder.sh(everything).split()) == set(planned)
+    builder.sh("docker rmi --force pibox:0123456789abcdef pibox:mine theirs:latest")

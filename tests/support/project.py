@@ -89,9 +89,16 @@ class Project:
         assert "Traceback" not in str(done.stderr)
         return done
 
+    def local(self, text):
+        """Adds to the config, and approves it."""
+        write_files(self.root, {"pibox.local.toml": text})
+        self.pibox("trust")
+        return self
+
     def start(self, *arguments, env=None, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([PIBOX, *arguments], cwd=self.root, env=self.env | (env or {}), **pipes | options)
+        options.setdefault("cwd", self.root)
+        return subprocess.Popen([PIBOX, *arguments], env=self.env | (env or {}), **pipes | options)
 
     def json(self, *arguments, status=0, **options):
         answer = json.loads(self.pibox(*arguments, "--json", status=status, **options).stdout)
@@ -131,8 +138,11 @@ class Project:
         return json.loads(self.sh(f"cat {SETTINGS}"))
 
     def remove(self):
-        docker("rm", "--force", self.container, f"{self.container}-next", f"{self.container}-relay", status=None)
-        docker("volume", "rm", "--force", self.volume, f"{self.container}-relay", status=None)
+        """Its further boxes and all helpers too."""
+        boxes = docker("ps", "--all", "--format={{.Names}}", f"--filter=label=dev.pibox.main={self.root}").split()
+        named = [f"--filter=name={name}" for name in {self.container, *boxes}]
+        docker("rm", "--force", *docker("ps", "--all", "--quiet", *named).split(), status=None)
+        docker("volume", "rm", "--force", *docker("volume", "ls", "--quiet", *named).split(), status=None)
 
 
 def findings(answer, status):

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 
 class Terminal:
-    def __init__(self, project, *arguments, size=(40, 120), env=None):
+    def __init__(self, project, *arguments, size=(40, 120), env=None, **options):
         self.master, far = os.openpty()
         self.resize(*size)
         self.screen = ""
@@ -21,7 +21,7 @@ class Terminal:
 
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), far)
         self.process = project.start(
-            *arguments, env={"TERM": "xterm-256color", **(env or {})}, preexec_fn=take_it, **streams
+            *arguments, env={"TERM": "xterm-256color", **(env or {})}, preexec_fn=take_it, **streams, **options
         )
         os.close(far)
 

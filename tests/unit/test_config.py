@@ -151,3 +151,23 @@ def test_a_workspace_may_not_hold_what_is_private_or_installed(project, monkeypa
     monkeypatch.setenv("XDG_STATE_HOME", str(project.root / "state"))
     with pytest.raises(BadInput, match="approvals"):
         find_workspace()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('ports = ["0.0.0.0:80:80"]', "loopback"),
+        ("ports = [0]", "TCP port"),
+        ("ports = [true]", "TCP port"),
+        ('ports = ["8080"]\nhost_ports = [8080]', "8080 twice"),
+        ('private = ["../x"]', "inside its folder"),
+        ('private = [".git/hooks"]', "outside .git"),
+        ('private = ["a", "a/b"]', "inside another"),
+        ("cpus = 0", "cores"),
+        ('gpus = "all,capabilities=x"', "device=0,1"),
+    ],
+)
+def test_a_bad_key_of_the_box_is_named(load, line, words):
+    with pytest.raises(BadInput) as refused:
+        load(f"[box]\n{line}\n")
+    assert words in refused.value.message

@@ -159,6 +159,7 @@ def test_init_does_not_approve_what_the_agent_could_have_written(project):
 def test_bash_completes(project, typed, offered):
     project.configure(declare("mine", source="npm:a"))
     script = project.pibox("--print-completion-script", "bash").stdout
-    script += f'\nCOMP_WORDS=({typed}); COMP_CWORD={typed.count(" ")}; _complete_pibox pibox {typed.split()[-1]}; echo "${{COMPREPLY[@]}}"'
+    script += f"\nCOMP_WORDS=({typed}); COMP_CWORD={typed.count(' ')}"
+    script += f'; _complete_pibox pibox {typed.split()[-1]}; echo "${{COMPREPLY[@]}}"'
     path = f"{Path(PIBOX).parent}:{project.env['PATH']}"
     assert run("bash", "-c", script, cwd=project.root, env=project.env | {"PATH": path}).stdout.strip() == offered

@@ -7,10 +7,10 @@ from typing import Any
 
 from pibox import engine, trust
 from pibox.box import switch
-from pibox.box.lifecycle import bring_up, lock_and_build
+from pibox.box.lifecycle import bring_up, lock_and_build, remove_box
 from pibox.box.sharing import claimed
 from pibox.box.spec import Spec, ensure_volume, require_startable, variables
-from pibox.box.state import Status, converge, find_box
+from pibox.box.state import LABEL, Box, Status, converge, find_box
 from pibox.config.project import Project
 from pibox.errors import PiboxError, StepFailed
 from pibox.image.build import current_image
@@ -84,6 +84,29 @@ def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[S
             if previous:
                 error.hint += f" The volume was emptied. To go back, run: pibox restore {previous.file} --replace"
             raise
+
+
+def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None, list[str], Backup | None]:
+    """Gives the box and the volumes that went, and the backup of its home."""
+    with changing(workspace):
+        box = find_box(workspace.name)
+        helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(approved_project(workspace, ask))
+        volume = str(helper.volume)
+        users = engine.docker("ps", "--all", f"--filter=volume={volume}", "--format={{.Names}}").split()
+        if others := [name for name in users if name != workspace.name]:
+            hint = "Nothing was changed. Leave --volume out, or first take those down. See: pibox list"
+            raise StepFailed("volume-busy", f"The volume {volume} is also that of {', '.join(others)}.", hint)
+        volumes = engine.docker("volume", "ls", "--quiet", f"--filter=label={LABEL}.private={workspace.name}").split()
+        previous = None
+        if engine.inspect("volume", volume):
+            volumes.insert(0, volume)
+            if box:
+                box.stop()
+            previous = _safety_backup(helper, volume)
+        remove_box(workspace)
+        if volumes:
+            engine.docker("volume", "rm", *volumes, timeout=3600)
+    return box, volumes, previous
 
 
 def _safety_backup(helper: Helper, volume: str) -> Backup | None:

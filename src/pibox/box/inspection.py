@@ -1,5 +1,6 @@
 """The commands that only look."""
 
+from pibox.box import creation
 from pibox.box.spec import Spec
 from pibox.box.ssh_setup import host_obstacle
 from pibox.box.state import Status, converge, existing_box, find_box
@@ -22,6 +23,10 @@ def status(workspace: Workspace) -> Status:
         return Status(workspace, None, project.volume, False, named, {})
     stale = image is None or not Spec(project, image).describes(box)
     found = Status.of(workspace, box, converge(box, "plan") if box.running else {}, stale=stale)
+    if box.running and not stale:
+        found = found.noting(
+            [f"on_create has yet to run: {each}" for each in creation.pending(project, box).values()], []
+        )
     return found if stale else found._replace(image=named)
 
 
@@ -43,4 +48,5 @@ def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
         connect=connect,
         host_obstacle=host_obstacle(project, box) if connect else None,
     )
-    return verify(target, project, lock, outdated(project, lock), stale=stale, ssh=ssh)
+    uncreated = [] if stale else list(creation.pending(project, box).values())
+    return verify(target, project, lock, outdated(project, lock), stale=stale, ssh=ssh, uncreated=uncreated)

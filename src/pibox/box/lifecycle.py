@@ -1,12 +1,14 @@
 """The commands that lock, build, start and stop. Each does what it depends on."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pibox import certificates, relay, trust
-from pibox.box import shortcut, ssh_setup, switch
+from pibox.box import creation, git, git_watch, ports, shortcut, ssh_setup, switch, worktree
+from pibox.box.keys import Keys
 from pibox.box.spec import Spec, require_startable
 from pibox.box.state import Box, Report, Status, converge, existing_box, find_box
 from pibox.config.project import Project
@@ -58,23 +60,29 @@ def lock_and_build(project: Project, locked: bool) -> Image:
     return image
 
 
-def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = False) -> tuple[Status, list[str]]:
-    """The box's status, and the variables that its commands may be passed."""
+def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = False) -> tuple[Status, Keys]:
+    """The box's status, and what its commands are passed."""
     with changing(workspace):
         config_stamp = shortcut.stamps("file", workspace.layer_files.values())  # first, so no edit is missed
         project = approved_project(workspace, ask)
+        worktree.require_not_lost(workspace)
         require_startable(project)
-        watched = _inputs(project)
+        watched, keys = _inputs(project), keys_of(project)
         spec = Spec(project, lock_and_build(project, locked))
         watched["file"] |= config_stamp | shortcut.stamps("file", [workspace.lock_file, workspace.own_lock_file])
         ssh = ssh_setup.prepare(project)
         watched["file"] |= shortcut.stamps("file", ssh.watched)
-        status = bring_up(spec, find_box(workspace.name), recreate, ssh)
-        if status.box and not status.stale and not ssh.problems:
-            known = shortcut.Shortcut(status.box, spec.image.tag, project.config.box.pass_env, ssh.notes)
-            helpers = [relay.name_of(workspace.name)] if project.ssh.keys == "agent" else []
-            shortcut.remember(workspace, known, watched, helpers)
-    return status, project.config.box.pass_env
+        shortcut.forget(workspace)
+        status, helpers = _bring_up(spec, find_box(workspace.name), recreate, ssh)
+        if status.box and not status.stale and helpers is not None:
+            known = shortcut.Shortcut(status.box, spec.image.tag, keys, [*ssh.notes, *spec.covers.repository.notes])
+            shortcut.remember(known, watched, helpers, spec.covers)
+    return status, keys
+
+
+def keys_of(project: Project) -> Keys:
+    file = project.config.box.env_file
+    return Keys(project.config.box.pass_env, os.path.realpath(project.host_path(file)) if file else None)
 
 
 def running_box(workspace: Workspace, ask: trust.Ask) -> Box:
@@ -83,14 +91,26 @@ def running_box(workspace: Workspace, ask: trust.Ask) -> Box:
     return box
 
 
-def bring_up(spec: Spec, box: Box | None, recreate: bool, ssh: ssh_setup.Prepared | None = None) -> Status:
-    ssh = ssh or ssh_setup.prepare(spec.project)
+def bring_up(spec: Spec, box: Box | None, recreate: bool) -> Status:
+    return _bring_up(spec, box, recreate, ssh_setup.prepare(spec.project))[0]
+
+
+def _bring_up(spec: Spec, box: Box | None, recreate: bool, ssh: ssh_setup.Prepared) -> tuple[Status, list[str] | None]:
+    """Also the helpers that it has, or None where something is to be tried again."""
+    project, workspace = spec.project, spec.project.workspace
+    git_watch.begin(workspace)
     status = _start(spec, box, recreate)
     assert status.box
-    if box and box.label("ssh") and spec.project.ssh.keys != "agent":  # taken back, even from a busy box
-        relay.remove(spec.project.workspace.name)
-    obstacle = ssh_setup.host_obstacle(spec.project, status.box)
-    return status.noting([*ssh.notes, *([f"ssh: {obstacle}"] if obstacle else [])], ssh.problems)
+    if box and box.label("ssh") and project.ssh.keys != "agent":  # taken back, even from a busy box
+        relay.remove(workspace.name, [relay.AGENT])
+    helpers, taken = ports.connect(project, status.box)
+    helpers += [f"{workspace.name}-{relay.AGENT}"] if project.ssh.keys == "agent" else []
+    obstacle = ssh_setup.host_obstacle(project, status.box)
+    notes = [*ssh.notes, *spec.covers.repository.notes, *([f"ssh: {obstacle}"] if obstacle else [])]
+    # The boxes of one workspace all ask for the same ports, and the first gets them.
+    notes, problems = ([*notes, *taken], ssh.problems) if workspace.box else (notes, [*ssh.problems, *taken])
+    problems += [] if status.stale else creation.run_pending(project, status.box)
+    return status.noting(notes, problems), None if problems else helpers
 
 
 def _start(spec: Spec, box: Box | None, recreate: bool) -> Status:
@@ -111,12 +131,12 @@ def _current(spec: Spec, box: Box, report: Report) -> Status:
 
 def _inputs(project: Project) -> shortcut.Stamps:
     paths = trust.host_paths(project)
-    ssh_paths = paths.pop("ssh.dir", []) + paths.pop("ssh.include", [])
-    ssh_paths += [paths.pop(key)[0] for key in list(paths) if key.startswith("hosts.")]
+    places = paths.pop("ssh.dir", []) + paths.pop("ssh.include", []) + paths.pop("box.env_file", [])
+    places += [paths.pop(key)[0] for key in list(paths) if key.startswith("hosts.")]
     mounts, authorities = paths.pop("box.mounts", []), paths.pop("image.ca_certificates", certificates.default_files())
     return {
-        "place": shortcut.stamps("place", mounts + ssh_paths),
-        "file": shortcut.stamps("file", [*authorities, trust.approvals_file(project.workspace)]),
+        "place": shortcut.stamps("place", mounts + places),
+        "file": shortcut.stamps("file", [*authorities, *git.users_files(), trust.approvals_file(project.workspace)]),
         "tree": shortcut.stamps("tree", [*shortcut.own_code(), *(path for each in paths.values() for path in each)]),
     }
 
@@ -124,9 +144,13 @@ def _inputs(project: Project) -> shortcut.Stamps:
 def down(workspace: Workspace) -> Box | None:
     """Reads no config, so a broken one never keeps a box running."""
     with changing(workspace):
-        switch.remove(switch.successor_name(workspace.name))
-        if (box := find_box(workspace.name)) and (work := box.work()):
-            log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
-        removed = switch.remove(workspace.name)
-        relay.remove(workspace.name)
-        return removed
+        return remove_box(workspace)
+
+
+def remove_box(workspace: Workspace) -> Box | None:
+    switch.remove(switch.successor_name(workspace.name))
+    if (box := find_box(workspace.name)) and (work := box.work()):
+        log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
+    removed = switch.remove(workspace.name)
+    relay.remove(workspace.name)
+    return removed

@@ -28,7 +28,7 @@ class Preview:
 
 def preview(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Preview:
     project = trust.approved_project(workspace, ask)
-    require_startable(project)
+    require_startable(project, only_look=True)
     lock = current_lock(project)
     if locked:
         require_current(project)

@@ -1,6 +1,7 @@
 """Verifies an image against a copy of the user's settings and extensions. The real volume is only read."""
 
 from pibox import engine
+from pibox.box import covers
 from pibox.box.spec import mount_options, variables
 from pibox.box.viewing import viewer
 from pibox.config.project import Project
@@ -17,7 +18,10 @@ def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = 
     root, ids = str(project.workspace.folder), host_ids()
     outside = mount_options(project, read_only=True)
     options = [option for target, option in outside.items() if not target.startswith(f"{BOX_HOME}/")]
-    options += [engine.mount_option(type="bind", source=root, target=root), f"--network={project.config.box.network}"]
+    options += [
+        *covers.look(project.workspace, project.config.box.private).options(),
+        f"--network={project.config.box.network}",
+    ]
     options += [engine.mount_option(type="volume", target=BOX_HOME), "--no-healthcheck", "--rm", *run_options(*ids)]
     with engine.throwaway_name("rehearsal") as name, variables(project) as given:
         engine.docker("create", f"--name={name}", *options, *given, image, "sleep", str(TIME_LIMIT), timeout=120)

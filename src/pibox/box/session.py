@@ -1,11 +1,14 @@
 """The user's command in a box."""
 
+import base64
 import os
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from pibox import engine, machine, terminal
+from pibox.box.keys import Keys
 from pibox.box.state import Box, existing_box
 from pibox.terminal import Session
 from pibox.workspace import Workspace
@@ -15,25 +18,27 @@ BOX_GONE = (1, 126, 137)  # what the CLI then exits with, as a command may too
 
 
 @contextmanager
-def session_in(
-    box: Box, workspace: Workspace, command: list[str], pass_env: list[str], on_terminal: bool
-) -> Iterator[Session]:
-    # A bare name has the CLI take the value from its environment, so no value is in an argv or in the container.
-    options = ["--interactive", f"--detach-keys={DETACH_KEYS}", *(f"--env={n}" for n in pass_env if n in os.environ)]
+def session_in(box: Box, folder: Path, command: list[str], keys: Keys, on_terminal: bool) -> Iterator[Session]:
+    options, there, passed = ["--interactive", f"--detach-keys={DETACH_KEYS}"], machine.current(), keys.from_host()
     if on_terminal:
         options += ["--tty", *(f"--env={n}={os.environ[n]}" for n in terminal.VARIABLES if n in os.environ)]
         options.append("--env=PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))
-    name, there = os.urandom(8).hex(), machine.current()
-    argv = [*box.target._replace(workdir=str(terminal.starting_folder(workspace))).prefix(options, name), *command]
-
-    def signal(which: str) -> bool:
-        return not engine.run(*box.target.prefix()[1:], "/opt/pibox/bin/signal", name, which).returncode
-
-    if there.host and (variables := terminal.exports(pass_env)):
-        with there.private_file(variables) as file:
-            yield Session(["sh", "-c", '. "$0"; rm "$0"; exec "$@"', file, *argv], on_terminal, signal)
-    else:
-        yield Session(argv, on_terminal, signal)
+    # No value is in an argv or in the container. A bare name has the CLI take one from its own environment, which
+    # will not do for a file's: a DOCKER_HOST or LD_PRELOAD in it would act on the host.
+    options += [] if there.host else [f"--env={name}" for name in passed]
+    exports = terminal.exports(
+        {k: v for k, v in keys.from_file().items() if k not in passed} | (passed if there.host else {})
+    )
+    name = os.urandom(8).hex()
+    signalling = [*box.target.prefix(), "/opt/pibox/bin/signal", name]
+    with ExitStack() as stack:
+        if exports:
+            file = stack.enter_context(there.private_file(b"PIBOX_EXPORTS=" + base64.b64encode(exports)))
+            options.append(f"--env-file={file}")
+        argv = [*box.target._replace(workdir=str(folder)).prefix(options, name), *command]
+        yield Session(
+            argv, on_terminal, lambda which: not engine.run(*signalling[1:], which).returncode, [*signalling, "END"]
+        )
 
 
 def show_logs(workspace: Workspace, *, follow: bool) -> int:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pibox import engine, machine
+from pibox import engine, machine, relay
 from pibox.box.state import Box, Sharing, find_box
 from pibox.errors import StepFailed
 from pibox.storage import exclusive, state_folder
@@ -37,4 +37,5 @@ def claimed(volume: str, *, own: Box | None, beside: Sharing | None) -> Iterator
         for other in others:
             log.info("Stopping the idle %s, which is on the volume %s", other.name, volume)
             other.stop()
+            relay.remove(other.name)
         yield

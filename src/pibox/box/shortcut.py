@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibox import engine, kit, machine
+from pibox.box import covers
+from pibox.box.keys import Keys
 from pibox.box.state import Box
 from pibox.storage import write_atomically
 from pibox.workspace import Workspace
@@ -23,7 +25,7 @@ Stamps = dict[str, dict[str, str]]  # by depth, then by path
 class Shortcut(NamedTuple):
     box: Box
     tag: str  # several tags can name the box's image
-    pass_env: list[str]
+    keys: Keys
     notes: list[str]
 
 
@@ -53,16 +55,18 @@ def own_code() -> list[Path]:
     return [kit.HOST_SIDE, kit.ENTRY, kit.SSH, kit.IMAGES, kit.CHECKS, kit.TEMPLATES]
 
 
-def remember(workspace: Workspace, known: Shortcut, watched: Stamps, helpers: list[str]) -> None:
+def remember(known: Shortcut, watched: Stamps, helpers: list[str], covering: covers.Covers) -> None:
     """`helpers` are the other containers that must be running."""
     content = {
         **known._asdict(),
-        "box": known.box.id,
-        "given": _given(workspace),
+        "box": known.box.run_id,
+        "given": _given(covering.workspace),
         "watched": watched,
         "helpers": helpers,
+        "private": list(covering.private),
+        "covers": covering.fingerprint,
     }
-    write_atomically(_file(workspace), json.dumps(content).encode())
+    write_atomically(_file(covering.workspace), json.dumps(content).encode())
 
 
 def forget(workspace: Workspace) -> None:
@@ -75,12 +79,14 @@ def recall(workspace: Workspace) -> Shortcut | None:
         watched = ((depth, path, was) for depth, paths in stored["watched"].items() for path, was in paths.items())
         if stored["given"] != _given(workspace) or any(stamp(depth, path) != was for depth, path, was in watched):
             return None
+        if covers.look(workspace, stored["private"]).fingerprint != stored["covers"]:
+            return None
     except (OSError, ValueError, KeyError):
         return None
     done = engine.run("container", "inspect", workspace.name, *stored["helpers"])
     found = [] if done.returncode else [Box(details) for details in json.loads(done.stdout)]
-    if found and all(each.running for each in found) and found[0].id == stored["box"]:
-        return Shortcut(found[0], stored["tag"], stored["pass_env"], stored["notes"])
+    if found and all(each.running for each in found) and found[0].run_id == stored["box"]:
+        return Shortcut(found[0], stored["tag"], Keys(*stored["keys"]), stored["notes"])
     return None
 
 

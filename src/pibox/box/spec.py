@@ -8,10 +8,11 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pibox import engine, machine
-from pibox.box import ssh_setup
+from pibox.box import covers, git, ssh_setup
 from pibox.box.state import IDLE_COMMAND, LABEL, Box, Sharing
 from pibox.config.mounts import parse_mount
 from pibox.config.project import Project
@@ -27,6 +28,10 @@ class Spec:
     project: Project
     image: Image
 
+    @cached_property
+    def covers(self) -> covers.Covers:
+        return covers.look(self.project.workspace, self.project.config.box.private)
+
     @property
     def sharing(self) -> Sharing:
         """The sidecar is on the volume, and is made from [ssh]."""
@@ -41,7 +46,7 @@ class Spec:
         """The new container's id. It is not started."""
         project = self.project
         labels = {"workspace": project.workspace.folder, "volume": project.volume, "tag": self.image.tag}
-        labels |= {"ssh": self.sharing.ssh}
+        labels |= {"ssh": self.sharing.ssh, "box": project.workspace.box or "", "main": project.workspace.main_folder}
         labels |= {"user": "{}:{}".format(*host_ids()), "spec": self._digest(), "folder": project.workspace.folder_id}
         options = [*self._options(), *(f"--label={LABEL}.{key}={value}" for key, value in labels.items())]
         if ensure_volume(project):
@@ -53,7 +58,9 @@ class Spec:
 
     def _digest(self) -> str:
         return hashlib.sha256(
-            json.dumps([self._options(), self.project.config.box.env, self.sharing.ssh]).encode()
+            json.dumps(
+                [self._options(), self.project.config.box.env, self.sharing.ssh, self.covers.fingerprint]
+            ).encode()
         ).hexdigest()
 
     def _options(self) -> list[str]:
@@ -63,9 +70,12 @@ class Spec:
             *ssh_setup.container_options(self.project),
             f"--network={box.network}",
             *([f"--memory={box.memory}"] if box.memory else []),
+            *([f"--cpus={box.cpus}"] if box.cpus else []),
+            *([f'--gpus="{box.gpus}"' if "," in str(box.gpus) else f"--gpus={box.gpus}"] if box.gpus else []),
+            f"--env=PIBOX_GITCONFIG={git.config_for_box(self.project.workspace, self.covers.repository)}",
             f"--workdir={root}",
             engine.mount_option(type="volume", source=self.project.volume, target=BOX_HOME),
-            engine.mount_option(type="bind", source=root, target=root),
+            *self.covers.options(),
             *mount_options(self.project).values(),
         ]
 
@@ -74,7 +84,7 @@ def ensure_volume(project: Project) -> bool:
     """True where it had to be made."""
     if engine.inspect("volume", project.volume):
         return False
-    engine.docker("volume", "create", f"--label={LABEL}.workspace={project.workspace.folder}", project.volume)
+    engine.docker("volume", "create", f"--label={LABEL}.workspace={project.workspace.main_folder}", project.volume)
     return True
 
 
@@ -122,13 +132,15 @@ def variables(project: Project) -> Iterator[list[str]]:
         yield [f"--env-file={file}", *options]
 
 
-def require_startable(project: Project) -> None:
-    """Before a build, so that a slip in a path costs seconds."""
+def require_startable(project: Project, *, only_look: bool = False) -> None:
+    """Before a build, so that a slip in a path costs seconds. It makes the folders that get a mount."""
     ssh_setup.require_sound(project)
     network = project.config.box.network
     if network not in ("bridge", "host", "none") and not engine.inspect("network", network):
         raise project.refusal(["box", "network"], "names a network that this engine does not have")
-    targets = {str(project.workspace.folder)}
+    prepared = covers.look(project.workspace, project.config.box.private, prepare=not only_look)
+    targets = {str(project.workspace.folder / path) for path in (".", *prepared.private)}
+    targets |= {mount.path for mount in prepared.repository.mounts}
     for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):
         key: list[str | int] = ["box", "mounts", index]
         if not mount.is_volume:

@@ -40,7 +40,7 @@ def sidecar_text(workspace: Workspace, ask: trust.Ask) -> str:
 def host_block(workspace: Workspace, ask: trust.Ask) -> str:
     """It names the container and not its id, so it holds across a recreate."""
     box, name = lifecycle.running_box(workspace, ask), workspace.name
-    key, known_hosts = workspace.state / "id_ed25519", workspace.state / "known_hosts"
+    key, known_hosts = workspace.state / "id_ed25519", workspace.box_state / "known_hosts"
     public = authorize.checked_key(ensure_key(str(key), "pibox-client"))
     write_atomically(known_hosts, f"{name} {_public_key(box, SSHD)}\n".encode())
     # An editor does not have this shell's PATH, nor its choice of engine.

@@ -11,6 +11,7 @@ from pibox.errors import StepFailed
 from pibox.image.tools import tools_image
 from pibox.ssh import bundle, host_sshd
 from pibox.ssh.agent import agent_socket
+from pibox.storage import exclusive
 from pibox_ssh.spec import BUNDLE, FOLDER
 
 
@@ -53,13 +54,18 @@ def prepare(project: Project) -> Prepared:
     ssh, name = project.ssh, project.workspace.name
     if not ssh.is_used:
         return Prepared()
-    found = bundle.write_bundle(project)
+    with exclusive(project.workspace.state / "ssh.lock"):  # its boxes share the bundle
+        found = bundle.write_bundle(project)
     prepared = Prepared(found.watched, found.notes)
     if ssh.keys == "agent":
         prepared.watched.append(Path(os.environ.get("SSH_AUTH_SOCK") or os.devnull))
         try:
-            if not relay.serves(name, socket := agent_socket()):
-                relay.start(name, socket, tools_image(project))
+            socket, routes = agent_socket(), [(relay.serving_socket("agent"), "UNIX-CONNECT:/host.sock")]
+            options = [engine.mount_option(type="bind", source=socket.path, target="/host.sock")]
+            options += ["--network=none", f"--group-add={socket.group}"]
+            helper = relay.Relay(name, relay.AGENT, routes, options, socket.identity)
+            relay.ensure(helper, lambda: tools_image(project))
+            relay.require_answer(helper, socket.path)
         except StepFailed as error:
             prepared.problems.append(f"{error.message} {error.hint}".strip())
     return prepared

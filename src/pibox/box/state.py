@@ -12,6 +12,7 @@ from pibox.workspace import BOX_HOME, Workspace
 
 LABEL = "dev.pibox"
 IDLE_COMMAND = ("/bin/sleep", "infinity")
+DETACHED = "tmux -L pibox-detached"  # it outlives its pi, to keep the last screen
 Report = dict[str, list[str]]  # of a converge: its changes, notes and problems
 
 
@@ -41,6 +42,11 @@ class Box(NamedTuple):
     def running(self) -> bool:
         return str(self.details["State"]["Status"]) == "running"
 
+    @property
+    def run_id(self) -> str:
+        """Differs after each start."""
+        return f"{self.id} {self.details['State']['StartedAt']}"
+
     def label(self, name: str) -> str:
         return str((self.details["Config"]["Labels"] or {}).get(f"{LABEL}.{name}", ""))
 
@@ -64,7 +70,15 @@ class Box(NamedTuple):
         first = self._processes() if self.running else {}
         if first:
             time.sleep(0.3)
-        return [command for pid, command in self._processes().items() if pid in first] if first else []
+        return (
+            [
+                command.partition("/suspendable ")[2] or command
+                for pid, command in self._processes().items()
+                if pid in first
+            ]
+            if first
+            else []
+        )
 
     def _processes(self) -> dict[str, str]:
         rows = [line.split(None, 2) for line in engine.docker("top", self.id, "-o", "pid,ppid,args").splitlines()[1:]]
@@ -76,6 +90,7 @@ class Box(NamedTuple):
         }
         resting |= {pid for pid, _, command in rows if re.match(r"(\S*/)?ssh .*-W ", command)}
         resting |= {pid for pid, parent, _ in rows if parent in resting}
+        resting |= {pid for pid, parent, command in rows if parent == init and command.startswith(DETACHED)}
         return {pid: command for pid, _, command in rows if pid not in {init, idle, *resting}}
 
 

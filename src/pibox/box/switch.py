@@ -31,6 +31,9 @@ def replace(spec: Spec, old: Box | None) -> tuple[Box, Report]:
             if old:
                 old.stop()
             report = _start(new)
+            # Until the old box stopped, its agent could have put a link where the engine has now mounted.
+            if not Spec(spec.project, spec.image).describes(Box(engine.inspect("container", new) or {})):
+                raise StepFailed("box-start", "A folder of the workspace changed during the start.", "Run this again.")
         except BaseException:
             engine.run("rm", "--force", new, timeout=START_TIME)
             if old and old.running:

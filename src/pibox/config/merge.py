@@ -15,6 +15,7 @@ PATH_KEYS = (
     "files.*",
     "image.ca_certificates.*",
     "box.mounts.*",
+    "box.env_file",
     "ssh.dir",
     "ssh.include.*",
     "hosts.*.ssh_config",

@@ -53,7 +53,7 @@ class Project:
 
     @property
     def volume(self) -> str:
-        return self.config.box.volume or f"{self.workspace.name}-home"
+        return self.config.box.volume or self.workspace.volume
 
     def host_path(self, text: str) -> Path:
         """Of a path in the config, with symlinks not yet followed. Approving a path and using it both go by this."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from pydantic.fields import FieldInfo
 
 from pibox.config import values as v
+from pibox.config.ports import parse_ports
 from pibox.config.sources import Folder, Source, parse_source
 
 FREE = "stays inside the container"
@@ -101,7 +102,27 @@ class Box(Table):
     env: Annotated[dict[v.Variable, v.Text], FREE] = {}
     pass_env: list[v.Variable] = []
     mounts: list[v.MountText] = []
+    env_file: v.Words | None = None
+    ports: list[v.PortPair] = []
+    host_ports: list[v.PortPair] = []
+    private: Annotated[list[v.WorkspacePath], FREE] = []
+    on_create: Annotated[list[v.Words], FREE] = []
     memory: Annotated[v.Memory | None, FREE] = None
+    cpus: Annotated[v.Cpus | None, FREE] = None
+    gpus: v.Gpus | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        published, reached = (list(map(parse_ports, each)) for each in (self.ports, self.host_ports))
+        # A port has one listener, and a pair that is in both would be a loop.
+        on_host, in_box = [pair.host for pair in published], [pair.box for pair in reached]
+        on_host += {pair.host for pair in reached}
+        in_box += {pair.box for pair in published}
+        if twice := [port for ports in (on_host, in_box) for port, count in Counter(ports).items() if count > 1]:
+            raise ValueError(f"has the port {twice[0]} twice in ports and host_ports")
+        if any(f"{one}/".startswith(f"{other}/") for one, other in permutations(self.private, 2)):
+            raise ValueError("has a path in private twice, or inside another")
+        return self
 
 
 class Ssh(Table):

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from pibox.config.mounts import VOLUME_NAME, parse_mount
+from pibox.config.ports import parse_ports
 from pibox.config.sources import NPM_RANGE, parse_source
 
 
@@ -47,6 +48,31 @@ def _program_path(text: str) -> str:
     if (name := posixpath.basename(path := _inner_path(text))) in OWN_PROGRAMS:
         raise ValueError(f"would hide {name}" if name != "." else "must name a file")
     return path
+
+
+def _workspace_path(text: str) -> str:
+    if (path := _inner_path(text)) == "." or ".git" in path.split("/"):
+        raise ValueError("must name something inside the workspace, and outside .git")
+    if re.search(r"[*?\x00-\x1f]|\s$", path):
+        raise ValueError("must be one plain path, with no pattern")
+    return path
+
+
+def _ports(value: Any) -> Any:
+    parse_ports(value)
+    return value
+
+
+def _cpus(value: Any) -> Any:
+    if not re.fullmatch(r"\d{1,4}(\.\d{1,2})?", str(value), re.ASCII) or not float(value):
+        raise ValueError("must be a number of cores, such as 2 or 1.5")
+    return value
+
+
+def _gpus(value: Any) -> Any:
+    if not re.fullmatch(r"all|[1-9]\d*|device=[\w:-]+(,[\w:-]+)*", str(value), re.ASCII):
+        raise ValueError('must be "all", a number, or such as "device=0,1"')
+    return value
 
 
 def _home_path(text: str) -> str:
@@ -91,6 +117,10 @@ Line = Annotated[Text, _matching(r"[^\r\n]*", "must be one line, as a Dockerfile
 InnerPath = Annotated[Words, AfterValidator(_inner_path)]
 WritablePath = Annotated[Words, AfterValidator(_writable_path)]
 ProgramPath = Annotated[Words, AfterValidator(_program_path)]
+WorkspacePath = Annotated[Words, AfterValidator(_workspace_path)]
+PortPair = Annotated[int | str, BeforeValidator(_ports)]
+Cpus = Annotated[int | float | str, BeforeValidator(_cpus)]
+Gpus = Annotated[int | str, BeforeValidator(_gpus)]
 HomePath = Annotated[Words, AfterValidator(_home_path)]
 Link = Annotated[list[str] | bool, BeforeValidator(_link)]
 JsonValue = Annotated[Any, AfterValidator(_json_value)]

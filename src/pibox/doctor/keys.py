@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pibox import reading
+from pibox.box.lifecycle import keys_of
 from pibox.config.project import Project
 from pibox.config.providers import key_variables
 from pibox.doctor.rows import Row
@@ -28,6 +29,7 @@ def keys(project: Project, *, native: bool, has_engine: bool) -> Iterator[Row]:
             yield Row("keys", "skip", f"Stored logins, which would come first, are unread: {error.message}", error.hint)
     stored = {**({} if native else config.image.env), **config.box.env}
     there = {*found["variables"], *filter(stored.get, stored), *filter(os.environ.get, config.box.pass_env)}
+    there |= {name for name, value in ({} if native else keys_of(project).from_file()).items() if value}
     for file in (file for file in FILES if file in found["faults"]):
         yield Row(
             "keys", "fail", f"{file} is not a JSON object, so pi has nothing from it.", "Mend it in `pibox shell`."

@@ -57,7 +57,9 @@ class Visit:
                 self._meet_needs(sudo)
                 self._check_workspace(makes_workspace)
                 facts = self.remote.facts
-                away = Away(self.name, Path(facts.workspace), facts.folder_id, Path(facts.home))
+                away = Away(
+                    self.name, Path(facts.workspace), facts.folder_id, Path(facts.home), Path(facts.data, "pibox")
+                )
                 yield self.project.workspace._replace(away=away)
             finally:
                 self.remote.link.close()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pibox import engine
 from pibox.config.project import Project
 from pibox.image.base import known_base, make_usable
-from pibox.image.builder import run_build
+from pibox.image.builder import one_build_of, run_build
 from pibox.image.pinning import ImagePinning
 from pibox.image.recipe import Recipe
 from pibox.lock.file import Lock
@@ -42,6 +42,11 @@ def build(pinning: ImagePinning) -> Image:
     recipe = Recipe(pinning.project, pinning.new, pinning.base)
     if image := _tagged(recipe.tag):
         return image
+    with one_build_of(recipe.tag):
+        return _tagged(recipe.tag) or _build(recipe)
+
+
+def _build(recipe: Recipe) -> Image:
     log.info("Building %s", recipe.tag)
     make_usable(recipe.base)
     npmrc = read_npmrc(recipe.project.workspace)

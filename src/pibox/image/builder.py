@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from pibox import engine, machine
@@ -18,13 +18,19 @@ from pibox.errors import StepFailed
 from pibox.image.recipe import Context
 from pibox.lock.npm_errors import vendor_failure
 from pibox.lock.npmrc import Npmrc
-from pibox.storage import write_atomically
+from pibox.storage import exclusive, state_folder, write_atomically
 from pibox.targets.remote import Remote
 from pibox.targets.uploads import Uploads, disk_full
 
 log = logging.getLogger(__name__)
 TIME_LIMIT = 2 * 3600
 EVENT = re.compile(r"(?:#\d+ [\d.]+ )?::pibox (\{.*\})")  # what our own steps print, after BuildKit's prefix
+
+
+def one_build_of(tag: str) -> AbstractContextManager[None]:
+    """Boxes that start side by side must end up on one image, to share a volume."""
+    file = state_folder() / "builds" / (machine.current().host or "") / f"{tag.rpartition(':')[2]}.lock"
+    return exclusive(file, lambda: log.info("Waiting for another pibox to build %s", tag))
 
 
 def run_build(project: Project, context: Context, npmrc: Npmrc) -> str:

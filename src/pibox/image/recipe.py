@@ -49,7 +49,8 @@ def system_context(project: Project, base: Base) -> Context:
 def tools_context(project: Project, base: Base) -> Context:
     context = system_context(project, base)
     tools = _render("tools.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
-    return {**context, "Dockerfile": tools, "converge": (kit.IMAGES / "bin/converge").read_bytes()}
+    scripts = {"converge": "bin/converge", "relay": "relay.sh"}
+    return {**context, "Dockerfile": tools, **{name: (kit.IMAGES / at).read_bytes() for name, at in scripts.items()}}
 
 
 def digest_of(context: Context, *more: object) -> str:
@@ -94,7 +95,7 @@ class Recipe:
             **{f"pibox/files/{digest}": content for digest, content in contents.items()},
             **{f"pibox/bin/{name}": content for name, content in kit.files(kit.IMAGES / "bin").items()},
             "pibox/note/SKILL.md": _render("note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins),
-            "pibox/finish.sh": (kit.IMAGES / "finish.sh").read_bytes(),
+            **{f"pibox/{name}": (kit.IMAGES / name).read_bytes() for name in ("finish.sh", "tmux.conf")},
             "pibox/manifest.json": wanted.to_json().encode(),
         }
 

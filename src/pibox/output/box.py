@@ -17,6 +17,7 @@ def status_result(status: Status, *, applied: bool, steps: Sequence[str] = ()) -
     fields = {
         "workspace": str(workspace.folder),
         "config": str(workspace.config_file) if workspace.config_file else None,
+        "box": workspace.box,
         "state": status.state,
         "stale": status.stale,
         "container": {"id": box.id, "name": box.name} if box else None,
@@ -28,6 +29,7 @@ def status_result(status: Status, *, applied: bool, steps: Sequence[str] = ()) -
         ("box", (f"{box.name}, " if box else "") + status.state + (", out of date" if status.stale else "")),
         ("image", status.image["tag"] if status.image else "not built"),
         ("volume", status.volume),
+        *([("reach it", f"with --box {workspace.box}")] if workspace.worktree and applied else []),
     ]
     return with_report(rows, fields, report, steps, applied=applied, hint="The box still opens. ")
 

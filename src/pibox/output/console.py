@@ -41,9 +41,9 @@ def aimed(text: str) -> str:
     """Each command that it advises gets that flag. Without it, the advice would act on this machine's box."""
     if not (flag := AIM.get()):
         return text
-    commands = "up|setup|upgrade|settings|shell|exec|lock"
+    commands = "up|setup|upgrade|settings|shell|exec|pi|verify" + ("" if "--box" in flag else "|lock")
     commands += "" if flag == "--native" else "|recreate|down|logs|backup|restore|import"
-    return re.sub(rf"((?:`|: )pibox (?:{commands}))\b(?! --(?:host|native))", rf"\1 {flag}", text)
+    return re.sub(rf"((?:`|: )pibox (?:{commands}))\b(?! --(?:host|native|box))", rf"\1 {flag}", text)
 
 
 def tell(text: str) -> None:

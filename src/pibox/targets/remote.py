@@ -57,6 +57,11 @@ class Remote(Machine):
             self._real_paths[path] = os.fsdecode(done.stdout).removesuffix("\n") or None
         return self._real_paths[path]
 
+    def identify(self, path: str) -> tuple[str, str] | None:
+        done = self.run(["sh", "-c", 'ls -dLi "$1" | head -n 1 && readlink -f "$1"', "sh", path], timeout=60)
+        listed, _, real = os.fsdecode(done.stdout).removesuffix("\n").partition("\n")
+        return (real, listed.split()[0]) if real else None
+
     def require(self) -> None:
         self.link.require()
 

@@ -2,14 +2,15 @@
 
 from invoke.collection import Collection
 
-from pibox.tasks import box, config, proof, ready, ssh, volume, work
+from pibox.tasks import box, config, engine, proof, ready, ssh, volume, work
 from pibox.tasks.running import own_arguments
 
 namespace = Collection(
     *(ready.trust, ready.setup, ready.lock, ready.upgrade, ready.uninstall),
     *(volume.backup, volume.restore, volume.import_, volume.settings),
     *(box.build, box.up, box.recreate, box.down, box.status, box.logs),
-    *(work.pi, work.shell, work.exec_),
+    *(work.pi, work.shell, work.exec_, work.forward),
+    *(engine.list_, engine.prune),
     *(ssh.ssh_config, ssh.ssh_authorize, ssh.ssh_mux),
     *(config.init, config.add, config.remove, config.config, config.catalog),
     *(proof.verify, proof.usage, proof.doctor),

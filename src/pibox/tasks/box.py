@@ -4,13 +4,13 @@ import shlex
 
 from invoke.context import Context
 
-from pibox import hot
 from pibox.box.session import logs_text, show_logs
 from pibox.errors import BadInput
+from pibox.hot.up import bringing_up
 from pibox.output.box import status_result
 from pibox.output.console import Result, ask, printable
 from pibox.tasks.proof import verified
-from pibox.tasks.running import ANYWHERE, ON_HOSTS, command, run
+from pibox.tasks.running import ANYWHERE, ON_HOSTS, command, one_of, run
 from pibox.where import Where
 from pibox.work import Work
 from pibox.workspace import Workspace
@@ -29,10 +29,28 @@ def build(c: Context, locked: bool = False, json: bool = False, *, where: Where)
     run(lambda: where.do(Work(in_box)), json)
 
 
-@command(at=ANYWHERE)
-def up(c: Context, locked: bool = False, dry_run: bool = False, json: bool = False, *, where: Where) -> None:
+@command(at=ANYWHERE, worktree="Give the box a git worktree of this branch. Without --box, it is named for the branch.")
+def up(
+    c: Context,
+    locked: bool = False,
+    dry_run: bool = False,
+    worktree: str | None = None,
+    json: bool = False,
+    *,
+    where: Where,
+) -> None:
     """Start the box. One that is out of date is replaced if it is idle."""
-    run(lambda: where.do(hot.bringing_up(locked=locked, dry_run=dry_run)), json)
+
+    def work() -> Result:
+        if not worktree:
+            return where.do(bringing_up(locked=locked, dry_run=dry_run))
+        from pibox.box.worktree import box_for
+
+        one_of(worktree=worktree, **{"dry-run": dry_run})
+        named = where._replace(box=where.box or box_for(worktree))
+        return named.do(bringing_up(locked=locked, dry_run=False, branch=worktree))
+
+    run(work, json)
 
 
 @command(at=ON_HOSTS, fresh_home="Back up the home volume, empty it, start on it, and verify.")
@@ -58,13 +76,31 @@ def taken_down(workspace: Workspace) -> Result:
 
     box = lifecycle.down(workspace)
     text = f"Removed {box.name}. The volume {box.label('volume')} is kept." if box else "There is no box."
-    return Result(text, {"removed": box is not None}, summary=text)
+    return Result(text + _worktree_note(workspace), {"removed": box is not None}, summary=text)
 
 
-@command(at=ON_HOSTS)
-def down(c: Context, json: bool = False, *, where: Where) -> None:
+def _worktree_note(workspace: Workspace) -> str:
+    folder = shlex.quote(str(workspace.folder))
+    remove = f"git worktree unlock {folder} && git worktree remove {folder}"
+    return f"\nIts worktree is kept. To remove that too: {remove}" if workspace.worktree else ""
+
+
+@command(at=ON_HOSTS, volume="Also back up and delete the home volume, and delete the box's private folders.")
+def down(c: Context, volume: bool = False, json: bool = False, *, where: Where) -> None:
     """Stop and remove the container. The home volume stays."""
-    run(lambda: where.do(Work(taken_down)), json)
+
+    def with_volumes(workspace: Workspace) -> Result:
+        from pibox.box.home import down_with_volumes
+        from pibox.output.volume import backup_fields
+
+        box, volumes, backup = down_with_volumes(workspace, ask)
+        gone = [*([box.name] if box else []), *(f"the volume {name}" for name in volumes)]
+        text = f"Removed {', '.join(gone)}." if gone else "There is no box, and no volume."
+        text += f"\nTo have its home back: pibox restore {shlex.quote(str(backup.file))}" if backup else ""
+        fields = {"removed": box is not None, "volumes": volumes, **backup_fields(backup)}
+        return Result(text + _worktree_note(workspace), fields)
+
+    run(lambda: where.do(Work(with_volumes if volume else taken_down)), json)
 
 
 @command(at=ANYWHERE)
@@ -72,9 +108,13 @@ def status(c: Context, json: bool = False, *, where: Where) -> None:
     """Show the box, its image and volume, and whether they are up to date."""
 
     def in_box(workspace: Workspace) -> Result:
-        from pibox.box import inspection
+        from pibox.box import git_watch, inspection
 
-        return status_result(inspection.status(workspace), applied=False)
+        changed = git_watch.changed(workspace)
+        result = status_result(inspection.status(workspace), applied=False)
+        return result._replace(summary="" if changed else result.summary).then(
+            Result(printable(f"warning: {git_watch.warning(changed)}") * bool(changed), {"git_changed": changed})
+        )
 
     def natively(workspace: Workspace) -> Result:
         from pibox.native import state

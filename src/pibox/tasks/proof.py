@@ -71,7 +71,7 @@ def usage(
 
         if roots:
             gathering.from_folders(tally, start, roots)
-        places = [Where(native=True)] * where.native + [where._replace(native=False)] * bool(where.hosts)
+        places = [where._replace(hosts=())] * where.native + [where._replace(native=False)] * bool(where.hosts)
         steps = Work(partial(step, gathering.from_box), partial(step, gathering.from_install), runs_pi=False)
         read = [place.do(steps) for place in places or ([] if roots else [where])]
         if not read:

@@ -5,7 +5,7 @@ from functools import partial
 from invoke.context import Context
 
 from pibox.errors import BadInput
-from pibox.hot import bringing_up
+from pibox.hot.up import bringing_up
 from pibox.output.console import Result, ask, printable
 from pibox.tasks.box import taken_down
 from pibox.tasks.proof import verified, verified_natively
@@ -20,6 +20,7 @@ def trust(c: Context, json: bool = False) -> None:
     """Approve what pibox.toml lets the box reach outside itself, and a native install of it."""
 
     def work() -> Result:
+        from pibox.box import git_watch
         from pibox.config.project import load_project
         from pibox.trust import approve, changes
 
@@ -31,7 +32,10 @@ def trust(c: Context, json: bool = False) -> None:
             lines.append(f"Approved, should you install it natively: {', '.join(keys)}")
         elif natively:
             lines.append("Approved, should you install it natively: pibox.lock")
-        return Result(printable("\n".join(lines)) or "Nothing to approve.", {"changes": diff, "native": natively})
+        if in_git := git_watch.approve(project.workspace):
+            lines.append(f"Taken as your own: {', '.join(in_git)}")
+        fields = {"changes": diff, "native": natively, "git": in_git}
+        return Result(printable("\n".join(lines)) or "Nothing to approve.", fields)
 
     run(work, json)
 

@@ -20,6 +20,7 @@ FLAGS = {
     "locked": "Fail where pibox.lock is out of date, and never write it.",
     "native": "Work on this machine, with no container.",
     "host": "Work on this host of pibox.toml, or on `all`. Can be repeated.",
+    "box": "Work on this further box of the workspace.",
     "jobs": "How many hosts at a time.",
     "sudo": "Install what a host lacks, as root.",
 }
@@ -28,8 +29,9 @@ PLACE_FLAGS = {
     "host": (list[str] | None, None),
     "jobs": (int, Where().jobs),
     "sudo": (bool, False),
+    "box": (str, None),
 }
-ON_HOSTS = ("host", "jobs")
+ON_HOSTS = ("host", "jobs", "box")
 ANYWHERE = ("native", *ON_HOSTS)
 
 
@@ -54,8 +56,8 @@ def command(
 def _with_place_flags(body: Callable[..., None], flags: Sequence[str]) -> Callable[..., None]:
     @functools.wraps(body)
     def task(*given: Any, **named: Any) -> None:
-        native, hosts, jobs, sudo = (named.pop(flag, default) for flag, (_, default) in PLACE_FLAGS.items())
-        body(*given, **named, where=Where(native, tuple(hosts or ()), jobs, sudo))
+        native, hosts, jobs, sudo, box = (named.pop(flag, default) for flag, (_, default) in PLACE_FLAGS.items())
+        body(*given, **named, where=Where(native, tuple(hosts or ()), jobs, sudo, box))
 
     own = [parameter for parameter in inspect.signature(body).parameters.values() if parameter.name != "where"]
     kind = inspect.Parameter.KEYWORD_ONLY

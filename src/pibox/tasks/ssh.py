@@ -8,20 +8,22 @@ from invoke.context import Context
 from pibox.errors import BadInput
 from pibox.output.console import Result, ask, printable
 from pibox.tasks.running import command, one_of, run
-from pibox.workspace import find_workspace
+from pibox.where import Where
+from pibox.work import Work
+from pibox.workspace import Workspace, find_workspace
 
 
-@command(sidecar="Print the box's own ~/.ssh-local/config instead.")
-def ssh_config(c: Context, sidecar: bool = False, json: bool = False) -> None:
+@command(at=("box",), sidecar="Print the box's own ~/.ssh-local/config instead.")
+def ssh_config(c: Context, sidecar: bool = False, json: bool = False, *, where: Where) -> None:
     """Print a Host block through which ssh, rsync and editors reach the box, with no open port."""
 
-    def work() -> Result:
+    def in_box(workspace: Workspace) -> Result:
         from pibox.box import ssh_access
 
-        text = (ssh_access.sidecar_text if sidecar else ssh_access.host_block)(find_workspace(), ask)
+        text = (ssh_access.sidecar_text if sidecar else ssh_access.host_block)(workspace, ask)
         return Result(printable(text), {"text": text})
 
-    run(work, json)
+    run(lambda: where.do(Work(in_box)), json)
 
 
 @command(

@@ -53,7 +53,7 @@ def _from_config(tally: Tally, project: Project) -> None:
 
 
 def from_any_config(tally: Tally) -> None:
-    with suppress(BadInput):  # folders can be read from where no workspace may be
+    with suppress(BadInput):  # a broken config is no reason not to read a folder
         _from_config(tally, load_project(find_workspace()))
 
 

@@ -1,0 +1,47 @@
+"""The values that each of the user's commands gets, and that are never stored in the container."""
+
+import logging
+import os
+import re
+from typing import NamedTuple
+
+from pibox.errors import BadInput
+
+log = logging.getLogger(__name__)
+SIZE_LIMIT = 32 * 2**10
+RESERVED = r"PATH|HOME|USER|LOGNAME|PIBOX_UID|PIBOX_GID"
+
+
+class Keys(NamedTuple):
+    pass_env: list[str]
+    env_file: str | None  # its real path, as it was approved
+
+    def from_host(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in self.pass_env if name in os.environ}
+
+    def from_file(self) -> dict[str, str]:
+        if not self.env_file:
+            return {}
+        if not os.path.isfile(self.env_file):
+            log.warning("box.env_file names %s, which is not a file.", self.env_file)
+            return {}
+        from dotenv.parser import parse_stream
+
+        hint, values = "Correct the file, and run this again.", {}
+        if os.path.getsize(self.env_file) > SIZE_LIMIT:
+            raise BadInput("env-file", f"{self.env_file} is over the limit of 32 KiB.", hint)
+        try:
+            with open(os.open(self.env_file, os.O_RDONLY | os.O_NOFOLLOW), encoding="utf-8-sig") as file:
+                bindings = [each for each in parse_stream(file) if each.key or each.error]
+        except UnicodeDecodeError:
+            raise BadInput("env-file", f"{self.env_file} is not UTF-8 text.", "Save it as UTF-8.") from None
+        for each in bindings:  # a line is not repeated, as it may be a part of a key
+            text = each.original.string
+            place = f"{self.env_file}:{each.original.line + text[: -len(text.lstrip())].count(chr(10))}"
+            if each.value is None or "\0" in each.value or not re.fullmatch(r"[A-Za-z_]\w*", each.key or "", re.ASCII):
+                raise BadInput("env-file", f"{place} is not NAME=VALUE.", hint)
+            if re.fullmatch(RESERVED, str(each.key)):
+                log.warning("%s: %s is the box's own, and is left out.", place, each.key)
+            else:
+                values[str(each.key)] = each.value
+        return values

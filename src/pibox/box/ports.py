@@ -1,0 +1,50 @@
+"""box.ports and box.host_ports: from one loopback to the other, whatever network the box has."""
+
+from functools import cache, partial
+
+from pibox import engine, machine, relay
+from pibox.box.state import Box
+from pibox.config.ports import Ports, parse_ports
+from pibox.config.project import Project
+from pibox.image.tools import tools_image
+from pibox.relay import Relay, serving_port, serving_socket, to_socket
+
+
+def relays(project: Project, box: Box) -> list[Relay]:
+    config, name = project.config.box, project.workspace.name
+    on_host = box.details["HostConfig"]["NetworkMode"] == "host"
+    published, reached = (
+        [pair for pair in map(parse_ports, each) if not (on_host and pair.host == pair.box)]
+        for each in (config.ports, config.host_ports)
+    )
+    if not published and not reached:
+        return []
+    inner = [(serving_socket(f"in-{pair.host}"), f"TCP:localhost:{pair.box},nodelay") for pair in published]
+    inner += [(serving_port(pair.box), to_socket(f"out-{pair.box}")) for pair in reached]
+    return [
+        _outer(name, published, reached),
+        Relay(name, relay.INNER, inner, [f"--network=container:{box.id}"], box.run_id),
+    ]
+
+
+def _outer(name: str, published: list[Ports], reached: list[Ports]) -> Relay:
+    address, host, options = "127.0.0.1", "localhost", ["--network=host"]
+    if engine.is_in_a_vm():
+        address, host = "0.0.0.0", "host.docker.internal"
+        options = [f"--publish=127.0.0.1:{pair.host}:{pair.host}" for pair in published]
+    routes = [(serving_port(pair.host, address), to_socket(f"in-{pair.host}")) for pair in published]
+    routes += [(serving_socket(f"out-{pair.box}"), f"TCP:{host}:{pair.host},nodelay") for pair in reached]
+    return Relay(name, relay.OUTER, routes, options)
+
+
+def connect(project: Project, box: Box) -> tuple[list[str], list[str]]:
+    """The helpers' names, and what is in the way. A port that the config no longer has is closed, in a busy box too."""
+    wanted, image, obstacles = relays(project, box), cache(partial(tools_image, project)), []
+    if not wanted:
+        relay.remove(project.workspace.name, [relay.OUTER, relay.INNER])
+    for each in wanted:
+        place = f"on {machine.current().label}" if each.role == relay.OUTER else "in the box"
+        for port in relay.ensure(each, image):
+            closed = "is taken, or is for root alone" if port < 1024 else "is taken"
+            obstacles.append(f"The port {port} {closed} {place}. It is connected once it is free.")
+    return [each.name for each in wanted], obstacles

@@ -1,0 +1,38 @@
+"""Removes the images that pibox built and no container uses."""
+
+import re
+from contextlib import suppress
+
+from pibox import engine
+from pibox.config.project import load_project
+from pibox.errors import BadInput
+from pibox.image.base import known_base
+from pibox.image.build import current_image
+from pibox.image.tools import tools_tag
+from pibox.lock.pair import Pair
+from pibox.workspace import Workspace
+
+# An image that someone builds on one of ours has our label too, so the tag must be ours as well.
+OURS = r"(localhost/)?pibox:(tools-)?[0-9a-f]{16}"
+
+
+def prune(workspace: Workspace, *, dry_run: bool) -> list[str]:
+    """Gives the tags. The image that this workspace would start on now stays."""
+    listed = engine.docker(
+        "images", "--no-trunc", "--filter=label=dev.pibox.image", "--format={{.Repository}}:{{.Tag}} {{.ID}}"
+    )
+    images = dict(line.split() for line in listed.splitlines())
+    containers = engine.docker("ps", "--all", "--quiet").split()
+    used = {each["Image"] for each in engine.inspect_all("container", containers)}
+    used |= {image for tag, image in images.items() if not re.fullmatch(OURS, tag) and "<none>" not in tag}
+    kept = _current(workspace)
+    unused = [tag for tag, image in images.items() if re.fullmatch(OURS, tag) and image not in used and tag not in kept]
+    return [tag for tag in unused if dry_run or not engine.run("rmi", tag, timeout=600).returncode]
+
+
+def _current(workspace: Workspace) -> list[str]:
+    with suppress(BadInput):
+        project = load_project(workspace)
+        if (image := current_image(project)) and (base := known_base(project.base, Pair(project).base)):
+            return [image.tag, tools_tag(project, base)]
+    return []
