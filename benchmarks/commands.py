@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import PIBOX, Bench
-from benchmarks.measure import Command, Row, medians, peak_mib, run
+from benchmarks.measure import Command, Row, container_mib, medians, peak_mib, run
 from pibox import conda
 
 DEVCONTAINERS = "@devcontainers/cli@0.92"
@@ -20,8 +20,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     times = medians({"warm": bench.warm_pi, "pi": through}, bench.runs * 2)
     yield Row("pibox pi", times["pi"], 1.2, "a warm pi", times["warm"])
     run([PIBOX, "recreate"])
-    idle = run(["docker", "stats", "--no-stream", "--format={{.MemUsage}}", bench.container]).split()[0]
-    yield Row("An idle box", float(idle[:-3]) * {"KiB": 2**-10, "MiB": 1, "GiB": 2**10}[idle[-3:]], 10)
+    yield Row("An idle box", container_mib(bench.container), 10)
 
     floor = ["docker", "exec", bench.container, "true"]
     times = medians({"floor": floor, "exec": [PIBOX, "exec", "--", "true"]}, bench.runs * 3)

@@ -60,3 +60,9 @@ def medians(
 def peak_mib(command: Command, python: Command = (sys.executable,)) -> float:
     """Of the largest process among the command and its children."""
     return float(run([*python, "-IS", "-c", PEAK, *command]))
+
+
+def container_mib(name: str) -> float:
+    """As `docker stats` has it, with the files that the container holds in memory."""
+    used = run(["docker", "stats", "--no-stream", "--format={{.MemUsage}}", name]).split()[0]
+    return float(used[:-3]) * {"KiB": 2**-10, "MiB": 1, "GiB": 2**10}[used[-3:]]

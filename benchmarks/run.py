@@ -4,7 +4,7 @@ import math
 import os
 import platform
 
-from benchmarks import commands, hosts, ssh, starting, usage, volumes
+from benchmarks import commands, hosts, seal, ssh, starting, usage, volumes
 from benchmarks.bench import running_bench
 from benchmarks.measure import Row
 from pibox import engine
@@ -18,6 +18,7 @@ GROUPS = {
     "volumes": volumes.measure,
     "hosts": hosts.measure,
     "usage": usage.measure,
+    "seal": seal.measure,
 }
 
 
@@ -37,7 +38,7 @@ def benchmark(only: list[str], runs: int) -> Result:
 
 
 def _line(row: Row) -> str:
-    cells = [f"{row.value:.0f} {row.unit}", "", "", f"{row.limit:g} {row.unit}"]
+    cells = [f"{row.value:.{int(row.value < 10)}f} {row.unit}", "", "", f"{row.limit:g} {row.unit}"]
     if row.peer:
         ratio, limit = row.value / row.peer_value, f"{row.limit:.2g}" if math.isfinite(row.limit) else ""
         cells = [f"{row.value:.3g} s", f"{row.peer}, {row.peer_value:.3g} s", f"{ratio:.2f}", limit]

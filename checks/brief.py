@@ -52,6 +52,12 @@ class Ssh:
 
 
 @dataclass(frozen=True)
+class Seal:
+    proxy_port: int
+    key_names: list[str]  # the keys themselves are in the environment, and never reach the target
+
+
+@dataclass(frozen=True)
 class Native:
     launcher: str
     state_file: str | None  # None before the switch
@@ -74,6 +80,8 @@ class Brief:
     checks: list[dict[str, Any]]
     catalog: list[Known]
     ssh: Ssh
+    seal: Seal | None
+    hidden: list[str]  # those that exist
     patience: int
     results_file: str
 
@@ -87,5 +95,6 @@ def brief() -> Brief:
     content = json.loads(Path(os.environ["PIBOX_BRIEF"]).read_bytes())
     content["packages"] = [Package(**package) for package in content["packages"]]
     content["catalog"] = [Known(**known) for known in content["catalog"]]
+    content["seal"] = content["seal"] and Seal(**content["seal"])
     content["native"] = content["native"] and Native(**content["native"])
     return Brief(**{**content, "ssh": Ssh(**content["ssh"])})

@@ -11,6 +11,7 @@ from pathlib import Path
 from pibox import engine, trust
 from pibox.config.project import load_project
 from pibox.errors import BadInput, StepFailed, Unreachable
+from pibox.grants import grants, native_grants
 from pibox.hot.entering import enter
 from pibox.output.console import Result, printable, tell
 from pibox.tasks.ready import setting_up
@@ -80,7 +81,7 @@ def _natively() -> Result:
 
 def starter_digest() -> str:
     project = load_project(find_workspace())
-    granted = json.dumps([trust.grants(project), trust.native_grants(project)], sort_keys=True)
+    granted = json.dumps([grants(project), native_grants(project)], sort_keys=True)
     return hashlib.sha256(granted.encode()).hexdigest()
 
 

@@ -15,6 +15,7 @@ programs.write_programs(manifest.read_manifest(manifest.IMAGE_MANIFEST), "/usr/l
 
 # Plain ssh reads the sidecar after the user's own ~/.ssh/config, which pibox never writes. So do scp, rsync and git.
 mv /etc/ssh/ssh_config /etc/ssh/ssh_config.debian
+printf '\nMatch all\nInclude /dev/shm/pibox/ssh-seal\n' >>/etc/ssh/ssh_config.debian
 echo 'Include /home/developer/.ssh-local/config' >/etc/ssh/ssh_config
 ln -sf /opt/pibox/bin/dssh /opt/pibox/bin/dscp /usr/local/bin/
 mkdir -p /run/sshd

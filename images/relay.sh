@@ -33,4 +33,5 @@ while [ $# -gt 0 ]; do
     shift 2
 done
 : >$state/started
-wait
+# A sealed box holds this lock for as long as it runs.
+if [ -n "${WITH_BOX:-}" ]; then flock --shared /run/pibox/relay true; else wait; fi

@@ -16,7 +16,7 @@ from typing import Any
 from pibox_ssh.sidecar import last_notes, make_sidecar
 from pibox_ssh.spec import Layout
 
-from . import defaults, privilege, ready
+from . import defaults, privilege, ready, surroundings
 from .converge import converge
 from .manifest import IMAGE_MANIFEST, parse_manifest, read_manifest
 from .places import Places
@@ -24,6 +24,7 @@ from .places import Places
 
 def _apply(*reset: str) -> dict[str, Any]:
     report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), reset=reset)
+    report.extend(surroundings.converge_seal(Places.of_this_user()))
     report.notes.extend(make_sidecar(Layout(privilege.HOME)))
     ready.mark(report)
     return report._asdict()
@@ -31,6 +32,7 @@ def _apply(*reset: str) -> dict[str, Any]:
 
 def _plan() -> dict[str, Any]:
     report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), dry_run=True)
+    report.extend(surroundings.converge_seal(Places.of_this_user(), dry_run=True))
     if report.changes and not report.problems:  # only trying shows that a write fails
         report.problems.extend(each for each in ready.last_problems() if each.startswith("Cannot update"))
     report.notes.extend(last_notes(Layout(privilege.HOME)))
@@ -43,6 +45,7 @@ def _plan_start() -> dict[str, Any]:
     given = sys.stdin.read()
     manifest = parse_manifest(given) if given else read_manifest(IMAGE_MANIFEST)
     report.extend(converge(manifest, Places.of_this_user(), dry_run=True, vendored=not given))
+    report.extend(surroundings.converge_seal(Places.of_this_user(), dry_run=True))
     return report._asdict()
 
 

@@ -17,14 +17,14 @@ PREFIX = "live-"
 
 def claim(places: Places, manifest: Manifest) -> None:
     """Holds a shared lock, named for the manifest, that the container's first process inherits until it ends."""
-    own = f"{PREFIX}{zlib.crc32(manifest.to_json().encode()):08x}"
+    own = f"{PREFIX}{zlib.crc32((manifest.to_json() + os.environ.get('PIBOX_SEAL', '')).encode()):08x}"
     # On a full or read-only volume no image can write, and converge names the cause.
     with suppress(OSError), one_at_a_time(places):
         for name in (name for name in os.listdir(places.ours) if name.startswith(PREFIX) and name != own):
             with open(f"{places.ours}/{name}", "rb") as other:
                 if not try_lock(other.fileno(), fcntl.LOCK_EX):
                     raise Obstacle(
-                        "A container with another image is running on this volume, and each would undo the "
+                        "A container with another image or seal is running on this volume, and each would undo the "
                         "other's packages. The volume is untouched. Stop that one first."
                     )
             os.unlink(f"{places.ours}/{name}")

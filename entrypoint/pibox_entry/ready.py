@@ -12,6 +12,7 @@ from .actions import Report
 FOLDER = "/dev/shm/pibox"
 STARTED = f"{FOLDER}/started"  # the report; commands may run, if only to mend what it names
 READY = f"{FOLDER}/ready"  # the volume is as the image wants it
+NOTE = f"{FOLDER}/note"  # the agent's, to which the host adds what a seal allows
 
 
 def clear() -> None:

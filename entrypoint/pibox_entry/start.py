@@ -9,7 +9,7 @@ import sys
 from pibox_ssh.sidecar import make_sidecar
 from pibox_ssh.spec import Layout
 
-from . import caches, live, privilege, ready
+from . import caches, live, privilege, ready, surroundings
 from .actions import Obstacle
 from .converge import converge
 from .manifest import IMAGE_MANIFEST, read_manifest
@@ -25,8 +25,11 @@ def main(command: list[str]) -> None:
     except Obstacle as obstacle:
         sys.exit(f"pibox: {obstacle}")
     caches.copy_in()
-    _write_git_config()
+    surroundings.lay_out()
+    if ".pi/agent/models.json" in manifest.files:  # with the seal's lines in it, a default would count as edited
+        surroundings.converge_seal(places, undo=True)
     report.extend(converge(manifest, places))
+    report.extend(surroundings.converge_seal(places))
     report.notes.extend(make_sidecar(Layout(places.home)))
     for line in report.changes + report.notes + report.problems:
         sys.stderr.write(f"pibox: {line}\n")
@@ -36,10 +39,3 @@ def main(command: list[str]) -> None:
         signal.signal(ignored_by_python, signal.SIG_DFL)
     # As root without CAP_KILL, tini could not pass a signal to the user's command, so it starts only now.
     os.execv("/usr/bin/tini", ["tini", "-s", "--", *(command or ["bash", "-l"])])
-
-
-def _write_git_config() -> None:
-    """/etc/gitconfig includes it, so the repository's config and the box's own ~/.gitconfig both come first."""
-    os.makedirs(ready.FOLDER, exist_ok=True)
-    with open(f"{ready.FOLDER}/gitconfig", "wb") as file:
-        file.write(os.fsencode(os.environ.get("PIBOX_GITCONFIG", "")) + b"\n")

@@ -28,7 +28,8 @@ def on_hosts(workspace: Workspace, hosts: list[str], work: Work, *, sudo: bool, 
         if not names or set(boxless) & set(hosts):
             raise BadInput("usage", f"{boxless[0]} is a native host, so it has no box and no volume.")
         log.info("Leaving out what is native, and has no box: %s", ", ".join(boxless))
-    trust.require_approval(project, ask, native=work.runs_pi and any(is_native[name] for name in names))
+    may_be_native = work.runs_pi and not project.config.is_confined  # else each native host refuses by itself
+    trust.require_approval(project, ask, native=may_be_native and any(is_native[name] for name in names))
     may_prompt = jobs is None and sys.stderr.isatty()
     visits = {name: Visit(project, name, may_prompt=may_prompt) for name in names}
     return _side_by_side(visits, work, sudo, jobs) if jobs else _on(visits[names[0]], work, sudo)

@@ -10,9 +10,9 @@ from pibox.lock.file import Lock
 from pibox.lock.folder import LEFT_OUT
 from pibox.workspace import BOX_HOME
 from pibox_entry.manifest import File, Manifest, Package
+from pibox_entry.ready import NOTE
 from pibox_ssh.host_files import is_private_key
 
-NOTE = "/opt/pibox/note"
 WRITABLE = f"{BOX_HOME}/.pi/writable"
 SIZE_LIMIT = 64 * 2**20
 
@@ -62,6 +62,8 @@ def _sources(project: Project, key: str) -> Iterator[tuple[str, Path]]:
             continue
         if named.is_relative_to(workspace.root) and not workspace.holds(path):
             raise project.refusal(["files", key], f"takes {path}, which is a link out of the workspace")
+        if path.is_file() and (hidden := project.hidden_in(path)):
+            raise project.refusal(["files", key], f"would put the hidden {hidden} in the image")
         destination = str(key / inside)
         if path.is_file() and (destination == ".pi/agent/settings.json" or destination.startswith(".pi/agent/pibox/")):
             raise project.refusal(["files", key], f"takes {path}. Defaults for settings.json go under [settings]")

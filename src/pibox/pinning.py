@@ -11,6 +11,7 @@ from pibox import trust
 from pibox.config.project import Project
 from pibox.config.sources import Npm
 from pibox.errors import BadInput, StepFailed
+from pibox.grants import pin_grants
 from pibox.lock.file import BasePin, Lock, Pin, lock_of
 from pibox.lock.pair import Pair, current_lock
 from pibox.lock.update import Request, Resolver, outdated, repin, wanted
@@ -41,7 +42,8 @@ class Pinning:
         """The files that changed."""
         written = self.pair.save(self.new, self.for_the_team, locked=self.locked)
         if written:
-            trust.follow_lock(self.project.workspace, self.pair.pins, self.new.pins)
+            old, new = pin_grants(self.pair.pins, self.pair.base), pin_grants(self.new.pins, self.new.base)
+            trust.follow_lock(self.project, old, new)
         return written
 
     def held_back(self, names: list[str]) -> dict[str, str]:

@@ -15,8 +15,8 @@ from pibox.targets.container import host_ids
 FOLDER = "/run/pibox/relay"
 LABEL = "dev.pibox.relay"
 SCRIPT = "/opt/pibox/bin/relay"
-# For the SSH agent; on the host's loopback; on the box's loopback.
-AGENT, OUTER, INNER = ROLES = ("relay", "outer", "inner")
+# For the SSH agent; on the host's loopback; on the box's loopback; the seal's.
+AGENT, OUTER, INNER, GATEWAY = ROLES = ("relay", "outer", "inner", "gateway")
 Route = tuple[str, str]  # socat's addresses, from and to
 
 
@@ -32,8 +32,8 @@ class Relay(NamedTuple):
         return f"{self.box}-{self.role}"
 
 
-def serving_socket(name: str) -> str:
-    return f"UNIX-LISTEN:{FOLDER}/{name},fork,mode=600,backlog=128"
+def serving_socket(name: str, mode: int = 0o600) -> str:
+    return f"UNIX-LISTEN:{FOLDER}/{name},fork,mode={mode:o},backlog=128"
 
 
 def to_socket(name: str) -> str:
@@ -75,6 +75,6 @@ def require_answer(relay: Relay, what: str) -> None:
 
 
 def remove(box: str, roles: Sequence[str] = ROLES) -> None:
-    """The volume stays for as long as a container has it."""
     engine.run("rm", "--force", *(f"{box}-{role}" for role in roles))
-    engine.run("volume", "rm", volume_of(box))
+    if roles == ROLES:
+        engine.run("volume", "rm", volume_of(box))  # which stays for as long as a container has it

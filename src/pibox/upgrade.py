@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from pibox import engine, trust
 from pibox.box import shortcut
-from pibox.box.lifecycle import bring_up, leaving_all_untouched
+from pibox.box.lifecycle import leaving_all_untouched
 from pibox.box.rehearsal import rehearse
 from pibox.box.spec import Spec, require_startable
+from pibox.box.starting import bring_up
 from pibox.box.state import Status, find_box
 from pibox.config.project import Project
 from pibox.image.build import Image, build, current_image

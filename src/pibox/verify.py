@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from pibox.lock.file import Lock, Pin
 from pibox.targets.container import Container
 from pibox.targets.native import Native
 
-LAYERS = ("settings", "system", "ssh", "places", "links", "pi", "files", "config")
+LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
 TIME_LIMIT = 3600
 PROBE_HINT = "Correct or remove what is named in pibox.toml, or choose another version of it or of pi."
 
@@ -31,6 +31,13 @@ class SshWanted:
     host_access: bool = False
     connect: bool = False
     host_obstacle: str | None = None  # what the host itself sees wrong with its sshd
+
+
+@dataclass(frozen=True)
+class Confinement:
+    hidden: Sequence[str] = ()
+    seal: dict[str, Any] | None = None
+    keys: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -80,10 +87,12 @@ def verify(
     stale: bool = False,
     ssh: SshWanted | None = None,
     uncreated: Sequence[str] = (),
+    confinement: Confinement | None = None,
     layers: Sequence[str] = LAYERS,
 ) -> Proof:
     """Without `custom`, it leaves out what needs the user's workspace or is about their own settings."""
     pins, layout = lock.pins if lock else {}, _layout(target)
+    confinement = confinement or Confinement()
     names = [name for name, package in project.config.packages.items() if custom or not package.dev]
     with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
         results, brief = Path(folder, "results.json"), Path(folder, "brief.json")
@@ -96,6 +105,8 @@ def verify(
             "outdated_pins": outdated,
             "stale": stale,
             "uncreated": uncreated,
+            "hidden": confinement.hidden,
+            "seal": confinement.seal,
             "ssh": vars(ssh or SshWanted()),
             "packages": [_package(project, name, pins.get(name), layout["opt"]) for name in names],
             "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
@@ -104,7 +115,7 @@ def verify(
             "results_file": str(results),
         }
         brief.write_text(json.dumps(content))
-        done = _pytest(brief, layers)
+        done = _pytest(brief, layers, confinement.keys)
         found = json.loads(results.read_bytes()) if results.exists() and done.returncode in (0, 1) else None
     if not found or not found["checks"]:
         output = (done.stdout + done.stderr).decode("utf-8", "replace").strip()[-1500:]
@@ -150,10 +161,11 @@ def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str
     }
 
 
-def _pytest(brief: Path, layers: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+def _pytest(brief: Path, layers: Sequence[str], keys: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
     """With its own config and folder, so that no conftest.py, plugin or module of a workspace is found."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     environment |= {"PIBOX_BRIEF": str(brief), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment["PIBOX_SEALED_KEYS"] = json.dumps(keys)
     options = ["-c", str(kit.CHECKS / "pytest.ini"), f"--confcutdir={kit.CHECKS}"]
     files = [str(kit.CHECKS / f"check_{layer}.py") for layer in layers]
     command = [sys.executable, "-P", "-m", "pytest", *options, *files]

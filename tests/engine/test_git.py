@@ -79,7 +79,7 @@ def test_prune_in_a_box_leaves_the_hosts_other_worktrees(repo, projects, tmp_pat
     inside(linked, "echo 'gitdir: .' >.git", status=2)
     for folder in (repo.root, linked.root, tmp_path / "other"):
         repo.git("commit", "--message=Outside", "--allow-empty", cwd=folder)
-    assert repo.git("log", "--format=%s", "linked").split() == ["Outside", "Inside", "First"]
+    assert repo.git("log", "--format=%s", "linked", "--").split() == ["Outside", "Inside", "First"]
 
     linked.pibox("down")
     (linked.root / ".git").write_text(f"gitdir: {repo.root}/.git/worktrees/other\n")

@@ -30,6 +30,18 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def with_tls(listener, folder, name):
+    """Behind a new authority, which is `authority.pem` in the folder."""
+    folder.mkdir(exist_ok=True)
+    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
+    run(*make, "-subj", "/CN=Test authority", "-keyout", "authority.key", "-out", "authority.pem", cwd=folder)
+    signed = ["-CA", "authority.pem", "-CAkey", "authority.key", "-addext", f"subjectAltName={name}"]
+    run(*make, *signed, "-subj", "/CN=Test server", "-keyout", "key.pem", "-out", "server.pem", cwd=folder)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "server.pem", folder / "key.pem")
+    return context.wrap_socket(listener, server_side=True)
+
+
 class Registry(ThreadingHTTPServer):
     """Private: behind its own certificate authority, and closed without the token."""
 
@@ -39,13 +51,7 @@ class Registry(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _RegistryHandler)
         self.authority, self.url = folder / "authority.pem", f"https://127.0.0.1:{self.server_port}/"
         self.packuments, self.tarballs, self.requests = {}, {}, []
-        make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
-        run(*make, "-subj", "/CN=Test authority", "-keyout", "authority.key", "-out", "authority.pem", cwd=folder)
-        signed = ["-CA", "authority.pem", "-CAkey", "authority.key", "-addext", "subjectAltName=IP:127.0.0.1"]
-        run(*make, *signed, "-subj", "/CN=127.0.0.1", "-keyout", "key.pem", "-out", "server.pem", cwd=folder)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(folder / "server.pem", folder / "key.pem")
-        self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.socket = with_tls(self.socket, folder, "IP:127.0.0.1")
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def publish(self, files):

@@ -1,32 +1,72 @@
-"""What is mounted over parts of the workspace. A mount falls when the host replaces its folder, so inodes count."""
+"""What is mounted over parts of the workspace: git's folders, private ones, and the masks of hidden paths."""
 
 import hashlib
+import os
+import re
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pibox import engine, machine
 from pibox.box import git
-from pibox.box.state import LABEL
+from pibox.box.state import LABEL, Box
 from pibox.errors import BadInput
+from pibox.storage import data_folder
 from pibox.workspace import Workspace
 from pibox_entry.places import PRIVATE
+
+# The engine would make a missing folder as root, and follow a link.
+MAKE = 'cd "$1" && shift && for name; do [ ! -L "$name" ] && mkdir -p -- "$name" && cd "./$name" || exit; done'
+KINDS = """
+cd "$1" && shift || exit 0
+for path; do
+    up=$path
+    while [ ! -L "./$up" ] && [ "${up%/*}" != "$up" ]; do up=${up%/*}; done
+    if [ -L "./$up" ]; then echo link
+    elif [ -d "./$path" ]; then echo folder
+    elif [ -e "./$path" ]; then echo file
+    else echo absent; fi
+done
+"""
 
 
 class Covers(NamedTuple):
     workspace: Workspace
     repository: git.Repository
-    private: dict[str, tuple[str, str] | None]  # the real path and the inode of each
+    private: dict[str, str]  # what is at each path: a folder, a file, a link, or it is absent
+    hidden: dict[str, str]
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(repr((self.repository, self.private)).encode()).hexdigest()
+        return hashlib.sha256(repr(self[1:]).encode()).hexdigest()
+
+    @property
+    def masked(self) -> list[str]:
+        return [f"{self.workspace.folder}/{path}" for path, kind in self.hidden.items() if kind != "absent"]
+
+    @property
+    def notes(self) -> list[str]:
+        absent = [path for path, kind in self.hidden.items() if kind == "absent" and not self.workspace.worktree]
+        return [*self.repository.notes, *(f"{path} is to be hidden, and does not exist." for path in absent)]
+
+    @property
+    def git_excludes(self) -> str:
+        """Or `git add -A` in the box would stage each mask as an empty file."""
+        return "\n".join("/" + re.sub(r"[\\\[ ]", r"\\\g<0>", path) for path in self.hidden)
 
     def options(self) -> list[str]:
         folder = str(self.workspace.folder)
-        binds = [git.Mount(folder, False, ""), *self.repository.mounts]
+        masks = {path: kind for path, kind in self.hidden.items() if kind != "absent"}
+        # A folder on the way to a mask is a mount too, or it could be renamed, and read after the next start.
+        ways = sorted({str(folder / up) for path in masks for up in PurePosixPath(path).parents} | {folder})
+        binds = [*(git.Mount(path, False) for path in ways), *self.repository.mounts]
         options = [
             engine.mount_option(type="bind", source=each.path, target=each.path, readonly=str(each.read_only).lower())
             for each in binds
         ]
+        for path, kind in masks.items():
+            empty = {"type": "tmpfs"} if kind == "folder" else {"type": "bind", "source": _empty_file(self.workspace)}
+            options.append(engine.mount_option(**empty, target=f"{folder}/{path}", readonly="true"))
         for path in self.private:
             key = hashlib.sha256(path.encode()).hexdigest()[:8]
             volume = {"type": "volume", "source": f"{self.workspace.name}-private-{key}", "volume-nocopy": "true"}
@@ -36,16 +76,48 @@ class Covers(NamedTuple):
         return options
 
 
-def look(workspace: Workspace, private: list[str], *, prepare: bool = False) -> Covers:
-    found = {path: _private(workspace, path, make=prepare) for path in private}
-    return Covers(workspace, git.look(workspace, prepare=prepare), found)
+def _empty_file(workspace: Workspace) -> str:
+    """/dev/null in a file's place would make `git add` and `git stash` fail."""
+    return str((workspace.away.data if workspace.away else data_folder()) / "empty")
 
 
-def _private(workspace: Workspace, path: str, *, make: bool) -> tuple[str, str] | None:
-    """The engine would make a missing folder as root, and follow a link."""
-    there, place = machine.current(), f"{workspace.folder}/{path}"
-    script = 'cd "$1" && shift && for name; do [ ! -L "$name" ] && mkdir -p -- "$name" && cd "./$name" || exit; done'
-    if make and there.run(["sh", "-c", script, "sh", str(workspace.folder), *path.split("/")], timeout=60).returncode:
-        message = f"box.private names {place}, which is a file or a link, or cannot be made. Nothing was changed."
-        raise BadInput("config", message, "Name a plain folder.")
-    return there.identify(place)
+def look(workspace: Workspace, private: list[str], hidden: list[str], *, prepare: bool = False) -> Covers:
+    """With `prepare`, it first makes what the mounts need."""
+    there, folder = machine.current(), str(workspace.folder)
+    for path in private if prepare else ():
+        there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60)
+    if prepare and hidden:
+        there.run(
+            ["sh", "-c", 'mkdir -p "${1%/*}" && : >"$1" && chmod 644 "$1"', "sh", _empty_file(workspace)], timeout=60
+        )
+    paths = [*private, *hidden]
+    said = there.run(["sh", "-c", KINDS, "sh", folder, *paths], timeout=60).stdout.decode().split() if paths else []
+    kinds = dict.fromkeys(paths, "absent") | dict(zip(paths, said, strict=False))
+    for path in (path for path in private if kinds[path] not in (("folder",) if prepare else ("folder", "absent"))):
+        message = f"box.private names {folder}/{path}, which is a file or a link, or cannot be made."
+        raise BadInput("config", message, "Nothing was changed. Name a plain folder.")
+    for path in (path for path in hidden if kinds[path] == "link"):
+        message = f"{folder}/{path} is to be hidden, and is or lies behind a link, which the box could lead elsewhere."
+        raise BadInput("config", message, "Nothing was changed. In box.hide, name the real path.")
+    repository = git.look(workspace, prepare=prepare)
+    return Covers(
+        workspace, repository, {path: kinds[path] for path in private}, {path: kinds[path] for path in hidden}
+    )
+
+
+def fallen(box: Box) -> list[str]:
+    """A mount goes, in silence, when the host removes its file or folder or renames another over it."""
+    folder = box.label("workspace")
+    wanted = [each["Destination"] for each in box.details["Mounts"] if each["Destination"].startswith(f"{folder}/")]
+    if not wanted or not box.running:
+        return []
+    table = b""
+    if not machine.current().host:
+        with suppress(OSError):
+            table = Path(f"/proc/{box.details['State']['Pid']}/mountinfo").read_bytes()
+    if box.id.encode() not in table:  # the engine is on another machine, or in a virtual one
+        table = engine.docker("exec", box.id, "cat", "/proc/self/mountinfo").encode()
+    mounted = {
+        os.fsdecode(line.split(b" ")[4].decode("unicode_escape").encode("latin-1")) for line in table.splitlines()
+    }
+    return [path for path in wanted if path not in mounted]

@@ -17,7 +17,6 @@ MOUNT_LIMIT = 600
 class Mount(NamedTuple):
     path: str
     read_only: bool
-    inode: str
 
 
 class Repository(NamedTuple):
@@ -47,10 +46,7 @@ def records(workspace: Workspace, mode: str) -> list[tuple[str, str]]:
 
 def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
     said = records(workspace, "prepare" if prepare else "look")
-    listed = (
-        (kind, re.fullmatch(r"\s*(\d+) (/[^\x00-\x1f]*\S)", text)) for kind, text in said if kind in (" rw", " ro")
-    )
-    mounts = [Mount(match[2], kind == " ro", match[1]) for kind, match in listed if match]
+    mounts = [Mount(path, kind == " ro") for kind, path in said if kind in (" rw", " ro") and path.isprintable()]
     if len(mounts) > MOUNT_LIMIT:
         raise StepFailed("git", f"{workspace.folder} has too many submodules: they need over {MOUNT_LIMIT} mounts.")
     settings = [("safe.directory", path) for kind, path in [(" safe", str(workspace.folder)), *said] if kind == " safe"]
@@ -62,6 +58,22 @@ def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
     if " stranger" in dict(said):
         notes.append(".git leads to a repository that does not name this folder in turn, so the box does not get it.")
     return Repository(mounts, dict(said).get(" own"), dict(said).get(" common"), settings, notes)
+
+
+def tracked(workspace: Workspace, paths: list[str]) -> list[str]:
+    """The files at or below these. Of all that a repository can have git run, only its monitor would run for this."""
+    git = [
+        "env",
+        "GIT_ALLOW_PROTOCOL=none",
+        "git",
+        "-c",
+        "core.fsmonitor=false",
+        "-c",
+        "safe.directory=*",
+        "--literal-pathspecs",
+    ]
+    command = [*git, "-C", str(workspace.folder), "ls-files", "-z", "--recurse-submodules", "--", *paths]
+    return os.fsdecode(machine.current().run(command, timeout=TIME_LIMIT).stdout).split("\0")[:-1]
 
 
 def users_files() -> list[Path]:

@@ -8,7 +8,7 @@ is_plain() { [ -d "$1" ] && cd -P "$1" && [ "$PWD" = "$1" ]; }
 from() { case $2 in /*) real "$2" ;; *) real "$1/$2" ;; esac; }
 first_line() { [ -f "$1" ] && [ ! -L "$1" ] && sed -n '1s/^gitdir: //; 1s/[[:space:]]*$//p' "$1"; }
 tree_of() { [ -f "$1/config" ] && named=$(sed -n 's/^[[:space:]]*worktree = //p' "$1/config") && [ -n "$named" ] && from "$1" "$named"; }
-mount() { [ "$mode" = watch ] || say "$1" "$(ls -di "$2")"; }
+mount() { [ "$mode" = watch ] || say "$1" "$2"; }
 
 watch() {
     [ "$mode" = watch ] || return 0

@@ -7,9 +7,10 @@ from typing import Any
 
 from pibox import engine, trust
 from pibox.box import switch
-from pibox.box.lifecycle import bring_up, lock_and_build, remove_box
+from pibox.box.lifecycle import lock_and_build, remove_box
 from pibox.box.sharing import claimed
 from pibox.box.spec import Spec, ensure_volume, require_startable, variables
+from pibox.box.starting import bring_up
 from pibox.box.state import LABEL, Box, Status, converge, find_box
 from pibox.config.project import Project
 from pibox.errors import PiboxError, StepFailed

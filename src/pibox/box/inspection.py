@@ -1,17 +1,20 @@
 """The commands that only look."""
 
-from pibox.box import creation
+from pibox import trust
+from pibox.box import covers, creation
 from pibox.box.spec import Spec
 from pibox.box.ssh_setup import host_obstacle
+from pibox.box.starting import keys_of
 from pibox.box.state import Status, converge, existing_box, find_box
-from pibox.config.project import load_project
+from pibox.config.project import Project, load_project
 from pibox.errors import Unreachable
 from pibox.image.build import current_image
 from pibox.lock.pair import current_lock
 from pibox.lock.update import outdated
+from pibox.seal.upstreams import PROXY_PORT
 from pibox.ssh import bundle
 from pibox.targets.container import host_ids
-from pibox.verify import Proof, SshWanted, verify
+from pibox.verify import Confinement, Proof, SshWanted, verify
 from pibox.workspace import Workspace
 
 
@@ -49,4 +52,23 @@ def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
         host_obstacle=host_obstacle(project, box) if connect else None,
     )
     uncreated = [] if stale else list(creation.pending(project, box).values())
-    return verify(target, project, lock, outdated(project, lock), stale=stale, ssh=ssh, uncreated=uncreated)
+    return verify(
+        target,
+        project,
+        lock,
+        outdated(project, lock),
+        stale=stale,
+        ssh=ssh,
+        uncreated=uncreated,
+        confinement=_confinement(project),
+    )
+
+
+def _confinement(project: Project) -> Confinement:
+    hidden = covers.look(project.workspace, [], project.hidden).masked if project.hidden else []
+    if not project.config.seal:
+        return Confinement(hidden)
+    keys = keys_of(project)
+    # A key_env or env_file that the agent chose must not have a secret of the host's looked for.
+    known = keys.for_gateway() if trust.is_approved(project) else {}
+    return Confinement(hidden, {"proxy_port": PROXY_PORT, "key_names": keys.sealed}, known)

@@ -1,5 +1,6 @@
 """The values that each of the user's commands gets, and that are never stored in the container."""
 
+import hashlib
 import logging
 import os
 import re
@@ -15,11 +16,29 @@ RESERVED = r"PATH|HOME|USER|LOGNAME|PIBOX_UID|PIBOX_GID"
 class Keys(NamedTuple):
     pass_env: list[str]
     env_file: str | None  # its real path, as it was approved
+    sealed: list[str]  # the variables whose values only the gateway gets
 
-    def from_host(self) -> dict[str, str]:
-        return {name: os.environ[name] for name in self.pass_env if name in os.environ}
+    def for_box(self) -> tuple[dict[str, str], dict[str, str]]:
+        """From this environment, and from the file. A sealed key stays out under any name."""
+        filed, passed = self._from_file(), {name: os.environ[name] for name in self.pass_env if name in os.environ}
+        secrets = [
+            key for name in self.sealed for each in (os.environ, filed) if len(key := each.get(name, "").strip()) > 7
+        ]
+        for values in (passed, filed):
+            for name in [
+                name for name, value in values.items() if name in self.sealed or any(k in value for k in secrets)
+            ]:
+                del values[name]
+        return passed, {name: value for name, value in filed.items() if name not in passed}
 
-    def from_file(self) -> dict[str, str]:
+    def for_gateway(self) -> dict[str, str]:
+        filed = self._from_file() if self.sealed else {}
+        return {name: key for name in self.sealed if (key := (os.environ.get(name) or filed.get(name, "")).strip())}
+
+    def sealed_digest(self) -> str:
+        return hashlib.sha256(ascii(self.for_gateway()).encode()).hexdigest()[:16]
+
+    def _from_file(self) -> dict[str, str]:
         if not self.env_file:
             return {}
         if not os.path.isfile(self.env_file):

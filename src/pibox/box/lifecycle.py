@@ -1,21 +1,24 @@
 """The commands that lock, build, start and stop. Each does what it depends on."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pibox import certificates, relay, trust
-from pibox.box import creation, git, git_watch, ports, shortcut, ssh_setup, switch, worktree
+from pibox.box import git, shortcut, ssh_setup, switch, worktree
 from pibox.box.keys import Keys
 from pibox.box.spec import Spec, require_startable
-from pibox.box.state import Box, Report, Status, converge, existing_box, find_box
+from pibox.box.starting import keys_of, with_helpers
+from pibox.box.state import Box, Status, find_box
 from pibox.config.project import Project
 from pibox.errors import BadInput, PiboxError
+from pibox.grants import host_paths
 from pibox.image.build import Image, build
 from pibox.image.pinning import pin
+from pibox.lock.npmrc import npmrc_file
 from pibox.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
+from pibox.seal import journal, rules
 from pibox.trust import approved_project
 from pibox.workspace import Workspace
 
@@ -73,16 +76,11 @@ def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = F
         ssh = ssh_setup.prepare(project)
         watched["file"] |= shortcut.stamps("file", ssh.watched)
         shortcut.forget(workspace)
-        status, helpers = _bring_up(spec, find_box(workspace.name), recreate, ssh)
+        status, helpers = with_helpers(spec, find_box(workspace.name), recreate, ssh)
         if status.box and not status.stale and helpers is not None:
-            known = shortcut.Shortcut(status.box, spec.image.tag, keys, [*ssh.notes, *spec.covers.repository.notes])
+            known = shortcut.Shortcut(status.box, spec.image.tag, keys, [*ssh.notes, *spec.covers.notes])
             shortcut.remember(known, watched, helpers, spec.covers)
     return status, keys
-
-
-def keys_of(project: Project) -> Keys:
-    file = project.config.box.env_file
-    return Keys(project.config.box.pass_env, os.path.realpath(project.host_path(file)) if file else None)
 
 
 def running_box(workspace: Workspace, ask: trust.Ask) -> Box:
@@ -91,52 +89,17 @@ def running_box(workspace: Workspace, ask: trust.Ask) -> Box:
     return box
 
 
-def bring_up(spec: Spec, box: Box | None, recreate: bool) -> Status:
-    return _bring_up(spec, box, recreate, ssh_setup.prepare(spec.project))[0]
-
-
-def _bring_up(spec: Spec, box: Box | None, recreate: bool, ssh: ssh_setup.Prepared) -> tuple[Status, list[str] | None]:
-    """Also the helpers that it has, or None where something is to be tried again."""
-    project, workspace = spec.project, spec.project.workspace
-    git_watch.begin(workspace)
-    status = _start(spec, box, recreate)
-    assert status.box
-    if box and box.label("ssh") and project.ssh.keys != "agent":  # taken back, even from a busy box
-        relay.remove(workspace.name, [relay.AGENT])
-    helpers, taken = ports.connect(project, status.box)
-    helpers += [f"{workspace.name}-{relay.AGENT}"] if project.ssh.keys == "agent" else []
-    obstacle = ssh_setup.host_obstacle(project, status.box)
-    notes = [*ssh.notes, *spec.covers.repository.notes, *([f"ssh: {obstacle}"] if obstacle else [])]
-    # The boxes of one workspace all ask for the same ports, and the first gets them.
-    notes, problems = ([*notes, *taken], ssh.problems) if workspace.box else (notes, [*ssh.problems, *taken])
-    problems += [] if status.stale else creation.run_pending(project, status.box)
-    return status.noting(notes, problems), None if problems else helpers
-
-
-def _start(spec: Spec, box: Box | None, recreate: bool) -> Status:
-    workspace = spec.project.workspace
-    if box and not recreate:
-        if spec.describes(box):
-            report = converge(box) if box.running else switch.resume(box)
-            return _current(spec, existing_box(workspace), report)
-        if work := box.work():
-            log.warning("The box is out of date, but busy with `%s`. To replace it, run: pibox recreate", work[0][:80])
-            return Status.of(workspace, box, converge(box), stale=True)
-    return _current(spec, *switch.replace(spec, box))
-
-
-def _current(spec: Spec, box: Box, report: Report) -> Status:
-    return Status.of(spec.project.workspace, box, report)._replace(image={"id": spec.image.id, "tag": spec.image.tag})
-
-
 def _inputs(project: Project) -> shortcut.Stamps:
-    paths = trust.host_paths(project)
+    paths = host_paths(project)
     places = paths.pop("ssh.dir", []) + paths.pop("ssh.include", []) + paths.pop("box.env_file", [])
     places += [paths.pop(key)[0] for key in list(paths) if key.startswith("hosts.")]
     mounts, authorities = paths.pop("box.mounts", []), paths.pop("image.ca_certificates", certificates.default_files())
+    registry_files = [npmrc_file(), *rules.pip_files()] if project.config.seal else []
     return {
         "place": shortcut.stamps("place", mounts + places),
-        "file": shortcut.stamps("file", [*authorities, *git.users_files(), trust.approvals_file(project.workspace)]),
+        "file": shortcut.stamps(
+            "file", [*authorities, *git.users_files(), *registry_files, trust.approvals_file(project.workspace)]
+        ),
         "tree": shortcut.stamps("tree", [*shortcut.own_code(), *(path for each in paths.values() for path in each)]),
     }
 
@@ -152,5 +115,6 @@ def remove_box(workspace: Workspace) -> Box | None:
     if (box := find_box(workspace.name)) and (work := box.work()):
         log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
     removed = switch.remove(workspace.name)
+    journal.put_aside(workspace)
     relay.remove(workspace.name)
     return removed

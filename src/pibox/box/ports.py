@@ -3,11 +3,13 @@
 from functools import cache, partial
 
 from pibox import engine, machine, relay
+from pibox.box import sealing
 from pibox.box.state import Box
 from pibox.config.ports import Ports, parse_ports
 from pibox.config.project import Project
 from pibox.image.tools import tools_image
 from pibox.relay import Relay, serving_port, serving_socket, to_socket
+from pibox.seal.upstreams import upstreams_of
 
 
 def relays(project: Project, box: Box) -> list[Relay]:
@@ -17,31 +19,34 @@ def relays(project: Project, box: Box) -> list[Relay]:
         [pair for pair in map(parse_ports, each) if not (on_host and pair.host == pair.box)]
         for each in (config.ports, config.host_ports)
     )
-    if not published and not reached:
-        return []
     inner = [(serving_socket(f"in-{pair.host}"), f"TCP:localhost:{pair.box},nodelay") for pair in published]
-    inner += [(serving_port(pair.box), to_socket(f"out-{pair.box}")) for pair in reached]
-    return [
-        _outer(name, published, reached),
-        Relay(name, relay.INNER, inner, [f"--network=container:{box.id}"], box.run_id),
-    ]
+    inner += [(serving_port(pair.box), to_socket(f"out-{pair.box}")) for pair in reached] + sealing.inner_routes(box)
+    # By its socket. The gateway is another user than the relays.
+    sockets = {serving_socket(f"out-{pair.box}"): pair.host for pair in reached}
+    sockets |= {
+        serving_socket(f"provider-{e.port}", 0o666): e.port for e in upstreams_of(project.config) if e.is_on_loopback
+    }
+    options = [f"--network=container:{box.id}", *(["--env=WITH_BOX=1"] if box.label("seal") else [])]
+    found = [_outer(name, published, sockets)] if published or sockets else []
+    return found + ([Relay(name, relay.INNER, inner, options, box.run_id)] if inner else [])
 
 
-def _outer(name: str, published: list[Ports], reached: list[Ports]) -> Relay:
+def _outer(name: str, published: list[Ports], sockets: dict[str, int]) -> Relay:
     address, host, options = "127.0.0.1", "localhost", ["--network=host"]
     if engine.is_in_a_vm():
         address, host = "0.0.0.0", "host.docker.internal"
         options = [f"--publish=127.0.0.1:{pair.host}:{pair.host}" for pair in published]
     routes = [(serving_port(pair.host, address), to_socket(f"in-{pair.host}")) for pair in published]
-    routes += [(serving_socket(f"out-{pair.box}"), f"TCP:{host}:{pair.host},nodelay") for pair in reached]
+    routes += [(socket, f"TCP:{host}:{port},nodelay") for socket, port in sockets.items()]
     return Relay(name, relay.OUTER, routes, options)
 
 
 def connect(project: Project, box: Box) -> tuple[list[str], list[str]]:
     """The helpers' names, and what is in the way. A port that the config no longer has is closed, in a busy box too."""
     wanted, image, obstacles = relays(project, box), cache(partial(tools_image, project)), []
-    if not wanted:
-        relay.remove(project.workspace.name, [relay.OUTER, relay.INNER])
+    needed = [*(each.role for each in wanted), relay.AGENT, *([relay.GATEWAY] if box.label("seal") else [])]
+    if spare := [role for role in relay.ROLES if role not in needed]:
+        relay.remove(project.workspace.name, spare)
     for each in wanted:
         place = f"on {machine.current().label}" if each.role == relay.OUTER else "in the box"
         for port in relay.ensure(each, image):

@@ -19,8 +19,8 @@ def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = 
     outside = mount_options(project, read_only=True)
     options = [option for target, option in outside.items() if not target.startswith(f"{BOX_HOME}/")]
     options += [
-        *covers.look(project.workspace, project.config.box.private).options(),
-        f"--network={project.config.box.network}",
+        *covers.look(project.workspace, project.config.box.private, project.hidden).options(),
+        f"--network={'none' if project.config.seal else project.config.box.network}",
     ]
     options += [engine.mount_option(type="volume", target=BOX_HOME), "--no-healthcheck", "--rm", *run_options(*ids)]
     with engine.throwaway_name("rehearsal") as name, variables(project) as given:

@@ -19,16 +19,15 @@ BOX_GONE = (1, 126, 137)  # what the CLI then exits with, as a command may too
 
 @contextmanager
 def session_in(box: Box, folder: Path, command: list[str], keys: Keys, on_terminal: bool) -> Iterator[Session]:
-    options, there, passed = ["--interactive", f"--detach-keys={DETACH_KEYS}"], machine.current(), keys.from_host()
+    options, there = ["--interactive", f"--detach-keys={DETACH_KEYS}"], machine.current()
+    passed, filed = keys.for_box()
     if on_terminal:
         options += ["--tty", *(f"--env={n}={os.environ[n]}" for n in terminal.VARIABLES if n in os.environ)]
         options.append("--env=PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))
     # No value is in an argv or in the container. A bare name has the CLI take one from its own environment, which
     # will not do for a file's: a DOCKER_HOST or LD_PRELOAD in it would act on the host.
     options += [] if there.host else [f"--env={name}" for name in passed]
-    exports = terminal.exports(
-        {k: v for k, v in keys.from_file().items() if k not in passed} | (passed if there.host else {})
-    )
+    exports = terminal.exports(filed | passed if there.host else filed)
     name = os.urandom(8).hex()
     signalling = [*box.target.prefix(), "/opt/pibox/bin/signal", name]
     with ExitStack() as stack:

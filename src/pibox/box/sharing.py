@@ -7,20 +7,22 @@ from contextlib import contextmanager
 from pibox import engine, machine, relay
 from pibox.box.state import Box, Sharing, find_box
 from pibox.errors import StepFailed
+from pibox.seal.gateway import ALLOW_LABEL
 from pibox.storage import exclusive, state_folder
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def claimed(volume: str, *, own: Box | None, beside: Sharing | None) -> Iterator[None]:
+def claimed(volume: str, *, own: Box | None, beside: Sharing | None, allowing: str | None = None) -> Iterator[None]:
     """Leaves only `own` and the boxes that may run `beside` it. Idle ones are stopped, and a busy one refuses.
 
     Each image registers its own packages, so two on one volume would undo each other's.
     """
     with exclusive(state_folder() / "volumes" / (machine.current().host or "") / f"{volume}.lock"):
         running = map(find_box, engine.docker("ps", "--quiet", f"--filter=volume={volume}").split())
-        others = [box for box in running if box and not (own and box.id == own.id) and box.sharing != beside]
+        others = [box for box in running if box and not (own and box.id == own.id)]
+        others = [box for box in others if box.sharing != beside or _allows_otherwise(box, own, allowing)]
         # A container that only reads the volume, or has it elsewhere than as its home, does not mind a start.
         others = [box for box in others if beside is None or box.has_home(volume)]
         for other in others:
@@ -31,7 +33,7 @@ def claimed(volume: str, *, own: Box | None, beside: Sharing | None) -> Iterator
                 raise StepFailed(
                     "volume-busy",
                     f"{other.name}, the box of {other.label('workspace')}, is on the volume {volume}"
-                    f"{' with another image or [ssh]' if beside else ''}, and is busy with `{work[0][:80]}`.",
+                    f"{' with another image, [ssh] or [seal]' if beside else ''}, and is busy with `{work[0][:80]}`.",
                     "Nothing was changed. End that work, or run `pibox down` there.",
                 )
         for other in others:
@@ -39,3 +41,11 @@ def claimed(volume: str, *, own: Box | None, beside: Sharing | None) -> Iterator
             other.stop()
             relay.remove(other.name)
         yield
+
+
+def _allows_otherwise(other: Box, own: Box | None, allowing: str | None) -> bool:
+    """Through the volume, each could use what the other is allowed. The boxes of one workspace have one config."""
+    if allowing is None or not own or other.label("main") == own.label("main"):
+        return False
+    gateway = engine.inspect("container", f"{other.name}-{relay.GATEWAY}")
+    return bool(gateway and gateway["Config"]["Labels"].get(ALLOW_LABEL) != allowing)

@@ -63,7 +63,9 @@ def remember(known: Shortcut, watched: Stamps, helpers: list[str], covering: cov
         "given": _given(covering.workspace),
         "watched": watched,
         "helpers": helpers,
+        "sealed": known.keys.sealed_digest(),
         "private": list(covering.private),
+        "hidden": list(covering.hidden),
         "covers": covering.fingerprint,
     }
     write_atomically(_file(covering.workspace), json.dumps(content).encode())
@@ -79,14 +81,16 @@ def recall(workspace: Workspace) -> Shortcut | None:
         watched = ((depth, path, was) for depth, paths in stored["watched"].items() for path, was in paths.items())
         if stored["given"] != _given(workspace) or any(stamp(depth, path) != was for depth, path, was in watched):
             return None
-        if covers.look(workspace, stored["private"]).fingerprint != stored["covers"]:
+        if covers.look(workspace, stored["private"], stored["hidden"]).fingerprint != stored["covers"]:
             return None
     except (OSError, ValueError, KeyError):
         return None
     done = engine.run("container", "inspect", workspace.name, *stored["helpers"])
     found = [] if done.returncode else [Box(details) for details in json.loads(done.stdout)]
     if found and all(each.running for each in found) and found[0].run_id == stored["box"]:
-        return Shortcut(found[0], stored["tag"], Keys(*stored["keys"]), stored["notes"])
+        keys = Keys(*stored["keys"])
+        if stored["sealed"] == keys.sealed_digest() and not covers.fallen(found[0]):
+            return Shortcut(found[0], stored["tag"], keys, stored["notes"])
     return None
 
 

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pibox import engine, machine
-from pibox.box import covers, git, ssh_setup
+from pibox import engine, machine, relay
+from pibox.box import covers, git, sealing, ssh_setup
 from pibox.box.state import IDLE_COMMAND, LABEL, Box, Sharing
 from pibox.config.mounts import parse_mount
 from pibox.config.project import Project
 from pibox.image.build import Image
+from pibox.seal.upstreams import box_variables
 from pibox.targets.container import host_ids, run_options
 from pibox.workspace import BOX_HOME
 
@@ -30,30 +31,31 @@ class Spec:
 
     @cached_property
     def covers(self) -> covers.Covers:
-        return covers.look(self.project.workspace, self.project.config.box.private)
+        return covers.look(self.project.workspace, self.project.config.box.private, self.project.hidden)
 
     @property
     def sharing(self) -> Sharing:
-        """The sidecar is on the volume, and is made from [ssh]."""
-        ssh = self.project.ssh
-        return Sharing(self.image.id, ssh.model_dump_json(exclude_defaults=True) if ssh.is_used else "")
+        """The sidecar and models.json are on the volume, and are made from [ssh] and [seal]."""
+        ssh, seal = self.project.ssh, box_variables(self.project.config).get("PIBOX_SEAL", "")
+        return Sharing(self.image.id, ssh.model_dump_json(exclude_defaults=True) if ssh.is_used else "", seal)
 
     def describes(self, box: Box) -> bool:
         found = box.image_id, box.label("spec"), box.label("folder")
-        return found == (self.image.id, self._digest(), self.project.workspace.folder_id)
+        return found == (self.image.id, self._digest(), self.project.workspace.folder_id) and not covers.fallen(box)
 
     def create(self, name: str) -> str:
         """The new container's id. It is not started."""
         project = self.project
         labels = {"workspace": project.workspace.folder, "volume": project.volume, "tag": self.image.tag}
         labels |= {"ssh": self.sharing.ssh, "box": project.workspace.box or "", "main": project.workspace.main_folder}
+        labels |= {"seal": self.sharing.seal}
         labels |= {"user": "{}:{}".format(*host_ids()), "spec": self._digest(), "folder": project.workspace.folder_id}
         options = [*self._options(), *(f"--label={LABEL}.{key}={value}" for key, value in labels.items())]
         if ensure_volume(project):
             _point_to_orphans(project)
         with variables(project) as given:
             return engine.docker(
-                "create", f"--name={name}", *options, *given, self.image.id, *IDLE_COMMAND, timeout=120
+                "create", f"--name={name}", *given, *options, self.image.id, *IDLE_COMMAND, timeout=120
             )
 
     def _digest(self) -> str:
@@ -65,14 +67,17 @@ class Spec:
 
     def _options(self) -> list[str]:
         box, root = self.project.config.box, str(self.project.workspace.folder)
+        has_relay = self.project.config.seal or self.project.ssh.keys == "agent"
         return [
             *run_options(*host_ids(), serves_ssh=True),
             *ssh_setup.container_options(self.project),
-            f"--network={box.network}",
+            *sealing.container_options(self.project),
+            *([relay.mount_for_box(self.project.workspace.name)] if has_relay else []),
             *([f"--memory={box.memory}"] if box.memory else []),
             *([f"--cpus={box.cpus}"] if box.cpus else []),
             *([f'--gpus="{box.gpus}"' if "," in str(box.gpus) else f"--gpus={box.gpus}"] if box.gpus else []),
             f"--env=PIBOX_GITCONFIG={git.config_for_box(self.project.workspace, self.covers.repository)}",
+            f"--env=PIBOX_GITEXCLUDES={self.covers.git_excludes}",
             f"--workdir={root}",
             engine.mount_option(type="volume", source=self.project.volume, target=BOX_HOME),
             *self.covers.options(),
@@ -135,11 +140,12 @@ def variables(project: Project) -> Iterator[list[str]]:
 def require_startable(project: Project, *, only_look: bool = False) -> None:
     """Before a build, so that a slip in a path costs seconds. It makes the folders that get a mount."""
     ssh_setup.require_sound(project)
+    sealing.require_sound(project)
     network = project.config.box.network
     if network not in ("bridge", "host", "none") and not engine.inspect("network", network):
         raise project.refusal(["box", "network"], "names a network that this engine does not have")
-    prepared = covers.look(project.workspace, project.config.box.private, prepare=not only_look)
-    targets = {str(project.workspace.folder / path) for path in (".", *prepared.private)}
+    prepared = covers.look(project.workspace, project.config.box.private, project.hidden, prepare=not only_look)
+    targets = {str(project.workspace.folder / path) for path in (".", *prepared.private, *prepared.hidden)}
     targets |= {mount.path for mount in prepared.repository.mounts}
     for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):
         key: list[str | int] = ["box", "mounts", index]

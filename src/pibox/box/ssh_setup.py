@@ -33,8 +33,8 @@ def container_options(project: Project) -> list[str]:
         engine.mount_option(type="bind", source=str(at), target=to, readonly="true") for to, at in folders.items()
     ]
     if ssh.keys == "agent":
-        options += [relay.mount_for_box(project.workspace.name), f"--env=SSH_AUTH_SOCK={relay.FOLDER}/agent"]
-    if ssh.host_access and project.config.box.network != "host":
+        options.append(f"--env=SSH_AUTH_SOCK={relay.FOLDER}/agent")
+    if ssh.host_access and project.config.box.network != "host" and not project.config.seal:
         options.append(f"--add-host={bundle.HOST_NAME}:host-gateway")
     return options
 

@@ -21,6 +21,7 @@ class Sharing(NamedTuple):
 
     image_id: str
     ssh: str
+    seal: str  # without `allow`, which is with the gateway
 
 
 class Box(NamedTuple):
@@ -57,7 +58,7 @@ class Box(NamedTuple):
 
     @property
     def sharing(self) -> Sharing:
-        return Sharing(self.image_id, self.label("ssh"))
+        return Sharing(self.image_id, self.label("ssh"), self.label("seal"))
 
     def has_home(self, volume: str) -> bool:
         return any(m.get("Name") == volume and m["Destination"] == BOX_HOME and m["RW"] for m in self.details["Mounts"])

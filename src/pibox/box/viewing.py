@@ -7,6 +7,7 @@ from pibox import engine
 from pibox.box.spec import mount_options, variables
 from pibox.config.project import Project
 from pibox.image.tools import tools_image
+from pibox.seal.upstreams import box_variables
 from pibox.volume.helper import Helper
 from pibox.workspace import BOX_HOME
 
@@ -24,5 +25,6 @@ def viewer(project: Project, image: str | None, *options: str) -> Iterator[Helpe
             ["sh", "-c", 'for path; do [ -e "$path" ] || printf "%s\\0" "$path"; done', "sh", *in_home]
         )
         mounts = {target: option for target, option in mounts.items() if target not in absent.split("\0")}
+    seal = f"--env=PIBOX_SEAL={box_variables(project.config).get('PIBOX_SEAL', '')}"
     with variables(project) as given:
-        yield Helper(helper.image, helper.volume, [*given, *mounts.values(), *options])
+        yield Helper(helper.image, helper.volume, [*given, *mounts.values(), seal, *options])

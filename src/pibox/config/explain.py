@@ -1,6 +1,7 @@
 """Puts the validator's findings into the words of pibox.toml."""
 
 import difflib
+from types import UnionType
 from typing import Any, get_args
 
 from pydantic_core import ErrorDetails
@@ -41,6 +42,7 @@ def _suggestion(path: KeyPath) -> str:
     table: Any = Config
     for step in parents:
         table = table.model_fields[step].annotation if _is_table(table) else get_args(table)[-1]
+        table = get_args(table)[0] if isinstance(table, UnionType) else table
     homes = [
         name for name, field in Config.model_fields.items() if key in getattr(field.annotation, "model_fields", ())
     ]

@@ -22,13 +22,18 @@ PATH_KEYS = (
 )
 
 
-def merged(contents: Iterable[Content]) -> Content:
-    """Tables merge by key. Any other value, an array too, replaces the one before."""
+def merged(contents: Iterable[Content], above: str = "") -> Content:
+    """Tables merge by key. Any other value replaces the one before, and so does any array but box.hide."""
     result: Content = {}
     for content in contents:
         for key, value in content.items():
-            both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
-            result[key] = merged([result[key], value]) if both_tables else value
+            kinds = {type(value), type(result.get(key))}
+            if kinds == {dict}:
+                result[key] = merged([result[key], value], f"{above}{key}.")
+            elif kinds == {list} and above + key == "box.hide":
+                result[key] = value + [path for path in result[key] if path not in value]
+            else:
+                result[key] = value
     return result
 
 

@@ -65,6 +65,25 @@ class Project:
             return self.host_path(text)
         return Path(os.path.normpath(away.folder / re.sub(r"^~(?=/|$)", lambda _: str(away.home), text)))
 
+    @property
+    def hidden(self) -> list[str]:
+        """The paths in the workspace that neither the box nor a build may read."""
+        box, root = self.config.box, self.workspace.root
+        secrets = Path(os.path.realpath(self.host_path(box.env_file))) if box.env_file and self.config.seal else root
+        paths = {*box.hide, *([str(secrets.relative_to(root))] if root in secrets.parents else [])}
+        return sorted(path for path in paths if not any(path.startswith(f"{other}/") for other in paths))
+
+    def hidden_in(self, source: Path) -> str | None:
+        """A hidden path that `source` is, lies in, or holds."""
+        real, places = Path(os.path.realpath(source)), {path: self.workspace.root / path for path in self.hidden}
+        holds = (path for path, place in places.items() if place.is_relative_to(real) and place.exists())
+        return next((path for path, place in places.items() if real.is_relative_to(place)), next(holds, None))
+
+    def require_native(self) -> None:
+        if self.config.is_confined:
+            key = ["seal"] if self.config.seal else ["box", "hide"]
+            raise self.refusal(key, "needs a container. A native install can keep nothing from pi, so it is refused")
+
     def root_of(self, name: str, opt: str) -> str:
         """Of a package, where pi runs."""
         package = self.config.packages[name]

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
+from pibox.config import providers
 from pibox.config import values as v
 from pibox.config.ports import parse_ports
 from pibox.config.sources import Folder, Source, parse_source
@@ -106,6 +107,7 @@ class Box(Table):
     ports: list[v.PortPair] = []
     host_ports: list[v.PortPair] = []
     private: Annotated[list[v.WorkspacePath], FREE] = []
+    hide: list[v.WorkspacePath] = []
     on_create: Annotated[list[v.Words], FREE] = []
     memory: Annotated[v.Memory | None, FREE] = None
     cpus: Annotated[v.Cpus | None, FREE] = None
@@ -123,6 +125,26 @@ class Box(Table):
         if any(f"{one}/".startswith(f"{other}/") for one, other in permutations(self.private, 2)):
             raise ValueError("has a path in private twice, or inside another")
         return self
+
+
+class Provider(Table):
+    key_env: v.Variable | None = None  # the provider's usual one, unless given
+    url: v.ProviderUrl | None = None
+
+
+class Seal(Table):
+    allow: list[v.Allowed] = []
+    providers: dict[v.ProviderName, Provider] = {}
+
+    @field_validator("providers")
+    @classmethod
+    def _complete(cls, given: dict[str, Provider]) -> dict[str, Provider]:
+        for name, provider in given.items():
+            if not provider.url and name not in providers.sealable():
+                raise ValueError(f"needs a url for {name}. Only {', '.join(providers.sealable())} have one by default")
+            if not provider.key_env and name not in providers.key_variables():
+                raise ValueError(f"needs a key_env for {name}")
+        return given
 
 
 class Ssh(Table):
@@ -165,9 +187,15 @@ class Config(Table):
     settings: Annotated[dict[v.SettingName, v.JsonValue], FREE] = {}
     files: Annotated[dict[v.HomePath, v.Words], FREE] = {}
     box: Box = Field(default_factory=Box)
+    seal: Seal | None = None
     ssh: Ssh = Field(default_factory=Ssh)
     hosts: dict[v.HostName, Host] = {}
     checks: Annotated[list[Check], FREE] = []
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether the box is to be kept from something that a build, or a native install, could reach."""
+        return self.seal is not None or bool(self.box.hide)
 
     @field_validator("packages")
     @classmethod

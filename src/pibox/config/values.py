@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from pibox.config import providers
+from pibox.config.destinations import parse_destination
 from pibox.config.mounts import VOLUME_NAME, parse_mount
 from pibox.config.ports import parse_ports
 from pibox.config.sources import NPM_RANGE, parse_source
@@ -61,6 +63,21 @@ def _workspace_path(text: str) -> str:
 def _ports(value: Any) -> Any:
     parse_ports(value)
     return value
+
+
+def _allowed(text: str) -> None:
+    known = [f"@{name}" for name in sorted([*providers.groups(), *providers.REGISTRIES])]
+    if not text.startswith("@"):
+        parse_destination(text)
+    elif text not in known:
+        raise ValueError(f"is no group. There are: {', '.join(known)}")
+
+
+def _provider_url(text: str) -> None:
+    match = re.fullmatch(r"https?://([^/.@][^/@]*)(/[\w~+-][\w.~+-]*)*/?", text, re.ASCII)
+    if not match:
+        raise ValueError('must be an address such as "https://llm.example.com/v1", with no login and no query')
+    parse_destination(match[1])
 
 
 def _cpus(value: Any) -> Any:
@@ -121,6 +138,9 @@ WorkspacePath = Annotated[Words, AfterValidator(_workspace_path)]
 PortPair = Annotated[int | str, BeforeValidator(_ports)]
 Cpus = Annotated[int | float | str, BeforeValidator(_cpus)]
 Gpus = Annotated[int | str, BeforeValidator(_gpus)]
+Allowed = Annotated[str, _parsed_by(_allowed)]
+ProviderUrl = Annotated[str, _parsed_by(_provider_url)]
+ProviderName = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]{0,39}", "must be a provider's name, as pi has it")]
 HomePath = Annotated[Words, AfterValidator(_home_path)]
 Link = Annotated[list[str] | bool, BeforeValidator(_link)]
 JsonValue = Annotated[Any, AfterValidator(_json_value)]

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from pibox import reading
-from pibox.box.lifecycle import keys_of
+from pibox.box.starting import keys_of
 from pibox.config.project import Project
 from pibox.config.providers import key_variables
 from pibox.doctor.rows import Row
 from pibox.errors import Unreachable
+from pibox.seal.upstreams import Upstream, upstreams_of
 
 FILES = ("auth.json", "models.json")
 NOTHING: dict[str, Any] = {"auth.json": {}, "models.json": {}, "variables": [], "default": "", "faults": []}
@@ -29,7 +30,10 @@ def keys(project: Project, *, native: bool, has_engine: bool) -> Iterator[Row]:
             yield Row("keys", "skip", f"Stored logins, which would come first, are unread: {error.message}", error.hint)
     stored = {**({} if native else config.image.env), **config.box.env}
     there = {*found["variables"], *filter(stored.get, stored), *filter(os.environ.get, config.box.pass_env)}
-    there |= {name for name, value in ({} if native else keys_of(project).from_file()).items() if value}
+    given = keys_of(project)
+    there |= {name for name, value in ({} if native else given.for_box()[1]).items() if value}
+    upstreams = {each.name: each for each in upstreams_of(project.config)}
+    there -= {name for each in upstreams.values() for name in each.placeholders}
     for file in (file for file in FILES if file in found["faults"]):
         yield Row(
             "keys", "fail", f"{file} is not a JSON object, so pi has nothing from it.", "Mend it in `pibox shell`."
@@ -39,9 +43,11 @@ def keys(project: Project, *, native: bool, has_engine: bool) -> Iterator[Row]:
     providers = sorted(
         {*found["auth.json"], *found["models.json"], *(p for p, each in known.items() if there & {*each})}
     )
-    yield from (_provider(provider, found, there) for provider in providers)
+    yield from (_provider(provider, found, there) for provider in providers if provider not in upstreams)
+    yield from (_sealed(each, found, each.key_env in given.for_gateway()) for each in upstreams.values())
+    providers, there = [*providers, *upstreams], there | set(given.sealed)
     if unpassed := [name for name in names if os.environ.get(name) and name not in there]:
-        is_needed = not providers or any(name in config.box.pass_env for name in unpassed)
+        is_needed = not providers
         message = f"Set here, and not passed to pi: {', '.join(unpassed)}."
         yield Row("keys", "warn" if is_needed else "skip", message, "If pi should have one, add it to box.pass_env.")
     if unset := [name for name in config.box.pass_env if name not in there]:
@@ -51,6 +57,19 @@ def keys(project: Project, *, native: bool, has_engine: bool) -> Iterator[Row]:
         yield Row("keys", "warn", "pi has no key and no login.", remedy)
     elif (default := found["default"] or config.settings.get("defaultProvider")) in known and default not in providers:
         yield Row(f"keys.{default}", "warn", "It is the default provider, and pi has no key for it.", remedy)
+
+
+def _sealed(upstream: Upstream, found: dict[str, Any], is_set: bool) -> Row:
+    name, variable = f"keys.{upstream.name}", upstream.key_env
+    if upstream.name in found["auth.json"]:
+        return Row(
+            name, "warn", f"The gateway puts {variable} in place of the one in auth.json.", "Type /logout in pi."
+        )
+    if not is_set:
+        return Row(
+            name, "warn", f"The gateway is to add {variable}, which is not set here.", "Export it in your shell."
+        )
+    return Row(name, "pass", f"the gateway will add {variable}, and pi has a placeholder")
 
 
 def _provider(provider: str, found: dict[str, Any], there: set[str]) -> Row:

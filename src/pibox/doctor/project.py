@@ -19,6 +19,8 @@ from pibox.ssh.agent import agent_socket
 
 
 def approval(project: Project, *, native: bool) -> Iterator[Row]:
+    if native:
+        project.require_native()
     manifest(project, None)  # which refuses a [files] source that is missing, secret or a link out
     if keys := dict.fromkeys(line[2:].partition(" ")[0] for line in trust.changes(project, native=native)):
         yield Row("trust", "warn", f"Not approved: {', '.join(keys)}.", "Look them over, then run: pibox trust")

@@ -8,12 +8,12 @@ from pibox.config.project import load_project
 from pibox.errors import BadInput
 from pibox.image.base import known_base
 from pibox.image.build import current_image
-from pibox.image.tools import tools_tag
+from pibox.image.tools import CONTEXTS, tools_tag
 from pibox.lock.pair import Pair
 from pibox.workspace import Workspace
 
 # An image that someone builds on one of ours has our label too, so the tag must be ours as well.
-OURS = r"(localhost/)?pibox:(tools-)?[0-9a-f]{16}"
+OURS = r"(localhost/)?pibox:(tools-|gateway-)?[0-9a-f]{16}"
 
 
 def prune(workspace: Workspace, *, dry_run: bool) -> list[str]:
@@ -34,5 +34,5 @@ def _current(workspace: Workspace) -> list[str]:
     with suppress(BadInput):
         project = load_project(workspace)
         if (image := current_image(project)) and (base := known_base(project.base, Pair(project).base)):
-            return [image.tag, tools_tag(project, base)]
+            return [image.tag, *(tools_tag(project, base, kind) for kind in CONTEXTS)]
     return []

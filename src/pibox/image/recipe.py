@@ -2,12 +2,8 @@
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from typing import Any
-
-import jinja2
+from functools import cached_property
 
 from pibox import certificates, kit
 from pibox.config.project import Project
@@ -16,25 +12,9 @@ from pibox.lock.file import Lock
 from pibox.lock.npmrc import Npmrc
 from pibox.lock.update import source_archive
 from pibox.manifest import manifest
+from pibox.templates import render
 
 Context = dict[str, bytes]
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([kit.IMAGES, kit.TEMPLATES]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters["argv"] = partial(json.dumps, ensure_ascii=False)  # the builder expands nothing in this form
-    templates.filters["quoted"] = lambda text: re.sub(r'[\\"$]', r"\\\g<0>", text)
-    return templates
-
-
-def _render(template: str, **variables: Any) -> bytes:
-    return _templates().get_template(template).render(**variables).encode()
 
 
 def system_context(project: Project, base: Base) -> Context:
@@ -48,9 +28,15 @@ def system_context(project: Project, base: Base) -> Context:
 
 def tools_context(project: Project, base: Base) -> Context:
     context = system_context(project, base)
-    tools = _render("tools.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
+    tools = render("tools.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
     scripts = {"converge": "bin/converge", "relay": "relay.sh"}
     return {**context, "Dockerfile": tools, **{name: (kit.IMAGES / at).read_bytes() for name, at in scripts.items()}}
+
+
+def gateway_context(project: Project, base: Base) -> Context:
+    context = {name: content for name, content in system_context(project, base).items() if not name.startswith("lib/")}
+    file = render("gateway.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
+    return {**context, "Dockerfile": file, "gateway": (kit.IMAGES / "gateway.sh").read_bytes()}
 
 
 def digest_of(context: Context, *more: object) -> str:
@@ -94,7 +80,7 @@ class Recipe:
             "warm/manifest.json": wanted._replace(settings={}, files={}, note=None).to_json().encode(),
             **{f"pibox/files/{digest}": content for digest, content in contents.items()},
             **{f"pibox/bin/{name}": content for name, content in kit.files(kit.IMAGES / "bin").items()},
-            "pibox/note/SKILL.md": _render("note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins),
+            "pibox/note/SKILL.md": render("note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins),
             **{f"pibox/{name}": (kit.IMAGES / name).read_bytes() for name in ("finish.sh", "tmux.conf")},
             "pibox/manifest.json": wanted.to_json().encode(),
         }
@@ -105,7 +91,7 @@ class Recipe:
 
     def _dockerfile(self, *, secret: bool, patience: int) -> bytes:
         config = self.project.config
-        return _render(
+        return render(
             "Dockerfile.j2",
             base=self.base.reference,
             certificates=bool(self._files["certificates.crt"]),

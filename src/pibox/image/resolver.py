@@ -1,14 +1,13 @@
 """Resolves pins with the base image's own npm, so the host needs no Node and runs no package's code."""
 
-import io
 import json
-import tarfile
 from typing import Any
 
 from pibox import engine, machine
 from pibox.config.project import Project
 from pibox.image.base import Base
 from pibox.image.tools import tools_image
+from pibox.lock.folder import tar_of
 from pibox.lock.npmrc import read_npmrc
 from pibox.lock.update import Request
 
@@ -28,16 +27,6 @@ def resolve_in_container(project: Project, base: Base, requests: dict[str, Reque
     options += [f"--env={name}" for name in machine.current().proxies]
     with engine.throwaway_name("lock") as name:
         answer = engine.docker(
-            "run", f"--name={name}", *options, image, "-c", SCRIPT, stdin=_tar(files), timeout=TIME_LIMIT
+            "run", f"--name={name}", *options, image, "-c", SCRIPT, stdin=tar_of(files), timeout=TIME_LIMIT
         )
     return npmrc.redact_errors(json.loads(answer))
-
-
-def _tar(files: dict[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as tar:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            tar.addfile(member, io.BytesIO(content))
-    return buffer.getvalue()

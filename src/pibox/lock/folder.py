@@ -56,3 +56,13 @@ def digest(archived: bytes) -> str:
             total.update(os.fsencode(f"{member.name}\0{member.mode:o}\0{member.linkname}\0{member.size}\0"))
             total.update(archived[member.offset_data : member.offset_data + member.size])
     return f"sha256:{total.hexdigest()}"
+
+
+def tar_of(files: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()

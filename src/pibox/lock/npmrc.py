@@ -31,13 +31,20 @@ class Npmrc:
         return answers
 
 
-def read_npmrc(workspace: Workspace) -> Npmrc:
-    variables = {
+def _variables() -> dict[str, str]:
+    return {
         name.lower().removeprefix("npm_config_").replace("_", "-"): value
         for name, value in os.environ.items()
         if name.lower().startswith("npm_config_") and value
     }
-    file = Path(variables.get("userconfig", "~/.npmrc")).expanduser()
+
+
+def npmrc_file() -> Path:
+    return Path(_variables().get("userconfig", "~/.npmrc")).expanduser()
+
+
+def read_npmrc(workspace: Workspace) -> Npmrc:
+    file, variables = npmrc_file(), _variables()
     settings = _parse(file) if file.is_file() and not workspace.holds(file) else {}
     settings |= {key: value for key, value in variables.items() if ADDRESS.fullmatch(key)}
     public, secret = "", ""

@@ -105,4 +105,8 @@ def _folder_archive(project: Project, name: str, origin: Folder) -> bytes:
     if not place.is_dir():
         advice = ". For one file, give its folder as the source and its name as `path`" if place.exists() else ""
         raise project.refusal(["packages", name, "source"], f"names {place}, which is not a folder{advice}")
+    for hidden in (project.workspace.root / path for path in project.hidden):
+        inside = hidden.relative_to(place).parts if hidden.is_relative_to(place) and hidden.exists() else None
+        if place.is_relative_to(hidden) or (inside and not any(map(folder.LEFT_OUT.fullmatch, inside))):
+            raise project.refusal(["packages", name, "source"], f"would put the hidden {hidden} in the image")
     return folder.archive(place)

@@ -77,6 +77,7 @@ def verify_install(workspace: Workspace, ask: trust.Ask, *, connect: bool) -> Pr
     if connect:
         raise BadInput("usage", "--connect tries a box's way back to its host, and a native install has none.")
     project = load_project(workspace)
+    project.require_native()
     lock = current_lock(project)
     now = _look(project, lock)
     if not now.is_installed:

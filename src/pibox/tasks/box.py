@@ -125,15 +125,30 @@ def status(c: Context, json: bool = False, *, where: Where) -> None:
     run(lambda: where.do(Work(in_box, natively, describes_host=True, runs_pi=False)), json)
 
 
-@command(at=ON_HOSTS, follow="Keep printing as the box writes.")
-def logs(c: Context, follow: bool = False, *, where: Where) -> None:
+@command(at=ON_HOSTS, follow="Keep printing as the box writes.", network="List what the seal has allowed and denied.")
+def logs(c: Context, follow: bool = False, network: bool = False, json: bool = False, *, where: Where) -> None:
     """Show what the box said at its starts."""
 
+    def of_the_network(workspace: Workspace) -> Result:
+        from pibox.output.network import network_result
+        from pibox.seal import journal
+        from pibox.seal.gateway import Gateway
+        from pibox.trust import approved_project
+
+        project = approved_project(workspace, ask)
+        if not project.config.seal:
+            raise BadInput("usage", "Only a sealed box has a gateway to ask.", "Add [seal] to pibox.toml.")
+        return network_result(journal.rows(workspace, Gateway(project).allowed), project.config.seal.allow)
+
     def work() -> Result:
+        if one_of(follow=follow, network=network) == "network":
+            return where.do(Work(of_the_network))
+        if json:
+            raise BadInput("usage", "--json goes with --network.")
         if not where.is_several:
             return where.do(Work(lambda workspace: Result(status=show_logs(workspace, follow=follow))))
         if follow:
             raise BadInput("usage", "--follow works on one host at a time.")
         return where.do(Work(lambda workspace: Result(printable(logs_text(workspace)))))
 
-    run(work)
+    run(work, json)

@@ -1,0 +1,103 @@
+"""The seal and the hidden paths, tried from inside the box. Nothing outside is contacted."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import secrets
+import shlex
+
+import pytest
+from testinfra.host import Host
+
+from .brief import Seal, brief
+from .settings import Settings
+from .verdicts import Say, could_not_ask, fail, warn
+
+SEARCH_TIME = 300
+ROUTES = """
+awk 'NR > 1 && $1 != "lo" { print $1 }' /proc/net/route || echo unknown
+awk '$NF != "lo" { print $NF }' /proc/net/ipv6_route
+"""
+# The box is told only how a key begins and how long it is. What fits that is compared here.
+SEARCH = """
+search() { rg --no-config --text --only-matching --with-filename --no-line-number --no-messages --no-unicode "$@"; }
+search -e "$1" /proc/[0-9]*/environ /proc/[0-9]*/cmdline
+search -uu --max-filesize 50M -g '!node_modules' -g '!.git' -g '!jiti' -e "$1" \\
+    ~ "$PWD" /tmp /var/tmp /dev/shm /opt/pibox /etc | sort -u
+"""
+STORED = r"""
+import json, re, sys
+def read(name):
+    try:
+        return open(sys.argv[1] + "/" + name, encoding="utf-8-sig").read()
+    except (OSError, ValueError):
+        return ""
+is_real = lambda key: len(key) > 15 and key[0] not in "$!" and "pibox-placeholder" not in key
+for name in ("auth.json", "models.json"):
+    if any(map(is_real, re.findall(r'"(?:key|apiKey|access|refresh)"\s*:\s*"([^"]*)"', read(name)))):
+        print(name)
+"""
+
+
+@pytest.fixture
+def seal() -> Seal:
+    return brief().seal or pytest.skip()
+
+
+def check_no_route(seal: Seal, host: Host, say: Say) -> None:
+    if ways := set(host.run(ROUTES).stdout.split()):
+        fail(f"The box has a network of its own, through {', '.join(sorted(ways))}. Run `pibox recreate`.")
+    say("the box has no route but loopback")
+
+
+def check_gateway(seal: Seal, host: Host, say: Say) -> None:
+    name = f"{secrets.token_hex(4)}.pibox-verify.invalid"
+    proxy = f"http://127.0.0.1:{seal.proxy_port}"
+    status = host.run(
+        "curl -q -s -m 20 -o /dev/null -w %s --noproxy '' -x %s %s", "%{http_connect}", proxy, f"https://{name}"
+    ).stdout
+    if status in ("", "000"):
+        fail("The gateway does not answer, so the box has no network at all. `pibox up` starts it.")
+    if status != "403":
+        fail(f"The gateway does not refuse a name that is not listed. It answers {status}. Run `pibox recreate`.")
+    say("the gateway refuses a name that is not listed")
+
+
+def check_no_key(seal: Seal, host: Host, say: Say) -> None:
+    if not seal.key_names:
+        pytest.skip()
+    keys: dict[str, str] = json.loads(os.environ["PIBOX_SEALED_KEYS"])
+    beginnings = {key[: min(3, len(key) // 8)]: len(key) for key in sorted(keys.values(), key=len, reverse=True)}
+    pattern = "|".join(
+        rf"{re.escape(start)}[!#-&*-:=@-Z^_a-z|~]{{{size - len(start)},}}" for start, size in beginnings.items()
+    )
+    done = host.run(f"set -- {shlex.quote(pattern or '$^')}\n{SEARCH}\nrg -V", timeout=SEARCH_TIME) if keys else None
+    if done and done.rc:
+        could_not_ask(f"The box could not be searched: {done.stderr.strip()[-200:]}")
+    for name, key in keys.items():
+        lines = done.stdout.splitlines() if done else []
+        if places := sorted({line.partition(key)[0].rpartition(":")[0] for line in lines if key in line}):
+            fail(f"The real {name} is in the box: {', '.join(places[:5])}. Remove or hide that, and get a new key.")
+    if unset := [name for name in seal.key_names if name not in keys]:
+        warn(f"{', '.join(unset)} is not set here, so the box was not searched for it.")
+    say(f"no process, and no file in the home or the workspace, has {', '.join(keys)}")
+
+
+def check_logins(seal: Seal, host: Host, settings: Settings, say: Say) -> None:
+    if files := host.check_output(shlex.join([brief().python, "-IS", "-c", STORED, settings.agent])).split():
+        warn(f"A real credential is in {' and '.join(files)}, where the agent can read it. /logout removes a login.")
+    say("no credential is stored in the box")
+
+
+def check_hidden(host: Host, say: Say) -> None:
+    if not (paths := brief().hidden):
+        pytest.skip()
+    script = """for path; do
+        if [ -d "$path" ]; then [ -z "$(ls -A "$path")" ]; else [ ! -s "$path" ]; fi &&
+            mountpoint -q "$path" || echo "$path"
+    done"""
+    if shown := host.check_output(f"set -- {shlex.join(paths)}\n{script}").splitlines():
+        fail(f"The box can read {', '.join(shown)}. `pibox up` hides it again, or `pibox recreate` if the box is busy.")
+    say(f"hidden: {', '.join(paths)}")

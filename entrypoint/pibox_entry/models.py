@@ -1,0 +1,112 @@
+"""Leads the sealed providers to the gateway in models.json, and gives the file back when the seal goes."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple
+
+from . import exact_json, settings_file, writing
+from .actions import Obstacle, Report, describe
+from .places import Places
+from .plan_settings import ABSENT, value_at, with_value
+from .turns import one_at_a_time
+
+FORMAT = 1
+Entries = dict[str, dict[str, str]]  # by provider
+
+
+class Before(NamedTuple):
+    """The record, which is written first, so that whatever a kill leaves can be undone."""
+
+    text: str | None  # the user's file, with its comments
+    ours: list[Entries]  # what may be in the file now
+
+
+def parse(text: str | None, path: str) -> dict[str, Any]:
+    """pi allows comments and trailing commas in this file."""
+    for dropped in (r"//[^\n]*", r",(?=\s*[\]}])"):
+        text = re.sub(rf'("(?:[^"\\]|\\.)*")|{dropped}', r"\1", text or "")
+    models = settings_file.parse((text or "").strip().encode(), path)
+    if not isinstance(models.get("providers", {}), dict):
+        raise Obstacle(f'{path}: "providers" is not an object. The file is untouched.')
+    return models
+
+
+def plan(text: str | None, before: Before | None, wanted: Entries, path: str) -> tuple[str | None, Before | None]:
+    """The file's new text, and the record to keep."""
+    models = own = parse(text, path)
+    if before:
+        original = parse(before.text, path)
+        own = _without(models, before.ours, original)
+    own_text = text if exact_json.same(own, models) else _text(own)
+    if before and exact_json.same(_tidy(own), _tidy(original)):
+        own_text = before.text
+    if not wanted:
+        return own_text, None
+    for name, entry in wanted.items():
+        for key, value in entry.items():
+            own = with_value(own, ("providers", name, key), value)
+    return text if exact_json.same(own, models) else _text(own), Before(own_text, [wanted])
+
+
+def _text(models: dict[str, Any]) -> str:
+    return exact_json.encode(models).decode()
+
+
+def _tidy(models: dict[str, Any]) -> dict[str, Any]:
+    return {"providers": {}, **models}
+
+
+def _without(models: dict[str, Any], ours: list[Entries], original: dict[str, Any]) -> dict[str, Any]:
+    """A value that the user has changed since stays."""
+    providers = dict(models.get("providers", {}))
+    written = [(name, *pair) for each in ours for name in each for pair in each[name].items()]
+    for name, key, value in written:
+        if value_at(providers, (name, key)) == value:
+            was = value_at(original, ("providers", name, key))
+            providers[name] = {k: v for k, v in {**providers[name], key: was}.items() if v is not ABSENT}
+            if not providers[name]:
+                del providers[name]
+    return {**models, "providers": providers} if "providers" in models else models
+
+
+def converge_models(places: Places, wanted: Entries, *, dry_run: bool = False) -> Report:
+    path, record = f"{places.agent}/models.json", f"{places.ours}/seal.json"
+    if not wanted and not os.path.exists(record):
+        return Report.empty()
+    try:
+        with nullcontext() if dry_run else one_at_a_time(places):
+            text = settings_file.read(path).decode("utf-8") if os.path.exists(path) else None
+            before = _read(record)
+            new, after = plan(text, before, wanted, path)
+            if not dry_run:
+                if after and new != text:
+                    _write(record, after._replace(ours=[wanted, *(before.ours if before else ())]))
+                if new != text:
+                    os.unlink(path) if new is None else writing.replace(path, new.encode())
+                if after != before:
+                    _write(record, after) if after else os.unlink(record)
+    except (Obstacle, UnicodeDecodeError) as obstacle:
+        return Report([], [], [str(obstacle) if isinstance(obstacle, Obstacle) else f"{path} is not UTF-8 text."])
+    except OSError as error:
+        return Report([], [], [describe(error, path)])
+    change = (
+        f"lead {', '.join(wanted)} to the gateway in models.json" if wanted else "take the gateway out of models.json"
+    )
+    return Report([change] if new != text else [], [], [])
+
+
+def _read(record: str) -> Before | None:
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError), open(record, "rb") as file:
+        stored = json.load(file)
+        if stored["format"] > FORMAT:
+            raise Obstacle(f"{record} is from a newer pibox, so models.json is left alone.")
+        return Before(stored["text"], stored["ours"])
+    return None
+
+
+def _write(record: str, before: Before) -> None:
+    writing.replace(record, json.dumps({"format": FORMAT, **before._asdict()}).encode(), 0o600)

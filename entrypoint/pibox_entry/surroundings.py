@@ -1,0 +1,49 @@
+"""What the host tells a container through its environment: git's settings, and the seal."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+from typing import Any
+
+from .actions import Report
+from .places import Places
+from .ready import FOLDER, NOTE
+
+RELAY = "/run/pibox/relay"
+
+
+def _seal() -> dict[str, Any]:
+    return dict(json.loads(os.environ.get("PIBOX_SEAL") or "{}"))
+
+
+def lay_out() -> None:
+    """Files that the image's own configs include, and so the user's own configs outrank."""
+    excludes, git = os.environ.get("PIBOX_GITEXCLUDES", ""), os.environ.get("PIBOX_GITCONFIG", "")
+    files = {
+        "gitconfig": f"{git}\n[core] excludesFile = {FOLDER}/gitignore" if excludes else git,
+        "gitignore": excludes,
+    }
+    if seal := _seal():
+        through = f"socat - PROXY:127.0.0.1:%h:%p,proxyport={seal['proxy_port']}"
+        files["ssh-seal"] = f"Match !host localhost,127.0.0.1,::1\n  ProxyCommand {through}"
+    with open("/opt/pibox/note/SKILL.md", encoding="utf-8") as note:
+        files["note/SKILL.md"] = note.read()
+    os.makedirs(NOTE, exist_ok=True)
+    for name, text in files.items():
+        with open(f"{FOLDER}/{name}", "wb") as file:
+            file.write(os.fsencode(text) + b"\n")
+    if seal and os.path.isdir(RELAY):  # the first process inherits this lock, and the gateway ends when it is free
+        descriptor = os.open(RELAY, os.O_RDONLY)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        os.set_inheritable(descriptor, True)
+
+
+def converge_seal(places: Places, *, dry_run: bool = False, undo: bool = False) -> Report:
+    wanted = {} if undo else _seal().get("providers", {})
+    if not wanted and not os.path.exists(f"{places.ours}/seal.json"):
+        return Report.empty()
+    from .models import converge_models  # most boxes have no use for it
+
+    return converge_models(places, wanted, dry_run=dry_run)

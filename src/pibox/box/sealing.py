@@ -1,0 +1,69 @@
+"""Gives a sealed box its gateway, and keeps commands out of a box that is less confined than its config says."""
+
+from pibox import engine, relay
+from pibox.box import covers, git
+from pibox.box.keys import Keys
+from pibox.box.sharing import claimed
+from pibox.box.state import Box
+from pibox.config.mounts import parse_mount
+from pibox.config.ports import parse_ports
+from pibox.config.project import Project
+from pibox.errors import StepFailed
+from pibox.seal.gateway import Gateway
+from pibox.seal.upstreams import PROVIDERS_PORT, PROXY_PORT, box_variables, upstreams_of
+from pibox_entry.ready import NOTE
+
+
+def container_options(project: Project) -> list[str]:
+    if not project.config.seal:
+        return [f"--network={project.config.box.network}", "--env=PIBOX_SEAL="]
+    return ["--network=none", *(f"--env={name}={value}" for name, value in box_variables(project.config).items())]
+
+
+def require_sound(project: Project) -> None:
+    config, hidden = project.config, project.hidden
+    for table, stored in (("box", config.box.env), ("image", config.image.env)):
+        for name in (each.key_env for each in upstreams_of(config) if each.key_env in stored):
+            raise project.refusal([table, "env", name], "is a key that the seal is to keep out of the box")
+    for key in ("ports", "host_ports") if config.seal else ():
+        if {PROXY_PORT, PROVIDERS_PORT} & {parse_ports(each).box for each in getattr(config.box, key)}:
+            raise project.refusal(["box", key], f"has {PROXY_PORT} or {PROVIDERS_PORT}, which lead to the gateway")
+    for index, mount in enumerate(map(parse_mount, config.box.mounts)):
+        if not mount.is_volume and (path := project.hidden_in(project.host_path(mount.source))):
+            raise project.refusal(["box", "mounts", index], f"would show the box the hidden {path}")
+    for path, private in ((path, each) for path in hidden for each in config.box.private):
+        if f"{path}/".startswith(f"{private}/") or private.startswith(f"{path}/"):
+            raise project.refusal(["box", "private"], f"has {private}, which overlaps the hidden {path}")
+    for file in git.tracked(project.workspace, hidden) if hidden else ():
+        key = "hide" if any(f"{file}/".startswith(f"{path}/") for path in config.box.hide) else "env_file"
+        raise project.refusal(["box", key], f"is to hide {file}, which git tracks. Its history would give it away")
+
+
+def exposed(covering: covers.Covers, box: Box) -> list[str]:
+    """The hidden paths that this box can read."""
+    standing = {each["Destination"] for each in box.details["Mounts"] if not each["RW"]} - set(covers.fallen(box))
+    return [path for path in covering.masked if path not in standing]
+
+
+def require_confined(project: Project, covering: covers.Covers, box: Box) -> None:
+    """Of a box that is out of date, and is kept because it is busy."""
+    hint = "No command starts in it. End what runs there, or replace it now with: pibox recreate"
+    if paths := exposed(covering, box):
+        raise StepFailed("not-hidden", f"The box can read {', '.join(paths)}, which is to be hidden.", hint)
+    if project.config.seal and box.label("seal") != box_variables(project.config)["PIBOX_SEAL"]:
+        raise StepFailed("not-sealed", "The box is not sealed as its config now says.", hint)
+
+
+def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> list[str]:
+    """Gives a note for each key that it lacks."""
+    if not gateway.is_current(box.run_id):
+        with claimed(box.label("volume"), own=box, beside=box.sharing, allowing=gateway.allow_label):
+            gateway.start(box.run_id)
+        write = f"cat /opt/pibox/note/SKILL.md - >{NOTE}/SKILL.md"
+        engine.docker(*box.target.prefix(["--interactive"])[1:], "sh", "-c", write, stdin=gateway.note)
+    return [f"{name} is not set here, so the gateway has no key to add." for name in gateway.load(keys.for_gateway())]
+
+
+def inner_routes(box: Box) -> list[relay.Route]:
+    ports = {"proxy": PROXY_PORT, "providers": PROVIDERS_PORT} if box.label("seal") else {}
+    return [(relay.serving_port(port), relay.to_socket(name)) for name, port in ports.items()]

@@ -1,0 +1,69 @@
+"""Brings a box up, with all that runs beside it."""
+
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+
+from pibox import relay
+from pibox.box import creation, git_watch, ports, sealing, ssh_setup, switch
+from pibox.box.keys import Keys
+from pibox.box.spec import Spec
+from pibox.box.state import Box, Report, Status, converge, existing_box
+from pibox.config.project import Project
+from pibox.seal.gateway import Gateway
+from pibox.seal.upstreams import upstreams_of
+
+log = logging.getLogger(__name__)
+
+
+def keys_of(project: Project) -> Keys:
+    file, sealed = project.config.box.env_file, [each.key_env for each in upstreams_of(project.config)]
+    return Keys(project.config.box.pass_env, os.path.realpath(project.host_path(file)) if file else None, sealed)
+
+
+def bring_up(spec: Spec, box: Box | None, recreate: bool) -> Status:
+    return with_helpers(spec, box, recreate, ssh_setup.prepare(spec.project))[0]
+
+
+def with_helpers(
+    spec: Spec, box: Box | None, recreate: bool, ssh: ssh_setup.Prepared
+) -> tuple[Status, list[str] | None]:
+    """Also the helpers that it has, or None where something is to be tried again."""
+    project, workspace = spec.project, spec.project.workspace
+    gateway, keys = Gateway(project) if project.config.seal else None, keys_of(project)
+    if gateway:
+        gateway.require_usable(keys.for_gateway())
+    git_watch.begin(workspace)
+    status = _start(spec, box, recreate)
+    assert status.box
+    if box and box.label("ssh") and project.ssh.keys != "agent":  # taken back, even from a busy box
+        relay.remove(workspace.name, [relay.AGENT])
+    with ThreadPoolExecutor(1) as meanwhile:
+        connecting = meanwhile.submit(copy_context().run, ports.connect, project, status.box)
+        keyless = sealing.open_gateway(gateway, status.box, keys) if gateway else []
+    helpers, taken = connecting.result()
+    helpers += [f"{workspace.name}-{relay.AGENT}"] * (project.ssh.keys == "agent") + ([gateway.name] if gateway else [])
+    obstacle = ssh_setup.host_obstacle(project, status.box)
+    notes = [*ssh.notes, *spec.covers.notes, *keyless, *([f"ssh: {obstacle}"] if obstacle else [])]
+    # The boxes of one workspace all ask for the same ports, and the first gets them.
+    notes, problems = ([*notes, *taken], ssh.problems) if workspace.box else (notes, [*ssh.problems, *taken])
+    problems += [] if status.stale else creation.run_pending(project, status.box)
+    return status.noting(notes, problems), None if problems else helpers
+
+
+def _start(spec: Spec, box: Box | None, recreate: bool) -> Status:
+    workspace = spec.project.workspace
+    if box and not recreate:
+        if spec.describes(box):
+            report = converge(box) if box.running else switch.resume(box)
+            return _current(spec, existing_box(workspace), report)
+        if work := box.work():
+            sealing.require_confined(spec.project, spec.covers, box)
+            log.warning("The box is out of date, but busy with `%s`. To replace it, run: pibox recreate", work[0][:80])
+            return Status.of(workspace, box, converge(box), stale=True)
+    return _current(spec, *switch.replace(spec, box))
+
+
+def _current(spec: Spec, box: Box, report: Report) -> Status:
+    return Status.of(spec.project.workspace, box, report)._replace(image={"id": spec.image.id, "tag": spec.image.tag})

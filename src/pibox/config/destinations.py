@@ -1,0 +1,46 @@
+"""An entry of seal.allow."""
+
+import ipaddress
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+DEFAULT_PORTS = (80, 443)
+FORMS = 'a host such as "github.com", ".example.com" for its subdomains too, or an address, with :PORT if need be'
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+class Destination(NamedTuple):
+    host: str  # in lower case. A leading dot takes subdomains
+    port: int | None
+
+    @property
+    def ports(self) -> tuple[int, ...]:
+        return (self.port,) if self.port else DEFAULT_PORTS
+
+    @property
+    def address(self) -> Address | None:
+        with suppress(ValueError):
+            return ipaddress.ip_address(self.host)
+        return None
+
+    def takes(self, host: str, port: int) -> bool:
+        is_below = self.host.startswith(".") and f".{host}".endswith(self.host)
+        return port in self.ports and (host == self.host or is_below)
+
+    def __str__(self) -> str:
+        return (f"[{self.host}]" if ":" in self.host else self.host) + (f":{self.port}" if self.port else "")
+
+
+def parse_destination(text: str) -> Destination:
+    if text.startswith("*."):
+        raise ValueError(f'has a *. For a domain with its subdomains, write "{text[1:]}"')
+    match = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|(\.?[\w-]+(?:\.[\w-]+)*)\.?)(?::(\d{1,5}))?", text.lower(), re.ASCII)
+    if not match or not 0 < int(match[3] or 1) < 2**16 or len(text) > 260 or text.startswith("-"):
+        raise ValueError(f"must be {FORMS}. It has no scheme and no path")
+    found = Destination(match[1] or match[2], int(match[3]) if match[3] else None)
+    if found.address:
+        return found._replace(host=str(getattr(found.address, "ipv4_mapped", None) or found.address))
+    if match[1] or re.fullmatch(r"(.*\.)?(\d+|0x[0-9a-f]*)", found.host):
+        raise ValueError("looks like an address, and is not a whole one")
+    return found

@@ -1,0 +1,224 @@
+"""A sealed box, against servers of the tests' own on their bridge and on loopback."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.support.ports import COUNTING, ask, forwarded, web_server
+from tests.support.project import AGENT, docker, findings, run, write_files
+from tests.support.provider import KEY, NAME, WORDS, Provider
+from tests.support.servers import Repository, eventually, free_port
+
+MINE = '{\n  // my own\n  "providers": {"local": {"api": "openai-completions", "baseUrl": "http://localhost:1/v1",'
+MINE += ' "models": [{"id": "m"}]}, "groq": {"headers": {"a": "b"}},},\n}\n'
+
+
+@pytest.fixture(scope="module")
+def provider(gateway, tmp_path_factory):
+    with Provider(gateway, tmp_path_factory.mktemp("provider")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def built(projects, provider):
+    made = projects().configure('[image]\napt = ["python3-pip"]\n')
+    bundle = made.home / "bundle.pem"
+    extra = run("cat", made.env.get("NODE_EXTRA_CA_CERTS", os.devnull)).stdout
+    bundle.write_text(extra + (provider.folder / "authority.pem").read_text())
+    made.env["NODE_EXTRA_CA_CERTS"] = str(bundle)
+    made.image = made.json("build")["image"]["tag"]
+    return made
+
+
+@pytest.fixture
+def box(project, built):
+    project.image = built.image
+    project.env |= {"NODE_EXTRA_CA_CERTS": built.env["NODE_EXTRA_CA_CERTS"], "THE_KEY": KEY}
+    return project.copy_of(built)
+
+
+def allowing(*entries):
+    return f"[seal]\nallow = {json.dumps(entries)}\n"
+
+
+def keyed(**urls):
+    return "".join(f'[seal.providers.{name}]\nkey_env = "THE_KEY"\nurl = "{url}"\n' for name, url in urls.items())
+
+
+def inside(box, script, **options):
+    return box.pibox("exec", "--", "bash", "-o", "pipefail", "-ec", script, **options).stdout.strip()
+
+
+def status_of(box, url, options=""):
+    return inside(box, f"curl -s -m 30 -o /dev/null -w '%{{http_code}}' {options} '{url}' || true")
+
+
+def test_only_what_is_allowed_gets_through(box, gateway):
+    with web_server("hello", gateway) as listed, web_server("other", gateway) as other:
+        port, name = listed.server_port, f"{NAME}:{listed.server_port}"
+        box.local(allowing()).pibox("up")
+        container = box.json("status")["container"]
+        assert status_of(box, f"http://{name}/") == "403"
+        assert f'allow = ["{name}"]' in box.pibox("logs", "--network").stdout
+
+        write_files(box.root, {"pibox.local.toml": allowing(name)})
+        assert "seal.allow" in box.json("up", status=2)["error"]["message"]
+        box.pibox("trust")
+        assert status_of(box, f"http://{name}/") == "403", "the name leads to a private address"
+        assert f'allow = ["{name}", "{gateway}:{port}"]' in box.pibox("logs", "--network").stdout
+        assert listed.asked == []
+
+        box.local(allowing(name, f"{gateway}:1"))
+        assert inside(box, f"curl -s http://{name}/") == "hello"
+        for refused in (f"{gateway}:{port}", f"{NAME}:{other.server_port}"):
+            assert status_of(box, f"http://{refused}/") == "403"
+        assert status_of(box, f"http://{gateway}:{port}/", "--noproxy '*'") == "000"
+        assert (listed.asked, other.asked) == (["/"], [])
+        box.local(allowing(f".docker.internal:{other.server_port}", f"{gateway}:{port}"))
+        assert inside(box, f"curl -s http://{NAME}:{other.server_port}/ http://{gateway}:{port}/") == "otherhello"
+
+        assert box.json("status")["container"] == container
+        assert f"- {gateway}:{port}" in inside(box, f"cat {AGENT}/skills/pibox/SKILL.md")
+        seen = {(row["host"], row["port"], row["verdict"]) for row in box.json("logs", "--network")["requests"]}
+        assert seen >= {(NAME, port, "denied"), (NAME, port, "allowed"), (gateway, port, "denied")}
+        assert {check["status"] for check in box.json("verify")["checks"]} == {"pass"}
+
+        docker("kill", f"{box.container}-gateway")
+        assert box.sh(f"curl -s http://{gateway}:{port}/ || echo none") == "none"
+        assert set(findings(box.json("verify", status=1), "fail")) == {("seal.gateway", "seal")}
+        assert inside(box, f"curl -s http://{gateway}:{port}/") == "hello"
+    docker("stop", box.container)
+    eventually(lambda: not docker("ps", "--quiet", f"--filter=name={box.container}"))
+    box.pibox("down")
+    assert not docker("ps", "--all", "--quiet", f"--filter=name={box.container}")
+
+
+def test_no_query_leaves_for_a_name_that_is_not_listed(box):
+    network = f"{box.container}-net"
+    docker("network", "create", "--internal", network)
+    options = [f"--name={box.container}-web", f"--network={network}", "--network-alias=web.test", "--entrypoint=sleep"]
+    try:
+        docker("run", "--detach", *options, box.image, "600")
+        box.local(f'[box]\nnetwork = "{network}"\n' + allowing("web.test")).pibox("up")
+
+        def datagrams():
+            return docker("exec", f"{box.container}-gateway", "awk", "/^Udp: [0-9]/ { print $5 }", "/proc/net/snmp")
+
+        before = datagrams()
+        assert inside(box, "getent hosts web.test || echo none") == "none"
+        assert status_of(box, "http://secret.test/") == status_of(box, "http://198.51.100.7/") == "403"
+        assert datagrams() == before
+        status_of(box, "http://web.test/")
+        assert datagrams() != before, "a name that is listed is looked up"
+    finally:
+        box.remove()
+        docker("network", "rm", network)
+
+
+def test_everyday_tools_and_ports_work_through_it(box, provider, gateway, server):
+    repository = Repository(provider.folder / "repository")
+    commit = repository.commit({"file": ""})
+    repository.git("update-server-info")
+    write_files(provider.folder, {"thing": {"name": "thing", "version": "4.5.6"}, "simple/thing/index.html": ""})
+    write_files(box.home, {".ssh/config": server.alias("far")})
+    box.env["NPM_CONFIG_REGISTRY"] = box.env["PIP_INDEX_URL"] = provider.url
+    published, clone = free_port(), f"git ls-remote far:{repository.folder} HEAD"
+    with web_server("the model") as model:
+        config = f'[box]\nports = ["{published}:8080"]\nhost_ports = [{model.server_port}]\n[ssh]\nkeys = "mount"\n'
+        box.local(config + allowing("@npm", "@pip", f"{gateway}:1"))
+        inside(box, clone, status=128)
+        box.local(config + allowing("@npm", "@pip", f"{gateway}:{server.port}"))
+        assert inside(box, f"curl -s http://localhost:{model.server_port}/") == "the model"
+    assert inside(box, clone).startswith(commit)
+    assert inside(box, f"git ls-remote {provider.url}/repository/.git HEAD").startswith(commit)
+    assert "4.5.6" in inside(box, f"node -e 'fetch(\"{provider.url}/thing\").then(r => r.text()).then(console.log)'")
+    inside(box, f"npm --registry {provider.url} view from-npm", status=1)
+    inside(box, f"pip download --disable-pip-version-check --index-url {provider.url}/simple from-pip", status=1)
+    assert all(any(asked.startswith(path) for asked in provider.asked) for path in ("/from-npm", "/simple/from-pip"))
+    docker("exec", "--detach", box.container, "sh", "-c", COUNTING.format(8080))
+    with forwarded(box, 8080) as port:
+        eventually(lambda: ask(published) == ask(port) == "5")
+
+
+def test_pi_streams_from_each_provider_and_the_box_has_no_trace_of_the_key(box, provider, tmp_path):
+    box.seed({".pi/agent/models.json": MINE})
+    write_files(box.root, {".env": f"THE_KEY={KEY}\nALIAS=Bearer {KEY}\nPLAIN=kept\n"})
+    del box.env["THE_KEY"]
+    with Provider("127.0.0.1", tmp_path, tls=False) as local:
+        urls = {"anthropic": provider.url, "google": f"{provider.url}/v1beta", "local": f"{local.url}/v1"}
+        urls |= dict.fromkeys(("openai", "openrouter"), f"{provider.url}/v1")
+        box.local('[box]\nenv_file = ".env"\n' + keyed(**urls))
+        models = ["anthropic/claude-haiku-5-5", "openai/gpt-5", "google/gemini-2.5-flash", "local/m"]
+        for model in (*models, "openrouter/openai/gpt-5", "openrouter/anthropic/claude-haiku-4.5"):
+            assert inside(box, f"PI_OFFLINE=1 pi --model {model} -p Go") == WORDS
+    assert not any("/v1/v1" in asked or "placeholder" in asked for asked in provider.asked)
+
+    everything = (
+        "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; tar -cf- ~ . /tmp /run /dev/shm /etc /opt/pibox; true"
+    )
+    found = box.pibox("exec", "--", "sh", "-c", everything, text=False).stdout
+    assert b"PLAIN=kept" in found and b"my own" in found and KEY.encode() not in found
+    for name in docker("ps", "--quiet", f"--filter=name={box.container}").split():
+        logs = run("docker", "logs", name, status=None)
+        assert KEY not in docker("inspect", name) + docker("top", name) + logs.stdout + logs.stderr
+    assert KEY not in box.said + run("grep", "-r", "", box.home).stdout
+    assert docker("exec", f"{box.container}-gateway", "id", "-u") == "65534"
+    assert {check["status"] for check in box.json("verify")["checks"]} == {"pass"}
+
+    box.put(f"{AGENT}/auth.json", {"groq": {"type": "api_key", "key": "gsk-another-real-credential"}})
+    assert set(findings(box.json("verify"), "warn")) == {("seal.logins", "seal")}
+    box.put("~/.bashrc", f"export OLD={KEY}")
+    answer = box.json("verify", status=1)
+    assert ".bashrc" in findings(answer, "fail")["seal.no_key", "seal"] and KEY not in json.dumps(answer)
+
+    box.local("").pibox("up")
+    assert box.pibox("exec", "--", "cat", f"{AGENT}/models.json").stdout == MINE
+
+
+def test_the_key_goes_to_its_provider_alone(box, provider, gateway, tmp_path):
+    with Provider(gateway, tmp_path) as stranger:
+        by_address = f"https://{gateway}:{provider.server_port}"
+        box.local(keyed(good=f"{provider.url}/api", untrusted=stranger.url, misnamed=by_address)).pibox("up")
+        urls = {
+            name: each["baseUrl"] for name, each in json.loads(box.sh(f"cat {AGENT}/models.json"))["providers"].items()
+        }
+        provider.asked.clear()
+        assert [status_of(box, f"{urls[name]}/x", "-d ''") for name in urls] == ["200", "502", "502"]
+        assert (len(provider.asked), stranger.asked) == (1, [])
+    good = urls["good"]
+    assert status_of(box, f"{good}/away", "-d ''") == "307"
+    for path in ("/../x", "/%2e%2e/x"):
+        assert status_of(box, good + path, "--path-as-is -d ''") == "404"
+    assert status_of(box, f"{good}/x", "-H 'Host: elsewhere.test' -d ''") == "200"
+    assert [asked.split()[0] for asked in provider.asked] == ["/api/x", "/api/away", "/api/x"]
+    assert "elsewhere" not in "".join(provider.asked)
+
+    with box.start("exec", "--", "curl", "-sN", "-d", "", f"{good}/slow", stderr=subprocess.DEVNULL) as client:
+        assert client.stdout.readline() == "first\n"
+        provider.key = box.env["THE_KEY"] = f"{KEY}-rotated"
+        assert status_of(box, f"{good}/x", "-d ''") == "200"
+        provider.go_on.set()
+        assert client.stdout.read() == "second\n"
+    del box.env["THE_KEY"]
+    assert status_of(box, f"{good}/x", "-d ''") == "200", "a shell without the key leaves the gateway's"
+    provider.key = KEY
+    assert "THE_KEY is not set" in " ".join(box.json("recreate")["notes"])
+    assert "THE_KEY is not set" in inside(box, f"curl -s -d '' {good}/x")
+
+
+def test_a_busy_box_that_is_not_sealed_takes_no_command(box, projects):
+    box.pibox("up")
+    docker("exec", "--detach", box.container, "sleep", "600")
+    box.local(allowing("a.test"))
+    assert "not sealed" in box.pibox("exec", "--", "true", status=125).stderr
+    assert ("seal.no_route", "seal") in findings(box.json("verify", status=1), "fail")
+    box.pibox("recreate")
+
+    docker("exec", "--detach", box.container, "sleep", "600")
+    other = projects("other").copy_of(box)
+    other.env, shared = box.env, f'[box]\nvolume = "{box.volume}"\n'
+    assert other.local(shared + allowing("b.test")).json("up", status=1)["error"]["code"] == "volume-busy"
+    other.local(shared + allowing("a.test")).pibox("up")
+    other.remove()
