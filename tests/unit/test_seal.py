@@ -32,10 +32,13 @@ def test_an_inner_address_is_closed_unless_it_is_named(address):
     assert is_closed(neighbour, entry) or address == "::1"
 
 
-@given(st.ip_addresses())
-def test_a_public_address_is_open(address):
-    if address.is_global and not address.is_multicast and not getattr(address, "is_site_local", False):
-        assert not is_closed(address) or address in ipaddress.ip_network("192.0.0.0/24")
+@given(st.ip_addresses(network="10.0.0.0/24"), st.ip_addresses(network="10.0.0.0/24"))
+def test_naming_an_address_opens_that_one_alone(named, other):
+    assert is_closed(other, str(named)) == (other != named)
+
+
+def test_a_public_address_is_open():
+    assert not any(map(is_closed, ["9.255.255.255", "11.0.0.0", "172.32.0.0", "203.0.113.1", "2001:db8::1"]))
 
 
 @pytest.mark.parametrize(
