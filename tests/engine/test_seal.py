@@ -10,7 +10,6 @@ from tests.support.ports import COUNTING, ask, forwarded, web_server
 from tests.support.project import AGENT, docker, findings, run, write_files
 from tests.support.provider import KEY, NAME, WORDS, Provider
 from tests.support.servers import Repository, eventually, free_port
-from tests.support.sshd import make_key
 
 MINE = '{\n  // my own\n  "providers": {"local": {"api": "openai-completions", "baseUrl": "http://localhost:1/v1",'
 MINE += ' "models": [{"id": "m"}]}, "groq": {"headers": {"a": "b"}},},\n}\n'
@@ -123,7 +122,7 @@ def test_everyday_tools_and_ports_work_through_it(box, provider, gateway, server
     commit = repository.commit({"file": ""})
     repository.git("update-server-info")
     write_files(provider.folder, {"thing": {"name": "thing", "version": "4.5.6"}, "simple/thing/index.html": ""})
-    server.let_in(make_key(box.home / ".ssh/id_ed25519"))
+    server.let_in(box.home / ".ssh/id_ed25519")
     write_files(box.home, {".ssh/config": server.alias("far")})
     box.env["NPM_CONFIG_REGISTRY"] = box.env["PIP_INDEX_URL"] = provider.url
     published, clone = free_port(), f"git ls-remote far:{repository.folder} HEAD"

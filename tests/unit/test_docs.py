@@ -32,7 +32,9 @@ def test_each_command_and_flag_exists(line):
 
 def test_the_manual_has_each_command_flag_and_key():
     page = (
-        PAGES[ROOT / "docs/commands.md"].replace("*anywhere*", "--native *hosts*").replace("*hosts*", "--host --jobs")
+        PAGES[ROOT / "docs/commands.md"]
+        .replace("*anywhere*", "--native *hosts*")
+        .replace("*hosts*", "--host --jobs --box")
     )
     rows = dict(re.findall(r"(?m)^\| `([\w-]+)[^|]*\|[^|]*\|([^|]*)\|$", page))
     assert {name: set(re.findall(r"--[\w-]+", flags)) for name, flags in rows.items()} == FLAGS
