@@ -72,7 +72,11 @@ def test_pi_is_asked_even_where_the_entry_looks_right(box):
 
 def test_a_package_that_the_user_switched_off_warns_unless_it_is_expected(box):
     box.put(SETTINGS, {"packages": [{"source": "/opt/hooks/", "autoload": False}, *OURS]})
-    assert set(findings(box.json("verify"), "warn")) == {("settings.registered", "hooks"), ("pi.loaded", "hooks")}
+    assert set(findings(box.json("verify"), "warn")) == {
+        ("settings.registered", "hooks"),
+        ("pi.loaded", "hooks"),
+        ("places.entries", "places"),
+    }
     box.put(SETTINGS, {"packages": [{"source": "/opt/pi-fork", "extensions": []}, *OURS]})
     assert "no tool fork" in findings(box.json("verify", status=1), "fail")["pi.loaded", "pi-fork"]
 

@@ -46,7 +46,7 @@ from tests.support.packages import KIT, declare
         ("[ssh]\nkeys = 'all'", 2, "ssh.keys must be 'none', 'agent' or 'mount'"),
         ("[ssh]\ncontrol_persist = '4 hours'", 2, "must be a time"),
         ("[ssh]\nhost_port = 70000", 2, "65535"),
-        ("[seal]\nallow = []", 1, "seal is not a key"),
+        ("[vault]\nallow = []", 1, "vault is not a key"),
     ],
 )
 def test_an_error_names_the_file_line_and_key(load, project, text, line, words):

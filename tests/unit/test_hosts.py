@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from pibox import trust
 from pibox.errors import BadInput, StepFailed
+from pibox.grants import pin_grants
 from pibox.lock.file import read_lock, write_lock
 from pibox.machine import HERE
 from pibox.targets.carry import for_any_shell
@@ -99,7 +100,7 @@ def test_only_pins_that_pibox_moved_stay_approved(load, project):
     trust.approve(loaded)
     moved, planted = (old.model_copy(update={"pi": old.pi.model_copy(update={"version": v})}) for v in "23")
     write_lock(project.lock, moved)
-    trust.follow_lock(loaded.workspace, old.pins, moved.pins)
+    trust.follow_lock(loaded, pin_grants(old.pins, None), pin_grants(moved.pins, None))
     trust.require_approval(loaded, no_terminal, native=True)
     write_lock(project.lock, planted)
     trust.follow_lock(loaded.workspace, planted.pins, moved.pins)
