@@ -1,15 +1,11 @@
 """The commands on a running box."""
 
 import json
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from benchmarks.bench import PIBOX, Bench
 from benchmarks.measure import Command, Row, container_mib, medians, peak_mib, run
-from pibox import conda
-
-DEVCONTAINERS = "@devcontainers/cli@0.92"
+from devtools.programs import devcontainer
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -39,12 +35,7 @@ def measure(bench: Bench) -> Iterator[Row]:
 
 
 def _devcontainer_up(bench: Bench) -> Command:
-    tools = Path(sys.prefix, "peers")
-    node, script = tools / "bin/node", tools / "lib/node_modules/@devcontainers/cli/devcontainer.js"
-    if not script.exists():
-        conda.install(tools, str(tools), "nodejs=24")
-        run([node, tools / "bin/npm", "install", "--global", "--ignore-scripts", f"--prefix={tools}", DEVCONTAINERS])
     folder = bench.folder / "devcontainer"
     folder.mkdir()
     (folder / ".devcontainer.json").write_text(json.dumps({"image": bench.image}))
-    return [node, script, "up", f"--workspace-folder={folder}"]
+    return [*devcontainer(), "up", f"--workspace-folder={folder}"]

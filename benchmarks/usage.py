@@ -3,14 +3,14 @@
 import json
 import random
 import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from benchmarks.bench import PIBOX, Bench
 from benchmarks.measure import Command, Row, medians, peak_mib, run
-from pibox import conda, kit
+from devtools.programs import from_conda
+from pibox import kit
 from pibox.errors import StepFailed
 
 SIZE = 2**30
@@ -23,12 +23,10 @@ reduce (inputs | .message // empty | (select(.role == "assistant") | .content[] 
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    folder, tools = bench.folder / "sessions", Path(sys.prefix, "peers-jq")
-    if not (tools / "bin/jq").exists():
-        conda.install(tools, str(tools), "jq=1.8")
+    folder = bench.folder / "sessions"
     _write_transcripts(folder)
     ours: Command = [PIBOX, "usage", folder, "--json"]
-    peer: Command = [tools / "bin/jq", "-n", COUNT, *folder.iterdir()]
+    peer: Command = [from_conda("jq", "jq=1.8"), "-n", COUNT, *folder.iterdir()]
     called = (tool for tool in json.loads(run(ours))["tools"] if tool["calls"])
     if {tool["name"]: {key: tool[key] for key in ("calls", "errors")} for tool in called} != json.loads(run(peer)):
         raise StepFailed("bench", "usage and jq count differently.")

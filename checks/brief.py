@@ -55,6 +55,8 @@ class Ssh:
 class Seal:
     proxy_port: int
     key_names: list[str]  # the keys themselves are in the environment, and never reach the target
+    gateway_lacks: list[str]
+    gateway_differs: list[str]
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,9 @@ class Brief:
     ssh: Ssh
     seal: Seal | None
     hidden: list[str]  # those that exist
+    not_there: list[str]  # the others
+    port_obstacles: list[str] | None  # as the host sees them. None where the box has no ports
+    is_further_box: bool
     patience: int
     results_file: str
 

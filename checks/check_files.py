@@ -22,6 +22,16 @@ while [ $# -gt 0 ]; do
     [ -z "$needs" ] || command -v "$needs" >/dev/null || echo "$name needs $needs, which is not there."
 done
 """
+# A file that the source did not have is the package's to make, in a folder that must be there.
+WRITABLE = """
+root=$1; shift
+for path; do
+    [ ! -w "$root/$path" ] || continue
+    case $path in */) ;; *) [ -e "$root/$path" ] || [ -e "$root/.pibox-shipped/$path" ] ||
+        [ ! -w "$(dirname "$(readlink "$root/$path")")" ] || continue ;; esac
+    echo "$path"
+done
+"""
 # The newest thing that pibox made: the image's last step, or the mark beside a natively vendored package.
 WRITTEN = """
 last=$1; shift
@@ -33,14 +43,21 @@ done
 
 
 def check_present(kit: Package, host: Host, say: Say) -> None:
+    repair = "`pibox uninstall`, then `pibox setup`," if brief().native else "`pibox recreate`"
+    repair = "" if kit.dev else f"If the source has it right, {repair} brings that back."
     files = [] if kit.register else kit.expect.get("extensions", [])
     paths = [kit.path, *(f"{kit.path}/{file}" for file in files)]
     if absent := host.run(f'for each in {shlex.join(paths)}; do [ -e "$each" ] || echo "$each"; done').stdout:
-        fail(f"There is no {', '.join(absent.splitlines())}.")
+        fail(f"There is no {', '.join(absent.splitlines())}. {repair}")
     pairs = [word for name, path in kit.programs.items() for word in (name, f"{kit.root}/{path}")]
     if faults := host.run(f"set -- {shlex.join(pairs)}\n{PROGRAMS}").stdout.splitlines():
-        fail(" ".join(faults))
-    say(f"{', '.join(kit.programs)} can start" if kit.programs else f"{kit.path} is there")
+        fail(" ".join([*faults, repair]))
+    if closed := host.run(f"set -- {shlex.join([kit.root, *kit.writable])}\n{WRITABLE}").stdout.splitlines():
+        fail(f"It cannot write its {', '.join(closed)}. `pibox up` makes a missing place for that.")
+    say(
+        ", ".join([*(f"{name} is on PATH" for name in kit.programs), *(f"{path} is writable" for path in kit.writable)])
+        or f"{kit.path} is there"
+    )
 
 
 def check_unwritten(host: Host, answer: Answer, say: Say) -> None:

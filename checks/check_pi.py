@@ -58,7 +58,8 @@ def check_loaded(package: Package, host: Host, answer: Answer, settings: Setting
             warn("Its links are switched off.")
         if not as_configured:
             warn("It is switched off in settings.json.")
-        fail(f"pi takes nothing from {package.path}: no extension, skill, prompt or theme.")
+        lack = "it is not there" if host.run("test -e %s", package.path).rc else "no extension, skill, prompt or theme"
+        fail(f"pi takes nothing from {package.path}: {lack}.")
     if as_configured and (idle := _idle_filters(package, answer)):
         fail(f"Nothing loads for {', '.join(idle)}. {_contents(package, answer)}.")
     say(_contents(package, answer))

@@ -65,6 +65,18 @@ def check_gateway(seal: Seal, host: Host, say: Say) -> None:
     say("the gateway refuses a name that is not listed")
 
 
+def check_gateway_keys(seal: Seal, say: Say) -> None:
+    if not seal.key_names:
+        pytest.skip()
+    if seal.gateway_lacks:
+        fail(f"The gateway has no {', '.join(seal.gateway_lacks)} to add. Run `pibox up` where that is set.")
+    if seal.gateway_differs:
+        warn(
+            f"The gateway has another {', '.join(seal.gateway_differs)} than is set here. `pibox up` gives it this one."
+        )
+    say("the gateway has each key")
+
+
 def check_no_key(seal: Seal, host: Host, say: Say) -> None:
     if not seal.key_names:
         pytest.skip()
@@ -92,7 +104,7 @@ def check_logins(seal: Seal, host: Host, settings: Settings, say: Say) -> None:
 
 
 def check_hidden(host: Host, say: Say) -> None:
-    if not (paths := brief().hidden):
+    if not (paths := brief().hidden) and not brief().not_there:
         pytest.skip()
     script = """for path; do
         if [ -d "$path" ]; then [ -z "$(ls -A "$path")" ]; else [ ! -s "$path" ]; fi &&
@@ -100,4 +112,6 @@ def check_hidden(host: Host, say: Say) -> None:
     done"""
     if shown := host.check_output(f"set -- {shlex.join(paths)}\n{script}").splitlines():
         fail(f"The box can read {', '.join(shown)}. `pibox up` hides it again, or `pibox recreate` if the box is busy.")
+    if brief().not_there:
+        warn(f"box.hide names {', '.join(brief().not_there)}, which does not exist. Is it spelled right?")
     say(f"hidden: {', '.join(paths)}")

@@ -137,6 +137,14 @@ def check_ready(host: Host, say: Say) -> None:
     say("the last converge finished")
 
 
+def check_ports(say: Say) -> None:
+    if (obstacles := brief().port_obstacles) is None:
+        pytest.skip()
+    if obstacles:  # a workspace's boxes all ask for the same ports, and the first gets them
+        (warn if brief().is_further_box else fail)(f"{' '.join(obstacles)} `pibox up` starts a missing relay.")
+    say("each port is connected")
+
+
 @only_in_a_box
 def check_home_not_baked(host: Host, say: Say) -> None:
     if baked := host.check_output("cat /opt/pibox/baked-in-home").splitlines():
@@ -154,5 +162,5 @@ def check_locked(host: Host, say: Say) -> None:
         fail(f"It was not built with the locked {', '.join(behind)}. Run `pibox up`.")
     if brief().stale:
         when = "" if brief().native else " once it is idle"
-        warn(f"It is out of date with pibox.toml. `pibox up` replaces it{when}.")
+        warn(f"Its config has changed, or the host has replaced a folder in it. `pibox up` replaces it{when}.")
     say("it has what pibox.lock pins")

@@ -36,7 +36,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         "package": registered,
         "listed": [package for package in registered if not package.link],
         "linked": [package for package in registered if package.link],
-        "kit": [package for package in brief().packages if package.programs or not package.register],
+        "kit": [
+            package for package in brief().packages if package.programs or package.writable or not package.register
+        ],
         "known": [known for known in brief().catalog if known.traps],
         "custom": brief().checks,
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import posixpath
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -44,6 +45,15 @@ class Disk:
         self.entries = [] if settings.fault else [entry for entry in settings.entries() if entry["identity"]]
         named = [_folder(entry["identity"], settings.agent) for entry in self.entries]
         named += [package.root for package in brief().packages]
+        given = settings.content.get("extensions")
+        plain = (
+            [each for each in given if re.fullmatch(r"[/~.\w][^*?:]*", str(each))] if isinstance(given, list) else []
+        )
+        self.extension_paths = {
+            str(each): posixpath.join(settings.agent, re.sub("^~", lambda _: settings.home, str(each)))
+            for each in plain
+        }
+        named += self.extension_paths.values()
         script = Path(__file__).with_name("look_around.py").read_text("utf-8")
         command = [brief().python, "-IS", "-c", script, settings.agent, brief().opt, *named]
         found = json.loads(host.check_output(shlex.join(command)))
@@ -140,6 +150,9 @@ class Places:
 
     def _others(self) -> Iterator[Item]:
         """From a trusted project, or from a path in the `extensions` setting."""
+        for source, path in self.disk.extension_paths.items():
+            if not self.disk.paths[path]["real"]:
+                yield Item("local", source, "dead", 'The "extensions" setting names it, and nothing is there.')
         extensions = {each["file"] for each in self.report.get("extensions", [])}
         for each in self.report.get("origins", []):
             file = each["file"]

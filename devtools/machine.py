@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pibox import conda, engine
+from devtools.programs import from_conda
+from pibox import engine
 from pibox.errors import StepFailed
 from pibox.image import bootstrap
 from pibox.image.builder import has_buildkit
@@ -22,8 +23,10 @@ NEEDED = {
     "docker-registry": "docker-registry",
     "git": "git",
     "ip": "iproute2",
+    "newuidmap": "uidmap",
     "openssl": "openssl",
     "pgrep": "procps",
+    "podman": "podman",
     "rsync": "rsync",
     "sshd": "openssh-server",
 }
@@ -35,6 +38,7 @@ def test_bench() -> Iterator[None]:
     """Inside it, this process's environment names an engine with BuildKit and the bootstrap base."""
     with ExitStack() as stack:
         os.environ["PATH"] = SEARCH_PATH
+        os.environ["PIBOX_ENGINE"] = "docker"
         _install(NEEDED)
         if not _answers():
             os.environ.pop("DOCKER_CONTEXT", None)
@@ -42,7 +46,7 @@ def test_bench() -> Iterator[None]:
         if not has_buildkit():
             stack.enter_context(_buildx())
         if not engine.inspect("image", bootstrap.NAME):
-            _install({"mmdebstrap": "mmdebstrap"} | ({"newuidmap": "uidmap"} if os.getuid() else {}))
+            _install({"mmdebstrap": "mmdebstrap"})
             bootstrap.bootstrap()
         # The tests' own registries listen on loopback, and a private engine has no NAT.
         os.environ.update(PIBOX_BASE=bootstrap.NAME, PIBOX_BUILD_NETWORK="host")
@@ -105,16 +109,13 @@ def private_engine(*more: str) -> Iterator[Path]:
 @contextmanager
 def _buildx() -> Iterator[None]:
     """conda-forge's, in a copy of the user's Docker config folder made of links."""
-    tools = Path(sys.prefix, "buildx")
-    if not (tools / "bin/docker-buildx").exists():
-        tell("Installing buildx into .venv")
-        conda.install(tools, str(tools), "docker-buildx")
+    buildx = from_conda("docker-buildx")
     users = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
     with tempfile.TemporaryDirectory(prefix="pibox-docker-") as folder:
         for name in ("config.json", "contexts"):
             if (users / name).exists():
                 Path(folder, name).symlink_to(users / name)
         Path(folder, "cli-plugins").mkdir()
-        Path(folder, "cli-plugins/docker-buildx").symlink_to(tools / "bin/docker-buildx")
+        Path(folder, "cli-plugins/docker-buildx").symlink_to(buildx)
         os.environ["DOCKER_CONFIG"] = folder
         yield

@@ -53,9 +53,16 @@ def test(c: Context, unit: bool = False) -> None:
 
 @command()
 def lint(c: Context) -> None:
-    """ruff on everything, strict mypy on the source, and the import rule."""
+    """ruff on everything, strict mypy on the source, the import rule, and actionlint."""
     tools = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
-    run(lambda: Result(status=max(_tool(*tool) for tool in tools)))
+
+    def work() -> Result:
+        from devtools.programs import from_conda
+
+        workflows = subprocess.run([from_conda("actionlint"), *ROOT.glob(".github/workflows/*.yml")]).returncode
+        return Result(status=max(workflows, *(_tool(*tool) for tool in tools)))
+
+    run(work)
 
 
 @command(only="Run only this group of measurements. Can be repeated.", runs="Runs of each measurement.")

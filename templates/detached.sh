@@ -32,7 +32,7 @@ fi
 [ -z "$attach" ] || [ "$(state)" != running ] || own attach-session -t pi
 status=$(state)
 if [ "$status" = running ]; then
-    echo 'pi goes on by itself. Return to it with --attach, and leave it again with Ctrl-\.' >&2
+    echo 'pi goes on by itself. Return to it with --attach and the same --box or --host, and leave it again with Ctrl-\.' >&2
 else
     own capture-pane -p -J -S -200 | cat -s
     own kill-server

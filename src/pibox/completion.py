@@ -29,6 +29,8 @@ def _values(after: str) -> list[str]:
     """With none, the shell offers files."""
     if after in ("add", "--preset"):
         return [*(catalog.entries() if after == "add" else ()), *catalog.presets()]
+    if after == "export":
+        return ["compose", "devcontainer", "kubernetes"]
     with suppress(PiboxError):
         config = load_project(find_workspace()).config
         named = {"remove": [*config.packages], "--package": ["pi", *config.packages], "--host": [*config.hosts, "all"]}

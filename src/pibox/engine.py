@@ -1,35 +1,63 @@
-"""The container engine, through the docker CLI: whatever engine `docker` talks to on the machine is pibox's too."""
+"""The container engine, through its CLI: whatever engine `docker` or `podman` talks to is pibox's too."""
 
 import json
 import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import IO, Any
 
 from pibox import machine
-from pibox.errors import PiboxError, StepFailed, Unreachable
+from pibox.errors import BadInput, PiboxError, StepFailed, Unreachable
 
 ANSWER_TIME = 30
 
 
+def program() -> str:
+    """On a host it is `docker`, whatever stands behind that there."""
+    return (
+        "docker"
+        if machine.current().host
+        else _own_program(os.environ.get("PIBOX_ENGINE", ""), os.environ.get("PATH", ""))
+    )
+
+
+@cache
+def _own_program(named: str, path: str) -> str:
+    if named not in ("", "docker", "podman"):
+        raise BadInput("config", "PIBOX_ENGINE must be docker or podman.", "Correct or unset it.")
+    found = {
+        name: [f"{folder}/{name}" for folder in path.split(":") if os.access(f"{folder}/{name}", os.X_OK)]
+        for name in ("docker", "podman")
+    }
+    if named or not found["podman"] or not found["docker"]:
+        return named or ("podman" if found["podman"] else "docker")
+    with open(found["docker"][0], "rb") as file:  # Podman's stand-in is a link, or a script of a few lines
+        start = file.read(512)
+    is_stand_in = os.path.samefile(found["docker"][0], found["podman"][0]) or (
+        start[:2] == b"#!" and b"podman" in start
+    )
+    return "podman" if is_stand_in else "docker"
+
+
 def argv(*arguments: str) -> list[str]:
     """For a command that streams."""
-    return [*machine.current().prefix(), "docker", *arguments]
+    return [*machine.current().prefix(), program(), *arguments]
 
 
 def run(
     *arguments: str, stdin: bytes | IO[bytes] = b"", timeout: float = ANSWER_TIME
 ) -> subprocess.CompletedProcess[bytes]:
     try:
-        return machine.current().run(["docker", *arguments], stdin=stdin, timeout=timeout)
+        return machine.current().run([program(), *arguments], stdin=stdin, timeout=timeout)
     except FileNotFoundError:
         hint = "Install Docker (on Debian: sudo apt-get install docker.io), or do without: pibox setup --native"
-        raise Unreachable("no-engine", "There is no `docker` on PATH. Nothing was changed.", hint) from None
+        raise Unreachable("no-engine", f"There is no `{program()}` on PATH. Nothing was changed.", hint) from None
     except subprocess.TimeoutExpired:
         machine.current().require()
-        message = f"`docker {arguments[0]}` gave no answer in {timeout:.0f} s."
-        raise Unreachable("engine-timeout", message, "See whether `docker info` answers.") from None
+        message = f"`{program()} {arguments[0]}` gave no answer in {timeout:.0f} s."
+        raise Unreachable("engine-timeout", message, f"See whether `{program()} info` answers.") from None
 
 
 def docker(*arguments: str, stdin: bytes | IO[bytes] = b"", timeout: float = ANSWER_TIME) -> str:
@@ -41,7 +69,7 @@ def docker(*arguments: str, stdin: bytes | IO[bytes] = b"", timeout: float = ANS
 
 def failure(command: str, done: subprocess.CompletedProcess[bytes]) -> PiboxError:
     require()
-    return StepFailed("engine", f"`docker {command}` failed: {complaint(done)}")
+    return StepFailed("engine", f"`{program()} {command}` failed: {complaint(done)}")
 
 
 def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
@@ -56,11 +84,6 @@ def require() -> None:
             f"No Docker engine answers. {complaint(done)}",
             "Start one, or name one with DOCKER_HOST or `docker context use`. Then run this again.",
         )
-
-
-def is_in_a_vm() -> bool:
-    """Then the engine's "host" is that virtual machine, and not the user's."""
-    return docker("info", "--format={{.OperatingSystem}}").startswith(("Docker Desktop", "OrbStack"))
 
 
 def inspect(kind: str, name: str) -> dict[str, Any] | None:
@@ -89,4 +112,7 @@ def throwaway_name(purpose: str) -> Iterator[str]:
 
 def mount_option(**fields: str) -> str:
     """--mount is read as CSV, so quoting carries commas and quotes in a path."""
+    if program() == "podman":
+        fields.pop("volume-nocopy", None)
+        fields |= {"ro": fields.pop("readonly")} if "readonly" in fields else {}
     return "--mount=" + ",".join('"' + f"{key}={value}".replace('"', '""') + '"' for key, value in fields.items())

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pibox import engine
 from pibox.errors import StepFailed
 from pibox.targets.container import host_ids
+from pibox.traits import traits
 
 FOLDER = "/run/pibox/relay"
 LABEL = "dev.pibox.relay"
@@ -60,11 +61,23 @@ def ensure(relay: Relay, image: Callable[[], str]) -> list[int]:
         if found:
             engine.docker("rm", "--force", relay.name)
         options = [f"--name={relay.name}", f"--label={LABEL}={digest}", "--detach", "--pull=never", *relay.options]
-        options += ["--user={}:{}".format(*host_ids()), "--cap-drop=ALL", "--read-only", f"--entrypoint={SCRIPT}"]
+        options += [
+            *traits().options(host_ids()),
+            "--stop-timeout=0",
+            "--cap-drop=ALL",
+            "--read-only",
+            f"--entrypoint={SCRIPT}",
+        ]
         options += ["--security-opt=no-new-privileges", "--log-driver=none"]
         options += [engine.mount_option(type="volume", source=volume_of(relay.box), target=FOLDER)]
         engine.docker("run", *options, image(), *(address for route in relay.routes for address in route), timeout=120)
     return [int(port) for port in engine.docker("exec", relay.name, SCRIPT, "--taken").split()]
+
+
+def taken(relay: Relay) -> list[int] | None:
+    """None where it is not running."""
+    done = engine.run("exec", relay.name, SCRIPT, "--taken")
+    return None if done.returncode else [int(port) for port in done.stdout.split()]
 
 
 def require_answer(relay: Relay, what: str) -> None:

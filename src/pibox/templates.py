@@ -20,7 +20,14 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters["argv"] = partial(json.dumps, ensure_ascii=False)  # the builder expands nothing in this form
     templates.filters["quoted"] = lambda text: re.sub(r'[\\"$]', r"\\\g<0>", text)
+    templates.filters["yaml"] = _yaml_text
     return templates
+
+
+def _yaml_text(text: object) -> str:
+    """As JSON has it, but YAML takes no surrogate pair, and no unprintable character as it is."""
+    quoted = json.dumps(str(text), ensure_ascii=False)
+    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in quoted)
 
 
 def render(template: str, /, **variables: Any) -> bytes:

@@ -91,6 +91,7 @@ def _follow(workspace: Workspace, before: dict[str, Grants], after: dict[str, Gr
         moved = {
             key for key in {*old, *new} if old.get(key) != new.get(key) and approved[part].get(key) == old.get(key)
         }
+        moved |= {key for key in old if key not in new and key.startswith("packages.")}  # whatever it had become
         if moved:
             kept = {key: value for key, value in approved[part].items() if key not in moved}
             _store(workspace, {part: kept | {key: new[key] for key in moved if key in new}})

@@ -41,6 +41,10 @@ class Upgrade:
 
 def upgrade(workspace: Workspace, ask: trust.Ask, *, only: list[str], check: bool) -> Upgrade:
     project = trust.approved_project(workspace, ask)
+    if project.config.image.from_ and not check:
+        raise project.refusal(
+            ["image", "from"], "names a finished image. Run `pibox lock --update`, and push a new one"
+        )
     with changing(workspace), turn_at_lock(project, moving=True):
         require_startable(project)
         moving = pins_named(project, only)

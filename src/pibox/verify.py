@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from pibox.targets.container import Container
 from pibox.targets.native import Native
 
 LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
+LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # in an entry of the user's packages[]
 TIME_LIMIT = 3600
 PROBE_HINT = "Correct or remove what is named in pibox.toml, or choose another version of it or of pi."
 
@@ -36,6 +38,7 @@ class SshWanted:
 @dataclass(frozen=True)
 class Confinement:
     hidden: Sequence[str] = ()
+    absent: Sequence[str] = ()
     seal: dict[str, Any] | None = None
     keys: dict[str, str] = field(default_factory=dict, repr=False)
 
@@ -87,6 +90,7 @@ def verify(
     stale: bool = False,
     ssh: SshWanted | None = None,
     uncreated: Sequence[str] = (),
+    port_obstacles: Sequence[str] | None = None,
     confinement: Confinement | None = None,
     layers: Sequence[str] = LAYERS,
 ) -> Proof:
@@ -106,6 +110,9 @@ def verify(
             "stale": stale,
             "uncreated": uncreated,
             "hidden": confinement.hidden,
+            "not_there": confinement.absent,
+            "port_obstacles": port_obstacles,
+            "is_further_box": bool(project.workspace.box),
             "seal": confinement.seal,
             "ssh": vars(ssh or SshWanted()),
             "packages": [_package(project, name, pins.get(name), layout["opt"]) for name in names],
@@ -116,7 +123,11 @@ def verify(
         }
         brief.write_text(json.dumps(content))
         done = _pytest(brief, layers, confinement.keys)
-        found = json.loads(results.read_bytes()) if results.exists() and done.returncode in (0, 1) else None
+        found = (
+            json.loads(LOGIN.sub("***@", results.read_text()))
+            if results.exists() and done.returncode in (0, 1)
+            else None
+        )
     if not found or not found["checks"]:
         output = (done.stdout + done.stderr).decode("utf-8", "replace").strip()[-1500:]
         raise Unreachable("verify-unknown", f"The checks could not be run: {output}", "Reinstall pibox.")

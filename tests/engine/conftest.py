@@ -11,6 +11,7 @@ import pytest
 from tests.support import hosts
 from tests.support.packages import KIT, KIT_FILES
 from tests.support.project import Project, docker
+from tests.support.servers import forget_images_of, free_port, serving
 from tests.support.sshd import Sshd
 
 
@@ -88,3 +89,13 @@ def caches():
 @pytest.fixture(scope="session")
 def host_image(tmp_path_factory):
     return hosts.host_image(tmp_path_factory.mktemp("host-image"))
+
+
+@pytest.fixture
+def image_registry(tmp_path):
+    port = free_port()
+    config = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(tmp_path / "store")}}}
+    (tmp_path / "registry.yml").write_text(json.dumps(config | {"http": {"addr": f"127.0.0.1:{port}"}}))
+    with serving("docker-registry", "serve", tmp_path / "registry.yml", port=port):
+        yield f"127.0.0.1:{port}"
+    forget_images_of(f"127.0.0.1:{port}")

@@ -1,35 +1,15 @@
 """A base image from a registry, as the default one is."""
 
 import json
-import socket
-import subprocess
 
 import pytest
 
 from tests.support.project import docker
-from tests.support.servers import eventually, free_port
 
 
 @pytest.fixture
-def base(tmp_path):
-    port = free_port()
-    config = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(tmp_path / "store")}}}
-    (tmp_path / "registry.yml").write_text(json.dumps(config | {"http": {"addr": f"127.0.0.1:{port}"}}))
-
-    def listens():
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(["docker-registry", "serve", tmp_path / "registry.yml"], **quiet) as registry:
-        try:
-            eventually(listens)
-            yield f"127.0.0.1:{port}/base:stable"
-        finally:
-            registry.terminate()
-            repository = f"127.0.0.1:{port}/base"
-            for digest in docker("images", "--digests", "--format={{.Digest}}", repository).split():
-                docker("rmi", f"{repository}:stable", f"{repository}@{digest}", status=None)
+def base(image_registry):
+    return f"{image_registry}/base:stable"
 
 
 def publish(name, edition):

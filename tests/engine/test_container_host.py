@@ -117,8 +117,7 @@ def test_uninstall_keeps_the_volume(target, builder):
 
 def test_forward_and_git_on_the_host(target, builder):
     target.pibox("exec", "--", "git", "init", "--quiet")
-    said = target.pibox("exec", "--", "sh", "-c", "git config core.editor mine; touch .git/hooks/x", status=1).stderr
-    assert "core.editor in .git/config" in said
+    assert "Read-only" in target.pibox("exec", "--", "touch", ".git/hooks/x", status=1).stderr
     with target.project.start("exec", *target.flags, "--", "sh", "-c", COUNTING.format(8080)) as server:
         with forwarded(target.project, 8080, *target.flags) as port:
             eventually(lambda: ask(port) == "5")

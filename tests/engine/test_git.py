@@ -56,6 +56,10 @@ def test_a_setting_that_runs_a_program_is_reported_until_it_is_approved(repo):
     assert "warning" not in inside(repo, "true").stderr and not (repo.root / "ran").exists()
 
 
+def test_a_private_folder_may_hold_nothing_that_git_tracks(repo):
+    assert "look deleted" in repo.local('[box]\nprivate = ["loose"]\n').json("up", status=2)["error"]["message"]
+
+
 def test_only_the_workspaces_repository_is_trusted(repo):
     repo.git("init", "nested")
     repo.pibox("up")

@@ -23,7 +23,7 @@ def test_hidden_paths_stay_hidden_or_no_command_starts(idle):
     }
     for attempt in ("mv deploy elsewhere", "mv .env other", "rm -r secrets"):
         inside(idle, attempt, status=1)
-    idle.pibox("verify")
+    assert "later" in findings(idle.json("verify"), "warn")["seal.hidden", "seal"]
 
     docker("exec", "--detach", idle.container, "sleep", "600")
     for _ in range(2):  # the second save can give the file its first inode again
@@ -33,7 +33,9 @@ def test_hidden_paths_stay_hidden_or_no_command_starts(idle):
     for command in (["exec", "--", "touch", "ran"], ["shell"], ["pi", "--version"]):
         assert ".env, which is to be hidden" in idle.pibox(*command, status=125).stderr
     idle.sh("pkill -f 'sleep 60[0]'", root=True)
-    assert inside(idle, LEAKED) == ""
+    assert "could read" in idle.pibox("status").stderr
+    done = idle.pibox("exec", "--", "sh", "-c", LEAKED)
+    assert done.stdout == "" and f"could read {idle.root}/.env" in done.stderr
     write_files(idle.root, {"later": "hunter2"})
     assert inside(idle, LEAKED) == "" and not (idle.root / "ran").exists()
 

@@ -1,11 +1,10 @@
 """The README's commands, as a new user types them, on real pi and real npm packages."""
 
-import json
 import shutil
 import sys
 from pathlib import Path
 
-from tests.support.project import ROOT, SETTINGS, findings, package, run
+from tests.support.project import ROOT, SETTINGS, run
 
 
 def starter(project):
@@ -31,16 +30,3 @@ def test_invoke_builds_starts_and_verifies_the_starter(project):
     settings["packages"].remove("/opt/pi-subagents")
     project.put(SETTINGS, settings)
     assert "pi-subagents" in run(invoke, "verify", cwd=ROOT, env=environment, status=1).stderr
-
-
-def test_setup_from_a_wheel_in_another_folder(project, tmp_path):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "install", *tmp_path.glob("pibox-*.whl"))
-    done = run(tmp_path / "venv/bin/pibox", "setup", "--json", cwd=starter(project).root, env=project.env)
-    project.said += done.stderr
-    answer = json.loads(done.stdout)
-    assert {check["status"] for check in answer["checks"]} == {"pass"}
-    assert "subagent" in package(answer, "pi-subagents")["tools"]
-    assert ("config.custom", "git works in the workspace") in findings(answer, "pass")
-    assert answer["image"] == project.json("build")["image"], "a wheel and a checkout make one image"

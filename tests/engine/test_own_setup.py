@@ -14,7 +14,7 @@ TEAM = "# Ours.\r\n" + (PI + declare("pi-aliases", source="npm:pi-aliases@1.0.7"
 def test_each_person_adds_their_own_and_the_teams_files_stay(project, projects):
     project.configure(TEAM, pi="").pibox("lock")
     shared = {name: (project.root / name).read_bytes() for name in ("pibox.toml", "pibox.lock")}
-    write_files(project.home, {"loose/todo.ts": extension(tool("todo") + command("todos"))})
+    write_files(project.home, {"loose/todo.ts": extension(tool("todo") + command("todos")), "loose/notes": ""})
     write_files(project.root, {**simple("broken", 'throw new Error("no luck");'), ".git/HEAD": ""})
 
     refused = project.json("add", "./broken", status=1)["error"]
@@ -22,10 +22,11 @@ def test_each_person_adds_their_own_and_the_teams_files_stay(project, projects):
     added = project.json("add", "~/loose/todo.ts", "--personal")
     assert added["packages"] == [{"name": "todo", "expect": {"tools": ["todo"], "commands": ["todos"]}}]
     personal = project.home / ".config/pibox/pibox.toml"
-    assert 'source = "~/loose"\npath = "todo.ts"\nexpect.tools = ["todo"]' in personal.read_text()
+    assert 'source = "~/loose/todo.ts"\npath = "todo.ts"\nexpect.tools = ["todo"]' in personal.read_text()
     done = project.pibox("setup", "--locked", "--json")
     answer = json.loads(done.stdout)
     assert package(answer, "todo")["loaded"] and "Building" not in done.stderr
+    assert project.sh("ls -A /opt/todo") == "todo.ts"
     assert {name: (project.root / name).read_bytes() for name in shared} == shared
 
     other = projects("other").copy_of(project)

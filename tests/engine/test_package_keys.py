@@ -69,7 +69,9 @@ def test_each_key_does_what_it_says(box):
     assert all(words in note for words in ("`/opt/saver`", "greet on PATH", "/reload", "/home/developer", "ssh"))
 
     box.sh("rm /opt/kit/extensions/never.ts", root=True)
-    assert "never.ts" in findings(box.json("verify", status=1), "fail")["files.present", "kit"]
+    box.sh("rm -r ~/.pi/writable/saver/state")
+    failed = findings(box.json("verify", status=1), "fail")
+    assert "never.ts" in failed["files.present", "kit"] and "write its state/" in failed["files.present", "saver"]
     box.sh("touch /opt/kit/extensions/never.ts; sed -i '1s,.*,#!/usr/bin/env ruby,' /opt/kit/bin/greet", root=True)
     assert "needs ruby" in findings(box.json("verify", status=1), "fail")["files.present", "kit"]
 
@@ -125,8 +127,22 @@ def test_all_else_in_pis_places_is_reported(box):
     box.sh(f"ln -s /nowhere {AGENT}/extensions/gone.ts")
     box.sh("mkdir /opt/stray; echo '{\"pi\": {}}' >/opt/stray/package.json", root=True)
     off = {"source": "git:example.com/me/quiet", **{kind: [] for kind in ("extensions", "skills", "prompts", "themes")}}
-    theirs = ["npm:goals", "git:example.com/me/goals", "npm:absent", "/opt/old", "/opt/saver/", off]
-    blocks = {"pi-fork": {"defaultEffort": "fast"}, "quiet": {"a": 1}, "goals": {"a": 1}, "compaction": {}}
+    theirs = [
+        "npm:goals",
+        "git:example.com/me/goals",
+        "npm:absent",
+        "https://me:hunter2@example.com/a/b",
+        "/opt/old",
+        "/opt/saver/",
+        off,
+    ]
+    blocks = {
+        "pi-fork": {"defaultEffort": "fast"},
+        "quiet": {"a": 1},
+        "goals": {"a": 1},
+        "compaction": {},
+        "extensions": ["~/no.ts"],
+    }
     box.put(SETTINGS, {"packages": [*box.settings()["packages"], *theirs], **blocks})
     write_files(box.root, {".pi/extensions/theirs.ts": extension(tool("theirs"))})
 
@@ -135,6 +151,8 @@ def test_all_else_in_pis_places_is_reported(box):
         ("local", "extensions/mine.ts", "loaded", "mine"),
         ("local", "extensions/old.ts.off", "off"),
         ("local", "extensions/gone.ts", "dead"),
+        ("local", "~/no.ts", "dead"),
+        ("git", "https://***@example.com/a/b", "dead"),
         ("npm", "npm:goals", "loaded"),
         ("npm", "npm:absent", "dead"),
         ("npm", f"{AGENT}/npm/node_modules/forgotten", "unregistered"),

@@ -5,7 +5,7 @@ import socket
 from http.client import HTTPConnection
 
 from tests.support.ports import COUNTING, ask, forwarded, web_server
-from tests.support.project import docker
+from tests.support.project import docker, findings
 from tests.support.servers import eventually
 from tests.support.terminal import Terminal
 
@@ -25,6 +25,7 @@ def test_both_loopbacks_reach_each_other(idle, gateway):
         container = idle.json("status")["container"]
         idle.local(f'{CLOSED}ports = ["{port}:8080"]\nhost_ports = [{model.server_port}]\n')
         assert f"{port} is taken" in idle.json("up", status=1)["error"]["message"]
+        assert set(findings(idle.json("verify", status=1), "fail")) == {("system.ports", "system")}
         squatter.close()
         assert idle.pibox("exec", "--", "curl", "-s", url).stdout == "the model"
         docker("exec", "--detach", idle.container, "sh", "-c", COUNTING.format(8080))

@@ -204,9 +204,14 @@ def test_the_key_goes_to_its_provider_alone(box, provider, gateway, tmp_path):
         assert client.stdout.read() == "second\n"
     del box.env["THE_KEY"]
     assert status_of(box, f"{good}/x", "-d ''") == "200", "a shell without the key leaves the gateway's"
+    box.local((box.root / "pibox.local.toml").read_text() + allowing("a.test"))
+    assert status_of(box, f"{good}/x", "-d ''") == "200", "and so does a new gateway"
     provider.key = KEY
+    assert "another THE_KEY" in findings(box.json("verify", env={"THE_KEY": KEY}), "warn")["seal.gateway_keys", "seal"]
+    assert "failed" in {row["verdict"] for row in box.json("logs", "--network")["requests"]}
     assert "THE_KEY is not set" in " ".join(box.json("recreate")["notes"])
     assert "THE_KEY is not set" in inside(box, f"curl -s -d '' {good}/x")
+    assert set(findings(box.json("verify", status=1), "fail")) == {("seal.gateway_keys", "seal")}
 
 
 def test_a_busy_box_that_is_not_sealed_takes_no_command(box, projects):

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 import pytest
 
 from pibox import relay
+from pibox.box.ssh_setup import relay_agent
 from pibox.config.project import load_project
 from pibox.image.tools import tools_image
+from pibox.ssh.agent import Socket
 from pibox.workspace import Workspace
 from tests.support.model import turn
 from tests.support.packages import KIT
@@ -154,12 +156,12 @@ def test_an_agent_socket_of_another_owner_is_reached_through_its_group(idle, mon
     monkeypatch.setattr(relay, "host_ids", lambda: (4321, 4321))
     with agent_with(idle.home / "key", idle.home / "a"):
         (idle.home / "a").chmod(0o660)
-        socket = relay.Socket("agent", str(idle.home / "a"), os.getgid(), "")
+        socket = Socket(str(idle.home / "a"), os.getgid(), "")
         # ssh-agent also looks at who is calling, which Docker Desktop's proxy does not. Opening it is the test.
-        relay.start(idle.container, socket, image)
-        assert relay.serves(idle.container, socket) and (idle.home / "a").stat().st_mode & 0o777 == 0o660
+        relay_agent(idle.container, socket, lambda: image)
+        assert (idle.home / "a").stat().st_mode & 0o777 == 0o660
         with pytest.raises(relay.StepFailed, match="Permission denied"):
-            relay.start(idle.container, socket._replace(group=4322), image)
+            relay_agent(idle.container, socket._replace(group=4322), lambda: image)
 
 
 def test_the_boxs_own_config_and_key_are_kept_and_a_broken_one_stops_nothing(idle, server):

@@ -45,7 +45,7 @@ def private_environment(folder):
     """A home of its own, so that no test reads or writes the machine's ~/.pi, ~/.ssh or approvals."""
     home = folder / "home"
     home.mkdir(parents=True, exist_ok=True)
-    kept = ("PIBOX_BASE", "PIBOX_BUILD_NETWORK")
+    kept = ("PIBOX_BASE", "PIBOX_BUILD_NETWORK", "PIBOX_ENGINE")
     inherited = {
         k: v for k, v in os.environ.items() if k in kept or not k.startswith(("PIBOX_", "XDG_", "PI_", "SSH_"))
     }

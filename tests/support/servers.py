@@ -7,13 +7,15 @@ import json
 import os
 import socket
 import ssl
+import subprocess
 import tarfile
 import threading
 import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-from tests.support.project import run, write_files
+from tests.support.project import docker, run, write_files
 
 
 def eventually(condition, seconds=60):
@@ -28,6 +30,28 @@ def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return listener.getsockname()[1]
+
+
+@contextmanager
+def serving(*command, port):
+    def listens():
+        assert server.poll() is None, f"{command[0]} ended"
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            eventually(listens)
+            yield
+        finally:
+            server.kill()
+
+
+def forget_images_of(registry):
+    for line in docker("images", "--digests", "--format={{.Repository}} {{.Tag}} {{.Digest}}").splitlines():
+        name, tag, digest = line.split()
+        if name.startswith(f"{registry}/"):
+            docker("rmi", f"{name}:{tag}", f"{name}@{digest}", status=None)
 
 
 def with_tls(listener, folder, name):

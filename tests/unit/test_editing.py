@@ -96,6 +96,7 @@ def test_config_names_each_values_layer(project):
         "packages.a.source": ("npm:a", "personal"),
         "packages.a.scripts": (True, "local"),
     }.items()
+    assert "without the other layers" in project.configure("[packages.a]\n").json("config", status=2)["error"]["hint"]
     write_files(project.root, {"pibox.local.toml": "\n[box]\nmemroy = 1\n"})
     assert "pibox.local.toml:3: box.memroy" in project.json("config", status=2)["error"]["message"]
 
@@ -106,6 +107,7 @@ def test_init_describes_a_pi_that_was_set_up_by_hand(project):
         "packages": [*entries, "https://me:hunter2@example.com/o/d"],
         "extensions": ["-builtin:mcp", "-extensions/off.ts"],
         "theme": "dark",
+        "mcp": {"url": "https://example.com/?api_key=hunter2", "args": ["--token", "hunter2"], "DB_PWD": "hunter2"},
         "shellPath": "/opt/homebrew/bin/bash",
         "lastChangelogVersion": "1.0.0",
         "pi-fork": {"extensions": None, "costFooter": False, "environment": {"EXA_API_KEY": "hunter2"}},
@@ -124,7 +126,7 @@ def test_init_describes_a_pi_that_was_set_up_by_hand(project):
             "a": {"source": "npm:a@1"},
             "b": {"source": "git:github.com/o/b@v2", "skills": []},
             "c": {"source": "~/src/c"},
-            "my-extensions": {"source": "~/.pi/agent/extensions", "link": ["mine"]},
+            "mine": {"source": "~/.pi/agent/extensions/mine.ts", "path": "mine.ts", "link": True},
             "kit": {"source": "~/src/kit", "link": ["todo"]},
         },
         "settings": {
@@ -138,6 +140,16 @@ def test_init_describes_a_pi_that_was_set_up_by_hand(project):
     assert all(named in done.stdout for named in ("/gone", "EXA_API_KEY", "shellPath", "packages[5]", "null"))
     assert project.json("trust")["changes"] == []
     assert (project.root / ".gitignore").read_text() == "pibox.local.toml\n"
+
+
+def test_no_login_is_vendored_with_an_extension_beside_it(project):
+    files = {"auth.json": {"groq": {"type": "api_key", "key": "k"}}, "settings.json": {"packages": ["a.ts", "b.ts"]}}
+    files |= {"a.ts": extension(""), "b.ts": extension("", 'import "./a.ts";')}
+    write_files(project.home / ".pi/agent", files)
+    assert "auth.json" in project.json("add", "~/.pi/agent", status=2)["error"]["message"]
+    assert "would take auth.json along" in project.pibox("init", "--from", "~/.pi").stdout
+    written = tomllib.loads((project.root / "pibox.toml").read_text())
+    assert written == {"packages": {"a": {"source": "~/.pi/agent/a.ts", "path": "a.ts"}}}
 
 
 def test_init_does_not_approve_what_the_agent_could_have_written(project):

@@ -103,7 +103,7 @@ def test_only_pins_that_pibox_moved_stay_approved(load, project):
     trust.follow_lock(loaded, pin_grants(old.pins, None), pin_grants(moved.pins, None))
     trust.require_approval(loaded, no_terminal, native=True)
     write_lock(project.lock, planted)
-    trust.follow_lock(loaded.workspace, planted.pins, moved.pins)
+    trust.follow_lock(loaded, pin_grants(planted.pins, None), pin_grants(moved.pins, None))
     with pytest.raises(BadInput, match=r"pi in pibox\.lock"):
         trust.require_approval(loaded, no_terminal, native=True)
 

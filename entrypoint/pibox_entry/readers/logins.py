@@ -40,6 +40,7 @@ def main(*variables: str) -> None:
     stored = {
         name: "login" if each.get("type") == "oauth" else kind_of(each.get("key"))
         for name, each in tables(auth).items()
+        if each.get("key") != "" or each.get("env")
     }
     custom = {
         name: kind_of(each["apiKey"]) for name, each in tables(models.get("providers")).items() if each.get("apiKey")

@@ -81,10 +81,10 @@ def _expectation(seen: dict[str, Any]) -> dict[str, Any]:
 
 
 def _try_in_image(project: Project) -> Tried:
-    pinning = pin(project, Moves())
+    pinning = pin(project.building, Moves())
     image = build(pinning)
     proof = image.proof or probe(image.id, project, pinning.new)
-    return pinning, proof, lambda written: retag(image, written, pinning)
+    return pinning, proof, lambda written: retag(image, written.building, pinning)
 
 
 def _try_natively(project: Project) -> Tried:

@@ -1,16 +1,20 @@
 """A config that describes a pi which was set up by hand."""
 
 import json
+import math
 import os
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pibox.config.editing import section
 from pibox.config.schema import FILTERS
+from pibox.config.secrets import looks_secret
 from pibox.config.sources import name_for, parse_source
 from pibox.errors import BadInput
+from pibox.lock.folder import secret_in
 from pibox.workspace import Workspace
 from pibox_entry import discovery, settings_file
 from pibox_entry.actions import Obstacle
@@ -18,6 +22,7 @@ from pibox_entry.exact_json import dumps
 from pibox_entry.identity import PATH_SETTINGS, identity, local_path, source_of, switched_on
 from pibox_entry.places import Places
 from pibox_entry.plan_settings import leaves, with_value
+from pibox_entry.record import NewerRecord, parse_record
 
 PIS_STATE = (
     "$schema",
@@ -28,10 +33,7 @@ PIS_STATE = (
     "deviceId",
 )
 OF_THE_MACHINE = ("shellPath", "npmCommand", "selfUpdateCommand", "externalEditor", "sessionDir", "httpProxy")
-SECRET_NAME = re.compile(
-    r"(?i)(key|token|secret|passw(or)?d|credentials?|authorization|cookie|webhook(.?url)?|ntfy)s?$"
-)
-SECRET_VALUE = re.compile(r"//[^/\s\"]+:[^/\s\"]+@|\b(sk-|gh[opsu]_|xox[abp]-|AKIA|AIza|Bearer )[\w-]{12,}|PRIVATE KEY")
+LEFT_BEHIND = ("AGENTS.md", "APPEND_SYSTEM.md", "models.json", "keybindings.json", "skills", "prompts", "themes")
 
 
 class Existing:
@@ -51,6 +53,9 @@ class Existing:
         self._add_entries(settings.pop("packages", None))
         self._add_loose(settings.get("extensions"))
         self.settings = self._portable(settings)
+        if others := [name for name in LEFT_BEHIND if (file.parent / name).exists()]:
+            self.notes.append(f"Left out {', '.join(others)}. `pibox import` or [files] brings such files.")
+        self.notes.append("Read the file before you share it: pibox can only guess which settings are secret.")
 
     @property
     def text(self) -> str:
@@ -85,33 +90,60 @@ class Existing:
             path = Path(name)
             if not path.exists() or re.search(r"/pibox/native[^/]*/current/", name):
                 raise ValueError(f"names {path}, " + ("a part of pibox's own" if path.exists() else "where nothing is"))
-            if path.is_file():
-                return {"source": self.workspace.spelled(path.parent, self.layer), "path": path.name}
-            return {"source": self.workspace.spelled(path, self.layer)}
+            return self._local(path)
         if kind == "git" and re.match(r"git:(\w+:(?!//)|[^./:]+/)", source):  # pi's short forms
             source = f"git:{name}" + "".join(f"@{ref}" for ref in re.findall(r"[@#](.+)", source))
         parse_source(source)
         return {"source": source}
 
+    def _local(self, path: Path) -> dict[str, Any]:
+        """One file goes alone, unless it imports from beside itself."""
+        source, keys = path, {}
+        if path.is_file():
+            path = path.resolve()
+            has_siblings = re.search(rb"""\b(from|import|require)[\s(]*["']\.\.?/""", path.read_bytes())
+            source, keys = path.parent if has_siblings else path, {"path": path.name}
+        try:
+            secret = "your whole home" if Path.home().is_relative_to(source) else secret_in(source)
+        except BadInput:
+            secret = "over 512 MiB"
+        if secret:
+            raise ValueError(f"would take {secret} along from {source}")
+        return {"source": self.workspace.spelled(source, self.layer), **keys}
+
     def _add_loose(self, patterns: Any) -> None:
-        """A package for each folder that the files really lie in."""
+        """Files that are linked from one repository make one package, with its skills and dependencies."""
+        repositories: dict[Path, list[str]] = defaultdict(list)
+        own = Path(self.places.agent, "extensions").resolve()
+        for real in self._loose(patterns):
+            folder = real.parent
+            if folder.name == "extensions" and folder != own and not (folder.parent / "settings.json").exists():
+                repositories[folder.parent].append(re.sub(r"\.[jt]s$", "", real.name))
+            else:
+                self._try(real, {"link": True} if real.is_file() else {})
+        for repository, names in repositories.items():
+            self._try(repository, {"link": names})
+
+    def _try(self, path: Path, keys: dict[str, Any]) -> None:
+        try:
+            self._add(self._local(path) | keys)
+        except ValueError as error:
+            self.notes.append(f"Left out {path}, which {error}.")
+
+    def _loose(self, patterns: Any) -> list[Path]:
         named = [each for each in patterns if isinstance(each, str)] if isinstance(patterns, list) else []
-        own = Path(self.places.agent, "extensions")
-        paths = list(discovery.loose_extensions(str(own)))
+        with suppress(ValueError, NewerRecord):  # what a native install switched off is still the user's
+            ours = parse_record(discovery.read_small(self.places.record)).record.overrides
+            named = [each for each in named if each not in ours]
+        paths = list(discovery.loose_extensions(f"{self.places.agent}/extensions"))
         for path in (local_path(each, self.places) for each in named if each[:1] not in "+-!"):
             is_one = os.path.isfile(path) or discovery.entry_files(path)
             paths += [path] if is_one else list(discovery.loose_extensions(path))
-        off = [local_path(each[1:], self.places) + "/" for each in named if each[:1] in "-!"]
-        folders: dict[Path, list[str]] = defaultdict(list)
-        for real in (Path(os.path.realpath(p)) for p in paths if not any(each.startswith(f"{p}/") for each in off)):
-            if not re.search(r"/pibox/native[^/]*/store/", str(real)):
-                folders[real.parent].append(re.sub(r"\.[jt]s$", "", real.name))
-        for folder, names in folders.items():
-            is_own = folder == own.resolve()
-            # With the skills and dependencies beside it, unless that would take in a whole agent folder.
-            is_inner = folder.name == "extensions" and not is_own and not (folder.parent / "settings.json").exists()
-            source = self.workspace.spelled(folder.parent if is_inner else folder, self.layer)
-            self._add({"source": source, "link": list(dict.fromkeys(names))}, "my-extensions" if is_own else "")
+        minus = [local_path(each[1:], self.places) + "/" for each in named if each[:1] in "-!"]
+        off = [path for path in paths if any(each.startswith(f"{path}/") for each in minus)]
+        self.notes += [f"Left out {path}, which is switched off." for path in off]
+        reals = (Path(os.path.realpath(path)) for path in paths if path not in off)
+        return list(dict.fromkeys(real for real in reals if not re.search(r"/pibox/native[^/]*/store/", str(real))))
 
     def _portable(self, settings: dict[str, Any]) -> dict[str, Any]:
         kept: dict[str, Any] = {}
@@ -133,9 +165,9 @@ def _objection(path: tuple[str, ...], value: Any) -> str | None:
         return "it is about this machine"
     if path[0] == "defaultProjectTrust":
         return "pibox grants no project trust"
-    if value is None:
-        return "TOML has no null"
-    if isinstance(value, str) and value and (SECRET_NAME.search(path[-1]) or SECRET_VALUE.search(value)):
+    if value is None or value in (math.inf, -math.inf):
+        return "TOML has no null" if value is None else "the number is too large"
+    if looks_secret(path[-1], value):
         return "it looks like a secret, and [settings] is stored in the image"
     items = (
         leaves(value) if isinstance(value, dict) else (((), item) for item in value) if isinstance(value, list) else ()

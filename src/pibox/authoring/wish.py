@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pibox.config import catalog
+from pydantic import TypeAdapter, ValidationError
+
+from pibox.config import catalog, values
 from pibox.config.editing import section
+from pibox.config.explain import explain
 from pibox.config.sources import FORMS, Folder, name_for, parse_source
 from pibox.errors import BadInput
+from pibox.lock.folder import secret_in
 from pibox.workspace import Workspace
 
 
@@ -32,17 +36,31 @@ def wish_for(text: str, workspace: Workspace, layer: str, name: str | None, keys
         origin = parse_source(text)
     except ValueError as error:
         raise _refusal(text, str(error)) from None
+    notes = []
     if isinstance(origin, Folder):
         folder = Path(os.path.abspath(os.path.expanduser(origin.path)))
         if not folder.exists():
             raise BadInput("usage", f"There is nothing at {folder}.", "Nothing was changed.")
         if folder.is_file():
-            folder, keys = folder.parent, {"path": folder.name, **keys}
+            folder = folder.resolve()
+            keys = {**keys, "path": folder.name}
+        if secret := secret_in(folder):
+            hint = "Nothing was changed. Name one extension file, or a folder that holds the package alone."
+            raise BadInput("usage", f"{folder} holds {secret}, a secret, which would be vendored with it.", hint)
+        if folder == workspace.root:
+            notes.append("The whole project is its source, so each edit means a new build. dev = true loads it live.")
         origin, text = Folder(str(folder)), workspace.spelled(folder, layer)
     elif (entry := catalog.entry_for(origin)) and not name and not keys:
         return _from_catalog(entry, text)
     name = name or name_for(origin, keys.get("path"))
-    return Wish([section(("packages", name), {"source": text, **keys})], (name, text), [])
+    for flag, kind, value in (("name", values.PackageName, name), ("path", values.InnerPath, keys.get("path", "."))):
+        try:
+            TypeAdapter(kind).validate_python(value)
+        except ValidationError as invalid:
+            raise BadInput(
+                "usage", f"The {flag} {value} {explain(invalid.errors()[0])[1]}.", f"Give another --{flag}."
+            ) from None
+    return Wish([section(("packages", name), {"source": text, **keys})], (name, text), notes)
 
 
 def _from_catalog(entry: catalog.Entry, source: str | None) -> Wish:

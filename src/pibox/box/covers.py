@@ -1,6 +1,7 @@
 """What is mounted over parts of the workspace: git's folders, private ones, and the masks of hidden paths."""
 
 import hashlib
+import logging
 import os
 import re
 from contextlib import suppress
@@ -9,12 +10,13 @@ from typing import NamedTuple
 
 from pibox import engine, machine
 from pibox.box import git
-from pibox.box.state import LABEL, Box
+from pibox.box.state import Box
 from pibox.errors import BadInput
 from pibox.storage import data_folder
 from pibox.workspace import Workspace
 from pibox_entry.places import PRIVATE
 
+log = logging.getLogger(__name__)
 # The engine would make a missing folder as root, and follow a link.
 MAKE = 'cd "$1" && shift && for name; do [ ! -L "$name" ] && mkdir -p -- "$name" && cd "./$name" || exit; done'
 KINDS = """
@@ -45,39 +47,46 @@ class Covers(NamedTuple):
         return [f"{self.workspace.folder}/{path}" for path, kind in self.hidden.items() if kind != "absent"]
 
     @property
+    def absent(self) -> list[str]:
+        """A worktree is expected to lack them."""
+        return [path for path, kind in self.hidden.items() if kind == "absent" and not self.workspace.worktree]
+
+    @property
     def notes(self) -> list[str]:
-        absent = [path for path, kind in self.hidden.items() if kind == "absent" and not self.workspace.worktree]
-        return [*self.repository.notes, *(f"{path} is to be hidden, and does not exist." for path in absent)]
+        return [*self.repository.notes, *(f"{path} is to be hidden, and does not exist." for path in self.absent)]
 
     @property
     def git_excludes(self) -> str:
         """Or `git add -A` in the box would stage each mask as an empty file."""
         return "\n".join("/" + re.sub(r"[\\\[ ]", r"\\\g<0>", path) for path in self.hidden)
 
-    def options(self) -> list[str]:
+    def mounts(self) -> list[dict[str, str]]:
         folder = str(self.workspace.folder)
         masks = {path: kind for path, kind in self.hidden.items() if kind != "absent"}
         # A folder on the way to a mask is a mount too, or it could be renamed, and read after the next start.
         ways = sorted({str(folder / up) for path in masks for up in PurePosixPath(path).parents} | {folder})
         binds = [*(git.Mount(path, False) for path in ways), *self.repository.mounts]
-        options = [
-            engine.mount_option(type="bind", source=each.path, target=each.path, readonly=str(each.read_only).lower())
-            for each in binds
-        ]
+        mounts = [{"type": "bind", "source": path, "target": path, "readonly": str(ro).lower()} for path, ro in binds]
         for path, kind in masks.items():
-            empty = {"type": "tmpfs"} if kind == "folder" else {"type": "bind", "source": _empty_file(self.workspace)}
-            options.append(engine.mount_option(**empty, target=f"{folder}/{path}", readonly="true"))
+            empty = f"{_empties(self.workspace)}/{kind}"
+            mounts.append({"type": "bind", "source": empty, "target": f"{folder}/{path}", "readonly": "true"})
         for path in self.private:
             key = hashlib.sha256(path.encode()).hexdigest()[:8]
             volume = {"type": "volume", "source": f"{self.workspace.name}-private-{key}", "volume-nocopy": "true"}
-            volume["volume-label"] = f"{LABEL}.private={self.workspace.name}"
             # The entrypoint gives the user what it finds under PRIVATE.
-            options += [engine.mount_option(**volume, target=at) for at in (f"{folder}/{path}", f"{PRIVATE}/{key}")]
-        return options
+            mounts += [{**volume, "target": at} for at in (f"{folder}/{path}", f"{PRIVATE}/{key}")]
+        return mounts
+
+    @property
+    def volumes(self) -> set[str]:
+        return {mount["source"] for mount in self.mounts() if mount["type"] == "volume"}
+
+    def options(self) -> list[str]:
+        return [engine.mount_option(**mount) for mount in self.mounts()]
 
 
-def _empty_file(workspace: Workspace) -> str:
-    """/dev/null in a file's place would make `git add` and `git stash` fail."""
+def _empties(workspace: Workspace) -> str:
+    """/dev/null for a file would make `git stash` fail, and Podman fills a tmpfs with what lies under it."""
     return str((workspace.away.data if workspace.away else data_folder()) / "empty")
 
 
@@ -87,9 +96,7 @@ def look(workspace: Workspace, private: list[str], hidden: list[str], *, prepare
     for path in private if prepare else ():
         there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60)
     if prepare and hidden:
-        there.run(
-            ["sh", "-c", 'mkdir -p "${1%/*}" && : >"$1" && chmod 644 "$1"', "sh", _empty_file(workspace)], timeout=60
-        )
+        there.run(["sh", "-c", 'umask 022; mkdir -p "$0/folder" && : >"$0/file"', _empties(workspace)], timeout=60)
     paths = [*private, *hidden]
     said = there.run(["sh", "-c", KINDS, "sh", folder, *paths], timeout=60).stdout.decode().split() if paths else []
     kinds = dict.fromkeys(paths, "absent") | dict(zip(paths, said, strict=False))
@@ -103,6 +110,14 @@ def look(workspace: Workspace, private: list[str], hidden: list[str], *, prepare
     return Covers(
         workspace, repository, {path: kinds[path] for path in private}, {path: kinds[path] for path in hidden}
     )
+
+
+def warn_of_fallen_masks(box: Box) -> None:
+    masks = [
+        each["Destination"] for each in box.details["Mounts"] if re.search(r"/empty/(file|folder)$", each["Source"])
+    ]
+    if paths := [path for path in fallen(box) if path in masks and machine.current().real_path(path)] if masks else []:
+        log.warning("The box could read %s since it was replaced. If the agent ran, take it as seen.", ", ".join(paths))
 
 
 def fallen(box: Box) -> list[str]:

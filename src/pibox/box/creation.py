@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import shlex
 import subprocess
 
 from pibox import machine, terminal
@@ -9,6 +10,7 @@ from pibox.box.keys import Keys
 from pibox.box.session import session_in
 from pibox.box.state import Box
 from pibox.config.project import Project
+from pibox.targets.container import Container
 
 log = logging.getLogger(__name__)
 MARKS = "/var/tmp/pibox-created"  # goes with the container
@@ -19,20 +21,33 @@ timeout --foreground --kill-after=10 {TIME_LIMIT} bash -o pipefail -c "$1" && mk
 """
 
 
-def pending(project: Project, box: Box) -> dict[str, str]:
-    """By its mark."""
-    commands = project.config.box.on_create
-    done = box.target.run("sh", "-c", f"ls {MARKS} 2>/dev/null; true").split() if commands else []
-    marks = {
+def _by_mark(commands: list[str]) -> dict[str, str]:
+    return {
         hashlib.sha256(f"{commands[:index].count(command)} {command}".encode()).hexdigest()[:16]: command
         for index, command in enumerate(commands)
     }
-    return {mark: command for mark, command in marks.items() if mark not in done}
+
+
+def pending(project: Project, target: Container) -> dict[str, str]:
+    commands = project.config.box.on_create
+    done = target.run("sh", "-c", f"ls {MARKS} 2>/dev/null; true").split() if commands else []
+    return {mark: command for mark, command in _by_mark(commands).items() if mark not in done}
+
+
+def script(project: Project) -> str:
+    """For a container that pibox does not start itself, and that has the keys in its environment."""
+    box = project.config.box
+    keyless = ["env", *(f"--unset={name}" for name in box.pass_env), "sh", "-c", RUN.strip().replace("\n", "; "), "sh"]
+    steps = (
+        f"{{ [ -e {MARKS}/{mark} ] || {shlex.join([*keyless, each, mark])}; }}"
+        for mark, each in _by_mark(box.on_create).items()
+    )
+    return " && ".join(steps) or "true"
 
 
 def run_pending(project: Project, box: Box) -> list[str]:
     """Gives the problem, if one fails. Those after it wait."""
-    for mark, command in pending(project, box).items():
+    for mark, command in pending(project, box.target).items():
         log.info("on_create: %s", command)
         if status := _run(project, box, ["sh", "-c", RUN, "sh", command, mark]):
             ending = f"did not finish in {TIME_LIMIT} s" if status == 124 else f"exited with status {status}"

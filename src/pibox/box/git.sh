@@ -11,10 +11,12 @@ tree_of() { [ -f "$1/config" ] && named=$(sed -n 's/^[[:space:]]*worktree = //p'
 mount() { [ "$mode" = watch ] || say "$1" "$2"; }
 
 watch() {
-    [ "$mode" = watch ] || return 0
+    [ "$mode" = watch ] && command -v git >/dev/null || return 0 # with no git there, nothing runs it
     cd /
     for file in "$1/config" "$1/config.worktree"; do
-        [ ! -f "$file" ] || { say config "$file"; git config --file "$file" --includes --list -z || say broken "$file"; }
+        [ -f "$file" ] || continue
+        say config "$file"
+        git config --file "$file" --includes --list -z || say broken "$file"
     done
     for file in "$1"/hooks/* "$1/commondir"; do
         case $file in *.sample) continue ;; */worktrees/*/commondir) [ "$(first_line "$file")" != ../.. ] || continue ;; esac

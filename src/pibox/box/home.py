@@ -97,7 +97,15 @@ def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None,
         if others := [name for name in users if name != workspace.name]:
             hint = "Nothing was changed. Leave --volume out, or first take those down. See: pibox list"
             raise StepFailed("volume-busy", f"The volume {volume} is also that of {', '.join(others)}.", hint)
-        volumes = engine.docker("volume", "ls", "--quiet", f"--filter=label={LABEL}.private={workspace.name}").split()
+        # Its own private folders, and those that the workspace's other boxes have left behind.
+        filters = [
+            [f"name=^{workspace.name}-private-"],
+            [f"label={LABEL}.private={workspace.main_folder}", "dangling=true"],
+        ]
+        listed = (
+            engine.docker("volume", "ls", "--quiet", *(f"--filter={f}" for f in each)).split() for each in filters
+        )
+        volumes = sorted({name for names in listed for name in names})
         previous = None
         if engine.inspect("volume", volume):
             volumes.insert(0, volume)

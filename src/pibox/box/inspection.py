@@ -1,21 +1,23 @@
 """The commands that only look."""
 
-from pibox import trust
-from pibox.box import covers, creation
+from pibox import engine, trust
+from pibox.box import covers, creation, ports
 from pibox.box.spec import Spec
 from pibox.box.ssh_setup import host_obstacle
 from pibox.box.starting import keys_of
-from pibox.box.state import Status, converge, existing_box, find_box
+from pibox.box.state import Box, Status, converge, existing_box, find_box
 from pibox.config.project import Project, load_project
 from pibox.errors import Unreachable
 from pibox.image.build import current_image
 from pibox.lock.pair import current_lock
 from pibox.lock.update import outdated
+from pibox.seal.gateway import held_keys
 from pibox.seal.upstreams import PROXY_PORT
 from pibox.ssh import bundle
-from pibox.targets.container import host_ids
+from pibox.targets.container import Container, host_ids
 from pibox.verify import Confinement, Proof, SshWanted, verify
-from pibox.workspace import Workspace
+from pibox.workspace import BOX_HOME, Workspace
+from pibox_entry.ready import STARTED
 
 
 def status(workspace: Workspace) -> Status:
@@ -24,12 +26,12 @@ def status(workspace: Workspace) -> Status:
     named = {"id": image.id, "tag": image.tag} if image else None
     if box is None:
         return Status(workspace, None, project.volume, False, named, {})
+    covers.warn_of_fallen_masks(box)
     stale = image is None or not Spec(project, image).describes(box)
     found = Status.of(workspace, box, converge(box, "plan") if box.running else {}, stale=stale)
     if box.running and not stale:
-        found = found.noting(
-            [f"on_create has yet to run: {each}" for each in creation.pending(project, box).values()], []
-        )
+        uncreated = (f"on_create has yet to run: {each}" for each in creation.pending(project, box.target).values())
+        found = found.noting([*uncreated, *ports.obstacles(project, box)], [])
     return found if stale else found._replace(image=named)
 
 
@@ -51,7 +53,8 @@ def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
         connect=connect,
         host_obstacle=host_obstacle(project, box) if connect else None,
     )
-    uncreated = [] if stale else list(creation.pending(project, box).values())
+    has_ports = project.config.box.ports or project.config.box.host_ports
+    uncreated = [] if stale else list(creation.pending(project, box.target).values())
     return verify(
         target,
         project,
@@ -59,16 +62,42 @@ def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
         outdated(project, lock),
         stale=stale,
         ssh=ssh,
+        port_obstacles=ports.obstacles(project, box) if has_ports else None,
         uncreated=uncreated,
-        confinement=_confinement(project),
+        confinement=_confinement(project, box),
     )
 
 
-def _confinement(project: Project) -> Confinement:
-    hidden = covers.look(project.workspace, [], project.hidden).masked if project.hidden else []
+def verify_container(workspace: Workspace, name: str) -> Proof:
+    """One that another tool started, as its own user and in its own folder."""
+    project, box = load_project(workspace), find_box(name)
+    if not box or not box.running:
+        raise Unreachable("box-stopped" if box else "box-absent", f"No container {name} is running.", "See: docker ps")
+    ids = engine.run("exec", box.id, "stat", "--format=%u %g", STARTED).stdout.split()
+    if not ids:
+        raise Unreachable("box-stopped", f"pibox's entrypoint has not started in {name}.", "It must not be replaced.")
+    target, lock = (
+        Container(box.id, int(ids[0]), int(ids[1]), box.details["Config"]["WorkingDir"] or BOX_HOME),
+        current_lock(project),
+    )
+    uncreated = list(creation.pending(project, target).values())
+    return verify(
+        target, project, lock, outdated(project, lock), uncreated=uncreated, confinement=_confinement(project, box)
+    )
+
+
+def _confinement(project: Project, box: Box) -> Confinement:
+    covering = covers.look(project.workspace, [], project.hidden) if project.hidden else None
+    hidden, absent = (covering.masked, covering.absent) if covering else ([], [])
     if not project.config.seal:
-        return Confinement(hidden)
-    keys = keys_of(project)
+        return Confinement(hidden, absent)
+    keys, held = keys_of(project), held_keys(box.name)
     # A key_env or env_file that the agent chose must not have a secret of the host's looked for.
-    known = keys.for_gateway() if trust.is_approved(project) else {}
-    return Confinement(hidden, {"proxy_port": PROXY_PORT, "key_names": keys.sealed}, known)
+    here = keys.for_gateway() if trust.is_approved(project) else {}
+    seal = {
+        "proxy_port": PROXY_PORT,
+        "key_names": list(dict.fromkeys(keys.sealed)),
+        "gateway_lacks": [name for name in dict.fromkeys(keys.sealed) if name not in held],
+        "gateway_differs": [name for name in held if here.get(name, held[name]) != held[name]],
+    }
+    return Confinement(hidden, absent, seal, here | held)

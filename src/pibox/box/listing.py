@@ -47,9 +47,13 @@ def boxes() -> list[Listed]:
 
 def _sizes() -> dict[str, int]:
     """Empty where the engine cannot say, as while it is counting for someone else."""
+    if engine.program() == "podman":  # which has this as a table only
+        table = engine.run("system", "df", "--verbose", timeout=600).stdout.decode().rpartition("VOLUME NAME")[2]
+        return _in_bytes({row[0]: row[-1] for row in map(str.split, table.splitlines()[1:]) if row})
     done = engine.run("system", "df", "--verbose", "--format={{json .Volumes}}", timeout=600)
-    said = {
-        each["Name"]: re.fullmatch(r"([\d.]+)([kMGT]?)B", each["Size"])
-        for each in json.loads(done.stdout or "[]") or []
-    }
+    return _in_bytes({each["Name"]: each["Size"] for each in json.loads(done.stdout or "[]") or []})
+
+
+def _in_bytes(sizes: dict[str, str]) -> dict[str, int]:
+    said = {name: re.fullmatch(r"([\d.]+)([kMGT]?)B", size) for name, size in sizes.items()}
     return {name: round(float(size[1]) * UNITS[size[2]]) for name, size in said.items() if size}

@@ -2,7 +2,7 @@
 
 from functools import cache, partial
 
-from pibox import engine, machine, relay
+from pibox import machine, relay
 from pibox.box import sealing
 from pibox.box.state import Box
 from pibox.config.ports import Ports, parse_ports
@@ -10,6 +10,7 @@ from pibox.config.project import Project
 from pibox.image.tools import tools_image
 from pibox.relay import Relay, serving_port, serving_socket, to_socket
 from pibox.seal.upstreams import upstreams_of
+from pibox.traits import traits
 
 
 def relays(project: Project, box: Box) -> list[Relay]:
@@ -26,15 +27,17 @@ def relays(project: Project, box: Box) -> list[Relay]:
     sockets |= {
         serving_socket(f"provider-{e.port}", 0o666): e.port for e in upstreams_of(project.config) if e.is_on_loopback
     }
-    options = [f"--network=container:{box.id}", *(["--env=WITH_BOX=1"] if box.label("seal") else [])]
     found = [_outer(name, published, sockets)] if published or sockets else []
-    return found + ([Relay(name, relay.INNER, inner, options, box.run_id)] if inner else [])
+    found += [Relay(name, relay.INNER, inner, [f"--network=container:{box.id}"], box.run_id)] if inner else []
+    if not box.label("seal"):
+        return found
+    return [each._replace(options=[*each.options, "--env=WITH_BOX=1"], identity=box.run_id) for each in found]
 
 
 def _outer(name: str, published: list[Ports], sockets: dict[str, int]) -> Relay:
     address, host, options = "127.0.0.1", "localhost", ["--network=host"]
-    if engine.is_in_a_vm():
-        address, host = "0.0.0.0", "host.docker.internal"
+    if outside := traits().host_in_a_vm:
+        address, host = "0.0.0.0", outside
         options = [f"--publish=127.0.0.1:{pair.host}:{pair.host}" for pair in published]
     routes = [(serving_port(pair.host, address), to_socket(f"in-{pair.host}")) for pair in published]
     routes += [(socket, f"TCP:{host}:{port},nodelay") for socket, port in sockets.items()]
@@ -43,13 +46,23 @@ def _outer(name: str, published: list[Ports], sockets: dict[str, int]) -> Relay:
 
 def connect(project: Project, box: Box) -> tuple[list[str], list[str]]:
     """The helpers' names, and what is in the way. A port that the config no longer has is closed, in a busy box too."""
-    wanted, image, obstacles = relays(project, box), cache(partial(tools_image, project)), []
+    wanted, image = relays(project, box), cache(partial(tools_image, project))
     needed = [*(each.role for each in wanted), relay.AGENT, *([relay.GATEWAY] if box.label("seal") else [])]
     if spare := [role for role in relay.ROLES if role not in needed]:
         relay.remove(project.workspace.name, spare)
-    for each in wanted:
-        place = f"on {machine.current().label}" if each.role == relay.OUTER else "in the box"
-        for port in relay.ensure(each, image):
-            closed = "is taken, or is for root alone" if port < 1024 else "is taken"
-            obstacles.append(f"The port {port} {closed} {place}. It is connected once it is free.")
-    return [each.name for each in wanted], obstacles
+    return [each.name for each in wanted], [_taken(each, port) for each in wanted for port in relay.ensure(each, image)]
+
+
+def obstacles(project: Project, box: Box) -> list[str]:
+    """It only looks."""
+    found = []
+    for each in relays(project, box):
+        taken = relay.taken(each)
+        found += [f"The relay {each.name} is not running."] if taken is None else [_taken(each, port) for port in taken]
+    return found
+
+
+def _taken(helper: Relay, port: int) -> str:
+    place = f"on {machine.current().label}" if helper.role == relay.OUTER else "in the box"
+    closed = "is taken, or is for root alone" if port < 1024 else "is taken"
+    return f"The port {port} {closed} {place}. It is connected once it is free."

@@ -4,12 +4,12 @@ from pibox import engine, relay
 from pibox.box import covers, git
 from pibox.box.keys import Keys
 from pibox.box.sharing import claimed
-from pibox.box.state import Box
+from pibox.box.state import LABEL, Box
 from pibox.config.mounts import parse_mount
 from pibox.config.ports import parse_ports
 from pibox.config.project import Project
 from pibox.errors import StepFailed
-from pibox.seal.gateway import Gateway
+from pibox.seal.gateway import Gateway, held_keys
 from pibox.seal.upstreams import PROVIDERS_PORT, PROXY_PORT, box_variables, upstreams_of
 from pibox_entry.ready import NOTE
 
@@ -45,6 +45,18 @@ def exposed(covering: covers.Covers, box: Box) -> list[str]:
     return [path for path in covering.masked if path not in standing]
 
 
+def other_boxes(covering: covers.Covers) -> list[str]:
+    """A note for each other box on this folder that was started before a path was hidden."""
+    workspace = covering.workspace
+    on_it = ["ps", "--quiet", f"--filter=label={LABEL}.workspace={workspace.folder}"]
+    boxes = map(Box, engine.inspect_all("container", engine.docker(*on_it).split())) if covering.masked else ()
+    return [
+        f"{box.name} can still read a hidden path. Its next command replaces it."
+        for box in boxes
+        if exposed(covering, box)
+    ]
+
+
 def require_confined(project: Project, covering: covers.Covers, box: Box) -> None:
     """Of a box that is out of date, and is kept because it is busy."""
     hint = "No command starts in it. End what runs there, or replace it now with: pibox recreate"
@@ -56,12 +68,14 @@ def require_confined(project: Project, covering: covers.Covers, box: Box) -> Non
 
 def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> list[str]:
     """Gives a note for each key that it lacks."""
+    given = keys.for_gateway()
     if not gateway.is_current(box.run_id):
+        given = held_keys(box.name) | given  # a change to `allow` may come from a shell that has none
         with claimed(box.label("volume"), own=box, beside=box.sharing, allowing=gateway.allow_label):
             gateway.start(box.run_id)
         write = f"cat /opt/pibox/note/SKILL.md - >{NOTE}/SKILL.md"
         engine.docker(*box.target.prefix(["--interactive"])[1:], "sh", "-c", write, stdin=gateway.note)
-    return [f"{name} is not set here, so the gateway has no key to add." for name in gateway.load(keys.for_gateway())]
+    return [f"{name} is not set here, so the gateway has no key to add." for name in gateway.load(given)]
 
 
 def inner_routes(box: Box) -> list[relay.Route]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pibox import engine, machine, relay
 from pibox.box.state import Box, Sharing, find_box
 from pibox.errors import StepFailed
-from pibox.seal.gateway import ALLOW_LABEL
+from pibox.seal.journal import ALLOW_LABEL
 from pibox.storage import exclusive, state_folder
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,15 @@ from pibox.box.state import Box
 from pibox.storage import write_atomically
 from pibox.workspace import Workspace
 
-VARIABLES = ("HOME", "PIBOX_BASE", "PIBOX_TRUST", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSH_AUTH_SOCK")
+VARIABLES = (
+    "HOME",
+    "PIBOX_BASE",
+    "PIBOX_ENGINE",
+    "PIBOX_TRUST",
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_FILE",
+    "SSH_AUTH_SOCK",
+)
 NOT_WATCHED = {"__pycache__", "node_modules", ".git"}
 Stamps = dict[str, dict[str, str]]  # by depth, then by path
 

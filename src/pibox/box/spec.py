@@ -50,9 +50,12 @@ class Spec:
         labels |= {"ssh": self.sharing.ssh, "box": project.workspace.box or "", "main": project.workspace.main_folder}
         labels |= {"seal": self.sharing.seal}
         labels |= {"user": "{}:{}".format(*host_ids()), "spec": self._digest(), "folder": project.workspace.folder_id}
-        options = [*self._options(), *(f"--label={LABEL}.{key}={value}" for key, value in labels.items())]
+        options = [*self.options(), *(f"--label={LABEL}.{key}={value}" for key, value in labels.items())]
         if ensure_volume(project):
             _point_to_orphans(project)
+        for volume in self.covers.volumes:
+            if not engine.inspect("volume", volume):
+                engine.docker("volume", "create", f"--label={LABEL}.private={project.workspace.main_folder}", volume)
         with variables(project) as given:
             return engine.docker(
                 "create", f"--name={name}", *given, *options, self.image.id, *IDLE_COMMAND, timeout=120
@@ -61,11 +64,11 @@ class Spec:
     def _digest(self) -> str:
         return hashlib.sha256(
             json.dumps(
-                [self._options(), self.project.config.box.env, self.sharing.ssh, self.covers.fingerprint]
+                [self.options(), self.project.config.box.env, self.sharing.ssh, self.covers.fingerprint]
             ).encode()
         ).hexdigest()
 
-    def _options(self) -> list[str]:
+    def options(self) -> list[str]:
         box, root = self.project.config.box, str(self.project.workspace.folder)
         has_relay = self.project.config.seal or self.project.ssh.keys == "agent"
         return [
@@ -96,27 +99,29 @@ def ensure_volume(project: Project) -> bool:
 def _point_to_orphans(project: Project) -> None:
     """A workspace that was moved gets a new volume, which looks as if its work were lost."""
     label = f"{LABEL}.workspace"
-    listed = engine.docker(
-        "volume", "ls", f"--filter=label={label}", f'--format={{{{.Name}}}} {{{{.Label "{label}"}}}}'
-    )
-    rows = (line.partition(" ") for line in listed.splitlines())
-    orphans = (row for row in rows if row[2] and machine.current().real_path(row[2]) is None)
-    for name, _, folder in itertools.islice(orphans, 3):
+    volumes = engine.inspect_all("volume", engine.docker("volume", "ls", "--quiet", f"--filter=label={label}").split())
+    rows = ((each["Name"], each["Labels"][label]) for each in volumes)
+    orphans = (row for row in rows if row[1] and machine.current().real_path(row[1]) is None)
+    for name, folder in itertools.islice(orphans, 3):
         command = shlex.join(["pibox", "import", name, "--map", f"{folder}={project.workspace.folder}"])
         log.info("This home is new. If this folder was %s, bring its work along with: %s", folder, command)
 
 
+def granted_mounts(project: Project, *, read_only: bool = False) -> list[dict[str, str]]:
+    return [
+        {
+            "type": "volume" if mount.is_volume else "bind",
+            "source": mount.source if mount.is_volume else _source(project, mount.source),
+            "target": mount.target,
+            "readonly": str(read_only or mount.read_only).lower(),
+        }
+        for mount in map(parse_mount, project.config.box.mounts)
+    ]
+
+
 def mount_options(project: Project, *, read_only: bool = False) -> dict[str, str]:
     """For each entry of box.mounts, by its target."""
-    return {
-        mount.target: engine.mount_option(
-            type="volume" if mount.is_volume else "bind",
-            source=mount.source if mount.is_volume else _source(project, mount.source),
-            target=mount.target,
-            readonly=str(read_only or mount.read_only).lower(),
-        )
-        for mount in map(parse_mount, project.config.box.mounts)
-    }
+    return {mount["target"]: engine.mount_option(**mount) for mount in granted_mounts(project, read_only=read_only)}
 
 
 def _source(project: Project, text: str) -> str:
@@ -144,6 +149,8 @@ def require_startable(project: Project, *, only_look: bool = False) -> None:
     network = project.config.box.network
     if network not in ("bridge", "host", "none") and not engine.inspect("network", network):
         raise project.refusal(["box", "network"], "names a network that this engine does not have")
+    for file in git.tracked(project.workspace, project.config.box.private) if project.config.box.private else ():
+        raise project.refusal(["box", "private"], f"covers {file}, which git tracks. In the box it would look deleted")
     prepared = covers.look(project.workspace, project.config.box.private, project.hidden, prepare=not only_look)
     targets = {str(project.workspace.folder / path) for path in (".", *prepared.private, *prepared.hidden)}
     targets |= {mount.path for mount in prepared.repository.mounts}

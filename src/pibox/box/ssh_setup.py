@@ -1,6 +1,7 @@
 """Gives a box what [ssh] grants."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from pibox.config.project import Project
 from pibox.errors import StepFailed
 from pibox.image.tools import tools_image
 from pibox.ssh import bundle, host_sshd
-from pibox.ssh.agent import agent_socket
+from pibox.ssh.agent import Socket, agent_socket
 from pibox.storage import exclusive
+from pibox.traits import traits
 from pibox_ssh.spec import BUNDLE, FOLDER
 
 
@@ -35,7 +37,7 @@ def container_options(project: Project) -> list[str]:
     if ssh.keys == "agent":
         options.append(f"--env=SSH_AUTH_SOCK={relay.FOLDER}/agent")
     if ssh.host_access and project.config.box.network != "host" and not project.config.seal:
-        options.append(f"--add-host={bundle.HOST_NAME}:host-gateway")
+        options += traits().host_alias
     return options
 
 
@@ -60,15 +62,18 @@ def prepare(project: Project) -> Prepared:
     if ssh.keys == "agent":
         prepared.watched.append(Path(os.environ.get("SSH_AUTH_SOCK") or os.devnull))
         try:
-            socket, routes = agent_socket(), [(relay.serving_socket("agent"), "UNIX-CONNECT:/host.sock")]
-            options = [engine.mount_option(type="bind", source=socket.path, target="/host.sock")]
-            options += ["--network=none", f"--group-add={socket.group}"]
-            helper = relay.Relay(name, relay.AGENT, routes, options, socket.identity)
-            relay.ensure(helper, lambda: tools_image(project))
-            relay.require_answer(helper, socket.path)
+            relay_agent(name, agent_socket(), lambda: tools_image(project))
         except StepFailed as error:
             prepared.problems.append(f"{error.message} {error.hint}".strip())
     return prepared
+
+
+def relay_agent(box: str, socket: Socket, image: Callable[[], str]) -> None:
+    options = [engine.mount_option(type="bind", source=socket.path, target="/host.sock")]
+    options += ["--network=none", f"--group-add={socket.group}"]
+    routes = [(relay.serving_socket("agent"), "UNIX-CONNECT:/host.sock")]
+    relay.ensure(helper := relay.Relay(box, relay.AGENT, routes, options, socket.identity), image)
+    relay.require_answer(helper, socket.path)
 
 
 def host_obstacle(project: Project, box: Box) -> str | None:
@@ -76,6 +81,8 @@ def host_obstacle(project: Project, box: Box) -> str | None:
         return None
     # host-gateway is the default bridge's address, whatever network the box is on.
     bridge = (engine.inspect("network", "bridge") or {}).get("IPAM", {}).get("Config") or [{}]
-    own = next((network["Gateway"] for network in box.details["NetworkSettings"]["Networks"].values()), None)
+    own = next(
+        (network["Gateway"] for network in (box.details["NetworkSettings"].get("Networks") or {}).values()), None
+    )
     gateway = None if project.config.box.network == "host" else bridge[0].get("Gateway") or own
     return host_sshd.obstacle(project.ssh.host_port, gateway)

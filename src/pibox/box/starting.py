@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 from pibox import relay
-from pibox.box import creation, git_watch, ports, sealing, ssh_setup, switch
+from pibox.box import covers, creation, git_watch, ports, sealing, ssh_setup, switch
 from pibox.box.keys import Keys
 from pibox.box.spec import Spec
 from pibox.box.state import Box, Report, Status, converge, existing_box
@@ -45,7 +45,13 @@ def with_helpers(
     helpers, taken = connecting.result()
     helpers += [f"{workspace.name}-{relay.AGENT}"] * (project.ssh.keys == "agent") + ([gateway.name] if gateway else [])
     obstacle = ssh_setup.host_obstacle(project, status.box)
-    notes = [*ssh.notes, *spec.covers.notes, *keyless, *([f"ssh: {obstacle}"] if obstacle else [])]
+    notes = [
+        *ssh.notes,
+        *spec.covers.notes,
+        *keyless,
+        *sealing.other_boxes(spec.covers),
+        *([f"ssh: {obstacle}"] if obstacle else []),
+    ]
     # The boxes of one workspace all ask for the same ports, and the first gets them.
     notes, problems = ([*notes, *taken], ssh.problems) if workspace.box else (notes, [*ssh.problems, *taken])
     problems += [] if status.stale else creation.run_pending(project, status.box)
@@ -54,6 +60,10 @@ def with_helpers(
 
 def _start(spec: Spec, box: Box | None, recreate: bool) -> Status:
     workspace = spec.project.workspace
+    if box:
+        covers.warn_of_fallen_masks(box)
+    elif workspace.box:
+        log.info("Making the box %s, on %s", workspace.box, workspace.folder)
     if box and not recreate:
         if spec.describes(box):
             report = converge(box) if box.running else switch.resume(box)

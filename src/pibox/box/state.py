@@ -82,8 +82,14 @@ class Box(NamedTuple):
         )
 
     def _processes(self) -> dict[str, str]:
-        rows = [line.split(None, 2) for line in engine.docker("top", self.id, "-o", "pid,ppid,args").splitlines()[1:]]
-        init = str(self.details["State"]["Pid"])
+        # Podman counts process ids inside the container, and Docker outside.
+        is_podman = engine.program() == "podman"
+        columns, init = (
+            (["pid", "ppid", "args"], "1")
+            if is_podman
+            else (["-o", "pid,ppid,args"], str(self.details["State"]["Pid"]))
+        )
+        rows = [line.strip().split(None, 2) for line in engine.docker("top", self.id, *columns).splitlines()[1:]]
         idle = next((pid for pid, parent, command in rows if (parent, command) == (init, " ".join(IDLE_COMMAND))), None)
         # An SSH master waits for hours, with a child for each jump. A command that uses it shows by itself.
         resting = {

@@ -3,7 +3,7 @@
 import json
 import logging
 
-from pibox import engine
+from pibox import engine, relay
 from pibox.box.sharing import claimed
 from pibox.box.spec import Spec
 from pibox.box.state import Box, Report, existing_box, find_box
@@ -40,6 +40,7 @@ def replace(spec: Spec, old: Box | None) -> tuple[Box, Report]:
                 engine.run("start", old.id, timeout=START_TIME)
             raise
         if old:
+            relay.remove(old.name, [relay.INNER])  # which is on its network
             engine.docker("rm", old.id, timeout=START_TIME)
         engine.docker("rename", new, workspace.name)
     return existing_box(workspace), report
@@ -52,6 +53,7 @@ def successor_name(name: str) -> str:
 def remove(name: str) -> Box | None:
     if box := find_box(name):
         box.stop()
+        relay.remove(name, [relay.INNER])
         engine.docker("rm", box.id, timeout=START_TIME)
     return box
 

@@ -9,6 +9,7 @@ from pibox.errors import BadInput, StepFailed
 from pibox.image.tools import tools_image
 from pibox.pinning import changing
 from pibox.targets.container import host_ids
+from pibox.traits import traits
 from pibox.workspace import Workspace
 
 # Locked, so that a `git worktree prune` in a box that cannot see it leaves it alone.
@@ -56,7 +57,7 @@ def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspac
         try:
             if not made.worktree:
                 raise StepFailed("worktree", f"{place} cannot be made.")
-            done = engine.run("run", "--user={}:{}".format(*host_ids()), *options, image, *arguments, timeout=3600)
+            done = engine.run("run", *traits().options(host_ids()), *options, image, *arguments, timeout=3600)
         finally:
             there.run(["rmdir", place], timeout=60)  # only where it is still empty
         if done.returncode:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,14 @@ class Project:
         """By its own pibox.toml alone, as everyone who clones it has it."""
         alone = tuple(layer for layer in self.layers if layer.name == "project")
         return self if alone == self.layers else project_of(self.workspace, alone)
+
+    @property
+    def building(self) -> "Project":
+        """Without image.from, for a command that must build."""
+        image = self.config.image.model_copy(update={"from_": ""})
+        return (
+            replace(self, config=self.config.model_copy(update={"image": image})) if self.config.image.from_ else self
+        )
 
     def with_layer(self, new: Layer) -> "Project":
         layers = {layer.name: layer for layer in (*self.layers, new)}
@@ -98,7 +106,13 @@ class Project:
 
 def load_project(workspace: Workspace) -> Project:
     files = {name: file for name, file in workspace.layer_files.items() if os.path.lexists(file)}
-    return project_of(workspace, tuple(read_layer(name, file) for name, file in files.items()))
+    project = project_of(workspace, tuple(read_layer(name, file) for name, file in files.items()))
+    try:
+        project.team  # noqa: B018
+    except BadInput as error:
+        error.hint = "pibox.toml must hold without the other layers, as others have only that."
+        raise
+    return project
 
 
 def project_of(workspace: Workspace, layers: tuple[Layer, ...]) -> Project:
@@ -110,8 +124,10 @@ def project_of(workspace: Workspace, layers: tuple[Layer, ...]) -> Project:
         raise BadInput("config", "\n".join(found + more), HINT) from None
     for name, package in project.config.packages.items():
         folder = project.host_path(origin.path) if isinstance(origin := package.origin, Folder) else workspace.root
-        if package.dev and not (workspace.holds(folder) and folder.is_relative_to(workspace.root)):
-            raise project.refusal(["packages", name, "dev"], "needs a source inside the workspace")
+        if package.dev and (
+            folder.is_file() or not (workspace.holds(folder) and folder.is_relative_to(workspace.root))
+        ):
+            raise project.refusal(["packages", name, "dev"], "needs a source that is a folder inside the workspace")
         if workspace.folder.is_relative_to(f"/opt/{name}"):
             raise project.refusal(["packages", name], f"would be vendored at /opt/{name}, where the workspace is")
     return project

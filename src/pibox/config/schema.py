@@ -28,6 +28,7 @@ class Pi(Table):
 
 class Image(Table):
     base: Annotated[v.ImageName, FREE] = "node:24-trixie-slim"
+    from_: Annotated[v.ImageOrNone, FREE, Field(alias="from")] = ""
     network: v.NetworkName = "default"
     apt: Annotated[list[v.AptPackage], FREE] = []
     run: Annotated[list[v.Words], FREE] = []

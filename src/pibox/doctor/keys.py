@@ -34,9 +34,12 @@ def keys(project: Project, *, native: bool, has_engine: bool) -> Iterator[Row]:
     there |= {name for name, value in ({} if native else given.for_box()[1]).items() if value}
     upstreams = {each.name: each for each in upstreams_of(project.config)}
     there -= {name for each in upstreams.values() for name in each.placeholders}
-    for file in (file for file in FILES if file in found["faults"]):
+    for file in found["faults"]:
         yield Row(
-            "keys", "fail", f"{file} is not a JSON object, so pi has nothing from it.", "Mend it in `pibox shell`."
+            "keys" if file in FILES else "settings",
+            "fail",
+            f"{file} is not a JSON object, so pi has nothing from it.",
+            "Mend it in `pibox shell`.",
         )
     for name in (name for name in names if stored.get(name)):
         yield Row("keys", "warn", f"{name} is written in the config, and stored with the box.", "Use box.pass_env.")

@@ -13,20 +13,21 @@ from pibox.lock.pair import Pair
 from pibox.native.programs import require_obtainable
 from pibox.native.site import Site
 from pibox.targets.survey import survey
+from pibox.traits import traits
 
 FULL, LITTLE = 2**29, 2 * 2**30
 
 
 def the_engine() -> Iterator[Row]:
     engine.require()
-    found = engine.docker("info", "--format={{.ServerVersion}} on {{.OperatingSystem}}, {{.Architecture}}")
-    yield Row("engine", "pass", f"Docker {found}")
+    found = traits()
+    yield Row("engine", "pass", ", ".join([found.name, found.architecture, *(["rootless"] * found.is_rootless)]))
 
 
 def builder(project: Project) -> Iterator[Row]:
     remedy = "Install buildx. On Debian: sudo apt-get install docker-buildx"
     if has_buildkit():
-        yield Row("builder", "pass", "BuildKit")
+        yield Row("builder", "pass", "BuildKit" if engine.program() == "docker" else "Podman's own")
     elif read_npmrc(project.workspace).secret:
         yield Row("builder", "fail", "There is no BuildKit, and only it can take the token in ~/.npmrc.", remedy)
     else:
@@ -34,7 +35,7 @@ def builder(project: Project) -> Iterator[Row]:
 
 
 def disk(*, native: bool) -> Iterator[Row]:
-    free = survey(machine.current(), "/", engine=not native).free
+    free = survey(machine.current(), "/", engine=not native and engine.program() == "docker").free
     status = "skip" if free < 0 else "fail" if free < FULL else "warn" if free < LITTLE else "pass"
     message = "df does not say how much is free." if free < 0 else f"{free / 2**30:.1f} GiB free"
     remedy = "Free some space: a first set-up takes up to 2 GiB." + ("" if native else " See: docker system df")

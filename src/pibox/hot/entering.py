@@ -1,14 +1,16 @@
 """`pi`, `shell` and `exec`."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from pibox import detached, terminal
-from pibox.box import git_watch, shortcut
+from pibox.box import covers, git_watch, shortcut
+from pibox.box.keys import Keys
 from pibox.box.session import BOX_GONE, session_in
 from pibox.box.state import converge, existing_box
-from pibox.errors import BadInput, StepFailed
+from pibox.errors import BadInput, PiboxError, StepFailed
 from pibox.output.console import Result, ask, present, printable
 from pibox.where import Where
 from pibox.work import Work
@@ -77,7 +79,10 @@ def _enter(name: str, command: list[str], given: dict[str, list[str]]) -> Result
 
 def _in_box(request: Request, workspace: Workspace) -> Result:
     command = request.command_for(workspace, ["/opt/pibox/bin/suspendable"])
-    if known := shortcut.recall(workspace):
+    report: dict[str, list[str]]
+    if request.attach and not request.detach:  # it starts nothing, and a new box would take that pi's last screen along
+        box, keys, report = existing_box(workspace, running=True), Keys([], None, []), {}
+    elif known := shortcut.recall(workspace):
         # pi must not start without a tool that a converge would give back. Other commands do not wait for one.
         box, keys, report = known.box, known.keys, converge(known.box) if request.command[0] == "pi" else {}
     else:
@@ -86,6 +91,8 @@ def _in_box(request: Request, workspace: Workspace) -> Result:
         status, keys = lifecycle.up(workspace, ask, locked=request.locked)
         assert status.box
         box, report = status.box, status.report
+        for note in report["notes"][:5]:
+            log.info("note: %s", note)
     keys = keys._replace(pass_env=[*keys.pass_env, *(("COLORTERM",) if request.detach else ())])
     with session_in(box, terminal.starting_folder(workspace), command, keys, request.on_terminal) as session:
         result = _run(session, report, request.captured)
@@ -93,6 +100,8 @@ def _in_box(request: Request, workspace: Workspace) -> Result:
         log.warning("%s", git_watch.warning(changed))
     if result.status in BOX_GONE:
         existing_box(workspace, running=True)
+    with suppress(PiboxError):  # the command's own status counts
+        covers.warn_of_fallen_masks(box)
     return result
 
 

@@ -70,7 +70,9 @@ def make_usable(base: Base) -> None:
 def _describe(name: str, image: dict[str, Any]) -> Base:
     repository = re.sub(r"^docker\.io/(library/)?|(:[^/@]+)?(@.*)?$", "", name)
     digests = [
-        entry.partition("@")[2] for entry in image.get("RepoDigests") or [] if entry.startswith(f"{repository}@")
+        entry.partition("@")[2]
+        for entry in image.get("RepoDigests") or []
+        if re.match(rf"(docker\.io/(library/)?)?{re.escape(repository)}@", entry)
     ]
     if "@" in name:
         digests = [name.partition("@")[2]]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pibox import conda, engine
 from pibox.errors import StepFailed
+from pibox.traits import ARCHITECTURES, traits
 
 log = logging.getLogger(__name__)
 NAME = "pibox:bootstrap"
@@ -25,7 +26,7 @@ LAYOUT = f"""
 
 def bootstrap() -> None:
     """It is made on this machine, also for a host's engine."""
-    if (theirs := engine.docker("info", "--format={{.Architecture}}")) != platform.machine():
+    if (theirs := traits().architecture) != ARCHITECTURES.get(platform.machine(), platform.machine()):
         message = f"{NAME} is made on this machine, a {platform.machine()}, and the engine is on a {theirs}."
         raise StepFailed("bootstrap", message, "Use a base from a registry, or a native install.")
     require_tools()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pibox import engine
 from pibox.config.project import Project
+from pibox.image import pushed
 from pibox.image.base import known_base, make_usable
 from pibox.image.builder import one_build_of, run_build
 from pibox.image.pinning import ImagePinning
@@ -33,38 +34,55 @@ class Image:
 def current_image(project: Project) -> Image | None:
     """The image for the config and the lock as they stand, if it has been built. Changes nothing."""
     lock = current_lock(project)
-    if not lock or outdated(project, lock) or not (base := known_base(project.base, lock.base)):
+    if not lock or outdated(project, lock):
         return None
-    return _tagged(Recipe(project, lock, base).tag)
+    if project.config.image.from_:
+        return _tagged(tag) if (tag := pushed.tag_for(project, lock)) else None
+    return _tagged(Recipe(project, lock, base).tag) if (base := known_base(project.base, lock.base)) else None
 
 
 def build(pinning: ImagePinning) -> Image:
-    recipe = Recipe(pinning.project, pinning.new, pinning.base)
+    project, lock = pinning.project, pinning.new
+    if not project.config.image.from_:
+        return build_from(Recipe(project, lock, pinning.base()), project)
+    if (tag := pushed.tag_for(project, lock)) and (image := _tagged(tag)):
+        return image
+    pushed.obtain(project, lock)
+    return _proved(project.config.image.from_, str(pushed.tag_for(project, lock)), project, lock)
+
+
+def build_from(recipe: Recipe, ours: Project) -> Image:
+    """`ours` is the config that says how this machine builds."""
     if image := _tagged(recipe.tag):
         return image
     with one_build_of(recipe.tag):
-        return _tagged(recipe.tag) or _build(recipe)
+        return _tagged(recipe.tag) or _build(recipe, ours)
 
 
-def _build(recipe: Recipe) -> Image:
+def _build(recipe: Recipe, ours: Project) -> Image:
     log.info("Building %s", recipe.tag)
-    make_usable(recipe.base)
+    if not recipe.platform:  # else the builder fetches the base, and must not replace this machine's own copy
+        make_usable(recipe.base)
     npmrc = read_npmrc(recipe.project.workspace)
-    candidate = run_build(recipe.project, recipe.context(npmrc, patience()), npmrc)
+    candidate = run_build(ours, recipe.context(npmrc, patience()), npmrc, recipe.platform)
+    return _proved(candidate, recipe.tag, recipe.project, recipe.lock)
+
+
+def _proved(candidate: str, tag: str, project: Project, lock: Lock) -> Image:
     try:
-        proof = probe(candidate, recipe.project, recipe.lock)
+        proof = probe(candidate, project, lock)
         proof.require("probe-failed", "The new image did not pass its checks, and has no tag.", PROBE_HINT)
     except BaseException:
         if not (engine.inspect("image", candidate) or {}).get("RepoTags"):  # an older tag may share it
             engine.run("rmi", "--no-prune", candidate)
         raise
-    engine.docker("tag", candidate, recipe.tag)
-    return Image(engine.docker("image", "inspect", "--format={{.Id}}", recipe.tag), recipe.tag, proof)
+    engine.docker("tag", candidate, tag)
+    return Image(engine.docker("image", "inspect", "--format={{.Id}}", tag), tag, proof)
 
 
 def retag(image: Image, project: Project, pinning: ImagePinning) -> None:
     """For a config that differs only in expecting what the image's probe has seen."""
-    if (tag := Recipe(project, pinning.new, pinning.base).tag) != image.tag:
+    if (tag := Recipe(project, pinning.new, pinning.base()).tag) != image.tag:
         engine.docker("tag", image.id, tag)
         if image.built:
             engine.docker("rmi", "--no-prune", image.tag)
@@ -80,6 +98,14 @@ def probe(image: str, project: Project, lock: Lock) -> Proof:
     log.info("Asking pi what it loads")
     ids = host_ids()
     with engine.throwaway_name("probe") as name:
-        options = [f"--name={name}", "--detach", "--rm", "--network=none", "--no-healthcheck", *run_options(*ids)]
+        options = [
+            f"--name={name}",
+            "--detach",
+            "--rm",
+            "--network=none",
+            "--no-healthcheck",
+            "--stop-timeout=0",
+            *run_options(*ids),
+        ]
         engine.docker("run", *options, image, "sleep", str(TIME_LIMIT), timeout=120)
         return verify(Container(name, *ids), project, lock, [], custom=False)

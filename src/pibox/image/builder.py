@@ -33,10 +33,11 @@ def one_build_of(tag: str) -> AbstractContextManager[None]:
     return exclusive(file, lambda: log.info("Waiting for another pibox to build %s", tag))
 
 
-def run_build(project: Project, context: Context, npmrc: Npmrc) -> str:
+def run_build(project: Project, context: Context, npmrc: Npmrc, platform: str | None = None) -> str:
     """The id of the image, which has no tag yet."""
     # Provenance holds the time of the build, which would give the same layers a new id.
     variables = ["BUILDKIT_PROGRESS=plain", "BUILDX_GIT_INFO=0", "BUILDX_NO_DEFAULT_ATTESTATIONS=1"]
+    variables.append("BUILDAH_FORMAT=docker")  # Podman's own format has no health check
     there, buildkit = machine.current(), has_buildkit()
     if npmrc.secret and not buildkit:
         message = "The token in ~/.npmrc can reach a build only through BuildKit, and this docker has no buildx."
@@ -46,7 +47,8 @@ def run_build(project: Project, context: Context, npmrc: Npmrc) -> str:
         options = [f"--iidfile={id_file}", f"--network={project.build_network}", "--force-rm"]
         options += [f"--build-arg={name}" for name in there.proxies]  # the builder keeps these out of the history
         options += [f"--secret=id=npmrc,src={secret}"] if npmrc.secret else []
-        command = ["env", *variables, f"DOCKER_BUILDKIT={int(buildkit)}", "docker", "build", *options, folder]
+        options += [f"--platform={platform}"] if platform else []
+        command = ["env", *variables, f"DOCKER_BUILDKIT={int(buildkit)}", engine.program(), "build", *options, folder]
         lines, events = [], []
         for raw in _output_of([*there.prefix(), *command]):
             lines.append(line := npmrc.redact(re.sub(r"\x1b\[[\d;]*m", "", raw)).rstrip())
@@ -63,7 +65,7 @@ def run_build(project: Project, context: Context, npmrc: Npmrc) -> str:
 def has_buildkit() -> bool:
     if os.environ.get("DOCKER_BUILDKIT") == "0":
         return False
-    asked = machine.current().run(["env", "DOCKER_BUILDKIT=1", "docker", "build", "--help"], timeout=60)
+    asked = machine.current().run(["env", "DOCKER_BUILDKIT=1", engine.program(), "build", "--help"], timeout=60)
     return asked.returncode == 0 and b"--secret" in asked.stdout
 
 
@@ -112,6 +114,9 @@ def _failure(project: Project, lines: list[str], events: list[dict[str, str]]) -
     write_atomically(log_file, "\n".join(lines).encode())
     if any("no space left on device" in line.lower() for line in lines[-200:]):
         return disk_full(machine.current(), f"the engine has no room for the image. See {log_file}.")
+    if any("exec format error" in line for line in lines[-200:]):
+        hint = "Only pi can say what loads, so install QEMU's binfmt handlers, or build on such a machine with --host."
+        return StepFailed("platform", "This engine cannot run programs of that platform.", hint)
     fault = next((event for event in events if "code" in event), {})
     if "package" in fault:
         return vendor_failure(fault["package"], fault["code"], fault["message"])

@@ -13,7 +13,7 @@ from pibox.lock.pair import Pair
 from pibox.workspace import Workspace
 
 # An image that someone builds on one of ours has our label too, so the tag must be ours as well.
-OURS = r"(localhost/)?pibox:(tools-|gateway-)?[0-9a-f]{16}"
+OURS = r"pibox:(tools-|gateway-)?[0-9a-f]{16}"
 
 
 def prune(workspace: Workspace, *, dry_run: bool) -> list[str]:
@@ -21,9 +21,9 @@ def prune(workspace: Workspace, *, dry_run: bool) -> list[str]:
     listed = engine.docker(
         "images", "--no-trunc", "--filter=label=dev.pibox.image", "--format={{.Repository}}:{{.Tag}} {{.ID}}"
     )
-    images = dict(line.split() for line in listed.splitlines())
+    images = dict(line.removeprefix("localhost/").replace(" sha256:", " ").split() for line in listed.splitlines())
     containers = engine.docker("ps", "--all", "--quiet").split()
-    used = {each["Image"] for each in engine.inspect_all("container", containers)}
+    used = {each["Image"].removeprefix("sha256:") for each in engine.inspect_all("container", containers)}
     used |= {image for tag, image in images.items() if not re.fullmatch(OURS, tag) and "<none>" not in tag}
     kept = _current(workspace)
     unused = [tag for tag, image in images.items() if re.fullmatch(OURS, tag) and image not in used and tag not in kept]

@@ -49,13 +49,14 @@ class Recipe:
     project: Project
     lock: Lock
     base: Base
+    platform: str | None = None  # where it is not the engine's own
 
     @cached_property
     def tag(self) -> str:
         """Of all that decides the image or its probe, and nothing that only says how to reach a registry."""
         expected = {name: package.expect.model_dump() for name, package in self.project.config.packages.items()}
         inputs = {**self._files, "Dockerfile": self._dockerfile(secret=False, patience=0)}
-        return f"pibox:{digest_of(inputs, self.base.identity, expected)}"
+        return f"pibox:{digest_of(inputs, self.base.identity, expected, *filter(None, [self.platform]))}"
 
     def context(self, npmrc: Npmrc, patience: int) -> Context:
         archives = {name: source_archive(self.project, name, pin) for name, pin in self.lock.pins.items()}

@@ -11,16 +11,23 @@ from itertools import filterfalse
 from pathlib import Path
 
 from pibox.errors import BadInput
+from pibox_ssh.host_files import is_private_key
 
 SIZE_LIMIT = 512 * 2**20
 # Secrets, what an install makes again, and what differs between two checkouts.
 LEFT_OUT = re.compile(
     r"\.git|\.npmrc|\.env(\..*)?|node_modules|\.venv|__pycache__|\.DS_Store|Thumbs\.db|pibox\.(toml|local\.toml|lock)"
 )
+NATIVE_LINK = re.compile(r"/pibox/native[^/]*/current/")  # made in ~/.pi/agent, which may hold a source
 
 
 def _members(folder: Path) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
     """Symlinks are kept as links, so none brings a file from elsewhere into the image."""
+    if folder.is_file():
+        member, content = tarfile.TarInfo(f"package/{folder.name}"), folder.read_bytes()
+        member.size = len(content)
+        yield member, content
+        return
     total = 0
     for parent, folders, files, descriptor in os.fwalk(folder):
         folders[:] = sorted(filterfalse(LEFT_OUT.fullmatch, folders))
@@ -29,7 +36,8 @@ def _members(folder: Path) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
             member = tarfile.TarInfo(str("package" / Path(parent, name).relative_to(folder)))
             if stat.S_ISLNK(found.st_mode):
                 member.type, member.linkname = tarfile.SYMTYPE, os.readlink(name, dir_fd=descriptor)
-                yield member, b""
+                if not NATIVE_LINK.search(member.linkname):
+                    yield member, b""
             elif stat.S_ISREG(found.st_mode):
                 if (total := total + found.st_size) > SIZE_LIMIT:
                     message = f"{folder} is over the limit of 512 MiB for a folder source. Nothing was changed."
@@ -46,6 +54,15 @@ def archive(folder: Path) -> bytes:
         for member, content in _members(folder):
             tar.addfile(member, io.BytesIO(content))
     return buffer.getvalue()
+
+
+def secret_in(folder: Path) -> str | None:
+    """The name of a login or private key that vendoring would take along."""
+    for member, content in _members(folder):
+        is_pis_login = member.name.endswith("/auth.json") and re.search(rb'"(api_key|oauth)"', content)
+        if is_pis_login or is_private_key(content):
+            return member.name.removeprefix("package/")
+    return None
 
 
 def digest(archived: bytes) -> str:

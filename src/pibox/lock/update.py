@@ -102,8 +102,8 @@ def folder_digest(project: Project, name: str, origin: Folder) -> str:
 
 def _folder_archive(project: Project, name: str, origin: Folder) -> bytes:
     place = project.host_path(origin.path).resolve()
-    if not place.is_dir():
-        advice = ". For one file, give its folder as the source and its name as `path`" if place.exists() else ""
+    if not place.is_dir() and not (place.is_file() and project.config.packages[name].path == place.name):
+        advice = f'. For this one file, add path = "{place.name}"' if place.is_file() else ""
         raise project.refusal(["packages", name, "source"], f"names {place}, which is not a folder{advice}")
     for hidden in (project.workspace.root / path for path in project.hidden):
         inside = hidden.relative_to(place).parts if hidden.is_relative_to(place) and hidden.exists() else None

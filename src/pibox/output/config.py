@@ -9,6 +9,7 @@ from pibox.config import catalog
 from pibox.config.editing import inline
 from pibox.config.lines import dotted
 from pibox.config.project import Project, layer_of
+from pibox.config.secrets import looks_secret
 from pibox.output.box import labelled
 from pibox.output.console import Result, printable
 from pibox.output.tables import rendered, text_table
@@ -35,7 +36,7 @@ def _values(project: Project) -> Iterator[dict[str, Any]]:
     for path, written in leaves(project.config.model_dump(mode="json", exclude_none=True)):
         layer = layer_of(project.layers, path)
         name, variable = layer.name if layer and layer.depth_of(path) == len(path) else "default", None
-        value = written
+        value = "***" if path[1:2] == ("env",) and looks_secret(path[-1], written) else written
         if path in overrides and os.environ.get(overrides[path][0]):
             name, (variable, value) = "environment", overrides[path]
         if name != "default" or (value and path[0] not in ("packages", "hosts")):

@@ -41,7 +41,7 @@ def aimed(text: str) -> str:
     """Each command that it advises gets that flag. Without it, the advice would act on this machine's box."""
     if not (flag := AIM.get()):
         return text
-    commands = "up|setup|upgrade|settings|shell|exec|pi|verify" + ("" if "--box" in flag else "|lock")
+    commands = "up|setup|uninstall|upgrade|settings|shell|exec|pi|verify" + ("" if "--box" in flag else "|lock")
     commands += "" if flag == "--native" else "|recreate|down|logs|backup|restore|import"
     return re.sub(rf"((?:`|: )pibox (?:{commands}))\b(?! --(?:host|native|box))", rf"\1 {flag}", text)
 

@@ -9,7 +9,12 @@ from pibox.output.console import Result, printable
 from pibox.output.tables import rendered, text_table
 from pibox.seal.journal import Row
 
-VERDICTS = {"allowed": ("allowed", "green"), "keyed": ("sent with the key", "green"), "denied": ("DENIED", "bold red")}
+VERDICTS = {
+    "allowed": ("allowed", "green"),
+    "keyed": ("sent with the key", "green"),
+    "failed": ("no answer", "yellow"),
+    "denied": ("DENIED", "bold red"),
+}
 
 
 def network_result(rows: list[Row], allow: list[str]) -> Result:
@@ -18,7 +23,7 @@ def network_result(rows: list[Row], allow: list[str]) -> Result:
         for row in rows
     )
     lines = [rendered(text_table(("", "Host", "Port", "Requests", "Last"), cells)) if rows else "No request so far."]
-    if denied := [row for row in rows if row.allow]:
+    if denied := {tuple(row.allow): row for row in rows if row.allow}.values():
         lines += ["", "To allow one, put its line under [seal], and run `pibox up`. The agent chose these names."]
     for row in denied:
         why = "" if row.allow[0].startswith(row.host) else ", which is allowed, but leads to an inner address"

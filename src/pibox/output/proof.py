@@ -37,7 +37,9 @@ def _unasked(message: str) -> list[dict[str, str]]:
 
 
 def proof_result(proof: Proof) -> Result:
-    parts: list[RenderableType] = [_package_table(proof.packages), ""] if proof.packages else []
+    parts: list[RenderableType] = (
+        [_package_table(proof.packages, started=proof.tools is not None), ""] if proof.packages else []
+    )
     parts += [_found_table(proof.found), ""] if proof.found else []
     for check in proof.checks:
         if check["status"] != "pass" or check["id"] == "config.custom":
@@ -50,12 +52,14 @@ def proof_result(proof: Proof) -> Result:
     return Result(rendered(*parts, summary), fields, proof.failure(), summary=f"{summary}.")
 
 
-def _package_table(packages: list[dict[str, Any]]) -> Table:
+def _package_table(packages: list[dict[str, Any]], *, started: bool) -> Table:
     table = plain_table("Package", "Loaded", "Tools", "Commands", "Skills", max_width=36)
     for package in packages:
         tools = [f"{tool} (inactive)" if tool in package["inactive_tools"] else tool for tool in package["tools"]]
         cells = [tools, [f"/{command}" for command in package["commands"]], package["skills"]]
-        loaded = Text("yes", "green") if package["loaded"] else Text("NO", "bold red")
+        loaded = (
+            Text("yes", "green") if package["loaded"] else Text("NO", "bold red") if started else Text("?", "magenta")
+        )
         loaded = loaded if package["registered"] else Text("files only")
         name = Text(printable(f"{package['name']} {package['version'] or ''}".strip()))
         table.add_row(name, loaded, *(Text(printable(", ".join(cell)) or "-") for cell in cells))

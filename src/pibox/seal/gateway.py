@@ -15,11 +15,11 @@ from pibox.lock.folder import tar_of
 from pibox.seal import journal, rules
 from pibox.seal.upstreams import PROXY_PORT, Upstream, upstreams_of
 from pibox.templates import render
+from pibox.traits import traits
 
 SCRIPT = "/opt/pibox/bin/gateway"
-ALLOW_LABEL = "dev.pibox.allow"
-NOBODY = "65534:65534"
-DENIED = "pibox: the seal does not allow %H:%p. The user can see why with: pibox logs --network\n"
+NOBODY = (65534, 65534)
+DENIED = "pibox: the seal does not allow %H:%p, or its address. The user can see why with: pibox logs --network\n"
 FAILED = "pibox: the gateway could not reach %H:%p (%c).\n"
 ERRORS = ("CONNECT_FAIL", "DNS_FAIL", "READ_ERROR", "READ_TIMEOUT", "ZERO_SIZE_OBJECT", "INVALID_REQ", "INVALID_URL")
 
@@ -82,10 +82,20 @@ class Gateway:
         workspace, network = self.project.workspace, self.project.config.box.network
         journal.put_aside(workspace)
         options = [f"--name={self.name}", f"--label={relay.LABEL}={self._digest(box_run)}", "--detach", "--pull=never"]
-        options += [f"--label={ALLOW_LABEL}={self.allow_label}", f"--network={network}", f"--entrypoint={SCRIPT}"]
-        options += [f"--user={NOBODY}", "--cap-drop=ALL", "--read-only", "--security-opt=no-new-privileges"]
+        options += [
+            f"--label={journal.ALLOW_LABEL}={self.allow_label}",
+            f"--network={network}",
+            f"--entrypoint={SCRIPT}",
+        ]
+        options += [
+            *traits().options(NOBODY),
+            "--stop-timeout=0",
+            "--cap-drop=ALL",
+            "--read-only",
+            "--security-opt=no-new-privileges",
+        ]
         options += ["--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2", "--ulimit=core=0"]
-        options += [] if network in ("host", "none") else ["--add-host=host.docker.internal:host-gateway"]
+        options += [] if network in ("host", "none") else traits().host_alias
         options += [engine.mount_option(type="volume", source=relay.volume_of(workspace.name), target=relay.FOLDER)]
         engine.docker("run", *options, self.image, timeout=120)
 
@@ -110,6 +120,12 @@ class Gateway:
             if each.name == "anthropic" and keys[each.key_env].startswith("sk-ant-oat") and "oat" not in each.shape:
                 message = f"{each.key_env} holds a subscription's token, which pi sends otherwise than a key."
                 raise BadInput("config", message, 'Name it in key_env = "ANTHROPIC_OAUTH_TOKEN".')
+
+
+def held_keys(box: str) -> dict[str, str]:
+    """Those that a running gateway has."""
+    said = engine.run("exec", f"{box}-{relay.GATEWAY}", "sh", "-c", "cd /dev/shm/gateway && grep -H . key-*").stdout
+    return dict(re.findall(r'(?m)^key-(\w+):set \$key "(.+)";$', said.decode()))
 
 
 def _way_to(upstream: Upstream) -> str:

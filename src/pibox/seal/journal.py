@@ -13,6 +13,7 @@ from pibox.storage import write_atomically
 from pibox.workspace import Workspace
 
 MARK = "pibox-request"
+ALLOW_LABEL = "dev.pibox.allow"
 KEPT = 50_000
 VERIFYS_OWN = ".pibox-verify.invalid"
 
@@ -20,7 +21,7 @@ VERIFYS_OWN = ".pibox-verify.invalid"
 class Row(NamedTuple):
     host: str
     port: int
-    verdict: str  # allowed, denied, or keyed for a request that got a provider's key
+    verdict: str  # allowed or denied. For a provider: keyed, or failed where it gave no answer
     requests: int
     last: int  # seconds since 1970
     allow: list[str]  # the entries that would let a denied one through
@@ -43,13 +44,15 @@ def put_aside(workspace: Workspace) -> None:
         engine.docker("rm", "--force", f"{workspace.name}-{relay.GATEWAY}")
 
 
-def rows(workspace: Workspace, allowed: list[Destination]) -> list[Row]:
-    engine.require()
+def rows(workspace: Workspace) -> list[Row]:
+    gateway = engine.inspect("container", f"{workspace.name}-{relay.GATEWAY}")
+    allowed = list(map(parse_destination, gateway["Config"]["Labels"][ALLOW_LABEL].split())) if gateway else []
     counts, last = Counter[tuple[str, int, str]](), {}
     for line in _lines(workspace):
         match = re.fullmatch(rf"{MARK} (\d+)\S* (\S+) \[?(\S+?)\]? (\d+)\s*", line.decode("utf-8", "replace"))
         if match and match[3] != "-" and not match[3].endswith(VERIFYS_OWN):
             verdict = "denied" if "DENIED" in match[2] else "keyed" if match[2].startswith("KEY") else "allowed"
+            verdict = "failed" if match[2] in ("KEY_502", "KEY_504") else verdict
             key = match[3], int(match[4]), verdict
             counts[key] += 1
             last[key] = int(match[1])

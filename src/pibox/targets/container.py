@@ -3,24 +3,35 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pibox import engine, machine
+from pibox import engine
+from pibox.traits import traits
 from pibox.workspace import BOX_HOME
 
 
 def host_ids() -> tuple[int, int]:
-    return machine.current().ids
+    return traits().ids
+
+
+def capabilities(uid: int, *, serves_ssh: bool) -> list[str]:
+    """Only what start-up needs. As root, the sshd behind `pibox ssh-config` also chroots and writes audit records."""
+    return [
+        "CHOWN",
+        "DAC_OVERRIDE",
+        "SETGID",
+        "SETUID",
+        *(("SYS_CHROOT", "AUDIT_WRITE") if not uid and serves_ssh else ()),
+    ]
 
 
 def run_options(uid: int, gid: int, *, serves_ssh: bool = False) -> list[str]:
-    """What every container of a pibox image is made with: the ids, and only the capabilities that start-up needs."""
+    """What every container of a pibox image is made with."""
     return [
         "--pull=never",
+        *traits().options(),
         f"--env=PIBOX_UID={uid}",
         f"--env=PIBOX_GID={gid}",
         "--cap-drop=ALL",
-        *(f"--cap-add={name}" for name in ("CHOWN", "DAC_OVERRIDE", "SETGID", "SETUID")),
-        # As root, and only then, the sshd behind `pibox ssh-config` chroots and writes audit records.
-        *(f"--cap-add={name}" for name in (("SYS_CHROOT", "AUDIT_WRITE") if uid == 0 and serves_ssh else ())),
+        *(f"--cap-add={name}" for name in capabilities(uid, serves_ssh=serves_ssh)),
         "--security-opt=no-new-privileges",
     ]
 
@@ -34,7 +45,7 @@ class Container(NamedTuple):
     def prefix(self, options: Sequence[str] = (), session: str = "-") -> list[str]:
         """On the engine's machine, what follows it runs as the user, once the box has started."""
         where = [f"--user={self.uid}:{self.gid}", f"--workdir={self.workdir}"]
-        return ["docker", "exec", *where, *options, self.id, "/opt/pibox/bin/enter", session]
+        return [engine.program(), "exec", *where, *options, self.id, "/opt/pibox/bin/enter", session]
 
     def run(self, *command: str, timeout: float = 120) -> str:
         return engine.docker(*self.prefix()[1:], *command, timeout=timeout)

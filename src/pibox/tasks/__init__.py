@@ -10,7 +10,7 @@ namespace = Collection(
     *(volume.backup, volume.restore, volume.import_, volume.settings),
     *(box.build, box.up, box.recreate, box.down, box.status, box.logs),
     *(work.pi, work.shell, work.exec_, work.forward),
-    *(engine.list_, engine.prune),
+    *(engine.list_, engine.prune, engine.export),
     *(ssh.ssh_config, ssh.ssh_authorize, ssh.ssh_mux),
     *(config.init, config.add, config.remove, config.config, config.catalog),
     *(proof.verify, proof.usage, proof.doctor),

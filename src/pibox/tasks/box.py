@@ -16,15 +16,32 @@ from pibox.work import Work
 from pibox.workspace import Workspace
 
 
-@command(at=ON_HOSTS)
-def build(c: Context, locked: bool = False, json: bool = False, *, where: Where) -> None:
+@command(
+    at=ON_HOSTS,
+    push="Push it under this name. It is then built from pibox.toml alone.",
+    platform="Build it from pibox.toml alone for this platform, such as linux/arm64.",
+)
+def build(
+    c: Context,
+    push: str | None = None,
+    platform: str | None = None,
+    locked: bool = False,
+    json: bool = False,
+    *,
+    where: Where,
+) -> None:
     """Build the image, and tag it once pi has loaded its packages."""
 
     def in_box(workspace: Workspace) -> Result:
         from pibox.box.lifecycle import build_image
+        from pibox.image.publishing import publish
         from pibox.output.image import image_result
 
-        return image_result(build_image(workspace, ask, locked=locked))
+        if not (push or platform):
+            return image_result(build_image(workspace, ask, locked=locked))
+        image, reference, digest = publish(workspace, ask, push, platform, locked=locked)
+        pushed = Result(f"Pushed {reference}@{digest}", {"pushed": {"reference": reference, "digest": digest}})
+        return image_result(image).then(pushed if reference else Result())
 
     run(lambda: where.do(Work(in_box)), json)
 
@@ -130,15 +147,14 @@ def logs(c: Context, follow: bool = False, network: bool = False, json: bool = F
     """Show what the box said at its starts."""
 
     def of_the_network(workspace: Workspace) -> Result:
+        from pibox.config.project import load_project
         from pibox.output.network import network_result
         from pibox.seal import journal
-        from pibox.seal.gateway import Gateway
-        from pibox.trust import approved_project
 
-        project = approved_project(workspace, ask)
+        project = load_project(workspace)
         if not project.config.seal:
             raise BadInput("usage", "Only a sealed box has a gateway to ask.", "Add [seal] to pibox.toml.")
-        return network_result(journal.rows(workspace, Gateway(project).allowed), project.config.seal.allow)
+        return network_result(journal.rows(workspace), project.config.seal.allow)
 
     def work() -> Result:
         if one_of(follow=follow, network=network) == "network":

@@ -82,7 +82,9 @@ def remove(c: Context, name: str, local: bool = False, personal: bool = False, j
         from pibox.output.config import edit_result
 
         done = removing.remove(find_workspace(), name, one_of(local=local, personal=personal))
-        return edit_result(done, "removed", "`pibox up`. What it has written on the volume stays")
+        return edit_result(
+            done, "removed", "`pibox up`, with --native if that is where you work. What it has saved stays"
+        )
 
     run(work, json)
 

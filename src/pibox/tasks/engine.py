@@ -1,12 +1,12 @@
-"""All of an engine's boxes and images: list, prune."""
+"""Beyond one box: list, prune, export."""
 
 from invoke.context import Context
 
-from pibox.output.console import Result
+from pibox.output.console import Result, ask
 from pibox.tasks.running import command, run
 from pibox.where import Where
 from pibox.work import Work
-from pibox.workspace import Workspace
+from pibox.workspace import Workspace, find_workspace
 
 
 @command("list", at=("host", "jobs"))
@@ -34,3 +34,17 @@ def prune(c: Context, dry_run: bool = False, json: bool = False, *, where: Where
         return Result(text or "pibox has no unused image.", {"images": tags, "dry_run": dry_run})
 
     run(lambda: where.do(Work(in_box, is_of_engine=True)), json)
+
+
+@command(
+    format="compose, devcontainer or kubernetes.", image="The pushed image to name in it, in place of one built here."
+)
+def export(c: Context, format: str, image: str | None = None) -> None:
+    """Print the box as a file for another tool: export FORMAT"""
+
+    def work() -> Result:
+        from pibox import export as exporting
+
+        return Result(exporting.export(find_workspace(), ask, format, image))
+
+    run(work)

@@ -7,17 +7,19 @@ from pathlib import Path
 from invoke.context import Context
 
 from pibox.output.console import Result, ask, outcome
-from pibox.tasks.running import ANYWHERE, command, debugging, passed_on, run
+from pibox.tasks.running import ANYWHERE, command, debugging, one_of, passed_on, run
 from pibox.where import Where
 from pibox.work import Work
 from pibox.workspace import Workspace
 
 
-def verified(workspace: Workspace, connect: bool = False) -> Result:
-    from pibox.box.inspection import verify_box
+def verified(workspace: Workspace, connect: bool = False, container: str | None = None) -> Result:
+    from pibox.box.inspection import verify_box, verify_container
     from pibox.output.proof import proved
 
-    return proved(lambda: verify_box(workspace, connect=connect))
+    return proved(
+        lambda: verify_container(workspace, container) if container else verify_box(workspace, connect=connect)
+    )
 
 
 def verified_natively(workspace: Workspace, connect: bool = False) -> Result:
@@ -31,14 +33,25 @@ def verified_natively(workspace: Workspace, connect: bool = False) -> Result:
     at=ANYWHERE,
     junit="Also write the checks to this file, as JUnit XML.",
     connect="Also log in to the host over SSH.",
+    container="Check this container, which another tool started, in place of the box.",
 )
-def verify(c: Context, junit: str | None = None, connect: bool = False, json: bool = False, *, where: Where) -> None:
+def verify(
+    c: Context,
+    junit: str | None = None,
+    connect: bool = False,
+    container: str | None = None,
+    json: bool = False,
+    *,
+    where: Where,
+) -> None:
     """Ask the box's pi what it loaded, and check settings.json and the system."""
 
     def work() -> Result:
         from pibox.output.proof import with_checks, write_junit
 
-        steps = Work(lambda at: verified(at, connect), lambda at: verified_natively(at, connect))
+        for flag, value in {"native": where.native, "box": where.box, "connect": connect}.items():
+            one_of(container=container, **{flag: value})
+        steps = Work(lambda at: verified(at, connect, container), lambda at: verified_natively(at, connect))
         result = outcome(lambda: where.do(steps), debug=debugging())
         result = result if "hosts" in (result.fields or {}) else with_checks(result)
         if junit:  # also after a failure: an earlier run's green report must not stay in the file

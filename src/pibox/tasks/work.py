@@ -2,9 +2,9 @@
 
 from invoke.context import Context
 
-from pibox.errors import BadInput
+from pibox.errors import BadInput, Interrupted
 from pibox.hot.entering import enter
-from pibox.output.console import Result, ask
+from pibox.output.console import Result, ask, outcome
 from pibox.tasks.running import ANYWHERE, command, debugging, finish, passed_on, run
 from pibox.where import Where
 from pibox.work import Work
@@ -60,6 +60,9 @@ def forward(c: Context, port: str, *, where: Where) -> None:
         def natively(workspace: Workspace) -> Result:
             forwarding.forward(pairs, [Site(workspace).facts.python or "python3"])
 
-        return where.do(Work(in_box, natively, makes_workspace=True, runs_pi=False))
+        result = outcome(
+            lambda: where.do(Work(in_box, natively, makes_workspace=True, runs_pi=False)), debug=debugging()
+        )
+        return Result(status=Interrupted.status) if isinstance(result.error, Interrupted) else result
 
     run(work)

@@ -1,0 +1,28 @@
+"""Other people's programs that the tests and the benchmark run. Each is installed into .venv on first use."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from pibox import conda
+from pibox.storage import exclusive
+
+FOLDER = Path(sys.prefix, "programs")
+DEVCONTAINERS = "@devcontainers/cli@0.92"
+
+
+def from_conda(program: str, *specs: str) -> Path:
+    folder = FOLDER / program
+    with exclusive(FOLDER / f"{program}.lock"):
+        if not (folder / "bin" / program).exists():
+            conda.install(folder, str(folder), *(specs or [program]))
+    return folder / "bin" / program
+
+
+def devcontainer() -> list[Path]:
+    node = from_conda("node", "nodejs=24")
+    script = node.parents[1] / "lib/node_modules/@devcontainers/cli/devcontainer.js"
+    if not script.exists():
+        options = ["--global", "--ignore-scripts", f"--prefix={node.parents[1]}"]
+        subprocess.run([node, node.with_name("npm"), "install", *options, DEVCONTAINERS], stdout=sys.stderr, check=True)
+    return [node, script]

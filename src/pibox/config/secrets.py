@@ -1,0 +1,16 @@
+"""Guesses at what is a secret. They err towards yes."""
+
+import re
+
+NAME = re.compile(r"(?i)(key|token|secret|passw(or)?d|credential|auth(orization)?|cookie|webhook(.?url)?|ntfy)s?$")
+SHORT_NAME = re.compile(r"(?i)(^|[_-])(pass|pwd|pat|dsn)$")
+VALUE = re.compile(
+    r"""(?x) //[^/\s"]+:[^/\s"]+@ | \b(sk-|gh[opsu]_|xox[abp]-|AKIA|AIza|Bearer\ )[\w-]{12,} | PRIVATE\ KEY
+    | (?i: ([?&]|(^|\s)--?)[\w-]*(key|token|secret|password|sig)\b | //[^\s]*(hooks\.|/webhooks?/) )"""
+)
+
+
+def looks_secret(name: str, value: object) -> bool:
+    return isinstance(value, str) and bool(
+        value and (NAME.search(name) or SHORT_NAME.search(name) or VALUE.search(value))
+    )

@@ -1,0 +1,104 @@
+"""`build --push` and `--platform`: the image of the project's own layer, as everyone who clones it would build it."""
+
+import logging
+import re
+import subprocess
+from typing import NamedTuple
+
+from pibox import engine, trust
+from pibox.config.project import Project
+from pibox.errors import BadInput, StepFailed
+from pibox.grants import host_paths
+from pibox.image import bootstrap
+from pibox.image.base import obtain_base
+from pibox.image.build import Image, build_from
+from pibox.image.builder import run_build
+from pibox.image.pinning import pin
+from pibox.image.recipe import Recipe
+from pibox.lock.file import read_lock
+from pibox.lock.npmrc import Npmrc
+from pibox.pinning import Moves, changing, turn_at_lock
+from pibox.templates import render
+from pibox.traits import traits
+from pibox.workspace import Workspace
+
+log = logging.getLogger(__name__)
+TIME_LIMIT = 2 * 3600
+REFERENCE = r"[A-Za-z0-9][\w.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)+(:\w[\w.-]{0,127})?"
+
+
+class Published(NamedTuple):
+    image: Image
+    reference: str | None
+    digest: str | None
+
+
+def publish(
+    workspace: Workspace, ask: trust.Ask, reference: str | None, platform: str | None, *, locked: bool
+) -> Published:
+    if reference and not re.fullmatch(REFERENCE, reference, re.ASCII):
+        raise BadInput(
+            "usage", f"--push {reference} is no image's name.", "For example: registry.example.com/team/box:7"
+        )
+    if platform and not re.fullmatch(r"linux/\w+(/\w+)?", platform):
+        raise BadInput(
+            "usage", "--platform takes one platform, such as linux/arm64.", "Push each under a tag of its own."
+        )
+    with changing(workspace):
+        ours = trust.approved_project(workspace, ask).building
+        team = _team_of(ours)
+        own = f"linux/{traits().architecture}"
+        foreign = platform if platform and not f"{platform}/".startswith(f"{own}/") else None
+        if foreign and team.base == bootstrap.NAME:
+            raise BadInput("usage", f"{bootstrap.NAME} is made for {own} alone.", "Use a base from a registry.")
+        with turn_at_lock(ours, moving=True):
+            pin(ours, Moves(locked, whole=True)).save()
+        lock = read_lock(workspace.lock_file)
+        assert lock
+        recipe = Recipe(team, lock, obtain_base(team.base, lock.base), foreign)
+        image = build_from(recipe, ours)
+        return Published(image, reference, _push(image, recipe, ours, reference) if reference else None)
+
+
+def _team_of(ours: Project) -> Project:
+    """What a later layer overrides has not been approved, and is about to leave this machine."""
+    if not ours.workspace.config_file:
+        raise BadInput("config-missing", "There is no pibox.toml to build from.", "Run: pibox init")
+    team, approved = ours.team.building, host_paths(ours)
+    for key, paths in host_paths(team).items():
+        is_unseen = key.startswith(("files.", "packages.", "image.")) and approved.get(key) != paths
+        if is_unseen and any(not ours.workspace.holds(path) or ours.hidden_in(path) for path in paths):
+            message = f"{key} in pibox.toml is outside the workspace or hidden, and a later layer overrides it."
+            raise BadInput("not-approved", message, "Take that override out, so that you can approve what is pushed.")
+    return team
+
+
+def _push(image: Image, recipe: Recipe, ours: Project, reference: str) -> str:
+    workspace = ours.workspace
+    remote = re.sub(r"//[^/]*@", "//", _git(workspace, "config", "--get", "remote.origin.url"))
+    labels = {
+        "title": workspace.root.name,
+        "description": f"pi {recipe.lock.pi.version} with: {', '.join(recipe.lock.packages) or 'no package'}",
+        "version": image.tag.rpartition(":")[2],
+        "revision": _git(workspace, "rev-parse", "--verify", "--quiet", "HEAD"),
+        "source": remote if re.fullmatch(r"https://\S+", remote) else "",
+        "base.name": recipe.base.name,
+        "base.digest": recipe.base.identity if recipe.base.pinned else "",
+    }
+    file = render("labels.Dockerfile.j2", image=image.tag, labels={key: text for key, text in labels.items() if text})
+    engine.docker("tag", run_build(ours, {"Dockerfile": file}, Npmrc("", ""), recipe.platform), reference)
+    log.info("Pushing %s", reference)
+    if (done := engine.run("push", "--quiet", reference, timeout=TIME_LIMIT)).returncode:
+        engine.run("rmi", "--no-prune", reference)
+        raise StepFailed(
+            "push", f"{reference} cannot be pushed: {engine.complaint(done)}", "Check it, and `docker login`."
+        )
+    digests = (engine.inspect("image", reference) or {}).get("RepoDigests") or []
+    repository = re.sub(r":[^/]+$", "", reference).removeprefix("docker.io/")
+    return next((str(each).partition("@")[2] for each in digests if f"{repository}@" in each), "")
+
+
+def _git(workspace: Workspace, *arguments: str) -> str:
+    command = ["env", "git", "-C", str(workspace.root), *arguments]
+    done = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+    return done.stdout.decode("utf-8", "replace").strip()

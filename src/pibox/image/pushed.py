@@ -1,0 +1,65 @@
+"""image.from: an image that someone else built, held against the config and the lock."""
+
+import logging
+
+from pibox import engine
+from pibox.config.project import Project
+from pibox.errors import StepFailed
+from pibox.image.base import PULL_TIME
+from pibox.image.recipe import digest_of
+from pibox.lock.file import Lock
+from pibox.manifest import manifest
+from pibox_entry.actions import Obstacle
+from pibox_entry.manifest import IMAGE_MANIFEST, Manifest, parse_manifest
+
+log = logging.getLogger(__name__)
+
+
+def tag_for(project: Project, lock: Lock) -> str | None:
+    """Which it gets once it has been found to match. None where it is not here."""
+    found = engine.inspect("image", project.config.image.from_)
+    expected = {name: package.expect.model_dump() for name, package in project.config.packages.items()}
+    return f"pibox:{digest_of({}, found['Id'], manifest(project, lock)[0].to_json(), expected)}" if found else None
+
+
+def obtain(project: Project, lock: Lock) -> None:
+    """A tag can move, so a copy that does not match is pulled once more."""
+    reference = project.config.image.from_
+    if not engine.inspect("image", reference) or _differences(project, lock):
+        log.info("Pulling %s", reference)
+        if (done := engine.run("pull", "--quiet", reference, timeout=PULL_TIME)).returncode:
+            engine.require()
+            hint = "Check image.from, and `docker login`."
+            raise StepFailed("image-unreachable", f"{reference} cannot be pulled: {engine.complaint(done)}", hint)
+        if differences := _differences(project, lock):
+            hint = f'Have it pushed again: pibox build --push {reference}\nOr build your own, with image.from = "".'
+            raise StepFailed(
+                "image-differs", "\n  ".join([f"{reference} is not what the lock pins.", *differences]), hint
+            )
+    wanted, has = manifest(project, lock)[0], _manifest_of(project.config.image.from_)
+    if (wanted.settings, wanted.files) != (has.settings, has.files):
+        log.warning("%s was built with other [settings] or [files], and has its own.", reference)
+
+
+def _manifest_of(reference: str) -> Manifest:
+    done = engine.run(
+        "run", "--rm", "--pull=never", "--network=none", "--entrypoint=cat", reference, IMAGE_MANIFEST, timeout=120
+    )
+    try:
+        return parse_manifest(done.stdout.decode())
+    except (ValueError, KeyError, TypeError, Obstacle):
+        cause = engine.complaint(done) if done.returncode else "its manifest is from a newer pibox, or is damaged"
+        raise StepFailed("image-differs", f"{reference} is no image that this pibox can run: {cause}") from None
+
+
+def _differences(project: Project, lock: Lock) -> list[str]:
+    wanted, has = manifest(project, lock)[0], _manifest_of(project.config.image.from_)
+    ours, theirs = ({each.name: each for each in side.packages} for side in (wanted, has))
+    lines = [f"It has pi {has.pi}, and the lock has {wanted.pi}."] if has.pi != wanted.pi else []
+    lines += [f"It lacks {name}." for name in ours if name not in theirs]
+    lines += [f"It has {name}, which the config has not." for name in theirs if name not in ours]
+    return lines + [
+        f"Its {name} has another {'version or content' if each.pin != theirs[name].pin else 'configuration'}."
+        for name, each in ours.items()
+        if name in theirs and each != theirs[name]
+    ]
