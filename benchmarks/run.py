@@ -3,9 +3,11 @@
 import math
 import os
 import platform
+from pathlib import Path
 
-from benchmarks import commands, hosts, seal, ssh, starting, usage, volumes
+from benchmarks import commands, hosts, scale, seal, ssh, starting, usage, volumes
 from benchmarks.bench import running_bench
+from benchmarks.chart import chart
 from benchmarks.measure import Row
 from pibox import engine
 from pibox.errors import BadInput, StepFailed
@@ -19,17 +21,22 @@ GROUPS = {
     "hosts": hosts.measure,
     "usage": usage.measure,
     "seal": seal.measure,
+    "scale": scale.measure,
 }
 
 
-def benchmark(only: list[str], runs: int) -> Result:
+def benchmark(only: list[str], runs: int, chart_file: str | None) -> Result:
     if unknown := set(only) - set(GROUPS):
         raise BadInput("usage", f"There is no group {unknown.pop()}.", f"Choose from: {', '.join(GROUPS)}")
     rows: list[Row] = []
     with running_bench(runs) as bench:
         for name in only or GROUPS:
             tell(f"Measuring: {name}")
-            rows += GROUPS[name](bench)
+            for row in GROUPS[name](bench):
+                tell(_line(row))
+                rows.append(row)
+    if chart_file:
+        Path(chart_file).write_text(chart(rows))
     docker = engine.docker("version", "--format={{.Server.Version}}")
     heading = f"{os.cpu_count()} cores, {platform.machine()}, Docker {docker}, medians of at least {runs} runs\n"
     lines = [heading, "| What | pibox | Beside | Ratio | Target | |", "|---|---|---|---|---|---|", *map(_line, rows)]

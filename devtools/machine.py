@@ -28,6 +28,7 @@ NEEDED = {
     "pgrep": "procps",
     "podman": "podman",
     "rsync": "rsync",
+    "slirp4netns": "slirp4netns",
     "sshd": "openssh-server",
 }
 ENGINE_START = 90

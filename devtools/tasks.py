@@ -65,8 +65,12 @@ def lint(c: Context) -> None:
     run(work)
 
 
-@command(only="Run only this group of measurements. Can be repeated.", runs="Runs of each measurement.")
-def bench(c: Context, only: list[str] | None = None, runs: int = 9) -> None:
+@command(
+    only="Run only this group of measurements. Can be repeated.",
+    runs="Runs of each measurement.",
+    chart="Also draw them in this SVG file.",
+)
+def bench(c: Context, only: list[str] | None = None, runs: int = 9, chart: str | None = None) -> None:
     """Measure pibox beside its floors and peers, and hold each ratio against its target."""
 
     def work() -> Result:
@@ -74,6 +78,6 @@ def bench(c: Context, only: list[str] | None = None, runs: int = 9) -> None:
         from devtools.machine import test_bench
 
         with test_bench():
-            return benchmark(only or [], runs)
+            return benchmark(only or [], runs, chart)
 
     run(work)

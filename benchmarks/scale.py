@@ -1,0 +1,44 @@
+"""Ten times the packages must cost at most ten times as much."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+
+from benchmarks.bench import PIBOX, Bench
+from benchmarks.measure import Row, medians, run
+
+FEW, MANY = 8, 80
+EXTENSION = """// {unique}
+export default (pi) => pi.registerTool({{
+  name: "{name}", label: "{name}", description: "A tool", parameters: {{ type: "object" }},
+  execute: () => ({{ content: [] }}),
+}});
+"""
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    few, many = (_measure(bench, count) for count in (FEW, MANY))
+    for what in few:
+        yield Row(f"{what} with {MANY} packages", many[what], MANY / FEW, f"with {FEW}", few[what])
+
+
+def _measure(bench: Bench, count: int) -> dict[str, float]:
+    folder, names = bench.folder / f"scale-{count}", [f"p{number}" for number in range(count)]
+    for name in names:
+        (folder / name).mkdir(parents=True)
+        (folder / name / "index.ts").write_text(EXTENSION.format(name=name, unique=os.urandom(8).hex()))
+    tables = (f'[packages.{name}]\nsource = "./{name}"\nexpect.tools = ["{name}"]\n' for name in names)
+    (folder / "pibox.toml").write_text('[pi]\nversion = "1.10.0"\n' + "".join(tables))
+    pins = json.loads((bench.workspace / "pibox.lock").read_bytes())
+    (folder / "pibox.lock").write_text(json.dumps({"format": 1, "pi": pins["pi"]}))
+    pibox = ["env", f"PIBOX_CONFIG={folder}/pibox.toml", str(PIBOX)]
+
+    began = time.perf_counter()
+    image = json.loads(run([*pibox, "build", "--json"]))["image"]["tag"]
+    times = {"build": time.perf_counter() - began}
+    try:
+        return times | medians({name: [*pibox, name] for name in ("recreate", "up", "verify")}, min(bench.runs, 3))
+    finally:
+        run(["env", f"XDG_DATA_HOME={folder}", *pibox, "down", "--volume"])
+        run(["docker", "rmi", image])
