@@ -1,6 +1,7 @@
 """What the host asks of a volume. Each answer is JSON.
 
 apply                 converge a running box
+warn                  the same, with its problems on stderr
 plan                  what `apply` would do
 plan-start            as root: what a start would do. A manifest on stdin stands for an image that is not built yet
 settings [KEY...]     reset these, then give the differences from the defaults
@@ -30,6 +31,10 @@ def _apply(*reset: str) -> dict[str, Any]:
     return report._asdict()
 
 
+def _warn() -> None:
+    sys.stderr.writelines(f"warning: {problem}\n" for problem in _apply()["problems"])
+
+
 def _plan() -> dict[str, Any]:
     report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), dry_run=True)
     report.extend(surroundings.converge_seal(Places.of_this_user(), dry_run=True))
@@ -54,5 +59,6 @@ def _settings(*reset: str) -> dict[str, Any]:
 
 
 def main(arguments: list[str]) -> None:
-    commands: dict[str, Any] = {"apply": _apply, "plan": _plan, "plan-start": _plan_start, "settings": _settings}
+    commands: dict[str, Any] = {"apply": _apply, "warn": _warn, "settings": _settings}
+    commands.update({"plan": _plan, "plan-start": _plan_start})
     json.dump(commands[arguments[0]](*arguments[1:]), sys.stdout)

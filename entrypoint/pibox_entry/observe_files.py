@@ -9,7 +9,7 @@ from typing import NamedTuple
 from . import discovery
 from .actions import Seed
 from .manifest import Package
-from .ownership import mount_points
+from .mounts import mount_points
 
 OFF = ".off"
 SHIPPED = ".pibox-shipped"  # as vendor.fit leaves it

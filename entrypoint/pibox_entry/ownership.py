@@ -6,14 +6,11 @@ import os
 import stat
 from contextlib import suppress
 
+from .mounts import mount_points
+
 DEPTH = 3  # below it (~/.pi/agent/X/...) a start looks at no more than BUDGET entries, however large the volume
 BUDGET = 1000
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-
-
-def mount_points() -> set[str]:
-    with open("/proc/self/mountinfo", "rb") as table:  # its paths have octal escapes
-        return {os.fsdecode(line.split()[4].decode("unicode_escape").encode("latin-1")) for line in table}
 
 
 class Handover:

@@ -18,7 +18,7 @@ from pibox.native.site import Site
 from pibox.native.state import State
 from pibox.native.wanted import Wanted
 from pibox.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
-from pibox.verify import Proof
+from pibox.proof import Proof
 from pibox.workspace import Workspace
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ from pibox import kit, machine
 from pibox.config import catalog
 from pibox.config.project import Project
 from pibox.config.sources import Git
-from pibox.errors import BadInput, PiboxError, StepFailed, Unreachable
+from pibox.errors import BadInput, Unreachable
 from pibox.lock.file import Lock, Pin
+from pibox.proof import Proof
 from pibox.targets.container import Container
 from pibox.targets.native import Native
 
@@ -36,40 +37,19 @@ class SshWanted:
 
 
 @dataclass(frozen=True)
-class Confinement:
+class FromOutside:
+    """What only the host can know of a box. checks/brief.py says what each is."""
+
+    outdated_pins: Sequence[str] = ()
+    stale: bool = False
+    ssh: SshWanted = field(default_factory=SshWanted)
+    uncreated: Sequence[str] = ()
+    port_obstacles: Sequence[str] | None = None
+    is_further_box: bool = False
     hidden: Sequence[str] = ()
-    absent: Sequence[str] = ()
+    not_there: Sequence[str] = ()
     seal: dict[str, Any] | None = None
-    keys: dict[str, str] = field(default_factory=dict, repr=False)
-
-
-@dataclass(frozen=True)
-class Proof:
-    checks: list[dict[str, str]]
-    packages: list[dict[str, Any]]
-    tools: list[str] | None  # all that pi has, from anywhere. None where it did not start
-    found: list[dict[str, Any]]  # what else lies in pi's places
-
-    def having(self, status: str) -> list[dict[str, str]]:
-        return [check for check in self.checks if check["status"] == status]
-
-    def objections(self) -> list[str]:
-        """Why an image must not be used. What is unknown counts, where no failure explains it."""
-        return [f"{check['subject']}: {check['message']}" for check in self.having("fail") or self.having("unknown")]
-
-    def require(self, code: str, heading: str, hint: str) -> None:
-        if lines := self.objections():
-            raise StepFailed(code, "\n  ".join([heading, *lines]), hint, checks=self.checks)
-
-    def failure(self) -> PiboxError | None:
-        for status, kind, code, words in (
-            ("fail", StepFailed, "verify-failed", "Failed"),
-            ("unknown", Unreachable, "verify-unknown", "Could not be checked"),
-        ):
-            if found := self.having(status):
-                subjects = ", ".join(dict.fromkeys(check["subject"] for check in found))
-                return kind(code, f"{words}: {subjects}.", "Verify changed nothing. Each check says what it found.")
-        return None
+    keys: dict[str, str] = field(default_factory=dict, repr=False)  # which are not written to the brief
 
 
 def patience() -> int:
@@ -84,19 +64,15 @@ def verify(
     target: Container | Native,
     project: Project,
     lock: Lock | None,
-    outdated: list[str],
+    outside: FromOutside | None = None,
     *,
     custom: bool = True,
-    stale: bool = False,
-    ssh: SshWanted | None = None,
-    uncreated: Sequence[str] = (),
-    port_obstacles: Sequence[str] | None = None,
-    confinement: Confinement | None = None,
     layers: Sequence[str] = LAYERS,
 ) -> Proof:
     """Without `custom`, it leaves out what needs the user's workspace or is about their own settings."""
     pins, layout = lock.pins if lock else {}, _layout(target)
-    confinement = confinement or Confinement()
+    known = asdict(outside or FromOutside())
+    keys = known.pop("keys")
     names = [name for name, package in project.config.packages.items() if custom or not package.dev]
     with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
         results, brief = Path(folder, "results.json"), Path(folder, "brief.json")
@@ -106,15 +82,7 @@ def verify(
             "uid": target.uid,
             "gid": target.gid,
             "pi_version": lock.pi.version if lock else None,
-            "outdated_pins": outdated,
-            "stale": stale,
-            "uncreated": uncreated,
-            "hidden": confinement.hidden,
-            "not_there": confinement.absent,
-            "port_obstacles": port_obstacles,
-            "is_further_box": bool(project.workspace.box),
-            "seal": confinement.seal,
-            "ssh": vars(ssh or SshWanted()),
+            **known,
             "packages": [_package(project, name, pins.get(name), layout["opt"]) for name in names],
             "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
             "checks": [check.model_dump() for check in project.config.checks if custom],
@@ -122,7 +90,7 @@ def verify(
             "results_file": str(results),
         }
         brief.write_text(json.dumps(content))
-        done = _pytest(brief, layers, confinement.keys)
+        done = _pytest(brief, layers, keys)
         found = (
             json.loads(LOGIN.sub("***@", results.read_text()))
             if results.exists() and done.returncode in (0, 1)

@@ -92,7 +92,7 @@ def test_without_writable_it_is_suggested(built, monkeypatch, uid, check, status
     project = load_project(Workspace(built.root, built.root / "pibox.toml"))
     container = docker("run", "-d", "--rm", "--env=SPILL=1", *run_options(uid, uid), built.image, "sleep", "600")
     try:
-        proof = verify(Container(container, uid, uid), project, current_lock(project), [], custom=False)
+        proof = verify(Container(container, uid, uid), project, current_lock(project), custom=False)
     finally:
         docker("rm", "--force", container)
     assert 'writable = ["own.json"]' in next(each["message"] for each in proof.having(status) if each["id"] == check)

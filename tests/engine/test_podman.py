@@ -6,13 +6,13 @@ import pwd
 import resource
 import shutil
 import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from pibox import conda
 from pibox.image import bootstrap
 from tests.support.packages import KIT, KIT_FILES
 from tests.support.ports import web_server
@@ -76,11 +76,11 @@ class OnPodman:
 
 @pytest.fixture(scope="module")
 def folder():
-    """Where another user can reach, with a pibox of its own."""
+    """Where another user can reach, with a Python and a pibox of its own."""
     with tempfile.TemporaryDirectory(prefix="pibox-podman-", dir="/var/tmp") as made:
         Path(made).chmod(0o755)
-        run(sys.executable, "-m", "venv", f"{made}/venv")
-        run(f"{made}/venv/bin/pip", "install", ROOT)
+        conda.install(Path(made, "venv"), f"{made}/venv", "python=3.11", "pip")
+        run(f"{made}/venv/bin/python", "-m", "pip", "install", ROOT)
         yield Path(made)
 
 

@@ -19,7 +19,7 @@ from pibox.native import lifecycle as native
 from pibox.native.site import Site
 from pibox.native.wanted import Wanted
 from pibox.pinning import Moves, Pinning, changing, turn_at_lock
-from pibox.verify import Proof
+from pibox.proof import Proof
 from pibox.workspace import Workspace
 
 Tried = tuple[Pinning, Proof, Callable[[Project], None]]  # the last is told the config as it was written

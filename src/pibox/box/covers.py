@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import re
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -14,6 +13,7 @@ from pibox.box.state import Box
 from pibox.errors import BadInput
 from pibox.storage import data_folder
 from pibox.workspace import Workspace
+from pibox_entry.mounts import mount_points
 from pibox_entry.places import PRIVATE
 
 log = logging.getLogger(__name__)
@@ -132,7 +132,5 @@ def fallen(box: Box) -> list[str]:
             table = Path(f"/proc/{box.details['State']['Pid']}/mountinfo").read_bytes()
     if box.id.encode() not in table:  # the engine is on another machine, or in a virtual one
         table = engine.docker("exec", box.id, "cat", "/proc/self/mountinfo").encode()
-    mounted = {
-        os.fsdecode(line.split(b" ")[4].decode("unicode_escape").encode("latin-1")) for line in table.splitlines()
-    }
+    mounted = mount_points(table)
     return [path for path in wanted if path not in mounted]

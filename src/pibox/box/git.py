@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pibox import machine
 from pibox.errors import StepFailed
+from pibox.storage import config_folder
 from pibox.workspace import Workspace
 
 TIME_LIMIT = 20
@@ -77,8 +78,10 @@ def tracked(workspace: Workspace, paths: list[str]) -> list[str]:
 
 
 def users_files() -> list[Path]:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return [Path(os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"), folder / "git/config"]
+    return [
+        Path(os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"),
+        config_folder().with_name("git") / "config",
+    ]
 
 
 def config_for_box(workspace: Workspace, repository: Repository) -> str:

@@ -1,23 +1,11 @@
-"""The commands that only look."""
+"""A box's status. It only looks."""
 
-from pibox import engine, trust
 from pibox.box import covers, creation, ports
 from pibox.box.spec import Spec
-from pibox.box.ssh_setup import host_obstacle
-from pibox.box.starting import keys_of
-from pibox.box.state import Box, Status, converge, existing_box, find_box
-from pibox.config.project import Project, load_project
-from pibox.errors import Unreachable
+from pibox.box.state import Status, converge, find_box
+from pibox.config.project import load_project
 from pibox.image.build import current_image
-from pibox.lock.pair import current_lock
-from pibox.lock.update import outdated
-from pibox.seal.gateway import held_keys
-from pibox.seal.upstreams import PROXY_PORT
-from pibox.ssh import bundle
-from pibox.targets.container import Container, host_ids
-from pibox.verify import Confinement, Proof, SshWanted, verify
-from pibox.workspace import BOX_HOME, Workspace
-from pibox_entry.ready import STARTED
+from pibox.workspace import Workspace
 
 
 def status(workspace: Workspace) -> Status:
@@ -33,71 +21,3 @@ def status(workspace: Workspace) -> Status:
         uncreated = (f"on_create has yet to run: {each}" for each in creation.pending(project, box.target).values())
         found = found.noting([*uncreated, *ports.obstacles(project, box)], [])
     return found if stale else found._replace(image=named)
-
-
-def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
-    project = load_project(workspace)
-    lock = current_lock(project)
-    uid, gid = host_ids()
-    box, image = existing_box(workspace, running=True), current_image(project)
-    if box.label("folder") != workspace.folder_id:
-        raise Unreachable(
-            "box-stale", f"{workspace.folder} was replaced, and the box still has the old one.", "Run: pibox up"
-        )
-    stale = image is None or not Spec(project, image).describes(box)
-    target = box.target._replace(uid=uid, gid=gid, workdir=str(workspace.folder))
-    ssh = SshWanted(
-        configs=bundle.survey(bundle.spec_of(project)).configs,
-        agent=project.ssh.keys == "agent",
-        host_access=project.ssh.host_access,
-        connect=connect,
-        host_obstacle=host_obstacle(project, box) if connect else None,
-    )
-    has_ports = project.config.box.ports or project.config.box.host_ports
-    uncreated = [] if stale else list(creation.pending(project, box.target).values())
-    return verify(
-        target,
-        project,
-        lock,
-        outdated(project, lock),
-        stale=stale,
-        ssh=ssh,
-        port_obstacles=ports.obstacles(project, box) if has_ports else None,
-        uncreated=uncreated,
-        confinement=_confinement(project, box),
-    )
-
-
-def verify_container(workspace: Workspace, name: str) -> Proof:
-    """One that another tool started, as its own user and in its own folder."""
-    project, box = load_project(workspace), find_box(name)
-    if not box or not box.running:
-        raise Unreachable("box-stopped" if box else "box-absent", f"No container {name} is running.", "See: docker ps")
-    ids = engine.run("exec", box.id, "stat", "--format=%u %g", STARTED).stdout.split()
-    if not ids:
-        raise Unreachable("box-stopped", f"pibox's entrypoint has not started in {name}.", "It must not be replaced.")
-    target, lock = (
-        Container(box.id, int(ids[0]), int(ids[1]), box.details["Config"]["WorkingDir"] or BOX_HOME),
-        current_lock(project),
-    )
-    uncreated = list(creation.pending(project, target).values())
-    return verify(
-        target, project, lock, outdated(project, lock), uncreated=uncreated, confinement=_confinement(project, box)
-    )
-
-
-def _confinement(project: Project, box: Box) -> Confinement:
-    covering = covers.look(project.workspace, [], project.hidden) if project.hidden else None
-    hidden, absent = (covering.masked, covering.absent) if covering else ([], [])
-    if not project.config.seal:
-        return Confinement(hidden, absent)
-    keys, held = keys_of(project), held_keys(box.name)
-    # A key_env or env_file that the agent chose must not have a secret of the host's looked for.
-    here = keys.for_gateway() if trust.is_approved(project) else {}
-    seal = {
-        "proxy_port": PROXY_PORT,
-        "key_names": list(dict.fromkeys(keys.sealed)),
-        "gateway_lacks": [name for name in dict.fromkeys(keys.sealed) if name not in held],
-        "gateway_differs": [name for name in held if here.get(name, held[name]) != held[name]],
-    }
-    return Confinement(hidden, absent, seal, here | held)

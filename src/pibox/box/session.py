@@ -18,9 +18,12 @@ BOX_GONE = (1, 126, 137)  # what the CLI then exits with, as a command may too
 
 
 @contextmanager
-def session_in(box: Box, folder: Path, command: list[str], keys: Keys, on_terminal: bool) -> Iterator[Session]:
+def session_in(
+    box: Box, folder: Path, command: list[str], keys: Keys, on_terminal: bool, *, converging: bool = False
+) -> Iterator[Session]:
     options, there = ["--interactive", f"--detach-keys={DETACH_KEYS}"], machine.current()
     passed, filed = keys.for_box()
+    options += ["--env=PIBOX_CONVERGE=1"] if converging else []  # which spares an exec of its own
     if on_terminal:
         options += ["--tty", *(f"--env={n}={os.environ[n]}" for n in terminal.VARIABLES if n in os.environ)]
         options.append("--env=PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))

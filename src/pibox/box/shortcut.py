@@ -6,9 +6,10 @@ It spares `exec`, `pi` and an idle `up` the validator, the templates and the fol
 import hashlib
 import json
 import os
+import subprocess
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pibox import engine, kit, machine
 from pibox.box import covers
@@ -86,20 +87,36 @@ def forget(workspace: Workspace) -> None:
 def recall(workspace: Workspace) -> Shortcut | None:
     try:
         stored = json.loads(_file(workspace).read_bytes())
-        watched = ((depth, path, was) for depth, paths in stored["watched"].items() for path, was in paths.items())
-        if stored["given"] != _given(workspace) or any(stamp(depth, path) != was for depth, path, was in watched):
-            return None
-        if covers.look(workspace, stored["private"], stored["hidden"]).fingerprint != stored["covers"]:
-            return None
-    except (OSError, ValueError, KeyError):
+        asking = engine.argv("container", "inspect", workspace.name, *stored["helpers"])
+        with subprocess.Popen(
+            asking, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as ask:
+            try:
+                holds = _inputs_hold(workspace, stored)  # while the engine answers
+                said = ask.communicate(timeout=engine.ANSWER_TIME)[0]
+            finally:
+                ask.kill()
+    except (OSError, ValueError, KeyError, subprocess.TimeoutExpired):
         return None
-    done = engine.run("container", "inspect", workspace.name, *stored["helpers"])
-    found = [] if done.returncode else [Box(details) for details in json.loads(done.stdout)]
-    if found and all(each.running for each in found) and found[0].run_id == stored["box"]:
-        keys = Keys(*stored["keys"])
-        if stored["sealed"] == keys.sealed_digest() and not covers.fallen(found[0]):
-            return Shortcut(found[0], stored["tag"], keys, stored["notes"])
-    return None
+    found = [Box(details) for details in json.loads(said)] if holds and not ask.returncode else []
+    if (
+        not found
+        or not all(each.running for each in found)
+        or found[0].run_id != stored["box"]
+        or covers.fallen(found[0])
+    ):
+        return None
+    return Shortcut(found[0], stored["tag"], Keys(*stored["keys"]), stored["notes"])
+
+
+def _inputs_hold(workspace: Workspace, stored: dict[str, Any]) -> bool:
+    watched = ((depth, path, was) for depth, paths in stored["watched"].items() for path, was in paths.items())
+    return bool(
+        stored["given"] == _given(workspace)
+        and all(stamp(depth, path) == was for depth, path, was in watched)
+        and covers.look(workspace, stored["private"], stored["hidden"]).fingerprint == stored["covers"]
+        and Keys(*stored["keys"]).sealed_digest() == stored["sealed"]
+    )
 
 
 def _given(workspace: Workspace) -> list[object]:

@@ -9,7 +9,7 @@ from pibox import detached, terminal
 from pibox.box import covers, git_watch, shortcut
 from pibox.box.keys import Keys
 from pibox.box.session import BOX_GONE, session_in
-from pibox.box.state import converge, existing_box
+from pibox.box.state import existing_box
 from pibox.errors import BadInput, PiboxError, StepFailed
 from pibox.output.console import Result, ask, present, printable
 from pibox.where import Where
@@ -80,11 +80,13 @@ def _enter(name: str, command: list[str], given: dict[str, list[str]]) -> Result
 def _in_box(request: Request, workspace: Workspace) -> Result:
     command = request.command_for(workspace, ["/opt/pibox/bin/suspendable"])
     report: dict[str, list[str]]
+    converging = False
     if request.attach and not request.detach:  # it starts nothing, and a new box would take that pi's last screen along
         box, keys, report = existing_box(workspace, running=True), Keys([], None, []), {}
     elif known := shortcut.recall(workspace):
         # pi must not start without a tool that a converge would give back. Other commands do not wait for one.
-        box, keys, report = known.box, known.keys, converge(known.box) if request.command[0] == "pi" else {}
+        box, keys, report = known.box, known.keys, {}
+        converging = request.command[0] == "pi"
     else:
         from pibox.box import lifecycle
 
@@ -94,7 +96,9 @@ def _in_box(request: Request, workspace: Workspace) -> Result:
         for note in report["notes"][:5]:
             log.info("note: %s", note)
     keys = keys._replace(pass_env=[*keys.pass_env, *(("COLORTERM",) if request.detach else ())])
-    with session_in(box, terminal.starting_folder(workspace), command, keys, request.on_terminal) as session:
+    with session_in(
+        box, terminal.starting_folder(workspace), command, keys, request.on_terminal, converging=converging
+    ) as session:
         result = _run(session, report, request.captured)
     if changed := git_watch.changed(workspace):
         log.warning("%s", git_watch.warning(changed))

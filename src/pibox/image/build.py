@@ -14,8 +14,9 @@ from pibox.lock.file import Lock
 from pibox.lock.npmrc import read_npmrc
 from pibox.lock.pair import current_lock
 from pibox.lock.update import outdated
+from pibox.proof import Proof
 from pibox.targets.container import Container, host_ids, run_options
-from pibox.verify import PROBE_HINT, TIME_LIMIT, Proof, patience, verify
+from pibox.verify import PROBE_HINT, TIME_LIMIT, patience, verify
 
 log = logging.getLogger(__name__)
 
@@ -108,4 +109,4 @@ def probe(image: str, project: Project, lock: Lock) -> Proof:
             *run_options(*ids),
         ]
         engine.docker("run", *options, image, "sleep", str(TIME_LIMIT), timeout=120)
-        return verify(Container(name, *ids), project, lock, [], custom=False)
+        return verify(Container(name, *ids), project, lock, custom=False)

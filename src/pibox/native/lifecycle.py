@@ -16,8 +16,9 @@ from pibox.native import programs, wanted
 from pibox.native.site import Site
 from pibox.native.state import State
 from pibox.pinning import Moves, Pinning, changing, pin_with, pins_named, starting_pair, turn_at_lock
+from pibox.proof import Proof
 from pibox.targets.uploads import disk_full
-from pibox.verify import PROBE_HINT, Proof, verify
+from pibox.verify import PROBE_HINT, verify
 from pibox.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -102,7 +103,7 @@ def probe(
         raise StepFailed("probe-failed", "\n".join(trial["problems"]), PROBE_HINT)
     workdir = site.target.workdir if with_users_files else trial["home"]
     target = site.target._replace(generation=trial["generation"], home=trial["home"], agent=trial["agent"])
-    return verify(target._replace(workdir=workdir), project, lock, [], custom=custom)
+    return verify(target._replace(workdir=workdir), project, lock, custom=custom)
 
 
 def switch(site: Site, project: Project, generation: str) -> State:

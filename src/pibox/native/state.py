@@ -14,7 +14,8 @@ from pibox.native.programs import NAMES, require_obtainable
 from pibox.native.site import Site
 from pibox.native.wanted import Wanted
 from pibox.pinning import require_current
-from pibox.verify import Proof, verify
+from pibox.proof import Proof
+from pibox.verify import FromOutside, verify
 from pibox.workspace import Workspace
 
 APPLIED = ("image.ca_certificates", "box.env", "box.pass_env")  # of the tables below
@@ -83,4 +84,4 @@ def verify_install(workspace: Workspace, ask: trust.Ask, *, connect: bool) -> Pr
     if not now.is_installed:
         raise Unreachable("not-installed", f"There is no native install in {now.site.root}.", "Run: pibox up")
     trust.require_approval(project, ask, native=True)  # its [[checks]] run with no container around them
-    return verify(now.site.target, project, lock, outdated(project, lock), stale=now.stale)
+    return verify(now.site.target, project, lock, FromOutside(outdated(project, lock), now.stale))

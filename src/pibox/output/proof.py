@@ -13,7 +13,7 @@ from rich.text import Text
 from pibox.errors import PiboxError
 from pibox.output.console import Result, printable
 from pibox.output.tables import plain_table, rendered, text_table
-from pibox.verify import Proof
+from pibox.proof import Proof
 
 COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim", "unknown": "magenta"}
 JUNIT_TAGS = {"fail": "failure", "unknown": "error", "skip": "skipped"}

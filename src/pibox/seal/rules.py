@@ -12,6 +12,7 @@ from pibox.config.destinations import Destination, parse_destination
 from pibox.config.project import Project
 from pibox.errors import BadInput
 from pibox.lock.npmrc import read_npmrc
+from pibox.storage import config_folder
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 # This network, private, shared (as Tailscale's), loopback, link-local, multicast and reserved.
@@ -76,5 +77,4 @@ def _pip_indexes() -> list[str]:
 
 
 def pip_files() -> list[Path]:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", folder / "pip/pip.conf"]
+    return [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", config_folder().with_name("pip") / "pip.conf"]

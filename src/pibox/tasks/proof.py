@@ -14,7 +14,7 @@ from pibox.workspace import Workspace
 
 
 def verified(workspace: Workspace, connect: bool = False, container: str | None = None) -> Result:
-    from pibox.box.inspection import verify_box, verify_container
+    from pibox.box.verification import verify_box, verify_container
     from pibox.output.proof import proved
 
     return proved(

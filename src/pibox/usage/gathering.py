@@ -75,7 +75,7 @@ def from_install(tally: Tally, since: str, workspace: Workspace) -> None:
 
 
 def _from_pi(tally: Tally, project: Project, target: Container | Native) -> None:
-    proof = verify(target, project, None, [], custom=False, layers=("places",))
+    proof = verify(target, project, None, custom=False, layers=("places",))
     if proof.tools is None:
         log.warning("pi does not start, so it cannot say whose each tool is. See: pibox verify")
     for each in (*proof.found, *proof.packages):

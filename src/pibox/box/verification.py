@@ -1,0 +1,85 @@
+"""Verifies a running container, with what the host knows of it."""
+
+from dataclasses import replace
+
+from pibox import engine, trust
+from pibox.box import covers, creation, ports
+from pibox.box.spec import Spec
+from pibox.box.ssh_setup import host_obstacle
+from pibox.box.starting import keys_of
+from pibox.box.state import Box, existing_box, find_box
+from pibox.config.project import Project, load_project
+from pibox.errors import Unreachable
+from pibox.image.build import current_image
+from pibox.lock.pair import current_lock
+from pibox.lock.update import outdated
+from pibox.proof import Proof
+from pibox.seal.gateway import held_keys
+from pibox.seal.upstreams import PROXY_PORT
+from pibox.ssh import bundle
+from pibox.targets.container import Container, host_ids
+from pibox.verify import FromOutside, SshWanted, verify
+from pibox.workspace import BOX_HOME, Workspace
+from pibox_entry.ready import STARTED
+
+
+def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
+    project = load_project(workspace)
+    uid, gid = host_ids()
+    box, image = existing_box(workspace, running=True), current_image(project)
+    if box.label("folder") != workspace.folder_id:
+        raise Unreachable(
+            "box-stale", f"{workspace.folder} was replaced, and the box still has the old one.", "Run: pibox up"
+        )
+    stale = image is None or not Spec(project, image).describes(box)
+    target = box.target._replace(uid=uid, gid=gid, workdir=str(workspace.folder))
+    ssh = SshWanted(
+        configs=bundle.survey(bundle.spec_of(project)).configs,
+        agent=project.ssh.keys == "agent",
+        host_access=project.ssh.host_access,
+        connect=connect,
+        host_obstacle=host_obstacle(project, box) if connect else None,
+    )
+    has_ports = project.config.box.ports or project.config.box.host_ports
+    outside = replace(
+        _from_outside(project, box, None if stale else box.target),
+        stale=stale,
+        ssh=ssh,
+        port_obstacles=ports.obstacles(project, box) if has_ports else None,
+        is_further_box=bool(workspace.box),
+    )
+    return verify(target, project, current_lock(project), outside)
+
+
+def verify_container(workspace: Workspace, name: str) -> Proof:
+    """One that another tool started, as its own user and in its own folder."""
+    project, box = load_project(workspace), find_box(name)
+    if not box or not box.running:
+        raise Unreachable("box-stopped" if box else "box-absent", f"No container {name} is running.", "See: docker ps")
+    ids = engine.run("exec", box.id, "stat", "--format=%u %g", STARTED).stdout.split()
+    if not ids:
+        raise Unreachable("box-stopped", f"pibox's entrypoint has not started in {name}.", "It must not be replaced.")
+    target = Container(box.id, int(ids[0]), int(ids[1]), box.details["Config"]["WorkingDir"] or BOX_HOME)
+    return verify(target, project, current_lock(project), _from_outside(project, box, target))
+
+
+def _from_outside(project: Project, box: Box, created_in: Container | None) -> FromOutside:
+    covering = covers.look(project.workspace, [], project.hidden) if project.hidden else None
+    found = FromOutside(
+        outdated(project, current_lock(project)),
+        uncreated=list(creation.pending(project, created_in).values()) if created_in else [],
+        hidden=covering.masked if covering else [],
+        not_there=covering.absent if covering else [],
+    )
+    if not project.config.seal:
+        return found
+    keys, held = keys_of(project), held_keys(box.name)
+    # A key_env or env_file that the agent chose must not have a secret of the host's looked for.
+    here = keys.for_gateway() if trust.is_approved(project) else {}
+    seal = {
+        "proxy_port": PROXY_PORT,
+        "key_names": list(dict.fromkeys(keys.sealed)),
+        "gateway_lacks": [name for name in dict.fromkeys(keys.sealed) if name not in held],
+        "gateway_differs": [name for name in held if here.get(name, held[name]) != held[name]],
+    }
+    return replace(found, seal=seal, keys=here | held)
