@@ -162,5 +162,5 @@ def check_locked(host: Host, say: Say) -> None:
         fail(f"It was not built with the locked {', '.join(behind)}. Run `pibox up`.")
     if brief().stale:
         when = "" if brief().native else " once it is idle"
-        warn(f"Its config has changed, or the host has replaced a folder in it. `pibox up` replaces it{when}.")
+        warn(f"It is out of date: its config changed, or a folder in it was replaced. `pibox up` replaces it{when}.")
     say("it has what pibox.lock pins")

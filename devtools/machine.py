@@ -28,7 +28,6 @@ NEEDED = {
     "pgrep": "procps",
     "podman": "podman",
     "rsync": "rsync",
-    "slirp4netns": "slirp4netns",
     "sshd": "openssh-server",
 }
 ENGINE_START = 90

@@ -73,7 +73,9 @@ def failure(command: str, done: subprocess.CompletedProcess[bytes]) -> PiboxErro
 
 
 def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
-    return (done.stderr or done.stdout).decode("utf-8", "replace").strip()[-1500:]
+    """Without the log lines that Podman puts before its error."""
+    said = (done.stderr or done.stdout).decode("utf-8", "replace").strip()
+    return ("\n".join(line for line in said.splitlines() if not line.startswith('time="')) or said)[-1500:]
 
 
 def require() -> None:
@@ -98,6 +100,11 @@ def inspect(kind: str, name: str) -> dict[str, Any] | None:
 def inspect_all(kind: str, names: list[str]) -> list[dict[str, Any]]:
     """Without any that has gone meanwhile."""
     return list(json.loads(run(kind, "inspect", *names).stdout or "[]")) if names else []
+
+
+def remove(*containers: str) -> None:
+    """Those of them that exist. Without --ignore, Podman removes none where one is missing."""
+    run("rm", "--force", *(["--ignore"] if program() == "podman" else []), *containers)
 
 
 @contextmanager

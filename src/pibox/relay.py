@@ -27,6 +27,7 @@ class Relay(NamedTuple):
     routes: Sequence[Route]
     options: Sequence[str]
     identity: str = ""  # differs once what it is attached to has been replaced
+    network_of: str = ""  # a container's id
 
     @property
     def name(self) -> str:
@@ -62,7 +63,7 @@ def ensure(relay: Relay, image: Callable[[], str]) -> list[int]:
             engine.docker("rm", "--force", relay.name)
         options = [f"--name={relay.name}", f"--label={LABEL}={digest}", "--detach", "--pull=never", *relay.options]
         options += [
-            *traits().options(host_ids()),
+            *traits().options(host_ids(), network_of=relay.network_of),
             "--stop-timeout=0",
             "--cap-drop=ALL",
             "--read-only",
@@ -88,6 +89,6 @@ def require_answer(relay: Relay, what: str) -> None:
 
 
 def remove(box: str, roles: Sequence[str] = ROLES) -> None:
-    engine.run("rm", "--force", *(f"{box}-{role}" for role in roles))
+    engine.remove(*(f"{box}-{role}" for role in roles))
     if roles == ROLES:
         engine.run("volume", "rm", volume_of(box))  # which stays for as long as a container has it

@@ -22,10 +22,13 @@ class Traits(NamedTuple):
         """Under which the box's files are the user's. On a rootless engine, the user is root."""
         return (0, 0) if self.is_rootless and not self.can_keep_ids else machine.current().ids
 
-    def options(self, user: tuple[int, int] = (0, 0)) -> list[str]:
+    def options(self, user: tuple[int, int] = (0, 0), *, network_of: str = "") -> list[str]:
         """For every container that has a mount. Relabelling would change the user's own files, so SELinux is off."""
         options = ["--user={}:{}".format(*user), *(["--security-opt=label=disable"] if self.has_selinux else [])]
-        return options + (["--userns=keep-id"] if self.is_rootless and self.can_keep_ids else [])
+        options += [f"--network=container:{network_of}"] if network_of else []
+        if self.is_rootless and self.can_keep_ids:  # a network can be joined only from the namespace that owns it
+            options.append(f"--userns=container:{network_of}" if network_of else "--userns=keep-id")
+        return options
 
     @property
     def host_alias(self) -> list[str]:

@@ -50,7 +50,8 @@ class OnPodman:
         write_files(
             own, {"containers.conf": f'{CONFIG}tmp_dir = "{own}/tmp"\n', "storage.conf": storage, "xdg/.keep": ""}
         )
-        self.project.with_pi_locked().configure(KIT, KIT_FILES)
+        # A rootless network needs /dev/net/tun, which some machines keep from ordinary users.
+        self.project.with_pi_locked().configure(f'{KIT}\n[box]\nnetwork = "none"\n', KIT_FILES)
         self.env = {name: value for name, value in self.project.env.items() if not name.startswith(("DOCKER_", "NPM_"))}
         self.env |= {"CONTAINERS_CONF": f"{own}/containers.conf", "CONTAINERS_STORAGE_CONF": f"{own}/storage.conf"}
         self.env |= {"PIBOX_ENGINE": "podman", "PIBOX_TRUST": "1", "XDG_RUNTIME_DIR": f"{own}/xdg"}
@@ -107,5 +108,6 @@ def test_the_main_job_and_whose_the_files_are(engine):
     made = (root / "made").stat()
     assert (made.st_uid, made.st_gid) == ids and (root / "theirs").stat().st_uid == before
     engine.pibox("recreate")
+    assert {check["status"] for check in json.loads(engine.pibox("verify", "--json"))["checks"]} == {"pass"}
     assert json.loads(engine.pibox("down", "--volume", "--json"))["backup"]["bytes"]
     assert engine.run("podman", "ps", "--all", "--quiet") == ""

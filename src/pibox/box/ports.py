@@ -28,7 +28,7 @@ def relays(project: Project, box: Box) -> list[Relay]:
         serving_socket(f"provider-{e.port}", 0o666): e.port for e in upstreams_of(project.config) if e.is_on_loopback
     }
     found = [_outer(name, published, sockets)] if published or sockets else []
-    found += [Relay(name, relay.INNER, inner, [f"--network=container:{box.id}"], box.run_id)] if inner else []
+    found += [Relay(name, relay.INNER, inner, [], box.run_id, box.id)] if inner else []
     if not box.label("seal"):
         return found
     return [each._replace(options=[*each.options, "--env=WITH_BOX=1"], identity=box.run_id) for each in found]
