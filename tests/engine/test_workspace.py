@@ -18,6 +18,9 @@ def test_a_private_folder_is_the_boxs_own(idle):
     assert os.listdir(idle.root / "node_modules") == ["hosts"] and os.listdir(idle.root / "web app/a,b") == []
     assert (idle.root / "web app/a,b").stat().st_uid == os.getuid()
     assert docker("inspect", "--format={{.HostConfig.NanoCpus}}", idle.container) == "500000000"
+    (below := idle.root / "node_modules/below").mkdir()
+    assert inside(idle, "pwd; mkdir below", cwd=below) == f"{below.parent}\n"
+    assert inside(idle, "pwd; rmdir ../below", cwd=below) == f"{below}\n"
     shutil.rmtree(idle.root / "node_modules")
     write_files(idle.root, {"node_modules/hosts-again": ""})
     assert inside(idle, "ls node_modules") == "boxs\n"

@@ -112,10 +112,24 @@ def look(workspace: Workspace, private: list[str], hidden: list[str], *, prepare
     )
 
 
-def warn_of_fallen_masks(box: Box) -> None:
-    masks = [
+def _masks(box: Box) -> list[str]:
+    return [
         each["Destination"] for each in box.details["Mounts"] if re.search(r"/empty/(file|folder)$", each["Source"])
     ]
+
+
+def nearest_to(box: Box, folder: Path) -> Path:
+    """Below a private or hidden folder, the box need not have what the host has."""
+    volumes = [each["Destination"] for each in box.details["Mounts"] if each["Type"] == "volume"]
+    cover = next((up for up in folder.parents if str(up) in (*volumes, *_masks(box))), None)
+    if not cover or not engine.run(*box.target.prefix()[1:], "test", "-d", str(folder)).returncode:
+        return folder
+    log.warning("The box has no %s, so this starts in %s.", folder, cover)
+    return cover
+
+
+def warn_of_fallen_masks(box: Box) -> None:
+    masks = _masks(box)
     if paths := [path for path in fallen(box) if path in masks and machine.current().real_path(path)] if masks else []:
         log.warning("The box could read %s since it was replaced. If the agent ran, take it as seen.", ", ".join(paths))
 

@@ -96,9 +96,8 @@ def _in_box(request: Request, workspace: Workspace) -> Result:
         for note in report["notes"][:5]:
             log.info("note: %s", note)
     keys = keys._replace(pass_env=[*keys.pass_env, *(("COLORTERM",) if request.detach else ())])
-    with session_in(
-        box, terminal.starting_folder(workspace), command, keys, request.on_terminal, converging=converging
-    ) as session:
+    folder = covers.nearest_to(box, terminal.starting_folder(workspace))
+    with session_in(box, folder, command, keys, request.on_terminal, converging=converging) as session:
         result = _run(session, report, request.captured)
     if changed := git_watch.changed(workspace):
         log.warning("%s", git_watch.warning(changed))
