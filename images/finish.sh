@@ -18,7 +18,8 @@ mv /etc/ssh/ssh_config /etc/ssh/ssh_config.debian
 printf '\nMatch all\nInclude /dev/shm/pibox/ssh-seal\n' >>/etc/ssh/ssh_config.debian
 echo 'Include /home/developer/.ssh-local/config' >/etc/ssh/ssh_config
 ln -sf /opt/pibox/bin/dssh /opt/pibox/bin/dscp /usr/local/bin/
-mkdir -p /run/sshd
+mkdir -p /run/sshd /run/pibox/relay
+chmod 1777 /run/pibox/relay # Podman gives a new volume the mode of the first folder that it covers
 
 git config --system --add include.path /dev/shm/pibox/gitconfig
 # Before whatever image.run has put there, which then wins.

@@ -109,5 +109,11 @@ def test_the_main_job_and_whose_the_files_are(engine):
     assert (made.st_uid, made.st_gid) == ids and (root / "theirs").stat().st_uid == before
     engine.pibox("recreate")
     assert {check["status"] for check in json.loads(engine.pibox("verify", "--json"))["checks"]} == {"pass"}
+    with web_server("allowed") as allowed, web_server("other") as other:
+        seal = f'[box]\nnetwork = "host"\n[seal]\nallow = ["127.0.0.1:{allowed.server_port}"]\n'
+        write_files(root, {"pibox.local.toml": seal})
+        fetch = ["exec", "--", "curl", "-s", "--noproxy", ""]
+        assert engine.pibox(*fetch, f"http://127.0.0.1:{allowed.server_port}") == "allowed"
+        assert "the seal does not allow" in engine.pibox(*fetch, f"http://127.0.0.1:{other.server_port}")
     assert json.loads(engine.pibox("down", "--volume", "--json"))["backup"]["bytes"]
     assert engine.run("podman", "ps", "--all", "--quiet") == ""
