@@ -148,13 +148,12 @@ class SessionCases:
         assert f"sleep {seconds}" not in run("ps", "-eww", "-o", "args").stdout.splitlines()
 
     def test_a_terminal(self, target):
-        script = 'trap "stty size; exit 7" INT; stty size; echo "é $TERM"; read line; echo "got $line"'
-        script += "; while :; do sleep 0.1; done"
+        script = 'trap "exit 7" INT; stty size; echo "é $TERM"; read line; echo "got $line"'
+        script += '; while :; do echo "[$(stty size)]"; sleep 0.1; done'
         with Terminal(target.project, "exec", *target.flags, "sh", "-c", script) as terminal:
             assert "40 120" in terminal.expect("é xterm-256color")
-            terminal.resize(50, 100)
             terminal.type("~.\n")
             terminal.expect("got ~.")
+            terminal.drag_to(50, 100)
             terminal.type("\x03")
-            terminal.expect("50 100")
             assert terminal.status() == 7

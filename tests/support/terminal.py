@@ -28,6 +28,15 @@ class Terminal:
     def resize(self, rows, columns):
         fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
 
+    def drag_to(self, rows, columns):
+        """Until the command prints that as `[ROWS COLUMNS]`. The engine's client misses a resize while it starts."""
+        for _ in range(30):
+            self.resize(rows, columns + 1)
+            self.resize(rows, columns)
+            if any(self.expect("]").endswith(f"[{rows} {columns}") for _ in range(10)):
+                return
+        raise AssertionError("the new size never got through")
+
     def type(self, text):
         os.write(self.master, text.encode())
 
