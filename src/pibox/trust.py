@@ -18,7 +18,7 @@ Ask = Callable[[str], bool | None]  # None where there is no terminal to ask on
 
 
 def approvals_file(workspace: Workspace) -> Path:
-    return workspace.state / "approved.json"
+    return workspace.approvals_file
 
 
 def _diff(old: Grants, new: Grants) -> list[str]:

@@ -1,5 +1,6 @@
 """Where a command works: in this machine's box, in its native install, or on hosts."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from pibox.errors import BadInput
@@ -29,14 +30,20 @@ class Where(NamedTuple):
         workspace = find_workspace() if self.hosts or not work.is_of_engine else nowhere_if_refused()
         work = work if self.box is None else _in_further_box(self.box, work)
         if self.hosts:
-            from pibox import fleet
-
-            jobs = self.jobs if self.is_several else None
-            return fleet.on_hosts(workspace, list(self.hosts), work, sudo=self.sudo, jobs=jobs)
+            return self._on_hosts(workspace, work)
         if self.native and work.natively:
             natively = work.natively
             return with_aim("--native", lambda: natively(workspace))
         return work.in_box(workspace)
+
+    def _on_hosts(self, workspace: Workspace, work: Work) -> Result:
+        from pibox.hosts.early import logging_in
+
+        with nullcontext() if self.is_several else logging_in(workspace, self.hosts[0]) as begun:
+            from pibox import fleet
+
+            jobs = self.jobs if self.is_several else None
+            return fleet.on_hosts(workspace, list(self.hosts), work, sudo=self.sudo, jobs=jobs, begun=begun)
 
 
 def _in_further_box(box: str, work: Work) -> Work:

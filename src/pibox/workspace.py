@@ -99,6 +99,10 @@ class Workspace(NamedTuple):
         return state_folder() / "workspaces" / _name_of(self.root)
 
     @property
+    def approvals_file(self) -> Path:
+        return self.state / "approved.json"
+
+    @property
     def box_state(self) -> Path:
         of_machine = self.state / "hosts" / self.away.host if self.away else self.state
         return of_machine / "boxes" / self.box if self.box else of_machine

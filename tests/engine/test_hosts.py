@@ -110,6 +110,33 @@ def test_a_master_of_the_users_own_is_ridden(target, nas, project, tmp_path_fact
         run(*ssh, "-Oexit")
 
 
+def test_an_early_login_is_the_only_one_and_needs_a_standing_approval(target, nas, project):
+    with_hosts(project.copy_of(target.project), WITH_KEY, nas.alias("nas"), nas=NATIVE)
+    del project.env["PIBOX_TRUST"]
+    project.pibox("trust")
+    project.pibox("up", "--host", "nas")
+    try:
+        before = nas.logins
+        assert project.json("status", "--host", "nas")["state"] == "installed" and nas.logins == before + 1
+
+        # A ProxyCommand runs as soon as ssh starts, so it shows even a login that is given up at once.
+        tried = project.home / "tried"
+        write_files(project.home, {"ssh_config": nas.alias("nas", f"ProxyCommand touch {tried}")})
+        assert project.json("status", "--host", "nas", status=3)["error"] and tried.exists()
+        tried.unlink()
+        next(project.home.rglob("approved.json")).unlink()
+        assert project.json("status", "--host", "nas", status=2)["error"]["code"] == "not-approved"
+        assert not tried.exists()
+    finally:
+        target.pibox("up")
+
+
+def test_the_sent_code_gets_the_hosts_own_bytecode(target, nas):
+    target.pibox("up")
+    names = nas.sh("cat .cache/pibox/uploads/* | grep -aoE 'pibox_entry/converge[.]pyc?' | sort -u").split()
+    assert names == ["pibox_entry/converge.py", "pibox_entry/converge.pyc"]
+
+
 def test_each_bad_host_is_named_and_fails_only_itself(target, nas, host_image, project, tmp_path):
     write_files(tmp_path, {"empty": "", "other": f"{nas.folder.name} {make_key(tmp_path / 'stranger')}"})
     mute = Wire(nas.port)

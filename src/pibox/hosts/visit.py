@@ -9,7 +9,7 @@ from pathlib import Path
 from pibox import machine
 from pibox.config.project import Project
 from pibox.errors import BadInput, StepFailed
-from pibox.hosts import needs
+from pibox.hosts import early, needs
 from pibox.targets.link import Link
 from pibox.targets.remote import Remote
 from pibox.targets.survey import survey
@@ -32,9 +32,11 @@ def chosen(project: Project, names: list[str]) -> list[str]:
 
 
 class Visit:
-    def __init__(self, project: Project, name: str, *, may_prompt: bool) -> None:
+    def __init__(self, project: Project, name: str, *, may_prompt: bool, begun: Link | None = None) -> None:
         self.project, self.name, self.host = project, name, project.config.hosts[name]
-        self.remote = Remote(Link(name, self.host.ssh or name, self._ssh_config(), may_prompt=may_prompt))
+        link = Link(name, self.host.ssh or name, self._ssh_config(), may_prompt=may_prompt)
+        self._has_begun = bool(begun and begun.serves_as(link))
+        self.remote = Remote(begun if begun and self._has_begun else link)
 
     def _ssh_config(self) -> Path | None:
         if not self.host.ssh_config:
@@ -51,9 +53,12 @@ class Visit:
         """Inside it, the host is the current machine. `meanwhile` runs during the login."""
         with machine.working_on(self.remote):
             try:
-                self.remote.link.start()
+                if not self._has_begun:
+                    self.remote.link.start()
                 meanwhile()
                 self._survey()
+                if makes_workspace:  # a command that only looks stores nothing
+                    early.remember(self.project.workspace, self.remote.link)
                 self._meet_needs(sudo)
                 self._check_workspace(makes_workspace)
                 facts = self.remote.facts

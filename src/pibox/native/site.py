@@ -19,6 +19,16 @@ from pibox.workspace import Workspace
 TIME_LIMIT = 2 * 3600
 NOT_SENT = 97
 MAIN = "from pibox_entry.native.commands import main; main()"
+# Python keeps no bytecode of a zip, so that machine's own is put into it. Another Python passes over it.
+PRECOMPILE = """
+import compileall, os, py_compile, sys, tempfile, zipapp, zipfile
+with tempfile.TemporaryDirectory(dir=os.path.dirname(sys.argv[1])) as folder, zipfile.ZipFile(sys.argv[1]) as sent:
+    sent.extractall(f"{folder}/code")
+    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    if compileall.compile_dir(f"{folder}/code", ddir="pibox", legacy=True, quiet=2, invalidation_mode=unchecked):
+        zipapp.create_archive(f"{folder}/code", f"{folder}/zip")
+        os.replace(f"{folder}/zip", sys.argv[1])
+"""
 PLATFORMS = {
     ("glibc", "x86_64"): "linux-64",
     ("glibc", "aarch64"): "linux-aarch64",
@@ -29,7 +39,7 @@ PLATFORMS = {
 
 
 @cache
-def _code() -> bytes:
+def code_archive() -> bytes:
     """As one file that Python runs. The same code gives the same bytes."""
     files = {
         f"{folder.name}/{name}": text for folder in (kit.ENTRY, kit.SSH) for name, text in kit.files(folder).items()
@@ -80,14 +90,15 @@ class Site:
             paths = [str(kit.ENTRY.parent), str(kit.SSH.parent)]
             program = f"import sys; sys.path += {paths!r}; {MAIN}"
             return self.machine.run([*python, "-c", program], stdin=request, timeout=TIME_LIMIT)
-        code = self.uploads.path(_code())
+        code = self.uploads.path(code_archive())
         if_sent = ["sh", "-c", f'[ -f "$0" ] || exit {NOT_SENT}; exec "$@" "$0"', code, *python]
         done = self.machine.run(if_sent, stdin=request, timeout=TIME_LIMIT)
         if done.returncode != NOT_SENT:
             return done
         with ExitStack() as stack:
             if leave_no_trace:
-                code = stack.enter_context(self.machine.private_file(_code()))
+                code = stack.enter_context(self.machine.private_file(code_archive()))
             else:
-                self.uploads.send([_code()])
+                self.uploads.send([code_archive()])
+                self.machine.run([*python, "-c", PRECOMPILE, code], timeout=TIME_LIMIT)  # else it is only slower
             return self.machine.run([*python, code], stdin=request, timeout=TIME_LIMIT)

@@ -31,6 +31,10 @@ def for_any_shell(script: str) -> str:
     return f"""exec /bin/sh -c 'eval "$(printf "{text}")"'"""
 
 
+def marked(command: list[str] | tuple[str, ...], marker: str) -> str:
+    return f"printf {marker}; printf {marker} >&2; exec {shlex.join(command)}"
+
+
 def _pass_on(source: int, sink: int, marker: bytes) -> None:
     before = b""
     while marker not in before and (block := os.read(source, 2**16)):
@@ -62,7 +66,7 @@ def main(settings_json: str, *command: str) -> None:
     if settings["terminal"]:
         os.execvp("ssh", [*ssh, "-tt", "-q", *destination, for_any_shell(f"exec {shlex.join(command)}")])
     marker = os.urandom(8).hex()
-    script = for_any_shell(f"printf {marker}; printf {marker} >&2; exec {shlex.join(command)}")
+    script = for_any_shell(marked(command, marker))
     client = subprocess.Popen([*ssh, "-T", *destination, script], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     assert client.stdout and client.stderr
 

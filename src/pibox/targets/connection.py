@@ -3,6 +3,8 @@
 Fabric's own, through paramiko, accepts unknown and changed host keys, and knows only part of the user's ssh config.
 """
 
+import os
+import select
 import shlex
 import subprocess
 import threading
@@ -15,9 +17,11 @@ from invoke.exceptions import CommandTimedOut
 from invoke.runners import Local
 
 from pibox.machine import Done
+from pibox.targets.carry import LOST
 from pibox.targets.link import Link
 
 BYTES = "latin-1"  # Invoke decodes each block by itself, which would break UTF-8 at a block's edge
+MARKER = os.urandom(8).hex()
 
 
 class _OverSsh(Local):
@@ -30,7 +34,7 @@ class _OverSsh(Local):
     def start(self, command: str, shell: str, env: dict[str, Any]) -> None:
         # The process gets its stdin whole: Invoke's own copying moves 100 bytes a second.
         given, pipe = self.context.stdin, subprocess.PIPE
-        argv = [*self.context.link.prefix(), *shlex.split(command)]
+        argv = self.context.link.marked(shlex.split(command), MARKER)
         self.process = subprocess.Popen(
             argv, stdin=pipe if isinstance(given, bytes) else given, stdout=pipe, stderr=pipe
         )
@@ -41,6 +45,22 @@ class _OverSsh(Local):
         assert self.process.stdin
         with suppress(BrokenPipeError), self.process.stdin as stdin:
             stdin.write(content)
+
+    def read_proc_stdout(self, num_bytes: int) -> bytes | None:
+        return self._read(self.process.stdout, num_bytes)
+
+    def read_proc_stderr(self, num_bytes: int) -> bytes | None:
+        return self._read(self.process.stderr, num_bytes)
+
+    def _read(self, pipe: IO[bytes] | None, count: int) -> bytes | None:
+        """The master holds the pipe too, and may keep it open after the client has been ended."""
+        assert pipe
+        while True:
+            has_ended = self.process.poll() is not None
+            if select.select([pipe], [], [], 0 if has_ended else 0.1)[0]:
+                return os.read(pipe.fileno(), count)
+            if has_ended:
+                return None
 
     def send_interrupt(self, interrupt: KeyboardInterrupt) -> None:
         self.kill()
@@ -72,4 +92,8 @@ def run(link: Link, command: Sequence[str], stdin: bytes | IO[bytes], timeout: f
         )
     except CommandTimedOut:
         raise subprocess.TimeoutExpired(command, timeout) from None
-    return subprocess.CompletedProcess(command, result.exited, result.stdout.encode(BYTES), result.stderr.encode(BYTES))
+    # With no marker, the command never started, and what ssh or the shell said is the reason.
+    noise, started, out = result.stdout.partition(MARKER)
+    said = result.stderr.split(MARKER, 1)[-1] + ("" if started else noise)
+    status = result.exited if result.exited >= 0 else LOST
+    return subprocess.CompletedProcess(command, status, out.encode(BYTES), said.encode(BYTES))

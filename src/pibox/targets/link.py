@@ -42,12 +42,15 @@ def _options(settings: tuple[str, ...]) -> list[str]:
 
 class Link:
     def __init__(self, name: str, destination: str, config: Path | None, *, may_prompt: bool) -> None:
-        self.name, self.destination, self.may_prompt = name, destination, may_prompt
+        self.name, self.destination, self.config, self.may_prompt = name, destination, config, may_prompt
         self._ssh = ["ssh", *(["-F", str(config)] if config else [])]
         self._master: subprocess.Popen[bytes] | None = None
         self._folder: Path | None = None
         self._socket: list[str] = []
         self.lost = False
+
+    def serves_as(self, other: "Link") -> bool:
+        return not self.lost and (self.destination, self.config) == (other.destination, other.config)
 
     def start(self, *, anew: bool = False) -> None:
         """Begins the login, and does not wait for it. A master of the user's own that is running spares it."""
@@ -104,6 +107,13 @@ class Link:
     def prefix(self, *, terminal: bool = False) -> list[str]:
         settings = {"ssh": self._rider, "destination": self.destination, "terminal": terminal}
         return [sys.executable, "-IS", carry.__file__, json.dumps({**settings, "watch": self._master is None})]
+
+    def marked(self, command: list[str], marker: str) -> list[str]:
+        """Runs it there, with `marker` before its output on both streams. On pibox's own master it spares a Python."""
+        script = carry.marked(command, marker)
+        if self._master:
+            return [*self._rider, "-T", "--", self.destination, carry.for_any_shell(script)]
+        return [*self.prefix(), "sh", "-c", script]
 
     @property
     def _rider(self) -> list[str]:

@@ -1,0 +1,50 @@
+"""Begins a host's login before the config has been read, where the last command with this config made that login.
+
+A login and the validator's import take about as long as each other.
+"""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pibox.storage import write_atomically
+from pibox.targets.link import Link
+from pibox.workspace import Workspace
+
+
+@contextmanager
+def logging_in(workspace: Workspace, name: str) -> Iterator[Link | None]:
+    link = None
+    with suppress(OSError, ValueError):
+        inputs, destination, config = json.loads(_file(workspace, name).read_bytes())
+        if inputs == _inputs(workspace) and not (config and workspace.holds(Path(config))):
+            link = Link(name, destination, config and Path(config), may_prompt=sys.stderr.isatty())
+    try:
+        if link:
+            link.start()
+        yield link
+    finally:
+        if link:
+            link.close()
+
+
+def remember(workspace: Workspace, link: Link) -> None:
+    """Only for a link that the user has approved."""
+    with suppress(OSError):
+        known = [_inputs(workspace), link.destination, link.config and str(link.config)]
+        write_atomically(_file(workspace, link.name), json.dumps(known).encode())
+
+
+def _inputs(workspace: Workspace) -> str:
+    files = [*workspace.layer_files.values(), workspace.approvals_file]
+    found = [file.stat() if file.exists() else None for file in files]
+    stamps = [each and (each.st_ino, each.st_size, each.st_ctime_ns) for each in found]
+    return hashlib.sha256(repr([stamps, *map(os.environ.get, ("HOME", "PIBOX_TRUST"))]).encode()).hexdigest()
+
+
+def _file(workspace: Workspace, name: str) -> Path:
+    return workspace.state / "logins" / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
