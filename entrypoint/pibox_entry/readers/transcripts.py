@@ -9,11 +9,14 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from multiprocessing import Pipe, get_context
+from multiprocessing.connection import Connection, wait
+from typing import Any, cast
 
 LINE_LIMIT = 16 * 2**20
 BATCH = 2000
+WORKERS = 4  # at most, which bounds the memory
 Event = tuple[str, str, str, int]
 
 
@@ -111,27 +114,53 @@ def _result(message: dict[str, Any], key: str) -> Iterator[Event]:
             yield ("error", f"{key} {index}", name, 1) if call["status"] == "error" else ("offer", name, name, 1)
 
 
-def send(batch: set[Event]) -> None:
-    sys.stdout.buffer.write(json.dumps(list(batch), ensure_ascii=False).encode("utf-8", "replace") + b"\n")
-    batch.clear()
+def as_line(batch: Iterable[Event]) -> bytes:
+    return json.dumps(list(batch), ensure_ascii=False).encode("utf-8", "replace") + b"\n"
 
 
-def main(since: str, workspace: str, *roots: str) -> None:
+def read_share(paths: list[str], since: str, sink: Connection, inherited: list[Connection]) -> None:
+    for end in inherited:  # or a send would block for good once the parent has been killed
+        end.close()
     batch: set[Event] = set()
-    unreadable: list[OSError] = []
-    for path in (path for root in roots or own_roots(workspace) for path in files_under(root, unreadable)):
+    for path in paths:
         try:
             for event in events(path, since):
                 batch.add(event)
                 if len(batch) >= BATCH:
-                    send(batch)
+                    sink.send_bytes(as_line(batch))
+                    batch.clear()
         except BrokenPipeError:
-            raise
-        except OSError as error:
-            error.filename = path
-            unreadable.append(error)
-    batch.update(("unreadable", str(error.filename), str(error.filename), 1) for error in unreadable)
-    send(batch)
+            return
+        except OSError:
+            batch.add(("unreadable", path, path, 1))
+    sink.send_bytes(as_line(batch))
+
+
+def main(since: str, workspace: str, *roots: str) -> None:
+    """Parsing is nearly all of the time, so the files are shared among processes."""
+    unreadable: list[OSError] = []
+    paths = [path for root in roots or own_roots(workspace) for path in files_under(root, unreadable)]
+    out, count = sys.stdout.buffer, min(os.cpu_count() or 1, WORKERS, len(paths))
+    sources: list[Connection] = []
+    workers = []
+    for number in range(count):
+        source, sink = Pipe(duplex=False)
+        sources.append(source)
+        share = paths[number::count]
+        workers.append(get_context("fork").Process(target=read_share, args=(share, since, sink, sources), daemon=True))
+        workers[-1].start()
+        sink.close()
+    out.write(as_line(("unreadable", str(error.filename), str(error.filename), 1) for error in unreadable))
+    while sources:
+        for source in cast("list[Connection]", wait(sources)):
+            try:
+                out.write(source.recv_bytes())
+            except EOFError:
+                sources.remove(source)
+    for worker in workers:
+        worker.join()
+        if worker.exitcode:
+            sys.exit(f"A reader ended with status {worker.exitcode}.")
 
 
 if __name__ == "__main__":
