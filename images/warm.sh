@@ -20,5 +20,6 @@ for cache in jiti node-compile-cache; do
     [ ! -d $scratch/tmp/$cache ] || cp -R $scratch/tmp/$cache /var/cache/pibox/
 done
 chmod -R a+rX /var/cache/pibox
+find /var/cache/pibox -mindepth 2 -maxdepth 2 -type d -exec chmod a+w {} + # Node's, which a box uses in place
 cd /
 rm -rf $scratch "$here"

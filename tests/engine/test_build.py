@@ -86,9 +86,10 @@ def test_no_second_pi_and_no_secret_file_is_vendored(kit):
 
 
 def test_the_cache_is_warm_for_any_user(kit):
-    script = "PI_OFFLINE=1 JITI_DEBUG=1 pi --list-models 2>&1"
+    script = "PI_OFFLINE=1 JITI_DEBUG=1 NODE_DEBUG_NATIVE=COMPILE_CACHE pi --list-models 2>&1"
     said = docker("run", "--rm", "--network=none", "-e", "PIBOX_UID=4321", kit.image, "sh", "-c", script)
     assert "[hit]" in said and "[miss]" not in said
+    assert "was accepted" in said and "was rejected" not in said, "V8's cache"
 
 
 def test_changing_one_package_reinstalls_only_that_one(idle):
