@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import shutil
 import signal
 
 import pytest
@@ -90,6 +91,24 @@ def test_the_cache_is_warm_for_any_user(kit):
     said = docker("run", "--rm", "--network=none", "-e", "PIBOX_UID=4321", kit.image, "sh", "-c", script)
     assert "[hit]" in said and "[miss]" not in said
     assert "was accepted" in said and "was rejected" not in said, "V8's cache"
+
+
+def test_a_build_that_buildkit_gives_up_on_is_tried_again(idle, tmp_path):
+    """The race cannot be made to happen, so a script in front of the real docker reports it."""
+    script = f"""#!/bin/sh
+case "$*" in *--iidfile*) if rmdir {tmp_path}/fail/* 2>/dev/null; then
+    echo "#9 ERROR: executor failed running [true]: flightcontrol: exceeded retry timeout"; exit 1
+fi ;; esac
+exec {shutil.which("docker")} "$@"
+"""
+    write_files(tmp_path, {"bin/docker": script})
+    (tmp_path / "bin/docker").chmod(0o755)
+    (tmp_path / "fail/once").mkdir(parents=True)
+    idle.env["PATH"] = f"{tmp_path}/bin:{os.environ['PATH']}"
+    write_files(idle.root, {"hooks/extensions/new.ts": extension(tool(f"new_{os.urandom(4).hex()}"))})
+    said = idle.pibox("build").stderr
+    assert said.count("BuildKit gave up") == 1 and "Installing hooks" in said
+    idle.pibox("build", "--locked")
 
 
 def test_changing_one_package_reinstalls_only_that_one(idle):

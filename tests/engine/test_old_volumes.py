@@ -64,7 +64,8 @@ def test_every_kind_of_copy_at_once_and_back_again(idle):
 
 class TestConverge(ConvergeCases):
     @pytest.fixture(scope="class")
-    def target(self, projects, kit):
+    @classmethod
+    def target(cls, projects, kit):
         box = projects().copy_of(kit)
         box.pibox("up")
         return Target(box, [], lambda script, **options: box.sh(f"cd; {script}", **options), "/opt")

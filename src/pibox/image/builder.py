@@ -25,6 +25,8 @@ from pibox.targets.uploads import Uploads, disk_full
 log = logging.getLogger(__name__)
 TIME_LIMIT = 2 * 3600
 EVENT = re.compile(r"(?:#\d+ [\d.]+ )?::pibox (\{.*\})")  # what our own steps print, after BuildKit's prefix
+BUILDKIT_RACE = "flightcontrol: exceeded retry timeout"  # Docker 20.10's, now and then, with dozens of stages at once
+TRIES = 4
 
 
 def one_build_of(tag: str) -> AbstractContextManager[None]:
@@ -49,17 +51,27 @@ def run_build(project: Project, context: Context, npmrc: Npmrc, platform: str | 
         options += [f"--secret=id=npmrc,src={secret}"] if npmrc.secret else []
         options += [f"--platform={platform}"] if platform else []
         command = ["env", *variables, f"DOCKER_BUILDKIT={int(buildkit)}", engine.program(), "build", *options, folder]
-        lines, events = [], []
-        for raw in _output_of([*there.prefix(), *command]):
-            lines.append(line := npmrc.redact(re.sub(r"\x1b\[[\d;]*m", "", raw)).rstrip())
-            log.debug("%s", line)
-            if event := EVENT.fullmatch(line):
-                events.append(json.loads(event[1]))
-                if "step" in events[-1]:
-                    log.info("%s", events[-1]["step"].splitlines()[0])
-        if image := there.run(["cat", id_file], timeout=60).stdout.decode().strip():
-            return image
+        for attempt in range(TRIES):
+            if attempt:
+                log.info("BuildKit gave up on a step that was not at fault. Going on from the finished ones")
+            lines, events = _follow([*there.prefix(), *command], npmrc)
+            if image := there.run(["cat", id_file], timeout=60).stdout.decode().strip():
+                return image
+            if not any(BUILDKIT_RACE in line for line in lines):
+                break
     raise _failure(project, lines, events)
+
+
+def _follow(command: list[str], npmrc: Npmrc) -> tuple[list[str], list[dict[str, str]]]:
+    lines, events = [], []
+    for raw in _output_of(command):
+        lines.append(line := npmrc.redact(re.sub(r"\x1b\[[\d;]*m", "", raw)).rstrip())
+        log.debug("%s", line)
+        if event := EVENT.fullmatch(line):
+            events.append(json.loads(event[1]))
+            if "step" in events[-1]:
+                log.info("%s", events[-1]["step"].splitlines()[0])
+    return lines, events
 
 
 def has_buildkit() -> bool:
