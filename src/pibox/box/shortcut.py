@@ -3,11 +3,9 @@
 It spares `exec`, `pi` and an idle `up` the validator, the templates and the folder digests.
 """
 
-import hashlib
 import json
 import os
 import subprocess
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +13,9 @@ from pibox import engine, kit, machine
 from pibox.box import covers
 from pibox.box.keys import Keys
 from pibox.box.state import Box
+from pibox.stamping import NOT_WATCHED as NOT_WATCHED
+from pibox.stamping import stamp as stamp
+from pibox.stamping import stamps as stamps
 from pibox.storage import write_atomically
 from pibox.workspace import Workspace
 
@@ -27,7 +28,6 @@ VARIABLES = (
     "SSL_CERT_FILE",
     "SSH_AUTH_SOCK",
 )
-NOT_WATCHED = {"__pycache__", "node_modules", ".git"}
 Stamps = dict[str, dict[str, str]]  # by depth, then by path
 
 
@@ -36,28 +36,6 @@ class Shortcut(NamedTuple):
     tag: str  # several tags can name the box's image
     keys: Keys
     notes: list[str]
-
-
-def stamp(depth: str, path: str) -> str:
-    """A "place" is where a path leads, a "file" adds its last change, and a "tree" that of all below it."""
-    parts = [os.path.realpath(path), str(os.path.exists(path))]
-    paths = [] if depth == "place" else [path]
-    for parent, folders, files in os.walk(path) if depth == "tree" else ():
-        folders[:] = sorted(set(folders) - NOT_WATCHED)
-        paths += [f"{parent}/{name}" for name in sorted(files) + folders]
-    for each in paths:
-        try:
-            found = os.stat(each)
-            # A folder's own times move with what is not watched in it.
-            is_inner_folder = depth == "tree" and os.path.isdir(each)
-            parts.append(each if is_inner_folder else f"{each} {found.st_ino} {found.st_size} {found.st_ctime_ns}")
-        except OSError:
-            parts.append(f"{each} is gone")
-    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()
-
-
-def stamps(depth: str, paths: Iterable[Path]) -> dict[str, str]:
-    return {str(path): stamp(depth, str(path)) for path in paths}
 
 
 def own_code() -> list[Path]:

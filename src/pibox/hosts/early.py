@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pibox.stamping import stamps
 from pibox.storage import write_atomically
 from pibox.targets.link import Link
 from pibox.workspace import Workspace
@@ -39,11 +40,9 @@ def remember(workspace: Workspace, link: Link) -> None:
         write_atomically(_file(workspace, link.name), json.dumps(known).encode())
 
 
-def _inputs(workspace: Workspace) -> str:
+def _inputs(workspace: Workspace) -> list[object]:
     files = [*workspace.layer_files.values(), workspace.approvals_file]
-    found = [file.stat() if file.exists() else None for file in files]
-    stamps = [each and (each.st_ino, each.st_size, each.st_ctime_ns) for each in found]
-    return hashlib.sha256(repr([stamps, *map(os.environ.get, ("HOME", "PIBOX_TRUST"))]).encode()).hexdigest()
+    return [stamps("file", files), *map(os.environ.get, ("HOME", "PIBOX_TRUST"))]
 
 
 def _file(workspace: Workspace, name: str) -> Path:
