@@ -1,5 +1,7 @@
-"""The developer's tasks: demo, test, lint, bench."""
+"""The developer's tasks: demo, test, engine, lint, bench."""
 
+import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +49,21 @@ def test(c: Context, unit: bool = False) -> None:
             return Result(
                 status=_tool("pytest", *(passed_on()[1:] or ["-n", "2", "--dist=loadfile", "--durations=10"]))
             )
+
+    run(work)
+
+
+@command()
+def engine(c: Context) -> None:
+    """Run the tests' Docker 28 until Ctrl-C, and print the variables that point another shell at it."""
+
+    def work() -> Result:
+        from devtools.machine import test_bench
+
+        with test_bench() as variables:
+            print("export", *(shlex.quote(f"{name}={value}") for name, value in variables.items()), flush=True)
+            signal.pause()
+        return Result()
 
     run(work)
 
