@@ -9,9 +9,10 @@ import shlex
 import pytest
 from testinfra.host import Host
 
+from .answer import Answer
 from .brief import brief
 from .settings import Settings
-from .verdicts import Say, fail, warn
+from .verdicts import Say, could_not_ask, fail, warn
 
 USER, HOME = "developer", "/home/developer"
 PROGRAMS = ("pi", "git", "ssh", "dssh", "dscp", "jq", "rg", "fd")
@@ -57,7 +58,7 @@ def check_vendored(host: Host, say: Say) -> None:
     say(f"{opt} belongs to {owner}")
 
 
-def check_one_pi(host: Host, say: Say) -> None:
+def check_one_pi(host: Host, answer: Answer, say: Say) -> None:
     opt, native = brief().opt, brief().native
     # A profile or rc file on the volume can put another first, so each kind of shell is asked.
     script = 'echo; echo "first $(readlink -f "$(command -v pi)")"'
@@ -75,6 +76,7 @@ def check_one_pi(host: Host, say: Say) -> None:
     version = json.loads(host.run("cat %s", f"{opt}/{PI_FOLDER}/package.json").stdout or "{}").get("version", "none")
     if version != brief().pi_version:
         fail(f"It has pi {version}, and the lock has {brief().pi_version}. Run `pibox up`.")
+    _require_no_second_copy(answer)
     if native:
         typed = host.run(
             'PATH=%s; first=$(command -v pi) && [ ! "$first" -ef %s ] && echo "$first"',
@@ -84,6 +86,18 @@ def check_one_pi(host: Host, say: Say) -> None:
         if typed.stdout:
             warn(f"Typing `pi` starts {typed.stdout.strip()}, and not {native.launcher}.")
     say(f"pi {version}")
+
+
+def _require_no_second_copy(answer: Answer) -> None:
+    if answer.report is None or (copies := answer.report["second_copies"]) is None:
+        could_not_ask("pi did not report which modules are loaded into its process.")
+    # A library that a package brought along is a lesser fault than any part of pi itself.
+    of_pi = [copy for copy in copies if "/pi-coding-agent/" in f"{copy['name']}/"]
+    for copy in (of_pi or copies)[:1]:
+        (fail if of_pi else warn)(
+            f"pi's process has loaded a second copy of {copy['name']}, right after {copy['file']}. That copy has its "
+            "own classes and state. Remove the copy or that extension, or have the extension import pi by its name."
+        )
 
 
 def check_programs(host: Host, say: Say) -> None:
@@ -142,6 +156,8 @@ def check_ports(say: Say) -> None:
         pytest.skip()
     if obstacles:  # a workspace's boxes all ask for the same ports, and the first gets them
         (warn if brief().is_further_box else fail)(f"{' '.join(obstacles)} `pibox up` starts a missing relay.")
+    if doubt := brief().port_doubt:
+        warn(doubt)
     say("each port is connected")
 
 

@@ -46,6 +46,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize(name, subjects[name])
 
 
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    """check_one_pi waits for pi's answer, so the checks that can run meanwhile go before it."""
+    first_layers = ("check_settings", "check_system", "check_ssh", "check_seal")
+    items.sort(key=lambda item: item.originalname == "check_one_pi" or item.path.stem not in first_layers)
+
+
 @pytest.fixture(scope="session")
 def host() -> Host:
     return connect(brief().command_prefix)

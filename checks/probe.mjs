@@ -1,9 +1,10 @@
 // Runs inside the real pi as its first extension, and reports what pi loaded.
 // Each line of the journal is written at once, so a pi that hangs or exits still says how far it got.
 import fs from "node:fs";
+import { Session } from "node:inspector";
 import os from "node:os";
 import path from "node:path";
-import { pathToFileURL } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 
 const { PIBOX_PROBE_JOURNAL: journal, PIBOX_PROBE_NONCE: nonce } = process.env;
 const note = (event) => fs.appendFileSync(journal, `${JSON.stringify({ nonce, ...event })}\n`);
@@ -74,6 +75,36 @@ function missingFiles(root, kind) {
   });
 }
 
+// Every script that V8 has compiled in this process, oldest first, whoever loaded it.
+function compiledScripts() {
+  const scripts = [];
+  const session = new Session();
+  session.connect();
+  session.on("Debugger.scriptParsed", ({ params }) => scripts.push(params));
+  session.post("Debugger.enable");
+  session.disconnect();
+  const urls = scripts.sort((a, b) => a.scriptId - b.scriptId).map((script) => script.url);
+  return urls.map((url) => (url.startsWith("file:") ? fileURLToPath(url) : url)).filter((file) => path.isAbsolute(file));
+}
+
+// Each of pi's packages that was loaded from elsewhere than the running pi, with the extension's script before it.
+function secondCopies() {
+  const running = real(process.argv[1]);
+  const install = running.slice(0, running.lastIndexOf("/dist/") + 1);
+  const own = running.startsWith(`${install}dist/bundle/`) ? `${install}dist/bundle/` : install; // older: no bundle
+  const pattern = /^.*\/node_modules\/@(earendil-works|mariozechner)\/pi-(coding-agent|agent-core|ai|tui)(?=\/(?!node_modules\/))/;
+  const scripts = compiledScripts();
+  if (!scripts.includes(running)) return null; // V8 did not answer
+  const copies = new Map();
+  let before = "";
+  for (const file of scripts.filter((each) => !each.startsWith(own))) {
+    const [folder] = file.match(pattern) ?? [];
+    if (folder && !copies.has(folder)) copies.set(folder, before);
+    if (!folder && !file.startsWith(install)) before = file;
+  }
+  return [...copies].map(([name, file]) => ({ name, file }));
+}
+
 function report(pi, loader, context) {
   const item = (name, file) => ({ name, file: real(file ?? "") });
   const origin = ({ sourceInfo: { source, path: file, scope } }) => ({ ...item(source, file), given: file, scope });
@@ -103,6 +134,7 @@ function report(pi, loader, context) {
     project: [{ name: context.isProjectTrusted?.() ? "trusted" : "untrusted", file: context.cwd }],
     missing: missing("extensions"),
     missing_resources: ["skills", "prompts", "themes"].flatMap(missing),
+    second_copies: secondCopies(),
     warnings: diagnostics.map((diagnostic) => item(diagnostic.message, diagnostic.path)),
   };
 }

@@ -14,6 +14,7 @@ from typing import Any
 
 from ..vendor.install import install, run_scripts
 from ..vendor.npm import VendorError
+from ..vendor.pi import hook_source
 from ..vendor.resolve import resolve_all
 from .layout import Layout, remove
 
@@ -27,7 +28,8 @@ class Stock:
     def place(self, name: str, package: dict[str, Any]) -> Path:
         """pi's launcher names its Node, and an install script may compile for one."""
         node = self.node["path"] if name == "pi" else self.node["version"] if package["scripts"] else ""
-        key = hashlib.sha256(json.dumps([package["pin"], package["fit"], node]).encode()).hexdigest()[:12]
+        inputs = [package["pin"], package["fit"], node, *([hook_source().decode()] if name == "pi" else [])]
+        key = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:12]
         return self.layout.store / f"{name}-{key}" / name
 
     def lacking(self, wanted: Wanted) -> list[str]:
