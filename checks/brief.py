@@ -86,6 +86,7 @@ class Brief:
     hidden: list[str]  # those that exist
     not_there: list[str]  # the others
     port_obstacles: list[str] | None  # as the host sees them. None where the box has no ports
+    port_doubt: str | None  # why the host cannot tell whether some ports are connected
     is_further_box: bool
     patience: int
     results_file: str

@@ -7,6 +7,9 @@ import os
 import re
 import secrets
 import shlex
+import unicodedata
+from collections.abc import Iterator
+from typing import Literal
 
 import pytest
 from testinfra.host import Host
@@ -16,6 +19,7 @@ from .settings import Settings
 from .verdicts import Say, could_not_ask, fail, warn
 
 SEARCH_TIME = 300
+NORMAL_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 ROUTES = """
 awk 'NR > 1 && $1 != "lo" { print $1 }' /proc/net/route || echo unknown
 awk '$NF != "lo" { print $NF }' /proc/net/ipv6_route
@@ -112,6 +116,29 @@ def check_hidden(host: Host, say: Say) -> None:
     done"""
     if shown := host.check_output(f"set -- {shlex.join(paths)}\n{script}").splitlines():
         fail(f"The box can read {', '.join(shown)}. `pibox up` hides it again, or `pibox recreate` if the box is busy.")
+    script = """for path; do
+        if [ -d "$path" ]; then [ -z "$(ls -A "$path")" ]; else [ ! -s "$path" ]; fi || echo "$path"
+    done"""
+    spelled = {other: path for path in paths for other in _other_spellings(path)}
+    readable = host.check_output(f"set -- {shlex.join(spelled)}\n{script}").splitlines()
+    for other in (other for other in readable if not _is_listed(host, other)):
+        fail(f"The box can read {spelled[other]} as {other} on this disk. Move it out of the workspace.")
     if brief().not_there:
         warn(f"box.hide names {', '.join(brief().not_there)}, which does not exist. Is it spelled right?")
     say(f"hidden: {', '.join(paths)}")
+
+
+def _other_spellings(path: str) -> Iterator[str]:
+    for name in re.finditer(r"[^/]+", path):
+        forms = {name[0].upper(), name[0].lower(), *(unicodedata.normalize(form, name[0]) for form in NORMAL_FORMS)}
+        yield from (path[: name.start()] + other + path[name.end() :] for other in sorted(forms - {name[0]}))
+
+
+def _is_listed(host: Host, path: str) -> bool:
+    """Whether the path exists in its own right, and is not another spelling of a hidden one."""
+    script = """import os, sys
+path = sys.argv[1]
+while path != "/" and os.path.basename(path) in os.listdir(os.path.dirname(path)):
+    path = os.path.dirname(path)
+print(path)"""
+    return bool(host.check_output(shlex.join([brief().python, "-IS", "-c", script, path])) == "/")

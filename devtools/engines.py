@@ -18,6 +18,7 @@ from pibox.output.console import tell
 from pibox.storage import exclusive
 
 START_TIME = 90
+GROUP = 4343  # of the socket. No account has it, so only a process that root gives it to can use the engine
 
 
 class Release(NamedTuple):
@@ -57,7 +58,7 @@ class Engine(NamedTuple):
         }
 
     def answers(self) -> bool:
-        command = [self.folder / "bin/docker", "version"]
+        command = [f"{self.folder}/bin/docker", "version"]
         return subprocess.run(command, env=self.environment, capture_output=True).returncode == 0
 
 
@@ -119,7 +120,7 @@ def _daemon(engine: Engine, programs: Path, release: Release, bridge: str) -> It
         **release.settings,
         **dict.fromkeys(("iptables", "ip-forward", "ip-masq"), False),
         "hosts": [f"unix://{engine.socket}"],
-        "group": "root",
+        "group": str(GROUP),
         "data-root": f"{folder}/data",
         "exec-root": f"{folder}/exec",
         "pidfile": f"{folder}/pid",

@@ -3,13 +3,12 @@
 import json
 import os
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import IO, Any
 
 from pibox import machine
 from pibox.errors import BadInput, PiboxError, StepFailed, Unreachable
+from pibox.install_hints import local_install_hint
 
 ANSWER_TIME = 30
 
@@ -52,7 +51,7 @@ def run(
     try:
         return machine.current().run([program(), *arguments], stdin=stdin, timeout=timeout)
     except FileNotFoundError:
-        hint = "Install Docker (on Debian: sudo apt-get install docker.io), or do without: pibox setup --native"
+        hint = f"{local_install_hint(program())}\nOr work without a container: pibox setup --native"
         raise Unreachable("no-engine", f"There is no `{program()}` on PATH. Nothing was changed.", hint) from None
     except subprocess.TimeoutExpired:
         machine.current().require()
@@ -94,27 +93,13 @@ def inspect(kind: str, name: str) -> dict[str, Any] | None:
     if done.returncode:
         require()
         return None
-    return dict(json.loads(done.stdout)[0])
+    found = dict(json.loads(done.stdout)[0])
+    return None if kind == "volume" and found["Name"] != name else found  # Podman also answers to the start of a name
 
 
 def inspect_all(kind: str, names: list[str]) -> list[dict[str, Any]]:
     """Without any that has gone meanwhile."""
-    return list(json.loads(run(kind, "inspect", *names).stdout or "[]")) if names else []
-
-
-def remove(*containers: str) -> None:
-    """Those of them that exist. Without --ignore, Podman removes none where one is missing."""
-    run("rm", "--force", *(["--ignore"] if program() == "podman" else []), *containers)
-
-
-@contextmanager
-def throwaway_name(purpose: str) -> Iterator[str]:
-    """For a container that must not outlive this block, whatever ends it. Its anonymous volumes go with it."""
-    name = f"pibox-{purpose}-{os.urandom(6).hex()}"
-    try:
-        yield name
-    finally:
-        run("rm", "--force", "--volumes", name)
+    return list(json.loads(run(kind, "inspect", *names).stdout or "[]") or []) if names else []
 
 
 def mount_option(**fields: str) -> str:

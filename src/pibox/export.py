@@ -6,8 +6,8 @@ from typing import Any
 from pibox import engine, trust
 from pibox.box import creation, git
 from pibox.box.lifecycle import build_image
+from pibox.box.processes import IDLE_COMMAND
 from pibox.box.spec import Spec, ensure_volume, granted_mounts, require_startable
-from pibox.box.state import IDLE_COMMAND
 from pibox.config.ports import parse_ports
 from pibox.config.project import Project
 from pibox.errors import BadInput
@@ -48,8 +48,10 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -
     }
     if kind != "kubernetes":
         require_startable(project)
-        given |= _of_this_machine(Spec(project, Image("", given["image"])))
+        spec = Spec(project, Image("", given["image"]))
+        given |= _of_this_machine(spec)
         ensure_volume(project)
+        spec.covers.create_volumes()
         for mount in (mount for mount in given["mounts"] if mount["type"] == "volume"):
             if not engine.inspect("volume", mount["source"]):
                 engine.docker("volume", "create", mount["source"])

@@ -1,6 +1,8 @@
 """The machine that a command works on: this one, unless it is visiting a host."""
 
 import os
+import shutil
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,6 +12,18 @@ from typing import IO
 
 Done = subprocess.CompletedProcess[bytes]
 PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+
+
+def docker_is_a_snap() -> bool:
+    return (shutil.which("docker") or "").endswith("/snap/bin/docker")
+
+
+def folder_for_cli() -> str | None:
+    """Returns where temporary files for the docker CLI go, or None for the usual place. A snap has its own /tmp."""
+    if not docker_is_a_snap():
+        return None
+    os.makedirs(folder := os.path.expanduser("~/snap/docker/common"), exist_ok=True)
+    return folder
 
 
 class Machine:
@@ -47,13 +61,21 @@ class Machine:
         """Its real path and its inode. A mount stays with the inode, also when another takes the path."""
         return (os.path.realpath(path), str(os.stat(path).st_ino)) if os.path.exists(path) else None
 
+    def port_may_be_free(self, port: int) -> bool:
+        """False if something is known to hold this port on the loopback address."""
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            return False
+        return True
+
     def require(self) -> None:
         """Raises where the machine itself is why something failed."""
 
     @contextmanager
     def private_file(self, content: bytes = b"") -> Iterator[str]:
         """The path of a small file that only the user can read, in a folder that goes at the end of the block."""
-        with tempfile.TemporaryDirectory(prefix="pibox-") as folder:
+        with tempfile.TemporaryDirectory(prefix="pibox-", dir=folder_for_cli()) as folder:
             with open(f"{folder}/file", "wb") as file:
                 file.write(content)
             yield file.name

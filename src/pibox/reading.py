@@ -35,7 +35,7 @@ def natively(project: Project, reader: str, *arguments: str) -> Iterator[bytes]:
 
 def in_box(project: Project, reader: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
     """On the volume itself where the box is not running. `may_build` allows the helpers' image to be built for that."""
-    box, command = find_box(project.workspace.name), _script("/usr/bin/python3", reader, arguments)
+    box, command = find_box(project.workspace), _script("/usr/bin/python3", reader, arguments)
     if box and box.running:
         yield from _lines([*machine.current().prefix(), *box.target.prefix(), *command])
         return

@@ -22,6 +22,10 @@ class Traits(NamedTuple):
         """Under which the box's files are the user's. On a rootless engine, the user is root."""
         return (0, 0) if self.is_rootless and not self.can_keep_ids else machine.current().ids
 
+    @property
+    def is_docker_desktop(self) -> bool:
+        return " on Docker Desktop" in self.name
+
     def options(self, user: tuple[int, int] = (0, 0), *, network_of: str = "") -> list[str]:
         """For every container that has a mount. Relabelling would change the user's own files, so SELinux is off."""
         options = ["--user={}:{}".format(*user), *(["--security-opt=label=disable"] if self.has_selinux else [])]

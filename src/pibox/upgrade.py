@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from pibox import engine, trust
+from pibox import owned, trust
 from pibox.box import shortcut
 from pibox.box.lifecycle import leaving_all_untouched
 from pibox.box.rehearsal import rehearse
@@ -51,7 +51,7 @@ def upgrade(workspace: Workspace, ask: trust.Ask, *, only: list[str], check: boo
         with leaving_all_untouched():
             pinning = pin(project, Moves(moving=moving), pull=not check)
             held_back = pinning.held_back(moving)
-            box, current = find_box(workspace.name), current_image(project)
+            box, current = find_box(workspace), current_image(project)
             box_is_current = box is None or (current is not None and box.image_id == current.id)
             if check or (pinning.new == pinning.old and current and box_is_current):
                 return Upgrade(pinning, held_back)
@@ -63,7 +63,7 @@ def upgrade(workspace: Workspace, ask: trust.Ask, *, only: list[str], check: boo
                 status = bring_up(Spec(project, image), box, recreate=False) if box else None
             except BaseException:
                 if image.built:
-                    engine.run("rmi", "--no-prune", image.tag)
+                    owned.untag(image.tag)
                 raise
         pinning.save()
         shortcut.forget(workspace)

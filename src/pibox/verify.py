@@ -45,6 +45,7 @@ class FromOutside:
     ssh: SshWanted = field(default_factory=SshWanted)
     uncreated: Sequence[str] = ()
     port_obstacles: Sequence[str] | None = None
+    port_doubt: str | None = None
     is_further_box: bool = False
     hidden: Sequence[str] = ()
     not_there: Sequence[str] = ()

@@ -8,11 +8,19 @@ from pathlib import Path
 
 import pytest
 
+from pibox.image import bootstrap
 from tests.support import hosts
+from tests.support.bystanders import bystanders
 from tests.support.packages import KIT, KIT_FILES
 from tests.support.project import Project, docker
-from tests.support.servers import forget_images_of, free_port, serving
+from tests.support.servers import registry_in
 from tests.support.sshd import Sshd
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _bystanders():
+    with bystanders(docker, bootstrap.NAME):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -93,9 +101,5 @@ def host_image(tmp_path_factory):
 
 @pytest.fixture
 def image_registry(tmp_path):
-    port = free_port()
-    config = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(tmp_path / "store")}}}
-    (tmp_path / "registry.yml").write_text(json.dumps(config | {"http": {"addr": f"127.0.0.1:{port}"}}))
-    with serving("docker-registry", "serve", tmp_path / "registry.yml", port=port):
-        yield f"127.0.0.1:{port}"
-    forget_images_of(f"127.0.0.1:{port}")
+    with registry_in(tmp_path) as address:
+        yield address

@@ -95,7 +95,7 @@ def test_the_cache_is_warm_for_any_user(kit):
 def test_a_build_that_buildkit_gives_up_on_is_tried_again(idle, tmp_path):
     """The race cannot be made to happen, so a script in front of the real docker reports it."""
     script = f"""#!/bin/sh
-case "$*" in *--iidfile*) if rmdir {tmp_path}/fail/* 2>/dev/null; then
+case "$*" in *--tag=pibox:building-*) if rmdir {tmp_path}/fail/* 2>/dev/null; then
     echo "#9 ERROR: executor failed running [true]: flightcontrol: exceeded retry timeout"; exit 1
 fi ;; esac
 exec {shutil.which("docker")} "$@"

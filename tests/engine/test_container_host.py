@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from devtools.machine import private_engine
+from devtools.engines import private_engine
 from pibox.image import bootstrap
 from tests.support.hosts import UID, Host, with_hosts
 from tests.support.ports import COUNTING, ask, forwarded
@@ -26,16 +26,10 @@ def another_engine():
     if not IS_ROOT:
         yield Path(docker("context", "inspect", "--format={{.Endpoints.docker.Host}}").removeprefix("unix://"))
         return
-    bridge = f"pibox{os.getpid()}"  # with --bridge=none, dockerd would remove the first engine's
-    run("ip", "link", "add", bridge, "type", "bridge")
-    try:
-        run("ip", "address", "add", "203.0.113.249/29", "dev", bridge)
-        with private_engine(f"--bridge={bridge}") as socket:
-            with subprocess.Popen(["docker", "save", bootstrap.NAME], stdout=subprocess.PIPE) as base:
-                docker(f"--host=unix://{socket}", "load", stdin=base.stdout)
-            yield socket
-    finally:
-        run("ip", "link", "delete", bridge)
+    with private_engine() as engine:
+        with subprocess.Popen(["docker", "save", bootstrap.NAME], stdout=subprocess.PIPE) as base:
+            docker(f"--host=unix://{engine.socket}", "load", stdin=base.stdout)
+        yield engine.socket
 
 
 @pytest.fixture(scope="module")

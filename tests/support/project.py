@@ -143,6 +143,8 @@ class Project:
         named = [f"--filter=name={name}" for name in {self.container, *boxes}]
         docker("rm", "--force", *docker("ps", "--all", "--quiet", *named).split(), status=None)
         docker("volume", "rm", "--force", *docker("volume", "ls", "--quiet", *named).split(), status=None)
+        if networks := docker("network", "ls", "--quiet", *named).split():
+            docker("network", "rm", *networks, status=None)
 
 
 def findings(answer, status):

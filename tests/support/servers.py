@@ -47,6 +47,17 @@ def serving(*command, port):
             server.kill()
 
 
+@contextmanager
+def registry_in(folder):
+    """The address of an image registry. The engine's copies of its images go at the end."""
+    port = free_port()
+    config = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(folder / "store")}}}
+    (folder / "registry.yml").write_text(json.dumps(config | {"http": {"addr": f"127.0.0.1:{port}"}}))
+    with serving("docker-registry", "serve", folder / "registry.yml", port=port):
+        yield f"127.0.0.1:{port}"
+    forget_images_of(f"127.0.0.1:{port}")
+
+
 def forget_images_of(registry):
     for line in docker("images", "--digests", "--format={{.Repository}} {{.Tag}} {{.Digest}}").splitlines():
         name, tag, digest = line.split()

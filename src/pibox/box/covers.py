@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from pibox import engine, machine
+from pibox import engine, machine, owned
 from pibox.box import git
 from pibox.box.state import Box
 from pibox.errors import BadInput
@@ -77,9 +77,10 @@ class Covers(NamedTuple):
             mounts += [{**volume, "target": at} for at in (f"{folder}/{path}", f"{PRIVATE}/{key}")]
         return mounts
 
-    @property
-    def volumes(self) -> set[str]:
-        return {mount["source"] for mount in self.mounts() if mount["type"] == "volume"}
+    def create_volumes(self) -> None:
+        """The engine would create a missing volume too, but without the label that lets pibox delete it later."""
+        for volume in {mount["source"] for mount in self.mounts() if mount["type"] == "volume"}:
+            owned.create(owned.PRIVATE_VOLUME, volume, str(self.workspace.main_folder))
 
     def options(self) -> list[str]:
         return [engine.mount_option(**mount) for mount in self.mounts()]
@@ -134,10 +135,15 @@ def warn_of_fallen_masks(box: Box) -> None:
         log.warning("The box could read %s since it was replaced. If the agent ran, take it as seen.", ", ".join(paths))
 
 
+def nested_mounts(box: Box) -> list[str]:
+    """Returns the paths inside the workspace at which the box was given a mount."""
+    folder = box.label("workspace")
+    return [each["Destination"] for each in box.details["Mounts"] if each["Destination"].startswith(f"{folder}/")]
+
+
 def fallen(box: Box) -> list[str]:
     """A mount goes, in silence, when the host removes its file or folder or renames another over it."""
-    folder = box.label("workspace")
-    wanted = [each["Destination"] for each in box.details["Mounts"] if each["Destination"].startswith(f"{folder}/")]
+    wanted = nested_mounts(box)
     if not wanted or not box.running:
         return []
     table = b""

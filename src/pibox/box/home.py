@@ -1,17 +1,18 @@
 """The commands on a box's home volume. None removes anything from it without a backup."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pibox import engine, trust
+from pibox import engine, owned, trust
 from pibox.box import switch
 from pibox.box.lifecycle import lock_and_build, remove_box
-from pibox.box.sharing import claimed
+from pibox.box.sharing import claimed, containers_on
 from pibox.box.spec import Spec, ensure_volume, require_startable, variables
 from pibox.box.starting import bring_up
-from pibox.box.state import LABEL, Box, Status, converge, find_box
+from pibox.box.state import Box, Status, converge, find_box
 from pibox.config.project import Project
 from pibox.errors import PiboxError, StepFailed
 from pibox.image.build import current_image
@@ -35,7 +36,7 @@ class Restored:
 
 def _tar_helper(project: Project) -> Helper:
     """Any image at hand will do, so a backup needs no build and no network."""
-    box = find_box(project.workspace.name)
+    box = find_box(project.workspace)
     image = None if box else current_image(project)
     return Helper(box.image_id if box else image.id if image else tools_image(project), project.volume)
 
@@ -71,7 +72,7 @@ def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[S
         project = approved_project(workspace, ask)
         require_startable(project)
         spec = Spec(project, lock_and_build(project, locked))  # first, so that a failed build costs nothing
-        helper, box = Helper(spec.image.id, project.volume), find_box(workspace.name)
+        helper, box = Helper(spec.image.id, project.volume), find_box(workspace)
         ensure_volume(project)
         with claimed(project.volume, own=box, beside=None):
             if box:
@@ -88,34 +89,40 @@ def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[S
 
 
 def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None, list[str], Backup | None]:
-    """Gives the box and the volumes that went, and the backup of its home."""
+    """Returns the box and the volumes that were deleted, and the backup of the home volume."""
     with changing(workspace):
-        box = find_box(workspace.name)
+        box = find_box(workspace)
         helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(approved_project(workspace, ask))
-        volume = str(helper.volume)
-        users = engine.docker("ps", "--all", f"--filter=volume={volume}", "--format={{.Names}}").split()
-        if others := [name for name in users if name != workspace.name]:
+        home = str(helper.volume)
+        if others := [each.name for each in containers_on(home) if each.name != workspace.name]:
             hint = "Nothing was changed. Leave --volume out, or first take those down. See: pibox list"
-            raise StepFailed("volume-busy", f"The volume {volume} is also that of {', '.join(others)}.", hint)
-        # Its own private folders, and those that the workspace's other boxes have left behind.
-        filters = [
-            [f"name=^{workspace.name}-private-"],
-            [f"label={LABEL}.private={workspace.main_folder}", "dangling=true"],
-        ]
-        listed = (
-            engine.docker("volume", "ls", "--quiet", *(f"--filter={f}" for f in each)).split() for each in filters
-        )
-        volumes = sorted({name for names in listed for name in names})
+            raise StepFailed("volume-busy", f"The volume {home} is also that of {', '.join(others)}.", hint)
         previous = None
-        if engine.inspect("volume", volume):
-            volumes.insert(0, volume)
+        if is_own := bool(owned.find(owned.HOME_VOLUME, home)):
             if box:
                 box.stop()
-            previous = _safety_backup(helper, volume)
+            previous = _safety_backup(helper, home)
         remove_box(workspace)
-        if volumes:
-            engine.docker("volume", "rm", *volumes, timeout=3600)
-    return box, volumes, previous
+        private = _unused_private_volumes(workspace)
+        deleted = owned.remove(owned.HOME_VOLUME, home) if is_own else []  # never without the backup
+        deleted += owned.remove(owned.PRIVATE_VOLUME, *private)
+        for name in (name for name in (home, *private) if name not in deleted and engine.inspect("volume", name)):
+            command = f"{engine.program()} volume rm {name}"
+            log.warning("The volume %s is kept, because it lacks pibox's label. To delete it, run: %s", name, command)
+    return box, deleted, previous
+
+
+def _unused_private_volumes(workspace: Workspace) -> list[str]:
+    """Returns this box's volumes for box.private, and those that the workspace's other boxes have left behind."""
+    every = engine.docker("volume", "ls", "--quiet").split()
+    names = sorted(name for name in every if re.fullmatch(r"pibox-.+-private-[0-9a-f]{8}", name))
+    of_workspace = {
+        name
+        for name, details in owned.find(owned.PRIVATE_VOLUME, *names).items()
+        if owned.label_of(owned.PRIVATE_VOLUME, details) == str(workspace.main_folder)
+    }
+    candidates = (name for name in names if name in of_workspace or name.startswith(f"{workspace.name}-private-"))
+    return [name for name in candidates if not containers_on(name)]
 
 
 def _safety_backup(helper: Helper, volume: str) -> Backup | None:
@@ -140,7 +147,7 @@ def import_from(workspace: Workspace, ask: trust.Ask, source: str, maps: list[st
             ensure_volume(project)
         with variables(project) as given:
             outcome = importing.copy_in(replace(helper, options=given), origin, pairs, workspace, dry_run=dry_run)
-        box = find_box(workspace.name)
+        box = find_box(workspace)
         # What came in may be another copy of a vendored package.
         report = converge(box) if box and box.running and not dry_run else {}
     return {**outcome, "notes": report.get("notes", []), "problems": outcome["problems"] + report.get("problems", [])}

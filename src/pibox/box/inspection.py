@@ -10,7 +10,7 @@ from pibox.workspace import Workspace
 
 def status(workspace: Workspace) -> Status:
     project = load_project(workspace)
-    box, image = find_box(workspace.name), current_image(project)
+    box, image = find_box(workspace), current_image(project)
     named = {"id": image.id, "tag": image.tag} if image else None
     if box is None:
         return Status(workspace, None, project.volume, False, named, {})

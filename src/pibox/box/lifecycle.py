@@ -76,7 +76,7 @@ def up(workspace: Workspace, ask: trust.Ask, *, locked: bool, recreate: bool = F
         ssh = ssh_setup.prepare(project)
         watched["file"] |= shortcut.stamps("file", ssh.watched)
         shortcut.forget(workspace)
-        status, helpers = with_helpers(spec, find_box(workspace.name), recreate, ssh)
+        status, helpers = with_helpers(spec, find_box(workspace), recreate, ssh)
         if status.box and not status.stale and helpers is not None:
             known = shortcut.Shortcut(status.box, spec.image.tag, keys, [*ssh.notes, *spec.covers.notes])
             shortcut.remember(known, watched, helpers, spec.covers)
@@ -111,8 +111,9 @@ def down(workspace: Workspace) -> Box | None:
 
 
 def remove_box(workspace: Workspace) -> Box | None:
+    box = find_box(workspace)
     switch.remove(switch.successor_name(workspace.name))
-    if (box := find_box(workspace.name)) and (work := box.work()):
+    if box and (work := box.work()):
         log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
     removed = switch.remove(workspace.name)
     journal.put_aside(workspace)

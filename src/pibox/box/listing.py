@@ -34,7 +34,7 @@ def boxes() -> list[Listed]:
         listed(
             box.name,
             box.label("box") or None,
-            "running" if box.running else "stopped",
+            box.state,
             box.label("workspace"),
             box.label("volume"),
         )

@@ -15,7 +15,7 @@ from pibox.traits import traits
 
 def relays(project: Project, box: Box) -> list[Relay]:
     config, name = project.config.box, project.workspace.name
-    on_host = box.details["HostConfig"]["NetworkMode"] == "host"
+    on_host = _is_on_host_network(box)
     published, reached = (
         [pair for pair in map(parse_ports, each) if not (on_host and pair.host == pair.box)]
         for each in (config.ports, config.host_ports)
@@ -35,13 +35,30 @@ def relays(project: Project, box: Box) -> list[Relay]:
 
 
 def _outer(name: str, published: list[Ports], sockets: dict[str, int]) -> Relay:
-    address, host, options = "127.0.0.1", "localhost", ["--network=host"]
-    if outside := traits().host_in_a_vm:
-        address, host = "0.0.0.0", outside
-        options = [f"--publish=127.0.0.1:{pair.host}:{pair.host}" for pair in published]
+    outside_vm = traits().host_in_a_vm
+    address, host = ("0.0.0.0", outside_vm) if outside_vm else ("127.0.0.1", "localhost")
     routes = [(serving_port(pair.host, address), to_socket(f"in-{pair.host}")) for pair in published]
     routes += [(socket, f"TCP:{host}:{port},nodelay") for socket, port in sockets.items()]
-    return Relay(name, relay.OUTER, routes, options)
+    if outside_vm:
+        return Relay(name, relay.OUTER, routes, [], published=[pair.host for pair in published])
+    return Relay(name, relay.OUTER, routes, ["--network=host"])
+
+
+def host_network_doubt(project: Project, box: Box) -> str | None:
+    """Returns a note if ports rely on the host network, and the engine's host is a virtual machine."""
+    config = project.config.box
+    direct = [str(pair.host) for pair in map(parse_ports, [*config.ports, *config.host_ports]) if pair.host == pair.box]
+    if not (direct and _is_on_host_network(box) and traits().host_in_a_vm):
+        return None
+    return (
+        f'With network = "host" the box is on the network of the engine\'s virtual machine, so pibox does not connect '
+        f"port {', '.join(direct)}. Remove box.network, or have the engine connect it: in Docker Desktop, turn on "
+        "Settings > Resources > Network > Enable host networking."
+    )
+
+
+def _is_on_host_network(box: Box) -> bool:
+    return bool(box.details["HostConfig"]["NetworkMode"] == "host")
 
 
 def connect(project: Project, box: Box) -> tuple[list[str], list[str]]:
@@ -65,4 +82,5 @@ def obstacles(project: Project, box: Box) -> list[str]:
 def _taken(helper: Relay, port: int) -> str:
     place = f"on {machine.current().label}" if helper.role == relay.OUTER else "in the box"
     closed = "is taken, or is for root alone" if port < 1024 else "is taken"
-    return f"The port {port} {closed} {place}. It is connected once it is free."
+    by_whom = "The next pibox command connects it" if port in helper.published else "It is connected"
+    return f"The port {port} {closed} {place}. {by_whom} once it is free."

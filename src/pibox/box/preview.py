@@ -35,7 +35,7 @@ def preview(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Preview:
     now, image = status(workspace), current_image(project)
     steps = [f"lock {', '.join(names)}"] if (names := outdated(project, lock)) else []
     steps += [] if image else ["build the image"]
-    if now.box and now.box.running and (not now.stale or now.box.work()):
+    if now.box and (now.box.work() if now.stale else now.box.running):
         return Preview(now, steps + (["keep the box, which is out of date but busy"] if now.stale else []))
     has_volume = engine.inspect("volume", project.volume) is not None
     steps += [] if has_volume else [f"create the volume {project.volume}"]

@@ -1,6 +1,6 @@
 """Verifies an image against a copy of the user's settings and extensions. The real volume is only read."""
 
-from pibox import engine
+from pibox import engine, owned
 from pibox.box import covers
 from pibox.box.spec import mount_options, variables
 from pibox.box.viewing import viewer
@@ -19,13 +19,13 @@ def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = 
     root, ids = str(project.workspace.folder), host_ids()
     outside = mount_options(project, read_only=True)
     options = [option for target, option in outside.items() if not target.startswith(f"{BOX_HOME}/")]
-    options += [
-        *covers.look(project.workspace, project.config.box.private, project.hidden).options(),
-        f"--network={'none' if project.config.seal else project.config.box.network}",
-    ]
+    covering = covers.look(project.workspace, project.config.box.private, project.hidden)
+    covering.create_volumes()
+    options += [*covering.options(), f"--network={'none' if project.config.seal else project.config.box.network}"]
     options += [engine.mount_option(type="volume", target=BOX_HOME), "--no-healthcheck", "--rm", *run_options(*ids)]
-    with engine.throwaway_name("rehearsal") as name, variables(project) as given:
-        engine.docker("create", f"--name={name}", *options, *given, image, "sleep", str(TIME_LIMIT), timeout=120)
+    with owned.throwaway_container("rehearsal") as container, variables(project) as given:
+        name = container.name
+        engine.docker("create", *container.options, *options, *given, image, "sleep", str(TIME_LIMIT), timeout=120)
         if engine.inspect("volume", project.volume):
             mounts = (engine.inspect("container", name) or {})["Mounts"]
             copy = next(mount["Name"] for mount in mounts if mount["Destination"] == BOX_HOME)

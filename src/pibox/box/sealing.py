@@ -1,7 +1,7 @@
 """Gives a sealed box its gateway, and keeps commands out of a box that is less confined than its config says."""
 
 from pibox import engine, relay
-from pibox.box import covers, git
+from pibox.box import covers, git, spellings
 from pibox.box.keys import Keys
 from pibox.box.sharing import claimed
 from pibox.box.state import LABEL, Box
@@ -35,8 +35,18 @@ def require_sound(project: Project) -> None:
         if f"{path}/".startswith(f"{private}/") or private.startswith(f"{path}/"):
             raise project.refusal(["box", "private"], f"has {private}, which overlaps the hidden {path}")
     for file in git.tracked(project.workspace, hidden) if hidden else ():
-        key = "hide" if any(f"{file}/".startswith(f"{path}/") for path in config.box.hide) else "env_file"
-        raise project.refusal(["box", key], f"is to hide {file}, which git tracks. Its history would give it away")
+        problem = f"is to hide {file}, which git tracks. Its history would give it away"
+        raise project.refusal(["box", _key_that_hides(project, file)], problem)
+    if alias := spellings.first_alias(project.workspace, hidden):
+        problem = (
+            f"is to hide {alias[0]}, but this disk also finds it as {alias[1]}, and a mount hides only one spelling. "
+            "Move it out of the workspace, or keep the workspace on a case-sensitive disk"
+        )
+        raise project.refusal(["box", _key_that_hides(project, alias[0])], problem)
+
+
+def _key_that_hides(project: Project, path: str) -> str:
+    return "hide" if any(f"{path}/".startswith(f"{each}/") for each in project.config.box.hide) else "env_file"
 
 
 def exposed(covering: covers.Covers, box: Box) -> list[str]:

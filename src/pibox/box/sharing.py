@@ -5,12 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pibox import engine, machine, relay
-from pibox.box.state import Box, Sharing, find_box
+from pibox.box.state import Box, Sharing
 from pibox.errors import StepFailed
 from pibox.seal.journal import ALLOW_LABEL
 from pibox.storage import exclusive, state_folder
 
 log = logging.getLogger(__name__)
+
+
+def containers_on(volume: str) -> list[Box]:
+    """Returns every container that mounts the volume, whoever created it and whether or not it runs."""
+    ids = engine.docker("ps", "--all", "--quiet", f"--filter=volume={volume}").split()
+    return [Box(each) for each in engine.inspect_all("container", ids)]
 
 
 @contextmanager
@@ -20,8 +26,7 @@ def claimed(volume: str, *, own: Box | None, beside: Sharing | None, allowing: s
     Each image registers its own packages, so two on one volume would undo each other's.
     """
     with exclusive(state_folder() / "volumes" / (machine.current().host or "") / f"{volume}.lock"):
-        running = map(find_box, engine.docker("ps", "--quiet", f"--filter=volume={volume}").split())
-        others = [box for box in running if box and not (own and box.id == own.id)]
+        others = [box for box in containers_on(volume) if box.state != "stopped" and not (own and box.id == own.id)]
         others = [box for box in others if box.sharing != beside or _allows_otherwise(box, own, allowing)]
         # A container that only reads the volume, or has it elsewhere than as its home, does not mind a start.
         others = [box for box in others if beside is None or box.has_home(volume)]

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pibox import engine, kit, machine
+from pibox import engine, kit, machine, relay
 from pibox.box import covers
 from pibox.box.keys import Keys
 from pibox.box.state import Box
@@ -82,6 +82,7 @@ def recall(workspace: Workspace) -> Shortcut | None:
         or not all(each.running for each in found)
         or found[0].run_id != stored["box"]
         or covers.fallen(found[0])
+        or any(relay.can_publish_more(each.details) for each in found[1:])
     ):
         return None
     return Shortcut(found[0], stored["tag"], Keys(*stored["keys"]), stored["notes"])

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pibox import engine, machine, relay
+from pibox import engine, machine, owned, relay
 from pibox.box import covers, git, sealing, ssh_setup
-from pibox.box.state import IDLE_COMMAND, LABEL, Box, Sharing
+from pibox.box.processes import IDLE_COMMAND
+from pibox.box.state import LABEL, Box, Sharing
 from pibox.config.mounts import parse_mount
 from pibox.config.project import Project
+from pibox.errors import BadInput
 from pibox.image.build import Image
 from pibox.seal.upstreams import box_variables
 from pibox.targets.container import host_ids, run_options
@@ -39,9 +41,12 @@ class Spec:
         ssh, seal = self.project.ssh, box_variables(self.project.config).get("PIBOX_SEAL", "")
         return Sharing(self.image.id, ssh.model_dump_json(exclude_defaults=True) if ssh.is_used else "", seal)
 
-    def describes(self, box: Box) -> bool:
+    def was_used_for(self, box: Box) -> bool:
         found = box.image_id, box.label("spec"), box.label("folder")
-        return found == (self.image.id, self._digest(), self.project.workspace.folder_id) and not covers.fallen(box)
+        return found == (self.image.id, self._digest(), self.project.workspace.folder_id)
+
+    def describes(self, box: Box) -> bool:
+        return self.was_used_for(box) and not covers.fallen(box)
 
     def create(self, name: str) -> str:
         """The new container's id. It is not started."""
@@ -53,13 +58,17 @@ class Spec:
         options = [*self.options(), *(f"--label={LABEL}.{key}={value}" for key, value in labels.items())]
         if ensure_volume(project):
             _point_to_orphans(project)
-        for volume in self.covers.volumes:
-            if not engine.inspect("volume", volume):
-                engine.docker("volume", "create", f"--label={LABEL}.private={project.workspace.main_folder}", volume)
+        self.covers.create_volumes()
+        if self._mounts_relay_volume:
+            relay.create_volume(project.workspace.name)
         with variables(project) as given:
             return engine.docker(
                 "create", f"--name={name}", *given, *options, self.image.id, *IDLE_COMMAND, timeout=120
             )
+
+    @property
+    def _mounts_relay_volume(self) -> bool:
+        return bool(self.project.config.seal) or self.project.ssh.keys == "agent"
 
     def _digest(self) -> str:
         return hashlib.sha256(
@@ -70,12 +79,11 @@ class Spec:
 
     def options(self) -> list[str]:
         box, root = self.project.config.box, str(self.project.workspace.folder)
-        has_relay = self.project.config.seal or self.project.ssh.keys == "agent"
         return [
             *run_options(*host_ids(), serves_ssh=True),
             *ssh_setup.container_options(self.project),
             *sealing.container_options(self.project),
-            *([relay.mount_for_box(self.project.workspace.name)] if has_relay else []),
+            *([relay.mount_for_box(self.project.workspace.name)] if self._mounts_relay_volume else []),
             *([f"--memory={box.memory}"] if box.memory else []),
             *([f"--cpus={box.cpus}"] if box.cpus else []),
             *([f'--gpus="{box.gpus}"' if "," in str(box.gpus) else f"--gpus={box.gpus}"] if box.gpus else []),
@@ -90,10 +98,7 @@ class Spec:
 
 def ensure_volume(project: Project) -> bool:
     """True where it had to be made."""
-    if engine.inspect("volume", project.volume):
-        return False
-    engine.docker("volume", "create", f"--label={LABEL}.workspace={project.workspace.main_folder}", project.volume)
-    return True
+    return owned.create(owned.HOME_VOLUME, project.volume, str(project.workspace.main_folder))
 
 
 def _point_to_orphans(project: Project) -> None:
@@ -149,6 +154,9 @@ def require_startable(project: Project, *, only_look: bool = False) -> None:
     network = project.config.box.network
     if network not in ("bridge", "host", "none") and not engine.inspect("network", network):
         raise project.refusal(["box", "network"], "names a network that this engine does not have")
+    if not machine.current().host and machine.docker_is_a_snap() and project.workspace.root.is_relative_to("/tmp"):
+        message = f"Docker is installed as a snap, which has its own /tmp and cannot see {project.workspace.root}."
+        raise BadInput("workspace-refused", message, "Move the project into your home directory.")
     for file in git.tracked(project.workspace, project.config.box.private) if project.config.box.private else ():
         raise project.refusal(["box", "private"], f"covers {file}, which git tracks. In the box it would look deleted")
     prepared = covers.look(project.workspace, project.config.box.private, project.hidden, prepare=not only_look)

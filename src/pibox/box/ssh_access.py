@@ -100,7 +100,7 @@ def authorization(
 def _end_masters(workspace: Workspace) -> None:
     """A master would keep the rights that it logged in with for hours."""
     with suppress(PiboxError):  # with no engine, there is no master either
-        if (box := find_box(workspace.name)) and box.running:
+        if (box := find_box(workspace)) and box.running:
             box.target.run("sh", "-c", "dssh -O exit host; dssh -O exit mac; true")
 
 

@@ -47,6 +47,8 @@ def require_sound(project: Project) -> None:
         raise project.refusal(["ssh", "dir"], f"is {folder}, which is not a folder")
     if ssh.keys != "none" and (project.workspace.holds(folder) or folder.is_relative_to(project.workspace.root)):
         raise project.refusal(["ssh", "dir"], "is inside the workspace, where the agent can read and change it")
+    if ssh.host_access and not bundle.spec_of(project).host_user:
+        raise project.refusal(["ssh", "host_access"], "needs ssh.host_user, because your user id has no name")
     if ssh.host_access and project.config.box.network == "none":
         raise project.refusal(["ssh", "host_access"], 'needs a network, and box.network is "none"')
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 from pibox import relay
-from pibox.box import covers, creation, git_watch, ports, sealing, ssh_setup, switch
+from pibox.box import covers, creation, dropped_mounts, git_watch, ports, sealing, ssh_setup, switch
 from pibox.box.keys import Keys
 from pibox.box.spec import Spec
 from pibox.box.state import Box, Report, Status, converge, existing_box
@@ -51,6 +51,7 @@ def with_helpers(
         *keyless,
         *sealing.other_boxes(spec.covers),
         *([f"ssh: {obstacle}"] if obstacle else []),
+        *filter(None, [ports.host_network_doubt(project, status.box)]),
     ]
     # The boxes of one workspace all ask for the same ports, and the first gets them.
     notes, problems = ([*notes, *taken], ssh.problems) if workspace.box else (notes, [*ssh.problems, *taken])
@@ -60,19 +61,28 @@ def with_helpers(
 
 def _start(spec: Spec, box: Box | None, recreate: bool) -> Status:
     workspace = spec.project.workspace
+    if box and not recreate:
+        dropped_mounts.require_not_dropped(workspace, box)
     if box:
         covers.warn_of_fallen_masks(box)
     elif workspace.box:
         log.info("Making the box %s, on %s", workspace.box, workspace.folder)
-    if box and not recreate:
-        if spec.describes(box):
-            report = converge(box) if box.running else switch.resume(box)
-            return _current(spec, existing_box(workspace), report)
-        if work := box.work():
-            sealing.require_confined(spec.project, spec.covers, box)
-            log.warning("The box is out of date, but busy with `%s`. To replace it, run: pibox recreate", work[0][:80])
-            return Status.of(workspace, box, converge(box), stale=True)
-    return _current(spec, *switch.replace(spec, box))
+    if box and not recreate and box.state == "paused" and box.work():  # it is kept, whether or not it is out of date
+        sealing.require_confined(spec.project, spec.covers, box)
+        switch.resume(box)
+        box = existing_box(workspace)
+    is_current = box and not recreate and spec.describes(box)
+    if box and is_current and box.running:
+        return _current(spec, box, converge(box))
+    if box and not recreate and not is_current and (work := box.work()):
+        sealing.require_confined(spec.project, spec.covers, box)
+        log.warning("The box is out of date, but busy with `%s`. To replace it, run: pibox recreate", work[0][:80])
+        return Status.of(workspace, box, converge(box), stale=True)
+    lost_before = bool(box and covers.fallen(box))
+    report = switch.resume(box) if box and is_current else switch.replace(spec, box)
+    started = existing_box(workspace)
+    dropped_mounts.require_kept(workspace, started, lost_before=lost_before)
+    return _current(spec, started, report)
 
 
 def _current(spec: Spec, box: Box, report: Report) -> Status:

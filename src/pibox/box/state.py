@@ -1,18 +1,15 @@
 """What the engine says of a workspace's box."""
 
 import json
-import re
-import time
 from typing import Any, NamedTuple
 
-from pibox import engine
-from pibox.errors import Unreachable
+from pibox import engine, owned
+from pibox.box import processes
+from pibox.errors import StepFailed, Unreachable
 from pibox.targets.container import Container
 from pibox.workspace import BOX_HOME, Workspace
 
 LABEL = "dev.pibox"
-IDLE_COMMAND = ("/bin/sleep", "infinity")
-DETACHED = "tmux -L pibox-detached"  # it outlives its pi, to keep the last screen
 Report = dict[str, list[str]]  # of a converge: its changes, notes and problems
 
 
@@ -40,8 +37,14 @@ class Box(NamedTuple):
         return str(self.details["Image"])
 
     @property
+    def state(self) -> str:
+        """One of running, paused and stopped."""
+        status = str(self.details["State"]["Status"])
+        return status if status in ("running", "paused") else "stopped"
+
+    @property
     def running(self) -> bool:
-        return str(self.details["State"]["Status"]) == "running"
+        return self.state == "running"
 
     @property
     def run_id(self) -> str:
@@ -64,41 +67,13 @@ class Box(NamedTuple):
         return any(m.get("Name") == volume and m["Destination"] == BOX_HOME and m["RW"] for m in self.details["Mounts"])
 
     def stop(self) -> None:
+        if self.state == "paused":  # Podman does not stop a paused container
+            engine.run("unpause", self.id)
         engine.docker("stop", self.id, timeout=120)
 
     def work(self) -> list[str]:
-        """The commands that someone runs in it. Two looks, since a health check comes and goes."""
-        first = self._processes() if self.running else {}
-        if first:
-            time.sleep(0.3)
-        return (
-            [
-                command.partition("/suspendable ")[2] or command
-                for pid, command in self._processes().items()
-                if pid in first
-            ]
-            if first
-            else []
-        )
-
-    def _processes(self) -> dict[str, str]:
-        # Podman counts process ids inside the container, and Docker outside.
-        is_podman = engine.program() == "podman"
-        columns, init = (
-            (["pid", "ppid", "args"], "1")
-            if is_podman
-            else (["-o", "pid,ppid,args"], str(self.details["State"]["Pid"]))
-        )
-        rows = [line.strip().split(None, 2) for line in engine.docker("top", self.id, *columns).splitlines()[1:]]
-        idle = next((pid for pid, parent, command in rows if (parent, command) == (init, " ".join(IDLE_COMMAND))), None)
-        # An SSH master waits for hours, with a child for each jump. A command that uses it shows by itself.
-        resting = {
-            pid for pid, _, command in rows if command.startswith("ssh: ") and command.rstrip().endswith("[mux]")
-        }
-        resting |= {pid for pid, _, command in rows if re.match(r"(\S*/)?ssh .*-W ", command)}
-        resting |= {pid for pid, parent, _ in rows if parent in resting}
-        resting |= {pid for pid, parent, command in rows if parent == init and command.startswith(DETACHED)}
-        return {pid: command for pid, _, command in rows if pid not in {init, idle, *resting}}
+        """Returns the commands that someone runs in the box, or ran in it when it was paused."""
+        return [] if self.state == "stopped" else processes.work_in(self.details)
 
 
 class Status(NamedTuple):
@@ -111,7 +86,7 @@ class Status(NamedTuple):
 
     @property
     def state(self) -> str:
-        return "absent" if self.box is None else "running" if self.box.running else "stopped"
+        return self.box.state if self.box else "absent"
 
     def noting(self, notes: list[str], problems: list[str]) -> "Status":
         """With what the host found, beside what the box did."""
@@ -123,15 +98,25 @@ class Status(NamedTuple):
         return cls(workspace, box, box.label("volume"), stale, {"id": box.image_id, "tag": box.label("tag")}, report)
 
 
-def find_box(name: str) -> Box | None:
+def find_container(name: str) -> Box | None:
+    """Finds any container, also one that pibox did not create."""
     details = engine.inspect("container", name)
     return Box(details) if details else None
 
 
+def find_box(workspace: Workspace) -> Box | None:
+    box = find_container(workspace.name)
+    if box and owned.label_of(owned.BOX, box.details) is None:
+        message = f"A container that pibox did not create has the name of this workspace's box, {box.name}."
+        hint = f"pibox leaves it alone. To free the name, run: {engine.program()} rename {box.name} NEW_NAME"
+        raise StepFailed("name-taken", message, hint)
+    return box
+
+
 def existing_box(workspace: Workspace, *, running: bool = False) -> Box:
-    box = find_box(workspace.name)
+    box = find_box(workspace)
     if box is None or (running and not box.running):
-        found = f"The box of {workspace.folder} is stopped." if box else f"{workspace.folder} has no box."
+        found = f"The box of {workspace.folder} is {box.state}." if box else f"{workspace.folder} has no box."
         raise Unreachable("box-stopped" if box else "box-absent", found, "Run: pibox up")
     return box
 

@@ -3,10 +3,10 @@
 import json
 import logging
 
-from pibox import engine, relay
+from pibox import engine, owned, relay
 from pibox.box.sharing import claimed
 from pibox.box.spec import Spec
-from pibox.box.state import Box, Report, existing_box, find_box
+from pibox.box.state import Box, Report, converge
 from pibox.errors import PiboxError, StepFailed
 from pibox_entry.ready import STARTED
 
@@ -16,12 +16,14 @@ START_TIME = 120
 
 def resume(box: Box) -> Report:
     with claimed(box.label("volume"), own=box, beside=box.sharing):
-        if box.details["State"]["Status"] == "paused":
-            engine.docker("unpause", box.id)
-        return _start(box.id)
+        if box.state != "paused":
+            return _start(box.id)
+        log.info("Unpausing the box")
+        engine.docker("unpause", box.id)
+        return converge(box)
 
 
-def replace(spec: Spec, old: Box | None) -> tuple[Box, Report]:
+def replace(spec: Spec, old: Box | None) -> Report:
     """The old container goes only once the new one has started."""
     workspace = spec.project.workspace
     with claimed(spec.project.volume, own=old, beside=spec.sharing):
@@ -32,18 +34,18 @@ def replace(spec: Spec, old: Box | None) -> tuple[Box, Report]:
                 old.stop()
             report = _start(new)
             # Until the old box stopped, its agent could have put a link where the engine has now mounted.
-            if not Spec(spec.project, spec.image).describes(Box(engine.inspect("container", new) or {})):
+            if not Spec(spec.project, spec.image).was_used_for(Box(engine.inspect("container", new) or {})):
                 raise StepFailed("box-start", "A folder of the workspace changed during the start.", "Run this again.")
         except BaseException:
-            engine.run("rm", "--force", new, timeout=START_TIME)
-            if old and old.running:
+            owned.try_to_remove(owned.BOX, successor_name(workspace.name))
+            if old and old.state != "stopped":
                 engine.run("start", old.id, timeout=START_TIME)
             raise
         if old:
             relay.remove(old.name, [relay.INNER])  # which is on its network
-            engine.docker("rm", old.id, timeout=START_TIME)
+            owned.remove(owned.BOX, old.name)
         engine.docker("rename", new, workspace.name)
-    return existing_box(workspace), report
+    return report
 
 
 def successor_name(name: str) -> str:
@@ -51,10 +53,11 @@ def successor_name(name: str) -> str:
 
 
 def remove(name: str) -> Box | None:
-    if box := find_box(name):
+    details = owned.find(owned.BOX, name).get(name)
+    if box := Box(details) if details else None:
         box.stop()
         relay.remove(name, [relay.INNER])
-        engine.docker("rm", box.id, timeout=START_TIME)
+        owned.remove(owned.BOX, name)
     return box
 
 

@@ -7,7 +7,7 @@ from pibox.box import covers, creation, ports
 from pibox.box.spec import Spec
 from pibox.box.ssh_setup import host_obstacle
 from pibox.box.starting import keys_of
-from pibox.box.state import Box, existing_box, find_box
+from pibox.box.state import Box, existing_box, find_container
 from pibox.config.project import Project, load_project
 from pibox.errors import Unreachable
 from pibox.image.build import current_image
@@ -46,6 +46,7 @@ def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
         stale=stale,
         ssh=ssh,
         port_obstacles=ports.obstacles(project, box) if has_ports else None,
+        port_doubt=ports.host_network_doubt(project, box),
         is_further_box=bool(workspace.box),
     )
     return verify(target, project, current_lock(project), outside)
@@ -53,7 +54,7 @@ def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
 
 def verify_container(workspace: Workspace, name: str) -> Proof:
     """One that another tool started, as its own user and in its own folder."""
-    project, box = load_project(workspace), find_box(name)
+    project, box = load_project(workspace), find_container(name)
     if not box or not box.running:
         raise Unreachable("box-stopped" if box else "box-absent", f"No container {name} is running.", "See: docker ps")
     ids = engine.run("exec", box.id, "stat", "--format=%u %g", STARTED).stdout.split()

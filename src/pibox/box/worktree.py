@@ -42,7 +42,7 @@ def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspac
         repository = git.look(workspace._replace(worktree=None))
         if not (repository.own and repository.common):
             raise BadInput("usage", f"--worktree needs a git repository whose top is {workspace.main_folder}.")
-        if not workspace.worktree and find_box(workspace.name):
+        if not workspace.worktree and find_box(workspace):
             raise BadInput("usage", f"The box {workspace.box} is there, with no worktree.", "First run: pibox down")
         image, place = tools_image(project), str(workspace.worktree_place)
         there.run(["mkdir", "-p", place], timeout=60)
@@ -69,7 +69,7 @@ def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspac
 
 def require_not_lost(workspace: Workspace) -> None:
     """Its agent must not turn up in the main folder unasked."""
-    box = find_box(workspace.name) if workspace.box and not workspace.worktree else None
+    box = find_box(workspace) if workspace.box and not workspace.worktree else None
     if box and box.label("workspace") != str(workspace.folder):
         message = f"The worktree of the box {workspace.box}, {box.label('workspace')}, is gone."
         raise StepFailed("worktree", message, "First run: pibox down")

@@ -7,7 +7,7 @@ from pibox.config.project import Project
 from pibox.doctor.rows import Row
 from pibox.image import bootstrap
 from pibox.image.base import known_base, make_usable
-from pibox.image.builder import has_buildkit
+from pibox.image.builder import buildx_hint, has_buildkit
 from pibox.lock.npmrc import read_npmrc
 from pibox.lock.pair import Pair
 from pibox.native.programs import require_obtainable
@@ -25,7 +25,7 @@ def the_engine() -> Iterator[Row]:
 
 
 def builder(project: Project) -> Iterator[Row]:
-    remedy = "Install buildx. On Debian: sudo apt-get install docker-buildx"
+    remedy = buildx_hint()
     if has_buildkit():
         yield Row("builder", "pass", "BuildKit" if engine.program() == "docker" else "Podman's own")
     elif read_npmrc(project.workspace).secret:

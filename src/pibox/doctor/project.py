@@ -73,7 +73,7 @@ def ssh(project: Project, *, has_engine: bool) -> Iterator[Row]:
     else:
         yield Row("ssh", "pass", f"keys: {wanted.keys}; config files: {len(found.configs)}")
     if wanted.host_access:
-        box = find_box(project.workspace.name) if has_engine else None
+        box = find_box(project.workspace) if has_engine else None
         obstacle = ssh_setup.host_obstacle(project, box) if box else host_sshd.obstacle(wanted.host_port, None)
         cause, _, remedy = (obstacle or "").partition(". ")
         yield Row("ssh.host", "warn", f"{cause}.", remedy) if obstacle else Row("ssh.host", "pass", "its sshd listens")

@@ -6,19 +6,12 @@ import subprocess
 from typing import NamedTuple
 
 from pibox.errors import StepFailed, Unreachable
+from pibox.install_hints import install_hint, root_commands
 from pibox.targets.remote import Remote
 from pibox.targets.survey import Facts
 
 log = logging.getLogger(__name__)
 TIME_LIMIT = 1800
-INSTALL = {
-    "apt-get": ("apt-get update", "apt-get install -y {}"),
-    "dnf": ("dnf install -y {}",),
-    "zypper": ("zypper --non-interactive install {}",),
-    "apk": ("apk add {}",),
-    "pacman": ("pacman -S --noconfirm {}",),
-}
-DOCKER = {"apt-get": "docker.io", "dnf": "moby-engine"}
 NATIVELY = "Or set native = true for it, which needs no engine."
 
 
@@ -36,17 +29,16 @@ class Need(NamedTuple):
 
 
 def first_need(facts: Facts, *, native: bool) -> Need | None:
-    def install(package: str) -> tuple[str, ...]:
-        return tuple(command.format(package) for command in INSTALL.get(facts.installer or "", ()))
-
     if native and not facts.python:
         old = f", only {facts.python_version}" if facts.python_version else ""
-        commands = () if old else install("python3")
+        commands = () if old else root_commands("python3", facts.installer)
         advice = "" if commands else "Install one there, on the PATH of `ssh HOST python3` or in /usr/local/bin."
+        advice += f" {install_hint('python3', 'brew')}" if facts.installer == "brew" else ""
         return Need("no-python", f"has no Python 3.9 or later{old}", commands, advice)
     if facts.engine == "missing":
-        commands = install(DOCKER.get(facts.installer or "", "docker"))
-        return Need("no-engine", "has no docker", commands, NATIVELY if commands else f"Install it there. {NATIVELY}")
+        commands = root_commands("docker", facts.installer)
+        advice = NATIVELY if commands else f"{install_hint('docker', facts.installer)}\n{NATIVELY}"
+        return Need("no-engine", "has no docker", commands, advice)
     if facts.engine == "denied":
         command = shlex.join(["usermod", "-aG", "docker", facts.user])
         advice = f"That group is as good as root. {NATIVELY}"

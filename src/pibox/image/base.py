@@ -1,18 +1,22 @@
 """The base image: found, pinned, and checked before anything is installed on it."""
 
+import hashlib
 import logging
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pibox import engine
-from pibox.errors import BadInput, StepFailed
+from pibox import engine, machine
+from pibox.errors import BadInput, StepFailed, Unreachable
 from pibox.image import bootstrap
 from pibox.lock.file import BasePin
+from pibox.storage import cache_folder, write_atomically
 from pibox_entry.vendor.npm import OLDEST_NODE
 
 log = logging.getLogger(__name__)
 PULL_TIME = 1800
+ASK_TIME = 60
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Base:
     name: str
     identity: str  # the registry's digest, else this engine's image id
     pinned: bool
+    unconfirmed_digest: bool = False  # whether a registry may have `identity` as a digest
 
     @property
     def reference(self) -> str:
@@ -40,10 +45,28 @@ def known_base(name: str, pin: BasePin | None) -> Base | None:
 
 def obtain_base(name: str, pin: BasePin | None, *, refresh: bool = False) -> Base:
     base = known_base(name, pin)
-    if base and not (refresh and base.pinned):
-        return base
-    _fetch(name)
-    return _describe(name, engine.inspect("image", name) or {})
+    if not base or (refresh and base.pinned):
+        _fetch(name)
+        base, refresh = _describe(name, engine.inspect("image", name) or {}), True
+    if base.unconfirmed_digest and _registry_has(base, ask_again=refresh):
+        return Base(name, base.identity, pinned=True)
+    return base
+
+
+def _registry_has(base: Base, *, ask_again: bool) -> bool:
+    """Pulls the image by its digest, which downloads nothing new. A refusal is remembered for that digest."""
+    reference = f"{base.name}@{base.identity}"
+    key = hashlib.sha256(f"{machine.current().host} {reference}".encode()).hexdigest()[:16]
+    refusal = cache_folder() / "local-bases" / key
+    if refusal.exists() and not ask_again:
+        return False
+    with suppress(Unreachable):  # a registry that never answers
+        if not engine.run("pull", "--quiet", reference, timeout=ASK_TIME).returncode:
+            return True
+    engine.require()
+    log.info("No registry confirmed the base %s, so it is not pinned. `pibox lock --update` asks again", base.name)
+    write_atomically(refusal, reference.encode())
+    return False
 
 
 def make_usable(base: Base) -> None:
@@ -68,17 +91,23 @@ def make_usable(base: Base) -> None:
 
 
 def _describe(name: str, image: dict[str, Any]) -> Base:
-    repository = re.sub(r"^docker\.io/(library/)?|(:[^/@]+)?(@.*)?$", "", name)
-    digests = [
-        entry.partition("@")[2]
-        for entry in image.get("RepoDigests") or []
-        if re.match(rf"(docker\.io/(library/)?)?{re.escape(repository)}@", entry)
-    ]
     if "@" in name:
-        digests = [name.partition("@")[2]]
-    if digests and name != bootstrap.NAME:
-        return Base(name, digests[0], pinned=True)
-    return Base(name, image["Id"], pinned=False)
+        return Base(name, name.partition("@")[2], pinned=True)
+    if name == bootstrap.NAME:
+        return Base(name, image["Id"], pinned=False)
+    digests = _digests(name, image.get("RepoDigests") or [])
+    # The containerd store lists the id as a digest for every image, also one that was only built here.
+    # There, only a pull by digest, which it lists among the tags, shows that a registry has the image.
+    if digests == [image["Id"]] and not _digests(name, image["RepoTags"]):
+        return Base(name, image["Id"], pinned=False, unconfirmed_digest=True)
+    return Base(name, digests[0], pinned=True) if digests else Base(name, image["Id"], pinned=False)
+
+
+def _digests(name: str, references: list[str]) -> list[str]:
+    """Returns the digests in those references that belong to the same repository as `name`."""
+    repository = re.sub(r"^docker\.io/(library/)?|:[^/]+$", "", name)
+    pattern = rf"(?:docker\.io/(?:library/)?)?{re.escape(repository)}(?::[^/@]+)?@(.+)"
+    return list(dict.fromkeys(match[1] for each in references if (match := re.fullmatch(pattern, each))))
 
 
 def _fetch(reference: str) -> None:

@@ -5,12 +5,14 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
 from pibox import conda, engine
 from pibox.errors import StepFailed
+from pibox.install_hints import local_install_hint
 from pibox.traits import ARCHITECTURES, traits
 
 log = logging.getLogger(__name__)
@@ -44,9 +46,12 @@ def bootstrap() -> None:
 
 
 def require_tools() -> None:
-    needed = {"mmdebstrap": "mmdebstrap"} | ({"newuidmap": "uidmap"} if os.getuid() else {})
-    if missing := [package for program, package in needed.items() if not shutil.which(program)]:
-        hint = f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing)}"
+    if sys.platform != "linux":
+        hint = "Unset PIBOX_BASE to use a base from a registry, or work without a container: pibox setup --native"
+        raise StepFailed("bootstrap", f"{NAME} can be made on Linux only.", hint)
+    needed = ["mmdebstrap", *(["newuidmap"] if os.getuid() else [])]
+    if missing := [program for program in needed if not shutil.which(program)]:
+        hint = "\n".join(map(local_install_hint, missing))
         raise StepFailed("bootstrap", f"Making {NAME} needs {' and '.join(missing)}.", hint)
 
 

@@ -3,11 +3,11 @@
 import logging
 from dataclasses import dataclass
 
-from pibox import engine
+from pibox import engine, owned
 from pibox.config.project import Project
 from pibox.image import pushed
 from pibox.image.base import known_base, make_usable
-from pibox.image.builder import one_build_of, run_build
+from pibox.image.builder import built, one_build_of
 from pibox.image.pinning import ImagePinning
 from pibox.image.recipe import Recipe
 from pibox.lock.file import Lock
@@ -65,18 +65,13 @@ def _build(recipe: Recipe, ours: Project) -> Image:
     if not recipe.platform:  # else the builder fetches the base, and must not replace this machine's own copy
         make_usable(recipe.base)
     npmrc = read_npmrc(recipe.project.workspace)
-    candidate = run_build(ours, recipe.context(npmrc, patience()), npmrc, recipe.platform)
-    return _proved(candidate, recipe.tag, recipe.project, recipe.lock)
+    with built(ours, recipe.context(npmrc, patience()), npmrc, recipe.platform) as candidate:
+        return _proved(candidate, recipe.tag, recipe.project, recipe.lock)
 
 
 def _proved(candidate: str, tag: str, project: Project, lock: Lock) -> Image:
-    try:
-        proof = probe(candidate, project, lock)
-        proof.require("probe-failed", "The new image did not pass its checks, and has no tag.", PROBE_HINT)
-    except BaseException:
-        if not (engine.inspect("image", candidate) or {}).get("RepoTags"):  # an older tag may share it
-            engine.run("rmi", "--no-prune", candidate)
-        raise
+    proof = probe(candidate, project, lock)
+    proof.require("probe-failed", "The new image did not pass its checks, and has no tag.", PROBE_HINT)
     engine.docker("tag", candidate, tag)
     return Image(engine.docker("image", "inspect", "--format={{.Id}}", tag), tag, proof)
 
@@ -86,7 +81,7 @@ def retag(image: Image, project: Project, pinning: ImagePinning) -> None:
     if (tag := Recipe(project, pinning.new, pinning.base()).tag) != image.tag:
         engine.docker("tag", image.id, tag)
         if image.built:
-            engine.docker("rmi", "--no-prune", image.tag)
+            owned.untag(image.tag)
 
 
 def _tagged(tag: str) -> Image | None:
@@ -98,9 +93,9 @@ def probe(image: str, project: Project, lock: Lock) -> Proof:
     """On an empty home, with no network. The user's own checks are about their box, so they wait for it."""
     log.info("Asking pi what it loads")
     ids = host_ids()
-    with engine.throwaway_name("probe") as name:
+    with owned.throwaway_container("probe") as container:
         options = [
-            f"--name={name}",
+            *container.options,
             "--detach",
             "--rm",
             "--network=none",
@@ -109,4 +104,4 @@ def probe(image: str, project: Project, lock: Lock) -> Proof:
             *run_options(*ids),
         ]
         engine.docker("run", *options, image, "sleep", str(TIME_LIMIT), timeout=120)
-        return verify(Container(name, *ids), project, lock, custom=False)
+        return verify(Container(container.name, *ids), project, lock, custom=False)

@@ -8,14 +8,18 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from pibox import engine, machine
+from pibox import engine, machine, owned
 from pibox.config.project import Project
 from pibox.errors import StepFailed
+from pibox.image import proxies
 from pibox.image.recipe import Context
+from pibox.install_hints import install_hint, local_install_hint
 from pibox.lock.npm_errors import vendor_failure
 from pibox.lock.npmrc import Npmrc
 from pibox.storage import exclusive, state_folder, write_atomically
@@ -27,6 +31,13 @@ TIME_LIMIT = 2 * 3600
 EVENT = re.compile(r"(?:#\d+ [\d.]+ )?::pibox (\{.*\})")  # what our own steps print, after BuildKit's prefix
 BUILDKIT_RACE = "flightcontrol: exceeded retry timeout"  # Docker 20.10's, now and then, with dozens of stages at once
 TRIES = 4
+ABANDONED_AFTER = 24 * 3600  # longer than a build and its checks can take
+
+
+class _Output(NamedTuple):
+    status: int
+    lines: list[str]
+    events: list[dict[str, str]]
 
 
 def one_build_of(tag: str) -> AbstractContextManager[None]:
@@ -35,43 +46,74 @@ def one_build_of(tag: str) -> AbstractContextManager[None]:
     return exclusive(file, lambda: log.info("Waiting for another pibox to build %s", tag))
 
 
-def run_build(project: Project, context: Context, npmrc: Npmrc, platform: str | None = None) -> str:
-    """The id of the image, which has no tag yet."""
-    # Provenance holds the time of the build, which would give the same layers a new id.
-    variables = ["BUILDKIT_PROGRESS=plain", "BUILDX_GIT_INFO=0", "BUILDX_NO_DEFAULT_ATTESTATIONS=1"]
-    variables.append("BUILDAH_FORMAT=docker")  # Podman's own format has no health check
+@contextmanager
+def built(project: Project, context: Context, npmrc: Npmrc, platform: str | None = None) -> Iterator[str]:
+    """Builds an image under a temporary tag. The image is deleted after the block, unless that gave it another tag.
+
+    The id that `--iidfile` reports will not do: the containerd image store does not know it.
+    """
+    tag = f"pibox:building-{int(time.time())}-{os.urandom(4).hex()}"
+    try:
+        _run_build(project, context, npmrc, [f"--tag={tag}", *([f"--platform={platform}"] if platform else [])])
+        yield tag
+    finally:
+        owned.untag(tag)
+
+
+def is_abandoned(tag: str) -> bool:
+    """Whether this is the temporary tag of a build that was killed."""
+    match = re.fullmatch(r"pibox:building-(\d+)-[0-9a-f]{8}", tag)
+    return bool(match and time.time() - int(match[1]) > ABANDONED_AFTER)
+
+
+def _run_build(project: Project, context: Context, npmrc: Npmrc, options: list[str]) -> None:
     there, buildkit = machine.current(), has_buildkit()
     if npmrc.secret and not buildkit:
         message = "The token in ~/.npmrc can reach a build only through BuildKit, and this docker has no buildx."
-        raise StepFailed("no-buildkit", message, "Install it (on Debian: sudo apt-get install docker-buildx).")
+        raise StepFailed("no-buildkit", message, buildx_hint())
+    environment = os.environ | proxies.for_containers(project.build_network)
     with _laid_out(context) as folder, there.private_file(npmrc.secret.encode()) as secret:
-        id_file = f"{secret}.id"
-        options = [f"--iidfile={id_file}", f"--network={project.build_network}", "--force-rm"]
+        options = [*options, f"--network={project.build_network}", "--force-rm"]
         options += [f"--build-arg={name}" for name in there.proxies]  # the builder keeps these out of the history
         options += [f"--secret=id=npmrc,src={secret}"] if npmrc.secret else []
-        options += [f"--platform={platform}"] if platform else []
-        command = ["env", *variables, f"DOCKER_BUILDKIT={int(buildkit)}", engine.program(), "build", *options, folder]
+        command = [*there.prefix(), "env", *_variables(buildkit), engine.program(), "build", *options, folder]
         for attempt in range(TRIES):
             if attempt:
                 log.info("BuildKit gave up on a step that was not at fault. Going on from the finished ones")
-            lines, events = _follow([*there.prefix(), *command], npmrc)
-            if image := there.run(["cat", id_file], timeout=60).stdout.decode().strip():
-                return image
-            if not any(BUILDKIT_RACE in line for line in lines):
+            output = _follow(command, environment, npmrc)
+            if not output.status:
+                return
+            if not any(BUILDKIT_RACE in line for line in output.lines):
                 break
-    raise _failure(project, lines, events)
+    raise _failure(project, output.lines, output.events)
 
 
-def _follow(command: list[str], npmrc: Npmrc) -> tuple[list[str], list[dict[str, str]]]:
+def _variables(buildkit: bool) -> list[str]:
+    variables = [f"DOCKER_BUILDKIT={int(buildkit)}", "BUILDKIT_PROGRESS=plain", "BUILDX_GIT_INFO=0"]
+    # Provenance holds the time of the build, which would give the same layers a new id.
+    variables.append("BUILDX_NO_DEFAULT_ATTESTATIONS=1")
+    if engine.program() == "podman":
+        return [*variables, "BUILDAH_FORMAT=docker"]  # Podman's own format has no health check
+    # The engine's own builder is named after the context. Another builder cannot see or store the engine's images.
+    return [*variables, "BUILDX_BUILDER=" + engine.docker("context", "inspect", "--format={{.Name}}")]
+
+
+def buildx_hint() -> str:
+    there = machine.current()
+    return install_hint("buildx", there.facts.installer) if isinstance(there, Remote) else local_install_hint("buildx")
+
+
+def _follow(command: list[str], environment: dict[str, str], npmrc: Npmrc) -> _Output:
     lines, events = [], []
-    for raw in _output_of(command):
-        lines.append(line := npmrc.redact(re.sub(r"\x1b\[[\d;]*m", "", raw)).rstrip())
-        log.debug("%s", line)
-        if event := EVENT.fullmatch(line):
-            events.append(json.loads(event[1]))
-            if "step" in events[-1]:
-                log.info("%s", events[-1]["step"].splitlines()[0])
-    return lines, events
+    with _started(command, environment) as build:
+        for raw in build.stdout or ():
+            lines.append(line := npmrc.redact(re.sub(r"\x1b\[[\d;]*m", "", raw)).rstrip())
+            log.debug("%s", line)
+            if event := EVENT.fullmatch(line):
+                events.append(json.loads(event[1]))
+                if "step" in events[-1]:
+                    log.info("%s", events[-1]["step"].splitlines()[0])
+        return _Output(build.wait(), lines, events)
 
 
 def has_buildkit() -> bool:
@@ -88,7 +130,7 @@ def _laid_out(context: Context) -> Iterator[str]:
         with Uploads(there, there.facts.cache).laid_out(context) as remote_folder:
             yield remote_folder
         return
-    with tempfile.TemporaryDirectory(prefix="pibox-build-") as temporary:
+    with tempfile.TemporaryDirectory(prefix="pibox-build-", dir=machine.folder_for_cli()) as temporary:
         folder = Path(temporary, "context")
         for name, content in context.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -98,10 +140,12 @@ def _laid_out(context: Context) -> Iterator[str]:
         yield str(folder)
 
 
-def _output_of(command: list[str]) -> Iterator[str]:
+@contextmanager
+def _started(command: list[str], environment: dict[str, str]) -> Iterator[subprocess.Popen[str]]:
     """In a session of its own, so that ending it ends the buildx that it runs too."""
     with subprocess.Popen(
         command,
+        env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -112,8 +156,7 @@ def _output_of(command: list[str]) -> Iterator[str]:
         timer = threading.Timer(TIME_LIMIT, os.killpg, (build.pid, signal.SIGTERM))
         timer.start()
         try:
-            yield from build.stdout or ()
-            build.wait()
+            yield build
         finally:
             timer.cancel()
             if build.poll() is None:

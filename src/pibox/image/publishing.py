@@ -5,14 +5,14 @@ import re
 import subprocess
 from typing import NamedTuple
 
-from pibox import engine, trust
+from pibox import engine, owned, trust
 from pibox.config.project import Project
 from pibox.errors import BadInput, StepFailed
 from pibox.grants import host_paths
 from pibox.image import bootstrap
 from pibox.image.base import obtain_base
 from pibox.image.build import Image, build_from
-from pibox.image.builder import run_build
+from pibox.image.builder import built
 from pibox.image.pinning import pin
 from pibox.image.recipe import Recipe
 from pibox.lock.file import read_lock
@@ -86,10 +86,15 @@ def _push(image: Image, recipe: Recipe, ours: Project, reference: str) -> str:
         "base.digest": recipe.base.identity if recipe.base.pinned else "",
     }
     file = render("labels.Dockerfile.j2", image=image.tag, labels={key: text for key, text in labels.items() if text})
-    engine.docker("tag", run_build(ours, {"Dockerfile": file}, Npmrc("", ""), recipe.platform), reference)
+    previous = engine.inspect("image", reference)
+    with built(ours, {"Dockerfile": file}, Npmrc("", ""), recipe.platform) as labelled:
+        engine.docker("tag", labelled, reference)
     log.info("Pushing %s", reference)
     if (done := engine.run("push", "--quiet", reference, timeout=TIME_LIMIT)).returncode:
-        engine.run("rmi", "--no-prune", reference)
+        if previous:
+            engine.run("tag", previous["Id"], reference)
+        else:
+            owned.untag(reference)
         raise StepFailed(
             "push", f"{reference} cannot be pushed: {engine.complaint(done)}", "Check it, and `docker login`."
         )

@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from pibox import engine, machine
+from pibox import engine, machine, owned
 from pibox.config.project import Project
+from pibox.image import proxies
 from pibox.image.base import Base
 from pibox.image.tools import tools_image
 from pibox.lock.folder import tar_of
@@ -24,9 +25,10 @@ def resolve_in_container(project: Project, base: Base, requests: dict[str, Reque
     options = ["--rm", "--interactive", "--pull=never", "--log-driver=none", f"--network={project.build_network}"]
     options += ["--tmpfs=/requests", "--env=npm_config_userconfig=/requests/npmrc"]  # the token stays in memory
     options += ["--cap-drop=ALL", "--cap-add=DAC_OVERRIDE", "--security-opt=no-new-privileges", "--entrypoint=/bin/sh"]
-    options += [f"--env={name}" for name in machine.current().proxies]
-    with engine.throwaway_name("lock") as name:
-        answer = engine.docker(
-            "run", f"--name={name}", *options, image, "-c", SCRIPT, stdin=tar_of(files), timeout=TIME_LIMIT
-        )
+    there, changed = machine.current(), proxies.for_containers(project.build_network)
+    options += [f"--env={name}" for name in there.proxies if name not in changed]
+    lines = "".join(f"{name}={value}\n" for name, value in changed.items())  # in a file, as they may hold a password
+    with owned.throwaway_container("lock") as container, there.private_file(lines.encode()) as variables:
+        options += [*container.options, f"--env-file={variables}"]
+        answer = engine.docker("run", *options, image, "-c", SCRIPT, stdin=tar_of(files), timeout=TIME_LIMIT)
     return npmrc.redact_errors(json.loads(answer))

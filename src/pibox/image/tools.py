@@ -3,7 +3,7 @@
 from pibox import engine
 from pibox.config.project import Project
 from pibox.image.base import Base, make_usable, obtain_base
-from pibox.image.builder import one_build_of, run_build
+from pibox.image.builder import built, one_build_of
 from pibox.image.recipe import digest_of, gateway_context, tools_context
 from pibox.lock.npmrc import Npmrc
 from pibox.lock.pair import Pair
@@ -20,5 +20,6 @@ def tools_image(project: Project, base: Base | None = None, kind: str = "tools")
     with one_build_of(tag := tools_tag(project, base, kind)):
         if not engine.inspect("image", tag):
             make_usable(base)
-            engine.docker("tag", run_build(project, CONTEXTS[kind](project, base), Npmrc("", "")), tag)
+            with built(project, CONTEXTS[kind](project, base), Npmrc("", "")) as candidate:
+                engine.docker("tag", candidate, tag)
     return tag

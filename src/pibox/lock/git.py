@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pibox.config.sources import Git
 from pibox.errors import StepFailed
+from pibox.install_hints import local_install_hint
 from pibox.storage import cache_folder, exclusive
 
 log = logging.getLogger(__name__)
@@ -88,6 +89,6 @@ def _git(mirror: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
             command, cwd=mirror, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT
         )
     except FileNotFoundError:
-        raise StepFailed("git", "A git source needs `git` on this machine.", "Install git.") from None
+        raise StepFailed("git", "A git source needs `git` on this machine.", local_install_hint("git")) from None
     except subprocess.TimeoutExpired:
         raise StepFailed("git", f"`git {arguments[0]}` did not finish in {TIME_LIMIT} s.") from None

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox import engine, relay
+from pibox import engine, owned, relay
 from pibox.config.destinations import DEFAULT_PORTS, Destination, parse_destination
 from pibox.seal import rules
 from pibox.storage import write_atomically
@@ -41,7 +41,7 @@ def put_aside(workspace: Workspace) -> None:
     """Removes the gateway, and keeps what it logged."""
     if engine.inspect("container", f"{workspace.name}-{relay.GATEWAY}"):
         write_atomically(_file(workspace), b"".join(_lines(workspace)[-KEPT:]))
-        engine.docker("rm", "--force", f"{workspace.name}-{relay.GATEWAY}")
+        owned.remove(owned.RELAY, f"{workspace.name}-{relay.GATEWAY}")
 
 
 def rows(workspace: Workspace) -> list[Row]:

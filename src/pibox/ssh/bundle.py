@@ -39,8 +39,16 @@ def folder_of(project: Project) -> Path:
     return project.workspace.state / "ssh"
 
 
+def _user_name() -> str | None:
+    """A uid may have no passwd entry, as in a CI container."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return os.environ.get("LOGNAME") or os.environ.get("USER")
+
+
 def spec_of(project: Project) -> Spec:
-    ssh, user = project.ssh, pwd.getpwuid(os.getuid()).pw_name
+    ssh, user = project.ssh, _user_name()
     address = "127.0.0.1" if project.config.box.network == "host" else HOST_NAME
     return Spec(
         keys=ssh.keys,

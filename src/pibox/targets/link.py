@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pibox.errors import Unreachable
+from pibox.install_hints import local_install_hint
 from pibox.targets import carry
 
 LOGIN_TIME, PROMPT_TIME = 25, 180
@@ -55,7 +56,7 @@ class Link:
     def start(self, *, anew: bool = False) -> None:
         """Begins the login, and does not wait for it. A master of the user's own that is running spares it."""
         if not shutil.which("ssh"):
-            raise Unreachable("no-ssh", "There is no `ssh` on PATH.", "On Debian: sudo apt-get install openssh-client")
+            raise Unreachable("no-ssh", "There is no `ssh` on PATH.", local_install_hint("ssh"))
         self.lost = False
         if not anew and (own := self._users_master()):
             self._socket = ["-S", own.replace("%", "%%")]

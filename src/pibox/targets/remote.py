@@ -62,6 +62,9 @@ class Remote(Machine):
         listed, _, real = os.fsdecode(done.stdout).removesuffix("\n").partition("\n")
         return (real, listed.split()[0]) if real else None
 
+    def port_may_be_free(self, port: int) -> bool:
+        return True
+
     def require(self) -> None:
         self.link.require()
 

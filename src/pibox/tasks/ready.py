@@ -114,7 +114,7 @@ def uninstall(c: Context, dry_run: bool = False, json: bool = False, *, where: W
         if not workspace.away:
             raise BadInput("usage", "uninstall needs --native or --host.", "To remove the box here, run: pibox down")
         if dry_run:
-            box = find_box(workspace.name)
+            box = find_box(workspace)
             text = f"To do: remove {box.name}, and keep its volume." if box else "There is no box."
             return Result(text, {"removed": False, "dry_run": True})
         clear_uploads()

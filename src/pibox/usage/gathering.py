@@ -61,7 +61,7 @@ def from_box(tally: Tally, since: str, workspace: Workspace) -> None:
     project, folder = load_project(workspace), str(workspace.folder)
     tally.take(reading.in_box(project, "transcripts", since, folder, may_build=True))
     _from_config(tally, project)
-    if (box := find_box(workspace.name)) and box.running:
+    if (box := find_box(workspace)) and box.running:
         _from_pi(tally, project, box.target._replace(workdir=folder))
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
 
-from pibox import engine
+from pibox import engine, owned
 from pibox.errors import StepFailed
 from pibox.targets.container import host_ids, run_options
 from pibox.workspace import BOX_HOME
@@ -47,8 +47,8 @@ class Helper:
         options = [*run_options(*host_ids()), "--cap-add=FOWNER", "--cap-add=FSETID", "--network=none", *self.options]
         options += [engine.mount_option(**mount), f"--entrypoint={command[0]}"]
         options += ["--rm", "--log-driver=none", "--no-healthcheck", *([] if stdin == subprocess.DEVNULL else ["-i"])]
-        with engine.throwaway_name("helper") as name, tempfile.TemporaryFile() as stderr:
-            argv = engine.argv("run", f"--name={name}", *options, self.image, *command[1:])
+        with owned.throwaway_container("helper") as container, tempfile.TemporaryFile() as stderr:
+            argv = engine.argv("run", *container.options, *options, self.image, *command[1:])
             process = subprocess.Popen(argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, pipesize=BLOCK)
             running, timer = Running(process), threading.Timer(TIME_LIMIT, process.kill)
             timer.start()

@@ -1,0 +1,34 @@
+"""A proxy on this machine's loopback address, which is not the loopback address of a container that builds or locks."""
+
+import logging
+import os
+import re
+from functools import cache
+
+from pibox import machine
+from pibox.traits import traits
+
+log = logging.getLogger(__name__)
+LOOPBACK = re.compile(r"^((?:\w+://)?(?:[^/]*@)?)(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])(?=[:/]|$)")
+
+
+def for_containers(network: str) -> dict[str, str]:
+    """Returns the proxy variables that need another value in a container. Warns where no value would work."""
+    there = machine.current()
+    names = [] if there.host else [name for name in there.proxies if name.upper() != "NO_PROXY"]
+    if not (on_loopback := [name for name in names if LOOPBACK.match(os.environ[name])]):
+        return {}
+    if this_machine := traits().host_in_a_vm:
+        return {name: LOOPBACK.sub(rf"\g<1>{this_machine}", os.environ[name]) for name in on_loopback}
+    if network != "host":
+        _warn_once(on_loopback[0])
+    return {}
+
+
+@cache
+def _warn_once(variable: str) -> None:
+    log.warning(
+        "%s names a proxy on this machine's loopback address, which a build cannot reach from its own network. "
+        "If downloads fail, set PIBOX_BUILD_NETWORK=host.",
+        variable,
+    )
