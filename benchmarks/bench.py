@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.measure import run
+from benchmarks.stock import Stock, stock_pi
 from pibox import kit
 
 HERE = Path(__file__).resolve().parent
@@ -25,6 +26,7 @@ class Bench:
     image: str
     container: str
     volume: str
+    stock: Stock
     runs: int
 
     @property
@@ -41,6 +43,10 @@ class Bench:
     def warm_pi(self) -> list[str]:
         return ["docker", "exec", "--user=developer", self.container, *self.pi]
 
+    @property
+    def stock_warm_pi(self) -> list[str]:
+        return ["docker", "exec", "--user=node", self.stock.container, *self.pi]
+
 
 @contextmanager
 def running_bench(runs: int) -> Iterator[Bench]:
@@ -50,11 +56,11 @@ def running_bench(runs: int) -> Iterator[Bench]:
         folder = Path(temporary).resolve()
         shutil.copytree(HERE, folder / "project", ignore=shutil.ignore_patterns("*.py", "__pycache__"))
         os.environ.update(PIBOX_CONFIG=f"{folder}/project/pibox.toml", XDG_STATE_HOME=f"{folder}/state")
-        with chdir(folder / "project"):
+        with chdir(folder / "project"), stock_pi(folder / "project") as stock:
             run(["git", "init", "--quiet"])
             up = json.loads(subprocess.run([PIBOX, "up", "--json"], stdout=subprocess.PIPE, check=True).stdout)
             try:
-                yield Bench(folder, up["image"]["tag"], up["container"]["name"], up["volume"]["name"], runs)
+                yield Bench(folder, up["image"]["tag"], up["container"]["name"], up["volume"]["name"], stock, runs)
             finally:
                 run([PIBOX, "down"])
                 run(["docker", "volume", "rm", up["volume"]["name"]])

@@ -9,16 +9,16 @@ from devtools.programs import devcontainer
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    times = medians({"warm": bench.warm_pi, "verify": [PIBOX, "verify"]}, bench.runs)
-    yield Row("verify", times["verify"], 2.5, "a warm pi", times["warm"])
+    times = medians({"warm": bench.stock_warm_pi, "verify": [PIBOX, "verify"]}, bench.runs)
+    yield Row("verify", times["verify"], 2.5, "a stock warm pi", times["warm"])
 
     through: Command = [PIBOX, "pi", *bench.pi[bench.pi.index("pi") + 1 :]]
-    times = medians({"warm": bench.warm_pi, "pi": through}, bench.runs * 2)
-    yield Row("pibox pi", times["pi"], 1.2, "a warm pi", times["warm"])
+    times = medians({"warm": bench.stock_warm_pi, "pi": through}, bench.runs * 2)
+    yield Row("pibox pi", times["pi"], 1.2, "a stock warm pi", times["warm"])
     run([PIBOX, "recreate"])
     yield Row("An idle box", container_mib(bench.container), 10)
 
-    floor = ["docker", "exec", bench.container, "true"]
+    floor = ["docker", "exec", bench.stock.container, "true"]
     times = medians({"floor": floor, "exec": [PIBOX, "exec", "--", "true"]}, bench.runs * 3)
     yield Row("exec -- true", times["exec"], 3, "docker exec true", times["floor"])
 
@@ -37,5 +37,5 @@ def measure(bench: Bench) -> Iterator[Row]:
 def _devcontainer_up(bench: Bench) -> Command:
     folder = bench.folder / "devcontainer"
     folder.mkdir()
-    (folder / ".devcontainer.json").write_text(json.dumps({"image": bench.image}))
+    (folder / ".devcontainer.json").write_text(json.dumps({"image": bench.stock.image}))
     return [*devcontainer(), "up", f"--workspace-folder={folder}"]

@@ -32,16 +32,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         file.unlink()
         os.sync()
 
-    tar = [
-        "docker",
-        "run",
-        "--rm",
-        "--network=none",
-        "--log-driver=none",
-        f"{used}:ro",
-        "--entrypoint=tar",
-        bench.image,
-    ]
+    tar = ["docker", "run", "--rm", "--network=none", "--log-driver=none", f"{used}:ro", bench.stock.image, "tar"]
     plain = ["sh", "-c", 'exec "$@" >"$0"', str(file), *tar, "-cf-", "-C", "/home/developer", "."]
     backup = [str(PIBOX), "backup", "--to", str(file)]
     times = medians({"tar": plain, "backup": backup}, max(3, bench.runs // 3), discard)

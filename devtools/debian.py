@@ -32,7 +32,7 @@ def install(packages_by_program: dict[str, str]) -> None:
 
 def unpacked(release: str, *packages: str) -> Path:
     """Returns a folder with the files of these packages. The machine's own apt sources and lists are not changed."""
-    folder = FOLDER / f"debian-{release}"
+    folder = FOLDER / "_".join([release, *packages])
     with exclusive(FOLDER / f"debian-{release}.lock"):
         if not folder.exists():
             tell(f"Fetching {', '.join(packages)} from Debian {release}")

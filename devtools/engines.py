@@ -32,11 +32,11 @@ class Release(NamedTuple):
 DOCKER_28 = Release(
     "Docker 28",
     "forky",
-    ("docker.io", "docker-cli", "containerd"),
+    ("docker.io", "docker-cli", "containerd", "tini-static"),
     {"features": {"containerd-snapshotter": True}, "ip6tables": False},
     has_buildx=True,
 )
-DOCKER_20 = Release("Docker 20.10", "bookworm", ("docker.io", "containerd"), {}, has_buildx=False)
+DOCKER_20 = Release("Docker 20.10", "bookworm", ("docker.io", "containerd", "tini"), {}, has_buildx=False)
 
 
 class Engine(NamedTuple):
@@ -126,6 +126,7 @@ def _daemon(engine: Engine, programs: Path, release: Release, bridge: str) -> It
         "pidfile": f"{folder}/pid",
         "bridge": bridge,
         "cgroup-parent": "pibox-tests",
+        "init-path": f"{programs}/usr/bin/tini-static",
         "userland-proxy-path": f"{programs}/usr/sbin/docker-proxy",
     }
     (folder / "daemon.json").write_text(json.dumps(settings))

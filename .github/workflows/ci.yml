@@ -12,11 +12,13 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    container: # the tests take their engines from Debian, and start them
+      image: debian:bookworm
+      options: --privileged --init --volume /var/tmp
     steps:
+      - run: apt-get update && apt-get install --yes git
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - name: Let mmdebstrap check Debian's packages
-        run: sudo apt-get update && sudo apt-get install --yes debian-archive-keyring
       - name: Lint and test
-        run: sudo .ci/run
+        run: .ci/run

@@ -38,3 +38,23 @@ def test_the_base_stays_at_its_digest_until_the_lock_is_updated(project, base):
     assert project.json("lock", "--package", "image.base")["changed"] and pinned()["digest"] != first["digest"]
     project.configure('[image]\nbase = "another"\n')
     assert "the base image" in project.pibox("build", "--locked", status=1).stderr
+
+
+def test_a_base_that_was_only_built_here_is_not_pinned_and_a_rebuild_is_followed(project, base):
+    def edition_of_a_build():
+        done = project.pibox("build", "--json")
+        assert json.loads(project.lock.read_text()).get("base") is None
+        return docker("inspect", "--format={{.Config.Labels.edition}}", json.loads(done.stdout)["image"]["id"])
+
+    del project.env["PIBOX_BASE"]
+    project.configure(f'[image]\nbase = "{base}"\n')
+    for edition in ("first", "second"):
+        docker("build", f"--tag={base}", "-", input=f"FROM pibox:bootstrap\nLABEL edition={edition}\n")
+        assert edition_of_a_build() == edition
+    assert "No registry" not in project.pibox("build").stderr, "the registry is not asked at each command"
+
+    docker("push", base)
+    project.pibox("lock", "--update")
+    assert docker("inspect", "--format={{json .RepoDigests}}", base).count(
+        json.loads(project.lock.read_text())["base"]["digest"]
+    )

@@ -10,8 +10,9 @@ import pytest
 from pibox import conda
 from pibox.image.bootstrap import NODE_FOLDER
 from tests.support.packages import KIT, declare, extension, simple, skill, tool
-from tests.support.project import docker, package, write_files
+from tests.support.project import docker, package, run, write_files
 from tests.support.servers import eventually, free_port
+from tests.support.wrapped import wrap_docker
 
 
 def refused(project, **options):
@@ -94,16 +95,11 @@ def test_the_cache_is_warm_for_any_user(kit):
 
 def test_a_build_that_buildkit_gives_up_on_is_tried_again(idle, tmp_path):
     """The race cannot be made to happen, so a script in front of the real docker reports it."""
-    script = f"""#!/bin/sh
-case "$*" in *--tag=pibox:building-*) if rmdir {tmp_path}/fail/* 2>/dev/null; then
+    script = f"""case "$*" in *--tag=pibox:building-*) if rmdir {tmp_path}/fail/* 2>/dev/null; then
     echo "#9 ERROR: executor failed running [true]: flightcontrol: exceeded retry timeout"; exit 1
-fi ;; esac
-exec {shutil.which("docker")} "$@"
-"""
-    write_files(tmp_path, {"bin/docker": script})
-    (tmp_path / "bin/docker").chmod(0o755)
+fi ;; esac"""
     (tmp_path / "fail/once").mkdir(parents=True)
-    idle.env["PATH"] = f"{tmp_path}/bin:{os.environ['PATH']}"
+    wrap_docker(idle, script)
     write_files(idle.root, {"hooks/extensions/new.ts": extension(tool(f"new_{os.urandom(4).hex()}"))})
     said = idle.pibox("build").stderr
     assert said.count("BuildKit gave up") == 1 and "Installing hooks" in said
@@ -182,3 +178,31 @@ def test_many_packages_apt_and_a_theme(project):
     answer = project.json("verify")
     assert package(answer, "p0")["themes"] == ["night"]
     assert [each["commands"] for each in answer["packages"][1:]] == [[name] for name in names[1:]]
+
+
+@pytest.mark.parametrize("chosen_by", ["variable", "alias"])
+def test_the_build_uses_the_engines_own_builder(idle, tmp_path, chosen_by):
+    """The other builder could not even start: its image is in no registry."""
+    plugins = docker("info", "--format={{range .ClientInfo.Plugins}}{{println .Path}}{{end}}").split()
+    config = {"cliPluginsExtraDirs": list(map(os.path.dirname, plugins))}
+    write_files(
+        tmp_path, {"config.json": config | ({"aliases": {"builder": "buildx"}} if chosen_by == "alias" else {})}
+    )
+    idle.env |= {"DOCKER_CONFIG": str(tmp_path)} | ({"BUILDX_BUILDER": "other"} if chosen_by == "variable" else {})
+    driver = ["--driver=docker-container", f"--driver-opt=image=127.0.0.1:{free_port()}/buildkit"]
+    docker("buildx", "create", "--name=other", "--use", *driver, env=idle.env)
+    assert "buildkit" in run("docker", "build", "-", input="FROM scratch", env=idle.env, status=1).stderr
+    write_files(idle.root, {"hooks/extensions/new.ts": extension(tool(f"new_{os.urandom(4).hex()}"))})
+    assert idle.json("build")["built"]
+
+
+def test_docker_from_a_snap_cannot_see_this_machines_tmp(projects, kit):
+    """Its confinement is imitated: the CLI refuses any file that it is to read from /tmp."""
+    project = projects().copy_of(kit).local('[box]\nenv = { A = "1" }\n')
+    assert project.root.is_relative_to("/tmp")
+    own = re.escape(str(project.home))
+    script = f"for word; do [[ $word =~ (^|file=|src=)/tmp/ && ! $word =~ {own}/snap/docker/ ]] && exit 1; done"
+    wrap_docker(project, script, "snap/bin")
+    write_files(project.root, {"hooks/extensions/new.ts": extension(tool(f"new_{os.urandom(4).hex()}"))})
+    assert project.json("build")["built"] and os.listdir(project.home / "snap/docker/common") == []
+    assert "has its own /tmp" in project.json("up", status=2)["error"]["message"]

@@ -1,7 +1,13 @@
 """What an export refuses, and what is read from other engines' answers."""
 
+import logging
+
 import pytest
 
+from pibox import install_hints
+from pibox.box.processes import work_among
+from pibox.box.spellings import other_spellings
+from pibox.image import proxies
 from pibox.traits import parse
 
 DOCKER = {"ServerVersion": "28.0.0", "OperatingSystem": "Fedora", "Architecture": "aarch64", "Name": "laptop"}
@@ -35,3 +41,60 @@ def test_on_rootless_docker_the_user_is_root_and_selinux_relabels_nothing():
 )
 def test_an_engine_in_a_virtual_machine_is_recognised(sign):
     assert parse(DOCKER | sign).host_in_a_vm == "host.docker.internal"
+
+
+@pytest.mark.parametrize(
+    "wrapper", ["", "/run/rosetta/rosetta {} ", "/mnt/lima-rosetta/rosetta {} ", "/usr/bin/qemu-x86_64 "]
+)
+def test_an_emulator_does_not_make_an_idle_box_busy(wrapper):
+    rows = [
+        ("10 1", "/usr/bin/tini", "tini -s -- /bin/sleep infinity"),
+        ("11 10", "/bin/sleep", "/bin/sleep infinity"),
+        ("12 10", "/usr/bin/tmux", "tmux -L pibox-detached new"),
+        ("13 9", "/usr/bin/sleep", "sleep 600"),
+    ]
+    table = "\n".join(["PID PPID COMMAND", *(f"{ids} {wrapper.format(path)}{words}" for ids, path, words in rows)])
+    assert work_among(table, init="10") == {"13": "sleep 600"}
+
+
+@pytest.mark.parametrize(
+    ("system", "manager", "command"),
+    [
+        ("darwin", "apt-get", "brew install --cask docker-desktop"),
+        ("linux", "apt-get", "sudo apt-get install -y docker.io"),
+        ("linux", "dnf", "sudo dnf install -y moby-engine"),
+        ("linux", "pacman", "sudo pacman -S --noconfirm docker"),
+        ("linux", "emerge", "your system's package manager."),
+    ],
+)
+def test_the_install_hint_fits_the_system(tmp_path, monkeypatch, system, manager, command):
+    (tmp_path / manager).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("sys.platform", system)
+    assert install_hints.local_install_hint("docker").endswith(command)
+
+
+def test_a_missing_engine_comes_with_that_hint(project):
+    (project.home / "dnf").touch(0o755)
+    error = project.configure("").json("up", status=3, env={"PATH": str(project.home), "PIBOX_ENGINE": ""})["error"]
+    assert "sudo dnf install" in error["hint"] and "apt" not in error["hint"]
+
+
+def test_a_proxy_on_the_loopback_address(project, monkeypatch):
+    said = []
+    monkeypatch.setattr(logging.getLogger(proxies.__name__), "warning", lambda text, name: said.append(text % name))
+    variables = {"HTTPS_PROXY": "http://a:b@localhost:3128", "http_proxy": "127.0.0.1:80", "NO_PROXY": "localhost"}
+    for name, value in (variables | {"HTTP_PROXY": "http://localhost.example.com", "https_proxy": ""}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(proxies, "traits", lambda: parse(DOCKER | {"OperatingSystem": "Docker Desktop"}))
+    assert proxies.for_containers("default") == {
+        "HTTPS_PROXY": "http://a:b@host.docker.internal:3128",
+        "http_proxy": "host.docker.internal:80",
+    }
+    monkeypatch.setattr(proxies, "traits", lambda: parse(DOCKER))
+    assert proxies.for_containers("host") == {} and said == []
+    assert proxies.for_containers("default") == {} and "PIBOX_BUILD_NETWORK=host" in said[0]
+
+
+def test_each_name_of_a_path_is_tried_in_its_other_spellings():
+    assert other_spellings("Keys/2026/é") == ["kEYS/2026/é", "Keys/2026/É", "Keys/2026/e\u0301"]

@@ -1,0 +1,159 @@
+"""The tests' engine passing for Docker Desktop, with the workspace on a disk that ignores case as a Mac's does."""
+
+import json
+import socket
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from pibox.image import bootstrap
+from tests.support.packages import KIT, declare, simple, tool
+from tests.support.ports import COUNTING, ask, web_server
+from tests.support.project import docker, findings, package, run, write_files
+from tests.support.servers import eventually, free_port
+from tests.support.wrapped import wrap_docker
+
+# Docker Desktop's DNS knows the user's machine by this name. Here that is the bridge's address.
+DESKTOP = """
+case $1 in
+    info) $docker "$@" | sed 's/"OperatingSystem":"[^"]*"/"OperatingSystem":"Docker Desktop"/'; exit ;;
+    run) [[ $* == *--network=container:* ]] || set -- run --add-host=host.docker.internal:host-gateway "${@:2}" ;;
+esac
+"""
+
+
+@pytest.fixture
+def desktop(idle):
+    return wrap_docker(idle, DESKTOP)
+
+
+@contextmanager
+def ignoring_case(folder):
+    """Replaces an empty folder with an NTFS disk. Mounting it needs root."""
+    image = folder.with_suffix(".ntfs")
+    run("truncate", "--size=64M", image)
+    run("mkntfs", "--force", "--fast", "--quiet", image)
+    run("lowntfs-3g", "-o", "ignore_case,allow_other", image, folder)
+    try:
+        yield
+    finally:
+        run("umount", "--lazy", folder)
+
+
+@pytest.fixture
+def mac(project, kit):
+    project.lock.unlink()
+    with ignoring_case(project.root):
+        yield wrap_docker(project.copy_of(kit), DESKTOP)
+        project.remove()
+
+
+def test_the_main_job_on_a_disk_that_ignores_case(mac):
+    run("git", "init", mac.root)
+    write_files(mac.root, {".env": "hunter2", "secrets/key": "hunter2"})
+    answer = mac.local('[box]\nprivate = ["node_modules"]\n').json("setup")
+    assert {check["status"] for check in answer["checks"]} == {"pass"}
+    assert package(answer, "pi-fork")["tools"] == ["fork"]
+    assert mac.pibox("exec", "--", "cat", ".ENV").stdout == "hunter2"
+    rows = {row["id"]: row for row in mac.json("doctor")["checks"]}
+    assert "Docker Desktop" in rows["engine"]["message"] and "hooks" in rows["workspace"]["message"]
+    done = mac.pibox("exec", "--", "sh", "-c", "echo planted >.git/HOOKS/pre-commit")
+    assert "Something that git runs on the host has changed: .git/hooks/pre-commit" in done.stderr
+
+    for hidden, other in ((".env", ".ENV"), ("secrets/key", "SECRETS/key")):
+        mac.local(f'[box]\nhide = ["{hidden}"]\n')
+        assert f"also finds it as {other}" in mac.json("up", status=2)["error"]["message"]
+        assert mac.pibox("exec", "--", "cat", other, status=125).stdout == ""
+
+
+def test_verify_tries_another_spelling_of_a_hidden_path(mac):
+    """In a container that has the mask, as one from an earlier pibox does."""
+    write_files(mac.root, {".env": "hunter2"})
+    write_files(mac.home, {"empty": ""})
+    mounts = [f"--volume={mac.root}:{mac.root}", f"--volume={mac.home}/empty:{mac.root}/.env:ro"]
+    name, image = f"{mac.container}-masked", mac.json("build")["image"]["tag"]
+    docker("run", "--detach", f"--name={name}", f"--workdir={mac.root}", *mounts, image, "sleep", "600")
+    eventually(lambda: docker("exec", name, "ls", "/dev/shm/pibox/ready", status=None))
+    mac.local('[box]\nhide = [".env"]\n')
+    failed = findings(mac.json("verify", "--container", name, status=1), "fail")
+    assert f"can read {mac.root}/.env as " in failed["seal.hidden", "seal"]
+
+
+def test_ports_through_the_virtual_machine(desktop, gateway):
+    first, second = free_port(), free_port()
+    with web_server("the model", gateway) as model:
+        config = f'[box]\nports = ["{first}:8080", "{second}:8081"]\nhost_ports = [{model.server_port}]\n'
+        with socket.create_server(("127.0.0.1", second)):
+            assert f"{second} is taken" in desktop.local(config).json("up", status=1)["error"]["message"]
+            assert set(findings(desktop.json("verify", status=1), "fail")) == {("system.ports", "system")}
+            docker("exec", "--detach", desktop.container, "sh", "-c", COUNTING.format(8080))
+            eventually(lambda: ask(first) == "5")
+        assert desktop.json("up")["problems"] == []
+        notes = desktop.json("up", "--box", "other")["notes"]
+        assert all(f"The port {port} is taken" in " ".join(notes) for port in (first, second))
+        fetch = ["curl", "-s", f"http://localhost:{model.server_port}"]
+        assert desktop.pibox("exec", "--box", "other", "--", *fetch).stdout == "the model"
+
+    networks = json.loads(docker("inspect", f"{desktop.container}-outer"))[0]["NetworkSettings"]["Networks"]
+    [(name, relay)] = networks.items()
+    reach = ["timeout", "3", "bash", "-c", f": </dev/tcp/{relay['IPAddress']}/{first}"]
+    assert name != "bridge"
+    docker("run", "--rm", f"--network={name}", bootstrap.NAME, *reach)  # which shows that this test can connect
+    assert run("docker", "run", "--rm", bootstrap.NAME, *reach, status=None).returncode
+    assert desktop.pibox("exec", "--box", "other", "--", *reach, status=None).returncode
+
+    desktop.pibox("down")
+    assert docker("network", "ls", "--quiet", f"--filter=name={name}") == ""
+    other = desktop.json("up", "--box", "other")
+    docker("exec", "--detach", other["container"]["name"], "sh", "-c", COUNTING.format(8080))
+    assert other["notes"] == [] and eventually(lambda: ask(first) == "5")
+
+
+def test_ports_on_the_host_network_are_named(desktop):
+    desktop.local(f'[box]\nnetwork = "host"\nports = [{free_port()}]\n')
+    assert "Enable host networking" in " ".join(desktop.json("up")["notes"])
+    assert "Enable host networking" in findings(desktop.json("verify"), "warn")["system.ports", "system"]
+
+
+@pytest.mark.parametrize("passes_for_desktop", [True, False])
+def test_an_engine_that_drops_a_nested_mount(idle, passes_for_desktop):
+    """On another engine pibox finds out with the second box, since only Docker Desktop is known for it."""
+    hooks, dropping = f"{idle.root}/.git/hooks", idle.home / "dropping"
+    drop = f"""
+    if [ "$1" = start ] && [ -e {dropping} ]; then
+        $docker "$@" || exit
+        pid=$($docker inspect --format '{{{{.State.Pid}}}}' "$2")
+        (sleep 1; nsenter --target "$pid" --mount umount {hooks}) >/dev/null 2>&1 &
+        exit
+    fi"""
+    run("git", "init", idle.root)
+    dropping.touch()
+    wrap_docker(idle, (DESKTOP if passes_for_desktop else "") + drop)
+    if not passes_for_desktop:
+        idle.pibox("up", status=None)
+        eventually(lambda: hooks not in idle.sh("cat /proc/self/mountinfo"))
+    error = idle.json("up", status=1)["error"]
+    assert error["code"] == "mounts-dropped" and hooks in error["message"] and "Docker VMM" in error["hint"]
+    container = idle.json("status")["container"]
+    assert "Docker VMM" in idle.pibox("exec", "--", "touch", "ran", status=125).stderr
+    assert idle.json("status")["container"] == container and not (idle.root / "ran").exists()
+    dropping.unlink()
+    idle.pibox("recreate")
+    idle.pibox("exec", "--", "touch", f"{hooks}/x", status=1)
+
+
+def test_a_proxy_on_this_machines_loopback(desktop, gateway):
+    """The proxy listens on the bridge, which stands for this machine's loopback as Docker Desktop shows it."""
+    with socket.create_server((gateway, 0)) as proxy:
+        address = f"http://ann:hunter2@127.0.0.1:{proxy.getsockname()[1]}"
+        desktop.env |= {"https_proxy": address, "PIBOX_BUILD_NETWORK": "default"}
+        desktop.configure(KIT + declare("new"), simple("new", tool("new"), dependencies={"is-odd": "3.0.1"}))
+        with desktop.start("lock") as locking:
+            try:
+                proxy.settimeout(120)
+                with proxy.accept()[0] as connection:
+                    assert connection.recv(7) == b"CONNECT"
+                    assert "hunter2" not in subprocess.getoutput("ps -eww -o args")
+            finally:
+                locking.terminate()

@@ -1,0 +1,135 @@
+"""The main job on each engine, with pibox installed from a wheel on the newest Python, and a base from a registry."""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from pibox import conda
+from pibox.image.bootstrap import NAME, NODE_FOLDER
+from tests.support import engines
+from tests.support.bystanders import bystanders
+from tests.support.packages import KIT, KIT_FILES
+from tests.support.ports import web_server
+from tests.support.project import ROOT, docker, package, run, write_files
+from tests.support.servers import registry_in
+
+# What the official image has beyond Debian, Node and the user `node`: an entrypoint, npm's place, and yarn in /opt.
+LIKE_NODE = f"""FROM {NAME}
+ENV NODE_VERSION=24 YARN_VERSION=1.22.22
+RUN mv {NODE_FOLDER}/lib/node_modules /usr/local/lib/ \\
+    && for name in npm npx; do ln -sf ../lib/node_modules/npm/bin/$name-cli.js /usr/local/bin/$name; done \\
+    && mkdir -p /opt/yarn-v1.22.22/bin && echo '{{"name": "yarn"}}' >/opt/yarn-v1.22.22/package.json \\
+    && printf '#!/bin/sh\\ncommand -v "$1" >/dev/null || set -- node "$@"\\nexec "$@"\\n' \\
+        >/usr/local/bin/docker-entrypoint.sh && chmod 755 /usr/local/bin/docker-entrypoint.sh
+ENTRYPOINT ["docker-entrypoint.sh"]
+CMD ["node"]
+"""
+
+
+@pytest.fixture(scope="module")
+def folder():
+    """Where any user can reach."""
+    with tempfile.TemporaryDirectory(prefix="pibox-engines-", dir="/var/tmp") as made:
+        Path(made).chmod(0o755)
+        yield Path(made)
+
+
+@pytest.fixture(scope="module")
+def python(folder):
+    """The newest, with pibox from a wheel."""
+    conda.install(folder / "python", f"{folder}/python", "python", "python_abi=*=*_cp3??", "pip")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    run(folder / "python/bin/python", "-m", "pip", "install", *folder.glob("*.whl"), "hypothesis")
+    return folder / "python/bin/python"
+
+
+@pytest.fixture(scope="module")
+def base(folder):
+    """Its name and digest. Like the official image, it is an index with an attestation. Only the registry has it."""
+    with registry_in(folder) as registry:
+        name = f"{registry}/library/node:24-trixie-slim"
+        docker("build", "--provenance=true", f"--tag={name}", "-", input=LIKE_NODE)
+        digest = docker("push", name).partition("digest: ")[2].split()[0]
+        docker("rmi", name)
+        yield name, digest
+
+
+@pytest.fixture(
+    params=[engines.docker_28_and_a_uid_without_a_name, engines.docker_20, engines.rootless_podman_4, engines.podman_5]
+)
+def user(request, folder, python, base):
+    assert os.getuid() == 0, "only root can start engines and act as other users"
+    with request.param(folder / request.param.__name__, python.with_name("pibox"), base[0].split("/")[0]) as made:
+        yield made
+
+
+def statuses(answer):
+    return {check["status"] for check in answer["checks"]}
+
+
+def test_the_main_job(user, base):
+    # A rootless network needs /dev/net/tun, which some machines keep from ordinary users.
+    config = KIT.replace("[image]", f'[image]\nbase = "{base[0]}"') + '[box]\nnetwork = "none"\n'
+    user.project.configure(config, {**KIT_FILES, "agent/secret/key": "hunter2"})
+    user.take_files()
+    assert ("rootless" in user.pibox("doctor")) == (user.engine == "podman" and user.ids[0] != 0)
+    answer = user.json("setup")
+    assert statuses(answer) == {"pass"} and package(answer, "pi-fork")["tools"] == ["fork"]
+    assert json.loads(user.project.lock.read_text())["base"] == {"image": base[0], "digest": base[1]}
+    with bystanders(user.cli, answer["image"]["tag"]) as theirs:
+        work_with_files_and_ports(user)
+        work_on_after_a_pause(user)
+        work_behind_a_seal(user)
+        take_it_down(user, theirs)
+
+
+def work_with_files_and_ports(user):
+    with web_server("the model") as model:
+        more = f'[box]\nprivate = ["node_modules"]\nhide = ["agent/secret"]\nhost_ports = [{model.server_port}]\n'
+        write_files(user.root, {"pibox.local.toml": f'{more}[ssh]\ninclude = ["~/hosts"]\n', "theirs": ""})
+        write_files(user.home, {"hosts": "Host nas\n  HostName nas.example.com\n"})
+        script = f"touch made node_modules/x; ls agent/secret; curl -s http://localhost:{model.server_port}"
+        assert user.pibox("exec", "--", "sh", "-ec", script) == "the model"
+    assert "hostname nas.example.com" in user.pibox("exec", "--", "ssh", "-G", "nas")
+    made = (user.root / "made").stat()
+    assert (made.st_uid, made.st_gid) == user.ids and (user.root / "theirs").stat().st_uid == 0
+    user.pibox("recreate")
+    assert statuses(user.json("verify")) == {"pass"}
+
+
+def work_on_after_a_pause(user):
+    if user.engine == "podman" and user.ids[0]:
+        return  # rootless Podman can pause only with cgroups v2
+    container = user.json("status")["container"]
+    user.cli("pause", container["name"])
+    assert user.json("status")["state"] == "paused"
+    assert user.json("up")["container"] == container
+
+
+def work_behind_a_seal(user):
+    with web_server("allowed") as allowed, web_server("other") as other:
+        seal = f'[box]\nnetwork = "host"\n[seal]\nallow = ["127.0.0.1:{allowed.server_port}"]\n'
+        write_files(user.root, {"pibox.local.toml": seal})
+        fetch = ["exec", "--", "curl", "-s", "--noproxy", ""]
+        assert user.pibox(*fetch, f"http://127.0.0.1:{allowed.server_port}") == "allowed"
+        assert "the seal does not allow" in user.pibox(*fetch, f"http://127.0.0.1:{other.server_port}")
+
+
+def take_it_down(user, theirs):
+    name = user.project.container
+    gone = user.json("down", "--volume")
+    assert gone["backup"]["bytes"] and len(gone["volumes"]) == 2
+    assert name not in user.cli("ps", "--all") + user.cli("volume", "ls")
+    # Podman answers to the start of a volume's name.
+    write_files(user.root, {"pibox.local.toml": f'[box]\nvolume = "{theirs["volume"][:-3]}"\n'})
+    assert user.json("backup", status=1)["error"]["code"] == "no-volume"
+    assert user.json("down", "--volume")["volumes"] == []
+
+
+def test_the_unit_tests_pass_on_the_newest_python(python):
+    assert run(python, "-c", "import sys; print(sys.version_info >= (3, 14))").stdout == "True\n"
+    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/unit", cwd=ROOT)
