@@ -41,11 +41,23 @@ def ignoring_case(folder):
         run("umount", "--lazy", folder)
 
 
+@contextmanager
+def also_named(folder, name):
+    folder.with_name(name).mkdir()
+    run("mount", "--bind", folder, folder.with_name(name))
+    try:
+        yield
+    finally:
+        run("umount", "--lazy", folder.with_name(name))
+
+
 @pytest.fixture
-def mac(project, kit):
+def mac(project):
+    """This disk lists names in lower case, unlike a Mac's, so the package has no SKILL.md or the like."""
     project.lock.unlink()
     with ignoring_case(project.root):
-        yield wrap_docker(project.copy_of(kit), DESKTOP)
+        project.with_pi_locked().configure(declare("pi-fork"), simple("pi-fork", tool("fork")))
+        yield wrap_docker(project, DESKTOP)
         project.remove()
 
 
@@ -56,15 +68,27 @@ def test_the_main_job_on_a_disk_that_ignores_case(mac):
     assert {check["status"] for check in answer["checks"]} == {"pass"}
     assert package(answer, "pi-fork")["tools"] == ["fork"]
     assert mac.pibox("exec", "--", "cat", ".ENV").stdout == "hunter2"
-    rows = {row["id"]: row for row in mac.json("doctor")["checks"]}
-    assert "Docker Desktop" in rows["engine"]["message"] and "hooks" in rows["workspace"]["message"]
-    done = mac.pibox("exec", "--", "sh", "-c", "echo planted >.git/HOOKS/pre-commit")
-    assert "Something that git runs on the host has changed: .git/hooks/pre-commit" in done.stderr
-
     for hidden, other in ((".env", ".ENV"), ("secrets/key", "SECRETS/key")):
         mac.local(f'[box]\nhide = ["{hidden}"]\n')
         assert f"also finds it as {other}" in mac.json("up", status=2)["error"]["message"]
         assert mac.pibox("exec", "--", "cat", other, status=125).stdout == ""
+
+    before = mac.local('[box]\nhide = ["secrets"]\n').json("up")
+    assert before["notes"] == []
+    mac.pibox("exec", "--", "sh", "-c", "! cat SECRETS/key && ! touch .GIT/HOOKS/pre-commit")
+    assert not mac.json("status")["stale"] and mac.json("up")["container"] == before["container"]
+    assert ("seal.hidden", "seal") in findings(mac.json("verify"), "pass")
+
+
+def test_a_disk_that_gives_each_spelling_a_folder_of_its_own(idle):
+    """File sharing that goes by path does so. Here a bind mount is the second spelling."""
+    run("git", "init", idle.root)
+    write_files(idle.root, {"secrets/key": "hunter2"})
+    with also_named(idle.root / ".git/hooks", "HOOKS"), also_named(idle.root / "secrets", "SECRETS"):
+        assert "can write git's hooks" in " ".join(idle.json("up")["notes"])
+        idle.local('[box]\nhide = ["secrets"]\n')
+        assert idle.json("up", status=1)["error"]["code"] == "not-hidden"
+        assert idle.pibox("exec", "--", "cat", "SECRETS/key", status=125).stdout == ""
 
 
 def test_verify_tries_another_spelling_of_a_hidden_path(mac):

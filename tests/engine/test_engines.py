@@ -41,7 +41,7 @@ def folder():
 @pytest.fixture(scope="module")
 def python(folder):
     """The newest, with pibox from a wheel."""
-    conda.install(folder / "python", f"{folder}/python", "python", "python_abi=*=*_cp3??", "pip")
+    conda.install(folder / "python", f"{folder}/python", "python", "pip")
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
     run(folder / "python/bin/python", "-m", "pip", "install", *folder.glob("*.whl"), "hypothesis")
     return folder / "python/bin/python"

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pibox import engine, machine, owned
-from pibox.box import git
+from pibox.box import git, spellings
 from pibox.box.state import Box
 from pibox.errors import BadInput
 from pibox.storage import data_folder
@@ -45,6 +45,9 @@ class Covers(NamedTuple):
     @property
     def masked(self) -> list[str]:
         return [f"{self.workspace.folder}/{path}" for path, kind in self.hidden.items() if kind != "absent"]
+
+    def hidden_of_kind(self, kind: str) -> list[str]:
+        return [f"{self.workspace.folder}/{path}" for path, each in self.hidden.items() if each == kind]
 
     @property
     def absent(self) -> list[str]:
@@ -153,4 +156,8 @@ def fallen(box: Box) -> list[str]:
     if box.id.encode() not in table:  # the engine is on another machine, or in a virtual one
         table = engine.docker("exec", box.id, "cat", "/proc/self/mountinfo").encode()
     mounted = mount_points(table)
-    return [path for path in wanted if path not in mounted]
+    missing = [path for path in wanted if path not in mounted]
+    # On a disk that ignores case, the table has a folder as it was last spelled.
+    pairs = [spellings.Alias(path, each) for path in missing for each in mounted if spellings.look_alike(path, each)]
+    respelled = {alias.path for alias in spellings.same_in(box.id, pairs)}
+    return [path for path in missing if path not in respelled]

@@ -1,5 +1,7 @@
 """Gives a sealed box its gateway, and keeps commands out of a box that is less confined than its config says."""
 
+import os
+
 from pibox import engine, relay
 from pibox.box import covers, git, spellings
 from pibox.box.keys import Keys
@@ -37,12 +39,30 @@ def require_sound(project: Project) -> None:
     for file in git.tracked(project.workspace, hidden) if hidden else ():
         problem = f"is to hide {file}, which git tracks. Its history would give it away"
         raise project.refusal(["box", _key_that_hides(project, file)], problem)
-    if alias := spellings.first_alias(project.workspace, hidden):
+
+
+def require_one_spelling(project: Project, covering: covers.Covers) -> None:
+    """Refuses to hide a file that the disk also finds under another spelling."""
+    if aliases := spellings.aliases(str(project.workspace.folder), covering.hidden_of_kind("file")):
+        path, spelling = (os.path.relpath(each, project.workspace.folder) for each in aliases[0])
         problem = (
-            f"is to hide {alias[0]}, but this disk also finds it as {alias[1]}, and a mount hides only one spelling. "
-            "Move it out of the workspace, or keep the workspace on a case-sensitive disk"
+            f"is to hide {path}, but this disk also finds it as {spelling}, and a mount hides only one spelling of a "
+            "file. Move the file into a folder that you hide, or out of the workspace"
         )
-        raise project.refusal(["box", _key_that_hides(project, alias[0])], problem)
+        raise project.refusal(["box", _key_that_hides(project, path)], problem)
+
+
+def try_other_spellings(covering: covers.Covers, box: Box) -> list[str]:
+    """Refuses a box that can read a hidden folder under another spelling. Returns a note if it can so write hooks."""
+    folder = str(covering.workspace.folder)
+    hooks = [path for path, read_only in covering.repository.mounts if read_only and path == f"{folder}/.git/hooks"]
+    aliases = spellings.aliases(folder, [*covering.hidden_of_kind("folder"), *hooks])
+    bypasses = spellings.bypassing_mounts(box.id, aliases)
+    if leaks := [alias for alias in bypasses if alias.path not in hooks]:
+        message = f"The box can read the hidden {leaks[0].path} as {leaks[0].spelling}, so no command starts in it."
+        hint = "Move that folder out of the workspace, or keep the workspace on a case-sensitive disk."
+        raise StepFailed("not-hidden", message, hint)
+    return [f"On this disk the box can write git's hooks as {alias.spelling}." for alias in bypasses[:1]]
 
 
 def _key_that_hides(project: Project, path: str) -> str:

@@ -160,6 +160,7 @@ def require_startable(project: Project, *, only_look: bool = False) -> None:
     for file in git.tracked(project.workspace, project.config.box.private) if project.config.box.private else ():
         raise project.refusal(["box", "private"], f"covers {file}, which git tracks. In the box it would look deleted")
     prepared = covers.look(project.workspace, project.config.box.private, project.hidden, prepare=not only_look)
+    sealing.require_one_spelling(project, prepared)
     targets = {str(project.workspace.folder / path) for path in (".", *prepared.private, *prepared.hidden)}
     targets |= {mount.path for mount in prepared.repository.mounts}
     for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):

@@ -39,6 +39,7 @@ def with_helpers(
     assert status.box
     if box and box.label("ssh") and project.ssh.keys != "agent":  # taken back, even from a busy box
         relay.remove(workspace.name, [relay.AGENT])
+    open_hooks = sealing.try_other_spellings(spec.covers, status.box)
     with ThreadPoolExecutor(1) as meanwhile:
         connecting = meanwhile.submit(copy_context().run, ports.connect, project, status.box)
         keyless = sealing.open_gateway(gateway, status.box, keys) if gateway else []
@@ -48,6 +49,7 @@ def with_helpers(
     notes = [
         *ssh.notes,
         *spec.covers.notes,
+        *open_hooks,
         *keyless,
         *sealing.other_boxes(spec.covers),
         *([f"ssh: {obstacle}"] if obstacle else []),

@@ -26,7 +26,6 @@ def examine(workspace: Workspace, *, native: bool) -> list[Row]:
         "disk": (native or has_engine) and partial(machine.disk, native=native),
         "base": has_engine and project and partial(machine.base, project),
         "node": project and partial(machine.node, project),
-        "workspace": project and partial(machine.workspace, project),
         "certificates": project and partial(own.authorities, project),
         "trust": project and partial(own.approval, project, native=native),
         "lock": project and partial(own.lock, project),
@@ -34,7 +33,7 @@ def examine(workspace: Workspace, *, native: bool) -> list[Row]:
         "ssh": project and partial(own.ssh, project, has_engine=has_engine),
     }
     for subject, look in subjects.items():
-        if subject not in (("builder", "base", "workspace", "ssh") if native else ("node",)):
+        if subject not in (("builder", "base", "ssh") if native else ("node",)):
             rows += (
                 examined(subject, look) if look else [Row(subject, "skip", "Not looked at.", "Mend what failed above.")]
             )

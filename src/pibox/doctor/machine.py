@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from pibox import engine, machine
-from pibox.box import spellings
 from pibox.config.project import Project
 from pibox.doctor.rows import Row
 from pibox.image import bootstrap
@@ -54,15 +53,6 @@ def base(project: Project) -> Iterator[Row]:
     else:
         remedy = f"`pibox build` pulls it. With no way to an image registry, set PIBOX_BASE={bootstrap.NAME}."
         yield Row("base", "skip", f"{project.base} is not here yet.", remedy)
-
-
-def workspace(project: Project) -> Iterator[Row]:
-    """Has a row only where the workspace's disk weakens a guard."""
-    if spellings.first_alias(project.workspace, [".git/hooks"]):
-        message = "This disk ignores case, so the box can write git's hooks as .git/HOOKS, and box.hide is refused."
-        yield Row(
-            "workspace", "warn", message, "pibox reports a changed hook. To prevent it, use a case-sensitive disk."
-        )
 
 
 def node(project: Project) -> Iterator[Row]:
