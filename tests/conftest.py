@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import settings
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
+# Or each of the thousands of pibox commands in a run would compile pibox anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # In the background or under nohup these are ignored, and every command that a test signals would inherit that.
 for number in (signal.SIGINT, signal.SIGHUP):
     if signal.getsignal(number) == signal.SIG_IGN:

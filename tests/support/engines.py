@@ -116,11 +116,11 @@ def _podman(user, registry, more_config=""):
     files = {
         "CONTAINERS_CONF": f'{PODMAN_CONFIG}tmp_dir = "{home}/tmp"\n{more_config}',
         "CONTAINERS_STORAGE_CONF": f'[storage]\ndriver = "overlay"\ngraphroot = "{home}/graph"\nrunroot = "{home}/run"',
-        "CONTAINERS_REGISTRIES_CONF": f'[[registry]]\nlocation = "{registry}"\ninsecure = true\n',
     }
     files["CONTAINERS_CONF"] += "" if more_config else "[network]\n"
     files["CONTAINERS_CONF"] += f'network_config_dir = "{home}/networks"\n'
-    write_files(home, {**files, "xdg/.keep": ""})
+    insecure = f'[[registry]]\nlocation = "{registry}"\ninsecure = true\n'
+    write_files(home, {**files, "xdg/.keep": "", ".config/containers/registries.conf.d/tests.conf": insecure})
     user.env |= {name: f"{home}/{name}" for name in files} | {"XDG_RUNTIME_DIR": f"{home}/xdg"}
     user.take_files()
     try:

@@ -50,7 +50,18 @@ def obtain_base(name: str, pin: BasePin | None, *, refresh: bool = False) -> Bas
         base, refresh = _describe(name, engine.inspect("image", name) or {}), True
     if base.unconfirmed_digest and _registry_has(base, ask_again=refresh):
         return Base(name, base.identity, pinned=True)
+    if base.pinned and (refresh or base.pin != pin) and "@" not in name and engine.program() == "podman":
+        return Base(name, _index_digest(name) or base.identity, pinned=True)
     return base
+
+
+def _index_digest(name: str) -> str | None:
+    """Podman lists two digests for an image. The lock needs that of the index, which serves every architecture."""
+    for digest in _digests(name, (engine.inspect("image", name) or {})["RepoDigests"]):
+        reference = f"{re.sub(r':[^/]+$', '', name)}@{digest}"
+        if b'"manifests": [' in engine.run("manifest", "inspect", reference, timeout=ASK_TIME).stdout:
+            return digest
+    return None
 
 
 def _registry_has(base: Base, *, ask_again: bool) -> bool:
