@@ -5,7 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import IO
@@ -52,6 +52,23 @@ class Machine:
         if isinstance(stdin, bytes):
             return subprocess.run(command, input=stdin, capture_output=True, timeout=timeout)
         return subprocess.run(command, stdin=stdin, capture_output=True, timeout=timeout)
+
+    @contextmanager
+    def running(self, command: Sequence[str], *, timeout: float) -> Iterator[Callable[[], Done]]:
+        """Starts a command, and yields a function that waits for it. It is killed at the end of the block."""
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            [*self.prefix(), *command], stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
+        ) as process:
+
+            def wait() -> Done:
+                stdout, stderr = process.communicate(timeout=timeout)
+                return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+            try:
+                yield wait
+            finally:
+                process.kill()
 
     def real_path(self, path: str) -> str | None:
         """None where nothing is there."""

@@ -2,16 +2,31 @@ import os
 
 import pytest
 
+from pibox import machine
 from pibox.config.project import load_project
 from pibox.workspace import find_workspace
+from tests.support.fake_machine import FakeMachine
 from tests.support.homes import Home
+from tests.support.in_process import InProcess
 from tests.support.project import Project
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """The current workspace of this process too, with an engine that is not there."""
-    made = Project(tmp_path)
+    return _made_current(Project(tmp_path), tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    """A workspace with pi locked, whose commands run in this process on a fake machine."""
+    made = InProcess(tmp_path, FakeMachine()).with_pi_locked().configure("")
+    made.env["PIBOX_ENGINE"] = "docker"
+    with machine.working_on(made.machine):
+        yield _made_current(made, tmp_path, monkeypatch)
+
+
+def _made_current(made, tmp_path, monkeypatch):
     made.env |= {"DOCKER_HOST": f"unix://{tmp_path}/no.sock", "NPM_CONFIG_USERCONFIG": str(made.home / ".npmrc")}
     for name in ("PIBOX_BASE", "PIBOX_BUILD_NETWORK", "DOCKER_CONTEXT"):
         made.env.pop(name, None)

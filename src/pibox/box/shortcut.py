@@ -65,18 +65,13 @@ def forget(workspace: Workspace) -> None:
 def recall(workspace: Workspace) -> Shortcut | None:
     try:
         stored = json.loads(_file(workspace).read_bytes())
-        asking = engine.argv("container", "inspect", workspace.name, *stored["helpers"])
-        with subprocess.Popen(
-            asking, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        ) as ask:
-            try:
-                holds = _inputs_hold(workspace, stored)  # while the engine answers
-                said = ask.communicate(timeout=engine.ANSWER_TIME)[0]
-            finally:
-                ask.kill()
-    except (OSError, ValueError, KeyError, subprocess.TimeoutExpired):
+        inspect = [engine.program(), "container", "inspect", workspace.name, *stored["helpers"]]
+        with machine.current().running(inspect, timeout=engine.ANSWER_TIME) as wait:
+            holds = _inputs_hold(workspace, stored)  # while the engine answers
+            done = wait()
+    except (OSError, ValueError, KeyError, TypeError, subprocess.TimeoutExpired):
         return None
-    found = [Box(details) for details in json.loads(said)] if holds and not ask.returncode else []
+    found = [Box(details) for details in json.loads(done.stdout)] if holds and not done.returncode else []
     if (
         not found
         or not all(each.running for each in found)
