@@ -47,6 +47,6 @@ def benchmark(only: list[str], runs: int, chart_file: str | None) -> Result:
 def _line(row: Row) -> str:
     cells = [f"{row.value:.{int(row.value < 10)}f} {row.unit}", "", "", f"{row.limit:g} {row.unit}"]
     if row.peer:
-        ratio, limit = row.value / row.peer_value, f"{row.limit:.2g}" if math.isfinite(row.limit) else ""
+        ratio, limit = row.value / row.peer_value, f"{row.limit:.3g}" if math.isfinite(row.limit) else ""
         cells = [f"{row.value:.3g} s", f"{row.peer}, {row.peer_value:.3g} s", f"{ratio:.2f}", limit]
     return f"| {' | '.join([row.what, *cells, 'met' if row.met else 'MISSED'])} |"

@@ -8,14 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pibox import engine, trust
+from pibox import engine, everyday, trust
 from pibox.config.project import load_project
 from pibox.errors import BadInput, StepFailed, Unreachable
 from pibox.grants import grants, native_grants
-from pibox.hot.entering import enter
 from pibox.output.console import Result, printable, tell
-from pibox.tasks.ready import setting_up
-from pibox.where import Where
+from pibox.selector import TargetSelector
+from pibox.tasks.start import set_up
 from pibox.workspace import find_workspace
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -41,7 +40,7 @@ def demo(*, native: bool, open_pi: bool) -> Result:
     if result.error:
         return result
     if open_pi:
-        return Result(status=enter("pi", flags))
+        return Result(status=everyday.run("pi", everyday.parse("pi", flags)))
     end = "To remove it all: rm -r .demo" if flags else "To stop the box: ./dev down"
     again = shlex.join(["./dev", "demo", *flags, "--pi"])
     return result.then(Result(_tool_call(flags))).then(
@@ -52,7 +51,7 @@ def demo(*, native: bool, open_pi: bool) -> Result:
 def _in_a_box() -> Result | None:
     try:
         engine.require()
-        return Where().do(setting_up(locked=True, dry_run=False))
+        return set_up(TargetSelector(), locked=True)
     except Unreachable as error:
         if error.code != "no-engine":
             raise
@@ -76,7 +75,7 @@ def _natively() -> Result:
         message = "examples/starter is not as it was shipped, so the demo does not approve it."
         raise BadInput("not-approved", message, "Restore it with git, or look it over and run: ./dev setup --native")
     trust.approve(load_project(find_workspace()))
-    return Where(native=True).do(setting_up(locked=True, dry_run=False))
+    return set_up(TargetSelector(native=True), locked=True)
 
 
 def starter_digest() -> str:

@@ -44,11 +44,9 @@ def test(c: Context, unit: bool = False) -> None:
         from devtools.machine import test_bench
 
         if unit:
-            return Result(status=_tool("pytest", "tests/unit", "-n", "2", *passed_on()[1:]))
+            return Result(status=_tool("pytest", "tests/unit", "-n", "2", *passed_on()))
         with test_bench():
-            return Result(
-                status=_tool("pytest", *(passed_on()[1:] or ["-n", "2", "--dist=loadfile", "--durations=10"]))
-            )
+            return Result(status=_tool("pytest", *(passed_on() or ["-n", "2", "--dist=loadfile", "--durations=10"])))
 
     run(work)
 
@@ -83,9 +81,9 @@ def lint(c: Context) -> None:
 
 
 @command(
-    only="Run only this group of measurements. Can be repeated.",
-    runs="Runs of each measurement.",
-    chart="Also draw them in this SVG file.",
+    only="GROUP: Run only this group of measurements. Can be repeated.",
+    runs="N: Runs of each measurement.",
+    chart="FILE: Also draw them in this SVG file.",
 )
 def bench(c: Context, only: list[str] | None = None, runs: int = 9, chart: str | None = None) -> None:
     """Measure pibox beside its floors and peers, and hold each ratio against its target."""

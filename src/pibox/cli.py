@@ -1,21 +1,17 @@
 """The `pibox` command."""
 
 import gc
-import re
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
-from pibox.hot import entering
-from pibox.hot.up import bringing_up
-from pibox.output.console import present
-from pibox.where import Where
+from pibox import everyday
 
 if TYPE_CHECKING:
     from invoke.collection import Collection
 
 
 def main(namespace: "Collection | None" = None) -> NoReturn:
-    # Importing makes many objects and frees none. Looking for garbage then, and at exit, is a fifth of a short command.
+    # Imports create many objects and free none, so the garbage collector would only slow a short command down.
     gc.set_threshold(100_000)
     status = _run(namespace)
     gc.freeze()
@@ -24,13 +20,12 @@ def main(namespace: "Collection | None" = None) -> NoReturn:
 
 def _run(namespace: "Collection | None") -> int:
     debug = sys.argv[1:2] == ["--debug"]
-    name, *arguments = sys.argv[1 + debug :] or ["--help"]
-    # After `pi`, --help is for pi.
-    if name in entering.PROGRAMS and (name == "pi" or arguments not in (["--help"], ["-h"])):
-        return entering.enter(name, arguments, debug=debug)
-    if name == "up" and (plain := re.fullmatch(r"(?:--host\0(\w[\w.-]*)\0)?(--json\0)?", "\0".join([*arguments, ""]))):
-        where, work = Where(hosts=(plain[1],) if plain[1] else ()), bringing_up(locked=False, dry_run=False)
-        return present(lambda: where.do(work), as_json=bool(plain[2]), debug=debug)
+    name, *words = sys.argv[2 if debug else 1 :] or ["--help"]
+    if name in everyday.SWITCHES:
+        arguments = everyday.parse(name, words)
+        wants_help = name != "pi" and words in (["--help"], ["-h"])  # `pibox pi --help` is pi's own help
+        if not wants_help and not (name == "up" and arguments.rest):
+            return everyday.run(name, arguments, debug=debug)
     from pibox.program import run_program
 
     return run_program(namespace)

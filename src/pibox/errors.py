@@ -28,5 +28,9 @@ class Unreachable(PiboxError):
     status = 3
 
 
+class NotRunning(Unreachable):
+    """The box or the native install is not there, or is stopped."""
+
+
 class Interrupted(PiboxError):
     status = 130

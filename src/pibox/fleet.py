@@ -1,27 +1,26 @@
-"""A command on one host, or on several side by side."""
+"""Runs a command on one host, or on several side by side."""
 
 import logging
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 
 from pibox import trust
 from pibox.config.project import load_project
 from pibox.errors import BadInput
 from pibox.hosts.visit import Visit, chosen
+from pibox.kinds import target_of
 from pibox.output.console import Result, ask
 from pibox.output.host import host_result
+from pibox.selector import Needs, Step, TargetSelector, with_aim
 from pibox.targets.link import Link
-from pibox.work import Work, with_aim
 from pibox.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
-def on_hosts(
-    workspace: Workspace, hosts: list[str], work: Work, *, sudo: bool, jobs: int | None, begun: Link | None = None
-) -> Result:
-    """Without `jobs`, it is one host, whose result is given as it is, and whose login may have `begun`."""
+def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: Needs, begun: Link | None) -> Result:
+    """`begun` is a login to the only host that has started already."""
 
     def ask_alone(question: str) -> bool | None:
         if begun:  # ssh may be asking on the same terminal
@@ -29,49 +28,48 @@ def on_hosts(
         return ask(question)
 
     project = load_project(workspace)
-    names = chosen(project, hosts)
-    is_native = {name: project.config.hosts[name].native for name in names}
-    if not work.natively and (boxless := [name for name in names if is_native[name]]):
-        names = [name for name in names if not is_native[name]]
-        if not names or set(boxless) & set(hosts):
-            raise BadInput("usage", f"{boxless[0]} is a native host, so it has no box and no volume.")
-        log.info("Leaving out what is native, and has no box: %s", ", ".join(boxless))
-    may_be_native = work.runs_pi and not project.config.is_confined  # else each native host refuses by itself
-    trust.require_approval(project, ask_alone, native=may_be_native and any(is_native[name] for name in names))
-    may_prompt = jobs is None and sys.stderr.isatty()
-    visits = {name: Visit(project, name, may_prompt=may_prompt, begun=begun) for name in names}
-    return _side_by_side(visits, work, sudo, jobs) if jobs else _on(visits[names[0]], work, sudo)
+    names = chosen(project, list(selector.hosts))
+    native = [name for name in names if project.config.hosts[name].native]
+    if needs.container and native:
+        names = [name for name in names if name not in native]
+        if not names or set(native) & set(selector.hosts):
+            raise BadInput("usage", f"{native[0]} is a native host, so it has no box and no volume.")
+        log.info("Skipping the native hosts, which have no box: %s", ", ".join(native))
+    # With [seal] or box.hide, each native host refuses by itself.
+    runs_natively = bool(native) and needs.runs_pi and not needs.container and not project.config.is_confined
+    trust.require_approval(project, ask_alone, native=runs_natively)
+    may_prompt = not selector.is_several and sys.stderr.isatty()
+    visits = [Visit(project, name, may_prompt=may_prompt, begun=begun) for name in names]
+
+    def on(visit: Visit) -> Result:
+        def preload() -> None:
+            target_of(workspace._replace(native=visit.host.native))
+
+        def work() -> Result:
+            with visit.staying(sudo=selector.sudo, makes_workspace=needs.folder, meanwhile=preload) as there:
+                return step(there)
+
+        return host_result(visit, with_aim(f"--host {visit.name}", work), described=needs.host_summary)
+
+    return _side_by_side(visits, on, selector.jobs) if selector.is_several else on(visits[0])
 
 
-def _on(visit: Visit, work: Work, sudo: bool) -> Result:
-    def preload() -> None:
-        import_module("pibox.native.lifecycle" if visit.host.native else "pibox.box.lifecycle")
-        if visit.host.native:
-            import_module("pibox.native.site").code_archive()
-
-    def step() -> Result:
-        with visit.staying(sudo=sudo, makes_workspace=work.makes_workspace, meanwhile=preload) as workspace:
-            return (work.natively if visit.host.native and work.natively else work.in_box)(workspace)
-
-    return host_result(visit, with_aim(f"--host {visit.name}", step), described=work.describes_host)
-
-
-def _side_by_side(visits: dict[str, Visit], work: Work, sudo: bool, jobs: int) -> Result:
+def _side_by_side(visits: list[Visit], on: Callable[[Visit], Result], jobs: int) -> Result:
     from pibox.output.fleet import Progress, fleet_result
 
-    progress = Progress(list(visits))
+    progress = Progress([visit.name for visit in visits])
 
-    def on(name: str) -> Result:
-        progress.show(name, "Logging in")
-        result = _on(visits[name], work, sudo)
-        progress.show(name, "Failed" if result.error else "Done")
-        return result
+    def with_progress(visit: Visit) -> tuple[str, Result]:
+        progress.show(visit.name, "Logging in")
+        result = on(visit)
+        progress.show(visit.name, "Failed" if result.error else "Done")
+        return visit.name, result
 
     with progress.showing(), ThreadPoolExecutor(jobs) as pool:
         try:
-            return fleet_result(dict(zip(visits, pool.map(on, visits), strict=True)))
-        except KeyboardInterrupt:  # only this thread hears it. The others end when their links do
+            return fleet_result(dict(pool.map(with_progress, visits)))
+        except KeyboardInterrupt:  # only this thread gets it. The others end when their connections close
             pool.shutdown(wait=False, cancel_futures=True)
-            for visit in visits.values():
+            for visit in visits:
                 visit.remote.link.close()
             raise

@@ -15,6 +15,11 @@ ENTRY = Path(pibox_entry.__file__).resolve().parent
 SSH = Path(pibox_ssh.__file__).resolve().parent
 
 
+def reader(name: str) -> str:
+    """Returns the source of a script in pibox_entry.readers."""
+    return (ENTRY / "readers" / f"{name}.py").read_text("utf-8")
+
+
 def files(folder: Path) -> dict[str, bytes]:
     """By relative path, without the bytecode that pip or Python adds."""
     found = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)

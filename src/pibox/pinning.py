@@ -103,6 +103,7 @@ class Moves(NamedTuple):
     locked: bool = False
     moving: Collection[str] = ()  # to be resolved anew although they still hold
     whole: bool = False  # also pin, for the team, what a later layer overrides
+    dry_run: bool = False  # pull no newer base image
 
 
 def pin_with(resolve: Resolver, pair: Pair, base: BasePin | None, moves: Moves) -> Pinning:

@@ -1,9 +1,11 @@
-"""Invoke's Program, held to pibox's exit statuses, and reading none of Invoke's own config."""
+"""Parses a command line with Invoke, but with pibox's help and exit statuses, and none of Invoke's config files."""
 
 import difflib
+import io
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from importlib.metadata import version
 
 from invoke.collection import Collection
@@ -12,12 +14,13 @@ from invoke.exceptions import Exit, ParseError
 from invoke.executor import Executor
 from invoke.program import Program
 
-from pibox import tasks
+from pibox import help, tasks
 from pibox.errors import BadInput
 from pibox.output.console import Result, present
+from pibox.tasks.running import own_arguments
 
-# Of Invoke's core flags. Ignoring --dry would be worse than refusing it.
-HONOURED = ("help", "version", "list", "debug", "print-completion-script")
+# Invoke's other core flags are refused. To ignore --dry, for one, would do what the user wanted to avoid.
+CORE_FLAGS = ("version", "list", "debug", "print-completion-script")
 
 
 class _NoFiles(Config):
@@ -32,12 +35,6 @@ class _NoFiles(Config):
 
 
 class _Pibox(Program):
-    def print_help(self) -> None:
-        print("Usage: pibox COMMAND [FLAGS]\n")  # noqa: T201
-        self.list_tasks()
-        flags = [("COMMAND --help", "Show a command's flags."), ("--debug", "Show builds and tracebacks.")]
-        self.print_columns([*flags, ("--print-completion-script SHELL", "For bash, zsh or fish.")])
-
     def print_version(self) -> None:
         self.version = version("pibox")
         super().print_version()
@@ -50,27 +47,29 @@ class _Pibox(Program):
         self.parse_collection()
         self.parse_tasks()
         given = (argument for context in (self.core[0], self.core_via_tasks) for argument in context.args.values())
-        if foreign := [argument.name for argument in given if argument.got_value and argument.name not in HONOURED]:
+        if foreign := [argument.name for argument in given if argument.got_value and argument.name not in CORE_FLAGS]:
             raise ParseError(f"No idea what '--{foreign[0]}' is!")
         self.parse_cleanup()
 
 
-def run_program(namespace: Collection | None) -> int:
-    program = _Pibox(namespace=namespace or tasks.namespace, name="pibox", binary="pibox", binary_names=["pibox"])
-    own = tasks.own_arguments()
-    if own == ["--complete"]:
+def run_program(given: Collection | None) -> int:
+    namespace = given or tasks.namespace
+    words = [word for word in own_arguments() if word != "--debug"]
+    if words == ["--complete"]:
         from pibox.completion import candidates
 
-        return present(
-            lambda: Result("\n".join(candidates(namespace or tasks.namespace, " ".join(sys.argv[3:]).split())))
-        )
+        return present(lambda: Result("\n".join(candidates(namespace, " ".join(sys.argv[3:]).split()))))
+    if not words or words[0] == "help" or {"--help", "-h"} & set(words):
+        return present(lambda: Result(_help(namespace, words)))
+    program = _Pibox(namespace=namespace, name="pibox", binary="pibox", binary_names=["pibox"])
     try:
-        program.parse(["pibox", *_as_invoke_takes_them(own)])
-    except Exit as ended:
-        return ended.code
+        with redirect_stdout(io.StringIO()) as printed:
+            program.parse(["pibox", *_with_root_flags(words)])
+    except Exit as ended:  # Invoke has answered one of its core flags
+        return present(lambda: Result(printed.getvalue().rstrip("\n"))) or ended.code
     except (ParseError, ValueError) as error:
-        refusal = _refusal(str(error), own, list(program.namespace.task_names) if program.namespace else [])
-        return present(lambda: Result(error=refusal), as_json="--json" in own)
+        refusal = _refusal(str(error), words, list(namespace.task_names))
+        return present(lambda: Result(error=refusal), as_json="--json" in words)
     try:
         Executor(program.collection, program.config, program.core).execute(*program.tasks)
     except Exit as ended:
@@ -78,20 +77,36 @@ def run_program(namespace: Collection | None) -> int:
     return 0
 
 
-def _as_invoke_takes_them(words: list[str]) -> Iterator[str]:
-    """Invoke has no list of bare arguments, so each after `usage` gets its flag."""
+def _help(namespace: Collection, words: list[str]) -> str:
+    names = [word for word in words if word != "help" and not word.startswith("-")]
+    if not names:
+        return help.of_all(namespace)
+    if names[0] not in namespace.task_names:
+        raise _refusal(f"No idea what {names[0]!r} is!", names, list(namespace.task_names))
+    return help.of_command(namespace, names[0])
+
+
+def _with_root_flags(words: list[str]) -> Iterator[str]:
+    """Invoke cannot take a list of bare arguments, so each one after `usage` is given its flag."""
     takes_roots = False
-    for index, word in enumerate(words):
-        is_value = index and words[index - 1] in ("--root", "--since", "--host", "--jobs", "--box", "--help", "--name")
-        if takes_roots and not is_value and not word.startswith("-"):
-            yield f"--root={word}"
-        elif word != "--debug":
-            yield "--help" if (index, word) == (0, "help") else word
-        takes_roots |= word == "usage" and not is_value and words[index - 1] not in ("add", "remove")
+    for before, word in zip(["", *words], words, strict=False):
+        is_value = before in ("--root", "--since", "--host", "--jobs", "--box", "--name")
+        yield f"--root={word}" if takes_roots and not is_value and not word.startswith("-") else word
+        takes_roots |= word == "usage" and not is_value and before not in ("add", "remove")
 
 
 def _refusal(message: str, words: list[str], commands: list[str]) -> BadInput:
+    """Puts Invoke's error in plain words."""
     command = next((word for word in words if word in commands), None)
-    near = difflib.get_close_matches(words[0], commands, n=1) if words and not command else []
+    if unknown := re.fullmatch(r"No idea what '(.*)' is!", message):
+        kind = "flag" if unknown[1].startswith("-") else "argument" if command else "command"
+        message = f"Unknown {kind}: {unknown[1]}"
+    elif flag := re.match(r"Flag <Argument: ([\w-]+)", message):
+        message = f"--{flag[1].strip('_').replace('_', '-')} needs a value."
+    elif missing := re.match(r"'(.*)' did not receive required positional arguments: '(\w+)'", message):
+        message = f"{missing[1]} needs a {missing[2].upper()}."
+    elif number := re.match(r"invalid literal for int.*: (.*)", message):
+        message = f"{number[1]} is not a number."
+    near = [] if command else difflib.get_close_matches(words[0], commands, n=1)
     hint = f"Did you mean `pibox {near[0]}`?" if near else f"See: pibox {f'{command} ' if command else ''}--help"
-    return BadInput("usage", re.sub(r"Flag <Argument: ([\w-]+).*", r"--\1 needs a value.", message), hint)
+    return BadInput("usage", message, hint)

@@ -33,6 +33,7 @@ class Session(NamedTuple):
     # Sends the command a signal by name, and says whether it could. None where the command is our own child.
     signal: Callable[[str], bool] | None
     end: list[str] | None = None  # for a command that would outlive its client
+    on_exit: Callable[[int], None] | None = None  # is given the exit status
 
 
 def is_attached() -> bool:
@@ -101,7 +102,10 @@ def attend(session: Session) -> int:
             ended_by_itself()
     if status == 255:  # also what ssh exits with
         there.require()
-    return 128 - status if status < 0 else status
+    status = 128 - status if status < 0 else status
+    if session.on_exit:
+        session.on_exit(status)
+    return status
 
 
 def capture(session: Session) -> tuple[int, str]:
@@ -109,4 +113,6 @@ def capture(session: Session) -> tuple[int, str]:
     with ending_with_us(session) as ended_by_itself:
         done = machine.current().run(["sh", "-c", 'exec "$@" 2>&1', "sh", *session.command], timeout=CAPTURE_TIME)
         ended_by_itself()
+    if session.on_exit:
+        session.on_exit(done.returncode)
     return done.returncode, done.stdout.decode("utf-8", "replace").rstrip("\n")

@@ -31,6 +31,11 @@ def _diff(old: Grants, new: Grants) -> list[str]:
     ]
 
 
+def keys_in(diff: list[str]) -> list[str]:
+    """Returns the config keys that a diff names. All pins count as one, pibox.lock."""
+    return list(dict.fromkeys("pibox.lock" if " in pibox.lock = " in line else line.split()[1] for line in diff))
+
+
 def _wanted(project: Project, native: bool) -> dict[str, Grants]:
     return {"grants": grants(project) | _nesting(project)} | ({"native": native_grants(project)} if native else {})
 
@@ -112,14 +117,14 @@ def require_approval(project: Project, ask: Ask, *, native: bool = False) -> Non
     _store(project.workspace, wanted)
 
 
-def approved_project(workspace: Workspace, ask: Ask, *, native: bool = False) -> Project:
+def approved_project(workspace: Workspace, ask: Ask) -> Project:
     project = load_project(workspace)
-    if native:
+    if workspace.native:
         project.require_native()
     if workspace.config_file is None and (old := read_lock(workspace.lock_file)) and old.packages:
         message = f"{workspace.lock_file} pins packages, and there is no pibox.toml beside it. Nothing was changed."
         raise BadInput("config-missing", message, "Put pibox.toml back. For a box with pi alone, remove pibox.lock.")
-    require_approval(project, ask, native=native)
+    require_approval(project, ask, native=workspace.native)
     return project
 
 

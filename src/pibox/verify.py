@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pibox import kit, machine
 from pibox.config import catalog
@@ -19,12 +19,26 @@ from pibox.errors import BadInput, Unreachable
 from pibox.lock.file import Lock, Pin
 from pibox.proof import Proof
 from pibox.targets.container import Container
-from pibox.targets.native import Native
 
 LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
 LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # in an entry of the user's packages[]
 TIME_LIMIT = 3600
 PROBE_HINT = "Correct or remove what is named in pibox.toml, or choose another version of it or of pi."
+
+
+class Subject(NamedTuple):
+    """What is checked, and how the checks reach it."""
+
+    command_prefix: list[str]  # runs a command there as the user, without their keys
+    uid: int
+    gid: int
+    opt: str = "/opt"
+    python: str = "/usr/bin/python3"
+    native: dict[str, Any] | None = None
+
+    @classmethod
+    def in_container(cls, container: Container) -> "Subject":
+        return cls(container.prefix(), container.uid, container.gid)
 
 
 @dataclass(frozen=True)
@@ -62,7 +76,7 @@ def patience() -> int:
 
 
 def verify(
-    target: Container | Native,
+    subject: Subject,
     project: Project,
     lock: Lock | None,
     outside: FromOutside | None = None,
@@ -71,20 +85,18 @@ def verify(
     layers: Sequence[str] = LAYERS,
 ) -> Proof:
     """Without `custom`, it leaves out what needs the user's workspace or is about their own settings."""
-    pins, layout = lock.pins if lock else {}, _layout(target)
+    pins = lock.pins if lock else {}
     known = asdict(outside or FromOutside())
     keys = known.pop("keys")
     names = [name for name, package in project.config.packages.items() if custom or not package.dev]
     with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
         results, brief = Path(folder, "results.json"), Path(folder, "brief.json")
         content = {
-            "command_prefix": [*machine.current().prefix(), *target.prefix()],
-            **layout,
-            "uid": target.uid,
-            "gid": target.gid,
+            **subject._asdict(),
+            "command_prefix": [*machine.current().prefix(), *subject.command_prefix],
             "pi_version": lock.pi.version if lock else None,
             **known,
-            "packages": [_package(project, name, pins.get(name), layout["opt"]) for name in names],
+            "packages": [_package(project, name, pins.get(name), subject.opt) for name in names],
             "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
             "checks": [check.model_dump() for check in project.config.checks if custom],
             "patience": patience(),
@@ -104,19 +116,6 @@ def verify(
     if proof.having("unknown"):
         machine.current().require()
     return proof
-
-
-def _layout(target: Container | Native) -> dict[str, Any]:
-    if isinstance(target, Container):
-        return {"opt": "/opt", "python": "/usr/bin/python3", "native": None}
-    facts = target.facts
-    is_current = target.generation == f"{facts.native_root}/current"
-    native = {
-        "launcher": f"{target.generation}/bin/pi",
-        "state_file": f"{facts.native_root}/install.json" if is_current else None,
-        "users_path": facts.variables.get("PATH", ""),
-    }
-    return {"opt": f"{target.generation}/opt", "python": facts.python, "native": native}
 
 
 def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str, Any]:

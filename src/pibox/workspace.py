@@ -42,8 +42,11 @@ class Workspace(NamedTuple):
     away: Away | None = None
     box: str | None = None  # of a further box
     worktree: Worktree | None = None  # where that box has one of its own
+    native: bool = False  # whether the command works on a native install, and not on a container
 
     def for_box(self, box: str) -> "Workspace":
+        if self.native:
+            raise BadInput("usage", "--box names a container, and a native install has none.")
         if not re.fullmatch(BOX_NAME, box):
             raise BadInput("usage", "A box's name is up to 40 of a-z, 0-9, _ and -, and starts with a letter or digit.")
         named = self._replace(box=box)

@@ -7,7 +7,7 @@ import pytest
 from pibox.config.project import load_project
 from pibox.lock.pair import current_lock
 from pibox.targets.container import Container, run_options
-from pibox.verify import verify
+from pibox.verify import Subject, verify
 from pibox.workspace import Workspace
 from tests.support.model import turn
 from tests.support.packages import PI, command, declare, extension, simple, tool
@@ -92,7 +92,8 @@ def test_without_writable_it_is_suggested(built, monkeypatch, uid, check, status
     project = load_project(Workspace(built.root, built.root / "pibox.toml"))
     container = docker("run", "-d", "--rm", "--env=SPILL=1", *run_options(uid, uid), built.image, "sleep", "600")
     try:
-        proof = verify(Container(container, uid, uid), project, current_lock(project), custom=False)
+        subject = Subject.in_container(Container(container, uid, uid))
+        proof = verify(subject, project, current_lock(project), custom=False)
     finally:
         docker("rm", "--force", container)
     assert 'writable = ["own.json"]' in next(each["message"] for each in proof.having(status) if each["id"] == check)

@@ -7,7 +7,7 @@ import pytest
 
 from pibox.config.project import load_project
 from pibox.targets.container import Container, run_options
-from pibox.verify import verify
+from pibox.verify import Subject, verify
 from pibox.workspace import Workspace
 from tests.support.model import turn
 from tests.support.packages import KIT, KIT_FILES, extension, simple, tool
@@ -157,7 +157,7 @@ def test_the_ownership_check_fails_when_broken(idle):
     target = Container(idle.container, 1234, 1234)
     target.run("true")
     idle.sh(f"echo {{}} >{AGENT}/auth.json", root=True)
-    proof = verify(target, load_project(Workspace(idle.root, idle.root / "pibox.toml")), {}, [])
+    proof = verify(Subject.in_container(target), load_project(Workspace(idle.root, idle.root / "pibox.toml")), {}, [])
     assert f"{AGENT}/auth.json" in findings(vars(proof), "fail")["system.ownership", "system"]
 
 

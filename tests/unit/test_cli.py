@@ -1,10 +1,13 @@
+import shlex
 import shutil
+import subprocess
 
 import pytest
 
+from pibox import help
 from pibox.tasks import namespace
 from tests.support.packages import declare
-from tests.support.project import ROOT
+from tests.support.project import PIBOX, ROOT, run
 
 
 @pytest.mark.parametrize(
@@ -51,8 +54,54 @@ def test_locked_needs_no_engine_to_refuse(project):
 def test_help_lists_every_command(project):
     listed = project.pibox("--help").stdout
     assert all(f"\n  {name} " in listed for name in namespace.task_names)
-    assert "--junit" in project.pibox("verify", "--help").stdout
+    assert listed.index("pibox init") < listed.index("Get started:") < listed.index("\n  setup ")
     assert project.pibox("--version").stdout.startswith("pibox 0.")
+
+
+@pytest.mark.parametrize("context", namespace.to_contexts(), ids=lambda context: context.name)
+def test_each_command_has_help_with_its_flags_and_an_example(fake, context):
+    shown = fake.pibox("help", context.name).stdout
+    if context.name != "pi":  # which passes --help on to pi
+        assert fake.pibox(context.name, "--help").stdout == shown
+    found, flags = help.command_help(namespace, context.name), set(context.flags)
+    assert found.examples and all(text.endswith(".") for text in found.arguments.values())
+    assert all(f"\n  {flag} " in shown for flag, argument in context.flags.items() if not argument.positional)
+    for example in found.examples:
+        words = shlex.split(example.partition(" -- ")[0])
+        assert words[:2] == ["pibox", context.name] and {word for word in words if word.startswith("--")} <= flags
+    assert not any(boilerplate in shown for boilerplate in ("Docstring", "core-opts", "=STRING"))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("verfy --help", "Unknown command: verfy"),
+        ("up --frce", "Unknown flag: --frce"),
+        ("restore", "restore needs a FILE."),
+        ("status --jobs many", "'many' is not a number."),
+        ("init --from", "--from needs a value."),
+        ("down --box all", "no box is named all"),
+    ],
+)
+def test_a_usage_error_is_in_plain_words(fake, words, message):
+    assert message in fake.pibox(*words.split(), status=2).stderr
+
+
+@pytest.mark.parametrize("words", ["catalog --json", "--help", "--list"])
+def test_output_that_cannot_be_written(project, words):
+    with project.start(*words.split()) as unread:
+        unread.stdout.close()
+        assert (unread.stderr.read(), unread.wait()) == ("", 0)
+    with open("/dev/full", "w") as full:
+        done = project.pibox(*words.split(), status=1, capture_output=False, stdout=full, stderr=subprocess.PIPE)
+    assert done.stderr == "pibox: Could not write to standard output: No space left on device.\n"
+
+
+@pytest.mark.parametrize(("words", "status"), [("status", 2), ("init", 2), ("exec true", 125), ("catalog", 0)])
+def test_a_deleted_working_folder_is_named(project, words, status):
+    gone = project.root / "gone"
+    done = run("sh", "-c", f"mkdir {gone}; cd {gone}; rmdir {gone}; {PIBOX} {words}", env=project.env, status=status)
+    assert "Traceback" not in done.stderr and (f"{gone} has been deleted" in done.stderr) == bool(status)
 
 
 def test_a_lock_whose_config_is_missing_is_not_emptied(project):

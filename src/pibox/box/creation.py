@@ -57,7 +57,7 @@ def run_pending(project: Project, box: Box) -> list[str]:
 
 def _run(project: Project, box: Box, command: list[str]) -> int:
     with (
-        session_in(box, project.workspace.folder, command, Keys([], None, []), on_terminal=False) as session,
+        session_in(box, project.workspace.folder, command, Keys(), on_terminal=False) as session,
         terminal.ending_with_us(session) as ended_by_itself,
     ):
         argv, pipe = [*machine.current().prefix(), *session.command], subprocess.PIPE

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pibox.errors import BadInput
@@ -14,9 +15,9 @@ RESERVED = r"PATH|HOME|USER|LOGNAME|PIBOX_UID|PIBOX_GID"
 
 
 class Keys(NamedTuple):
-    pass_env: list[str]
-    env_file: str | None  # its real path, as it was approved
-    sealed: list[str]  # the variables whose values only the gateway gets
+    pass_env: Sequence[str] = ()
+    env_file: str | None = None  # its real path, as it was approved
+    sealed: Sequence[str] = ()  # the variables whose values only the gateway gets
 
     def for_box(self) -> tuple[dict[str, str], dict[str, str]]:
         """From this environment, and from the file. A sealed key stays out under any name."""

@@ -1,58 +1,68 @@
-"""What `up` would do. It changes no lock, box or volume."""
+"""The status of a box, and what `up` would do to it. Nothing here changes a box or a volume."""
 
 import json
 import tempfile
-from dataclasses import dataclass
 
-from pibox import engine, trust
-from pibox.box.inspection import status
-from pibox.box.spec import require_startable
-from pibox.box.state import Report, Status
+from pibox import engine
+from pibox.box import covers, creation, git_watch, ports
+from pibox.box.spec import Spec
+from pibox.box.state import Box, box_status, converge, find_box
 from pibox.box.viewing import viewer
 from pibox.config.project import Project
 from pibox.image.build import Image, current_image
-from pibox.lock.pair import current_lock
-from pibox.lock.update import outdated
 from pibox.manifest import manifest
-from pibox.pinning import require_current
-from pibox.workspace import Workspace
-from pibox_entry.converge import converge
+from pibox.target import Report, Status
+from pibox_entry import converge as entrypoint
 from pibox_entry.places import Places
 
 
-@dataclass(frozen=True)
-class Preview:
-    status: Status  # as it is now, with the planned report
-    steps: list[str]
+def status(project: Project) -> Status:
+    found = _status(project, find_box(project.workspace), current_image(project))
+    found.fields["git_changed"] = changed = git_watch.changed(project.workspace)
+    if changed:
+        found.rows.append(("warning", git_watch.warning(changed)))
+    return found
 
 
-def preview(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Preview:
-    project = trust.approved_project(workspace, ask)
-    require_startable(project, only_look=True)
-    lock = current_lock(project)
-    if locked:
-        require_current(project)
-    now, image = status(workspace), current_image(project)
-    steps = [f"lock {', '.join(names)}"] if (names := outdated(project, lock)) else []
-    steps += [] if image else ["build the image"]
-    if now.box and (now.box.work() if now.stale else now.box.running):
-        return Preview(now, steps + (["keep the box, which is out of date but busy"] if now.stale else []))
+def _status(project: Project, box: Box | None, image: Image | None) -> Status:
+    if box is None:
+        named = {"id": image.id, "tag": image.tag} if image else None
+        return box_status(project.workspace, None, Report(), volume=project.volume, image=named)
+    covers.warn_of_fallen_masks(box)
+    report = converge(box, "plan") if box.running else Report()
+    if image is None or not Spec(project, image).describes(box):
+        return box_status(project.workspace, box, report, stale=True)
+    if box.running:
+        waiting = (f"on_create has yet to run: {each}" for each in creation.pending(project, box.target).values())
+        report = report.plus(notes=[*waiting, *ports.obstacles(project, box)])
+    return box_status(project.workspace, box, report, tag=image.tag)
+
+
+def plan(project: Project) -> Status:
+    box, image = find_box(project.workspace), current_image(project)
+    now, steps = _status(project, box, image), [] if image else ["build the image"]
+    if box and now.stale and box.work():
+        return now._replace(steps=[*steps, "keep the box, which is out of date but busy"])
+    if box and box.running and not now.stale:
+        return now._replace(steps=steps)
     has_volume = engine.inspect("volume", project.volume) is not None
-    steps += [] if has_volume else [f"create the volume {project.volume}"]
-    steps += ["create the box" if now.box is None else "replace the box" if now.stale else "start the box"]
-    return Preview(now._replace(report=_planned_start(project, image, has_volume)), steps)
+    if not has_volume:
+        steps.append(f"create the volume {project.volume}")
+    steps.append("create the box" if box is None else "replace the box" if now.stale else "start the box")
+    return now._replace(steps=steps, report=_planned_start(project, image, has_volume))
 
 
 def _planned_start(project: Project, image: Image | None, has_volume: bool) -> Report:
     if image:
-        return _in_helper(project, image.id, b"")
+        return _plan_in_helper(project, image.id, b"")
     wanted, _ = manifest(project, None)
     if has_volume:
-        return _in_helper(project, None, wanted.to_json().encode())
+        return _plan_in_helper(project, None, wanted.to_json().encode())
     with tempfile.TemporaryDirectory() as home:
-        return converge(wanted, Places(home, f"{home}/.pi/agent"), dry_run=True, vendored=False)._asdict()
+        planned = entrypoint.converge(wanted, Places(home, f"{home}/.pi/agent"), dry_run=True, vendored=False)
+    return Report(**planned._asdict())
 
 
-def _in_helper(project: Project, image: str | None, manifest_json: bytes) -> Report:
+def _plan_in_helper(project: Project, image: str | None, manifest_json: bytes) -> Report:
     with viewer(project, image) as helper:
-        return dict(json.loads(helper.output(["/opt/pibox/bin/converge", "plan-start"], given=manifest_json)))
+        return Report(**json.loads(helper.output(["/opt/pibox/bin/converge", "plan-start"], given=manifest_json)))

@@ -8,7 +8,7 @@ from pibox.config.project import Project
 from pibox.lock.file import Lock
 from pibox.proof import Proof
 from pibox.targets.container import Container, host_ids, run_options
-from pibox.verify import TIME_LIMIT, verify
+from pibox.verify import TIME_LIMIT, Subject, verify
 from pibox.volume.importing import TRANSFER
 from pibox.workspace import BOX_HOME
 
@@ -32,4 +32,4 @@ def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = 
             with viewer(project, None, engine.mount_option(type="volume", source=copy, target=COPY)) as helper:
                 helper.output([*TRANSFER, "rehearse", COPY])
         engine.docker("start", name, timeout=120)
-        return verify(Container(name, *ids, root), project, lock, custom=custom)
+        return verify(Subject.in_container(Container(name, *ids, root)), project, lock, custom=custom)

@@ -2,19 +2,16 @@
 
 import base64
 import os
-import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pibox import engine, machine, terminal
 from pibox.box.keys import Keys
-from pibox.box.state import Box, existing_box
+from pibox.box.state import Box
 from pibox.terminal import Session
-from pibox.workspace import Workspace
 
 DETACH_KEYS = "ctrl-^,ctrl-],ctrl-^"  # Docker's own begin with Ctrl-P, which pi and shells use
-BOX_GONE = (1, 126, 137)  # what the CLI then exits with, as a command may too
 
 
 @contextmanager
@@ -41,18 +38,3 @@ def session_in(
         yield Session(
             argv, on_terminal, lambda which: not engine.run(*signalling[1:], which).returncode, [*signalling, "END"]
         )
-
-
-def show_logs(workspace: Workspace, *, follow: bool) -> int:
-    command = engine.argv("logs", *(["--follow"] if follow else []), existing_box(workspace).id)
-    status = subprocess.run(
-        command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, timeout=None if follow else 120
-    )
-    if status.returncode:
-        engine.require()
-    return status.returncode
-
-
-def logs_text(workspace: Workspace) -> str:
-    done = engine.run("logs", existing_box(workspace).id)
-    return (done.stdout + done.stderr).decode("utf-8", "replace").strip()

@@ -7,10 +7,11 @@ import json
 import os
 import subprocess
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pibox import engine, kit, machine, relay
 from pibox.box import covers
+from pibox.box.instance import RunningBox
 from pibox.box.keys import Keys
 from pibox.box.state import Box
 from pibox.stamping import NOT_WATCHED as NOT_WATCHED
@@ -31,21 +32,16 @@ VARIABLES = (
 Stamps = dict[str, dict[str, str]]  # by depth, then by path
 
 
-class Shortcut(NamedTuple):
-    box: Box
-    tag: str  # several tags can name the box's image
-    keys: Keys
-    notes: list[str]
-
-
 def own_code() -> list[Path]:
     return [kit.HOST_SIDE, kit.ENTRY, kit.SSH, kit.IMAGES, kit.CHECKS, kit.TEMPLATES]
 
 
-def remember(known: Shortcut, watched: Stamps, helpers: list[str], covering: covers.Covers) -> None:
+def remember(known: RunningBox, watched: Stamps, helpers: list[str], covering: covers.Covers) -> None:
     """`helpers` are the other containers that must be running."""
     content = {
-        **known._asdict(),
+        "tag": known.tag,
+        "keys": known.keys,
+        "notes": known.notes,
         "box": known.box.run_id,
         "given": _given(covering.workspace),
         "watched": watched,
@@ -62,7 +58,7 @@ def forget(workspace: Workspace) -> None:
     _file(workspace).unlink(missing_ok=True)
 
 
-def recall(workspace: Workspace) -> Shortcut | None:
+def recall(workspace: Workspace) -> RunningBox | None:
     try:
         stored = json.loads(_file(workspace).read_bytes())
         inspect = [engine.program(), "container", "inspect", workspace.name, *stored["helpers"]]
@@ -80,7 +76,7 @@ def recall(workspace: Workspace) -> Shortcut | None:
         or any(relay.can_publish_more(each.details) for each in found[1:])
     ):
         return None
-    return Shortcut(found[0], stored["tag"], Keys(*stored["keys"]), stored["notes"])
+    return RunningBox(workspace, found[0], Keys(*stored["keys"]), stored["tag"], stored["notes"])
 
 
 def _inputs_hold(workspace: Workspace, stored: dict[str, Any]) -> bool:

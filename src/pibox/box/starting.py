@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 from pibox import relay
-from pibox.box import covers, creation, dropped_mounts, git_watch, ports, sealing, ssh_setup, switch
+from pibox.box import covers, creation, dropped_mounts, git_watch, ports, sealing, shortcut, ssh_setup, switch
+from pibox.box.instance import RunningBox
 from pibox.box.keys import Keys
 from pibox.box.spec import Spec
-from pibox.box.state import Box, Report, Status, converge, existing_box
+from pibox.box.state import Box, converge, existing_box, find_box
 from pibox.config.project import Project
 from pibox.seal.gateway import Gateway
 from pibox.seal.upstreams import upstreams_of
@@ -22,21 +23,17 @@ def keys_of(project: Project) -> Keys:
     return Keys(project.config.box.pass_env, os.path.realpath(project.host_path(file)) if file else None, sealed)
 
 
-def bring_up(spec: Spec, box: Box | None, recreate: bool) -> Status:
-    return with_helpers(spec, box, recreate, ssh_setup.prepare(spec.project))[0]
-
-
-def with_helpers(
-    spec: Spec, box: Box | None, recreate: bool, ssh: ssh_setup.Prepared
-) -> tuple[Status, list[str] | None]:
-    """Also the helpers that it has, or None where something is to be tried again."""
+def start(spec: Spec, *, force: bool, watched: shortcut.Stamps | None = None) -> RunningBox:
+    """Brings the box and its helper containers in line with the spec. `force` replaces a box even if it is busy."""
     project, workspace = spec.project, spec.project.workspace
+    ssh, box = ssh_setup.prepare(project), find_box(workspace)
+    stamps = shortcut.stamps("file", [workspace.lock_file, workspace.own_lock_file, *ssh.watched])
+    shortcut.forget(workspace)
     gateway, keys = Gateway(project) if project.config.seal else None, keys_of(project)
     if gateway:
         gateway.require_usable(keys.for_gateway())
     git_watch.begin(workspace)
-    status = _start(spec, box, recreate)
-    assert status.box
+    status = _start(spec, box, force)
     if box and box.label("ssh") and project.ssh.keys != "agent":  # taken back, even from a busy box
         relay.remove(workspace.name, [relay.AGENT])
     open_hooks = sealing.try_other_spellings(spec.covers, status.box)
@@ -58,10 +55,13 @@ def with_helpers(
     # The boxes of one workspace all ask for the same ports, and the first gets them.
     notes, problems = ([*notes, *taken], ssh.problems) if workspace.box else (notes, [*ssh.problems, *taken])
     problems += [] if status.stale else creation.run_pending(project, status.box)
-    return status.noting(notes, problems), None if problems else helpers
+    running = status._replace(keys=keys, notes=notes, problems=problems)
+    if watched and not problems and not status.stale:
+        shortcut.remember(running, watched | {"file": watched["file"] | stamps}, helpers, spec.covers)
+    return running
 
 
-def _start(spec: Spec, box: Box | None, recreate: bool) -> Status:
+def _start(spec: Spec, box: Box | None, recreate: bool) -> RunningBox:
     workspace = spec.project.workspace
     if box and not recreate:
         dropped_mounts.require_not_dropped(workspace, box)
@@ -75,17 +75,13 @@ def _start(spec: Spec, box: Box | None, recreate: bool) -> Status:
         box = existing_box(workspace)
     is_current = box and not recreate and spec.describes(box)
     if box and is_current and box.running:
-        return _current(spec, box, converge(box))
+        return RunningBox(workspace, box, tag=spec.image.tag, report=converge(box))
     if box and not recreate and not is_current and (work := box.work()):
         sealing.require_confined(spec.project, spec.covers, box)
         log.warning("The box is out of date, but busy with `%s`. To replace it, run: pibox recreate", work[0][:80])
-        return Status.of(workspace, box, converge(box), stale=True)
+        return RunningBox(workspace, box, report=converge(box), stale=True)
     lost_before = bool(box and covers.fallen(box))
     report = switch.resume(box) if box and is_current else switch.replace(spec, box)
     started = existing_box(workspace)
     dropped_mounts.require_kept(workspace, started, lost_before=lost_before)
-    return _current(spec, started, report)
-
-
-def _current(spec: Spec, box: Box, report: Report) -> Status:
-    return Status.of(spec.project.workspace, box, report)._replace(image={"id": spec.image.id, "tag": spec.image.tag})
+    return RunningBox(workspace, started, tag=spec.image.tag, report=report)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from pibox import engine, owned
 from pibox.box import processes
-from pibox.errors import StepFailed, Unreachable
+from pibox.errors import NotRunning, StepFailed
+from pibox.target import Report, Status
 from pibox.targets.container import Container
 from pibox.workspace import BOX_HOME, Workspace
 
 LABEL = "dev.pibox"
-Report = dict[str, list[str]]  # of a converge: its changes, notes and problems
 
 
 class Sharing(NamedTuple):
@@ -76,26 +76,27 @@ class Box(NamedTuple):
         return [] if self.state == "stopped" else processes.work_in(self.details)
 
 
-class Status(NamedTuple):
-    workspace: Workspace
-    box: Box | None
-    volume: str
-    stale: bool
-    image: dict[str, str] | None
-    report: Report
-
-    @property
-    def state(self) -> str:
-        return self.box.state if self.box else "absent"
-
-    def noting(self, notes: list[str], problems: list[str]) -> "Status":
-        """With what the host found, beside what the box did."""
-        more = {"changes": [], "notes": notes, "problems": problems}
-        return self._replace(report={kind: list(dict.fromkeys(self.report[kind] + more[kind])) for kind in more})
-
-    @classmethod
-    def of(cls, workspace: Workspace, box: Box, report: Report, *, stale: bool = False) -> "Status":
-        return cls(workspace, box, box.label("volume"), stale, {"id": box.image_id, "tag": box.label("tag")}, report)
+def box_status(
+    workspace: Workspace,
+    box: Box | None,
+    report: Report,
+    *,
+    stale: bool = False,
+    tag: str = "",
+    volume: str = "",
+    image: dict[str, str] | None = None,
+) -> Status:
+    """`volume` and `image` are what a new box would get. They are used only if there is no box."""
+    if box:
+        volume, image = box.label("volume"), {"id": box.image_id, "tag": tag or box.label("tag")}
+    rows = [
+        ("box", f"{box.name}, {box.state}{', out of date' if stale else ''}" if box else "absent"),
+        ("image", image["tag"] if image else "not built"),
+        ("volume", volume),
+    ]
+    container = {"id": box.id, "name": box.name} if box else None
+    fields = {"box": workspace.box, "container": container, "image": image, "volume": {"name": volume}}
+    return Status(workspace, box.state if box else "absent", stale, report, rows, fields)
 
 
 def find_container(name: str) -> Box | None:
@@ -117,10 +118,14 @@ def existing_box(workspace: Workspace, *, running: bool = False) -> Box:
     box = find_box(workspace)
     if box is None or (running and not box.running):
         found = f"The box of {workspace.folder} is {box.state}." if box else f"{workspace.folder} has no box."
-        raise Unreachable("box-stopped" if box else "box-absent", found, "Run: pibox up")
+        raise NotRunning("box-stopped" if box else "box-absent", found, "Run: pibox up")
     return box
 
 
-def converge(box: Box, command: str = "apply", *arguments: str) -> dict[str, Any]:
-    """`command` is one of pibox_entry.commands."""
+def converge(box: Box, command: str = "apply") -> Report:
+    return Report(**run_converge(box, command))
+
+
+def run_converge(box: Box, command: str, *arguments: str) -> dict[str, Any]:
+    """Runs one of the commands in pibox_entry.commands."""
     return dict(json.loads(box.target.run("/opt/pibox/bin/converge", command, *arguments)))

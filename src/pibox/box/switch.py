@@ -6,8 +6,9 @@ import logging
 from pibox import engine, owned, relay
 from pibox.box.sharing import claimed
 from pibox.box.spec import Spec
-from pibox.box.state import Box, Report, converge
+from pibox.box.state import Box, converge
 from pibox.errors import PiboxError, StepFailed
+from pibox.target import Report
 from pibox_entry.ready import STARTED
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ def _start(container: str) -> Report:
     log.info("Starting the box")
     engine.docker("start", container, timeout=START_TIME)
     try:
-        return dict(json.loads(Box(engine.inspect("container", container) or {}).target.run("/bin/cat", STARTED)))
+        return Report(**json.loads(Box(engine.inspect("container", container) or {}).target.run("/bin/cat", STARTED)))
     except PiboxError as error:
         engine.require()
         said = engine.complaint(engine.run("logs", "--tail=20", container)) or error.message

@@ -18,13 +18,13 @@ from pibox.seal.gateway import held_keys
 from pibox.seal.upstreams import PROXY_PORT
 from pibox.ssh import bundle
 from pibox.targets.container import Container, host_ids
-from pibox.verify import FromOutside, SshWanted, verify
+from pibox.verify import FromOutside, SshWanted, Subject, verify
 from pibox.workspace import BOX_HOME, Workspace
 from pibox_entry.ready import STARTED
 
 
-def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
-    project = load_project(workspace)
+def verify_box(project: Project, *, connect: bool = False) -> Proof:
+    workspace = project.workspace
     uid, gid = host_ids()
     box, image = existing_box(workspace, running=True), current_image(project)
     if box.label("folder") != workspace.folder_id:
@@ -49,7 +49,7 @@ def verify_box(workspace: Workspace, *, connect: bool = False) -> Proof:
         port_doubt=ports.host_network_doubt(project, box),
         is_further_box=bool(workspace.box),
     )
-    return verify(target, project, current_lock(project), outside)
+    return verify(Subject.in_container(target), project, current_lock(project), outside)
 
 
 def verify_container(workspace: Workspace, name: str) -> Proof:
@@ -61,7 +61,7 @@ def verify_container(workspace: Workspace, name: str) -> Proof:
     if not ids:
         raise Unreachable("box-stopped", f"pibox's entrypoint has not started in {name}.", "It must not be replaced.")
     target = Container(box.id, int(ids[0]), int(ids[1]), box.details["Config"]["WorkingDir"] or BOX_HOME)
-    return verify(target, project, current_lock(project), _from_outside(project, box, target))
+    return verify(Subject.in_container(target), project, current_lock(project), _from_outside(project, box, target))
 
 
 def _from_outside(project: Project, box: Box, created_in: Container | None) -> FromOutside:

@@ -65,7 +65,7 @@ class Visit:
                 away = Away(
                     self.name, Path(facts.workspace), facts.folder_id, Path(facts.home), Path(facts.data, "pibox")
                 )
-                yield self.project.workspace._replace(away=away)
+                yield self.project.workspace._replace(away=away, native=self.host.native)
             finally:
                 self.remote.link.close()
 

@@ -1,14 +1,13 @@
 """Builds an image, and gives it its tag only once pi has loaded its packages."""
 
 import logging
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pibox import engine, owned
 from pibox.config.project import Project
 from pibox.image import pushed
-from pibox.image.base import known_base, make_usable
+from pibox.image.base import known_base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
-from pibox.image.pinning import ImagePinning
 from pibox.image.recipe import Recipe
 from pibox.lock.file import Lock
 from pibox.lock.npmrc import read_npmrc
@@ -16,13 +15,12 @@ from pibox.lock.pair import current_lock
 from pibox.lock.update import outdated
 from pibox.proof import Proof
 from pibox.targets.container import Container, host_ids, run_options
-from pibox.verify import PROBE_HINT, TIME_LIMIT, patience, verify
+from pibox.verify import PROBE_HINT, TIME_LIMIT, Subject, patience, verify
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Image:
+class Image(NamedTuple):
     id: str
     tag: str
     proof: Proof | None = None  # where it was built just now
@@ -42,10 +40,9 @@ def current_image(project: Project) -> Image | None:
     return _tagged(Recipe(project, lock, base).tag) if (base := known_base(project.base, lock.base)) else None
 
 
-def build(pinning: ImagePinning) -> Image:
-    project, lock = pinning.project, pinning.new
+def build(project: Project, lock: Lock) -> Image:
     if not project.config.image.from_:
-        return build_from(Recipe(project, lock, pinning.base()), project)
+        return build_from(Recipe(project, lock, obtain_base(project.base, lock.base)), project)
     if (tag := pushed.tag_for(project, lock)) and (image := _tagged(tag)):
         return image
     pushed.obtain(project, lock)
@@ -76,9 +73,9 @@ def _proved(candidate: str, tag: str, project: Project, lock: Lock) -> Image:
     return Image(engine.docker("image", "inspect", "--format={{.Id}}", tag), tag, proof)
 
 
-def retag(image: Image, project: Project, pinning: ImagePinning) -> None:
+def retag(image: Image, project: Project, lock: Lock) -> None:
     """For a config that differs only in expecting what the image's probe has seen."""
-    if (tag := Recipe(project, pinning.new, pinning.base()).tag) != image.tag:
+    if (tag := Recipe(project, lock, obtain_base(project.base, lock.base)).tag) != image.tag:
         engine.docker("tag", image.id, tag)
         if image.built:
             owned.untag(image.tag)
@@ -89,7 +86,7 @@ def _tagged(tag: str) -> Image | None:
     return Image(found["Id"], tag) if found else None
 
 
-def probe(image: str, project: Project, lock: Lock) -> Proof:
+def probe(image: str, project: Project, lock: Lock | None) -> Proof:
     """On an empty home, with no network. The user's own checks are about their box, so they wait for it."""
     log.info("Asking pi what it loads")
     ids = host_ids()
@@ -104,4 +101,4 @@ def probe(image: str, project: Project, lock: Lock) -> Proof:
             *run_options(*ids),
         ]
         engine.docker("run", *options, image, "sleep", str(TIME_LIMIT), timeout=120)
-        return verify(Container(container.name, *ids), project, lock, custom=False)
+        return verify(Subject.in_container(Container(container.name, *ids)), project, lock, custom=False)

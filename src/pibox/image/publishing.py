@@ -13,8 +13,8 @@ from pibox.image import bootstrap
 from pibox.image.base import obtain_base
 from pibox.image.build import Image, build_from
 from pibox.image.builder import built
-from pibox.image.pinning import pin
 from pibox.image.recipe import Recipe
+from pibox.image.resolver import pin
 from pibox.lock.file import read_lock
 from pibox.lock.npmrc import Npmrc
 from pibox.pinning import Moves, changing, turn_at_lock

@@ -1,19 +1,30 @@
 """Resolves pins with the base image's own npm, so the host needs no Node and runs no package's code."""
 
 import json
+from functools import cache
 from typing import Any
 
 from pibox import engine, machine, owned
 from pibox.config.project import Project
 from pibox.image import proxies
-from pibox.image.base import Base
+from pibox.image.base import Base, obtain_base
 from pibox.image.tools import tools_image
 from pibox.lock.folder import tar_of
 from pibox.lock.npmrc import read_npmrc
 from pibox.lock.update import Request
+from pibox.pinning import BASE, Moves, Pinning, pin_with, starting_pair
 
 TIME_LIMIT = 3600
 SCRIPT = "tar -xf - -C /requests --no-same-owner && exec /usr/bin/python3 -BS -m pibox_entry.vendor resolve /requests"
+
+
+def pin(project: Project, moves: Moves) -> Pinning:
+    pair = starting_pair(project, moves)
+    # Someone who runs a pushed image may never need the base image, so it is fetched only when it is used.
+    base = cache(lambda: obtain_base(project.base, pair.base, refresh=BASE in moves.moving and not moves.dry_run))
+    keeps_base = (moves.locked and not pair.is_own_base) or (project.config.image.from_ and not moves.whole)
+    base_pin = pair.base if keeps_base else base().pin
+    return pin_with(lambda requests: resolve_in_container(project, base(), requests), pair, base_pin, moves)
 
 
 def resolve_in_container(project: Project, base: Base, requests: dict[str, Request]) -> dict[str, Any]:

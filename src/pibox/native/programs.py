@@ -4,15 +4,18 @@ import hashlib
 import logging
 import time
 from pathlib import Path
+from typing import Any
 
 from pibox import conda
 from pibox.errors import StepFailed
 from pibox.native.site import Site
 from pibox.storage import cache_folder, exclusive
+from pibox.targets.uploads import disk_full
 
 log = logging.getLogger(__name__)
 SPECS = {"node": ("nodejs=24",), "search": ("ripgrep", "fd-find")}
 NAMES = {"node": "Node", "search": "rg and fd"}
+ROOM = {"node": 300 * 2**20, "search": 30 * 2**20, "pi": 300 * 2**20}  # while they are being installed
 FRESH_FOR = 30 * 86400
 
 
@@ -27,7 +30,13 @@ def require_obtainable(site: Site, lacking: list[str]) -> None:
         )
 
 
-def equip(site: Site, lacking: list[str]) -> None:
+def equip(site: Site, seen: dict[str, Any]) -> None:
+    """Installs the missing programs. `seen` is the install's answer to `look`."""
+    lacking = seen["lacks_programs"]
+    needed = sum(ROOM.get(name, 0) for name in (*lacking, *({"pi"} & set(seen["lacks_packages"]))))
+    if 0 <= site.facts.free < needed:
+        found = f"{site.root} needs {needed >> 20} MiB, and {site.facts.free >> 20} MiB are free."
+        raise disk_full(site.machine, found)
     require_obtainable(site, lacking)
     if lacking:
         archives = {name: _archive(site, name) for name in lacking}

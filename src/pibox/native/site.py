@@ -10,10 +10,10 @@ from typing import Any
 
 from pibox import kit, machine
 from pibox.errors import StepFailed
-from pibox.targets.native import Native
 from pibox.targets.remote import Remote
 from pibox.targets.survey import Facts, survey
 from pibox.targets.uploads import Uploads, disk_full
+from pibox.verify import Subject
 from pibox.workspace import Workspace
 
 TIME_LIMIT = 2 * 3600
@@ -51,6 +51,11 @@ def code_archive() -> bytes:
     return buffer.getvalue()
 
 
+def entering(generation: str, workdir: str) -> list[str]:
+    """Returns a prefix that runs a command with this generation's pi: in `workdir` if it exists, else at home."""
+    return ["sh", "-c", 'cd "$0" 2>/dev/null || cd; exec "$@"', workdir, f"{generation}/enter"]
+
+
 class Site:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.machine = workspace, machine.current()
@@ -60,12 +65,29 @@ class Site:
         self.platform = PLATFORMS.get((self.facts.base_library.partition(" ")[0], self.facts.architecture))
 
     @property
-    def target(self) -> Native:
-        return Native.current(self.facts, str(self.workspace.folder))
+    def python(self) -> str:
+        return self.facts.python or "python3"
+
+    @property
+    def current(self) -> str:
+        """The link to the generation that is in use."""
+        return f"{self.root}/current"
 
     @property
     def launcher(self) -> str:
-        return f"{self.root}/current/bin/pi"
+        return f"{self.current}/bin/pi"
+
+    def subject(self, generation: str, home: str, agent: str, workdir: str) -> Subject:
+        """Returns how the checks reach the generation in this folder."""
+        variables = {**self.facts.variables, "HOME": home, "PI_CODING_AGENT_DIR": agent}
+        prefix = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
+        native = {
+            "launcher": f"{generation}/bin/pi",
+            "state_file": f"{self.root}/install.json" if generation == self.current else None,
+            "users_path": self.facts.variables.get("PATH", ""),
+        }
+        prefix += entering(generation, workdir)
+        return Subject(prefix, self.facts.uid, self.facts.gid, f"{generation}/opt", self.python, native)
 
     def ask(self, command: str, *, leave_no_trace: bool = False, **arguments: Any) -> dict[str, Any]:
         """`command` is a method of pibox_entry.native.commands.Install."""
@@ -85,7 +107,7 @@ class Site:
         return answer
 
     def _run(self, request: bytes, leave_no_trace: bool) -> machine.Done:
-        python = [self.facts.python or "python3", "-IS"]
+        python = [self.python, "-IS"]
         if not self.machine.host:
             paths = [str(kit.ENTRY.parent), str(kit.SSH.parent)]
             program = f"import sys; sys.path += {paths!r}; {MAIN}"

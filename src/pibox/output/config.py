@@ -4,15 +4,17 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from pibox.authoring.outcome import Edited
+from pibox.commands.authoring.outcome import Edited
+from pibox.commands.trust import Approved
 from pibox.config import catalog
 from pibox.config.editing import inline
 from pibox.config.lines import dotted
 from pibox.config.project import Project, layer_of
 from pibox.config.secrets import looks_secret
-from pibox.output.box import labelled
 from pibox.output.console import Result, printable
+from pibox.output.status import labelled
 from pibox.output.tables import rendered, text_table
+from pibox.trust import keys_in
 from pibox_entry.plan_settings import leaves
 
 
@@ -68,6 +70,16 @@ def edit_result(done: Edited, verb: str, following: str) -> Result:
         "notes": done.notes,
     }
     return Result(labelled([*rows, ("next", following)]), fields)
+
+
+def approval_result(approved: Approved) -> Result:
+    lines = ["\n  ".join(["Approved:", *approved.changes])] if approved.changes else []
+    if approved.native and approved.uses_native:
+        lines.append(f"Approved for native installs: {', '.join(keys_in(approved.native))}")
+    if approved.git:
+        lines.append(f"Approved these changes to git's config and hooks: {', '.join(approved.git)}")
+    fields = {"changes": approved.changes, "native": approved.native, "git": approved.git}
+    return Result(printable("\n".join(lines)) or "The config is approved.", fields)
 
 
 def _expecting(expect: dict[str, list[str]]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import signal
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from pibox.errors import Interrupted, PiboxError, StepFailed
+from pibox.errors import BadInput, Interrupted, PiboxError, StepFailed
 
 SCHEMA = 1
 AIM: ContextVar[str] = ContextVar("aim", default="")  # the flag that chose where this command works
@@ -70,7 +71,13 @@ def present(command: Callable[[], Result], *, as_json: bool = False, debug: bool
     log.setLevel(logging.DEBUG if debug else logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs as for Ctrl-C
     result = outcome(command, debug=debug)
-    _show(result, as_json)
+    try:
+        _show(result, as_json)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again when it exits
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` may leave early
+            result = Result(error=StepFailed("os", f"Could not write to standard output: {error.strerror}."))
+        _show(Result(error=result.error), in_json=False)
     if result.error is None:
         return result.status
     return own if own and not isinstance(result.error, Interrupted) else result.error.status
@@ -92,6 +99,9 @@ def _as_expected(error: BaseException) -> PiboxError:
     if isinstance(error, KeyboardInterrupt):
         hint = "The last good image, lock and box are kept. Run the command again to finish."
         return Interrupted("interrupted", "Interrupted.", hint)
+    if isinstance(error, FileNotFoundError) and not error.filename and not os.path.exists(os.environ.get("PWD", ".")):
+        folder = os.environ["PWD"]
+        return BadInput("os", f"The current folder {folder} has been deleted.", "Change to a folder that exists.")
     if isinstance(error, OSError):
         return StepFailed("os", f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
     return StepFailed("internal", f"pibox itself failed: {error!r}", "Run it again with --debug for the traceback.")

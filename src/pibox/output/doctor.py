@@ -4,7 +4,7 @@ from collections import Counter
 
 from rich.text import Text
 
-from pibox.doctor.rows import Row
+from pibox.diagnosis import Row
 from pibox.errors import StepFailed
 from pibox.output.console import Result, aimed, printable
 from pibox.output.proof import COLOURS

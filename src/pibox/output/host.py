@@ -1,8 +1,8 @@
 """A result from a host, with what was found there."""
 
 from pibox.hosts.visit import Visit
-from pibox.output.box import labelled
 from pibox.output.console import Result
+from pibox.output.status import labelled
 
 LITTLE_ROOM = 2 * 2**30
 

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from pibox.image.build import Image
 from pibox.lock.file import Pin
 from pibox.output.console import Result, printable
 from pibox.pinning import BASE, Pinning
+from pibox.target import Build
 
 
-def image_result(image: Image) -> Result:
-    text = f"Built {image.tag}." if image.built else f"{image.tag} is up to date."
-    return Result(text, {"image": {"id": image.id, "tag": image.tag}, "built": image.built})
+def image_result(image: Build) -> Result:
+    text = f"Built {image.tag}." if image.proof else f"{image.tag} is up to date."
+    return Result(text, {"image": {"id": image.id, "tag": image.tag}, "built": image.proof is not None})
 
 
 def pin_changes(pinning: Pinning) -> dict[str, str]:

@@ -16,12 +16,13 @@ from pibox.output.tables import plain_table, rendered, text_table
 from pibox.proof import Proof
 
 COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim", "unknown": "magenta"}
+NAMES_SHOWN = 2
 JUNIT_TAGS = {"fail": "failure", "unknown": "error", "skip": "skipped"}
 
 
-def proved(prove: Callable[[], Proof]) -> Result:
+def proved(prove: Callable[[], Proof], *, verbose: bool) -> Result:
     try:
-        return proof_result(prove())
+        return proof_result(prove(), verbose=verbose)
     except PiboxError as error:
         return with_checks(Result(error=error))
 
@@ -36,13 +37,14 @@ def _unasked(message: str) -> list[dict[str, str]]:
     return [{"id": "box.answers", "subject": "box", "status": "unknown", "message": message}]
 
 
-def proof_result(proof: Proof) -> Result:
-    parts: list[RenderableType] = (
-        [_package_table(proof.packages, started=proof.tools is not None), ""] if proof.packages else []
-    )
-    parts += [_found_table(proof.found), ""] if proof.found else []
+def proof_result(proof: Proof, *, verbose: bool) -> Result:
+    parts: list[RenderableType] = []
+    if proof.packages:
+        parts += [_package_table(proof, verbose=verbose), ""]
+    if proof.found:
+        parts += [_found_table(proof.found, verbose=verbose), ""]
     for check in proof.checks:
-        if check["status"] != "pass" or check["id"] == "config.custom":
+        if verbose or check["status"] != "pass" or check["id"] == "config.custom":
             words = printable(f" {check['subject']} ({check['id']}): {check['message']}")
             parts.append(Text.assemble((check["status"].upper(), COLOURS[check["status"]]), words))
     counts = Counter(check["status"] for check in proof.checks)
@@ -52,22 +54,33 @@ def proof_result(proof: Proof) -> Result:
     return Result(rendered(*parts, summary), fields, proof.failure(), summary=f"{summary}.")
 
 
-def _package_table(packages: list[dict[str, Any]], *, started: bool) -> Table:
-    table = plain_table("Package", "Loaded", "Tools", "Commands", "Skills", max_width=36)
-    for package in packages:
+def _package_table(proof: Proof, *, verbose: bool) -> Table:
+    table = plain_table("Package", "Loaded", "Tools", "Commands", "Skills")
+    for package in proof.packages:
         tools = [f"{tool} (inactive)" if tool in package["inactive_tools"] else tool for tool in package["tools"]]
-        cells = [tools, [f"/{command}" for command in package["commands"]], package["skills"]]
-        loaded = (
-            Text("yes", "green") if package["loaded"] else Text("NO", "bold red") if started else Text("?", "magenta")
-        )
-        loaded = loaded if package["registered"] else Text("files only")
+        lists = [tools, [f"/{command}" for command in package["commands"]], package["skills"]]
         name = Text(printable(f"{package['name']} {package['version'] or ''}".strip()))
-        table.add_row(name, loaded, *(Text(printable(", ".join(cell)) or "-") for cell in cells))
+        loaded = _loaded(package, pi_started=proof.tools is not None)
+        table.add_row(name, loaded, *(Text(printable(_names(each, verbose=verbose))) for each in lists))
     return table
 
 
-def _found_table(found: list[dict[str, Any]]) -> Table:
-    rows = ((item["source"], item["place"], item["state"], ", ".join(item["tools"]) or "-") for item in found)
+def _loaded(package: dict[str, Any], *, pi_started: bool) -> Text:
+    if not package["registered"]:
+        return Text("files only")
+    if package["loaded"]:
+        return Text("yes", "green")
+    return Text("NO", "bold red") if pi_started else Text("?", "magenta")
+
+
+def _names(names: list[str], *, verbose: bool) -> str:
+    if verbose or len(names) <= NAMES_SHOWN:
+        return ", ".join(names) or "-"
+    return f"{len(names)}: {', '.join(names[:NAMES_SHOWN])}, ..."
+
+
+def _found_table(found: list[dict[str, Any]], *, verbose: bool) -> Table:
+    rows = ((each["source"], each["place"], each["state"], _names(each["tools"], verbose=verbose)) for each in found)
     return text_table(("Also found", "Place", "State", "Tools"), rows)
 
 

@@ -4,7 +4,7 @@ import difflib
 import re
 from pathlib import Path
 
-from pibox.box.ssh_access import Authorization
+from pibox.commands.ssh_access import Authorization
 from pibox.output.console import Result, printable
 from pibox.ssh.mux import Edit, Master
 

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from pibox.native.state import State
-from pibox.output.box import status_result
+from pibox.commands.upgrade import Upgrade
 from pibox.output.console import Result, printable
 from pibox.output.image import pin_changes
-from pibox.output.native import native_result
-from pibox.upgrade import Upgrade
+from pibox.output.status import status_result
 
 
 def upgrade_result(upgrade: Upgrade, *, check: bool) -> Result:
@@ -18,23 +16,19 @@ def upgrade_result(upgrade: Upgrade, *, check: bool) -> Result:
     fields: dict[str, Any] = {
         "changed": list(pins),
         "held_back": upgrade.held_back,
-        "upgraded": upgrade.switched,
+        "upgraded": upgrade.build is not None,
     }
-    if not upgrade.switched:
+    if not (build := upgrade.build):
         return Result(
             printable("\n".join(lines + (["To take these, run: pibox upgrade"] if check and pins else []))), fields
         )
 
-    fields |= {"image": upgrade.image and {"id": upgrade.image.id, "tag": upgrade.image.tag}, "tools": None}
+    fields |= {"image": {"id": build.id, "tag": build.tag} if build.tag else None, "tools": None}
     if upgrade.tools_before is not None and upgrade.tools_after is not None:
         before, after = set(upgrade.tools_before), set(upgrade.tools_after)
         fields["tools"] = {"added": sorted(after - before), "removed": sorted(before - after)}
         lines += [f"Tools {how}: {', '.join(names) or 'none'}" for how, names in fields["tools"].items()]
     else:
         lines.append("There is no working pi from before to compare its tools with.")
-    status = Result(f"Built {upgrade.image.tag}." if upgrade.image else "")
-    if isinstance(upgrade.status, State):
-        status = native_result(upgrade.status, applied=True)
-    elif upgrade.status:
-        status = status_result(upgrade.status, applied=True)
+    status = status_result(upgrade.status, applied=True) if upgrade.status else Result(f"Built {build.tag}.")
     return Result(printable("\n".join([*lines, status.text])), (status.fields or {}) | fields, status.error)

@@ -5,10 +5,10 @@ from typing import Any
 
 from rich.text import Text
 
+from pibox.commands.usage.tally import Tally, Tool
 from pibox.errors import StepFailed
 from pibox.output.console import Result
 from pibox.output.tables import rendered, text_table
-from pibox.usage.tally import Tally, Tool
 
 
 def usage_result(tally: Tally, guesses: dict[str, str], since: str) -> Result:

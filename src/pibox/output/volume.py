@@ -1,18 +1,51 @@
 """What the volume commands did, as results."""
 
+import shlex
 from typing import Any
 
-from pibox.box.home import Restored
+from pibox.box.state import Box
+from pibox.commands.home import Restored
 from pibox.errors import BadInput, PiboxError, StepFailed
 from pibox.output.console import Result, printable
 from pibox.volume.backup import Backup
 from pibox.volume.helper import size_text
+from pibox.workspace import Workspace
 
 SHOWN = 20
 
 
 def backup_fields(backup: Backup | None) -> dict[str, Any]:
     return {"backup": {"file": str(backup.file), "bytes": backup.size} if backup else None}
+
+
+def way_back(backup: Backup | None) -> Result:
+    """Names the backup of a home volume that was emptied or deleted."""
+    text = f"To get the old home back, run: pibox restore {shlex.quote(str(backup.file))} --replace" if backup else ""
+    return Result(text, backup_fields(backup))
+
+
+def down_result(workspace: Workspace, box: Box | None) -> Result:
+    text = f"Removed {box.name}. The volume {box.label('volume')} is kept." if box else _no_box(workspace)
+    return Result(text + _worktree_note(workspace), {"removed": box is not None}, summary=text)
+
+
+def down_with_volumes_result(
+    workspace: Workspace, box: Box | None, volumes: list[str], backup: Backup | None
+) -> Result:
+    gone = [*([box.name] if box else []), *(f"the volume {name}" for name in volumes)]
+    text = f"Removed {', '.join(gone)}." if gone else _no_box(workspace)
+    removed = Result(text + _worktree_note(workspace), {"removed": box is not None, "volumes": volumes})
+    return removed.then(way_back(backup))
+
+
+def _no_box(workspace: Workspace) -> str:
+    return f"There is no box named {workspace.box}." if workspace.box else "There is no box."
+
+
+def _worktree_note(workspace: Workspace) -> str:
+    folder = shlex.quote(str(workspace.folder))
+    remove = f"git worktree unlock {folder} && git worktree remove {folder}"
+    return f"\nIts worktree is kept. To remove that too, run: {remove}" if workspace.worktree else ""
 
 
 def backup_result(volume: str, backup: Backup) -> Result:

@@ -1,19 +1,17 @@
-"""pibox's commands. `namespace` is the Invoke collection that another project's tasks.py can mount."""
+"""pibox's commands as Invoke tasks, in the groups in which the help lists them."""
 
 from invoke.collection import Collection
 
-from pibox.tasks import box, config, engine, proof, ready, ssh, volume, work
-from pibox.tasks.running import own_arguments
+from pibox.tasks import box, checks, config, share, ssh, start, volume, work
 
-namespace = Collection(
-    *(ready.trust, ready.setup, ready.lock, ready.upgrade, ready.uninstall),
-    *(volume.backup, volume.restore, volume.import_, volume.settings),
-    *(box.build, box.up, box.recreate, box.down, box.status, box.logs),
-    *(work.pi, work.shell, work.exec_, work.forward),
-    *(engine.list_, engine.prune, engine.export),
-    *(ssh.ssh_config, ssh.ssh_authorize, ssh.ssh_mux),
-    *(config.init, config.add, config.remove, config.config, config.catalog),
-    *(proof.verify, proof.usage, proof.doctor),
-)
-
-__all__ = ["namespace", "own_arguments"]
+GROUPS = {
+    "Get started": [start.init, start.setup, start.trust],
+    "Work": [work.pi, work.shell, work.exec_, work.forward],
+    "Packages and config": [config.add, config.remove, config.catalog, config.upgrade, config.lock, config.config],
+    "Check": [checks.verify, checks.doctor, checks.status, checks.logs, checks.usage],
+    "Start and stop": [box.up, box.recreate, box.down, box.list_, box.prune, box.uninstall],
+    "Your data": [volume.backup, volume.restore, volume.import_, volume.settings],
+    "Images and other tools": [share.build, share.export],
+    "SSH": [ssh.ssh_config, ssh.ssh_authorize, ssh.ssh_mux],
+}
+namespace = Collection(*(task for group in GROUPS.values() for task in group))

@@ -1,52 +1,26 @@
-"""The box: build, up, recreate, down, status, logs."""
-
-import shlex
+"""Starting and stopping: up, recreate, down, list, prune, uninstall."""
 
 from invoke.context import Context
 
-from pibox.box.session import logs_text, show_logs
-from pibox.errors import BadInput
-from pibox.hot.up import bringing_up
-from pibox.output.box import status_result
-from pibox.output.console import Result, ask, printable
-from pibox.tasks.proof import verified
+from pibox.everyday import UP_NEEDS, brought_up
+from pibox.output.console import Result, ask
+from pibox.output.status import plan_result, removal_result, status_result
+from pibox.selector import CONTAINER, Needs, TargetSelector
+from pibox.tasks.checks import verified
 from pibox.tasks.running import ANYWHERE, ON_HOSTS, command, one_of, run
-from pibox.where import Where
-from pibox.work import Work
 from pibox.workspace import Workspace
 
-
-@command(
-    at=ON_HOSTS,
-    push="Push it under this name. It is then built from pibox.toml alone.",
-    platform="Build it from pibox.toml alone for this platform, such as linux/arm64.",
-)
-def build(
-    c: Context,
-    push: str | None = None,
-    platform: str | None = None,
-    locked: bool = False,
-    json: bool = False,
-    *,
-    where: Where,
-) -> None:
-    """Build the image, and tag it once pi has loaded its packages."""
-
-    def in_box(workspace: Workspace) -> Result:
-        from pibox.box.lifecycle import build_image
-        from pibox.image.publishing import publish
-        from pibox.output.image import image_result
-
-        if not (push or platform):
-            return image_result(build_image(workspace, ask, locked=locked))
-        image, reference, digest = publish(workspace, ask, push, platform, locked=locked)
-        pushed = Result(f"Pushed {reference}@{digest}", {"pushed": {"reference": reference, "digest": digest}})
-        return image_result(image).then(pushed if reference else Result())
-
-    run(lambda: where.do(Work(in_box)), json)
+ENGINE_ONLY = Needs(container=True, project=False)
 
 
-@command(at=ANYWHERE, worktree="Give the box a git worktree of this branch. Without --box, it is named for the branch.")
+def planned(where: TargetSelector, *, locked: bool) -> Result:
+    from pibox.commands.status import plan
+
+    where = where._replace(sudo=False) if where.hosts else where  # a dry run installs nothing
+    return where.run(lambda workspace: plan_result(plan(workspace, ask, locked=locked)), Needs(host_summary=True))
+
+
+@command(at=ANYWHERE, worktree="BRANCH: Start a named box in a git worktree of this branch. --box sets its name.")
 def up(
     c: Context,
     locked: bool = False,
@@ -54,117 +28,129 @@ def up(
     worktree: str | None = None,
     json: bool = False,
     *,
-    where: Where,
+    where: TargetSelector,
 ) -> None:
-    """Start the box. One that is out of date is replaced if it is idle."""
+    """Start the box, or bring it up to date.
+
+    pibox first locks and builds, if it has to. A box that is out of date is replaced if it is idle. If anything is
+    running in it, it is kept and you get a warning. The home volume is always kept.
+
+    Examples:
+        pibox up
+        pibox up --worktree fix-login
+    """
 
     def work() -> Result:
+        if one_of(worktree=worktree, dry_run=dry_run) == "dry-run":
+            return planned(where, locked=locked)
         if not worktree:
-            return where.do(bringing_up(locked=locked, dry_run=dry_run))
-        from pibox.box.worktree import box_for
+            return where.run(lambda workspace: brought_up(workspace, locked=locked), UP_NEEDS)
+        from pibox.box.worktree import box_for, with_worktree
 
-        one_of(worktree=worktree, **{"dry-run": dry_run})
         named = where._replace(box=where.box or box_for(worktree))
-        return named.do(bringing_up(locked=locked, dry_run=False, branch=worktree))
+        return named.run(lambda workspace: brought_up(with_worktree(workspace, ask, worktree), locked=locked), UP_NEEDS)
 
     run(work, json)
 
 
-@command(at=ON_HOSTS, fresh_home="Back up the home volume, empty it, start on it, and verify.")
-def recreate(c: Context, locked: bool = False, fresh_home: bool = False, json: bool = False, *, where: Where) -> None:
-    """Replace the container, even while it is in use. The home volume stays."""
+@command(at=ON_HOSTS, fresh_home="Also back up the home volume and empty it, then verify.")
+def recreate(
+    c: Context, locked: bool = False, fresh_home: bool = False, json: bool = False, *, where: TargetSelector
+) -> None:
+    """Replace the box's container, even while it is in use.
 
-    def in_box(workspace: Workspace) -> Result:
-        from pibox.box import home, lifecycle
-        from pibox.output.volume import backup_fields
+    Whatever runs in the box is ended. The home volume is kept.
 
+    Examples:
+        pibox recreate
+    """
+
+    def step(workspace: Workspace) -> Result:
         if not fresh_home:
-            return status_result(lifecycle.up(workspace, ask, locked=locked, recreate=True)[0], applied=True)
+            return brought_up(workspace, locked=locked, force=True)
+        from pibox.commands import home
+        from pibox.output.volume import way_back
+
         status, backup = home.fresh_home(workspace, ask, locked=locked)
-        way_back = f"To go back: pibox restore {shlex.quote(str(backup.file))} --replace" if backup else ""
-        result = status_result(status, applied=True).then(verified(workspace))
-        return result.then(Result(way_back, backup_fields(backup)))._replace(summary="")
+        return status_result(status, applied=True).then(verified(workspace)).then(way_back(backup))._replace(summary="")
 
-    run(lambda: where.do(Work(in_box, makes_workspace=True)), json)
+    run(lambda: where.run(step, Needs(container=True, folder=True)), json)
 
 
-def taken_down(workspace: Workspace) -> Result:
-    from pibox.box import lifecycle
+@command(at=ON_HOSTS, volume="Also back up and delete the home volume, and delete the folders in box.private.")
+def down(c: Context, volume: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+    """Stop and remove the box's container.
 
-    box = lifecycle.down(workspace)
-    text = f"Removed {box.name}. The volume {box.label('volume')} is kept." if box else "There is no box."
-    return Result(text + _worktree_note(workspace), {"removed": box is not None}, summary=text)
+    The home volume is kept, so `pibox up` brings the box back with your transcripts and settings.
+
+    Examples:
+        pibox down
+        pibox down --box review
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands import home, uninstall
+        from pibox.output.volume import down_result, down_with_volumes_result
+
+        uninstall.require_one_box(workspace)
+        if volume:
+            return down_with_volumes_result(workspace, *home.down_with_volumes(workspace, ask))
+        return down_result(workspace, uninstall.down(workspace))
+
+    run(lambda: where.run(step, CONTAINER), json)
 
 
-def _worktree_note(workspace: Workspace) -> str:
-    folder = shlex.quote(str(workspace.folder))
-    remove = f"git worktree unlock {folder} && git worktree remove {folder}"
-    return f"\nIts worktree is kept. To remove that too: {remove}" if workspace.worktree else ""
+@command("list", at=("host", "jobs"))
+def list_(c: Context, json: bool = False, *, where: TargetSelector) -> None:
+    """List the boxes and home volumes of all your projects.
+
+    Examples:
+        pibox list
+    """
+
+    def step(_: Workspace) -> Result:
+        from pibox.box.listing import boxes
+        from pibox.output.listing import listing_result
+
+        return listing_result(boxes())
+
+    run(lambda: where.run(step, ENGINE_ONLY), json)
 
 
-@command(at=ON_HOSTS, volume="Also back up and delete the home volume, and delete the box's private folders.")
-def down(c: Context, volume: bool = False, json: bool = False, *, where: Where) -> None:
-    """Stop and remove the container. The home volume stays."""
+@command(at=("host", "jobs"))
+def prune(c: Context, dry_run: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+    """Delete the pibox images that no container uses.
 
-    def with_volumes(workspace: Workspace) -> Result:
-        from pibox.box.home import down_with_volumes
-        from pibox.output.volume import backup_fields
+    No other image is touched, and no container or volume.
 
-        box, volumes, backup = down_with_volumes(workspace, ask)
-        gone = [*([box.name] if box else []), *(f"the volume {name}" for name in volumes)]
-        text = f"Removed {', '.join(gone)}." if gone else "There is no box, and no volume."
-        text += f"\nTo have its home back: pibox restore {shlex.quote(str(backup.file))}" if backup else ""
-        fields = {"removed": box is not None, "volumes": volumes, **backup_fields(backup)}
-        return Result(text + _worktree_note(workspace), fields)
+    Examples:
+        pibox prune --dry-run
+    """
 
-    run(lambda: where.do(Work(with_volumes if volume else taken_down)), json)
+    def step(workspace: Workspace) -> Result:
+        from pibox.image import pruning
+
+        tags = pruning.prune(workspace, dry_run=dry_run)
+        text = "\n".join(f"{'To remove:' if dry_run else 'Removed'} {tag}" for tag in tags)
+        return Result(text or "There are no unused pibox images.", {"images": tags, "dry_run": dry_run})
+
+    run(lambda: where.run(step, ENGINE_ONLY), json)
 
 
 @command(at=ANYWHERE)
-def status(c: Context, json: bool = False, *, where: Where) -> None:
-    """Show the box, its image and volume, and whether they are up to date."""
+def uninstall(c: Context, dry_run: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+    """Undo `setup --host` or `setup --native`.
 
-    def in_box(workspace: Workspace) -> Result:
-        from pibox.box import git_watch, inspection
+    Your own files and the home volume are kept.
 
-        changed = git_watch.changed(workspace)
-        result = status_result(inspection.status(workspace), applied=False)
-        return result._replace(summary="" if changed else result.summary).then(
-            Result(printable(f"warning: {git_watch.warning(changed)}") * bool(changed), {"git_changed": changed})
-        )
+    Examples:
+        pibox uninstall --host nas
+        pibox uninstall --native --dry-run
+    """
 
-    def natively(workspace: Workspace) -> Result:
-        from pibox.native import state
-        from pibox.output.native import native_result
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands.uninstall import uninstall
 
-        return native_result(state.status(workspace), applied=False)
+        return removal_result(uninstall(workspace, dry_run=dry_run), dry_run=dry_run)
 
-    run(lambda: where.do(Work(in_box, natively, describes_host=True, runs_pi=False)), json)
-
-
-@command(at=ON_HOSTS, follow="Keep printing as the box writes.", network="List what the seal has allowed and denied.")
-def logs(c: Context, follow: bool = False, network: bool = False, json: bool = False, *, where: Where) -> None:
-    """Show what the box said at its starts."""
-
-    def of_the_network(workspace: Workspace) -> Result:
-        from pibox.config.project import load_project
-        from pibox.output.network import network_result
-        from pibox.seal import journal
-
-        project = load_project(workspace)
-        if not project.config.seal:
-            raise BadInput("usage", "Only a sealed box has a gateway to ask.", "Add [seal] to pibox.toml.")
-        return network_result(journal.rows(workspace), project.config.seal.allow)
-
-    def work() -> Result:
-        if one_of(follow=follow, network=network) == "network":
-            return where.do(Work(of_the_network))
-        if json:
-            raise BadInput("usage", "--json goes with --network.")
-        if not where.is_several:
-            return where.do(Work(lambda workspace: Result(status=show_logs(workspace, follow=follow))))
-        if follow:
-            raise BadInput("usage", "--follow works on one host at a time.")
-        return where.do(Work(lambda workspace: Result(printable(logs_text(workspace)))))
-
-    run(work, json)
+    run(lambda: where.run(step, Needs(runs_pi=False)), json)

@@ -1,50 +1,19 @@
-"""The config: init, add, remove, config, catalog."""
-
-from pathlib import Path
+"""Packages and the config: add, remove, catalog, upgrade, lock, config."""
 
 from invoke.context import Context
 
 from pibox.output.console import Result, ask
-from pibox.tasks.running import command, one_of, run
-from pibox.where import Where
-from pibox.work import Work
+from pibox.selector import Needs, TargetSelector
+from pibox.tasks.running import ANYWHERE, command, one_of, run
 from pibox.workspace import Workspace, find_workspace
-
-PERSONAL = "In your personal file, which every project reads."
-LOCAL = "In pibox.local.toml, which is not committed."
-
-
-@command(
-    preset="Start with this group of packages. Can be repeated.",
-    from_="Describe the pi in this folder, such as ~/.pi.",
-    personal=PERSONAL,
-)
-def init(
-    c: Context, preset: list[str] | None = None, from_: str | None = None, personal: bool = False, json: bool = False
-) -> None:
-    """Write a pibox.toml in this folder."""
-
-    def work() -> Result:
-        from pibox.authoring import start
-        from pibox.output.config import edit_result
-        from pibox.workspace import checked, nowhere
-
-        workspace = nowhere() if personal else checked(Workspace(Path.cwd(), None))
-        done = start.init(workspace, "personal" if personal else "project", preset or [], from_)
-        following = "pibox setup" if done.packages else "pibox add NAME, or pibox setup for pi alone"
-        return edit_result(done, "package", following + (", in any project" if personal else ""))
-
-    run(work, json)
 
 
 @command(
     at=("native",),
-    source="A name in the catalog, npm:NAME, a git URL or ./folder.",
-    name="Its name under /opt.",
-    path="The package, or one extension file, inside the source.",
-    scripts="Run its npm install scripts.",
-    local=LOCAL,
-    personal=PERSONAL,
+    source="SOURCE: A name from `pibox catalog`, npm:NAME, a git URL or ./folder.",
+    name="NAME: The package's name in pibox.toml. By default it comes from the source.",
+    path="PATH: The package's folder, or a single extension file, inside the source.",
+    scripts="Allow the package's npm install scripts to run.",
 )
 def add(
     c: Context,
@@ -56,59 +25,136 @@ def add(
     personal: bool = False,
     json: bool = False,
     *,
-    where: Where,
+    where: TargetSelector,
 ) -> None:
-    """Build and probe a package, then write it to the config with what it gave: add SOURCE"""
+    """Add a pi package, after checking that it loads.
+
+    Its tools, commands and skills are written to the config, so that `verify` fails if one goes missing.
+
+    Examples:
+        pibox add pi-subagents
+        pibox add ./my-extension --local
+    """
 
     def step(workspace: Workspace) -> Result:
-        from pibox.authoring import adding, wish
+        from pibox.commands.authoring import adding, wish
         from pibox.output.config import edit_result
 
         layer = one_of(local=local, personal=personal) or "project"
         keys = {key: value for key, value in {"path": path, "scripts": scripts}.items() if value}
-        wished = wish.wish_for(source, workspace, layer, name, keys)
-        done = adding.add(workspace, ask, wished, layer, natively=where.native)
-        return edit_result(done, "added", "`pibox up`, or just `pibox pi`" if not where.native else "`pibox up`")
+        done = adding.add(workspace, ask, wish.wish_for(source, workspace, layer, name, keys), layer)
+        return edit_result(done, "added", "`pibox up`, or just `pibox pi`")
 
-    run(lambda: where.do(Work(step, step)), json)
+    run(lambda: where.run(step), json)
 
 
-@command(name="A package of the config.", local=LOCAL, personal=PERSONAL)
+@command(name="NAME: The package's name in the config.")
 def remove(c: Context, name: str, local: bool = False, personal: bool = False, json: bool = False) -> None:
-    """Take a package out of the config and the lock: remove NAME"""
+    """Remove a package from the config and the lock.
+
+    Files that the package has saved in the home volume are kept.
+
+    Examples:
+        pibox remove pi-subagents
+    """
 
     def work() -> Result:
-        from pibox.authoring import removing
+        from pibox.commands.authoring import removing
         from pibox.output.config import edit_result
 
         done = removing.remove(find_workspace(), name, one_of(local=local, personal=personal))
-        return edit_result(
-            done, "removed", "`pibox up`, with --native if that is where you work. What it has saved stays"
-        )
-
-    run(work, json)
-
-
-@command()
-def config(c: Context, json: bool = False) -> None:
-    """Show the merged config, and the layer that each value comes from."""
-
-    def work() -> Result:
-        from pibox.config.project import load_project
-        from pibox.output.config import config_result
-
-        return config_result(load_project(find_workspace()))
+        return edit_result(done, "removed", "`pibox up`, or just `pibox pi`")
 
     run(work, json)
 
 
 @command()
 def catalog(c: Context, json: bool = False) -> None:
-    """List the packages and presets that `add` and `init` know by name."""
+    """List the packages and presets that pibox knows by name.
+
+    Examples:
+        pibox catalog
+    """
 
     def work() -> Result:
         from pibox.output.config import catalog_result
 
         return catalog_result()
+
+    run(work, json)
+
+
+@command(
+    at=ANYWHERE,
+    check="Only list the newer versions.",
+    package="NAME: Upgrade only this package, or `pi`. Can be repeated.",
+)
+def upgrade(
+    c: Context, check: bool = False, package: list[str] | None = None, json: bool = False, *, where: TargetSelector
+) -> None:
+    """Upgrade pi and its packages, if they still work with your settings.
+
+    The new versions are first tried on a copy of your settings and extensions. If that fails, nothing changes.
+
+    Examples:
+        pibox upgrade --check
+        pibox upgrade --package pi
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands.upgrade import upgrade
+        from pibox.output.upgrade import upgrade_result
+
+        return upgrade_result(upgrade(workspace, ask, only=package or [], check=check), check=check)
+
+    run(lambda: where.run(step, Needs(folder=not check)), json)
+
+
+@command(
+    at=("native", "host"),
+    update="Move every pin to the newest version that pibox.toml allows.",
+    package="NAME: Move only this package's pin. Can be repeated.",
+)
+def lock(
+    c: Context,
+    update: bool = False,
+    package: list[str] | None = None,
+    locked: bool = False,
+    json: bool = False,
+    *,
+    where: TargetSelector,
+) -> None:
+    """Pin the versions of pi and its packages in pibox.lock.
+
+    A pin that still fits pibox.toml stays as it is. Nothing is built: `upgrade` also tests the new versions.
+
+    Examples:
+        pibox lock
+        pibox lock --update
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands.lock import lock
+        from pibox.output.image import lock_result
+
+        one_of(locked=locked, update=update or package)
+        return lock_result(*lock(workspace, ask, locked=locked, update=update, only=package or []))
+
+    run(lambda: where.run(step), json)
+
+
+@command()
+def config(c: Context, json: bool = False) -> None:
+    """Show the merged config, and which file each value comes from.
+
+    Examples:
+        pibox config
+    """
+
+    def work() -> Result:
+        from pibox.config.project import load_project
+        from pibox.output.config import config_result
+
+        return config_result(load_project(find_workspace()))
 
     run(work, json)

@@ -7,31 +7,36 @@ from invoke.context import Context
 
 from pibox.errors import BadInput
 from pibox.output.console import Result, ask, printable
+from pibox.selector import CONTAINER, TargetSelector
 from pibox.tasks.running import command, one_of, run
-from pibox.where import Where
-from pibox.work import Work
 from pibox.workspace import Workspace, find_workspace
 
 
-@command(at=("box",), sidecar="Print the box's own ~/.ssh-local/config instead.")
-def ssh_config(c: Context, sidecar: bool = False, json: bool = False, *, where: Where) -> None:
-    """Print a Host block through which ssh, rsync and editors reach the box, with no open port."""
+@command(at=("box",), sidecar="Print the ssh config that is used inside the box instead.")
+def ssh_config(c: Context, sidecar: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+    """Print an ssh config entry that lets an editor connect to the box.
 
-    def in_box(workspace: Workspace) -> Result:
-        from pibox.box import ssh_access
+    ssh and rsync can use it too. It opens no port.
+
+    Examples:
+        pibox ssh-config
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands import ssh_access
 
         text = (ssh_access.sidecar_text if sidecar else ssh_access.host_block)(workspace, ask)
         return Result(printable(text), {"text": text})
 
-    run(lambda: where.do(Work(in_box)), json)
+    run(lambda: where.run(step, CONTAINER), json)
 
 
 @command(
-    add="Add the line, in place of an earlier one.",
-    remove="Remove the line.",
-    shell="Grant a shell on this machine, and not only jumps.",
-    permit="HOST:PORT that jumps may reach. Can be repeated. Default: *:22",
-    file="Default: ~/.ssh/authorized_keys",
+    add="Add the box's key, replacing an earlier one.",
+    remove="Remove the box's key.",
+    shell="Also let the box run commands on this machine.",
+    permit="HOST:PORT: Let the box jump only to this address. Can be repeated. The default is *:22.",
+    file="FILE: The file to change. The default is ~/.ssh/authorized_keys.",
 )
 def ssh_authorize(
     c: Context,
@@ -42,10 +47,16 @@ def ssh_authorize(
     file: str | None = None,
     json: bool = False,
 ) -> None:
-    """Show, add or remove the box's jump key in this machine's authorized_keys."""
+    """Let the box use this machine as an SSH jump host.
+
+    This needs host_access = true under [ssh]. With no flag, it shows the line for authorized_keys and changes nothing.
+
+    Examples:
+        pibox ssh-authorize --add --permit nas.lan:22
+    """
 
     def work() -> Result:
-        from pibox.box.ssh_access import authorization
+        from pibox.commands.ssh_access import authorization
         from pibox.output.ssh import authorization_result
 
         action = one_of(add=add, remove=remove) or "show"
@@ -56,11 +67,11 @@ def ssh_authorize(
 
 
 @command(
-    add="Add the block, or bring it up to date.",
-    remove="Remove the block.",
-    stop="Stop the master of this alias, or `all`.",
-    persist="How long an idle master stays.",
-    file="Default: ~/.ssh/config",
+    add="Add a ControlMaster block to your ssh config, or update it.",
+    remove="Remove that block.",
+    stop="ALIAS: Close the shared connection to this host, or to `all`.",
+    persist="TIME: How long an idle connection stays open. The default is 4h.",
+    file="FILE: The file to change. The default is ~/.ssh/config.",
 )
 def ssh_mux(
     c: Context,
@@ -72,7 +83,14 @@ def ssh_mux(
     dry_run: bool = False,
     json: bool = False,
 ) -> None:
-    """Manage ControlMaster in this machine's own ssh config, and list its masters."""
+    """Make ssh on this machine reuse its connections.
+
+    With no flag, it lists the shared connections that are open.
+
+    Examples:
+        pibox ssh-mux --add --dry-run
+        pibox ssh-mux --stop all
+    """
 
     def work() -> Result:
         from pibox.config.values import DURATION
@@ -84,7 +102,7 @@ def ssh_mux(
             raise BadInput("usage", "--persist must be a time such as 30m or 4h.")
         if action in ("add", "remove"):
             return edit_result(mux.edit(path, persist if add else None, dry_run=dry_run), dry_run=dry_run)
-        one_of(**{"stop": stop, "dry-run": dry_run})
+        one_of(stop=stop, dry_run=dry_run)
         masters = mux.stop(path, stop) if stop else mux.masters(path)
         return masters_result(path, mux.has_block(path), masters, stopped=bool(stop))
 

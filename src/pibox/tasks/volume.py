@@ -1,4 +1,4 @@
-"""The volume: backup, restore, import, settings."""
+"""The home volume: backup, restore, import, settings."""
 
 from pathlib import Path
 
@@ -6,18 +6,24 @@ from invoke.context import Context
 
 from pibox.errors import BadInput
 from pibox.output.console import Result, ask
+from pibox.selector import CONTAINER, Needs, TargetSelector
 from pibox.tasks.running import ANYWHERE, ON_HOSTS, command, run
-from pibox.where import Where
-from pibox.work import Work
 from pibox.workspace import Workspace
 
 
-@command(at=ON_HOSTS, to="The file to write, or a folder for it. Default: under $XDG_DATA_HOME/pibox/backups.")
-def backup(c: Context, to: str | None = None, json: bool = False, *, where: Where) -> None:
-    """Write the whole home volume to a tar file."""
+@command(at=ON_HOSTS, to="PATH: The file to write, or a folder for it. The default is ~/.local/share/pibox/backups/.")
+def backup(c: Context, to: str | None = None, json: bool = False, *, where: TargetSelector) -> None:
+    """Save the home volume to a tar file.
 
-    def in_box(workspace: Workspace) -> Result:
-        from pibox.box import home
+    The file holds your transcripts, settings and logins, so keep it private.
+
+    Examples:
+        pibox backup
+        pibox backup --to ~/box.tar
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands import home
         from pibox.output.volume import backup_result
 
         return backup_result(*home.backup(workspace, ask, to))
@@ -25,60 +31,85 @@ def backup(c: Context, to: str | None = None, json: bool = False, *, where: Wher
     def work() -> Result:
         if where.is_several and to and not to.endswith("/") and not Path(to).expanduser().is_dir():
             raise BadInput("usage", "Several hosts cannot share one file.", "Give --to a folder, with / at its end.")
-        return where.do(Work(in_box))
+        return where.run(step, CONTAINER)
 
     run(work, json)
 
 
-@command(at=ON_HOSTS, file="A backup.", replace="Back up a volume that is not empty, and then replace its content.")
-def restore(c: Context, file: str, replace: bool = False, json: bool = False, *, where: Where) -> None:
-    """Check a backup, then fill the empty home volume from it: restore FILE"""
+@command(
+    at=ON_HOSTS,
+    file="FILE: A file from `pibox backup`.",
+    replace="If the volume is not empty, back it up and then replace what it holds.",
+)
+def restore(c: Context, file: str, replace: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+    """Restore the home volume from a backup.
 
-    def in_box(workspace: Workspace) -> Result:
-        from pibox.box import home
+    The backup is checked before anything is written.
+
+    Examples:
+        pibox restore ~/box.tar --replace
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands import home
         from pibox.output.volume import restore_result
 
         return restore_result(home.restore_file(workspace, ask, Path(file).expanduser(), replacing=replace))
 
-    run(lambda: where.do(Work(in_box, makes_workspace=True)), json)
+    run(lambda: where.run(step, Needs(container=True, folder=True)), json)
 
 
 @command(
     "import",
     at=ON_HOSTS,
-    source="A Docker volume, or a folder such as ~/.pi.",
-    map="OLD=NEW: where a workspace is now. Can be repeated.",
+    source="SOURCE: A folder such as ~/.pi, or a Docker volume.",
+    map="OLD=NEW: The project that was at the path OLD is now at NEW. Can be repeated.",
 )
 def import_(
-    c: Context, source: str, map: list[str] | None = None, dry_run: bool = False, json: bool = False, *, where: Where
+    c: Context,
+    source: str,
+    map: list[str] | None = None,
+    dry_run: bool = False,
+    json: bool = False,
+    *,
+    where: TargetSelector,
 ) -> None:
-    """Copy transcripts, settings, skills and handoffs in, overwriting nothing: import SOURCE"""
+    """Copy transcripts, settings and skills from another pi into the box.
 
-    def in_box(workspace: Workspace) -> Result:
-        from pibox.box import home
+    The source is only read, and nothing in the box is overwritten.
+
+    Examples:
+        pibox import ~/.pi
+        pibox import old-volume --map /workspace=.
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands import home
         from pibox.output.volume import import_result
 
         outcome = home.import_from(workspace, ask, source, map or [], dry_run=dry_run)
         return import_result(outcome, str(workspace.folder), dry_run=dry_run)
 
-    run(lambda: where.do(Work(in_box, makes_workspace=not dry_run)), json)
+    run(lambda: where.run(step, Needs(container=True, folder=not dry_run)), json)
 
 
-@command(at=ANYWHERE, reset="Take back the default of this setting, table or file. Can be repeated.")
-def settings(c: Context, reset: list[str] | None = None, json: bool = False, *, where: Where) -> None:
-    """Show where the volume differs from [settings] and [files]."""
+@command(at=ANYWHERE, reset="KEY: Restore this setting, table or file to its default. Can be repeated.")
+def settings(c: Context, reset: list[str] | None = None, json: bool = False, *, where: TargetSelector) -> None:
+    """Show how your pi settings differ from the defaults in pibox.toml.
 
-    def in_box(workspace: Workspace) -> Result:
-        from pibox.box import lifecycle
-        from pibox.box.state import converge
+    The defaults are the [settings] and [files] tables.
+
+    Examples:
+        pibox settings
+        pibox settings --reset theme
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands.up import up
         from pibox.output.volume import settings_result
 
-        return settings_result(converge(lifecycle.running_box(workspace, ask), "settings", *(reset or [])))
+        instance = up(workspace, ask)
+        instance.converged()
+        return settings_result(instance.settings(reset or []))
 
-    def natively(workspace: Workspace) -> Result:
-        from pibox.native import lifecycle
-        from pibox.output.volume import settings_result
-
-        return settings_result(lifecycle.settings(workspace, ask, reset or []))
-
-    run(lambda: where.do(Work(in_box, natively, makes_workspace=True)), json)
+    run(lambda: where.run(step, Needs(folder=True)), json)

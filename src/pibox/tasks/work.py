@@ -1,50 +1,80 @@
-"""Work with pi: pi, shell, exec, forward. Through Invoke, a command's arguments follow `--`."""
+"""Working with pi: pi, shell, exec, forward. Under plain `invoke`, a command's own arguments must follow `--`."""
 
 from invoke.context import Context
 
+from pibox import everyday
 from pibox.errors import BadInput, Interrupted
-from pibox.hot.entering import enter
 from pibox.output.console import Result, ask, outcome
+from pibox.selector import Needs, TargetSelector
 from pibox.tasks.running import ANYWHERE, command, debugging, finish, passed_on, run
-from pibox.where import Where
-from pibox.work import Work
-from pibox.workspace import Workspace
 
 
-def _enter(name: str, where: Where, **switches: bool) -> None:
-    flags = [f"--{flag}" for flag, is_set in {**switches, "native": where.native}.items() if is_set]
-    flags += [f"--jobs={where.jobs}", *(f"--host={host}" for host in where.hosts)]
-    flags += [] if where.box is None else [f"--box={where.box}"]
-    finish(enter(name, [*flags, *passed_on()], debug=debugging()))
+def _enter(name: str, where: TargetSelector, **switches: bool) -> None:
+    flags: dict[str, list[str]] = {"--jobs": [str(where.jobs)], "--host": list(where.hosts)}
+    flags |= {f"--{flag}": [] for flag, is_set in {**switches, "native": where.native}.items() if is_set}
+    if where.box is not None:
+        flags["--box"] = [where.box]
+    finish(everyday.run(name, everyday.Arguments(flags, passed_on()), debug=debugging()))
 
 
-@command(at=("native", "host", "box"), detach="Start a pi that outlives this terminal.", attach="Return to that pi.")
-def pi(c: Context, locked: bool = False, detach: bool = False, attach: bool = False, *, where: Where) -> None:
-    """Run pi in the box. Other arguments are pi's."""
+@command(
+    at=("native", "host", "box"),
+    trailing="[ARGUMENT...]",
+    detach="Start a pi that keeps running when this terminal closes.",
+    attach="Return to the pi that --detach started.",
+)
+def pi(c: Context, locked: bool = False, detach: bool = False, attach: bool = False, *, where: TargetSelector) -> None:
+    """Run pi in the box.
+
+    The box is started first, if it has to be. Any other arguments go to pi, and so does --help.
+
+    Examples:
+        pibox pi
+        pibox pi --detach
+        pibox pi -- --continue
+    """
     _enter("pi", where, locked=locked, detach=detach, attach=attach)
 
 
-@command(at=("native", "host", "box"))
-def shell(c: Context, locked: bool = False, *, where: Where) -> None:
-    """Open a login shell in the box. Other arguments are bash's."""
+@command(at=("native", "host", "box"), trailing="[ARGUMENT...]")
+def shell(c: Context, locked: bool = False, *, where: TargetSelector) -> None:
+    """Open a shell in the box.
+
+    Any other arguments go to bash.
+
+    Examples:
+        pibox shell
+    """
     _enter("shell", where, locked=locked)
 
 
-@command("exec", at=ANYWHERE)
-def exec_(c: Context, locked: bool = False, *, where: Where) -> None:
-    """Run a command in the box: exec -- COMMAND [ARGUMENT...]"""
+@command("exec", at=ANYWHERE, trailing="-- COMMAND...")
+def exec_(c: Context, locked: bool = False, *, where: TargetSelector) -> None:
+    """Run a command in the box.
+
+    pibox exits with the command's status, or with 125 if it could not start the command.
+
+    Examples:
+        pibox exec -- npm test
+        pibox exec --host all -- git pull
+    """
     _enter("exec", where, locked=locked)
 
 
-@command(at=("host", "box"), port="PORT or HERE:THERE. Several are joined by commas.")
-def forward(c: Context, port: str, *, where: Where) -> None:
-    """Lead a port of this machine's loopback to the box's, until Ctrl-C: forward PORT"""
+@command(at=("host", "box"), port="PORT: A port, or LOCAL:BOX for two different ones. Join several with commas.")
+def forward(c: Context, port: str, *, where: TargetSelector) -> None:
+    """Forward a local port to the box, until Ctrl-C.
+
+    For a port that you always need, use box.ports in pibox.toml.
+
+    Examples:
+        pibox forward 3000
+        pibox forward 8080:80,5432 --host nas
+    """
 
     def work() -> Result:
-        from pibox.box import forward as forwarding
-        from pibox.box.lifecycle import running_box
+        from pibox.commands.forward import forward
         from pibox.config.ports import parse_ports
-        from pibox.native.site import Site
 
         try:
             pairs = list(map(parse_ports, port.split(",")))
@@ -52,17 +82,8 @@ def forward(c: Context, port: str, *, where: Where) -> None:
             raise BadInput("usage", f"The port {error}.") from None
         if where.is_several:
             raise BadInput("usage", "forward works on one host at a time.")
-
-        def in_box(workspace: Workspace) -> Result:
-            target = running_box(workspace, ask).target._replace(id=workspace.name)  # holds across a recreate
-            forwarding.forward(pairs, [*target.prefix(["--interactive"]), "/usr/bin/python3"])
-
-        def natively(workspace: Workspace) -> Result:
-            forwarding.forward(pairs, [Site(workspace).facts.python or "python3"])
-
-        result = outcome(
-            lambda: where.do(Work(in_box, natively, makes_workspace=True, runs_pi=False)), debug=debugging()
-        )
+        needs = Needs(folder=True, runs_pi=False)
+        result = outcome(lambda: where.run(lambda workspace: forward(workspace, ask, pairs), needs), debug=debugging())
         return Result(status=Interrupted.status) if isinstance(result.error, Interrupted) else result
 
     run(work)

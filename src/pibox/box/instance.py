@@ -1,0 +1,76 @@
+"""A running box. The fast path imports this module, so it must import nothing slow."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pibox import detached, terminal
+from pibox.box import covers, git_watch
+from pibox.box.keys import Keys
+from pibox.box.session import session_in
+from pibox.box.state import Box, box_status, converge, existing_box, run_converge
+from pibox.errors import PiboxError
+from pibox.target import Report, Status, UserCommand
+from pibox.terminal import Session
+from pibox.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pibox.verify import Subject
+
+log = logging.getLogger(__name__)
+BOX_GONE = (1, 126, 137)  # what the docker CLI exits with when the box has stopped. A command can exit with them too
+NOTES_SHOWN = 5
+
+
+class RunningBox(NamedTuple):
+    workspace: Workspace
+    box: Box
+    keys: Keys = Keys()
+    tag: str = ""  # several tags can name the box's image
+    notes: Sequence[str] = ()  # what the host found, beside what the converge reports
+    problems: Sequence[str] = ()
+    report: Report | None = None  # None unless this command has converged the volume already
+    stale: bool = False
+
+    def converged(self) -> Status:
+        report = (self.report or converge(self.box)).plus(notes=self.notes, problems=self.problems)
+        status = box_status(self.workspace, self.box, report, stale=self.stale, tag=self.tag)
+        if self.workspace.worktree:
+            status.rows.append(("to use it", f"add --box {self.workspace.box} to a command"))
+        return status
+
+    @contextmanager
+    def session(self, command: UserCommand) -> Iterator[Session]:
+        if self.report:
+            report = self.converged().report
+            for note in report.notes[:NOTES_SHOWN]:
+                log.info("note: %s", note)
+            for problem in report.problems:
+                log.warning("%s", problem)
+        argv = ["bash", "-l", *command.argv] if command.login_shell else command.argv
+        # pi must not start without a tool that a converge would bring back. Other commands do not wait for one.
+        converging = not self.report and argv[0] == "pi" and (command.detach or not command.attach)
+        keys = self.keys._replace(pass_env=[*self.keys.pass_env, "COLORTERM"]) if command.detach else self.keys
+        argv = detached.wrapped(command._replace(argv=argv), self.workspace, ["/opt/pibox/bin/suspendable"])
+        folder = covers.nearest_to(self.box, terminal.starting_folder(self.workspace))
+        with session_in(self.box, folder, argv, keys, command.on_terminal, converging=converging) as session:
+            yield session._replace(on_exit=self._after_session)
+
+    def _after_session(self, status: int) -> None:
+        if changed := git_watch.changed(self.workspace):
+            log.warning("%s", git_watch.warning(changed))
+        if status in BOX_GONE:
+            existing_box(self.workspace, running=True)
+        with suppress(PiboxError):  # the command's own status counts
+            covers.warn_of_fallen_masks(self.box)
+
+    def settings(self, reset: list[str]) -> dict[str, Any]:
+        return run_converge(self.box, "settings", *reset)
+
+    def subject(self) -> Subject:
+        from pibox.verify import Subject
+
+        return Subject.in_container(self.box.target._replace(workdir=str(self.workspace.folder)))

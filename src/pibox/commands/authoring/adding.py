@@ -1,0 +1,74 @@
+"""`pibox add`: the file is written only once pi has loaded the package."""
+
+import re
+import tomllib
+from typing import Any
+
+from pibox import trust
+from pibox.commands.authoring.outcome import Edited
+from pibox.commands.authoring.wish import Wish
+from pibox.config.edit import Edit, ignore_local_file
+from pibox.config.editing import section, with_additions
+from pibox.config.merge import merged
+from pibox.config.project import Project
+from pibox.errors import BadInput, PiboxError
+from pibox.kinds import target_of
+from pibox.pinning import Moves, changing, turn_at_lock
+from pibox.workspace import Workspace
+
+
+def add(workspace: Workspace, ask: trust.Ask, wish: Wish, layer: str) -> Edited:
+    with changing(workspace):
+        target, before = target_of(workspace), trust.approved_project(workspace, ask)
+        edit = Edit(before, layer)
+        text = _with_wish(before, edit, wish)
+        trial, names = edit.applied(before, text), _names(wish)
+        with turn_at_lock(trial, moving=True):
+            try:
+                pinning = target.resolve(trial.building, Moves())
+                build = target.build(pinning)
+                proof = build.proof or target.probe(build, trial, pinning.new, user_files=False, custom=False)
+            except PiboxError as error:
+                is_the_packages = error.code in ("probe-failed", "unknown-package", "vendor")
+                hint = "Check the source, or try another version of it." if is_the_packages else error.hint
+                error.hint = f"{edit.file} and the lock are unchanged. {hint}".strip()
+                raise
+            own = tomllib.loads(text).get("packages", {})
+            for seen in (each for each in proof.packages if each["name"] in names and each["name"] in own):
+                text = with_additions(text, section(("packages", seen["name"]), _expectation(seen)))
+            after, done = edit.applied(before, text), Edited(notes=wish.notes)
+            if text != edit.text:
+                edit.write(text)
+                done.files.append(edit.file)
+            done.approved = trust.follow_edit(before, after)
+            done.files += pinning.save()
+        target.keep(build, after.building, pinning.new)
+    if layer == "local" and (ignoring := ignore_local_file(workspace.root)):
+        done.files.append(ignoring)
+    done.packages = {name: after.config.packages[name].expect.model_dump(exclude_defaults=True) for name in names}
+    return done
+
+
+def _names(wish: Wish) -> list[str]:
+    return list(dict.fromkeys(name for part in wish.parts for name in tomllib.loads(part).get("packages", {})))
+
+
+def _with_wish(project: Project, edit: Edit, wish: Wish) -> str:
+    name, source = wish.source or ("", "")
+    if (there := project.config.packages.get(name)) and there.source != source:
+        hint = f"Nothing was changed. Give the new one a --name, or first run: pibox remove {name}"
+        raise BadInput("usage", f"There is a package {name} already, from {there.source}.", hint)
+    # An array replaces the one below it. The personal file is left out: it is nobody else's business.
+    below = merged(each.content for each in project.layers if edit.layer == "local" and each.name != "local")
+    text = edit.text
+    for part in wish.parts:
+        text = with_additions(text, part, below)
+    return text
+
+
+def _expectation(seen: dict[str, Any]) -> dict[str, Any]:
+    # pi numbers a command that two extensions register.
+    seen = {**seen, "commands": [name for name in seen["commands"] if not re.search(r":\d+$", name)]}
+    found = {kind: seen[kind] for kind in ("tools", "commands", "skills", "flags") if seen[kind]}
+    found = found or ({"extensions": seen["extensions"]} if seen["extensions"] else {})
+    return {"expect": found} if found else {}

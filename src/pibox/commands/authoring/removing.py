@@ -1,0 +1,66 @@
+"""`pibox remove`. It needs no engine and no network."""
+
+import difflib
+
+from pibox import trust
+from pibox.commands.authoring.outcome import Edited
+from pibox.config import catalog
+from pibox.config.edit import Edit
+from pibox.config.editing import without
+from pibox.config.layer import Layer
+from pibox.config.project import Project, load_project
+from pibox.errors import BadInput
+from pibox.lock.pair import Pair
+from pibox.lock.update import outdated
+from pibox.pinning import Moves, changing, pin_with, turn_at_lock
+from pibox.workspace import Workspace
+from pibox_entry.plan_settings import KeyPath, leaves, value_at
+
+
+def remove(workspace: Workspace, name: str, only: str | None) -> Edited:
+    with changing(workspace):
+        before = after = load_project(workspace)
+        chosen, edits = _layers(before, name, only), {}
+        entry = catalog.entry_for(before.config.packages[name].origin) or catalog.entries().get(name)
+        for layer in reversed(chosen):  # the later one may only add to the earlier one's table
+            edit = Edit(before, layer.name)
+            edits[edit] = without(edit.text, [("packages", name), *_untouched_defaults(entry, layer)])
+            after = edit.applied(after, edits[edit])
+        for edit, text in edits.items():
+            edit.write(text)
+        done = Edited([edit.file for edit in edits], {name: {}}, trust.follow_edit(before, after))
+        with turn_at_lock(after, moving=True):
+            pair = Pair(after)
+            if pair.lock and set(outdated(after, pair.lock)) <= {name} - set(after.config.packages):
+                done.files += pin_with(lambda _: {}, pair, pair.base, Moves()).save()
+    if name in after.config.packages:
+        done.notes.append(f"Another layer has {name} too, so it stays. `pibox config` shows which.")
+    elif (key := (entry and entry.settings_key) or name) in after.config.settings:
+        done.notes.append(f"Your own [settings.{key}] is kept.")
+    return done
+
+
+def _layers(project: Project, name: str, only: str | None) -> list[Layer]:
+    having = [layer for layer in project.layers if name in layer.content.get("packages", {})]
+    if chosen := [layer for layer in having if layer.name == only or (not only and layer.name != "personal")]:
+        return chosen
+    if having:
+        flag = "" if having[0].name == "project" else f" --{having[0].name}"
+        message = f"{name} is in {having[0].file}" + (", which every project reads." if flag == " --personal" else ".")
+        raise BadInput("usage", message, f"To remove it there, run: pibox remove {name}{flag}")
+    known = list(project.config.packages)
+    near = difflib.get_close_matches(name, known, n=1)
+    hint = f"Did you mean {near[0]}?" if near else f"There are: {', '.join(known) or 'none'}"
+    raise BadInput("usage", f"There is no package {name}.", hint)
+
+
+def _untouched_defaults(entry: catalog.Entry | None, layer: Layer) -> list[KeyPath]:
+    """The settings that the catalog wrote for it, where they still are as written."""
+    if not entry:
+        return []
+    defaults = list(leaves({"settings": entry.content.get("settings", {})}))
+    for preset in catalog.presets().values():
+        defaults += [leaf for leaf in leaves(preset.content) if leaf[0][:2] == ("settings", entry.settings_key)]
+    return list(
+        dict.fromkeys(path for path, value in defaults if value != {} and value_at(layer.content, path) == value)
+    )

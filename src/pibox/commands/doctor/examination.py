@@ -1,0 +1,78 @@
+"""What doctor looks at for any target: the config, certificates, approvals and the lock."""
+
+import ssl
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from pibox import certificates, trust
+from pibox.commands.doctor.keys import keys
+from pibox.config.project import Project, load_project
+from pibox.diagnosis import Row, examined, not_examined
+from pibox.kinds import target_of
+from pibox.lock.pair import current_lock
+from pibox.lock.update import outdated
+from pibox.manifest import manifest
+from pibox.workspace import Workspace
+
+
+def examine(workspace: Workspace) -> list[Row]:
+    """Returns every finding, in the order in which one thing needs another."""
+    target, loaded = target_of(workspace), list[Project]()
+
+    def config() -> Iterator[Row]:
+        loaded.append(load_project(workspace))
+        yield Row("config", "pass", ", ".join(str(layer.file) for layer in loaded[0].layers) or "none, so only pi")
+
+    rows = examined("config", config) + target.diagnose(loaded[0] if loaded else None)
+    examiners: dict[str, Callable[[Project], Iterable[Row]]] = {
+        "certificates": authorities,
+        "trust": approval,
+        "lock": lock,
+        "keys": partial(keys, target=target),
+    }
+    for subject, examiner in examiners.items():
+        rows += examined(subject, partial(examiner, loaded[0])) if loaded else not_examined(subject)
+    return rows
+
+
+def approval(project: Project) -> Iterator[Row]:
+    if native := project.workspace.native:
+        project.require_native()
+    manifest(project, None)  # which refuses a [files] source that is missing, secret or a link out
+    if unapproved := trust.keys_in(trust.changes(project, native=native)):
+        yield Row("trust", "warn", f"Not approved: {', '.join(unapproved)}.", "Look them over, then run: pibox trust")
+    else:
+        yield Row("trust", "pass", "all is approved")
+
+
+def lock(project: Project) -> Iterator[Row]:
+    if not (found := current_lock(project)):
+        yield Row("lock", "warn", "Nothing is locked yet.", "Run: pibox lock")
+    elif names := outdated(project, found):
+        yield Row("lock", "warn", f"It is out of date for {', '.join(names)}.", "Run: pibox lock")
+    else:
+        yield Row("lock", "pass", f"pi {found.pi.version}, and the packages: {len(found.packages)}")
+
+
+def authorities(project: Project) -> Iterator[Row]:
+    certificates.bundle(project)
+    named = project.config.image.ca_certificates
+    files = certificates.default_files() if named is None else list(map(project.host_path, named))
+    yield from (
+        map(_authority, dict.fromkeys(files)) if files else [Row("certificates", "pass", "the public ones alone")]
+    )
+
+
+def _authority(file: Path) -> Row:
+    remedy = "Name your authority's current PEM file in NODE_EXTRA_CA_CERTS, or in image.ca_certificates."
+    store = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        store.load_verify_locations(cadata=b"".join(certificates.blocks_in(file)).decode())
+    except (ssl.SSLError, ValueError):
+        return Row("certificates", "warn", f"{file} is missing, or holds no usable PEM certificate.", remedy)
+    ends = [ssl.cert_time_to_seconds(str(each["notAfter"])) for each in store.get_ca_certs()]
+    if ends and max(ends) < time.time():
+        return Row("certificates", "warn", f"Every authority in {file} has expired.", remedy)
+    return Row("certificates", "pass", f"{file} is trusted in builds and by pi")

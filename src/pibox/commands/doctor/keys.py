@@ -1,0 +1,93 @@
+"""Which credential pi will use for each provider: one in auth.json, else in models.json, else in the environment."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from pibox import kit
+from pibox.box.starting import keys_of
+from pibox.config.project import Project
+from pibox.config.providers import key_variables
+from pibox.diagnosis import Row
+from pibox.errors import Unreachable
+from pibox.seal.upstreams import Upstream, upstreams_of
+from pibox.target import Target
+
+FILES = ("auth.json", "models.json")
+NOTHING: dict[str, Any] = {"auth.json": {}, "models.json": {}, "variables": [], "default": "", "faults": []}
+KINDS = {"login": "the login", "key": "the key", "command": "the output of the command"}
+
+
+def keys(project: Project, target: Target) -> Iterator[Row]:
+    config, known, found = project.config, key_variables(), NOTHING
+    names = list(dict.fromkeys(name for each in known.values() for name in each))
+    try:
+        found = json.loads(b"".join(target.run_script(project, kit.reader("logins"), *names)))
+    except Unreachable as error:
+        if error.code != "no-volume":
+            yield Row("keys", "skip", f"Stored logins, which would come first, are unread: {error.message}", error.hint)
+    stored = {**({} if target.ignores("image.env") else config.image.env), **config.box.env}
+    there = {*found["variables"], *filter(stored.get, stored), *filter(os.environ.get, config.box.pass_env)}
+    given = keys_of(project)
+    if not target.ignores("box.env_file"):
+        there |= {name for name, value in given.for_box()[1].items() if value}
+    upstreams = {each.name: each for each in upstreams_of(project.config)}
+    there -= {name for each in upstreams.values() for name in each.placeholders}
+    for file in found["faults"]:
+        yield Row(
+            "keys" if file in FILES else "settings",
+            "fail",
+            f"{file} is not a JSON object, so pi has nothing from it.",
+            "Mend it in `pibox shell`.",
+        )
+    for name in (name for name in names if stored.get(name)):
+        yield Row("keys", "warn", f"{name} is written in the config, and stored with the box.", "Use box.pass_env.")
+    providers = sorted(
+        {*found["auth.json"], *found["models.json"], *(p for p, each in known.items() if there & {*each})}
+    )
+    yield from (_provider(provider, found, there) for provider in providers if provider not in upstreams)
+    yield from (_sealed(each, found, each.key_env in given.for_gateway()) for each in upstreams.values())
+    providers, there = [*providers, *upstreams], there | set(given.sealed)
+    if unpassed := [name for name in names if os.environ.get(name) and name not in there]:
+        is_needed = not providers
+        message = f"Set here, and not passed to pi: {', '.join(unpassed)}."
+        yield Row("keys", "warn" if is_needed else "skip", message, "If pi should have one, add it to box.pass_env.")
+    if unset := [name for name in config.box.pass_env if name not in there]:
+        yield Row("keys", "warn", f"In box.pass_env, and not set here: {', '.join(unset)}.", "Export it in your shell.")
+    remedy = "Type /login in pi, or add the provider's variable to box.pass_env."
+    if not providers:
+        yield Row("keys", "warn", "pi has no key and no login.", remedy)
+    elif (default := found["default"] or config.settings.get("defaultProvider")) in known and default not in providers:
+        yield Row(f"keys.{default}", "warn", "It is the default provider, and pi has no key for it.", remedy)
+
+
+def _sealed(upstream: Upstream, found: dict[str, Any], is_set: bool) -> Row:
+    name, variable = f"keys.{upstream.name}", upstream.key_env
+    if upstream.name in found["auth.json"]:
+        return Row(
+            name, "warn", f"The gateway puts {variable} in place of the one in auth.json.", "Type /logout in pi."
+        )
+    if not is_set:
+        return Row(
+            name, "warn", f"The gateway is to add {variable}, which is not set here.", "Export it in your shell."
+        )
+    return Row(name, "pass", f"the gateway will add {variable}, and pi has a placeholder")
+
+
+def _provider(provider: str, found: dict[str, Any], there: set[str]) -> Row:
+    kinds = {file: found[file][provider] for file in FILES if provider in found[file]}
+    sources = [f"{KINDS.get(kind, kind)} in {file}" for file, kind in kinds.items()]
+    sources += [
+        name for name in key_variables().get(provider, []) if name in there and f"${name}" not in kinds.values()
+    ]
+    file, kind = next(iter(kinds.items()), ("", ""))
+    if kind.startswith("$") and kind[1:] not in there:
+        return Row(
+            f"keys.{provider}", "warn", f"{file} names {kind}, which pi is not given.", "Add it to box.pass_env."
+        )
+    if not sources[1:]:
+        return Row(f"keys.{provider}", "pass", f"pi will use {sources[0]}")
+    how = {"auth.json": "type /logout in pi", "models.json": "take its apiKey out of models.json"}
+    remedy = f"For the latter, {how.get(file, f'do not pass {sources[0]}')}."
+    return Row(f"keys.{provider}", "warn", f"pi will use {sources[0]}, and not {' or '.join(sources[1:])}.", remedy)

@@ -1,0 +1,79 @@
+"""`pibox forward`: each connection to a port here gets a command of its own in the box, so the box needs no change."""
+
+import errno
+import logging
+import selectors
+import socket
+import subprocess
+import threading
+from contextlib import ExitStack
+from typing import NoReturn
+
+from pibox import machine
+from pibox.commands.up import up
+from pibox.config.ports import Ports
+from pibox.errors import StepFailed
+from pibox.kinds import target_of
+from pibox.trust import Ask
+from pibox.workspace import Workspace
+
+log = logging.getLogger(__name__)
+AT_ONCE = {False: 128, True: 8}  # on a host, where sshd allows ten sessions to a login
+REFUSED = 111
+# The server's end of stream ends it at once, since an exec has no other way to pass that on. The client's does not.
+CARRY = f"""
+import os, socket, sys, threading
+try:
+    server = socket.create_connection(("localhost", int(sys.argv[1])))
+except OSError:
+    sys.exit({REFUSED})
+server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+def send():
+    while block := os.read(0, 2**16):
+        server.sendall(block)
+    server.shutdown(socket.SHUT_WR)
+threading.Thread(target=send, daemon=True).start()
+while block := server.recv(2**16):
+    sys.stdout.buffer.write(block)
+    sys.stdout.buffer.flush()
+os._exit(0)
+"""
+
+
+def forward(workspace: Workspace, ask: Ask, pairs: list[Ports]) -> NoReturn:
+    target = target_of(workspace)
+    if not target.ignores("box.network"):  # a network of its own exists only while the target is up
+        up(workspace, ask)
+    there, python = machine.current(), target.python()
+    turns, command = threading.Semaphore(AT_ONCE[bool(there.host)]), [*there.prefix(), *python, "-IS", "-c", CARRY]
+
+    def carry(client: socket.socket, port: int) -> None:
+        with turns, client:
+            end = client.fileno()
+            done = subprocess.run([*command, str(port)], stdin=end, stdout=end, stderr=subprocess.PIPE)
+        if done.returncode == REFUSED:
+            log.warning("Nothing listens on the port %d there yet.", port)
+        elif said := done.returncode > 0 and done.stderr.decode("utf-8", "replace").strip():
+            log.warning("A connection failed: %s", said.splitlines()[-1])
+
+    with ExitStack() as stack:
+        waiting = stack.enter_context(selectors.DefaultSelector())
+        for pair in pairs:
+            waiting.register(stack.enter_context(_listening(pair.host)), selectors.EVENT_READ, pair.box)
+        for pair in pairs:
+            log.info("http://localhost:%d leads to the port %d there. Ctrl-C ends this.", pair.host, pair.box)
+        while True:
+            for key, _ in (ready := waiting.select(30)):
+                assert isinstance(key.fileobj, socket.socket)
+                threading.Thread(target=carry, args=(key.fileobj.accept()[0], key.data), daemon=True).start()
+            if not ready:
+                there.require()
+
+
+def _listening(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port), backlog=128)
+    except OSError as error:
+        cause = "is taken" if error.errno == errno.EADDRINUSE else "is for root alone"
+        hint = "To use another one here: pibox forward HERE:THERE"
+        raise StepFailed("port-taken", f"The port {port} {cause} on this machine.", hint) from None

@@ -1,0 +1,155 @@
+"""The commands on a box's home volume. None removes anything from it without a backup."""
+
+import logging
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pibox import engine, owned, trust
+from pibox.box import switch
+from pibox.box.lifecycle import remove_box
+from pibox.box.sharing import claimed, containers_on
+from pibox.box.spec import ensure_volume, variables
+from pibox.box.state import Box, converge, find_box
+from pibox.commands.lock import lock_and_build
+from pibox.config.project import Project
+from pibox.errors import PiboxError, StepFailed
+from pibox.image.build import current_image
+from pibox.image.tools import tools_image
+from pibox.kinds import target_of
+from pibox.pinning import changing
+from pibox.target import Report, Status
+from pibox.trust import approved_project
+from pibox.volume import archive, importing, restore
+from pibox.volume.backup import Backup, back_up, destination
+from pibox.volume.helper import Helper
+from pibox.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Restored:
+    volume: str
+    members: int
+    previous: Backup | None
+
+
+def _tar_helper(project: Project) -> Helper:
+    """Any image at hand will do, so a backup needs no build and no network."""
+    box = find_box(project.workspace)
+    image = None if box else current_image(project)
+    return Helper(box.image_id if box else image.id if image else tools_image(project), project.volume)
+
+
+def backup(workspace: Workspace, ask: trust.Ask, to: str | None) -> tuple[str, Backup]:
+    project = approved_project(workspace, ask)
+    file = destination(project.volume, to)
+    if not engine.inspect("volume", project.volume):
+        raise StepFailed("no-volume", f"There is no volume {project.volume} to back up.", "`pibox up` makes it.")
+    if workspace.holds(file):
+        log.warning("%s is in the workspace, and will hold your logins. Keep it out of version control.", file)
+    return project.volume, back_up(_tar_helper(project), file)
+
+
+def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing: bool) -> Restored:
+    with changing(workspace):
+        project = approved_project(workspace, ask)
+        engine.require()
+        contents = archive.check(file)
+        helper = _tar_helper(project)
+        ensure_volume(project)
+        if not replacing and not restore.is_empty(helper):
+            hint = "It is untouched. To back it up and then replace it, add --replace."
+            raise StepFailed("volume-not-empty", f"The volume {project.volume} is not empty.", hint)
+        with claimed(project.volume, own=None, beside=None):
+            previous = _safety_backup(helper, project.volume)
+            restore.fill(helper, file, contents)
+    return Restored(project.volume, contents.members, previous)
+
+
+def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[Status, Backup | None]:
+    with changing(workspace):
+        target, project = target_of(workspace), approved_project(workspace, ask)
+        target.prepare(project)
+        build = lock_and_build(target, project, locked=locked)  # first, so that a failed build costs nothing
+        helper, box = Helper(build.id, project.volume), find_box(workspace)
+        ensure_volume(project)
+        with claimed(project.volume, own=box, beside=None):
+            if box:
+                box.stop()
+            previous = _safety_backup(helper, project.volume)
+            restore.empty(helper)
+        try:
+            switch.remove(workspace.name)
+            return target.activate(build, project, force=True).converged(), previous
+        except PiboxError as error:
+            if previous:
+                error.hint += f" The volume was emptied. To go back, run: pibox restore {previous.file} --replace"
+            raise
+
+
+def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None, list[str], Backup | None]:
+    """Returns the box and the volumes that were deleted, and the backup of the home volume."""
+    with changing(workspace):
+        box = find_box(workspace)
+        helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(approved_project(workspace, ask))
+        home = str(helper.volume)
+        if others := [each.name for each in containers_on(home) if each.name != workspace.name]:
+            hint = "Nothing was changed. Leave --volume out, or first take those down. See: pibox list"
+            raise StepFailed("volume-busy", f"The volume {home} is also that of {', '.join(others)}.", hint)
+        previous = None
+        if is_own := bool(owned.find(owned.HOME_VOLUME, home)):
+            if box:
+                box.stop()
+            previous = _safety_backup(helper, home)
+        remove_box(workspace)
+        private = _unused_private_volumes(workspace)
+        deleted = owned.remove(owned.HOME_VOLUME, home) if is_own else []  # never without the backup
+        deleted += owned.remove(owned.PRIVATE_VOLUME, *private)
+        for name in (name for name in (home, *private) if name not in deleted and engine.inspect("volume", name)):
+            command = f"{engine.program()} volume rm {name}"
+            log.warning("The volume %s is kept, because it lacks pibox's label. To delete it, run: %s", name, command)
+    return box, deleted, previous
+
+
+def _unused_private_volumes(workspace: Workspace) -> list[str]:
+    """Returns this box's volumes for box.private, and those that the workspace's other boxes have left behind."""
+    every = engine.docker("volume", "ls", "--quiet").split()
+    names = sorted(name for name in every if re.fullmatch(r"pibox-.+-private-[0-9a-f]{8}", name))
+    of_workspace = {
+        name
+        for name, details in owned.find(owned.PRIVATE_VOLUME, *names).items()
+        if owned.label_of(owned.PRIVATE_VOLUME, details) == str(workspace.main_folder)
+    }
+    candidates = (name for name in names if name in of_workspace or name.startswith(f"{workspace.name}-private-"))
+    return [name for name in candidates if not containers_on(name)]
+
+
+def _safety_backup(helper: Helper, volume: str) -> Backup | None:
+    """Read back in full, as it is about to be the only copy."""
+    if restore.is_empty(helper):
+        return None
+    made = back_up(helper, destination(volume, None))
+    archive.check(made.file)
+    log.info("The volume is backed up in %s", made.file)
+    return made
+
+
+def import_from(workspace: Workspace, ask: trust.Ask, source: str, maps: list[str], *, dry_run: bool) -> dict[str, Any]:
+    pairs = importing.parse_map(maps)
+    with changing(workspace):
+        project = approved_project(workspace, ask)
+        origin = importing.locate(source, project.volume)
+        helper = Helper(tools_image(project), project.volume)
+        if dry_run and not engine.inspect("volume", project.volume):
+            helper = replace(helper, volume=None)
+        else:
+            ensure_volume(project)
+        with variables(project) as given:
+            outcome = importing.copy_in(replace(helper, options=given), origin, pairs, workspace, dry_run=dry_run)
+        box = find_box(workspace)
+        # What came in may be another copy of a vendored package.
+        report = converge(box) if box and box.running and not dry_run else Report()
+    return {**outcome, "notes": report.notes, "problems": [*outcome["problems"], *report.problems]}

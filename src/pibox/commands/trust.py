@@ -1,0 +1,24 @@
+"""`trust`."""
+
+from typing import NamedTuple
+
+from pibox import trust
+from pibox.box import git_watch
+from pibox.config.project import load_project
+from pibox.storage import data_folder
+from pibox.workspace import Workspace
+
+
+class Approved(NamedTuple):
+    changes: list[str]
+    native: list[str]  # what is new for a native install
+    git: list[str]  # the git settings that had changed
+    uses_native: bool
+
+
+def approve_workspace(workspace: Workspace) -> Approved:
+    project = load_project(workspace)
+    changes = trust.changes(project)
+    has_install = any(data_folder().glob("native*/install.json"))
+    uses_native = has_install or any(host.native for host in project.config.hosts.values())
+    return Approved(changes, trust.approve(project), git_watch.approve(workspace), uses_native)

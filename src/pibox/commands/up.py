@@ -1,0 +1,26 @@
+"""`up` and `recreate`. Until the cache has missed, this module imports nothing slow."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pibox.kinds import cached_instance, target_of
+from pibox.target import Instance
+from pibox.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pibox.trust import Ask
+
+
+def up(workspace: Workspace, ask: Ask, *, locked: bool = False, force: bool = False) -> Instance:
+    """Locks, builds and starts, as far as each is needed. `force` replaces a box even while it is in use."""
+    if not force and (cached := cached_instance(workspace)):
+        return cached
+    from pibox.commands.lock import lock_and_build
+    from pibox.pinning import changing
+    from pibox.trust import approved_project
+
+    with changing(workspace):
+        target, project = target_of(workspace), approved_project(workspace, ask)
+        target.prepare(project)
+        return target.activate(lock_and_build(target, project, locked=locked), project, force=force)

@@ -1,0 +1,52 @@
+"""`upgrade`: moves the pins, and switches only after the new build has passed on a copy of the user's files."""
+
+import logging
+from dataclasses import dataclass
+
+from pibox.commands.lock import before_switching
+from pibox.kinds import target_of
+from pibox.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
+from pibox.target import Build, Status
+from pibox.trust import Ask, approved_project
+from pibox.workspace import Workspace
+
+log = logging.getLogger(__name__)
+FAILED = "The upgrade fails with your settings and extensions."
+HINT = "Fix the problem above, or keep that package at its version in pibox.toml. --package upgrades one at a time."
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    pinning: Pinning
+    held_back: dict[str, str]  # the latest version of each package that pibox.toml keeps at an older one
+    build: Build | None = None  # None if nothing was upgraded
+    status: Status | None = None
+    tools_before: list[str] | None = None
+    tools_after: list[str] | None = None
+
+
+def upgrade(workspace: Workspace, ask: Ask, *, only: list[str], check: bool) -> Upgrade:
+    target, project = target_of(workspace), approved_project(workspace, ask)
+    with changing(workspace), turn_at_lock(project, moving=True):
+        target.prepare(project)
+        moving = pins_named(project, only)
+        with before_switching():
+            pinning = target.resolve(project, Moves(moving=moving, dry_run=check))
+            held_back = pinning.held_back(moving)
+            old, is_current = target.current(project)
+            if check or (pinning.new == pinning.old and is_current):
+                return Upgrade(pinning, held_back)
+            new, tools_before = target.build(pinning), None
+            try:
+                log.info("Checking the upgrade against a copy of your settings and extensions")
+                proof = target.probe(new, project, pinning.new, user_files=True, custom=True)
+                proof.require("upgrade-failed", FAILED, HINT)
+                if old:
+                    log.info("Asking the old pi for its tools")
+                    tools_before = target.probe(old, project, pinning.old, user_files=True, custom=False).tools
+                instance = target.switch(new, project)
+            except BaseException:
+                target.discard(new)
+                raise
+        pinning.save()
+    return Upgrade(pinning, held_back, new, instance.converged() if instance else None, tools_before, proof.tools)

@@ -1,0 +1,67 @@
+"""Reads each place's transcripts into one tally, and learns whose each tool is."""
+
+import logging
+import os
+import re
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from pibox import kit, scripts
+from pibox.commands.usage.tally import Tally
+from pibox.config import catalog
+from pibox.config.project import Project, load_project
+from pibox.errors import BadInput, NotRunning
+from pibox.kinds import target_of
+from pibox.verify import verify
+from pibox.workspace import Workspace, find_workspace
+
+log = logging.getLogger(__name__)
+UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+PIS_OWN = ("read", "bash", "powershell", "edit", "write", "grep", "find", "ls", "codemode", "tool_search")
+
+
+def moment(since: str | None) -> str:
+    """As pi writes times, which then compare as text."""
+    if not since:
+        return ""
+    try:
+        ago = re.fullmatch(r"(\d+)([mhdw])", since)
+        time = datetime.now(UTC) - timedelta(**{UNITS[ago[2]]: int(ago[1])}) if ago else datetime.fromisoformat(since)
+        return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    except (ValueError, OverflowError):
+        raise BadInput("usage", f"--since {since} is no time.", "For example: 12h, 7d, 4w or 2026-03-01") from None
+
+
+def guesses() -> dict[str, str]:
+    known = {tool: e.name for e in catalog.entries().values() for tool in e.package.get("expect", {}).get("tools", [])}
+    return known | dict.fromkeys(PIS_OWN, "pi")
+
+
+def from_folders(tally: Tally, since: str, roots: list[str]) -> None:
+    paths = [os.path.abspath(os.path.expanduser(root)) for root in roots]
+    if absent := [path for path in paths if not os.path.exists(path)]:
+        raise BadInput("usage", f"There is nothing at {absent[0]}.", "Name a folder of transcripts, such as ~/.pi.")
+    tally.take(scripts.lines_of([sys.executable], kit.reader("transcripts"), since, "/", *paths))
+
+
+def _from_config(tally: Tally, project: Project) -> None:
+    for name, package in project.config.packages.items():
+        tally.owners |= {tool: name for tool in package.expect.tools if tool not in tally.owners}
+
+
+def from_any_config(tally: Tally) -> None:
+    with suppress(BadInput):  # a broken config is no reason not to read a folder
+        _from_config(tally, load_project(find_workspace()))
+
+
+def from_target(tally: Tally, since: str, workspace: Workspace) -> None:
+    target, project = target_of(workspace), load_project(workspace)
+    tally.take(target.run_script(project, kit.reader("transcripts"), since, str(workspace.folder), may_build=True))
+    _from_config(tally, project)
+    with suppress(NotRunning):
+        proof = verify(target.running().subject(), project, None, custom=False, layers=("places",))
+        if proof.tools is None:
+            log.warning("pi does not start, so it cannot say which package each tool is from. Run: pibox verify")
+        for each in (*proof.found, *proof.packages):
+            tally.owners |= dict.fromkeys(each["tools"], each["name"])
