@@ -9,7 +9,7 @@ from benchmarks import commands, hosts, scale, seal, ssh, starting, usage, volum
 from benchmarks.bench import running_bench
 from benchmarks.chart import chart
 from benchmarks.measure import Row
-from pibox import engine
+from pibox.engine import docker_cli
 from pibox.errors import BadInput, StepFailed
 from pibox.output.console import Result, tell
 
@@ -37,7 +37,7 @@ def benchmark(only: list[str], runs: int, chart_file: str | None) -> Result:
                 rows.append(row)
     if chart_file:
         Path(chart_file).write_text(chart(rows))
-    docker = engine.docker("version", "--format={{.Server.Version}}")
+    docker = docker_cli.run("version", "--format={{.Server.Version}}").text
     heading = f"{os.cpu_count()} cores, {platform.machine()}, Docker {docker}, medians of at least {runs} runs\n"
     lines = [heading, "| What | pibox | Beside | Ratio | Target | |", "|---|---|---|---|---|---|", *map(_line, rows)]
     missed = [row.what for row in rows if not row.met]

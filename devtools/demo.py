@@ -8,8 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pibox import engine, everyday, trust
+from pibox import everyday, trust
 from pibox.config.project import load_project
+from pibox.engine import docker_cli
 from pibox.errors import BadInput, StepFailed, Unreachable
 from pibox.grants import grants, native_grants
 from pibox.output.console import Result, printable, tell
@@ -50,7 +51,7 @@ def demo(*, native: bool, open_pi: bool) -> Result:
 
 def _in_a_box() -> Result | None:
     try:
-        engine.require()
+        docker_cli.require()
         return set_up(TargetSelector(), locked=True)
     except Unreachable as error:
         if error.code != "no-engine":

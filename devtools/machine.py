@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from devtools import debian
 from devtools.engines import private_engine
-from pibox import engine
+from pibox.engine import docker_api
 from pibox.image import bootstrap
 
 NEEDED = {
@@ -39,7 +39,7 @@ def test_bench() -> Iterator[dict[str, str]]:
             os.environ.pop("DOCKER_CONTEXT", None)
             variables |= stack.enter_context(private_engine()).environment
         os.environ.update(variables)
-        if not engine.inspect("image", bootstrap.NAME):
+        if not docker_api.image(bootstrap.NAME):
             debian.install({"mmdebstrap": "mmdebstrap"})
             bootstrap.bootstrap()
         yield variables

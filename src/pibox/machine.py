@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import IO
 
-Done = subprocess.CompletedProcess[bytes]
+from pibox import process
+from pibox.process import Done, Input
+
 PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 
 
@@ -48,27 +49,34 @@ class Machine:
         """What follows it runs there, with its streams and its status."""
         return []
 
-    def run(self, command: Sequence[str], *, stdin: bytes | IO[bytes] = b"", timeout: float) -> Done:
-        if isinstance(stdin, bytes):
-            return subprocess.run(command, input=stdin, capture_output=True, timeout=timeout)
-        return subprocess.run(command, stdin=stdin, capture_output=True, timeout=timeout)
+    def run(self, command: Sequence[str], *, stdin: Input = b"", timeout: float, check: bool = True) -> Done:
+        return process.run(command, stdin=stdin, timeout=timeout, check=check)
 
     @contextmanager
     def running(self, command: Sequence[str], *, timeout: float) -> Iterator[Callable[[], Done]]:
         """Starts a command, and yields a function that waits for it. It is killed at the end of the block."""
         pipe = subprocess.PIPE
-        with subprocess.Popen(
-            [*self.prefix(), *command], stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
-        ) as process:
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe) as child:
 
             def wait() -> Done:
-                stdout, stderr = process.communicate(timeout=timeout)
-                return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+                try:
+                    stdout, stderr = child.communicate(timeout=timeout)
+                except subprocess.TimeoutExpired:
+                    raise process.TimedOut("os", command, timeout) from None
+                return Done(command, child.returncode, stdout, stderr)
 
             try:
                 yield wait
             finally:
-                process.kill()
+                child.kill()
+
+    def connect(self, command: Sequence[str]) -> socket.socket:
+        """Returns a socket to the stdin and stdout of a command. The command outlives Ctrl-C, for the clean-up."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            argv, end = [*self.prefix(), *command], theirs.fileno()
+            subprocess.Popen(argv, stdin=end, stdout=end, stderr=subprocess.DEVNULL, start_new_session=True)
+        return ours
 
     def real_path(self, path: str) -> str | None:
         """None where nothing is there."""

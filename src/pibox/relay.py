@@ -1,36 +1,41 @@
-"""Helper containers that carry connections across a box's edge, through Unix sockets on a volume.
+"""Helper containers that pass connections into and out of a box, through Unix sockets on a shared volume.
 
-Each can be replaced while the box runs. A host's socket is never mounted into the box itself: once it was gone, the
-engine could not start the box again.
+A relay can be replaced while the box runs. A socket of the host is never mounted into the box itself, because the
+engine could not start the box again once that socket was gone.
 """
 
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
 
-from pibox import engine, machine, owned
+from pibox import labels, machine
+from pibox.engine import docker_api, docker_cli, owned, spec
+from pibox.engine.info import engine_info, host_ids
+from pibox.engine.objects import Mount
 from pibox.errors import StepFailed
-from pibox.targets.container import host_ids
-from pibox.traits import traits
 
 FOLDER = "/run/pibox/relay"
-LABEL = owned.RELAY.label
-UNPUBLISHED = "dev.pibox.unpublished"  # the label with the ports that were taken when the relay started
 SCRIPT = "/opt/pibox/bin/relay"
-# For the SSH agent; on the host's loopback; on the box's loopback; the seal's.
-AGENT, OUTER, INNER, GATEWAY = ROLES = ("relay", "outer", "inner", "gateway")
-Route = tuple[str, str]  # socat's addresses, from and to
+AGENT = "relay"  # passes on the SSH agent
+OUTER = "outer"  # is on the host's loopback
+INNER = "inner"  # is on the box's loopback
+GATEWAY = "gateway"  # is the seal's
+ROLES = (AGENT, OUTER, INNER, GATEWAY)
+Route = tuple[str, str]  # socat's two addresses
 
 
 class Relay(NamedTuple):
     box: str
     role: str
     routes: Sequence[Route]
-    options: Sequence[str]
-    identity: str = ""  # differs once what it is attached to has been replaced
-    network_of: str = ""  # a container's id
-    published: Sequence[int] = ()  # on this machine's loopback, where the engine is in a virtual machine
+    network: str = "none"
+    identity: str = ""  # differs once what the relay is attached to has been replaced
+    published: Sequence[int] = ()  # ports on the user's loopback, if the engine is in a virtual machine
+    mounts: Sequence[Mount] = ()
+    extra: Sequence[str] = ()
 
     @property
     def name(self) -> str:
@@ -49,86 +54,90 @@ def serving_port(port: int, address: str = "127.0.0.1") -> str:
     return f"TCP4-LISTEN:{port},bind={address},reuseaddr,fork,nodelay,backlog=128"
 
 
-def volume_of(box: str) -> str:
-    return f"{box}-{AGENT}"
+def sockets_mount(box: str) -> Mount:
+    return Mount("volume", f"{box}-{AGENT}", FOLDER)
 
 
 def create_volume(box: str) -> None:
-    owned.create(owned.RELAY_VOLUME, volume_of(box), box)
-
-
-def mount_for_box(box: str) -> str:
-    fields = {"type": "volume", "source": volume_of(box), "target": FOLDER, "readonly": "true", "volume-nocopy": "true"}
-    return engine.mount_option(**fields)
+    owned.create_volume(labels.RELAY, sockets_mount(box).source, box)
 
 
 def ensure(relay: Relay, image: Callable[[], str]) -> list[int]:
-    """Starts the relay unless it is running as wanted. Returns the ports that are taken."""
-    digest, found = hashlib.sha256(repr(relay).encode()).hexdigest(), engine.inspect("container", relay.name)
-    is_current = found and found["State"]["Running"] and owned.label_of(owned.RELAY, found) == digest
-    if found and is_current and not can_publish_more(found):
-        unpublished = _unpublished(found)
-    else:
-        if found:
-            owned.remove(owned.RELAY, relay.name)
-        unpublished = _start(relay, digest, image())
-    return [*unpublished, *map(int, engine.docker("exec", relay.name, SCRIPT, "--taken").split())]
+    """Starts the relay, unless it is running as described. Returns the ports that are in use by something else."""
+    digest, found = hashlib.sha256(repr(relay).encode()).hexdigest(), docker_api.container(relay.name)
+    if not (
+        found and found.running and found.labels.get(labels.RELAY) == digest and not _can_publish_more(found.labels)
+    ):
+        owned.remove_container(labels.RELAY, relay.name)
+        _start(relay, digest, image())
+    if (in_use := taken(relay)) is None:
+        raise StepFailed("engine", f"The relay {relay.name} stopped right after its start.", "Run this again.")
+    return in_use
 
 
-def _start(relay: Relay, digest: str, image: str) -> list[int]:
-    """Returns the ports that the engine could not publish. The relay runs without them."""
+def _start(relay: Relay, digest: str, image: str) -> None:
+    """If the engine cannot publish a port, the relay runs without it."""
     create_volume(relay.box)
-    options = [f"--name={relay.name}", f"--label={LABEL}={digest}", "--detach", "--pull=never", *relay.options]
-    options += traits().options(host_ids(), network_of=relay.network_of)
-    options += ["--stop-timeout=0", "--cap-drop=ALL", "--read-only", "--security-opt=no-new-privileges"]
-    options += ["--log-driver=none", f"--entrypoint={SCRIPT}"]
-    options += [engine.mount_option(type="volume", source=volume_of(relay.box), target=FOLDER)]
-    if relay.published:  # it listens on its network address, which no other container may reach
-        owned.create(owned.RELAY_NETWORK, relay.name, relay.box)
-        options.append(f"--network={relay.name}")
-    addresses = [address for route in relay.routes for address in route]
+    if relay.published:  # it then listens on its network address, which no other container may reach
+        owned.create_network(labels.RELAY, relay.name, relay.box)
+    wanted = spec.ContainerSpec(
+        image,
+        [address for route in relay.routes for address in route],
+        entrypoint=SCRIPT,
+        name=relay.name,
+        user=host_ids(),
+        mounts=[*relay.mounts, sockets_mount(relay.box)],
+        network=relay.name if relay.published else relay.network,
+        read_only=True,
+    )
     unpublished: list[int] = []
     while True:
         ports = [port for port in relay.published if port not in unpublished]
-        publishing = [f"--publish=127.0.0.1:{port}:{port}" for port in ports]
-        publishing.append(f"--label={UNPUBLISHED}={' '.join(map(str, unpublished))}")
-        done = engine.run("run", *options, *publishing, image, *addresses, timeout=120)
-        if not done.returncode:
-            return unpublished
-        owned.remove(owned.RELAY, relay.name)
-        if not (refused := [port for port in ports if re.search(rf"127\.0\.0\.1:{port}\b", engine.complaint(done))]):
-            raise engine.failure("run", done)
+        extra = ["--stop-timeout=0", "--log-driver=none", *relay.extra]
+        extra += [f"--publish=127.0.0.1:{port}:{port}" for port in ports]
+        marks = {labels.RELAY: digest, labels.UNPUBLISHED: " ".join(map(str, unpublished))}
+        done = spec.launch(replace(wanted, labels=marks, extra=extra), check=False)
+        if not done.status:
+            return
+        owned.remove_container(labels.RELAY, relay.name)
+        if not (refused := [port for port in ports if re.search(rf"127\.0\.0\.1:{port}\b", done.stderr_tail)]):
+            raise docker_cli.failure(done)
         unpublished += refused
 
 
-def _unpublished(container: dict[str, Any]) -> list[int]:
-    return [int(port) for port in (container["Config"]["Labels"] or {}).get(UNPUBLISHED, "").split()]
+def _unpublished(marks: dict[str, str]) -> list[int]:
+    return [int(port) for port in marks.get(labels.UNPUBLISHED, "").split()]
 
 
-def can_publish_more(container: dict[str, Any]) -> bool:
-    """Whether a port that was taken when this relay started may be free now."""
-    return any(map(machine.current().port_may_be_free, _unpublished(container)))
+def _can_publish_more(marks: dict[str, str]) -> bool:
+    """Whether a port that was in use when this relay started may be free now."""
+    return any(map(machine.current().port_may_be_free, _unpublished(marks)))
 
 
 def taken(relay: Relay) -> list[int] | None:
-    """None where it is not running."""
-    done = engine.run("exec", relay.name, SCRIPT, "--taken")
-    if done.returncode:
+    """Returns the relay's ports that are in use by something else, or None if the relay is not running."""
+    done = docker_cli.run("exec", relay.name, SCRIPT, "--taken", check=False)
+    if done.status:
         return None
-    found = engine.inspect("container", relay.name) if relay.published else None
-    return [*(_unpublished(found) if found else []), *map(int, done.stdout.split())]
+    found = docker_api.container(relay.name) if relay.published else None
+    return [*(_unpublished(found.labels) if found else []), *map(int, done.stdout.split())]
 
 
 def require_answer(relay: Relay, what: str) -> None:
-    """Of the far end of its first route."""
-    if (tried := engine.run("exec", relay.name, "socat", "-u", "/dev/null", relay.routes[0][1])).returncode:
+    """Tries the far end of the relay's first route."""
+    tried = docker_cli.run("exec", relay.name, "socat", "-u", "/dev/null", relay.routes[0][1], check=False)
+    if tried.status:
         remove(relay.box, [relay.role])
-        raise StepFailed("relay", f"{what} does not answer: {engine.complaint(tried)}")
+        raise StepFailed("relay", f"{what} does not answer: {tried.stderr_tail}")
 
 
 def remove(box: str, roles: Sequence[str] = ROLES) -> None:
-    owned.try_to_remove(owned.RELAY, *(f"{box}-{role}" for role in roles))
+    for role in roles:
+        with suppress(StepFailed):
+            owned.remove_container(labels.RELAY, f"{box}-{role}")
     if roles == ROLES:
-        owned.try_to_remove(owned.RELAY_VOLUME, volume_of(box))  # which stays for as long as a container has it
-    if OUTER in roles and traits().host_in_a_vm:
-        owned.try_to_remove(owned.RELAY_NETWORK, f"{box}-{OUTER}")
+        with suppress(StepFailed):  # the volume stays for as long as a container has it
+            owned.remove_volume(labels.RELAY, sockets_mount(box).source)
+    if OUTER in roles and engine_info().host_in_a_vm:
+        with suppress(StepFailed):
+            owned.remove_network(labels.RELAY, f"{box}-{OUTER}")

@@ -111,8 +111,9 @@ def attend(session: Session) -> int:
 def capture(session: Session) -> tuple[int, str]:
     """For several hosts at once: no input, and the output at the end."""
     with ending_with_us(session) as ended_by_itself:
-        done = machine.current().run(["sh", "-c", 'exec "$@" 2>&1', "sh", *session.command], timeout=CAPTURE_TIME)
+        merged = ["sh", "-c", 'exec "$@" 2>&1', "sh", *session.command]
+        done = machine.current().run(merged, timeout=CAPTURE_TIME, check=False)
         ended_by_itself()
     if session.on_exit:
-        session.on_exit(done.returncode)
-    return done.returncode, done.stdout.decode("utf-8", "replace").rstrip("\n")
+        session.on_exit(done.status)
+    return done.status, done.stdout.decode("utf-8", "replace").rstrip("\n")

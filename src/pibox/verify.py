@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -11,14 +10,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pibox import kit, machine
+from pibox import kit, machine, process
 from pibox.config import catalog
 from pibox.config.project import Project
 from pibox.config.sources import Git
+from pibox.engine.user_exec import UserExec
 from pibox.errors import BadInput, Unreachable
 from pibox.lock.file import Lock, Pin
 from pibox.proof import Proof
-from pibox.targets.container import Container
 
 LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
 LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # in an entry of the user's packages[]
@@ -37,7 +36,7 @@ class Subject(NamedTuple):
     native: dict[str, Any] | None = None
 
     @classmethod
-    def in_container(cls, container: Container) -> "Subject":
+    def in_container(cls, container: UserExec) -> "Subject":
         return cls(container.prefix(), container.uid, container.gid)
 
 
@@ -105,9 +104,7 @@ def verify(
         brief.write_text(json.dumps(content))
         done = _pytest(brief, layers, keys)
         found = (
-            json.loads(LOGIN.sub("***@", results.read_text()))
-            if results.exists() and done.returncode in (0, 1)
-            else None
+            json.loads(LOGIN.sub("***@", results.read_text())) if results.exists() and done.status in (0, 1) else None
         )
     if not found or not found["checks"]:
         output = (done.stdout + done.stderr).decode("utf-8", "replace").strip()[-1500:]
@@ -140,7 +137,7 @@ def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str
     }
 
 
-def _pytest(brief: Path, layers: Sequence[str], keys: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
+def _pytest(brief: Path, layers: Sequence[str], keys: dict[str, str]) -> process.Done:
     """With its own config and folder, so that no conftest.py, plugin or module of a workspace is found."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     environment |= {"PIBOX_BRIEF": str(brief), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -149,13 +146,6 @@ def _pytest(brief: Path, layers: Sequence[str], keys: dict[str, str]) -> subproc
     files = [str(kit.CHECKS / f"check_{layer}.py") for layer in layers]
     command = [sys.executable, "-P", "-m", "pytest", *options, *files]
     try:
-        return subprocess.run(
-            command,
-            cwd=brief.parent,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=TIME_LIMIT,
-        )
-    except subprocess.TimeoutExpired:
+        return process.run(command, cwd=brief.parent, env=environment, timeout=TIME_LIMIT, check=False)
+    except process.TimedOut:
         raise Unreachable("verify-unknown", f"The checks did not finish in {TIME_LIMIT} s.") from None

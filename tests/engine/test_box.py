@@ -10,10 +10,9 @@ import sys
 
 import pytest
 
-from pibox.targets.container import run_options
 from tests.support.model import turn
 from tests.support.packages import AWKWARD, KIT
-from tests.support.project import SETTINGS, docker, run, write_files
+from tests.support.project import SETTINGS, docker, run, run_options, write_files
 from tests.support.servers import eventually
 
 

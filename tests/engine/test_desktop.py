@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -10,15 +11,15 @@ import pytest
 from pibox.image import bootstrap
 from tests.support.packages import KIT, declare, simple, tool
 from tests.support.ports import COUNTING, ask, web_server
-from tests.support.project import docker, findings, package, run, write_files
+from tests.support.project import FIXTURES, docker, findings, package, run, write_files
 from tests.support.servers import eventually, free_port
 from tests.support.wrapped import wrap_docker
 
 # Docker Desktop's DNS knows the user's machine by this name. Here that is the bridge's address.
-DESKTOP = """
+DESKTOP = f"""
 case $1 in
-    info) $docker "$@" | sed 's/"OperatingSystem":"[^"]*"/"OperatingSystem":"Docker Desktop"/'; exit ;;
-    run) [[ $* == *--network=container:* ]] || set -- run --add-host=host.docker.internal:host-gateway "${@:2}" ;;
+    system) $docker "$@" | {sys.executable} {FIXTURES}/pass_for_desktop.py; exit ;;
+    run) [[ $* == *--network=container:* ]] || set -- run --add-host=host.docker.internal:host-gateway "${{@:2}}" ;;
 esac
 """
 
@@ -145,11 +146,13 @@ def test_an_engine_that_drops_a_nested_mount(idle, passes_for_desktop):
     """On another engine pibox finds out with the second box, since only Docker Desktop is known for it."""
     hooks, dropping = f"{idle.root}/.git/hooks", idle.home / "dropping"
     drop = f"""
-    if [ "$1" = start ] && [ -e {dropping} ]; then
-        $docker "$@" || exit
-        pid=$($docker inspect --format '{{{{.State.Pid}}}}' "$2")
-        (sleep 1; nsenter --target "$pid" --mount umount {hooks}) >/dev/null 2>&1 &
-        exit
+    if [ "$1" = create ] && [ -e {dropping} ]; then
+        id=$($docker "$@") || exit
+        (
+            while pid=$($docker inspect --format '{{{{.State.Pid}}}}' "$id") && [ "$pid" = 0 ]; do sleep 0.05; done
+            sleep 1; nsenter --target "$pid" --mount umount {hooks}
+        ) >/dev/null 2>&1 &
+        echo "$id"; exit
     fi"""
     run("git", "init", idle.root)
     dropping.touch()

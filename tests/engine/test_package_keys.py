@@ -5,13 +5,13 @@ import os
 import pytest
 
 from pibox.config.project import load_project
+from pibox.engine.user_exec import UserExec
 from pibox.lock.pair import current_lock
-from pibox.targets.container import Container, run_options
 from pibox.verify import Subject, verify
 from pibox.workspace import Workspace
 from tests.support.model import turn
 from tests.support.packages import PI, command, declare, extension, simple, tool
-from tests.support.project import AGENT, SETTINGS, docker, findings, package, write_files
+from tests.support.project import AGENT, SETTINGS, docker, findings, package, run_options, write_files
 from tests.support.terminal import Terminal
 
 FS = 'import fs from "node:fs"; import { execFileSync } from "node:child_process";'
@@ -92,7 +92,7 @@ def test_without_writable_it_is_suggested(built, monkeypatch, uid, check, status
     project = load_project(Workspace(built.root, built.root / "pibox.toml"))
     container = docker("run", "-d", "--rm", "--env=SPILL=1", *run_options(uid, uid), built.image, "sleep", "600")
     try:
-        subject = Subject.in_container(Container(container, uid, uid))
+        subject = Subject.in_container(UserExec(container, uid, uid))
         proof = verify(subject, project, current_lock(project), custom=False)
     finally:
         docker("rm", "--force", container)

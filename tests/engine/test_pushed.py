@@ -2,7 +2,7 @@
 
 import json
 
-from pibox.traits import traits
+from pibox.engine.info import engine_info
 from tests.support.packages import KIT, declare, simple, tool
 from tests.support.project import docker, package, write_files
 from tests.support.servers import forget_images_of
@@ -12,7 +12,7 @@ def test_a_team_runs_the_image_that_one_of_them_pushed(idle, projects, image_reg
     reference = f"{image_registry}/team/box:7"
     write_files(idle.home, {".config/pibox/pibox.toml": '[settings]\nmine = "not for the team"\n'})
     idle.configure(KIT.replace("[image]", f'[image]\nfrom = "{reference}"'))
-    pushed = idle.json("build", "--push", reference, "--platform", f"linux/{traits().architecture}")
+    pushed = idle.json("build", "--push", reference, "--platform", f"linux/{engine_info().architecture}")
     assert pushed["image"]["tag"] == idle.image, "it is of the project's layer alone"
     assert "made for" in idle.json("build", "--platform", "linux/s390x", status=2)["error"]["message"]
     forget_images_of(image_registry)

@@ -3,9 +3,9 @@
 import socket
 import subprocess
 
-from pibox.targets.container import Container, run_options
+from pibox.engine.user_exec import UserExec
 from tests.support.packages import AWKWARD
-from tests.support.project import docker, findings, run, write_files
+from tests.support.project import docker, findings, run, run_options, write_files
 from tests.support.servers import eventually, free_port
 from tests.support.sshd import Sshd, make_key, sh, with_ssh
 
@@ -101,7 +101,7 @@ def test_the_way_in_works_for_a_user_who_is_not_root(idle, tmp_path):
         "sleep",
         "600",
     )
-    target, key = Container(idle.container, 501, 20), " ".join(make_key(tmp_path / "key").split()[:2])
+    target, key = UserExec(idle.container, 501, 20), " ".join(make_key(tmp_path / "key").split()[:2])
     (tmp_path / "known").write_text(f"box {target.run('/opt/pibox/bin/sshd')}\n")
     proxy = " ".join([*target.prefix(["-i"]), "/opt/pibox/bin/sshd", key])
     options = [

@@ -6,12 +6,12 @@ from xml.etree import ElementTree
 import pytest
 
 from pibox.config.project import load_project
-from pibox.targets.container import Container, run_options
+from pibox.engine.user_exec import UserExec
 from pibox.verify import Subject, verify
 from pibox.workspace import Workspace
 from tests.support.model import turn
 from tests.support.packages import KIT, KIT_FILES, extension, simple, tool
-from tests.support.project import AGENT, SETTINGS, docker, findings, package, run
+from tests.support.project import AGENT, SETTINGS, docker, findings, package, run, run_options
 
 OURS = ["/opt/pi-fork", "/opt/hooks", {"source": "/opt/notes", "extensions": []}, "/opt/loose/tools/one.ts"]
 OURS += ["/opt/pi-aliases"]
@@ -154,7 +154,7 @@ def test_the_system_checks_fail_when_broken(box):
 def test_the_ownership_check_fails_when_broken(idle):
     """Root can write anything, so this box has another user than the tests'."""
     docker("run", "--detach", f"--name={idle.container}", *run_options(1234, 1234), idle.image, "sleep", "600")
-    target = Container(idle.container, 1234, 1234)
+    target = UserExec(idle.container, 1234, 1234)
     target.run("true")
     idle.sh(f"echo {{}} >{AGENT}/auth.json", root=True)
     proof = verify(Subject.in_container(target), load_project(Workspace(idle.root, idle.root / "pibox.toml")), {}, [])

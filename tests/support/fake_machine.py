@@ -1,15 +1,20 @@
-"""A machine that records each command, and answers `docker` from objects in memory. Other programs really run."""
+"""A machine that records each command, and has an engine in memory. Programs other than `docker` really run."""
 
 import csv
 import hashlib
 import itertools
 import json
 import re
-import subprocess
+import socket
+import threading
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pibox.machine import Machine
+from pibox.process import Done
 
 INFO = {"ServerVersion": "28.5.2", "OperatingSystem": "Debian", "Architecture": "x86_64", "Name": "laptop"}
 BASE_DIGEST = "sha256:" + "b" * 64
@@ -17,7 +22,13 @@ INIT = 2**22 + 1  # higher than any real process id
 
 
 class Refused(Exception):
-    """What the engine writes to stderr when it exits with 1."""
+    """The engine's error message."""
+
+    status = 409
+
+
+class NoSuchObject(Refused):
+    status = 404
 
 
 class FakeMachine(Machine):
@@ -25,21 +36,47 @@ class FakeMachine(Machine):
 
     def __init__(self):
         self.engine = FakeEngine()
-        self.commands = []
+        self.commands = []  # an API request is recorded as ["api", METHOD, PATH]
 
-    def run(self, command, *, stdin=b"", timeout):
+    def run(self, command, *, stdin=b"", timeout, check=True):
         self.commands.append(list(command))
         if command[0] != "docker":
-            return super().run(command, stdin=stdin, timeout=timeout)
+            return super().run(command, stdin=stdin, timeout=timeout, check=check)
         try:
-            return subprocess.CompletedProcess(command, 0, self.engine.answer(*command[1:]).encode(), b"")
+            return Done(command, 0, self.engine.cli(*command[1:]).encode(), b"")
         except Refused as refusal:
-            stderr, *stdout = refusal.args
-            return subprocess.CompletedProcess(command, 1, "".join(stdout).encode(), stderr.encode())
+            return Done(command, 1, b"", str(refusal).encode())
 
     @contextmanager
     def running(self, command, *, timeout):
         yield lambda: self.run(command, timeout=timeout)
+
+    def connect(self, command):
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=_Api, args=(theirs, ("", 0), self), daemon=True).start()
+        return ours
+
+
+class _Api(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def answer(self):
+        url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path = re.sub(r"^/v[\d.]+", "", unquote(url.path))
+        self.server.commands.append(["api", self.command, path])
+        try:
+            given = dict(parse_qsl(url.query)) | json.loads(body or "{}")
+            status, content = 200, self.server.engine.request(self.command, path, given)
+        except Refused as refusal:
+            status, content = refusal.status, {"message": str(refusal)}
+        text = json.dumps(content).encode()
+        self.send_response_only(status)
+        self.send_header("Api-Version", "1.51")
+        self.send_header("Content-Length", str(len(text)))
+        self.end_headers()
+        self.wfile.write(text)
+
+    do_GET = do_POST = do_DELETE = answer
 
 
 class FakeEngine:
@@ -59,64 +96,62 @@ class FakeEngine:
     def container(self, name):
         return next((each for each in self.containers if name in (each["Id"], each["Name"][1:])), None)
 
-    def answer(self, *words):
-        words = [word for word in words if word != "--"]
-        name = "_".join(words[:2]) if words[0] in ("container", "image", "volume", "network") else words[0]
-        arguments = words[1 + name.count("_") :]
+    def cli(self, command, *arguments):
         # No option of pibox's takes a separate value before the first other argument.
         flags = list(itertools.takewhile(lambda word: word.startswith("-"), arguments))
         options = {}
         for flag, _, value in (flag.lstrip("-").partition("=") for flag in flags):
             options.setdefault(flag, []).append(value)
-        return getattr(self, f"_{name}")(options, *arguments[len(flags) :]) or ""
+        return getattr(self, f"_{command}")(options, *arguments[len(flags) :]) or ""
 
-    def _info(self, _):
-        return json.dumps(self.info)
+    def request(self, method, path, given):
+        match method, *path.split("/")[1:]:
+            case "GET", "_ping" | "info":
+                return self.info
+            case "GET", "images", name, "json":
+                return _found(_image(name))
+            case "GET", "containers", "json":
+                return self._list(json.loads(given["filters"]))
+            case "GET", "containers", name, "json":
+                return _found(self.container(name))
+            case "GET", "containers", name, "top":
+                return {"Processes": self._processes(name)}
+            case "POST", "containers", name, "rename":
+                self.container(name)["Name"] = f"/{given['name']}"
+            case "POST", "containers", name, action:
+                self.cli(action, name)
+            case "DELETE", "containers", name:
+                self.events.append(("remove", self.container(name)["Name"][1:]))
+                self.containers.remove(self.container(name))
+            case "GET", "volumes":
+                return {"Volumes": list(self.volumes.values())}
+            case "POST", kind, "create":
+                getattr(self, kind).setdefault(given["Name"], {"Name": given["Name"], "Labels": given["Labels"]})
+            case "GET", "volumes" | "networks" as kind, name:
+                return _found(getattr(self, kind).get(name))
+            case "DELETE", kind, name:
+                if self._list({"volume": [name]}):
+                    raise Refused("volume is in use")
+                del getattr(self, kind)[name]
+            case _:
+                raise Refused(f"the fake engine does not know {method} {path}")
+        return {}
 
     def _version(self, *_):
         return self.info["ServerVersion"]
 
-    def _image_inspect(self, _, *names):
-        return _inspected(_image, names)
+    def _container(self, _, inspect, *names):
+        return json.dumps([_found(self.container(name)) for name in names])
 
-    def _container_inspect(self, _, *names):
-        return _inspected(self.container, names)
-
-    def _volume_inspect(self, _, *names):
-        return _inspected(self.volumes.get, names)
-
-    def _network_inspect(self, _, *names):
-        return _inspected(self.networks.get, names)
-
-    def _volume_create(self, options, name):
-        self.volumes.setdefault(name, {"Name": name, "Labels": _pairs(options.get("label", []))})
-
-    def _network_create(self, options, name):
-        self.networks[name] = {"Name": name, "Labels": _pairs(options.get("label", []))}
-
-    def _volume_ls(self, options):
-        labels = [each.removeprefix("label=") for each in options.get("filter", [])]
-        return "\n".join(name for name, volume in self.volumes.items() if set(labels) <= set(volume["Labels"]))
-
-    def _volume_rm(self, _, *names):
-        for name in names:
-            if any(mount.get("Name") == name for each in self.containers for mount in each["Mounts"]):
-                raise Refused("volume is in use")
-            del self.volumes[name]
-
-    def _network_rm(self, _, name):
-        del self.networks[name]
-
-    def _ps(self, options):
-        kind, _, wanted = options["filter"][0].partition("=")
-
+    def _list(self, filters):
         def matches(container):
-            if kind == "volume":
-                return any(mount.get("Name") == wanted for mount in container["Mounts"])
-            return _pairs([wanted]).items() <= container["Config"]["Labels"].items()
+            if "volume" in filters:
+                return any(mount.get("Name") == filters["volume"][0] for mount in container["Mounts"])
+            name, has_value, value = filters["label"][0].partition("=")
+            labels = container["Config"]["Labels"]
+            return name in labels and (not has_value or labels[name] == value)
 
-        listed = (each for each in self.containers if "all" in options or each["State"]["Running"])
-        return "\n".join(each["Id"] for each in listed if matches(each))
+        return list(filter(matches, self.containers))
 
     def _create(self, options, image, *command):
         (name,) = options["name"]
@@ -127,7 +162,8 @@ class FakeEngine:
             "Id": hashlib.sha256(str(next(self._numbers)).encode()).hexdigest(),
             "Name": f"/{name}",
             "Image": image,
-            "State": {"Status": "created", "Running": False, "Pid": INIT, "StartedAt": ""},
+            "State": {"Status": "created", "Running": False, "Pid": INIT, "StartedAt": "0001-01-01T00:00:00Z"},
+            "NetworkSettings": {},
             "Config": {
                 "Labels": _pairs(options.get("label", [])),
                 "Env": [*filed, *options.get("env", [])],
@@ -151,7 +187,7 @@ class FakeEngine:
         fields = _pairs(next(csv.reader([text])))
         mount = {"Type": fields["type"], "Source": fields["source"], "Destination": fields["target"]}
         if fields["type"] == "volume":
-            self._volume_create({}, fields["source"])
+            self.volumes.setdefault(fields["source"], {"Name": fields["source"], "Labels": {}})
             mount["Name"] = fields["source"]
         return mount | {"RW": fields.get("readonly") != "true"}
 
@@ -169,7 +205,7 @@ class FakeEngine:
         if self.refuses_start(self.container(name)):
             raise Refused("the container cannot start")
         container = self._change("start", name, "running")
-        container["State"]["StartedAt"] = str(next(self._numbers))
+        container["State"]["StartedAt"] = datetime.fromtimestamp(next(self._numbers), UTC).isoformat()
         self.lost_mounts = {(owner, path) for owner, path in self.lost_mounts if owner != container["Id"]}
         if self.drops_nested_mounts:
             folder = container["Config"]["WorkingDir"]
@@ -185,18 +221,10 @@ class FakeEngine:
     def _unpause(self, _, name):
         self._change("unpause", name, "running")
 
-    def _rename(self, _, name, new):
-        self.container(name)["Name"] = f"/{new}"
-
-    def _container_rm(self, _, *names):
-        for container in map(self.container, names):
-            self.containers.remove(container)
-            self.events.append(("remove", container["Name"][1:]))
-
-    def _top(self, _, name, *__):
-        rows = ["PID PPID COMMAND", f"{INIT} 1 tini -- /bin/sleep infinity", f"2 {INIT} /bin/sleep infinity"]
+    def _processes(self, name):
+        rows = [[str(INIT), "1", "tini -- /bin/sleep infinity"], ["2", str(INIT), "/bin/sleep infinity"]]
         work = self.work.get(self.container(name)["Id"])
-        return "\n".join([*rows, *([f"3 1 {work}"] if work else [])])
+        return [*rows, *([["3", "1", work]] if work else [])]
 
     def _exec(self, _, name, *command):
         container = self.container(name)
@@ -220,15 +248,14 @@ def _image(name):
     if name.startswith("node:"):
         return {"Id": "sha256:" + "a" * 64, "RepoTags": [name], "RepoDigests": [f"node@{BASE_DIGEST}"]}
     if re.fullmatch(r"pibox:\S+", name):
-        return {"Id": f"sha256:{hashlib.sha256(name.encode()).hexdigest()}", "RepoTags": [name]}
+        return {"Id": f"sha256:{hashlib.sha256(name.encode()).hexdigest()}", "RepoTags": [name], "RepoDigests": []}
     return None
 
 
-def _inspected(find, names):
-    found = [each for each in map(find, names) if each]
-    if len(found) < len(names):
-        raise Refused("no such object", json.dumps(found))
-    return json.dumps(found)
+def _found(details):
+    if details is None:
+        raise NoSuchObject("no such object")
+    return details
 
 
 def _pairs(texts):

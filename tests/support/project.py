@@ -8,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pibox.targets.container import run_options
+from pibox.engine.info import engine_info
+from pibox.engine.spec import ContainerSpec
 from pibox.workspace import Workspace
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,6 +33,11 @@ def run(*command, status=0, **options):
 
 def docker(*arguments, **options):
     return run("docker", *arguments, **options).stdout.strip()
+
+
+def run_options(uid, gid):
+    """What pibox starts its image with, for a test that starts the image by itself."""
+    return ContainerSpec("", network="").for_user((uid, gid)).options(engine_info())
 
 
 def write_files(folder, files):

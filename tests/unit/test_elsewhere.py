@@ -7,8 +7,9 @@ import pytest
 from pibox import install_hints
 from pibox.box.processes import work_among
 from pibox.box.spellings import other_spellings
+from pibox.engine.info import parse
+from pibox.engine.spec import ContainerSpec
 from pibox.image import proxies
-from pibox.traits import parse
 
 DOCKER = {"ServerVersion": "28.0.0", "OperatingSystem": "Fedora", "Architecture": "aarch64", "Name": "laptop"}
 
@@ -33,7 +34,7 @@ def test_an_export_refuses_what_it_cannot_honour(project, kind, text, key):
 def test_on_rootless_docker_the_user_is_root_and_selinux_relabels_nothing():
     found = parse(DOCKER | {"SecurityOptions": ["name=seccomp,profile=builtin", "name=rootless", "name=selinux"]})
     assert (found.ids, found.architecture, found.host_in_a_vm) == ((0, 0), "arm64", None)
-    assert found.options() == ["--user=0:0", "--security-opt=label=disable"]
+    assert {"--user=0:0", "--security-opt=label=disable"} <= set(ContainerSpec("image").options(found))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_an_emulator_does_not_make_an_idle_box_busy(wrapper):
         ("12 10", "/usr/bin/tmux", "tmux -L pibox-detached new"),
         ("13 9", "/usr/bin/sleep", "sleep 600"),
     ]
-    table = "\n".join(["PID PPID COMMAND", *(f"{ids} {wrapper.format(path)}{words}" for ids, path, words in rows)])
+    table = [[*ids.split(), f"{wrapper.format(path)}{words}"] for ids, path, words in rows]
     assert work_among(table, init="10") == {"13": "sleep 600"}
 
 
@@ -86,12 +87,12 @@ def test_a_proxy_on_the_loopback_address(project, monkeypatch):
     variables = {"HTTPS_PROXY": "http://a:b@localhost:3128", "http_proxy": "127.0.0.1:80", "NO_PROXY": "localhost"}
     for name, value in (variables | {"HTTP_PROXY": "http://localhost.example.com", "https_proxy": ""}).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(proxies, "traits", lambda: parse(DOCKER | {"OperatingSystem": "Docker Desktop"}))
+    monkeypatch.setattr(proxies, "engine_info", lambda: parse(DOCKER | {"OperatingSystem": "Docker Desktop"}))
     assert proxies.for_containers("default") == {
         "HTTPS_PROXY": "http://a:b@host.docker.internal:3128",
         "http_proxy": "host.docker.internal:80",
     }
-    monkeypatch.setattr(proxies, "traits", lambda: parse(DOCKER))
+    monkeypatch.setattr(proxies, "engine_info", lambda: parse(DOCKER))
     assert proxies.for_containers("host") == {} and said == []
     assert proxies.for_containers("default") == {} and "PIBOX_BUILD_NETWORK=host" in said[0]
 

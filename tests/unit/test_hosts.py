@@ -119,8 +119,8 @@ def test_an_upload_that_is_cut_short_leaves_nothing(tmp_path, monkeypatch):
     uploads, whole = Uploads(HERE, str(tmp_path)), HERE.run
     for length in (700, 1536):  # inside a file, and just after one
 
-        def cut(command, *, stdin, timeout, length=length):
-            return whole(command, stdin=stdin if isinstance(stdin, bytes) else stdin.read(length), timeout=timeout)
+        def cut(command, *, stdin, length=length, **options):
+            return whole(command, stdin=stdin if isinstance(stdin, bytes) else stdin.read(length), **options)
 
         monkeypatch.setattr(HERE, "run", cut)
         with pytest.raises(StepFailed):

@@ -10,8 +10,8 @@ CONFIG = "[files]\n'.pi/agent/AGENTS.md' = 'notes.md'\n'.pi/agent/skills' = 'ski
 
 
 def was_cached(fake):
-    """Only the full path asks the engine for an image."""
-    return not any(command[:2] == ["docker", "image"] for command in fake.machine.commands)
+    """Only the full path uses the engine's API."""
+    return not any(command[0] == "api" for command in fake.machine.commands)
 
 
 @pytest.fixture
@@ -67,11 +67,11 @@ def test_a_changed_lock_variable_or_repository_is_noticed(started):
 
 def test_a_restart_of_the_box_or_a_stopped_relay_is_noticed(fake):
     fake.local("[box]\nports = [3000]").pibox("up")
-    fake.engine.answer("stop", f"{fake.container}-outer")
+    fake.engine.cli("stop", f"{fake.container}-outer")
     fake.pibox("up")
     assert fake.engine.container(f"{fake.container}-outer")["State"]["Running"]
-    fake.engine.answer("stop", fake.container)
-    fake.engine.answer("start", fake.container)
+    fake.engine.cli("stop", fake.container)
+    fake.engine.cli("start", fake.container)
     fake.pibox("up")
     assert ("start", f"{fake.container}-inner") in fake.engine.events
 

@@ -17,7 +17,7 @@ def put_in(fake, state, *, busy=False):
     if busy:
         fake.engine.work[fake.box["Id"]] = "pi --continue"
     if state != "running":
-        fake.engine.answer({"stopped": "stop", "paused": "pause"}[state], fake.container)
+        fake.engine.cli({"stopped": "stop", "paused": "pause"}[state], fake.container)
 
 
 @pytest.fixture(autouse=True)
@@ -79,14 +79,14 @@ def test_the_old_box_runs_again_if_the_new_one_does_not_start(fake):
 
 
 def test_a_new_box_that_a_killed_run_left_is_removed(fake):
-    fake.engine.answer("create", f"--name={fake.container}-next", "--label=dev.pibox.workspace=x", "image")
+    fake.engine.cli("create", f"--name={fake.container}-next", "--label=dev.pibox.workspace=x", "image")
     fake.pibox("up")
     assert fake.engine.containers == [fake.box]
 
 
 @pytest.mark.parametrize("command", ["up", "recreate", "down"])
 def test_a_foreign_container_with_the_name_of_the_box_is_left_alone(fake, command):
-    fake.engine.answer("run", "--detach", f"--name={fake.container}", "image")
+    fake.engine.cli("run", "--detach", f"--name={fake.container}", "image")
     assert fake.json(command, status=1)["error"]["code"] == "name-taken" and events(fake) == []
 
 

@@ -7,9 +7,11 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from pibox import engine, machine, owned
+from pibox import machine
 from pibox.box import git, spellings
 from pibox.box.state import Box
+from pibox.engine import docker_cli
+from pibox.engine.objects import Mount
 from pibox.errors import BadInput
 from pibox.storage import data_folder
 from pibox.workspace import Workspace
@@ -63,30 +65,19 @@ class Covers(NamedTuple):
         """Or `git add -A` in the box would stage each mask as an empty file."""
         return "\n".join("/" + re.sub(r"[\\\[ ]", r"\\\g<0>", path) for path in self.hidden)
 
-    def mounts(self) -> list[dict[str, str]]:
+    def mounts(self) -> list[Mount]:
         folder = str(self.workspace.folder)
         masks = {path: kind for path, kind in self.hidden.items() if kind != "absent"}
-        # A folder on the way to a mask is a mount too, or it could be renamed, and read after the next start.
-        ways = sorted({str(folder / up) for path in masks for up in PurePosixPath(path).parents} | {folder})
-        binds = [*(git.Mount(path, False) for path in ways), *self.repository.mounts]
-        mounts = [{"type": "bind", "source": path, "target": path, "readonly": str(ro).lower()} for path, ro in binds]
+        # Each folder above a mask is a mount too. Otherwise the box could rename it, and read it after the next start.
+        parents = sorted({str(folder / up) for path in masks for up in PurePosixPath(path).parents} | {folder})
+        mounts = [*(Mount("bind", path, path) for path in parents), *self.repository.mounts]
         for path, kind in masks.items():
-            empty = f"{_empties(self.workspace)}/{kind}"
-            mounts.append({"type": "bind", "source": empty, "target": f"{folder}/{path}", "readonly": "true"})
+            mounts.append(Mount("bind", f"{_empties(self.workspace)}/{kind}", f"{folder}/{path}", read_only=True))
         for path in self.private:
             key = hashlib.sha256(path.encode()).hexdigest()[:8]
-            volume = {"type": "volume", "source": f"{self.workspace.name}-private-{key}", "volume-nocopy": "true"}
-            # The entrypoint gives the user what it finds under PRIVATE.
-            mounts += [{**volume, "target": at} for at in (f"{folder}/{path}", f"{PRIVATE}/{key}")]
+            volume = Mount("volume", f"{self.workspace.name}-private-{key}", f"{folder}/{path}", no_copy=True)
+            mounts += [volume, volume._replace(target=f"{PRIVATE}/{key}")]  # the entrypoint gives the user the second
         return mounts
-
-    def create_volumes(self) -> None:
-        """The engine would create a missing volume too, but without the label that lets pibox delete it later."""
-        for volume in {mount["source"] for mount in self.mounts() if mount["type"] == "volume"}:
-            owned.create(owned.PRIVATE_VOLUME, volume, str(self.workspace.main_folder))
-
-    def options(self) -> list[str]:
-        return [engine.mount_option(**mount) for mount in self.mounts()]
 
 
 def _empties(workspace: Workspace) -> str:
@@ -98,7 +89,7 @@ def look(workspace: Workspace, private: list[str], hidden: list[str], *, prepare
     """With `prepare`, it first makes what the mounts need."""
     there, folder = machine.current(), str(workspace.folder)
     for path in private if prepare else ():
-        there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60)
+        there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60, check=False)
     if prepare and hidden:
         there.run(["sh", "-c", 'umask 022; mkdir -p "$0/folder" && : >"$0/file"', _empties(workspace)], timeout=60)
     paths = [*private, *hidden]
@@ -117,16 +108,14 @@ def look(workspace: Workspace, private: list[str], hidden: list[str], *, prepare
 
 
 def _masks(box: Box) -> list[str]:
-    return [
-        each["Destination"] for each in box.details["Mounts"] if re.search(r"/empty/(file|folder)$", each["Source"])
-    ]
+    return [mount.target for mount in box.mounts if mount.source.endswith(("/empty/file", "/empty/folder"))]
 
 
 def nearest_to(box: Box, folder: Path) -> Path:
     """Below a private or hidden folder, the box need not have what the host has."""
-    volumes = [each["Destination"] for each in box.details["Mounts"] if each["Type"] == "volume"]
+    volumes = [mount.target for mount in box.mounts if mount.type == "volume"]
     cover = next((up for up in folder.parents if str(up) in (*volumes, *_masks(box))), None)
-    if not cover or not engine.run(*box.target.prefix()[1:], "test", "-d", str(folder)).returncode:
+    if not cover or not docker_cli.run(*box.as_user.prefix()[1:], "test", "-d", str(folder), check=False).status:
         return folder
     log.warning("The box has no %s, so this starts in %s.", folder, cover)
     return cover
@@ -141,7 +130,7 @@ def warn_of_fallen_masks(box: Box) -> None:
 def nested_mounts(box: Box) -> list[str]:
     """Returns the paths inside the workspace at which the box was given a mount."""
     folder = box.label("workspace")
-    return [each["Destination"] for each in box.details["Mounts"] if each["Destination"].startswith(f"{folder}/")]
+    return [mount.target for mount in box.mounts if mount.target.startswith(f"{folder}/")]
 
 
 def fallen(box: Box) -> list[str]:
@@ -152,9 +141,9 @@ def fallen(box: Box) -> list[str]:
     table = b""
     if not machine.current().host:
         with suppress(OSError):
-            table = Path(f"/proc/{box.details['State']['Pid']}/mountinfo").read_bytes()
+            table = Path(f"/proc/{box.pid}/mountinfo").read_bytes()
     if box.id.encode() not in table:  # the engine is on another machine, or in a virtual one
-        table = engine.docker("exec", box.id, "cat", "/proc/self/mountinfo").encode()
+        table = docker_cli.run("exec", box.id, "cat", "/proc/self/mountinfo").stdout
     mounted = mount_points(table)
     missing = [path for path in wanted if path not in mounted]
     # On a disk that ignores case, the table has a folder as it was last spelled.

@@ -10,7 +10,7 @@ from pibox.box.keys import Keys
 from pibox.box.session import session_in
 from pibox.box.state import Box
 from pibox.config.project import Project
-from pibox.targets.container import Container
+from pibox.engine.user_exec import UserExec
 
 log = logging.getLogger(__name__)
 MARKS = "/var/tmp/pibox-created"  # goes with the container
@@ -28,7 +28,7 @@ def _by_mark(commands: list[str]) -> dict[str, str]:
     }
 
 
-def pending(project: Project, target: Container) -> dict[str, str]:
+def pending(project: Project, target: UserExec) -> dict[str, str]:
     commands = project.config.box.on_create
     done = target.run("sh", "-c", f"ls {MARKS} 2>/dev/null; true").split() if commands else []
     return {mark: command for mark, command in _by_mark(commands).items() if mark not in done}
@@ -47,7 +47,7 @@ def script(project: Project) -> str:
 
 def run_pending(project: Project, box: Box) -> list[str]:
     """Gives the problem, if one fails. Those after it wait."""
-    for mark, command in pending(project, box.target).items():
+    for mark, command in pending(project, box.as_user).items():
         log.info("on_create: %s", command)
         if status := _run(project, box, ["sh", "-c", RUN, "sh", command, mark]):
             ending = f"did not finish in {TIME_LIMIT} s" if status == 124 else f"exited with status {status}"

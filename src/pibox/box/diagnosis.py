@@ -1,13 +1,14 @@
 """Doctor's findings about what a box needs: the engine, its builder, the disk, the base image and SSH."""
 
-import subprocess
 from collections.abc import Iterator
 
-from pibox import engine, machine
+from pibox import machine, process
 from pibox.box import ssh_setup
-from pibox.box.state import find_box
+from pibox.box.lookup import find_box
 from pibox.config.project import Project
 from pibox.diagnosis import Row, disk_space, examined, not_examined
+from pibox.engine import docker_api, docker_cli
+from pibox.engine.info import engine_info
 from pibox.image import bootstrap
 from pibox.image.base import known_base, make_usable
 from pibox.image.builder import buildx_hint, has_buildkit
@@ -16,7 +17,6 @@ from pibox.lock.pair import Pair
 from pibox.ssh import bundle, host_sshd
 from pibox.ssh.agent import agent_socket
 from pibox.targets.survey import survey
-from pibox.traits import traits
 from pibox.workspace import Workspace
 
 
@@ -30,13 +30,13 @@ def diagnose(workspace: Workspace, project: Project | None) -> list[Row]:
 
 
 def _engine() -> Iterator[Row]:
-    found = traits()
+    found = engine_info()
     yield Row("engine", "pass", f"{found.name}, {found.architecture}{', rootless' if found.is_rootless else ''}")
 
 
 def _builder(workspace: Workspace) -> Iterator[Row]:
     if has_buildkit():
-        yield Row("builder", "pass", "BuildKit" if engine.program() == "docker" else "Podman's own")
+        yield Row("builder", "pass", "BuildKit" if docker_cli.program() == "docker" else "Podman's own")
     elif read_npmrc(workspace).secret:
         yield Row("builder", "fail", "BuildKit is missing, and the token in ~/.npmrc needs it.", buildx_hint())
     else:
@@ -44,13 +44,13 @@ def _builder(workspace: Workspace) -> Iterator[Row]:
 
 
 def _disk() -> Iterator[Row]:
-    free = survey(machine.current(), "/", engine=engine.program() == "docker").free
+    free = survey(machine.current(), "/", engine=docker_cli.program() == "docker").free
     yield disk_space(free, " To see what uses it, run: docker system df")
 
 
 def _base(project: Project) -> Iterator[Row]:
     known = known_base(project.base, Pair(project).base)
-    if known and engine.inspect("image", known.reference):
+    if known and docker_api.image(known.reference):
         make_usable(known)
         yield Row("base", "pass", f"{project.base} is present, and its Node is new enough for pi")
     elif project.base == bootstrap.NAME:
@@ -85,8 +85,8 @@ def _ssh(project: Project, has_engine: bool) -> Iterator[Row]:
 
 def _agent() -> Row:
     try:
-        status = machine.HERE.run(["ssh-add", "-l"], timeout=10).returncode
-    except subprocess.TimeoutExpired:
+        status = machine.HERE.run(["ssh-add", "-l"], timeout=10, check=False).status
+    except process.TimedOut:
         status = 2
     if status == 2:
         remedy = 'Start one with: eval "$(ssh-agent)" && ssh-add'

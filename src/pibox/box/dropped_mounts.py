@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pibox.box import covers
 from pibox.box.state import Box
+from pibox.engine.info import engine_info
 from pibox.errors import StepFailed
 from pibox.storage import write_atomically
-from pibox.traits import traits
 from pibox.workspace import Workspace
 
 SETTLING_TIME = 2.5  # reports have the mounts go after about a second
@@ -22,7 +22,7 @@ HINT = (
 
 def require_kept(workspace: Workspace, box: Box, *, lost_before: bool) -> None:
     """Call this right after a start. It waits only on Docker Desktop, or if the last box had lost a mount too."""
-    if covers.nested_mounts(box) and (lost_before or traits().is_docker_desktop):
+    if covers.nested_mounts(box) and (lost_before or engine_info().is_docker_desktop):
         time.sleep(SETTLING_TIME)
     if covers.fallen(box):
         write_atomically(_record(workspace), box.run_id.encode())

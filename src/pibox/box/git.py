@@ -2,22 +2,17 @@
 
 import os
 import re
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox import machine
+from pibox import machine, process
+from pibox.engine.objects import Mount
 from pibox.errors import StepFailed
 from pibox.storage import config_folder
 from pibox.workspace import Workspace
 
 TIME_LIMIT = 20
 MOUNT_LIMIT = 600
-
-
-class Mount(NamedTuple):
-    path: str
-    read_only: bool
 
 
 class Repository(NamedTuple):
@@ -35,8 +30,9 @@ def records(workspace: Workspace, mode: str) -> list[tuple[str, str]]:
         return []
     script = Path(__file__).with_suffix(".sh").read_bytes()
     try:
-        found = os.fsdecode(there.run(["sh", "-s", mode, folder], stdin=script, timeout=TIME_LIMIT).stdout).split("\0")
-    except subprocess.TimeoutExpired:
+        done = there.run(["sh", "-s", mode, folder], stdin=script, timeout=TIME_LIMIT, check=False)
+        found = os.fsdecode(done.stdout).split("\0")
+    except process.TimedOut:
         found = []
     if found[-2:] != [" end\n", ""]:
         raise StepFailed(
@@ -47,7 +43,9 @@ def records(workspace: Workspace, mode: str) -> list[tuple[str, str]]:
 
 def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
     said = records(workspace, "prepare" if prepare else "look")
-    mounts = [Mount(path, kind == " ro") for kind, path in said if kind in (" rw", " ro") and path.isprintable()]
+    mounts = [
+        Mount("bind", path, path, kind == " ro") for kind, path in said if kind in (" rw", " ro") and path.isprintable()
+    ]
     if len(mounts) > MOUNT_LIMIT:
         raise StepFailed("git", f"{workspace.folder} has too many submodules: they need over {MOUNT_LIMIT} mounts.")
     settings = [("safe.directory", path) for kind, path in [(" safe", str(workspace.folder)), *said] if kind == " safe"]
@@ -74,7 +72,7 @@ def tracked(workspace: Workspace, paths: list[str]) -> list[str]:
         "--literal-pathspecs",
     ]
     command = [*git, "-C", str(workspace.folder), "ls-files", "-z", "--recurse-submodules", "--", *paths]
-    return os.fsdecode(machine.current().run(command, timeout=TIME_LIMIT).stdout).split("\0")[:-1]
+    return os.fsdecode(machine.current().run(command, timeout=TIME_LIMIT, check=False).stdout).split("\0")[:-1]
 
 
 def users_files() -> list[Path]:
@@ -98,9 +96,8 @@ def _identity(workspace: Workspace) -> dict[str, str]:
     """Asked in the workspace, as an includeIf may give it another."""
     ask = ["git", "-C", str(workspace.root), "config", "--show-scope", "-z", "--get-regexp", r"^user\.(name|email)$"]
     try:
-        said = subprocess.run(ask, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT).stdout
-    except (FileNotFoundError, subprocess.TimeoutExpired):
+        words = process.run(ask, cwd="/", timeout=TIME_LIMIT, check=False).text.split("\0")
+    except (FileNotFoundError, process.TimedOut):
         return {}
-    words = said.decode("utf-8", "replace").split("\0")
     pairs = zip(words[::2], words[1::2], strict=False)
     return dict(setting.partition("\n")[::2] for scope, setting in pairs if scope in ("global", "system"))

@@ -11,7 +11,8 @@ from pibox import detached, terminal
 from pibox.box import covers, git_watch
 from pibox.box.keys import Keys
 from pibox.box.session import session_in
-from pibox.box.state import Box, box_status, converge, existing_box, run_converge
+from pibox.box.state import Box, box_status, converge, not_running, run_converge
+from pibox.engine import docker_cli
 from pibox.errors import PiboxError
 from pibox.target import Report, Status, UserCommand
 from pibox.terminal import Session
@@ -63,9 +64,16 @@ class RunningBox(NamedTuple):
         if changed := git_watch.changed(self.workspace):
             log.warning("%s", git_watch.warning(changed))
         if status in BOX_GONE:
-            existing_box(self.workspace, running=True)
+            self._require_running()
         with suppress(PiboxError):  # the command's own status counts
             covers.warn_of_fallen_masks(self.box)
+
+    def _require_running(self) -> None:
+        found = docker_cli.inspected(docker_cli.run(*docker_cli.inspect_command(self.box.name)[1:], check=False))
+        if not found:
+            docker_cli.require()
+        if not (found and found[0].running):
+            raise not_running(self.workspace, found[0] if found else None)
 
     def settings(self, reset: list[str]) -> dict[str, Any]:
         return run_converge(self.box, "settings", *reset)
@@ -73,4 +81,4 @@ class RunningBox(NamedTuple):
     def subject(self) -> Subject:
         from pibox.verify import Subject
 
-        return Subject.in_container(self.box.target._replace(workdir=str(self.workspace.folder)))
+        return Subject.in_container(self.box.as_user._replace(workdir=str(self.workspace.folder)))

@@ -2,14 +2,12 @@
 
 import logging
 
-from pibox import certificates, relay, trust
-from pibox.box import git, shortcut, switch
-from pibox.box.state import Box, find_box
+from pibox import certificates, trust
+from pibox.box import git, shortcut
 from pibox.config.project import Project
 from pibox.grants import host_paths
 from pibox.lock.npmrc import npmrc_file
-from pibox.seal import journal, rules
-from pibox.workspace import Workspace
+from pibox.seal import rules
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +25,3 @@ def inputs(project: Project) -> shortcut.Stamps:
         ),
         "tree": shortcut.stamps("tree", [*shortcut.own_code(), *(path for each in paths.values() for path in each)]),
     }
-
-
-def remove_box(workspace: Workspace) -> Box | None:
-    box = find_box(workspace)
-    switch.remove(switch.successor_name(workspace.name))
-    if box and (work := box.work()):
-        log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
-    removed = switch.remove(workspace.name)
-    journal.put_aside(workspace)
-    relay.remove(workspace.name)
-    return removed

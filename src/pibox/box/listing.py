@@ -1,13 +1,10 @@
-"""Every box on an engine, and every home volume that has none."""
+"""Every box on an engine, and every home volume that has no box."""
 
-import json
-import re
 from typing import NamedTuple
 
-from pibox import engine, machine
-from pibox.box.state import LABEL, Box
-
-UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+from pibox import labels, machine
+from pibox.box.lookup import all_boxes
+from pibox.engine import docker_api
 
 
 class Listed(NamedTuple):
@@ -17,43 +14,21 @@ class Listed(NamedTuple):
     workspace: str
     workspace_exists: bool
     volume: str
-    size: int | None  # of the volume, to the engine's three or four digits
+    size: int | None  # of the volume, in bytes
 
 
 def boxes() -> list[Listed]:
-    label = f"--filter=label={LABEL}.workspace"
-    ids, names = (engine.docker(*words, "--quiet", label).split() for words in (["ps", "--all"], ["volume", "ls"]))
-    containers, volumes = engine.inspect_all("container", ids), engine.inspect_all("volume", names)
-    sizes = _sizes() if ids or names else {}
+    containers, homes = all_boxes(), [each for each in docker_api.volumes() if labels.WORKSPACE in each.labels]
+    sizes = docker_api.volume_sizes() if containers or homes else {}
 
     def listed(name: str | None, box: str | None, state: str, workspace: str, volume: str) -> Listed:
         exists = machine.current().real_path(workspace) is not None
         return Listed(name, box, state, workspace, exists, volume, sizes.get(volume))
 
     found = [
-        listed(
-            box.name,
-            box.label("box") or None,
-            box.state,
-            box.label("workspace"),
-            box.label("volume"),
-        )
-        for box in map(Box, containers)
+        listed(box.name, box.label("box") or None, box.state, box.label("workspace"), box.label("volume"))
+        for box in containers
     ]
-    spare = [each for each in volumes if each["Name"] not in {box.volume for box in found}]
-    found += [listed(None, None, "absent", each["Labels"][f"{LABEL}.workspace"], each["Name"]) for each in spare]
+    unused = [home for home in homes if home.name not in {each.volume for each in found}]
+    found += [listed(None, None, "absent", home.labels[labels.WORKSPACE], home.name) for home in unused]
     return sorted(found, key=lambda each: (each.workspace, each.box or ""))
-
-
-def _sizes() -> dict[str, int]:
-    """Empty where the engine cannot say, as while it is counting for someone else."""
-    if engine.program() == "podman":  # which has this as a table only
-        table = engine.run("system", "df", "--verbose", timeout=600).stdout.decode().rpartition("VOLUME NAME")[2]
-        return _in_bytes({row[0]: row[-1] for row in map(str.split, table.splitlines()[1:]) if row})
-    done = engine.run("system", "df", "--verbose", "--format={{json .Volumes}}", timeout=600)
-    return _in_bytes({each["Name"]: each["Size"] for each in json.loads(done.stdout or "[]") or []})
-
-
-def _in_bytes(sizes: dict[str, str]) -> dict[str, int]:
-    said = {name: re.fullmatch(r"([\d.]+)([kMGT]?)B", size) for name, size in sizes.items()}
-    return {name: round(float(size[1]) * UNITS[size[2]]) for name, size in said.items() if size}

@@ -7,15 +7,15 @@ from pibox.box import sealing
 from pibox.box.state import Box
 from pibox.config.ports import Ports, parse_ports
 from pibox.config.project import Project
+from pibox.engine.info import engine_info
 from pibox.image.tools import tools_image
 from pibox.relay import Relay, serving_port, serving_socket, to_socket
 from pibox.seal.upstreams import upstreams_of
-from pibox.traits import traits
 
 
 def relays(project: Project, box: Box) -> list[Relay]:
     config, name = project.config.box, project.workspace.name
-    on_host = _is_on_host_network(box)
+    on_host = box.network == "host"
     published, reached = (
         [pair for pair in map(parse_ports, each) if not (on_host and pair.host == pair.box)]
         for each in (config.ports, config.host_ports)
@@ -28,37 +28,33 @@ def relays(project: Project, box: Box) -> list[Relay]:
         serving_socket(f"provider-{e.port}", 0o666): e.port for e in upstreams_of(project.config) if e.is_on_loopback
     }
     found = [_outer(name, published, sockets)] if published or sockets else []
-    found += [Relay(name, relay.INNER, inner, [], box.run_id, box.id)] if inner else []
+    found += [Relay(name, relay.INNER, inner, f"container:{box.id}", box.run_id)] if inner else []
     if not box.label("seal"):
         return found
-    return [each._replace(options=[*each.options, "--env=WITH_BOX=1"], identity=box.run_id) for each in found]
+    return [each._replace(extra=["--env=WITH_BOX=1"], identity=box.run_id) for each in found]
 
 
 def _outer(name: str, published: list[Ports], sockets: dict[str, int]) -> Relay:
-    outside_vm = traits().host_in_a_vm
+    outside_vm = engine_info().host_in_a_vm
     address, host = ("0.0.0.0", outside_vm) if outside_vm else ("127.0.0.1", "localhost")
     routes = [(serving_port(pair.host, address), to_socket(f"in-{pair.host}")) for pair in published]
     routes += [(socket, f"TCP:{host}:{port},nodelay") for socket, port in sockets.items()]
     if outside_vm:
-        return Relay(name, relay.OUTER, routes, [], published=[pair.host for pair in published])
-    return Relay(name, relay.OUTER, routes, ["--network=host"])
+        return Relay(name, relay.OUTER, routes, "bridge", published=[pair.host for pair in published])
+    return Relay(name, relay.OUTER, routes, "host")
 
 
 def host_network_doubt(project: Project, box: Box) -> str | None:
     """Returns a note if ports rely on the host network, and the engine's host is a virtual machine."""
     config = project.config.box
     direct = [str(pair.host) for pair in map(parse_ports, [*config.ports, *config.host_ports]) if pair.host == pair.box]
-    if not (direct and _is_on_host_network(box) and traits().host_in_a_vm):
+    if not (direct and box.network == "host" and engine_info().host_in_a_vm):
         return None
     return (
         f'With network = "host" the box is on the network of the engine\'s virtual machine, so pibox does not connect '
         f"port {', '.join(direct)}. Remove box.network, or have the engine connect it: in Docker Desktop, turn on "
         "Settings > Resources > Network > Enable host networking."
     )
-
-
-def _is_on_host_network(box: Box) -> bool:
-    return bool(box.details["HostConfig"]["NetworkMode"] == "host")
 
 
 def connect(project: Project, box: Box) -> tuple[list[str], list[str]]:

@@ -3,12 +3,13 @@
 import json
 import tempfile
 
-from pibox import engine
-from pibox.box import covers, creation, git_watch, ports
+from pibox.box import covers, creation, git_watch, ports, processes
+from pibox.box.lookup import find_box
 from pibox.box.spec import Spec
-from pibox.box.state import Box, box_status, converge, find_box
+from pibox.box.state import Box, box_status, converge
 from pibox.box.viewing import viewer
 from pibox.config.project import Project
+from pibox.engine import docker_api
 from pibox.image.build import Image, current_image
 from pibox.manifest import manifest
 from pibox.target import Report, Status
@@ -33,7 +34,7 @@ def _status(project: Project, box: Box | None, image: Image | None) -> Status:
     if image is None or not Spec(project, image).describes(box):
         return box_status(project.workspace, box, report, stale=True)
     if box.running:
-        waiting = (f"on_create has yet to run: {each}" for each in creation.pending(project, box.target).values())
+        waiting = (f"on_create has yet to run: {each}" for each in creation.pending(project, box.as_user).values())
         report = report.plus(notes=[*waiting, *ports.obstacles(project, box)])
     return box_status(project.workspace, box, report, tag=image.tag)
 
@@ -41,11 +42,11 @@ def _status(project: Project, box: Box | None, image: Image | None) -> Status:
 def plan(project: Project) -> Status:
     box, image = find_box(project.workspace), current_image(project)
     now, steps = _status(project, box, image), [] if image else ["build the image"]
-    if box and now.stale and box.work():
+    if box and now.stale and processes.work_in(box):
         return now._replace(steps=[*steps, "keep the box, which is out of date but busy"])
     if box and box.running and not now.stale:
         return now._replace(steps=steps)
-    has_volume = engine.inspect("volume", project.volume) is not None
+    has_volume = docker_api.volume(project.volume) is not None
     if not has_volume:
         steps.append(f"create the volume {project.volume}")
     steps.append("create the box" if box is None else "replace the box" if now.stale else "start the box")
@@ -64,5 +65,5 @@ def _planned_start(project: Project, image: Image | None, has_volume: bool) -> R
 
 
 def _plan_in_helper(project: Project, image: str | None, manifest_json: bytes) -> Report:
-    with viewer(project, image) as helper:
-        return Report(**json.loads(helper.output(["/opt/pibox/bin/converge", "plan-start"], given=manifest_json)))
+    answer = viewer(project, image).output(["/opt/pibox/bin/converge", "plan-start"], given=manifest_json)
+    return Report(**json.loads(answer))

@@ -3,9 +3,10 @@
 import posixpath
 import re
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pibox import engine
+from pibox.engine import docker_api
+from pibox.engine.objects import Container
 
 IDLE_COMMAND = ("/bin/sleep", "infinity")
 DETACHED = "tmux -L pibox-detached"  # it outlives its pi, to keep the last screen
@@ -18,26 +19,22 @@ class Process(NamedTuple):
     command: str
 
 
-def work_in(container: dict[str, Any]) -> list[str]:
-    """Returns the commands that run in a running or paused box. It looks twice, as a health check comes and goes."""
-    if engine.program() == "podman" and container["State"]["Status"] == "paused":
-        return ["(paused processes, which Podman cannot list)"]
-    if not (first := _look(container)):
+def work_in(box: Container) -> list[str]:
+    """Returns the commands that someone runs in a box, or ran when it was paused."""
+    if box.state == "stopped":
         return []
-    time.sleep(0.3)
-    lasting = (command for pid, command in _look(container).items() if pid in first)
+    if box.state == "paused" and docker_api.is_podman():
+        return ["(paused processes, which Podman cannot list)"]
+    init = "1" if docker_api.is_podman() else str(box.pid)  # Podman counts ids inside the container, Docker outside
+    if not (first := work_among(docker_api.processes(box.id), init)):
+        return []
+    time.sleep(0.3)  # a health check comes and goes
+    lasting = (command for pid, command in work_among(docker_api.processes(box.id), init).items() if pid in first)
     return [command.partition("/suspendable ")[2] or command for command in lasting]
 
 
-def _look(container: dict[str, Any]) -> dict[str, str]:
-    if engine.program() == "podman":  # which counts process ids inside the container. Docker counts them outside
-        return work_among(engine.docker("top", container["Id"], "pid", "ppid", "args"), init="1")
-    return work_among(engine.docker("top", container["Id"], "-o", "pid,ppid,args"), str(container["State"]["Pid"]))
-
-
-def work_among(table: str, init: str) -> dict[str, str]:
-    """Returns the commands in the output of `docker top` that are someone's work, by process id."""
-    rows = (line.strip().split(None, 2) for line in table.splitlines()[1:])
+def work_among(rows: list[list[str]], init: str) -> dict[str, str]:
+    """Returns the commands in the rows of `docker top` that are someone's work, by process id."""
     processes = [Process(pid, parent, _without_emulator(command)) for pid, parent, command in rows]
     of_init = [each for each in processes if each.parent == init]
     idle = next((each.pid for each in of_init if each.command == " ".join(IDLE_COMMAND)), None)

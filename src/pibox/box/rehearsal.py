@@ -1,13 +1,16 @@
-"""Verifies an image against a copy of the user's settings and extensions. The real volume is only read."""
+"""Checks an image against a copy of the user's settings and extensions. The real volume is only read."""
 
-from pibox import engine, owned
 from pibox.box import covers
-from pibox.box.spec import mount_options, variables
+from pibox.box.lookup import find_container
+from pibox.box.spec import create_private_volumes, granted_mounts
 from pibox.box.viewing import viewer
 from pibox.config.project import Project
+from pibox.engine import docker_api, owned, spec
+from pibox.engine.info import host_ids
+from pibox.engine.objects import Mount
+from pibox.engine.user_exec import UserExec
 from pibox.lock.file import Lock
 from pibox.proof import Proof
-from pibox.targets.container import Container, host_ids, run_options
 from pibox.verify import TIME_LIMIT, Subject, verify
 from pibox.volume.importing import TRANSFER
 from pibox.workspace import BOX_HOME
@@ -16,20 +19,23 @@ COPY = "/pibox-rehearsal"
 
 
 def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = True) -> Proof:
-    root, ids = str(project.workspace.folder), host_ids()
-    outside = mount_options(project, read_only=True)
-    options = [option for target, option in outside.items() if not target.startswith(f"{BOX_HOME}/")]
     covering = covers.look(project.workspace, project.config.box.private, project.hidden)
-    covering.create_volumes()
-    options += [*covering.options(), f"--network={'none' if project.config.seal else project.config.box.network}"]
-    options += [engine.mount_option(type="volume", target=BOX_HOME), "--no-healthcheck", "--rm", *run_options(*ids)]
-    with owned.throwaway_container("rehearsal") as container, variables(project) as given:
-        name = container.name
-        engine.docker("create", *container.options, *options, *given, image, "sleep", str(TIME_LIMIT), timeout=120)
-        if engine.inspect("volume", project.volume):
-            mounts = (engine.inspect("container", name) or {})["Mounts"]
-            copy = next(mount["Name"] for mount in mounts if mount["Destination"] == BOX_HOME)
-            with viewer(project, None, engine.mount_option(type="volume", source=copy, target=COPY)) as helper:
-                helper.output([*TRANSFER, "rehearse", COPY])
-        engine.docker("start", name, timeout=120)
-        return verify(Subject.in_container(Container(name, *ids, root)), project, lock, custom=custom)
+    create_private_volumes(covering)
+    granted = [each for each in granted_mounts(project, read_only=True) if not each.target.startswith(f"{BOX_HOME}/")]
+    like_the_box = spec.ContainerSpec(
+        image,
+        ["sleep", str(TIME_LIMIT)],
+        private_env=project.config.box.env,
+        mounts=[*granted, *covering.mounts(), Mount("volume", "", BOX_HOME)],
+        network="none" if project.config.seal else project.config.box.network,
+        extra=["--no-healthcheck", "--rm"],
+    )
+    with owned.throwaway("rehearsal", like_the_box.for_user()) as named:
+        container = find_container(spec.create(named))
+        assert container
+        if docker_api.volume(project.volume):
+            home = next(mount for mount in container.mounts if mount.target == BOX_HOME)
+            viewer(project, None, home._replace(target=COPY)).output([*TRANSFER, "rehearse", COPY])
+        docker_api.start(container.id)
+        as_user = UserExec(container.id, *host_ids(), str(project.workspace.folder))
+        return verify(Subject.in_container(as_user), project, lock, custom=custom)

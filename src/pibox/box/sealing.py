@@ -2,11 +2,12 @@
 
 import os
 
-from pibox import engine, relay
+from pibox import relay
 from pibox.box import covers, git, spellings
 from pibox.box.keys import Keys
+from pibox.box.lookup import boxes_on
 from pibox.box.sharing import claimed
-from pibox.box.state import LABEL, Box
+from pibox.box.state import Box
 from pibox.config.mounts import parse_mount
 from pibox.config.ports import parse_ports
 from pibox.config.project import Project
@@ -14,12 +15,6 @@ from pibox.errors import StepFailed
 from pibox.seal.gateway import Gateway, held_keys
 from pibox.seal.upstreams import PROVIDERS_PORT, PROXY_PORT, box_variables, upstreams_of
 from pibox_entry.ready import NOTE
-
-
-def container_options(project: Project) -> list[str]:
-    if not project.config.seal:
-        return [f"--network={project.config.box.network}", "--env=PIBOX_SEAL="]
-    return ["--network=none", *(f"--env={name}={value}" for name, value in box_variables(project.config).items())]
 
 
 def require_sound(project: Project) -> None:
@@ -55,7 +50,9 @@ def require_one_spelling(project: Project, covering: covers.Covers) -> None:
 def try_other_spellings(covering: covers.Covers, box: Box) -> list[str]:
     """Refuses a box that can read a hidden folder under another spelling. Returns a note if it can so write hooks."""
     folder = str(covering.workspace.folder)
-    hooks = [path for path, read_only in covering.repository.mounts if read_only and path == f"{folder}/.git/hooks"]
+    hooks = [
+        each.target for each in covering.repository.mounts if each.read_only and each.target == f"{folder}/.git/hooks"
+    ]
     aliases = spellings.aliases(folder, [*covering.hidden_of_kind("folder"), *hooks])
     bypasses = spellings.bypassing_mounts(box.id, aliases)
     if leaks := [alias for alias in bypasses if alias.path not in hooks]:
@@ -71,15 +68,14 @@ def _key_that_hides(project: Project, path: str) -> str:
 
 def exposed(covering: covers.Covers, box: Box) -> list[str]:
     """The hidden paths that this box can read."""
-    standing = {each["Destination"] for each in box.details["Mounts"] if not each["RW"]} - set(covers.fallen(box))
+    standing = {mount.target for mount in box.mounts if mount.read_only} - set(covers.fallen(box))
     return [path for path in covering.masked if path not in standing]
 
 
 def other_boxes(covering: covers.Covers) -> list[str]:
     """A note for each other box on this folder that was started before a path was hidden."""
     workspace = covering.workspace
-    on_it = ["ps", "--quiet", f"--filter=label={LABEL}.workspace={workspace.folder}"]
-    boxes = map(Box, engine.inspect_all("container", engine.docker(*on_it).split())) if covering.masked else ()
+    boxes = [box for box in boxes_on(str(workspace.folder)) if box.running] if covering.masked else []
     return [
         f"{box.name} can still read a hidden path. Its next command replaces it."
         for box in boxes
@@ -104,7 +100,7 @@ def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> list[str]:
         with claimed(box.label("volume"), own=box, beside=box.sharing, allowing=gateway.allow_label):
             gateway.start(box.run_id)
         write = f"cat /opt/pibox/note/SKILL.md - >{NOTE}/SKILL.md"
-        engine.docker(*box.target.prefix(["--interactive"])[1:], "sh", "-c", write, stdin=gateway.note)
+        box.as_user.run("sh", "-c", write, stdin=gateway.note)
     return [f"{name} is not set here, so the gateway has no key to add." for name in gateway.load(given)]
 
 

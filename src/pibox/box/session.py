@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pibox import engine, machine, terminal
+from pibox import machine, terminal
 from pibox.box.keys import Keys
 from pibox.box.state import Box
+from pibox.engine import docker_cli
 from pibox.terminal import Session
 
 DETACH_KEYS = "ctrl-^,ctrl-],ctrl-^"  # Docker's own begin with Ctrl-P, which pi and shells use
@@ -29,12 +30,15 @@ def session_in(
     options += [] if there.host else [f"--env={name}" for name in passed]
     exports = terminal.exports(filed | passed if there.host else filed)
     name = os.urandom(8).hex()
-    signalling = [*box.target.prefix(), "/opt/pibox/bin/signal", name]
+    signalling = [*box.as_user.prefix(), "/opt/pibox/bin/signal", name]
     with ExitStack() as stack:
         if exports:
             file = stack.enter_context(there.private_file(b"PIBOX_EXPORTS=" + base64.b64encode(exports)))
             options.append(f"--env-file={file}")
-        argv = [*box.target._replace(workdir=str(folder)).prefix(options, name), *command]
+        argv = [*box.as_user._replace(workdir=str(folder)).prefix(options, name), *command]
         yield Session(
-            argv, on_terminal, lambda which: not engine.run(*signalling[1:], which).returncode, [*signalling, "END"]
+            argv,
+            on_terminal,
+            lambda which: not docker_cli.run(*signalling[1:], which, check=False).status,
+            [*signalling, "END"],
         )

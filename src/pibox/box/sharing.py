@@ -4,19 +4,15 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pibox import engine, machine, relay
+from pibox import labels, machine, relay
+from pibox.box.lookup import containers_on
+from pibox.box.processes import work_in
 from pibox.box.state import Box, Sharing
+from pibox.engine import docker_api
 from pibox.errors import StepFailed
-from pibox.seal.journal import ALLOW_LABEL
 from pibox.storage import exclusive, state_folder
 
 log = logging.getLogger(__name__)
-
-
-def containers_on(volume: str) -> list[Box]:
-    """Returns every container that mounts the volume, whoever created it and whether or not it runs."""
-    ids = engine.docker("ps", "--all", "--quiet", f"--filter=volume={volume}").split()
-    return [Box(each) for each in engine.inspect_all("container", ids)]
 
 
 @contextmanager
@@ -34,7 +30,7 @@ def claimed(volume: str, *, own: Box | None, beside: Sharing | None, allowing: s
             if not other.label("workspace"):
                 message = f"The container {other.name}, which pibox did not make, is running on the volume {volume}."
                 raise StepFailed("volume-busy", message, f"Nothing was changed. Stop it with: docker stop {other.name}")
-            if work := other.work():
+            if work := work_in(other):
                 raise StepFailed(
                     "volume-busy",
                     f"{other.name}, the box of {other.label('workspace')}, is on the volume {volume}"
@@ -43,7 +39,7 @@ def claimed(volume: str, *, own: Box | None, beside: Sharing | None, allowing: s
                 )
         for other in others:
             log.info("Stopping the idle %s, which is on the volume %s", other.name, volume)
-            other.stop()
+            docker_api.stop(other)
             relay.remove(other.name)
         yield
 
@@ -52,5 +48,5 @@ def _allows_otherwise(other: Box, own: Box | None, allowing: str | None) -> bool
     """Through the volume, each could use what the other is allowed. The boxes of one workspace have one config."""
     if allowing is None or not own or other.label("main") == own.label("main"):
         return False
-    gateway = engine.inspect("container", f"{other.name}-{relay.GATEWAY}")
-    return bool(gateway and gateway["Config"]["Labels"].get(ALLOW_LABEL) != allowing)
+    gateway = docker_api.container(f"{other.name}-{relay.GATEWAY}")
+    return bool(gateway and gateway.labels.get(labels.ALLOW) != allowing)

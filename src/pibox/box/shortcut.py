@@ -5,15 +5,15 @@ It spares `exec`, `pi` and an idle `up` the validator, the templates and the fol
 
 import json
 import os
-import subprocess
 from pathlib import Path
 from typing import Any
 
-from pibox import engine, kit, machine, relay
+from pibox import kit, machine, process
 from pibox.box import covers
 from pibox.box.instance import RunningBox
 from pibox.box.keys import Keys
 from pibox.box.state import Box
+from pibox.engine import docker_cli
 from pibox.stamping import NOT_WATCHED as NOT_WATCHED
 from pibox.stamping import stamp as stamp
 from pibox.stamping import stamps as stamps
@@ -61,22 +61,18 @@ def forget(workspace: Workspace) -> None:
 def recall(workspace: Workspace) -> RunningBox | None:
     try:
         stored = json.loads(_file(workspace).read_bytes())
-        inspect = [engine.program(), "container", "inspect", workspace.name, *stored["helpers"]]
-        with machine.current().running(inspect, timeout=engine.ANSWER_TIME) as wait:
-            holds = _inputs_hold(workspace, stored)  # while the engine answers
-            done = wait()
-    except (OSError, ValueError, KeyError, TypeError, subprocess.TimeoutExpired):
+        inspect = docker_cli.inspect_command(workspace.name, *stored["helpers"])
+        with machine.current().running(inspect, timeout=docker_cli.ANSWER_TIME) as wait:
+            if not _inputs_hold(workspace, stored):  # while the engine answers
+                return None
+            found = docker_cli.inspected(wait())
+    except (OSError, ValueError, KeyError, TypeError, process.TimedOut):
         return None
-    found = [Box(details) for details in json.loads(done.stdout)] if holds and not done.returncode else []
-    if (
-        not found
-        or not all(each.running for each in found)
-        or found[0].run_id != stored["box"]
-        or covers.fallen(found[0])
-        or any(relay.can_publish_more(each.details) for each in found[1:])
-    ):
+    if not found or not all(each.running for each in found):
         return None
-    return RunningBox(workspace, found[0], Keys(*stored["keys"]), stored["tag"], stored["notes"])
+    if (box := Box(*found[0])).run_id != stored["box"] or covers.fallen(box):
+        return None
+    return RunningBox(workspace, box, Keys(*stored["keys"]), stored["tag"], stored["notes"])
 
 
 def _inputs_hold(workspace: Workspace, stored: dict[str, Any]) -> bool:

@@ -8,7 +8,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pibox import engine, machine
+from pibox import machine
+from pibox.engine import docker_cli
 from pibox.errors import StepFailed
 
 # Prints a line for each pair of paths. The real spelling is used last, since the mount table shows the last one.
@@ -60,9 +61,9 @@ def bypassing_mounts(container_id: str, candidates: Sequence[Alias]) -> list[Ali
 def _compare(candidates: Sequence[Alias], container_id: str | None = None) -> list[tuple[Alias, str]]:
     if not candidates:
         return []
-    prefix = [engine.program(), "exec", container_id] if container_id else []
+    prefix = [docker_cli.program(), "exec", container_id] if container_id else []
     words = [word for alias in candidates for word in alias]
-    done = machine.current().run([*prefix, "/bin/sh", "-c", COMPARE, "sh", *words], timeout=60)
-    if done.returncode:
+    done = machine.current().run([*prefix, "/bin/sh", "-c", COMPARE, "sh", *words], timeout=60, check=False)
+    if done.status:
         raise StepFailed("os", f"Could not check whether the disk of {candidates[0].path} ignores letter case.")
     return list(zip(candidates, done.stdout.decode().splitlines(), strict=True))

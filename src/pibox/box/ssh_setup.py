@@ -5,15 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pibox import engine, relay
+from pibox import relay
 from pibox.box.state import Box
 from pibox.config.project import Project
+from pibox.engine import docker_api
+from pibox.engine.objects import Mount
 from pibox.errors import StepFailed
 from pibox.image.tools import tools_image
 from pibox.ssh import bundle, host_sshd
 from pibox.ssh.agent import Socket, agent_socket
 from pibox.storage import exclusive
-from pibox.traits import traits
 from pibox_ssh.spec import BUNDLE, FOLDER
 
 
@@ -24,21 +25,11 @@ class Prepared:
     problems: list[str] = field(default_factory=list)
 
 
-def container_options(project: Project) -> list[str]:
-    ssh = project.ssh
-    if not ssh.is_used:
-        return []
-    folders = {BUNDLE: bundle.folder_of(project)} | (
-        {FOLDER: project.host_path(ssh.dir).resolve()} if ssh.keys == "mount" else {}
-    )
-    options = [
-        engine.mount_option(type="bind", source=str(at), target=to, readonly="true") for to, at in folders.items()
-    ]
-    if ssh.keys == "agent":
-        options.append(f"--env=SSH_AUTH_SOCK={relay.FOLDER}/agent")
-    if ssh.host_access and project.config.box.network != "host" and not project.config.seal:
-        options += traits().host_alias
-    return options
+def mounts(project: Project) -> list[Mount]:
+    folders = {BUNDLE: bundle.folder_of(project)} if project.ssh.is_used else {}
+    if project.ssh.keys == "mount":
+        folders[FOLDER] = project.host_path(project.ssh.dir).resolve()
+    return [Mount("bind", str(source), target, read_only=True) for target, source in folders.items()]
 
 
 def require_sound(project: Project) -> None:
@@ -71,10 +62,15 @@ def prepare(project: Project) -> Prepared:
 
 
 def relay_agent(box: str, socket: Socket, image: Callable[[], str]) -> None:
-    options = [engine.mount_option(type="bind", source=socket.path, target="/host.sock")]
-    options += ["--network=none", f"--group-add={socket.group}"]
-    routes = [(relay.serving_socket("agent"), "UNIX-CONNECT:/host.sock")]
-    relay.ensure(helper := relay.Relay(box, relay.AGENT, routes, options, socket.identity), image)
+    helper = relay.Relay(
+        box,
+        relay.AGENT,
+        [(relay.serving_socket("agent"), "UNIX-CONNECT:/host.sock")],
+        identity=socket.identity,
+        mounts=[Mount("bind", socket.path, "/host.sock")],
+        extra=[f"--group-add={socket.group}"],
+    )
+    relay.ensure(helper, image)
     relay.require_answer(helper, socket.path)
 
 
@@ -82,9 +78,6 @@ def host_obstacle(project: Project, box: Box) -> str | None:
     if not project.ssh.host_access:
         return None
     # host-gateway is the default bridge's address, whatever network the box is on.
-    bridge = (engine.inspect("network", "bridge") or {}).get("IPAM", {}).get("Config") or [{}]
-    own = next(
-        (network["Gateway"] for network in (box.details["NetworkSettings"].get("Networks") or {}).values()), None
-    )
-    gateway = None if project.config.box.network == "host" else bridge[0].get("Gateway") or own
-    return host_sshd.obstacle(project.ssh.host_port, gateway)
+    bridge = docker_api.network("bridge")
+    gateway = bridge.gateway if bridge and bridge.gateway else next(iter(box.gateways), None)
+    return host_sshd.obstacle(project.ssh.host_port, None if project.config.box.network == "host" else gateway)

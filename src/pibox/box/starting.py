@@ -4,13 +4,16 @@ import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from enum import Enum, auto
 
 from pibox import relay
 from pibox.box import covers, creation, dropped_mounts, git_watch, ports, sealing, shortcut, ssh_setup, switch
 from pibox.box.instance import RunningBox
 from pibox.box.keys import Keys
+from pibox.box.lookup import existing_box, find_box
+from pibox.box.processes import work_in
 from pibox.box.spec import Spec
-from pibox.box.state import Box, converge, existing_box, find_box
+from pibox.box.state import Box, converge
 from pibox.config.project import Project
 from pibox.seal.gateway import Gateway
 from pibox.seal.upstreams import upstreams_of
@@ -56,32 +59,50 @@ def start(spec: Spec, *, force: bool, watched: shortcut.Stamps | None = None) ->
     notes, problems = ([*notes, *taken], ssh.problems) if workspace.box else (notes, [*ssh.problems, *taken])
     problems += [] if status.stale else creation.run_pending(project, status.box)
     running = status._replace(keys=keys, notes=notes, problems=problems)
-    if watched and not problems and not status.stale:
+    if watched and not problems and not taken and not status.stale:
         shortcut.remember(running, watched | {"file": watched["file"] | stamps}, helpers, spec.covers)
     return running
 
 
-def _start(spec: Spec, box: Box | None, recreate: bool) -> RunningBox:
+class Action(Enum):
+    CONVERGE = auto()
+    RESUME = auto()
+    KEEP_BUSY = auto()
+    REPLACE = auto()
+
+
+def decide(state: str, *, is_current: bool, is_busy: bool, force: bool) -> Action:
+    """Returns what `up` does with a box in this state."""
+    if force or state == "absent":
+        return Action.REPLACE
+    if is_current:
+        return Action.CONVERGE if state == "running" else Action.RESUME
+    return Action.KEEP_BUSY if is_busy else Action.REPLACE
+
+
+def _start(spec: Spec, box: Box | None, force: bool) -> RunningBox:
     workspace = spec.project.workspace
-    if box and not recreate:
+    if box and not force:
         dropped_mounts.require_not_dropped(workspace, box)
+        if box.state == "paused" and work_in(box):  # it is kept, whether or not it is out of date
+            sealing.require_confined(spec.project, spec.covers, box)
+            switch.resume(box)
+            box = existing_box(workspace)
     if box:
         covers.warn_of_fallen_masks(box)
     elif workspace.box:
-        log.info("Making the box %s, on %s", workspace.box, workspace.folder)
-    if box and not recreate and box.state == "paused" and box.work():  # it is kept, whether or not it is out of date
-        sealing.require_confined(spec.project, spec.covers, box)
-        switch.resume(box)
-        box = existing_box(workspace)
-    is_current = box and not recreate and spec.describes(box)
-    if box and is_current and box.running:
+        log.info("Creating the box %s on %s", workspace.box, workspace.folder)
+    is_current = bool(box and not force and spec.describes(box))
+    work = work_in(box) if box and not force and not is_current else []
+    action = decide(box.state if box else "absent", is_current=is_current, is_busy=bool(work), force=force)
+    if box and action is Action.CONVERGE:
         return RunningBox(workspace, box, tag=spec.image.tag, report=converge(box))
-    if box and not recreate and not is_current and (work := box.work()):
+    if box and action is Action.KEEP_BUSY:
         sealing.require_confined(spec.project, spec.covers, box)
         log.warning("The box is out of date, but busy with `%s`. To replace it, run: pibox recreate", work[0][:80])
         return RunningBox(workspace, box, report=converge(box), stale=True)
     lost_before = bool(box and covers.fallen(box))
-    report = switch.resume(box) if box and is_current else switch.replace(spec, box)
+    report = switch.resume(box) if box and action is Action.RESUME else switch.replace(spec, box)
     started = existing_box(workspace)
     dropped_mounts.require_kept(workspace, started, lost_before=lost_before)
     return RunningBox(workspace, started, tag=spec.image.tag, report=report)

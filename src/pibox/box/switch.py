@@ -1,73 +1,92 @@
-"""Starts and replaces containers, so that a failure leaves the last good box as it was."""
+"""Starts, replaces and removes a box. If a replacement fails, the old box is left as it was."""
 
 import json
 import logging
+from contextlib import suppress
 
-from pibox import engine, owned, relay
+from pibox import labels, relay
+from pibox.box import processes
+from pibox.box.lookup import find_box, find_container
 from pibox.box.sharing import claimed
 from pibox.box.spec import Spec
 from pibox.box.state import Box, converge
+from pibox.engine import docker_api, docker_cli, owned
 from pibox.errors import PiboxError, StepFailed
+from pibox.seal import journal
 from pibox.target import Report
+from pibox.workspace import Workspace
 from pibox_entry.ready import STARTED
 
 log = logging.getLogger(__name__)
-START_TIME = 120
 
 
 def resume(box: Box) -> Report:
     with claimed(box.label("volume"), own=box, beside=box.sharing):
         if box.state != "paused":
-            return _start(box.id)
+            return _start(box.id)[1]
         log.info("Unpausing the box")
-        engine.docker("unpause", box.id)
+        docker_api.unpause(box.id)
         return converge(box)
 
 
 def replace(spec: Spec, old: Box | None) -> Report:
-    """The old container goes only once the new one has started."""
-    workspace = spec.project.workspace
+    """Removes the old container only after the new one has started."""
+    name = spec.project.workspace.name
     with claimed(spec.project.volume, own=old, beside=spec.sharing):
-        remove(successor_name(workspace.name))  # from a run that was killed
-        new = spec.create(successor_name(workspace.name))
+        remove_container(_successor(name))  # a run that was killed may have left one
+        new_id = spec.create(_successor(name))
         try:
             if old:
-                old.stop()
-            report = _start(new)
-            # Until the old box stopped, its agent could have put a link where the engine has now mounted.
-            if not Spec(spec.project, spec.image).was_used_for(Box(engine.inspect("container", new) or {})):
+                docker_api.stop(old)
+            new, report = _start(new_id)
+            # Until the old box stopped, its agent could have put a link where the engine has now mounted something.
+            if not Spec(spec.project, spec.image).was_used_for(new):
                 raise StepFailed("box-start", "A folder of the workspace changed during the start.", "Run this again.")
         except BaseException:
-            owned.try_to_remove(owned.BOX, successor_name(workspace.name))
+            with suppress(StepFailed):
+                owned.remove_container(labels.WORKSPACE, _successor(name))
             if old and old.state != "stopped":
-                engine.run("start", old.id, timeout=START_TIME)
+                with suppress(StepFailed):
+                    docker_api.start(old.id)
             raise
         if old:
-            relay.remove(old.name, [relay.INNER])  # which is on its network
-            owned.remove(owned.BOX, old.name)
-        engine.docker("rename", new, workspace.name)
+            relay.remove(old.name, [relay.INNER])  # which shares its network
+            owned.remove_container(labels.WORKSPACE, old.name)
+        docker_api.rename(new_id, name)
     return report
 
 
-def successor_name(name: str) -> str:
-    return f"{name}-next"
-
-
-def remove(name: str) -> Box | None:
-    details = owned.find(owned.BOX, name).get(name)
-    if box := Box(details) if details else None:
-        box.stop()
-        relay.remove(name, [relay.INNER])
-        owned.remove(owned.BOX, name)
+def remove_box(workspace: Workspace) -> Box | None:
+    """Removes the box with its helper containers."""
+    box = find_box(workspace)
+    remove_container(_successor(workspace.name))
+    if box and (work := processes.work_in(box)):
+        log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
+    remove_container(workspace.name)
+    journal.put_aside(workspace)
+    relay.remove(workspace.name)
     return box
 
 
-def _start(container: str) -> Report:
+def remove_container(name: str) -> None:
+    if found := owned.container(labels.WORKSPACE, name):
+        docker_api.stop(found)
+        relay.remove(name, [relay.INNER])
+        owned.remove_container(labels.WORKSPACE, name)
+
+
+def _successor(name: str) -> str:
+    return f"{name}-next"
+
+
+def _start(container_id: str) -> tuple[Box, Report]:
     log.info("Starting the box")
-    engine.docker("start", container, timeout=START_TIME)
+    docker_api.start(container_id)
     try:
-        return Report(**json.loads(Box(engine.inspect("container", container) or {}).target.run("/bin/cat", STARTED)))
+        if not (box := find_container(container_id)):
+            raise StepFailed("box-start", "Something removed it.")
+        return box, Report(**json.loads(box.as_user.run("/bin/cat", STARTED)))
     except PiboxError as error:
-        engine.require()
-        said = engine.complaint(engine.run("logs", "--tail=20", container)) or error.message
-        raise StepFailed("box-start", f"The box did not start: {said}", "Check [box] in pibox.toml.") from None
+        docker_cli.require()
+        cause = docker_cli.run("logs", "--tail=20", container_id, check=False).stderr_tail or error.message
+        raise StepFailed("box-start", f"The box did not start: {cause}", "Check [box] in pibox.toml.") from None

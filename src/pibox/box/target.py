@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 
-from pibox import engine, owned, scripts
+from pibox import scripts
 from pibox.box import diagnosis, lifecycle, preview, shortcut, worktree
 from pibox.box.instance import RunningBox
+from pibox.box.lookup import existing_box, find_box
 from pibox.box.rehearsal import rehearse
-from pibox.box.spec import Spec, require_startable, variables
+from pibox.box.requirements import require_startable
+from pibox.box.spec import Spec
 from pibox.box.starting import start
-from pibox.box.state import existing_box, find_box
+from pibox.box.switch import remove_box
 from pibox.box.verification import verify_box
 from pibox.config.project import Project
 from pibox.diagnosis import Row
+from pibox.engine import docker_api, owned
 from pibox.errors import BadInput, Unreachable
 from pibox.hosts.visit import clear_uploads
 from pibox.image import build as images
@@ -76,7 +79,7 @@ class ContainerTarget:
             raise BadInput("usage", "uninstall needs --native or --host.", "To remove the local box, run: pibox down")
         if not dry_run:
             clear_uploads()
-        box = find_box(self.workspace) if dry_run else lifecycle.remove_box(self.workspace)
+        box = find_box(self.workspace) if dry_run else remove_box(self.workspace)
         return box and Report([f"remove {box.name}, and keep its volume {box.label('volume')}"])
 
     def current(self, project: Project) -> tuple[Build | None, bool]:
@@ -97,21 +100,20 @@ class ContainerTarget:
     def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
         box = find_box(self.workspace)
         if box and box.running:
-            yield from scripts.lines_of([*box.target.prefix(), PYTHON], source, *arguments)
+            yield from scripts.lines_of([*box.as_user.prefix(), PYTHON], source, *arguments)
             return
         volume = box.label("volume") if box else project.volume
-        if not engine.inspect("volume", volume):
+        if not docker_api.volume(volume):
             raise Unreachable("no-volume", f"{self.workspace.folder} has no box or home volume yet.", "Run: pibox up")
         build, _ = self.current(project)
         if not build and not may_build:
             raise Unreachable("box-absent", "No image has been built yet to read the volume with.", "Run: pibox up")
-        with variables(project) as given:
-            helper = Helper(build.id if build else tools_image(project), volume, given)
-            with helper.running(["env", f"HOME={BOX_HOME}", PYTHON, "-IS", "-c", source, *arguments]) as running:
-                yield from running.process.stdout or ()
+        helper = Helper(build.id if build else tools_image(project), volume, env=project.config.box.env)
+        with helper.running(["env", f"HOME={BOX_HOME}", PYTHON, "-IS", "-c", source, *arguments]) as running:
+            yield from running.process.stdout or ()
 
     def python(self) -> list[str]:
-        container = self.running().box.target._replace(id=self.workspace.name)  # the name outlasts a recreate
+        container = self.running().box.as_user._replace(container=self.workspace.name)  # the name outlasts a recreate
         return [*container.prefix(["--interactive"]), PYTHON]
 
     def ignores(self, key: str) -> bool:

@@ -2,13 +2,17 @@
 
 from dataclasses import replace
 
-from pibox import engine, trust
+from pibox import trust
 from pibox.box import covers, creation, ports
+from pibox.box.lookup import existing_box, find_container
 from pibox.box.spec import Spec
 from pibox.box.ssh_setup import host_obstacle
 from pibox.box.starting import keys_of
-from pibox.box.state import Box, existing_box, find_container
+from pibox.box.state import Box
 from pibox.config.project import Project, load_project
+from pibox.engine import docker_cli
+from pibox.engine.info import host_ids
+from pibox.engine.user_exec import UserExec
 from pibox.errors import Unreachable
 from pibox.image.build import current_image
 from pibox.lock.pair import current_lock
@@ -17,7 +21,6 @@ from pibox.proof import Proof
 from pibox.seal.gateway import held_keys
 from pibox.seal.upstreams import PROXY_PORT
 from pibox.ssh import bundle
-from pibox.targets.container import Container, host_ids
 from pibox.verify import FromOutside, SshWanted, Subject, verify
 from pibox.workspace import BOX_HOME, Workspace
 from pibox_entry.ready import STARTED
@@ -32,7 +35,7 @@ def verify_box(project: Project, *, connect: bool = False) -> Proof:
             "box-stale", f"{workspace.folder} was replaced, and the box still has the old one.", "Run: pibox up"
         )
     stale = image is None or not Spec(project, image).describes(box)
-    target = box.target._replace(uid=uid, gid=gid, workdir=str(workspace.folder))
+    target = box.as_user._replace(uid=uid, gid=gid, workdir=str(workspace.folder))
     ssh = SshWanted(
         configs=bundle.survey(bundle.spec_of(project)).configs,
         agent=project.ssh.keys == "agent",
@@ -42,7 +45,7 @@ def verify_box(project: Project, *, connect: bool = False) -> Proof:
     )
     has_ports = project.config.box.ports or project.config.box.host_ports
     outside = replace(
-        _from_outside(project, box, None if stale else box.target),
+        _from_outside(project, box, None if stale else box.as_user),
         stale=stale,
         ssh=ssh,
         port_obstacles=ports.obstacles(project, box) if has_ports else None,
@@ -57,14 +60,14 @@ def verify_container(workspace: Workspace, name: str) -> Proof:
     project, box = load_project(workspace), find_container(name)
     if not box or not box.running:
         raise Unreachable("box-stopped" if box else "box-absent", f"No container {name} is running.", "See: docker ps")
-    ids = engine.run("exec", box.id, "stat", "--format=%u %g", STARTED).stdout.split()
+    ids = docker_cli.run("exec", box.id, "stat", "--format=%u %g", STARTED, check=False).stdout.split()
     if not ids:
         raise Unreachable("box-stopped", f"pibox's entrypoint has not started in {name}.", "It must not be replaced.")
-    target = Container(box.id, int(ids[0]), int(ids[1]), box.details["Config"]["WorkingDir"] or BOX_HOME)
+    target = UserExec(box.id, int(ids[0]), int(ids[1]), box.workdir or BOX_HOME)
     return verify(Subject.in_container(target), project, current_lock(project), _from_outside(project, box, target))
 
 
-def _from_outside(project: Project, box: Box, created_in: Container | None) -> FromOutside:
+def _from_outside(project: Project, box: Box, created_in: UserExec | None) -> FromOutside:
     covering = covers.look(project.workspace, [], project.hidden) if project.hidden else None
     found = FromOutside(
         outdated(project, current_lock(project)),

@@ -2,14 +2,16 @@
 
 import re
 
-from pibox import engine, machine, trust
+from pibox import machine, trust
 from pibox.box import git
-from pibox.box.state import find_box
+from pibox.box.lookup import find_box
+from pibox.engine import spec
+from pibox.engine.info import host_ids
+from pibox.engine.objects import Mount
+from pibox.engine.spec import ContainerSpec
 from pibox.errors import BadInput, StepFailed
 from pibox.image.tools import tools_image
 from pibox.pinning import changing
-from pibox.targets.container import host_ids
-from pibox.traits import traits
 from pibox.workspace import Workspace
 
 # Locked, so that a `git worktree prune` in a box that cannot see it leaves it alone.
@@ -45,25 +47,20 @@ def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspac
         if not workspace.worktree and find_box(workspace):
             raise BadInput("usage", f"The box {workspace.box} is there, with no worktree.", "First run: pibox down")
         image, place = tools_image(project), str(workspace.worktree_place)
-        there.run(["mkdir", "-p", place], timeout=60)
+        there.run(["mkdir", "-p", place], timeout=60, check=False)
         made = workspace.for_box(workspace.box)
-        mounts = {each.path: each.read_only for each in repository.mounts if each.path.endswith("/hooks")}
-        mounts |= dict.fromkeys((repository.common, str(made.folder)), False)
-        options = [
-            engine.mount_option(type="bind", source=p, target=p, readonly=str(ro).lower()) for p, ro in mounts.items()
-        ]
-        options += ["--rm", "--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--entrypoint=sh"]
+        mounts = [each for each in repository.mounts if each.target.endswith("/hooks")]
+        mounts += [Mount("bind", path, path) for path in (repository.common, str(made.folder))]
         arguments = ["-c", ADD, "sh", str(made.folder), branch, repository.own]
+        with_git = ContainerSpec(image, arguments, entrypoint="sh", user=host_ids(), mounts=mounts)
         try:
             if not made.worktree:
                 raise StepFailed("worktree", f"{place} cannot be made.")
-            done = engine.run("run", *traits().options(host_ids()), *options, image, *arguments, timeout=3600)
+            done = spec.run(with_git, timeout=3600, check=False)
         finally:
-            there.run(["rmdir", place], timeout=60)  # only where it is still empty
-        if done.returncode:
-            raise StepFailed(
-                "worktree", f"The box {workspace.box} gets no worktree of {branch}: {engine.complaint(done)}"
-            )
+            there.run(["rmdir", place], timeout=60, check=False)  # only where it is still empty
+        if done.status:
+            raise StepFailed("worktree", f"The box {workspace.box} gets no worktree of {branch}: {done.stderr_tail}")
     return made
 
 

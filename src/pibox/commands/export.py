@@ -3,16 +3,18 @@
 import re
 from typing import Any
 
-from pibox import engine, trust
-from pibox.box import creation, git
+from pibox import trust
+from pibox.box import creation
 from pibox.box.processes import IDLE_COMMAND
-from pibox.box.spec import Spec, ensure_volume, granted_mounts, require_startable
+from pibox.box.requirements import require_startable
+from pibox.box.spec import Spec, create_private_volumes, ensure_volume
 from pibox.commands.lock import build
 from pibox.config.ports import parse_ports
 from pibox.config.project import Project
+from pibox.engine import docker_api, spec
+from pibox.engine.info import engine_info
 from pibox.errors import BadInput
 from pibox.image.build import Image
-from pibox.targets.container import capabilities, host_ids
 from pibox.templates import render
 from pibox.workspace import BOX_HOME, Workspace
 from pibox_entry.ready import READY
@@ -48,27 +50,25 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -
     }
     if kind != "kubernetes":
         require_startable(project)
-        spec = Spec(project, Image("", given["image"]))
-        given |= _of_this_machine(spec)
+        wanted = Spec(project, Image("", given["image"]))
+        given |= _of_this_machine(wanted)
         ensure_volume(project)
-        spec.covers.create_volumes()
-        for mount in (mount for mount in given["mounts"] if mount["type"] == "volume"):
-            if not engine.inspect("volume", mount["source"]):
-                engine.docker("volume", "create", mount["source"])
+        create_private_volumes(wanted.covers)
+        for mount in wanted.container.mounts:
+            if mount.type == "volume" and not docker_api.volume(mount.source):
+                docker_api.create_volume(mount.source, {})
     return render(f"exports/{kind}.j2", **given).decode().rstrip("\n")
 
 
-def _of_this_machine(spec: Spec) -> dict[str, Any]:
-    project, (uid, gid) = spec.project, host_ids()
-    home = {"type": "volume", "source": project.volume, "target": BOX_HOME}
-    own = {"PIBOX_UID": str(uid), "PIBOX_GID": str(gid)}
-    own["PIBOX_GITCONFIG"] = git.config_for_box(project.workspace, spec.covers.repository)
+def _of_this_machine(wanted: Spec) -> dict[str, Any]:
+    container = wanted.container
+    own = {name: container.env[name] for name in ("PIBOX_UID", "PIBOX_GID", "PIBOX_GITCONFIG")}
     return {
-        "folder": str(project.workspace.folder),
-        "variables": project.config.box.env | own,
-        "mounts": [home, *spec.covers.mounts(), *granted_mounts(project)],
-        "capabilities": capabilities(uid, serves_ssh=False),
-        "options": spec.options(),
+        "folder": container.workdir,
+        "variables": {**container.private_env, **own},
+        "mounts": container.mounts,
+        "capabilities": spec.START_UP_CAPABILITIES,
+        "options": container.options(engine_info()),
     }
 
 

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pibox import engine, owned, trust
+from pibox import labels, trust
 from pibox.box import switch
-from pibox.box.lifecycle import remove_box
-from pibox.box.sharing import claimed, containers_on
-from pibox.box.spec import ensure_volume, variables
-from pibox.box.state import Box, converge, find_box
+from pibox.box.lookup import containers_on, find_box
+from pibox.box.sharing import claimed
+from pibox.box.spec import ensure_volume
+from pibox.box.state import Box, converge
 from pibox.commands.lock import lock_and_build
 from pibox.config.project import Project
+from pibox.engine import docker_api, docker_cli, owned
 from pibox.errors import PiboxError, StepFailed
 from pibox.image.build import current_image
 from pibox.image.tools import tools_image
@@ -46,7 +47,7 @@ def _tar_helper(project: Project) -> Helper:
 def backup(workspace: Workspace, ask: trust.Ask, to: str | None) -> tuple[str, Backup]:
     project = approved_project(workspace, ask)
     file = destination(project.volume, to)
-    if not engine.inspect("volume", project.volume):
+    if not docker_api.volume(project.volume):
         raise StepFailed("no-volume", f"There is no volume {project.volume} to back up.", "`pibox up` makes it.")
     if workspace.holds(file):
         log.warning("%s is in the workspace, and will hold your logins. Keep it out of version control.", file)
@@ -56,7 +57,7 @@ def backup(workspace: Workspace, ask: trust.Ask, to: str | None) -> tuple[str, B
 def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing: bool) -> Restored:
     with changing(workspace):
         project = approved_project(workspace, ask)
-        engine.require()
+        docker_cli.require()
         contents = archive.check(file)
         helper = _tar_helper(project)
         ensure_volume(project)
@@ -78,11 +79,11 @@ def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[S
         ensure_volume(project)
         with claimed(project.volume, own=box, beside=None):
             if box:
-                box.stop()
+                docker_api.stop(box)
             previous = _safety_backup(helper, project.volume)
             restore.empty(helper)
         try:
-            switch.remove(workspace.name)
+            switch.remove_container(workspace.name)
             return target.activate(build, project, force=True).converged(), previous
         except PiboxError as error:
             if previous:
@@ -100,30 +101,31 @@ def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None,
             hint = "Nothing was changed. Leave --volume out, or first take those down. See: pibox list"
             raise StepFailed("volume-busy", f"The volume {home} is also that of {', '.join(others)}.", hint)
         previous = None
-        if is_own := bool(owned.find(owned.HOME_VOLUME, home)):
+        if is_own := owned.has_volume(labels.WORKSPACE, home):
             if box:
-                box.stop()
+                docker_api.stop(box)
             previous = _safety_backup(helper, home)
-        remove_box(workspace)
+        switch.remove_box(workspace)
         private = _unused_private_volumes(workspace)
-        deleted = owned.remove(owned.HOME_VOLUME, home) if is_own else []  # never without the backup
-        deleted += owned.remove(owned.PRIVATE_VOLUME, *private)
-        for name in (name for name in (home, *private) if name not in deleted and engine.inspect("volume", name)):
-            command = f"{engine.program()} volume rm {name}"
+        deleted = [home] if is_own and owned.remove_volume(labels.WORKSPACE, home) else []  # never without the backup
+        deleted += [name for name in private if owned.remove_volume(labels.PRIVATE, name)]
+        for name in (name for name in (home, *private) if name not in deleted and docker_api.volume(name)):
+            command = f"{docker_cli.program()} volume rm {name}"
             log.warning("The volume %s is kept, because it lacks pibox's label. To delete it, run: %s", name, command)
     return box, deleted, previous
 
 
 def _unused_private_volumes(workspace: Workspace) -> list[str]:
     """Returns this box's volumes for box.private, and those that the workspace's other boxes have left behind."""
-    every = engine.docker("volume", "ls", "--quiet").split()
-    names = sorted(name for name in every if re.fullmatch(r"pibox-.+-private-[0-9a-f]{8}", name))
-    of_workspace = {
-        name
-        for name, details in owned.find(owned.PRIVATE_VOLUME, *names).items()
-        if owned.label_of(owned.PRIVATE_VOLUME, details) == str(workspace.main_folder)
-    }
-    candidates = (name for name in names if name in of_workspace or name.startswith(f"{workspace.name}-private-"))
+    candidates = sorted(
+        each.name
+        for each in docker_api.volumes()
+        if re.fullmatch(r"pibox-.+-private-[0-9a-f]{8}", each.name)
+        and (
+            each.labels.get(labels.PRIVATE) == str(workspace.main_folder)
+            or each.name.startswith(f"{workspace.name}-private-")
+        )
+    )
     return [name for name in candidates if not containers_on(name)]
 
 
@@ -142,13 +144,12 @@ def import_from(workspace: Workspace, ask: trust.Ask, source: str, maps: list[st
     with changing(workspace):
         project = approved_project(workspace, ask)
         origin = importing.locate(source, project.volume)
-        helper = Helper(tools_image(project), project.volume)
-        if dry_run and not engine.inspect("volume", project.volume):
+        helper = Helper(tools_image(project), project.volume, env=project.config.box.env)
+        if dry_run and not docker_api.volume(project.volume):
             helper = replace(helper, volume=None)
         else:
             ensure_volume(project)
-        with variables(project) as given:
-            outcome = importing.copy_in(replace(helper, options=given), origin, pairs, workspace, dry_run=dry_run)
+        outcome = importing.copy_in(helper, origin, pairs, workspace, dry_run=dry_run)
         box = find_box(workspace)
         # What came in may be another copy of a vendored package.
         report = converge(box) if box and box.running and not dry_run else Report()

@@ -2,23 +2,23 @@
 
 import subprocess
 
-from pibox import engine
-from pibox.box.state import existing_box
+from pibox.box.lookup import existing_box
 from pibox.config.project import load_project
+from pibox.engine import docker_cli
 from pibox.errors import BadInput
 from pibox.seal import journal
 from pibox.workspace import Workspace
 
 
 def text(workspace: Workspace) -> str:
-    done = engine.run("logs", existing_box(workspace).id)
+    done = docker_cli.run("logs", existing_box(workspace).id)
     return (done.stdout + done.stderr).decode("utf-8", "replace").strip()
 
 
 def follow(workspace: Workspace) -> int:
-    command = engine.argv("logs", "--follow", existing_box(workspace).id)
+    command = docker_cli.argv("logs", "--follow", existing_box(workspace).id)
     if status := subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT).returncode:
-        engine.require()
+        docker_cli.require()
     return status
 
 

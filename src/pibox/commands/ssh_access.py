@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pibox import trust
-from pibox.box.state import Box, existing_box, find_box
+from pibox.box.lookup import existing_box, find_box
+from pibox.box.state import Box
 from pibox.commands.up import up
 from pibox.config.project import Project, load_project
 from pibox.errors import BadInput, PiboxError, StepFailed
@@ -39,7 +40,7 @@ def _started_box(workspace: Workspace, ask: trust.Ask) -> Box:
 
 
 def sidecar_text(workspace: Workspace, ask: trust.Ask) -> str:
-    return _started_box(workspace, ask).target.run("cat", IN_BOX.sidecar)
+    return _started_box(workspace, ask).as_user.run("cat", IN_BOX.sidecar)
 
 
 def host_block(workspace: Workspace, ask: trust.Ask) -> str:
@@ -50,7 +51,7 @@ def host_block(workspace: Workspace, ask: trust.Ask) -> str:
     write_atomically(known_hosts, f"{name} {_public_key(box, SSHD)}\n".encode())
     # An editor does not have this shell's PATH, nor its choice of engine.
     engine = [f"{variable}={os.environ[variable]}" for variable in ENGINE_VARIABLES if os.environ.get(variable)]
-    docker, *arguments = box.target._replace(id=name).prefix(["--interactive"])
+    docker, *arguments = box.as_user._replace(container=name).prefix(["--interactive"])
     command = shlex.join(
         [*(["env", *engine] if engine else []), shutil.which(docker) or docker, *arguments, SSHD, public]
     )
@@ -70,7 +71,7 @@ def host_block(workspace: Workspace, ask: trust.Ask) -> str:
 
 def _public_key(box: Box, *command: str) -> str:
     try:
-        return authorize.checked_key(box.target.run(*command))
+        return authorize.checked_key(box.as_user.run(*command))
     except ValueError as error:
         hint = "Nothing was changed. Remove the .pub files in ~/.ssh-local in the box, and run: pibox recreate"
         raise StepFailed("ssh-key", f"The box gave a key that cannot be used: {error}.", hint) from None
@@ -106,7 +107,7 @@ def _end_masters(workspace: Workspace) -> None:
     """A master would keep the rights that it logged in with for hours."""
     with suppress(PiboxError):  # with no engine, there is no master either
         if (box := find_box(workspace)) and box.running:
-            box.target.run("sh", "-c", "dssh -O exit host; dssh -O exit mac; true")
+            box.as_user.run("sh", "-c", "dssh -O exit host; dssh -O exit mac; true")
 
 
 def _jump_key(project: Project, ask: trust.Ask) -> str:

@@ -1,7 +1,8 @@
 """`down` and `uninstall`. Neither reads the config, so a broken config never keeps a box running."""
 
-from pibox.box.lifecycle import remove_box
-from pibox.box.state import Box, find_box
+from pibox.box.lookup import find_box
+from pibox.box.state import Box
+from pibox.box.switch import remove_box
 from pibox.errors import BadInput
 from pibox.kinds import target_of
 from pibox.pinning import changing

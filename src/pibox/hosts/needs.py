@@ -60,8 +60,9 @@ def meet(need: Need, remote: Remote) -> None:
             status = subprocess.run([*remote.prefix(terminal=True), *command], stdout=2, timeout=TIME_LIMIT).returncode
             said = ""
         else:
-            done = remote.run(["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin; exec "$@"', "sh", *command], timeout=TIME_LIMIT)
-            status, said = done.returncode, done.stderr.decode("utf-8", "replace").strip()[-600:]
+            with_sbin = ["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin; exec "$@"', "sh", *command]
+            done = remote.run(with_sbin, timeout=TIME_LIMIT, check=False)
+            status, said = done.status, done.stderr_tail
         if status:
             hint = "If sudo wants a password, run this on a terminal and for that host alone."
             raise StepFailed("sudo", f"`{shlex.join(command)}` failed on {remote.host}. {said}".strip(), hint)

@@ -95,9 +95,9 @@ class Visit:
             if held:
                 raise self.project.refusal(["hosts", self.name, "workspace"], f"is {folder}, which holds {held}")
         if make and not self.remote.facts.folder_id:
-            done = self.remote.run(["mkdir", "-p", folder], timeout=60)
-            if done.returncode:
-                said = done.stderr.decode("utf-8", "replace").strip()
+            done = self.remote.run(["mkdir", "-p", folder], timeout=60, check=False)
+            if done.status:
+                said = done.stderr_tail
                 if "No space left" in said:
                     raise disk_full(self.remote, f"{folder} cannot be made.")
                 raise StepFailed("workspace", f"The workspace on {self.name} cannot be made: {said}")

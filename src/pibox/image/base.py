@@ -5,9 +5,11 @@ import logging
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
-from pibox import engine, machine
+from pibox import machine
+from pibox.engine import docker_api, docker_cli, spec
+from pibox.engine.objects import Image
+from pibox.engine.spec import ContainerSpec
 from pibox.errors import BadInput, StepFailed, Unreachable
 from pibox.image import bootstrap
 from pibox.lock.file import BasePin
@@ -39,7 +41,7 @@ def known_base(name: str, pin: BasePin | None) -> Base | None:
     """Without fetching anything."""
     if pin and pin.image == name:
         return Base(name, pin.digest, pinned=True)
-    image = engine.inspect("image", name)
+    image = docker_api.image(name)
     return _describe(name, image) if image else None
 
 
@@ -47,19 +49,19 @@ def obtain_base(name: str, pin: BasePin | None, *, refresh: bool = False) -> Bas
     base = known_base(name, pin)
     if not base or (refresh and base.pinned):
         _fetch(name)
-        base, refresh = _describe(name, engine.inspect("image", name) or {}), True
+        base, refresh = _describe(name, _present(name)), True
     if base.unconfirmed_digest and _registry_has(base, ask_again=refresh):
         return Base(name, base.identity, pinned=True)
-    if base.pinned and (refresh or base.pin != pin) and "@" not in name and engine.program() == "podman":
+    if base.pinned and (refresh or base.pin != pin) and "@" not in name and docker_cli.program() == "podman":
         return Base(name, _index_digest(name) or base.identity, pinned=True)
     return base
 
 
 def _index_digest(name: str) -> str | None:
     """Podman lists two digests for an image. The lock needs that of the index, which serves every architecture."""
-    for digest in _digests(name, (engine.inspect("image", name) or {})["RepoDigests"]):
+    for digest in _digests(name, _present(name).digests):
         reference = f"{re.sub(r':[^/]+$', '', name)}@{digest}"
-        if b'"manifests": [' in engine.run("manifest", "inspect", reference, timeout=ASK_TIME).stdout:
+        if b'"manifests": [' in docker_cli.run("manifest", "inspect", reference, timeout=ASK_TIME, check=False).stdout:
             return digest
     return None
 
@@ -72,27 +74,25 @@ def _registry_has(base: Base, *, ask_again: bool) -> bool:
     if refusal.exists() and not ask_again:
         return False
     with suppress(Unreachable):  # a registry that never answers
-        if not engine.run("pull", "--quiet", reference, timeout=ASK_TIME).returncode:
+        if not docker_cli.run("pull", "--quiet", reference, timeout=ASK_TIME, check=False).status:
             return True
-    engine.require()
+    docker_cli.require()
     log.info("No registry confirmed the base %s, so it is not pinned. `pibox lock --update` asks again", base.name)
     write_atomically(refusal, reference.encode())
     return False
 
 
 def make_usable(base: Base) -> None:
-    if not engine.inspect("image", base.reference):
+    if not docker_api.image(base.reference):
         _fetch(base.reference)
     script = "node --version || echo none; command -v npm apt-get >/dev/null && command -v apt-get"
-    options = ["--rm", "--pull=never", "--network=none", "--entrypoint=/bin/sh"]
-    done = engine.run("run", *options, base.reference, "-c", script, timeout=120)
-    said = done.stdout.decode("utf-8", "replace")
-    version = re.match(r"v(\d+)\.(\d+)\S*", said)
-    if version and (int(version[1]), int(version[2])) >= OLDEST_NODE and not done.returncode:
+    done = spec.run(ContainerSpec(base.reference, ["-c", script], entrypoint="/bin/sh"), check=False)
+    version = re.match(r"v(\d+)\.(\d+)\S*", done.text)
+    if version and (int(version[1]), int(version[2])) >= OLDEST_NODE and not done.status:
         return
-    engine.require()
+    docker_cli.require()
     found = f"Node {version[0]}" if version else "no Node"
-    found += ", and no npm or apt-get" if done.returncode else ""
+    found += ", and no npm or apt-get" if done.status else ""
     raise BadInput(
         "base-unusable",
         f"The base image {base.name} has {found}. pi needs Node {'.'.join(map(str, OLDEST_NODE))} or later, "
@@ -101,17 +101,25 @@ def make_usable(base: Base) -> None:
     )
 
 
-def _describe(name: str, image: dict[str, Any]) -> Base:
+def _present(name: str) -> Image:
+    if not (image := docker_api.image(name)):
+        raise StepFailed(
+            "base-unreachable", f"The image {name} was removed just after it was pulled.", "Run this again."
+        )
+    return image
+
+
+def _describe(name: str, image: Image) -> Base:
     if "@" in name:
         return Base(name, name.partition("@")[2], pinned=True)
     if name == bootstrap.NAME:
-        return Base(name, image["Id"], pinned=False)
-    digests = _digests(name, image.get("RepoDigests") or [])
+        return Base(name, image.id, pinned=False)
+    digests = _digests(name, image.digests)
     # The containerd store lists the id as a digest for every image, also one that was only built here.
     # There, only a pull by digest, which it lists among the tags, shows that a registry has the image.
-    if digests == [image["Id"]] and not _digests(name, image["RepoTags"]):
-        return Base(name, image["Id"], pinned=False, unconfirmed_digest=True)
-    return Base(name, digests[0], pinned=True) if digests else Base(name, image["Id"], pinned=False)
+    if digests == [image.id] and not _digests(name, image.tags):
+        return Base(name, image.id, pinned=False, unconfirmed_digest=True)
+    return Base(name, digests[0], pinned=True) if digests else Base(name, image.id, pinned=False)
 
 
 def _digests(name: str, references: list[str]) -> list[str]:
@@ -126,11 +134,11 @@ def _fetch(reference: str) -> None:
         bootstrap.bootstrap()
         return
     log.info("Pulling %s", reference)
-    done = engine.run("pull", "--quiet", reference, timeout=PULL_TIME)
-    if done.returncode:
-        engine.require()
+    done = docker_cli.run("pull", "--quiet", reference, timeout=PULL_TIME, check=False)
+    if done.status:
+        docker_cli.require()
         raise StepFailed(
             "base-unreachable",
-            f"The base image {reference} cannot be pulled: {engine.complaint(done)}",
+            f"The base image {reference} cannot be pulled: {done.stderr_tail}",
             f"Check image.base. With no way to an image registry, set PIBOX_BASE={bootstrap.NAME}.",
         )

@@ -4,16 +4,16 @@ import logging
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
-from pibox import conda, engine
+from pibox import conda, process
+from pibox.engine import docker_cli
+from pibox.engine.info import ARCHITECTURES, engine_info
 from pibox.errors import StepFailed
 from pibox.install_hints import local_install_hint
-from pibox.traits import ARCHITECTURES, traits
 
 log = logging.getLogger(__name__)
 NAME = "pibox:bootstrap"
@@ -28,7 +28,7 @@ LAYOUT = f"""
 
 def bootstrap() -> None:
     """It is made on this machine, also for a host's engine."""
-    if (theirs := traits().architecture) != ARCHITECTURES.get(platform.machine(), platform.machine()):
+    if (theirs := engine_info().architecture) != ARCHITECTURES.get(platform.machine(), platform.machine()):
         message = f"{NAME} is made on this machine, a {platform.machine()}, and the engine is on a {theirs}."
         raise StepFailed("bootstrap", message, "Use a base from a registry, or a native install.")
     require_tools()
@@ -42,7 +42,7 @@ def bootstrap() -> None:
         with tarfile.open(archive, "a") as tar:
             tar.add(node, f".{NODE_FOLDER}", filter=_owned_by_root)
         with archive.open("rb") as stream:
-            engine.docker("import", f"--change=ENV PATH={PATH}", "-", NAME, stdin=stream, timeout=TIME_LIMIT)
+            docker_cli.run("import", f"--change=ENV PATH={PATH}", "-", NAME, stdin=stream, timeout=TIME_LIMIT)
 
 
 def require_tools() -> None:
@@ -62,11 +62,5 @@ def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def _mmdebstrap(arguments: list[str]) -> None:
-    command = ["mmdebstrap", *arguments]
-    try:
-        done = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
-    except subprocess.TimeoutExpired:
-        raise StepFailed("bootstrap", f"mmdebstrap did not finish in {TIME_LIMIT} s.") from None
-    if done.returncode:
-        hint = "Check this machine's way to the package mirrors, and run this again."
-        raise StepFailed("bootstrap", f"mmdebstrap failed: {engine.complaint(done)}", hint)
+    done = process.run(["mmdebstrap", *arguments], cwd="/", timeout=TIME_LIMIT, check=False, code="bootstrap")
+    done.checked("bootstrap", "Check that this machine can reach Debian's mirrors, and run this again.")

@@ -3,8 +3,11 @@
 import logging
 from typing import NamedTuple
 
-from pibox import engine, owned
 from pibox.config.project import Project
+from pibox.engine import docker_api, owned, spec
+from pibox.engine.info import host_ids
+from pibox.engine.spec import ContainerSpec
+from pibox.engine.user_exec import UserExec
 from pibox.image import pushed
 from pibox.image.base import known_base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
@@ -14,7 +17,6 @@ from pibox.lock.npmrc import read_npmrc
 from pibox.lock.pair import current_lock
 from pibox.lock.update import outdated
 from pibox.proof import Proof
-from pibox.targets.container import Container, host_ids, run_options
 from pibox.verify import PROBE_HINT, TIME_LIMIT, Subject, patience, verify
 
 log = logging.getLogger(__name__)
@@ -69,36 +71,31 @@ def _build(recipe: Recipe, ours: Project) -> Image:
 def _proved(candidate: str, tag: str, project: Project, lock: Lock) -> Image:
     proof = probe(candidate, project, lock)
     proof.require("probe-failed", "The new image did not pass its checks, and has no tag.", PROBE_HINT)
-    engine.docker("tag", candidate, tag)
-    return Image(engine.docker("image", "inspect", "--format={{.Id}}", tag), tag, proof)
+    docker_api.tag(candidate, tag)
+    image = _tagged(tag)
+    assert image
+    return image._replace(proof=proof)
 
 
 def retag(image: Image, project: Project, lock: Lock) -> None:
     """For a config that differs only in expecting what the image's probe has seen."""
     if (tag := Recipe(project, lock, obtain_base(project.base, lock.base)).tag) != image.tag:
-        engine.docker("tag", image.id, tag)
+        docker_api.tag(image.id, tag)
         if image.built:
             owned.untag(image.tag)
 
 
 def _tagged(tag: str) -> Image | None:
-    found = engine.inspect("image", tag)
-    return Image(found["Id"], tag) if found else None
+    found = docker_api.image(tag)
+    return Image(found.id, tag) if found else None
 
 
 def probe(image: str, project: Project, lock: Lock | None) -> Proof:
     """On an empty home, with no network. The user's own checks are about their box, so they wait for it."""
     log.info("Asking pi what it loads")
-    ids = host_ids()
-    with owned.throwaway_container("probe") as container:
-        options = [
-            *container.options,
-            "--detach",
-            "--rm",
-            "--network=none",
-            "--no-healthcheck",
-            "--stop-timeout=0",
-            *run_options(*ids),
-        ]
-        engine.docker("run", *options, image, "sleep", str(TIME_LIMIT), timeout=120)
-        return verify(Subject.in_container(Container(container.name, *ids)), project, lock, custom=False)
+    extra = ["--rm", "--no-healthcheck", "--stop-timeout=0"]
+    with owned.throwaway(
+        "probe", ContainerSpec(image, ["sleep", str(TIME_LIMIT)], extra=extra).for_user()
+    ) as container:
+        spec.launch(container)
+        return verify(Subject.in_container(UserExec(container.name, *host_ids())), project, lock, custom=False)

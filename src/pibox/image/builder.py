@@ -14,8 +14,9 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox import engine, machine, owned
+from pibox import machine
 from pibox.config.project import Project
+from pibox.engine import docker_cli, owned
 from pibox.errors import StepFailed
 from pibox.image import proxies
 from pibox.image.recipe import Context
@@ -76,7 +77,7 @@ def _run_build(project: Project, context: Context, npmrc: Npmrc, options: list[s
         options = [*options, f"--network={project.build_network}", "--force-rm"]
         options += [f"--build-arg={name}" for name in there.proxies]  # the builder keeps these out of the history
         options += [f"--secret=id=npmrc,src={secret}"] if npmrc.secret else []
-        command = [*there.prefix(), "env", *_variables(buildkit), engine.program(), "build", *options, folder]
+        command = [*there.prefix(), "env", *_variables(buildkit), docker_cli.program(), "build", *options, folder]
         for attempt in range(TRIES):
             if attempt:
                 log.info("BuildKit gave up on a step that was not at fault. Going on from the finished ones")
@@ -92,10 +93,10 @@ def _variables(buildkit: bool) -> list[str]:
     variables = [f"DOCKER_BUILDKIT={int(buildkit)}", "BUILDKIT_PROGRESS=plain", "BUILDX_GIT_INFO=0"]
     # Provenance holds the time of the build, which would give the same layers a new id.
     variables.append("BUILDX_NO_DEFAULT_ATTESTATIONS=1")
-    if engine.program() == "podman":
+    if docker_cli.program() == "podman":
         return [*variables, "BUILDAH_FORMAT=docker"]  # Podman's own format has no health check
     # The engine's own builder is named after the context. Another builder cannot see or store the engine's images.
-    return [*variables, "BUILDX_BUILDER=" + engine.docker("context", "inspect", "--format={{.Name}}")]
+    return [*variables, "BUILDX_BUILDER=" + docker_cli.run("context", "inspect", "--format={{.Name}}").text]
 
 
 def buildx_hint() -> str:
@@ -119,8 +120,9 @@ def _follow(command: list[str], environment: dict[str, str], npmrc: Npmrc) -> _O
 def has_buildkit() -> bool:
     if os.environ.get("DOCKER_BUILDKIT") == "0":
         return False
-    asked = machine.current().run(["env", "DOCKER_BUILDKIT=1", engine.program(), "build", "--help"], timeout=60)
-    return asked.returncode == 0 and b"--secret" in asked.stdout
+    command = ["env", "DOCKER_BUILDKIT=1", docker_cli.program(), "build", "--help"]
+    done = machine.current().run(command, timeout=60, check=False)
+    return not done.status and b"--secret" in done.stdout
 
 
 @contextmanager
@@ -164,7 +166,7 @@ def _started(command: list[str], environment: dict[str, str]) -> Iterator[subpro
 
 
 def _failure(project: Project, lines: list[str], events: list[dict[str, str]]) -> StepFailed:
-    engine.require()
+    docker_cli.require()
     log_file = project.workspace.box_state / "build.log"
     write_atomically(log_file, "\n".join(lines).encode())
     if any("no space left on device" in line.lower() for line in lines[-200:]):

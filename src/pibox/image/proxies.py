@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 from pibox import machine
-from pibox.traits import traits
+from pibox.engine.info import engine_info
 
 log = logging.getLogger(__name__)
 LOOPBACK = re.compile(r"^((?:\w+://)?(?:[^/]*@)?)(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])(?=[:/]|$)")
@@ -18,7 +18,7 @@ def for_containers(network: str) -> dict[str, str]:
     names = [] if there.host else [name for name in there.proxies if name.upper() != "NO_PROXY"]
     if not (on_loopback := [name for name in names if LOOPBACK.match(os.environ[name])]):
         return {}
-    if this_machine := traits().host_in_a_vm:
+    if this_machine := engine_info().host_in_a_vm:
         return {name: LOOPBACK.sub(rf"\g<1>{this_machine}", os.environ[name]) for name in on_loopback}
     if network != "host":
         _warn_once(on_loopback[0])

@@ -3,8 +3,9 @@
 import re
 from contextlib import suppress
 
-from pibox import engine, owned
+from pibox import labels
 from pibox.config.project import load_project
+from pibox.engine import docker_api, owned
 from pibox.errors import BadInput
 from pibox.image.base import known_base
 from pibox.image.build import current_image
@@ -19,16 +20,10 @@ OURS = r"pibox:(tools-|gateway-)?[0-9a-f]{16}"
 
 def prune(workspace: Workspace, *, dry_run: bool) -> list[str]:
     """Gives the tags. The image that this workspace would start on now stays."""
-    listed = engine.docker(
-        "images", "--no-trunc", f"--filter=label={owned.IMAGE.label}", "--format={{.Repository}}:{{.Tag}} {{.ID}}"
-    )
-    images = dict(line.removeprefix("localhost/").replace(" sha256:", " ").split() for line in listed.splitlines())
-    containers = engine.docker("ps", "--all", "--quiet").split()
-    used = {each["Image"].removeprefix("sha256:") for each in engine.inspect_all("container", containers)}
-    used |= {image for tag, image in images.items() if not _is_ours(tag) and "<none>" not in tag}
-    kept = _current(workspace)
-    unused = [tag for tag, image in images.items() if _is_ours(tag) and image not in used and tag not in kept]
-    return [tag for tag in unused if dry_run or owned.try_to_remove(owned.IMAGE, tag)]
+    images, in_use, kept = docker_api.images(labels.IMAGE), docker_api.images_in_use(), _current(workspace)
+    unused = (image for image in images if image.id not in in_use and all(map(_is_ours, image.tags)))
+    tags = [tag for image in unused for tag in image.tags if tag not in kept]
+    return [tag for tag in tags if dry_run or owned.untag(tag, keep_layers=False)]
 
 
 def _is_ours(tag: str) -> bool:

@@ -2,11 +2,12 @@
 
 import logging
 import re
-import subprocess
 from typing import NamedTuple
 
-from pibox import engine, owned, trust
+from pibox import process, trust
 from pibox.config.project import Project
+from pibox.engine import docker_api, docker_cli, owned
+from pibox.engine.info import engine_info
 from pibox.errors import BadInput, StepFailed
 from pibox.grants import host_paths
 from pibox.image import bootstrap
@@ -19,7 +20,6 @@ from pibox.lock.file import read_lock
 from pibox.lock.npmrc import Npmrc
 from pibox.pinning import Moves, changing, turn_at_lock
 from pibox.templates import render
-from pibox.traits import traits
 from pibox.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def publish(
     with changing(workspace):
         ours = trust.approved_project(workspace, ask).building
         team = _team_of(ours)
-        own = f"linux/{traits().architecture}"
+        own = f"linux/{engine_info().architecture}"
         foreign = platform if platform and not f"{platform}/".startswith(f"{own}/") else None
         if foreign and team.base == bootstrap.NAME:
             raise BadInput("usage", f"{bootstrap.NAME} is made for {own} alone.", "Use a base from a registry.")
@@ -86,24 +86,22 @@ def _push(image: Image, recipe: Recipe, ours: Project, reference: str) -> str:
         "base.digest": recipe.base.identity if recipe.base.pinned else "",
     }
     file = render("labels.Dockerfile.j2", image=image.tag, labels={key: text for key, text in labels.items() if text})
-    previous = engine.inspect("image", reference)
+    previous = docker_api.image(reference)
     with built(ours, {"Dockerfile": file}, Npmrc("", ""), recipe.platform) as labelled:
-        engine.docker("tag", labelled, reference)
+        docker_api.tag(labelled, reference)
     log.info("Pushing %s", reference)
-    if (done := engine.run("push", "--quiet", reference, timeout=TIME_LIMIT)).returncode:
+    if (done := docker_cli.run("push", "--quiet", reference, timeout=TIME_LIMIT, check=False)).status:
         if previous:
-            engine.run("tag", previous["Id"], reference)
+            docker_api.tag(previous.id, reference)
         else:
-            owned.untag(reference)
-        raise StepFailed(
-            "push", f"{reference} cannot be pushed: {engine.complaint(done)}", "Check it, and `docker login`."
-        )
-    digests = (engine.inspect("image", reference) or {}).get("RepoDigests") or []
+            owned.untag(reference if ":" in reference.rpartition("/")[2] else f"{reference}:latest")
+        hint = "Check the name, and that you have run `docker login`."
+        raise StepFailed("push", f"Could not push {reference}: {done.stderr_tail}", hint)
+    digests = pushed.digests if (pushed := docker_api.image(reference)) else []
     repository = re.sub(r":[^/]+$", "", reference).removeprefix("docker.io/")
     return next((str(each).partition("@")[2] for each in digests if f"{repository}@" in each), "")
 
 
 def _git(workspace: Workspace, *arguments: str) -> str:
     command = ["env", "git", "-C", str(workspace.root), *arguments]
-    done = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
-    return done.stdout.decode("utf-8", "replace").strip()
+    return process.run(command, cwd="/", timeout=30, check=False).text

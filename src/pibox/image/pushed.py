@@ -2,8 +2,9 @@
 
 import logging
 
-from pibox import engine
 from pibox.config.project import Project
+from pibox.engine import docker_api, docker_cli, spec
+from pibox.engine.spec import ContainerSpec
 from pibox.errors import StepFailed
 from pibox.image.base import PULL_TIME
 from pibox.image.recipe import digest_of
@@ -17,20 +18,20 @@ log = logging.getLogger(__name__)
 
 def tag_for(project: Project, lock: Lock) -> str | None:
     """Which it gets once it has been found to match. None where it is not here."""
-    found = engine.inspect("image", project.config.image.from_)
+    found = docker_api.image(project.config.image.from_)
     expected = {name: package.expect.model_dump() for name, package in project.config.packages.items()}
-    return f"pibox:{digest_of({}, found['Id'], manifest(project, lock)[0].to_json(), expected)}" if found else None
+    return f"pibox:{digest_of({}, found.id, manifest(project, lock)[0].to_json(), expected)}" if found else None
 
 
 def obtain(project: Project, lock: Lock) -> None:
     """A tag can move, so a copy that does not match is pulled once more."""
     reference = project.config.image.from_
-    if not engine.inspect("image", reference) or _differences(project, lock):
+    if not docker_api.image(reference) or _differences(project, lock):
         log.info("Pulling %s", reference)
-        if (done := engine.run("pull", "--quiet", reference, timeout=PULL_TIME)).returncode:
-            engine.require()
+        if (done := docker_cli.run("pull", "--quiet", reference, timeout=PULL_TIME, check=False)).status:
+            docker_cli.require()
             hint = "Check image.from, and `docker login`."
-            raise StepFailed("image-unreachable", f"{reference} cannot be pulled: {engine.complaint(done)}", hint)
+            raise StepFailed("image-unreachable", f"{reference} cannot be pulled: {done.stderr_tail}", hint)
         if differences := _differences(project, lock):
             hint = f'Have it pushed again: pibox build --push {reference}\nOr build your own, with image.from = "".'
             raise StepFailed(
@@ -42,13 +43,11 @@ def obtain(project: Project, lock: Lock) -> None:
 
 
 def _manifest_of(reference: str) -> Manifest:
-    done = engine.run(
-        "run", "--rm", "--pull=never", "--network=none", "--entrypoint=cat", reference, IMAGE_MANIFEST, timeout=120
-    )
+    done = spec.run(ContainerSpec(reference, [IMAGE_MANIFEST], entrypoint="cat"), check=False)
     try:
         return parse_manifest(done.stdout.decode())
     except (ValueError, KeyError, TypeError, Obstacle):
-        cause = engine.complaint(done) if done.returncode else "its manifest is from a newer pibox, or is damaged"
+        cause = done.stderr_tail if done.status else "its manifest is from a newer pibox, or is damaged"
         raise StepFailed("image-differs", f"{reference} is no image that this pibox can run: {cause}") from None
 
 

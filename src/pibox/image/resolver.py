@@ -4,8 +4,10 @@ import json
 from functools import cache
 from typing import Any
 
-from pibox import engine, machine, owned
+from pibox import machine
 from pibox.config.project import Project
+from pibox.engine import owned, spec
+from pibox.engine.spec import ContainerSpec
 from pibox.image import proxies
 from pibox.image.base import Base, obtain_base
 from pibox.image.tools import tools_image
@@ -33,13 +35,16 @@ def resolve_in_container(project: Project, base: Base, requests: dict[str, Reque
     listed = {name: request.listed for name, request in requests.items()}
     files = {f"{name}.tar": request.archive for name, request in requests.items() if request.archive}
     files |= {"requests.json": json.dumps(listed).encode(), "npmrc": (npmrc.public + npmrc.secret).encode()}
-    options = ["--rm", "--interactive", "--pull=never", "--log-driver=none", f"--network={project.build_network}"]
-    options += ["--tmpfs=/requests", "--env=npm_config_userconfig=/requests/npmrc"]  # the token stays in memory
-    options += ["--cap-drop=ALL", "--cap-add=DAC_OVERRIDE", "--security-opt=no-new-privileges", "--entrypoint=/bin/sh"]
-    there, changed = machine.current(), proxies.for_containers(project.build_network)
-    options += [f"--env={name}" for name in there.proxies if name not in changed]
-    lines = "".join(f"{name}={value}\n" for name, value in changed.items())  # in a file, as they may hold a password
-    with owned.throwaway_container("lock") as container, there.private_file(lines.encode()) as variables:
-        options += [*container.options, f"--env-file={variables}"]
-        answer = engine.docker("run", *options, image, "-c", SCRIPT, stdin=tar_of(files), timeout=TIME_LIMIT)
-    return npmrc.redact_errors(json.loads(answer))
+    changed = proxies.for_containers(project.build_network)
+    resolver = ContainerSpec(
+        image,
+        ["-c", SCRIPT],
+        entrypoint="/bin/sh",
+        env={"npm_config_userconfig": "/requests/npmrc"},  # on a tmpfs, so that the token stays in memory
+        private_env=changed,  # a proxy's address may hold a password
+        network=project.build_network,
+        capabilities=["DAC_OVERRIDE"],
+        extra=["--tmpfs=/requests", *(f"--env={name}" for name in machine.current().proxies if name not in changed)],
+    )
+    with owned.throwaway("lock", resolver) as named:
+        return npmrc.redact_errors(json.loads(spec.run(named, stdin=tar_of(files), timeout=TIME_LIMIT).stdout))

@@ -1,7 +1,7 @@
 """The images of helper containers and of the seal's gateway. Neither has pi."""
 
-from pibox import engine
 from pibox.config.project import Project
+from pibox.engine import docker_api
 from pibox.image.base import Base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
 from pibox.image.recipe import digest_of, gateway_context, tools_context
@@ -18,8 +18,8 @@ def tools_tag(project: Project, base: Base, kind: str = "tools") -> str:
 def tools_image(project: Project, base: Base | None = None, kind: str = "tools") -> str:
     base = base or obtain_base(project.base, Pair(project).base)
     with one_build_of(tag := tools_tag(project, base, kind)):
-        if not engine.inspect("image", tag):
+        if not docker_api.image(tag):
             make_usable(base)
             with built(project, CONTEXTS[kind](project, base), Npmrc("", "")) as candidate:
-                engine.docker("tag", candidate, tag)
+                docker_api.tag(candidate, tag)
     return tag

@@ -4,11 +4,11 @@ import hashlib
 import logging
 import os
 import re
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pibox import process
 from pibox.config.sources import Git
 from pibox.errors import StepFailed
 from pibox.install_hints import local_install_hint
@@ -47,9 +47,9 @@ def archive(source: Git, commit: str) -> bytes:
         if not _commit(mirror, commit):
             _fetch(mirror, source, *ALL_REFS)
         if not _commit(mirror, commit):  # no branch holds it any more, but the server may
-            _git(mirror, "fetch", "--", source.url, commit)
-        done = _git(mirror, "archive", "--format=tar", "--prefix=package/", commit)
-    if done.returncode:
+            _git(mirror, "fetch", "--", source.url, commit, check=False)
+        done = _git(mirror, "archive", "--format=tar", "--prefix=package/", commit, check=False)
+    if done.status:
         message = f"{source.url} no longer has the locked commit {commit}."
         raise StepFailed("unknown-ref", message, "To move to what it has now, run: pibox lock --update")
     return done.stdout
@@ -67,28 +67,24 @@ def _mirror(source: Git) -> Iterator[Path]:
 
 
 def _commit(mirror: Path, name: str) -> str:
-    return _git(mirror, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}").stdout.decode().strip()
+    return _git(mirror, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}", check=False).text
 
 
 def _fetch(mirror: Path, source: Git, *refspecs: str) -> None:
     log.info("Fetching %s", source.url)
-    done = _git(mirror, "fetch", "--quiet", "--prune", "--no-tags", "--", source.url, *refspecs)
-    if done.returncode:
+    done = _git(mirror, "fetch", "--quiet", "--prune", "--no-tags", "--", source.url, *refspecs, check=False)
+    if done.status:
         raise StepFailed(
             "git",
-            f"git could not fetch {source.url}: {done.stderr.decode('utf-8', 'replace').strip()}",
+            f"git could not fetch {source.url}: {done.stderr_tail}",
             f"See whether this works: git ls-remote {source.url}",
         )
 
 
-def _git(mirror: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def _git(mirror: Path, *arguments: str, check: bool = True) -> process.Done:
     environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
     command = ["git", f"--git-dir={mirror}", *(part for setting in SETTINGS for part in ("-c", setting)), *arguments]
     try:
-        return subprocess.run(
-            command, cwd=mirror, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT
-        )
+        return process.run(command, cwd=mirror, env=environment, timeout=TIME_LIMIT, check=check, code="git")
     except FileNotFoundError:
         raise StepFailed("git", "A git source needs `git` on this machine.", local_install_hint("git")) from None
-    except subprocess.TimeoutExpired:
-        raise StepFailed("git", f"`git {arguments[0]}` did not finish in {TIME_LIMIT} s.") from None

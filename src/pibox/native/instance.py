@@ -76,7 +76,7 @@ class ActiveInstall:
         with there.private_file(terminal.exports(values)) as file:
 
             def send_signal(name: str) -> bool:
-                return not there.run(["sh", "-c", SIGNAL, file, name], timeout=30).returncode
+                return not there.run(["sh", "-c", SIGNAL, file, name], timeout=30, check=False).status
 
             yield Session(["sh", "-c", SUPERVISE, file, *argv], command.on_terminal, send_signal)
 

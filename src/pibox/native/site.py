@@ -2,7 +2,6 @@
 
 import io
 import json
-import subprocess
 import zipfile
 from contextlib import ExitStack
 from functools import cache
@@ -10,6 +9,7 @@ from typing import Any
 
 from pibox import kit, machine
 from pibox.errors import StepFailed
+from pibox.process import Done
 from pibox.targets.remote import Remote
 from pibox.targets.survey import Facts, survey
 from pibox.targets.uploads import Uploads, disk_full
@@ -93,12 +93,9 @@ class Site:
         """`command` is a method of pibox_entry.native.commands.Install."""
         install = {"root": self.root, "home": self.facts.home, "agent": self.facts.agent, "platform": self.platform}
         request = {"install": install, "distrusted": [str(self.workspace.folder)], "command": command}
-        try:
-            done = self._run(json.dumps({**request, "arguments": arguments}).encode(), leave_no_trace)
-        except subprocess.TimeoutExpired:
-            raise StepFailed("native", f"{self.machine.label} did not finish a step in {TIME_LIMIT} s.") from None
-        if done.returncode:
-            said = done.stderr.decode("utf-8", "replace").strip()[-1500:] or "it was killed, as when memory runs out"
+        done = self._run(json.dumps({**request, "arguments": arguments}).encode(), leave_no_trace)
+        if done.status:
+            said = done.stderr_tail or "it was killed, perhaps because memory ran out"
             raise StepFailed("native", f"{self.facts.python} on {self.machine.label} failed: {said}")
         answer: dict[str, Any] = json.loads(done.stdout)
         if error := answer.get("error"):
@@ -106,21 +103,23 @@ class Site:
             raise disk_full(self.machine, error["message"]) if is_full else StepFailed(error["code"], error["message"])
         return answer
 
-    def _run(self, request: bytes, leave_no_trace: bool) -> machine.Done:
+    def _run(self, request: bytes, leave_no_trace: bool) -> Done:
         python = [self.python, "-IS"]
         if not self.machine.host:
             paths = [str(kit.ENTRY.parent), str(kit.SSH.parent)]
             program = f"import sys; sys.path += {paths!r}; {MAIN}"
-            return self.machine.run([*python, "-c", program], stdin=request, timeout=TIME_LIMIT)
+            return self.machine.run([*python, "-c", program], stdin=request, timeout=TIME_LIMIT, check=False)
         code = self.uploads.path(code_archive())
         if_sent = ["sh", "-c", f'[ -f "$0" ] || exit {NOT_SENT}; exec "$@" "$0"', code, *python]
-        done = self.machine.run(if_sent, stdin=request, timeout=TIME_LIMIT)
-        if done.returncode != NOT_SENT:
+        done = self.machine.run(if_sent, stdin=request, timeout=TIME_LIMIT, check=False)
+        if done.status != NOT_SENT:
             return done
         with ExitStack() as stack:
             if leave_no_trace:
                 code = stack.enter_context(self.machine.private_file(code_archive()))
             else:
                 self.uploads.send([code_archive()])
-                self.machine.run([*python, "-c", PRECOMPILE, code], timeout=TIME_LIMIT)  # else it is only slower
-            return self.machine.run([*python, code], stdin=request, timeout=TIME_LIMIT)
+                self.machine.run(
+                    [*python, "-c", PRECOMPILE, code], timeout=TIME_LIMIT, check=False
+                )  # else it is only slower
+            return self.machine.run([*python, code], stdin=request, timeout=TIME_LIMIT, check=False)

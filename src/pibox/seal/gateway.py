@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from pibox import engine, relay
+from pibox import labels, relay
 from pibox.config.destinations import Destination
 from pibox.config.project import Project
+from pibox.engine import docker_api, docker_cli, spec
+from pibox.engine.spec import ContainerSpec
 from pibox.errors import BadInput, PiboxError, StepFailed
 from pibox.image.tools import tools_image
 from pibox.lock.folder import tar_of
 from pibox.seal import journal, rules
 from pibox.seal.upstreams import PROXY_PORT, Upstream, upstreams_of
 from pibox.templates import render
-from pibox.traits import traits
 
 SCRIPT = "/opt/pibox/bin/gateway"
 NOBODY = (65534, 65534)
@@ -35,8 +36,7 @@ class Gateway:
         return tools_image(self.project, kind="gateway")
 
     def _default_registry(self) -> str:
-        options = ["--rm", "--network=none", "--entrypoint=npm"]
-        return engine.docker("run", *options, self.image, "config", "get", "registry", timeout=120)
+        return spec.run(ContainerSpec(self.image, ["config", "get", "registry"], entrypoint="npm")).text
 
     @property
     def allow_label(self) -> str:
@@ -72,43 +72,37 @@ class Gateway:
         ).hexdigest()
 
     def is_current(self, box_run: str) -> bool:
-        found = engine.inspect("container", self.name)
-        return bool(
-            found and found["State"]["Running"] and found["Config"]["Labels"].get(relay.LABEL) == self._digest(box_run)
-        )
+        found = docker_api.container(self.name)
+        return bool(found and found.running and found.labels.get(labels.RELAY) == self._digest(box_run))
 
     def start(self, box_run: str) -> None:
         """Anew, so that no connection outlives the rule that allowed it."""
         workspace, network = self.project.workspace, self.project.config.box.network
         journal.put_aside(workspace)
-        options = [f"--name={self.name}", f"--label={relay.LABEL}={self._digest(box_run)}", "--detach", "--pull=never"]
-        options += [
-            f"--label={journal.ALLOW_LABEL}={self.allow_label}",
-            f"--network={network}",
-            f"--entrypoint={SCRIPT}",
-        ]
-        options += [
-            *traits().options(NOBODY),
-            "--stop-timeout=0",
-            "--cap-drop=ALL",
-            "--read-only",
-            "--security-opt=no-new-privileges",
-        ]
-        options += ["--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2", "--ulimit=core=0"]
-        options += [] if network in ("host", "none") else traits().host_alias
-        options += [engine.mount_option(type="volume", source=relay.volume_of(workspace.name), target=relay.FOLDER)]
-        engine.docker("run", *options, self.image, timeout=120)
+        logging = ["--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2"]
+        gateway = ContainerSpec(
+            self.image,
+            entrypoint=SCRIPT,
+            name=self.name,
+            labels={labels.RELAY: self._digest(box_run), labels.ALLOW: self.allow_label},
+            user=NOBODY,
+            mounts=[relay.sockets_mount(workspace.name)],
+            network=network,
+            reaches_host=network not in ("host", "none"),
+            read_only=True,
+            extra=["--stop-timeout=0", "--ulimit=core=0", *logging],
+        )
+        spec.launch(gateway)
 
     def load(self, keys: Mapping[str, str]) -> list[str]:
         """Through stdin, so they are in no argv, variable or disk. Gives the variables for which it has no key."""
         files = {f"key-{name}": f'set $key "{key}";\n'.encode() for name, key in keys.items()}
         try:
-            return engine.docker(
-                "exec", "-i", self.name, SCRIPT, "load", stdin=tar_of(self._files | files), timeout=90
-            ).split()
+            archive = tar_of(self._files | files)
+            return docker_cli.run("exec", "-i", self.name, SCRIPT, "load", stdin=archive, timeout=90).text.split()
         except PiboxError:
-            engine.require()
-            said = engine.complaint(engine.run("logs", "--tail=10", self.name))
+            docker_cli.require()
+            said = docker_cli.run("logs", "--tail=10", self.name, check=False).stderr_tail
             raise StepFailed(
                 "gateway", f"The gateway did not start, so the box has no network. {said}".strip()
             ) from None
@@ -124,8 +118,9 @@ class Gateway:
 
 def held_keys(box: str) -> dict[str, str]:
     """Those that a running gateway has."""
-    said = engine.run("exec", f"{box}-{relay.GATEWAY}", "sh", "-c", "cd /dev/shm/gateway && grep -H . key-*").stdout
-    return dict(re.findall(r'(?m)^key-(\w+):set \$key "(.+)";$', said.decode()))
+    script = "cd /dev/shm/gateway && grep -H . key-*"
+    done = docker_cli.run("exec", f"{box}-{relay.GATEWAY}", "sh", "-c", script, check=False)
+    return dict(re.findall(r'(?m)^key-(\w+):set \$key "(.+)";$', done.text))
 
 
 def _way_to(upstream: Upstream) -> str:

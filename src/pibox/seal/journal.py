@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox import engine, owned, relay
+from pibox import labels, relay
 from pibox.config.destinations import DEFAULT_PORTS, Destination, parse_destination
+from pibox.engine import docker_api, docker_cli, owned
 from pibox.seal import rules
 from pibox.storage import write_atomically
 from pibox.workspace import Workspace
 
 MARK = "pibox-request"
-ALLOW_LABEL = "dev.pibox.allow"
 KEPT = 50_000
 VERIFYS_OWN = ".pibox-verify.invalid"
 
@@ -33,20 +33,20 @@ def _file(workspace: Workspace) -> Path:
 
 def _lines(workspace: Workspace) -> list[bytes]:
     earlier = _file(workspace).read_bytes() if _file(workspace).exists() else b""
-    now = engine.run("logs", f"{workspace.name}-{relay.GATEWAY}").stdout
+    now = docker_cli.run("logs", f"{workspace.name}-{relay.GATEWAY}", check=False).stdout
     return [line for line in (earlier + now).splitlines(keepends=True) if line.startswith(MARK.encode())]
 
 
 def put_aside(workspace: Workspace) -> None:
     """Removes the gateway, and keeps what it logged."""
-    if engine.inspect("container", f"{workspace.name}-{relay.GATEWAY}"):
+    if docker_api.container(f"{workspace.name}-{relay.GATEWAY}"):
         write_atomically(_file(workspace), b"".join(_lines(workspace)[-KEPT:]))
-        owned.remove(owned.RELAY, f"{workspace.name}-{relay.GATEWAY}")
+        owned.remove_container(labels.RELAY, f"{workspace.name}-{relay.GATEWAY}")
 
 
 def rows(workspace: Workspace) -> list[Row]:
-    gateway = engine.inspect("container", f"{workspace.name}-{relay.GATEWAY}")
-    allowed = list(map(parse_destination, gateway["Config"]["Labels"][ALLOW_LABEL].split())) if gateway else []
+    gateway = docker_api.container(f"{workspace.name}-{relay.GATEWAY}")
+    allowed = list(map(parse_destination, gateway.labels[labels.ALLOW].split())) if gateway else []
     counts, last = Counter[tuple[str, int, str]](), {}
     for line in _lines(workspace):
         match = re.fullmatch(rf"{MARK} (\d+)\S* (\S+) \[?(\S+?)\]? (\d+)\s*", line.decode("utf-8", "replace"))
@@ -67,7 +67,7 @@ def _lacking(workspace: Workspace, host: str, port: int, allowed: list[Destinati
     """Only a name that is allowed is looked up: the agent chose the others."""
     hosts = [host]
     if any(each.takes(host, port) for each in allowed):
-        said = engine.run("exec", f"{workspace.name}-{relay.GATEWAY}", "getent", "ahosts", host).stdout.decode()
+        said = docker_cli.run("exec", f"{workspace.name}-{relay.GATEWAY}", "getent", "ahosts", host, check=False).text
         addresses = (Destination(line.split()[0], None).address for line in said.splitlines() if line.strip())
         closed = rules.forbidden(allowed)
         hosts = list(dict.fromkeys(str(a) for a in addresses if a and any(a in network for network in closed)))

@@ -5,8 +5,8 @@ import stat
 import sys
 from typing import NamedTuple
 
+from pibox.engine.info import engine_info
 from pibox.errors import StepFailed
-from pibox.traits import traits
 
 # Docker Desktop and OrbStack run the engine in a virtual machine, and offer the host's agent there, as root:root 0660.
 IN_THE_VM = "/run/host-services/ssh-auth.sock"
@@ -19,7 +19,7 @@ class Socket(NamedTuple):
 
 
 def agent_socket() -> Socket:
-    if sys.platform == "darwin" or (traits().host_in_a_vm and not _is_wsl()):
+    if sys.platform == "darwin" or (engine_info().host_in_a_vm and not _is_wsl()):
         return Socket(IN_THE_VM, group=0, identity=os.environ.get("SSH_AUTH_SOCK", ""))
     path = os.environ.get("SSH_AUTH_SOCK", "")
     found = os.stat(path) if os.path.exists(path) else None

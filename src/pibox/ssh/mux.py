@@ -3,12 +3,12 @@
 import os
 import re
 import stat
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from pibox import process
 from pibox.errors import BadInput, StepFailed
 from pibox.ssh import user_file
 from pibox.storage import write_atomically
@@ -128,4 +128,4 @@ def stop(file: Path, name: str) -> list[Master]:
 
 def _ask(socket: Path, request: str) -> str:
     command = ["ssh", "-F", os.devnull, "-S", str(socket).replace("%", "%%"), "-O", request, "any"]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30).stderr
+    return process.run(command, timeout=30, check=False).stderr_tail

@@ -16,7 +16,7 @@ import fabric
 from invoke.exceptions import CommandTimedOut
 from invoke.runners import Local
 
-from pibox.machine import Done
+from pibox.process import Done, TimedOut
 from pibox.targets.carry import LOST
 from pibox.targets.link import Link
 
@@ -91,9 +91,9 @@ def run(link: Link, command: Sequence[str], stdin: bytes | IO[bytes], timeout: f
             shlex.join(command), in_stream=False, hide=True, warn=True, encoding=BYTES, timeout=timeout
         )
     except CommandTimedOut:
-        raise subprocess.TimeoutExpired(command, timeout) from None
+        raise TimedOut("host-timeout", command, timeout) from None
     # With no marker, the command never started, and what ssh or the shell said is the reason.
     noise, started, out = result.stdout.partition(MARKER)
     said = result.stderr.split(MARKER, 1)[-1] + ("" if started else noise)
     status = result.exited if result.exited >= 0 else LOST
-    return subprocess.CompletedProcess(command, status, out.encode(BYTES), said.encode(BYTES))
+    return Done(command, status, out.encode(BYTES), said.encode(BYTES))

@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pibox import process
 from pibox.errors import Unreachable
 from pibox.install_hints import local_install_hint
 from pibox.targets import carry
@@ -77,16 +78,16 @@ class Link:
             )
 
     def _users_master(self) -> str | None:
-        shown = self._ask(*self._ssh, "-G", "-T", "--", self.destination).stdout.decode("utf-8", "replace")
+        shown = self._ask(*self._ssh, "-G", "-T", "--", self.destination).text
         path = next((line[12:] for line in shown.splitlines() if line.startswith("controlpath ")), "")
-        is_running = os.path.exists(path) and not self._ask(*self._ssh, "-Ocheck", "--", self.destination).returncode
+        is_running = os.path.exists(path) and not self._ask(*self._ssh, "-Ocheck", "--", self.destination).status
         return path if is_running else None
 
-    def _ask(self, *command: str) -> subprocess.CompletedProcess[bytes]:
+    def _ask(self, *command: str) -> process.Done:
         try:
-            return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=LOGIN_TIME)
-        except subprocess.TimeoutExpired:
-            return subprocess.CompletedProcess(command, carry.LOST, b"", b"")
+            return process.run(command, timeout=LOGIN_TIME, check=False)
+        except process.TimedOut:
+            return process.Done(command, carry.LOST, b"", b"")
 
     def wait(self) -> None:
         limit = PROMPT_TIME if self.may_prompt else LOGIN_TIME
@@ -121,7 +122,7 @@ class Link:
         return [*self._ssh, *self._socket, *_options((*PLAIN, *RIDER))]
 
     def require(self) -> None:
-        if self.lost or self._ask(*self.prefix(), "true").returncode:
+        if self.lost or self._ask(*self.prefix(), "true").status:
             self.lost = True
             hint = "What was set up there before still works. Run the command again to finish."
             raise Unreachable("link-dropped", f"The link to {self.name} dropped.", hint)

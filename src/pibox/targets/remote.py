@@ -1,13 +1,14 @@
 """A host as the machine that a command works on."""
 
 import os
+import socket
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import IO
 
 from pibox.errors import StepFailed
-from pibox.machine import Done, Machine
+from pibox.machine import Machine
+from pibox.process import Done, Input
 from pibox.targets import carry
 from pibox.targets.link import Link
 from pibox.targets.survey import Facts
@@ -41,24 +42,34 @@ class Remote(Machine):
     def prefix(self, *, terminal: bool = False) -> list[str]:
         return self.link.prefix(terminal=terminal)
 
-    def run(self, command: Sequence[str], *, stdin: bytes | IO[bytes] = b"", timeout: float) -> Done:
+    def run(self, command: Sequence[str], *, stdin: Input = b"", timeout: float, check: bool = True) -> Done:
         from pibox.targets import connection  # slow, so it is imported while the login is under way
 
         if self.link.lost:
             self.require()
         done = connection.run(self.link, command, stdin, timeout)
-        if done.returncode == carry.LOST:
+        if done.status == carry.LOST:
             self.require()
-        return done
+        return done.checked() if check else done
+
+    @contextmanager
+    def running(self, command: Sequence[str], *, timeout: float) -> Iterator[Callable[[], Done]]:
+        yield lambda: self.run(command, timeout=timeout, check=False)
+
+    def connect(self, command: Sequence[str]) -> socket.socket:
+        if self.link.lost:
+            self.require()
+        return super().connect(command)
 
     def real_path(self, path: str) -> str | None:
         if path not in self._real_paths:
-            done = self.run(["sh", "-c", '[ -e "$1" ] && readlink -f "$1"', "sh", path], timeout=60)
+            done = self.run(["sh", "-c", '[ -e "$1" ] && readlink -f "$1"', "sh", path], timeout=60, check=False)
             self._real_paths[path] = os.fsdecode(done.stdout).removesuffix("\n") or None
         return self._real_paths[path]
 
     def identify(self, path: str) -> tuple[str, str] | None:
-        done = self.run(["sh", "-c", 'ls -dLi "$1" | head -n 1 && readlink -f "$1"', "sh", path], timeout=60)
+        script = 'ls -dLi "$1" | head -n 1 && readlink -f "$1"'
+        done = self.run(["sh", "-c", script, "sh", path], timeout=60, check=False)
         listed, _, real = os.fsdecode(done.stdout).removesuffix("\n").partition("\n")
         return (real, listed.split()[0]) if real else None
 

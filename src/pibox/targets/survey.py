@@ -3,13 +3,13 @@
 import hashlib
 import os
 import posixpath
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from pibox.errors import Unreachable
 from pibox.machine import PROXIES, Machine
+from pibox.process import TimedOut
 
 TIME_LIMIT = 60
 
@@ -50,16 +50,15 @@ def survey(machine: Machine, workspace: str, *, engine: bool) -> Facts:
     asked = f"{'python' if machine.host else ''} {'engine' if engine else ''}"
     arguments = ["sh", "-s", "--", workspace, asked, *PROXIES]
     try:
-        done = machine.run(arguments, stdin=script.encode(), timeout=TIME_LIMIT)
-    except subprocess.TimeoutExpired:
+        done = machine.run(arguments, stdin=script.encode(), timeout=TIME_LIMIT, check=False)
+    except TimedOut:
         hint = "See whether an rc file there waits for something, or `docker info` hangs."
         raise Unreachable("host-timeout", f"{machine.label} ran no command in {TIME_LIMIT} s.", hint) from None
     *pairs, _ = os.fsdecode(done.stdout).split("\0")
     found = dict(pair.partition("=")[::2] for pair in pairs)
     if "end" not in found:
-        said = (done.stderr or done.stdout).decode("utf-8", "replace").strip()[-500:]
         hint = "pibox needs a login that may run commands, and a /bin/sh there."
-        raise Unreachable("no-shell", f"{machine.label} does not run a command. {said}".strip(), hint)
+        raise Unreachable("no-shell", f"{machine.label} does not run a command. {done.stderr_tail}".strip(), hint)
     home, data, cache, agent = (posixpath.normpath(found[name]) for name in ("home", "data", "cache", "agent"))
     return Facts(
         system=found["system"],

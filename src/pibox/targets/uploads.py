@@ -4,7 +4,6 @@ import hashlib
 import io
 import logging
 import shlex
-import subprocess
 import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -90,19 +89,16 @@ class Uploads:
         try:
             yield folder
         finally:
-            self.machine.run(["rm", "-rf", folder], timeout=120)
+            self.machine.run(["rm", "-rf", folder], timeout=120, check=False)
 
     def clear(self) -> None:
         self._sh('rm -rf "$1"; rmdir "${1%/*}" 2>/dev/null; true', b"")
 
     def _sh(self, script: str, stdin: bytes | IO[bytes]) -> str:
         command = ["env", "LC_ALL=C", "sh", "-c", script, "sh", self.folder]
-        try:
-            done = self.machine.run(command, stdin=stdin, timeout=TIME_LIMIT)
-        except subprocess.TimeoutExpired:
-            raise StepFailed("upload", f"Sending to {self.machine.label} took over {TIME_LIMIT} s.") from None
-        if done.returncode:
-            said = done.stderr.decode("utf-8", "replace").strip()
+        done = self.machine.run(command, stdin=stdin, timeout=TIME_LIMIT, check=False)
+        if done.status:
+            said = done.stderr_tail
             if any(words in said for words in ("No space left", "quota exceeded", "Wrote only")):
                 raise disk_full(self.machine, f"{self.folder} has no room.")
             raise StepFailed("upload", f"{self.folder} on {self.machine.label} cannot be written: {said[-500:]}")

@@ -5,14 +5,15 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
-from pibox import engine, owned
+from pibox.engine import docker_cli, owned, spec
+from pibox.engine.objects import Mount
+from pibox.engine.spec import ContainerSpec
 from pibox.errors import StepFailed
-from pibox.targets.container import host_ids, run_options
 from pibox.workspace import BOX_HOME
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,8 @@ class Running:
 class Helper:
     image: str
     volume: str | None  # None stands for one that is not made yet, with an empty one
-    options: Sequence[str] = ()
+    mounts: Sequence[Mount] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
 
     @contextmanager
     def running(
@@ -42,13 +44,22 @@ class Helper:
         fine: Sequence[int] = (0,),
     ) -> Iterator[Running]:
         """As root, with the volume at the home directory. Any status but the `fine` ones is an error."""
-        mount = {"type": "volume", "target": BOX_HOME, "volume-nocopy": "true"}
-        mount |= {"source": self.volume, "readonly": str(not writes).lower()} if self.volume else {}
-        options = [*run_options(*host_ids()), "--cap-add=FOWNER", "--cap-add=FSETID", "--network=none", *self.options]
-        options += [engine.mount_option(**mount), f"--entrypoint={command[0]}"]
-        options += ["--rm", "--log-driver=none", "--no-healthcheck", *([] if stdin == subprocess.DEVNULL else ["-i"])]
-        with owned.throwaway_container("helper") as container, tempfile.TemporaryFile() as stderr:
-            argv = engine.argv("run", *container.options, *options, self.image, *command[1:])
+        home = Mount("volume", self.volume or "", BOX_HOME, read_only=bool(self.volume and not writes), no_copy=True)
+        helper = ContainerSpec(
+            self.image,
+            command[1:],
+            entrypoint=command[0],
+            private_env=self.env,
+            mounts=[*self.mounts, home],
+            capabilities=["FOWNER", "FSETID"],
+            extra=["--rm", "--log-driver=none", "--no-healthcheck", *([] if stdin == subprocess.DEVNULL else ["-i"])],
+        )
+        with (
+            owned.throwaway("helper", helper.for_user()) as named,
+            spec.arguments(named) as words,
+            tempfile.TemporaryFile() as stderr,
+        ):
+            argv = docker_cli.argv("run", *words)
             process = subprocess.Popen(argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, pipesize=BLOCK)
             running, timer = Running(process), threading.Timer(TIME_LIMIT, process.kill)
             timer.start()
@@ -67,7 +78,7 @@ class Helper:
             stderr.seek(0)
             running.said = stderr.read().decode("utf-8", "replace").strip()[-1500:]
         if process.returncode not in fine:
-            engine.require()
+            docker_cli.require()
             raise StepFailed("volume", f"On the volume {self.volume}: {running.said or 'the helper was ended'}")
 
     def output(self, command: Sequence[str], *, writes: bool = False, given: bytes = b"") -> str:

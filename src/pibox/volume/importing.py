@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from pibox import engine
 from pibox.config.mounts import VOLUME_NAME
+from pibox.engine import docker_api
 from pibox.errors import BadInput, StepFailed
 from pibox.volume.helper import Helper, blocks
 from pibox.workspace import BOX_HOME, Workspace
@@ -33,7 +33,7 @@ def parse_map(texts: list[str]) -> list[list[str]]:
 def locate(source: str, own_volume: str) -> Path | str:
     """A folder, or a volume's name."""
     folder, is_name = Path(source).expanduser(), re.fullmatch(VOLUME_NAME, source)
-    if is_name and engine.inspect("volume", source):
+    if is_name and docker_api.volume(source):
         if source == own_volume:
             raise BadInput("usage", f"{source} is this box's own volume.", "Name another volume, or a folder.")
         if folder.is_dir():

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from pibox.targets.container import host_ids
+from pibox.engine.info import host_ids
 from pibox.volume import archive
 from pibox.volume.helper import Helper, blocks
 from pibox.workspace import BOX_HOME

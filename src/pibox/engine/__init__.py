@@ -1,0 +1,1 @@
+"""The container engine: whichever one the `docker` or `podman` command talks to."""

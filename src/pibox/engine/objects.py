@@ -1,0 +1,85 @@
+"""The engine's objects, with the fields that pibox uses."""
+
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+
+class Mount(NamedTuple):
+    type: str  # bind or volume
+    source: str  # a path, or a volume's name. Empty for an anonymous volume
+    target: str
+    read_only: bool = False
+    no_copy: bool = False  # whether an empty volume stays empty, and does not get the image's files
+
+
+class Container(NamedTuple):
+    id: str
+    name: str
+    labels: dict[str, str]
+    image_id: str
+    state: str  # running, paused or stopped
+    pid: int
+    started_at: str
+    mounts: list[Mount]
+    network: str
+    gateways: list[str]
+    workdir: str
+
+    @classmethod
+    def parse(cls, details: dict[str, Any]) -> Self:
+        state, networks = details["State"], details["NetworkSettings"].get("Networks") or {}
+        return cls(
+            id=details["Id"],
+            name=details["Name"].lstrip("/"),
+            labels=details["Config"]["Labels"] or {},
+            image_id=image_id(details["Image"]),
+            state=state["Status"] if state["Status"] in ("running", "paused") else "stopped",
+            pid=state["Pid"],
+            started_at=state["StartedAt"],
+            mounts=[
+                Mount(each["Type"], each.get("Name") or each["Source"], each["Destination"], not each["RW"])
+                for each in details["Mounts"]
+            ],
+            network=details["HostConfig"]["NetworkMode"],
+            gateways=[network["Gateway"] for network in networks.values()],
+            workdir=details["Config"]["WorkingDir"],
+        )
+
+    @property
+    def running(self) -> bool:
+        return self.state == "running"
+
+    @property
+    def run_id(self) -> str:
+        """Differs after each start. Podman's CLI and its API give the time in different zones."""
+        return f"{self.id} {datetime.fromisoformat(self.started_at).timestamp()}"
+
+
+class Image(NamedTuple):
+    id: str
+    labels: dict[str, str]
+    tags: list[str]
+    digests: list[str]  # each as REPOSITORY@DIGEST
+
+    @classmethod
+    def parse(cls, details: dict[str, Any]) -> Self:
+        """Takes an item of a list too."""
+        labels = details.get("Config", details).get("Labels") or {}
+        tags = [tag.removeprefix("localhost/") for tag in details["RepoTags"] or []]  # Podman adds the prefix
+        return cls(image_id(details["Id"]), labels, tags, details["RepoDigests"] or [])
+
+
+class Volume(NamedTuple):
+    name: str
+    labels: dict[str, str]
+
+
+class Network(NamedTuple):
+    name: str
+    labels: dict[str, str]
+    gateway: str | None
+
+
+def image_id(text: str) -> str:
+    """Podman sometimes leaves out the prefix."""
+    return f"sha256:{text.removeprefix('sha256:')}"

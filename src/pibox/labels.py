@@ -1,0 +1,10 @@
+"""The labels by which pibox knows its own objects on an engine."""
+
+PREFIX = "dev.pibox"
+WORKSPACE = f"{PREFIX}.workspace"  # on a box and on its home volume
+PRIVATE = f"{PREFIX}.private"  # on a volume for box.private
+RELAY = f"{PREFIX}.relay"  # on a relay, on the seal's gateway, and on their volume and network
+HELPER = f"{PREFIX}.helper"  # on a short-lived container
+IMAGE = f"{PREFIX}.image"
+UNPUBLISHED = f"{PREFIX}.unpublished"  # the ports that were in use when a relay started
+ALLOW = f"{PREFIX}.allow"  # what a gateway lets through
