@@ -6,8 +6,8 @@ from pathlib import Path
 from invoke.collection import Collection
 
 from devtools.tasks import bench, demo, engine, lint, test
-from pibox import tasks
-from pibox.cli import main
+from pibox.cli import tasks
+from pibox.cli.main import main
 
 os.environ.setdefault("PIBOX_CONFIG", str(Path(__file__).resolve().parent / "examples/starter/pibox.toml"))
 

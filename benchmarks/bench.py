@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.measure import run
 from benchmarks.stock import Stock, stock_pi
-from pibox import kit
+from pibox.core import resources
 
 HERE = Path(__file__).resolve().parent
 PIBOX = Path(sys.executable).with_name("pibox")
@@ -50,7 +50,12 @@ class Bench:
 
 @contextmanager
 def running_bench(runs: int) -> Iterator[Bench]:
-    for code in (kit.HOST_SIDE, kit.ENTRY, kit.SSH, kit.CHECKS):  # as pip does for an installed pibox
+    for code in (
+        resources.HOST_SIDE,
+        resources.ENTRY,
+        resources.SSH,
+        resources.CHECKS,
+    ):  # as pip does for an installed pibox
         compileall.compile_dir(code, quiet=1)
     with tempfile.TemporaryDirectory(prefix="pibox-bench-") as temporary:
         folder = Path(temporary).resolve()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pibox.errors import StepFailed
+from pibox.core.errors import StepFailed
 
 Command = Sequence[str | Path]
 # A child's peak starts at its parent's size, so the parent is a Python that has imported next to nothing.

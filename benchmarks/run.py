@@ -9,9 +9,9 @@ from benchmarks import commands, hosts, scale, seal, ssh, starting, usage, volum
 from benchmarks.bench import running_bench
 from benchmarks.chart import chart
 from benchmarks.measure import Row
-from pibox.engine import docker_cli
-from pibox.errors import BadInput, StepFailed
-from pibox.output.console import Result, tell
+from pibox.cli.render.console import Result, tell
+from pibox.core.errors import BadInput, StepFailed
+from pibox.system.engine import docker_cli
 
 GROUPS = {
     "starting": starting.measure,

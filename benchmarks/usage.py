@@ -10,8 +10,8 @@ from typing import Any
 from benchmarks.bench import PIBOX, Bench
 from benchmarks.measure import Command, Row, medians, peak_mib, run
 from devtools.programs import from_conda
-from pibox import kit
-from pibox.errors import StepFailed
+from pibox.core import resources
+from pibox.core.errors import StepFailed
 
 SIZE = 2**30
 TOOLS = ("read", "bash", "edit", "write", "fork", "recall")
@@ -39,7 +39,7 @@ def measure(bench: Bench) -> Iterator[Row]:
 def _write_transcripts(folder: Path) -> None:
     """Files of 200 calls, whose results are source code: 2 KiB at the median, and cut at pi's 50 KiB."""
     folder.mkdir()
-    chance, text, total = random.Random(1), b"".join(kit.files(kit.ENTRY).values()).decode(), 0
+    chance, text, total = random.Random(1), b"".join(resources.files(resources.ENTRY).values()).decode(), 0
 
     def some(median: float) -> str:
         start = chance.randrange(len(text) - 51200)

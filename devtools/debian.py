@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 from devtools.programs import FOLDER
-from pibox.errors import StepFailed
-from pibox.output.console import tell
-from pibox.storage import exclusive
+from pibox.cli.render.console import tell
+from pibox.core.errors import StepFailed
+from pibox.core.files import exclusive
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 

@@ -8,15 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pibox import everyday, trust
-from pibox.config.project import load_project
-from pibox.engine import docker_cli
-from pibox.errors import BadInput, StepFailed, Unreachable
-from pibox.grants import grants, native_grants
-from pibox.output.console import Result, printable, tell
-from pibox.selector import TargetSelector
-from pibox.tasks.start import set_up
-from pibox.workspace import find_workspace
+from pibox.cli import everyday
+from pibox.cli.render.console import Result, printable, tell
+from pibox.cli.selector import TargetSelector
+from pibox.cli.tasks.start import set_up
+from pibox.core.errors import BadInput, StepFailed, Unreachable
+from pibox.project import trust
+from pibox.project.config.project import load_project
+from pibox.project.trust.grants import grants, native_grants
+from pibox.project.workspace import find_workspace
+from pibox.system.engine import docker_cli
 
 ROOT = Path(__file__).resolve().parents[1]
 HOME = ROOT / ".demo"

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from devtools import debian
 from devtools.programs import from_conda
-from pibox.errors import StepFailed
-from pibox.output.console import tell
-from pibox.storage import exclusive
+from pibox.cli.render.console import tell
+from pibox.core.errors import StepFailed
+from pibox.core.files import exclusive
 
 START_TIME = 90
 GROUP = 4343  # of the socket. No account has it, so only a process that root gives it to can use the engine

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from devtools import debian
 from devtools.engines import private_engine
-from pibox.engine import docker_api
 from pibox.image import bootstrap
+from pibox.system.engine import docker_api
 
 NEEDED = {
     "docker-registry": "docker-registry",

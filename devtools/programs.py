@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pibox import conda
-from pibox.storage import exclusive
+from pibox.core.files import exclusive
+from pibox.system import conda
 
 FOLDER = Path(sys.prefix, "programs")
 DEVCONTAINERS = "@devcontainers/cli@0.92"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from invoke.context import Context
 
-from pibox.output.console import Result
-from pibox.tasks.running import command, passed_on, run
+from pibox.cli.render.console import Result
+from pibox.cli.tasks.running import command, passed_on, run
 
 ROOT = Path(__file__).resolve().parents[1]
 

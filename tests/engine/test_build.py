@@ -7,8 +7,8 @@ import signal
 
 import pytest
 
-from pibox import conda
 from pibox.image.bootstrap import NODE_FOLDER
+from pibox.system import conda
 from tests.support.packages import KIT, declare, extension, simple, skill, tool
 from tests.support.project import docker, package, run, write_files
 from tests.support.servers import eventually, free_port

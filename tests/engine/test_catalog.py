@@ -2,8 +2,8 @@
 
 import pytest
 
-from pibox.config import catalog
-from pibox.config.editing import with_additions
+from pibox.project.config import catalog
+from pibox.project.config.editing import with_additions
 from tests.support import known
 from tests.support.model import turn
 from tests.support.packages import declare

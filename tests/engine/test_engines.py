@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pibox import conda
 from pibox.image.bootstrap import NAME, NODE_FOLDER
+from pibox.system import conda
 from tests.support import engines
 from tests.support.bystanders import bystanders
 from tests.support.packages import KIT, KIT_FILES

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from pibox.errors import StepFailed
-from pibox.volume import archive
-from pibox.volume.helper import Helper
-from pibox.volume.restore import fill
+from pibox.core.errors import StepFailed
+from pibox.targets.container.volume import archive
+from pibox.targets.container.volume.helper import Helper
+from pibox.targets.container.volume.restore import fill
 from tests.support.homes import snapshot
 from tests.support.model import turn
 from tests.support.project import AGENT, FIXTURES, docker, run, write_files

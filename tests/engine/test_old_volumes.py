@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from pibox import conda
+from pibox.system import conda
 from tests.support.packages import KIT, extension, simple, tool
 from tests.support.project import AGENT, FIXTURES, SETTINGS, docker, findings, package, run, write_files
 from tests.support.servers import eventually

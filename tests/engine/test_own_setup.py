@@ -3,7 +3,7 @@
 import json
 import re
 
-from pibox.config.providers import key_variables
+from pibox.project.config.providers import key_variables
 from tests.support.packages import PI as PI_PACKAGE
 from tests.support.packages import command, declare, extension, simple, tool
 from tests.support.project import AGENT, PI, package, write_files

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from pibox.config.project import load_project
-from pibox.engine.user_exec import UserExec
-from pibox.lock.pair import current_lock
-from pibox.verify import Subject, verify
-from pibox.workspace import Workspace
+from pibox.project.config.project import load_project
+from pibox.project.lock.pair import current_lock
+from pibox.project.workspace import Workspace
+from pibox.system.engine.user_exec import UserExec
+from pibox.verify.runner import Subject, verify
 from tests.support.model import turn
 from tests.support.packages import PI, command, declare, extension, simple, tool
 from tests.support.project import AGENT, SETTINGS, docker, findings, package, run_options, write_files

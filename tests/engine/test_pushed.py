@@ -2,7 +2,7 @@
 
 import json
 
-from pibox.engine.info import engine_info
+from pibox.system.engine.info import engine_info
 from tests.support.packages import KIT, declare, simple, tool
 from tests.support.project import docker, package, write_files
 from tests.support.servers import forget_images_of

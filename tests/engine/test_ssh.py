@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from pibox import relay
-from pibox.box.ssh_setup import relay_agent
-from pibox.config.project import load_project
 from pibox.image.tools import tools_image
-from pibox.ssh.agent import Socket
-from pibox.workspace import Workspace
+from pibox.project.config.project import load_project
+from pibox.project.workspace import Workspace
+from pibox.targets.container.network import relay
+from pibox.targets.container.ssh.agent import Socket
+from pibox.targets.container.ssh.ssh_setup import relay_agent
 from tests.support.model import turn
 from tests.support.packages import KIT
 from tests.support.project import docker, findings, run, write_files

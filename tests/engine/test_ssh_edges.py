@@ -3,7 +3,7 @@
 import socket
 import subprocess
 
-from pibox.engine.user_exec import UserExec
+from pibox.system.engine.user_exec import UserExec
 from tests.support.packages import AWKWARD
 from tests.support.project import docker, findings, run, run_options, write_files
 from tests.support.servers import eventually, free_port

@@ -13,8 +13,8 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from pibox.machine import Machine
-from pibox.process import Done
+from pibox.core.process import Done
+from pibox.system.machine import Machine
 
 INFO = {"ServerVersion": "28.5.2", "OperatingSystem": "Debian", "Architecture": "x86_64", "Name": "laptop"}
 BASE_DIGEST = "sha256:" + "b" * 64

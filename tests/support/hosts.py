@@ -8,9 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pibox import conda, kit
+from pibox.core import resources
+from pibox.core.files import exclusive
 from pibox.image.bootstrap import NAME, NODE_FOLDER
-from pibox.storage import exclusive
+from pibox.system import conda
 from tests.support.project import docker, run, write_files
 from tests.support.servers import eventually, free_port
 from tests.support.sshd import make_key
@@ -49,7 +50,7 @@ def host_image(folder):
     files = [Path(os.environ[name]) for name in ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE") if os.environ.get(name)]
     authorities = b"".join(file.read_bytes() for file in files[:1])
     write_files(folder, {"Dockerfile": DOCKERFILE, "authorities": authorities})
-    write_files(folder, {"system.sh": (kit.IMAGES / "system.sh").read_bytes()})
+    write_files(folder, {"system.sh": (resources.IMAGES / "system.sh").read_bytes()})
     tag = f"pibox:test-host-{hashlib.sha256(DOCKERFILE.encode() + authorities).hexdigest()[:8]}"
     with exclusive(Path(sys.prefix, "host-image.lock")):
         if not docker("images", "--quiet", tag):

@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from pibox.cli import main
+from pibox.cli.main import main
 from tests.support.project import Project
 
 

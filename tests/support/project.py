@@ -8,9 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pibox.engine.info import engine_info
-from pibox.engine.spec import ContainerSpec
-from pibox.workspace import Workspace
+from pibox.project.workspace import Workspace
+from pibox.system.engine.info import engine_info
+from pibox.system.engine.spec import ContainerSpec
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/fixtures"

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from pibox import machine
-from pibox.config.project import load_project
-from pibox.workspace import find_workspace
+from pibox.project.config.project import load_project
+from pibox.project.workspace import find_workspace
+from pibox.system import machine
 from tests.support.fake_machine import FakeMachine
 from tests.support.homes import Home
 from tests.support.in_process import InProcess

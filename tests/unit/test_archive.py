@@ -5,8 +5,8 @@ import zlib
 
 import pytest
 
-from pibox.errors import PiboxError
-from pibox.volume import archive
+from pibox.core.errors import PiboxError
+from pibox.targets.container.volume import archive
 
 
 def tar_of(*members):

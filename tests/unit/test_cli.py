@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from pibox import help
+from pibox.cli import help
 from pibox.tasks import namespace
 from tests.support.packages import declare
 from tests.support.project import PIBOX, ROOT, run

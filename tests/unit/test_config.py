@@ -1,9 +1,9 @@
 import pytest
 
-from pibox.config.mounts import Mount, parse_mount
-from pibox.config.sources import Folder, Git, Npm, parse_source
-from pibox.errors import BadInput
-from pibox.workspace import find_workspace
+from pibox.core.errors import BadInput
+from pibox.project.config.mounts import Mount, parse_mount
+from pibox.project.config.sources import Folder, Git, Npm, parse_source
+from pibox.project.workspace import find_workspace
 from tests.support.packages import KIT, declare
 
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from pibox.config.schema import Config, Table, keys_of
+from pibox.project.config.schema import Config, Table, keys_of
 from pibox.tasks import namespace
 from tests.support.project import ROOT
 

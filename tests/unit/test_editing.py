@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pibox.config import catalog
-from pibox.config.editing import with_additions, without
-from pibox.config.merge import merged
-from pibox.config.schema import Config
+from pibox.project.config import catalog
+from pibox.project.config.editing import with_additions, without
+from pibox.project.config.merge import merged
+from pibox.project.config.schema import Config
 from tests.support.packages import declare, extension, simple
 from tests.support.project import PIBOX, run, write_files
 

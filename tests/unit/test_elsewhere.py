@@ -4,12 +4,12 @@ import logging
 
 import pytest
 
-from pibox import install_hints
-from pibox.box.processes import work_among
-from pibox.box.spellings import other_spellings
-from pibox.engine.info import parse
-from pibox.engine.spec import ContainerSpec
+from pibox.core import install_hints
 from pibox.image import proxies
+from pibox.system.engine.info import parse
+from pibox.system.engine.spec import ContainerSpec
+from pibox.targets.container.mounts.spellings import other_spellings
+from pibox.targets.container.processes import work_among
 
 DOCKER = {"ServerVersion": "28.0.0", "OperatingSystem": "Fedora", "Architecture": "aarch64", "Name": "laptop"}
 

@@ -2,8 +2,8 @@
 
 import tarfile
 
-from pibox.lock import file as lock_file
-from pibox.volume import archive
+from pibox.project.lock import file as lock_file
+from pibox.targets.container.volume import archive
 from pibox_entry import record
 from tests.support.homes import image, snapshot
 from tests.support.project import FIXTURES, run

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pibox import trust
-from pibox.errors import BadInput, StepFailed
-from pibox.grants import pin_grants
-from pibox.lock.file import read_lock, write_lock
-from pibox.machine import HERE
-from pibox.targets.carry import for_any_shell
-from pibox.targets.uploads import Uploads
+from pibox.core.errors import BadInput, StepFailed
+from pibox.project import trust
+from pibox.project.lock.file import read_lock, write_lock
+from pibox.project.trust.grants import pin_grants
+from pibox.system.machine import HERE
+from pibox.system.machine.ssh_exec import for_any_shell
+from pibox.system.machine.uploads import Uploads
 from tests.support.packages import declare, simple
 from tests.support.project import write_files
 

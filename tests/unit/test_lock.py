@@ -5,14 +5,14 @@ import tarfile
 
 import pytest
 
-from pibox.config.sources import Git
-from pibox.errors import BadInput, StepFailed
+from pibox.core.errors import BadInput, StepFailed
 from pibox.image.base import Base
 from pibox.image.recipe import Recipe
-from pibox.lock import folder, git
-from pibox.lock.file import read_lock, write_lock
-from pibox.lock.npmrc import Npmrc, read_npmrc
-from pibox.lock.update import outdated
+from pibox.project.config.sources import Git
+from pibox.project.lock import folder, git
+from pibox.project.lock.file import read_lock, write_lock
+from pibox.project.lock.npmrc import Npmrc, read_npmrc
+from pibox.project.lock.update import outdated
 from tests.support.packages import declare
 from tests.support.project import PI, ROOT, write_files
 from tests.support.servers import Repository

@@ -1,10 +1,10 @@
 import jq
 import pytest
 
-from pibox import kit
+from pibox.core import resources
 from tests.support.entry_forms import HOME, IDENTITIES
 
-PROGRAM = jq.compile((kit.CHECKS / "packages.jq").read_text(), args={"home": HOME, "agent": f"{HOME}/.pi/agent"})
+PROGRAM = jq.compile((resources.CHECKS / "packages.jq").read_text(), args={"home": HOME, "agent": f"{HOME}/.pi/agent"})
 
 
 def entries(*packages, **others):

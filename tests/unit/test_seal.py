@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pibox.config.destinations import parse_destination
-from pibox.errors import BadInput
-from pibox.seal.rules import allowed, forbidden
+from pibox.core.errors import BadInput
+from pibox.project.config.destinations import parse_destination
+from pibox.targets.container.network.rules import allowed, forbidden
 from pibox_entry.models import converge_models
 from pibox_entry.places import Places
 from tests.support.packages import declare, simple

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pibox.ssh import bundle
+from pibox.targets.container.ssh import bundle
 from pibox_ssh.sidecar import make_sidecar
 from pibox_ssh.spec import Layout, Spec
 from tests.support.homes import snapshot

@@ -3,12 +3,12 @@ import sys
 
 import pytest
 
-from pibox import kit
+from pibox.core import resources
 
 
 @pytest.mark.parametrize(
     "file",
-    [*sorted(kit.ENTRY.rglob("*.py")), *sorted(kit.SSH.glob("*.py")), kit.CHECKS / "ask_pi.py"],
+    [*sorted(resources.ENTRY.rglob("*.py")), *sorted(resources.SSH.glob("*.py")), resources.CHECKS / "ask_pi.py"],
     ids=lambda file: file.name,
 )
 def test_code_for_targets_is_python_3_9_and_its_standard_library(file):

@@ -1,8 +1,8 @@
 import pytest
 
-from pibox import trust
-from pibox.errors import BadInput
-from pibox.manifest import manifest
+from pibox.core.errors import BadInput
+from pibox.project import trust
+from pibox.project.manifest import manifest
 from tests.support.packages import KIT, declare
 
 GRANTS = [

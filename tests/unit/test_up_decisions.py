@@ -2,7 +2,7 @@
 
 import pytest
 
-from pibox.box import dropped_mounts
+from pibox.targets.container.mounts import dropped_mounts
 from tests.support.project import run, write_files
 
 CHANGED = "[box]\nmemory = '1g'"

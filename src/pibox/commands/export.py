@@ -3,20 +3,21 @@
 import re
 from typing import Any
 
-from pibox import trust
-from pibox.box import creation
-from pibox.box.processes import IDLE_COMMAND
-from pibox.box.requirements import require_startable
-from pibox.box.spec import Spec, create_private_volumes, ensure_volume
 from pibox.commands.lock import build
-from pibox.config.ports import parse_ports
-from pibox.config.project import Project
-from pibox.engine import docker_api, spec
-from pibox.engine.info import engine_info
-from pibox.errors import BadInput
+from pibox.core.errors import BadInput
+from pibox.core.paths import BOX_HOME
+from pibox.core.templates import render
 from pibox.image.build import Image
-from pibox.templates import render
-from pibox.workspace import BOX_HOME, Workspace
+from pibox.project import trust
+from pibox.project.config.ports import parse_ports
+from pibox.project.config.project import Project
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api, spec
+from pibox.system.engine.info import engine_info
+from pibox.targets.container import on_create
+from pibox.targets.container.processes import IDLE_COMMAND
+from pibox.targets.container.requirements import require_startable
+from pibox.targets.container.spec import Spec, create_private_volumes, ensure_volume
 from pibox_entry.ready import READY
 
 # These need the pibox command beside the box.
@@ -45,7 +46,7 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -
         "ready": READY,
         "ports": list(map(parse_ports, box.ports)),
         "memory": _bytes(box.memory) if box.memory else None,
-        "on_create": creation.script(project),
+        "on_create": on_create.script(project),
         "idle": " ".join(IDLE_COMMAND),
     }
     if kind != "kubernetes":

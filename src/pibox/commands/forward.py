@@ -9,13 +9,13 @@ import threading
 from contextlib import ExitStack
 from typing import NoReturn
 
-from pibox import machine
 from pibox.commands.up import up
-from pibox.config.ports import Ports
-from pibox.errors import StepFailed
-from pibox.kinds import target_of
-from pibox.trust import Ask
-from pibox.workspace import Workspace
+from pibox.core.errors import StepFailed
+from pibox.project.config.ports import Ports
+from pibox.project.trust import Ask
+from pibox.project.workspace import Workspace
+from pibox.system import machine
+from pibox.targets.kinds import target_of
 
 log = logging.getLogger(__name__)
 AT_ONCE = {False: 128, True: 8}  # on a host, where sshd allows ten sessions to a login

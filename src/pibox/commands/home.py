@@ -6,26 +6,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pibox import labels, trust
-from pibox.box import switch
-from pibox.box.lookup import containers_on, find_box
-from pibox.box.sharing import claimed
-from pibox.box.spec import ensure_volume
-from pibox.box.state import Box, converge
 from pibox.commands.lock import lock_and_build
-from pibox.config.project import Project
-from pibox.engine import docker_api, docker_cli, owned
-from pibox.errors import PiboxError, StepFailed
+from pibox.core.errors import PiboxError, StepFailed
 from pibox.image.build import current_image
 from pibox.image.tools import tools_image
-from pibox.kinds import target_of
-from pibox.pinning import changing
-from pibox.target import Report, Status
-from pibox.trust import approved_project
-from pibox.volume import archive, importing, restore
-from pibox.volume.backup import Backup, back_up, destination
-from pibox.volume.helper import Helper
-from pibox.workspace import Workspace
+from pibox.project import trust
+from pibox.project.config.project import Project
+from pibox.project.lock.pinning import changing
+from pibox.project.trust import approved_project
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api, docker_cli, labels, owned
+from pibox.targets.container import replacement
+from pibox.targets.container.box import Box, converge
+from pibox.targets.container.lookup import containers_on, find_box
+from pibox.targets.container.sharing import claimed
+from pibox.targets.container.spec import ensure_volume
+from pibox.targets.container.volume import archive, importing, restore
+from pibox.targets.container.volume.backup import Backup, back_up, destination
+from pibox.targets.container.volume.helper import Helper
+from pibox.targets.kinds import target_of
+from pibox.targets.protocol import Report, Status
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[S
             previous = _safety_backup(helper, project.volume)
             restore.empty(helper)
         try:
-            switch.remove_container(workspace.name)
+            replacement.remove_container(workspace.name)
             return target.activate(build, project, force=True).converged(), previous
         except PiboxError as error:
             if previous:
@@ -105,7 +105,7 @@ def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None,
             if box:
                 docker_api.stop(box)
             previous = _safety_backup(helper, home)
-        switch.remove_box(workspace)
+        replacement.remove_box(workspace)
         private = _unused_private_volumes(workspace)
         deleted = [home] if is_own and owned.remove_volume(labels.WORKSPACE, home) else []  # never without the backup
         deleted += [name for name in private if owned.remove_volume(labels.PRIVATE, name)]

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pibox.config.project import Project
-from pibox.errors import BadInput, PiboxError
-from pibox.kinds import target_of
-from pibox.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
-from pibox.target import Build, Target
-from pibox.trust import Ask, approved_project
-from pibox.workspace import Workspace
+from pibox.core.errors import BadInput, PiboxError
+from pibox.project.config.project import Project
+from pibox.project.lock.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
+from pibox.project.trust import Ask, approved_project
+from pibox.project.workspace import Workspace
+from pibox.targets.kinds import target_of
+from pibox.targets.protocol import Build, Target
 
 
 @contextmanager

@@ -2,12 +2,12 @@
 
 import subprocess
 
-from pibox.box.lookup import existing_box
-from pibox.config.project import load_project
-from pibox.engine import docker_cli
-from pibox.errors import BadInput
-from pibox.seal import journal
-from pibox.workspace import Workspace
+from pibox.core.errors import BadInput
+from pibox.project.config.project import load_project
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_cli
+from pibox.targets.container.lookup import existing_box
+from pibox.targets.container.network import journal
 
 
 def text(workspace: Workspace) -> str:

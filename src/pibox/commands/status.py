@@ -1,13 +1,13 @@
 """`status` and `up --dry-run`. Neither changes anything."""
 
-from pibox.config.project import load_project
-from pibox.kinds import target_of
-from pibox.lock.pair import current_lock
-from pibox.lock.update import outdated
-from pibox.pinning import require_current
-from pibox.target import Status
-from pibox.trust import Ask, approved_project
-from pibox.workspace import Workspace
+from pibox.project.config.project import load_project
+from pibox.project.lock.pair import current_lock
+from pibox.project.lock.pinning import require_current
+from pibox.project.lock.update import outdated
+from pibox.project.trust import Ask, approved_project
+from pibox.project.workspace import Workspace
+from pibox.targets.kinds import target_of
+from pibox.targets.protocol import Status
 
 
 def status(workspace: Workspace) -> Status:

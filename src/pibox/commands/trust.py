@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from pibox import trust
-from pibox.box import git_watch
-from pibox.config.project import load_project
-from pibox.storage import data_folder
-from pibox.workspace import Workspace
+from pibox.core.paths import data_folder
+from pibox.project import trust
+from pibox.project.config.project import load_project
+from pibox.project.workspace import Workspace
+from pibox.targets.container.mounts import git_watch
 
 
 class Approved(NamedTuple):

@@ -1,13 +1,13 @@
 """`down` and `uninstall`. Neither reads the config, so a broken config never keeps a box running."""
 
-from pibox.box.lookup import find_box
-from pibox.box.state import Box
-from pibox.box.switch import remove_box
-from pibox.errors import BadInput
-from pibox.kinds import target_of
-from pibox.pinning import changing
-from pibox.target import Report
-from pibox.workspace import Workspace
+from pibox.core.errors import BadInput
+from pibox.project.lock.pinning import changing
+from pibox.project.workspace import Workspace
+from pibox.targets.container.box import Box
+from pibox.targets.container.lookup import find_box
+from pibox.targets.container.replacement import remove_box
+from pibox.targets.kinds import target_of
+from pibox.targets.protocol import Report
 
 
 def require_one_box(workspace: Workspace) -> None:

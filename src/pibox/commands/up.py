@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pibox.kinds import cached_instance, target_of
-from pibox.target import Instance
-from pibox.workspace import Workspace
+from pibox.project.workspace import Workspace
+from pibox.targets.kinds import cached_instance, target_of
+from pibox.targets.protocol import Instance
 
 if TYPE_CHECKING:
-    from pibox.trust import Ask
+    from pibox.project.trust import Ask
 
 
 def up(workspace: Workspace, ask: Ask, *, locked: bool = False, force: bool = False) -> Instance:
@@ -17,8 +17,8 @@ def up(workspace: Workspace, ask: Ask, *, locked: bool = False, force: bool = Fa
     if not force and (cached := cached_instance(workspace)):
         return cached
     from pibox.commands.lock import lock_and_build
-    from pibox.pinning import changing
-    from pibox.trust import approved_project
+    from pibox.project.lock.pinning import changing
+    from pibox.project.trust import approved_project
 
     with changing(workspace):
         target, project = target_of(workspace), approved_project(workspace, ask)

@@ -4,11 +4,11 @@ import logging
 from dataclasses import dataclass
 
 from pibox.commands.lock import before_switching
-from pibox.kinds import target_of
-from pibox.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
-from pibox.target import Build, Status
-from pibox.trust import Ask, approved_project
-from pibox.workspace import Workspace
+from pibox.project.lock.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
+from pibox.project.trust import Ask, approved_project
+from pibox.project.workspace import Workspace
+from pibox.targets.kinds import target_of
+from pibox.targets.protocol import Build, Status
 
 log = logging.getLogger(__name__)
 FAILED = "The upgrade fails with your settings and extensions."

@@ -6,14 +6,15 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pibox import machine
-from pibox.engine import docker_api, docker_cli, spec
-from pibox.engine.objects import Image
-from pibox.engine.spec import ContainerSpec
-from pibox.errors import BadInput, StepFailed, Unreachable
+from pibox.core.errors import BadInput, StepFailed, Unreachable
+from pibox.core.files import write_atomically
+from pibox.core.paths import cache_folder
 from pibox.image import bootstrap
-from pibox.lock.file import BasePin
-from pibox.storage import cache_folder, write_atomically
+from pibox.project.lock.file import BasePin
+from pibox.system import machine
+from pibox.system.engine import docker_api, docker_cli, spec
+from pibox.system.engine.objects import Image
+from pibox.system.engine.spec import ContainerSpec
 from pibox_entry.vendor.npm import OLDEST_NODE
 
 log = logging.getLogger(__name__)

@@ -9,11 +9,12 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from pibox import conda, process
-from pibox.engine import docker_cli
-from pibox.engine.info import ARCHITECTURES, engine_info
-from pibox.errors import StepFailed
-from pibox.install_hints import local_install_hint
+from pibox.core import process
+from pibox.core.errors import StepFailed
+from pibox.core.install_hints import local_install_hint
+from pibox.system import conda
+from pibox.system.engine import docker_cli
+from pibox.system.engine.info import ARCHITECTURES, engine_info
 
 log = logging.getLogger(__name__)
 NAME = "pibox:bootstrap"

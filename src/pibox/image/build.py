@@ -3,21 +3,21 @@
 import logging
 from typing import NamedTuple
 
-from pibox.config.project import Project
-from pibox.engine import docker_api, owned, spec
-from pibox.engine.info import host_ids
-from pibox.engine.spec import ContainerSpec
-from pibox.engine.user_exec import UserExec
 from pibox.image import pushed
 from pibox.image.base import known_base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
 from pibox.image.recipe import Recipe
-from pibox.lock.file import Lock
-from pibox.lock.npmrc import read_npmrc
-from pibox.lock.pair import current_lock
-from pibox.lock.update import outdated
-from pibox.proof import Proof
-from pibox.verify import PROBE_HINT, TIME_LIMIT, Subject, patience, verify
+from pibox.project.config.project import Project
+from pibox.project.lock.file import Lock
+from pibox.project.lock.npmrc import read_npmrc
+from pibox.project.lock.pair import current_lock
+from pibox.project.lock.update import outdated
+from pibox.system.engine import docker_api, owned, spec
+from pibox.system.engine.info import host_ids
+from pibox.system.engine.spec import ContainerSpec
+from pibox.system.engine.user_exec import UserExec
+from pibox.verify.report import Proof
+from pibox.verify.runner import PROBE_HINT, TIME_LIMIT, Subject, patience, verify
 
 log = logging.getLogger(__name__)
 

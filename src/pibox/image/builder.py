@@ -14,18 +14,19 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox import machine
-from pibox.config.project import Project
-from pibox.engine import docker_cli, owned
-from pibox.errors import StepFailed
+from pibox.core.errors import StepFailed
+from pibox.core.files import exclusive, write_atomically
+from pibox.core.install_hints import install_hint, local_install_hint
+from pibox.core.paths import state_folder
 from pibox.image import proxies
 from pibox.image.recipe import Context
-from pibox.install_hints import install_hint, local_install_hint
-from pibox.lock.npm_errors import vendor_failure
-from pibox.lock.npmrc import Npmrc
-from pibox.storage import exclusive, state_folder, write_atomically
-from pibox.targets.remote import Remote
-from pibox.targets.uploads import Uploads, disk_full
+from pibox.project.config.project import Project
+from pibox.project.lock.npm_errors import vendor_failure
+from pibox.project.lock.npmrc import Npmrc
+from pibox.system import machine
+from pibox.system.engine import docker_cli, owned
+from pibox.system.machine.ssh import Remote
+from pibox.system.machine.uploads import Uploads, disk_full
 
 log = logging.getLogger(__name__)
 TIME_LIMIT = 2 * 3600

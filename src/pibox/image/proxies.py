@@ -5,8 +5,8 @@ import os
 import re
 from functools import cache
 
-from pibox import machine
-from pibox.engine.info import engine_info
+from pibox.system import machine
+from pibox.system.engine.info import engine_info
 
 log = logging.getLogger(__name__)
 LOOPBACK = re.compile(r"^((?:\w+://)?(?:[^/]*@)?)(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])(?=[:/]|$)")

@@ -3,16 +3,15 @@
 import re
 from contextlib import suppress
 
-from pibox import labels
-from pibox.config.project import load_project
-from pibox.engine import docker_api, owned
-from pibox.errors import BadInput
+from pibox.core.errors import BadInput
 from pibox.image.base import known_base
 from pibox.image.build import current_image
 from pibox.image.builder import is_abandoned
 from pibox.image.tools import CONTEXTS, tools_tag
-from pibox.lock.pair import Pair
-from pibox.workspace import Workspace
+from pibox.project.config.project import load_project
+from pibox.project.lock.pair import Pair
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api, labels, owned
 
 # An image that someone builds on one of ours has our label too, so the tag must be ours as well.
 OURS = r"pibox:(tools-|gateway-)?[0-9a-f]{16}"

@@ -4,23 +4,24 @@ import logging
 import re
 from typing import NamedTuple
 
-from pibox import process, trust
-from pibox.config.project import Project
-from pibox.engine import docker_api, docker_cli, owned
-from pibox.engine.info import engine_info
-from pibox.errors import BadInput, StepFailed
-from pibox.grants import host_paths
+from pibox.core import process
+from pibox.core.errors import BadInput, StepFailed
+from pibox.core.templates import render
 from pibox.image import bootstrap
 from pibox.image.base import obtain_base
 from pibox.image.build import Image, build_from
 from pibox.image.builder import built
 from pibox.image.recipe import Recipe
 from pibox.image.resolver import pin
-from pibox.lock.file import read_lock
-from pibox.lock.npmrc import Npmrc
-from pibox.pinning import Moves, changing, turn_at_lock
-from pibox.templates import render
-from pibox.workspace import Workspace
+from pibox.project import trust
+from pibox.project.config.project import Project
+from pibox.project.lock.file import read_lock
+from pibox.project.lock.npmrc import Npmrc
+from pibox.project.lock.pinning import Moves, changing, turn_at_lock
+from pibox.project.trust.grants import host_paths
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api, docker_cli, owned
+from pibox.system.engine.info import engine_info
 
 log = logging.getLogger(__name__)
 TIME_LIMIT = 2 * 3600

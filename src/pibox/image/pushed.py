@@ -2,14 +2,14 @@
 
 import logging
 
-from pibox.config.project import Project
-from pibox.engine import docker_api, docker_cli, spec
-from pibox.engine.spec import ContainerSpec
-from pibox.errors import StepFailed
+from pibox.core.errors import StepFailed
 from pibox.image.base import PULL_TIME
 from pibox.image.recipe import digest_of
-from pibox.lock.file import Lock
-from pibox.manifest import manifest
+from pibox.project.config.project import Project
+from pibox.project.lock.file import Lock
+from pibox.project.manifest import manifest
+from pibox.system.engine import docker_api, docker_cli, spec
+from pibox.system.engine.spec import ContainerSpec
 from pibox_entry.actions import Obstacle
 from pibox_entry.manifest import IMAGE_MANIFEST, Manifest, parse_manifest
 

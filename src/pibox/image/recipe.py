@@ -5,14 +5,15 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from pibox import certificates, kit
-from pibox.config.project import Project
+from pibox.core import resources
+from pibox.core.templates import render
 from pibox.image.base import Base
-from pibox.lock.file import Lock
-from pibox.lock.npmrc import Npmrc
-from pibox.lock.update import source_archive
-from pibox.manifest import manifest
-from pibox.templates import render
+from pibox.project import certificates
+from pibox.project.config.project import Project
+from pibox.project.lock.file import Lock
+from pibox.project.lock.npmrc import Npmrc
+from pibox.project.lock.update import source_archive
+from pibox.project.manifest import manifest
 
 Context = dict[str, bytes]
 
@@ -21,8 +22,12 @@ def system_context(project: Project, base: Base) -> Context:
     authorities = certificates.bundle(project)
     return {
         "certificates.crt": authorities,
-        "system.sh": (kit.IMAGES / "system.sh").read_bytes(),
-        **{f"lib/{code.name}/{name}": text for code in (kit.ENTRY, kit.SSH) for name, text in kit.files(code).items()},
+        "system.sh": (resources.IMAGES / "system.sh").read_bytes(),
+        **{
+            f"lib/{code.name}/{name}": text
+            for code in (resources.ENTRY, resources.SSH)
+            for name, text in resources.files(code).items()
+        },
     }
 
 
@@ -30,13 +35,17 @@ def tools_context(project: Project, base: Base) -> Context:
     context = system_context(project, base)
     tools = render("tools.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
     scripts = {"converge": "bin/converge", "relay": "relay.sh"}
-    return {**context, "Dockerfile": tools, **{name: (kit.IMAGES / at).read_bytes() for name, at in scripts.items()}}
+    return {
+        **context,
+        "Dockerfile": tools,
+        **{name: (resources.IMAGES / at).read_bytes() for name, at in scripts.items()},
+    }
 
 
 def gateway_context(project: Project, base: Base) -> Context:
     context = {name: content for name, content in system_context(project, base).items() if not name.startswith("lib/")}
     file = render("gateway.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
-    return {**context, "Dockerfile": file, "gateway": (kit.IMAGES / "gateway.sh").read_bytes()}
+    return {**context, "Dockerfile": file, "gateway": (resources.IMAGES / "gateway.sh").read_bytes()}
 
 
 def digest_of(context: Context, *more: object) -> str:
@@ -75,14 +84,14 @@ class Recipe:
             **{f"packages/{name}/pin.json": pin.installable() for name, pin in self.lock.pins.items()},
             **{f"packages/{name}/fit.json": wanted.fit(name).encode() for name in self.lock.pins},
             **{f"packages/{name}/scripts": b"" for name in self._scripted},
-            **{f"warm/{name}": (kit.CHECKS / name).read_bytes() for name in ("ask_pi.py", "probe.mjs")},
-            "warm/warm.sh": (kit.IMAGES / "warm.sh").read_bytes(),
+            **{f"warm/{name}": (resources.CHECKS / name).read_bytes() for name in ("ask_pi.py", "probe.mjs")},
+            "warm/warm.sh": (resources.IMAGES / "warm.sh").read_bytes(),
             # Without the defaults, so that changing one does not warm the cache again.
             "warm/manifest.json": wanted._replace(settings={}, files={}, note=None).to_json().encode(),
             **{f"pibox/files/{digest}": content for digest, content in contents.items()},
-            **{f"pibox/bin/{name}": content for name, content in kit.files(kit.IMAGES / "bin").items()},
+            **{f"pibox/bin/{name}": content for name, content in resources.files(resources.IMAGES / "bin").items()},
             "pibox/note/SKILL.md": render("note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins),
-            **{f"pibox/{name}": (kit.IMAGES / name).read_bytes() for name in ("finish.sh", "tmux.conf")},
+            **{f"pibox/{name}": (resources.IMAGES / name).read_bytes() for name in ("finish.sh", "tmux.conf")},
             "pibox/manifest.json": wanted.to_json().encode(),
         }
 

@@ -4,17 +4,17 @@ import json
 from functools import cache
 from typing import Any
 
-from pibox import machine
-from pibox.config.project import Project
-from pibox.engine import owned, spec
-from pibox.engine.spec import ContainerSpec
 from pibox.image import proxies
 from pibox.image.base import Base, obtain_base
 from pibox.image.tools import tools_image
-from pibox.lock.folder import tar_of
-from pibox.lock.npmrc import read_npmrc
-from pibox.lock.update import Request
-from pibox.pinning import BASE, Moves, Pinning, pin_with, starting_pair
+from pibox.project.config.project import Project
+from pibox.project.lock.folder import tar_of
+from pibox.project.lock.npmrc import read_npmrc
+from pibox.project.lock.pinning import BASE, Moves, Pinning, pin_with, starting_pair
+from pibox.project.lock.update import Request
+from pibox.system import machine
+from pibox.system.engine import owned, spec
+from pibox.system.engine.spec import ContainerSpec
 
 TIME_LIMIT = 3600
 SCRIPT = "tar -xf - -C /requests --no-same-owner && exec /usr/bin/python3 -BS -m pibox_entry.vendor resolve /requests"

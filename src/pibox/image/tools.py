@@ -1,12 +1,12 @@
 """The images of helper containers and of the seal's gateway. Neither has pi."""
 
-from pibox.config.project import Project
-from pibox.engine import docker_api
 from pibox.image.base import Base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
 from pibox.image.recipe import digest_of, gateway_context, tools_context
-from pibox.lock.npmrc import Npmrc
-from pibox.lock.pair import Pair
+from pibox.project.config.project import Project
+from pibox.project.lock.npmrc import Npmrc
+from pibox.project.lock.pair import Pair
+from pibox.system.engine import docker_api
 
 CONTEXTS = {"tools": tools_context, "gateway": gateway_context}
 

@@ -1,1 +1,1 @@
-"""Transport only: how a command reaches the place where pi runs."""
+"""The places where pi is set up. `protocol` says what each kind offers, and `kinds` chooses one."""

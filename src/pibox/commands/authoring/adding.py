@@ -4,17 +4,16 @@ import re
 import tomllib
 from typing import Any
 
-from pibox import trust
-from pibox.commands.authoring.outcome import Edited
-from pibox.commands.authoring.wish import Wish
-from pibox.config.edit import Edit, ignore_local_file
-from pibox.config.editing import section, with_additions
-from pibox.config.merge import merged
-from pibox.config.project import Project
-from pibox.errors import BadInput, PiboxError
-from pibox.kinds import target_of
-from pibox.pinning import Moves, changing, turn_at_lock
-from pibox.workspace import Workspace
+from pibox.commands.authoring.package_spec import Wish
+from pibox.core.errors import BadInput, PiboxError
+from pibox.project import trust
+from pibox.project.config.edit import Edit, Edited, ignore_local_file
+from pibox.project.config.editing import section, with_additions
+from pibox.project.config.merge import merged
+from pibox.project.config.project import Project
+from pibox.project.lock.pinning import Moves, changing, turn_at_lock
+from pibox.project.workspace import Workspace
+from pibox.targets.kinds import target_of
 
 
 def add(workspace: Workspace, ask: trust.Ask, wish: Wish, layer: str) -> Edited:

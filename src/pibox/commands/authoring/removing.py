@@ -2,18 +2,17 @@
 
 import difflib
 
-from pibox import trust
-from pibox.commands.authoring.outcome import Edited
-from pibox.config import catalog
-from pibox.config.edit import Edit
-from pibox.config.editing import without
-from pibox.config.layer import Layer
-from pibox.config.project import Project, load_project
-from pibox.errors import BadInput
-from pibox.lock.pair import Pair
-from pibox.lock.update import outdated
-from pibox.pinning import Moves, changing, pin_with, turn_at_lock
-from pibox.workspace import Workspace
+from pibox.core.errors import BadInput
+from pibox.project import trust
+from pibox.project.config import catalog
+from pibox.project.config.edit import Edit, Edited
+from pibox.project.config.editing import without
+from pibox.project.config.layer import Layer
+from pibox.project.config.project import Project, load_project
+from pibox.project.lock.pair import Pair
+from pibox.project.lock.pinning import Moves, changing, pin_with, turn_at_lock
+from pibox.project.lock.update import outdated
+from pibox.project.workspace import Workspace
 from pibox_entry.plan_settings import KeyPath, leaves, value_at
 
 

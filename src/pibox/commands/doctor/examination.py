@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from pibox import certificates, trust
 from pibox.commands.doctor.keys import keys
-from pibox.config.project import Project, load_project
-from pibox.diagnosis import Row, examined, not_examined
-from pibox.kinds import target_of
-from pibox.lock.pair import current_lock
-from pibox.lock.update import outdated
-from pibox.manifest import manifest
-from pibox.workspace import Workspace
+from pibox.project import certificates, trust
+from pibox.project.config.project import Project, load_project
+from pibox.project.lock.pair import current_lock
+from pibox.project.lock.update import outdated
+from pibox.project.manifest import manifest
+from pibox.project.workspace import Workspace
+from pibox.targets.diagnosis import Row, examined, not_examined
+from pibox.targets.kinds import target_of
 
 
 def examine(workspace: Workspace) -> list[Row]:

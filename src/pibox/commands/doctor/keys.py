@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from pibox import kit
-from pibox.box.starting import keys_of
-from pibox.config.project import Project
-from pibox.config.providers import key_variables
-from pibox.diagnosis import Row
-from pibox.errors import Unreachable
-from pibox.seal.upstreams import Upstream, upstreams_of
-from pibox.target import Target
+from pibox.core import resources
+from pibox.core.errors import Unreachable
+from pibox.project.config.project import Project
+from pibox.project.config.providers import key_variables
+from pibox.targets.container.network.upstreams import Upstream, upstreams_of
+from pibox.targets.container.start import keys_of
+from pibox.targets.diagnosis import Row
+from pibox.targets.protocol import Target
 
 FILES = ("auth.json", "models.json")
 NOTHING: dict[str, Any] = {"auth.json": {}, "models.json": {}, "variables": [], "default": "", "faults": []}
@@ -23,7 +23,7 @@ def keys(project: Project, target: Target) -> Iterator[Row]:
     config, known, found = project.config, key_variables(), NOTHING
     names = list(dict.fromkeys(name for each in known.values() for name in each))
     try:
-        found = json.loads(b"".join(target.run_script(project, kit.reader("logins"), *names)))
+        found = json.loads(b"".join(target.run_script(project, resources.reader("logins"), *names)))
     except Unreachable as error:
         if error.code != "no-volume":
             yield Row("keys", "skip", f"Stored logins, which would come first, are unread: {error.message}", error.hint)

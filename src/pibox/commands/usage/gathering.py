@@ -7,14 +7,15 @@ import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from pibox import kit, scripts
 from pibox.commands.usage.tally import Tally
-from pibox.config import catalog
-from pibox.config.project import Project, load_project
-from pibox.errors import BadInput, NotRunning
-from pibox.kinds import target_of
-from pibox.verify import verify
-from pibox.workspace import Workspace, find_workspace
+from pibox.core import resources
+from pibox.core.errors import BadInput, NotRunning
+from pibox.project.config import catalog
+from pibox.project.config.project import Project, load_project
+from pibox.project.workspace import Workspace, find_workspace
+from pibox.system.machine import scripts
+from pibox.targets.kinds import target_of
+from pibox.verify.runner import verify
 
 log = logging.getLogger(__name__)
 UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -42,7 +43,7 @@ def from_folders(tally: Tally, since: str, roots: list[str]) -> None:
     paths = [os.path.abspath(os.path.expanduser(root)) for root in roots]
     if absent := [path for path in paths if not os.path.exists(path)]:
         raise BadInput("usage", f"There is nothing at {absent[0]}.", "Name a folder of transcripts, such as ~/.pi.")
-    tally.take(scripts.lines_of([sys.executable], kit.reader("transcripts"), since, "/", *paths))
+    tally.take(scripts.lines_of([sys.executable], resources.reader("transcripts"), since, "/", *paths))
 
 
 def _from_config(tally: Tally, project: Project) -> None:
@@ -57,7 +58,9 @@ def from_any_config(tally: Tally) -> None:
 
 def from_target(tally: Tally, since: str, workspace: Workspace) -> None:
     target, project = target_of(workspace), load_project(workspace)
-    tally.take(target.run_script(project, kit.reader("transcripts"), since, str(workspace.folder), may_build=True))
+    tally.take(
+        target.run_script(project, resources.reader("transcripts"), since, str(workspace.folder), may_build=True)
+    )
     _from_config(tally, project)
     with suppress(NotRunning):
         proof = verify(target.running().subject(), project, None, custom=False, layers=("places",))

@@ -1,1 +1,0 @@
-"""A workspace's container: its state, its life, and commands in it."""

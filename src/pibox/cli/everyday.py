@@ -1,0 +1,102 @@
+"""`pi`, `shell`, `exec` and a plain `up`. They are typed all day, so they skip Invoke, which is slow to import."""
+
+from typing import NamedTuple
+
+from pibox.cli.render.console import Result, ask, present, printable
+from pibox.cli.render.status import status_result
+from pibox.cli.selector import Needs, TargetSelector
+from pibox.commands.up import up
+from pibox.core.errors import BadInput, StepFailed
+from pibox.project.workspace import Workspace
+from pibox.system import terminal
+from pibox.targets.kinds import target_of
+from pibox.targets.protocol import UserCommand
+
+SHARED_SWITCHES = ("--locked", "--debug", "--native")
+SWITCHES = {
+    "pi": (*SHARED_SWITCHES, "--detach", "--attach"),
+    "shell": SHARED_SWITCHES,
+    "exec": SHARED_SWITCHES,
+    "up": (*SHARED_SWITCHES, "--json"),
+}
+OPTIONS = ("--host", "--jobs", "--box")
+OWN_FAILURE = 125  # so that a script can tell pibox's failure from the command's
+UP_NEEDS = Needs(folder=True, host_summary=True)
+
+
+class Arguments(NamedTuple):
+    flags: dict[str, list[str]]  # with each value that was given
+    rest: list[str]
+
+    def selector(self) -> TargetSelector:
+        hosts, jobs = self.flags.get("--host", []), self.flags.get("--jobs", [str(TargetSelector().jobs)])[-1]
+        if "" in hosts or not jobs.isdecimal():
+            raise BadInput("usage", "--host needs a name, and --jobs needs a number.")
+        box = self.flags["--box"][-1] if "--box" in self.flags else None
+        return TargetSelector("--native" in self.flags, tuple(hosts), int(jobs), box=box)
+
+
+def parse(name: str, words: list[str]) -> Arguments:
+    """pibox's flags come first. The rest begins at `--`, or at the first other argument."""
+    flags: dict[str, list[str]] = {}
+    rest = list(words)
+    while rest and (rest[0] in SWITCHES[name] or rest[0].partition("=")[0] in OPTIONS):
+        flag, joined, value = rest.pop(0).partition("=")
+        if flag in OPTIONS and not joined and rest and not rest[0].startswith("-"):
+            value = rest.pop(0)
+        flags.setdefault(flag, []).append(value)
+    return Arguments(flags, rest[1:] if rest[:1] == ["--"] else rest)
+
+
+def run(name: str, arguments: Arguments, *, debug: bool = False) -> int:
+    flags = arguments.flags
+    debug = debug or "--debug" in flags
+    if name != "up":
+        return present(lambda: _enter(name, arguments), debug=debug, own=OWN_FAILURE)
+
+    def step(workspace: Workspace) -> Result:
+        return brought_up(workspace, locked="--locked" in flags)
+
+    return present(lambda: arguments.selector().run(step, UP_NEEDS), as_json="--json" in flags, debug=debug)
+
+
+def brought_up(workspace: Workspace, *, locked: bool, force: bool = False) -> Result:
+    return status_result(up(workspace, ask, locked=locked, force=force).converged(), applied=True)
+
+
+def _enter(name: str, arguments: Arguments) -> Result:
+    selector = arguments.selector()
+    command = _user_command(name, arguments, several=selector.is_several)
+
+    def step(workspace: Workspace) -> Result:
+        if command.attach and not command.detach:  # replacing the box would lose the detached pi's last screen
+            instance = target_of(workspace).running()
+        else:
+            instance = up(workspace, ask, locked="--locked" in arguments.flags)
+        with instance.session(command) as session:
+            if not selector.is_several:
+                return Result(status=terminal.attend(session))
+            status, output = terminal.capture(session)
+        error = StepFailed("exit", f"The command exited with status {status}.") if status else None
+        return Result(printable(output), error=error)
+
+    result = selector.run(step, Needs(folder=True))
+    if selector.is_several and result.error:  # there is no single status to pass on
+        return Result(result.text, status=result.error.status)
+    return result
+
+
+def _user_command(name: str, arguments: Arguments, *, several: bool) -> UserCommand:
+    detach, attach = "--detach" in arguments.flags, "--attach" in arguments.flags
+    if name == "exec" and not arguments.rest:
+        raise BadInput("usage", "exec needs a command.", "For example: pibox exec -- git status")
+    if several and name != "exec":
+        hint = "To run a command on several: pibox exec --host all -- COMMAND"
+        raise BadInput("usage", f"{name} works on one host at a time.", hint)
+    if attach and not terminal.is_attached():
+        raise BadInput("usage", "--attach needs a terminal.")
+    if attach and arguments.rest and not detach:
+        message = "--attach returns to a pi that is already running, so it takes no arguments for pi."
+        raise BadInput("usage", message, "To start a new pi with them, add --detach.")
+    argv = ["pi", *arguments.rest] if name == "pi" else arguments.rest
+    return UserCommand(argv, not several and terminal.is_attached(), name == "shell", detach, attach)

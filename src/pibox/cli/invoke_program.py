@@ -1,0 +1,112 @@
+"""Parses a command line with Invoke, but with pibox's help and exit statuses, and none of Invoke's config files."""
+
+import difflib
+import io
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from importlib.metadata import version
+
+from invoke.collection import Collection
+from invoke.config import Config
+from invoke.exceptions import Exit, ParseError
+from invoke.executor import Executor
+from invoke.program import Program
+
+from pibox.cli import help, tasks
+from pibox.cli.render.console import Result, present
+from pibox.cli.tasks.running import own_arguments
+from pibox.core.errors import BadInput
+
+# Invoke's other core flags are refused. To ignore --dry, for one, would do what the user wanted to avoid.
+CORE_FLAGS = ("version", "list", "debug", "print-completion-script")
+
+
+class _NoFiles(Config):
+    def load_base_conf_files(self) -> None:
+        pass
+
+    def load_shell_env(self) -> None:
+        pass
+
+    def load_collection(self, data: object, merge: bool = True) -> None:
+        pass
+
+
+class _Pibox(Program):
+    def print_version(self) -> None:
+        self.version = version("pibox")
+        super().print_version()
+
+    def parse(self, argv: list[str]) -> None:
+        writes_bytecode = not sys.dont_write_bytecode
+        self.config = _NoFiles(lazy=True)
+        self.parse_core(argv)
+        sys.dont_write_bytecode = not writes_bytecode  # Invoke turns it off, and every later import would be slow
+        self.parse_collection()
+        self.parse_tasks()
+        given = (argument for context in (self.core[0], self.core_via_tasks) for argument in context.args.values())
+        if foreign := [argument.name for argument in given if argument.got_value and argument.name not in CORE_FLAGS]:
+            raise ParseError(f"No idea what '--{foreign[0]}' is!")
+        self.parse_cleanup()
+
+
+def run_program(given: Collection | None) -> int:
+    namespace = given or tasks.namespace
+    words = [word for word in own_arguments() if word != "--debug"]
+    if words == ["--complete"]:
+        from pibox.cli.completion import candidates
+
+        return present(lambda: Result("\n".join(candidates(namespace, " ".join(sys.argv[3:]).split()))))
+    if not words or words[0] == "help" or {"--help", "-h"} & set(words):
+        return present(lambda: Result(_help(namespace, words)))
+    program = _Pibox(namespace=namespace, name="pibox", binary="pibox", binary_names=["pibox"])
+    try:
+        with redirect_stdout(io.StringIO()) as printed:
+            program.parse(["pibox", *_with_root_flags(words)])
+    except Exit as ended:  # Invoke has answered one of its core flags
+        return present(lambda: Result(printed.getvalue().rstrip("\n"))) or ended.code
+    except (ParseError, ValueError) as error:
+        refusal = _refusal(str(error), words, list(namespace.task_names))
+        return present(lambda: Result(error=refusal), as_json="--json" in words)
+    try:
+        Executor(program.collection, program.config, program.core).execute(*program.tasks)
+    except Exit as ended:
+        return ended.code
+    return 0
+
+
+def _help(namespace: Collection, words: list[str]) -> str:
+    names = [word for word in words if word != "help" and not word.startswith("-")]
+    if not names:
+        return help.of_all(namespace)
+    if names[0] not in namespace.task_names:
+        raise _refusal(f"No idea what {names[0]!r} is!", names, list(namespace.task_names))
+    return help.of_command(namespace, names[0])
+
+
+def _with_root_flags(words: list[str]) -> Iterator[str]:
+    """Invoke cannot take a list of bare arguments, so each one after `usage` is given its flag."""
+    takes_roots = False
+    for before, word in zip(["", *words], words, strict=False):
+        is_value = before in ("--root", "--since", "--host", "--jobs", "--box", "--name")
+        yield f"--root={word}" if takes_roots and not is_value and not word.startswith("-") else word
+        takes_roots |= word == "usage" and not is_value and before not in ("add", "remove")
+
+
+def _refusal(message: str, words: list[str], commands: list[str]) -> BadInput:
+    """Puts Invoke's error in plain words."""
+    command = next((word for word in words if word in commands), None)
+    if unknown := re.fullmatch(r"No idea what '(.*)' is!", message):
+        kind = "flag" if unknown[1].startswith("-") else "argument" if command else "command"
+        message = f"Unknown {kind}: {unknown[1]}"
+    elif flag := re.match(r"Flag <Argument: ([\w-]+)", message):
+        message = f"--{flag[1].strip('_').replace('_', '-')} needs a value."
+    elif missing := re.match(r"'(.*)' did not receive required positional arguments: '(\w+)'", message):
+        message = f"{missing[1]} needs a {missing[2].upper()}."
+    elif number := re.match(r"invalid literal for int.*: (.*)", message):
+        message = f"{number[1]} is not a number."
+    near = [] if command else difflib.get_close_matches(words[0], commands, n=1)
+    hint = f"Did you mean `pibox {near[0]}`?" if near else f"See: pibox {f'{command} ' if command else ''}--help"
+    return BadInput("usage", message, hint)

@@ -1,0 +1,31 @@
+"""The `pibox` command."""
+
+import gc
+import sys
+from typing import TYPE_CHECKING, NoReturn
+
+from pibox.cli import everyday
+
+if TYPE_CHECKING:
+    from invoke.collection import Collection
+
+
+def main(namespace: "Collection | None" = None) -> NoReturn:
+    # Imports create many objects and free none, so the garbage collector would only slow a short command down.
+    gc.set_threshold(100_000)
+    status = _run(namespace)
+    gc.freeze()
+    sys.exit(status)
+
+
+def _run(namespace: "Collection | None") -> int:
+    debug = sys.argv[1:2] == ["--debug"]
+    name, *words = sys.argv[2 if debug else 1 :] or ["--help"]
+    if name in everyday.SWITCHES:
+        arguments = everyday.parse(name, words)
+        wants_help = name != "pi" and words in (["--help"], ["-h"])  # `pibox pi --help` is pi's own help
+        if not wants_help and not (name == "up" and arguments.rest):
+            return everyday.run(name, arguments, debug=debug)
+    from pibox.cli.invoke_program import run_program
+
+    return run_program(namespace)

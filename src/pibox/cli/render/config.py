@@ -1,0 +1,87 @@
+"""The config, the catalog and edits, as results."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from pibox.cli.render.console import Result, printable
+from pibox.cli.render.status import labelled
+from pibox.cli.render.tables import rendered, text_table
+from pibox.commands.trust import Approved
+from pibox.project.config import catalog
+from pibox.project.config.edit import Edited
+from pibox.project.config.editing import inline
+from pibox.project.config.lines import dotted
+from pibox.project.config.project import Project, layer_of
+from pibox.project.config.secrets import looks_secret
+from pibox.project.trust import keys_in
+from pibox_entry.plan_settings import leaves
+
+
+def config_result(project: Project) -> Result:
+    values = list(_values(project))
+    layers = [
+        {"name": name, "file": str(file), "exists": any(layer.name == name for layer in project.layers)}
+        for name, file in project.workspace.layer_files.items()
+    ]
+    lines = [f"# {each['name']:<9}{each['file']}{'' if each['exists'] else ' (absent)'}" for each in layers]
+    pairs = [(f"{each['key']} = {inline(each['value'])}", each["variable"] or each["layer"]) for each in values]
+    width = max((len(text) for text, _ in pairs if len(text) < 70), default=0)
+    lines += ["", *(f"{text:<{width}}  # {layer}" for text, layer in pairs)]
+    return Result(printable("\n".join(lines)), {"layers": layers, "values": values})
+
+
+def _values(project: Project) -> Iterator[dict[str, Any]]:
+    """Of the defaults, only those that say something."""
+    overrides = {("image", "base"): ("PIBOX_BASE", project.base)}
+    overrides["image", "network"] = "PIBOX_BUILD_NETWORK", project.build_network
+    for path, written in leaves(project.config.model_dump(mode="json", exclude_none=True)):
+        layer = layer_of(project.layers, path)
+        name, variable = layer.name if layer and layer.depth_of(path) == len(path) else "default", None
+        value = "***" if path[1:2] == ("env",) and looks_secret(path[-1], written) else written
+        if path in overrides and os.environ.get(overrides[path][0]):
+            name, (variable, value) = "environment", overrides[path]
+        if name != "default" or (value and path[0] not in ("packages", "hosts")):
+            yield {"key": dotted(path), "value": value, "layer": name, "variable": variable}
+
+
+def catalog_result() -> Result:
+    every = {"entries": catalog.entries().values(), "presets": catalog.presets().values()}
+    rows = ((entry.name, entry.about, ", ".join(entry.keeps) or "-") for entry in every["entries"])
+    presets = ((each.name, each.about, ", ".join(each.includes)) for each in every["presets"])
+    tables = text_table(("Name", "What", "Keeps outside ~/.pi"), rows), text_table(("Preset", "What", "Has"), presets)
+    fields = {kind: list(map(_described, entries)) for kind, entries in every.items()}
+    return Result(rendered(tables[0], "", tables[1], "", "To take one: pibox add NAME"), fields)
+
+
+def _described(entry: catalog.Entry) -> dict[str, Any]:
+    shown = ("name", "about", "tested", "includes", "keeps", "advice", "settings_key")
+    return {**{key: getattr(entry, key) for key in shown}, "config": entry.content}
+
+
+def edit_result(done: Edited, verb: str, following: str) -> Result:
+    rows = [(verb, name + _expecting(expect)) for name, expect in done.packages.items()]
+    rows += [("wrote", str(file)) for file in done.files] or [("note", "It was all there already.")]
+    rows += [*(("approved", line) for line in done.approved), *(("note", note) for note in done.notes)]
+    fields = {
+        "files": list(map(str, done.files)),
+        "packages": [{"name": name, "expect": expect} for name, expect in done.packages.items()],
+        "approved": done.approved,
+        "notes": done.notes,
+    }
+    return Result(labelled([*rows, ("next", following)]), fields)
+
+
+def approval_result(approved: Approved) -> Result:
+    lines = ["\n  ".join(["Approved:", *approved.changes])] if approved.changes else []
+    if approved.native and approved.uses_native:
+        lines.append(f"Approved for native installs: {', '.join(keys_in(approved.native))}")
+    if approved.git:
+        lines.append(f"Approved these changes to git's config and hooks: {', '.join(approved.git)}")
+    fields = {"changes": approved.changes, "native": approved.native, "git": approved.git}
+    return Result(printable("\n".join(lines)) or "The config is approved.", fields)
+
+
+def _expecting(expect: dict[str, list[str]]) -> str:
+    parts = [f"{kind} {', '.join(names)}" for kind, names in expect.items()]
+    return f", expecting {'; '.join(parts)}" if parts else ""

@@ -1,0 +1,124 @@
+"""Progress, questions, results, and the one handler of errors."""
+
+import json
+import logging
+import os
+import re
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from pibox.core.errors import BadInput, Interrupted, PiboxError, StepFailed
+
+SCHEMA = 1
+AIM: ContextVar[str] = ContextVar("aim", default="")  # the flag that chose where this command works
+
+
+class Result(NamedTuple):
+    """One result gives both the text and --json."""
+
+    text: str = ""
+    fields: dict[str, Any] | None = None
+    error: PiboxError | None = None
+    status: int = 0
+    summary: str = ""  # stands for the text among other hosts'
+
+    def then(self, later: "Result") -> "Result":
+        """Of two steps in one command."""
+        text = "\n\n".join(filter(None, [self.text, later.text]))
+        fields = {**(self.fields or {}), **(later.fields or {})}
+        return Result(text, fields, self.error or later.error, later.status, later.summary or self.summary)
+
+
+def printable(text: str) -> str:
+    """A package or the agent wrote some of what is shown, and must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", re.sub(r"\x1b\[[\d;]*m", "", text))
+
+
+def aimed(text: str) -> str:
+    """Each command that it advises gets that flag. Without it, the advice would act on this machine's box."""
+    if not (flag := AIM.get()):
+        return text
+    commands = "up|setup|uninstall|upgrade|settings|shell|exec|pi|verify" + ("" if "--box" in flag else "|lock")
+    commands += "" if flag == "--native" else "|recreate|down|logs|backup|restore|import"
+    return re.sub(rf"((?:`|: )pibox (?:{commands}))\b(?! --(?:host|native|box))", rf"\1 {flag}", text)
+
+
+def tell(text: str) -> None:
+    sys.stderr.write(f"{printable(text)}\n")  # in one piece, as hosts side by side share the stream
+    sys.stderr.flush()
+
+
+class _Progress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(("warning: " if record.levelno >= logging.WARNING else "") + aimed(record.getMessage()))
+
+
+def ask(question: str) -> bool | None:
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return None
+    print(printable(question), end=" [y/N] ", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def present(command: Callable[[], Result], *, as_json: bool = False, debug: bool = False, own: int = 0) -> int:
+    """Runs a command, shows its result or error, and gives the exit status: `own`, if set, for any error."""
+    log = logging.getLogger("pibox")
+    log.handlers, log.propagate = [_Progress()], False
+    log.setLevel(logging.DEBUG if debug else logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs as for Ctrl-C
+    result = outcome(command, debug=debug)
+    try:
+        _show(result, as_json)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again when it exits
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` may leave early
+            result = Result(error=StepFailed("os", f"Could not write to standard output: {error.strerror}."))
+        _show(Result(error=result.error), in_json=False)
+    if result.error is None:
+        return result.status
+    return own if own and not isinstance(result.error, Interrupted) else result.error.status
+
+
+def outcome(command: Callable[[], Result], *, debug: bool) -> Result:
+    try:
+        return command()
+    except (Exception, KeyboardInterrupt) as error:
+        if debug:
+            traceback.print_exc()
+        expected = _as_expected(error)
+        return Result(fields=expected.fields, error=expected)
+
+
+def _as_expected(error: BaseException) -> PiboxError:
+    if isinstance(error, PiboxError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        hint = "The last good image, lock and box are kept. Run the command again to finish."
+        return Interrupted("interrupted", "Interrupted.", hint)
+    if isinstance(error, FileNotFoundError) and not error.filename and not os.path.exists(os.environ.get("PWD", ".")):
+        folder = os.environ["PWD"]
+        return BadInput("os", f"The current folder {folder} has been deleted.", "Change to a folder that exists.")
+    if isinstance(error, OSError):
+        return StepFailed("os", f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+    return StepFailed("internal", f"pibox itself failed: {error!r}", "Run it again with --debug for the traceback.")
+
+
+def as_json(result: Result) -> dict[str, Any]:
+    error = result.error
+    failure = {"error": {"code": error.code, "message": error.message, "hint": error.hint}} if error else {}
+    return {"ok": not error, **failure, **(result.fields or {})}
+
+
+def _show(result: Result, in_json: bool) -> None:
+    error = result.error
+    if in_json:
+        print(json.dumps({"schema": SCHEMA, **as_json(result)}, indent=2), flush=True)
+        return
+    if result.text:
+        print(result.text, flush=True)
+    if error:
+        tell(f"pibox: {error.message}\n{error.hint}".strip())

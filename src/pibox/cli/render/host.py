@@ -1,0 +1,32 @@
+"""A result from a host, with what was found there."""
+
+from pibox.cli.render.console import Result
+from pibox.cli.render.status import labelled
+from pibox.targets.hosts.host_session import Visit
+
+LITTLE_ROOM = 2 * 2**30
+
+
+def host_result(visit: Visit, result: Result, *, described: bool) -> Result:
+    host: dict[str, object] = {"name": visit.name, "native": visit.host.native}
+    rows: list[tuple[str, str]] = []
+    if facts := getattr(visit.remote, "facts", None):
+        engine = facts.engine if facts.engine[:1].isdigit() else None
+        host |= {"system": facts.system, "architecture": facts.architecture, "user": facts.user}
+        host |= {
+            "python": facts.python_version,
+            "engine": engine,
+            "free_bytes": facts.free if facts.free >= 0 else None,
+        }
+        has = [f"Python {facts.python_version}" if facts.python_version else "no Python"]
+        has += [] if visit.host.native else [f"Docker {engine}" if engine else "no engine"]
+        has += [f"{facts.free / 2**30:.1f} GiB free"] if facts.free >= 0 else []
+        rows = [("host", ", ".join([f"{visit.name}: {facts.system}", facts.architecture, *has]))]
+        if not visit.host.native and 0 <= facts.free < LITTLE_ROOM:
+            rows.append(("note", "The engine's disk is nearly full. A first build takes about 2 GiB."))
+    fields = {"host": host, **(result.fields or {})}
+    if visit.project.config.ssh.is_used and not visit.host.native:
+        fields["not_applied"] = ["ssh"]
+        rows.append(("note", "Not applied on a host, as it names this machine's keys: ssh"))
+    text = "\n".join(filter(None, [labelled(rows) if described else "", result.text]))
+    return result._replace(text=text, fields=fields)

@@ -1,0 +1,40 @@
+"""A lock or an image as a result."""
+
+from pathlib import Path
+
+from pibox.cli.render.console import Result, printable
+from pibox.project.lock.file import Pin
+from pibox.project.lock.pinning import BASE, Pinning
+from pibox.targets.protocol import Build
+
+
+def image_result(image: Build) -> Result:
+    text = f"Built {image.tag}." if image.proof else f"{image.tag} is up to date."
+    return Result(text, {"image": {"id": image.id, "tag": image.tag}, "built": image.proof is not None})
+
+
+def pin_changes(pinning: Pinning) -> dict[str, str]:
+    """A line for each pin that differs."""
+    old, new = pinning.pair.pins, pinning.new.pins
+    lines = {name: _change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
+    if pinning.new.base and pinning.new.base != (pinning.old and pinning.old.base):
+        lines[BASE] = f"~ {pinning.new.base.image} at {pinning.new.base.digest[:19]}"
+    return lines
+
+
+def lock_result(pinning: Pinning, written: list[Path]) -> Result:
+    workspace, lines, new = pinning.project.workspace, list(pin_changes(pinning).values()), pinning.new.pins
+    file, changed = workspace.lock_file if pinning.pair.has_shared else workspace.own_lock_file, bool(written)
+    lines += [f"Wrote {each}." for each in written] or [f"{file} is up to date. `pibox lock --update` moves its pins."]
+    pins = [{"name": name, "version": pin.version, "commit": pin.commit} for name, pin in new.items()]
+    return Result(printable("\n".join(lines)), {"lock": str(file), "changed": changed, "pins": pins})
+
+
+def _change(name: str, old: Pin | None, new: Pin | None) -> str:
+    if old and new:
+        return (
+            f"~ {name} {old.label} -> {new.label}"
+            if old.label != new.label
+            else f"~ {name} {new.label}, with other files or dependencies"
+        )
+    return f"+ {name} {new.label}" if new else f"- {name}"

@@ -1,0 +1,106 @@
+"""Verify's findings as tables, JSON and JUnit."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from pibox.cli.render.console import Result, printable
+from pibox.cli.render.tables import plain_table, rendered, text_table
+from pibox.core.errors import PiboxError
+from pibox.verify.report import Proof
+
+COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim", "unknown": "magenta"}
+NAMES_SHOWN = 2
+JUNIT_TAGS = {"fail": "failure", "unknown": "error", "skip": "skipped"}
+
+
+def proved(prove: Callable[[], Proof], *, verbose: bool) -> Result:
+    try:
+        return proof_result(prove(), verbose=verbose)
+    except PiboxError as error:
+        return with_checks(Result(error=error))
+
+
+def with_checks(result: Result) -> Result:
+    """Where nothing could be asked, that is the one check."""
+    unasked = _unasked(result.error.message if result.error else "")
+    return result._replace(fields={"checks": unasked, "packages": [], "found": [], **(result.fields or {})})
+
+
+def _unasked(message: str) -> list[dict[str, str]]:
+    return [{"id": "box.answers", "subject": "box", "status": "unknown", "message": message}]
+
+
+def proof_result(proof: Proof, *, verbose: bool) -> Result:
+    parts: list[RenderableType] = []
+    if proof.packages:
+        parts += [_package_table(proof, verbose=verbose), ""]
+    if proof.found:
+        parts += [_found_table(proof.found, verbose=verbose), ""]
+    for check in proof.checks:
+        if verbose or check["status"] != "pass" or check["id"] == "config.custom":
+            words = printable(f" {check['subject']} ({check['id']}): {check['message']}")
+            parts.append(Text.assemble((check["status"].upper(), COLOURS[check["status"]]), words))
+    counts = Counter(check["status"] for check in proof.checks)
+    totals = ", ".join(f"{counts[status]} {status}" for status in COLOURS if counts[status])
+    summary = f"{len(proof.checks)} checks: {totals}"
+    fields = {"checks": proof.checks, "packages": proof.packages, "found": proof.found}
+    return Result(rendered(*parts, summary), fields, proof.failure(), summary=f"{summary}.")
+
+
+def _package_table(proof: Proof, *, verbose: bool) -> Table:
+    table = plain_table("Package", "Loaded", "Tools", "Commands", "Skills")
+    for package in proof.packages:
+        tools = [f"{tool} (inactive)" if tool in package["inactive_tools"] else tool for tool in package["tools"]]
+        lists = [tools, [f"/{command}" for command in package["commands"]], package["skills"]]
+        name = Text(printable(f"{package['name']} {package['version'] or ''}".strip()))
+        loaded = _loaded(package, pi_started=proof.tools is not None)
+        table.add_row(name, loaded, *(Text(printable(_names(each, verbose=verbose))) for each in lists))
+    return table
+
+
+def _loaded(package: dict[str, Any], *, pi_started: bool) -> Text:
+    if not package["registered"]:
+        return Text("files only")
+    if package["loaded"]:
+        return Text("yes", "green")
+    return Text("NO", "bold red") if pi_started else Text("?", "magenta")
+
+
+def _names(names: list[str], *, verbose: bool) -> str:
+    if verbose or len(names) <= NAMES_SHOWN:
+        return ", ".join(names) or "-"
+    return f"{len(names)}: {', '.join(names[:NAMES_SHOWN])}, ..."
+
+
+def _found_table(found: list[dict[str, Any]], *, verbose: bool) -> Table:
+    rows = ((each["source"], each["place"], each["state"], _names(each["tools"], verbose=verbose)) for each in found)
+    return text_table(("Also found", "Place", "State", "Tools"), rows)
+
+
+def write_junit(file: Path, fields: dict[str, Any]) -> None:
+    """A suite for each host, where there are several."""
+    root = ElementTree.Element("testsuites")
+    for each in fields.get("hosts") or [{**fields, "name": "pibox"}]:
+        _add_suite(root, each["name"], each.get("checks") or _unasked(each["error"]["message"]))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)
+
+
+def _add_suite(root: ElementTree.Element, name: str, checks: list[dict[str, str]]) -> None:
+    counts = Counter(check["status"] for check in checks)
+    totals = {"tests": len(checks), "failures": counts["fail"], "errors": counts["unknown"], "skipped": counts["skip"]}
+    suite = ElementTree.SubElement(root, "testsuite", {"name": name, **{key: str(n) for key, n in totals.items()}})
+    for check in checks:
+        case = ElementTree.SubElement(suite, "testcase", classname=check["id"], name=printable(check["subject"]))
+        message = printable(check["message"])
+        if tag := JUNIT_TAGS.get(check["status"]):
+            ElementTree.SubElement(case, tag, message=message)
+        else:
+            ElementTree.SubElement(case, "system-out").text = f"{check['status']}: {message}"

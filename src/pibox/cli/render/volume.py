@@ -1,0 +1,114 @@
+"""What the volume commands did, as results."""
+
+import shlex
+from typing import Any
+
+from pibox.cli.render.console import Result, printable
+from pibox.commands.home import Restored
+from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.project.workspace import Workspace
+from pibox.targets.container.box import Box
+from pibox.targets.container.volume.backup import Backup
+from pibox.targets.container.volume.helper import size_text
+
+SHOWN = 20
+
+
+def backup_fields(backup: Backup | None) -> dict[str, Any]:
+    return {"backup": {"file": str(backup.file), "bytes": backup.size} if backup else None}
+
+
+def way_back(backup: Backup | None) -> Result:
+    """Names the backup of a home volume that was emptied or deleted."""
+    text = f"To get the old home back, run: pibox restore {shlex.quote(str(backup.file))} --replace" if backup else ""
+    return Result(text, backup_fields(backup))
+
+
+def down_result(workspace: Workspace, box: Box | None) -> Result:
+    text = f"Removed {box.name}. The volume {box.label('volume')} is kept." if box else _no_box(workspace)
+    return Result(text + _worktree_note(workspace), {"removed": box is not None}, summary=text)
+
+
+def down_with_volumes_result(
+    workspace: Workspace, box: Box | None, volumes: list[str], backup: Backup | None
+) -> Result:
+    gone = [*([box.name] if box else []), *(f"the volume {name}" for name in volumes)]
+    text = f"Removed {', '.join(gone)}." if gone else _no_box(workspace)
+    removed = Result(text + _worktree_note(workspace), {"removed": box is not None, "volumes": volumes})
+    return removed.then(way_back(backup))
+
+
+def _no_box(workspace: Workspace) -> str:
+    return f"There is no box named {workspace.box}." if workspace.box else "There is no box."
+
+
+def _worktree_note(workspace: Workspace) -> str:
+    folder = shlex.quote(str(workspace.folder))
+    remove = f"git worktree unlock {folder} && git worktree remove {folder}"
+    return f"\nIts worktree is kept. To remove that too, run: {remove}" if workspace.worktree else ""
+
+
+def backup_result(volume: str, backup: Backup) -> Result:
+    text = f"Backed up {volume} ({size_text(backup.size)}) to {backup.file}"
+    return Result(text, {"volume": {"name": volume}, **backup_fields(backup)}, summary=text)
+
+
+def restore_result(restored: Restored) -> Result:
+    lines = [f"What it held before is in {restored.previous.file}"] if restored.previous else []
+    text = "\n".join([f"Restored {restored.members} files and folders to {restored.volume}.", *lines, "Next: pibox up"])
+    return Result(
+        text, {"volume": {"name": restored.volume}, "members": restored.members, **backup_fields(restored.previous)}
+    )
+
+
+def import_result(outcome: dict[str, Any], here: str, *, dry_run: bool) -> Result:
+    copied = ", ".join(f"{kind} {count}" for kind, count in outcome["copied"].items()) or "none"
+    elsewhere = [
+        f"{path} ({count})" for path, count in outcome["workspaces"].items() if not f"{path}/".startswith(f"{here}/")
+    ]
+    lines = [f"{'Files to copy' if dry_run else 'Files copied'}: {copied}. Already there: {outcome['identical']}."]
+    lines += _section("The other files", outcome["other"])
+    lines += _section("To add" if dry_run else "Added", outcome["added"])
+    lines += _section("Not overwritten, as the box has its own", outcome["kept"])
+    lines += _section("Left behind", [f"{what}: {why}" for what, why in outcome["left"].items()])
+    lines += _section(f"Transcripts of other folders. To resume them here, import with --map FOLDER={here}", elsewhere)
+    lines += _section("Nothing matched the --map of", outcome["unused"])
+    lines += _section("Notes", outcome["notes"])
+    hint = "The rest was imported. Mend this, and run the import again."
+    error = StepFailed("import", "\n".join(outcome["problems"]), hint) if outcome["problems"] else None
+    return Result(printable("\n".join(lines)), {**outcome, "dry_run": dry_run}, error)
+
+
+def _section(heading: str, items: list[str]) -> list[str]:
+    more = [f"and {len(items) - SHOWN} more, which --json lists"] if len(items) > SHOWN else []
+    return [f"{heading}:", *(f"  {item}" for item in items[:SHOWN] + more)] if items else []
+
+
+def settings_result(answer: dict[str, Any]) -> Result:
+    rows, error = answer["defaults"], _settings_error(answer)
+    differing = [row for row in rows if row["state"] != "default"]
+    lines = [*answer["changes"], *(line for row in differing for line in _difference(row))]
+    if differing:
+        lines.append("To take a default back: pibox settings --reset KEY")
+    elif not error:
+        lines.append("Nothing differs from the defaults." if rows else "pibox.toml has no [settings] or [files].")
+    return Result(printable("\n".join(lines)), {"defaults": rows, "changes": answer["changes"]}, error)
+
+
+def _difference(row: dict[str, Any]) -> list[str]:
+    if row["default"] is None:
+        return [f"{row['key']} is {row['state']}. To compare: pibox exec -- sh -c 'diff {row['source']} {row['key']}'"]
+    return [row["key"], f"  default  {row['default']}", f"  yours    {row['value'] or '(deleted)'}"]
+
+
+def _settings_error(answer: dict[str, Any]) -> PiboxError | None:
+    if answer["unknown"]:
+        known = ", ".join(row["key"] for row in answer["defaults"]) or "none"
+        return BadInput(
+            "usage", f"{answer['unknown'][0]} has no default. Nothing was reset.", f"The defaults are: {known}"
+        )
+    return (
+        StepFailed("not-converged", "\n".join(answer["problems"]), "Mend it in `pibox shell`.")
+        if answer["problems"]
+        else None
+    )

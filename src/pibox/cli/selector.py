@@ -1,0 +1,82 @@
+"""The flags that choose where a command works: in a local box, in a native install, or on hosts."""
+
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from contextvars import copy_context
+from typing import NamedTuple
+
+from pibox.cli.render.console import AIM, Result, aimed, outcome
+from pibox.core.errors import BadInput
+from pibox.project.workspace import Workspace, find_workspace, nowhere_if_refused
+
+log = logging.getLogger(__name__)
+Step = Callable[[Workspace], Result]
+
+
+class Needs(NamedTuple):
+    """What a command needs of the place where it works."""
+
+    container: bool = False  # so it leaves out native hosts
+    project: bool = True  # without one it also runs where no workspace may be, such as in the home directory
+    folder: bool = False  # the workspace's folder is created on a host that has none
+    runs_pi: bool = True  # running pi natively needs an approval of its own
+    host_summary: bool = False  # the output starts with a line about the host
+
+
+ANY_TARGET = Needs()
+CONTAINER = Needs(container=True)
+
+
+class TargetSelector(NamedTuple):
+    native: bool = False
+    hosts: tuple[str, ...] = ()
+    jobs: int = 4
+    sudo: bool = False
+    box: str | None = None
+
+    @property
+    def is_several(self) -> bool:
+        return len(set(self.hosts)) > 1 or "all" in self.hosts
+
+    def run(self, step: Step, needs: Needs = ANY_TARGET) -> Result:
+        """Calls `step` once for each selected target."""
+        if self.native and self.hosts:
+            hint = "For a native install on a host, set native = true in its [hosts.NAME] table."
+            raise BadInput("usage", "--native means this machine, so it cannot be used with --host.", hint)
+        if self.sudo and not self.hosts:
+            raise BadInput("usage", "--sudo is for a host.", "Add --host NAME.")
+        if self.jobs < 1:
+            raise BadInput("usage", "--jobs must be 1 or more.")
+        workspace = find_workspace() if self.hosts or needs.project else nowhere_if_refused()
+
+        def in_box(workspace: Workspace) -> Result:
+            if self.box is None:
+                return step(workspace)
+            named = workspace.for_box(self.box)
+            return with_aim(f"--box {self.box}", lambda: step(named))
+
+        if self.native:
+            return with_aim("--native", lambda: in_box(workspace._replace(native=True)))
+        return self._on_hosts(workspace, in_box, needs) if self.hosts else in_box(workspace)
+
+    def _on_hosts(self, workspace: Workspace, step: Step, needs: Needs) -> Result:
+        from pibox.targets.hosts.early_login import logging_in
+
+        with nullcontext() if self.is_several else logging_in(workspace, self.hosts[0]) as begun:
+            from pibox.cli.fleet import on_hosts
+
+            return on_hosts(self, workspace, step, needs, begun)
+
+
+def with_aim(flag: str, step: Callable[[], Result]) -> Result:
+    """Never raises. Advice in the result leads to the same place."""
+
+    def aiming() -> Result:
+        AIM.set(f"{AIM.get()} {flag}".strip())
+        result = outcome(step, debug=log.isEnabledFor(logging.DEBUG))
+        if error := result.error:
+            error.message, error.hint = aimed(error.message), aimed(error.hint)
+        return result._replace(text=aimed(result.text)) if result.fields else result
+
+    return copy_context().run(aiming)

@@ -1,0 +1,156 @@
+"""Starting and stopping: up, recreate, down, list, prune, uninstall."""
+
+from invoke.context import Context
+
+from pibox.cli.everyday import UP_NEEDS, brought_up
+from pibox.cli.render.console import Result, ask
+from pibox.cli.render.status import plan_result, removal_result, status_result
+from pibox.cli.selector import CONTAINER, Needs, TargetSelector
+from pibox.cli.tasks.checks import verified
+from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, one_of, run
+from pibox.project.workspace import Workspace
+
+ENGINE_ONLY = Needs(container=True, project=False)
+
+
+def planned(where: TargetSelector, *, locked: bool) -> Result:
+    from pibox.commands.status import plan
+
+    where = where._replace(sudo=False) if where.hosts else where  # a dry run installs nothing
+    return where.run(lambda workspace: plan_result(plan(workspace, ask, locked=locked)), Needs(host_summary=True))
+
+
+@command(at=ANYWHERE, worktree="BRANCH: Start a named box in a git worktree of this branch. --box sets its name.")
+def up(
+    c: Context,
+    locked: bool = False,
+    dry_run: bool = False,
+    worktree: str | None = None,
+    json: bool = False,
+    *,
+    where: TargetSelector,
+) -> None:
+    """Start the box, or bring it up to date.
+
+    pibox first locks and builds, if it has to. A box that is out of date is replaced if it is idle. If anything is
+    running in it, it is kept and you get a warning. The home volume is always kept.
+
+    Examples:
+        pibox up
+        pibox up --worktree fix-login
+    """
+
+    def work() -> Result:
+        if one_of(worktree=worktree, dry_run=dry_run) == "dry-run":
+            return planned(where, locked=locked)
+        if not worktree:
+            return where.run(lambda workspace: brought_up(workspace, locked=locked), UP_NEEDS)
+        from pibox.targets.container.worktree import box_for, with_worktree
+
+        named = where._replace(box=where.box or box_for(worktree))
+        return named.run(lambda workspace: brought_up(with_worktree(workspace, ask, worktree), locked=locked), UP_NEEDS)
+
+    run(work, json)
+
+
+@command(at=ON_HOSTS, fresh_home="Also back up the home volume and empty it, then verify.")
+def recreate(
+    c: Context, locked: bool = False, fresh_home: bool = False, json: bool = False, *, where: TargetSelector
+) -> None:
+    """Replace the box's container, even while it is in use.
+
+    Whatever runs in the box is ended. The home volume is kept.
+
+    Examples:
+        pibox recreate
+    """
+
+    def step(workspace: Workspace) -> Result:
+        if not fresh_home:
+            return brought_up(workspace, locked=locked, force=True)
+        from pibox.cli.render.volume import way_back
+        from pibox.commands import home
+
+        status, backup = home.fresh_home(workspace, ask, locked=locked)
+        return status_result(status, applied=True).then(verified(workspace)).then(way_back(backup))._replace(summary="")
+
+    run(lambda: where.run(step, Needs(container=True, folder=True)), json)
+
+
+@command(at=ON_HOSTS, volume="Also back up and delete the home volume, and delete the folders in box.private.")
+def down(c: Context, volume: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+    """Stop and remove the box's container.
+
+    The home volume is kept, so `pibox up` brings the box back with your transcripts and settings.
+
+    Examples:
+        pibox down
+        pibox down --box review
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.cli.render.volume import down_result, down_with_volumes_result
+        from pibox.commands import home, uninstall
+
+        uninstall.require_one_box(workspace)
+        if volume:
+            return down_with_volumes_result(workspace, *home.down_with_volumes(workspace, ask))
+        return down_result(workspace, uninstall.down(workspace))
+
+    run(lambda: where.run(step, CONTAINER), json)
+
+
+@command("list", at=("host", "jobs"))
+def list_(c: Context, json: bool = False, *, where: TargetSelector) -> None:
+    """List the boxes and home volumes of all your projects.
+
+    Examples:
+        pibox list
+    """
+
+    def step(_: Workspace) -> Result:
+        from pibox.cli.render.listing import listing_result
+        from pibox.targets.container.listing import boxes
+
+        return listing_result(boxes())
+
+    run(lambda: where.run(step, ENGINE_ONLY), json)
+
+
+@command(at=("host", "jobs"))
+def prune(c: Context, dry_run: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+    """Delete the pibox images that no container uses.
+
+    No other image is touched, and no container or volume.
+
+    Examples:
+        pibox prune --dry-run
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.image import pruning
+
+        tags = pruning.prune(workspace, dry_run=dry_run)
+        text = "\n".join(f"{'To remove:' if dry_run else 'Removed'} {tag}" for tag in tags)
+        return Result(text or "There are no unused pibox images.", {"images": tags, "dry_run": dry_run})
+
+    run(lambda: where.run(step, ENGINE_ONLY), json)
+
+
+@command(at=ANYWHERE)
+def uninstall(c: Context, dry_run: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+    """Undo `setup --host` or `setup --native`.
+
+    Your own files and the home volume are kept.
+
+    Examples:
+        pibox uninstall --host nas
+        pibox uninstall --native --dry-run
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands.uninstall import uninstall
+
+        return removal_result(uninstall(workspace, dry_run=dry_run), dry_run=dry_run)
+
+    run(lambda: where.run(step, Needs(runs_pi=False)), json)

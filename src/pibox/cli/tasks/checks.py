@@ -1,0 +1,183 @@
+"""Looking at things: verify, doctor, status, logs, usage."""
+
+from functools import reduce
+from pathlib import Path
+
+from invoke.context import Context
+
+from pibox.cli.render.console import Result, ask, outcome, printable
+from pibox.cli.render.status import status_result
+from pibox.cli.selector import CONTAINER, Needs, TargetSelector
+from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, debugging, one_of, passed_on, run
+from pibox.core.errors import BadInput
+from pibox.project.workspace import Workspace
+from pibox.targets.kinds import target_of
+
+ONLY_LOOKS = Needs(runs_pi=False, host_summary=True)
+
+
+def verified(workspace: Workspace, *, connect: bool = False, verbose: bool = False) -> Result:
+    from pibox.cli.render.verify import proved
+    from pibox.project.config.project import load_project
+
+    return proved(lambda: target_of(workspace).verify(load_project(workspace), ask, connect=connect), verbose=verbose)
+
+
+@command(
+    at=ANYWHERE,
+    verbose="List every check, and every tool, command and skill.",
+    junit="FILE: Also write the checks to this file, as JUnit XML.",
+    connect="Also test the SSH login from the box to its host.",
+    container="NAME: Check this container, which another tool such as Compose has started.",
+)
+def verify(
+    c: Context,
+    junit: str | None = None,
+    connect: bool = False,
+    container: str | None = None,
+    json: bool = False,
+    verbose: bool = False,
+    *,
+    where: TargetSelector,
+) -> None:
+    """Start pi in the box, and check that every package loads.
+
+    It also checks settings.json, the system and your own [[checks]]. It builds and repairs nothing, and calls no model.
+
+    Examples:
+        pibox verify
+        pibox verify --junit report.xml
+    """
+
+    def step(workspace: Workspace) -> Result:
+        if not container:
+            return verified(workspace, connect=connect, verbose=verbose)
+        from pibox.cli.render.verify import proved
+        from pibox.targets.container.verification import verify_container
+
+        return proved(lambda: verify_container(workspace, container), verbose=verbose)
+
+    def work() -> Result:
+        from pibox.cli.render.verify import with_checks, write_junit
+
+        for flag, value in {"native": where.native, "box": where.box, "connect": connect}.items():
+            one_of(container=container, **{flag: value})
+        result = outcome(lambda: where.run(step, Needs(container=bool(container))), debug=debugging())
+        result = result if "hosts" in (result.fields or {}) else with_checks(result)
+        if junit:  # after a failure too, or an earlier run's green report would stay in the file
+            write_junit(Path(junit), result.fields or {})
+        return result
+
+    run(work, json)
+
+
+@command(at=ANYWHERE)
+def doctor(c: Context, json: bool = False, *, where: TargetSelector) -> None:
+    """Find problems with Docker, the disk, certificates, API keys and SSH.
+
+    The output has no secrets, so you can paste it into a bug report.
+
+    Examples:
+        pibox doctor
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.cli.render.doctor import doctor_result
+        from pibox.commands.doctor.examination import examine
+
+        return doctor_result(examine(workspace))
+
+    run(lambda: where.run(step, ONLY_LOOKS), json)
+
+
+@command(at=ANYWHERE)
+def status(c: Context, json: bool = False, *, where: TargetSelector) -> None:
+    """Show whether the box is running and up to date.
+
+    Examples:
+        pibox status
+        pibox status --host all
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands.status import status
+
+        return status_result(status(workspace), applied=False)
+
+    run(lambda: where.run(step, ONLY_LOOKS), json)
+
+
+@command(
+    at=ON_HOSTS,
+    follow="Keep printing new lines.",
+    network="List the hosts that a sealed box has tried to reach, and which were denied.",
+)
+def logs(c: Context, follow: bool = False, network: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+    """Show what the box printed when it started.
+
+    Examples:
+        pibox logs
+        pibox logs --network
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.cli.render.network import network_result
+        from pibox.commands import logs
+
+        if network:
+            return network_result(*logs.requests(workspace))
+        return Result(status=logs.follow(workspace)) if follow else Result(printable(logs.text(workspace)))
+
+    def work() -> Result:
+        one_of(follow=follow, network=network)
+        if json and not network:
+            raise BadInput("usage", "logs takes --json only with --network.")
+        if follow and where.is_several:
+            raise BadInput("usage", "--follow works on one host at a time.")
+        return where.run(step, CONTAINER)
+
+    run(work, json)
+
+
+@command(
+    at=ANYWHERE,
+    trailing="[FOLDER...]",
+    root="FOLDER: Read the transcripts in this folder, not the box's. Can be repeated. The flag itself is optional.",
+    since="TIME: Count only from this date, or for this long back: 2026-03-01, 12h, 7d or 4w.",
+)
+def usage(
+    c: Context, root: list[str] | None = None, since: str | None = None, json: bool = False, *, where: TargetSelector
+) -> None:
+    """Count how often each tool was called, and how often it failed.
+
+    The counts come from pi's transcripts.
+
+    Examples:
+        pibox usage --since 7d
+        pibox usage ~/.pi
+    """
+
+    def work() -> Result:
+        from pibox.cli.render.usage import usage_result
+        from pibox.commands.usage import gathering
+        from pibox.commands.usage.tally import Tally
+
+        tally, start, roots = Tally(), gathering.moment(since), [*(root or ()), *passed_on()]
+
+        def step(workspace: Workspace) -> Result:
+            gathering.from_target(tally, start, workspace)
+            return Result(fields={}, summary="Read.")
+
+        if roots:
+            gathering.from_folders(tally, start, roots)
+        # Here --native and --host add up.
+        places = [where._replace(hosts=()), where._replace(native=False)] if where.native and where.hosts else [where]
+        only_folders = roots and not (where.native or where.hosts)
+        read = [] if only_folders else [place.run(step, Needs(runs_pi=False)) for place in places]
+        if only_folders:
+            gathering.from_any_config(tally)
+        elif all(each.error for each in read) and not roots and not where.is_several:
+            return read[0]
+        return reduce(Result.then, [*read, usage_result(tally, gathering.guesses(), start)])
+
+    run(work, json)

@@ -1,0 +1,160 @@
+"""Packages and the config: add, remove, catalog, upgrade, lock, config."""
+
+from invoke.context import Context
+
+from pibox.cli.render.console import Result, ask
+from pibox.cli.selector import Needs, TargetSelector
+from pibox.cli.tasks.running import ANYWHERE, command, one_of, run
+from pibox.project.workspace import Workspace, find_workspace
+
+
+@command(
+    at=("native",),
+    source="SOURCE: A name from `pibox catalog`, npm:NAME, a git URL or ./folder.",
+    name="NAME: The package's name in pibox.toml. By default it comes from the source.",
+    path="PATH: The package's folder, or a single extension file, inside the source.",
+    scripts="Allow the package's npm install scripts to run.",
+)
+def add(
+    c: Context,
+    source: str,
+    name: str | None = None,
+    path: str | None = None,
+    scripts: bool = False,
+    local: bool = False,
+    personal: bool = False,
+    json: bool = False,
+    *,
+    where: TargetSelector,
+) -> None:
+    """Add a pi package, after checking that it loads.
+
+    Its tools, commands and skills are written to the config, so that `verify` fails if one goes missing.
+
+    Examples:
+        pibox add pi-subagents
+        pibox add ./my-extension --local
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.cli.render.config import edit_result
+        from pibox.commands.authoring import adding, package_spec
+
+        layer = one_of(local=local, personal=personal) or "project"
+        keys = {key: value for key, value in {"path": path, "scripts": scripts}.items() if value}
+        done = adding.add(workspace, ask, package_spec.wish_for(source, workspace, layer, name, keys), layer)
+        return edit_result(done, "added", "`pibox up`, or just `pibox pi`")
+
+    run(lambda: where.run(step), json)
+
+
+@command(name="NAME: The package's name in the config.")
+def remove(c: Context, name: str, local: bool = False, personal: bool = False, json: bool = False) -> None:
+    """Remove a package from the config and the lock.
+
+    Files that the package has saved in the home volume are kept.
+
+    Examples:
+        pibox remove pi-subagents
+    """
+
+    def work() -> Result:
+        from pibox.cli.render.config import edit_result
+        from pibox.commands.authoring import removing
+
+        done = removing.remove(find_workspace(), name, one_of(local=local, personal=personal))
+        return edit_result(done, "removed", "`pibox up`, or just `pibox pi`")
+
+    run(work, json)
+
+
+@command()
+def catalog(c: Context, json: bool = False) -> None:
+    """List the packages and presets that pibox knows by name.
+
+    Examples:
+        pibox catalog
+    """
+
+    def work() -> Result:
+        from pibox.cli.render.config import catalog_result
+
+        return catalog_result()
+
+    run(work, json)
+
+
+@command(
+    at=ANYWHERE,
+    check="Only list the newer versions.",
+    package="NAME: Upgrade only this package, or `pi`. Can be repeated.",
+)
+def upgrade(
+    c: Context, check: bool = False, package: list[str] | None = None, json: bool = False, *, where: TargetSelector
+) -> None:
+    """Upgrade pi and its packages, if they still work with your settings.
+
+    The new versions are first tried on a copy of your settings and extensions. If that fails, nothing changes.
+
+    Examples:
+        pibox upgrade --check
+        pibox upgrade --package pi
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.cli.render.upgrade import upgrade_result
+        from pibox.commands.upgrade import upgrade
+
+        return upgrade_result(upgrade(workspace, ask, only=package or [], check=check), check=check)
+
+    run(lambda: where.run(step, Needs(folder=not check)), json)
+
+
+@command(
+    at=("native", "host"),
+    update="Move every pin to the newest version that pibox.toml allows.",
+    package="NAME: Move only this package's pin. Can be repeated.",
+)
+def lock(
+    c: Context,
+    update: bool = False,
+    package: list[str] | None = None,
+    locked: bool = False,
+    json: bool = False,
+    *,
+    where: TargetSelector,
+) -> None:
+    """Pin the versions of pi and its packages in pibox.lock.
+
+    A pin that still fits pibox.toml stays as it is. Nothing is built: `upgrade` also tests the new versions.
+
+    Examples:
+        pibox lock
+        pibox lock --update
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.cli.render.image import lock_result
+        from pibox.commands.lock import lock
+
+        one_of(locked=locked, update=update or package)
+        return lock_result(*lock(workspace, ask, locked=locked, update=update, only=package or []))
+
+    run(lambda: where.run(step), json)
+
+
+@command()
+def config(c: Context, json: bool = False) -> None:
+    """Show the merged config, and which file each value comes from.
+
+    Examples:
+        pibox config
+    """
+
+    def work() -> Result:
+        from pibox.cli.render.config import config_result
+        from pibox.project.config.project import load_project
+
+        return config_result(load_project(find_workspace()))
+
+    run(work, json)

@@ -1,0 +1,109 @@
+"""SSH: ssh-config, ssh-authorize, ssh-mux."""
+
+import re
+from pathlib import Path
+
+from invoke.context import Context
+
+from pibox.cli.render.console import Result, ask, printable
+from pibox.cli.selector import CONTAINER, TargetSelector
+from pibox.cli.tasks.running import command, one_of, run
+from pibox.core.errors import BadInput
+from pibox.project.workspace import Workspace, find_workspace
+
+
+@command(at=("box",), sidecar="Print the ssh config that is used inside the box instead.")
+def ssh_config(c: Context, sidecar: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+    """Print an ssh config entry that lets an editor connect to the box.
+
+    ssh and rsync can use it too. It opens no port.
+
+    Examples:
+        pibox ssh-config
+    """
+
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands.ssh import ssh_access
+
+        text = (ssh_access.sidecar_text if sidecar else ssh_access.host_block)(workspace, ask)
+        return Result(printable(text), {"text": text})
+
+    run(lambda: where.run(step, CONTAINER), json)
+
+
+@command(
+    add="Add the box's key, replacing an earlier one.",
+    remove="Remove the box's key.",
+    shell="Also let the box run commands on this machine.",
+    permit="HOST:PORT: Let the box jump only to this address. Can be repeated. The default is *:22.",
+    file="FILE: The file to change. The default is ~/.ssh/authorized_keys.",
+)
+def ssh_authorize(
+    c: Context,
+    add: bool = False,
+    remove: bool = False,
+    shell: bool = False,
+    permit: list[str] | None = None,
+    file: str | None = None,
+    json: bool = False,
+) -> None:
+    """Let the box use this machine as an SSH jump host.
+
+    This needs host_access = true under [ssh]. With no flag, it shows the line for authorized_keys and changes nothing.
+
+    Examples:
+        pibox ssh-authorize --add --permit nas.lan:22
+    """
+
+    def work() -> Result:
+        from pibox.cli.render.ssh import authorization_result
+        from pibox.commands.ssh.ssh_access import authorization
+
+        action = one_of(add=add, remove=remove) or "show"
+        found = authorization(find_workspace(), ask, action=action, shell=shell, permit=permit or [], file=file)
+        return authorization_result(found)
+
+    run(work, json)
+
+
+@command(
+    add="Add a ControlMaster block to your ssh config, or update it.",
+    remove="Remove that block.",
+    stop="ALIAS: Close the shared connection to this host, or to `all`.",
+    persist="TIME: How long an idle connection stays open. The default is 4h.",
+    file="FILE: The file to change. The default is ~/.ssh/config.",
+)
+def ssh_mux(
+    c: Context,
+    add: bool = False,
+    remove: bool = False,
+    stop: str | None = None,
+    persist: str = "4h",
+    file: str = "~/.ssh/config",
+    dry_run: bool = False,
+    json: bool = False,
+) -> None:
+    """Make ssh on this machine reuse its connections.
+
+    With no flag, it lists the shared connections that are open.
+
+    Examples:
+        pibox ssh-mux --add --dry-run
+        pibox ssh-mux --stop all
+    """
+
+    def work() -> Result:
+        from pibox.cli.render.ssh import edit_result, masters_result
+        from pibox.commands.ssh import mux
+        from pibox.project.config.values import DURATION
+
+        path, action = Path(file).expanduser().absolute(), one_of(add=add, remove=remove, stop=stop)
+        if not re.fullmatch(DURATION, persist):
+            raise BadInput("usage", "--persist must be a time such as 30m or 4h.")
+        if action in ("add", "remove"):
+            return edit_result(mux.edit(path, persist if add else None, dry_run=dry_run), dry_run=dry_run)
+        one_of(stop=stop, dry_run=dry_run)
+        masters = mux.stop(path, stop) if stop else mux.masters(path)
+        return masters_result(path, mux.has_block(path), masters, stopped=bool(stop))
+
+    run(work, json)

@@ -1,0 +1,85 @@
+"""What the argument of `pibox add` stands for."""
+
+import difflib
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from pibox.core.errors import BadInput
+from pibox.project.config import catalog, values
+from pibox.project.config.editing import section
+from pibox.project.config.explain import explain
+from pibox.project.config.sources import FORMS, Folder, name_for, parse_source
+from pibox.project.lock.folder import secret_in
+from pibox.project.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Wish:
+    parts: list[str]  # of a pibox.toml
+    source: tuple[str, str] | None  # the name and the source, where the user gave one
+    notes: list[str]
+
+
+def wish_for(text: str, workspace: Workspace, layer: str, name: str | None, keys: dict[str, Any]) -> Wish:
+    """`keys` are the package's further keys, from flags."""
+    if entry := catalog.entries().get(text) or catalog.presets().get(text):
+        if name or keys:
+            raise BadInput("usage", f"{text} is in the catalog, which has its name and keys.", "Give a source instead.")
+        return _from_catalog(entry, None)
+    try:
+        origin = parse_source(text)
+    except ValueError as error:
+        raise _refusal(text, str(error)) from None
+    notes = []
+    if isinstance(origin, Folder):
+        folder = Path(os.path.abspath(os.path.expanduser(origin.path)))
+        if not folder.exists():
+            raise BadInput("usage", f"There is nothing at {folder}.", "Nothing was changed.")
+        if folder.is_file():
+            folder = folder.resolve()
+            keys = {**keys, "path": folder.name}
+        if secret := secret_in(folder):
+            hint = "Nothing was changed. Name one extension file, or a folder that holds the package alone."
+            raise BadInput("usage", f"{folder} holds {secret}, a secret, which would be vendored with it.", hint)
+        if folder == workspace.root:
+            notes.append("The whole project is its source, so each edit means a new build. dev = true loads it live.")
+        origin, text = Folder(str(folder)), workspace.spelled(folder, layer)
+    elif (entry := catalog.entry_for(origin)) and not name and not keys:
+        return _from_catalog(entry, text)
+    name = name or name_for(origin, keys.get("path"))
+    for flag, kind, value in (("name", values.PackageName, name), ("path", values.InnerPath, keys.get("path", "."))):
+        try:
+            TypeAdapter(kind).validate_python(value)
+        except ValidationError as invalid:
+            raise BadInput(
+                "usage", f"The {flag} {value} {explain(invalid.errors()[0])[1]}.", f"Give another --{flag}."
+            ) from None
+    return Wish([section(("packages", name), {"source": text, **keys})], (name, text), notes)
+
+
+def _from_catalog(entry: catalog.Entry, source: str | None) -> Wish:
+    entries = catalog.with_included(entry)
+    parts = [each.text for each in entries]
+    if source:
+        parts[0] = parts[0].replace(json.dumps(entry.package["source"]), json.dumps(source))
+    return Wish(parts, (entry.name, source) if source else None, [each.advice for each in entries if each.advice])
+
+
+def _refusal(text: str, problem: str) -> BadInput:
+    if problem != f"must be {FORMS}":
+        return BadInput("usage", f"The source {problem}.")
+    known = [*catalog.entries(), *catalog.presets()]
+    guesses = difflib.get_close_matches(text, known, n=1, cutoff=0.75) + [
+        each for each in known if each.endswith(f"-{text}")
+    ]
+    guesses += (
+        [f"./{text}"] if os.path.exists(text) else [f"npm:{text}"] * bool(re.fullmatch(r"(@[\w.-]+/)?[\w.@^~-]+", text))
+    )
+    hint = f"Did you mean {' or '.join(dict.fromkeys(guesses))}?" if guesses else "`pibox catalog` lists the names."
+    return BadInput("usage", f"That is no name in the catalog, and no source. A source is {FORMS}.", hint)

@@ -1,0 +1,1 @@
+"""The commands that read or change the user's own SSH files."""

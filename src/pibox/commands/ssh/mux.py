@@ -1,0 +1,131 @@
+"""One managed ControlMaster block in the user's own ssh config, and the masters that it starts."""
+
+import os
+import re
+import stat
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pibox.commands.ssh import user_file
+from pibox.core import process
+from pibox.core.errors import BadInput, StepFailed
+from pibox.core.files import write_atomically
+from pibox_ssh.control import control_lines, room
+from pibox_ssh.host_files import HostFiles
+from pibox_ssh.includes import MUX_BEGIN, MUX_END, Gathered
+from pibox_ssh.parse import aliases, encode, lines_of
+from pibox_ssh.spec import Spec
+from pibox_ssh.validate import objection
+
+DIGEST = 8  # the least room that an alias needs in a socket's name
+_BLOCK = re.compile(rf"(?ms)^{MUX_BEGIN}\r?\n.*?^{MUX_END}[ \t]*(?:\r?\n|\Z)".encode())
+
+
+@dataclass(frozen=True)
+class Edit:
+    file: Path
+    before: bytes
+    after: bytes
+    backup: Path | None = None
+
+
+@dataclass(frozen=True)
+class Master:
+    socket: Path
+    name: str
+    pid: int
+
+
+def sockets_folder(file: Path) -> Path:
+    beside = file.parent / "cm"
+    return beside if room(str(beside)) >= DIGEST else Path(f"/var/tmp/pibox-cm-{os.getuid()}")  # /tmp goes at a reboot
+
+
+def has_block(file: Path) -> bool:
+    return _BLOCK.search(user_file.read(file)) is not None
+
+
+def edit(file: Path, persist: str | None, *, dry_run: bool) -> Edit:
+    """Adds the block, or with no `persist` removes it."""
+    before = user_file.read(file)
+    after = _without_block(before, file)
+    if persist:
+        after = _with_block(after, file, persist)
+    if after == before:
+        return Edit(file, before, after)
+    _validate(file, after)
+    if dry_run:
+        return Edit(file, before, after)
+    if persist:
+        _make_private(sockets_folder(file))
+    backup = file.with_name(f"{file.name}.pibox-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}") if before else None
+    if backup:
+        write_atomically(backup, before)
+    user_file.replace(file, after)
+    return Edit(file, before, after, backup)
+
+
+def _without_block(content: bytes, file: Path) -> bytes:
+    def replacement(block: re.Match[bytes]) -> bytes:
+        # Options that the user added below the block were for every host, and must not join the Host above it.
+        following = next((line for line in lines_of(content[block.end() :], "") if line.keyword), None)
+        return b"Host *\n" if following and not following.opens_block else b""
+
+    rest = _BLOCK.sub(replacement, content)
+    if MUX_BEGIN.encode() in rest or MUX_END.encode() in rest:
+        message = f"{file} has only one of the two lines that mark pibox's block. It is untouched."
+        raise BadInput("ssh-config", message, "Remove what is left of the block by hand.")
+    return rest
+
+
+def _with_block(content: bytes, file: Path, persist: str) -> bytes:
+    """Last, so that whatever the user set for a host wins."""
+    spec = Spec(dir=str(file.parent), home=str(Path.home()), include=(str(file),))
+    names = aliases(Gathered(HostFiles(spec, [("", "")])).lines)
+    block = encode([MUX_BEGIN, *control_lines(str(sockets_folder(file)), names, persist), MUX_END])
+    block = (b"" if content.endswith(b"\n") or not content else b"\n") + block
+    return content + (block.replace(b"\n", b"\r\n") if b"\r\n" in content else block)
+
+
+def _validate(file: Path, content: bytes) -> None:
+    with tempfile.NamedTemporaryFile(prefix="pibox-ssh-config-") as draft:
+        draft.write(content)
+        draft.flush()
+        if said := objection(draft.name):
+            message = f"ssh would reject the new {file}, which is untouched: {said.replace(draft.name, str(file))}"
+            raise StepFailed("ssh-config", message, "Correct that line, and run this again.")
+
+
+def _make_private(folder: Path) -> None:
+    """Whoever can reach a control socket is logged in."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
+        raise StepFailed("ssh-config", f"{folder} is not a folder of your own. Nothing was changed.", "Remove it.")
+    folder.chmod(0o700)
+
+
+def masters(file: Path) -> list[Master]:
+    folder = sockets_folder(file)
+    sockets = sorted(path for path in folder.iterdir() if path.is_socket()) if folder.is_dir() else []
+    answers = {socket: re.search(r"pid=(\d+)", _ask(socket, "check")) for socket in sockets}
+    return [Master(path, path.name[41:] or path.name, int(alive[1])) for path, alive in answers.items() if alive]
+
+
+def stop(file: Path, name: str) -> list[Master]:
+    """Commands that are running finish first."""
+    running = masters(file)
+    chosen = [master for master in running if name in ("all", master.name)]
+    if not chosen and name != "all":
+        known = ", ".join(master.name for master in running) or "none"
+        raise BadInput("usage", f"No master is running for {name}.", f"Running: {known}")
+    for master in chosen:
+        _ask(master.socket, "stop")
+    return chosen
+
+
+def _ask(socket: Path, request: str) -> str:
+    command = ["ssh", "-F", os.devnull, "-S", str(socket).replace("%", "%%"), "-O", request, "any"]
+    return process.run(command, timeout=30, check=False).stderr_tail

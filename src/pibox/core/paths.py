@@ -1,0 +1,27 @@
+"""Where pibox keeps things: its folders on this machine, and the home directory in a box."""
+
+import os
+from pathlib import Path
+
+BOX_HOME = "/home/developer"
+
+
+def _xdg(variable: str, default: str) -> Path:
+    folder = os.environ.get(variable, "")
+    return (Path(folder) if os.path.isabs(folder) else Path.home() / default) / "pibox"
+
+
+def state_folder() -> Path:
+    return _xdg("XDG_STATE_HOME", ".local/state")
+
+
+def config_folder() -> Path:
+    return _xdg("XDG_CONFIG_HOME", ".config")
+
+
+def data_folder() -> Path:
+    return _xdg("XDG_DATA_HOME", ".local/share")
+
+
+def cache_folder() -> Path:
+    return _xdg("XDG_CACHE_HOME", ".cache")

@@ -1,0 +1,63 @@
+"""Runs a program to its end. This is the only place that does, so a failure is never overlooked by accident."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import IO, NamedTuple
+
+from pibox.core.errors import StepFailed
+
+Input = bytes | IO[bytes]
+
+
+class TimedOut(StepFailed):
+    """A program did not finish in time."""
+
+    def __init__(self, code: str, command: Sequence[str], timeout: float) -> None:
+        super().__init__(code, f"`{_name(command)}` did not finish in {timeout:.0f} s.")
+
+
+class Done(NamedTuple):
+    command: Sequence[str]
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode("utf-8", "replace").strip()
+
+    @property
+    def stderr_tail(self) -> str:
+        """The end of the error output, without the log lines that Podman puts before an error."""
+        output = (self.stderr or self.stdout).decode("utf-8", "replace").strip()
+        return ("\n".join(line for line in output.splitlines() if not line.startswith('time="')) or output)[-1500:]
+
+    def checked(self, code: str = "os", hint: str = "") -> "Done":
+        if self.status:
+            raise StepFailed(code, f"`{_name(self.command)}` failed: {self.stderr_tail}", hint)
+        return self
+
+
+def run(
+    command: Sequence[str],
+    *,
+    timeout: float,
+    stdin: Input = b"",
+    check: bool = True,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    code: str = "os",
+) -> Done:
+    """Captures the output. `code` is the error code of a failure or a time-out."""
+    data, file = (stdin, None) if isinstance(stdin, bytes) else (None, stdin)
+    try:
+        ended = subprocess.run(command, input=data, stdin=file, capture_output=True, timeout=timeout, env=env, cwd=cwd)
+    except subprocess.TimeoutExpired:
+        raise TimedOut(code, command, timeout) from None
+    done = Done(command, ended.returncode, ended.stdout, ended.stderr)
+    return done.checked(code) if check else done
+
+
+def _name(command: Sequence[str]) -> str:
+    return " ".join([os.path.basename(command[0]), *(word for word in command[1:2] if word.isalpha())])

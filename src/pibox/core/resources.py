@@ -1,0 +1,26 @@
+"""Finds the data folders: under _kit in a wheel, at the top of a checkout."""
+
+from pathlib import Path
+
+import pibox_entry
+import pibox_ssh
+
+HOST_SIDE = Path(__file__).resolve().parents[1]
+_ROOT = HOST_SIDE / "_kit" if (HOST_SIDE / "_kit").is_dir() else HOST_SIDE.parents[1]
+
+CHECKS = _ROOT / "checks"
+IMAGES = _ROOT / "images"
+TEMPLATES = _ROOT / "templates"
+ENTRY = Path(pibox_entry.__file__).resolve().parent
+SSH = Path(pibox_ssh.__file__).resolve().parent
+
+
+def reader(name: str) -> str:
+    """Returns the source of a script in pibox_entry.readers."""
+    return (ENTRY / "readers" / f"{name}.py").read_text("utf-8")
+
+
+def files(folder: Path) -> dict[str, bytes]:
+    """By relative path, without the bytecode that pip or Python adds."""
+    found = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)
+    return {str(file.relative_to(folder)): file.read_bytes() for file in found}

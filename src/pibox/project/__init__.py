@@ -1,0 +1,1 @@
+"""What the user has asked for: the workspace, its config, its lock and its approvals."""

@@ -1,0 +1,32 @@
+"""The private authorities that builds and boxes must trust."""
+
+import os
+import re
+from pathlib import Path
+
+from pibox.project.config.project import Project
+
+VARIABLES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
+CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+
+
+def default_files() -> list[Path]:
+    return [Path(os.environ[name]).absolute() for name in VARIABLES if os.environ.get(name)]
+
+
+def bundle(project: Project) -> bytes:
+    """Certificates alone: a PEM file may hold a private key too."""
+    named = project.config.image.ca_certificates
+    found = [block for file in default_files() for block in blocks_in(file)] if named is None else []
+    for index, name in enumerate(named or []):
+        file = project.host_path(name)
+        if not (blocks := blocks_in(file)):
+            problem = "holds no PEM certificate" if file.is_file() else "is not a file"
+            raise project.refusal(["image", "ca_certificates", index], f"names {file}, which {problem}")
+        found += blocks
+    return b"".join(dict.fromkeys(found))
+
+
+def blocks_in(file: Path) -> list[bytes]:
+    blocks = CERTIFICATE.findall(file.read_bytes()) if file.is_file() else []
+    return [b"".join(line.strip() + b"\n" for line in block.splitlines() if line.strip()) for block in blocks]

@@ -1,0 +1,74 @@
+"""Known packages, and presets of them. Each is a file in templates/: an [entry], then a part of a pibox.toml."""
+
+import posixpath
+import re
+import tomllib
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pibox.core import resources
+from pibox.project.config.sources import Source, identity, parse_source
+
+DIVIDER = re.compile(r"(?m)^# For pibox\.toml:\n+")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    name: str
+    text: str  # what it adds to a pibox.toml
+    about: str
+    tested: str = ""  # "real", or "fixture" for a package of the same shape
+    includes: list[str] = field(default_factory=list)
+    keeps: list[str] = field(default_factory=list)  # outside ~/.pi
+    advice: str = ""
+    settings_key: str | None = None
+    loads_as: list[str] = field(default_factory=list)  # for one file in a package: patterns for its name
+    traps: list[dict[str, str]] = field(default_factory=list)
+
+    @property
+    def content(self) -> dict[str, Any]:
+        return tomllib.loads(self.text)
+
+    @property
+    def package(self) -> dict[str, Any]:
+        """Empty for a preset, and for an entry that only adds to another's package."""
+        return dict(self.content.get("packages", {}).get(self.name, {}))
+
+    @property
+    def for_checks(self) -> dict[str, Any]:
+        origin = [posixpath.basename(identity(parse_source(self.package["source"])))] if self.package else []
+        names = self.loads_as or [self.name, *origin]
+        return {"name": self.name, "names": names, "settings_key": self.settings_key, "traps": self.traps}
+
+
+def _read(folder: Path) -> dict[str, Entry]:
+    found = {}
+    for file in sorted(folder.glob("*.toml")):
+        head, text = DIVIDER.split(file.read_text("utf-8"))
+        found[file.stem] = Entry(file.stem, text, **tomllib.loads(head)["entry"])
+    return found
+
+
+@cache
+def entries() -> dict[str, Entry]:
+    return _read(resources.TEMPLATES / "catalog")
+
+
+@cache
+def presets() -> dict[str, Entry]:
+    return _read(resources.TEMPLATES / "presets")
+
+
+def with_included(entry: Entry) -> list[Entry]:
+    included = (each for name in entry.includes for each in with_included(entries()[name]))
+    return list({each.name: each for each in ((entry, *included) if entry.package else (*included, entry))}.values())
+
+
+def entry_for(source: Source) -> Entry | None:
+    """By npm name or repository, whatever the version."""
+    wanted = identity(source)
+    return next(
+        (e for e in entries().values() if e.package and identity(parse_source(e.package["source"])) == wanted), None
+    )

@@ -1,0 +1,68 @@
+"""A change to one layer's file, which can be tried before it is written."""
+
+import codecs
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pibox.core.errors import BadInput, StepFailed
+from pibox.core.files import write_atomically
+from pibox.project.config.layer import parse_layer
+from pibox.project.config.project import Project
+from pibox.project.workspace import LOCAL_NAME
+
+
+class Edit:
+    def __init__(self, project: Project, layer: str) -> None:
+        workspace = project.workspace
+        self.layer, self.file = layer, workspace.layer_files[layer]
+        self._real = Path(os.path.realpath(self.file))
+        if layer != "personal" and not workspace.holds(self._real):
+            message = f"{self.file} is a link out of the workspace, which pibox does not write through."
+            raise BadInput("config", message, f"Nothing was changed. Edit {self._real} by hand.")
+        self._was = self._read()
+        self.text = next((each.text for each in project.layers if each.name == layer), "")
+
+    def _read(self) -> bytes | None:
+        return self._real.read_bytes() if self._real.exists() else None
+
+    def applied(self, project: Project, text: str) -> Project:
+        if self.layer == "project":
+            project = Project(project.workspace._replace(config_file=self.file), project.layers, project.config)
+        return project.with_layer(parse_layer(self.layer, self.file, text))
+
+    def write(self, text: str) -> None:
+        """With the file's own line ends, byte order mark and mode."""
+        if self._read() != self._was:
+            raise StepFailed("source-changed", f"{self.file} changed meanwhile, and is untouched.", "Run this again.")
+        was, content = self._was or b"", text.encode()
+        content = content.replace(b"\n", b"\r\n") if b"\r\n" in was else content
+        mode = None if self._was is None else self._real.stat().st_mode & 0o777
+        write_atomically(self._real, codecs.BOM_UTF8 * was.startswith(codecs.BOM_UTF8) + content, mode or 0o666)
+        if mode:
+            self._real.chmod(mode)
+
+
+def ignore_local_file(root: Path) -> Path | None:
+    """Gives the .gitignore that it added a line to."""
+    file = root / ".gitignore"
+    if file.is_symlink() or not any((folder / ".git").exists() for folder in (root, *root.parents)):
+        return None
+    content = file.read_bytes() if file.exists() else b""
+    if LOCAL_NAME.encode() in (line.lstrip(b"/") for line in content.split()):
+        return None
+    ending = b"\r\n" if b"\r\n" in content else b"\n"
+    with file.open("ab") as opened:
+        opened.write(ending * (content[-1:] not in (b"", b"\n")) + LOCAL_NAME.encode() + ending)
+    return file
+
+
+@dataclass
+class Edited:
+    """What a command that edits the config did."""
+
+    files: list[Path] = field(default_factory=list)  # that were written
+    packages: dict[str, dict[str, Any]] = field(default_factory=dict)  # that came or went, with their `expect`
+    approved: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)

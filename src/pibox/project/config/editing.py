@@ -1,0 +1,147 @@
+"""Edits the text of a config. Its comments and layout stay, and the result is parsed again before it counts."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import AbstractTable, Comment, Table, Whitespace
+
+from pibox.core.errors import BadInput
+from pibox.project.config.lines import dotted
+from pibox.project.config.merge import Content
+from pibox_entry.plan_settings import ABSENT, KeyPath, leaves, value_at, with_value
+
+WIDTH = 90
+
+
+def section(path: KeyPath, content: Content) -> str:
+    """One table, with dotted keys for what is nested in it."""
+    lines = [f"{_key(keys).as_string()} = {_item(value).as_string()}" for keys, value in leaves(content)]
+    return "\n".join([f"[{_key(path).as_string()}]", *lines, ""])
+
+
+def inline(value: Any) -> str:
+    return str(_item(value, width=None).as_string())
+
+
+def _key(path: Sequence[str]) -> Any:
+    return tomlkit.key(list(path) if path[1:] else path[0])
+
+
+def _item(value: Any, width: int | None = WIDTH) -> Any:
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({key: _item(item, None) for key, item in value.items()})
+        return table
+    if isinstance(value, list):
+        array = tomlkit.array()
+        array.extend(_item(item, None) for item in value)
+        return array.multiline(bool(width and len(array.as_string()) > width))
+    return tomlkit.item(value)
+
+
+def with_additions(text: str, additions: str, below: Content | None = None) -> str:
+    """A value that is there stays, and an array gains what it lacks. A new array starts from the layer `below`."""
+    for part in re.split(r"(?m)^(?=\[)", additions):
+        before = wanted = tomllib.loads(text)
+        for path, value in leaves(tomllib.loads(part)):
+            old = value_at(before, path)
+            start = value_at(below or {}, path) if old is ABSENT else old
+            if isinstance(value, list) and isinstance(start, list):
+                wanted = with_value(wanted, path, start + [item for item in value if item not in start])
+            elif start is ABSENT:
+                wanted = with_value(wanted, path, value)
+        if wanted != before:
+            appended = f"{text.rstrip()}\n\n{part.strip()}\n".lstrip("\n")
+            text = appended if _means(appended, wanted) else _in_place(text, before, wanted)
+    return text
+
+
+def _means(text: str, content: Content) -> bool:
+    with suppress(tomllib.TOMLDecodeError):
+        return _values(tomllib.loads(text)) == _values(content)
+    return False
+
+
+def _values(content: Content) -> dict[KeyPath, Any]:
+    """A table that has become empty may stay or go."""
+    return {path: value for path, value in leaves(content) if value != {}}
+
+
+def _in_place(text: str, before: Content, wanted: Content) -> str:
+    for path, value in leaves(wanted):
+        if (old := value_at(before, path)) != value:
+            before = with_value(before, path, value)
+            attempts = (_attempt(text, path, old, value), f"{text.rstrip()}\n\n{section(path[:-1], {path[-1]: value})}")
+            attempts = attempts if path[0] in tomllib.loads(text) else attempts[::-1]
+            text = _checked(next((each for each in attempts if _means(each, before)), text), before, path)
+    return text
+
+
+def _attempt(text: str, path: KeyPath, old: Any, value: Any) -> str:
+    with suppress(TOMLKitError, ValueError, TypeError):
+        document = tomlkit.parse(text if text.endswith("\n") else f"{text}\n")
+        tables = list(accumulate(path[:-1], lambda table, key: table.get(key, {}), initial=document))
+        # The deepest that is written as a table, and not only implied by a dotted key or a longer header.
+        written = (n for n, each in enumerate(tables) if isinstance(each, AbstractTable) and not _is_implied(each))
+        depth = max(written, default=0)
+        if old is not ABSENT:
+            tables[-1][path[-1]].extend(value[len(old) :])
+        elif isinstance(table := tables[depth], Table):
+            _append(table, list(path[depth:]), value)
+        else:
+            depth = max(n for n, each in enumerate(tables) if each or not n)
+            tables[depth][path[depth]] = _item(value_at(with_value({}, path, value), path[: depth + 1]), None)
+        return document.as_string()
+    return text
+
+
+def _is_implied(table: AbstractTable) -> bool:
+    return isinstance(table, Table) and table.is_super_table()
+
+
+def _append(table: Table, keys: list[str], value: Any) -> None:
+    """Before the comments at the table's end, which are about the next one."""
+    body, ending = table.value.body, []
+    while body and isinstance(body[-1][1], Comment | Whitespace):
+        ending.append(body.pop())
+    table.append(_key(keys), _item(value))
+    body.extend(reversed(ending))
+
+
+def without(text: str, paths: Sequence[KeyPath]) -> str:
+    """A table that is left empty goes too. A comment on a line of its own stays."""
+    for named in paths:
+        wanted, path = tomllib.loads(text), named
+        while path[1:] and len(value_at(wanted, path[:-1])) == 1:
+            path = path[:-1]
+        del value_at(wanted, path[:-1])[path[-1]]
+        document = table = tomlkit.parse(text)
+        with suppress(TOMLKitError, KeyError):
+            for key in path[:-1]:
+                table = table[key]
+            del table[path[-1]]
+        text = _checked(_with_comments(text, document.as_string()), wanted, path)
+    return text
+
+
+def _with_comments(old: str, new: str) -> str:
+    before, after, lines = old.splitlines(keepends=True), new.splitlines(keepends=True), []
+    for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
+        lines += after[new_start:new_end]
+        lines += [line for line in before[start:end] if kind != "equal" and line.lstrip().startswith("#")]
+    text = "".join(lines)
+    return text if old.endswith("\n\n") or not text.strip() else text.rstrip("\n") + "\n"
+
+
+def _checked(text: str, wanted: Content, path: KeyPath) -> str:
+    if not _means(text, wanted):
+        message = f"{dotted(path)} is laid out in a way that pibox cannot edit safely. Nothing was changed."
+        raise BadInput("config", message, "Make this edit by hand.")
+    return text

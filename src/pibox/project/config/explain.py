@@ -1,0 +1,58 @@
+"""Puts the validator's findings into the words of pibox.toml."""
+
+import difflib
+from types import UnionType
+from typing import Any, get_args
+
+from pydantic_core import ErrorDetails
+
+from pibox.project.config.lines import KeyPath, dotted
+from pibox.project.config.schema import PACKAGE_LIMIT, Config, Table, keys_of
+
+TYPES = {
+    "string_type": "text in quotes",
+    "list_type": "an array, such as [...]",
+    "dict_type": "a table",
+    "model_type": "a table",
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+}
+
+
+def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
+    """The key, and the rest of a sentence about it. Values are not repeated: one may be a secret."""
+    path, kind = [step for step in error["loc"] if step != "[key]"], error["type"]
+    if kind == "extra_forbidden":
+        return path, f"is not a key that pibox knows. {_suggestion(path)}"
+    if kind == "missing":
+        return path, "is missing"
+    if kind == "too_long":
+        return path, f"has more than the limit of {PACKAGE_LIMIT} packages"
+    if kind == "string_type" and path[0] == "files" and isinstance(error["input"], dict):
+        return path, "must be text in quotes. A path with a dot needs quotes on the left of = too"
+    if kind == "list_type" and path == ["checks"]:
+        return path, "needs double brackets: [[checks]]"
+    if kind in TYPES:
+        return path, f"must be {TYPES[kind]}"
+    return path, error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
+
+
+def _suggestion(path: KeyPath) -> str:
+    *parents, key = path
+    table: Any = Config
+    for step in parents:
+        table = table.model_fields[step].annotation if _is_table(table) else get_args(table)[-1]
+        table = get_args(table)[0] if isinstance(table, UnionType) else table
+    homes = [
+        name for name, field in Config.model_fields.items() if key in getattr(field.annotation, "model_fields", ())
+    ]
+    near = difflib.get_close_matches(str(key).lower(), keys_of(table), n=1)
+    if near and not (homes and difflib.SequenceMatcher(a=str(key), b=near[0]).ratio() < 0.8):
+        return f"Did you mean {dotted([*parents, near[0]])}?"
+    if homes:
+        return f"Did you mean {' or '.join(f'{home}.{key}' for home in homes)}?"
+    return f"Known here: {', '.join(keys_of(table))}"
+
+
+def _is_table(annotation: Any) -> bool:
+    return not get_args(annotation) and issubclass(annotation, Table)

@@ -1,0 +1,152 @@
+"""A workspace with its validated config."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from pibox.core.errors import BadInput
+from pibox.project.config import values
+from pibox.project.config.explain import explain
+from pibox.project.config.layer import HINT, Layer, read_layer
+from pibox.project.config.lines import KeyPath, dotted
+from pibox.project.config.merge import merged
+from pibox.project.config.schema import Config, Ssh
+from pibox.project.config.sources import Folder
+from pibox.project.workspace import Workspace
+
+SHOWN_ERRORS = 5
+
+
+@dataclass(frozen=True)
+class Project:
+    workspace: Workspace
+    layers: tuple[Layer, ...]  # those that exist, later over earlier
+    config: Config  # as written: the environment's overrides are the properties below
+
+    @cached_property
+    def team(self) -> "Project":
+        """By its own pibox.toml alone, as everyone who clones it has it."""
+        alone = tuple(layer for layer in self.layers if layer.name == "project")
+        return self if alone == self.layers else project_of(self.workspace, alone)
+
+    @property
+    def building(self) -> "Project":
+        """Without image.from, for a command that must build."""
+        image = self.config.image.model_copy(update={"from_": ""})
+        return (
+            replace(self, config=self.config.model_copy(update={"image": image})) if self.config.image.from_ else self
+        )
+
+    def with_layer(self, new: Layer) -> "Project":
+        layers = {layer.name: layer for layer in (*self.layers, new)}
+        return project_of(self.workspace, tuple(layers[name] for name in self.workspace.layer_files if name in layers))
+
+    @property
+    def base(self) -> str:
+        return _override("PIBOX_BASE", values.ImageName) or self.config.image.base
+
+    @property
+    def build_network(self) -> str:
+        return _override("PIBOX_BUILD_NETWORK", values.NetworkName) or self.config.image.network
+
+    @property
+    def ssh(self) -> Ssh:
+        """[ssh] names this machine's keys, which stay here."""
+        return Ssh() if self.workspace.away else self.config.ssh
+
+    @property
+    def volume(self) -> str:
+        return self.config.box.volume or self.workspace.volume
+
+    def host_path(self, text: str) -> Path:
+        """Of a path in the config, with symlinks not yet followed. Approving a path and using it both go by this."""
+        return Path(os.path.normpath(self.workspace.root / os.path.expanduser(text)))
+
+    def path_there(self, text: str) -> Path:
+        """The same, on the machine where the box runs."""
+        if not (away := self.workspace.away):
+            return self.host_path(text)
+        return Path(os.path.normpath(away.folder / re.sub(r"^~(?=/|$)", lambda _: str(away.home), text)))
+
+    @property
+    def hidden(self) -> list[str]:
+        """The paths in the workspace that neither the box nor a build may read."""
+        box, root = self.config.box, self.workspace.root
+        secrets = Path(os.path.realpath(self.host_path(box.env_file))) if box.env_file and self.config.seal else root
+        paths = {*box.hide, *([str(secrets.relative_to(root))] if root in secrets.parents else [])}
+        return sorted(path for path in paths if not any(path.startswith(f"{other}/") for other in paths))
+
+    def hidden_in(self, source: Path) -> str | None:
+        """A hidden path that `source` is, lies in, or holds."""
+        real, places = Path(os.path.realpath(source)), {path: self.workspace.root / path for path in self.hidden}
+        holds = (path for path, place in places.items() if place.is_relative_to(real) and place.exists())
+        return next((path for path, place in places.items() if real.is_relative_to(place)), next(holds, None))
+
+    def require_native(self) -> None:
+        if self.config.is_confined:
+            key = ["seal"] if self.config.seal else ["box", "hide"]
+            raise self.refusal(key, "needs a container. A native install can keep nothing from pi, so it is refused")
+
+    def root_of(self, name: str, opt: str) -> str:
+        """Of a package, where pi runs."""
+        package = self.config.packages[name]
+        if package.dev and isinstance(origin := package.origin, Folder):
+            return str(self.workspace.folder / self.host_path(origin.path).relative_to(self.workspace.root))
+        return f"{opt}/{name}"
+
+    def refusal(self, path: KeyPath, problem: str) -> BadInput:
+        """For what only shows on the disk, such as a folder that is not there."""
+        return BadInput("config", _sentence(self.layers, path, problem), HINT)
+
+
+def load_project(workspace: Workspace) -> Project:
+    files = {name: file for name, file in workspace.layer_files.items() if os.path.lexists(file)}
+    project = project_of(workspace, tuple(read_layer(name, file) for name, file in files.items()))
+    try:
+        project.team  # noqa: B018
+    except BadInput as error:
+        error.hint = "pibox.toml must hold without the other layers, as others have only that."
+        raise
+    return project
+
+
+def project_of(workspace: Workspace, layers: tuple[Layer, ...]) -> Project:
+    try:
+        project = Project(workspace, layers, Config.model_validate(merged(layer.content for layer in layers)))
+    except ValidationError as invalid:
+        found = [_sentence(layers, *explain(error)) for error in invalid.errors()[:SHOWN_ERRORS]]
+        more = [f"And {invalid.error_count() - len(found)} more."] if invalid.error_count() > len(found) else []
+        raise BadInput("config", "\n".join(found + more), HINT) from None
+    for name, package in project.config.packages.items():
+        folder = project.host_path(origin.path) if isinstance(origin := package.origin, Folder) else workspace.root
+        if package.dev and (
+            folder.is_file() or not (workspace.holds(folder) and folder.is_relative_to(workspace.root))
+        ):
+            raise project.refusal(["packages", name, "dev"], "needs a source that is a folder inside the workspace")
+        if workspace.folder.is_relative_to(f"/opt/{name}"):
+            raise project.refusal(["packages", name], f"would be vendored at /opt/{name}, where the workspace is")
+    return project
+
+
+def layer_of(layers: tuple[Layer, ...], path: KeyPath) -> Layer | None:
+    """The last of those that have most of the path."""
+    return max(reversed(layers), key=lambda layer: layer.depth_of(path), default=None)
+
+
+def _sentence(layers: tuple[Layer, ...], path: KeyPath, problem: str) -> str:
+    place = f"{layer.place_of(path)}: " if (layer := layer_of(layers, path)) else ""
+    return f"{place}{dotted(path)} {problem}{'' if problem.endswith('?') else '.'}"
+
+
+def _override(variable: str, kind: Any) -> str | None:
+    if not (text := os.environ.get(variable)):
+        return None
+    try:
+        return str(TypeAdapter(kind).validate_python(text))
+    except ValidationError as invalid:
+        raise BadInput("config", f"{variable} {explain(invalid.errors()[0])[1]}.", "Correct or unset it.") from None

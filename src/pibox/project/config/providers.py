@@ -1,0 +1,27 @@
+"""What pibox knows of pi's model providers, and the named groups of hosts."""
+
+import tomllib
+from functools import cache
+from typing import Any
+
+from pibox.core import resources
+
+REGISTRIES = ("npm", "pip")  # groups that stand for what the user's own config names
+
+
+@cache
+def _tables() -> dict[str, Any]:
+    return tomllib.loads((resources.TEMPLATES / "providers.toml").read_text("utf-8"))
+
+
+def key_variables() -> dict[str, list[str]]:
+    return dict(_tables()["variables"])
+
+
+def sealable() -> dict[str, dict[str, str]]:
+    """Those with an address of their own. Any other is taken to speak OpenAI's API."""
+    return dict(_tables()["sealable"])
+
+
+def groups() -> dict[str, list[str]]:
+    return dict(_tables()["groups"])

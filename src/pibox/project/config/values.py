@@ -1,0 +1,184 @@
+"""The kinds of value that pibox.toml holds. Each refusal completes the sentence "KEY ..."."""
+
+import math
+import posixpath
+import re
+from collections.abc import Callable
+from datetime import date, time
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from pibox.project.config import providers
+from pibox.project.config.destinations import parse_destination
+from pibox.project.config.mounts import VOLUME_NAME, parse_mount
+from pibox.project.config.ports import parse_ports
+from pibox.project.config.sources import NPM_RANGE, parse_source
+
+
+def _matching(pattern: str, refusal: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(refusal)
+        return text
+
+    return AfterValidator(check)
+
+
+def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
+    def check(text: str) -> str:
+        parse(text)
+        return text
+
+    return AfterValidator(check)
+
+
+def _inner_path(text: str) -> str:
+    path = posixpath.normpath(text)
+    if path.startswith("/") or ".." in path.split("/"):
+        raise ValueError("must be a relative path that stays inside its folder")
+    return path
+
+
+def _writable_path(text: str) -> str:
+    if (path := _inner_path(text)) in (".", "package.json") or path.split("/")[0] == "node_modules":
+        raise ValueError("must name a file or folder that the package writes, and not the package itself")
+    return path + "/" * text.endswith("/")
+
+
+def _program_path(text: str) -> str:
+    if (name := posixpath.basename(path := _inner_path(text))) in OWN_PROGRAMS:
+        raise ValueError(f"would hide {name}" if name != "." else "must name a file")
+    return path
+
+
+def _workspace_path(text: str) -> str:
+    if (path := _inner_path(text)) == "." or ".git" in path.split("/"):
+        raise ValueError("must name something inside the workspace, and outside .git")
+    if re.search(r"[*?\x00-\x1f]|\s$", path):
+        raise ValueError("must be one plain path, with no pattern")
+    return path
+
+
+def _ports(value: Any) -> Any:
+    parse_ports(value)
+    return value
+
+
+def _allowed(text: str) -> None:
+    known = [f"@{name}" for name in sorted([*providers.groups(), *providers.REGISTRIES])]
+    if not text.startswith("@"):
+        parse_destination(text)
+    elif text not in known:
+        raise ValueError(f"is no group. There are: {', '.join(known)}")
+
+
+def _provider_url(text: str) -> None:
+    match = re.fullmatch(r"https?://([^/.@][^/@]*)(/[\w~+-][\w.~+-]*)*/?", text, re.ASCII)
+    if not match:
+        raise ValueError('must be an address such as "https://llm.example.com/v1", with no login and no query')
+    parse_destination(match[1])
+
+
+def _cpus(value: Any) -> Any:
+    if not re.fullmatch(r"\d{1,4}(\.\d{1,2})?", str(value), re.ASCII) or not float(value):
+        raise ValueError("must be a number of cores, such as 2 or 1.5")
+    return value
+
+
+def _gpus(value: Any) -> Any:
+    if not re.fullmatch(r"all|[1-9]\d*|device=[\w:-]+(,[\w:-]+)*", str(value), re.ASCII):
+        raise ValueError('must be "all", a number, or such as "device=0,1"')
+    return value
+
+
+def _home_path(text: str) -> str:
+    path = _inner_path(text.removeprefix("~/"))
+    if path == "." or path == ".pi/agent/settings.json" or f"{path}/".startswith(".pi/agent/pibox/"):
+        raise ValueError("is pibox's to manage. Defaults for settings.json go under [settings]")
+    return path
+
+
+def _link(value: Any) -> Any:
+    if not isinstance(value, bool) and not (isinstance(value, list) and all(isinstance(n, str) and n for n in value)):
+        raise ValueError("must be true, or an array of the names of extension files")
+    return value
+
+
+def _compile_jq(program: str) -> None:
+    import jq
+
+    try:
+        jq.compile(program)
+        jq.compile(f"({program}\n)")  # as verify runs it, which leaves no place for a module import
+    except ValueError as error:
+        raise ValueError(
+            f"is not a jq program: {str(error).splitlines()[0].removeprefix('jq: error: ').rstrip(':')}"
+        ) from None
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, date | time) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError(f"holds {value}, which JSON cannot. Put it in quotes")
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _json_value(item)
+    return value
+
+
+OWN_PROGRAMS = (".", "pi", "node", "npm", "npx", "rg", "fd", "dssh", "dscp", "sh", "bash", "env", "python3")
+DURATION = r"(\d{1,6}[smhdw]?)+|yes|no"
+
+Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
+Words = Annotated[Text, _matching(r"(?s).*\S.*", "must not be empty")]
+Line = Annotated[Text, _matching(r"[^\r\n]*", "must be one line, as a Dockerfile cannot hold more. box.env can")]
+InnerPath = Annotated[Words, AfterValidator(_inner_path)]
+WritablePath = Annotated[Words, AfterValidator(_writable_path)]
+ProgramPath = Annotated[Words, AfterValidator(_program_path)]
+WorkspacePath = Annotated[Words, AfterValidator(_workspace_path)]
+PortPair = Annotated[int | str, BeforeValidator(_ports)]
+Cpus = Annotated[int | float | str, BeforeValidator(_cpus)]
+Gpus = Annotated[int | str, BeforeValidator(_gpus)]
+Allowed = Annotated[str, _parsed_by(_allowed)]
+ProviderUrl = Annotated[str, _parsed_by(_provider_url)]
+ProviderName = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]{0,39}", "must be a provider's name, as pi has it")]
+HomePath = Annotated[Words, AfterValidator(_home_path)]
+Link = Annotated[list[str] | bool, BeforeValidator(_link)]
+JsonValue = Annotated[Any, AfterValidator(_json_value)]
+JqProgram = Annotated[Words, _parsed_by(_compile_jq)]
+SourceText = Annotated[Words, _parsed_by(parse_source)]
+MountText = Annotated[Words, _parsed_by(parse_mount)]
+VersionRange = Annotated[str, _matching(NPM_RANGE, 'must be a version, a range or a tag such as "latest"')]
+ImageName = Annotated[str, _matching(r"[A-Za-z0-9][\w.:/@-]*", 'must be an image name such as "node:24-trixie-slim"')]
+ImageOrNone = Annotated[str, _matching(r"([A-Za-z0-9][\w.:/@-]*)?", 'must be the name of a pushed image, or ""')]
+NetworkName = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]*", "must be the name of a network")]
+VolumeName = Annotated[str, _matching(VOLUME_NAME, "must be a volume's name: letters, digits, _, . and -")]
+AptPackage = Annotated[str, _matching(r"[a-z0-9][\w.+:=~/-]+", "must be one Debian package, as NAME or NAME=VERSION")]
+PathEntry = Annotated[str, _matching(r"/[^:\r\n\x00]*", "must be one absolute path, without a colon")]
+Memory = Annotated[str, _matching(r"(?i)\d+(\.\d+)?[kmgt]i?b?", 'must be a size such as "512m" or "8g"')]
+Duration = Annotated[str, _matching(DURATION, 'must be a time such as "30m" or "4h", or "yes" or "no"')]
+UserName = Annotated[str, _matching(r"\w[\w.@ -]*", "must be a user's name")]
+Destination = Annotated[
+    str,
+    _matching(r"[^-\s][^\s]*", 'must be an alias, "user@host" or "ssh://user@host:port". Options go in an ssh config'),
+]
+HostFolder = Annotated[str, _matching(r"(~|~?/[^\r\n\x00]*)", "must be a path on the host that starts with / or ~/")]
+HostName = Annotated[
+    str,
+    _matching(r"[A-Za-z0-9][\w.-]{0,62}", "must be a name of letters, digits, ., _ and -"),
+    _matching(r"(?!all$).*", "stands for every host after --host. Give it another name"),
+]
+Port = Annotated[int, Field(ge=1, le=65535)]
+PackageName = Annotated[
+    str,
+    _matching(r"[a-z0-9][a-z0-9._-]{0,99}", "must be a name of at most 100 of a-z, 0-9, ., _ and -"),
+    _matching(r"(?!(pi|pibox|node|node_modules)$).*", "is a name that pibox keeps for itself under /opt"),
+]
+Variable = Annotated[
+    str,
+    _matching(r"[A-Za-z_]\w*", "must be a variable's name: letters, digits and _"),
+    _matching(r"(?!PATH$).*", "cannot be set here. Add to PATH with image.path"),
+    _matching(r"(?!(HOME|USER|LOGNAME|PIBOX_UID|PIBOX_GID)$).*", "is set by pibox itself"),
+]
+SettingName = Annotated[
+    str, _matching(r"(?s)(?!packages$).*", "is pibox's to manage. Write a [packages.NAME] table for each package")
+]

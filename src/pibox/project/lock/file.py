@@ -1,0 +1,109 @@
+"""The lock's format. It lies in the workspace, so it is validated like any other input."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pibox.core.errors import BadInput
+from pibox.core.files import write_atomically
+from pibox.project.config.lines import dotted
+
+FORMAT = 1
+SHA256 = r"^sha256:[0-9a-f]{64}$"
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Pin(_Stored):
+    source: str  # as the config gave it, with `path`: a change to either makes the pin out of date
+    path: str | None = None
+    name: str | None = None
+    version: str | None = None
+    integrity: str | None = None  # of an npm source
+    commit: Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")] | None = None
+    digest: Annotated[str, Field(pattern=SHA256)] | None = None  # of a folder
+    peers: dict[str, str] = {}  # what it asks of pi
+    tree: dict[str, dict[str, Any]] = {}  # the `packages` of an npm lock, without addresses
+
+    def installable(self) -> bytes:
+        """All that decides the vendored files."""
+        return json.dumps(self.model_dump(exclude={"source", "peers"}, exclude_defaults=True), sort_keys=True).encode()
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.installable()).hexdigest()
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, [self.version, self.commit and f"at {self.commit[:10]}"])) or "folder"
+
+
+class BasePin(_Stored):
+    image: str
+    digest: Annotated[str, Field(pattern=SHA256)]
+
+
+class Lock(_Stored):
+    base: BasePin | None = None
+    pi: Pin
+    packages: dict[str, Pin] = {}
+
+    @property
+    def pins(self) -> dict[str, Pin]:
+        return {"pi": self.pi, **self.packages}
+
+
+class OwnLock(_Stored):
+    """The pins that one person adds to a project's."""
+
+    base: BasePin | None = None
+    pins: dict[str, Pin] = {}
+
+
+Stored = TypeVar("Stored", Lock, OwnLock)
+
+
+def lock_of(pins: dict[str, Pin], base: BasePin | None) -> Lock:
+    return Lock(base=base, pi=pins["pi"], packages={name: pins[name] for name in sorted(pins) if name != "pi"})
+
+
+def read_lock(file: Path) -> Lock | None:
+    return _read(file, Lock)
+
+
+def read_own_lock(file: Path) -> OwnLock:
+    return _read(file, OwnLock) or OwnLock()
+
+
+def _read(file: Path, kind: type[Stored]) -> Stored | None:
+    if not file.is_file():
+        return None
+    try:
+        content = json.loads(file.read_bytes())
+        version = content.pop("format", None) if isinstance(content, dict) else None
+        if not isinstance(version, int):
+            raise ValueError("it names no format")
+        if version > FORMAT:
+            message = f"{file} has format {version}, from a newer pibox. It is untouched."
+            raise BadInput("newer-format", message, "Upgrade pibox.")
+        return kind.model_validate(content)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        cause = f"{dotted(first['loc'])}: {first['msg']}"
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    raise BadInput(
+        "lock",
+        f"{file} is not a lock that pibox can read ({cause}). It is untouched.",
+        "Take it back from version control, or remove it and run: pibox lock",
+    )
+
+
+def write_lock(file: Path, lock: Lock | OwnLock) -> None:
+    content = {"format": FORMAT, **lock.model_dump(exclude_defaults=True)}
+    write_atomically(file, (json.dumps(content, indent=2) + "\n").encode(), mode=0o666)

@@ -1,0 +1,91 @@
+"""A git source, fetched on the host with the user's own logins into a bare repository in pibox's cache."""
+
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pibox.core import process
+from pibox.core.errors import StepFailed
+from pibox.core.files import exclusive
+from pibox.core.install_hints import local_install_hint
+from pibox.core.paths import cache_folder
+from pibox.project.config.sources import Git
+
+log = logging.getLogger(__name__)
+TIME_LIMIT = 600
+ALL_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+# An archive must be the commit's own bytes, whatever the repository's attributes or the user's config say.
+ATTRIBUTES = "* -text -eol -ident -filter -working-tree-encoding -export-ignore -export-subst\n"
+SETTINGS = ("core.hooksPath=/dev/null", "tar.umask=022", "http.lowSpeedLimit=1", "http.lowSpeedTime=60", "gc.auto=0")
+
+
+def resolve(source: Git) -> str:
+    """The commit that the ref, or the remote's HEAD, names now."""
+    with _mirror(source) as mirror:
+        if source.ref is None:
+            candidates = ["refs/pibox/head"]
+            _fetch(mirror, source, "+HEAD:refs/pibox/head")
+        else:
+            candidates = [f"refs/tags/{source.ref}", f"refs/heads/{source.ref}"]
+            candidates += [source.ref] if re.fullmatch(r"[0-9a-f]{7,64}|refs/(heads|tags)/.+", source.ref) else []
+            _fetch(mirror, source, *ALL_REFS)
+        for candidate in candidates:
+            if commit := _commit(mirror, candidate):
+                return commit
+    raise StepFailed(
+        "unknown-ref",
+        f"{source.url} has no branch, tag or commit {source.ref}.",
+        f"See what it has with: git ls-remote {source.url}",
+    )
+
+
+def archive(source: Git, commit: str) -> bytes:
+    with _mirror(source) as mirror:
+        if not _commit(mirror, commit):
+            _fetch(mirror, source, *ALL_REFS)
+        if not _commit(mirror, commit):  # no branch holds it any more, but the server may
+            _git(mirror, "fetch", "--", source.url, commit, check=False)
+        done = _git(mirror, "archive", "--format=tar", "--prefix=package/", commit, check=False)
+    if done.status:
+        message = f"{source.url} no longer has the locked commit {commit}."
+        raise StepFailed("unknown-ref", message, "To move to what it has now, run: pibox lock --update")
+    return done.stdout
+
+
+@contextmanager
+def _mirror(source: Git) -> Iterator[Path]:
+    mirror = cache_folder() / "git" / hashlib.sha256(source.url.encode()).hexdigest()[:24]
+    with exclusive(mirror.with_suffix(".lock")):
+        if not (mirror / "info/attributes").exists():
+            (mirror / "info").mkdir(parents=True, exist_ok=True)
+            _git(mirror, "init", "--bare", "--template=")
+            (mirror / "info/attributes").write_text(ATTRIBUTES)
+        yield mirror
+
+
+def _commit(mirror: Path, name: str) -> str:
+    return _git(mirror, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}", check=False).text
+
+
+def _fetch(mirror: Path, source: Git, *refspecs: str) -> None:
+    log.info("Fetching %s", source.url)
+    done = _git(mirror, "fetch", "--quiet", "--prune", "--no-tags", "--", source.url, *refspecs, check=False)
+    if done.status:
+        raise StepFailed(
+            "git",
+            f"git could not fetch {source.url}: {done.stderr_tail}",
+            f"See whether this works: git ls-remote {source.url}",
+        )
+
+
+def _git(mirror: Path, *arguments: str, check: bool = True) -> process.Done:
+    environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
+    command = ["git", f"--git-dir={mirror}", *(part for setting in SETTINGS for part in ("-c", setting)), *arguments]
+    try:
+        return process.run(command, cwd=mirror, env=environment, timeout=TIME_LIMIT, check=check, code="git")
+    except FileNotFoundError:
+        raise StepFailed("git", "A git source needs `git` on this machine.", local_install_hint("git")) from None

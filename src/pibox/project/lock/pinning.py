@@ -1,0 +1,122 @@
+"""The lock that a project should have now. Writing it is left to the caller, who may first build from it."""
+
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pibox.core.errors import BadInput, StepFailed
+from pibox.core.files import exclusive
+from pibox.project import trust
+from pibox.project.config.project import Project
+from pibox.project.config.sources import Npm
+from pibox.project.lock.file import BasePin, Lock, Pin, lock_of
+from pibox.project.lock.pair import Pair, current_lock
+from pibox.project.lock.update import Request, Resolver, outdated, repin, wanted
+from pibox.project.trust.grants import pin_grants
+from pibox.project.workspace import Workspace
+
+log = logging.getLogger(__name__)
+BASE = "image.base"  # its name among the pins to move
+
+
+@dataclass(frozen=True)
+class Pinning:
+    pair: Pair
+    new: Lock
+    resolve: Resolver
+    locked: bool
+    for_the_team: dict[str, Pin]
+
+    @property
+    def project(self) -> Project:
+        return self.pair.project
+
+    @property
+    def old(self) -> Lock | None:
+        return self.pair.lock
+
+    def save(self) -> list[Path]:
+        """The files that changed."""
+        written = self.pair.save(self.new, self.for_the_team, locked=self.locked)
+        if written:
+            old, new = pin_grants(self.pair.pins, self.pair.base), pin_grants(self.new.pins, self.new.base)
+            trust.follow_lock(self.project, old, new)
+        return written
+
+    def held_back(self, names: list[str]) -> dict[str, str]:
+        """The latest version of each of these that pibox.toml keeps at another."""
+        origins = {name: package.origin for name, package in wanted(self.project).items() if name in names}
+        requests = {
+            name: Request(f"{origin.name}@latest", None, None, {}, peek=True)
+            for name, origin in origins.items()
+            if isinstance(origin, Npm) and origin.range != "latest"
+        }
+        answers = self.resolve(requests) if requests else {}
+        latest = {name: answer["version"] for name, answer in answers.items() if "version" in answer}
+        return {name: version for name, version in latest.items() if version != self.new.pins[name].version}
+
+
+@contextmanager
+def turn_at_lock(project: Project, *, moving: bool = False) -> Iterator[None]:
+    """Of hosts side by side, one writes the lock, and the others wait and take its pins."""
+    workspace = project.workspace
+
+    def needs_writing() -> bool:
+        return moving or bool(outdated(project, current_lock(project)))
+
+    if needs_writing():
+        with exclusive(workspace.state / "pins.lock", lambda: log.info("Waiting for pibox.lock")):
+            if needs_writing():
+                yield
+                return
+    yield
+
+
+@contextmanager
+def changing(workspace: Workspace) -> Iterator[None]:
+    with exclusive(workspace.box_state / "lock", lambda: log.info("Waiting for another pibox in this workspace")):
+        yield
+
+
+def pins_named(project: Project, only: list[str]) -> list[str]:
+    """All of them, unless `only` names some."""
+    names = [BASE, *wanted(project)]
+    if unknown := [name for name in only if name not in names]:
+        raise BadInput("usage", f"There is no package {unknown[0]}.", f"Choose from: {', '.join(names)}")
+    return only or names
+
+
+def require_current(project: Project) -> None:
+    """One person's own pins are no part of this."""
+    if names := (pair := Pair(project)).lacking_for_the_team():
+        found = f"is out of date for {', '.join(names)}" if pair.shared else "does not exist"
+        message = f"{project.workspace.lock_file} {found}, and --locked forbids writing it."
+        raise StepFailed("lock-outdated", message, "Run: pibox lock")
+
+
+class Moves(NamedTuple):
+    """What a command may do to the lock."""
+
+    locked: bool = False
+    moving: Collection[str] = ()  # to be resolved anew although they still hold
+    whole: bool = False  # also pin, for the team, what a later layer overrides
+    dry_run: bool = False  # pull no newer base image
+
+
+def pin_with(resolve: Resolver, pair: Pair, base: BasePin | None, moves: Moves) -> Pinning:
+    project, shared = pair.project, pair.shared.pins if pair.shared else {}
+    kept = {name: pin for name, pin in (pair.seeds() | pair.pins).items() if name not in moves.moving}
+    new = lock_of(repin(project, wanted(project), kept, resolve), base)
+    # A lock always has a pi.
+    others = [name for name in pair.overridden if moves.whole or (name == "pi" and not shared)]
+    for_the_team = {} if moves.locked else repin(project.team, others, shared, resolve)
+    return Pinning(pair, new, resolve, moves.locked, for_the_team)
+
+
+def starting_pair(project: Project, moves: Moves) -> Pair:
+    if moves.locked:
+        require_current(project)
+    return Pair(project)

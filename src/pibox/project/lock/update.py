@@ -1,0 +1,112 @@
+"""Brings a lock in line with a config, moving only the pins that must move or are asked to."""
+
+import logging
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pibox.core.errors import StepFailed
+from pibox.project.config.project import Project
+from pibox.project.config.schema import Package
+from pibox.project.config.sources import Folder, Git, Npm
+from pibox.project.lock import folder, git
+from pibox.project.lock.file import Lock, Pin
+from pibox.project.lock.npm_errors import vendor_failure
+
+log = logging.getLogger(__name__)
+PI = "@earendil-works/pi-coding-agent"
+
+
+@dataclass(frozen=True)
+class Request:
+    spec: str | None  # for npm to fetch,
+    archive: bytes | None  # or the source itself
+    path: str | None
+    tree: dict[str, Any]  # versions to keep where they still fit
+    peek: bool = False  # only the version that the registry has for `spec`
+
+    @property
+    def listed(self) -> dict[str, Any]:
+        """As it stands in requests.json."""
+        return {"spec": self.spec, "path": self.path, "tree": self.tree, "peek": self.peek}
+
+
+Resolver = Callable[[dict[str, Request]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is
+
+
+def wanted(project: Project) -> dict[str, Package]:
+    """pi is locked and vendored like any npm package, and a `dev` package is neither."""
+    vendored = {name: package for name, package in project.config.packages.items() if not package.dev}
+    return {"pi": Package(source=f"npm:{PI}@{project.config.pi.version}"), **vendored}
+
+
+def outdated(project: Project, lock: Lock | None) -> list[str]:
+    pins, packages = lock.pins if lock else {}, wanted(project)
+    names = [name for name, package in packages.items() if not _holds(project, name, package, pins.get(name))]
+    names += [name for name in pins if name not in packages]
+    return names + (["the base image"] if lock and lock.base and lock.base.image != project.base else [])
+
+
+def _holds(project: Project, name: str, package: Package, pin: Pin | None) -> bool:
+    if pin is None or (pin.source, pin.path) != (package.source, package.path):
+        return False
+    if isinstance(origin := package.origin, Folder):
+        return pin.digest == folder_digest(project, name, origin)
+    return bool(pin.commit if isinstance(origin, Git) else pin.integrity and pin.name and pin.version)
+
+
+def repin(project: Project, names: Collection[str], old: dict[str, Pin], resolve: Resolver) -> dict[str, Pin]:
+    """A pin for each name: the old one, where it still holds."""
+    kept, packages = dict(old), {name: package for name, package in wanted(project).items() if name in names}
+    requests, own = {}, {}
+    for name, package in packages.items():
+        if not _holds(project, name, package, kept.get(name)):
+            requests[name], own[name] = _request(project, name, package, kept.get(name))
+    if requests:
+        log.info("Locking %s", ", ".join(requests))
+    for name, answer in (resolve(requests) if requests else {}).items():
+        if "error" in answer:
+            raise vendor_failure(
+                name, answer["error"]["code"], answer["error"]["message"], native=answer.get("native", False)
+            )
+        kept[name] = Pin(source=packages[name].source, path=packages[name].path, **own[name], **answer)
+    return {name: kept[name] for name in packages}
+
+
+def _request(project: Project, name: str, package: Package, old: Pin | None) -> tuple[Request, dict[str, Any]]:
+    origin = package.origin
+    if isinstance(origin, Npm):
+        return Request(origin.spec, None, package.path, {}), {}
+    if isinstance(origin, Git):
+        commit = git.resolve(origin)
+        return Request(None, git.archive(origin, commit), package.path, {}), {"commit": commit}
+    archive = _folder_archive(project, name, origin)
+    return Request(None, archive, package.path, old.tree if old else {}), {"digest": folder.digest(archive)}
+
+
+def source_archive(project: Project, name: str, pin: Pin) -> bytes | None:
+    """The pinned source of a package that npm does not fetch itself."""
+    origin = wanted(project)[name].origin
+    if isinstance(origin, Git) and pin.commit:
+        return git.archive(origin, pin.commit)
+    if isinstance(origin, Folder):
+        if folder.digest(archive := _folder_archive(project, name, origin)) != pin.digest:
+            raise StepFailed("source-changed", f"{origin.path} changed while it was being built.", "Run this again.")
+        return archive
+    return None
+
+
+def folder_digest(project: Project, name: str, origin: Folder) -> str:
+    return folder.digest(_folder_archive(project, name, origin))
+
+
+def _folder_archive(project: Project, name: str, origin: Folder) -> bytes:
+    place = project.host_path(origin.path).resolve()
+    if not place.is_dir() and not (place.is_file() and project.config.packages[name].path == place.name):
+        advice = f'. For this one file, add path = "{place.name}"' if place.is_file() else ""
+        raise project.refusal(["packages", name, "source"], f"names {place}, which is not a folder{advice}")
+    for hidden in (project.workspace.root / path for path in project.hidden):
+        inside = hidden.relative_to(place).parts if hidden.is_relative_to(place) and hidden.exists() else None
+        if place.is_relative_to(hidden) or (inside and not any(map(folder.LEFT_OUT.fullmatch, inside))):
+            raise project.refusal(["packages", name, "source"], f"would put the hidden {hidden} in the image")
+    return folder.archive(place)

@@ -1,0 +1,71 @@
+"""What a project wants of a home directory."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from pibox.core.paths import BOX_HOME
+from pibox.project.config.project import Project
+from pibox.project.config.sources import Git
+from pibox.project.lock.file import Lock
+from pibox.project.lock.folder import LEFT_OUT
+from pibox_entry.manifest import File, Manifest, Package
+from pibox_entry.ready import NOTE
+from pibox_ssh.host_files import is_private_key
+
+WRITABLE = f"{BOX_HOME}/.pi/writable"
+SIZE_LIMIT = 64 * 2**20
+
+
+def manifest(project: Project, lock: Lock | None, native_root: str | None = None) -> tuple[Manifest, dict[str, bytes]]:
+    """Also the content of each default file, by its digest."""
+    pins, opt = lock.pins if lock else {}, f"{native_root}/current/opt" if native_root else "/opt"
+    kept = f"{native_root}/writable" if native_root else WRITABLE
+    packages = [
+        Package(
+            name=name,
+            root=project.root_of(name, opt),
+            path=package.entry(project.root_of(name, opt)),
+            filters=package.filters,
+            pin=pins[name].fingerprint if name in pins else "",
+            repository=origin.repository if isinstance(origin := package.origin, Git) else None,
+            link=package.link,
+            register=package.register_,
+            programs=package.programs,
+            writable={path: f"{kept}/{name}/{path.rstrip('/')}" for path in package.writable},
+        )
+        for name, package in project.config.packages.items()
+    ]
+    files, contents, total = {}, {}, 0
+    for key in project.config.files:
+        for destination, source in _sources(project, key):
+            if (total := total + source.stat().st_size) > SIZE_LIMIT:
+                raise project.refusal(["files", key], "takes [files] over its limit of 64 MiB")
+            digest = hashlib.sha256(content := source.read_bytes()).hexdigest()
+            if is_private_key(content) or destination == ".pi/agent/auth.json":
+                raise project.refusal(["files", key], f"takes {source}, a secret, which would be stored in the image")
+            contents[digest] = content
+            files[destination] = File(f"{opt}/pibox/files/{digest}", digest, bool(source.stat().st_mode & 0o100))
+    note = None if native_root else NOTE
+    return Manifest((lock and lock.pi.version) or "", packages, project.config.settings, files, note), contents
+
+
+def _sources(project: Project, key: str) -> Iterator[tuple[str, Path]]:
+    """A folder stands for each file in it."""
+    workspace = project.workspace
+    named = project.host_path(project.config.files[key])
+    if not named.exists():
+        raise project.refusal(["files", key], f"names {named}, which does not exist")
+    for path in [named, *(sorted(named.rglob("*")) if named.is_dir() else [])]:
+        inside = path.relative_to(named)
+        if any(map(LEFT_OUT.fullmatch, inside.parts)):
+            continue
+        if named.is_relative_to(workspace.root) and not workspace.holds(path):
+            raise project.refusal(["files", key], f"takes {path}, which is a link out of the workspace")
+        if path.is_file() and (hidden := project.hidden_in(path)):
+            raise project.refusal(["files", key], f"would put the hidden {hidden} in the image")
+        destination = str(key / inside)
+        if path.is_file() and (destination == ".pi/agent/settings.json" or destination.startswith(".pi/agent/pibox/")):
+            raise project.refusal(["files", key], f"takes {path}. Defaults for settings.json go under [settings]")
+        if path.is_file():
+            yield destination, path

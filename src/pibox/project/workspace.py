@@ -1,0 +1,179 @@
+"""The workspace: the one host folder that a box may write."""
+
+import hashlib
+import os
+import re
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from pibox.core.errors import BadInput
+from pibox.core.paths import BOX_HOME, cache_folder, config_folder, data_folder, state_folder
+from pibox.system import machine
+
+CONFIG_NAME = "pibox.toml"
+LOCAL_NAME = "pibox.local.toml"
+BOX_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
+# In the box, a mount on one of these, or on a folder above one, would cover what pibox installs.
+INSTALLED = (
+    *(BOX_HOME, "/opt/pi", "/opt/pibox", "/var/cache/pibox", "/tmp/jiti", "/etc/passwd", "/etc/profile.d"),
+    *("/bin", "/lib", "/usr/bin", "/usr/lib", "/usr/local/bin", "/usr/local/lib", "/dev/shm", "/proc", "/sys"),
+)
+
+
+class Away(NamedTuple):
+    """The folder that stands for the workspace on a host."""
+
+    host: str
+    folder: Path
+    folder_id: str
+    home: Path
+    data: Path  # pibox's own
+
+
+class Worktree(NamedTuple):
+    folder: Path
+    folder_id: str
+
+
+class Workspace(NamedTuple):
+    root: Path  # on this machine, with the config and the lock
+    config_file: Path | None
+    away: Away | None = None
+    box: str | None = None  # of a further box
+    worktree: Worktree | None = None  # where that box has one of its own
+    native: bool = False  # whether the command works on a native install, and not on a container
+
+    def for_box(self, box: str) -> "Workspace":
+        if self.native:
+            raise BadInput("usage", "--box names a container, and a native install has none.")
+        if not re.fullmatch(BOX_NAME, box):
+            raise BadInput("usage", "A box's name is up to 40 of a-z, 0-9, _ and -, and starts with a letter or digit.")
+        named = self._replace(box=box)
+        found = machine.current().identify(str(named.worktree_place))
+        return named._replace(worktree=Worktree(Path(found[0]), found[1]) if found else None)
+
+    @property
+    def worktree_place(self) -> Path:
+        """Outside the workspace, so that no other box sees it."""
+        return (self.away.data if self.away else data_folder()) / "worktrees" / self.name
+
+    @property
+    def main_folder(self) -> Path:
+        return self.away.folder if self.away else self.root
+
+    @property
+    def folder(self) -> Path:
+        """Where pi works."""
+        return self.worktree.folder if self.worktree else self.main_folder
+
+    @property
+    def name(self) -> str:
+        """Of the box. Readable in `docker ps`, and unique to the path."""
+        return _name_of(self.main_folder, self.box)
+
+    @property
+    def volume(self) -> str:
+        """The default, which all of its boxes share."""
+        return f"{_name_of(self.main_folder)}-home"
+
+    @property
+    def folder_id(self) -> str:
+        """A mount stays with the folder that it was made of, also when a new clone takes its path."""
+        elsewhere = self.worktree or self.away
+        return elsewhere.folder_id if elsewhere else str(self.root.stat().st_ino)
+
+    @property
+    def lock_file(self) -> Path:
+        return self.root / "pibox.lock"
+
+    @property
+    def own_lock_file(self) -> Path:
+        return self.state / "pibox.lock"
+
+    @property
+    def layer_files(self) -> dict[str, Path]:
+        """Later over earlier. Any of them may be absent."""
+        project = self.config_file or self.root / CONFIG_NAME
+        return {"personal": config_folder() / CONFIG_NAME, "project": project, "local": self.root / LOCAL_NAME}
+
+    @property
+    def state(self) -> Path:
+        return state_folder() / "workspaces" / _name_of(self.root)
+
+    @property
+    def approvals_file(self) -> Path:
+        return self.state / "approved.json"
+
+    @property
+    def box_state(self) -> Path:
+        of_machine = self.state / "hosts" / self.away.host if self.away else self.state
+        return of_machine / "boxes" / self.box if self.box else of_machine
+
+    def spelled(self, path: Path, layer: str) -> str:
+        """As that layer's file should name it."""
+        if layer == "personal" or not path.is_relative_to(self.root):
+            return with_tilde(path)
+        return f"./{path.relative_to(self.root)}".removesuffix("/.")
+
+    def holds(self, path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(self.root)
+
+
+def with_tilde(path: Path) -> str:
+    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
+
+
+def _name_of(folder: Path, box: str | None = None) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:24].strip("-") or "box"
+    digest = hashlib.sha256(os.fsencode(f"{folder}\0{box}" if box else folder)).hexdigest()[:10]
+    return "-".join(filter(None, ["pibox", slug, box, digest]))
+
+
+def find_workspace() -> Workspace:
+    if named := os.environ.get("PIBOX_CONFIG"):
+        file = Path(named).expanduser().absolute()
+        if not file.is_file():
+            raise BadInput("config-missing", f"PIBOX_CONFIG names {file}, which is not a file.", "Correct or unset it.")
+        return checked(Workspace(file.parent.resolve(), file.parent.resolve() / file.name))
+    here = Path.cwd()
+    upward = [here, *here.parents]
+    for folder in upward:
+        if os.path.lexists(folder / CONFIG_NAME):
+            return checked(Workspace(folder, folder / CONFIG_NAME))
+    return checked(Workspace(next((folder for folder in upward if (folder / ".git").exists()), here), None))
+
+
+def nowhere() -> Workspace:
+    """For the personal file, which can be written from any folder."""
+    return Workspace(state_folder() / "nowhere", None)
+
+
+def nowhere_if_refused() -> Workspace:
+    try:
+        return find_workspace()
+    except BadInput as error:
+        if error.code != "workspace-refused":
+            raise
+        return nowhere()
+
+
+def covered_by(mount: str | Path) -> str | None:
+    """What of pibox's own a mount at this path in the box would hide."""
+    return next((path for path in INSTALLED if PurePosixPath(path).is_relative_to(mount)), None)
+
+
+def checked(workspace: Workspace) -> Workspace:
+    if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]|\s$", str(workspace.root)):
+        message = f"{str(workspace.root)!a} has a control character, a blank at its end, or bytes that are not UTF-8."
+        raise BadInput("workspace-refused", message, "An engine cannot mount such a path. Rename the folder.")
+    private = {"your home directory": Path.home(), "pibox's approvals": state_folder(), "pibox's cache": cache_folder()}
+    held = [f"{what} ({path})" for what, path in private.items() if workspace.holds(path)]
+    if not held and (installed := covered_by(workspace.root)):
+        held = [f"the path of the box's own {installed}"]
+    if held:
+        raise BadInput(
+            "workspace-refused",
+            f"{workspace.root} cannot be a workspace: it holds {held[0]}. Nothing was changed.",
+            f"Run pibox in a project's folder, or put a {CONFIG_NAME} there.",
+        )
+    return workspace

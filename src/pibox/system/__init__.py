@@ -1,0 +1,1 @@
+"""The things that pibox drives: machines, the container engine, the terminal and conda-forge."""

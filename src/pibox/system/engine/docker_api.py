@@ -1,0 +1,181 @@
+"""The engine's containers, images, volumes and networks, through the docker SDK.
+
+A lookup returns None only if the engine answers and has no such object. Only `owned` may call the removals.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import docker
+import requests
+from docker.errors import APIError, NotFound
+
+from pibox.core.errors import StepFailed, Unreachable
+from pibox.system import machine
+from pibox.system.engine import docker_cli
+from pibox.system.engine.connection import connect
+from pibox.system.engine.objects import Container, Image, Network, Volume, image_id
+
+START_TIME = 120
+REMOVAL_TIME = 3600  # for a volume with millions of files
+
+
+class Missing(StepFailed):
+    """The engine has no such object."""
+
+
+@contextmanager
+def _request(action: str, timeout: int = docker_cli.ANSWER_TIME) -> Iterator[docker.APIClient]:
+    """Yields the client, and turns the SDK's errors into pibox's."""
+    try:
+        client = connect(machine.current()).client
+        client.timeout = timeout
+        yield client
+    except APIError as error:
+        kind = Missing if isinstance(error, NotFound) else StepFailed
+        raise kind("engine", f"`{docker_cli.program()} {action}` failed: {error.explanation}") from None
+    except requests.Timeout:
+        raise docker_cli.no_answer(action, timeout) from None
+    except requests.RequestException:
+        docker_cli.require()  # the CLI says best why there is no engine
+        message = f"The connection to the engine broke during `{docker_cli.program()} {action}`."
+        raise Unreachable("no-engine", message, "Run this again.") from None
+
+
+def is_podman() -> bool:
+    with _request("version"):
+        return connect(machine.current()).is_podman
+
+
+def info() -> dict[str, Any]:
+    with _request("info") as client:
+        return dict(client.info())
+
+
+def container(name: str) -> Container | None:
+    with suppress(Missing), _request("inspect") as client:
+        return Container.parse(client.inspect_container(name))
+    return None
+
+
+def containers(*, label: str = "", volume: str = "") -> list[Container]:
+    """Returns the containers with this label, or on this volume, whether or not they run."""
+    with _request("ps") as client:
+        listed = client.containers(all=True, filters={"label": label} if label else {"volume": volume})
+    return list(filter(None, (container(each["Id"]) for each in listed)))
+
+
+def start(container_id: str) -> None:
+    with _request("start", START_TIME) as client:
+        client.start(container_id)
+
+
+def stop(running: Container) -> None:
+    if running.state == "paused":  # Podman does not stop a paused container
+        with suppress(StepFailed):
+            unpause(running.id)
+    with _request("stop", START_TIME) as client:
+        client.stop(running.id)
+
+
+def unpause(container_id: str) -> None:
+    with _request("unpause") as client:
+        client.unpause(container_id)
+
+
+def rename(container_id: str, name: str) -> None:
+    with _request("rename") as client:
+        client.rename(container_id, name)
+
+
+def processes(container_id: str) -> list[list[str]]:
+    """Returns the process id, the parent's id and the command of each process."""
+    with _request("top") as client:
+        rows = client.top(container_id, "pid,ppid,args" if is_podman() else "-o pid,ppid,args")["Processes"]
+    return [" ".join(row).strip().split(None, 2) for row in rows]
+
+
+def remove_container(container_id: str, *, with_anonymous_volumes: bool) -> None:
+    with _request("rm", REMOVAL_TIME) as client:
+        client.remove_container(container_id, v=with_anonymous_volumes, force=True)
+
+
+def image(name: str) -> Image | None:
+    with suppress(Missing), _request("image inspect") as client:
+        return Image.parse(client.inspect_image(name))  # type: ignore[no-untyped-call]
+    return None
+
+
+def images(label: str) -> list[Image]:
+    with _request("images") as client:
+        return [Image.parse(each) for each in client.images(filters={"label": label})]
+
+
+def images_in_use() -> set[str]:
+    with _request("ps") as client:
+        return {image_id(each["ImageID"]) for each in client.containers(all=True)}
+
+
+def tag(source: str, name: str) -> None:
+    if is_podman():  # its API would put a short name under docker.io, and its CLI puts it under localhost
+        docker_cli.run("tag", source, name)
+        return
+    repository = re.sub(r":[^/]+$", "", name)
+    with _request("tag") as client:
+        client.tag(source, repository, name.removeprefix(repository).lstrip(":") or None)
+
+
+def remove_image(name: str, *, keep_layers: bool) -> None:
+    with _request("rmi", REMOVAL_TIME) as client:
+        client.remove_image(name, noprune=keep_layers)
+
+
+def volume(name: str) -> Volume | None:
+    with suppress(Missing), _request("volume inspect") as client:
+        found = client.inspect_volume(name)
+        if found["Name"] == name:  # Podman also answers to the start of a name
+            return Volume(name, found["Labels"] or {})
+    return None
+
+
+def volumes() -> list[Volume]:
+    with _request("volume ls") as client:
+        return [Volume(each["Name"], each["Labels"] or {}) for each in client.volumes()["Volumes"] or []]
+
+
+def volume_sizes() -> dict[str, int]:
+    """Returns no sizes if the engine cannot say, as when it is counting for someone else."""
+    with suppress(StepFailed), _request("system df", 600) as client:
+        sizes = {each["Name"]: each["UsageData"]["Size"] for each in client.df()["Volumes"] or []}
+        return {name: size for name, size in sizes.items() if size >= 0}
+    return {}
+
+
+def create_volume(name: str, labels: dict[str, str]) -> None:
+    with _request("volume create") as client:
+        client.create_volume(name, labels=labels)
+
+
+def remove_volume(name: str) -> None:
+    with _request("volume rm", REMOVAL_TIME) as client:
+        client.remove_volume(name)
+
+
+def network(name: str) -> Network | None:
+    with suppress(Missing), _request("network inspect") as client:
+        found = client.inspect_network(name)
+        subnets = (found.get("IPAM") or {}).get("Config") or [{}]
+        return Network(found["Name"], found["Labels"] or {}, subnets[0].get("Gateway"))
+    return None
+
+
+def create_network(name: str, labels: dict[str, str]) -> None:
+    with _request("network create") as client:
+        client.create_network(name, driver="bridge", labels=labels, check_duplicate=True)
+
+
+def remove_network(name: str) -> None:
+    with _request("network rm") as client:
+        client.remove_network(name)

@@ -1,0 +1,110 @@
+"""The description of a container, and the only code that creates one.
+
+Creation goes through the CLI, which adds the proxies from the user's Docker config, and whose options an exported
+devcontainer.json needs anyway.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from pibox.core.process import Done
+from pibox.system import machine
+from pibox.system.engine import docker_cli
+from pibox.system.engine.info import EngineInfo, engine_info, host_ids
+from pibox.system.engine.objects import Mount
+
+START_UP_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "SETGID", "SETUID")
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    """Unless a field says otherwise, a container has no network, no capability and no way to gain one."""
+
+    image: str
+    command: Sequence[str] = ()
+    entrypoint: str = ""
+    name: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    user: tuple[int, int] = (0, 0)
+    workdir: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)
+    private_env: Mapping[str, str] = field(default_factory=dict)  # kept out of the command line
+    mounts: Sequence[Mount] = ()
+    network: str = "none"
+    reaches_host: bool = False  # whether host.docker.internal must resolve
+    capabilities: Sequence[str] = ()
+    read_only: bool = False
+    extra: Sequence[str] = ()  # other options of `docker create`
+
+    def for_user(self, ids: tuple[int, int] | None = None) -> "ContainerSpec":
+        """Lets pibox's entrypoint hand the home directory to these ids, by default the user's, and then become them."""
+        uid, gid = ids or host_ids()
+        env = {**self.env, "PIBOX_UID": str(uid), "PIBOX_GID": str(gid)}
+        return replace(self, env=env, capabilities=[*START_UP_CAPABILITIES, *self.capabilities])
+
+    def options(self, engine: EngineInfo) -> list[str]:
+        """Returns the options of `docker create`, except for `private_env`."""
+        named = {"name": self.name, "entrypoint": self.entrypoint, "workdir": self.workdir, "network": self.network}
+        options = [f"--{option}={value}" for option, value in named.items() if value]
+        options += ["--user={}:{}".format(*self.user), "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+        options += [f"--cap-add={name}" for name in self.capabilities]
+        options += [f"--label={name}={value}" for name, value in self.labels.items()]
+        options += [f"--env={name}={value}" for name, value in self.env.items()]
+        options += [_mount_option(mount, engine) for mount in self.mounts]
+        if self.read_only:
+            options.append("--read-only")
+        if engine.has_selinux:  # relabelling would change the user's own files
+            options.append("--security-opt=label=disable")
+        if engine.has_podman_cli and engine.is_rootless and (self.mounts or "PIBOX_UID" in self.env):
+            # A container's network can be joined only from the user namespace that owns it.
+            options.append(f"--userns={self.network}" if self.network.startswith("container:") else "--userns=keep-id")
+        if self.reaches_host and not engine.has_podman_cli:  # Podman adds it, and knows no host-gateway before 5.3
+            options.append("--add-host=host.docker.internal:host-gateway")
+        return [*options, *self.extra]
+
+
+def _mount_option(mount: Mount, engine: EngineInfo) -> str:
+    """--mount is read as CSV, so quoting protects the commas and quotes in a path."""
+    fields = [f"type={mount.type}", *([f"source={mount.source}"] if mount.source else []), f"target={mount.target}"]
+    if mount.read_only:
+        fields.append("ro=true" if engine.has_podman_cli else "readonly=true")
+    if mount.no_copy and not engine.has_podman_cli:
+        fields.append("volume-nocopy=true")
+    return "--mount=" + ",".join('"' + each.replace('"', '""') + '"' for each in fields)
+
+
+@contextmanager
+def arguments(spec: ContainerSpec) -> Iterator[list[str]]:
+    """Yields what follows `docker create` or `docker run`. The file with `private_env` lasts until the block ends."""
+    multiline = {name: value for name, value in spec.private_env.items() if "\n" in value or "\r" in value}
+    lines = "".join(f"{name}={value}\n" for name, value in spec.private_env.items() if name not in multiline)
+    words = [
+        "--pull=never",
+        *replace(spec, env={**multiline, **spec.env}).options(engine_info()),
+    ]  # no file holds those
+    words += [spec.image, *spec.command]
+    if not lines:
+        yield words
+        return
+    with machine.current().private_file(lines.encode()) as file:
+        yield [f"--env-file={file}", *words]
+
+
+def create(spec: ContainerSpec) -> str:
+    """Creates the container without starting it, and returns its id."""
+    with arguments(spec) as words:
+        return docker_cli.run("create", *words, timeout=120).text
+
+
+def launch(spec: ContainerSpec, *, check: bool = True) -> Done:
+    """Creates and starts the container, and leaves it running."""
+    with arguments(spec) as words:
+        return docker_cli.run("run", "--detach", *words, timeout=120, check=check)
+
+
+def run(spec: ContainerSpec, *, stdin: bytes = b"", timeout: float = 120, check: bool = True) -> Done:
+    """Runs the container to its end, and removes it."""
+    with arguments(spec) as words:
+        options = ["--rm", "--log-driver=none", *(["--interactive"] if stdin else [])]
+        return docker_cli.run("run", *options, *words, stdin=stdin, timeout=timeout, check=check)

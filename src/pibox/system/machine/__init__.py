@@ -1,0 +1,124 @@
+"""The machine that a command works on: this one, unless it is visiting a host."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from pibox.core import process
+from pibox.core.process import Done, Input
+
+PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+
+
+def docker_is_a_snap() -> bool:
+    return (shutil.which("docker") or "").endswith("/snap/bin/docker")
+
+
+def folder_for_cli() -> str | None:
+    """Returns where temporary files for the docker CLI go, or None for the usual place. A snap has its own /tmp."""
+    if not docker_is_a_snap():
+        return None
+    os.makedirs(folder := os.path.expanduser("~/snap/docker/common"), exist_ok=True)
+    return folder
+
+
+class Machine:
+    """This machine. targets.remote has the other kind."""
+
+    host: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.host or "this machine"
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        return os.getuid(), os.getgid()
+
+    @property
+    def proxies(self) -> list[str]:
+        """The names of the proxy variables that are set there."""
+        return [name for name in PROXIES if os.environ.get(name)]
+
+    def prefix(self, *, terminal: bool = False) -> list[str]:
+        """What follows it runs there, with its streams and its status."""
+        return []
+
+    def run(self, command: Sequence[str], *, stdin: Input = b"", timeout: float, check: bool = True) -> Done:
+        return process.run(command, stdin=stdin, timeout=timeout, check=check)
+
+    @contextmanager
+    def running(self, command: Sequence[str], *, timeout: float) -> Iterator[Callable[[], Done]]:
+        """Starts a command, and yields a function that waits for it. It is killed at the end of the block."""
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe) as child:
+
+            def wait() -> Done:
+                try:
+                    stdout, stderr = child.communicate(timeout=timeout)
+                except subprocess.TimeoutExpired:
+                    raise process.TimedOut("os", command, timeout) from None
+                return Done(command, child.returncode, stdout, stderr)
+
+            try:
+                yield wait
+            finally:
+                child.kill()
+
+    def connect(self, command: Sequence[str]) -> socket.socket:
+        """Returns a socket to the stdin and stdout of a command. The command outlives Ctrl-C, for the clean-up."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            argv, end = [*self.prefix(), *command], theirs.fileno()
+            subprocess.Popen(argv, stdin=end, stdout=end, stderr=subprocess.DEVNULL, start_new_session=True)
+        return ours
+
+    def real_path(self, path: str) -> str | None:
+        """None where nothing is there."""
+        return os.path.realpath(path) if os.path.exists(path) else None
+
+    def identify(self, path: str) -> tuple[str, str] | None:
+        """Its real path and its inode. A mount stays with the inode, also when another takes the path."""
+        return (os.path.realpath(path), str(os.stat(path).st_ino)) if os.path.exists(path) else None
+
+    def port_may_be_free(self, port: int) -> bool:
+        """False if something is known to hold this port on the loopback address."""
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            return False
+        return True
+
+    def require(self) -> None:
+        """Raises where the machine itself is why something failed."""
+
+    @contextmanager
+    def private_file(self, content: bytes = b"") -> Iterator[str]:
+        """The path of a small file that only the user can read, in a folder that goes at the end of the block."""
+        with tempfile.TemporaryDirectory(prefix="pibox-", dir=folder_for_cli()) as folder:
+            with open(f"{folder}/file", "wb") as file:
+                file.write(content)
+            yield file.name
+
+
+HERE = Machine()
+_current = ContextVar("machine", default=HERE)
+
+
+def current() -> Machine:
+    return _current.get()
+
+
+@contextmanager
+def working_on(machine: Machine) -> Iterator[None]:
+    """For this thread alone, so that hosts can be worked on side by side."""
+    token = _current.set(machine)
+    try:
+        yield
+    finally:
+        _current.reset(token)

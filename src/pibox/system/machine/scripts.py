@@ -1,0 +1,33 @@
+"""Runs a Python script on a machine, and streams its output."""
+
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+
+from pibox.core.errors import Unreachable
+from pibox.system import machine
+
+TIME_LIMIT = 3600
+
+
+def lines_of(python: list[str], source: str, *arguments: str) -> Iterator[bytes]:
+    """`python` is the command that starts Python on the current machine."""
+    command = [*machine.current().prefix(), *python, "-IS", "-c", source, *arguments]
+    with (
+        tempfile.TemporaryFile() as stderr,
+        subprocess.Popen(command, cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr) as process,
+    ):
+        timer = threading.Timer(TIME_LIMIT, process.kill)
+        timer.start()
+        try:
+            yield from process.stdout or ()
+            process.wait()
+        finally:
+            timer.cancel()
+            process.kill()
+        if process.returncode:
+            machine.current().require()
+            stderr.seek(0)
+            cause = stderr.read().decode("utf-8", "replace")[-500:]
+            raise Unreachable("unread", f"Could not read pi's files: {cause}")

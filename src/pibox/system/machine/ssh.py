@@ -1,0 +1,106 @@
+"""A host as the machine that a command works on."""
+
+import os
+import socket
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from pibox.core.errors import StepFailed
+from pibox.core.process import Done, Input
+from pibox.system import machine
+from pibox.system.machine import Machine, ssh_exec
+from pibox.system.machine.control_master import Link
+from pibox.system.machine.facts import Facts
+from pibox.system.machine.uploads import Uploads
+
+# The file lasts as long as this script's stdin, so it also goes when pibox is killed or the link drops.
+HOLD = """
+umask 077
+for memory in "${XDG_RUNTIME_DIR:-}" /dev/shm "${TMPDIR:-/tmp}"; do [ ! -w "$memory" ] || break; done
+folder=$(mktemp -d "$memory/pibox.XXXXXXXX") || exit
+trap 'rm -rf "$folder"' EXIT
+trap exit HUP TERM PIPE
+IFS= read -r content && printf "$content" >"$folder/file" && echo "$folder/file" && cat >/dev/null
+"""
+
+
+class Remote(Machine):
+    facts: Facts
+
+    def __init__(self, link: Link) -> None:
+        self.link, self.host = link, link.name
+        self._real_paths: dict[str, str | None] = {}
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        return self.facts.uid, self.facts.gid
+
+    @property
+    def proxies(self) -> list[str]:
+        return self.facts.proxies
+
+    def prefix(self, *, terminal: bool = False) -> list[str]:
+        return self.link.prefix(terminal=terminal)
+
+    def run(self, command: Sequence[str], *, stdin: Input = b"", timeout: float, check: bool = True) -> Done:
+        from pibox.system.machine import fabric_runner
+
+        if self.link.lost:
+            self.require()
+        done = fabric_runner.run(self.link, command, stdin, timeout)
+        if done.status == ssh_exec.LOST:
+            self.require()
+        return done.checked() if check else done
+
+    @contextmanager
+    def running(self, command: Sequence[str], *, timeout: float) -> Iterator[Callable[[], Done]]:
+        yield lambda: self.run(command, timeout=timeout, check=False)
+
+    def connect(self, command: Sequence[str]) -> socket.socket:
+        if self.link.lost:
+            self.require()
+        return super().connect(command)
+
+    def real_path(self, path: str) -> str | None:
+        if path not in self._real_paths:
+            done = self.run(["sh", "-c", '[ -e "$1" ] && readlink -f "$1"', "sh", path], timeout=60, check=False)
+            self._real_paths[path] = os.fsdecode(done.stdout).removesuffix("\n") or None
+        return self._real_paths[path]
+
+    def identify(self, path: str) -> tuple[str, str] | None:
+        script = 'ls -dLi "$1" | head -n 1 && readlink -f "$1"'
+        done = self.run(["sh", "-c", script, "sh", path], timeout=60, check=False)
+        listed, _, real = os.fsdecode(done.stdout).removesuffix("\n").partition("\n")
+        return (real, listed.split()[0]) if real else None
+
+    def port_may_be_free(self, port: int) -> bool:
+        return True
+
+    def require(self) -> None:
+        self.link.require()
+
+    @contextmanager
+    def private_file(self, content: bytes = b"") -> Iterator[str]:
+        pipe = subprocess.PIPE
+        command = [*self.prefix(), "sh", "-c", HOLD]
+        holder = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        assert holder.stdin and holder.stdout
+        try:
+            with suppress(BrokenPipeError):
+                holder.stdin.write(f"{ssh_exec.escaped(content)}\n".encode())
+                holder.stdin.flush()
+            if not (path := holder.stdout.readline().decode().rstrip("\n")):
+                self.require()
+                said = holder.communicate(timeout=30)[1].decode("utf-8", "replace").strip()
+                raise StepFailed("host-temp", f"No temporary file can be made on {self.host}: {said}")
+            yield path
+        finally:
+            with suppress(subprocess.TimeoutExpired, ValueError):
+                holder.communicate(timeout=5)
+            holder.terminate()
+
+
+def clear_uploads() -> None:
+    if isinstance(there := machine.current(), Remote):
+        Uploads(there, there.facts.cache).clear()

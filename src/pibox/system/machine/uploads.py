@@ -1,0 +1,105 @@
+"""Files sent to a machine. Each is kept in its cache under its digest, so none is sent twice."""
+
+import hashlib
+import io
+import logging
+import shlex
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from pibox.core.errors import StepFailed
+from pibox.system.machine import Machine
+
+log = logging.getLogger(__name__)
+Content = bytes | Path
+TIME_LIMIT = 3600
+KEPT_DAYS = 60
+LACKING = """
+cd "$1" 2>/dev/null || exec cat
+while read -r name; do [ -f "$name" ] && touch "$name" || echo "$name"; done
+"""
+# A file gets its name only once all of the stream has come.
+RECEIVE = f"""
+set -e
+umask 077
+mkdir -p "$1"
+cd "$1"
+find . -type f -mtime +{KEPT_DAYS} -exec rm -f {{}} +
+part=$(mktemp -d .part.XXXXXX)
+trap 'rm -rf "$part"' EXIT
+trap 'exit 1' HUP TERM PIPE
+tar -xmof - -C "$part"
+rm "$part/whole"
+mv "$part"/* .
+"""
+
+
+def digest(content: Content) -> str:
+    with _opened(content) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _opened(content: Content) -> io.BytesIO | io.BufferedReader:
+    return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
+
+
+def disk_full(machine: Machine, detail: str) -> StepFailed:
+    hint = "What was set up before still works. Free some space, and run this again."
+    return StepFailed("disk-full", f"The disk of {machine.label} is full: {detail}", hint)
+
+
+class Uploads:
+    def __init__(self, machine: Machine, cache: str) -> None:
+        self.machine, self.folder = machine, f"{cache}/pibox/uploads"
+
+    def path(self, content: Content) -> str:
+        return f"{self.folder}/{digest(content)}"
+
+    def send(self, contents: Iterable[Content]) -> None:
+        by_name = {digest(content): content for content in contents}
+        lacking = self._sh(LACKING, "".join(f"{name}\n" for name in by_name).encode()).split() if by_name else []
+        if not lacking:
+            return
+        with tempfile.TemporaryFile() as stream:
+            with tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as tar:
+                for name, content in [*((name, by_name[name]) for name in lacking), ("whole", b"")]:
+                    member = tarfile.TarInfo(name)
+                    member.size = len(content) if isinstance(content, bytes) else content.stat().st_size
+                    with _opened(content) as file:
+                        tar.addfile(member, file)
+            if self.machine.host:
+                files = "1 file" if len(lacking) == 1 else f"{len(lacking)} files"
+                log.info("Sending %s, %.1f MiB", files, stream.tell() / 2**20)
+            stream.seek(0)
+            self._sh(RECEIVE, stream)
+
+    @contextmanager
+    def laid_out(self, files: Mapping[str, bytes]) -> Iterator[str]:
+        """A temporary folder with these files in it, in the usual modes."""
+        self.send(files.values())
+        folders = {str(Path(name).parent) for name in files}
+        lines = ["set -e", "umask 022", 'folder=$(mktemp -d "$1/.laid.XXXXXX")', 'cd "$folder"']
+        lines += [shlex.join(["mkdir", "-p", *folders])]
+        lines += [f"cat ../{digest(content)} >{shlex.quote(name)}" for name, content in files.items()]
+        folder = self._sh('exec sh -s -- "$1"', "\n".join([*lines, "pwd"]).encode()).rstrip("\n")
+        try:
+            yield folder
+        finally:
+            self.machine.run(["rm", "-rf", folder], timeout=120, check=False)
+
+    def clear(self) -> None:
+        self._sh('rm -rf "$1"; rmdir "${1%/*}" 2>/dev/null; true', b"")
+
+    def _sh(self, script: str, stdin: bytes | IO[bytes]) -> str:
+        command = ["env", "LC_ALL=C", "sh", "-c", script, "sh", self.folder]
+        done = self.machine.run(command, stdin=stdin, timeout=TIME_LIMIT, check=False)
+        if done.status:
+            said = done.stderr_tail
+            if any(words in said for words in ("No space left", "quota exceeded", "Wrote only")):
+                raise disk_full(self.machine, f"{self.folder} has no room.")
+            raise StepFailed("upload", f"{self.folder} on {self.machine.label} cannot be written: {said[-500:]}")
+        return done.stdout.decode()

@@ -1,0 +1,104 @@
+"""Runs the user's own command, wherever that is, with its streams, signals and status."""
+
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import FrameType
+from typing import NamedTuple
+
+from pibox.system import machine
+
+FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+# By these pi knows what the terminal can do.
+VARIABLES = (
+    *("TERM", "COLORTERM", "COLORFGBG", "NO_COLOR", "FORCE_COLOR", "TERM_PROGRAM", "TERMINAL_EMULATOR", "WT_SESSION"),
+    *("KITTY_WINDOW_ID", "WEZTERM_PANE", "ITERM_SESSION_ID", "ALACRITTY_WINDOW_ID"),
+)
+# Its stdin ends however pibox or the link does. Only after a command that ended by itself does a line come first.
+WARDEN = 'trap "" HUP INT TERM; read -r _ || exec "$@" >/dev/null 2>&1'
+CAPTURE_TIME = 3600
+
+
+class Session(NamedTuple):
+    command: list[str]  # on the current machine
+    on_terminal: bool
+    # Sends the command a signal by name, and says whether it could. None where the command is our own child.
+    signal: Callable[[str], bool] | None
+    end: list[str] | None = None  # for a command that would outlive its client
+    on_exit: Callable[[int], None] | None = None  # is given the exit status
+
+
+def is_attached() -> bool:
+    return os.isatty(0) and os.isatty(1)
+
+
+def exports(values: Mapping[str, str]) -> bytes:
+    """For a private file: no value may be in an argv."""
+    return os.fsencode("".join(f"export {name}={shlex.quote(value)}\n" for name, value in values.items()))
+
+
+@contextmanager
+def ending_with_us(session: Session) -> Iterator[Callable[[], object]]:
+    """Unless what it gives is called, the command is ended with the block, or when pibox is killed."""
+    if not session.end:
+        yield lambda: None
+        return
+    ours, quiet = machine.current().prefix(), subprocess.DEVNULL
+    command = [*ours, "sh", "-c", WARDEN, "sh", *session.end]
+    warden = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+    try:
+        yield partial(warden.communicate, b"\n", 30)
+    finally:
+        if warden.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                warden.communicate(timeout=30)
+
+
+def attend(session: Session) -> int:
+    def forward(number: int, _: FrameType | None) -> None:
+        if session.end and session.on_terminal and number == signal.SIGHUP:
+            client.kill()
+        elif session.signal:
+            if not session.signal(signal.Signals(number).name.removeprefix("SIG")):
+                client.kill()
+        elif not session.on_terminal:
+            os.killpg(client.pid, number)
+        elif number not in (signal.SIGINT, signal.SIGQUIT):  # the terminal has sent those itself
+            client.send_signal(number)
+
+    there = machine.current()
+    # Without a terminal of its own, the client must not hear Ctrl-C: it would leave, and the command would stay.
+    command = [*there.prefix(terminal=session.on_terminal), *session.command]
+    with ending_with_us(session) as ended_by_itself:
+        client = subprocess.Popen(command, start_new_session=not session.on_terminal)
+        before = {number: signal.getsignal(number) for number in FORWARDED}
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_IGN if handler == signal.SIG_IGN else forward)  # as under nohup
+        try:
+            status = client.wait()
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+        if 0 <= status < 255 and (is_attached() or not session.on_terminal):
+            ended_by_itself()
+    if status == 255:  # also what ssh exits with
+        there.require()
+    status = 128 - status if status < 0 else status
+    if session.on_exit:
+        session.on_exit(status)
+    return status
+
+
+def capture(session: Session) -> tuple[int, str]:
+    """For several hosts at once: no input, and the output at the end."""
+    with ending_with_us(session) as ended_by_itself:
+        merged = ["sh", "-c", 'exec "$@" 2>&1', "sh", *session.command]
+        done = machine.current().run(merged, timeout=CAPTURE_TIME, check=False)
+        ended_by_itself()
+    if session.on_exit:
+        session.on_exit(done.status)
+    return done.status, done.stdout.decode("utf-8", "replace").rstrip("\n")

@@ -1,0 +1,1 @@
+"""A container as a target, with its mounts, network, SSH and home volume."""

@@ -1,0 +1,96 @@
+"""Doctor's findings about what a box needs: the engine, its builder, the disk, the base image and SSH."""
+
+from collections.abc import Iterator
+
+from pibox.core import process
+from pibox.image import bootstrap
+from pibox.image.base import known_base, make_usable
+from pibox.image.builder import buildx_hint, has_buildkit
+from pibox.project.config.project import Project
+from pibox.project.lock.npmrc import read_npmrc
+from pibox.project.lock.pair import Pair
+from pibox.project.workspace import Workspace
+from pibox.system import machine
+from pibox.system.engine import docker_api, docker_cli
+from pibox.system.engine.info import engine_info
+from pibox.system.machine.facts import survey
+from pibox.targets.container.lookup import find_box
+from pibox.targets.container.ssh import bundle, host_sshd, ssh_setup
+from pibox.targets.container.ssh.agent import agent_socket
+from pibox.targets.diagnosis import Row, disk_space, examined, not_examined
+
+
+def diagnose(workspace: Workspace, project: Project | None) -> list[Row]:
+    rows = examined("engine", _engine)
+    has_engine = rows[-1].status == "pass"
+    rows += examined("builder", lambda: _builder(workspace)) if has_engine else not_examined("builder")
+    rows += examined("disk", _disk) if has_engine else not_examined("disk")
+    rows += examined("base", lambda: _base(project)) if has_engine and project else not_examined("base")
+    return rows + (examined("ssh", lambda: _ssh(project, has_engine)) if project else not_examined("ssh"))
+
+
+def _engine() -> Iterator[Row]:
+    found = engine_info()
+    yield Row("engine", "pass", f"{found.name}, {found.architecture}{', rootless' if found.is_rootless else ''}")
+
+
+def _builder(workspace: Workspace) -> Iterator[Row]:
+    if has_buildkit():
+        yield Row("builder", "pass", "BuildKit" if docker_cli.program() == "docker" else "Podman's own")
+    elif read_npmrc(workspace).secret:
+        yield Row("builder", "fail", "BuildKit is missing, and the token in ~/.npmrc needs it.", buildx_hint())
+    else:
+        yield Row("builder", "warn", "BuildKit is missing. The old builder works, but is slower.", buildx_hint())
+
+
+def _disk() -> Iterator[Row]:
+    free = survey(machine.current(), "/", engine=docker_cli.program() == "docker").free
+    yield disk_space(free, " To see what uses it, run: docker system df")
+
+
+def _base(project: Project) -> Iterator[Row]:
+    known = known_base(project.base, Pair(project).base)
+    if known and docker_api.image(known.reference):
+        make_usable(known)
+        yield Row("base", "pass", f"{project.base} is present, and its Node is new enough for pi")
+    elif project.base == bootstrap.NAME:
+        bootstrap.require_tools()
+        yield Row("base", "skip", f"{project.base} has not been made yet.", "`pibox build` makes it.")
+    else:
+        remedy = f"`pibox build` pulls it. If you cannot reach an image registry, set PIBOX_BASE={bootstrap.NAME}."
+        yield Row("base", "skip", f"{project.base} has not been pulled yet.", remedy)
+
+
+def _ssh(project: Project, has_engine: bool) -> Iterator[Row]:
+    ssh = project.ssh
+    if not ssh.is_used:
+        remedy = 'To give it your SSH agent, set keys = "agent" under [ssh].'
+        yield Row("ssh", "skip", "The box gets none of your SSH hosts or keys.", remedy)
+        return
+    ssh_setup.require_sound(project)
+    found = bundle.survey(bundle.spec_of(project))
+    if found.notes:  # they are not repeated here, because they can name hosts
+        yield Row("ssh", "warn", "Part of your ssh config is left out of the box.", "`pibox up` says which, and why.")
+    else:
+        yield Row("ssh", "pass", f"keys: {ssh.keys}; config files: {len(found.configs)}")
+    if ssh.host_access:
+        box = find_box(project.workspace) if has_engine else None
+        obstacle = ssh_setup.host_obstacle(project, box) if box else host_sshd.obstacle(ssh.host_port, None)
+        cause, _, remedy = (obstacle or "").partition(". ")
+        yield Row("ssh.host", "warn", f"{cause}.", remedy) if obstacle else Row("ssh.host", "pass", "sshd is listening")
+    if ssh.keys == "agent" and has_engine:
+        agent_socket()
+        yield _agent()
+
+
+def _agent() -> Row:
+    try:
+        status = machine.HERE.run(["ssh-add", "-l"], timeout=10, check=False).status
+    except process.TimedOut:
+        status = 2
+    if status == 2:
+        remedy = 'Start one with: eval "$(ssh-agent)" && ssh-add'
+        return Row("ssh.agent", "fail", "Your SSH agent does not answer.", remedy)
+    if status:
+        return Row("ssh.agent", "warn", "Your SSH agent has no keys.", "Run: ssh-add")
+    return Row("ssh.agent", "pass", "your SSH agent has keys")

@@ -1,0 +1,67 @@
+"""The values that each of the user's commands gets, and that are never stored in the container."""
+
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pibox.core.errors import BadInput
+
+log = logging.getLogger(__name__)
+SIZE_LIMIT = 32 * 2**10
+RESERVED = r"PATH|HOME|USER|LOGNAME|PIBOX_UID|PIBOX_GID"
+
+
+class Keys(NamedTuple):
+    pass_env: Sequence[str] = ()
+    env_file: str | None = None  # its real path, as it was approved
+    sealed: Sequence[str] = ()  # the variables whose values only the gateway gets
+
+    def for_box(self) -> tuple[dict[str, str], dict[str, str]]:
+        """From this environment, and from the file. A sealed key stays out under any name."""
+        filed, passed = self._from_file(), {name: os.environ[name] for name in self.pass_env if name in os.environ}
+        secrets = [
+            key for name in self.sealed for each in (os.environ, filed) if len(key := each.get(name, "").strip()) > 7
+        ]
+        for values in (passed, filed):
+            for name in [
+                name for name, value in values.items() if name in self.sealed or any(k in value for k in secrets)
+            ]:
+                del values[name]
+        return passed, {name: value for name, value in filed.items() if name not in passed}
+
+    def for_gateway(self) -> dict[str, str]:
+        filed = self._from_file() if self.sealed else {}
+        return {name: key for name in self.sealed if (key := (os.environ.get(name) or filed.get(name, "")).strip())}
+
+    def sealed_digest(self) -> str:
+        return hashlib.sha256(ascii(self.for_gateway()).encode()).hexdigest()[:16]
+
+    def _from_file(self) -> dict[str, str]:
+        if not self.env_file:
+            return {}
+        if not os.path.isfile(self.env_file):
+            log.warning("box.env_file names %s, which is not a file.", self.env_file)
+            return {}
+        from dotenv.parser import parse_stream
+
+        hint, values = "Correct the file, and run this again.", {}
+        if os.path.getsize(self.env_file) > SIZE_LIMIT:
+            raise BadInput("env-file", f"{self.env_file} is over the limit of 32 KiB.", hint)
+        try:
+            with open(os.open(self.env_file, os.O_RDONLY | os.O_NOFOLLOW), encoding="utf-8-sig") as file:
+                bindings = [each for each in parse_stream(file) if each.key or each.error]
+        except UnicodeDecodeError:
+            raise BadInput("env-file", f"{self.env_file} is not UTF-8 text.", "Save it as UTF-8.") from None
+        for each in bindings:  # a line is not repeated, as it may be a part of a key
+            text = each.original.string
+            place = f"{self.env_file}:{each.original.line + text[: -len(text.lstrip())].count(chr(10))}"
+            if each.value is None or "\0" in each.value or not re.fullmatch(r"[A-Za-z_]\w*", each.key or "", re.ASCII):
+                raise BadInput("env-file", f"{place} is not NAME=VALUE.", hint)
+            if re.fullmatch(RESERVED, str(each.key)):
+                log.warning("%s: %s is the box's own, and is left out.", place, each.key)
+            else:
+                values[str(each.key)] = each.value
+        return values

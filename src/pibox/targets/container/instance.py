@@ -1,0 +1,84 @@
+"""A running box. The fast path imports this module, so it must import nothing slow."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pibox.core.errors import PiboxError
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_cli
+from pibox.system.terminal import Session
+from pibox.targets import sessions
+from pibox.targets.container.box import Box, box_status, converge, not_running, run_converge
+from pibox.targets.container.env import Keys
+from pibox.targets.container.mounts import git_watch, workspace_mounts
+from pibox.targets.container.session import session_in
+from pibox.targets.protocol import Report, Status, UserCommand
+
+if TYPE_CHECKING:
+    from pibox.verify.runner import Subject
+
+log = logging.getLogger(__name__)
+BOX_GONE = (1, 126, 137)  # what the docker CLI exits with when the box has stopped. A command can exit with them too
+NOTES_SHOWN = 5
+
+
+class RunningBox(NamedTuple):
+    workspace: Workspace
+    box: Box
+    keys: Keys = Keys()
+    tag: str = ""  # several tags can name the box's image
+    notes: Sequence[str] = ()  # what the host found, beside what the converge reports
+    problems: Sequence[str] = ()
+    report: Report | None = None  # None unless this command has converged the volume already
+    stale: bool = False
+
+    def converged(self) -> Status:
+        report = (self.report or converge(self.box)).plus(notes=self.notes, problems=self.problems)
+        status = box_status(self.workspace, self.box, report, stale=self.stale, tag=self.tag)
+        if self.workspace.worktree:
+            status.rows.append(("to use it", f"add --box {self.workspace.box} to a command"))
+        return status
+
+    @contextmanager
+    def session(self, command: UserCommand) -> Iterator[Session]:
+        if self.report:
+            report = self.converged().report
+            for note in report.notes[:NOTES_SHOWN]:
+                log.info("note: %s", note)
+            for problem in report.problems:
+                log.warning("%s", problem)
+        argv = ["bash", "-l", *command.argv] if command.login_shell else command.argv
+        # pi must not start without a tool that a converge would bring back. Other commands do not wait for one.
+        converging = not self.report and argv[0] == "pi" and (command.detach or not command.attach)
+        keys = self.keys._replace(pass_env=[*self.keys.pass_env, "COLORTERM"]) if command.detach else self.keys
+        argv = sessions.in_tmux_if_asked(command._replace(argv=argv), self.workspace, ["/opt/pibox/bin/suspendable"])
+        folder = workspace_mounts.nearest_to(self.box, sessions.starting_folder(self.workspace))
+        with session_in(self.box, folder, argv, keys, command.on_terminal, converging=converging) as session:
+            yield session._replace(on_exit=self._after_session)
+
+    def _after_session(self, status: int) -> None:
+        if changed := git_watch.changed(self.workspace):
+            log.warning("%s", git_watch.warning(changed))
+        if status in BOX_GONE:
+            self._require_running()
+        with suppress(PiboxError):  # the command's own status counts
+            workspace_mounts.warn_of_fallen_masks(self.box)
+
+    def _require_running(self) -> None:
+        found = docker_cli.inspected(docker_cli.run(*docker_cli.inspect_command(self.box.name)[1:], check=False))
+        if not found:
+            docker_cli.require()
+        if not (found and found[0].running):
+            raise not_running(self.workspace, found[0] if found else None)
+
+    def settings(self, reset: list[str]) -> dict[str, Any]:
+        return run_converge(self.box, "settings", *reset)
+
+    def subject(self) -> Subject:
+        from pibox.verify.runner import Subject
+
+        return Subject.in_container(self.box.as_user._replace(workdir=str(self.workspace.folder)))

@@ -1,0 +1,104 @@
+"""The workspace's repository as a box gets it: writable, but for its hooks and for what belongs to other worktrees."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from pibox.core import process
+from pibox.core.errors import StepFailed
+from pibox.core.paths import config_folder
+from pibox.project.workspace import Workspace
+from pibox.system import machine
+from pibox.system.engine.objects import Mount
+
+TIME_LIMIT = 20
+MOUNT_LIMIT = 600
+
+
+class Repository(NamedTuple):
+    mounts: list[Mount]
+    own: str | None  # its git folder
+    common: str | None  # the one that its worktrees share
+    settings: list[tuple[str, str]]  # that git in the box needs
+    notes: list[str]
+
+
+def records(workspace: Workspace, mode: str) -> list[tuple[str, str]]:
+    """Of git.sh."""
+    there, folder = machine.current(), str(workspace.folder)
+    if not there.host and not os.path.lexists(f"{folder}/.git"):
+        return []
+    script = Path(__file__).with_suffix(".sh").read_bytes()
+    try:
+        done = there.run(["sh", "-s", mode, folder], stdin=script, timeout=TIME_LIMIT, check=False)
+        found = os.fsdecode(done.stdout).split("\0")
+    except process.TimedOut:
+        found = []
+    if found[-2:] != [" end\n", ""]:
+        raise StepFailed(
+            "git", f"{folder}/.git could not be read.", "Look at it, and at its config, before you run git."
+        )
+    return [record.partition("\n")[::2] for record in found[:-2]]
+
+
+def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
+    said = records(workspace, "prepare" if prepare else "look")
+    mounts = [
+        Mount("bind", path, path, kind == " ro") for kind, path in said if kind in (" rw", " ro") and path.isprintable()
+    ]
+    if len(mounts) > MOUNT_LIMIT:
+        raise StepFailed("git", f"{workspace.folder} has too many submodules: they need over {MOUNT_LIMIT} mounts.")
+    settings = [("safe.directory", path) for kind, path in [(" safe", str(workspace.folder)), *said] if kind == " safe"]
+    if " foreign" in dict(said):  # gc would write to their reflogs
+        settings += [("gc.reflogExpire", "never"), ("gc.reflogExpireUnreachable", "never")]
+    notes = [
+        f"{path} is not a plain folder, so the box can write git's hooks." for kind, path in said if kind == " open"
+    ]
+    if " stranger" in dict(said):
+        notes.append(".git leads to a repository that does not name this folder in turn, so the box does not get it.")
+    return Repository(mounts, dict(said).get(" own"), dict(said).get(" common"), settings, notes)
+
+
+def tracked(workspace: Workspace, paths: list[str]) -> list[str]:
+    """The files at or below these. Of all that a repository can have git run, only its monitor would run for this."""
+    git = [
+        "env",
+        "GIT_ALLOW_PROTOCOL=none",
+        "git",
+        "-c",
+        "core.fsmonitor=false",
+        "-c",
+        "safe.directory=*",
+        "--literal-pathspecs",
+    ]
+    command = [*git, "-C", str(workspace.folder), "ls-files", "-z", "--recurse-submodules", "--", *paths]
+    return os.fsdecode(machine.current().run(command, timeout=TIME_LIMIT, check=False).stdout).split("\0")[:-1]
+
+
+def users_files() -> list[Path]:
+    return [
+        Path(os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"),
+        config_folder().with_name("git") / "config",
+    ]
+
+
+def config_for_box(workspace: Workspace, repository: Repository) -> str:
+    """Of the user's own config it has the name and the email, and nothing else."""
+    lines = []
+    for key, value in [*_identity(workspace).items(), *repository.settings]:
+        section, _, name = key.partition(".")
+        quoted = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", "\\n")
+        lines.append(f'[{section}] {name} = "{quoted}"')
+    return "\n".join(lines)
+
+
+def _identity(workspace: Workspace) -> dict[str, str]:
+    """Asked in the workspace, as an includeIf may give it another."""
+    ask = ["git", "-C", str(workspace.root), "config", "--show-scope", "-z", "--get-regexp", r"^user\.(name|email)$"]
+    try:
+        words = process.run(ask, cwd="/", timeout=TIME_LIMIT, check=False).text.split("\0")
+    except (FileNotFoundError, process.TimedOut):
+        return {}
+    pairs = zip(words[::2], words[1::2], strict=False)
+    return dict(setting.partition("\n")[::2] for scope, setting in pairs if scope in ("global", "system"))

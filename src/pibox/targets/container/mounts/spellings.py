@@ -1,0 +1,69 @@
+"""Disks that take several spellings for one name, as a Mac's does.
+
+A mount over a file covers only one spelling. A mount over a folder covers them all if the file system tells the
+box's kernel that they are one folder. That depends on how the engine shares files, so pibox tries it in the box.
+"""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pibox.core.errors import StepFailed
+from pibox.system import machine
+from pibox.system.engine import docker_cli
+
+# Prints a line for each pair of paths. The real spelling is used last, since the mount table shows the last one.
+COMPARE = """
+while [ $# -gt 0 ]; do
+    if [ -w "$2" ]; then access=writable; else access=read-only; fi
+    if [ ! -L "$2" ] && [ "$2" -ef "$1" ]; then echo "same $access"; else echo different; fi
+    shift 2
+done
+"""
+
+
+class Alias(NamedTuple):
+    path: str
+    spelling: str
+
+
+def other_spellings(path: str) -> list[str]:
+    """Returns the path with one of its names in the other letter case, or in another Unicode form."""
+    names, found = path.split("/"), []
+    for index, name in enumerate(names):
+        others = (name.swapcase(), unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        found += ["/".join([*names[:index], other, *names[index + 1 :]]) for other in others if other != name]
+    return found
+
+
+def look_alike(one: str, other: str) -> bool:
+    return unicodedata.normalize("NFC", one).casefold() == unicodedata.normalize("NFC", other).casefold()
+
+
+def aliases(folder: str, paths: Sequence[str]) -> list[Alias]:
+    """Returns the other spellings under which the disk finds these paths. Only the part below `folder` is varied."""
+    candidates = [
+        Alias(path, f"{folder}/{other}") for path in paths for other in other_spellings(path.removeprefix(f"{folder}/"))
+    ]
+    return [alias for alias, verdict in _compare(candidates) if verdict != "different"]
+
+
+def same_in(container_id: str, candidates: Sequence[Alias]) -> list[Alias]:
+    """Returns the spellings that, in the container, lead to the same file as their path."""
+    return [alias for alias, verdict in _compare(candidates, container_id) if verdict != "different"]
+
+
+def bypassing_mounts(container_id: str, candidates: Sequence[Alias]) -> list[Alias]:
+    """Returns the spellings that, in the container, lead around the read-only mount at their path."""
+    return [alias for alias, verdict in _compare(candidates, container_id) if verdict != "same read-only"]
+
+
+def _compare(candidates: Sequence[Alias], container_id: str | None = None) -> list[tuple[Alias, str]]:
+    if not candidates:
+        return []
+    prefix = [docker_cli.program(), "exec", container_id] if container_id else []
+    words = [word for alias in candidates for word in alias]
+    done = machine.current().run([*prefix, "/bin/sh", "-c", COMPARE, "sh", *words], timeout=60, check=False)
+    if done.status:
+        raise StepFailed("os", f"Could not check whether the disk of {candidates[0].path} ignores letter case.")
+    return list(zip(candidates, done.stdout.decode().splitlines(), strict=True))

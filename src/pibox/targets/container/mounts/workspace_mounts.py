@@ -1,0 +1,152 @@
+"""What is mounted over parts of the workspace: git's folders, private ones, and the masks of hidden paths."""
+
+import hashlib
+import logging
+import re
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from pibox.core.errors import BadInput
+from pibox.core.paths import data_folder
+from pibox.project.workspace import Workspace
+from pibox.system import machine
+from pibox.system.engine import docker_cli
+from pibox.system.engine.objects import Mount
+from pibox.targets.container.box import Box
+from pibox.targets.container.mounts import git, spellings
+from pibox_entry.mounts import mount_points
+from pibox_entry.places import PRIVATE
+
+log = logging.getLogger(__name__)
+# The engine would make a missing folder as root, and follow a link.
+MAKE = 'cd "$1" && shift && for name; do [ ! -L "$name" ] && mkdir -p -- "$name" && cd "./$name" || exit; done'
+KINDS = """
+cd "$1" && shift || exit 0
+for path; do
+    up=$path
+    while [ ! -L "./$up" ] && [ "${up%/*}" != "$up" ]; do up=${up%/*}; done
+    if [ -L "./$up" ]; then echo link
+    elif [ -d "./$path" ]; then echo folder
+    elif [ -e "./$path" ]; then echo file
+    else echo absent; fi
+done
+"""
+
+
+class Covers(NamedTuple):
+    workspace: Workspace
+    repository: git.Repository
+    private: dict[str, str]  # what is at each path: a folder, a file, a link, or it is absent
+    hidden: dict[str, str]
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr(self[1:]).encode()).hexdigest()
+
+    @property
+    def masked(self) -> list[str]:
+        return [f"{self.workspace.folder}/{path}" for path, kind in self.hidden.items() if kind != "absent"]
+
+    def hidden_of_kind(self, kind: str) -> list[str]:
+        return [f"{self.workspace.folder}/{path}" for path, each in self.hidden.items() if each == kind]
+
+    @property
+    def absent(self) -> list[str]:
+        """A worktree is expected to lack them."""
+        return [path for path, kind in self.hidden.items() if kind == "absent" and not self.workspace.worktree]
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.repository.notes, *(f"{path} is to be hidden, and does not exist." for path in self.absent)]
+
+    @property
+    def git_excludes(self) -> str:
+        """Or `git add -A` in the box would stage each mask as an empty file."""
+        return "\n".join("/" + re.sub(r"[\\\[ ]", r"\\\g<0>", path) for path in self.hidden)
+
+    def mounts(self) -> list[Mount]:
+        folder = str(self.workspace.folder)
+        masks = {path: kind for path, kind in self.hidden.items() if kind != "absent"}
+        # Each folder above a mask is a mount too. Otherwise the box could rename it, and read it after the next start.
+        parents = sorted({str(folder / up) for path in masks for up in PurePosixPath(path).parents} | {folder})
+        mounts = [*(Mount("bind", path, path) for path in parents), *self.repository.mounts]
+        for path, kind in masks.items():
+            mounts.append(Mount("bind", f"{_empties(self.workspace)}/{kind}", f"{folder}/{path}", read_only=True))
+        for path in self.private:
+            key = hashlib.sha256(path.encode()).hexdigest()[:8]
+            volume = Mount("volume", f"{self.workspace.name}-private-{key}", f"{folder}/{path}", no_copy=True)
+            mounts += [volume, volume._replace(target=f"{PRIVATE}/{key}")]  # the entrypoint gives the user the second
+        return mounts
+
+
+def _empties(workspace: Workspace) -> str:
+    """/dev/null for a file would make `git stash` fail, and Podman fills a tmpfs with what lies under it."""
+    return str((workspace.away.data if workspace.away else data_folder()) / "empty")
+
+
+def look(workspace: Workspace, private: list[str], hidden: list[str], *, prepare: bool = False) -> Covers:
+    """With `prepare`, it first makes what the mounts need."""
+    there, folder = machine.current(), str(workspace.folder)
+    for path in private if prepare else ():
+        there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60, check=False)
+    if prepare and hidden:
+        there.run(["sh", "-c", 'umask 022; mkdir -p "$0/folder" && : >"$0/file"', _empties(workspace)], timeout=60)
+    paths = [*private, *hidden]
+    said = there.run(["sh", "-c", KINDS, "sh", folder, *paths], timeout=60).stdout.decode().split() if paths else []
+    kinds = dict.fromkeys(paths, "absent") | dict(zip(paths, said, strict=False))
+    for path in (path for path in private if kinds[path] not in (("folder",) if prepare else ("folder", "absent"))):
+        message = f"box.private names {folder}/{path}, which is a file or a link, or cannot be made."
+        raise BadInput("config", message, "Nothing was changed. Name a plain folder.")
+    for path in (path for path in hidden if kinds[path] == "link"):
+        message = f"{folder}/{path} is to be hidden, and is or lies behind a link, which the box could lead elsewhere."
+        raise BadInput("config", message, "Nothing was changed. In box.hide, name the real path.")
+    repository = git.look(workspace, prepare=prepare)
+    return Covers(
+        workspace, repository, {path: kinds[path] for path in private}, {path: kinds[path] for path in hidden}
+    )
+
+
+def _masks(box: Box) -> list[str]:
+    return [mount.target for mount in box.mounts if mount.source.endswith(("/empty/file", "/empty/folder"))]
+
+
+def nearest_to(box: Box, folder: Path) -> Path:
+    """Below a private or hidden folder, the box need not have what the host has."""
+    volumes = [mount.target for mount in box.mounts if mount.type == "volume"]
+    cover = next((up for up in folder.parents if str(up) in (*volumes, *_masks(box))), None)
+    if not cover or not docker_cli.run(*box.as_user.prefix()[1:], "test", "-d", str(folder), check=False).status:
+        return folder
+    log.warning("The box has no %s, so this starts in %s.", folder, cover)
+    return cover
+
+
+def warn_of_fallen_masks(box: Box) -> None:
+    masks = _masks(box)
+    if paths := [path for path in fallen(box) if path in masks and machine.current().real_path(path)] if masks else []:
+        log.warning("The box could read %s since it was replaced. If the agent ran, take it as seen.", ", ".join(paths))
+
+
+def nested_mounts(box: Box) -> list[str]:
+    """Returns the paths inside the workspace at which the box was given a mount."""
+    folder = box.label("workspace")
+    return [mount.target for mount in box.mounts if mount.target.startswith(f"{folder}/")]
+
+
+def fallen(box: Box) -> list[str]:
+    """A mount goes, in silence, when the host removes its file or folder or renames another over it."""
+    wanted = nested_mounts(box)
+    if not wanted or not box.running:
+        return []
+    table = b""
+    if not machine.current().host:
+        with suppress(OSError):
+            table = Path(f"/proc/{box.pid}/mountinfo").read_bytes()
+    if box.id.encode() not in table:  # the engine is on another machine, or in a virtual one
+        table = docker_cli.run("exec", box.id, "cat", "/proc/self/mountinfo").stdout
+    mounted = mount_points(table)
+    missing = [path for path in wanted if path not in mounted]
+    # On a disk that ignores case, the table has a folder as it was last spelled.
+    pairs = [spellings.Alias(path, each) for path in missing for each in mounted if spellings.look_alike(path, each)]
+    respelled = {alias.path for alias in spellings.same_in(box.id, pairs)}
+    return [path for path in missing if path not in respelled]

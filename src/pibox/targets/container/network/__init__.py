@@ -1,0 +1,1 @@
+"""A box's ports, and the seal with its gateway."""

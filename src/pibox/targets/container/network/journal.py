@@ -1,0 +1,77 @@
+"""What the gateway has allowed and denied. It holds hosts and ports, and no path, header or body."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pibox.core.files import write_atomically
+from pibox.project.config.destinations import DEFAULT_PORTS, Destination, parse_destination
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api, docker_cli, labels, owned
+from pibox.targets.container.network import relay, rules
+
+MARK = "pibox-request"
+KEPT = 50_000
+VERIFYS_OWN = ".pibox-verify.invalid"
+
+
+class Row(NamedTuple):
+    host: str
+    port: int
+    verdict: str  # allowed or denied. For a provider: keyed, or failed where it gave no answer
+    requests: int
+    last: int  # seconds since 1970
+    allow: list[str]  # the entries that would let a denied one through
+
+
+def _file(workspace: Workspace) -> Path:
+    return workspace.box_state / "network.log"
+
+
+def _lines(workspace: Workspace) -> list[bytes]:
+    earlier = _file(workspace).read_bytes() if _file(workspace).exists() else b""
+    now = docker_cli.run("logs", f"{workspace.name}-{relay.GATEWAY}", check=False).stdout
+    return [line for line in (earlier + now).splitlines(keepends=True) if line.startswith(MARK.encode())]
+
+
+def put_aside(workspace: Workspace) -> None:
+    """Removes the gateway, and keeps what it logged."""
+    if docker_api.container(f"{workspace.name}-{relay.GATEWAY}"):
+        write_atomically(_file(workspace), b"".join(_lines(workspace)[-KEPT:]))
+        owned.remove_container(labels.RELAY, f"{workspace.name}-{relay.GATEWAY}")
+
+
+def rows(workspace: Workspace) -> list[Row]:
+    gateway = docker_api.container(f"{workspace.name}-{relay.GATEWAY}")
+    allowed = list(map(parse_destination, gateway.labels[labels.ALLOW].split())) if gateway else []
+    counts, last = Counter[tuple[str, int, str]](), {}
+    for line in _lines(workspace):
+        match = re.fullmatch(rf"{MARK} (\d+)\S* (\S+) \[?(\S+?)\]? (\d+)\s*", line.decode("utf-8", "replace"))
+        if match and match[3] != "-" and not match[3].endswith(VERIFYS_OWN):
+            verdict = "denied" if "DENIED" in match[2] else "keyed" if match[2].startswith("KEY") else "allowed"
+            verdict = "failed" if match[2] in ("KEY_502", "KEY_504") else verdict
+            key = match[3], int(match[4]), verdict
+            counts[key] += 1
+            last[key] = int(match[1])
+    found = [
+        Row(*key, counts[key], last[key], _lacking(workspace, *key[:2], allowed) if key[2] == "denied" else [])
+        for key in counts
+    ]
+    return sorted(found, key=lambda row: (row.verdict == "denied", row.last))
+
+
+def _lacking(workspace: Workspace, host: str, port: int, allowed: list[Destination]) -> list[str]:
+    """Only a name that is allowed is looked up: the agent chose the others."""
+    hosts = [host]
+    if any(each.takes(host, port) for each in allowed):
+        said = docker_cli.run("exec", f"{workspace.name}-{relay.GATEWAY}", "getent", "ahosts", host, check=False).text
+        addresses = (Destination(line.split()[0], None).address for line in said.splitlines() if line.strip())
+        closed = rules.forbidden(allowed)
+        hosts = list(dict.fromkeys(str(a) for a in addresses if a and any(a in network for network in closed)))
+    with suppress(ValueError):
+        return [
+            str(parse_destination(str(Destination(each, None if port in DEFAULT_PORTS else port)))) for each in hosts
+        ]
+    return []

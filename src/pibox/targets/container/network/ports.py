@@ -1,0 +1,82 @@
+"""box.ports and box.host_ports: from one loopback to the other, whatever network the box has."""
+
+from functools import cache, partial
+
+from pibox.image.tools import tools_image
+from pibox.project.config.ports import Ports, parse_ports
+from pibox.project.config.project import Project
+from pibox.system import machine
+from pibox.system.engine.info import engine_info
+from pibox.targets.container.box import Box
+from pibox.targets.container.network import relay, sealing
+from pibox.targets.container.network.relay import Relay, serving_port, serving_socket, to_socket
+from pibox.targets.container.network.upstreams import upstreams_of
+
+
+def relays(project: Project, box: Box) -> list[Relay]:
+    config, name = project.config.box, project.workspace.name
+    on_host = box.network == "host"
+    published, reached = (
+        [pair for pair in map(parse_ports, each) if not (on_host and pair.host == pair.box)]
+        for each in (config.ports, config.host_ports)
+    )
+    inner = [(serving_socket(f"in-{pair.host}"), f"TCP:localhost:{pair.box},nodelay") for pair in published]
+    inner += [(serving_port(pair.box), to_socket(f"out-{pair.box}")) for pair in reached] + sealing.inner_routes(box)
+    # By its socket. The gateway is another user than the relays.
+    sockets = {serving_socket(f"out-{pair.box}"): pair.host for pair in reached}
+    sockets |= {
+        serving_socket(f"provider-{e.port}", 0o666): e.port for e in upstreams_of(project.config) if e.is_on_loopback
+    }
+    found = [_outer(name, published, sockets)] if published or sockets else []
+    found += [Relay(name, relay.INNER, inner, f"container:{box.id}", box.run_id)] if inner else []
+    if not box.label("seal"):
+        return found
+    return [each._replace(extra=["--env=WITH_BOX=1"], identity=box.run_id) for each in found]
+
+
+def _outer(name: str, published: list[Ports], sockets: dict[str, int]) -> Relay:
+    outside_vm = engine_info().host_in_a_vm
+    address, host = ("0.0.0.0", outside_vm) if outside_vm else ("127.0.0.1", "localhost")
+    routes = [(serving_port(pair.host, address), to_socket(f"in-{pair.host}")) for pair in published]
+    routes += [(socket, f"TCP:{host}:{port},nodelay") for socket, port in sockets.items()]
+    if outside_vm:
+        return Relay(name, relay.OUTER, routes, "bridge", published=[pair.host for pair in published])
+    return Relay(name, relay.OUTER, routes, "host")
+
+
+def host_network_doubt(project: Project, box: Box) -> str | None:
+    """Returns a note if ports rely on the host network, and the engine's host is a virtual machine."""
+    config = project.config.box
+    direct = [str(pair.host) for pair in map(parse_ports, [*config.ports, *config.host_ports]) if pair.host == pair.box]
+    if not (direct and box.network == "host" and engine_info().host_in_a_vm):
+        return None
+    return (
+        f'With network = "host" the box is on the network of the engine\'s virtual machine, so pibox does not connect '
+        f"port {', '.join(direct)}. Remove box.network, or have the engine connect it: in Docker Desktop, turn on "
+        "Settings > Resources > Network > Enable host networking."
+    )
+
+
+def connect(project: Project, box: Box) -> tuple[list[str], list[str]]:
+    """The helpers' names, and what is in the way. A port that the config no longer has is closed, in a busy box too."""
+    wanted, image = relays(project, box), cache(partial(tools_image, project))
+    needed = [*(each.role for each in wanted), relay.AGENT, *([relay.GATEWAY] if box.label("seal") else [])]
+    if spare := [role for role in relay.ROLES if role not in needed]:
+        relay.remove(project.workspace.name, spare)
+    return [each.name for each in wanted], [_taken(each, port) for each in wanted for port in relay.ensure(each, image)]
+
+
+def obstacles(project: Project, box: Box) -> list[str]:
+    """It only looks."""
+    found = []
+    for each in relays(project, box):
+        taken = relay.taken(each)
+        found += [f"The relay {each.name} is not running."] if taken is None else [_taken(each, port) for port in taken]
+    return found
+
+
+def _taken(helper: Relay, port: int) -> str:
+    place = f"on {machine.current().label}" if helper.role == relay.OUTER else "in the box"
+    closed = "is taken, or is for root alone" if port < 1024 else "is taken"
+    by_whom = "The next pibox command connects it" if port in helper.published else "It is connected"
+    return f"The port {port} {closed} {place}. {by_whom} once it is free."

@@ -1,0 +1,109 @@
+"""Gives a sealed box its gateway, and keeps commands out of a box that is less confined than its config says."""
+
+import os
+
+from pibox.core.errors import StepFailed
+from pibox.project.config.mounts import parse_mount
+from pibox.project.config.ports import parse_ports
+from pibox.project.config.project import Project
+from pibox.targets.container.box import Box
+from pibox.targets.container.env import Keys
+from pibox.targets.container.lookup import boxes_on
+from pibox.targets.container.mounts import git, spellings, workspace_mounts
+from pibox.targets.container.network import relay
+from pibox.targets.container.network.gateway import Gateway, held_keys
+from pibox.targets.container.network.upstreams import PROVIDERS_PORT, PROXY_PORT, box_variables, upstreams_of
+from pibox.targets.container.sharing import claimed
+from pibox_entry.ready import NOTE
+
+
+def require_sound(project: Project) -> None:
+    config, hidden = project.config, project.hidden
+    for table, stored in (("box", config.box.env), ("image", config.image.env)):
+        for name in (each.key_env for each in upstreams_of(config) if each.key_env in stored):
+            raise project.refusal([table, "env", name], "is a key that the seal is to keep out of the box")
+    for key in ("ports", "host_ports") if config.seal else ():
+        if {PROXY_PORT, PROVIDERS_PORT} & {parse_ports(each).box for each in getattr(config.box, key)}:
+            raise project.refusal(["box", key], f"has {PROXY_PORT} or {PROVIDERS_PORT}, which lead to the gateway")
+    for index, mount in enumerate(map(parse_mount, config.box.mounts)):
+        if not mount.is_volume and (path := project.hidden_in(project.host_path(mount.source))):
+            raise project.refusal(["box", "mounts", index], f"would show the box the hidden {path}")
+    for path, private in ((path, each) for path in hidden for each in config.box.private):
+        if f"{path}/".startswith(f"{private}/") or private.startswith(f"{path}/"):
+            raise project.refusal(["box", "private"], f"has {private}, which overlaps the hidden {path}")
+    for file in git.tracked(project.workspace, hidden) if hidden else ():
+        problem = f"is to hide {file}, which git tracks. Its history would give it away"
+        raise project.refusal(["box", _key_that_hides(project, file)], problem)
+
+
+def require_one_spelling(project: Project, covering: workspace_mounts.Covers) -> None:
+    """Refuses to hide a file that the disk also finds under another spelling."""
+    if aliases := spellings.aliases(str(project.workspace.folder), covering.hidden_of_kind("file")):
+        path, spelling = (os.path.relpath(each, project.workspace.folder) for each in aliases[0])
+        problem = (
+            f"is to hide {path}, but this disk also finds it as {spelling}, and a mount hides only one spelling of a "
+            "file. Move the file into a folder that you hide, or out of the workspace"
+        )
+        raise project.refusal(["box", _key_that_hides(project, path)], problem)
+
+
+def try_other_spellings(covering: workspace_mounts.Covers, box: Box) -> list[str]:
+    """Refuses a box that can read a hidden folder under another spelling. Returns a note if it can so write hooks."""
+    folder = str(covering.workspace.folder)
+    hooks = [
+        each.target for each in covering.repository.mounts if each.read_only and each.target == f"{folder}/.git/hooks"
+    ]
+    aliases = spellings.aliases(folder, [*covering.hidden_of_kind("folder"), *hooks])
+    bypasses = spellings.bypassing_mounts(box.id, aliases)
+    if leaks := [alias for alias in bypasses if alias.path not in hooks]:
+        message = f"The box can read the hidden {leaks[0].path} as {leaks[0].spelling}, so no command starts in it."
+        hint = "Move that folder out of the workspace, or keep the workspace on a case-sensitive disk."
+        raise StepFailed("not-hidden", message, hint)
+    return [f"On this disk the box can write git's hooks as {alias.spelling}." for alias in bypasses[:1]]
+
+
+def _key_that_hides(project: Project, path: str) -> str:
+    return "hide" if any(f"{path}/".startswith(f"{each}/") for each in project.config.box.hide) else "env_file"
+
+
+def exposed(covering: workspace_mounts.Covers, box: Box) -> list[str]:
+    """The hidden paths that this box can read."""
+    standing = {mount.target for mount in box.mounts if mount.read_only} - set(workspace_mounts.fallen(box))
+    return [path for path in covering.masked if path not in standing]
+
+
+def other_boxes(covering: workspace_mounts.Covers) -> list[str]:
+    """A note for each other box on this folder that was started before a path was hidden."""
+    workspace = covering.workspace
+    boxes = [box for box in boxes_on(str(workspace.folder)) if box.running] if covering.masked else []
+    return [
+        f"{box.name} can still read a hidden path. Its next command replaces it."
+        for box in boxes
+        if exposed(covering, box)
+    ]
+
+
+def require_confined(project: Project, covering: workspace_mounts.Covers, box: Box) -> None:
+    """Of a box that is out of date, and is kept because it is busy."""
+    hint = "No command starts in it. End what runs there, or replace it now with: pibox recreate"
+    if paths := exposed(covering, box):
+        raise StepFailed("not-hidden", f"The box can read {', '.join(paths)}, which is to be hidden.", hint)
+    if project.config.seal and box.label("seal") != box_variables(project.config)["PIBOX_SEAL"]:
+        raise StepFailed("not-sealed", "The box is not sealed as its config now says.", hint)
+
+
+def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> list[str]:
+    """Gives a note for each key that it lacks."""
+    given = keys.for_gateway()
+    if not gateway.is_current(box.run_id):
+        given = held_keys(box.name) | given  # a change to `allow` may come from a shell that has none
+        with claimed(box.label("volume"), own=box, beside=box.sharing, allowing=gateway.allow_label):
+            gateway.start(box.run_id)
+        write = f"cat /opt/pibox/note/SKILL.md - >{NOTE}/SKILL.md"
+        box.as_user.run("sh", "-c", write, stdin=gateway.note)
+    return [f"{name} is not set here, so the gateway has no key to add." for name in gateway.load(given)]
+
+
+def inner_routes(box: Box) -> list[relay.Route]:
+    ports = {"proxy": PROXY_PORT, "providers": PROVIDERS_PORT} if box.label("seal") else {}
+    return [(relay.serving_port(port), relay.to_socket(name)) for name, port in ports.items()]

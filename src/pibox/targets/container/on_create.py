@@ -1,0 +1,69 @@
+"""box.on_create: each command runs until it has succeeded once in this container."""
+
+import hashlib
+import logging
+import shlex
+import subprocess
+
+from pibox.project.config.project import Project
+from pibox.system import machine, terminal
+from pibox.system.engine.user_exec import UserExec
+from pibox.targets.container.box import Box
+from pibox.targets.container.env import Keys
+from pibox.targets.container.session import session_in
+
+log = logging.getLogger(__name__)
+MARKS = "/var/tmp/pibox-created"  # goes with the container
+TIME_LIMIT = 3600
+RUN = f"""
+exec </dev/null 2>&1
+timeout --foreground --kill-after=10 {TIME_LIMIT} bash -o pipefail -c "$1" && mkdir -p {MARKS} && : >{MARKS}/$2
+"""
+
+
+def _by_mark(commands: list[str]) -> dict[str, str]:
+    return {
+        hashlib.sha256(f"{commands[:index].count(command)} {command}".encode()).hexdigest()[:16]: command
+        for index, command in enumerate(commands)
+    }
+
+
+def pending(project: Project, target: UserExec) -> dict[str, str]:
+    commands = project.config.box.on_create
+    done = target.run("sh", "-c", f"ls {MARKS} 2>/dev/null; true").split() if commands else []
+    return {mark: command for mark, command in _by_mark(commands).items() if mark not in done}
+
+
+def script(project: Project) -> str:
+    """For a container that pibox does not start itself, and that has the keys in its environment."""
+    box = project.config.box
+    keyless = ["env", *(f"--unset={name}" for name in box.pass_env), "sh", "-c", RUN.strip().replace("\n", "; "), "sh"]
+    steps = (
+        f"{{ [ -e {MARKS}/{mark} ] || {shlex.join([*keyless, each, mark])}; }}"
+        for mark, each in _by_mark(box.on_create).items()
+    )
+    return " && ".join(steps) or "true"
+
+
+def run_pending(project: Project, box: Box) -> list[str]:
+    """Gives the problem, if one fails. Those after it wait."""
+    for mark, command in pending(project, box.as_user).items():
+        log.info("on_create: %s", command)
+        if status := _run(project, box, ["sh", "-c", RUN, "sh", command, mark]):
+            ending = f"did not finish in {TIME_LIMIT} s" if status == 124 else f"exited with status {status}"
+            return [f"on_create: `{command}` {ending}. The next command tries it again."]
+    return []
+
+
+def _run(project: Project, box: Box, command: list[str]) -> int:
+    with (
+        session_in(box, project.workspace.folder, command, Keys(), on_terminal=False) as session,
+        terminal.ending_with_us(session) as ended_by_itself,
+    ):
+        argv, pipe = [*machine.current().prefix(), *session.command], subprocess.PIPE
+        client = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT)
+        for line in client.stdout or ():
+            log.info("  %s", line.decode("utf-8", "replace").rstrip())
+        if client.wait() >= 0:
+            ended_by_itself()
+    return client.returncode

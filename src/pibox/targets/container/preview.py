@@ -1,0 +1,71 @@
+"""The status of a box, and what `up` would do to it. Nothing here changes a box or a volume."""
+
+import json
+import tempfile
+
+from pibox.image.build import Image, current_image
+from pibox.project.config.project import Project
+from pibox.project.manifest import manifest
+from pibox.system.engine import docker_api
+from pibox.targets.container import on_create, processes
+from pibox.targets.container.box import Box, box_status, converge
+from pibox.targets.container.lookup import find_box
+from pibox.targets.container.mounts import git_watch, workspace_mounts
+from pibox.targets.container.network import ports
+from pibox.targets.container.readonly_helper import viewer
+from pibox.targets.container.spec import Spec
+from pibox.targets.protocol import Report, Status
+from pibox_entry import converge as entrypoint
+from pibox_entry.places import Places
+
+
+def status(project: Project) -> Status:
+    found = _status(project, find_box(project.workspace), current_image(project))
+    found.fields["git_changed"] = changed = git_watch.changed(project.workspace)
+    if changed:
+        found.rows.append(("warning", git_watch.warning(changed)))
+    return found
+
+
+def _status(project: Project, box: Box | None, image: Image | None) -> Status:
+    if box is None:
+        named = {"id": image.id, "tag": image.tag} if image else None
+        return box_status(project.workspace, None, Report(), volume=project.volume, image=named)
+    workspace_mounts.warn_of_fallen_masks(box)
+    report = converge(box, "plan") if box.running else Report()
+    if image is None or not Spec(project, image).describes(box):
+        return box_status(project.workspace, box, report, stale=True)
+    if box.running:
+        waiting = (f"on_create has yet to run: {each}" for each in on_create.pending(project, box.as_user).values())
+        report = report.plus(notes=[*waiting, *ports.obstacles(project, box)])
+    return box_status(project.workspace, box, report, tag=image.tag)
+
+
+def plan(project: Project) -> Status:
+    box, image = find_box(project.workspace), current_image(project)
+    now, steps = _status(project, box, image), [] if image else ["build the image"]
+    if box and now.stale and processes.work_in(box):
+        return now._replace(steps=[*steps, "keep the box, which is out of date but busy"])
+    if box and box.running and not now.stale:
+        return now._replace(steps=steps)
+    has_volume = docker_api.volume(project.volume) is not None
+    if not has_volume:
+        steps.append(f"create the volume {project.volume}")
+    steps.append("create the box" if box is None else "replace the box" if now.stale else "start the box")
+    return now._replace(steps=steps, report=_planned_start(project, image, has_volume))
+
+
+def _planned_start(project: Project, image: Image | None, has_volume: bool) -> Report:
+    if image:
+        return _plan_in_helper(project, image.id, b"")
+    wanted, _ = manifest(project, None)
+    if has_volume:
+        return _plan_in_helper(project, None, wanted.to_json().encode())
+    with tempfile.TemporaryDirectory() as home:
+        planned = entrypoint.converge(wanted, Places(home, f"{home}/.pi/agent"), dry_run=True, vendored=False)
+    return Report(**planned._asdict())
+
+
+def _plan_in_helper(project: Project, image: str | None, manifest_json: bytes) -> Report:
+    answer = viewer(project, image).output(["/opt/pibox/bin/converge", "plan-start"], given=manifest_json)
+    return Report(**json.loads(answer))

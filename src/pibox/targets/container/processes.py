@@ -1,0 +1,54 @@
+"""Tells the work that someone runs in a box from the processes that every box has."""
+
+import posixpath
+import re
+import time
+from typing import NamedTuple
+
+from pibox.system.engine import docker_api
+from pibox.system.engine.objects import Container
+
+IDLE_COMMAND = ("/bin/sleep", "infinity")
+DETACHED = "tmux -L pibox-detached"  # it outlives its pi, to keep the last screen
+EMULATOR = re.compile(r"\[?(\S*/)?(rosetta|qemu-\w+(-static)?|\w+-binfmt-P)\]?")
+
+
+class Process(NamedTuple):
+    pid: str
+    parent: str
+    command: str
+
+
+def work_in(box: Container) -> list[str]:
+    """Returns the commands that someone runs in a box, or ran when it was paused."""
+    if box.state == "stopped":
+        return []
+    if box.state == "paused" and docker_api.is_podman():
+        return ["(paused processes, which Podman cannot list)"]
+    init = "1" if docker_api.is_podman() else str(box.pid)  # Podman counts ids inside the container, Docker outside
+    if not (first := work_among(docker_api.processes(box.id), init)):
+        return []
+    time.sleep(0.3)  # a health check comes and goes
+    lasting = (command for pid, command in work_among(docker_api.processes(box.id), init).items() if pid in first)
+    return [command.partition("/suspendable ")[2] or command for command in lasting]
+
+
+def work_among(rows: list[list[str]], init: str) -> dict[str, str]:
+    """Returns the commands in the rows of `docker top` that are someone's work, by process id."""
+    processes = [Process(pid, parent, _without_emulator(command)) for pid, parent, command in rows]
+    of_init = [each for each in processes if each.parent == init]
+    idle = next((each.pid for each in of_init if each.command == " ".join(IDLE_COMMAND)), None)
+    # An SSH master waits for hours, with a child for each jump. A command that uses it shows by itself.
+    resting = {each.pid for each in processes if re.match(r"ssh: .*\[mux\]\s*$|(\S*/)?ssh .*-W ", each.command)}
+    resting |= {each.pid for each in processes if each.parent in resting}
+    resting |= {each.pid for each in of_init if each.command.startswith(DETACHED)}
+    return {each.pid: each.command for each in processes if each.pid not in {init, idle, *resting}}
+
+
+def _without_emulator(command: str) -> str:
+    """Rosetta and QEMU put themselves and the program's path first: /run/rosetta/rosetta /usr/bin/sleep sleep 9"""
+    words = command.split(" ")
+    if len(words) < 2 or not EMULATOR.fullmatch(words[0]):
+        return command
+    names_it_twice = len(words) > 2 and posixpath.basename(words[1]) == posixpath.basename(words[2])
+    return " ".join(words[2:] if names_it_twice else words[1:])

@@ -1,0 +1,41 @@
+"""Checks an image against a copy of the user's settings and extensions. The real volume is only read."""
+
+from pibox.core.paths import BOX_HOME
+from pibox.project.config.project import Project
+from pibox.project.lock.file import Lock
+from pibox.system.engine import docker_api, owned, spec
+from pibox.system.engine.info import host_ids
+from pibox.system.engine.objects import Mount
+from pibox.system.engine.user_exec import UserExec
+from pibox.targets.container.lookup import find_container
+from pibox.targets.container.mounts import workspace_mounts
+from pibox.targets.container.readonly_helper import viewer
+from pibox.targets.container.spec import create_private_volumes, granted_mounts
+from pibox.targets.container.volume.importing import TRANSFER
+from pibox.verify.report import Proof
+from pibox.verify.runner import TIME_LIMIT, Subject, verify
+
+COPY = "/pibox-rehearsal"
+
+
+def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = True) -> Proof:
+    covering = workspace_mounts.look(project.workspace, project.config.box.private, project.hidden)
+    create_private_volumes(covering)
+    granted = [each for each in granted_mounts(project, read_only=True) if not each.target.startswith(f"{BOX_HOME}/")]
+    like_the_box = spec.ContainerSpec(
+        image,
+        ["sleep", str(TIME_LIMIT)],
+        private_env=project.config.box.env,
+        mounts=[*granted, *covering.mounts(), Mount("volume", "", BOX_HOME)],
+        network="none" if project.config.seal else project.config.box.network,
+        extra=["--no-healthcheck", "--rm"],
+    )
+    with owned.throwaway("rehearsal", like_the_box.for_user()) as named:
+        container = find_container(spec.create(named))
+        assert container
+        if docker_api.volume(project.volume):
+            home = next(mount for mount in container.mounts if mount.target == BOX_HOME)
+            viewer(project, None, home._replace(target=COPY)).output([*TRANSFER, "rehearse", COPY])
+        docker_api.start(container.id)
+        as_user = UserExec(container.id, *host_ids(), str(project.workspace.folder))
+        return verify(Subject.in_container(as_user), project, lock, custom=custom)

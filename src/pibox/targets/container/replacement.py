@@ -1,0 +1,91 @@
+"""Starts, replaces and removes a box. If a replacement fails, the old box is left as it was."""
+
+import json
+import logging
+from contextlib import suppress
+
+from pibox.core.errors import PiboxError, StepFailed
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api, docker_cli, labels, owned
+from pibox.targets.container import processes
+from pibox.targets.container.box import Box, converge
+from pibox.targets.container.lookup import find_box, find_container
+from pibox.targets.container.network import journal, relay
+from pibox.targets.container.sharing import claimed
+from pibox.targets.container.spec import Spec
+from pibox.targets.protocol import Report
+from pibox_entry.ready import STARTED
+
+log = logging.getLogger(__name__)
+
+
+def resume(box: Box) -> Report:
+    with claimed(box.label("volume"), own=box, beside=box.sharing):
+        if box.state != "paused":
+            return _start(box.id)[1]
+        log.info("Unpausing the box")
+        docker_api.unpause(box.id)
+        return converge(box)
+
+
+def replace_box(spec: Spec, old: Box | None) -> Report:
+    """Removes the old container only after the new one has started."""
+    name = spec.project.workspace.name
+    with claimed(spec.project.volume, own=old, beside=spec.sharing):
+        remove_container(_successor(name))  # a run that was killed may have left one
+        new_id = spec.create(_successor(name))
+        try:
+            if old:
+                docker_api.stop(old)
+            new, report = _start(new_id)
+            # Until the old box stopped, its agent could have put a link where the engine has now mounted something.
+            if not Spec(spec.project, spec.image).was_used_for(new):
+                raise StepFailed("box-start", "A folder of the workspace changed during the start.", "Run this again.")
+        except BaseException:
+            with suppress(StepFailed):
+                owned.remove_container(labels.WORKSPACE, _successor(name))
+            if old and old.state != "stopped":
+                with suppress(StepFailed):
+                    docker_api.start(old.id)
+            raise
+        if old:
+            relay.remove(old.name, [relay.INNER])  # which shares its network
+            owned.remove_container(labels.WORKSPACE, old.name)
+        docker_api.rename(new_id, name)
+    return report
+
+
+def remove_box(workspace: Workspace) -> Box | None:
+    """Removes the box with its helper containers."""
+    box = find_box(workspace)
+    remove_container(_successor(workspace.name))
+    if box and (work := processes.work_in(box)):
+        log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
+    remove_container(workspace.name)
+    journal.put_aside(workspace)
+    relay.remove(workspace.name)
+    return box
+
+
+def remove_container(name: str) -> None:
+    if found := owned.container(labels.WORKSPACE, name):
+        docker_api.stop(found)
+        relay.remove(name, [relay.INNER])
+        owned.remove_container(labels.WORKSPACE, name)
+
+
+def _successor(name: str) -> str:
+    return f"{name}-next"
+
+
+def _start(container_id: str) -> tuple[Box, Report]:
+    log.info("Starting the box")
+    docker_api.start(container_id)
+    try:
+        if not (box := find_container(container_id)):
+            raise StepFailed("box-start", "Something removed it.")
+        return box, Report(**json.loads(box.as_user.run("/bin/cat", STARTED)))
+    except PiboxError as error:
+        docker_cli.require()
+        cause = docker_cli.run("logs", "--tail=20", container_id, check=False).stderr_tail or error.message
+        raise StepFailed("box-start", f"The box did not start: {cause}", "Check [box] in pibox.toml.") from None

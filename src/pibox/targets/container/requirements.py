@@ -1,0 +1,48 @@
+"""Refuses a config whose box cannot start. This comes before a build, so that a wrong path costs only seconds."""
+
+from pathlib import Path
+
+from pibox.core.errors import BadInput
+from pibox.project.config.mounts import parse_mount
+from pibox.project.config.project import Project
+from pibox.system import machine
+from pibox.system.engine import docker_api
+from pibox.targets.container.mounts import git, workspace_mounts
+from pibox.targets.container.network import sealing
+from pibox.targets.container.ssh import ssh_setup
+
+
+def require_startable(project: Project, *, only_look: bool = False) -> None:
+    """Before a build, so that a slip in a path costs seconds. It makes the folders that get a mount."""
+    ssh_setup.require_sound(project)
+    sealing.require_sound(project)
+    network = project.config.box.network
+    if network not in ("bridge", "host", "none") and not docker_api.network(network):
+        raise project.refusal(["box", "network"], "names a network that this engine does not have")
+    if not machine.current().host and machine.docker_is_a_snap() and project.workspace.root.is_relative_to("/tmp"):
+        message = f"Docker is installed as a snap, which has its own /tmp and cannot see {project.workspace.root}."
+        raise BadInput("workspace-refused", message, "Move the project into your home directory.")
+    for file in git.tracked(project.workspace, project.config.box.private) if project.config.box.private else ():
+        raise project.refusal(["box", "private"], f"covers {file}, which git tracks. In the box it would look deleted")
+    prepared = workspace_mounts.look(
+        project.workspace, project.config.box.private, project.hidden, prepare=not only_look
+    )
+    sealing.require_one_spelling(project, prepared)
+    targets = {str(project.workspace.folder / path) for path in (".", *prepared.private, *prepared.hidden)}
+    targets |= {mount.target for mount in prepared.repository.mounts}
+    for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):
+        key: list[str | int] = ["box", "mounts", index]
+        if not mount.is_volume:
+            _require_source(project, key, project.path_there(mount.source))
+        if mount.target in targets:
+            raise project.refusal(key, f"goes to {mount.target}, where another mount is")
+        targets.add(mount.target)
+
+
+def _require_source(project: Project, key: list[str | int], source: Path) -> None:
+    there, folder = machine.current(), project.workspace.folder
+    if (real := there.real_path(str(source))) is None:
+        raise project.refusal(key, f"names {source}, which does not exist on {there.label}")
+    # Approvals hold where a link leads on this machine only.
+    if there.host and source.is_relative_to(folder) and not Path(real).is_relative_to(folder):
+        raise project.refusal(key, f"names {source}, which on {there.host} is a link out of the workspace")

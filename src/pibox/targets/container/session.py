@@ -1,0 +1,44 @@
+"""The user's command in a box."""
+
+import base64
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from pibox.system import machine, terminal
+from pibox.system.engine import docker_cli
+from pibox.system.terminal import Session
+from pibox.targets.container.box import Box
+from pibox.targets.container.env import Keys
+
+DETACH_KEYS = "ctrl-^,ctrl-],ctrl-^"  # Docker's own begin with Ctrl-P, which pi and shells use
+
+
+@contextmanager
+def session_in(
+    box: Box, folder: Path, command: list[str], keys: Keys, on_terminal: bool, *, converging: bool = False
+) -> Iterator[Session]:
+    options, there = ["--interactive", f"--detach-keys={DETACH_KEYS}"], machine.current()
+    passed, filed = keys.for_box()
+    options += ["--env=PIBOX_CONVERGE=1"] if converging else []  # which spares an exec of its own
+    if on_terminal:
+        options += ["--tty", *(f"--env={n}={os.environ[n]}" for n in terminal.VARIABLES if n in os.environ)]
+        options.append("--env=PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))
+    # No value is in an argv or in the container. A bare name has the CLI take one from its own environment, which
+    # will not do for a file's: a DOCKER_HOST or LD_PRELOAD in it would act on the host.
+    options += [] if there.host else [f"--env={name}" for name in passed]
+    exports = terminal.exports(filed | passed if there.host else filed)
+    name = os.urandom(8).hex()
+    signalling = [*box.as_user.prefix(), "/opt/pibox/bin/signal", name]
+    with ExitStack() as stack:
+        if exports:
+            file = stack.enter_context(there.private_file(b"PIBOX_EXPORTS=" + base64.b64encode(exports)))
+            options.append(f"--env-file={file}")
+        argv = [*box.as_user._replace(workdir=str(folder)).prefix(options, name), *command]
+        yield Session(
+            argv,
+            on_terminal,
+            lambda which: not docker_cli.run(*signalling[1:], which, check=False).status,
+            [*signalling, "END"],
+        )

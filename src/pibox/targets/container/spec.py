@@ -1,0 +1,147 @@
+"""The container that a project should have."""
+
+import hashlib
+import itertools
+import logging
+import shlex
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from pibox.core.paths import BOX_HOME
+from pibox.image.build import Image
+from pibox.project.config.mounts import parse_mount
+from pibox.project.config.project import Project
+from pibox.system import machine
+from pibox.system.engine import docker_api, labels, owned, spec
+from pibox.system.engine.info import host_ids
+from pibox.system.engine.objects import Mount
+from pibox.system.engine.spec import ContainerSpec
+from pibox.targets.container.box import Box, Sharing
+from pibox.targets.container.mounts import git, workspace_mounts
+from pibox.targets.container.network import relay
+from pibox.targets.container.network.upstreams import box_variables
+from pibox.targets.container.processes import IDLE_COMMAND
+from pibox.targets.container.ssh import ssh_setup
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Spec:
+    project: Project
+    image: Image
+
+    @cached_property
+    def covers(self) -> workspace_mounts.Covers:
+        return workspace_mounts.look(self.project.workspace, self.project.config.box.private, self.project.hidden)
+
+    @property
+    def sharing(self) -> Sharing:
+        """The SSH config and models.json are on the volume, and are made from [ssh] and [seal]."""
+        ssh, seal = self.project.ssh, box_variables(self.project.config).get("PIBOX_SEAL", "")
+        return Sharing(self.image.id, ssh.model_dump_json(exclude_defaults=True) if ssh.is_used else "", seal)
+
+    @cached_property
+    def container(self) -> ContainerSpec:
+        project, workspace = self.project, self.project.workspace
+        box, is_sealed = project.config.box, project.config.seal is not None
+        mounts = [Mount("volume", project.volume, BOX_HOME), *self.covers.mounts(), *granted_mounts(project)]
+        if self._needs_relay_sockets:
+            mounts.append(relay.sockets_mount(workspace.name)._replace(read_only=True, no_copy=True))
+        env = {
+            "PIBOX_SEAL": "",
+            "PIBOX_GITCONFIG": git.config_for_box(workspace, self.covers.repository),
+            "PIBOX_GITEXCLUDES": self.covers.git_excludes,
+            **({"SSH_AUTH_SOCK": f"{relay.FOLDER}/agent"} if project.ssh.keys == "agent" else {}),
+            **box_variables(project.config),
+        }
+        gpus = f'"{box.gpus}"' if "," in str(box.gpus) else box.gpus  # the option is read as CSV
+        limits = {"memory": box.memory, "cpus": box.cpus, "gpus": gpus}
+        return ContainerSpec(
+            self.image.id,
+            IDLE_COMMAND,
+            workdir=str(workspace.folder),
+            env=env,
+            private_env=box.env,
+            mounts=[*mounts, *ssh_setup.mounts(project)],
+            network="none" if is_sealed else box.network,
+            reaches_host=project.ssh.host_access and box.network != "host" and not is_sealed,
+            # As root, the sshd behind `pibox ssh-config` also changes its root and writes audit records.
+            capabilities=() if host_ids()[0] else ("SYS_CHROOT", "AUDIT_WRITE"),
+            extra=[f"--{name}={value}" for name, value in limits.items() if value],
+        ).for_user()
+
+    @property
+    def _needs_relay_sockets(self) -> bool:
+        return self.project.config.seal is not None or self.project.ssh.keys == "agent"
+
+    @property
+    def _digest(self) -> str:
+        return hashlib.sha256(ascii([self.container, self.sharing.ssh, self.covers.fingerprint]).encode()).hexdigest()
+
+    def was_used_for(self, box: Box) -> bool:
+        return (box.label("spec"), box.label("folder")) == (self._digest, self.project.workspace.folder_id)
+
+    def describes(self, box: Box) -> bool:
+        return self.was_used_for(box) and not workspace_mounts.fallen(box)
+
+    def create(self, name: str) -> str:
+        """Creates the container and its volumes without starting it, and returns its id."""
+        project, workspace = self.project, self.project.workspace
+        if ensure_volume(project):
+            _point_to_orphans(project)
+        create_private_volumes(self.covers)
+        if self._needs_relay_sockets:
+            relay.create_volume(workspace.name)
+        marks = {
+            "workspace": str(workspace.folder),
+            "main": str(workspace.main_folder),
+            "folder": workspace.folder_id,
+            "box": workspace.box or "",
+            "volume": project.volume,
+            "tag": self.image.tag,
+            "user": "{}:{}".format(*host_ids()),
+            "ssh": self.sharing.ssh,
+            "seal": self.sharing.seal,
+            "spec": self._digest,
+        }
+        prefixed = {f"{labels.PREFIX}.{key}": value for key, value in marks.items()}
+        return spec.create(replace(self.container, name=name, labels=prefixed))
+
+
+def ensure_volume(project: Project) -> bool:
+    """Returns whether the home volume had to be created."""
+    return owned.create_volume(labels.WORKSPACE, project.volume, str(project.workspace.main_folder))
+
+
+def create_private_volumes(covering: workspace_mounts.Covers) -> None:
+    """The engine would create a missing volume too, but without the label that lets pibox delete it later."""
+    for name in {mount.source for mount in covering.mounts() if mount.type == "volume"}:
+        owned.create_volume(labels.PRIVATE, name, str(covering.workspace.main_folder))
+
+
+def _point_to_orphans(project: Project) -> None:
+    """A workspace that was moved gets a new volume, which would look as if its work had been lost."""
+    homes = ((each.name, each.labels.get(labels.WORKSPACE)) for each in docker_api.volumes())
+    orphans = ((name, folder) for name, folder in homes if folder and machine.current().real_path(folder) is None)
+    for name, folder in itertools.islice(orphans, 3):
+        command = shlex.join(["pibox", "import", name, "--map", f"{folder}={project.workspace.folder}"])
+        log.info("This home is new. If this folder was %s, bring its work along with: %s", folder, command)
+
+
+def granted_mounts(project: Project, *, read_only: bool = False) -> list[Mount]:
+    """Returns the mounts in box.mounts."""
+
+    def real_source(text: str) -> str:
+        path = str(project.path_there(text))
+        return machine.current().real_path(path) or path
+
+    return [
+        Mount(
+            "volume" if mount.is_volume else "bind",
+            mount.source if mount.is_volume else real_source(mount.source),
+            mount.target,
+            read_only or mount.read_only,
+        )
+        for mount in map(parse_mount, project.config.box.mounts)
+    ]

@@ -1,0 +1,35 @@
+"""Where the engine can reach the host's SSH agent."""
+
+import os
+import stat
+import sys
+from typing import NamedTuple
+
+from pibox.core.errors import StepFailed
+from pibox.system.engine.info import engine_info
+
+# Docker Desktop and OrbStack run the engine in a virtual machine, and offer the host's agent there, as root:root 0660.
+IN_THE_VM = "/run/host-services/ssh-auth.sock"
+
+
+class Socket(NamedTuple):
+    path: str  # on the engine's host
+    group: int  # through which the helper may open it. Its mode is never changed
+    identity: str  # differs once another socket has taken the path
+
+
+def agent_socket() -> Socket:
+    if sys.platform == "darwin" or (engine_info().host_in_a_vm and not _is_wsl()):
+        return Socket(IN_THE_VM, group=0, identity=os.environ.get("SSH_AUTH_SOCK", ""))
+    path = os.environ.get("SSH_AUTH_SOCK", "")
+    found = os.stat(path) if os.path.exists(path) else None
+    if found is None or not stat.S_ISSOCK(found.st_mode):
+        cause = f"SSH_AUTH_SOCK names {path}, which is no socket" if path else "SSH_AUTH_SOCK is not set"
+        hint = 'Start one with: eval "$(ssh-agent)" && ssh-add'
+        raise StepFailed("no-agent", f'ssh.keys is "agent", and the host has no agent: {cause}.', hint)
+    return Socket(os.path.realpath(path), found.st_gid, f"{found.st_ino}:{found.st_ctime_ns}")
+
+
+def _is_wsl() -> bool:
+    """There Docker Desktop mounts the distribution's own sockets."""
+    return "WSL_DISTRO_NAME" in os.environ

@@ -1,0 +1,83 @@
+"""Gives a box what [ssh] grants."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pibox.core.errors import StepFailed
+from pibox.core.files import exclusive
+from pibox.image.tools import tools_image
+from pibox.project.config.project import Project
+from pibox.system.engine import docker_api
+from pibox.system.engine.objects import Mount
+from pibox.targets.container.box import Box
+from pibox.targets.container.network import relay
+from pibox.targets.container.ssh import bundle, host_sshd
+from pibox.targets.container.ssh.agent import Socket, agent_socket
+from pibox_ssh.spec import BUNDLE, FOLDER
+
+
+@dataclass
+class Prepared:
+    watched: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def mounts(project: Project) -> list[Mount]:
+    folders = {BUNDLE: bundle.folder_of(project)} if project.ssh.is_used else {}
+    if project.ssh.keys == "mount":
+        folders[FOLDER] = project.host_path(project.ssh.dir).resolve()
+    return [Mount("bind", str(source), target, read_only=True) for target, source in folders.items()]
+
+
+def require_sound(project: Project) -> None:
+    ssh, folder = project.ssh, project.host_path(project.ssh.dir)
+    if ssh.keys == "mount" and not folder.is_dir():
+        raise project.refusal(["ssh", "dir"], f"is {folder}, which is not a folder")
+    if ssh.keys != "none" and (project.workspace.holds(folder) or folder.is_relative_to(project.workspace.root)):
+        raise project.refusal(["ssh", "dir"], "is inside the workspace, where the agent can read and change it")
+    if ssh.host_access and not bundle.spec_of(project).host_user:
+        raise project.refusal(["ssh", "host_access"], "needs ssh.host_user, because your user id has no name")
+    if ssh.host_access and project.config.box.network == "none":
+        raise project.refusal(["ssh", "host_access"], 'needs a network, and box.network is "none"')
+
+
+def prepare(project: Project) -> Prepared:
+    """Before the box starts or converges. A missing agent is a problem, and still no reason to stop the box."""
+    ssh, name = project.ssh, project.workspace.name
+    if not ssh.is_used:
+        return Prepared()
+    with exclusive(project.workspace.state / "ssh.lock"):  # its boxes share the bundle
+        found = bundle.write_bundle(project)
+    prepared = Prepared(found.watched, found.notes)
+    if ssh.keys == "agent":
+        prepared.watched.append(Path(os.environ.get("SSH_AUTH_SOCK") or os.devnull))
+        try:
+            relay_agent(name, agent_socket(), lambda: tools_image(project))
+        except StepFailed as error:
+            prepared.problems.append(f"{error.message} {error.hint}".strip())
+    return prepared
+
+
+def relay_agent(box: str, socket: Socket, image: Callable[[], str]) -> None:
+    helper = relay.Relay(
+        box,
+        relay.AGENT,
+        [(relay.serving_socket("agent"), "UNIX-CONNECT:/host.sock")],
+        identity=socket.identity,
+        mounts=[Mount("bind", socket.path, "/host.sock")],
+        extra=[f"--group-add={socket.group}"],
+    )
+    relay.ensure(helper, image)
+    relay.require_answer(helper, socket.path)
+
+
+def host_obstacle(project: Project, box: Box) -> str | None:
+    if not project.ssh.host_access:
+        return None
+    # host-gateway is the default bridge's address, whatever network the box is on.
+    bridge = docker_api.network("bridge")
+    gateway = bridge.gateway if bridge and bridge.gateway else next(iter(box.gateways), None)
+    return host_sshd.obstacle(project.ssh.host_port, None if project.config.box.network == "host" else gateway)

@@ -1,0 +1,110 @@
+"""Brings a box up, with all that runs beside it."""
+
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from enum import Enum, auto
+
+from pibox.project.config.project import Project
+from pibox.targets.container import on_create, replacement, up_cache
+from pibox.targets.container.box import Box, converge
+from pibox.targets.container.env import Keys
+from pibox.targets.container.instance import RunningBox
+from pibox.targets.container.lookup import existing_box, find_box
+from pibox.targets.container.mounts import dropped_mounts, git_watch, workspace_mounts
+from pibox.targets.container.network import ports, relay, sealing
+from pibox.targets.container.network.gateway import Gateway
+from pibox.targets.container.network.upstreams import upstreams_of
+from pibox.targets.container.processes import work_in
+from pibox.targets.container.spec import Spec
+from pibox.targets.container.ssh import ssh_setup
+
+log = logging.getLogger(__name__)
+
+
+def keys_of(project: Project) -> Keys:
+    file, sealed = project.config.box.env_file, [each.key_env for each in upstreams_of(project.config)]
+    return Keys(project.config.box.pass_env, os.path.realpath(project.host_path(file)) if file else None, sealed)
+
+
+def start(spec: Spec, *, force: bool, watched: up_cache.Stamps | None = None) -> RunningBox:
+    """Brings the box and its helper containers in line with the spec. `force` replaces a box even if it is busy."""
+    project, workspace = spec.project, spec.project.workspace
+    ssh, box = ssh_setup.prepare(project), find_box(workspace)
+    stamps = up_cache.stamps("file", [workspace.lock_file, workspace.own_lock_file, *ssh.watched])
+    up_cache.forget(workspace)
+    gateway, keys = Gateway(project) if project.config.seal else None, keys_of(project)
+    if gateway:
+        gateway.require_usable(keys.for_gateway())
+    git_watch.begin(workspace)
+    status = _start(spec, box, force)
+    if box and box.label("ssh") and project.ssh.keys != "agent":  # taken back, even from a busy box
+        relay.remove(workspace.name, [relay.AGENT])
+    open_hooks = sealing.try_other_spellings(spec.covers, status.box)
+    with ThreadPoolExecutor(1) as meanwhile:
+        connecting = meanwhile.submit(copy_context().run, ports.connect, project, status.box)
+        keyless = sealing.open_gateway(gateway, status.box, keys) if gateway else []
+    helpers, taken = connecting.result()
+    helpers += [f"{workspace.name}-{relay.AGENT}"] * (project.ssh.keys == "agent") + ([gateway.name] if gateway else [])
+    obstacle = ssh_setup.host_obstacle(project, status.box)
+    notes = [
+        *ssh.notes,
+        *spec.covers.notes,
+        *open_hooks,
+        *keyless,
+        *sealing.other_boxes(spec.covers),
+        *([f"ssh: {obstacle}"] if obstacle else []),
+        *filter(None, [ports.host_network_doubt(project, status.box)]),
+    ]
+    # The boxes of one workspace all ask for the same ports, and the first gets them.
+    notes, problems = ([*notes, *taken], ssh.problems) if workspace.box else (notes, [*ssh.problems, *taken])
+    problems += [] if status.stale else on_create.run_pending(project, status.box)
+    running = status._replace(keys=keys, notes=notes, problems=problems)
+    if watched and not problems and not taken and not status.stale:
+        up_cache.remember(running, watched | {"file": watched["file"] | stamps}, helpers, spec.covers)
+    return running
+
+
+class Action(Enum):
+    CONVERGE = auto()
+    RESUME = auto()
+    KEEP_BUSY = auto()
+    REPLACE = auto()
+
+
+def decide(state: str, *, is_current: bool, is_busy: bool, force: bool) -> Action:
+    """Returns what `up` does with a box in this state."""
+    if force or state == "absent":
+        return Action.REPLACE
+    if is_current:
+        return Action.CONVERGE if state == "running" else Action.RESUME
+    return Action.KEEP_BUSY if is_busy else Action.REPLACE
+
+
+def _start(spec: Spec, box: Box | None, force: bool) -> RunningBox:
+    workspace = spec.project.workspace
+    if box and not force:
+        dropped_mounts.require_not_dropped(workspace, box)
+        if box.state == "paused" and work_in(box):  # it is kept, whether or not it is out of date
+            sealing.require_confined(spec.project, spec.covers, box)
+            replacement.resume(box)
+            box = existing_box(workspace)
+    if box:
+        workspace_mounts.warn_of_fallen_masks(box)
+    elif workspace.box:
+        log.info("Creating the box %s on %s", workspace.box, workspace.folder)
+    is_current = bool(box and not force and spec.describes(box))
+    work = work_in(box) if box and not force and not is_current else []
+    action = decide(box.state if box else "absent", is_current=is_current, is_busy=bool(work), force=force)
+    if box and action is Action.CONVERGE:
+        return RunningBox(workspace, box, tag=spec.image.tag, report=converge(box))
+    if box and action is Action.KEEP_BUSY:
+        sealing.require_confined(spec.project, spec.covers, box)
+        log.warning("The box is out of date, but busy with `%s`. To replace it, run: pibox recreate", work[0][:80])
+        return RunningBox(workspace, box, report=converge(box), stale=True)
+    lost_before = bool(box and workspace_mounts.fallen(box))
+    report = replacement.resume(box) if box and action is Action.RESUME else replacement.replace_box(spec, box)
+    started = existing_box(workspace)
+    dropped_mounts.require_kept(workspace, started, lost_before=lost_before)
+    return RunningBox(workspace, started, tag=spec.image.tag, report=report)

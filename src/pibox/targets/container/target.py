@@ -1,0 +1,124 @@
+"""A container as a target."""
+
+from collections.abc import Iterator
+
+from pibox.core.errors import BadInput, Unreachable
+from pibox.core.paths import BOX_HOME
+from pibox.image import build as images
+from pibox.image.build import Image
+from pibox.image.resolver import pin
+from pibox.image.tools import tools_image
+from pibox.project.config.project import Project
+from pibox.project.lock.file import Lock
+from pibox.project.lock.pinning import Moves, Pinning
+from pibox.project.trust import Ask
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api, owned
+from pibox.system.machine import scripts
+from pibox.system.machine.ssh import clear_uploads
+from pibox.targets.container import diagnosis, lifecycle, preview, up_cache, worktree
+from pibox.targets.container.instance import RunningBox
+from pibox.targets.container.lookup import existing_box, find_box
+from pibox.targets.container.rehearsal import rehearse
+from pibox.targets.container.replacement import remove_box
+from pibox.targets.container.requirements import require_startable
+from pibox.targets.container.spec import Spec
+from pibox.targets.container.start import start
+from pibox.targets.container.verification import verify_box
+from pibox.targets.container.volume.helper import Helper
+from pibox.targets.diagnosis import Row
+from pibox.targets.protocol import Build, Report, Status
+from pibox.verify.report import Proof
+
+PYTHON = "/usr/bin/python3"
+
+
+class ContainerTarget:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self._watched = {"file": up_cache.stamps("file", workspace.layer_files.values())}
+
+    def prepare(self, project: Project, *, dry_run: bool = False) -> None:
+        worktree.require_not_lost(self.workspace)
+        require_startable(project, only_look=dry_run)
+        watched = lifecycle.inputs(project)
+        self._watched = watched | {"file": watched["file"] | self._watched["file"]}
+
+    def resolve(self, project: Project, moves: Moves) -> Pinning:
+        is_upgrade = moves.moving and not moves.whole and not moves.dry_run
+        if is_upgrade and project.config.image.from_:
+            problem = "names a finished image, which cannot be upgraded. Run `pibox lock --update`, and push a new one"
+            raise project.refusal(["image", "from"], problem)
+        return pin(project, moves)
+
+    def build(self, pinning: Pinning) -> Build:
+        image = images.build(pinning.project, pinning.new)
+        if image.built:  # perhaps from a new base image, which the cache cannot see
+            up_cache.forget(self.workspace)
+        return Build(*image)
+
+    def probe(self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool) -> Proof:
+        if user_files:
+            return rehearse(project, build.id, lock, custom=custom)
+        return images.probe(build.id, project, lock)
+
+    def activate(self, build: Build, project: Project, *, force: bool = False) -> RunningBox:
+        return start(Spec(project, Image(*build)), force=force, watched=self._watched)
+
+    def switch(self, build: Build, project: Project) -> RunningBox | None:
+        return start(Spec(project, Image(*build)), force=False) if find_box(self.workspace) else None
+
+    def keep(self, build: Build, project: Project, lock: Lock) -> None:
+        images.retag(Image(*build), project, lock)
+
+    def discard(self, build: Build) -> None:
+        if build.proof:
+            owned.untag(build.tag)
+
+    def remove(self, *, dry_run: bool) -> Report | None:
+        if not self.workspace.away:
+            raise BadInput("usage", "uninstall needs --native or --host.", "To remove the local box, run: pibox down")
+        if not dry_run:
+            clear_uploads()
+        box = find_box(self.workspace) if dry_run else remove_box(self.workspace)
+        return box and Report([f"remove {box.name}, and keep its volume {box.label('volume')}"])
+
+    def current(self, project: Project) -> tuple[Build | None, bool]:
+        box, image = find_box(self.workspace), images.current_image(project)
+        if box:
+            return Build(box.image_id, box.label("tag")), bool(image and image.id == box.image_id)
+        return image and Build(*image), image is not None
+
+    def status(self, project: Project, *, plan: bool = False) -> Status:
+        return preview.plan(project) if plan else preview.status(project)
+
+    def running(self) -> RunningBox:
+        return RunningBox(self.workspace, existing_box(self.workspace, running=True))
+
+    def verify(self, project: Project, ask: Ask, *, connect: bool) -> Proof:
+        return verify_box(project, connect=connect)
+
+    def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
+        box = find_box(self.workspace)
+        if box and box.running:
+            yield from scripts.lines_of([*box.as_user.prefix(), PYTHON], source, *arguments)
+            return
+        volume = box.label("volume") if box else project.volume
+        if not docker_api.volume(volume):
+            raise Unreachable("no-volume", f"{self.workspace.folder} has no box or home volume yet.", "Run: pibox up")
+        build, _ = self.current(project)
+        if not build and not may_build:
+            raise Unreachable("box-absent", "No image has been built yet to read the volume with.", "Run: pibox up")
+        helper = Helper(build.id if build else tools_image(project), volume, env=project.config.box.env)
+        with helper.running(["env", f"HOME={BOX_HOME}", PYTHON, "-IS", "-c", source, *arguments]) as running:
+            yield from running.process.stdout or ()
+
+    def python(self) -> list[str]:
+        container = self.running().box.as_user._replace(container=self.workspace.name)  # the name outlasts a recreate
+        return [*container.prefix(["--interactive"]), PYTHON]
+
+    def ignores(self, key: str) -> bool:
+        return False
+
+    def diagnose(self, project: Project | None) -> list[Row]:
+        return diagnosis.diagnose(self.workspace, project)

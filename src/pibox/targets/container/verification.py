@@ -1,0 +1,92 @@
+"""Verifies a running container, with what the host knows of it."""
+
+from dataclasses import replace
+
+from pibox.core.errors import Unreachable
+from pibox.core.paths import BOX_HOME
+from pibox.image.build import current_image
+from pibox.project import trust
+from pibox.project.config.project import Project, load_project
+from pibox.project.lock.pair import current_lock
+from pibox.project.lock.update import outdated
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_cli
+from pibox.system.engine.info import host_ids
+from pibox.system.engine.user_exec import UserExec
+from pibox.targets.container import on_create
+from pibox.targets.container.box import Box
+from pibox.targets.container.lookup import existing_box, find_container
+from pibox.targets.container.mounts import workspace_mounts
+from pibox.targets.container.network import ports
+from pibox.targets.container.network.gateway import held_keys
+from pibox.targets.container.network.upstreams import PROXY_PORT
+from pibox.targets.container.spec import Spec
+from pibox.targets.container.ssh import bundle
+from pibox.targets.container.ssh.ssh_setup import host_obstacle
+from pibox.targets.container.start import keys_of
+from pibox.verify.report import Proof
+from pibox.verify.runner import FromOutside, SshWanted, Subject, verify
+from pibox_entry.ready import STARTED
+
+
+def verify_box(project: Project, *, connect: bool = False) -> Proof:
+    workspace = project.workspace
+    uid, gid = host_ids()
+    box, image = existing_box(workspace, running=True), current_image(project)
+    if box.label("folder") != workspace.folder_id:
+        raise Unreachable(
+            "box-stale", f"{workspace.folder} was replaced, and the box still has the old one.", "Run: pibox up"
+        )
+    stale = image is None or not Spec(project, image).describes(box)
+    target = box.as_user._replace(uid=uid, gid=gid, workdir=str(workspace.folder))
+    ssh = SshWanted(
+        configs=bundle.survey(bundle.spec_of(project)).configs,
+        agent=project.ssh.keys == "agent",
+        host_access=project.ssh.host_access,
+        connect=connect,
+        host_obstacle=host_obstacle(project, box) if connect else None,
+    )
+    has_ports = project.config.box.ports or project.config.box.host_ports
+    outside = replace(
+        _from_outside(project, box, None if stale else box.as_user),
+        stale=stale,
+        ssh=ssh,
+        port_obstacles=ports.obstacles(project, box) if has_ports else None,
+        port_doubt=ports.host_network_doubt(project, box),
+        is_further_box=bool(workspace.box),
+    )
+    return verify(Subject.in_container(target), project, current_lock(project), outside)
+
+
+def verify_container(workspace: Workspace, name: str) -> Proof:
+    """One that another tool started, as its own user and in its own folder."""
+    project, box = load_project(workspace), find_container(name)
+    if not box or not box.running:
+        raise Unreachable("box-stopped" if box else "box-absent", f"No container {name} is running.", "See: docker ps")
+    ids = docker_cli.run("exec", box.id, "stat", "--format=%u %g", STARTED, check=False).stdout.split()
+    if not ids:
+        raise Unreachable("box-stopped", f"pibox's entrypoint has not started in {name}.", "It must not be replaced.")
+    target = UserExec(box.id, int(ids[0]), int(ids[1]), box.workdir or BOX_HOME)
+    return verify(Subject.in_container(target), project, current_lock(project), _from_outside(project, box, target))
+
+
+def _from_outside(project: Project, box: Box, created_in: UserExec | None) -> FromOutside:
+    covering = workspace_mounts.look(project.workspace, [], project.hidden) if project.hidden else None
+    found = FromOutside(
+        outdated(project, current_lock(project)),
+        uncreated=list(on_create.pending(project, created_in).values()) if created_in else [],
+        hidden=covering.masked if covering else [],
+        not_there=covering.absent if covering else [],
+    )
+    if not project.config.seal:
+        return found
+    keys, held = keys_of(project), held_keys(box.name)
+    # A key_env or env_file that the agent chose must not have a secret of the host's looked for.
+    here = keys.for_gateway() if trust.is_approved(project) else {}
+    seal = {
+        "proxy_port": PROXY_PORT,
+        "key_names": list(dict.fromkeys(keys.sealed)),
+        "gateway_lacks": [name for name in dict.fromkeys(keys.sealed) if name not in held],
+        "gateway_differs": [name for name in held if here.get(name, held[name]) != held[name]],
+    }
+    return replace(found, seal=seal, keys=here | held)

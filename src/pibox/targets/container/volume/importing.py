@@ -1,0 +1,78 @@
+"""Copies pi's files from a folder on the host, or from another volume. The source is only read."""
+
+import json
+import os
+import re
+import subprocess
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from pibox.core.errors import BadInput, StepFailed
+from pibox.core.paths import BOX_HOME
+from pibox.project.config.mounts import VOLUME_NAME
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api
+from pibox.targets.container.volume.helper import Helper, blocks
+from pibox_entry.actions import Obstacle
+from pibox_entry.transfer.send import Sender
+
+TRANSFER = ["/usr/bin/python3", "-BS", "-m", "pibox_entry.transfer"]
+
+
+def parse_map(texts: list[str]) -> list[list[str]]:
+    pairs = []
+    for text in texts:
+        if not (match := re.fullmatch(r"(.+?)=([/~.].*)", text)):
+            raise BadInput("usage", f"--map {text} is not OLD=NEW.", "For example: --map /workspace=$PWD")
+        old, new = (os.path.expanduser(part) for part in match.groups())
+        pairs.append([old.rstrip("/\\"), os.path.abspath(new)])
+    return pairs
+
+
+def locate(source: str, own_volume: str) -> Path | str:
+    """A folder, or a volume's name."""
+    folder, is_name = Path(source).expanduser(), re.fullmatch(VOLUME_NAME, source)
+    if is_name and docker_api.volume(source):
+        if source == own_volume:
+            raise BadInput("usage", f"{source} is this box's own volume.", "Name another volume, or a folder.")
+        if folder.is_dir():
+            hint = f"For the folder, write ./{source}. For the volume, run this from another folder."
+            raise BadInput("usage", f"{source} is both a volume and a folder here.", hint)
+        return source
+    if not folder.is_dir():
+        hint = "See `docker volume ls`, or name a folder such as ~/.pi."
+        raise BadInput("usage", f"{source} is neither a folder nor a Docker volume.", hint)
+    return folder.absolute()
+
+
+def copy_in(
+    helper: Helper, source: Path | str, pairs: list[list[str]], workspace: Workspace, *, dry_run: bool
+) -> dict[str, Any]:
+    send = (
+        partial(_send_volume, helper.image, source, pairs)
+        if isinstance(source, str)
+        else _folder(source, pairs, workspace)
+    )
+    receive = [*TRANSFER, "receive", *(["--dry-run"] if dry_run else [])]
+    with helper.running(receive, writes=not dry_run, stdin=subprocess.PIPE) as receiver:
+        assert receiver.process.stdin
+        send(receiver.process.stdin)
+        answer, _ = receiver.process.communicate()
+    return dict(json.loads(answer))
+
+
+def _folder(source: Path, pairs: list[list[str]], workspace: Workspace) -> Callable[[IO[bytes]], None]:
+    try:
+        # The agent can plant links in the workspace, so there they must not lead out of the source.
+        confined = workspace.holds(source) or source.is_relative_to(workspace.root)
+        return Sender(str(source), pairs, BOX_HOME, confined=confined).send
+    except Obstacle as obstacle:
+        raise StepFailed("import", f"{source}: {obstacle}", "Nothing was changed.") from None
+
+
+def _send_volume(image: str, source: str, pairs: list[list[str]], sink: IO[bytes]) -> None:
+    with Helper(image, source).running([*TRANSFER, "send", json.dumps(pairs)]) as sender:
+        assert sender.process.stdout
+        sink.writelines(blocks(sender.process.stdout, f"Reading {source}"))

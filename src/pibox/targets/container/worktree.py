@@ -1,0 +1,73 @@
+"""A git worktree for one box. git runs in a container, since a checkout runs whatever the repository's config names."""
+
+import re
+
+from pibox.core.errors import BadInput, StepFailed
+from pibox.image.tools import tools_image
+from pibox.project import trust
+from pibox.project.lock.pinning import changing
+from pibox.project.workspace import Workspace
+from pibox.system import machine
+from pibox.system.engine import spec
+from pibox.system.engine.info import host_ids
+from pibox.system.engine.objects import Mount
+from pibox.system.engine.spec import ContainerSpec
+from pibox.targets.container.lookup import find_box
+from pibox.targets.container.mounts import git
+
+# Locked, so that a `git worktree prune` in a box that cannot see it leaves it alone.
+ADD = """
+folder=$1 branch=$2
+git() { command git -c safe.directory='*' -c core.hooksPath=/dev/null "$@"; }
+if [ -e "$folder/.git" ]; then
+    [ "$(git -C "$folder" branch --show-current)" = "$branch" ] || { echo "it has one, on another branch" >&2; exit 1; }
+    exit
+fi
+export GIT_DIR="$3"
+git check-ref-format --branch "$branch" >/dev/null || exit
+git rev-parse --quiet --verify HEAD >/dev/null || { echo "the repository has no commit yet" >&2; exit 1; }
+if [ -n "$(git for-each-ref "refs/heads/$branch" "refs/remotes/*/$branch")" ]; then
+    git worktree add --quiet --lock "$folder" "$branch"
+else
+    git worktree add --quiet --lock -b "$branch" "$folder"
+fi
+"""
+
+
+def box_for(branch: str) -> str:
+    return re.sub(r"[^a-z0-9_]+", "-", branch.lower())[-40:].strip("-_") or "worktree"
+
+
+def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspace:
+    assert workspace.box
+    with changing(workspace):
+        project, there = trust.approved_project(workspace, ask), machine.current()
+        repository = git.look(workspace._replace(worktree=None))
+        if not (repository.own and repository.common):
+            raise BadInput("usage", f"--worktree needs a git repository whose top is {workspace.main_folder}.")
+        if not workspace.worktree and find_box(workspace):
+            raise BadInput("usage", f"The box {workspace.box} is there, with no worktree.", "First run: pibox down")
+        image, place = tools_image(project), str(workspace.worktree_place)
+        there.run(["mkdir", "-p", place], timeout=60, check=False)
+        made = workspace.for_box(workspace.box)
+        mounts = [each for each in repository.mounts if each.target.endswith("/hooks")]
+        mounts += [Mount("bind", path, path) for path in (repository.common, str(made.folder))]
+        arguments = ["-c", ADD, "sh", str(made.folder), branch, repository.own]
+        with_git = ContainerSpec(image, arguments, entrypoint="sh", user=host_ids(), mounts=mounts)
+        try:
+            if not made.worktree:
+                raise StepFailed("worktree", f"{place} cannot be made.")
+            done = spec.run(with_git, timeout=3600, check=False)
+        finally:
+            there.run(["rmdir", place], timeout=60, check=False)  # only where it is still empty
+        if done.status:
+            raise StepFailed("worktree", f"The box {workspace.box} gets no worktree of {branch}: {done.stderr_tail}")
+    return made
+
+
+def require_not_lost(workspace: Workspace) -> None:
+    """Its agent must not turn up in the main folder unasked."""
+    box = find_box(workspace) if workspace.box and not workspace.worktree else None
+    if box and box.label("workspace") != str(workspace.folder):
+        message = f"The worktree of the box {workspace.box}, {box.label('workspace')}, is gone."
+        raise StepFailed("worktree", message, "First run: pibox down")

@@ -1,0 +1,49 @@
+"""The findings of `doctor`, each with its remedy."""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from pibox.core.errors import PiboxError
+
+DISK_FULL, DISK_LOW = 2**29, 2 * 2**30
+
+
+class Row(NamedTuple):
+    id: str
+    status: str  # pass, warn, fail or skip
+    message: str
+    remedy: str = ""
+
+
+def examined(subject: str, examine: Callable[[], Iterable[Row]]) -> list[Row]:
+    """An error is a finding too, and ends only this subject."""
+    rows: list[Row] = []
+    try:
+        rows.extend(examine())
+    except PiboxError as error:
+        rows.append(Row(subject, "fail", error.message, error.hint or "Mend what is named."))
+    except OSError as error:
+        rows.append(Row(subject, "fail", f"{error.filename}: {error.strerror}.", "Make it readable."))
+    return [row._replace(message=_safe(row.message), remedy=_safe(row.remedy)) for row in rows]
+
+
+def not_examined(subject: str) -> list[Row]:
+    return [Row(subject, "skip", "Not checked.", "Fix the failure above first.")]
+
+
+def disk_space(free: int, advice: str = "") -> Row:
+    if free < 0:
+        return Row("disk", "skip", "df does not say how much space is free.")
+    message = f"{free / 2**30:.1f} GiB free"
+    if free >= DISK_LOW:
+        return Row("disk", "pass", message)
+    remedy = f"Free some space. A first setup takes up to 2 GiB.{advice}"
+    return Row("disk", "fail" if free < DISK_FULL else "warn", message, remedy)
+
+
+def _safe(text: str) -> str:
+    """To paste: without the user's home directory, or a login in an address."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text.replace("Nothing was changed.", ""))
+    return re.sub(rf"(?<![\w/]){re.escape(str(Path.home()))}(?![\w.-])", "~", text).strip()

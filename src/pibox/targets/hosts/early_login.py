@@ -1,0 +1,49 @@
+"""Begins a host's login before the config has been read, where the last command with this config made that login.
+
+A login and the validator's import take about as long as each other.
+"""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pibox.core.files import write_atomically
+from pibox.core.fingerprint import stamps
+from pibox.project.workspace import Workspace
+from pibox.system.machine.control_master import Link
+
+
+@contextmanager
+def logging_in(workspace: Workspace, name: str) -> Iterator[Link | None]:
+    link = None
+    with suppress(OSError, ValueError):
+        inputs, destination, config = json.loads(_file(workspace, name).read_bytes())
+        if inputs == _inputs(workspace) and not (config and workspace.holds(Path(config))):
+            link = Link(name, destination, config and Path(config), may_prompt=sys.stderr.isatty())
+    try:
+        if link:
+            link.start()
+        yield link
+    finally:
+        if link:
+            link.close()
+
+
+def remember(workspace: Workspace, link: Link) -> None:
+    """Only for a link that the user has approved."""
+    with suppress(OSError):
+        known = [_inputs(workspace), link.destination, link.config and str(link.config)]
+        write_atomically(_file(workspace, link.name), json.dumps(known).encode())
+
+
+def _inputs(workspace: Workspace) -> list[object]:
+    files = [*workspace.layer_files.values(), workspace.approvals_file]
+    return [stamps("file", files), *map(os.environ.get, ("HOME", "PIBOX_TRUST"))]
+
+
+def _file(workspace: Workspace, name: str) -> Path:
+    return workspace.state / "logins" / hashlib.sha256(os.fsencode(name)).hexdigest()[:16]

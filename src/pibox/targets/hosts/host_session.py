@@ -1,0 +1,106 @@
+"""One command's stay on a host."""
+
+import difflib
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pibox.core.errors import BadInput, StepFailed
+from pibox.project.config.project import Project
+from pibox.project.workspace import Away, Workspace, covered_by
+from pibox.system import machine
+from pibox.system.machine import prerequisites
+from pibox.system.machine.control_master import Link
+from pibox.system.machine.facts import survey
+from pibox.system.machine.ssh import Remote
+from pibox.system.machine.uploads import disk_full
+from pibox.targets.hosts import early_login
+
+log = logging.getLogger(__name__)
+ALL = "all"
+DEFAULT_FOLDER = "~/pibox-workspaces"
+
+
+def chosen(project: Project, names: list[str]) -> list[str]:
+    known = list(project.config.hosts)
+    for name in (name for name in names if name not in known and (name != ALL or not known)):
+        near = difflib.get_close_matches(name, known, n=1)
+        hint = f"Did you mean {near[0]}?" if near else f"It has: {', '.join(known)}" if known else ""
+        table = "[hosts.NAME]" if name == ALL else f"[hosts.{name}]"
+        raise BadInput("usage", f"pibox.toml has no {table}.", hint or f'Add {table} to it, with ssh = "user@host".')
+    return known if ALL in names else list(dict.fromkeys(names))
+
+
+class Visit:
+    def __init__(self, project: Project, name: str, *, may_prompt: bool, begun: Link | None = None) -> None:
+        self.project, self.name, self.host = project, name, project.config.hosts[name]
+        link = Link(name, self.host.ssh or name, self._ssh_config(), may_prompt=may_prompt)
+        self._has_begun = bool(begun and begun.serves_as(link))
+        self.remote = Remote(begun if begun and self._has_begun else link)
+
+    def _ssh_config(self) -> Path | None:
+        if not self.host.ssh_config:
+            return None
+        file, key = self.project.host_path(self.host.ssh_config), ["hosts", self.name, "ssh_config"]
+        if self.project.workspace.holds(file) or file.is_relative_to(self.project.workspace.root):
+            raise self.project.refusal(key, "is inside the workspace, where the agent could make it run any program")
+        if not file.is_file():
+            raise self.project.refusal(key, f"names {file}, which is not a file")
+        return file
+
+    @contextmanager
+    def staying(self, *, sudo: bool, makes_workspace: bool, meanwhile: Callable[[], object]) -> Iterator[Workspace]:
+        """Inside it, the host is the current machine. `meanwhile` runs during the login."""
+        with machine.working_on(self.remote):
+            try:
+                if not self._has_begun:
+                    self.remote.link.start()
+                meanwhile()
+                self._survey()
+                if makes_workspace:  # a command that only looks stores nothing
+                    early_login.remember(self.project.workspace, self.remote.link)
+                self._meet_needs(sudo)
+                self._check_workspace(makes_workspace)
+                facts = self.remote.facts
+                away = Away(
+                    self.name, Path(facts.workspace), facts.folder_id, Path(facts.home), Path(facts.data, "pibox")
+                )
+                yield self.project.workspace._replace(away=away, native=self.host.native)
+            finally:
+                self.remote.link.close()
+
+    def _survey(self) -> None:
+        folder = self.host.workspace or f"{DEFAULT_FOLDER}/{self.project.workspace.root.name}"
+        self.remote.facts = survey(self.remote, folder, engine=not self.host.native)
+
+    def _meet_needs(self, sudo: bool) -> None:
+        tried: list[prerequisites.Need] = []
+        while need := prerequisites.first_need(self.remote.facts, native=self.host.native):
+            if not sudo or not need.commands or need in tried:
+                raise need.refusal(self.remote)
+            prerequisites.meet(need, self.remote)
+            tried.append(need)
+            if need.code == "engine-denied":  # a new group counts from the next login
+                self.remote.link.close()
+                self.remote.link.start(anew=True)
+            self._survey()
+
+    def _check_workspace(self, make: bool) -> None:
+        folder, home = self.remote.facts.workspace, self.remote.facts.home
+        if not self.host.native:
+            homes = {home, self.remote.real_path(home) or home} if self.host.workspace else ()
+            held = (
+                "the home directory" if any(Path(each).is_relative_to(folder) for each in homes) else covered_by(folder)
+            )
+            if held:
+                raise self.project.refusal(["hosts", self.name, "workspace"], f"is {folder}, which holds {held}")
+        if make and not self.remote.facts.folder_id:
+            done = self.remote.run(["mkdir", "-p", folder], timeout=60, check=False)
+            if done.status:
+                said = done.stderr_tail
+                if "No space left" in said:
+                    raise disk_full(self.remote, f"{folder} cannot be made.")
+                raise StepFailed("workspace", f"The workspace on {self.name} cannot be made: {said}")
+            log.info("Made the empty workspace %s. pibox does not copy your project there: use git or rsync", folder)
+            self._survey()

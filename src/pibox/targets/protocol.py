@@ -1,0 +1,134 @@
+"""What every kind of target offers. A target is a place where pi is set up: a container, or a native install."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:  # the fast path imports this module, and must not wait for pydantic
+    from pibox.project.config.project import Project
+    from pibox.project.lock.file import Lock
+    from pibox.project.lock.pinning import Moves, Pinning
+    from pibox.project.trust import Ask
+    from pibox.project.workspace import Workspace
+    from pibox.system.terminal import Session
+    from pibox.targets.diagnosis import Row
+    from pibox.verify.report import Proof
+    from pibox.verify.runner import Subject
+
+
+class Report(NamedTuple):
+    """What converging a home directory did, or would do."""
+
+    changes: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    problems: Sequence[str] = ()
+
+    def plus(self, *, notes: Sequence[str] = (), problems: Sequence[str] = ()) -> Report:
+        return Report(
+            self.changes, [*dict.fromkeys([*self.notes, *notes])], [*dict.fromkeys([*self.problems, *problems])]
+        )
+
+
+class Build(NamedTuple):
+    """pi and its packages, checked and ready to be activated: an image, or a generation of a native install."""
+
+    id: str
+    tag: str = ""  # only an image has one
+    proof: Proof | None = None  # set if it was built just now
+
+
+class Status(NamedTuple):
+    workspace: Workspace
+    state: str
+    stale: bool  # whether `up` would replace it
+    report: Report
+    rows: list[tuple[str, str]]  # how the target describes itself in text
+    fields: dict[str, Any]  # and in JSON
+    steps: Sequence[str] = ()  # what `up` would do before it converges
+
+
+class UserCommand(NamedTuple):
+    """What `pi`, `shell` or `exec` is to run."""
+
+    argv: list[str]
+    on_terminal: bool = False
+    login_shell: bool = False  # `argv` then holds only the shell's arguments
+    detach: bool = False
+    attach: bool = False
+
+
+class Instance(Protocol):
+    """A target that is up, so that commands can run in it."""
+
+    def converged(self) -> Status:
+        """Returns the status after the home directory has been converged, which it does now unless `activate` has."""
+
+    def session(self, command: UserCommand) -> AbstractContextManager[Session]:
+        """Prepares the user's command, with their variables and terminal."""
+
+    def settings(self, reset: list[str]) -> dict[str, Any]:
+        """Compares the home directory with [settings] and [files], after restoring the defaults in `reset`."""
+
+    def subject(self) -> Subject:
+        """Returns how the checks reach it."""
+
+
+class Target(Protocol):
+    workspace: Workspace
+
+    # From a config to a running pi.
+
+    def prepare(self, project: Project, *, dry_run: bool = False) -> None:
+        """Refuses a config that cannot start here, before a build has taken minutes."""
+
+    def resolve(self, project: Project, moves: Moves) -> Pinning:
+        """Works out the lock with the target's own npm. It does not write the lock."""
+
+    def build(self, pinning: Pinning) -> Build:
+        """Returns the build for these pins. A new build is returned only after pi has loaded its packages."""
+
+    def probe(self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool) -> Proof:
+        """Checks a build on an empty home, or on a copy of the user's files. `custom` adds their [[checks]]."""
+
+    def activate(self, build: Build, project: Project, *, force: bool = False) -> Instance:
+        """Puts the build to use. Without `force`, it does not end anyone's work to do so."""
+
+    def switch(self, build: Build, project: Project) -> Instance | None:
+        """Like `activate`, but returns None in place of starting something that did not exist."""
+
+    def keep(self, build: Build, project: Project, lock: Lock) -> None:
+        """Reuses a build for a config that differs only in expecting what the build's probe found."""
+
+    def discard(self, build: Build) -> None:
+        """Deletes a new build that is not going to be activated."""
+
+    def remove(self, *, dry_run: bool) -> Report | None:
+        """Uninstalls, without reading the config. Returns None if there was nothing."""
+
+    # These only look.
+
+    def current(self, project: Project) -> tuple[Build | None, bool]:
+        """Returns the build in use, and whether it is the one for the config and the lock."""
+
+    def status(self, project: Project, *, plan: bool = False) -> Status:
+        """Returns the state of the target. With `plan`, it adds the steps that `up` would take after locking."""
+
+    def running(self) -> Instance:
+        """Returns the target as it is, or raises NotRunning."""
+
+    def verify(self, project: Project, ask: Ask, *, connect: bool) -> Proof:
+        """Runs every check."""
+
+    def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
+        """Runs Python source where pi keeps its files, and yields its lines. The target need not be up."""
+
+    def python(self) -> list[str]:
+        """Returns a command that starts Python on pi's network, with its stdin connected."""
+
+    def ignores(self, key: str) -> bool:
+        """Whether a config key, such as `box.memory`, has no effect here."""
+
+    def diagnose(self, project: Project | None) -> list[Row]:
+        """Returns doctor's findings about what this kind of target needs. `project` is None for a broken config."""

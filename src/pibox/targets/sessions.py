@@ -1,0 +1,36 @@
+"""What the user's commands have in common on every target: where they start, and `pi --detach`."""
+
+import hashlib
+import logging
+import shlex
+from pathlib import Path
+
+from pibox.core import resources
+from pibox.project.workspace import Workspace
+from pibox.system import machine
+from pibox.targets.protocol import UserCommand
+
+log = logging.getLogger(__name__)
+
+
+def starting_folder(workspace: Workspace) -> Path:
+    """On a host or a worktree, the same subfolder if it is there."""
+    if not workspace.holds(Path.cwd()):
+        return workspace.folder
+    folder = workspace.folder / Path.cwd().relative_to(workspace.root)
+    if folder in (workspace.folder, Path.cwd()) or machine.current().real_path(str(folder)):
+        return folder
+    log.warning("There is no %s, so this starts in %s.", folder, workspace.folder)
+    return workspace.folder
+
+
+def in_tmux_if_asked(command: UserCommand, workspace: Workspace, suspendable: list[str]) -> list[str]:
+    """Returns the command inside tmux if it asks for that. `suspendable` is the wrapper that makes Ctrl-Z work."""
+    if not (command.detach or command.attach):
+        return command.argv
+    script, config = (
+        file.read_text("utf-8") for file in (resources.TEMPLATES / "detached.sh", resources.IMAGES / "tmux.conf")
+    )
+    server = f"pibox-detached-{hashlib.sha256(workspace.name.encode()).hexdigest()[:8]}"
+    to_start = shlex.join([*suspendable, *command.argv]) if command.detach else ""
+    return ["sh", "-c", script, "sh", server, config, to_start, "yes" if command.attach else ""]

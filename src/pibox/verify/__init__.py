@@ -1,0 +1,1 @@
+"""Runs the suite in checks/ against a target, and returns a report."""

@@ -1,0 +1,35 @@
+"""What the checks found."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pibox.core.errors import PiboxError, StepFailed, Unreachable
+
+
+@dataclass(frozen=True)
+class Proof:
+    checks: list[dict[str, str]]
+    packages: list[dict[str, Any]]
+    tools: list[str] | None  # all that pi has, from anywhere. None where it did not start
+    found: list[dict[str, Any]]  # what else lies in pi's places
+
+    def having(self, status: str) -> list[dict[str, str]]:
+        return [check for check in self.checks if check["status"] == status]
+
+    def objections(self) -> list[str]:
+        """Why an image must not be used. What is unknown counts, where no failure explains it."""
+        return [f"{check['subject']}: {check['message']}" for check in self.having("fail") or self.having("unknown")]
+
+    def require(self, code: str, heading: str, hint: str) -> None:
+        if lines := self.objections():
+            raise StepFailed(code, "\n  ".join([heading, *lines]), hint, checks=self.checks)
+
+    def failure(self) -> PiboxError | None:
+        for status, kind, code, words in (
+            ("fail", StepFailed, "verify-failed", "Failed"),
+            ("unknown", Unreachable, "verify-unknown", "Could not be checked"),
+        ):
+            if found := self.having(status):
+                subjects = ", ".join(dict.fromkeys(check["subject"] for check in found))
+                return kind(code, f"{words}: {subjects}.", "Verify changed nothing. Each check says what it found.")
+        return None

@@ -1,0 +1,152 @@
+"""Runs the suite in checks/ against a target. It never builds, starts or repairs."""
+
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pibox.core import process, resources
+from pibox.core.errors import BadInput, Unreachable
+from pibox.project.config import catalog
+from pibox.project.config.project import Project
+from pibox.project.config.sources import Git
+from pibox.project.lock.file import Lock, Pin
+from pibox.system import machine
+from pibox.system.engine.user_exec import UserExec
+from pibox.verify.report import Proof
+
+LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
+LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # in an entry of the user's packages[]
+TIME_LIMIT = 3600
+PROBE_HINT = "Correct or remove what is named in pibox.toml, or choose another version of it or of pi."
+
+
+class Subject(NamedTuple):
+    """What is checked, and how the checks reach it."""
+
+    command_prefix: list[str]  # runs a command there as the user, without their keys
+    uid: int
+    gid: int
+    opt: str = "/opt"
+    python: str = "/usr/bin/python3"
+    native: dict[str, Any] | None = None
+
+    @classmethod
+    def in_container(cls, container: UserExec) -> "Subject":
+        return cls(container.prefix(), container.uid, container.gid)
+
+
+@dataclass(frozen=True)
+class SshWanted:
+    configs: Sequence[str] = ()  # the host's files whose aliases the box must know
+    agent: bool = False
+    host_access: bool = False
+    connect: bool = False
+    host_obstacle: str | None = None  # what the host itself sees wrong with its sshd
+
+
+@dataclass(frozen=True)
+class FromOutside:
+    """What only the host can know of a box. checks/brief.py says what each is."""
+
+    outdated_pins: Sequence[str] = ()
+    stale: bool = False
+    ssh: SshWanted = field(default_factory=SshWanted)
+    uncreated: Sequence[str] = ()
+    port_obstacles: Sequence[str] | None = None
+    port_doubt: str | None = None
+    is_further_box: bool = False
+    hidden: Sequence[str] = ()
+    not_there: Sequence[str] = ()
+    seal: dict[str, Any] | None = None
+    keys: dict[str, str] = field(default_factory=dict, repr=False)  # which are not written to the brief
+
+
+def patience() -> int:
+    """Seconds that pi may go without progress before the probe calls it hung."""
+    text = os.environ.get("PIBOX_PROBE_TIMEOUT") or "30"
+    if not text.isdecimal() or int(text) < 1:
+        raise BadInput("config", "PIBOX_PROBE_TIMEOUT must be a whole number of seconds.", "Correct or unset it.")
+    return int(text)
+
+
+def verify(
+    subject: Subject,
+    project: Project,
+    lock: Lock | None,
+    outside: FromOutside | None = None,
+    *,
+    custom: bool = True,
+    layers: Sequence[str] = LAYERS,
+) -> Proof:
+    """Without `custom`, it leaves out what needs the user's workspace or is about their own settings."""
+    pins = lock.pins if lock else {}
+    known = asdict(outside or FromOutside())
+    keys = known.pop("keys")
+    names = [name for name, package in project.config.packages.items() if custom or not package.dev]
+    with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
+        results, brief = Path(folder, "results.json"), Path(folder, "brief.json")
+        content = {
+            **subject._asdict(),
+            "command_prefix": [*machine.current().prefix(), *subject.command_prefix],
+            "pi_version": lock.pi.version if lock else None,
+            **known,
+            "packages": [_package(project, name, pins.get(name), subject.opt) for name in names],
+            "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
+            "checks": [check.model_dump() for check in project.config.checks if custom],
+            "patience": patience(),
+            "results_file": str(results),
+        }
+        brief.write_text(json.dumps(content))
+        done = _pytest(brief, layers, keys)
+        found = (
+            json.loads(LOGIN.sub("***@", results.read_text())) if results.exists() and done.status in (0, 1) else None
+        )
+    if not found or not found["checks"]:
+        output = (done.stdout + done.stderr).decode("utf-8", "replace").strip()[-1500:]
+        raise Unreachable("verify-unknown", f"The checks could not be run: {output}", "Reinstall pibox.")
+    proof = Proof(**found)
+    if proof.having("unknown"):
+        machine.current().require()
+    return proof
+
+
+def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str, Any]:
+    package = project.config.packages[name]
+    origin = package.origin
+    return {
+        "pin": pin and pin.fingerprint,
+        "version": pin and pin.version,
+        "npm_name": pin and pin.name,
+        "peers": pin.peers if pin else {},
+        "name": name,
+        "root": project.root_of(name, opt),
+        "path": package.entry(project.root_of(name, opt)),
+        "register": package.register_,
+        "programs": package.programs,
+        "writable": package.writable,
+        "dev": package.dev,
+        "filters": package.filters,
+        "link": package.link,
+        "expect": package.expect.model_dump(),
+        "repository": origin.repository if isinstance(origin, Git) else None,
+    }
+
+
+def _pytest(brief: Path, layers: Sequence[str], keys: dict[str, str]) -> process.Done:
+    """With its own config and folder, so that no conftest.py, plugin or module of a workspace is found."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    environment |= {"PIBOX_BRIEF": str(brief), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment["PIBOX_SEALED_KEYS"] = json.dumps(keys)
+    options = ["-c", str(resources.CHECKS / "pytest.ini"), f"--confcutdir={resources.CHECKS}"]
+    files = [str(resources.CHECKS / f"check_{layer}.py") for layer in layers]
+    command = [sys.executable, "-P", "-m", "pytest", *options, *files]
+    try:
+        return process.run(command, cwd=brief.parent, env=environment, timeout=TIME_LIMIT, check=False)
+    except process.TimedOut:
+        raise Unreachable("verify-unknown", f"The checks did not finish in {TIME_LIMIT} s.") from None
