@@ -1,6 +1,6 @@
-"""ask_pi.py PROBE_SOURCE PATIENCE: runs on the target, starts its pi with the probe, and prints what happened.
+"""ask_pi.py PROBE_SOURCE TIMEOUT: runs on the target, starts its pi with the probe, and prints what happened.
 
-Standard library of Python 3.9 only. pi is ended once the probe's journal has not grown for PATIENCE seconds.
+Standard library of Python 3.9 only. pi is ended once the probe's journal has not grown for TIMEOUT seconds.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from pathlib import Path
 TIME_LIMIT = 900
 
 
-def wait(pi: subprocess.Popen[bytes], journal: Path, patience: float) -> int | None:
+def wait(pi: subprocess.Popen[bytes], journal: Path, probe_timeout: float) -> int | None:
     """pi's exit status, or None where it had to be ended."""
     began = last_progress = time.monotonic()
     size = 0
@@ -27,7 +27,7 @@ def wait(pi: subprocess.Popen[bytes], journal: Path, patience: float) -> int | N
         now = time.monotonic()
         if journal.stat().st_size != size:
             size, last_progress = journal.stat().st_size, now
-        if now - last_progress > patience or now - began > TIME_LIMIT:
+        if now - last_progress > probe_timeout or now - began > TIME_LIMIT:
             break
     status = pi.poll()
     with suppress(ProcessLookupError):
@@ -36,7 +36,7 @@ def wait(pi: subprocess.Popen[bytes], journal: Path, patience: float) -> int | N
     return status
 
 
-def main(probe_source: str, patience: str) -> None:
+def main(probe_source: str, probe_timeout: str) -> None:
     nonce = os.urandom(8).hex()
     with tempfile.TemporaryDirectory(prefix="pibox-probe-") as folder:
         probe, journal, output = (Path(folder, name) for name in ("probe.mjs", "journal", "output"))
@@ -54,7 +54,7 @@ def main(probe_source: str, patience: str) -> None:
                 stderr=sink,
                 start_new_session=True,
             )
-            status = wait(pi, journal, float(patience))
+            status = wait(pi, journal, float(probe_timeout))
         events = [json.loads(line) for line in journal.read_bytes().split(b"\n")[:-1]]
         answer = {
             "status": status,

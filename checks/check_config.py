@@ -8,7 +8,7 @@ from typing import Any
 
 from testinfra.host import Host
 
-from .brief import brief
+from .expected import expected
 from .settings import Settings
 from .verdicts import Say, fail
 
@@ -45,7 +45,7 @@ def _query(program: str, settings: Settings) -> None:
 
 
 def _run(command: str, host: Host) -> None:
-    done = host.run(shlex.join([brief().python, "-IS", "-c", LIMITED, command]), timeout=TIME_LIMIT + 30)
+    done = host.run(shlex.join([expected().python, "-IS", "-c", LIMITED, command]), timeout=TIME_LIMIT + 30)
     if done.rc:
         ending = f"did not finish in {TIME_LIMIT} s" if done.rc == 124 else f"exited with status {done.rc}"
         fail(f"`{command}` {ending}. {(done.stdout + done.stderr).strip()[-600:]}".strip())

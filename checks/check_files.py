@@ -7,8 +7,8 @@ import shlex
 
 from testinfra.host import Host
 
-from .answer import Answer
-from .brief import Package, brief
+from .expected import Package, expected
+from .probe_result import ProbeResult
 from .verdicts import Say, fail, warn
 
 PROGRAMS = r"""
@@ -43,7 +43,7 @@ done
 
 
 def check_present(kit: Package, host: Host, say: Say) -> None:
-    repair = "`pibox uninstall`, then `pibox setup`," if brief().native else "`pibox recreate`"
+    repair = "`pibox uninstall`, then `pibox setup`," if expected().native else "`pibox recreate`"
     repair = "" if kit.dev else f"If the source has it right, {repair} brings that back."
     files = [] if kit.register else kit.expect.get("extensions", [])
     paths = [kit.path, *(f"{kit.path}/{file}" for file in files)]
@@ -60,10 +60,10 @@ def check_present(kit: Package, host: Host, say: Say) -> None:
     )
 
 
-def check_unwritten(host: Host, answer: Answer, say: Say) -> None:
+def check_unwritten(host: Host, probe_result: ProbeResult, say: Say) -> None:
     """Root, and the user of a native install, can write there. `answer` is there to wait for the probe's writes."""
-    packages = [package for package in brief().packages if not package.dev]
-    words = ["" if brief().native else "/opt/pibox/baked-in-home", *(package.root for package in packages)]
+    packages = [package for package in expected().packages if not package.dev]
+    words = ["" if expected().native else "/opt/pibox/baked-in-home", *(package.root for package in packages)]
     written = host.run(f"set -- {shlex.join(words)}\n{WRITTEN}").stdout.splitlines()
     advice = [
         f"{package.name} has written beside its own code, which a rebuild loses. To keep it, give it: writable = "

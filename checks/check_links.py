@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from testinfra.host import Host
 
-from .answer import Answer
-from .brief import Package
+from .expected import Package
 from .links import Links
+from .probe_result import ProbeResult
 from .settings import Settings
 from .verdicts import Say, could_not_ask, fail, warn
 
 
-def check_loaded(linked: Package, host: Host, settings: Settings, answer: Answer, say: Say) -> None:
+def check_loaded(linked: Package, host: Host, settings: Settings, probe_result: ProbeResult, say: Say) -> None:
     links = Links(host, linked, settings)
     if unknown := [name for name in links.wanted if name not in links.offered]:
         fail(f"It has no extension {', '.join(unknown)} to link. It has: {', '.join(links.offered) or 'none'}.")
-    if answer.report is None:
+    if probe_result.report is None:
         could_not_ask("pi did not start.")
-    files = [f"{extension['file']}/" for extension in answer.report["extensions"]]
+    files = [f"{extension['file']}/" for extension in probe_result.report["extensions"]]
     absent = [name for name in links.wanted if not any(file.startswith(f"{links.offered[name]}/") for file in files)]
     if missing := [name for name in absent if name not in links.off]:
         fail(

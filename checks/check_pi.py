@@ -9,69 +9,73 @@ from collections import defaultdict
 
 from testinfra.host import Host
 
-from .answer import Answer
-from .brief import Package, brief
 from .check_settings import Entries
+from .expected import Package, expected
 from .links import Links
+from .probe_result import ProbeResult
 from .settings import Settings, entry_of
 from .verdicts import Say, could_not_ask, fail, warn
 
 EXPECTABLE = ("tools", "commands", "skills", "flags", "extensions")
 
 
-def check_starts(answer: Answer, say: Say) -> None:
-    faults = answer.faults()
-    ours = {package.name for package in brief().packages}
+def check_starts(probe_result: ProbeResult, say: Say) -> None:
+    faults = probe_result.faults()
+    ours = {package.name for package in expected().packages}
     others = " ".join(f"{file}: {fault}" for file, fault in faults.items() if file not in ours)
-    if answer.report is None:
-        fail(f"pi does not start, because of {', '.join(faults)}. {others}".strip() if faults else answer.ending())
+    if probe_result.report is None:
+        fail(
+            f"pi does not start, because of {', '.join(faults)}. {others}".strip() if faults else probe_result.ending()
+        )
     if others:
         fail(others)
     say("pi starts")
 
 
-def check_no_conflict(answer: Answer, say: Say) -> None:
+def check_no_conflict(probe_result: ProbeResult, say: Say) -> None:
     """pi itself stops for a tool that is registered twice, unless that happens in session_start."""
-    if answer.report is None:
+    if probe_result.report is None:
         could_not_ask("pi did not start.")
     owners: dict[str, set[str]] = defaultdict(set)
-    for tool in answer.report["registered_tools"]:
-        owners[tool["name"]].add(brief().owner(tool["file"]))
+    for tool in probe_result.report["registered_tools"]:
+        owners[tool["name"]].add(expected().owner(tool["file"]))
     if twice := [f"{name} ({' and '.join(sorted(who))})" for name, who in owners.items() if len(who) > 1]:
         fail(f"Registered more than once, so one hides the other: {', '.join(twice)}.")
     say("no tool is registered twice")
 
 
-def check_loaded(package: Package, host: Host, answer: Answer, settings: Settings, entries: Entries, say: Say) -> None:
-    if fault := answer.faults().get(package.name):
+def check_loaded(
+    package: Package, host: Host, probe_result: ProbeResult, settings: Settings, entries: Entries, say: Say
+) -> None:
+    if fault := probe_result.faults().get(package.name):
         fail(f"{fault}{_remedy(package, fault) or _versions(package)}")
-    if answer.report is None:
+    if probe_result.report is None:
         could_not_ask("pi did not start.")
-    if lacking := _lacking(package, answer):
-        fail(f"pi has no {', '.join(lacking)} from it. {_contents(package, answer)}.")
+    if lacking := _lacking(package, probe_result):
+        fail(f"pi has no {', '.join(lacking)} from it. {_contents(package, probe_result)}.")
     entry = None if settings.fault else entry_of(package, entries())
     as_configured = entry is None or entry["filters"] == package.filters
-    if (missing := answer.names("missing", package)) and "extensions" not in package.filters:
+    if (missing := probe_result.names("missing", package)) and "extensions" not in package.filters:
         fail(f"Its package.json or a link names {', '.join(missing)}, which it does not have.")
-    if not answer.loaded(package):
+    if not probe_result.loaded(package):
         if package.link and Links(host, package, settings).off:
             warn("Its links are switched off.")
         if not as_configured:
             warn("It is switched off in settings.json.")
         lack = "it is not there" if host.run("test -e %s", package.path).rc else "no extension, skill, prompt or theme"
         fail(f"pi takes nothing from {package.path}: {lack}.")
-    if as_configured and (idle := _idle_filters(package, answer)):
-        fail(f"Nothing loads for {', '.join(idle)}. {_contents(package, answer)}.")
-    say(_contents(package, answer))
+    if as_configured and (idle := _idle_filters(package, probe_result)):
+        fail(f"Nothing loads for {', '.join(idle)}. {_contents(package, probe_result)}.")
+    say(_contents(package, probe_result))
 
 
-def check_warnings(answer: Answer, say: Say) -> None:
+def check_warnings(probe_result: ProbeResult, say: Say) -> None:
     """What pi drops or renames, and starts all the same."""
-    if answer.report is None:
+    if probe_result.report is None:
         could_not_ask("pi did not start.")
-    found = [f"{item['file']}: {item['name']}" for item in answer.report["warnings"]]
-    found += [f"{item['file']} is named, and is not there" for item in answer.report["missing_resources"]]
-    commands = {item["name"]: brief().owner(item["file"]) for item in answer.report["commands"]}
+    found = [f"{item['file']}: {item['name']}" for item in probe_result.report["warnings"]]
+    found += [f"{item['file']} is named, and is not there" for item in probe_result.report["missing_resources"]]
+    commands = {item["name"]: expected().owner(item["file"]) for item in probe_result.report["commands"]}
     seconds = (name.removesuffix(":2") for name in commands if name.endswith(":2"))
     found += [
         f"/{name} is registered by both {commands[f'{name}:1']} and {commands[f'{name}:2']}"
@@ -83,12 +87,12 @@ def check_warnings(answer: Answer, say: Say) -> None:
     say("pi drops no skill, prompt or theme, and renames no command")
 
 
-def _idle_filters(package: Package, answer: Answer) -> list[str]:
+def _idle_filters(package: Package, probe_result: ProbeResult) -> list[str]:
     """pi takes a misspelled pattern for one that matches nothing."""
     loaded = {"extensions": "extensions", "skills": "skills", "prompts": "commands", "themes": "themes"}
     idle = []
     for kind, patterns in package.filters.items():
-        files = [item["file"] for item in (answer.report or {})[loaded[kind]] if package.owns(item["file"])]
+        files = [item["file"] for item in (probe_result.report or {})[loaded[kind]] if package.owns(item["file"])]
         files = [f"{file}/" for file in files]
         for pattern in (pattern for pattern in patterns if not pattern.startswith(("!", "-"))):
             is_literal = not set(pattern) & set("*?[{(")
@@ -98,25 +102,25 @@ def _idle_filters(package: Package, answer: Answer) -> list[str]:
     return idle
 
 
-def _lacking(package: Package, answer: Answer) -> list[str]:
+def _lacking(package: Package, probe_result: ProbeResult) -> list[str]:
     return [
         f"{kind.removesuffix('s')} {name}"
         for kind in EXPECTABLE
         for name in package.expect.get(kind, [])
-        if not any(_matches(kind, name, found) for found in answer.names(kind, package))
+        if not any(_matches(kind, name, found) for found in probe_result.names(kind, package))
     ]
 
 
-def _matches(kind: str, expected: str, found: str) -> bool:
+def _matches(kind: str, name: str, found: str) -> bool:
     if kind == "extensions":
-        return f"/{found}".endswith(f"/{expected.removeprefix('./')}")
-    return expected.lstrip("/-") == found  # as users type them: /command, --flag
+        return f"/{found}".endswith(f"/{name.removeprefix('./')}")
+    return name.lstrip("/-") == found  # as users type them: /command, --flag
 
 
-def _contents(package: Package, answer: Answer) -> str:
+def _contents(package: Package, probe_result: ProbeResult) -> str:
     kinds = ("tools", "commands", "skills", "themes", "flags")
-    found = [f"{kind} {', '.join(names)}" for kind in kinds if (names := answer.names(kind, package))]
-    if not found and (files := answer.names("extensions", package)):
+    found = [f"{kind} {', '.join(names)}" for kind in kinds if (names := probe_result.names(kind, package))]
+    if not found and (files := probe_result.names("extensions", package)):
         found = [f"extensions {', '.join(files)}"]
     return f"It gives {'; '.join(found) or 'nothing'}"
 
@@ -134,4 +138,4 @@ def _remedy(package: Package, fault: str) -> str:
 def _versions(package: Package) -> str:
     wants = ", ".join(f"{peer} {wanted}" for peer, wanted in package.peers.items())
     subject = f"{package.name} {package.version}" if package.version else package.name
-    return f" ({subject}{f' asks for {wants}' if wants else ''}; the lock has pi {brief().pi_version})"
+    return f" ({subject}{f' asks for {wants}' if wants else ''}; the lock has pi {expected().pi_version})"

@@ -9,7 +9,7 @@ import shlex
 import pytest
 from testinfra.host import Host
 
-from .brief import Known, brief
+from .expected import Known, expected
 from .places import Places
 from .settings import Settings
 from .verdicts import Say, could_not_ask, skipped, warn
@@ -35,11 +35,11 @@ def check_project(places: Places, say: Say) -> None:
 def check_configured(places: Places, settings: Settings, say: Say) -> None:
     if not places.report:
         could_not_ask("pi did not start.")
-    present = {posixpath.basename(name) for each in brief().packages for name in (each.name, each.npm_name or "")}
+    present = {posixpath.basename(name) for each in expected().packages for name in (each.name, each.npm_name or "")}
     present |= {posixpath.basename(item.name) for item in places.items}
     unread = []
     for key in (key for key, value in settings.content.items() if isinstance(value, dict)):
-        known = [name for each in brief().catalog if each.settings_key == key for name in each.names]
+        known = [name for each in expected().catalog if each.settings_key == key for name in each.names]
         # pi's own blocks, such as `compaction`, are named like many a package.
         is_a_packages = known or key.startswith("pi-") or (key not in PIS_OWN and {key, f"pi-{key}"} & present)
         if is_a_packages and not _runs([key, f"pi-{key}", *known], places):

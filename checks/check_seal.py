@@ -14,7 +14,7 @@ from typing import Literal
 import pytest
 from testinfra.host import Host
 
-from .brief import Seal, brief
+from .expected import Seal, expected
 from .settings import Settings
 from .verdicts import Say, could_not_ask, fail, warn
 
@@ -47,7 +47,7 @@ for name in ("auth.json", "models.json"):
 
 @pytest.fixture
 def seal() -> Seal:
-    return brief().seal or pytest.skip()
+    return expected().seal or pytest.skip()
 
 
 def check_no_route(seal: Seal, host: Host, say: Say) -> None:
@@ -102,13 +102,13 @@ def check_no_key(seal: Seal, host: Host, say: Say) -> None:
 
 
 def check_logins(seal: Seal, host: Host, settings: Settings, say: Say) -> None:
-    if files := host.check_output(shlex.join([brief().python, "-IS", "-c", STORED, settings.agent])).split():
+    if files := host.check_output(shlex.join([expected().python, "-IS", "-c", STORED, settings.agent])).split():
         warn(f"A real credential is in {' and '.join(files)}, where the agent can read it. /logout removes a login.")
     say("no credential is stored in the box")
 
 
 def check_hidden(host: Host, say: Say) -> None:
-    if not (paths := brief().hidden) and not brief().not_there:
+    if not (paths := expected().hidden) and not expected().not_there:
         pytest.skip()
     script = """for path; do
         if [ -d "$path" ]; then [ -z "$(ls -A "$path")" ]; else [ ! -s "$path" ]; fi &&
@@ -123,8 +123,8 @@ def check_hidden(host: Host, say: Say) -> None:
     readable = host.check_output(f"set -- {shlex.join(spelled)}\n{script}").splitlines()
     for other in (other for other in readable if not _is_listed(host, other)):
         fail(f"The box can read {spelled[other]} as {other} on this disk. Move it out of the workspace.")
-    if brief().not_there:
-        warn(f"box.hide names {', '.join(brief().not_there)}, which does not exist. Is it spelled right?")
+    if expected().not_there:
+        warn(f"box.hide names {', '.join(expected().not_there)}, which does not exist. Is it spelled right?")
     say(f"hidden: {', '.join(paths)}")
 
 
@@ -141,4 +141,4 @@ path = sys.argv[1]
 while path != "/" and os.path.basename(path) in os.listdir(os.path.dirname(path)):
     path = os.path.dirname(path)
 print(path)"""
-    return bool(host.check_output(shlex.join([brief().python, "-IS", "-c", script, path])) == "/")
+    return bool(host.check_output(shlex.join([expected().python, "-IS", "-c", script, path])) == "/")

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from .brief import Package
+from .expected import Package
 from .settings import Settings, entry_of
 from .verdicts import Say, fail, warn
 

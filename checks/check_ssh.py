@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from testinfra.host import Host
 
-from .brief import brief
+from .expected import expected
 from .verdicts import Say, fail, warn
 
 SIDECAR = "~/.ssh-local/config"
@@ -29,7 +29,7 @@ for alias; do
 done
 """
 Resolved = dict[str, dict[str, str]]
-pytestmark = pytest.mark.skipif(brief().native is not None, reason="a native install uses the user's own ssh")
+pytestmark = pytest.mark.skipif(expected().native is not None, reason="a native install uses the user's own ssh")
 
 
 def _aliases(text: str) -> list[str]:
@@ -39,7 +39,7 @@ def _aliases(text: str) -> list[str]:
 
 def _hosts_aliases() -> list[str]:
     """From the user's own files, and not from the copy that the box made of them."""
-    names = [name for file in brief().ssh.configs for name in _aliases(Path(file).read_text("utf-8", "replace"))]
+    names = [name for file in expected().ssh.configs for name in _aliases(Path(file).read_text("utf-8", "replace"))]
     return list(dict.fromkeys(names))
 
 
@@ -47,7 +47,7 @@ def _hosts_aliases() -> list[str]:
 def resolved(host: Host) -> Resolved:
     own = _aliases(host.run("cat ~/.ssh/config").stdout)
     names = list(
-        dict.fromkeys([ANY_NAME, *(["host", "mac"] if brief().ssh.host_access else []), *own, *_hosts_aliases()])
+        dict.fromkeys([ANY_NAME, *(["host", "mac"] if expected().ssh.host_access else []), *own, *_hosts_aliases()])
     )
     said = host.run(f"set -- {shlex.join(names)}\n{RESOLVE}", timeout=60 + len(names)).stdout
     answers = zip(names, said.split("\0")[1:], strict=True)
@@ -62,11 +62,11 @@ def check_aliases(host: Host, resolved: Resolved, say: Say) -> None:
             fail(f"`ssh -G {name}` fails: {options['said'].splitlines()[0]}")
     if differing := [name for name, options in resolved.items() if "differs" in options]:
         fail(f"Plain ssh and `ssh -F {SIDECAR}` disagree about {', '.join(differing)}. Run `pibox recreate`.")
-    if expected := _hosts_aliases():
+    if wanted := _hosts_aliases():
         known = set(_aliases(host.run("cat /dev/shm/pibox/ssh/config-*").stdout))
-        if missing := [name for name in expected if name not in known]:
+        if missing := [name for name in wanted if name not in known]:
             fail(f"The box does not know {', '.join(missing[:10])}. `pibox up` gives it the host's config again.")
-    if brief().ssh.host_access and resolved["host"]["hostname"] == "host":
+    if expected().ssh.host_access and resolved["host"]["hostname"] == "host":
         fail("The box does not know the alias `host`. Run `pibox up`.")
     say(f"{len(resolved) - 1} aliases resolve")
 
@@ -91,7 +91,7 @@ def check_control_paths(resolved: Resolved, say: Say) -> None:
 
 
 def check_agent(host: Host, say: Say) -> None:
-    if not brief().ssh.agent:
+    if not expected().ssh.agent:
         pytest.skip()
     done = host.run("ssh-add -l")
     if done.rc and "no identities" in done.stdout:
@@ -102,7 +102,7 @@ def check_agent(host: Host, say: Say) -> None:
 
 
 def check_login(host: Host, say: Say) -> None:
-    ssh = brief().ssh
+    ssh = expected().ssh
     if not ssh.connect:
         pytest.skip()
     if not ssh.host_access:

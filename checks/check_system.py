@@ -9,8 +9,8 @@ import shlex
 import pytest
 from testinfra.host import Host
 
-from .answer import Answer
-from .brief import brief
+from .expected import expected
+from .probe_result import ProbeResult
 from .settings import Settings
 from .verdicts import Say, could_not_ask, fail, warn
 
@@ -18,17 +18,17 @@ USER, HOME = "developer", "/home/developer"
 PROGRAMS = ("pi", "git", "ssh", "dssh", "dscp", "jq", "rg", "fd")
 NATIVE_PROGRAMS = ("pi", "rg", "fd")
 PI_FOLDER = "pi/node_modules/@earendil-works/pi-coding-agent"
-only_in_a_box = pytest.mark.skipif(brief().native is not None, reason="")
+only_in_a_box = pytest.mark.skipif(expected().native is not None, reason="")
 
 
 @only_in_a_box
 def check_user(host: Host, say: Say) -> None:
     # ssh takes the home directory from the passwd entry, whatever $HOME says.
     found = host.run('echo "$(id -u):$(id -g) $(getent passwd "$(id -u)" | cut -d: -f1,6)"').stdout.strip()
-    wanted = f"{brief().uid}:{brief().gid} {USER}:{HOME}"
+    wanted = f"{expected().uid}:{expected().gid} {USER}:{HOME}"
     if found != wanted:
         fail(f"Commands run as {found}, not as {wanted}.")
-    say(f"{USER}, {brief().uid}:{brief().gid}")
+    say(f"{USER}, {expected().uid}:{expected().gid}")
 
 
 def check_ownership(host: Host, settings: Settings, say: Say) -> None:
@@ -39,15 +39,15 @@ def check_ownership(host: Host, settings: Settings, say: Say) -> None:
         done
     """
     if closed := host.run(script, settings.agent, settings.agent).stdout.splitlines():
-        remedy = "Give them back with chown." if brief().native else "`pibox recreate` repairs their owner."
+        remedy = "Give them back with chown." if expected().native else "`pibox recreate` repairs their owner."
         fail(f"The user cannot write {', '.join(closed)}. {remedy}")
     say(f"the user can write {settings.agent}")
 
 
 def check_vendored(host: Host, say: Say) -> None:
-    opt, (uid, owner) = brief().opt, (brief().uid, "the user") if brief().native else (0, "root")
+    opt, (uid, owner) = expected().opt, (expected().uid, "the user") if expected().native else (0, "root")
     roots = shlex.join(
-        [f"{opt}/pi", f"{opt}/pibox", *(package.root for package in brief().packages if not package.dev)]
+        [f"{opt}/pi", f"{opt}/pibox", *(package.root for package in expected().packages if not package.dev)]
     )
     others = f"! -user {uid} -o -perm -020 -o -perm -002"
     done = host.run(f"ls -dL {roots} >/dev/null && find -H {roots} -maxdepth 2 ! -type l \\( {others} \\) -print -quit")
@@ -58,8 +58,8 @@ def check_vendored(host: Host, say: Say) -> None:
     say(f"{opt} belongs to {owner}")
 
 
-def check_one_pi(host: Host, answer: Answer, say: Say) -> None:
-    opt, native = brief().opt, brief().native
+def check_one_pi(host: Host, probe_result: ProbeResult, say: Say) -> None:
+    opt, native = expected().opt, expected().native
     # A profile or rc file on the volume can put another first, so each kind of shell is asked.
     script = 'echo; echo "first $(readlink -f "$(command -v pi)")"'
     for options in () if native else ("-c", "-lc", "-ic"):
@@ -74,9 +74,9 @@ def check_one_pi(host: Host, answer: Answer, say: Say) -> None:
     if copies := host.run(search, opt).stdout.splitlines():
         fail(f"There is a second pi at {copies[0]}.")
     version = json.loads(host.run("cat %s", f"{opt}/{PI_FOLDER}/package.json").stdout or "{}").get("version", "none")
-    if version != brief().pi_version:
-        fail(f"It has pi {version}, and the lock has {brief().pi_version}. Run `pibox up`.")
-    _require_no_second_copy(answer)
+    if version != expected().pi_version:
+        fail(f"It has pi {version}, and the lock has {expected().pi_version}. Run `pibox up`.")
+    _require_no_second_copy(probe_result)
     if native:
         typed = host.run(
             'PATH=%s; first=$(command -v pi) && [ ! "$first" -ef %s ] && echo "$first"',
@@ -88,8 +88,8 @@ def check_one_pi(host: Host, answer: Answer, say: Say) -> None:
     say(f"pi {version}")
 
 
-def _require_no_second_copy(answer: Answer) -> None:
-    if answer.report is None or (copies := answer.report["second_copies"]) is None:
+def _require_no_second_copy(probe_result: ProbeResult) -> None:
+    if probe_result.report is None or (copies := probe_result.report["second_copies"]) is None:
         could_not_ask("pi did not report which modules are loaded into its process.")
     # A library that a package brought along is a lesser fault than any part of pi itself.
     of_pi = [copy for copy in copies if "/pi-coding-agent/" in f"{copy['name']}/"]
@@ -101,15 +101,15 @@ def _require_no_second_copy(answer: Answer) -> None:
 
 
 def check_programs(host: Host, say: Say) -> None:
-    expected = [program for package in brief().packages for program in package.expect.get("programs", [])]
-    programs = list(dict.fromkeys([*(NATIVE_PROGRAMS if brief().native else PROGRAMS), *expected]))
+    wanted = [program for package in expected().packages for program in package.expect.get("programs", [])]
+    programs = list(dict.fromkeys([*(NATIVE_PROGRAMS if expected().native else PROGRAMS), *wanted]))
     # A profile may print anything, so only marked lines count, and a shell that dies early finds nothing.
     script = (
         f'for program in {shlex.join(programs)}; do command -v "$program" >/dev/null && echo "found $program"; done'
     )
     shells = (
         {"the agent's shell": "sh -c"}
-        if brief().native
+        if expected().native
         else {"the agent's shell": "bash -c", "a login shell": "bash -lc"}
     )
     for shell, command in shells.items():
@@ -130,14 +130,14 @@ def check_logins(host: Host, settings: Settings, say: Say) -> None:
     """Judged on the target, so that no key leaves it."""
     file = f"{settings.agent}/auth.json"
     is_object = "import json, sys; sys.exit(not isinstance(json.load(sys.stdin.buffer), dict))"
-    if host.run("test ! -s %s || %s -IS -c %s <%s 2>/dev/null", file, brief().python, is_object, file).rc:
+    if host.run("test ! -s %s || %s -IS -c %s <%s 2>/dev/null", file, expected().python, is_object, file).rc:
         warn(f"{file} is not a JSON object, so pi has none of its logins.")
     say("auth.json is readable")
 
 
 def check_ready(host: Host, say: Say) -> None:
     """In a box, what the image's health check looks at."""
-    if not (native := brief().native):
+    if not (native := expected().native):
         done = host.run("test -e /dev/shm/pibox/ready || { jq -r '.problems[]' /dev/shm/pibox/started; exit 1; }")
         problems = (done.stdout.splitlines() or ["it left no report."]) if done.rc else []
     elif native.state_file:
@@ -146,17 +146,17 @@ def check_ready(host: Host, say: Say) -> None:
         pytest.skip()
     if problems:
         fail(f"The last converge did not finish: {' '.join(problems)} Mend that, then run `pibox up`.")
-    if brief().uncreated:
-        fail(f"on_create has not got through `{brief().uncreated[0]}`. `pibox up` tries it again.")
+    if expected().uncreated:
+        fail(f"on_create has not got through `{expected().uncreated[0]}`. `pibox up` tries it again.")
     say("the last converge finished")
 
 
 def check_ports(say: Say) -> None:
-    if (obstacles := brief().port_obstacles) is None:
+    if (obstacles := expected().port_obstacles) is None:
         pytest.skip()
     if obstacles:  # a workspace's boxes all ask for the same ports, and the first gets them
-        (warn if brief().is_further_box else fail)(f"{' '.join(obstacles)} `pibox up` starts a missing relay.")
-    if doubt := brief().port_doubt:
+        (warn if expected().is_further_box else fail)(f"{' '.join(obstacles)} `pibox up` starts a missing relay.")
+    if doubt := expected().port_doubt:
         warn(doubt)
     say("each port is connected")
 
@@ -169,14 +169,14 @@ def check_home_not_baked(host: Host, say: Say) -> None:
 
 
 def check_locked(host: Host, say: Say) -> None:
-    if outdated := brief().outdated_pins:
+    if outdated := expected().outdated_pins:
         fail(f"pibox.lock is out of date for {', '.join(outdated)}. Run `pibox up`.")
-    manifest = json.loads(host.check_output("cat %s", f"{brief().opt}/pibox/manifest.json"))
+    manifest = json.loads(host.check_output("cat %s", f"{expected().opt}/pibox/manifest.json"))
     built = {package["name"]: package["pin"] for package in manifest["packages"]}
-    locked = [package for package in brief().packages if not package.dev]
+    locked = [package for package in expected().packages if not package.dev]
     if behind := [package.name for package in locked if built.get(package.name) != package.pin]:
         fail(f"It was not built with the locked {', '.join(behind)}. Run `pibox up`.")
-    if brief().stale:
-        when = "" if brief().native else " once it is idle"
+    if expected().stale:
+        when = "" if expected().native else " once it is idle"
         warn(f"It is out of date: its config changed, or a folder in it was replaced. `pibox up` replaces it{when}.")
     say("it has what pibox.lock pins")

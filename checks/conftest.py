@@ -11,14 +11,14 @@ from typing import Any
 import pytest
 from testinfra.host import Host
 
-from .answer import Answer
 from .backend import connect
-from .brief import Known, Package, brief
+from .expected import Known, Package, expected
 from .places import Disk, Item, Places
+from .probe_result import ProbeResult
 from .settings import Settings
 from .verdicts import Say, Verdict
 
-ANSWER = pytest.StashKey[Future[Answer]]()
+PROBE_RESULT = pytest.StashKey[Future[ProbeResult]]()
 RESULTS = pytest.StashKey[list[dict[str, str]]]()
 FOUND = pytest.StashKey[list[Item]]()
 MESSAGE = pytest.StashKey[str]()
@@ -26,21 +26,23 @@ MESSAGE = pytest.StashKey[str]()
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     # pi's start is most of a verify, so the other layers run meanwhile.
-    session.stash[ANSWER] = ThreadPoolExecutor(1).submit(Answer, connect(brief().command_prefix), brief())
+    session.stash[PROBE_RESULT] = ThreadPoolExecutor(1).submit(
+        ProbeResult, connect(expected().command_prefix), expected()
+    )
     session.stash[RESULTS] = []
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    registered = [package for package in brief().packages if package.register]
+    registered = [package for package in expected().packages if package.register]
     subjects: dict[str, list[Any]] = {
         "package": registered,
         "listed": [package for package in registered if not package.link],
         "linked": [package for package in registered if package.link],
         "kit": [
-            package for package in brief().packages if package.programs or package.writable or not package.register
+            package for package in expected().packages if package.programs or package.writable or not package.register
         ],
-        "known": [known for known in brief().catalog if known.traps],
-        "custom": brief().checks,
+        "known": [known for known in expected().catalog if known.traps],
+        "custom": expected().checks,
     }
     for name in set(subjects) & set(metafunc.fixturenames):
         metafunc.parametrize(name, subjects[name])
@@ -54,12 +56,12 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
 
 @pytest.fixture(scope="session")
 def host() -> Host:
-    return connect(brief().command_prefix)
+    return connect(expected().command_prefix)
 
 
 @pytest.fixture(scope="session")
-def answer(request: pytest.FixtureRequest) -> Answer:
-    return request.session.stash[ANSWER].result()
+def probe_result(request: pytest.FixtureRequest) -> ProbeResult:
+    return request.session.stash[PROBE_RESULT].result()
 
 
 @pytest.fixture(scope="session")
@@ -79,7 +81,7 @@ def entries(settings: Settings) -> Callable[[], list[dict[str, Any]]]:
 @pytest.fixture(scope="session")
 def places(request: pytest.FixtureRequest, host: Host, settings: Settings) -> Places:
     disk = Disk(host, settings)  # while pi is still starting
-    found = Places(disk, settings, request.session.stash[ANSWER].result())
+    found = Places(disk, settings, request.session.stash[PROBE_RESULT].result())
     request.session.stash[FOUND] = found.items
     return found
 
@@ -115,12 +117,14 @@ def _subject(item: pytest.Function) -> str | None:
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    asked = session.stash[ANSWER]
-    answer = None if asked.exception() else asked.result()
+    asked = session.stash[PROBE_RESULT]
+    probe_result = None if asked.exception() else asked.result()
     results = {
         "checks": session.stash[RESULTS],
-        "packages": [answer.summary(package) for package in brief().packages] if answer else [],
-        "tools": [tool["name"] for tool in answer.report["tools"]] if answer and answer.report else None,
+        "packages": [probe_result.summary(package) for package in expected().packages] if probe_result else [],
+        "tools": [tool["name"] for tool in probe_result.report["tools"]]
+        if probe_result and probe_result.report
+        else None,
         "found": [vars(item) for item in session.stash.get(FOUND, [])],
     }
-    Path(brief().results_file).write_text(json.dumps(results))
+    Path(expected().results_file).write_text(json.dumps(results))

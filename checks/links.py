@@ -8,7 +8,7 @@ import shlex
 
 from testinfra.host import Host
 
-from .brief import Package
+from .expected import Package
 from .settings import Settings
 
 LIST = """

@@ -13,9 +13,9 @@ from typing import Any
 
 from testinfra.host import Host
 
-from .answer import Answer
-from .brief import brief
+from .expected import expected
 from .links import stem
+from .probe_result import ProbeResult
 from .settings import Settings
 
 OFF = "pibox-off("
@@ -44,7 +44,7 @@ class Disk:
     def __init__(self, host: Host, settings: Settings) -> None:
         self.entries = [] if settings.fault else [entry for entry in settings.entries() if entry["identity"]]
         named = [_folder(entry["identity"], settings.agent) for entry in self.entries]
-        named += [package.root for package in brief().packages]
+        named += [package.root for package in expected().packages]
         given = settings.content.get("extensions")
         plain = (
             [each for each in given if re.fullmatch(r"[/~.\w][^*?:]*", str(each))] if isinstance(given, list) else []
@@ -55,7 +55,7 @@ class Disk:
         }
         named += self.extension_paths.values()
         script = Path(__file__).with_name("look_around.py").read_text("utf-8")
-        command = [brief().python, "-IS", "-c", script, settings.agent, brief().opt, *named]
+        command = [expected().python, "-IS", "-c", script, settings.agent, expected().opt, *named]
         found = json.loads(host.check_output(shlex.join(command)))
         self.listed: dict[str, list[str]] = found["listed"]
         self.paths: dict[str, dict[str, Any]] = found["paths"]
@@ -63,12 +63,19 @@ class Disk:
 
 
 class Places:
-    def __init__(self, disk: Disk, settings: Settings, answer: Answer) -> None:
-        self.disk, self.settings, self.answer, self.report = disk, settings, answer, answer.report or {}
-        self._ours = tuple(f"{disk.paths[package.root]['real']}/" for package in brief().packages)
+    def __init__(self, disk: Disk, settings: Settings, probe_result: ProbeResult) -> None:
+        self.disk, self.settings, self.probe_result, self.report = (
+            disk,
+            settings,
+            probe_result,
+            probe_result.report or {},
+        )
+        self._ours = tuple(f"{disk.paths[package.root]['real']}/" for package in expected().packages)
         self._claimed: set[str] = set()
         self.items = [*self._entries(), *self._loose(), *self._unregistered(), *self._others()]
-        running = {each.npm_name: each.root for each in brief().packages if each.npm_name and answer.loaded(each)}
+        running = {
+            each.npm_name: each.root for each in expected().packages if each.npm_name and probe_result.loaded(each)
+        }
         for item in (item for item in self.items if item.state == "loaded" and item.place != "project"):
             if item.name in running:
                 item.state, item.note = "duplicate", f"It loads beside {running[item.name]}."
@@ -79,7 +86,7 @@ class Places:
         """The names of the packages and files whose extensions pi runs."""
         names = {stem(item["file"]) for item in self.report.get("extensions", [])}
         names |= {item.name for item in self.items if item.state in ("loaded", "duplicate")}
-        for package in (each for each in brief().packages if self.answer.names("extensions", each)):
+        for package in (each for each in expected().packages if self.probe_result.names("extensions", each)):
             names |= {package.name, package.npm_name or "", package.repository or ""}
         return {posixpath.basename(name) for name in names}
 
@@ -94,11 +101,11 @@ class Places:
 
     def _entries(self) -> Iterator[Item]:
         first: dict[str, int] = {}
-        ours = {f"local:{package.path}" for package in brief().packages}
+        ours = {f"local:{package.path}" for package in expected().packages}
         for entry in self.disk.entries:
             source, identity = _source(entry), entry["identity"]
             kind, path = identity.partition(":")[0], _folder(identity, self.settings.agent)
-            place = "opt" if path.startswith((f"{brief().opt}/", "/opt/")) else kind
+            place = "opt" if path.startswith((f"{expected().opt}/", "/opt/")) else kind
             name = self.disk.paths[path]["name"] or stem(path)
             if first.setdefault(identity, entry["index"]) != entry["index"]:
                 yield Item(place, source, "duplicate", f"pi takes only packages[{first[identity]}], the same package.")
@@ -138,8 +145,8 @@ class Places:
     def _unregistered(self) -> Iterator[Item]:
         named = [_folder(entry["identity"], self.settings.agent) for entry in self.disk.entries]
         used = [f"{path}/" for path in (*named, *(each["file"] for each in self.report.get("origins", [])))]
-        used += [f"{package.root}/" for package in brief().packages]
-        vendored = {name for package in brief().packages for name in (package.npm_name, package.name)}
+        used += [f"{package.root}/" for package in expected().packages]
+        vendored = {name for package in expected().packages for name in (package.npm_name, package.name)}
         for place in ("git", "npm", "opt"):
             for path in sorted(self.disk.listed[place]):
                 about = self.disk.paths[path]
@@ -156,7 +163,7 @@ class Places:
         extensions = {each["file"] for each in self.report.get("extensions", [])}
         for each in self.report.get("origins", []):
             file = each["file"]
-            is_other = file in extensions and file.startswith("/") and brief().owner(file) == file
+            is_other = file in extensions and file.startswith("/") and expected().owner(file) == file
             if is_other and file not in self._claimed and each["scope"] != "temporary":
                 name = stem(posixpath.dirname(file) if stem(file) == "index" else file)
                 place = "project" if each["scope"] == "project" else "local"

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import jq
 from testinfra.host import Host
 
-from .brief import Package
+from .expected import Package
 from .verdicts import could_not_ask
 
 SIZE_LIMIT = 16 * 2**20

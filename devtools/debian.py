@@ -10,7 +10,7 @@ from pathlib import Path
 from devtools.programs import FOLDER
 from pibox.cli.render.console import tell
 from pibox.core.errors import StepFailed
-from pibox.core.files import exclusive
+from pibox.core.files import flock
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
@@ -33,7 +33,7 @@ def install(packages_by_program: dict[str, str]) -> None:
 def unpacked(release: str, *packages: str) -> Path:
     """Returns a folder with the files of these packages. The machine's own apt sources and lists are not changed."""
     folder = FOLDER / "_".join([release, *packages])
-    with exclusive(FOLDER / f"debian-{release}.lock"):
+    with flock(FOLDER / f"debian-{release}.lock"):
         if not folder.exists():
             tell(f"Fetching {', '.join(packages)} from Debian {release}")
             with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:

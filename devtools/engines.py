@@ -15,7 +15,7 @@ from devtools import debian
 from devtools.programs import from_conda
 from pibox.cli.render.console import tell
 from pibox.core.errors import StepFailed
-from pibox.core.files import exclusive
+from pibox.core.files import flock
 
 START_TIME = 90
 GROUP = 4343  # of the socket. No account has it, so only a process that root gives it to can use the engine
@@ -74,7 +74,7 @@ def private_engine(release: Release = DOCKER_28) -> Iterator[Engine]:
         _install_client(engine, programs, release)
         tell(f"Starting a private {release.name}")
         # An engine takes the first subnet that has no route yet, so two must not start at the same moment.
-        with exclusive(Path("/run/lock/pibox-engines")):
+        with flock(Path("/run/lock/pibox-engines")):
             stack.enter_context(_daemon(engine, programs, release, stack.enter_context(_bridge())))
         yield engine
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pibox.core.files import exclusive
+from pibox.core.files import flock
 from pibox.system import conda
 
 FOLDER = Path(sys.prefix, "programs")
@@ -13,7 +13,7 @@ DEVCONTAINERS = "@devcontainers/cli@0.92"
 
 def from_conda(program: str, *specs: str) -> Path:
     folder = FOLDER / program
-    with exclusive(FOLDER / f"{program}.lock"):
+    with flock(FOLDER / f"{program}.lock"):
         if not (folder / "bin" / program).exists():
             conda.install(folder, str(folder), *(specs or [program]))
     return folder / "bin" / program

@@ -10,11 +10,11 @@ from functools import partial
 from . import settings_file, writing
 from .actions import Obstacle, Report, describe
 from .apply import apply
+from .flock import one_at_a_time
 from .manifest import Manifest
 from .observe import observe, without_packages
 from .places import Places
 from .plan import plan
-from .turns import one_at_a_time
 
 
 def converge(

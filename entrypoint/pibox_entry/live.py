@@ -8,9 +8,9 @@ import zlib
 from contextlib import suppress
 
 from .actions import Obstacle
+from .flock import one_at_a_time, try_lock
 from .manifest import Manifest
 from .places import Places
-from .turns import one_at_a_time, try_lock
 
 PREFIX = "live-"
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from . import exact_json, settings_file, writing
 from .actions import Obstacle, Report, describe
+from .flock import one_at_a_time
 from .places import Places
 from .plan_settings import ABSENT, value_at, with_value
-from .turns import one_at_a_time
 
 FORMAT = 1
 Entries = dict[str, dict[str, str]]  # by provider

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from pibox.core import resources
-from pibox.core.files import exclusive
+from pibox.core.files import flock
 from pibox.image.bootstrap import NAME, NODE_FOLDER
 from pibox.system import conda
 from tests.support.project import docker, run, write_files
@@ -52,7 +52,7 @@ def host_image(folder):
     write_files(folder, {"Dockerfile": DOCKERFILE, "authorities": authorities})
     write_files(folder, {"system.sh": (resources.IMAGES / "system.sh").read_bytes()})
     tag = f"pibox:test-host-{hashlib.sha256(DOCKERFILE.encode() + authorities).hexdigest()[:8]}"
-    with exclusive(Path(sys.prefix, "host-image.lock")):
+    with flock(Path(sys.prefix, "host-image.lock")):
         if not docker("images", "--quiet", tag):
             docker("build", "--network=host", f"--tag={tag}", folder)
     return tag
@@ -60,7 +60,7 @@ def host_image(folder):
 
 def python_3_9():
     folder = Path(sys.prefix, "python39")
-    with exclusive(folder.with_suffix(".lock")):
+    with flock(folder.with_suffix(".lock")):
         if not (folder / "bin/python3.9").exists():
             conda.install(folder, "/opt/python", "python=3.9")
     return folder

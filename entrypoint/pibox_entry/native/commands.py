@@ -20,7 +20,7 @@ from . import generation, removal
 from .generation import Generation
 from .layout import OWN, Layout
 from .programs import Programs
-from .stock import Stock, Wanted
+from .store import Store, Wanted
 
 Answer = dict[str, Any]
 NEARLY_FULL = 2**22
@@ -35,7 +35,7 @@ class Install:
         programs = Programs(self.layout, self.platform)
         new = Generation(self.layout, programs, self.places, wanted) if wanted and programs.node else None
         packages: Wanted = wanted["packages"] if wanted else {}
-        lacking = new.stock.lacking(packages) if new else list(packages)
+        lacking = new.store.lacking(packages) if new else list(packages)
         is_current = bool(new and new.is_current and not lacking and not programs.lacking)
         answer = {"lacks_programs": programs.lacking, "lacks_packages": lacking, "is_current": is_current}
         if is_current and apply:
@@ -61,12 +61,12 @@ class Install:
         with self.layout.alone():
             node = Programs(self.layout, self.platform).node
             assert node
-            return {"packages": Stock(self.layout, node).resolve(requests, sources, access)}
+            return {"packages": Store(self.layout, node).resolve(requests, sources, access)}
 
     def prepare(self, wanted: dict[str, Any], files: dict[str, str], access: dict[str, str]) -> Answer:
         with self.layout.alone():
             new = Generation(self.layout, Programs(self.layout, self.platform), self.places, wanted)
-            if errors := new.stock.fill(wanted["packages"], access):
+            if errors := new.store.fill(wanted["packages"], access):
                 return {"packages": errors}
             if not new.is_current:
                 new.write(files, access["certificates"])

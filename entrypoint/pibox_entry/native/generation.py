@@ -16,7 +16,7 @@ from ..places import Places
 from ..programs import write_programs
 from .layout import Layout, Moved, remove
 from .programs import Programs
-from .stock import Stock
+from .store import Store
 
 ENTER = """\
 #!/bin/sh
@@ -37,8 +37,8 @@ class Generation:
     def __init__(self, layout: Layout, programs: Programs, places: Places, wanted: dict[str, Any]) -> None:
         assert programs.node
         self.layout, self.places, self.wanted = layout, places, wanted
-        self.stock = Stock(layout, programs.node)
-        self.links = {f"opt/{name}": str(self.stock.place(name, each)) for name, each in wanted["packages"].items()}
+        self.store = Store(layout, programs.node)
+        self.links = {f"opt/{name}": str(self.store.place(name, each)) for name, each in wanted["packages"].items()}
         self.links |= {f"bin/{name}": str(path) for name, path in programs.search.items()}
         decisive = [wanted["digest"], self.links, programs.node, places.agent, ENTER, LAUNCHER]
         self.id = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:12]
@@ -68,12 +68,12 @@ class Generation:
             defaults["NODE_EXTRA_CA_CERTS"] = str(shutil.copyfile(certificates, own / "certificates.crt"))
         lines = [f'[ -n "${{{name}:-}}" ] || export {name}={shlex.quote(value)}' for name, value in defaults.items()]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in self.wanted["variables"].items()]
-        node, enter = self.stock.node["path"], self.folder / "enter"
+        node, enter = self.store.node["path"], self.folder / "enter"
         paths = _quoted(bin=self.folder / "bin", node=os.path.dirname(node))
         _write_script(enter, ENTER.format(variables="\n".join(lines), **paths))
         paths = _quoted(node=node, enter=enter, pi=f"{self.links['opt/pi']}/bin/pi")
         _write_script(self.folder / "bin/pi", LAUNCHER.format(**paths))
-        about = {"id": self.id, "node": self.stock.node, "links": self.links}
+        about = {"id": self.id, "node": self.store.node, "links": self.links}
         (self.folder / "about.json").write_text(json.dumps(about, indent=2))
 
 

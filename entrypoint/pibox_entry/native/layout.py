@@ -24,7 +24,7 @@ from typing import Any
 
 from .. import writing
 from ..actions import Obstacle
-from ..turns import try_lock
+from ..flock import try_lock
 
 FORMAT = 1
 OWN = ("current", "previous", "generations", "store", "programs", "scratch", "node_modules", "install.json")

@@ -12,14 +12,16 @@ from pibox.core.errors import BadInput
 from pibox.project import trust
 from pibox.project.config.project import load_project
 from pibox.project.workspace import Workspace
-from pibox.system.machine.control_master import Link
-from pibox.targets.hosts.host_session import Visit, chosen
+from pibox.system.machine.control_master import ControlMaster
+from pibox.targets.hosts.host_session import HostSession, chosen
 from pibox.targets.kinds import target_of
 
 log = logging.getLogger(__name__)
 
 
-def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: Needs, begun: Link | None) -> Result:
+def on_hosts(
+    selector: TargetSelector, workspace: Workspace, step: Step, needs: Needs, begun: ControlMaster | None
+) -> Result:
     """`begun` is a login to the only host that has started already."""
 
     def ask_alone(question: str) -> bool | None:
@@ -39,37 +41,37 @@ def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: 
     runs_natively = bool(native) and needs.runs_pi and not needs.container and not project.config.is_confined
     trust.require_approval(project, ask_alone, native=runs_natively)
     may_prompt = not selector.is_several and sys.stderr.isatty()
-    visits = [Visit(project, name, may_prompt=may_prompt, begun=begun) for name in names]
+    host_sessions = [HostSession(project, name, may_prompt=may_prompt, begun=begun) for name in names]
 
-    def on(visit: Visit) -> Result:
+    def on(host_session: HostSession) -> Result:
         def preload() -> None:
-            target_of(workspace._replace(native=visit.host.native))
+            target_of(workspace._replace(native=host_session.host.native))
 
         def work() -> Result:
-            with visit.staying(sudo=selector.sudo, makes_workspace=needs.folder, meanwhile=preload) as there:
+            with host_session.connected(sudo=selector.sudo, makes_workspace=needs.folder, meanwhile=preload) as there:
                 return step(there)
 
-        return host_result(visit, with_aim(f"--host {visit.name}", work), described=needs.host_summary)
+        return host_result(host_session, with_aim(f"--host {host_session.name}", work), described=needs.host_summary)
 
-    return _side_by_side(visits, on, selector.jobs) if selector.is_several else on(visits[0])
+    return _side_by_side(host_sessions, on, selector.jobs) if selector.is_several else on(host_sessions[0])
 
 
-def _side_by_side(visits: list[Visit], on: Callable[[Visit], Result], jobs: int) -> Result:
+def _side_by_side(host_sessions: list[HostSession], on: Callable[[HostSession], Result], jobs: int) -> Result:
     from pibox.cli.render.fleet import Progress, fleet_result
 
-    progress = Progress([visit.name for visit in visits])
+    progress = Progress([host_session.name for host_session in host_sessions])
 
-    def with_progress(visit: Visit) -> tuple[str, Result]:
-        progress.show(visit.name, "Logging in")
-        result = on(visit)
-        progress.show(visit.name, "Failed" if result.error else "Done")
-        return visit.name, result
+    def with_progress(host_session: HostSession) -> tuple[str, Result]:
+        progress.show(host_session.name, "Logging in")
+        result = on(host_session)
+        progress.show(host_session.name, "Failed" if result.error else "Done")
+        return host_session.name, result
 
     with progress.showing(), ThreadPoolExecutor(jobs) as pool:
         try:
-            return fleet_result(dict(pool.map(with_progress, visits)))
+            return fleet_result(dict(pool.map(with_progress, host_sessions)))
         except KeyboardInterrupt:  # only this thread gets it. The others end when their connections close
             pool.shutdown(wait=False, cancel_futures=True)
-            for visit in visits:
-                visit.remote.link.close()
+            for host_session in host_sessions:
+                host_session.remote.master.close()
             raise

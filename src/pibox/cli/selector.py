@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pibox.cli.render.console import AIM, Result, aimed, outcome
 from pibox.core.errors import BadInput
-from pibox.project.workspace import Workspace, find_workspace, nowhere_if_refused
+from pibox.project.workspace import Workspace, find_workspace, workspace_or_placeholder
 
 log = logging.getLogger(__name__)
 Step = Callable[[Workspace], Result]
@@ -48,7 +48,7 @@ class TargetSelector(NamedTuple):
             raise BadInput("usage", "--sudo is for a host.", "Add --host NAME.")
         if self.jobs < 1:
             raise BadInput("usage", "--jobs must be 1 or more.")
-        workspace = find_workspace() if self.hosts or needs.project else nowhere_if_refused()
+        workspace = find_workspace() if self.hosts or needs.project else workspace_or_placeholder()
 
         def in_box(workspace: Workspace) -> Result:
             if self.box is None:

@@ -17,7 +17,7 @@ from pibox.system.engine.info import engine_info
 from pibox.targets.container import on_create
 from pibox.targets.container.processes import IDLE_COMMAND
 from pibox.targets.container.requirements import require_startable
-from pibox.targets.container.spec import Spec, create_private_volumes, ensure_volume
+from pibox.targets.container.spec import BoxSpec, create_private_volumes, ensure_volume
 from pibox_entry.ready import READY
 
 # These need the pibox command beside the box.
@@ -51,17 +51,17 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -
     }
     if kind != "kubernetes":
         require_startable(project)
-        wanted = Spec(project, Image("", given["image"]))
+        wanted = BoxSpec(project, Image("", given["image"]))
         given |= _of_this_machine(wanted)
         ensure_volume(project)
-        create_private_volumes(wanted.covers)
+        create_private_volumes(wanted.mount_plan)
         for mount in wanted.container.mounts:
             if mount.type == "volume" and not docker_api.volume(mount.source):
                 docker_api.create_volume(mount.source, {})
     return render(f"exports/{kind}.j2", **given).decode().rstrip("\n")
 
 
-def _of_this_machine(wanted: Spec) -> dict[str, Any]:
+def _of_this_machine(wanted: BoxSpec) -> dict[str, Any]:
     container = wanted.container
     own = {name: container.env[name] for name in ("PIBOX_UID", "PIBOX_GID", "PIBOX_GITCONFIG")}
     return {

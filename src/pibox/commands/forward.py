@@ -53,8 +53,8 @@ def forward(workspace: Workspace, ask: Ask, pairs: list[Ports]) -> NoReturn:
             done = subprocess.run([*command, str(port)], stdin=end, stdout=end, stderr=subprocess.PIPE)
         if done.returncode == REFUSED:
             log.warning("Nothing listens on the port %d there yet.", port)
-        elif said := done.returncode > 0 and done.stderr.decode("utf-8", "replace").strip():
-            log.warning("A connection failed: %s", said.splitlines()[-1])
+        elif output := done.returncode > 0 and done.stderr.decode("utf-8", "replace").strip():
+            log.warning("A connection failed: %s", output.splitlines()[-1])
 
     with ExitStack() as stack:
         waiting = stack.enter_context(selectors.DefaultSelector())

@@ -12,7 +12,7 @@ from pibox.image.build import current_image
 from pibox.image.tools import tools_image
 from pibox.project import trust
 from pibox.project.config.project import Project
-from pibox.project.lock.pinning import changing
+from pibox.project.lock.pinning import workspace_mutex
 from pibox.project.trust import approved_project
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, labels, owned
@@ -55,7 +55,7 @@ def backup(workspace: Workspace, ask: trust.Ask, to: str | None) -> tuple[str, B
 
 
 def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing: bool) -> Restored:
-    with changing(workspace):
+    with workspace_mutex(workspace):
         project = approved_project(workspace, ask)
         docker_cli.require()
         contents = archive.check(file)
@@ -71,7 +71,7 @@ def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing:
 
 
 def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[Status, Backup | None]:
-    with changing(workspace):
+    with workspace_mutex(workspace):
         target, project = target_of(workspace), approved_project(workspace, ask)
         target.prepare(project)
         build = lock_and_build(target, project, locked=locked)  # first, so that a failed build costs nothing
@@ -93,7 +93,7 @@ def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[S
 
 def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None, list[str], Backup | None]:
     """Returns the box and the volumes that were deleted, and the backup of the home volume."""
-    with changing(workspace):
+    with workspace_mutex(workspace):
         box = find_box(workspace)
         helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(approved_project(workspace, ask))
         home = str(helper.volume)
@@ -141,7 +141,7 @@ def _safety_backup(helper: Helper, volume: str) -> Backup | None:
 
 def import_from(workspace: Workspace, ask: trust.Ask, source: str, maps: list[str], *, dry_run: bool) -> dict[str, Any]:
     pairs = importing.parse_map(maps)
-    with changing(workspace):
+    with workspace_mutex(workspace):
         project = approved_project(workspace, ask)
         origin = importing.locate(source, project.volume)
         helper = Helper(tools_image(project), project.volume, env=project.config.box.env)

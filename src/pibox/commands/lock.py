@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pibox.core.errors import BadInput, PiboxError
 from pibox.project.config.project import Project
-from pibox.project.lock.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
+from pibox.project.lock.pinning import LockOptions, Pinning, lock_file_mutex, pins_named, workspace_mutex
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
 from pibox.targets.kinds import target_of
@@ -26,24 +26,24 @@ def before_switching() -> Iterator[None]:
 
 def lock(workspace: Workspace, ask: Ask, *, locked: bool, update: bool, only: list[str]) -> tuple[Pinning, list[Path]]:
     """Returns the pins, and the lock files that were written."""
-    with changing(workspace):
+    with workspace_mutex(workspace):
         project = approved_project(workspace, ask)
         moving = pins_named(project, only) if update or only else []
-        with turn_at_lock(project, moving=bool(moving)), before_switching():
-            pinning = target_of(workspace).resolve(project, Moves(locked, moving, whole=True))
+        with lock_file_mutex(project, moving=bool(moving)), before_switching():
+            pinning = target_of(workspace).resolve(project, LockOptions(locked, moving, whole=True))
             return pinning, pinning.save()
 
 
 def build(workspace: Workspace, ask: Ask, *, locked: bool) -> Build:
-    with changing(workspace):
+    with workspace_mutex(workspace):
         return lock_and_build(target_of(workspace), approved_project(workspace, ask), locked=locked)
 
 
 def lock_and_build(target: Target, project: Project, *, locked: bool) -> Build:
     """Writes the lock only after the build has passed its checks."""
-    with turn_at_lock(project):
+    with lock_file_mutex(project):
         with before_switching():
-            pinning = target.resolve(project, Moves(locked))
+            pinning = target.resolve(project, LockOptions(locked))
             built = target.build(pinning)
         pinning.save()
     return built

@@ -1,7 +1,7 @@
 """`down` and `uninstall`. Neither reads the config, so a broken config never keeps a box running."""
 
 from pibox.core.errors import BadInput
-from pibox.project.lock.pinning import changing
+from pibox.project.lock.pinning import workspace_mutex
 from pibox.project.workspace import Workspace
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_box
@@ -18,10 +18,10 @@ def require_one_box(workspace: Workspace) -> None:
 
 
 def down(workspace: Workspace) -> Box | None:
-    with changing(workspace):
+    with workspace_mutex(workspace):
         return remove_box(workspace)
 
 
 def uninstall(workspace: Workspace, *, dry_run: bool) -> Report | None:
-    with changing(workspace):
+    with workspace_mutex(workspace):
         return target_of(workspace).remove(dry_run=dry_run)

@@ -17,10 +17,10 @@ def up(workspace: Workspace, ask: Ask, *, locked: bool = False, force: bool = Fa
     if not force and (cached := cached_instance(workspace)):
         return cached
     from pibox.commands.lock import lock_and_build
-    from pibox.project.lock.pinning import changing
+    from pibox.project.lock.pinning import workspace_mutex
     from pibox.project.trust import approved_project
 
-    with changing(workspace):
+    with workspace_mutex(workspace):
         target, project = target_of(workspace), approved_project(workspace, ask)
         target.prepare(project)
         return target.activate(lock_and_build(target, project, locked=locked), project, force=force)

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from pibox.commands.lock import before_switching
-from pibox.project.lock.pinning import Moves, Pinning, changing, pins_named, turn_at_lock
+from pibox.project.lock.pinning import LockOptions, Pinning, lock_file_mutex, pins_named, workspace_mutex
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
 from pibox.targets.kinds import target_of
@@ -27,11 +27,11 @@ class Upgrade:
 
 def upgrade(workspace: Workspace, ask: Ask, *, only: list[str], check: bool) -> Upgrade:
     target, project = target_of(workspace), approved_project(workspace, ask)
-    with changing(workspace), turn_at_lock(project, moving=True):
+    with workspace_mutex(workspace), lock_file_mutex(project, moving=True):
         target.prepare(project)
         moving = pins_named(project, only)
         with before_switching():
-            pinning = target.resolve(project, Moves(moving=moving, dry_run=check))
+            pinning = target.resolve(project, LockOptions(moving=moving, dry_run=check))
             held_back = pinning.held_back(moving)
             old, is_current = target.current(project)
             if check or (pinning.new == pinning.old and is_current):
@@ -39,8 +39,8 @@ def upgrade(workspace: Workspace, ask: Ask, *, only: list[str], check: bool) -> 
             new, tools_before = target.build(pinning), None
             try:
                 log.info("Checking the upgrade against a copy of your settings and extensions")
-                proof = target.probe(new, project, pinning.new, user_files=True, custom=True)
-                proof.require("upgrade-failed", FAILED, HINT)
+                verify_report = target.probe(new, project, pinning.new, user_files=True, custom=True)
+                verify_report.require("upgrade-failed", FAILED, HINT)
                 if old:
                     log.info("Asking the old pi for its tools")
                     tools_before = target.probe(old, project, pinning.old, user_files=True, custom=False).tools
@@ -49,4 +49,6 @@ def upgrade(workspace: Workspace, ask: Ask, *, only: list[str], check: bool) -> 
                 target.discard(new)
                 raise
         pinning.save()
-    return Upgrade(pinning, held_back, new, instance.converged() if instance else None, tools_before, proof.tools)
+    return Upgrade(
+        pinning, held_back, new, instance.converged() if instance else None, tools_before, verify_report.tools
+    )

@@ -23,7 +23,7 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
 
 
 @contextmanager
-def exclusive(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+def flock(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     """One pibox process at a time. The kernel releases it however the holder ends."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:

@@ -16,8 +16,8 @@ from pibox.system.engine import docker_api, owned, spec
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.engine.user_exec import UserExec
-from pibox.verify.report import Proof
-from pibox.verify.runner import PROBE_HINT, TIME_LIMIT, Subject, patience, verify
+from pibox.verify.report import VerifyReport
+from pibox.verify.runner import PROBE_HINT, TIME_LIMIT, Subject, probe_timeout, verify
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +25,11 @@ log = logging.getLogger(__name__)
 class Image(NamedTuple):
     id: str
     tag: str
-    proof: Proof | None = None  # where it was built just now
+    verify_report: VerifyReport | None = None  # where it was built just now
 
     @property
     def built(self) -> bool:
-        return self.proof is not None
+        return self.verify_report is not None
 
 
 def current_image(project: Project) -> Image | None:
@@ -64,17 +64,17 @@ def _build(recipe: Recipe, ours: Project) -> Image:
     if not recipe.platform:  # else the builder fetches the base, and must not replace this machine's own copy
         make_usable(recipe.base)
     npmrc = read_npmrc(recipe.project.workspace)
-    with built(ours, recipe.context(npmrc, patience()), npmrc, recipe.platform) as candidate:
+    with built(ours, recipe.context(npmrc, probe_timeout()), npmrc, recipe.platform) as candidate:
         return _proved(candidate, recipe.tag, recipe.project, recipe.lock)
 
 
 def _proved(candidate: str, tag: str, project: Project, lock: Lock) -> Image:
-    proof = probe(candidate, project, lock)
-    proof.require("probe-failed", "The new image did not pass its checks, and has no tag.", PROBE_HINT)
+    verify_report = probe(candidate, project, lock)
+    verify_report.require("probe-failed", "The new image did not pass its checks, and has no tag.", PROBE_HINT)
     docker_api.tag(candidate, tag)
     image = _tagged(tag)
     assert image
-    return image._replace(proof=proof)
+    return image._replace(verify_report=verify_report)
 
 
 def retag(image: Image, project: Project, lock: Lock) -> None:
@@ -90,7 +90,7 @@ def _tagged(tag: str) -> Image | None:
     return Image(found.id, tag) if found else None
 
 
-def probe(image: str, project: Project, lock: Lock | None) -> Proof:
+def probe(image: str, project: Project, lock: Lock | None) -> VerifyReport:
     """On an empty home, with no network. The user's own checks are about their box, so they wait for it."""
     log.info("Asking pi what it loads")
     extra = ["--rm", "--no-healthcheck", "--stop-timeout=0"]

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibox.core.errors import StepFailed
-from pibox.core.files import exclusive, write_atomically
+from pibox.core.files import flock, write_atomically
 from pibox.core.install_hints import install_hint, local_install_hint
 from pibox.core.paths import state_folder
 from pibox.image import proxies
@@ -45,7 +45,7 @@ class _Output(NamedTuple):
 def one_build_of(tag: str) -> AbstractContextManager[None]:
     """Boxes that start side by side must end up on one image, to share a volume."""
     file = state_folder() / "builds" / (machine.current().host or "") / f"{tag.rpartition(':')[2]}.lock"
-    return exclusive(file, lambda: log.info("Waiting for another pibox to build %s", tag))
+    return flock(file, lambda: log.info("Waiting for another pibox to build %s", tag))
 
 
 @contextmanager

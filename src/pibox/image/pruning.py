@@ -9,7 +9,7 @@ from pibox.image.build import current_image
 from pibox.image.builder import is_abandoned
 from pibox.image.tools import CONTEXTS, tools_tag
 from pibox.project.config.project import load_project
-from pibox.project.lock.pair import Pair
+from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, labels, owned
 
@@ -32,6 +32,6 @@ def _is_ours(tag: str) -> bool:
 def _current(workspace: Workspace) -> list[str]:
     with suppress(BadInput):
         project = load_project(workspace)
-        if (image := current_image(project)) and (base := known_base(project.base, Pair(project).base)):
+        if (image := current_image(project)) and (base := known_base(project.base, LockPair(project).base)):
             return [image.tag, *(tools_tag(project, base, kind) for kind in CONTEXTS)]
     return []

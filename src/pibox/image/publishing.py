@@ -17,7 +17,7 @@ from pibox.project import trust
 from pibox.project.config.project import Project
 from pibox.project.lock.file import read_lock
 from pibox.project.lock.npmrc import Npmrc
-from pibox.project.lock.pinning import Moves, changing, turn_at_lock
+from pibox.project.lock.pinning import LockOptions, lock_file_mutex, workspace_mutex
 from pibox.project.trust.grants import host_paths
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, owned
@@ -45,15 +45,15 @@ def publish(
         raise BadInput(
             "usage", "--platform takes one platform, such as linux/arm64.", "Push each under a tag of its own."
         )
-    with changing(workspace):
+    with workspace_mutex(workspace):
         ours = trust.approved_project(workspace, ask).building
         team = _team_of(ours)
         own = f"linux/{engine_info().architecture}"
         foreign = platform if platform and not f"{platform}/".startswith(f"{own}/") else None
         if foreign and team.base == bootstrap.NAME:
             raise BadInput("usage", f"{bootstrap.NAME} is made for {own} alone.", "Use a base from a registry.")
-        with turn_at_lock(ours, moving=True):
-            pin(ours, Moves(locked, whole=True)).save()
+        with lock_file_mutex(ours, moving=True):
+            pin(ours, LockOptions(locked, whole=True)).save()
         lock = read_lock(workspace.lock_file)
         assert lock
         recipe = Recipe(team, lock, obtain_base(team.base, lock.base), foreign)

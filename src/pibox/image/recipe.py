@@ -64,16 +64,16 @@ class Recipe:
     def tag(self) -> str:
         """Of all that decides the image or its probe, and nothing that only says how to reach a registry."""
         expected = {name: package.expect.model_dump() for name, package in self.project.config.packages.items()}
-        inputs = {**self._files, "Dockerfile": self._dockerfile(secret=False, patience=0)}
+        inputs = {**self._files, "Dockerfile": self._dockerfile(secret=False, probe_timeout=0)}
         return f"pibox:{digest_of(inputs, self.base.identity, expected, *filter(None, [self.platform]))}"
 
-    def context(self, npmrc: Npmrc, patience: int) -> Context:
+    def context(self, npmrc: Npmrc, probe_timeout: int) -> Context:
         archives = {name: source_archive(self.project, name, pin) for name, pin in self.lock.pins.items()}
         return {
             **self._files,
             **{f"packages/{name}/source.tar": archive for name, archive in archives.items() if archive},
             "npmrc": npmrc.public.encode(),
-            "Dockerfile": self._dockerfile(secret=bool(npmrc.secret), patience=patience),
+            "Dockerfile": self._dockerfile(secret=bool(npmrc.secret), probe_timeout=probe_timeout),
         }
 
     @cached_property
@@ -99,7 +99,7 @@ class Recipe:
     def _scripted(self) -> list[str]:
         return [name for name, package in self.project.config.packages.items() if package.scripts]
 
-    def _dockerfile(self, *, secret: bool, patience: int) -> bytes:
+    def _dockerfile(self, *, secret: bool, probe_timeout: int) -> bytes:
         config = self.project.config
         return render(
             "Dockerfile.j2",
@@ -109,5 +109,5 @@ class Recipe:
             vendored=list(self.lock.pins),
             scripted=self._scripted,
             secret=secret,
-            patience=patience,
+            probe_timeout=probe_timeout,
         )

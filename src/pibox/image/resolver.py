@@ -10,7 +10,7 @@ from pibox.image.tools import tools_image
 from pibox.project.config.project import Project
 from pibox.project.lock.folder import tar_of
 from pibox.project.lock.npmrc import read_npmrc
-from pibox.project.lock.pinning import BASE, Moves, Pinning, pin_with, starting_pair
+from pibox.project.lock.pinning import BASE, LockOptions, Pinning, pin_with, starting_pair
 from pibox.project.lock.update import Request
 from pibox.system import machine
 from pibox.system.engine import owned, spec
@@ -20,13 +20,13 @@ TIME_LIMIT = 3600
 SCRIPT = "tar -xf - -C /requests --no-same-owner && exec /usr/bin/python3 -BS -m pibox_entry.vendor resolve /requests"
 
 
-def pin(project: Project, moves: Moves) -> Pinning:
-    pair = starting_pair(project, moves)
+def pin(project: Project, options: LockOptions) -> Pinning:
+    pair = starting_pair(project, options)
     # Someone who runs a pushed image may never need the base image, so it is fetched only when it is used.
-    base = cache(lambda: obtain_base(project.base, pair.base, refresh=BASE in moves.moving and not moves.dry_run))
-    keeps_base = (moves.locked and not pair.is_own_base) or (project.config.image.from_ and not moves.whole)
+    base = cache(lambda: obtain_base(project.base, pair.base, refresh=BASE in options.moving and not options.dry_run))
+    keeps_base = (options.locked and not pair.is_own_base) or (project.config.image.from_ and not options.whole)
     base_pin = pair.base if keeps_base else base().pin
-    return pin_with(lambda requests: resolve_in_container(project, base(), requests), pair, base_pin, moves)
+    return pin_with(lambda requests: resolve_in_container(project, base(), requests), pair, base_pin, options)
 
 
 def resolve_in_container(project: Project, base: Base, requests: dict[str, Request]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pibox.image.builder import built, one_build_of
 from pibox.image.recipe import digest_of, gateway_context, tools_context
 from pibox.project.config.project import Project
 from pibox.project.lock.npmrc import Npmrc
-from pibox.project.lock.pair import Pair
+from pibox.project.lock.pair import LockPair
 from pibox.system.engine import docker_api
 
 CONTEXTS = {"tools": tools_context, "gateway": gateway_context}
@@ -16,7 +16,7 @@ def tools_tag(project: Project, base: Base, kind: str = "tools") -> str:
 
 
 def tools_image(project: Project, base: Base | None = None, kind: str = "tools") -> str:
-    base = base or obtain_base(project.base, Pair(project).base)
+    base = base or obtain_base(project.base, LockPair(project).base)
     with one_build_of(tag := tools_tag(project, base, kind)):
         if not docker_api.image(tag):
             make_usable(base)

@@ -20,7 +20,7 @@ INSTALLED = (
 )
 
 
-class Away(NamedTuple):
+class RemotePaths(NamedTuple):
     """The folder that stands for the workspace on a host."""
 
     host: str
@@ -38,7 +38,7 @@ class Worktree(NamedTuple):
 class Workspace(NamedTuple):
     root: Path  # on this machine, with the config and the lock
     config_file: Path | None
-    away: Away | None = None
+    remote: RemotePaths | None = None
     box: str | None = None  # of a further box
     worktree: Worktree | None = None  # where that box has one of its own
     native: bool = False  # whether the command works on a native install, and not on a container
@@ -55,11 +55,11 @@ class Workspace(NamedTuple):
     @property
     def worktree_place(self) -> Path:
         """Outside the workspace, so that no other box sees it."""
-        return (self.away.data if self.away else data_folder()) / "worktrees" / self.name
+        return (self.remote.data if self.remote else data_folder()) / "worktrees" / self.name
 
     @property
     def main_folder(self) -> Path:
-        return self.away.folder if self.away else self.root
+        return self.remote.folder if self.remote else self.root
 
     @property
     def folder(self) -> Path:
@@ -79,7 +79,7 @@ class Workspace(NamedTuple):
     @property
     def folder_id(self) -> str:
         """A mount stays with the folder that it was made of, also when a new clone takes its path."""
-        elsewhere = self.worktree or self.away
+        elsewhere = self.worktree or self.remote
         return elsewhere.folder_id if elsewhere else str(self.root.stat().st_ino)
 
     @property
@@ -106,7 +106,7 @@ class Workspace(NamedTuple):
 
     @property
     def box_state(self) -> Path:
-        of_machine = self.state / "hosts" / self.away.host if self.away else self.state
+        of_machine = self.state / "hosts" / self.remote.host if self.remote else self.state
         return of_machine / "boxes" / self.box if self.box else of_machine
 
     def spelled(self, path: Path, layer: str) -> str:
@@ -143,18 +143,18 @@ def find_workspace() -> Workspace:
     return checked(Workspace(next((folder for folder in upward if (folder / ".git").exists()), here), None))
 
 
-def nowhere() -> Workspace:
+def placeholder_workspace() -> Workspace:
     """For the personal file, which can be written from any folder."""
     return Workspace(state_folder() / "nowhere", None)
 
 
-def nowhere_if_refused() -> Workspace:
+def workspace_or_placeholder() -> Workspace:
     try:
         return find_workspace()
     except BadInput as error:
         if error.code != "workspace-refused":
             raise
-        return nowhere()
+        return placeholder_workspace()
 
 
 def covered_by(mount: str | Path) -> str | None:

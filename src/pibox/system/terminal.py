@@ -19,7 +19,7 @@ VARIABLES = (
     *("KITTY_WINDOW_ID", "WEZTERM_PANE", "ITERM_SESSION_ID", "ALACRITTY_WINDOW_ID"),
 )
 # Its stdin ends however pibox or the link does. Only after a command that ended by itself does a line come first.
-WARDEN = 'trap "" HUP INT TERM; read -r _ || exec "$@" >/dev/null 2>&1'
+WATCHDOG = 'trap "" HUP INT TERM; read -r _ || exec "$@" >/dev/null 2>&1'
 CAPTURE_TIME = 3600
 
 
@@ -48,14 +48,14 @@ def ending_with_us(session: Session) -> Iterator[Callable[[], object]]:
         yield lambda: None
         return
     ours, quiet = machine.current().prefix(), subprocess.DEVNULL
-    command = [*ours, "sh", "-c", WARDEN, "sh", *session.end]
-    warden = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+    command = [*ours, "sh", "-c", WATCHDOG, "sh", *session.end]
+    watchdog = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
     try:
-        yield partial(warden.communicate, b"\n", 30)
+        yield partial(watchdog.communicate, b"\n", 30)
     finally:
-        if warden.returncode is None:
+        if watchdog.returncode is None:
             with suppress(subprocess.TimeoutExpired):
-                warden.communicate(timeout=30)
+                watchdog.communicate(timeout=30)
 
 
 def attend(session: Session) -> int:

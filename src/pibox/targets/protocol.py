@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 if TYPE_CHECKING:  # the fast path imports this module, and must not wait for pydantic
     from pibox.project.config.project import Project
     from pibox.project.lock.file import Lock
-    from pibox.project.lock.pinning import Moves, Pinning
+    from pibox.project.lock.pinning import LockOptions, Pinning
     from pibox.project.trust import Ask
     from pibox.project.workspace import Workspace
     from pibox.system.terminal import Session
     from pibox.targets.diagnosis import Row
-    from pibox.verify.report import Proof
+    from pibox.verify.report import VerifyReport
     from pibox.verify.runner import Subject
 
 
@@ -36,7 +36,7 @@ class Build(NamedTuple):
 
     id: str
     tag: str = ""  # only an image has one
-    proof: Proof | None = None  # set if it was built just now
+    verify_report: VerifyReport | None = None  # set if it was built just now
 
 
 class Status(NamedTuple):
@@ -83,13 +83,15 @@ class Target(Protocol):
     def prepare(self, project: Project, *, dry_run: bool = False) -> None:
         """Refuses a config that cannot start here, before a build has taken minutes."""
 
-    def resolve(self, project: Project, moves: Moves) -> Pinning:
+    def resolve(self, project: Project, options: LockOptions) -> Pinning:
         """Works out the lock with the target's own npm. It does not write the lock."""
 
     def build(self, pinning: Pinning) -> Build:
         """Returns the build for these pins. A new build is returned only after pi has loaded its packages."""
 
-    def probe(self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool) -> Proof:
+    def probe(
+        self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool
+    ) -> VerifyReport:
         """Checks a build on an empty home, or on a copy of the user's files. `custom` adds their [[checks]]."""
 
     def activate(self, build: Build, project: Project, *, force: bool = False) -> Instance:
@@ -118,7 +120,7 @@ class Target(Protocol):
     def running(self) -> Instance:
         """Returns the target as it is, or raises NotRunning."""
 
-    def verify(self, project: Project, ask: Ask, *, connect: bool) -> Proof:
+    def verify(self, project: Project, ask: Ask, *, connect: bool) -> VerifyReport:
         """Runs every check."""
 
     def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:

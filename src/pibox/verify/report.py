@@ -7,7 +7,7 @@ from pibox.core.errors import PiboxError, StepFailed, Unreachable
 
 
 @dataclass(frozen=True)
-class Proof:
+class VerifyReport:
     checks: list[dict[str, str]]
     packages: list[dict[str, Any]]
     tools: list[str] | None  # all that pi has, from anywhere. None where it did not start
@@ -16,12 +16,12 @@ class Proof:
     def having(self, status: str) -> list[dict[str, str]]:
         return [check for check in self.checks if check["status"] == status]
 
-    def objections(self) -> list[str]:
+    def failures(self) -> list[str]:
         """Why an image must not be used. What is unknown counts, where no failure explains it."""
         return [f"{check['subject']}: {check['message']}" for check in self.having("fail") or self.having("unknown")]
 
     def require(self, code: str, heading: str, hint: str) -> None:
-        if lines := self.objections():
+        if lines := self.failures():
             raise StepFailed(code, "\n  ".join([heading, *lines]), hint, checks=self.checks)
 
     def failure(self) -> PiboxError | None:

@@ -18,7 +18,7 @@ from pibox.project.config.sources import Git
 from pibox.project.lock.file import Lock, Pin
 from pibox.system import machine
 from pibox.system.engine.user_exec import UserExec
-from pibox.verify.report import Proof
+from pibox.verify.report import VerifyReport
 
 LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
 LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # in an entry of the user's packages[]
@@ -52,7 +52,7 @@ class SshWanted:
 
 @dataclass(frozen=True)
 class FromOutside:
-    """What only the host can know of a box. checks/brief.py says what each is."""
+    """What only the host can know of a box. checks/expected.py says what each is."""
 
     outdated_pins: Sequence[str] = ()
     stale: bool = False
@@ -64,10 +64,10 @@ class FromOutside:
     hidden: Sequence[str] = ()
     not_there: Sequence[str] = ()
     seal: dict[str, Any] | None = None
-    keys: dict[str, str] = field(default_factory=dict, repr=False)  # which are not written to the brief
+    keys: dict[str, str] = field(default_factory=dict, repr=False)  # which are not written to that file
 
 
-def patience() -> int:
+def probe_timeout() -> int:
     """Seconds that pi may go without progress before the probe calls it hung."""
     text = os.environ.get("PIBOX_PROBE_TIMEOUT") or "30"
     if not text.isdecimal() or int(text) < 1:
@@ -83,14 +83,14 @@ def verify(
     *,
     custom: bool = True,
     layers: Sequence[str] = LAYERS,
-) -> Proof:
+) -> VerifyReport:
     """Without `custom`, it leaves out what needs the user's workspace or is about their own settings."""
     pins = lock.pins if lock else {}
     known = asdict(outside or FromOutside())
     keys = known.pop("keys")
     names = [name for name, package in project.config.packages.items() if custom or not package.dev]
     with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
-        results, brief = Path(folder, "results.json"), Path(folder, "brief.json")
+        results, expected_file = Path(folder, "results.json"), Path(folder, "expected.json")
         content = {
             **subject._asdict(),
             "command_prefix": [*machine.current().prefix(), *subject.command_prefix],
@@ -99,21 +99,21 @@ def verify(
             "packages": [_package(project, name, pins.get(name), subject.opt) for name in names],
             "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
             "checks": [check.model_dump() for check in project.config.checks if custom],
-            "patience": patience(),
+            "probe_timeout": probe_timeout(),
             "results_file": str(results),
         }
-        brief.write_text(json.dumps(content))
-        done = _pytest(brief, layers, keys)
+        expected_file.write_text(json.dumps(content))
+        done = _pytest(expected_file, layers, keys)
         found = (
             json.loads(LOGIN.sub("***@", results.read_text())) if results.exists() and done.status in (0, 1) else None
         )
     if not found or not found["checks"]:
         output = (done.stdout + done.stderr).decode("utf-8", "replace").strip()[-1500:]
         raise Unreachable("verify-unknown", f"The checks could not be run: {output}", "Reinstall pibox.")
-    proof = Proof(**found)
-    if proof.having("unknown"):
+    verify_report = VerifyReport(**found)
+    if verify_report.having("unknown"):
         machine.current().require()
-    return proof
+    return verify_report
 
 
 def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str, Any]:
@@ -138,15 +138,15 @@ def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str
     }
 
 
-def _pytest(brief: Path, layers: Sequence[str], keys: dict[str, str]) -> process.Done:
+def _pytest(expected_file: Path, layers: Sequence[str], keys: dict[str, str]) -> process.Done:
     """With its own config and folder, so that no conftest.py, plugin or module of a workspace is found."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    environment |= {"PIBOX_BRIEF": str(brief), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment |= {"PIBOX_EXPECTED": str(expected_file), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     environment["PIBOX_SEALED_KEYS"] = json.dumps(keys)
     options = ["-c", str(resources.CHECKS / "pytest.ini"), f"--confcutdir={resources.CHECKS}"]
     files = [str(resources.CHECKS / f"check_{layer}.py") for layer in layers]
     command = [sys.executable, "-P", "-m", "pytest", *options, *files]
     try:
-        return process.run(command, cwd=brief.parent, env=environment, timeout=TIME_LIMIT, check=False)
+        return process.run(command, cwd=expected_file.parent, env=environment, timeout=TIME_LIMIT, check=False)
     except process.TimedOut:
         raise Unreachable("verify-unknown", f"The checks did not finish in {TIME_LIMIT} s.") from None

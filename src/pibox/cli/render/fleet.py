@@ -59,8 +59,8 @@ def fleet_result(results: dict[str, Result]) -> Result:
         verdict = Text("ok", "green") if not error else Text(VERDICTS.get(error.status, "FAILED"), "bold red")
         summary = " ".join(filter(None, [result.summary, error.message.partition("\n")[0] if error else ""]))
         table.add_row(Text(name), verdict, Text(printable(summary)))
-        said = [result.text if error or not result.summary else "", *([error.message, error.hint] if error else [])]
-        if text := "\n".join(filter(None, said)):
+        output = [result.text if error or not result.summary else "", *([error.message, error.hint] if error else [])]
+        if text := "\n".join(filter(None, output)):
             details.append(f"== {name}\n{text if not error else printable(text)}")
     hosts: list[dict[str, Any]] = [{"name": name, **as_json(result)} for name, result in results.items()]
     return Result("\n\n".join([*details, rendered(table)]), {"hosts": hosts}, _worst(results))

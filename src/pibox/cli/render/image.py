@@ -9,8 +9,8 @@ from pibox.targets.protocol import Build
 
 
 def image_result(image: Build) -> Result:
-    text = f"Built {image.tag}." if image.proof else f"{image.tag} is up to date."
-    return Result(text, {"image": {"id": image.id, "tag": image.tag}, "built": image.proof is not None})
+    text = f"Built {image.tag}." if image.verify_report else f"{image.tag} is up to date."
+    return Result(text, {"image": {"id": image.id, "tag": image.tag}, "built": image.verify_report is not None})
 
 
 def pin_changes(pinning: Pinning) -> dict[str, str]:

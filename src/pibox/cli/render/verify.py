@@ -13,14 +13,14 @@ from rich.text import Text
 from pibox.cli.render.console import Result, printable
 from pibox.cli.render.tables import plain_table, rendered, text_table
 from pibox.core.errors import PiboxError
-from pibox.verify.report import Proof
+from pibox.verify.report import VerifyReport
 
 COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim", "unknown": "magenta"}
 NAMES_SHOWN = 2
 JUNIT_TAGS = {"fail": "failure", "unknown": "error", "skip": "skipped"}
 
 
-def proved(prove: Callable[[], Proof], *, verbose: bool) -> Result:
+def proved(prove: Callable[[], VerifyReport], *, verbose: bool) -> Result:
     try:
         return proof_result(prove(), verbose=verbose)
     except PiboxError as error:
@@ -37,30 +37,30 @@ def _unasked(message: str) -> list[dict[str, str]]:
     return [{"id": "box.answers", "subject": "box", "status": "unknown", "message": message}]
 
 
-def proof_result(proof: Proof, *, verbose: bool) -> Result:
+def proof_result(verify_report: VerifyReport, *, verbose: bool) -> Result:
     parts: list[RenderableType] = []
-    if proof.packages:
-        parts += [_package_table(proof, verbose=verbose), ""]
-    if proof.found:
-        parts += [_found_table(proof.found, verbose=verbose), ""]
-    for check in proof.checks:
+    if verify_report.packages:
+        parts += [_package_table(verify_report, verbose=verbose), ""]
+    if verify_report.found:
+        parts += [_found_table(verify_report.found, verbose=verbose), ""]
+    for check in verify_report.checks:
         if verbose or check["status"] != "pass" or check["id"] == "config.custom":
             words = printable(f" {check['subject']} ({check['id']}): {check['message']}")
             parts.append(Text.assemble((check["status"].upper(), COLOURS[check["status"]]), words))
-    counts = Counter(check["status"] for check in proof.checks)
+    counts = Counter(check["status"] for check in verify_report.checks)
     totals = ", ".join(f"{counts[status]} {status}" for status in COLOURS if counts[status])
-    summary = f"{len(proof.checks)} checks: {totals}"
-    fields = {"checks": proof.checks, "packages": proof.packages, "found": proof.found}
-    return Result(rendered(*parts, summary), fields, proof.failure(), summary=f"{summary}.")
+    summary = f"{len(verify_report.checks)} checks: {totals}"
+    fields = {"checks": verify_report.checks, "packages": verify_report.packages, "found": verify_report.found}
+    return Result(rendered(*parts, summary), fields, verify_report.failure(), summary=f"{summary}.")
 
 
-def _package_table(proof: Proof, *, verbose: bool) -> Table:
+def _package_table(verify_report: VerifyReport, *, verbose: bool) -> Table:
     table = plain_table("Package", "Loaded", "Tools", "Commands", "Skills")
-    for package in proof.packages:
+    for package in verify_report.packages:
         tools = [f"{tool} (inactive)" if tool in package["inactive_tools"] else tool for tool in package["tools"]]
         lists = [tools, [f"/{command}" for command in package["commands"]], package["skills"]]
         name = Text(printable(f"{package['name']} {package['version'] or ''}".strip()))
-        loaded = _loaded(package, pi_started=proof.tools is not None)
+        loaded = _loaded(package, pi_started=verify_report.tools is not None)
         table.add_row(name, loaded, *(Text(printable(_names(each, verbose=verbose))) for each in lists))
     return table
 

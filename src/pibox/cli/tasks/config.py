@@ -42,7 +42,7 @@ def add(
 
         layer = one_of(local=local, personal=personal) or "project"
         keys = {key: value for key, value in {"path": path, "scripts": scripts}.items() if value}
-        done = adding.add(workspace, ask, package_spec.wish_for(source, workspace, layer, name, keys), layer)
+        done = adding.add(workspace, ask, package_spec.parse_package_spec(source, workspace, layer, name, keys), layer)
         return edit_result(done, "added", "`pibox up`, or just `pibox pi`")
 
     run(lambda: where.run(step), json)

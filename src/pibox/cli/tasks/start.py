@@ -10,7 +10,7 @@ from pibox.cli.selector import TargetSelector
 from pibox.cli.tasks.box import planned
 from pibox.cli.tasks.checks import verified
 from pibox.cli.tasks.running import ANYWHERE, command, run
-from pibox.project.workspace import Workspace, checked, find_workspace, nowhere
+from pibox.project.workspace import Workspace, checked, find_workspace, placeholder_workspace
 
 
 @command(
@@ -31,7 +31,7 @@ def init(
         from pibox.cli.render.config import edit_result
         from pibox.commands.authoring import initializing
 
-        workspace = nowhere() if personal else checked(Workspace(Path.cwd(), None))
+        workspace = placeholder_workspace() if personal else checked(Workspace(Path.cwd(), None))
         done = initializing.init(workspace, "personal" if personal else "project", preset or [], from_)
         following = "pibox setup" if done.packages else "pibox add NAME, or pibox setup for pi with no packages"
         return edit_result(done, "package", following + (", in any project" if personal else ""))

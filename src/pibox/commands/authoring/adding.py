@@ -4,38 +4,40 @@ import re
 import tomllib
 from typing import Any
 
-from pibox.commands.authoring.package_spec import Wish
+from pibox.commands.authoring.package_spec import PackageSpec
 from pibox.core.errors import BadInput, PiboxError
 from pibox.project import trust
 from pibox.project.config.edit import Edit, Edited, ignore_local_file
 from pibox.project.config.editing import section, with_additions
 from pibox.project.config.merge import merged
 from pibox.project.config.project import Project
-from pibox.project.lock.pinning import Moves, changing, turn_at_lock
+from pibox.project.lock.pinning import LockOptions, lock_file_mutex, workspace_mutex
 from pibox.project.workspace import Workspace
 from pibox.targets.kinds import target_of
 
 
-def add(workspace: Workspace, ask: trust.Ask, wish: Wish, layer: str) -> Edited:
-    with changing(workspace):
+def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: str) -> Edited:
+    with workspace_mutex(workspace):
         target, before = target_of(workspace), trust.approved_project(workspace, ask)
         edit = Edit(before, layer)
-        text = _with_wish(before, edit, wish)
-        trial, names = edit.applied(before, text), _names(wish)
-        with turn_at_lock(trial, moving=True):
+        text = _with_wish(before, edit, package_spec)
+        trial, names = edit.applied(before, text), _names(package_spec)
+        with lock_file_mutex(trial, moving=True):
             try:
-                pinning = target.resolve(trial.building, Moves())
+                pinning = target.resolve(trial.building, LockOptions())
                 build = target.build(pinning)
-                proof = build.proof or target.probe(build, trial, pinning.new, user_files=False, custom=False)
+                verify_report = build.verify_report or target.probe(
+                    build, trial, pinning.new, user_files=False, custom=False
+                )
             except PiboxError as error:
                 is_the_packages = error.code in ("probe-failed", "unknown-package", "vendor")
                 hint = "Check the source, or try another version of it." if is_the_packages else error.hint
                 error.hint = f"{edit.file} and the lock are unchanged. {hint}".strip()
                 raise
             own = tomllib.loads(text).get("packages", {})
-            for seen in (each for each in proof.packages if each["name"] in names and each["name"] in own):
+            for seen in (each for each in verify_report.packages if each["name"] in names and each["name"] in own):
                 text = with_additions(text, section(("packages", seen["name"]), _expectation(seen)))
-            after, done = edit.applied(before, text), Edited(notes=wish.notes)
+            after, done = edit.applied(before, text), Edited(notes=package_spec.notes)
             if text != edit.text:
                 edit.write(text)
                 done.files.append(edit.file)
@@ -48,19 +50,19 @@ def add(workspace: Workspace, ask: trust.Ask, wish: Wish, layer: str) -> Edited:
     return done
 
 
-def _names(wish: Wish) -> list[str]:
-    return list(dict.fromkeys(name for part in wish.parts for name in tomllib.loads(part).get("packages", {})))
+def _names(package_spec: PackageSpec) -> list[str]:
+    return list(dict.fromkeys(name for part in package_spec.parts for name in tomllib.loads(part).get("packages", {})))
 
 
-def _with_wish(project: Project, edit: Edit, wish: Wish) -> str:
-    name, source = wish.source or ("", "")
+def _with_wish(project: Project, edit: Edit, package_spec: PackageSpec) -> str:
+    name, source = package_spec.source or ("", "")
     if (there := project.config.packages.get(name)) and there.source != source:
         hint = f"Nothing was changed. Give the new one a --name, or first run: pibox remove {name}"
         raise BadInput("usage", f"There is a package {name} already, from {there.source}.", hint)
     # An array replaces the one below it. The personal file is left out: it is nobody else's business.
     below = merged(each.content for each in project.layers if edit.layer == "local" and each.name != "local")
     text = edit.text
-    for part in wish.parts:
+    for part in package_spec.parts:
         text = with_additions(text, part, below)
     return text
 

@@ -20,13 +20,15 @@ from pibox.project.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Wish:
+class PackageSpec:
     parts: list[str]  # of a pibox.toml
     source: tuple[str, str] | None  # the name and the source, where the user gave one
     notes: list[str]
 
 
-def wish_for(text: str, workspace: Workspace, layer: str, name: str | None, keys: dict[str, Any]) -> Wish:
+def parse_package_spec(
+    text: str, workspace: Workspace, layer: str, name: str | None, keys: dict[str, Any]
+) -> PackageSpec:
     """`keys` are the package's further keys, from flags."""
     if entry := catalog.entries().get(text) or catalog.presets().get(text):
         if name or keys:
@@ -60,15 +62,17 @@ def wish_for(text: str, workspace: Workspace, layer: str, name: str | None, keys
             raise BadInput(
                 "usage", f"The {flag} {value} {explain(invalid.errors()[0])[1]}.", f"Give another --{flag}."
             ) from None
-    return Wish([section(("packages", name), {"source": text, **keys})], (name, text), notes)
+    return PackageSpec([section(("packages", name), {"source": text, **keys})], (name, text), notes)
 
 
-def _from_catalog(entry: catalog.Entry, source: str | None) -> Wish:
+def _from_catalog(entry: catalog.Entry, source: str | None) -> PackageSpec:
     entries = catalog.with_included(entry)
     parts = [each.text for each in entries]
     if source:
         parts[0] = parts[0].replace(json.dumps(entry.package["source"]), json.dumps(source))
-    return Wish(parts, (entry.name, source) if source else None, [each.advice for each in entries if each.advice])
+    return PackageSpec(
+        parts, (entry.name, source) if source else None, [each.advice for each in entries if each.advice]
+    )
 
 
 def _refusal(text: str, problem: str) -> BadInput:

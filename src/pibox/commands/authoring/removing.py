@@ -9,15 +9,15 @@ from pibox.project.config.edit import Edit, Edited
 from pibox.project.config.editing import without
 from pibox.project.config.layer import Layer
 from pibox.project.config.project import Project, load_project
-from pibox.project.lock.pair import Pair
-from pibox.project.lock.pinning import Moves, changing, pin_with, turn_at_lock
+from pibox.project.lock.pair import LockPair
+from pibox.project.lock.pinning import LockOptions, lock_file_mutex, pin_with, workspace_mutex
 from pibox.project.lock.update import outdated
 from pibox.project.workspace import Workspace
 from pibox_entry.plan_settings import KeyPath, leaves, value_at
 
 
 def remove(workspace: Workspace, name: str, only: str | None) -> Edited:
-    with changing(workspace):
+    with workspace_mutex(workspace):
         before = after = load_project(workspace)
         chosen, edits = _layers(before, name, only), {}
         entry = catalog.entry_for(before.config.packages[name].origin) or catalog.entries().get(name)
@@ -28,10 +28,10 @@ def remove(workspace: Workspace, name: str, only: str | None) -> Edited:
         for edit, text in edits.items():
             edit.write(text)
         done = Edited([edit.file for edit in edits], {name: {}}, trust.follow_edit(before, after))
-        with turn_at_lock(after, moving=True):
-            pair = Pair(after)
+        with lock_file_mutex(after, moving=True):
+            pair = LockPair(after)
             if pair.lock and set(outdated(after, pair.lock)) <= {name} - set(after.config.packages):
-                done.files += pin_with(lambda _: {}, pair, pair.base, Moves()).save()
+                done.files += pin_with(lambda _: {}, pair, pair.base, LockOptions()).save()
     if name in after.config.packages:
         done.notes.append(f"Another layer has {name} too, so it stays. `pibox config` shows which.")
     elif (key := (entry and entry.settings_key) or name) in after.config.settings:

@@ -93,8 +93,8 @@ def _validate(file: Path, content: bytes) -> None:
     with tempfile.NamedTemporaryFile(prefix="pibox-ssh-config-") as draft:
         draft.write(content)
         draft.flush()
-        if said := objection(draft.name):
-            message = f"ssh would reject the new {file}, which is untouched: {said.replace(draft.name, str(file))}"
+        if output := objection(draft.name):
+            message = f"ssh would reject the new {file}, which is untouched: {output.replace(draft.name, str(file))}"
             raise StepFailed("ssh-config", message, "Correct that line, and run this again.")
 
 

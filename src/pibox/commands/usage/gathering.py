@@ -63,8 +63,8 @@ def from_target(tally: Tally, since: str, workspace: Workspace) -> None:
     )
     _from_config(tally, project)
     with suppress(NotRunning):
-        proof = verify(target.running().subject(), project, None, custom=False, layers=("places",))
-        if proof.tools is None:
+        verify_report = verify(target.running().subject(), project, None, custom=False, layers=("places",))
+        if verify_report.tools is None:
             log.warning("pi does not start, so it cannot say which package each tool is from. Run: pibox verify")
-        for each in (*proof.found, *proof.packages):
+        for each in (*verify_report.found, *verify_report.packages):
             tally.owners |= dict.fromkeys(each["tools"], each["name"])

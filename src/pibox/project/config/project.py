@@ -57,7 +57,7 @@ class Project:
     @property
     def ssh(self) -> Ssh:
         """[ssh] names this machine's keys, which stay here."""
-        return Ssh() if self.workspace.away else self.config.ssh
+        return Ssh() if self.workspace.remote else self.config.ssh
 
     @property
     def volume(self) -> str:
@@ -69,9 +69,9 @@ class Project:
 
     def path_there(self, text: str) -> Path:
         """The same, on the machine where the box runs."""
-        if not (away := self.workspace.away):
+        if not (remote := self.workspace.remote):
             return self.host_path(text)
-        return Path(os.path.normpath(away.folder / re.sub(r"^~(?=/|$)", lambda _: str(away.home), text)))
+        return Path(os.path.normpath(remote.folder / re.sub(r"^~(?=/|$)", lambda _: str(remote.home), text)))
 
     @property
     def hidden(self) -> list[str]:

@@ -55,7 +55,7 @@ class Package(Table):
     themes: list[v.Words] | None = None
     expect: Expect = Field(default_factory=Expect)
     scripts: bool = False
-    link: v.Link = False
+    link: v.ControlMaster = False
     register_: bool = Field(default=True, alias="register")  # pydantic's models have a `register` of their own
     bin: list[v.ProgramPath] = []
     writable: list[v.WritablePath] = []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pibox.core import process
 from pibox.core.errors import StepFailed
-from pibox.core.files import exclusive
+from pibox.core.files import flock
 from pibox.core.install_hints import local_install_hint
 from pibox.core.paths import cache_folder
 from pibox.project.config.sources import Git
@@ -59,7 +59,7 @@ def archive(source: Git, commit: str) -> bytes:
 @contextmanager
 def _mirror(source: Git) -> Iterator[Path]:
     mirror = cache_folder() / "git" / hashlib.sha256(source.url.encode()).hexdigest()[:24]
-    with exclusive(mirror.with_suffix(".lock")):
+    with flock(mirror.with_suffix(".lock")):
         if not (mirror / "info/attributes").exists():
             (mirror / "info").mkdir(parents=True, exist_ok=True)
             _git(mirror, "init", "--bare", "--template=")

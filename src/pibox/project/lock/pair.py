@@ -2,29 +2,29 @@
 
 from pathlib import Path
 
-from pibox.core.files import exclusive
+from pibox.core.files import flock
 from pibox.core.paths import state_folder
 from pibox.project.config.project import Project
 from pibox.project.lock.file import BasePin, Lock, OwnLock, Pin, lock_of, read_lock, read_own_lock, write_lock
-from pibox.project.lock.update import outdated, wanted
+from pibox.project.lock.update import locked_packages, outdated
 
 
 def current_lock(project: Project) -> Lock | None:
-    return Pair(project).lock
+    return LockPair(project).lock
 
 
 def _key(source: str, path: str | None) -> str:
     return f"{source} {path}" if path else source
 
 
-class Pair:
+class LockPair:
     def __init__(self, project: Project) -> None:
         workspace, self.project = project.workspace, project
         self.shared, self.own = read_lock(workspace.lock_file), read_own_lock(workspace.own_lock_file)
         # Someone who works from their personal file alone gets no pibox.lock in each folder that they visit.
         self.has_shared = bool(workspace.config_file or self.shared or not project.layers)
         mine, teams = (
-            {name: (package.source, package.path) for name, package in wanted(each).items()}
+            {name: (package.source, package.path) for name, package in locked_packages(each).items()}
             for each in (project, project.team)
         )
         teams = teams if self.has_shared else {}
@@ -59,7 +59,7 @@ class Pair:
 
     def seeds(self) -> dict[str, Pin]:
         """A new project starts on the pins that its owner last used elsewhere, and so can share that image."""
-        packages, used = wanted(self.project), read_own_lock(self._last_used).pins if self.own_names else {}
+        packages, used = locked_packages(self.project), read_own_lock(self._last_used).pins if self.own_names else {}
         found = {name: used.get(_key(packages[name].source, packages[name].path)) for name in self.own_names}
         return {name: pin for name, pin in found.items() if pin}
 
@@ -81,7 +81,7 @@ class Pair:
         if own != self.own:
             write_lock(workspace.own_lock_file, own)
             written.append(workspace.own_lock_file)
-            with exclusive(self._last_used.with_suffix(".turn")):
+            with flock(self._last_used.with_suffix(".turn")):
                 used = {_key(pin.source, pin.path): pin for pin in own.pins.values()}
                 write_lock(self._last_used, OwnLock(pins=read_own_lock(self._last_used).pins | used))
         return written

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibox.core.errors import BadInput, StepFailed
-from pibox.core.files import exclusive
+from pibox.core.files import flock
 from pibox.project import trust
 from pibox.project.config.project import Project
 from pibox.project.config.sources import Npm
 from pibox.project.lock.file import BasePin, Lock, Pin, lock_of
-from pibox.project.lock.pair import Pair, current_lock
-from pibox.project.lock.update import Request, Resolver, outdated, repin, wanted
+from pibox.project.lock.pair import LockPair, current_lock
+from pibox.project.lock.update import Request, Resolver, locked_packages, outdated, repin
 from pibox.project.trust.grants import pin_grants
 from pibox.project.workspace import Workspace
 
@@ -24,7 +24,7 @@ BASE = "image.base"  # its name among the pins to move
 
 @dataclass(frozen=True)
 class Pinning:
-    pair: Pair
+    pair: LockPair
     new: Lock
     resolve: Resolver
     locked: bool
@@ -48,7 +48,7 @@ class Pinning:
 
     def held_back(self, names: list[str]) -> dict[str, str]:
         """The latest version of each of these that pibox.toml keeps at another."""
-        origins = {name: package.origin for name, package in wanted(self.project).items() if name in names}
+        origins = {name: package.origin for name, package in locked_packages(self.project).items() if name in names}
         requests = {
             name: Request(f"{origin.name}@latest", None, None, {}, peek=True)
             for name, origin in origins.items()
@@ -60,7 +60,7 @@ class Pinning:
 
 
 @contextmanager
-def turn_at_lock(project: Project, *, moving: bool = False) -> Iterator[None]:
+def lock_file_mutex(project: Project, *, moving: bool = False) -> Iterator[None]:
     """Of hosts side by side, one writes the lock, and the others wait and take its pins."""
     workspace = project.workspace
 
@@ -68,7 +68,7 @@ def turn_at_lock(project: Project, *, moving: bool = False) -> Iterator[None]:
         return moving or bool(outdated(project, current_lock(project)))
 
     if needs_writing():
-        with exclusive(workspace.state / "pins.lock", lambda: log.info("Waiting for pibox.lock")):
+        with flock(workspace.state / "pins.lock", lambda: log.info("Waiting for pibox.lock")):
             if needs_writing():
                 yield
                 return
@@ -76,14 +76,14 @@ def turn_at_lock(project: Project, *, moving: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def changing(workspace: Workspace) -> Iterator[None]:
-    with exclusive(workspace.box_state / "lock", lambda: log.info("Waiting for another pibox in this workspace")):
+def workspace_mutex(workspace: Workspace) -> Iterator[None]:
+    with flock(workspace.box_state / "lock", lambda: log.info("Waiting for another pibox in this workspace")):
         yield
 
 
 def pins_named(project: Project, only: list[str]) -> list[str]:
     """All of them, unless `only` names some."""
-    names = [BASE, *wanted(project)]
+    names = [BASE, *locked_packages(project)]
     if unknown := [name for name in only if name not in names]:
         raise BadInput("usage", f"There is no package {unknown[0]}.", f"Choose from: {', '.join(names)}")
     return only or names
@@ -91,13 +91,13 @@ def pins_named(project: Project, only: list[str]) -> list[str]:
 
 def require_current(project: Project) -> None:
     """One person's own pins are no part of this."""
-    if names := (pair := Pair(project)).lacking_for_the_team():
+    if names := (pair := LockPair(project)).lacking_for_the_team():
         found = f"is out of date for {', '.join(names)}" if pair.shared else "does not exist"
         message = f"{project.workspace.lock_file} {found}, and --locked forbids writing it."
         raise StepFailed("lock-outdated", message, "Run: pibox lock")
 
 
-class Moves(NamedTuple):
+class LockOptions(NamedTuple):
     """What a command may do to the lock."""
 
     locked: bool = False
@@ -106,17 +106,17 @@ class Moves(NamedTuple):
     dry_run: bool = False  # pull no newer base image
 
 
-def pin_with(resolve: Resolver, pair: Pair, base: BasePin | None, moves: Moves) -> Pinning:
+def pin_with(resolve: Resolver, pair: LockPair, base: BasePin | None, options: LockOptions) -> Pinning:
     project, shared = pair.project, pair.shared.pins if pair.shared else {}
-    kept = {name: pin for name, pin in (pair.seeds() | pair.pins).items() if name not in moves.moving}
-    new = lock_of(repin(project, wanted(project), kept, resolve), base)
+    kept = {name: pin for name, pin in (pair.seeds() | pair.pins).items() if name not in options.moving}
+    new = lock_of(repin(project, locked_packages(project), kept, resolve), base)
     # A lock always has a pi.
-    others = [name for name in pair.overridden if moves.whole or (name == "pi" and not shared)]
-    for_the_team = {} if moves.locked else repin(project.team, others, shared, resolve)
-    return Pinning(pair, new, resolve, moves.locked, for_the_team)
+    others = [name for name in pair.overridden if options.whole or (name == "pi" and not shared)]
+    for_the_team = {} if options.locked else repin(project.team, others, shared, resolve)
+    return Pinning(pair, new, resolve, options.locked, for_the_team)
 
 
-def starting_pair(project: Project, moves: Moves) -> Pair:
-    if moves.locked:
+def starting_pair(project: Project, options: LockOptions) -> LockPair:
+    if options.locked:
         require_current(project)
-    return Pair(project)
+    return LockPair(project)

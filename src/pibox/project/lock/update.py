@@ -34,14 +34,14 @@ class Request:
 Resolver = Callable[[dict[str, Request]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is
 
 
-def wanted(project: Project) -> dict[str, Package]:
+def locked_packages(project: Project) -> dict[str, Package]:
     """pi is locked and vendored like any npm package, and a `dev` package is neither."""
     vendored = {name: package for name, package in project.config.packages.items() if not package.dev}
     return {"pi": Package(source=f"npm:{PI}@{project.config.pi.version}"), **vendored}
 
 
 def outdated(project: Project, lock: Lock | None) -> list[str]:
-    pins, packages = lock.pins if lock else {}, wanted(project)
+    pins, packages = lock.pins if lock else {}, locked_packages(project)
     names = [name for name, package in packages.items() if not _holds(project, name, package, pins.get(name))]
     names += [name for name in pins if name not in packages]
     return names + (["the base image"] if lock and lock.base and lock.base.image != project.base else [])
@@ -57,7 +57,7 @@ def _holds(project: Project, name: str, package: Package, pin: Pin | None) -> bo
 
 def repin(project: Project, names: Collection[str], old: dict[str, Pin], resolve: Resolver) -> dict[str, Pin]:
     """A pin for each name: the old one, where it still holds."""
-    kept, packages = dict(old), {name: package for name, package in wanted(project).items() if name in names}
+    kept, packages = dict(old), {name: package for name, package in locked_packages(project).items() if name in names}
     requests, own = {}, {}
     for name, package in packages.items():
         if not _holds(project, name, package, kept.get(name)):
@@ -86,7 +86,7 @@ def _request(project: Project, name: str, package: Package, old: Pin | None) -> 
 
 def source_archive(project: Project, name: str, pin: Pin) -> bytes | None:
     """The pinned source of a package that npm does not fetch itself."""
-    origin = wanted(project)[name].origin
+    origin = locked_packages(project)[name].origin
     if isinstance(origin, Git) and pin.commit:
         return git.archive(origin, pin.commit)
     if isinstance(origin, Folder):

@@ -11,7 +11,7 @@ from pibox.project.config.project import Project
 from pibox.project.config.schema import FREE, Table
 from pibox.project.config.sources import Folder, Git
 from pibox.project.lock.file import BasePin, Pin
-from pibox.project.lock.pair import Pair
+from pibox.project.lock.pair import LockPair
 from pibox.project.lock.update import folder_digest
 from pibox.project.manifest import manifest
 
@@ -81,7 +81,7 @@ def _sources(project: Project) -> Grants:
         if isinstance(origin := package.origin, Folder) and not package.dev:
             found[f"packages.{name} (its files)"] = folder_digest(project, name, origin)
     found |= {f"files.{path}": file.digest for path, file in manifest(project, None)[0].files.items()}
-    pair = Pair(project)
+    pair = LockPair(project)
     return found | pin_grants(pair.pins, pair.base)
 
 

@@ -42,7 +42,7 @@ def _options(settings: tuple[str, ...]) -> list[str]:
     return [f"-o{setting}" for setting in settings]
 
 
-class Link:
+class ControlMaster:
     def __init__(self, name: str, destination: str, config: Path | None, *, may_prompt: bool) -> None:
         self.name, self.destination, self.config, self.may_prompt = name, destination, config, may_prompt
         self._ssh = ["ssh", *(["-F", str(config)] if config else [])]
@@ -51,7 +51,7 @@ class Link:
         self._socket: list[str] = []
         self.lost = False
 
-    def serves_as(self, other: "Link") -> bool:
+    def serves_as(self, other: "ControlMaster") -> bool:
         return not self.lost and (self.destination, self.config) == (other.destination, other.config)
 
     def start(self, *, anew: bool = False) -> None:
@@ -67,12 +67,12 @@ class Link:
         options = _options((*PLAIN, *MASTER, "ConnectTimeout=15", *([] if self.may_prompt else ["BatchMode=yes"])))
         # It lasts until its stdin closes, so it never outlives pibox. Ctrl-C must leave it for the clean-up.
         command = [*self._ssh, *self._socket, *options, "-T", "--", self.destination, "exec cat"]
-        with (self._folder / "said").open("wb") as said:
+        with (self._folder / "said").open("wb") as output:
             self._master = subprocess.Popen(
                 ["/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh", *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
-                stderr=said,
+                stderr=output,
                 start_new_session=not self.may_prompt,  # a jump host does not inherit BatchMode
                 env=os.environ | ({} if self.may_prompt else {"SSH_ASKPASS_REQUIRE": "never"}),
             )
@@ -99,9 +99,9 @@ class Link:
                 raise self._refusal(f"No login after {limit} s.")
             time.sleep(0.003)
 
-    def _refusal(self, said: str) -> Unreachable:
-        _, code, cause, hint = next(row for row in REFUSALS if row[0] in said)
-        lines = [line.strip() for line in said.splitlines() if line.strip() and not line.startswith(("@", "debug"))]
+    def _refusal(self, output: str) -> Unreachable:
+        _, code, cause, hint = next(row for row in REFUSALS if row[0] in output)
+        lines = [line.strip() for line in output.splitlines() if line.strip() and not line.startswith(("@", "debug"))]
         message = f"No login to {self.name}. {cause} Nothing was changed. ssh said:"
         ssh = shlex.join([*self._ssh, self.destination])
         return Unreachable(code, "\n  ".join([message, *lines[-4:]]), hint.format(ssh=ssh))

@@ -17,7 +17,7 @@ from invoke.exceptions import CommandTimedOut
 from invoke.runners import Local
 
 from pibox.core.process import Done, TimedOut
-from pibox.system.machine.control_master import Link
+from pibox.system.machine.control_master import ControlMaster
 from pibox.system.machine.ssh_exec import LOST
 
 BYTES = "latin-1"  # Invoke decodes each block by itself, which would break UTF-8 at a block's edge
@@ -34,7 +34,7 @@ class _OverSsh(Local):
     def start(self, command: str, shell: str, env: dict[str, Any]) -> None:
         # The process gets its stdin whole: Invoke's own copying moves 100 bytes a second.
         given, pipe = self.context.stdin, subprocess.PIPE
-        argv = self.context.link.marked(shlex.split(command), MARKER)
+        argv = self.context.master.marked(shlex.split(command), MARKER)
         self.process = subprocess.Popen(
             argv, stdin=pipe if isinstance(given, bytes) else given, stdout=pipe, stderr=pipe
         )
@@ -74,18 +74,18 @@ class _OverSsh(Local):
 
 
 class _Connection(fabric.Connection):  # type: ignore[misc]
-    link: Link | None = None
+    master: ControlMaster | None = None
     stdin: bytes | IO[bytes] = b""
 
     def open(self) -> None:
-        assert self.link
-        self.link.wait()
+        assert self.master
+        self.master.wait()
 
 
-def run(link: Link, command: Sequence[str], stdin: bytes | IO[bytes], timeout: float) -> Done:
+def run(master: ControlMaster, command: Sequence[str], stdin: bytes | IO[bytes], timeout: float) -> Done:
     # `lazy` keeps every fabric.yaml and INVOKE_ variable out.
     connection = _Connection("host", config=fabric.Config(lazy=True, overrides={"runners": {"remote": _OverSsh}}))
-    connection.link, connection.stdin = link, stdin
+    connection.master, connection.stdin = master, stdin
     try:
         result = connection.run(
             shlex.join(command), in_stream=False, hide=True, warn=True, encoding=BYTES, timeout=timeout
@@ -94,6 +94,6 @@ def run(link: Link, command: Sequence[str], stdin: bytes | IO[bytes], timeout: f
         raise TimedOut("host-timeout", command, timeout) from None
     # With no marker, the command never started, and what ssh or the shell said is the reason.
     noise, started, out = result.stdout.partition(MARKER)
-    said = result.stderr.split(MARKER, 1)[-1] + ("" if started else noise)
+    output = result.stderr.split(MARKER, 1)[-1] + ("" if started else noise)
     status = result.exited if result.exited >= 0 else LOST
-    return Done(command, status, out.encode(BYTES), said.encode(BYTES))
+    return Done(command, status, out.encode(BYTES), output.encode(BYTES))

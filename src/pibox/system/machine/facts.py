@@ -45,7 +45,7 @@ class Facts:
         return f"{self.data}/pibox/native{suffix}"
 
 
-def survey(machine: Machine, workspace: str, *, engine: bool) -> Facts:
+def gather_facts(machine: Machine, workspace: str, *, engine: bool) -> Facts:
     script = Path(__file__).with_suffix(".sh").read_text("utf-8")
     asked = f"{'python' if machine.host else ''} {'engine' if engine else ''}"
     arguments = ["sh", "-s", "--", workspace, asked, *PROXIES]

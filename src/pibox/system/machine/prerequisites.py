@@ -15,7 +15,7 @@ TIME_LIMIT = 1800
 NATIVELY = "Or set native = true for it, which needs no engine."
 
 
-class Need(NamedTuple):
+class Prerequisite(NamedTuple):
     code: str
     found: str
     commands: tuple[str, ...]  # as root
@@ -28,41 +28,43 @@ class Need(NamedTuple):
         return Unreachable(self.code, message, (how + self.advice).strip())
 
 
-def first_need(facts: Facts, *, native: bool) -> Need | None:
+def first_missing(facts: Facts, *, native: bool) -> Prerequisite | None:
     if native and not facts.python:
         old = f", only {facts.python_version}" if facts.python_version else ""
         commands = () if old else root_commands("python3", facts.installer)
         advice = "" if commands else "Install one there, on the PATH of `ssh HOST python3` or in /usr/local/bin."
         advice += f" {install_hint('python3', 'brew')}" if facts.installer == "brew" else ""
-        return Need("no-python", f"has no Python 3.9 or later{old}", commands, advice)
+        return Prerequisite("no-python", f"has no Python 3.9 or later{old}", commands, advice)
     if facts.engine == "missing":
         commands = root_commands("docker", facts.installer)
         advice = NATIVELY if commands else f"{install_hint('docker', facts.installer)}\n{NATIVELY}"
-        return Need("no-engine", "has no docker", commands, advice)
+        return Prerequisite("no-engine", "has no docker", commands, advice)
     if facts.engine == "denied":
         command = shlex.join(["usermod", "-aG", "docker", facts.user])
         advice = f"That group is as good as root. {NATIVELY}"
-        return Need("engine-denied", f"has an engine that {facts.user} may not use", (command,), advice)
+        return Prerequisite("engine-denied", f"has an engine that {facts.user} may not use", (command,), advice)
     if facts.engine == "stopped":
         commands = ("systemctl enable --now docker",) if facts.kernel == "Linux" else ()
-        return Need("no-engine", "has docker, and no engine answers", commands, "" if commands else "Start it there.")
+        return Prerequisite(
+            "no-engine", "has docker, and no engine answers", commands, "" if commands else "Start it there."
+        )
     return None
 
 
-def meet(need: Need, remote: Remote) -> None:
+def install_as_root(prerequisite: Prerequisite, remote: Remote) -> None:
     """sudo can ask for a password only where ssh could."""
-    asks = remote.link.may_prompt
+    asks = remote.master.may_prompt
     sudo = [] if remote.facts.uid == 0 else ["sudo"] if asks else ["sudo", "-n"]
-    for text in need.commands:
+    for text in prerequisite.commands:
         log.info("Running as root: %s", text)
         command = [*sudo, *shlex.split(text)]
         if asks:
             status = subprocess.run([*remote.prefix(terminal=True), *command], stdout=2, timeout=TIME_LIMIT).returncode
-            said = ""
+            output = ""
         else:
             with_sbin = ["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin; exec "$@"', "sh", *command]
             done = remote.run(with_sbin, timeout=TIME_LIMIT, check=False)
-            status, said = done.status, done.stderr_tail
+            status, output = done.status, done.stderr_tail
         if status:
             hint = "If sudo wants a password, run this on a terminal and for that host alone."
-            raise StepFailed("sudo", f"`{shlex.join(command)}` failed on {remote.host}. {said}".strip(), hint)
+            raise StepFailed("sudo", f"`{shlex.join(command)}` failed on {remote.host}. {output}".strip(), hint)

@@ -10,7 +10,7 @@ from pibox.core.errors import StepFailed
 from pibox.core.process import Done, Input
 from pibox.system import machine
 from pibox.system.machine import Machine, ssh_exec
-from pibox.system.machine.control_master import Link
+from pibox.system.machine.control_master import ControlMaster
 from pibox.system.machine.facts import Facts
 from pibox.system.machine.uploads import Uploads
 
@@ -28,8 +28,8 @@ IFS= read -r content && printf "$content" >"$folder/file" && echo "$folder/file"
 class Remote(Machine):
     facts: Facts
 
-    def __init__(self, link: Link) -> None:
-        self.link, self.host = link, link.name
+    def __init__(self, master: ControlMaster) -> None:
+        self.master, self.host = master, master.name
         self._real_paths: dict[str, str | None] = {}
 
     @property
@@ -41,14 +41,14 @@ class Remote(Machine):
         return self.facts.proxies
 
     def prefix(self, *, terminal: bool = False) -> list[str]:
-        return self.link.prefix(terminal=terminal)
+        return self.master.prefix(terminal=terminal)
 
     def run(self, command: Sequence[str], *, stdin: Input = b"", timeout: float, check: bool = True) -> Done:
         from pibox.system.machine import fabric_runner
 
-        if self.link.lost:
+        if self.master.lost:
             self.require()
-        done = fabric_runner.run(self.link, command, stdin, timeout)
+        done = fabric_runner.run(self.master, command, stdin, timeout)
         if done.status == ssh_exec.LOST:
             self.require()
         return done.checked() if check else done
@@ -58,7 +58,7 @@ class Remote(Machine):
         yield lambda: self.run(command, timeout=timeout, check=False)
 
     def connect(self, command: Sequence[str]) -> socket.socket:
-        if self.link.lost:
+        if self.master.lost:
             self.require()
         return super().connect(command)
 
@@ -78,7 +78,7 @@ class Remote(Machine):
         return True
 
     def require(self) -> None:
-        self.link.require()
+        self.master.require()
 
     @contextmanager
     def private_file(self, content: bytes = b"") -> Iterator[str]:
@@ -92,8 +92,8 @@ class Remote(Machine):
                 holder.stdin.flush()
             if not (path := holder.stdout.readline().decode().rstrip("\n")):
                 self.require()
-                said = holder.communicate(timeout=30)[1].decode("utf-8", "replace").strip()
-                raise StepFailed("host-temp", f"No temporary file can be made on {self.host}: {said}")
+                output = holder.communicate(timeout=30)[1].decode("utf-8", "replace").strip()
+                raise StepFailed("host-temp", f"No temporary file can be made on {self.host}: {output}")
             yield path
         finally:
             with suppress(subprocess.TimeoutExpired, ValueError):

@@ -98,8 +98,8 @@ class Uploads:
         command = ["env", "LC_ALL=C", "sh", "-c", script, "sh", self.folder]
         done = self.machine.run(command, stdin=stdin, timeout=TIME_LIMIT, check=False)
         if done.status:
-            said = done.stderr_tail
-            if any(words in said for words in ("No space left", "quota exceeded", "Wrote only")):
+            output = done.stderr_tail
+            if any(words in output for words in ("No space left", "quota exceeded", "Wrote only")):
                 raise disk_full(self.machine, f"{self.folder} has no room.")
-            raise StepFailed("upload", f"{self.folder} on {self.machine.label} cannot be written: {said[-500:]}")
+            raise StepFailed("upload", f"{self.folder} on {self.machine.label} cannot be written: {output[-500:]}")
         return done.stdout.decode()

@@ -8,12 +8,12 @@ from pibox.image.base import known_base, make_usable
 from pibox.image.builder import buildx_hint, has_buildkit
 from pibox.project.config.project import Project
 from pibox.project.lock.npmrc import read_npmrc
-from pibox.project.lock.pair import Pair
+from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.system.engine import docker_api, docker_cli
 from pibox.system.engine.info import engine_info
-from pibox.system.machine.facts import survey
+from pibox.system.machine.facts import gather_facts
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.ssh import bundle, host_sshd, ssh_setup
 from pibox.targets.container.ssh.agent import agent_socket
@@ -44,12 +44,12 @@ def _builder(workspace: Workspace) -> Iterator[Row]:
 
 
 def _disk() -> Iterator[Row]:
-    free = survey(machine.current(), "/", engine=docker_cli.program() == "docker").free
+    free = gather_facts(machine.current(), "/", engine=docker_cli.program() == "docker").free
     yield disk_space(free, " To see what uses it, run: docker system df")
 
 
 def _base(project: Project) -> Iterator[Row]:
-    known = known_base(project.base, Pair(project).base)
+    known = known_base(project.base, LockPair(project).base)
     if known and docker_api.image(known.reference):
         make_usable(known)
         yield Row("base", "pass", f"{project.base} is present, and its Node is new enough for pi")

@@ -66,7 +66,7 @@ class RunningBox(NamedTuple):
         if status in BOX_GONE:
             self._require_running()
         with suppress(PiboxError):  # the command's own status counts
-            workspace_mounts.warn_of_fallen_masks(self.box)
+            workspace_mounts.warn_of_unhidden_paths(self.box)
 
     def _require_running(self) -> None:
         found = docker_cli.inspected(docker_cli.run(*docker_cli.inspect_command(self.box.name)[1:], check=False))

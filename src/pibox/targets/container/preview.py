@@ -13,7 +13,7 @@ from pibox.targets.container.lookup import find_box
 from pibox.targets.container.mounts import git_watch, workspace_mounts
 from pibox.targets.container.network import ports
 from pibox.targets.container.readonly_helper import viewer
-from pibox.targets.container.spec import Spec
+from pibox.targets.container.spec import BoxSpec
 from pibox.targets.protocol import Report, Status
 from pibox_entry import converge as entrypoint
 from pibox_entry.places import Places
@@ -31,9 +31,9 @@ def _status(project: Project, box: Box | None, image: Image | None) -> Status:
     if box is None:
         named = {"id": image.id, "tag": image.tag} if image else None
         return box_status(project.workspace, None, Report(), volume=project.volume, image=named)
-    workspace_mounts.warn_of_fallen_masks(box)
+    workspace_mounts.warn_of_unhidden_paths(box)
     report = converge(box, "plan") if box.running else Report()
-    if image is None or not Spec(project, image).describes(box):
+    if image is None or not BoxSpec(project, image).describes(box):
         return box_status(project.workspace, box, report, stale=True)
     if box.running:
         waiting = (f"on_create has yet to run: {each}" for each in on_create.pending(project, box.as_user).values())

@@ -12,21 +12,21 @@ from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.readonly_helper import viewer
 from pibox.targets.container.spec import create_private_volumes, granted_mounts
 from pibox.targets.container.volume.importing import TRANSFER
-from pibox.verify.report import Proof
+from pibox.verify.report import VerifyReport
 from pibox.verify.runner import TIME_LIMIT, Subject, verify
 
 COPY = "/pibox-rehearsal"
 
 
-def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = True) -> Proof:
-    covering = workspace_mounts.look(project.workspace, project.config.box.private, project.hidden)
-    create_private_volumes(covering)
+def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = True) -> VerifyReport:
+    mount_plan = workspace_mounts.plan_mounts(project.workspace, project.config.box.private, project.hidden)
+    create_private_volumes(mount_plan)
     granted = [each for each in granted_mounts(project, read_only=True) if not each.target.startswith(f"{BOX_HOME}/")]
     like_the_box = spec.ContainerSpec(
         image,
         ["sleep", str(TIME_LIMIT)],
         private_env=project.config.box.env,
-        mounts=[*granted, *covering.mounts(), Mount("volume", "", BOX_HOME)],
+        mounts=[*granted, *mount_plan.mounts(), Mount("volume", "", BOX_HOME)],
         network="none" if project.config.seal else project.config.box.network,
         extra=["--no-healthcheck", "--rm"],
     )

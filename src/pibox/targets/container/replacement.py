@@ -12,7 +12,7 @@ from pibox.targets.container.box import Box, converge
 from pibox.targets.container.lookup import find_box, find_container
 from pibox.targets.container.network import journal, relay
 from pibox.targets.container.sharing import claimed
-from pibox.targets.container.spec import Spec
+from pibox.targets.container.spec import BoxSpec
 from pibox.targets.protocol import Report
 from pibox_entry.ready import STARTED
 
@@ -28,7 +28,7 @@ def resume(box: Box) -> Report:
         return converge(box)
 
 
-def replace_box(spec: Spec, old: Box | None) -> Report:
+def replace_box(spec: BoxSpec, old: Box | None) -> Report:
     """Removes the old container only after the new one has started."""
     name = spec.project.workspace.name
     with claimed(spec.project.volume, own=old, beside=spec.sharing):
@@ -39,7 +39,7 @@ def replace_box(spec: Spec, old: Box | None) -> Report:
                 docker_api.stop(old)
             new, report = _start(new_id)
             # Until the old box stopped, its agent could have put a link where the engine has now mounted something.
-            if not Spec(spec.project, spec.image).was_used_for(new):
+            if not BoxSpec(spec.project, spec.image).was_used_for(new):
                 raise StepFailed("box-start", "A folder of the workspace changed during the start.", "Run this again.")
         except BaseException:
             with suppress(StepFailed):
@@ -62,7 +62,7 @@ def remove_box(workspace: Workspace) -> Box | None:
     if box and (work := processes.work_in(box)):
         log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
     remove_container(workspace.name)
-    journal.put_aside(workspace)
+    journal.remove_gateway(workspace)
     relay.remove(workspace.name)
     return box
 

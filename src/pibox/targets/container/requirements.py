@@ -24,7 +24,7 @@ def require_startable(project: Project, *, only_look: bool = False) -> None:
         raise BadInput("workspace-refused", message, "Move the project into your home directory.")
     for file in git.tracked(project.workspace, project.config.box.private) if project.config.box.private else ():
         raise project.refusal(["box", "private"], f"covers {file}, which git tracks. In the box it would look deleted")
-    prepared = workspace_mounts.look(
+    prepared = workspace_mounts.plan_mounts(
         project.workspace, project.config.box.private, project.hidden, prepare=not only_look
     )
     sealing.require_one_spelling(project, prepared)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pibox.core.errors import StepFailed
-from pibox.core.files import exclusive
+from pibox.core.files import flock
 from pibox.core.paths import state_folder
 from pibox.system import machine
 from pibox.system.engine import docker_api, labels
@@ -23,7 +23,7 @@ def claimed(volume: str, *, own: Box | None, beside: Sharing | None, allowing: s
 
     Each image registers its own packages, so two on one volume would undo each other's.
     """
-    with exclusive(state_folder() / "volumes" / (machine.current().host or "") / f"{volume}.lock"):
+    with flock(state_folder() / "volumes" / (machine.current().host or "") / f"{volume}.lock"):
         others = [box for box in containers_on(volume) if box.state != "stopped" and not (own and box.id == own.id)]
         others = [box for box in others if box.sharing != beside or _allows_otherwise(box, own, allowing)]
         # A container that only reads the volume, or has it elsewhere than as its home, does not mind a start.

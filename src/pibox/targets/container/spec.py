@@ -27,13 +27,15 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Spec:
+class BoxSpec:
     project: Project
     image: Image
 
     @cached_property
-    def covers(self) -> workspace_mounts.Covers:
-        return workspace_mounts.look(self.project.workspace, self.project.config.box.private, self.project.hidden)
+    def mount_plan(self) -> workspace_mounts.MountPlan:
+        return workspace_mounts.plan_mounts(
+            self.project.workspace, self.project.config.box.private, self.project.hidden
+        )
 
     @property
     def sharing(self) -> Sharing:
@@ -45,13 +47,13 @@ class Spec:
     def container(self) -> ContainerSpec:
         project, workspace = self.project, self.project.workspace
         box, is_sealed = project.config.box, project.config.seal is not None
-        mounts = [Mount("volume", project.volume, BOX_HOME), *self.covers.mounts(), *granted_mounts(project)]
+        mounts = [Mount("volume", project.volume, BOX_HOME), *self.mount_plan.mounts(), *granted_mounts(project)]
         if self._needs_relay_sockets:
             mounts.append(relay.sockets_mount(workspace.name)._replace(read_only=True, no_copy=True))
         env = {
             "PIBOX_SEAL": "",
-            "PIBOX_GITCONFIG": git.config_for_box(workspace, self.covers.repository),
-            "PIBOX_GITEXCLUDES": self.covers.git_excludes,
+            "PIBOX_GITCONFIG": git.config_for_box(workspace, self.mount_plan.repository),
+            "PIBOX_GITEXCLUDES": self.mount_plan.git_excludes,
             **({"SSH_AUTH_SOCK": f"{relay.FOLDER}/agent"} if project.ssh.keys == "agent" else {}),
             **box_variables(project.config),
         }
@@ -77,20 +79,22 @@ class Spec:
 
     @property
     def _digest(self) -> str:
-        return hashlib.sha256(ascii([self.container, self.sharing.ssh, self.covers.fingerprint]).encode()).hexdigest()
+        return hashlib.sha256(
+            ascii([self.container, self.sharing.ssh, self.mount_plan.fingerprint]).encode()
+        ).hexdigest()
 
     def was_used_for(self, box: Box) -> bool:
         return (box.label("spec"), box.label("folder")) == (self._digest, self.project.workspace.folder_id)
 
     def describes(self, box: Box) -> bool:
-        return self.was_used_for(box) and not workspace_mounts.fallen(box)
+        return self.was_used_for(box) and not workspace_mounts.missing_mounts(box)
 
     def create(self, name: str) -> str:
         """Creates the container and its volumes without starting it, and returns its id."""
         project, workspace = self.project, self.project.workspace
         if ensure_volume(project):
             _point_to_orphans(project)
-        create_private_volumes(self.covers)
+        create_private_volumes(self.mount_plan)
         if self._needs_relay_sockets:
             relay.create_volume(workspace.name)
         marks = {
@@ -114,10 +118,10 @@ def ensure_volume(project: Project) -> bool:
     return owned.create_volume(labels.WORKSPACE, project.volume, str(project.workspace.main_folder))
 
 
-def create_private_volumes(covering: workspace_mounts.Covers) -> None:
+def create_private_volumes(mount_plan: workspace_mounts.MountPlan) -> None:
     """The engine would create a missing volume too, but without the label that lets pibox delete it later."""
-    for name in {mount.source for mount in covering.mounts() if mount.type == "volume"}:
-        owned.create_volume(labels.PRIVATE, name, str(covering.workspace.main_folder))
+    for name in {mount.source for mount in mount_plan.mounts() if mount.type == "volume"}:
+        owned.create_volume(labels.PRIVATE, name, str(mount_plan.workspace.main_folder))
 
 
 def _point_to_orphans(project: Project) -> None:

@@ -17,7 +17,7 @@ from pibox.targets.container.network import ports, relay, sealing
 from pibox.targets.container.network.gateway import Gateway
 from pibox.targets.container.network.upstreams import upstreams_of
 from pibox.targets.container.processes import work_in
-from pibox.targets.container.spec import Spec
+from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import ssh_setup
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def keys_of(project: Project) -> Keys:
     return Keys(project.config.box.pass_env, os.path.realpath(project.host_path(file)) if file else None, sealed)
 
 
-def start(spec: Spec, *, force: bool, watched: up_cache.Stamps | None = None) -> RunningBox:
+def start(spec: BoxSpec, *, force: bool, watched: up_cache.Stamps | None = None) -> RunningBox:
     """Brings the box and its helper containers in line with the spec. `force` replaces a box even if it is busy."""
     project, workspace = spec.project, spec.project.workspace
     ssh, box = ssh_setup.prepare(project), find_box(workspace)
@@ -41,7 +41,7 @@ def start(spec: Spec, *, force: bool, watched: up_cache.Stamps | None = None) ->
     status = _start(spec, box, force)
     if box and box.label("ssh") and project.ssh.keys != "agent":  # taken back, even from a busy box
         relay.remove(workspace.name, [relay.AGENT])
-    open_hooks = sealing.try_other_spellings(spec.covers, status.box)
+    open_hooks = sealing.try_other_spellings(spec.mount_plan, status.box)
     with ThreadPoolExecutor(1) as meanwhile:
         connecting = meanwhile.submit(copy_context().run, ports.connect, project, status.box)
         keyless = sealing.open_gateway(gateway, status.box, keys) if gateway else []
@@ -50,10 +50,10 @@ def start(spec: Spec, *, force: bool, watched: up_cache.Stamps | None = None) ->
     obstacle = ssh_setup.host_obstacle(project, status.box)
     notes = [
         *ssh.notes,
-        *spec.covers.notes,
+        *spec.mount_plan.notes,
         *open_hooks,
         *keyless,
-        *sealing.other_boxes(spec.covers),
+        *sealing.other_boxes(spec.mount_plan),
         *([f"ssh: {obstacle}"] if obstacle else []),
         *filter(None, [ports.host_network_doubt(project, status.box)]),
     ]
@@ -62,7 +62,7 @@ def start(spec: Spec, *, force: bool, watched: up_cache.Stamps | None = None) ->
     problems += [] if status.stale else on_create.run_pending(project, status.box)
     running = status._replace(keys=keys, notes=notes, problems=problems)
     if watched and not problems and not taken and not status.stale:
-        up_cache.remember(running, watched | {"file": watched["file"] | stamps}, helpers, spec.covers)
+        up_cache.remember(running, watched | {"file": watched["file"] | stamps}, helpers, spec.mount_plan)
     return running
 
 
@@ -82,16 +82,16 @@ def decide(state: str, *, is_current: bool, is_busy: bool, force: bool) -> Actio
     return Action.KEEP_BUSY if is_busy else Action.REPLACE
 
 
-def _start(spec: Spec, box: Box | None, force: bool) -> RunningBox:
+def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
     workspace = spec.project.workspace
     if box and not force:
         dropped_mounts.require_not_dropped(workspace, box)
         if box.state == "paused" and work_in(box):  # it is kept, whether or not it is out of date
-            sealing.require_confined(spec.project, spec.covers, box)
+            sealing.require_confined(spec.project, spec.mount_plan, box)
             replacement.resume(box)
             box = existing_box(workspace)
     if box:
-        workspace_mounts.warn_of_fallen_masks(box)
+        workspace_mounts.warn_of_unhidden_paths(box)
     elif workspace.box:
         log.info("Creating the box %s on %s", workspace.box, workspace.folder)
     is_current = bool(box and not force and spec.describes(box))
@@ -100,10 +100,10 @@ def _start(spec: Spec, box: Box | None, force: bool) -> RunningBox:
     if box and action is Action.CONVERGE:
         return RunningBox(workspace, box, tag=spec.image.tag, report=converge(box))
     if box and action is Action.KEEP_BUSY:
-        sealing.require_confined(spec.project, spec.covers, box)
+        sealing.require_confined(spec.project, spec.mount_plan, box)
         log.warning("The box is out of date, but busy with `%s`. To replace it, run: pibox recreate", work[0][:80])
         return RunningBox(workspace, box, report=converge(box), stale=True)
-    lost_before = bool(box and workspace_mounts.fallen(box))
+    lost_before = bool(box and workspace_mounts.missing_mounts(box))
     report = replacement.resume(box) if box and action is Action.RESUME else replacement.replace_box(spec, box)
     started = existing_box(workspace)
     dropped_mounts.require_kept(workspace, started, lost_before=lost_before)

@@ -10,7 +10,7 @@ from pibox.image.resolver import pin
 from pibox.image.tools import tools_image
 from pibox.project.config.project import Project
 from pibox.project.lock.file import Lock
-from pibox.project.lock.pinning import Moves, Pinning
+from pibox.project.lock.pinning import LockOptions, Pinning
 from pibox.project.trust import Ask
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, owned
@@ -22,13 +22,13 @@ from pibox.targets.container.lookup import existing_box, find_box
 from pibox.targets.container.rehearsal import rehearse
 from pibox.targets.container.replacement import remove_box
 from pibox.targets.container.requirements import require_startable
-from pibox.targets.container.spec import Spec
+from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.start import start
 from pibox.targets.container.verification import verify_box
 from pibox.targets.container.volume.helper import Helper
 from pibox.targets.diagnosis import Row
 from pibox.targets.protocol import Build, Report, Status
-from pibox.verify.report import Proof
+from pibox.verify.report import VerifyReport
 
 PYTHON = "/usr/bin/python3"
 
@@ -44,12 +44,12 @@ class ContainerTarget:
         watched = lifecycle.inputs(project)
         self._watched = watched | {"file": watched["file"] | self._watched["file"]}
 
-    def resolve(self, project: Project, moves: Moves) -> Pinning:
-        is_upgrade = moves.moving and not moves.whole and not moves.dry_run
+    def resolve(self, project: Project, options: LockOptions) -> Pinning:
+        is_upgrade = options.moving and not options.whole and not options.dry_run
         if is_upgrade and project.config.image.from_:
             problem = "names a finished image, which cannot be upgraded. Run `pibox lock --update`, and push a new one"
             raise project.refusal(["image", "from"], problem)
-        return pin(project, moves)
+        return pin(project, options)
 
     def build(self, pinning: Pinning) -> Build:
         image = images.build(pinning.project, pinning.new)
@@ -57,26 +57,28 @@ class ContainerTarget:
             up_cache.forget(self.workspace)
         return Build(*image)
 
-    def probe(self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool) -> Proof:
+    def probe(
+        self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool
+    ) -> VerifyReport:
         if user_files:
             return rehearse(project, build.id, lock, custom=custom)
         return images.probe(build.id, project, lock)
 
     def activate(self, build: Build, project: Project, *, force: bool = False) -> RunningBox:
-        return start(Spec(project, Image(*build)), force=force, watched=self._watched)
+        return start(BoxSpec(project, Image(*build)), force=force, watched=self._watched)
 
     def switch(self, build: Build, project: Project) -> RunningBox | None:
-        return start(Spec(project, Image(*build)), force=False) if find_box(self.workspace) else None
+        return start(BoxSpec(project, Image(*build)), force=False) if find_box(self.workspace) else None
 
     def keep(self, build: Build, project: Project, lock: Lock) -> None:
         images.retag(Image(*build), project, lock)
 
     def discard(self, build: Build) -> None:
-        if build.proof:
+        if build.verify_report:
             owned.untag(build.tag)
 
     def remove(self, *, dry_run: bool) -> Report | None:
-        if not self.workspace.away:
+        if not self.workspace.remote:
             raise BadInput("usage", "uninstall needs --native or --host.", "To remove the local box, run: pibox down")
         if not dry_run:
             clear_uploads()
@@ -95,7 +97,7 @@ class ContainerTarget:
     def running(self) -> RunningBox:
         return RunningBox(self.workspace, existing_box(self.workspace, running=True))
 
-    def verify(self, project: Project, ask: Ask, *, connect: bool) -> Proof:
+    def verify(self, project: Project, ask: Ask, *, connect: bool) -> VerifyReport:
         return verify_box(project, connect=connect)
 
     def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:

@@ -44,22 +44,22 @@ def own_code() -> list[Path]:
     ]
 
 
-def remember(known: RunningBox, watched: Stamps, helpers: list[str], covering: workspace_mounts.Covers) -> None:
+def remember(known: RunningBox, watched: Stamps, helpers: list[str], mount_plan: workspace_mounts.MountPlan) -> None:
     """`helpers` are the other containers that must be running."""
     content = {
         "tag": known.tag,
         "keys": known.keys,
         "notes": known.notes,
         "box": known.box.run_id,
-        "given": _given(covering.workspace),
+        "given": _given(mount_plan.workspace),
         "watched": watched,
         "helpers": helpers,
         "sealed": known.keys.sealed_digest(),
-        "private": list(covering.private),
-        "hidden": list(covering.hidden),
-        "covers": covering.fingerprint,
+        "private": list(mount_plan.private),
+        "hidden": list(mount_plan.hidden),
+        "covers": mount_plan.fingerprint,
     }
-    write_atomically(_file(covering.workspace), json.dumps(content).encode())
+    write_atomically(_file(mount_plan.workspace), json.dumps(content).encode())
 
 
 def forget(workspace: Workspace) -> None:
@@ -78,7 +78,7 @@ def recall(workspace: Workspace) -> RunningBox | None:
         return None
     if not found or not all(each.running for each in found):
         return None
-    if (box := Box(*found[0])).run_id != stored["box"] or workspace_mounts.fallen(box):
+    if (box := Box(*found[0])).run_id != stored["box"] or workspace_mounts.missing_mounts(box):
         return None
     return RunningBox(workspace, box, Keys(*stored["keys"]), stored["tag"], stored["notes"])
 
@@ -88,7 +88,7 @@ def _inputs_hold(workspace: Workspace, stored: dict[str, Any]) -> bool:
     return bool(
         stored["given"] == _given(workspace)
         and all(stamp(depth, path) == was for depth, path, was in watched)
-        and workspace_mounts.look(workspace, stored["private"], stored["hidden"]).fingerprint == stored["covers"]
+        and workspace_mounts.plan_mounts(workspace, stored["private"], stored["hidden"]).fingerprint == stored["covers"]
         and Keys(*stored["keys"]).sealed_digest() == stored["sealed"]
     )
 

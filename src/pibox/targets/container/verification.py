@@ -20,16 +20,16 @@ from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.network import ports
 from pibox.targets.container.network.gateway import held_keys
 from pibox.targets.container.network.upstreams import PROXY_PORT
-from pibox.targets.container.spec import Spec
+from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import bundle
 from pibox.targets.container.ssh.ssh_setup import host_obstacle
 from pibox.targets.container.start import keys_of
-from pibox.verify.report import Proof
+from pibox.verify.report import VerifyReport
 from pibox.verify.runner import FromOutside, SshWanted, Subject, verify
 from pibox_entry.ready import STARTED
 
 
-def verify_box(project: Project, *, connect: bool = False) -> Proof:
+def verify_box(project: Project, *, connect: bool = False) -> VerifyReport:
     workspace = project.workspace
     uid, gid = host_ids()
     box, image = existing_box(workspace, running=True), current_image(project)
@@ -37,7 +37,7 @@ def verify_box(project: Project, *, connect: bool = False) -> Proof:
         raise Unreachable(
             "box-stale", f"{workspace.folder} was replaced, and the box still has the old one.", "Run: pibox up"
         )
-    stale = image is None or not Spec(project, image).describes(box)
+    stale = image is None or not BoxSpec(project, image).describes(box)
     target = box.as_user._replace(uid=uid, gid=gid, workdir=str(workspace.folder))
     ssh = SshWanted(
         configs=bundle.survey(bundle.spec_of(project)).configs,
@@ -58,7 +58,7 @@ def verify_box(project: Project, *, connect: bool = False) -> Proof:
     return verify(Subject.in_container(target), project, current_lock(project), outside)
 
 
-def verify_container(workspace: Workspace, name: str) -> Proof:
+def verify_container(workspace: Workspace, name: str) -> VerifyReport:
     """One that another tool started, as its own user and in its own folder."""
     project, box = load_project(workspace), find_container(name)
     if not box or not box.running:
@@ -71,12 +71,12 @@ def verify_container(workspace: Workspace, name: str) -> Proof:
 
 
 def _from_outside(project: Project, box: Box, created_in: UserExec | None) -> FromOutside:
-    covering = workspace_mounts.look(project.workspace, [], project.hidden) if project.hidden else None
+    mount_plan = workspace_mounts.plan_mounts(project.workspace, [], project.hidden) if project.hidden else None
     found = FromOutside(
         outdated(project, current_lock(project)),
         uncreated=list(on_create.pending(project, created_in).values()) if created_in else [],
-        hidden=covering.masked if covering else [],
-        not_there=covering.absent if covering else [],
+        hidden=mount_plan.masked if mount_plan else [],
+        not_there=mount_plan.absent if mount_plan else [],
     )
     if not project.config.seal:
         return found

@@ -5,7 +5,7 @@ import re
 from pibox.core.errors import BadInput, StepFailed
 from pibox.image.tools import tools_image
 from pibox.project import trust
-from pibox.project.lock.pinning import changing
+from pibox.project.lock.pinning import workspace_mutex
 from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.system.engine import spec
@@ -40,7 +40,7 @@ def box_for(branch: str) -> str:
 
 def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspace:
     assert workspace.box
-    with changing(workspace):
+    with workspace_mutex(workspace):
         project, there = trust.approved_project(workspace, ask), machine.current()
         repository = git.look(workspace._replace(worktree=None))
         if not (repository.own and repository.common):

@@ -14,30 +14,30 @@ from pathlib import Path
 from pibox.core.files import write_atomically
 from pibox.core.fingerprint import stamps
 from pibox.project.workspace import Workspace
-from pibox.system.machine.control_master import Link
+from pibox.system.machine.control_master import ControlMaster
 
 
 @contextmanager
-def logging_in(workspace: Workspace, name: str) -> Iterator[Link | None]:
-    link = None
+def logging_in(workspace: Workspace, name: str) -> Iterator[ControlMaster | None]:
+    master = None
     with suppress(OSError, ValueError):
         inputs, destination, config = json.loads(_file(workspace, name).read_bytes())
         if inputs == _inputs(workspace) and not (config and workspace.holds(Path(config))):
-            link = Link(name, destination, config and Path(config), may_prompt=sys.stderr.isatty())
+            master = ControlMaster(name, destination, config and Path(config), may_prompt=sys.stderr.isatty())
     try:
-        if link:
-            link.start()
-        yield link
+        if master:
+            master.start()
+        yield master
     finally:
-        if link:
-            link.close()
+        if master:
+            master.close()
 
 
-def remember(workspace: Workspace, link: Link) -> None:
+def remember(workspace: Workspace, master: ControlMaster) -> None:
     """Only for a link that the user has approved."""
     with suppress(OSError):
-        known = [_inputs(workspace), link.destination, link.config and str(link.config)]
-        write_atomically(_file(workspace, link.name), json.dumps(known).encode())
+        known = [_inputs(workspace), master.destination, master.config and str(master.config)]
+        write_atomically(_file(workspace, master.name), json.dumps(known).encode())
 
 
 def _inputs(workspace: Workspace) -> list[object]:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project.config.project import Project
-from pibox.project.workspace import Away, Workspace, covered_by
+from pibox.project.workspace import RemotePaths, Workspace, covered_by
 from pibox.system import machine
 from pibox.system.machine import prerequisites
-from pibox.system.machine.control_master import Link
-from pibox.system.machine.facts import survey
+from pibox.system.machine.control_master import ControlMaster
+from pibox.system.machine.facts import gather_facts
 from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import disk_full
 from pibox.targets.hosts import early_login
@@ -32,12 +32,12 @@ def chosen(project: Project, names: list[str]) -> list[str]:
     return known if ALL in names else list(dict.fromkeys(names))
 
 
-class Visit:
-    def __init__(self, project: Project, name: str, *, may_prompt: bool, begun: Link | None = None) -> None:
+class HostSession:
+    def __init__(self, project: Project, name: str, *, may_prompt: bool, begun: ControlMaster | None = None) -> None:
         self.project, self.name, self.host = project, name, project.config.hosts[name]
-        link = Link(name, self.host.ssh or name, self._ssh_config(), may_prompt=may_prompt)
-        self._has_begun = bool(begun and begun.serves_as(link))
-        self.remote = Remote(begun if begun and self._has_begun else link)
+        master = ControlMaster(name, self.host.ssh or name, self._ssh_config(), may_prompt=may_prompt)
+        self._has_begun = bool(begun and begun.serves_as(master))
+        self.remote = Remote(begun if begun and self._has_begun else master)
 
     def _ssh_config(self) -> Path | None:
         if not self.host.ssh_config:
@@ -50,41 +50,41 @@ class Visit:
         return file
 
     @contextmanager
-    def staying(self, *, sudo: bool, makes_workspace: bool, meanwhile: Callable[[], object]) -> Iterator[Workspace]:
+    def connected(self, *, sudo: bool, makes_workspace: bool, meanwhile: Callable[[], object]) -> Iterator[Workspace]:
         """Inside it, the host is the current machine. `meanwhile` runs during the login."""
         with machine.working_on(self.remote):
             try:
                 if not self._has_begun:
-                    self.remote.link.start()
+                    self.remote.master.start()
                 meanwhile()
-                self._survey()
+                self._gather_facts()
                 if makes_workspace:  # a command that only looks stores nothing
-                    early_login.remember(self.project.workspace, self.remote.link)
-                self._meet_needs(sudo)
+                    early_login.remember(self.project.workspace, self.remote.master)
+                self._require_prerequisites(sudo)
                 self._check_workspace(makes_workspace)
                 facts = self.remote.facts
-                away = Away(
+                remote = RemotePaths(
                     self.name, Path(facts.workspace), facts.folder_id, Path(facts.home), Path(facts.data, "pibox")
                 )
-                yield self.project.workspace._replace(away=away, native=self.host.native)
+                yield self.project.workspace._replace(remote=remote, native=self.host.native)
             finally:
-                self.remote.link.close()
+                self.remote.master.close()
 
-    def _survey(self) -> None:
+    def _gather_facts(self) -> None:
         folder = self.host.workspace or f"{DEFAULT_FOLDER}/{self.project.workspace.root.name}"
-        self.remote.facts = survey(self.remote, folder, engine=not self.host.native)
+        self.remote.facts = gather_facts(self.remote, folder, engine=not self.host.native)
 
-    def _meet_needs(self, sudo: bool) -> None:
-        tried: list[prerequisites.Need] = []
-        while need := prerequisites.first_need(self.remote.facts, native=self.host.native):
-            if not sudo or not need.commands or need in tried:
-                raise need.refusal(self.remote)
-            prerequisites.meet(need, self.remote)
-            tried.append(need)
-            if need.code == "engine-denied":  # a new group counts from the next login
-                self.remote.link.close()
-                self.remote.link.start(anew=True)
-            self._survey()
+    def _require_prerequisites(self, sudo: bool) -> None:
+        tried: list[prerequisites.Prerequisite] = []
+        while prerequisite := prerequisites.first_missing(self.remote.facts, native=self.host.native):
+            if not sudo or not prerequisite.commands or prerequisite in tried:
+                raise prerequisite.refusal(self.remote)
+            prerequisites.install_as_root(prerequisite, self.remote)
+            tried.append(prerequisite)
+            if prerequisite.code == "engine-denied":  # a new group counts from the next login
+                self.remote.master.close()
+                self.remote.master.start(anew=True)
+            self._gather_facts()
 
     def _check_workspace(self, make: bool) -> None:
         folder, home = self.remote.facts.workspace, self.remote.facts.home
@@ -98,9 +98,9 @@ class Visit:
         if make and not self.remote.facts.folder_id:
             done = self.remote.run(["mkdir", "-p", folder], timeout=60, check=False)
             if done.status:
-                said = done.stderr_tail
-                if "No space left" in said:
+                output = done.stderr_tail
+                if "No space left" in output:
                     raise disk_full(self.remote, f"{folder} cannot be made.")
-                raise StepFailed("workspace", f"The workspace on {self.name} cannot be made: {said}")
+                raise StepFailed("workspace", f"The workspace on {self.name} cannot be made: {output}")
             log.info("Made the empty workspace %s. pibox does not copy your project there: use git or rsync", folder)
-            self._survey()
+            self._gather_facts()

@@ -11,13 +11,13 @@ from pibox.project.lock.file import Lock
 from pibox.project.lock.npmrc import Npmrc, read_npmrc
 from pibox.project.lock.update import Request, source_archive
 from pibox.project.manifest import manifest
-from pibox.targets.native.install import Site
+from pibox.targets.native.install import NativeInstall
 
 
-class Wanted:
-    def __init__(self, site: Site, project: Project, lock: Lock) -> None:
-        self.site, self.project, self.lock = site, project, lock
-        self.wanted, self.files = manifest(project, lock, site.root)
+class DesiredState:
+    def __init__(self, install: NativeInstall, project: Project, lock: Lock) -> None:
+        self.install, self.project, self.lock = install, project, lock
+        self.wanted, self.files = manifest(project, lock, install.root)
         self.manifest = self.wanted.to_json()
 
     @cached_property
@@ -35,37 +35,42 @@ class Wanted:
         digest = hashlib.sha256(decisive).hexdigest()
         return {"digest": digest, "manifest": self.manifest, "packages": packages, "variables": config.box.env}
 
-    def install(self, lacking: list[str]) -> dict[str, Any]:
+    def prepare(self, lacking: list[str]) -> dict[str, Any]:
         """Sends what the `lacking` packages need, and has a generation made. Its `packages` are those that failed."""
-        uploads, npmrc = self.site.uploads, read_npmrc(self.project.workspace)
+        uploads, npmrc = self.install.uploads, read_npmrc(self.project.workspace)
         archives = {name: source_archive(self.project, name, self.lock.pins[name]) for name in lacking}
         sources = {name: archive for name, archive in archives.items() if archive}
-        access = _send(self.site, self.project, npmrc, [*sources.values(), *self.files.values()])
+        access = _send(self.install, self.project, npmrc, [*sources.values(), *self.files.values()])
         packages = {
             name: {**package, "source": uploads.path(sources[name]) if name in sources else None}
             for name, package in self.described["packages"].items()
         }
         files = {digest: uploads.path(content) for digest, content in self.files.items()}
-        answer = self.site.ask("prepare", wanted={**self.described, "packages": packages}, files=files, access=access)
+        answer = self.install.ask(
+            "prepare", wanted={**self.described, "packages": packages}, files=files, access=access
+        )
         npmrc.redact_errors(answer["packages"])
         return answer
 
 
-def resolve(site: Site, project: Project, requests: dict[str, Request]) -> dict[str, Any]:
+def resolve(install: NativeInstall, project: Project, requests: dict[str, Request]) -> dict[str, Any]:
     npmrc = read_npmrc(project.workspace)
     archives = {name: request.archive for name, request in requests.items() if request.archive}
-    answer = site.ask(
+    answer = install.ask(
         "resolve",
         requests={name: request.listed for name, request in requests.items()},
-        sources={name: site.uploads.path(archive) for name, archive in archives.items()},
-        access=_send(site, project, npmrc, list(archives.values())),
+        sources={name: install.uploads.path(archive) for name, archive in archives.items()},
+        access=_send(install, project, npmrc, list(archives.values())),
     )
     answers = npmrc.redact_errors(answer["packages"])
     return {name: each | {"native": True} if "error" in each else each for name, each in answers.items()}
 
 
-def _send(site: Site, project: Project, npmrc: Npmrc, contents: list[bytes]) -> dict[str, str]:
+def _send(install: NativeInstall, project: Project, npmrc: Npmrc, contents: list[bytes]) -> dict[str, str]:
     """With the certificates. Gives all that npm needs to reach its registry."""
     authorities = certificates.bundle(project)
-    site.uploads.send([*contents, authorities] if authorities else contents)
-    return {"npmrc": npmrc.public + npmrc.secret, "certificates": site.uploads.path(authorities) if authorities else ""}
+    install.uploads.send([*contents, authorities] if authorities else contents)
+    return {
+        "npmrc": npmrc.public + npmrc.secret,
+        "certificates": install.uploads.path(authorities) if authorities else "",
+    }

@@ -12,7 +12,7 @@ from pibox.core.errors import StepFailed
 from pibox.core.process import Done
 from pibox.project.workspace import Workspace
 from pibox.system import machine
-from pibox.system.machine.facts import Facts, survey
+from pibox.system.machine.facts import Facts, gather_facts
 from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import Uploads, disk_full
 from pibox.verify.runner import Subject
@@ -59,11 +59,11 @@ def entering(generation: str, workdir: str) -> list[str]:
     return ["sh", "-c", 'cd "$0" 2>/dev/null || cd; exec "$@"', workdir, f"{generation}/enter"]
 
 
-class Site:
+class NativeInstall:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.machine = workspace, machine.current()
         there = self.machine
-        self.facts: Facts = there.facts if isinstance(there, Remote) else survey(there, "/", engine=False)
+        self.facts: Facts = there.facts if isinstance(there, Remote) else gather_facts(there, "/", engine=False)
         self.root, self.uploads = self.facts.native_root, Uploads(there, self.facts.cache)
         self.platform = PLATFORMS.get((self.facts.base_library.partition(" ")[0], self.facts.architecture))
 
@@ -94,12 +94,12 @@ class Site:
 
     def ask(self, command: str, *, leave_no_trace: bool = False, **arguments: Any) -> dict[str, Any]:
         """`command` is a method of pibox_entry.native.commands.Install."""
-        install = {"root": self.root, "home": self.facts.home, "agent": self.facts.agent, "platform": self.platform}
-        request = {"install": install, "distrusted": [str(self.workspace.folder)], "command": command}
+        described = {"root": self.root, "home": self.facts.home, "agent": self.facts.agent, "platform": self.platform}
+        request = {"install": described, "distrusted": [str(self.workspace.folder)], "command": command}
         done = self._run(json.dumps({**request, "arguments": arguments}).encode(), leave_no_trace)
         if done.status:
-            said = done.stderr_tail or "it was killed, perhaps because memory ran out"
-            raise StepFailed("native", f"{self.facts.python} on {self.machine.label} failed: {said}")
+            output = done.stderr_tail or "it was killed, perhaps because memory ran out"
+            raise StepFailed("native", f"{self.facts.python} on {self.machine.label} failed: {output}")
         answer: dict[str, Any] = json.loads(done.stdout)
         if error := answer.get("error"):
             is_full = error["code"] == "disk-full"

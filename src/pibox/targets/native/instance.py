@@ -12,7 +12,7 @@ from pibox.project.config.project import Project
 from pibox.system import terminal
 from pibox.system.terminal import Session
 from pibox.targets import sessions
-from pibox.targets.native.install import Site, entering
+from pibox.targets.native.install import NativeInstall, entering
 from pibox.targets.protocol import Report, Status, UserCommand
 from pibox.verify.runner import Subject
 
@@ -35,40 +35,40 @@ def is_ignored(key: str) -> bool:
     return key.partition(".")[0] in CONTAINER_TABLES and key not in STILL_APPLIED
 
 
-def install_status(site: Site, project: Project, seen: dict[str, Any], *, stale: bool) -> Status:
+def install_status(install: NativeInstall, project: Project, seen: dict[str, Any], *, stale: bool) -> Status:
     """`seen` is the install's answer to `look` or `switch`."""
     state = "installed" if seen["generation"] else "absent"
     tables = project.config.model_dump(include=set(CONTAINER_TABLES), exclude_defaults=True)
     ignored = list(filter(is_ignored, (f"{table}.{key}" for table, keys in tables.items() for key in keys)))
-    install: dict[str, object] = {"root": site.root, "agent": site.facts.agent, "launcher": None, "node": None}
-    rows = [("install", f"{site.root}, {state}{', out of date' if stale else ''}"), ("agent", site.facts.agent)]
+    described: dict[str, object] = {"root": install.root, "agent": install.facts.agent, "launcher": None, "node": None}
+    rows = [("install", f"{install.root}, {state}{', out of date' if stale else ''}"), ("agent", install.facts.agent)]
     if seen["generation"]:
         path, version = seen["node"]["path"], seen["node"]["version"]
-        install |= {"launcher": site.launcher, "node": {"path": path, "version": version}}
+        described |= {"launcher": install.launcher, "node": {"path": path, "version": version}}
         origin = "from conda-forge" if "/programs/node-" in path else f"at {path}"
-        rows += [("node", f"{version}, {origin}"), ("pi", site.launcher)]
+        rows += [("node", f"{version}, {origin}"), ("pi", install.launcher)]
     if ignored:
         rows.append(("note", f"These keys need a container, so they are ignored: {', '.join(ignored)}"))
-    fields = {"container": None, "image": None, "volume": None, "not_applied": ignored, "native": install}
-    return Status(site.workspace, state, stale, Report(**seen["report"] or {}), rows, fields)
+    fields = {"container": None, "image": None, "volume": None, "not_applied": ignored, "native": described}
+    return Status(install.workspace, state, stale, Report(**seen["report"] or {}), rows, fields)
 
 
 @dataclass(frozen=True)
 class ActiveInstall:
-    site: Site
+    install: NativeInstall
     project: Project | None = None  # with `seen`, only after `activate`
     seen: dict[str, Any] = field(default_factory=dict)
 
     def converged(self) -> Status:
         assert self.project
-        return install_status(self.site, self.project, self.seen, stale=False)
+        return install_status(self.install, self.project, self.seen, stale=False)
 
     @contextmanager
     def session(self, command: UserCommand) -> Iterator[Session]:
         for problem in self.converged().report.problems if self.project else ():
             log.warning("%s", problem)
-        there, folder = self.site.machine, sessions.starting_folder(self.site.workspace)
-        argv = [*entering(self.site.current, str(folder)), *self._argv(command)]
+        there, folder = self.install.machine, sessions.starting_folder(self.install.workspace)
+        argv = [*entering(self.install.current, str(folder)), *self._argv(command)]
         if not there.host:
             yield Session(argv, command.on_terminal, None)
             return
@@ -85,14 +85,14 @@ class ActiveInstall:
     def _argv(self, command: UserCommand) -> list[str]:
         if command.login_shell:  # it is not started as one, since that would reset PATH and so lose this pi
             is_interactive = command.on_terminal and not command.argv
-            return [self.site.facts.variables.get("SHELL", "sh")] if is_interactive else ["bash", *command.argv]
-        suspendable = [self.site.python, "-IS", "-c", (resources.IMAGES / "bin/suspendable").read_text("utf-8")]
-        argv = sessions.in_tmux_if_asked(command, self.site.workspace, suspendable)
-        return [*suspendable, *argv] if self.site.machine.host and command.on_terminal and argv[0] == "pi" else argv
+            return [self.install.facts.variables.get("SHELL", "sh")] if is_interactive else ["bash", *command.argv]
+        suspendable = [self.install.python, "-IS", "-c", (resources.IMAGES / "bin/suspendable").read_text("utf-8")]
+        argv = sessions.in_tmux_if_asked(command, self.install.workspace, suspendable)
+        return [*suspendable, *argv] if self.install.machine.host and command.on_terminal and argv[0] == "pi" else argv
 
     def settings(self, reset: list[str]) -> dict[str, Any]:
-        return self.site.ask("settings", reset=reset)
+        return self.install.ask("settings", reset=reset)
 
     def subject(self) -> Subject:
-        site = self.site
-        return site.subject(site.current, site.facts.home, site.facts.agent, str(site.workspace.folder))
+        install = self.install
+        return install.subject(install.current, install.facts.home, install.facts.agent, str(install.workspace.folder))

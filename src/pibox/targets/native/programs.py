@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from pibox.core.errors import StepFailed
-from pibox.core.files import exclusive
+from pibox.core.files import flock
 from pibox.core.paths import cache_folder
 from pibox.system import conda
 from pibox.system.machine.uploads import disk_full
-from pibox.targets.native.install import Site
+from pibox.targets.native.install import NativeInstall
 
 log = logging.getLogger(__name__)
 SPECS = {"node": ("nodejs=24",), "search": ("ripgrep", "fd-find")}
@@ -20,41 +20,41 @@ ROOM = {"node": 300 * 2**20, "search": 30 * 2**20, "pi": 300 * 2**20}  # while t
 FRESH_FOR = 30 * 86400
 
 
-def require_obtainable(site: Site, lacking: list[str]) -> None:
-    if lacking and not site.platform:
-        facts = site.facts
+def require_obtainable(install: NativeInstall, lacking: list[str]) -> None:
+    if lacking and not install.platform:
+        facts = install.facts
         raise StepFailed(
             "platform",
             f"conda-forge has no {' or '.join(NAMES[name] for name in lacking)} for {facts.system} on "
-            f"{facts.architecture}, and {site.machine.label} has none of its own that will do.",
+            f"{facts.architecture}, and {install.machine.label} has none of its own that will do.",
             "Install Node 22.19 or later with npm, ripgrep and fd there, where a plain `sh` finds them.",
         )
 
 
-def equip(site: Site, seen: dict[str, Any]) -> None:
+def equip(install: NativeInstall, seen: dict[str, Any]) -> None:
     """Installs the missing programs. `seen` is the install's answer to `look`."""
     lacking = seen["lacks_programs"]
     needed = sum(ROOM.get(name, 0) for name in (*lacking, *({"pi"} & set(seen["lacks_packages"]))))
-    if 0 <= site.facts.free < needed:
-        found = f"{site.root} needs {needed >> 20} MiB, and {site.facts.free >> 20} MiB are free."
-        raise disk_full(site.machine, found)
-    require_obtainable(site, lacking)
+    if 0 <= install.facts.free < needed:
+        found = f"{install.root} needs {needed >> 20} MiB, and {install.facts.free >> 20} MiB are free."
+        raise disk_full(install.machine, found)
+    require_obtainable(install, lacking)
     if lacking:
-        archives = {name: _archive(site, name) for name in lacking}
-        site.uploads.send(archives.values())
-        site.ask("equip", archives={name: site.uploads.path(file) for name, file in archives.items()})
+        archives = {name: _archive(install, name) for name in lacking}
+        install.uploads.send(archives.values())
+        install.ask("equip", archives={name: install.uploads.path(file) for name, file in archives.items()})
 
 
-def _archive(site: Site, name: str) -> Path:
-    assert site.platform
-    key = hashlib.sha256(repr((site.facts.base_library, SPECS[name])).encode()).hexdigest()[:8]
-    file = cache_folder() / "programs" / f"{name}-{site.platform}-{key}.tar.gz"
-    with exclusive(file.with_suffix(".lock")):
+def _archive(install: NativeInstall, name: str) -> Path:
+    assert install.platform
+    key = hashlib.sha256(repr((install.facts.base_library, SPECS[name])).encode()).hexdigest()[:8]
+    file = cache_folder() / "programs" / f"{name}-{install.platform}-{key}.tar.gz"
+    with flock(file.with_suffix(".lock")):
         if not file.exists() or time.time() - file.stat().st_mtime > FRESH_FOR:
-            log.info("Fetching %s for %s from conda-forge", NAMES[name], site.platform)
+            log.info("Fetching %s for %s from conda-forge", NAMES[name], install.platform)
             draft = file.with_suffix(".draft")
             try:
-                conda.pack(draft, site.platform, site.facts.base_library, *SPECS[name])
+                conda.pack(draft, install.platform, install.facts.base_library, *SPECS[name])
                 draft.replace(file)
             finally:
                 draft.unlink(missing_ok=True)

@@ -12,19 +12,19 @@ from pibox.project.config.project import Project
 from pibox.project.lock.file import Lock
 from pibox.project.lock.npm_errors import vendor_failure
 from pibox.project.lock.pair import current_lock
-from pibox.project.lock.pinning import Moves, Pinning, pin_with, starting_pair
-from pibox.project.lock.update import Request, outdated, wanted
+from pibox.project.lock.pinning import LockOptions, Pinning, pin_with, starting_pair
+from pibox.project.lock.update import Request, locked_packages, outdated
 from pibox.project.manifest import manifest
 from pibox.project.workspace import Workspace
 from pibox.system.machine import scripts
 from pibox.system.machine.uploads import disk_full
 from pibox.targets.diagnosis import Row, disk_space, examined, not_examined
 from pibox.targets.native import programs
-from pibox.targets.native.desired_state import Wanted, resolve
-from pibox.targets.native.install import Site
+from pibox.targets.native.desired_state import DesiredState, resolve
+from pibox.targets.native.install import NativeInstall
 from pibox.targets.native.instance import ActiveInstall, install_status, is_ignored
 from pibox.targets.protocol import Build, Report, Status
-from pibox.verify.report import Proof
+from pibox.verify.report import VerifyReport
 from pibox.verify.runner import PROBE_HINT, FromOutside, verify
 
 log = logging.getLogger(__name__)
@@ -36,63 +36,65 @@ class NativeTarget:
         self._unchanged: dict[str, Any] | None = None  # the install's answer, if `build` found it up to date
 
     @cached_property
-    def site(self) -> Site:
-        return Site(self.workspace)
+    def install(self) -> NativeInstall:
+        return NativeInstall(self.workspace)
 
     def prepare(self, project: Project, *, dry_run: bool = False) -> None:
         """Approval has refused what a native install cannot do."""
 
-    def resolve(self, project: Project, moves: Moves) -> Pinning:
+    def resolve(self, project: Project, options: LockOptions) -> Pinning:
         def with_its_npm(requests: dict[str, Request]) -> dict[str, Any]:
-            programs.equip(self.site, self.site.ask("look", wanted=None, apply=False))
-            return resolve(self.site, project, requests)
+            programs.equip(self.install, self.install.ask("look", wanted=None, apply=False))
+            return resolve(self.install, project, requests)
 
-        pair = starting_pair(project, moves)
+        pair = starting_pair(project, options)
         base = pair.base if pair.base and pair.base.image == project.base else None
-        return pin_with(with_its_npm, pair, base, moves)
+        return pin_with(with_its_npm, pair, base, options)
 
     def build(self, pinning: Pinning) -> Build:
-        site, desired = self.site, Wanted(self.site, pinning.project, pinning.new)
+        install, desired = self.install, DesiredState(self.install, pinning.project, pinning.new)
         # An install that is up to date is converged by this same request, which saves an idle `up` a round trip.
-        seen = site.ask("look", wanted=desired.described, apply=True)
+        seen = install.ask("look", wanted=desired.described, apply=True)
         if seen["is_current"]:
             self._unchanged = seen
             return Build(seen["generation"])
-        programs.equip(site, seen)
+        programs.equip(install, seen)
         if seen["lacks_packages"]:
             log.info("Installing %s", ", ".join(seen["lacks_packages"]))
-        answer = desired.install(seen["lacks_packages"])
+        answer = desired.prepare(seen["lacks_packages"])
         for name, failure in answer["packages"].items():
             code, message = failure["error"]["code"], failure["error"]["message"]
             if code == "ENOSPC" or "No space left" in message or "ENOSPC" in message:
-                raise disk_full(site.machine, f"{site.root} has no room for {name}.")
+                raise disk_full(install.machine, f"{install.root} has no room for {name}.")
             raise vendor_failure(name, code, message, native=True)
         log.info("Asking pi what it loads")
         build = Build(answer["generation"])
         try:
-            proof = self.probe(build, pinning.project, pinning.new, user_files=False, custom=False)
-            proof.require("probe-failed", "The new install failed its checks, so it is not used.", PROBE_HINT)
+            verify_report = self.probe(build, pinning.project, pinning.new, user_files=False, custom=False)
+            verify_report.require("probe-failed", "The new install failed its checks, so it is not used.", PROBE_HINT)
         except StepFailed:
             self.discard(build)
             raise
-        return build._replace(proof=proof)
+        return build._replace(verify_report=verify_report)
 
-    def probe(self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool) -> Proof:
-        trial = self.site.ask("trial", generation=build.id, with_users_files=user_files)
+    def probe(
+        self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool
+    ) -> VerifyReport:
+        trial = self.install.ask("trial", generation=build.id, with_users_files=user_files)
         if trial["problems"] and not user_files:
             raise StepFailed("probe-failed", "\n".join(trial["problems"]), PROBE_HINT)
         workdir = str(self.workspace.folder) if user_files else trial["home"]
-        subject = self.site.subject(trial["generation"], trial["home"], trial["agent"], workdir)
+        subject = self.install.subject(trial["generation"], trial["home"], trial["agent"], workdir)
         return verify(subject, project, lock, custom=custom)
 
     def activate(self, build: Build, project: Project, *, force: bool = False) -> ActiveInstall:
         if self._unchanged and self._unchanged["generation"] == build.id:
-            return ActiveInstall(self.site, project, self._unchanged)
-        seen = self.site.ask("switch", to=build.id, workspace=str(self.workspace.root))
+            return ActiveInstall(self.install, project, self._unchanged)
+        seen = self.install.ask("switch", to=build.id, workspace=str(self.workspace.root))
         if other := seen["taken_from"]:
             note = f"This replaces the install from {other}, because one pi folder can have only one install."
             seen["report"]["notes"].append(note)
-        return ActiveInstall(self.site, project, seen)
+        return ActiveInstall(self.install, project, seen)
 
     def switch(self, build: Build, project: Project) -> ActiveInstall:
         return self.activate(build, project)
@@ -102,19 +104,19 @@ class NativeTarget:
 
     def discard(self, build: Build) -> None:
         with suppress(PiboxError):
-            self.site.ask("discard")
+            self.install.ask("discard")
 
     def remove(self, *, dry_run: bool) -> Report | None:
-        answer = self.site.ask("uninstall", leave_no_trace=True, dry_run=dry_run)["report"]
+        answer = self.install.ask("uninstall", leave_no_trace=True, dry_run=dry_run)["report"]
         report = Report(**answer) if answer else None
         if not dry_run and not (report and report.problems):
-            self.site.uploads.clear()
+            self.install.uploads.clear()
         return report
 
     def _look(self, project: Project) -> dict[str, Any]:
         lock = current_lock(project)
-        desired = Wanted(self.site, project, lock).described if lock and not outdated(project, lock) else None
-        return self.site.ask("look", leave_no_trace=True, wanted=desired, apply=False)
+        desired = DesiredState(self.install, project, lock).described if lock and not outdated(project, lock) else None
+        return self.install.ask("look", leave_no_trace=True, wanted=desired, apply=False)
 
     def current(self, project: Project) -> tuple[Build | None, bool]:
         seen = self._look(project)
@@ -122,30 +124,30 @@ class NativeTarget:
 
     def status(self, project: Project, *, plan: bool = False) -> Status:
         seen = self._look(project)
-        now = install_status(self.site, project, seen, stale=bool(seen["generation"] and not seen["is_current"]))
+        now = install_status(self.install, project, seen, stale=bool(seen["generation"] and not seen["is_current"]))
         if not plan or seen["is_current"]:
             return now
-        programs.require_obtainable(self.site, seen["lacks_programs"])
+        programs.require_obtainable(self.install, seen["lacks_programs"])
         lock = current_lock(project)
         steps = [f"fetch {programs.NAMES[name]}" for name in seen["lacks_programs"]]
-        missing: Sequence[str] = [*wanted(project)]
+        missing: Sequence[str] = [*locked_packages(project)]
         if seen["generation"]:
             missing = outdated(project, lock) or seen["lacks_packages"]
         if missing:
             steps.append(f"install {', '.join(missing)}")
-        planned = manifest(project, lock, self.site.root)[0].to_json()
-        report = Report(**self.site.ask("foresee", leave_no_trace=True, manifest=planned))
+        planned = manifest(project, lock, self.install.root)[0].to_json()
+        report = Report(**self.install.ask("foresee", leave_no_trace=True, manifest=planned))
         return now._replace(report=report, steps=[*steps, "check the new install, and switch to it"])
 
     def running(self) -> ActiveInstall:
-        if not self.site.machine.real_path(self.site.launcher):
+        if not self.install.machine.real_path(self.install.launcher):
             raise self._not_installed()
-        return ActiveInstall(self.site)
+        return ActiveInstall(self.install)
 
     def _not_installed(self) -> NotRunning:
-        return NotRunning("not-installed", f"There is no native install in {self.site.root}.", "Run: pibox up")
+        return NotRunning("not-installed", f"There is no native install in {self.install.root}.", "Run: pibox up")
 
-    def verify(self, project: Project, ask: trust.Ask, *, connect: bool) -> Proof:
+    def verify(self, project: Project, ask: trust.Ask, *, connect: bool) -> VerifyReport:
         if connect:
             raise BadInput("usage", "--connect tests SSH from a box to its host, and a native install has no box.")
         project.require_native()
@@ -154,24 +156,24 @@ class NativeTarget:
             raise self._not_installed()
         trust.require_approval(project, ask, native=True)  # its [[checks]] run with no container around them
         outside = FromOutside(outdated(project, lock), stale=not seen["is_current"])
-        return verify(ActiveInstall(self.site).subject(), project, lock, outside)
+        return verify(ActiveInstall(self.install).subject(), project, lock, outside)
 
     def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
         return scripts.lines_of(self.python(), source, *arguments)
 
     def python(self) -> list[str]:
-        return [self.site.python]
+        return [self.install.python]
 
     def ignores(self, key: str) -> bool:
         return is_ignored(key)
 
     def diagnose(self, project: Project | None) -> list[Row]:
-        disk = examined("disk", lambda: [disk_space(self.site.facts.free)])
+        disk = examined("disk", lambda: [disk_space(self.install.facts.free)])
         return disk + (examined("node", self._node) if project else not_examined("node"))
 
     def _node(self) -> Iterator[Row]:
-        seen = self.site.ask("look", leave_no_trace=True, wanted=None, apply=False)
-        programs.require_obtainable(self.site, seen["lacks_programs"])
+        seen = self.install.ask("look", leave_no_trace=True, wanted=None, apply=False)
+        programs.require_obtainable(self.install, seen["lacks_programs"])
         if "node" in seen["lacks_programs"]:
             yield Row("node", "skip", "There is no Node that is new enough for pi.", "`pibox setup` downloads one.")
         else:

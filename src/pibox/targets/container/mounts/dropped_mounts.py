@@ -24,7 +24,7 @@ def require_kept(workspace: Workspace, box: Box, *, lost_before: bool) -> None:
     """Call this right after a start. It waits only on Docker Desktop, or if the last box had lost a mount too."""
     if workspace_mounts.nested_mounts(box) and (lost_before or engine_info().is_docker_desktop):
         time.sleep(SETTLING_TIME)
-    if workspace_mounts.fallen(box):
+    if workspace_mounts.missing_mounts(box):
         write_atomically(_record(workspace), box.run_id.encode())
         require_not_dropped(workspace, box)
 
@@ -32,7 +32,7 @@ def require_kept(workspace: Workspace, box: Box, *, lost_before: bool) -> None:
 def require_not_dropped(workspace: Workspace, box: Box) -> None:
     """Refuses a box that lost its mounts at its start, until it has been restarted or replaced."""
     record = _record(workspace)
-    if record.exists() and record.read_text() == box.run_id and (paths := workspace_mounts.fallen(box)):
+    if record.exists() and record.read_text() == box.run_id and (paths := workspace_mounts.missing_mounts(box)):
         message = (
             f"The engine dropped the mount at {', '.join(paths[:3])} just after the box started. Such mounts keep "
             "git's hooks read-only, and private and hidden paths apart, so no command starts in this box."

@@ -43,21 +43,25 @@ def records(workspace: Workspace, mode: str) -> list[tuple[str, str]]:
 
 
 def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
-    said = records(workspace, "prepare" if prepare else "look")
+    output = records(workspace, "prepare" if prepare else "look")
     mounts = [
-        Mount("bind", path, path, kind == " ro") for kind, path in said if kind in (" rw", " ro") and path.isprintable()
+        Mount("bind", path, path, kind == " ro")
+        for kind, path in output
+        if kind in (" rw", " ro") and path.isprintable()
     ]
     if len(mounts) > MOUNT_LIMIT:
         raise StepFailed("git", f"{workspace.folder} has too many submodules: they need over {MOUNT_LIMIT} mounts.")
-    settings = [("safe.directory", path) for kind, path in [(" safe", str(workspace.folder)), *said] if kind == " safe"]
-    if " foreign" in dict(said):  # gc would write to their reflogs
+    settings = [
+        ("safe.directory", path) for kind, path in [(" safe", str(workspace.folder)), *output] if kind == " safe"
+    ]
+    if " foreign" in dict(output):  # gc would write to their reflogs
         settings += [("gc.reflogExpire", "never"), ("gc.reflogExpireUnreachable", "never")]
     notes = [
-        f"{path} is not a plain folder, so the box can write git's hooks." for kind, path in said if kind == " open"
+        f"{path} is not a plain folder, so the box can write git's hooks." for kind, path in output if kind == " open"
     ]
-    if " stranger" in dict(said):
+    if " stranger" in dict(output):
         notes.append(".git leads to a repository that does not name this folder in turn, so the box does not get it.")
-    return Repository(mounts, dict(said).get(" own"), dict(said).get(" common"), settings, notes)
+    return Repository(mounts, dict(output).get(" own"), dict(output).get(" common"), settings, notes)
 
 
 def tracked(workspace: Workspace, paths: list[str]) -> list[str]:

@@ -34,7 +34,7 @@ done
 """
 
 
-class Covers(NamedTuple):
+class MountPlan(NamedTuple):
     workspace: Workspace
     repository: git.Repository
     private: dict[str, str]  # what is at each path: a folder, a file, a link, or it is absent
@@ -82,10 +82,10 @@ class Covers(NamedTuple):
 
 def _empties(workspace: Workspace) -> str:
     """/dev/null for a file would make `git stash` fail, and Podman fills a tmpfs with what lies under it."""
-    return str((workspace.away.data if workspace.away else data_folder()) / "empty")
+    return str((workspace.remote.data if workspace.remote else data_folder()) / "empty")
 
 
-def look(workspace: Workspace, private: list[str], hidden: list[str], *, prepare: bool = False) -> Covers:
+def plan_mounts(workspace: Workspace, private: list[str], hidden: list[str], *, prepare: bool = False) -> MountPlan:
     """With `prepare`, it first makes what the mounts need."""
     there, folder = machine.current(), str(workspace.folder)
     for path in private if prepare else ():
@@ -93,8 +93,8 @@ def look(workspace: Workspace, private: list[str], hidden: list[str], *, prepare
     if prepare and hidden:
         there.run(["sh", "-c", 'umask 022; mkdir -p "$0/folder" && : >"$0/file"', _empties(workspace)], timeout=60)
     paths = [*private, *hidden]
-    said = there.run(["sh", "-c", KINDS, "sh", folder, *paths], timeout=60).stdout.decode().split() if paths else []
-    kinds = dict.fromkeys(paths, "absent") | dict(zip(paths, said, strict=False))
+    output = there.run(["sh", "-c", KINDS, "sh", folder, *paths], timeout=60).stdout.decode().split() if paths else []
+    kinds = dict.fromkeys(paths, "absent") | dict(zip(paths, output, strict=False))
     for path in (path for path in private if kinds[path] not in (("folder",) if prepare else ("folder", "absent"))):
         message = f"box.private names {folder}/{path}, which is a file or a link, or cannot be made."
         raise BadInput("config", message, "Nothing was changed. Name a plain folder.")
@@ -102,7 +102,7 @@ def look(workspace: Workspace, private: list[str], hidden: list[str], *, prepare
         message = f"{folder}/{path} is to be hidden, and is or lies behind a link, which the box could lead elsewhere."
         raise BadInput("config", message, "Nothing was changed. In box.hide, name the real path.")
     repository = git.look(workspace, prepare=prepare)
-    return Covers(
+    return MountPlan(
         workspace, repository, {path: kinds[path] for path in private}, {path: kinds[path] for path in hidden}
     )
 
@@ -121,9 +121,13 @@ def nearest_to(box: Box, folder: Path) -> Path:
     return cover
 
 
-def warn_of_fallen_masks(box: Box) -> None:
+def warn_of_unhidden_paths(box: Box) -> None:
     masks = _masks(box)
-    if paths := [path for path in fallen(box) if path in masks and machine.current().real_path(path)] if masks else []:
+    if (
+        paths := [path for path in missing_mounts(box) if path in masks and machine.current().real_path(path)]
+        if masks
+        else []
+    ):
         log.warning("The box could read %s since it was replaced. If the agent ran, take it as seen.", ", ".join(paths))
 
 
@@ -133,7 +137,7 @@ def nested_mounts(box: Box) -> list[str]:
     return [mount.target for mount in box.mounts if mount.target.startswith(f"{folder}/")]
 
 
-def fallen(box: Box) -> list[str]:
+def missing_mounts(box: Box) -> list[str]:
     """A mount goes, in silence, when the host removes its file or folder or renames another over it."""
     wanted = nested_mounts(box)
     if not wanted or not box.running:

@@ -77,7 +77,7 @@ class Gateway:
     def start(self, box_run: str) -> None:
         """Anew, so that no connection outlives the rule that allowed it."""
         workspace, network = self.project.workspace, self.project.config.box.network
-        journal.put_aside(workspace)
+        journal.remove_gateway(workspace)
         logging = ["--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2"]
         gateway = ContainerSpec(
             self.image,
@@ -101,9 +101,9 @@ class Gateway:
             return docker_cli.run("exec", "-i", self.name, SCRIPT, "load", stdin=archive, timeout=90).text.split()
         except PiboxError:
             docker_cli.require()
-            said = docker_cli.run("logs", "--tail=10", self.name, check=False).stderr_tail
+            output = docker_cli.run("logs", "--tail=10", self.name, check=False).stderr_tail
             raise StepFailed(
-                "gateway", f"The gateway did not start, so the box has no network. {said}".strip()
+                "gateway", f"The gateway did not start, so the box has no network. {output}".strip()
             ) from None
 
     def require_usable(self, keys: Mapping[str, str]) -> None:

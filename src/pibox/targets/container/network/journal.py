@@ -36,7 +36,7 @@ def _lines(workspace: Workspace) -> list[bytes]:
     return [line for line in (earlier + now).splitlines(keepends=True) if line.startswith(MARK.encode())]
 
 
-def put_aside(workspace: Workspace) -> None:
+def remove_gateway(workspace: Workspace) -> None:
     """Removes the gateway, and keeps what it logged."""
     if docker_api.container(f"{workspace.name}-{relay.GATEWAY}"):
         write_atomically(_file(workspace), b"".join(_lines(workspace)[-KEPT:]))
@@ -66,8 +66,8 @@ def _lacking(workspace: Workspace, host: str, port: int, allowed: list[Destinati
     """Only a name that is allowed is looked up: the agent chose the others."""
     hosts = [host]
     if any(each.takes(host, port) for each in allowed):
-        said = docker_cli.run("exec", f"{workspace.name}-{relay.GATEWAY}", "getent", "ahosts", host, check=False).text
-        addresses = (Destination(line.split()[0], None).address for line in said.splitlines() if line.strip())
+        output = docker_cli.run("exec", f"{workspace.name}-{relay.GATEWAY}", "getent", "ahosts", host, check=False).text
+        addresses = (Destination(line.split()[0], None).address for line in output.splitlines() if line.strip())
         closed = rules.forbidden(allowed)
         hosts = list(dict.fromkeys(str(a) for a in addresses if a and any(a in network for network in closed)))
     with suppress(ValueError):

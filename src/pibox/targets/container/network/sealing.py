@@ -36,9 +36,9 @@ def require_sound(project: Project) -> None:
         raise project.refusal(["box", _key_that_hides(project, file)], problem)
 
 
-def require_one_spelling(project: Project, covering: workspace_mounts.Covers) -> None:
+def require_one_spelling(project: Project, mount_plan: workspace_mounts.MountPlan) -> None:
     """Refuses to hide a file that the disk also finds under another spelling."""
-    if aliases := spellings.aliases(str(project.workspace.folder), covering.hidden_of_kind("file")):
+    if aliases := spellings.aliases(str(project.workspace.folder), mount_plan.hidden_of_kind("file")):
         path, spelling = (os.path.relpath(each, project.workspace.folder) for each in aliases[0])
         problem = (
             f"is to hide {path}, but this disk also finds it as {spelling}, and a mount hides only one spelling of a "
@@ -47,13 +47,13 @@ def require_one_spelling(project: Project, covering: workspace_mounts.Covers) ->
         raise project.refusal(["box", _key_that_hides(project, path)], problem)
 
 
-def try_other_spellings(covering: workspace_mounts.Covers, box: Box) -> list[str]:
+def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> list[str]:
     """Refuses a box that can read a hidden folder under another spelling. Returns a note if it can so write hooks."""
-    folder = str(covering.workspace.folder)
+    folder = str(mount_plan.workspace.folder)
     hooks = [
-        each.target for each in covering.repository.mounts if each.read_only and each.target == f"{folder}/.git/hooks"
+        each.target for each in mount_plan.repository.mounts if each.read_only and each.target == f"{folder}/.git/hooks"
     ]
-    aliases = spellings.aliases(folder, [*covering.hidden_of_kind("folder"), *hooks])
+    aliases = spellings.aliases(folder, [*mount_plan.hidden_of_kind("folder"), *hooks])
     bypasses = spellings.bypassing_mounts(box.id, aliases)
     if leaks := [alias for alias in bypasses if alias.path not in hooks]:
         message = f"The box can read the hidden {leaks[0].path} as {leaks[0].spelling}, so no command starts in it."
@@ -66,27 +66,27 @@ def _key_that_hides(project: Project, path: str) -> str:
     return "hide" if any(f"{path}/".startswith(f"{each}/") for each in project.config.box.hide) else "env_file"
 
 
-def exposed(covering: workspace_mounts.Covers, box: Box) -> list[str]:
+def exposed(mount_plan: workspace_mounts.MountPlan, box: Box) -> list[str]:
     """The hidden paths that this box can read."""
-    standing = {mount.target for mount in box.mounts if mount.read_only} - set(workspace_mounts.fallen(box))
-    return [path for path in covering.masked if path not in standing]
+    standing = {mount.target for mount in box.mounts if mount.read_only} - set(workspace_mounts.missing_mounts(box))
+    return [path for path in mount_plan.masked if path not in standing]
 
 
-def other_boxes(covering: workspace_mounts.Covers) -> list[str]:
+def other_boxes(mount_plan: workspace_mounts.MountPlan) -> list[str]:
     """A note for each other box on this folder that was started before a path was hidden."""
-    workspace = covering.workspace
-    boxes = [box for box in boxes_on(str(workspace.folder)) if box.running] if covering.masked else []
+    workspace = mount_plan.workspace
+    boxes = [box for box in boxes_on(str(workspace.folder)) if box.running] if mount_plan.masked else []
     return [
         f"{box.name} can still read a hidden path. Its next command replaces it."
         for box in boxes
-        if exposed(covering, box)
+        if exposed(mount_plan, box)
     ]
 
 
-def require_confined(project: Project, covering: workspace_mounts.Covers, box: Box) -> None:
+def require_confined(project: Project, mount_plan: workspace_mounts.MountPlan, box: Box) -> None:
     """Of a box that is out of date, and is kept because it is busy."""
     hint = "No command starts in it. End what runs there, or replace it now with: pibox recreate"
-    if paths := exposed(covering, box):
+    if paths := exposed(mount_plan, box):
         raise StepFailed("not-hidden", f"The box can read {', '.join(paths)}, which is to be hidden.", hint)
     if project.config.seal and box.label("seal") != box_variables(project.config)["PIBOX_SEAL"]:
         raise StepFailed("not-sealed", "The box is not sealed as its config now says.", hint)

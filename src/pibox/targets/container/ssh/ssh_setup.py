@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pibox.core.errors import StepFailed
-from pibox.core.files import exclusive
+from pibox.core.files import flock
 from pibox.image.tools import tools_image
 from pibox.project.config.project import Project
 from pibox.system.engine import docker_api
@@ -49,7 +49,7 @@ def prepare(project: Project) -> Prepared:
     ssh, name = project.ssh, project.workspace.name
     if not ssh.is_used:
         return Prepared()
-    with exclusive(project.workspace.state / "ssh.lock"):  # its boxes share the bundle
+    with flock(project.workspace.state / "ssh.lock"):  # its boxes share the bundle
         found = bundle.write_bundle(project)
     prepared = Prepared(found.watched, found.notes)
     if ssh.keys == "agent":

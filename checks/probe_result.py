@@ -12,36 +12,37 @@ from typing import Any
 from testinfra.host import Host
 
 from .ask_pi import TIME_LIMIT
-from .brief import Brief, Package
+from .expected import Expected, Package
 from .verdicts import could_not_ask
 
 EVIDENCE = ("extensions", "commands", "skills", "themes")
 
 
-def _as_registered(answer: str, host: Host, brief: Brief) -> str:
+def _as_registered(probe_result: str, host: Host, expected: Expected) -> str:
     """The probe gives real paths, and a native install reaches each package through links."""
-    roots = [package.root for package in brief.packages]
+    roots = [package.root for package in expected.packages]
     script = "import json, os, sys; print(json.dumps([os.path.realpath(path) for path in sys.argv[1:]]))"
-    reals = json.loads(host.check_output(shlex.join([brief.python, "-IS", "-c", script, *roots])))
+    reals = json.loads(host.check_output(shlex.join([expected.python, "-IS", "-c", script, *roots])))
     for real, root in zip(reals, roots, strict=True):
         for ending in '/"':
-            answer = answer.replace(json.dumps(real)[1:-1] + ending, json.dumps(root)[1:-1] + ending)
-    return answer
+            probe_result = probe_result.replace(json.dumps(real)[1:-1] + ending, json.dumps(root)[1:-1] + ending)
+    return probe_result
 
 
-class Answer:
-    def __init__(self, host: Host, brief: Brief) -> None:
+class ProbeResult:
+    def __init__(self, host: Host, expected: Expected) -> None:
         driver, probe = (Path(__file__).with_name(name).read_text("utf-8") for name in ("ask_pi.py", "probe.mjs"))
         done = host.run(
-            shlex.join([brief.python, "-IS", "-c", driver, probe, str(brief.patience)]), timeout=TIME_LIMIT + 30
+            shlex.join([expected.python, "-IS", "-c", driver, probe, str(expected.probe_timeout)]),
+            timeout=TIME_LIMIT + 30,
         )
         if done.rc:
             could_not_ask(f"The probe could not be started: {done.stderr.strip()[-300:]}")
-        answer = json.loads(_as_registered(done.stdout, host, brief) if brief.native else done.stdout)
-        self.brief = brief
-        self.status: int | None = answer["status"]
-        self.output: str = answer["output"].strip()
-        self.events: list[dict[str, Any]] = answer["events"]
+        probe_result = json.loads(_as_registered(done.stdout, host, expected) if expected.native else done.stdout)
+        self.expected = expected
+        self.status: int | None = probe_result["status"]
+        self.output: str = probe_result["output"].strip()
+        self.events: list[dict[str, Any]] = probe_result["events"]
         self.report: dict[str, list[dict[str, str]]] | None = next(iter(self._all("report")), None)
 
     def _all(self, kind: str) -> list[Any]:
@@ -62,20 +63,20 @@ class Answer:
         errors = [error for errors in self._all("errors") for error in errors] + self._all("thrown")
         faults: dict[str, str] = {}
         for error in errors:
-            faults.setdefault(self.brief.owner(error["file"]), error["message"].split("\nRequire stack:")[0].strip())
+            faults.setdefault(self.expected.owner(error["file"]), error["message"].split("\nRequire stack:")[0].strip())
         if self.report is None and not any(self._all("errors")) and (culprit := self._last_to_run()):
             faults[culprit] = self.ending()
         return faults
 
     def _last_to_run(self) -> str | None:
         if self._all("errors"):  # every extension has been loaded
-            return next((self.brief.owner(file) for file in reversed(self._all("hook"))), None)
+            return next((self.expected.owner(file) for file in reversed(self._all("hook"))), None)
         # By first appearance: an earlier extension may still be importing in the background.
-        return next(reversed(dict.fromkeys(map(self.brief.owner, self._all("read")))), None)
+        return next(reversed(dict.fromkeys(map(self.expected.owner, self._all("read")))), None)
 
     def ending(self) -> str:
         if self.status is None:
-            return f"It hung: pi made no progress for {self.brief.patience} s."
+            return f"It hung: pi made no progress for {self.expected.probe_timeout} s."
         if self.status == 0:
             return "pi exited with status 0 before it had started: an extension exits, or never finishes loading."
         if self.status == -signal.SIGKILL:

@@ -21,7 +21,7 @@ from .layout import Layout, remove
 Wanted = dict[str, dict[str, Any]]  # by name: the pin, whether its scripts run, and its source's path once it is sent
 
 
-class Stock:
+class Store:
     def __init__(self, layout: Layout, node: dict[str, Any]) -> None:
         self.layout, self.node = layout, node
 

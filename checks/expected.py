@@ -67,7 +67,7 @@ class Native:
 
 
 @dataclass(frozen=True)
-class Brief:
+class Expected:
     command_prefix: list[str]  # runs what follows it on the target, as the user, without their keys
     opt: str  # where pi and the packages are
     python: str
@@ -88,7 +88,7 @@ class Brief:
     port_obstacles: list[str] | None  # as the host sees them. None where the box has no ports
     port_doubt: str | None  # why the host cannot tell whether some ports are connected
     is_further_box: bool
-    patience: int
+    probe_timeout: int
     results_file: str
 
     def owner(self, file: str) -> str:
@@ -97,10 +97,10 @@ class Brief:
 
 
 @cache
-def brief() -> Brief:
-    content = json.loads(Path(os.environ["PIBOX_BRIEF"]).read_bytes())
+def expected() -> Expected:
+    content = json.loads(Path(os.environ["PIBOX_EXPECTED"]).read_bytes())
     content["packages"] = [Package(**package) for package in content["packages"]]
     content["catalog"] = [Known(**known) for known in content["catalog"]]
     content["seal"] = content["seal"] and Seal(**content["seal"])
     content["native"] = content["native"] and Native(**content["native"])
-    return Brief(**{**content, "ssh": Ssh(**content["ssh"])})
+    return Expected(**{**content, "ssh": Ssh(**content["ssh"])})
