@@ -41,7 +41,10 @@ def _query(program: str, settings: Settings) -> None:
     except ValueError as error:
         fail(f"{program}: {error}")
     if len(results) != 1 or results[0] is not True:
-        fail(f"{program} gave {', '.join(json.dumps(result)[:200] for result in results) or 'nothing'}, not one true.")
+        fail(
+            f"{program} gave {', '.join(json.dumps(result)[:200] for result in results) or 'nothing'}. It must "
+            "give exactly one true."
+        )
 
 
 def _run(command: str, host: Host) -> None:

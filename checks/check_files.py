@@ -7,7 +7,7 @@ import shlex
 
 from testinfra.host import Host
 
-from .expected import Package, expected
+from .expected import Package, advise, expected
 from .probe_result import ProbeResult
 from .verdicts import Say, fail, warn
 
@@ -43,8 +43,8 @@ done
 
 
 def check_present(kit: Package, host: Host, say: Say) -> None:
-    repair = "`pibox uninstall`, then `pibox setup`," if expected().native else "`pibox recreate`"
-    repair = "" if kit.dev else f"If the source has it right, {repair} brings that back."
+    repair = f"`{advise('uninstall')}`, then `{advise('setup')}`," if expected().native else f"`{advise('recreate')}`"
+    repair = "" if kit.dev else f"If the package's source is correct, {repair} repairs this."
     files = [] if kit.register else kit.expect.get("extensions", [])
     paths = [kit.path, *(f"{kit.path}/{file}" for file in files)]
     if absent := host.run(f'for each in {shlex.join(paths)}; do [ -e "$each" ] || echo "$each"; done').stdout:
@@ -53,7 +53,7 @@ def check_present(kit: Package, host: Host, say: Say) -> None:
     if faults := host.run(f"set -- {shlex.join(pairs)}\n{PROGRAMS}").stdout.splitlines():
         fail(" ".join([*faults, repair]))
     if closed := host.run(f"set -- {shlex.join([kit.root, *kit.writable])}\n{WRITABLE}").stdout.splitlines():
-        fail(f"It cannot write its {', '.join(closed)}. `pibox up` makes a missing place for that.")
+        fail(f"The package cannot write its {', '.join(closed)}. To create a missing path, run `{advise('up')}`.")
     say(
         ", ".join([*(f"{name} is on PATH" for name in kit.programs), *(f"{path} is writable" for path in kit.writable)])
         or f"{kit.path} is there"
@@ -66,11 +66,11 @@ def check_unwritten(host: Host, probe_result: ProbeResult, say: Say) -> None:
     words = ["" if expected().native else "/opt/pibox/baked-in-home", *(package.root for package in packages)]
     written = host.run(f"set -- {shlex.join(words)}\n{WRITTEN}").stdout.splitlines()
     advice = [
-        f"{package.name} has written beside its own code, which a rebuild loses. To keep it, give it: writable = "
-        + json.dumps([*package.writable, *paths[:5]])
+        f"{package.name} has written into its own folder, and a rebuild loses those files. To keep them, set: "
+        "writable = " + json.dumps([*package.writable, *paths[:5]])
         for package in packages
         if (paths := [file.removeprefix(f"{package.root}/") for file in written if package.owns(file)])
     ]
     if advice:
         warn(" ".join(advice))
-    say("no package has written beside its own code")
+    say("no package has written into its own folder")

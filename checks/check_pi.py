@@ -52,18 +52,22 @@ def check_loaded(
     if probe_result.report is None:
         could_not_ask("pi did not start.")
     if lacking := _lacking(package, probe_result):
-        fail(f"pi has no {', '.join(lacking)} from it. {_contents(package, probe_result)}.")
+        fail(f"pi did not load the {', '.join(lacking)} from this package. {_contents(package, probe_result)}.")
     entry = None if settings.fault else entry_of(package, entries())
     as_configured = entry is None or entry["filters"] == package.filters
     if (missing := probe_result.names("missing", package)) and "extensions" not in package.filters:
-        fail(f"Its package.json or a link names {', '.join(missing)}, which it does not have.")
+        fail(f"Its package.json or a link names {', '.join(missing)}, which does not exist.")
     if not probe_result.loaded(package):
         if package.link and Links(host, package, settings).off:
             warn("Its links are switched off.")
         if not as_configured:
             warn("It is switched off in settings.json.")
-        lack = "it is not there" if host.run("test -e %s", package.path).rc else "no extension, skill, prompt or theme"
-        fail(f"pi takes nothing from {package.path}: {lack}.")
+        lack = (
+            "the path does not exist"
+            if host.run("test -e %s", package.path).rc
+            else "it has no extension, skill, prompt or theme"
+        )
+        fail(f"pi loads nothing from {package.path}: {lack}.")
     if as_configured and (idle := _idle_filters(package, probe_result)):
         fail(f"Nothing loads for {', '.join(idle)}. {_contents(package, probe_result)}.")
     say(_contents(package, probe_result))
@@ -74,7 +78,10 @@ def check_warnings(probe_result: ProbeResult, say: Say) -> None:
     if probe_result.report is None:
         could_not_ask("pi did not start.")
     found = [f"{item['file']}: {item['name']}" for item in probe_result.report["warnings"]]
-    found += [f"{item['file']} is named, and is not there" for item in probe_result.report["missing_resources"]]
+    found += [
+        f"{item['file']} is listed in a package.json, but does not exist"
+        for item in probe_result.report["missing_resources"]
+    ]
     commands = {item["name"]: expected().owner(item["file"]) for item in probe_result.report["commands"]}
     seconds = (name.removesuffix(":2") for name in commands if name.endswith(":2"))
     found += [
@@ -122,17 +129,20 @@ def _contents(package: Package, probe_result: ProbeResult) -> str:
     found = [f"{kind} {', '.join(names)}" for kind in kinds if (names := probe_result.names(kind, package))]
     if not found and (files := probe_result.names("extensions", package)):
         found = [f"extensions {', '.join(files)}"]
-    return f"It gives {'; '.join(found) or 'nothing'}"
+    return f"It provides {'; '.join(found) or 'nothing'}"
 
 
 def _remedy(package: Package, fault: str) -> str:
     if package.dev:
-        return f" Its dependencies are yours to install: `npm install` in {package.root}." * ("Cannot find" in fault)
+        return f" Install its dependencies with `npm install` in {package.root}." if "Cannot find" in fault else ""
     refused = re.search(r"(?:EACCES|EROFS|EPERM)[^']*'([^']+)'", fault)
     if not refused or not package.owns(refused[1]):
         return ""
-    path = posixpath.relpath(refused[1], package.root) + "/" * ("mkdir" in refused[0])
-    return f" It writes beside its own code. To allow that, give it: writable = {json.dumps([*package.writable, path])}"
+    path = posixpath.relpath(refused[1], package.root) + ("/" if "mkdir" in refused[0] else "")
+    return (
+        " The package writes into its own folder. To allow that, set: writable = "
+        f"{json.dumps([*package.writable, path])}"
+    )
 
 
 def _versions(package: Package) -> str:

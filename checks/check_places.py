@@ -21,14 +21,17 @@ def check_entries(places: Places, say: Say) -> None:
     odd = [item for item in places.items if item.state in ("duplicate", "dead", "idle", "unregistered")]
     if odd:
         warn(" ".join(f"{item.source} is {item.state}: {item.note}" for item in odd))
-    say("no duplicate, and no dead entry")
+    say("no entry is a duplicate or points to a missing package")
 
 
 def check_project(places: Places, say: Say) -> None:
     if not (guarded := ", ".join(places.disk.guarded)) or not places.report:
         pytest.skip()
     if places.report["project"][0]["name"] != "trusted":
-        skipped(f"pi does not trust this project, and skips its {guarded}. pibox grants no trust: pi asks you itself.")
+        skipped(
+            f"pi does not trust this project, so it skips the project's {guarded}. To trust it, start pi and "
+            "answer its question."
+        )
     say(f"pi trusts this project, with its {guarded}")
 
 
@@ -45,7 +48,10 @@ def check_configured(places: Places, settings: Settings, say: Say) -> None:
         if is_a_packages and not _runs([key, f"pi-{key}", *known], places):
             unread.append(f'"{key}"')
     if unread:
-        warn(f"settings.json configures {', '.join(unread)}, and pi has loaded no such package. That has no effect.")
+        warn(
+            f"settings.json configures {', '.join(unread)}, but pi has loaded no such package, so those settings "
+            "have no effect."
+        )
     say("each package that settings.json configures is loaded")
 
 
@@ -60,7 +66,7 @@ def check_traps(known: Known, places: Places, settings: Settings, host: Host, sa
             found += host.check_output(shlex.join(["sh", "-c", trap["run"]])).splitlines()
     if found:
         warn(" ".join(map(str, found)))
-    say("none of its known traps")
+    say("none of the known mistakes with this package was found")
 
 
 def _runs(patterns: list[str], places: Places) -> bool:

@@ -14,7 +14,7 @@ from typing import Literal
 import pytest
 from testinfra.host import Host
 
-from .expected import Seal, expected
+from .expected import Seal, advise, expected
 from .settings import Settings
 from .verdicts import Say, could_not_ask, fail, warn
 
@@ -52,7 +52,7 @@ def seal() -> Seal:
 
 def check_no_route(seal: Seal, host: Host, say: Say) -> None:
     if ways := set(host.run(ROUTES).stdout.split()):
-        fail(f"The box has a network of its own, through {', '.join(sorted(ways))}. Run `pibox recreate`.")
+        fail(f"The box has direct network access, through {', '.join(sorted(ways))}. Run `{advise('recreate')}`.")
     say("the box has no route but loopback")
 
 
@@ -63,20 +63,27 @@ def check_gateway(seal: Seal, host: Host, say: Say) -> None:
         "curl -q -s -m 20 -o /dev/null -w %s --noproxy '' -x %s %s", "%{http_connect}", proxy, f"https://{name}"
     ).stdout
     if status in ("", "000"):
-        fail("The gateway does not answer, so the box has no network at all. `pibox up` starts it.")
+        fail(f"The gateway does not answer, so the box has no network at all. To start it, run `{advise('up')}`.")
     if status != "403":
-        fail(f"The gateway does not refuse a name that is not listed. It answers {status}. Run `pibox recreate`.")
-    say("the gateway refuses a name that is not listed")
+        fail(
+            f"The gateway answered {status} for a host that is not allowed, and should have refused it. Run "
+            f"`{advise('recreate')}`."
+        )
+    say("the gateway refuses a host that is not allowed")
 
 
 def check_gateway_keys(seal: Seal, say: Say) -> None:
     if not seal.key_names:
         pytest.skip()
     if seal.gateway_lacks:
-        fail(f"The gateway has no {', '.join(seal.gateway_lacks)} to add. Run `pibox up` where that is set.")
+        fail(
+            f"The gateway does not have {', '.join(seal.gateway_lacks)}. Run `{advise('up')}` in a shell where "
+            "that is set."
+        )
     if seal.gateway_differs:
         warn(
-            f"The gateway has another {', '.join(seal.gateway_differs)} than is set here. `pibox up` gives it this one."
+            f"The gateway has another {', '.join(seal.gateway_differs)} than your shell. To update the "
+            f"gateway, run `{advise('up')}`."
         )
     say("the gateway has each key")
 
@@ -95,7 +102,9 @@ def check_no_key(seal: Seal, host: Host, say: Say) -> None:
     for name, key in keys.items():
         lines = done.stdout.splitlines() if done else []
         if places := sorted({line.partition(key)[0].rpartition(":")[0] for line in lines if key in line}):
-            fail(f"The real {name} is in the box: {', '.join(places[:5])}. Remove or hide that, and get a new key.")
+            fail(
+                f"The real {name} is in the box: {', '.join(places[:5])}. Remove or hide it there, and rotate the key."
+            )
     if unset := [name for name in seal.key_names if name not in keys]:
         warn(f"{', '.join(unset)} is not set here, so the box was not searched for it.")
     say(f"no process, and no file in the home or the workspace, has {', '.join(keys)}")
@@ -115,7 +124,10 @@ def check_hidden(host: Host, say: Say) -> None:
             mountpoint -q "$path" || echo "$path"
     done"""
     if shown := host.check_output(f"set -- {shlex.join(paths)}\n{script}").splitlines():
-        fail(f"The box can read {', '.join(shown)}. `pibox up` hides it again, or `pibox recreate` if the box is busy.")
+        fail(
+            f"The box can read {', '.join(shown)}. To hide it again, run `{advise('up')}`, or "
+            f"`{advise('recreate')}` if the box is busy."
+        )
     script = """for path; do
         if [ -d "$path" ]; then [ -z "$(ls -A "$path")" ]; else [ ! -s "$path" ]; fi || echo "$path"
     done"""

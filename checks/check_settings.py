@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from .expected import Package
+from .expected import Package, advise
 from .settings import Settings, entry_of
 from .verdicts import Say, fail, warn
 
@@ -24,9 +24,9 @@ def check_valid(settings: Settings, entries: Entries, say: Say) -> None:
 def check_registered(listed: Package, entries: Entries, say: Say) -> None:
     entry = entry_of(listed, entries())
     if entry is None:
-        fail(f"packages[] has no entry for {listed.path}. `pibox up` registers it again.")
+        fail(f"packages[] has no entry for {listed.path}. To register it again, run `{advise('up')}`.")
     if entry["filters"] != listed.filters:
-        how = "switched off" if entry["off"] else "filtered otherwise than in pibox.toml"
+        how = "switched off" if entry["off"] else "filtered differently than in pibox.toml"
         warn(f"It is {how} by packages[{entry['index']}]: {json.dumps(entry['entry'])}")
     others = (f"npm:{listed.npm_name}", f"git:{listed.repository}")
     if copy := next((other for other in entries() if other["identity"] in others and not other["off"]), None):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from testinfra.host import Host
 
-from .expected import expected
+from .expected import advise, expected
 from .verdicts import Say, fail, warn
 
 SIDECAR = "~/.ssh-local/config"
@@ -61,13 +61,15 @@ def check_aliases(host: Host, resolved: Resolved, say: Say) -> None:
         if "rejected" in options:
             fail(f"`ssh -G {name}` fails: {options['said'].splitlines()[0]}")
     if differing := [name for name, options in resolved.items() if "differs" in options]:
-        fail(f"Plain ssh and `ssh -F {SIDECAR}` disagree about {', '.join(differing)}. Run `pibox recreate`.")
+        fail(f"Plain ssh and `ssh -F {SIDECAR}` disagree about {', '.join(differing)}. Run `{advise('recreate')}`.")
     if wanted := _hosts_aliases():
         known = set(_aliases(host.run("cat /dev/shm/pibox/ssh/config-*").stdout))
         if missing := [name for name in wanted if name not in known]:
-            fail(f"The box does not know {', '.join(missing[:10])}. `pibox up` gives it the host's config again.")
+            fail(
+                f"The box does not know {', '.join(missing[:10])}. To copy your ssh config again, run `{advise('up')}`."
+            )
     if expected().ssh.host_access and resolved["host"]["hostname"] == "host":
-        fail("The box does not know the alias `host`. Run `pibox up`.")
+        fail(f"The box does not know the alias `host`. Run `{advise('up')}`.")
     say(f"{len(resolved) - 1} aliases resolve")
 
 
@@ -84,10 +86,10 @@ def check_control_paths(resolved: Resolved, say: Say) -> None:
                 )
                 fail(f"The ControlPath of {name}, {path}, {fault}.")
     if shared := next((names for names in users.values() if len(names) > 1), None):
-        fail(f"{' and '.join(shared)} share a ControlPath, so one would get in with the other's login.")
+        fail(f"{' and '.join(shared)} share a ControlPath, so one alias would reuse the other's login.")
     if not users and not any("rejected" in options for options in resolved.values()):
-        warn("No host has a ControlPath, so each command logs in anew.")
-    say("each is writable, short enough, and one alias's own")
+        warn("No host has a ControlPath, so every ssh command has to log in again.")
+    say("each ControlPath is writable, short enough, and used by one alias")
 
 
 def check_agent(host: Host, say: Say) -> None:
@@ -95,9 +97,12 @@ def check_agent(host: Host, say: Say) -> None:
         pytest.skip()
     done = host.run("ssh-add -l")
     if done.rc and "no identities" in done.stdout:
-        warn("The host's agent has no keys. Run `ssh-add` on the host.")
+        warn("Your SSH agent has no keys. Run `ssh-add` outside the box.")
     if done.rc:
-        fail(f"The host's agent does not answer in the box: {done.stderr.strip()} Run `pibox up` where it is running.")
+        fail(
+            f"Your SSH agent does not answer in the box: {done.stderr.strip()} Run `{advise('up')}` in a shell "
+            "that has the agent."
+        )
     say(f"the agent offers {len(done.stdout.splitlines())} keys")
 
 
@@ -112,11 +117,14 @@ def check_login(host: Host, say: Say) -> None:
     if done.rc != 255:
         say("logged in to host, with a shell" if done.rc == 0 else "logged in to host, for jumps only")
     elif "HOST IDENTIFICATION HAS CHANGED" in done.stderr:
-        remedy = "pibox exec -- ssh-keygen -R pibox-host -f /home/developer/.ssh-local/known_hosts"
-        fail(f"Changed key: the host's sshd has another key than before. If you know why, run: {remedy}")
+        remedy = f"{advise('exec')} -- ssh-keygen -R pibox-host -f /home/developer/.ssh-local/known_hosts"
+        fail(
+            "Changed key: your machine's sshd has a different host key than before. If you expected this, run: "
+            f"{remedy}"
+        )
     elif "Permission denied" in done.stderr:
-        fail("Not authorized: the host does not take the box's jump key. Run `pibox ssh-authorize --add`.")
+        fail("Not authorized: your machine does not accept the box's key. Run `pibox ssh-authorize --add`.")
     elif "Connection refused" in done.stderr:
         fail(f"Refused: {ssh.host_obstacle or 'something on the way to the host rejects the connection.'}")
     else:
-        fail(f"No login to host: {done.stderr.strip()[-300:]} {ssh.host_obstacle or ''}".strip())
+        fail(f"Could not log in to host: {done.stderr.strip()[-300:]} {ssh.host_obstacle or ''}".strip())

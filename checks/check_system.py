@@ -9,7 +9,7 @@ import shlex
 import pytest
 from testinfra.host import Host
 
-from .expected import expected
+from .expected import advise, expected
 from .probe_result import ProbeResult
 from .settings import Settings
 from .verdicts import Say, could_not_ask, fail, warn
@@ -39,7 +39,9 @@ def check_ownership(host: Host, settings: Settings, say: Say) -> None:
         done
     """
     if closed := host.run(script, settings.agent, settings.agent).stdout.splitlines():
-        remedy = "Give them back with chown." if expected().native else "`pibox recreate` repairs their owner."
+        remedy = (
+            "Fix their owner with chown." if expected().native else f"To fix their owner, run `{advise('recreate')}`."
+        )
         fail(f"The user cannot write {', '.join(closed)}. {remedy}")
     say(f"the user can write {settings.agent}")
 
@@ -52,9 +54,9 @@ def check_vendored(host: Host, say: Say) -> None:
     others = f"! -user {uid} -o -perm -020 -o -perm -002"
     done = host.run(f"ls -dL {roots} >/dev/null && find -H {roots} -maxdepth 2 ! -type l \\( {others} \\) -print -quit")
     if done.rc:
-        fail(f"{done.stderr.strip()}. `pibox up` installs what pibox.toml describes.")
+        fail(f"{done.stderr.strip()}. To install what pibox.toml describes, run `{advise('up')}`.")
     if done.stdout:
-        fail(f"{done.stdout.strip()} is not {owner}'s alone to write.")
+        fail(f"{done.stdout.strip()} can be written by someone other than {owner}.")
     say(f"{opt} belongs to {owner}")
 
 
@@ -64,7 +66,7 @@ def check_one_pi(host: Host, probe_result: ProbeResult, say: Say) -> None:
     script = 'echo; echo "first $(readlink -f "$(command -v pi)")"'
     for options in () if native else ("-c", "-lc", "-ic"):
         said = host.run("bash %s %s", options, script).stdout.splitlines()
-        first = next((line[6:] for line in said if line.startswith("first ")), None)
+        first = next((line.removeprefix("first ") for line in said if line.startswith("first ")), None)
         if first not in (None, "/opt/pi/bin/pi") or (first is None and options == "-c"):
             fail(f"The first pi on PATH (bash {options}) is {first or 'none'}, not the image's /opt/pi/bin/pi.")
     search = """for root in %s/*; do
@@ -75,7 +77,7 @@ def check_one_pi(host: Host, probe_result: ProbeResult, say: Say) -> None:
         fail(f"There is a second pi at {copies[0]}.")
     version = json.loads(host.run("cat %s", f"{opt}/{PI_FOLDER}/package.json").stdout or "{}").get("version", "none")
     if version != expected().pi_version:
-        fail(f"It has pi {version}, and the lock has {expected().pi_version}. Run `pibox up`.")
+        fail(f"pi {version} is installed, but pibox.lock pins {expected().pi_version}. Run `{advise('up')}`.")
     _require_no_second_copy(probe_result)
     if native:
         typed = host.run(
@@ -131,7 +133,7 @@ def check_logins(host: Host, settings: Settings, say: Say) -> None:
     file = f"{settings.agent}/auth.json"
     is_object = "import json, sys; sys.exit(not isinstance(json.load(sys.stdin.buffer), dict))"
     if host.run("test ! -s %s || %s -IS -c %s <%s 2>/dev/null", file, expected().python, is_object, file).rc:
-        warn(f"{file} is not a JSON object, so pi has none of its logins.")
+        warn(f"{file} is not a JSON object, so pi cannot use its stored logins.")
     say("auth.json is readable")
 
 
@@ -139,23 +141,33 @@ def check_ready(host: Host, say: Say) -> None:
     """In a box, what the image's health check looks at."""
     if not (native := expected().native):
         done = host.run("test -e /dev/shm/pibox/ready || { jq -r '.problems[]' /dev/shm/pibox/started; exit 1; }")
-        problems = (done.stdout.splitlines() or ["it left no report."]) if done.rc else []
+        problems = (done.stdout.splitlines() or ["It left no report."]) if done.rc else []
     elif native.state_file:
-        problems = json.loads(host.run("cat %s", native.state_file).stdout or "{}").get("problems", ["none has run."])
+        problems = json.loads(host.run("cat %s", native.state_file).stdout or "{}").get(
+            "problems", ["It has never run."]
+        )
     else:
         pytest.skip()
     if problems:
-        fail(f"The last converge did not finish: {' '.join(problems)} Mend that, then run `pibox up`.")
+        fail(
+            f"pibox could not finish updating pi's settings and files: {' '.join(problems)} Fix that, then run "
+            f"`{advise('up')}`."
+        )
     if expected().uncreated:
-        fail(f"on_create has not got through `{expected().uncreated[0]}`. `pibox up` tries it again.")
-    say("the last converge finished")
+        fail(
+            f"The on_create command `{expected().uncreated[0]}` has not succeeded. To try it again, run "
+            f"`{advise('up')}`."
+        )
+    say("pi's settings and files were updated without a problem")
 
 
 def check_ports(say: Say) -> None:
     if (obstacles := expected().port_obstacles) is None:
         pytest.skip()
     if obstacles:  # a workspace's boxes all ask for the same ports, and the first gets them
-        (warn if expected().is_further_box else fail)(f"{' '.join(obstacles)} `pibox up` starts a missing relay.")
+        (warn if expected().is_further_box else fail)(
+            f"{' '.join(obstacles)} To reconnect the ports, run `{advise('up')}`."
+        )
     if doubt := expected().port_doubt:
         warn(doubt)
     say("each port is connected")
@@ -164,19 +176,22 @@ def check_ports(say: Say) -> None:
 @only_in_a_box
 def check_home_not_baked(host: Host, say: Say) -> None:
     if baked := host.check_output("cat /opt/pibox/baked-in-home").splitlines():
-        fail(f"The image has {', '.join(baked)}, which a used volume hides. Install outside {HOME}.")
+        fail(f"The image has {', '.join(baked)}, which the home volume hides. Install it outside {HOME}.")
     say(f"the image has nothing under {HOME}")
 
 
 def check_locked(host: Host, say: Say) -> None:
     if outdated := expected().outdated_pins:
-        fail(f"pibox.lock is out of date for {', '.join(outdated)}. Run `pibox up`.")
+        fail(f"pibox.lock is out of date for {', '.join(outdated)}. Run `{advise('up')}`.")
     manifest = json.loads(host.check_output("cat %s", f"{expected().opt}/pibox/manifest.json"))
     built = {package["name"]: package["pin"] for package in manifest["packages"]}
     locked = [package for package in expected().packages if not package.dev]
     if behind := [package.name for package in locked if built.get(package.name) != package.pin]:
-        fail(f"It was not built with the locked {', '.join(behind)}. Run `pibox up`.")
+        fail(f"This pi was not built with the locked {', '.join(behind)}. Run `{advise('up')}`.")
     if expected().stale:
         when = "" if expected().native else " once it is idle"
-        warn(f"It is out of date: its config changed, or a folder in it was replaced. `pibox up` replaces it{when}.")
-    say("it has what pibox.lock pins")
+        warn(
+            "This pi is out of date, because its config changed or a mounted folder was replaced. "
+            f"`{advise('up')}` replaces it{when}."
+        )
+    say("the installed versions match pibox.lock")

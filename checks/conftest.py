@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -25,11 +25,14 @@ MESSAGE = pytest.StashKey[str]()
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    # pi's start is most of a verify, so the other layers run meanwhile.
-    session.stash[PROBE_RESULT] = ThreadPoolExecutor(1).submit(
-        ProbeResult, connect(expected().command_prefix), expected()
-    )
+    # pi's start takes most of the time, so the other checks run meanwhile.
+    session.stash[PROBE_RESULT] = ThreadPoolExecutor(1).submit(_probe)
     session.stash[RESULTS] = []
+
+
+def _probe() -> ProbeResult:
+    with connect(expected().command_prefix) as host:
+        return ProbeResult(host, expected())
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -55,8 +58,9 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
 
 
 @pytest.fixture(scope="session")
-def host() -> Host:
-    return connect(expected().command_prefix)
+def host() -> Iterator[Host]:
+    with connect(expected().command_prefix) as connected:
+        yield connected
 
 
 @pytest.fixture(scope="session")

@@ -89,11 +89,17 @@ class Expected:
     port_doubt: str | None  # why the host cannot tell whether some ports are connected
     is_further_box: bool
     probe_timeout: int
+    target_flags: list[str]  # such as --host NAME
     results_file: str
 
     def owner(self, file: str) -> str:
         """A package's name, or the file itself where it belongs to none of ours."""
         return next((package.name for package in self.packages if package.owns(file)), file)
+
+
+def advise(command: str) -> str:
+    """Returns a pibox command for the target that is being checked."""
+    return " ".join(["pibox", command, *expected().target_flags])
 
 
 @cache

@@ -31,6 +31,6 @@ class Links:
         said = host.run(f"set -- {shlex.join([package.path, settings.agent])}\n{LIST}").stdout
         lines = [line.partition(" ") for line in said.splitlines()]
         self.offered = {stem(path): path for kind, _, path in lines if kind == "offered"}
-        patterns = list(map(stem, package.link)) if isinstance(package.link, list) else ["*"] * bool(self.offered)
+        patterns = list(map(stem, package.link)) if isinstance(package.link, list) else ["*"] if self.offered else []
         self.wanted = [name for each in patterns for name in fnmatch.filter(self.offered, each) or [each]]
         self.off = [name for name in self.wanted if name in {stem(path) for kind, _, path in lines if kind == "off"}]

@@ -78,7 +78,7 @@ class Places:
         }
         for item in (item for item in self.items if item.state == "loaded" and item.place != "project"):
             if item.name in running:
-                item.state, item.note = "duplicate", f"It loads beside {running[item.name]}."
+                item.state, item.note = "duplicate", f"pi loads it as well as {running[item.name]}."
             running.setdefault(item.name, item.source)
 
     @property
@@ -108,20 +108,22 @@ class Places:
             place = "opt" if path.startswith((f"{expected().opt}/", "/opt/")) else kind
             name = self.disk.paths[path]["name"] or stem(path)
             if first.setdefault(identity, entry["index"]) != entry["index"]:
-                yield Item(place, source, "duplicate", f"pi takes only packages[{first[identity]}], the same package.")
+                yield Item(
+                    place, source, "duplicate", f"pi uses only packages[{first[identity]}], which is the same package."
+                )
             elif source.startswith(OFF):
                 source = source[len(OFF) : -1]
                 place = "npm" if source.startswith("npm:") else "git" if ":" in source else "local"
-                yield Item(place, source, "off", "The vendored copy loads in its place.")
+                yield Item(place, source, "off", "pi loads pibox's copy instead.")
             elif identity not in ours:
                 files = {each["file"] for each in self.report.get("origins", []) if each["name"] == source}
                 yield self._item(place, source, name, files, self._why_not(entry, kind, path))
 
     def _why_not(self, entry: dict[str, Any], kind: str, path: str) -> tuple[str, str]:
         if not self.disk.paths[path]["real"]:
-            online = "It is not installed. pi skips it offline, and installs it at a start online."
-            return "dead", f"There is nothing at {path}." if kind == "local" else online
-        return ("off", "Its filters load nothing.") if entry["off"] else ("idle", "pi takes nothing from it.")
+            online = "It is not installed. pi installs it the next time it starts with a network."
+            return "dead", f"{path} does not exist." if kind == "local" else online
+        return ("off", "Its filters load nothing.") if entry["off"] else ("idle", "pi loads nothing from it.")
 
     def _loose(self) -> Iterator[Item]:
         patterns = self.settings.content.get("extensions")
@@ -133,7 +135,7 @@ class Places:
             if path.endswith(".off"):
                 otherwise = "off", "It is renamed to .off."
             elif not about["real"]:
-                otherwise = "dead", "It is a link to nothing."
+                otherwise = "dead", "It is a broken link."
             elif is_ours or not (files or about["has_entry"] or path.endswith((".ts", ".js"))):
                 continue
             elif any(f"{pattern}/".startswith((f"{short}/", f"{path}/")) for pattern in minus):
@@ -153,13 +155,13 @@ class Places:
                 name = about["name"] or posixpath.basename(path)
                 is_spare = name not in vendored and not any(each.startswith(f"{path}/") for each in used)
                 if is_spare and (place != "opt" or about["is_package"]):
-                    yield Item(place, path, "unregistered", "It is on disk, and packages[] does not name it.", name)
+                    yield Item(place, path, "unregistered", "It is on disk, but packages[] does not list it.", name)
 
     def _others(self) -> Iterator[Item]:
         """From a trusted project, or from a path in the `extensions` setting."""
         for source, path in self.disk.extension_paths.items():
             if not self.disk.paths[path]["real"]:
-                yield Item("local", source, "dead", 'The "extensions" setting names it, and nothing is there.')
+                yield Item("local", source, "dead", 'The "extensions" setting lists it, but it does not exist.')
         extensions = {each["file"] for each in self.report.get("extensions", [])}
         for each in self.report.get("origins", []):
             file = each["file"]

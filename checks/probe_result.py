@@ -76,7 +76,7 @@ class ProbeResult:
 
     def ending(self) -> str:
         if self.status is None:
-            return f"It hung: pi made no progress for {self.expected.probe_timeout} s."
+            return f"pi hung: it made no progress for {self.expected.probe_timeout} s."
         if self.status == 0:
             return "pi exited with status 0 before it had started: an extension exits, or never finishes loading."
         if self.status == -signal.SIGKILL:

@@ -45,7 +45,7 @@ class Settings:
         except (ValueError, RecursionError) as error:
             return f"{self.path}: {error}. pi ignores the whole file."
         if not isinstance(parsed, dict):
-            return f"{self.path}, line 1, column 1: not a JSON object. pi takes no settings from it."
+            return f"{self.path}, line 1, column 1: not a JSON object. pi ignores the whole file."
         self.content = parsed
         if not isinstance(parsed.get("packages"), list | None):
             return f'{self.path}: "packages" is not an array, which stops pi.'

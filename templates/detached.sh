@@ -25,14 +25,14 @@ END
     # In a variable, as tmux takes an argument that ends in a semicolon for its own.
     PIBOX_COMMAND=$command own -f "$file" new-session -d -s pi sh -c 'eval "unset PIBOX_COMMAND; exec $PIBOX_COMMAND"' || exit 125
     rm "$file"
-    [ -n "$attach" ] || sleep 1 # for a slip in its arguments to show
+    [ -n "$attach" ] || sleep 1 # so that a mistake in its arguments shows
 fi
 
 [ -n "$(state)" ] || refuse "No pi is detached here. Start one with --detach."
 [ -z "$attach" ] || [ "$(state)" != running ] || own attach-session -t pi
 status=$(state)
 if [ "$status" = running ]; then
-    echo 'pi goes on by itself. Return to it with --attach and the same --box or --host, and leave it again with Ctrl-\.' >&2
+    echo 'pi keeps running in the background. To return to it, use --attach with the same --box or --host. Ctrl-\ detaches again.' >&2
 else
     own capture-pane -p -J -S -200 | cat -s
     own kill-server

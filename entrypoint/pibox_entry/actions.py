@@ -8,10 +8,10 @@ from typing import NamedTuple, Union
 CAUSES = {
     errno.ENOSPC: "the disk is full",
     errno.EDQUOT: "the disk is full (over quota)",
-    errno.EEXIST: "a file is where a folder must go",
-    errno.ENOTDIR: "a file is where a folder must go",
+    errno.EEXIST: "a file is in the way of a folder",
+    errno.ENOTDIR: "a file is in the way of a folder",
     errno.EROFS: "it is on a read-only mount",
-    errno.EACCES: "it is read-only or another user's",
+    errno.EACCES: "it is read-only, or belongs to another user",
 }
 
 
@@ -64,4 +64,4 @@ class Report(NamedTuple):
 
 
 def describe(error: OSError, path: str) -> str:
-    return f"Cannot update {path}: {CAUSES.get(error.errno or 0, error.strerror)}. Nothing is half written."
+    return f"Cannot update {path}: {CAUSES.get(error.errno or 0, error.strerror)}. No file was left half written."

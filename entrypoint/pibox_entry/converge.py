@@ -38,7 +38,7 @@ def converge(
         named = error.filename2 or error.filename or places.agent
         problem = describe(error, os.path.dirname(named) if named.endswith((".lock", writing.DRAFT)) else named)
     except Exception as error:
-        problem = f"pibox could not make sense of {places.agent}: {error!r}. Nothing is half written."
+        problem = f"pibox could not understand the files in {places.agent}: {error!r}. No file was left half written."
     return Report([], [], [problem])
 
 

@@ -30,7 +30,7 @@ def one_at_a_time(places: Places) -> Iterator[None]:
     try:
         while not try_lock(descriptor, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
-                raise Obstacle(f"Another start has held {places.ours} for {WAIT_LIMIT} s.")
+                raise Obstacle(f"Another container or pibox command has kept {places.ours} locked for {WAIT_LIMIT} s.")
             time.sleep(0.005)
         yield
     finally:

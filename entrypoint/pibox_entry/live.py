@@ -24,8 +24,8 @@ def claim(places: Places, manifest: Manifest) -> None:
             with open(f"{places.ours}/{name}", "rb") as other:
                 if not try_lock(other.fileno(), fcntl.LOCK_EX):
                     raise Obstacle(
-                        "A container with another image or seal is running on this volume, and each would undo the "
-                        "other's packages. The volume is untouched. Stop that one first."
+                        "A container with another image or seal is running on this volume, and the two would "
+                        "undo each other's packages. Nothing was changed. Stop the other container first."
                     )
             os.unlink(f"{places.ours}/{name}")
         descriptor = os.open(f"{places.ours}/{own}", os.O_RDONLY | os.O_CREAT, 0o644)

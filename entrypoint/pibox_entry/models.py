@@ -94,7 +94,7 @@ def converge_models(places: Places, wanted: Entries, *, dry_run: bool = False) -
     except OSError as error:
         return Report([], [], [describe(error, path)])
     change = (
-        f"lead {', '.join(wanted)} to the gateway in models.json" if wanted else "take the gateway out of models.json"
+        f"point {', '.join(wanted)} to the gateway in models.json" if wanted else "remove the gateway from models.json"
     )
     return Report([change] if new != text else [], [], [])
 

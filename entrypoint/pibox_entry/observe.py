@@ -14,7 +14,7 @@ from .places import Places
 from .record import NewerRecord, Record, Stored, parse_record
 from .writing import draft_of
 
-UNRECORDED = "Packages are registered, and nothing is removed."
+UNRECORDED = "pibox still registers its packages, but removes nothing."
 
 
 class Observation(NamedTuple):
@@ -61,7 +61,7 @@ def without_packages(seen: Observation) -> Observation:
     """With no package's files to look at, links and copies are taken to stay as they are."""
     record = seen.record
     copies = Copies(record.copies, {override[1:]: name for override, name in record.overrides.items()}, [])
-    note = "Links, and other copies of a package, are planned only once the packages are vendored."
+    note = "This plan leaves out links and duplicate packages, because the packages are not installed yet."
     return seen._replace(record=record._replace(links={}), offers=[], copies=copies, report=Report([], [note], []))
 
 
@@ -88,7 +88,7 @@ def _read_record(places: Places, report: Report) -> tuple[Stored, bytes | None]:
         report.notes.append(f"{places.record} is from a newer pibox and is left alone. {UNRECORDED}")
         return Stored(Record.empty()), None
     except (ValueError, RecursionError) as error:
-        report.notes.append(f"{places.record} is unreadable ({error}) and is made anew. {UNRECORDED}")
+        report.notes.append(f"{places.record} is unreadable ({error}), so it is rewritten. {UNRECORDED}")
         return Stored(Record.empty()), content
 
 

@@ -69,7 +69,7 @@ def unseeded(package: Package) -> list[Seed]:
         # A file that the source does not have is left for the package to make.
         place = kept if shipped or path.endswith("/") else os.path.dirname(kept)
         if not os.path.lexists(place):
-            seeds.append(Seed(f"make {place}, which {package.name} writes to", place, shipped))
+            seeds.append(Seed(f"create {place}, which {package.name} writes to", place, shipped))
     return list(dict.fromkeys(seeds))
 
 

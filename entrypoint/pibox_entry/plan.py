@@ -30,7 +30,7 @@ def plan(manifest: Manifest, seen: Observation, reset: list[str]) -> Plan:
     report.extend(seen.report)
     settings, record = _plan_settings_json(manifest, seen, reset, report)
     if seen.settings_bytes.startswith(codecs.BOM_UTF8):
-        report.changes.append("remove the byte order mark from settings.json, as extensions trip on it")
+        report.changes.append("remove the byte order mark from settings.json, because some extensions fail on it")
     content = settings_file.serialise(settings, like=seen.settings_bytes) if report.changes else None
     writes, files = plan_files(manifest.files, seen, reset)
     linking, links = plan_links(seen, report)
@@ -62,6 +62,6 @@ def _plan_settings_json(
 
     kept = set(map(source_of, entries))
     dead = (source for source in seen.copies.dead if source in kept)
-    report.notes.extend(f"packages[] has {source}, where there is nothing to load. It is kept." for source in dead)
+    report.notes.extend(f"packages[] lists {source}, which does not exist. The entry is kept." for source in dead)
     in_old_order = {key: settings[key] for key in (*seen.settings, *settings) if key in settings}
     return in_old_order, Record(registered, written, {}, {}, copies, overrides)

@@ -44,7 +44,7 @@ def plan_links(seen: Observation, report: Report) -> tuple[list[Action], dict[st
     for offer in seen.offers:
         name = _name_for(offer, seen, made)
         if name is None:
-            report.notes.append(f"{offer.name} is taken, so {offer.target} is not linked.")
+            report.notes.append(f"{offer.name} already exists, so {offer.target} is not linked.")
             continue
         place = name + OFF if seen.links[name + OFF] and not _is_ours(name, name, offer, seen) else name
         if seen.links[place] is None or _is_ours(place, name, offer, seen):

@@ -37,8 +37,8 @@ def hand_over(uid: int, gid: int, *, dry_run: bool = False) -> Report:
     report, before = Report.empty(), os.lstat(HOME).st_uid
     if uid and before not in (0, uid) and os.path.lexists(f"{HOME}/.pi"):
         report.notes.append(
-            f"This volume was uid {before}'s. Only pi's own files are handed over to uid {uid}. "
-            "To hand over all, run `pibox backup`, then `pibox restore FILE --replace`."
+            f"This volume belonged to uid {before}, and only pi's own files now belong to uid {uid}. To change "
+            "the owner of everything, make a backup and restore it with --replace."
         )
     trees = [
         f"{HOME}/.pi",
@@ -49,7 +49,9 @@ def hand_over(uid: int, gid: int, *, dry_run: bool = False) -> Report:
         Places.of_this_user().agent,
     ]
     if taken := [path for path in Handover(HOME, trees, uid, gid, dry_run=dry_run).run() if path != HOME]:
-        report.changes.append(f"give the user {taken[-1]}" + (f" and {len(taken) - 1} more" if taken[1:] else ""))
+        report.changes.append(
+            f"make the box's user the owner of {taken[-1]}" + (f" and {len(taken) - 1} more" if taken[1:] else "")
+        )
     return report
 
 

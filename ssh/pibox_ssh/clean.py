@@ -78,7 +78,7 @@ class Cleaner:
             self.notes.append(f"{line.origin}: `{line.text.strip()}` names a file that the box does not have.")
             return line
         if line.keyword in KEY_OPTIONS and self.spec.keys == "agent":
-            raise Drop("the agent's key is chosen by the .pub beside it, and there is none. `ssh-keygen -y` makes it")
+            raise Drop("ssh picks the agent's key by its .pub file, which is missing. `ssh-keygen -y` creates it")
         raise Drop(
             "the box has no such file" + ("" if self.spec.keys != "mount" else f": only {self.spec.dir} is mounted")
         )

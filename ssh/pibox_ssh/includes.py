@@ -25,7 +25,7 @@ class Gathered:
             if files.find(path):
                 self.parts[0] += self._inline(path, "", ())
             elif path in files.spec.include:
-                self.notes.append(f"{path}, which ssh.include names, is not there.")
+                self.notes.append(f"ssh.include names {path}, which does not exist.")
 
     @property
     def lines(self) -> list[Line]:

@@ -92,9 +92,9 @@ def _with_own_config(layout: Layout, given: Ingredients, notes: list[str]) -> In
     # A hand-made devbox's includes the sidecar, which would go round in a circle.
     if circular := [line for line in lines if line.keyword == "include" and ".ssh-local/config" in line.rest]:
         _write(included := f"{layout.runtime}/own", encode([line.text for line in lines if line not in circular]))
-    said = "Others can write it (chmod 600 mends that)" if os.stat(own).st_mode & 0o022 else objection(included)
+    said = "Other users can write it. Run chmod 600 on it." if os.stat(own).st_mode & 0o022 else objection(included)
     if said:
-        notes.append(f"{own} is untouched, and stops plain ssh. dssh works without it. {said.splitlines()[0]}")
+        notes.append(f"{own} has a problem that stops plain ssh, but dssh still works. {said.splitlines()[0]}")
         return given
     return given._replace(own_config=included, lines=[*lines, Line.of("Match all"), *given.lines])
 

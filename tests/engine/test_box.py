@@ -178,7 +178,7 @@ def test_the_hot_path_imports_nothing_heavy(box):
         imported = {
             line.split()[-1] for line in box.pibox(*command, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
         }
-        assert "pibox.hot" in imported and not imported & {"invoke", "pydantic", "jinja2", "rich"}
+        assert "pibox.cli.everyday" in imported and not imported & {"docker", "invoke", "pydantic", "jinja2", "rich"}
 
 
 def test_the_host_runs_nothing_from_the_workspace(idle, tmp_path):

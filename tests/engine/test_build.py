@@ -43,12 +43,12 @@ def test_packages_that_pi_takes_nothing_or_too_little_from(project):
     config += "".join(map(declare, ["hollow", "half", "late"])) + declare("fine", 'extensions = ["index.ts", "*.ts"]')
     config += declare("other", 'expect.tools = ["fine"]')
     message = refused(project.configure('[image]\nrun = ["mkdir -p /home/developer/.cargo"]\n' + config, files))
-    assert "hollow: pi takes nothing from /opt/hollow" in message
+    assert "hollow: pi loads nothing from /opt/hollow" in message
     assert "half: Its package.json or a link names gone.ts" in message
     assert "unbuilt: Its package.json or a link names dist/*.js" in message
     assert "dangling: Its package.json or a link names extensions/x.ts" in message
     assert "typo: Nothing loads for extensions/aa.ts in its extensions filter" in message
-    assert "other: pi has no tool fine from it. It gives tools another" in message
+    assert "other: pi did not load the tool fine from this package. It provides tools another" in message
     assert "late: session_start: no luck" in message
     assert "/home/developer/.cargo" in message
     assert "fine:" not in message

@@ -98,7 +98,7 @@ def test_a_backup_moves_a_box_there_and_back(target, box, tmp_path):
 def test_what_would_expose_the_hosts_home_is_refused(target, builder, project):
     alias = builder.alias("builder")
     with_hosts(project, "", alias, builder='workspace = "~"')
-    assert "holds the home directory" in project.pibox("up", "--host", "builder", status=2).stderr
+    assert "contains the home directory" in project.pibox("up", "--host", "builder", status=2).stderr
     builder.sh("ln -s .. work/data")
     with_hosts(project, '[box]\nmounts = ["./data:/data"]', alias, builder='workspace = "~/work"')
     assert "link out of the workspace" in project.pibox("up", "--host", "builder", status=2).stderr

@@ -110,13 +110,13 @@ def test_ports_through_the_virtual_machine(desktop, gateway):
     with web_server("the model", gateway) as model:
         config = f'[box]\nports = ["{first}:8080", "{second}:8081"]\nhost_ports = [{model.server_port}]\n'
         with socket.create_server(("127.0.0.1", second)):
-            assert f"{second} is taken" in desktop.local(config).json("up", status=1)["error"]["message"]
+            assert f"{second} is in use" in desktop.local(config).json("up", status=1)["error"]["message"]
             assert set(findings(desktop.json("verify", status=1), "fail")) == {("system.ports", "system")}
             docker("exec", "--detach", desktop.container, "sh", "-c", COUNTING.format(8080))
             eventually(lambda: ask(first) == "5")
         assert desktop.json("up")["problems"] == []
         notes = desktop.json("up", "--box", "other")["notes"]
-        assert all(f"The port {port} is taken" in " ".join(notes) for port in (first, second))
+        assert all(f"Port {port} is in use" in " ".join(notes) for port in (first, second))
         fetch = ["curl", "-s", f"http://localhost:{model.server_port}"]
         assert desktop.pibox("exec", "--box", "other", "--", *fetch).stdout == "the model"
 

@@ -87,7 +87,7 @@ def test_prune_in_a_box_leaves_the_hosts_other_worktrees(repo, projects, tmp_pat
 
     linked.pibox("down")
     (linked.root / ".git").write_text(f"gitdir: {repo.root}/.git/worktrees/other\n")
-    assert "does not name this folder" in " ".join(linked.json("up")["notes"])
+    assert "does not point back to this folder" in " ".join(linked.json("up")["notes"])
     inside(linked, f"ls {repo.root}/.git", status=2)
 
 

@@ -16,7 +16,7 @@ def test_hidden_paths_stay_hidden_or_no_command_starts(idle):
     assert len(inside(idle, LEAKED).splitlines()) == 3
     write_files(idle.home, {".config/pibox/pibox.toml": '[box]\nhide = [".env"]\n'})
     idle.local('[box]\nhide = ["deploy/my keys/prod", "secrets", "later"]\n')
-    assert "later is to be hidden, and does not exist." in idle.json("up")["notes"]
+    assert "box.hide names later, which does not exist." in idle.json("up")["notes"]
     assert inside(idle, LEAKED) == "" and not (idle.root / "later").exists()
     assert not {".env", "deploy"} & {
         line.split("/")[0] for line in inside(idle, "git add -A; git ls-files").split("\n")
@@ -31,11 +31,11 @@ def test_hidden_paths_stay_hidden_or_no_command_starts(idle):
         (idle.root / ".env.new").replace(idle.root / ".env")
     assert ".env" in findings(idle.json("verify", status=1), "fail")["seal.hidden", "seal"]
     for command in (["exec", "--", "touch", "ran"], ["shell"], ["pi", "--version"]):
-        assert ".env, which is to be hidden" in idle.pibox(*command, status=125).stderr
+        assert ".env, which should be hidden" in idle.pibox(*command, status=125).stderr
     idle.sh("pkill -f 'sleep 60[0]'", root=True)
-    assert "could read" in idle.pibox("status").stderr
+    assert "no longer hidden" in idle.pibox("status").stderr
     done = idle.pibox("exec", "--", "sh", "-c", LEAKED)
-    assert done.stdout == "" and f"could read {idle.root}/.env" in done.stderr
+    assert done.stdout == "" and f"{idle.root}/.env is no longer hidden" in done.stderr
     write_files(idle.root, {"later": "hunter2"})
     assert inside(idle, LEAKED) == "" and not (idle.root / "ran").exists()
 

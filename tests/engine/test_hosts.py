@@ -93,7 +93,7 @@ def test_a_link_that_falls_silent(target):
         assert command.stdout.readline() == "working\n"
         target.wire.silent = True
         try:
-            assert command.wait(90) == 125 and "The link to nas dropped" in command.stderr.read()
+            assert command.wait(90) == 125 and "The connection to nas dropped" in command.stderr.read()
         finally:
             target.wire.silent = False
 

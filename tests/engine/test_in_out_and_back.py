@@ -29,7 +29,7 @@ def test_a_backup_brings_all_back(box, projects, tmp_path):
     file = Path(box.json("backup")["backup"]["file"])
     assert file.stat().st_mode & 0o777 == 0o600 and file.is_relative_to(box.home)
     assert "./.pi/agent/settings.json" in run("tar", "-tf", file, errors="replace").stdout, "any tar reads it"
-    assert "is untouched" in box.pibox("backup", "--to", file, status=2).stderr
+    assert "already exists" in box.pibox("backup", "--to", file, status=2).stderr
 
     other = projects().copy_of(box)
     other.image = box.image
@@ -68,7 +68,7 @@ def test_a_restore_that_runs_out_of_room_leaves_what_was_there(box, project_on_a
     with pytest.raises(StepFailed, match=r"No space left|Wrote only"):
         fill(Helper(box.image, project_on_a_small_volume.volume), Path(file), archive.check(Path(file)))
     assert project_on_a_small_volume.sh("ls -A ~; cat ~/work") == "work\nmonths"
-    assert "did not make" in project_on_a_small_volume.pibox("restore", file, "--replace", status=1).stderr
+    assert "did not create" in project_on_a_small_volume.pibox("restore", file, "--replace", status=1).stderr
 
 
 @pytest.fixture

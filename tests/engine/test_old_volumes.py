@@ -192,11 +192,11 @@ def test_ownership_is_repaired_where_pi_needs_it_and_nowhere_else(idle, tmp_path
         find .pi -path .pi/agent/skills/x -prune -o ! -uid 1234 -print; stat -c %u /etc/passwd big/1"""
     owner = (tmp_path / "host").stat().st_uid, (tmp_path / "host/file").stat().st_uid
     done = idle.run_as(1234, script, *mounts)
-    assert done.stdout == "0\n0\n" and "give the user" in done.stderr
+    assert done.stdout == "0\n0\n" and "make the box's user the owner" in done.stderr
     assert ((tmp_path / "host").stat().st_uid, (tmp_path / "host/file").stat().st_uid) == owner
 
     other = idle.run_as(4321, f"cat {AGENT}/auth.json; touch {AGENT}/sessions/--w--/a.jsonl")
-    assert other.stdout == "{}\n" and "was uid 1234's" in other.stderr
+    assert other.stdout == "{}\n" and "belonged to uid 1234" in other.stderr
 
 
 def test_an_older_pi_or_node_first_on_the_path(idle):
@@ -261,6 +261,6 @@ def test_two_images_are_never_live_on_one_volume(box, projects):
 def test_a_write_that_fails_is_never_reported_as_done(idle):
     idle.seed({".pi/agent/skills": "a file where a folder must go"})
     up = idle.json("up", status=1)
-    assert "where a folder must go" in up["error"]["message"] and not any("skills" in each for each in up["changes"])
+    assert "in the way of a folder" in up["error"]["message"] and not any("skills" in each for each in up["changes"])
     assert idle.json("status", status=1)["problems"] == up["problems"]
     assert "skills/linked" in findings(idle.json("verify", status=1), "fail")["system.ready", "system"]

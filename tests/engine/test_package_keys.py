@@ -164,7 +164,7 @@ def test_all_else_in_pis_places_is_reported(box):
         ("opt", "/opt/stray", "unregistered"),
     }
     warned = findings(answer, "warn")
-    assert 'configures "pi-fork", "quiet", and' in warned["places.configured", "places"]
+    assert 'configures "pi-fork", "quiet", but' in warned["places.configured", "places"]
     assert "/opt/stray is unregistered" in warned["places.entries", "places"]
     assert ".pi/extensions" in findings(answer, "skip")["places.project", "places"]
     box.sh(f"test ! -e {AGENT}/trust.json")

@@ -24,7 +24,7 @@ def test_both_loopbacks_reach_each_other(idle, gateway):
         idle.local(CLOSED).pibox("exec", "--", "curl", "-s", url, status=7)
         container = idle.json("status")["container"]
         idle.local(f'{CLOSED}ports = ["{port}:8080"]\nhost_ports = [{model.server_port}]\n')
-        assert f"{port} is taken" in idle.json("up", status=1)["error"]["message"]
+        assert f"{port} is in use" in idle.json("up", status=1)["error"]["message"]
         assert set(findings(idle.json("verify", status=1), "fail")) == {("system.ports", "system")}
         squatter.close()
         assert idle.pibox("exec", "--", "curl", "-s", url).stdout == "the model"
@@ -51,7 +51,7 @@ def test_forward_reaches_a_page_and_pis_login_callback(idle):
     docker("exec", "--detach", idle.container, "python3", "-m", "http.server", "--bind=127.0.0.1", "8000")
     with forwarded(idle, 8080) as port:
         eventually(lambda: ask(port, bytes(10**6)) == "1000000")
-        assert "is taken" in idle.pibox("forward", str(port), status=1).stderr
+        assert "is in use" in idle.pibox("forward", str(port), status=1).stderr
     with forwarded(idle, 8000) as port, socket.create_connection(("127.0.0.1", port), timeout=60) as client:
         client.sendall(b"GET /pibox.toml HTTP/1.0\r\n\r\n")
         assert client.makefile().read().endswith((idle.root / "pibox.toml").read_text()), "the server's close arrives"

@@ -144,7 +144,7 @@ def test_the_agent_signs_and_no_key_enters_the_box(idle, server):
     assert server.logins == 3, "the user's ControlMaster no holds"
     assert private_keys_stored(idle) == [] and "ssh-dir" not in docker("inspect", idle.container)
     docker("restart", idle.container)  # with the agent's socket gone
-    assert "is no socket" in sh(idle, "true", env=env).stderr
+    assert "is not a socket" in sh(idle, "true", env=env).stderr
     idle.pibox("down")
     assert docker("ps", "--all", "--quiet", f"--filter=name={idle.container}") == ""
 

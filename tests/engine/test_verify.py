@@ -78,7 +78,7 @@ def test_a_package_that_the_user_switched_off_warns_unless_it_is_expected(box):
         ("places.entries", "places"),
     }
     box.put(SETTINGS, {"packages": [{"source": "/opt/pi-fork", "extensions": []}, *OURS]})
-    assert "no tool fork" in findings(box.json("verify", status=1), "fail")["pi.loaded", "pi-fork"]
+    assert "did not load the tool fork" in findings(box.json("verify", status=1), "fail")["pi.loaded", "pi-fork"]
 
 
 @pytest.mark.parametrize(

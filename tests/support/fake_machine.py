@@ -137,6 +137,9 @@ class FakeEngine:
                 raise Refused(f"the fake engine does not know {method} {path}")
         return {}
 
+    def _logs(self, *_):
+        return ""
+
     def _version(self, *_):
         return self.info["ServerVersion"]
 
@@ -192,7 +195,8 @@ class FakeEngine:
         return mount | {"RW": fields.get("readonly") != "true"}
 
     def _run(self, options, *arguments):
-        assert "detach" in options, "the fake engine runs no program"
+        if "detach" not in options:  # the only such container that it knows resolves packages without dependencies
+            return json.dumps({"x": {"name": "x", "version": "1.0.0"}})
         self._start({}, self._create(options, *arguments))
 
     def _change(self, event, name, status):
@@ -227,7 +231,7 @@ class FakeEngine:
         return [*rows, *([["3", "1", work]] if work else [])]
 
     def _exec(self, _, name, *command):
-        container = self.container(name)
+        container = _found(self.container(name))
         if container["State"]["Status"] != "running":
             raise Refused(f"the container {name} is not running")
         if command[0] == "/opt/pibox/bin/enter":
@@ -239,7 +243,7 @@ class FakeEngine:
                 paths = (each["Destination"] for each in container["Mounts"])
                 kept = (path for path in paths if (container["Id"], path) not in self.lost_mounts)
                 return "\n".join("1 1 0:1 / " + path.replace(" ", r"\040") + " rw" for path in kept)
-            case ("/opt/pibox/bin/relay", "--taken"):
+            case ("/opt/pibox/bin/relay", "--taken") | ("/opt/pibox/bin/gateway", "load") | ("sh", "-c", _):
                 return ""
         raise AssertionError(f"the fake engine does not know {command}")
 

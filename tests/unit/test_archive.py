@@ -42,22 +42,25 @@ def test_a_whole_file_passes(tmp_path, content):
 
 REFUSED = {
     "one byte changed": (BACKUP.replace(b"xxx", b"xyx", 1), "damaged"),
-    "cut short": (BACKUP[:-512], "cut short"),
+    "cut short": (BACKUP[:-512], "truncated"),
     "cut short, compressed": (gzip.compress(BACKUP)[:-20], "cannot be restored"),
     "plain, cut in a file": (PLAIN[:1500], "unexpected end"),
-    "plain, cut between files": (PLAIN[:3072], "cut short"),
+    "plain, cut between files": (PLAIN[:3072], "truncated"),
     "plain, a header damaged": (PLAIN.replace(b"./b", b"./B"), "damaged"),
     "newer": (BACKUP.replace(b"format=1", b"format=2"), "newer pibox"),
     "no tar": (b"hello" * 1000, "not a tar file"),
     "empty": (b"", "not a tar file"),
     "no files": (tar_of(), "no files"),
     "no home": (tar_of(("agent/settings.json", FILE, b"")), "pibox import"),
-    "upward": (tar_of(("a/../../x", FILE, b"")), "leads out"),
-    "absolute": (tar_of(("/etc/x", FILE, b"")), "leads out"),
-    "through a link": (tar_of(("a", LINK, "/etc"), ("./a/x", FILE, b"")), "leads out"),
-    "over a link": (tar_of(("a", LINK, "/etc/x"), ("a", FILE, b"")), "leads out"),
-    "a hard link out": (tar_of(("a", HARD, "../x")), "leads out"),
-    "through a hard link to a link": (tar_of(("a", LINK, "/etc"), ("b", HARD, "a"), ("b/x", FILE, b"")), "leads out"),
+    "upward": (tar_of(("a/../../x", FILE, b"")), "points outside"),
+    "absolute": (tar_of(("/etc/x", FILE, b"")), "points outside"),
+    "through a link": (tar_of(("a", LINK, "/etc"), ("./a/x", FILE, b"")), "points outside"),
+    "over a link": (tar_of(("a", LINK, "/etc/x"), ("a", FILE, b"")), "points outside"),
+    "a hard link out": (tar_of(("a", HARD, "../x")), "points outside"),
+    "through a hard link to a link": (
+        tar_of(("a", LINK, "/etc"), ("b", HARD, "a"), ("b/x", FILE, b"")),
+        "points outside",
+    ),
     "a device": (tar_of(("a", tarfile.CHRTYPE, "")), "device"),
 }
 

@@ -90,7 +90,7 @@ def test_in_a_virtual_machine_a_port_is_published_on_loopback_from_a_network_of_
 @pytest.mark.parametrize(
     ("config", "complaint"),
     [
-        ("network = 'gone'", "a network that this engine does not have"),
+        ("network = 'gone'", "a Docker network that does not exist"),
         ("mounts = ['./gone:/x']", "does not exist"),
         ("private = ['pibox.toml']", "is a file or a link"),
         ("hide = ['a/b']\nprivate = ['a']", "overlaps the hidden a/b"),

@@ -42,7 +42,7 @@ def test_our_entry_goes_with_its_package_and_theirs_stays(home):
     home.converge(wants("a", "b", "c", skills=[]))
     notes = home.converge(wants("b")).notes
     assert home.read()["packages"] == ["/opt/theirs", "/opt/c/", "/opt/b"]
-    assert any("/opt/theirs, where there is nothing to load" in note for note in notes)
+    assert any("/opt/theirs, which does not exist" in note for note in notes)
 
 
 def test_filters_move_with_the_image_until_the_user_edits_them(home):
@@ -188,5 +188,5 @@ def test_without_a_readable_record_nothing_is_removed(home, fault):
         home.record.write_text(broken[fault])
     notes = home.converge(wants("new")).notes
     assert home.read() == {"a": 1, "packages": ["/opt/old", "/opt/new"]}
-    assert any("nothing is removed" in note for note in notes) == (fault != "missing")
+    assert any("removes nothing" in note for note in notes) == (fault != "missing")
     assert fault != "newer" or home.record.read_text() == broken[fault]

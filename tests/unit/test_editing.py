@@ -96,7 +96,7 @@ def test_config_names_each_values_layer(project):
         "packages.a.source": ("npm:a", "personal"),
         "packages.a.scripts": (True, "local"),
     }.items()
-    assert "without the other layers" in project.configure("[packages.a]\n").json("config", status=2)["error"]["hint"]
+    assert "valid on its own" in project.configure("[packages.a]\n").json("config", status=2)["error"]["hint"]
     write_files(project.root, {"pibox.local.toml": "\n[box]\nmemroy = 1\n"})
     assert "pibox.local.toml:3: box.memroy" in project.json("config", status=2)["error"]["message"]
 

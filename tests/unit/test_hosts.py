@@ -110,8 +110,8 @@ def test_only_pins_that_pibox_moved_stay_approved(load, project):
 
 def test_approvals_from_before_native_installs_still_hold(load):
     loaded = load('[box]\npass_env = ["KEY"]')
-    trust.approvals_file(loaded.workspace).parent.mkdir(parents=True)
-    trust.approvals_file(loaded.workspace).write_text(json.dumps({"format": 1, "grants": {"box.pass_env": ["KEY"]}}))
+    loaded.workspace.approvals_file.parent.mkdir(parents=True)
+    loaded.workspace.approvals_file.write_text(json.dumps({"format": 1, "grants": {"box.pass_env": ["KEY"]}}))
     assert trust.changes(loaded) == []
 
 

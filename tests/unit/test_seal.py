@@ -60,10 +60,10 @@ def test_what_an_entry_takes(entry, host, port, taken):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ('allow = ["https://github.com"]', "no scheme"),
+        ('allow = ["https://github.com"]', "Leave out the scheme"),
         ('allow = ["*.example.com"]', '".example.com"'),
         ('allow = ["a.com\\nhttp_access allow all"]', "must be a host"),
-        ('allow = ["10.1"]', "not a whole one"),
+        ('allow = ["10.1"]', "not a complete one"),
         ('allow = ["@gitlub"]', "@github"),
         ("alow = []", "Did you mean seal.allow?"),
         ("providers.mine = {}", "needs a url"),

@@ -74,7 +74,7 @@ def test_a_default_file_swapped_for_a_link_out_is_refused_even_if_approved(load,
 
 
 def test_a_private_key_is_no_default_file(load):
-    with pytest.raises(BadInput, match="a secret"):
+    with pytest.raises(BadInput, match="the secret"):
         manifest(load("[files]\n'.ssh/id' = 'key'", {"key": "-----BEGIN OPENSSH PRIVATE KEY-----\n"}), None)
 
 

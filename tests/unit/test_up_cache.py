@@ -1,12 +1,18 @@
 """An idle `up` answers from its cache, and only while nothing that the full path reads has changed."""
 
 import json
+import os
+import sys
 
 import pytest
 
+from pibox.core import resources
+from tests.support.packages import declare, simple
 from tests.support.project import run, write_files
 
 CONFIG = "[files]\n'.pi/agent/AGENTS.md' = 'notes.md'\n'.pi/agent/skills' = 'skills'\n"
+OPENED = []  # an audit hook cannot be removed, so a test puts a list here while it wants to know
+sys.addaudithook(lambda event, details: event == "open" and OPENED and OPENED[0].append(str(details[0])))
 
 
 def was_cached(fake):
@@ -54,6 +60,63 @@ def test_a_changed_input_is_noticed_once(started, files):
         assert was_cached(started) == expected
 
 
+def test_a_link_an_included_git_config_and_a_newly_tracked_file_are_noticed(fake):
+    run("git", "init", "--quiet", fake.root)
+    write_files(fake.home, {".gitconfig": "[include]\npath = more\n", "more": "[user]\nname = One\n"})
+    fake.configure(CONFIG, {"notes.md": "", "skills/one/SKILL.md": "", "skills/two/SKILL.md": "", ".env": ""})
+    (link := fake.root / "skills/link").symlink_to("one")
+    fake.local("[box]\nhide = ['.env']").pibox("up")
+    for change in (lambda: run("ln", "-sfn", "two", link), lambda: write_files(fake.home, {"more": "[user]\nname=2"})):
+        fake.pibox("up")
+        assert was_cached(fake)
+        change()
+        fake.pibox("up")
+        assert not was_cached(fake)
+    run("git", "-C", fake.root, "add", ".env")
+    assert "which git tracks" in fake.pibox("up", status=2).stderr
+
+
+def test_a_second_up_repeats_the_warnings(fake):
+    fake.local("[box]\nenv_file = 'absent.env'\n[seal.providers.anthropic]")
+    assert all("absent.env" in fake.pibox("up").stderr for _ in range(3))
+
+
+def test_the_full_path_records_every_file_and_variable_that_it_reads(fake, monkeypatch):
+    """So nobody has to keep a list. If this fails, read that file or variable through pibox.core.inputs."""
+    write_files(fake.home, {".ssh/config": "Include more", ".ssh/more": "Host nas", ".pip/pip.conf": "", "keys": "A=1"})
+    write_files(fake.home, {".npmrc": "registry=http://npm.example.com/${SCOPE}", "ca.pem": ""})
+    fake.configure(CONFIG + declare("x"), {"notes.md": "", "skills/one/SKILL.md": "", **simple("x", "")})
+    fake.local(
+        "[box]\nenv_file = '~/keys'\n[ssh]\nkeys = 'mount'\n[seal]\nallow = ['@npm', '@pip']\nproviders.anthropic = {}"
+    )
+    env = {"PIP_INDEX_URL": "http://pip.example.com", "SSL_CERT_FILE": f"{fake.home}/ca.pem"}
+    fake.pibox("up", env=env)
+    (cache,) = fake.home.rglob("up-cache.json")
+    cache.unlink()
+    opened, asked, get = [], set(), type(os.environ).__getitem__
+
+    def note_variable(environ, name):
+        caller = sys._getframe(2 if sys._getframe(1).f_code.co_name in ("get", "__contains__") else 1)
+        if caller.f_code.co_filename.startswith(str(resources.HOST_SIDE)):
+            asked.add(name)
+        return get(environ, name)
+
+    monkeypatch.setattr(type(os.environ), "__getitem__", note_variable)
+    OPENED.append(opened)
+    try:
+        fake.pibox("up", env=env)
+    finally:
+        OPENED.clear()
+    calls = [json.loads(call)[1:] for call in json.loads(cache.read_text())["inputs"]]
+    files, trees = ({call[1] for call in calls if call[0] == kind} for kind in ("fingerprint", "_tree_fingerprint"))
+    users = {path for path in opened if path.startswith(str(fake.root.parent)) and "/pibox/" not in path}
+    assert len(users) > 8 and {path for path in users - files if not path.startswith(tuple(trees))} == set()
+    # Every command reads these, also on the fast path: they choose and check the workspace, and choose the engine.
+    always_read = {"PIBOX_CONFIG", "XDG_CACHE_HOME", "PIBOX_ENGINE", "PATH"}
+    assert asked - {call[1] for call in calls if call[0] == "_variable"} == always_read
+    assert "PIP_INDEX_URL" in asked
+
+
 def test_a_changed_lock_variable_or_repository_is_noticed(started):
     started.lock.write_text(json.dumps(json.loads(started.lock.read_text())))
     started.pibox("up")
@@ -91,6 +154,6 @@ def test_a_box_that_is_out_of_date_is_never_cached(started):
 
 @pytest.mark.parametrize("content", ["", "{", "{}", "[]", "null"])
 def test_a_damaged_cache_is_ignored(started, content):
-    (cache,) = started.home.rglob("shortcut.json")
+    (cache,) = started.home.rglob("up-cache.json")
     cache.write_text(content)
     assert started.json("up")["state"] == "running" and not was_cached(started)

@@ -89,7 +89,7 @@ def _write_script(file: Path, text: str) -> None:
 def switch(layout: Layout, generation: str) -> None:
     """The one before stays, for a pi that is still running from it."""
     if not layout.about(layout.generations / generation):
-        raise Obstacle("Another pibox changed this install meanwhile. Run this again.")
+        raise Obstacle("Another pibox command has just changed this install. Run this again.")
     if (before := layout.about().get("id")) not in (None, generation):
         _point(layout.previous, f"generations/{before}")
     _point(layout.current, f"generations/{generation}")

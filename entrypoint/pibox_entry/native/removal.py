@@ -37,7 +37,7 @@ def uninstall(layout: Layout, places: Places, *, dry_run: bool) -> dict[str, Any
         _require_record(places, layout)
         report = converge(NOTHING, places, dry_run=dry_run)
     if not report.problems:
-        kept = ", but for what packages wrote in its `writable`" if (layout.root / "writable").exists() else ""
+        kept = ", except for the packages' data in its `writable` folder" if (layout.root / "writable").exists() else ""
         report.changes.append(f"remove {layout.root}{kept}")
         if not dry_run:
             for name in OWN:
@@ -58,8 +58,8 @@ def _require_record(places: Places, layout: Layout) -> None:
     except (OSError, ValueError, RecursionError, NewerRecord) as error:
         cause = "is from a newer pibox" if isinstance(error, NewerRecord) else "is missing or unreadable"
         raise Obstacle(
-            f"{places.record} {cause}, so nothing is removed. To do it by hand, take the paths under "
-            f"{layout.root} out of {places.settings}, and delete that folder."
+            f"{places.record} {cause}, so nothing is removed. To uninstall by hand, remove the paths under "
+            f"{layout.root} from {places.settings}, and delete that folder."
         ) from None
 
 

@@ -11,9 +11,11 @@ from ..discovery import read_small
 
 AGENT = ".pi/agent"
 HANDOFFS = ".agent/agent-handoff"
-OAUTH = "OAuth tokens: each works once, so a copy would log one side out. Log in again in the box"
+OAUTH = "OAuth tokens cannot be shared, because refreshing one logs the other copy out. Log in again in the box"
 STAYS = {
-    **dict.fromkeys(("npm", "git", "bin", "tools"), "installed for the other machine; pi installs what it needs again"),
+    **dict.fromkeys(
+        ("npm", "git", "bin", "tools"), "it was installed for the other machine, and pi reinstalls what it needs"
+    ),
     **dict.fromkeys(("oauth.json", "oauth.json.migrated", "mcp-auth.json", "mcp-oauth"), OAUTH),
     "trust.json": "pi asks again which projects you trust",
     **dict.fromkeys(("pibox", "tmp", "models-store.json", "crashes.json"), ""),  # not the user's, so not worth a word
@@ -60,7 +62,7 @@ def files(source: str, confined: bool, left: dict[str, str]) -> Iterator[tuple[s
             if STAYS.get(name):
                 left[place] = STAYS[name]
         elif not os.path.exists(path) or not f"{real}/".startswith(within) or real in above:
-            left[place] = "a link that leads nowhere, out of the source, or in a circle"
+            left[place] = "a link that is broken, circular, or points outside the source"
         elif not os.access(path, os.R_OK):
             left[place] = "you may not read it"
         elif os.path.isdir(path):

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from pibox.cli.render.console import Result, ask
+from pibox.cli.render.console import Result, ask, outcome
 from pibox.cli.render.host import host_result
-from pibox.cli.selector import Needs, Step, TargetSelector, with_aim
+from pibox.cli.selector import Needs, Step, TargetSelector
+from pibox.core import advice
 from pibox.core.errors import BadInput
 from pibox.project import trust
 from pibox.project.config.project import load_project
@@ -51,7 +52,8 @@ def on_hosts(
             with host_session.connected(sudo=selector.sudo, makes_workspace=needs.folder, meanwhile=preload) as there:
                 return step(there)
 
-        return host_result(host_session, with_aim(f"--host {host_session.name}", work), described=needs.host_summary)
+        with advice.selecting(advice.Selection(host=host_session.name)):
+            return host_result(host_session, outcome(work), described=needs.host_summary)
 
     return _side_by_side(host_sessions, on, selector.jobs) if selector.is_several else on(host_sessions[0])
 

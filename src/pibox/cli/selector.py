@@ -1,16 +1,14 @@
 """The flags that choose where a command works: in a local box, in a native install, or on hosts."""
 
-import logging
 from collections.abc import Callable
 from contextlib import nullcontext
-from contextvars import copy_context
 from typing import NamedTuple
 
-from pibox.cli.render.console import AIM, Result, aimed, outcome
+from pibox.cli.render.console import Result
+from pibox.core import advice
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace, find_workspace, workspace_or_placeholder
 
-log = logging.getLogger(__name__)
 Step = Callable[[Workspace], Result]
 
 
@@ -50,15 +48,14 @@ class TargetSelector(NamedTuple):
             raise BadInput("usage", "--jobs must be 1 or more.")
         workspace = find_workspace() if self.hosts or needs.project else workspace_or_placeholder()
 
-        def in_box(workspace: Workspace) -> Result:
-            if self.box is None:
-                return step(workspace)
-            named = workspace.for_box(self.box)
-            return with_aim(f"--box {self.box}", lambda: step(named))
+        def with_advice(workspace: Workspace) -> Result:
+            with advice.selecting(advice.selected()._replace(native=self.native, box=self.box)):
+                named = workspace if self.box is None else workspace.for_box(self.box)
+                return step(named)
 
-        if self.native:
-            return with_aim("--native", lambda: in_box(workspace._replace(native=True)))
-        return self._on_hosts(workspace, in_box, needs) if self.hosts else in_box(workspace)
+        if self.hosts:
+            return self._on_hosts(workspace, with_advice, needs)
+        return with_advice(workspace._replace(native=self.native))
 
     def _on_hosts(self, workspace: Workspace, step: Step, needs: Needs) -> Result:
         from pibox.targets.hosts.early_login import logging_in
@@ -67,16 +64,3 @@ class TargetSelector(NamedTuple):
             from pibox.cli.fleet import on_hosts
 
             return on_hosts(self, workspace, step, needs, begun)
-
-
-def with_aim(flag: str, step: Callable[[], Result]) -> Result:
-    """Never raises. Advice in the result leads to the same place."""
-
-    def aiming() -> Result:
-        AIM.set(f"{AIM.get()} {flag}".strip())
-        result = outcome(step, debug=log.isEnabledFor(logging.DEBUG))
-        if error := result.error:
-            error.message, error.hint = aimed(error.message), aimed(error.hint)
-        return result._replace(text=aimed(result.text)) if result.fields else result
-
-    return copy_context().run(aiming)

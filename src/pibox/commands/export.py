@@ -36,7 +36,7 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -
     _require_honourable(project, kind)
     box, image = project.config.box, image or project.config.image.from_
     if kind == "kubernetes" and not image:
-        hint = "Run `pibox build --push REF`, and give REF to --image or to image.from."
+        hint = "Run `pibox build --push IMAGE`, then give that name to --image or image.from."
         raise BadInput("usage", "A cluster needs an image that it can pull.", hint)
     given: dict[str, Any] = {
         "name": workspace.name,
@@ -78,10 +78,12 @@ def _require_honourable(project: Project, kind: str) -> None:
     given = config.model_dump(exclude_defaults=True)
     for path in (key.split(".") for key in FORMATS[kind]):
         if given.get(path[0], {}).get(path[1]) if path[1:] else path[0] in given:
-            raise project.refusal(path, f"cannot be honoured by {kind}, so nothing is exported")
+            raise project.refusal(path, f"is not supported in a {kind} file, so nothing was exported")
     if kind == "kubernetes":
         for name in (name for name, package in config.packages.items() if package.dev):
-            raise project.refusal(["packages", name, "dev"], "needs this machine's workspace, which a pod has not")
+            raise project.refusal(
+                ["packages", name, "dev"], "needs the workspace on this machine, which a pod cannot mount"
+            )
         if not str(config.box.gpus or 1).isdecimal():
             raise project.refusal(["box", "gpus"], "must be a number for kubernetes")
     if kind == "devcontainer":

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from typing import NoReturn
 
 from pibox.commands.up import up
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.project.config.ports import Ports
 from pibox.project.trust import Ask
@@ -52,7 +53,7 @@ def forward(workspace: Workspace, ask: Ask, pairs: list[Ports]) -> NoReturn:
             end = client.fileno()
             done = subprocess.run([*command, str(port)], stdin=end, stdout=end, stderr=subprocess.PIPE)
         if done.returncode == REFUSED:
-            log.warning("Nothing listens on the port %d there yet.", port)
+            log.warning("Nothing is listening on port %d yet where pi runs.", port)
         elif output := done.returncode > 0 and done.stderr.decode("utf-8", "replace").strip():
             log.warning("A connection failed: %s", output.splitlines()[-1])
 
@@ -61,7 +62,7 @@ def forward(workspace: Workspace, ask: Ask, pairs: list[Ports]) -> NoReturn:
         for pair in pairs:
             waiting.register(stack.enter_context(_listening(pair.host)), selectors.EVENT_READ, pair.box)
         for pair in pairs:
-            log.info("http://localhost:%d leads to the port %d there. Ctrl-C ends this.", pair.host, pair.box)
+            log.info("Forwarding http://localhost:%d to port %d. Press Ctrl-C to stop.", pair.host, pair.box)
         while True:
             for key, _ in (ready := waiting.select(30)):
                 assert isinstance(key.fileobj, socket.socket)
@@ -74,6 +75,6 @@ def _listening(port: int) -> socket.socket:
     try:
         return socket.create_server(("127.0.0.1", port), backlog=128)
     except OSError as error:
-        cause = "is taken" if error.errno == errno.EADDRINUSE else "is for root alone"
-        hint = "To use another one here: pibox forward HERE:THERE"
-        raise StepFailed("port-taken", f"The port {port} {cause} on this machine.", hint) from None
+        cause = "is in use" if error.errno == errno.EADDRINUSE else "needs root"
+        hint = f"To use another local port, run: {advise('forward', 'LOCAL:BOX')}"
+        raise StepFailed("port-taken", f"Port {port} {cause} on this machine.", hint) from None

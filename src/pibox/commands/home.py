@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pibox.commands.lock import lock_and_build
+from pibox.core.advice import advise
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.image.build import current_image
 from pibox.image.tools import tools_image
@@ -48,9 +49,11 @@ def backup(workspace: Workspace, ask: trust.Ask, to: str | None) -> tuple[str, B
     project = approved_project(workspace, ask)
     file = destination(project.volume, to)
     if not docker_api.volume(project.volume):
-        raise StepFailed("no-volume", f"There is no volume {project.volume} to back up.", "`pibox up` makes it.")
+        raise StepFailed(
+            "no-volume", f"There is no volume {project.volume} to back up.", f"`{advise('up')}` creates it."
+        )
     if workspace.holds(file):
-        log.warning("%s is in the workspace, and will hold your logins. Keep it out of version control.", file)
+        log.warning("%s is in the workspace, and will contain your logins. Keep it out of version control.", file)
     return project.volume, back_up(_tar_helper(project), file)
 
 
@@ -62,7 +65,7 @@ def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing:
         helper = _tar_helper(project)
         ensure_volume(project)
         if not replacing and not restore.is_empty(helper):
-            hint = "It is untouched. To back it up and then replace it, add --replace."
+            hint = "Nothing was changed. To back the volume up and then replace its contents, add --replace."
             raise StepFailed("volume-not-empty", f"The volume {project.volume} is not empty.", hint)
         with claimed(project.volume, own=None, beside=None):
             previous = _safety_backup(helper, project.volume)
@@ -87,7 +90,9 @@ def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[S
             return target.activate(build, project, force=True).converged(), previous
         except PiboxError as error:
             if previous:
-                error.hint += f" The volume was emptied. To go back, run: pibox restore {previous.file} --replace"
+                error.hint += (
+                    f" The volume was emptied. To restore it, run: {advise('restore', str(previous.file), '--replace')}"
+                )
             raise
 
 
@@ -98,8 +103,8 @@ def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None,
         helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(approved_project(workspace, ask))
         home = str(helper.volume)
         if others := [each.name for each in containers_on(home) if each.name != workspace.name]:
-            hint = "Nothing was changed. Leave --volume out, or first take those down. See: pibox list"
-            raise StepFailed("volume-busy", f"The volume {home} is also that of {', '.join(others)}.", hint)
+            hint = "Nothing was changed. Leave out --volume, or first remove those boxes. `pibox list` shows them."
+            raise StepFailed("volume-busy", f"The volume {home} is also used by {', '.join(others)}.", hint)
         previous = None
         if is_own := owned.has_volume(labels.WORKSPACE, home):
             if box:

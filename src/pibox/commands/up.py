@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from pibox.core import inputs
 from pibox.project.workspace import Workspace
 from pibox.targets.kinds import cached_instance, target_of
 from pibox.targets.protocol import Instance
@@ -20,7 +21,7 @@ def up(workspace: Workspace, ask: Ask, *, locked: bool = False, force: bool = Fa
     from pibox.project.lock.pinning import workspace_mutex
     from pibox.project.trust import approved_project
 
-    with workspace_mutex(workspace):
+    with workspace_mutex(workspace), inputs.recording():
         target, project = target_of(workspace), approved_project(workspace, ask)
         target.prepare(project)
         return target.activate(lock_and_build(target, project, locked=locked), project, force=force)

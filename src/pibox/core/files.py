@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pibox.core import inputs
+
 LOCK_WAIT = 3600  # the holder may be building an image
 
 
@@ -18,6 +20,7 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(content)
         draft.replace(path)
+        inputs.wrote(path)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -3,12 +3,15 @@
 import os
 from pathlib import Path
 
+from pibox.core import inputs
+
 BOX_HOME = "/home/developer"
 
 
 def _xdg(variable: str, default: str) -> Path:
-    folder = os.environ.get(variable, "")
-    return (Path(folder) if os.path.isabs(folder) else Path.home() / default) / "pibox"
+    folder = inputs.variable(variable) or ""
+    home = Path(inputs.variable("HOME") or Path.home())
+    return (Path(folder) if os.path.isabs(folder) else home / default) / "pibox"
 
 
 def state_folder() -> Path:

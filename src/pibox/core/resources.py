@@ -13,6 +13,7 @@ IMAGES = _ROOT / "images"
 TEMPLATES = _ROOT / "templates"
 ENTRY = Path(pibox_entry.__file__).resolve().parent
 SSH = Path(pibox_ssh.__file__).resolve().parent
+FOLDERS = (HOST_SIDE, ENTRY, SSH, CHECKS, IMAGES, TEMPLATES)
 
 
 def reader(name: str) -> str:

@@ -78,7 +78,9 @@ def _registry_has(base: Base, *, ask_again: bool) -> bool:
         if not docker_cli.run("pull", "--quiet", reference, timeout=ASK_TIME, check=False).status:
             return True
     docker_cli.require()
-    log.info("No registry confirmed the base %s, so it is not pinned. `pibox lock --update` asks again", base.name)
+    log.info(
+        "No registry has the base image %s, so it is not pinned. To check again, run `pibox lock --update`", base.name
+    )
     write_atomically(refusal, reference.encode())
     return False
 
@@ -141,5 +143,5 @@ def _fetch(reference: str) -> None:
         raise StepFailed(
             "base-unreachable",
             f"The base image {reference} cannot be pulled: {done.stderr_tail}",
-            f"Check image.base. With no way to an image registry, set PIBOX_BASE={bootstrap.NAME}.",
+            f"Check image.base. If you cannot reach an image registry, set PIBOX_BASE={bootstrap.NAME}.",
         )

@@ -30,7 +30,7 @@ LAYOUT = f"""
 def bootstrap() -> None:
     """It is made on this machine, also for a host's engine."""
     if (theirs := engine_info().architecture) != ARCHITECTURES.get(platform.machine(), platform.machine()):
-        message = f"{NAME} is made on this machine, a {platform.machine()}, and the engine is on a {theirs}."
+        message = f"{NAME} is built on this machine, which is {platform.machine()}, but the engine is {theirs}."
         raise StepFailed("bootstrap", message, "Use a base from a registry, or a native install.")
     require_tools()
     with tempfile.TemporaryDirectory(prefix="pibox-bootstrap-") as temporary:

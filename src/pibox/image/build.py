@@ -70,7 +70,7 @@ def _build(recipe: Recipe, ours: Project) -> Image:
 
 def _proved(candidate: str, tag: str, project: Project, lock: Lock) -> Image:
     verify_report = probe(candidate, project, lock)
-    verify_report.require("probe-failed", "The new image did not pass its checks, and has no tag.", PROBE_HINT)
+    verify_report.require("probe-failed", "The new image did not pass its checks, so it is not used.", PROBE_HINT)
     docker_api.tag(candidate, tag)
     image = _tagged(tag)
     assert image

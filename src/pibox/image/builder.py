@@ -71,7 +71,7 @@ def is_abandoned(tag: str) -> bool:
 def _run_build(project: Project, context: Context, npmrc: Npmrc, options: list[str]) -> None:
     there, buildkit = machine.current(), has_buildkit()
     if npmrc.secret and not buildkit:
-        message = "The token in ~/.npmrc can reach a build only through BuildKit, and this docker has no buildx."
+        message = "A build can use the token in ~/.npmrc only with BuildKit, and your docker has no buildx plugin."
         raise StepFailed("no-buildkit", message, buildx_hint())
     environment = os.environ | proxies.for_containers(project.build_network)
     with _laid_out(context) as folder, there.private_file(npmrc.secret.encode()) as secret:
@@ -81,7 +81,7 @@ def _run_build(project: Project, context: Context, npmrc: Npmrc, options: list[s
         command = [*there.prefix(), "env", *_variables(buildkit), docker_cli.program(), "build", *options, folder]
         for attempt in range(TRIES):
             if attempt:
-                log.info("BuildKit gave up on a step that was not at fault. Going on from the finished ones")
+                log.info("BuildKit gave up because of a bug of its own. Trying the build again")
             output = _follow(command, environment, npmrc)
             if not output.status:
                 return
@@ -173,13 +173,19 @@ def _failure(project: Project, lines: list[str], events: list[dict[str, str]]) -
     if any("no space left on device" in line.lower() for line in lines[-200:]):
         return disk_full(machine.current(), f"the engine has no room for the image. See {log_file}.")
     if any("exec format error" in line for line in lines[-200:]):
-        hint = "Only pi can say what loads, so install QEMU's binfmt handlers, or build on such a machine with --host."
+        hint = (
+            "pibox has to start pi in the image. Install QEMU's binfmt handlers, or use --host to build on a "
+            "machine of that platform."
+        )
         return StepFailed("platform", "This engine cannot run programs of that platform.", hint)
     fault = next((event for event in events if "code" in event), {})
     if "package" in fault:
         return vendor_failure(fault["package"], fault["code"], fault["message"])
     if fault:
-        hint = "If only this machine's own network reaches it, as behind some proxies, set PIBOX_BUILD_NETWORK=host."
+        hint = (
+            "If the mirror can be reached only from this machine's network, as behind some proxies, set "
+            "PIBOX_BUILD_NETWORK=host."
+        )
         return StepFailed("registry-unreachable", f"apt cannot reach its mirror from a build. See {log_file}.", hint)
     ending = "\n  ".join(line[:300] for line in _last_words(lines))
     return StepFailed("build", f"A build step failed:\n  {ending}", f"The whole output is in {log_file}.")

@@ -39,11 +39,11 @@ def publish(
 ) -> Published:
     if reference and not re.fullmatch(REFERENCE, reference, re.ASCII):
         raise BadInput(
-            "usage", f"--push {reference} is no image's name.", "For example: registry.example.com/team/box:7"
+            "usage", f"--push {reference} is not a valid image name.", "For example: registry.example.com/team/box:7"
         )
     if platform and not re.fullmatch(r"linux/\w+(/\w+)?", platform):
         raise BadInput(
-            "usage", "--platform takes one platform, such as linux/arm64.", "Push each under a tag of its own."
+            "usage", "--platform takes one platform, such as linux/arm64.", "Push each platform under its own tag."
         )
     with workspace_mutex(workspace):
         ours = trust.approved_project(workspace, ask).building
@@ -51,7 +51,7 @@ def publish(
         own = f"linux/{engine_info().architecture}"
         foreign = platform if platform and not f"{platform}/".startswith(f"{own}/") else None
         if foreign and team.base == bootstrap.NAME:
-            raise BadInput("usage", f"{bootstrap.NAME} is made for {own} alone.", "Use a base from a registry.")
+            raise BadInput("usage", f"{bootstrap.NAME} is made for {own} only.", "Use a base from a registry.")
         with lock_file_mutex(ours, moving=True):
             pin(ours, LockOptions(locked, whole=True)).save()
         lock = read_lock(workspace.lock_file)
@@ -69,8 +69,11 @@ def _team_of(ours: Project) -> Project:
     for key, paths in host_paths(team).items():
         is_unseen = key.startswith(("files.", "packages.", "image.")) and approved.get(key) != paths
         if is_unseen and any(not ours.workspace.holds(path) or ours.hidden_in(path) for path in paths):
-            message = f"{key} in pibox.toml is outside the workspace or hidden, and a later layer overrides it."
-            raise BadInput("not-approved", message, "Take that override out, so that you can approve what is pushed.")
+            message = (
+                f"{key} in pibox.toml names a path that is hidden or outside the workspace. You have not approved "
+                "it, because your local config overrides it."
+            )
+            raise BadInput("not-approved", message, "Remove the override, so that you can approve what will be pushed.")
     return team
 
 

@@ -33,13 +33,13 @@ def obtain(project: Project, lock: Lock) -> None:
             hint = "Check image.from, and `docker login`."
             raise StepFailed("image-unreachable", f"{reference} cannot be pulled: {done.stderr_tail}", hint)
         if differences := _differences(project, lock):
-            hint = f'Have it pushed again: pibox build --push {reference}\nOr build your own, with image.from = "".'
+            hint = f'Push a new image with `pibox build --push {reference}`, or set image.from = "" to build your own.'
             raise StepFailed(
-                "image-differs", "\n  ".join([f"{reference} is not what the lock pins.", *differences]), hint
+                "image-differs", "\n  ".join([f"{reference} does not match pibox.lock.", *differences]), hint
             )
     wanted, has = manifest(project, lock)[0], _manifest_of(project.config.image.from_)
     if (wanted.settings, wanted.files) != (has.settings, has.files):
-        log.warning("%s was built with other [settings] or [files], and has its own.", reference)
+        log.warning("%s was built with different [settings] or [files], so the image's own defaults apply.", reference)
 
 
 def _manifest_of(reference: str) -> Manifest:
@@ -48,7 +48,9 @@ def _manifest_of(reference: str) -> Manifest:
         return parse_manifest(done.stdout.decode())
     except (ValueError, KeyError, TypeError, Obstacle):
         cause = done.stderr_tail if done.status else "its manifest is from a newer pibox, or is damaged"
-        raise StepFailed("image-differs", f"{reference} is no image that this pibox can run: {cause}") from None
+        raise StepFailed(
+            "image-differs", f"{reference} is not an image that this version of pibox can run: {cause}"
+        ) from None
 
 
 def _differences(project: Project, lock: Lock) -> list[str]:
@@ -56,7 +58,7 @@ def _differences(project: Project, lock: Lock) -> list[str]:
     ours, theirs = ({each.name: each for each in side.packages} for side in (wanted, has))
     lines = [f"It has pi {has.pi}, and the lock has {wanted.pi}."] if has.pi != wanted.pi else []
     lines += [f"It lacks {name}." for name in ours if name not in theirs]
-    lines += [f"It has {name}, which the config has not." for name in theirs if name not in ours]
+    lines += [f"It has {name}, which is not in the config." for name in theirs if name not in ours]
     return lines + [
         f"Its {name} has another {'version or content' if each.pin != theirs[name].pin else 'configuration'}."
         for name, each in ours.items()

@@ -1,9 +1,9 @@
 """The private authorities that builds and boxes must trust."""
 
-import os
 import re
 from pathlib import Path
 
+from pibox.core import inputs
 from pibox.project.config.project import Project
 
 VARIABLES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
@@ -11,7 +11,7 @@ CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE
 
 
 def default_files() -> list[Path]:
-    return [Path(os.environ[name]).absolute() for name in VARIABLES if os.environ.get(name)]
+    return [Path(file).absolute() for file in map(inputs.variable, VARIABLES) if file]
 
 
 def bundle(project: Project) -> bytes:
@@ -28,5 +28,5 @@ def bundle(project: Project) -> bytes:
 
 
 def blocks_in(file: Path) -> list[bytes]:
-    blocks = CERTIFICATE.findall(file.read_bytes()) if file.is_file() else []
+    blocks = CERTIFICATE.findall(file.read_bytes()) if inputs.watch(file).is_file() else []
     return [b"".join(line.strip() + b"\n" for line in block.splitlines() if line.strip()) for block in blocks]

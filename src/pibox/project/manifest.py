@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from pibox.core import inputs
 from pibox.core.paths import BOX_HOME
 from pibox.project.config.project import Project
 from pibox.project.config.sources import Git
@@ -40,10 +41,12 @@ def manifest(project: Project, lock: Lock | None, native_root: str | None = None
     for key in project.config.files:
         for destination, source in _sources(project, key):
             if (total := total + source.stat().st_size) > SIZE_LIMIT:
-                raise project.refusal(["files", key], "takes [files] over its limit of 64 MiB")
+                raise project.refusal(["files", key], "puts [files] over its limit of 64 MiB")
             digest = hashlib.sha256(content := source.read_bytes()).hexdigest()
             if is_private_key(content) or destination == ".pi/agent/auth.json":
-                raise project.refusal(["files", key], f"takes {source}, a secret, which would be stored in the image")
+                raise project.refusal(
+                    ["files", key], f"includes the secret {source}, which would be stored in the image"
+                )
             contents[digest] = content
             files[destination] = File(f"{opt}/pibox/files/{digest}", digest, bool(source.stat().st_mode & 0o100))
     note = None if native_root else NOTE
@@ -53,7 +56,7 @@ def manifest(project: Project, lock: Lock | None, native_root: str | None = None
 def _sources(project: Project, key: str) -> Iterator[tuple[str, Path]]:
     """A folder stands for each file in it."""
     workspace = project.workspace
-    named = project.host_path(project.config.files[key])
+    named = inputs.watch_tree(project.host_path(project.config.files[key]))
     if not named.exists():
         raise project.refusal(["files", key], f"names {named}, which does not exist")
     for path in [named, *(sorted(named.rglob("*")) if named.is_dir() else [])]:
@@ -61,11 +64,11 @@ def _sources(project: Project, key: str) -> Iterator[tuple[str, Path]]:
         if any(map(LEFT_OUT.fullmatch, inside.parts)):
             continue
         if named.is_relative_to(workspace.root) and not workspace.holds(path):
-            raise project.refusal(["files", key], f"takes {path}, which is a link out of the workspace")
+            raise project.refusal(["files", key], f"includes {path}, which is a link out of the workspace")
         if path.is_file() and (hidden := project.hidden_in(path)):
             raise project.refusal(["files", key], f"would put the hidden {hidden} in the image")
         destination = str(key / inside)
         if path.is_file() and (destination == ".pi/agent/settings.json" or destination.startswith(".pi/agent/pibox/")):
-            raise project.refusal(["files", key], f"takes {path}. Defaults for settings.json go under [settings]")
+            raise project.refusal(["files", key], f"includes {path}. Put defaults for settings.json under [settings]")
         if path.is_file():
             yield destination, path

@@ -6,6 +6,7 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.core.paths import BOX_HOME, cache_folder, config_folder, data_folder, state_folder
 from pibox.system import machine
@@ -116,7 +117,7 @@ class Workspace(NamedTuple):
         return f"./{path.relative_to(self.root)}".removesuffix("/.")
 
     def holds(self, path: Path) -> bool:
-        return Path(os.path.realpath(path)).is_relative_to(self.root)
+        return inputs.real_path(path).is_relative_to(self.root)
 
 
 def with_tilde(path: Path) -> str:
@@ -164,8 +165,8 @@ def covered_by(mount: str | Path) -> str | None:
 
 def checked(workspace: Workspace) -> Workspace:
     if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]|\s$", str(workspace.root)):
-        message = f"{str(workspace.root)!a} has a control character, a blank at its end, or bytes that are not UTF-8."
-        raise BadInput("workspace-refused", message, "An engine cannot mount such a path. Rename the folder.")
+        message = f"{str(workspace.root)!a} has a control character, a trailing space, or bytes that are not UTF-8."
+        raise BadInput("workspace-refused", message, "Docker cannot mount such a path. Rename the folder.")
     private = {"your home directory": Path.home(), "pibox's approvals": state_folder(), "pibox's cache": cache_folder()}
     held = [f"{what} ({path})" for what, path in private.items() if workspace.holds(path)]
     if not held and (installed := covered_by(workspace.root)):
@@ -173,7 +174,7 @@ def checked(workspace: Workspace) -> Workspace:
     if held:
         raise BadInput(
             "workspace-refused",
-            f"{workspace.root} cannot be a workspace: it holds {held[0]}. Nothing was changed.",
+            f"{workspace.root} cannot be a workspace, because it contains {held[0]}. Nothing was changed.",
             f"Run pibox in a project's folder, or put a {CONFIG_NAME} there.",
         )
     return workspace

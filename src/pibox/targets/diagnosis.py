@@ -23,7 +23,7 @@ def examined(subject: str, examine: Callable[[], Iterable[Row]]) -> list[Row]:
     try:
         rows.extend(examine())
     except PiboxError as error:
-        rows.append(Row(subject, "fail", error.message, error.hint or "Mend what is named."))
+        rows.append(Row(subject, "fail", error.message, error.hint or "Fix this, and run doctor again."))
     except OSError as error:
         rows.append(Row(subject, "fail", f"{error.filename}: {error.strerror}.", "Make it readable."))
     return [row._replace(message=_safe(row.message), remedy=_safe(row.remedy)) for row in rows]

@@ -17,4 +17,4 @@ def target_of(workspace: Workspace) -> Target:
 
 def cached_instance(workspace: Workspace) -> Instance | None:
     """Returns what the last `up` returned, if nothing that it read has changed. Only containers have a cache."""
-    return None if workspace.native else up_cache.recall(workspace)
+    return None if workspace.native else up_cache.load(workspace)

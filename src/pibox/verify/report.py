@@ -31,5 +31,7 @@ class VerifyReport:
         ):
             if found := self.having(status):
                 subjects = ", ".join(dict.fromkeys(check["subject"] for check in found))
-                return kind(code, f"{words}: {subjects}.", "Verify changed nothing. Each check says what it found.")
+                return kind(
+                    code, f"{words}: {subjects}.", "Each check above says what it found. Verify changed nothing."
+                )
         return None

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pibox.core import process, resources
+from pibox.core import advice, process, resources
 from pibox.core.errors import BadInput, Unreachable
 from pibox.project.config import catalog
 from pibox.project.config.project import Project
@@ -23,7 +23,7 @@ from pibox.verify.report import VerifyReport
 LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
 LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # in an entry of the user's packages[]
 TIME_LIMIT = 3600
-PROBE_HINT = "Correct or remove what is named in pibox.toml, or choose another version of it or of pi."
+PROBE_HINT = "Correct or remove that package in pibox.toml, or choose another version of the package or of pi."
 
 
 class Subject(NamedTuple):
@@ -38,7 +38,7 @@ class Subject(NamedTuple):
 
     @classmethod
     def in_container(cls, container: UserExec) -> "Subject":
-        return cls(container.prefix(), container.uid, container.gid)
+        return cls(container.prefix(["--interactive"]), container.uid, container.gid)
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,7 @@ def verify(
             "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
             "checks": [check.model_dump() for check in project.config.checks if custom],
             "probe_timeout": probe_timeout(),
+            "target_flags": advice.selected().flags(),
             "results_file": str(results),
         }
         expected_file.write_text(json.dumps(content))

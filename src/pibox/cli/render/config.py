@@ -49,9 +49,12 @@ def catalog_result() -> Result:
     every = {"entries": catalog.entries().values(), "presets": catalog.presets().values()}
     rows = ((entry.name, entry.about, ", ".join(entry.keeps) or "-") for entry in every["entries"])
     presets = ((each.name, each.about, ", ".join(each.includes)) for each in every["presets"])
-    tables = text_table(("Name", "What", "Keeps outside ~/.pi"), rows), text_table(("Preset", "What", "Has"), presets)
+    tables = (
+        text_table(("Name", "Description", "Data outside ~/.pi"), rows),
+        text_table(("Preset", "Description", "Packages"), presets),
+    )
     fields = {kind: list(map(_described, entries)) for kind, entries in every.items()}
-    return Result(rendered(tables[0], "", tables[1], "", "To take one: pibox add NAME"), fields)
+    return Result(rendered(tables[0], "", tables[1], "", "To add one, run: pibox add NAME"), fields)
 
 
 def _described(entry: catalog.Entry) -> dict[str, Any]:
@@ -61,7 +64,7 @@ def _described(entry: catalog.Entry) -> dict[str, Any]:
 
 def edit_result(done: Edited, verb: str, following: str) -> Result:
     rows = [(verb, name + _expecting(expect)) for name, expect in done.packages.items()]
-    rows += [("wrote", str(file)) for file in done.files] or [("note", "It was all there already.")]
+    rows += [("wrote", str(file)) for file in done.files] or [("note", "The config had all of this already.")]
     rows += [*(("approved", line) for line in done.approved), *(("note", note) for note in done.notes)]
     fields = {
         "files": list(map(str, done.files)),

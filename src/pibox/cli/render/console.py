@@ -8,13 +8,11 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from pibox.core.errors import BadInput, Interrupted, PiboxError, StepFailed
 
 SCHEMA = 1
-AIM: ContextVar[str] = ContextVar("aim", default="")  # the flag that chose where this command works
 
 
 class Result(NamedTuple):
@@ -38,15 +36,6 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", re.sub(r"\x1b\[[\d;]*m", "", text))
 
 
-def aimed(text: str) -> str:
-    """Each command that it advises gets that flag. Without it, the advice would act on this machine's box."""
-    if not (flag := AIM.get()):
-        return text
-    commands = "up|setup|uninstall|upgrade|settings|shell|exec|pi|verify" + ("" if "--box" in flag else "|lock")
-    commands += "" if flag == "--native" else "|recreate|down|logs|backup|restore|import"
-    return re.sub(rf"((?:`|: )pibox (?:{commands}))\b(?! --(?:host|native|box))", rf"\1 {flag}", text)
-
-
 def tell(text: str) -> None:
     sys.stderr.write(f"{printable(text)}\n")  # in one piece, as hosts side by side share the stream
     sys.stderr.flush()
@@ -54,7 +43,7 @@ def tell(text: str) -> None:
 
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell(("warning: " if record.levelno >= logging.WARNING else "") + aimed(record.getMessage()))
+        tell(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
 def ask(question: str) -> bool | None:
@@ -70,7 +59,7 @@ def present(command: Callable[[], Result], *, as_json: bool = False, debug: bool
     log.handlers, log.propagate = [_Progress()], False
     log.setLevel(logging.DEBUG if debug else logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs as for Ctrl-C
-    result = outcome(command, debug=debug)
+    result = outcome(command)
     try:
         _show(result, as_json)
     except OSError as error:
@@ -83,11 +72,12 @@ def present(command: Callable[[], Result], *, as_json: bool = False, debug: bool
     return own if own and not isinstance(result.error, Interrupted) else result.error.status
 
 
-def outcome(command: Callable[[], Result], *, debug: bool) -> Result:
+def outcome(command: Callable[[], Result]) -> Result:
+    """Runs a command, and returns an error as a result."""
     try:
         return command()
     except (Exception, KeyboardInterrupt) as error:
-        if debug:
+        if logging.getLogger("pibox").isEnabledFor(logging.DEBUG):
             traceback.print_exc()
         expected = _as_expected(error)
         return Result(fields=expected.fields, error=expected)
@@ -97,14 +87,16 @@ def _as_expected(error: BaseException) -> PiboxError:
     if isinstance(error, PiboxError):
         return error
     if isinstance(error, KeyboardInterrupt):
-        hint = "The last good image, lock and box are kept. Run the command again to finish."
+        hint = "Run the command again to finish. The last working image, lock and box are kept."
         return Interrupted("interrupted", "Interrupted.", hint)
     if isinstance(error, FileNotFoundError) and not error.filename and not os.path.exists(os.environ.get("PWD", ".")):
         folder = os.environ["PWD"]
         return BadInput("os", f"The current folder {folder} has been deleted.", "Change to a folder that exists.")
     if isinstance(error, OSError):
         return StepFailed("os", f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
-    return StepFailed("internal", f"pibox itself failed: {error!r}", "Run it again with --debug for the traceback.")
+    return StepFailed(
+        "internal", f"pibox hit a bug of its own: {error!r}", "Run the command again with --debug to see the traceback."
+    )
 
 
 def as_json(result: Result) -> dict[str, Any]:

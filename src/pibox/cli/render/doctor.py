@@ -4,7 +4,7 @@ from collections import Counter
 
 from rich.text import Text
 
-from pibox.cli.render.console import Result, aimed, printable
+from pibox.cli.render.console import Result, printable
 from pibox.cli.render.tables import rendered
 from pibox.cli.render.verify import COLOURS
 from pibox.core.errors import StepFailed
@@ -22,6 +22,10 @@ def doctor_result(rows: list[Row]) -> Result:
     counts = Counter(row.status for row in rows)
     summary = ", ".join(f"{counts[status]} {status}" for status in COLOURS if counts[status])
     failed = dict.fromkeys(row.id for row in rows if row.status == "fail")
-    error = StepFailed("doctor-failed", f"Failed: {', '.join(failed)}.", "Doctor changed nothing.") if failed else None
-    checks = [{**row._asdict(), "remedy": aimed(row.remedy)} for row in rows]
+    error = (
+        StepFailed("doctor-failed", f"Failed: {', '.join(failed)}.", "Each failed row above says what to do.")
+        if failed
+        else None
+    )
+    checks = [row._asdict() for row in rows]
     return Result(rendered(*lines), {"checks": checks}, error, summary=f"{summary}." if len(counts) == 1 else "")

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from pibox.cli.render.console import Result, aimed, as_json, printable, tell
+from pibox.cli.render.console import Result, as_json, printable, tell
 from pibox.cli.render.tables import plain_table, rendered
 from pibox.core.errors import BadInput, PiboxError, StepFailed, Unreachable
 from pibox.system import machine
@@ -37,7 +37,7 @@ class Progress(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
-        message = ("warning: " if is_warning else "") + aimed(record.getMessage())
+        message = ("warning: " if is_warning else "") + record.getMessage()
         self.show(machine.current().host or "", message, lasting=record.levelno != logging.INFO)
 
     @contextmanager

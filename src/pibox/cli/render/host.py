@@ -27,6 +27,6 @@ def host_result(host_session: HostSession, result: Result, *, described: bool) -
     fields = {"host": host, **(result.fields or {})}
     if host_session.project.config.ssh.is_used and not host_session.host.native:
         fields["not_applied"] = ["ssh"]
-        rows.append(("note", "Not applied on a host, as it names this machine's keys: ssh"))
+        rows.append(("note", "[ssh] is ignored on a host, because it names keys on this machine."))
     text = "\n".join(filter(None, [labelled(rows) if described else "", result.text]))
     return result._replace(text=text, fields=fields)

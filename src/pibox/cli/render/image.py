@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pibox.cli.render.console import Result, printable
+from pibox.core.advice import advise
 from pibox.project.lock.file import Pin
 from pibox.project.lock.pinning import BASE, Pinning
 from pibox.targets.protocol import Build
@@ -25,7 +26,9 @@ def pin_changes(pinning: Pinning) -> dict[str, str]:
 def lock_result(pinning: Pinning, written: list[Path]) -> Result:
     workspace, lines, new = pinning.project.workspace, list(pin_changes(pinning).values()), pinning.new.pins
     file, changed = workspace.lock_file if pinning.pair.has_shared else workspace.own_lock_file, bool(written)
-    lines += [f"Wrote {each}." for each in written] or [f"{file} is up to date. `pibox lock --update` moves its pins."]
+    lines += [f"Wrote {each}." for each in written] or [
+        f"{file} is up to date. To pin newer versions, run: {advise('lock', '--update')}"
+    ]
     pins = [{"name": name, "version": pin.version, "commit": pin.commit} for name, pin in new.items()]
     return Result(printable("\n".join(lines)), {"lock": str(file), "changed": changed, "pins": pins})
 

@@ -6,8 +6,9 @@ from pibox.targets.container.listing import Listed
 from pibox.targets.container.volume.helper import size_text
 
 GONE = (
-    "A box whose workspace is gone still has its work. `pibox import VOLUME` brings that into another, and "
-    "`docker rm --force CONTAINER` and `docker volume rm VOLUME` delete it."
+    "A box keeps its data after its workspace is gone. To copy that data into another project's box, run "
+    "`pibox import VOLUME` there. To delete it, run `docker rm --force CONTAINER` and `docker volume rm "
+    "VOLUME`."
 )
 
 
@@ -26,5 +27,5 @@ def listing_result(boxes: list[Listed]) -> Result:
     table = text_table(("Workspace", "Box", "State", "Container", "Volume", "Size"), rows)
     advice = [] if all(each.workspace_exists for each in boxes) else ["", GONE]
     return Result(
-        rendered(table, *advice) if boxes else "There is no box.", {"boxes": [each._asdict() for each in boxes]}
+        rendered(table, *advice) if boxes else "There are no boxes.", {"boxes": [each._asdict() for each in boxes]}
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from pibox.cli.render.console import Result, printable
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.targets.protocol import Report, Status
 
@@ -29,7 +30,7 @@ def status_result(status: Status, *, applied: bool) -> Result:
         **status.fields,
         **report._asdict(),
     }
-    hint = "You can still use `pibox shell`. Fix the problem above, then run `pibox up`."
+    hint = f"Fix the problem above, then run `{advise('up')}`. `{advise('shell')}` still works."
     error = StepFailed("not-converged", "\n".join(report.problems), hint) if report.problems else None
     needs_reading = status.steps or (report.changes and not applied) or any(label == "warning" for label, _ in rows)
     summary = f"{status.state.capitalize()}{', out of date' if status.stale else ''}."

@@ -6,11 +6,12 @@ from pibox.cli.render.console import Result, printable
 from pibox.cli.render.image import pin_changes
 from pibox.cli.render.status import status_result
 from pibox.commands.upgrade import Upgrade
+from pibox.core.advice import advise
 
 
 def upgrade_result(upgrade: Upgrade, *, check: bool) -> Result:
     pins = pin_changes(upgrade.pinning)
-    lines = list(pins.values()) or ["Nothing newer fits pibox.toml."]
+    lines = list(pins.values()) or ["pibox.toml allows no newer versions."]
     for name, latest in upgrade.held_back.items():
         lines.append(f"pibox.toml keeps {name} at {upgrade.pinning.new.pins[name].version}; the latest is {latest}.")
     fields: dict[str, Any] = {
@@ -20,7 +21,7 @@ def upgrade_result(upgrade: Upgrade, *, check: bool) -> Result:
     }
     if not (build := upgrade.build):
         return Result(
-            printable("\n".join(lines + (["To take these, run: pibox upgrade"] if check and pins else []))), fields
+            printable("\n".join(lines + ([f"To upgrade, run: {advise('upgrade')}"] if check and pins else []))), fields
         )
 
     fields |= {"image": {"id": build.id, "tag": build.tag} if build.tag else None, "tools": None}
@@ -29,6 +30,6 @@ def upgrade_result(upgrade: Upgrade, *, check: bool) -> Result:
         fields["tools"] = {"added": sorted(after - before), "removed": sorted(before - after)}
         lines += [f"Tools {how}: {', '.join(names) or 'none'}" for how, names in fields["tools"].items()]
     else:
-        lines.append("There is no working pi from before to compare its tools with.")
+        lines.append("pi was not set up before, so there are no old tools to compare with.")
     status = status_result(upgrade.status, applied=True) if upgrade.status else Result(f"Built {build.tag}.")
     return Result(printable("\n".join([*lines, status.text])), (status.fields or {}) | fields, status.error)

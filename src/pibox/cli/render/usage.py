@@ -51,7 +51,7 @@ def _totals(fields: dict[str, Any], tools: list[Tool]) -> list[str]:
     ]
     if fields["compactions"]:
         lines[-1] += ", of which {compactions_with_observations} carried {observations} observations"
-    lines += ["Lines that are cut off, and were skipped: {cut_off}"] if fields["cut_off"] else []
+    lines += ["Incomplete lines that were skipped: {cut_off}"] if fields["cut_off"] else []
     if fields["transcripts"] and any(tool.offered is None for tool in tools):
         lines.append("unknown: before 0.86, pi did not record which tools it offered.")
     return [line.format(**fields) for line in lines]

@@ -5,6 +5,7 @@ from typing import Any
 
 from pibox.cli.render.console import Result, printable
 from pibox.commands.home import Restored
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.project.workspace import Workspace
 from pibox.targets.container.box import Box
@@ -20,7 +21,7 @@ def backup_fields(backup: Backup | None) -> dict[str, Any]:
 
 def way_back(backup: Backup | None) -> Result:
     """Names the backup of a home volume that was emptied or deleted."""
-    text = f"To get the old home back, run: pibox restore {shlex.quote(str(backup.file))} --replace" if backup else ""
+    text = f"To restore the old home, run: {advise('restore', str(backup.file), '--replace')}" if backup else ""
     return Result(text, backup_fields(backup))
 
 
@@ -54,8 +55,10 @@ def backup_result(volume: str, backup: Backup) -> Result:
 
 
 def restore_result(restored: Restored) -> Result:
-    lines = [f"What it held before is in {restored.previous.file}"] if restored.previous else []
-    text = "\n".join([f"Restored {restored.members} files and folders to {restored.volume}.", *lines, "Next: pibox up"])
+    lines = [f"The volume's previous contents are backed up in {restored.previous.file}"] if restored.previous else []
+    text = "\n".join(
+        [f"Restored {restored.members} files and folders to {restored.volume}.", *lines, f"Next: {advise('up')}"]
+    )
     return Result(
         text, {"volume": {"name": restored.volume}, "members": restored.members, **backup_fields(restored.previous)}
     )
@@ -67,14 +70,16 @@ def import_result(outcome: dict[str, Any], here: str, *, dry_run: bool) -> Resul
         f"{path} ({count})" for path, count in outcome["workspaces"].items() if not f"{path}/".startswith(f"{here}/")
     ]
     lines = [f"{'Files to copy' if dry_run else 'Files copied'}: {copied}. Already there: {outcome['identical']}."]
-    lines += _section("The other files", outcome["other"])
+    lines += _section("Other files", outcome["other"])
     lines += _section("To add" if dry_run else "Added", outcome["added"])
-    lines += _section("Not overwritten, as the box has its own", outcome["kept"])
-    lines += _section("Left behind", [f"{what}: {why}" for what, why in outcome["left"].items()])
-    lines += _section(f"Transcripts of other folders. To resume them here, import with --map FOLDER={here}", elsewhere)
-    lines += _section("Nothing matched the --map of", outcome["unused"])
+    lines += _section("Not copied, because the box has its own version", outcome["kept"])
+    lines += _section("Left out", [f"{what}: {why}" for what, why in outcome["left"].items()])
+    lines += _section(
+        f"Transcripts from other folders. To resume them here, import again with --map FOLDER={here}", elsewhere
+    )
+    lines += _section("These --map paths matched nothing", outcome["unused"])
     lines += _section("Notes", outcome["notes"])
-    hint = "The rest was imported. Mend this, and run the import again."
+    hint = "Everything else was imported. Fix the problem above, and run the import again."
     error = StepFailed("import", "\n".join(outcome["problems"]), hint) if outcome["problems"] else None
     return Result(printable("\n".join(lines)), {**outcome, "dry_run": dry_run}, error)
 
@@ -89,7 +94,7 @@ def settings_result(answer: dict[str, Any]) -> Result:
     differing = [row for row in rows if row["state"] != "default"]
     lines = [*answer["changes"], *(line for row in differing for line in _difference(row))]
     if differing:
-        lines.append("To take a default back: pibox settings --reset KEY")
+        lines.append(f"To restore a default, run: {advise('settings', '--reset', 'KEY')}")
     elif not error:
         lines.append("Nothing differs from the defaults." if rows else "pibox.toml has no [settings] or [files].")
     return Result(printable("\n".join(lines)), {"defaults": rows, "changes": answer["changes"]}, error)
@@ -97,7 +102,8 @@ def settings_result(answer: dict[str, Any]) -> Result:
 
 def _difference(row: dict[str, Any]) -> list[str]:
     if row["default"] is None:
-        return [f"{row['key']} is {row['state']}. To compare: pibox exec -- sh -c 'diff {row['source']} {row['key']}'"]
+        compare = advise("exec", "--", "sh", "-c", f"diff {row['source']} {row['key']}")
+        return [f"{row['key']} is {row['state']}. To compare it with the default, run: {compare}"]
     return [row["key"], f"  default  {row['default']}", f"  yours    {row['value'] or '(deleted)'}"]
 
 
@@ -108,7 +114,7 @@ def _settings_error(answer: dict[str, Any]) -> PiboxError | None:
             "usage", f"{answer['unknown'][0]} has no default. Nothing was reset.", f"The defaults are: {known}"
         )
     return (
-        StepFailed("not-converged", "\n".join(answer["problems"]), "Mend it in `pibox shell`.")
+        StepFailed("not-converged", "\n".join(answer["problems"]), f"Fix the file in `{advise('shell')}`.")
         if answer["problems"]
         else None
     )

@@ -8,7 +8,7 @@ from invoke.context import Context
 from pibox.cli.render.console import Result, ask, outcome, printable
 from pibox.cli.render.status import status_result
 from pibox.cli.selector import CONTAINER, Needs, TargetSelector
-from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, debugging, one_of, passed_on, run
+from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, one_of, passed_on, run
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace
 from pibox.targets.kinds import target_of
@@ -62,7 +62,7 @@ def verify(
 
         for flag, value in {"native": where.native, "box": where.box, "connect": connect}.items():
             one_of(container=container, **{flag: value})
-        result = outcome(lambda: where.run(step, Needs(container=bool(container))), debug=debugging())
+        result = outcome(lambda: where.run(step, Needs(container=bool(container))))
         result = result if "hosts" in (result.fields or {}) else with_checks(result)
         if junit:  # after a failure too, or an earlier run's green report would stay in the file
             write_junit(Path(junit), result.fields or {})

@@ -5,6 +5,7 @@ from invoke.context import Context
 from pibox.cli.render.console import Result, ask
 from pibox.cli.selector import Needs, TargetSelector
 from pibox.cli.tasks.running import ANYWHERE, command, one_of, run
+from pibox.core.advice import advise
 from pibox.project.workspace import Workspace, find_workspace
 
 
@@ -43,7 +44,7 @@ def add(
         layer = one_of(local=local, personal=personal) or "project"
         keys = {key: value for key, value in {"path": path, "scripts": scripts}.items() if value}
         done = adding.add(workspace, ask, package_spec.parse_package_spec(source, workspace, layer, name, keys), layer)
-        return edit_result(done, "added", "`pibox up`, or just `pibox pi`")
+        return edit_result(done, "added", str(advise("pi")))
 
     run(lambda: where.run(step), json)
 
@@ -63,7 +64,7 @@ def remove(c: Context, name: str, local: bool = False, personal: bool = False, j
         from pibox.commands.authoring import removing
 
         done = removing.remove(find_workspace(), name, one_of(local=local, personal=personal))
-        return edit_result(done, "removed", "`pibox up`, or just `pibox pi`")
+        return edit_result(done, "removed", "pibox pi")
 
     run(work, json)
 

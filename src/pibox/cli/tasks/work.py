@@ -83,7 +83,7 @@ def forward(c: Context, port: str, *, where: TargetSelector) -> None:
         if where.is_several:
             raise BadInput("usage", "forward works on one host at a time.")
         needs = Needs(folder=True, runs_pi=False)
-        result = outcome(lambda: where.run(lambda workspace: forward(workspace, ask, pairs), needs), debug=debugging())
+        result = outcome(lambda: where.run(lambda workspace: forward(workspace, ask, pairs), needs))
         return Result(status=Interrupted.status) if isinstance(result.error, Interrupted) else result
 
     run(work)

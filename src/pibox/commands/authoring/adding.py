@@ -57,8 +57,8 @@ def _names(package_spec: PackageSpec) -> list[str]:
 def _with_wish(project: Project, edit: Edit, package_spec: PackageSpec) -> str:
     name, source = package_spec.source or ("", "")
     if (there := project.config.packages.get(name)) and there.source != source:
-        hint = f"Nothing was changed. Give the new one a --name, or first run: pibox remove {name}"
-        raise BadInput("usage", f"There is a package {name} already, from {there.source}.", hint)
+        hint = f"Nothing was changed. Choose another name with --name, or first run: pibox remove {name}"
+        raise BadInput("usage", f"The config already has a package named {name}, from {there.source}.", hint)
     # An array replaces the one below it. The personal file is left out: it is nobody else's business.
     below = merged(each.content for each in project.layers if edit.layer == "local" and each.name != "local")
     text = edit.text

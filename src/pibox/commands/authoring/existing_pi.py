@@ -41,7 +41,9 @@ class Existing:
         given = Path(os.path.abspath(os.path.expanduser(source)))
         candidates = (given, *(given / folder / "settings.json" for folder in (".pi/agent", "agent", ".")))
         if not (file := next((each for each in candidates if each.is_file()), None)):
-            raise BadInput("usage", f"There is no settings.json in {given}.", "Name pi's folder, such as ~/.pi.")
+            raise BadInput(
+                "usage", f"There is no settings.json in {given}.", "Give --from the folder of your pi, such as ~/.pi."
+            )
         self.file, self.workspace, self.layer = file, workspace, layer
         self.places = Places(str(Path.home()), str(file.parent))
         self.notes: list[str] = []
@@ -54,8 +56,10 @@ class Existing:
         self._add_loose(settings.get("extensions"))
         self.settings = self._portable(settings)
         if others := [name for name in LEFT_BEHIND if (file.parent / name).exists()]:
-            self.notes.append(f"Left out {', '.join(others)}. `pibox import` or [files] brings such files.")
-        self.notes.append("Read the file before you share it: pibox can only guess which settings are secret.")
+            self.notes.append(f"Left out {', '.join(others)}. To copy them, use `pibox import` or a [files] table.")
+        self.notes.append(
+            "Read the config before you share it, because pibox can only guess which settings are secret."
+        )
 
     @property
     def text(self) -> str:
@@ -78,7 +82,7 @@ class Existing:
             which = identity(source, self.places)
             try:
                 if not source or which in seen or options.get("autoload") is False:
-                    raise ValueError("is no entry, repeats an earlier one, or is switched off")
+                    raise ValueError("is invalid, repeats an earlier entry, or is switched off")
                 seen.add(which)
                 filters = {kind: options[kind] for kind in FILTERS if isinstance(options.get(kind), list)}
                 self._add(self._source(source.strip(), *which) | filters)
@@ -89,7 +93,10 @@ class Existing:
         if kind == "local":
             path = Path(name)
             if not path.exists() or re.search(r"/pibox/native[^/]*/current/", name):
-                raise ValueError(f"names {path}, " + ("a part of pibox's own" if path.exists() else "where nothing is"))
+                raise ValueError(
+                    f"names {path}, "
+                    + ("a folder that pibox installed" if path.exists() else "a path that does not exist")
+                )
             return self._local(path)
         if kind == "git" and re.match(r"git:(\w+:(?!//)|[^./:]+/)", source):  # pi's short forms
             source = f"git:{name}" + "".join(f"@{ref}" for ref in re.findall(r"[@#](.+)", source))
@@ -104,11 +111,11 @@ class Existing:
             has_siblings = re.search(rb"""\b(from|import|require)[\s(]*["']\.\.?/""", path.read_bytes())
             source, keys = path.parent if has_siblings else path, {"path": path.name}
         try:
-            secret = "your whole home" if Path.home().is_relative_to(source) else secret_in(source)
+            secret = "your whole home directory" if Path.home().is_relative_to(source) else secret_in(source)
         except BadInput:
             secret = "over 512 MiB"
         if secret:
-            raise ValueError(f"would take {secret} along from {source}")
+            raise ValueError(f"would copy {secret} from {source} into the image")
         return {"source": self.workspace.spelled(source, self.layer), **keys}
 
     def _add_loose(self, patterns: Any) -> None:
@@ -150,7 +157,9 @@ class Existing:
         for key in (key for key in PATH_SETTINGS if isinstance(settings.get(key), list)):
             builtins = [each for each in settings[key] if "builtin:" in str(each)]
             if key != "extensions" and builtins != settings[key]:
-                self.notes.append(f"Left out the paths of this machine in the setting {key}. [files] can bring them.")
+                self.notes.append(
+                    f"Left out the local paths in the setting {key}. To copy those files, use a [files] table."
+                )
             settings[key] = builtins or {}
         for path, value in leaves({key: value for key, value in settings.items() if key not in PIS_STATE}):
             if reason := _objection(path, value):
@@ -162,9 +171,9 @@ class Existing:
 
 def _objection(path: tuple[str, ...], value: Any) -> str | None:
     if path[0] in OF_THE_MACHINE:
-        return "it is about this machine"
+        return "it only applies to this machine"
     if path[0] == "defaultProjectTrust":
-        return "pibox grants no project trust"
+        return "pibox never tells pi to trust a project"
     if value is None or value in (math.inf, -math.inf):
         return "TOML has no null" if value is None else "the number is too large"
     if looks_secret(path[-1], value):

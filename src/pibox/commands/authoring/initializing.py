@@ -16,7 +16,9 @@ from pibox.project.workspace import Workspace
 def init(workspace: Workspace, layer: str, presets: list[str], source: str | None) -> Edited:
     file = workspace.layer_files[layer]
     if os.path.lexists(file):
-        raise BadInput("config-exists", f"{file} exists, and is untouched.", "To add to it, run: pibox add NAME")
+        raise BadInput(
+            "config-exists", f"{file} already exists. Nothing was changed.", "To add a package, run: pibox add NAME"
+        )
     if unknown := [name for name in presets if name not in catalog.presets()]:
         raise BadInput("usage", f"There is no preset {unknown[0]}.", f"Choose from: {', '.join(catalog.presets())}")
     before, text = load_project(workspace), (resources.TEMPLATES / "pibox.toml").read_text("utf-8")

@@ -32,7 +32,11 @@ def parse_package_spec(
     """`keys` are the package's further keys, from flags."""
     if entry := catalog.entries().get(text) or catalog.presets().get(text):
         if name or keys:
-            raise BadInput("usage", f"{text} is in the catalog, which has its name and keys.", "Give a source instead.")
+            raise BadInput(
+                "usage",
+                f"{text} is a catalog entry, so --name, --path and --scripts do not apply.",
+                "To use those flags, give the package's source, such as npm:NAME.",
+            )
         return _from_catalog(entry, None)
     try:
         origin = parse_source(text)
@@ -42,15 +46,20 @@ def parse_package_spec(
     if isinstance(origin, Folder):
         folder = Path(os.path.abspath(os.path.expanduser(origin.path)))
         if not folder.exists():
-            raise BadInput("usage", f"There is nothing at {folder}.", "Nothing was changed.")
+            raise BadInput("usage", f"{folder} does not exist.", "Nothing was changed.")
         if folder.is_file():
             folder = folder.resolve()
             keys = {**keys, "path": folder.name}
         if secret := secret_in(folder):
-            hint = "Nothing was changed. Name one extension file, or a folder that holds the package alone."
-            raise BadInput("usage", f"{folder} holds {secret}, a secret, which would be vendored with it.", hint)
+            hint = "Nothing was changed. Name a single extension file, or a folder that contains only the package."
+            raise BadInput(
+                "usage", f"{folder} contains the secret {secret}, which would be copied into the image.", hint
+            )
         if folder == workspace.root:
-            notes.append("The whole project is its source, so each edit means a new build. dev = true loads it live.")
+            notes.append(
+                "The package's source is the whole project, so every edit causes a rebuild. To load it straight "
+                "from the workspace, set dev = true."
+            )
         origin, text = Folder(str(folder)), workspace.spelled(folder, layer)
     elif (entry := catalog.entry_for(origin)) and not name and not keys:
         return _from_catalog(entry, text)
@@ -82,8 +91,9 @@ def _refusal(text: str, problem: str) -> BadInput:
     guesses = difflib.get_close_matches(text, known, n=1, cutoff=0.75) + [
         each for each in known if each.endswith(f"-{text}")
     ]
-    guesses += (
-        [f"./{text}"] if os.path.exists(text) else [f"npm:{text}"] * bool(re.fullmatch(r"(@[\w.-]+/)?[\w.@^~-]+", text))
-    )
+    if os.path.exists(text):
+        guesses.append(f"./{text}")
+    elif re.fullmatch(r"(@[\w.-]+/)?[\w.@^~-]+", text):
+        guesses.append(f"npm:{text}")
     hint = f"Did you mean {' or '.join(dict.fromkeys(guesses))}?" if guesses else "`pibox catalog` lists the names."
-    return BadInput("usage", f"That is no name in the catalog, and no source. A source is {FORMS}.", hint)
+    return BadInput("usage", f"That is neither a name in the catalog nor a source. A source is {FORMS}.", hint)

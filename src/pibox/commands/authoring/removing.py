@@ -33,7 +33,9 @@ def remove(workspace: Workspace, name: str, only: str | None) -> Edited:
             if pair.lock and set(outdated(after, pair.lock)) <= {name} - set(after.config.packages):
                 done.files += pin_with(lambda _: {}, pair, pair.base, LockOptions()).save()
     if name in after.config.packages:
-        done.notes.append(f"Another layer has {name} too, so it stays. `pibox config` shows which.")
+        done.notes.append(
+            f"{name} stays installed, because another config file has it too. `pibox config` shows which."
+        )
     elif (key := (entry and entry.settings_key) or name) in after.config.settings:
         done.notes.append(f"Your own [settings.{key}] is kept.")
     return done
@@ -49,7 +51,7 @@ def _layers(project: Project, name: str, only: str | None) -> list[Layer]:
         raise BadInput("usage", message, f"To remove it there, run: pibox remove {name}{flag}")
     known = list(project.config.packages)
     near = difflib.get_close_matches(name, known, n=1)
-    hint = f"Did you mean {near[0]}?" if near else f"There are: {', '.join(known) or 'none'}"
+    hint = f"Did you mean {near[0]}?" if near else f"The packages are: {', '.join(known) or 'none'}"
     raise BadInput("usage", f"There is no package {name}.", hint)
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from pibox.commands.doctor.keys import keys
+from pibox.core.advice import advise
 from pibox.project import certificates, trust
 from pibox.project.config.project import Project, load_project
 from pibox.project.lock.pair import current_lock
@@ -23,7 +24,12 @@ def examine(workspace: Workspace) -> list[Row]:
 
     def config() -> Iterator[Row]:
         loaded.append(load_project(workspace))
-        yield Row("config", "pass", ", ".join(str(layer.file) for layer in loaded[0].layers) or "none, so only pi")
+        yield Row(
+            "config",
+            "pass",
+            ", ".join(str(layer.file) for layer in loaded[0].layers)
+            or "no config file, so the box gets pi with no packages",
+        )
 
     rows = examined("config", config) + target.diagnose(loaded[0] if loaded else None)
     examiners: dict[str, Callable[[Project], Iterable[Row]]] = {
@@ -42,18 +48,18 @@ def approval(project: Project) -> Iterator[Row]:
         project.require_native()
     manifest(project, None)  # which refuses a [files] source that is missing, secret or a link out
     if unapproved := trust.keys_in(trust.changes(project, native=native)):
-        yield Row("trust", "warn", f"Not approved: {', '.join(unapproved)}.", "Look them over, then run: pibox trust")
+        yield Row("trust", "warn", f"Not approved: {', '.join(unapproved)}.", "Review them, then run: pibox trust")
     else:
-        yield Row("trust", "pass", "all is approved")
+        yield Row("trust", "pass", "the config is approved")
 
 
 def lock(project: Project) -> Iterator[Row]:
     if not (found := current_lock(project)):
-        yield Row("lock", "warn", "Nothing is locked yet.", "Run: pibox lock")
+        yield Row("lock", "warn", "There is no pibox.lock yet.", f"Run: {advise('lock')}")
     elif names := outdated(project, found):
-        yield Row("lock", "warn", f"It is out of date for {', '.join(names)}.", "Run: pibox lock")
+        yield Row("lock", "warn", f"pibox.lock is out of date for {', '.join(names)}.", f"Run: {advise('lock')}")
     else:
-        yield Row("lock", "pass", f"pi {found.pi.version}, and the packages: {len(found.packages)}")
+        yield Row("lock", "pass", f"pi {found.pi.version}; packages: {len(found.packages)}")
 
 
 def authorities(project: Project) -> Iterator[Row]:
@@ -61,12 +67,14 @@ def authorities(project: Project) -> Iterator[Row]:
     named = project.config.image.ca_certificates
     files = certificates.default_files() if named is None else list(map(project.host_path, named))
     yield from (
-        map(_authority, dict.fromkeys(files)) if files else [Row("certificates", "pass", "the public ones alone")]
+        map(_authority, dict.fromkeys(files))
+        if files
+        else [Row("certificates", "pass", "only the public certificate authorities are trusted")]
     )
 
 
 def _authority(file: Path) -> Row:
-    remedy = "Name your authority's current PEM file in NODE_EXTRA_CA_CERTS, or in image.ca_certificates."
+    remedy = "Set NODE_EXTRA_CA_CERTS or image.ca_certificates to the current PEM file of your certificate authority."
     store = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         store.load_verify_locations(cadata=b"".join(certificates.blocks_in(file)).decode())
@@ -74,5 +82,5 @@ def _authority(file: Path) -> Row:
         return Row("certificates", "warn", f"{file} is missing, or holds no usable PEM certificate.", remedy)
     ends = [ssl.cert_time_to_seconds(str(each["notAfter"])) for each in store.get_ca_certs()]
     if ends and max(ends) < time.time():
-        return Row("certificates", "warn", f"Every authority in {file} has expired.", remedy)
+        return Row("certificates", "warn", f"Every certificate in {file} has expired.", remedy)
     return Row("certificates", "pass", f"{file} is trusted in builds and by pi")

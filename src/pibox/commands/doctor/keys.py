@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pibox.core import resources
+from pibox.core.advice import advise
 from pibox.core.errors import Unreachable
 from pibox.project.config.project import Project
 from pibox.project.config.providers import key_variables
@@ -26,7 +27,9 @@ def keys(project: Project, target: Target) -> Iterator[Row]:
         found = json.loads(b"".join(target.run_script(project, resources.reader("logins"), *names)))
     except Unreachable as error:
         if error.code != "no-volume":
-            yield Row("keys", "skip", f"Stored logins, which would come first, are unread: {error.message}", error.hint)
+            yield Row(
+                "keys", "skip", f"Could not read pi's stored logins, which take priority: {error.message}", error.hint
+            )
     stored = {**({} if target.ignores("image.env") else config.image.env), **config.box.env}
     there = {*found["variables"], *filter(stored.get, stored), *filter(os.environ.get, config.box.pass_env)}
     given = keys_of(project)
@@ -38,11 +41,16 @@ def keys(project: Project, target: Target) -> Iterator[Row]:
         yield Row(
             "keys" if file in FILES else "settings",
             "fail",
-            f"{file} is not a JSON object, so pi has nothing from it.",
-            "Mend it in `pibox shell`.",
+            f"{file} is not a JSON object, so pi ignores it.",
+            f"Fix the file in `{advise('shell')}`.",
         )
     for name in (name for name in names if stored.get(name)):
-        yield Row("keys", "warn", f"{name} is written in the config, and stored with the box.", "Use box.pass_env.")
+        yield Row(
+            "keys",
+            "warn",
+            f"{name} is written in the config, so it is stored with the box.",
+            "Export it in your shell, and list it in box.pass_env instead.",
+        )
     providers = sorted(
         {*found["auth.json"], *found["models.json"], *(p for p, each in known.items() if there & {*each})}
     )
@@ -51,26 +59,29 @@ def keys(project: Project, target: Target) -> Iterator[Row]:
     providers, there = [*providers, *upstreams], there | set(given.sealed)
     if unpassed := [name for name in names if os.environ.get(name) and name not in there]:
         is_needed = not providers
-        message = f"Set here, and not passed to pi: {', '.join(unpassed)}."
-        yield Row("keys", "warn" if is_needed else "skip", message, "If pi should have one, add it to box.pass_env.")
+        message = f"These keys are set in your shell, but are not passed to pi: {', '.join(unpassed)}."
+        yield Row("keys", "warn" if is_needed else "skip", message, "To pass a key, add its name to box.pass_env.")
     if unset := [name for name in config.box.pass_env if name not in there]:
-        yield Row("keys", "warn", f"In box.pass_env, and not set here: {', '.join(unset)}.", "Export it in your shell.")
+        yield Row(
+            "keys",
+            "warn",
+            f"These variables are in box.pass_env, but are not set in your shell: {', '.join(unset)}.",
+            "Export it in your shell.",
+        )
     remedy = "Type /login in pi, or add the provider's variable to box.pass_env."
     if not providers:
         yield Row("keys", "warn", "pi has no key and no login.", remedy)
     elif (default := found["default"] or config.settings.get("defaultProvider")) in known and default not in providers:
-        yield Row(f"keys.{default}", "warn", "It is the default provider, and pi has no key for it.", remedy)
+        yield Row(f"keys.{default}", "warn", "pi has no key for this provider, which is its default.", remedy)
 
 
 def _sealed(upstream: Upstream, found: dict[str, Any], is_set: bool) -> Row:
     name, variable = f"keys.{upstream.name}", upstream.key_env
     if upstream.name in found["auth.json"]:
-        return Row(
-            name, "warn", f"The gateway puts {variable} in place of the one in auth.json.", "Type /logout in pi."
-        )
+        return Row(name, "warn", f"The gateway replaces the key in auth.json with {variable}.", "Type /logout in pi.")
     if not is_set:
         return Row(
-            name, "warn", f"The gateway is to add {variable}, which is not set here.", "Export it in your shell."
+            name, "warn", f"The gateway needs {variable}, which is not set in your shell.", "Export it in your shell."
         )
     return Row(name, "pass", f"the gateway will add {variable}, and pi has a placeholder")
 
@@ -84,10 +95,13 @@ def _provider(provider: str, found: dict[str, Any], there: set[str]) -> Row:
     file, kind = next(iter(kinds.items()), ("", ""))
     if kind.startswith("$") and kind[1:] not in there:
         return Row(
-            f"keys.{provider}", "warn", f"{file} names {kind}, which pi is not given.", "Add it to box.pass_env."
+            f"keys.{provider}",
+            "warn",
+            f"{file} refers to {kind}, which is not passed to pi.",
+            "Add it to box.pass_env.",
         )
     if not sources[1:]:
         return Row(f"keys.{provider}", "pass", f"pi will use {sources[0]}")
-    how = {"auth.json": "type /logout in pi", "models.json": "take its apiKey out of models.json"}
-    remedy = f"For the latter, {how.get(file, f'do not pass {sources[0]}')}."
+    how = {"auth.json": "type /logout in pi", "models.json": "remove its apiKey from models.json"}
+    remedy = f"To use the other key, {how.get(file, f'do not pass {sources[0]}')}."
     return Row(f"keys.{provider}", "warn", f"pi will use {sources[0]}, and not {' or '.join(sources[1:])}.", remedy)

@@ -75,7 +75,7 @@ def _without_block(content: bytes, file: Path) -> bytes:
 
     rest = _BLOCK.sub(replacement, content)
     if MUX_BEGIN.encode() in rest or MUX_END.encode() in rest:
-        message = f"{file} has only one of the two lines that mark pibox's block. It is untouched."
+        message = f"{file} has only one of the two lines that mark pibox's block. Nothing was changed."
         raise BadInput("ssh-config", message, "Remove what is left of the block by hand.")
     return rest
 
@@ -94,7 +94,7 @@ def _validate(file: Path, content: bytes) -> None:
         draft.write(content)
         draft.flush()
         if output := objection(draft.name):
-            message = f"ssh would reject the new {file}, which is untouched: {output.replace(draft.name, str(file))}"
+            message = f"ssh would reject the new {file}, so it was not written: {output.replace(draft.name, str(file))}"
             raise StepFailed("ssh-config", message, "Correct that line, and run this again.")
 
 
@@ -103,7 +103,7 @@ def _make_private(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     found = folder.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
-        raise StepFailed("ssh-config", f"{folder} is not a folder of your own. Nothing was changed.", "Remove it.")
+        raise StepFailed("ssh-config", f"{folder} is not a folder that you own. Nothing was changed.", "Remove it.")
     folder.chmod(0o700)
 
 
@@ -120,7 +120,7 @@ def stop(file: Path, name: str) -> list[Master]:
     chosen = [master for master in running if name in ("all", master.name)]
     if not chosen and name != "all":
         known = ", ".join(master.name for master in running) or "none"
-        raise BadInput("usage", f"No master is running for {name}.", f"Running: {known}")
+        raise BadInput("usage", f"There is no shared connection to {name}.", f"Open connections: {known}")
     for master in chosen:
         _ask(master.socket, "stop")
     return chosen

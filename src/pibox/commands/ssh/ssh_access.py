@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pibox.commands.ssh import user_file
 from pibox.commands.up import up
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.core.files import write_atomically
 from pibox.core.paths import BOX_HOME
@@ -74,8 +75,8 @@ def _public_key(box: Box, *command: str) -> str:
     try:
         return authorize.checked_key(box.as_user.run(*command))
     except ValueError as error:
-        hint = "Nothing was changed. Remove the .pub files in ~/.ssh-local in the box, and run: pibox recreate"
-        raise StepFailed("ssh-key", f"The box gave a key that cannot be used: {error}.", hint) from None
+        hint = f"Nothing was changed. In the box, delete the .pub files in ~/.ssh-local. Then run: {advise('recreate')}"
+        raise StepFailed("ssh-key", f"The box's public key cannot be used: {error}.", hint) from None
 
 
 def authorization(
@@ -113,5 +114,9 @@ def _end_masters(workspace: Workspace) -> None:
 
 def _jump_key(project: Project, ask: trust.Ask) -> str:
     if not project.ssh.host_access:
-        raise BadInput("config", "The box has no jump key.", "Set host_access = true under [ssh] in pibox.toml.")
+        raise BadInput(
+            "config",
+            "The box has no SSH key for logging in to this machine.",
+            "Set host_access = true under [ssh] in pibox.toml.",
+        )
     return _public_key(_started_box(project.workspace, ask), "cat", f"{IN_BOX.jump_key}.pub")

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from pibox.commands.usage.tally import Tally
 from pibox.core import resources
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput, NotRunning
 from pibox.project.config import catalog
 from pibox.project.config.project import Project, load_project
@@ -31,7 +32,9 @@ def moment(since: str | None) -> str:
         time = datetime.now(UTC) - timedelta(**{UNITS[ago[2]]: int(ago[1])}) if ago else datetime.fromisoformat(since)
         return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     except (ValueError, OverflowError):
-        raise BadInput("usage", f"--since {since} is no time.", "For example: 12h, 7d, 4w or 2026-03-01") from None
+        raise BadInput(
+            "usage", f"--since {since} is not a date or a duration.", "For example: 12h, 7d, 4w or 2026-03-01"
+        ) from None
 
 
 def guesses() -> dict[str, str]:
@@ -42,7 +45,7 @@ def guesses() -> dict[str, str]:
 def from_folders(tally: Tally, since: str, roots: list[str]) -> None:
     paths = [os.path.abspath(os.path.expanduser(root)) for root in roots]
     if absent := [path for path in paths if not os.path.exists(path)]:
-        raise BadInput("usage", f"There is nothing at {absent[0]}.", "Name a folder of transcripts, such as ~/.pi.")
+        raise BadInput("usage", f"{absent[0]} does not exist.", "Name a folder of transcripts, such as ~/.pi.")
     tally.take(scripts.lines_of([sys.executable], resources.reader("transcripts"), since, "/", *paths))
 
 
@@ -65,6 +68,9 @@ def from_target(tally: Tally, since: str, workspace: Workspace) -> None:
     with suppress(NotRunning):
         verify_report = verify(target.running().subject(), project, None, custom=False, layers=("places",))
         if verify_report.tools is None:
-            log.warning("pi does not start, so it cannot say which package each tool is from. Run: pibox verify")
+            log.warning(
+                "pi does not start, so some tools are listed without their package. To see why, run: "
+                f"{advise('verify')}"
+            )
         for each in (*verify_report.found, *verify_report.packages):
             tally.owners |= dict.fromkeys(each["tools"], each["name"])

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 DEFAULT_PORTS = (80, 443)
-FORMS = 'a host such as "github.com", ".example.com" for its subdomains too, or an address, with :PORT if need be'
+FORMS = 'a host name such as "github.com", a domain such as ".example.com", or an IP address, with an optional :PORT'
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
@@ -34,13 +34,13 @@ class Destination(NamedTuple):
 
 def parse_destination(text: str) -> Destination:
     if text.startswith("*."):
-        raise ValueError(f'has a *. For a domain with its subdomains, write "{text[1:]}"')
+        raise ValueError(f'starts with *. To allow a domain and its subdomains, write "{text[1:]}"')
     match = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|(\.?[\w-]+(?:\.[\w-]+)*)\.?)(?::(\d{1,5}))?", text.lower(), re.ASCII)
     if not match or not 0 < int(match[3] or 1) < 2**16 or len(text) > 260 or text.startswith("-"):
-        raise ValueError(f"must be {FORMS}. It has no scheme and no path")
+        raise ValueError(f"must be {FORMS}. Leave out the scheme and the path")
     found = Destination(match[1] or match[2], int(match[3]) if match[3] else None)
     if found.address:
         return found._replace(host=str(getattr(found.address, "ipv4_mapped", None) or found.address))
     if match[1] or re.fullmatch(r"(.*\.)?(\d+|0x[0-9a-f]*)", found.host):
-        raise ValueError("looks like an address, and is not a whole one")
+        raise ValueError("looks like an IP address, but is not a complete one")
     return found

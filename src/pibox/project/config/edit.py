@@ -35,11 +35,17 @@ class Edit:
     def write(self, text: str) -> None:
         """With the file's own line ends, byte order mark and mode."""
         if self._read() != self._was:
-            raise StepFailed("source-changed", f"{self.file} changed meanwhile, and is untouched.", "Run this again.")
+            raise StepFailed(
+                "source-changed",
+                f"{self.file} changed while pibox was working, so it was not written.",
+                "Run this again.",
+            )
         was, content = self._was or b"", text.encode()
         content = content.replace(b"\n", b"\r\n") if b"\r\n" in was else content
         mode = None if self._was is None else self._real.stat().st_mode & 0o777
-        write_atomically(self._real, codecs.BOM_UTF8 * was.startswith(codecs.BOM_UTF8) + content, mode or 0o666)
+        if was.startswith(codecs.BOM_UTF8):
+            content = codecs.BOM_UTF8 + content
+        write_atomically(self._real, content, mode or 0o666)
         if mode:
             self._real.chmod(mode)
 
@@ -54,7 +60,9 @@ def ignore_local_file(root: Path) -> Path | None:
         return None
     ending = b"\r\n" if b"\r\n" in content else b"\n"
     with file.open("ab") as opened:
-        opened.write(ending * (content[-1:] not in (b"", b"\n")) + LOCAL_NAME.encode() + ending)
+        if content and not content.endswith(b"\n"):
+            opened.write(ending)
+        opened.write(LOCAL_NAME.encode() + ending)
     return file
 
 

@@ -51,7 +51,7 @@ def _suggestion(path: KeyPath) -> str:
         return f"Did you mean {dotted([*parents, near[0]])}?"
     if homes:
         return f"Did you mean {' or '.join(f'{home}.{key}' for home in homes)}?"
-    return f"Known here: {', '.join(keys_of(table))}"
+    return f"The keys of this table are: {', '.join(keys_of(table))}"
 
 
 def _is_table(annotation: Any) -> bool:

@@ -38,7 +38,7 @@ class Layer:
 
 def read_layer(name: str, file: Path) -> Layer:
     if not file.is_file():
-        raise BadInput("config", f"{file} is not a file, or is a link to nothing.", HINT)
+        raise BadInput("config", f"{file} is not a file, or is a broken link.", HINT)
     if file.stat().st_size > SIZE_LIMIT:
         raise BadInput("config", f"{file} is over the limit of 1 MiB.", HINT)
     try:

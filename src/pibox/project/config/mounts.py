@@ -24,8 +24,8 @@ class Mount:
 def parse_mount(text: str) -> Mount:
     match = re.fullmatch(r"(.+?):(~?/[^:]*)(?::(ro|rw))?", text)
     if not match:
-        raise ValueError("must be SOURCE:/path/in/the/box, with :ro or :rw at the end if wanted")
+        raise ValueError("must be SOURCE:/path/in/the/box, optionally followed by :ro or :rw")
     target = "/" + posixpath.normpath(re.sub("^~", BOX_HOME, match[2])).lstrip("/")
     if covered := covered_by(target):
-        raise ValueError(f"would cover the box's own {covered}")
+        raise ValueError(f"would be mounted over the box's own {covered}")
     return Mount(match[1], target, match[3] == "ro")

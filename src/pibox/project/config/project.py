@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.project.config import values
 from pibox.project.config.explain import explain
@@ -77,20 +78,20 @@ class Project:
     def hidden(self) -> list[str]:
         """The paths in the workspace that neither the box nor a build may read."""
         box, root = self.config.box, self.workspace.root
-        secrets = Path(os.path.realpath(self.host_path(box.env_file))) if box.env_file and self.config.seal else root
+        secrets = inputs.real_path(self.host_path(box.env_file)) if box.env_file and self.config.seal else root
         paths = {*box.hide, *([str(secrets.relative_to(root))] if root in secrets.parents else [])}
         return sorted(path for path in paths if not any(path.startswith(f"{other}/") for other in paths))
 
     def hidden_in(self, source: Path) -> str | None:
         """A hidden path that `source` is, lies in, or holds."""
-        real, places = Path(os.path.realpath(source)), {path: self.workspace.root / path for path in self.hidden}
+        real, places = inputs.real_path(source), {path: self.workspace.root / path for path in self.hidden}
         holds = (path for path, place in places.items() if place.is_relative_to(real) and place.exists())
         return next((path for path, place in places.items() if real.is_relative_to(place)), next(holds, None))
 
     def require_native(self) -> None:
         if self.config.is_confined:
             key = ["seal"] if self.config.seal else ["box", "hide"]
-            raise self.refusal(key, "needs a container. A native install can keep nothing from pi, so it is refused")
+            raise self.refusal(key, "needs a container, because a native install cannot restrict pi")
 
     def root_of(self, name: str, opt: str) -> str:
         """Of a package, where pi runs."""
@@ -105,12 +106,15 @@ class Project:
 
 
 def load_project(workspace: Workspace) -> Project:
-    files = {name: file for name, file in workspace.layer_files.items() if os.path.lexists(file)}
+    files = {name: file for name, file in workspace.layer_files.items() if os.path.lexists(inputs.watch(file))}
     project = project_of(workspace, tuple(read_layer(name, file) for name, file in files.items()))
     try:
         project.team  # noqa: B018
     except BadInput as error:
-        error.hint = "pibox.toml must hold without the other layers, as others have only that."
+        error.hint = (
+            "pibox.toml must be valid on its own, because teammates do not have your local or personal config. "
+            "Move the missing keys into pibox.toml."
+        )
         raise
     return project
 
@@ -129,7 +133,7 @@ def project_of(workspace: Workspace, layers: tuple[Layer, ...]) -> Project:
         ):
             raise project.refusal(["packages", name, "dev"], "needs a source that is a folder inside the workspace")
         if workspace.folder.is_relative_to(f"/opt/{name}"):
-            raise project.refusal(["packages", name], f"would be vendored at /opt/{name}, where the workspace is")
+            raise project.refusal(["packages", name], f"would be installed at /opt/{name}, where the workspace is")
     return project
 
 
@@ -144,7 +148,7 @@ def _sentence(layers: tuple[Layer, ...], path: KeyPath, problem: str) -> str:
 
 
 def _override(variable: str, kind: Any) -> str | None:
-    if not (text := os.environ.get(variable)):
+    if not (text := inputs.variable(variable)):
         return None
     try:
         return str(TypeAdapter(kind).validate_python(text))

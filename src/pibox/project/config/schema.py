@@ -55,7 +55,7 @@ class Package(Table):
     themes: list[v.Words] | None = None
     expect: Expect = Field(default_factory=Expect)
     scripts: bool = False
-    link: v.ControlMaster = False
+    link: v.Link = False
     register_: bool = Field(default=True, alias="register")  # pydantic's models have a `register` of their own
     bin: list[v.ProgramPath] = []
     writable: list[v.WritablePath] = []
@@ -66,7 +66,7 @@ class Package(Table):
         if self.link and self.filters:
             raise ValueError("has both link and filters. A linked package has no entry in packages[] to filter")
         if self.link == []:
-            raise ValueError("links nothing. Name an extension file in link, or take link out")
+            raise ValueError("links nothing. List an extension file in link, or remove link")
         loaded = self.expect.model_dump(exclude={"programs", "extensions"}, exclude_defaults=True)
         if not self.register_ and (self.link or self.filters or loaded):
             what = "link" if self.link else next(iter(self.filters), None) or f"expect.{next(iter(loaded))}"

@@ -80,7 +80,9 @@ def _parse_git(text: str) -> Git:
         raise ValueError(f"must be {FORMS}")
     parts = urlsplit(address)
     if parts.password or (parts.username and parts.scheme.startswith("http")):
-        raise ValueError("holds a login, which would end up in pibox.lock. Give it to git's credential helper instead")
+        raise ValueError(
+            "contains a login, which would end up in pibox.lock. Give the login to git's credential helper instead"
+        )
     path, separator, ref = address[start.end() :].partition("#" if "#" in address or parts.scheme == "file" else "@")
     if not path or (separator and not re.fullmatch(r"\w[^\s~^:?*\[\\]*", ref)):
         raise ValueError(f"must be {FORMS}")

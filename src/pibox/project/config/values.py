@@ -43,7 +43,7 @@ def _inner_path(text: str) -> str:
 def _writable_path(text: str) -> str:
     if (path := _inner_path(text)) in (".", "package.json") or path.split("/")[0] == "node_modules":
         raise ValueError("must name a file or folder that the package writes, and not the package itself")
-    return path + "/" * text.endswith("/")
+    return f"{path}/" if text.endswith("/") else path
 
 
 def _program_path(text: str) -> str:
@@ -70,7 +70,7 @@ def _allowed(text: str) -> None:
     if not text.startswith("@"):
         parse_destination(text)
     elif text not in known:
-        raise ValueError(f"is no group. There are: {', '.join(known)}")
+        raise ValueError(f"is not a known group. The groups are: {', '.join(known)}")
 
 
 def _provider_url(text: str) -> None:
@@ -88,14 +88,14 @@ def _cpus(value: Any) -> Any:
 
 def _gpus(value: Any) -> Any:
     if not re.fullmatch(r"all|[1-9]\d*|device=[\w:-]+(,[\w:-]+)*", str(value), re.ASCII):
-        raise ValueError('must be "all", a number, or such as "device=0,1"')
+        raise ValueError('must be "all", a number, or a list of devices such as "device=0,1"')
     return value
 
 
 def _home_path(text: str) -> str:
     path = _inner_path(text.removeprefix("~/"))
     if path == "." or path == ".pi/agent/settings.json" or f"{path}/".startswith(".pi/agent/pibox/"):
-        raise ValueError("is pibox's to manage. Defaults for settings.json go under [settings]")
+        raise ValueError("is managed by pibox. Put defaults for settings.json under [settings]")
     return path
 
 
@@ -119,7 +119,7 @@ def _compile_jq(program: str) -> None:
 
 def _json_value(value: Any) -> Any:
     if isinstance(value, date | time) or (isinstance(value, float) and not math.isfinite(value)):
-        raise ValueError(f"holds {value}, which JSON cannot. Put it in quotes")
+        raise ValueError(f"contains {value}, which is not valid in JSON. Put it in quotes")
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         _json_value(item)
     return value
@@ -130,7 +130,7 @@ DURATION = r"(\d{1,6}[smhdw]?)+|yes|no"
 
 Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
 Words = Annotated[Text, _matching(r"(?s).*\S.*", "must not be empty")]
-Line = Annotated[Text, _matching(r"[^\r\n]*", "must be one line, as a Dockerfile cannot hold more. box.env can")]
+Line = Annotated[Text, _matching(r"[^\r\n]*", "must be a single line. For a value with several lines, use box.env")]
 InnerPath = Annotated[Words, AfterValidator(_inner_path)]
 WritablePath = Annotated[Words, AfterValidator(_writable_path)]
 ProgramPath = Annotated[Words, AfterValidator(_program_path)]
@@ -140,9 +140,9 @@ Cpus = Annotated[int | float | str, BeforeValidator(_cpus)]
 Gpus = Annotated[int | str, BeforeValidator(_gpus)]
 Allowed = Annotated[str, _parsed_by(_allowed)]
 ProviderUrl = Annotated[str, _parsed_by(_provider_url)]
-ProviderName = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]{0,39}", "must be a provider's name, as pi has it")]
+ProviderName = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]{0,39}", "must be the name of one of pi's providers")]
 HomePath = Annotated[Words, AfterValidator(_home_path)]
-ControlMaster = Annotated[list[str] | bool, BeforeValidator(_link)]
+Link = Annotated[list[str] | bool, BeforeValidator(_link)]
 JsonValue = Annotated[Any, AfterValidator(_json_value)]
 JqProgram = Annotated[Words, _parsed_by(_compile_jq)]
 SourceText = Annotated[Words, _parsed_by(parse_source)]
@@ -165,13 +165,13 @@ HostFolder = Annotated[str, _matching(r"(~|~?/[^\r\n\x00]*)", "must be a path on
 HostName = Annotated[
     str,
     _matching(r"[A-Za-z0-9][\w.-]{0,62}", "must be a name of letters, digits, ., _ and -"),
-    _matching(r"(?!all$).*", "stands for every host after --host. Give it another name"),
+    _matching(r"(?!all$).*", "is reserved, because --host all means every host. Choose another name"),
 ]
 Port = Annotated[int, Field(ge=1, le=65535)]
 PackageName = Annotated[
     str,
     _matching(r"[a-z0-9][a-z0-9._-]{0,99}", "must be a name of at most 100 of a-z, 0-9, ., _ and -"),
-    _matching(r"(?!(pi|pibox|node|node_modules)$).*", "is a name that pibox keeps for itself under /opt"),
+    _matching(r"(?!(pi|pibox|node|node_modules)$).*", "is a reserved name. Choose another one"),
 ]
 Variable = Annotated[
     str,
@@ -180,5 +180,5 @@ Variable = Annotated[
     _matching(r"(?!(HOME|USER|LOGNAME|PIBOX_UID|PIBOX_GID)$).*", "is set by pibox itself"),
 ]
 SettingName = Annotated[
-    str, _matching(r"(?s)(?!packages$).*", "is pibox's to manage. Write a [packages.NAME] table for each package")
+    str, _matching(r"(?s)(?!packages$).*", "is managed by pibox. Write a [packages.NAME] table for each package")
 ]

@@ -7,6 +7,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from pibox.core import inputs
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.core.files import write_atomically
 from pibox.project.config.lines import dotted
@@ -81,13 +83,13 @@ def read_own_lock(file: Path) -> OwnLock:
 
 
 def _read(file: Path, kind: type[Stored]) -> Stored | None:
-    if not file.is_file():
+    if not inputs.watch(file).is_file():
         return None
     try:
         content = json.loads(file.read_bytes())
         version = content.pop("format", None) if isinstance(content, dict) else None
         if not isinstance(version, int):
-            raise ValueError("it names no format")
+            raise ValueError("it has no format version")
         if version > FORMAT:
             message = f"{file} has format {version}, from a newer pibox. It is untouched."
             raise BadInput("newer-format", message, "Upgrade pibox.")
@@ -100,7 +102,7 @@ def _read(file: Path, kind: type[Stored]) -> Stored | None:
     raise BadInput(
         "lock",
         f"{file} is not a lock that pibox can read ({cause}). It is untouched.",
-        "Take it back from version control, or remove it and run: pibox lock",
+        f"Restore it from version control, or delete it and run: {advise('lock')}",
     )
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pibox.core import process
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.files import flock
 from pibox.core.install_hints import local_install_hint
@@ -39,7 +40,7 @@ def resolve(source: Git) -> str:
     raise StepFailed(
         "unknown-ref",
         f"{source.url} has no branch, tag or commit {source.ref}.",
-        f"See what it has with: git ls-remote {source.url}",
+        f"To list them, run: git ls-remote {source.url}",
     )
 
 
@@ -52,7 +53,7 @@ def archive(source: Git, commit: str) -> bytes:
         done = _git(mirror, "archive", "--format=tar", "--prefix=package/", commit, check=False)
     if done.status:
         message = f"{source.url} no longer has the locked commit {commit}."
-        raise StepFailed("unknown-ref", message, "To move to what it has now, run: pibox lock --update")
+        raise StepFailed("unknown-ref", message, f"To pin the current commit, run: {advise('lock', '--update')}")
     return done.stdout
 
 

@@ -1,10 +1,11 @@
 """What to tell the user when vendoring fails, by npm's error code."""
 
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 
 NETWORK_HINT = (
-    "Check the registry in ~/.npmrc. If only this machine's own network reaches it, as behind some proxies, "
-    "set PIBOX_BUILD_NETWORK=host."
+    "Check the registry in ~/.npmrc. If it can be reached only from this machine's network, as behind some "
+    "proxies, set PIBOX_BUILD_NETWORK=host."
 )
 UNREACHABLE = {"ECONNREFUSED", "ECONNRESET", "ENOTFOUND", "EAI_AGAIN", "ETIMEDOUT", "ENETUNREACH", "EHOSTUNREACH"}
 UNREACHABLE |= {"ERR_SOCKET_TIMEOUT", "EIDLETIMEOUT", "ECONNECTIONTIMEOUT", "FETCH_ERROR", "E502", "E503", "E504"}
@@ -18,13 +19,17 @@ def vendor_failure(package: str, code: str, detail: str, *, native: bool = False
         kind, cause = "unknown-package", "the npm registry has no such package or version"
         hint = "Check its spelling in pibox.toml. A private package needs its registry and token in ~/.npmrc."
     elif code in ("E401", "E403", "ENEEDAUTH"):
-        kind, cause, hint = "registry-refused", "the npm registry refused", "Check the name, and the token in ~/.npmrc."
+        kind, cause, hint = (
+            "registry-refused",
+            "the npm registry refused access",
+            "Check the name, and the token in ~/.npmrc.",
+        )
     elif "CERT" in code or code == "UNABLE_TO_VERIFY_LEAF_SIGNATURE":
         kind, cause = "certificate", "the npm registry's certificate is not trusted"
-        hint = "Name its authority's PEM file in NODE_EXTRA_CA_CERTS, or in image.ca_certificates."
+        hint = "Set NODE_EXTRA_CA_CERTS or image.ca_certificates to the PEM file of its certificate authority."
     elif code == "EINTEGRITY":
         kind, cause = "integrity", "a download differs from what pibox.lock pins"
-        hint = f"If you trust the new content, run: pibox lock --update --package {package}"
+        hint = f"If you trust the new content, run: {advise('lock', '--update', '--package', package)}"
     else:
-        kind, cause, hint = "vendor", "it could not be vendored", "Correct its source or path in pibox.toml."
+        kind, cause, hint = "vendor", "it could not be installed", "Correct its source or path in pibox.toml."
     return StepFailed(kind, f"{package}: {cause}: {detail}", hint)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace
 
@@ -40,11 +41,11 @@ def _variables() -> dict[str, str]:
 
 
 def npmrc_file() -> Path:
-    return Path(_variables().get("userconfig", "~/.npmrc")).expanduser()
+    return Path(inputs.read(_variables).get("userconfig", "~/.npmrc")).expanduser()
 
 
 def read_npmrc(workspace: Workspace) -> Npmrc:
-    file, variables = npmrc_file(), _variables()
+    file, variables = inputs.watch(npmrc_file()), inputs.read(_variables)
     settings = _parse(file) if file.is_file() and not workspace.holds(file) else {}
     settings |= {key: value for key, value in variables.items() if ADDRESS.fullmatch(key)}
     public, secret = "", ""
@@ -62,6 +63,6 @@ def _parse(file: Path) -> dict[str, str]:
         text = file.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise BadInput("npmrc", f"{file} is not UTF-8 text, so npm cannot read it.", "Save it as UTF-8.") from None
-    text = re.sub(r"\$\{(\w+)\??\}", lambda match: os.environ.get(match[1], ""), text)
+    text = re.sub(r"\$\{(\w+)\??\}", lambda match: inputs.variable(match[1]) or "", text)
     pairs = (line.partition("=") for line in text.splitlines())
     return {key.strip(): value.strip() for key, _, value in pairs if value.strip()}

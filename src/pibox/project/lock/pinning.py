@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.files import flock
 from pibox.project import trust
@@ -94,7 +95,7 @@ def require_current(project: Project) -> None:
     if names := (pair := LockPair(project)).lacking_for_the_team():
         found = f"is out of date for {', '.join(names)}" if pair.shared else "does not exist"
         message = f"{project.workspace.lock_file} {found}, and --locked forbids writing it."
-        raise StepFailed("lock-outdated", message, "Run: pibox lock")
+        raise StepFailed("lock-outdated", message, f"Run: {advise('lock')}")
 
 
 class LockOptions(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from pibox.core import inputs
 from pibox.core.errors import StepFailed
 from pibox.project.config.project import Project
 from pibox.project.config.schema import Package
@@ -101,7 +102,7 @@ def folder_digest(project: Project, name: str, origin: Folder) -> str:
 
 
 def _folder_archive(project: Project, name: str, origin: Folder) -> bytes:
-    place = project.host_path(origin.path).resolve()
+    place = inputs.watch_tree(project.host_path(origin.path)).resolve()
     if not place.is_dir() and not (place.is_file() and project.config.packages[name].path == place.name):
         advice = f'. For this one file, add path = "{place.name}"' if place.is_file() else ""
         raise project.refusal(["packages", name, "source"], f"names {place}, which is not a folder{advice}")

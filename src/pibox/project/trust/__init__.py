@@ -1,11 +1,10 @@
 """Approval of what reaches outside a container. The agent can edit pibox.toml, but not the approvals."""
 
 import json
-import os
 from collections.abc import Callable
 from hashlib import sha256
-from pathlib import Path
 
+from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.core.files import write_atomically
 from pibox.core.paths import data_folder
@@ -16,10 +15,6 @@ from pibox.project.workspace import Workspace
 
 FORMAT = 1
 Ask = Callable[[str], bool | None]  # None where there is no terminal to ask on
-
-
-def approvals_file(workspace: Workspace) -> Path:
-    return workspace.approvals_file
 
 
 def _diff(old: Grants, new: Grants) -> list[str]:
@@ -63,7 +58,7 @@ def changes(project: Project, *, native: bool = False) -> list[str]:
 
 
 def is_approved(project: Project) -> bool:
-    return os.environ.get("PIBOX_TRUST") == "1" or not changes(project)
+    return inputs.variable("PIBOX_TRUST") == "1" or not changes(project)
 
 
 def approve(project: Project) -> list[str]:
@@ -104,14 +99,17 @@ def _follow(workspace: Workspace, before: dict[str, Grants], after: dict[str, Gr
 
 
 def require_approval(project: Project, ask: Ask, *, native: bool = False) -> None:
-    if os.environ.get("PIBOX_TRUST") == "1":
+    if inputs.variable("PIBOX_TRUST") == "1":
         return
     if not (diff := _changes(project.workspace, wanted := _wanted(project, native))):
         return
     file = " with ".join(str(layer.file) for layer in project.layers) or project.workspace.root
-    heading = f"{file} changes what the box may reach outside itself:"
+    heading = f"{file} changes what the box can access:"
     if native:
-        heading = f"A native install runs what {file} names with your own rights, and no container. This is new to it:"
+        heading = (
+            f"With no container, everything that {file} names runs with your own permissions. You have not "
+            "approved this yet:"
+        )
     message = "\n  ".join([heading, *diff])
     if not ask(f"{message}\nApprove?") or _wanted(project, native) != wanted:
         raise BadInput("not-approved", message, "Nothing was changed. To approve this, run: pibox trust")
@@ -123,19 +121,21 @@ def approved_project(workspace: Workspace, ask: Ask) -> Project:
     if workspace.native:
         project.require_native()
     if workspace.config_file is None and (old := read_lock(workspace.lock_file)) and old.packages:
-        message = f"{workspace.lock_file} pins packages, and there is no pibox.toml beside it. Nothing was changed."
-        raise BadInput("config-missing", message, "Put pibox.toml back. For a box with pi alone, remove pibox.lock.")
+        message = f"{workspace.lock_file} pins packages, but there is no pibox.toml next to it. Nothing was changed."
+        raise BadInput(
+            "config-missing", message, "Restore pibox.toml. If you want pi with no packages, delete pibox.lock."
+        )
     require_approval(project, ask, native=workspace.native)
     return project
 
 
 def _store(workspace: Workspace, parts: dict[str, Grants]) -> None:
     content = {"format": FORMAT, "workspace": str(workspace.root), **_approved(workspace), **parts}
-    write_atomically(approvals_file(workspace), json.dumps(content, indent=2).encode())
+    write_atomically(workspace.approvals_file, json.dumps(content, indent=2).encode())
 
 
 def _approved(workspace: Workspace) -> dict[str, Grants]:
-    file = approvals_file(workspace)
+    file = inputs.watch(workspace.approvals_file)
     try:
         stored = json.loads(file.read_bytes())
         if stored["format"] > FORMAT:

@@ -1,11 +1,11 @@
 """What a config grants, in the form in which it is approved."""
 
-import os
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from pibox.core import inputs
 from pibox.project.config.mounts import parse_mount
 from pibox.project.config.project import Project
 from pibox.project.config.schema import FREE, Table
@@ -40,11 +40,12 @@ def host_paths(project: Project) -> dict[str, list[Path]]:
 def grants(project: Project) -> Grants:
     """With each path's real place, so that swapping a folder for a link is a change."""
     found = dict(_guarded(project.config))
+    # A repository in the workspace can borrow objects from any other, so it never counts as inside the workspace.
+    packages = project.config.packages.items()
+    repositories = {f"packages.{name}.source" for name, package in packages if isinstance(package.origin, Git)}
     for key, paths in host_paths(project).items():
-        # A repository in the workspace can borrow objects from any other, so it is not "inside".
-        is_repository = key.startswith("packages.") and isinstance(project.config.packages[key[9:-7]].origin, Git)
-        if key in found or is_repository or not all(map(project.workspace.holds, paths)):
-            found[f"{key} (on this host)"] = [os.path.realpath(path) for path in paths]
+        if key in found or key in repositories or not all(map(project.workspace.holds, paths)):
+            found[f"{key} (on this host)"] = [str(inputs.real_path(path)) for path in paths]
     if project.config.is_confined:  # a build has the network, and reads the workspace
         image = project.config.image.model_dump(exclude_defaults=True, exclude={"network", "ca_certificates"})
         found |= {f"image.{key}": value for key, value in image.items()} | _sources(project)

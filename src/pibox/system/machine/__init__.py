@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from pibox.core import process
+from pibox.core import inputs, process
 from pibox.core.process import Done, Input
 
 PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
@@ -112,6 +112,15 @@ _current = ContextVar("machine", default=HERE)
 
 def current() -> Machine:
     return _current.get()
+
+
+def real_path(path: str) -> str | None:
+    """Follows links on the current machine, as an input of `up`. Returns None if nothing is there."""
+    return inputs.read(_real_path, path)
+
+
+def _real_path(path: str) -> str | None:
+    return current().real_path(path)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ REFUSALS = (
         "IDENTIFICATION HAS CHANGED",
         "host-key-changed",
         "A host key has changed, as it would if someone were intercepting the connection.",
-        "If you know why, `{ssh}` shows how to remove the old key.",
+        "If you expected this, `{ssh}` shows how to remove the old key.",
     ),
     ("Host key verification failed", "host-key-unknown", "A host key is unknown.", "Check and accept it with: {ssh}"),
     ("Permission denied (", "login-refused", "The login was refused.", "Load your key, and try: {ssh} true"),
@@ -79,7 +79,9 @@ class ControlMaster:
 
     def _users_master(self) -> str | None:
         shown = self._ask(*self._ssh, "-G", "-T", "--", self.destination).text
-        path = next((line[12:] for line in shown.splitlines() if line.startswith("controlpath ")), "")
+        path = next(
+            (line.removeprefix("controlpath ") for line in shown.splitlines() if line.startswith("controlpath ")), ""
+        )
         is_running = os.path.exists(path) and not self._ask(*self._ssh, "-Ocheck", "--", self.destination).status
         return path if is_running else None
 
@@ -96,13 +98,13 @@ class ControlMaster:
             if self._master.poll() is not None:
                 raise self._refusal((self._folder / "said").read_text("utf-8", "replace"))
             if time.monotonic() > deadline:
-                raise self._refusal(f"No login after {limit} s.")
+                raise self._refusal(f"The login did not finish in {limit} s.")
             time.sleep(0.003)
 
     def _refusal(self, output: str) -> Unreachable:
         _, code, cause, hint = next(row for row in REFUSALS if row[0] in output)
         lines = [line.strip() for line in output.splitlines() if line.strip() and not line.startswith(("@", "debug"))]
-        message = f"No login to {self.name}. {cause} Nothing was changed. ssh said:"
+        message = f"Could not log in to {self.name}. {cause} Nothing was changed. ssh said:"
         ssh = shlex.join([*self._ssh, self.destination])
         return Unreachable(code, "\n  ".join([message, *lines[-4:]]), hint.format(ssh=ssh))
 
@@ -124,8 +126,8 @@ class ControlMaster:
     def require(self) -> None:
         if self.lost or self._ask(*self.prefix(), "true").status:
             self.lost = True
-            hint = "What was set up there before still works. Run the command again to finish."
-            raise Unreachable("link-dropped", f"The link to {self.name} dropped.", hint)
+            hint = "Whatever was set up there before still works. Run the command again to finish."
+            raise Unreachable("link-dropped", f"The connection to {self.name} dropped.", hint)
 
     def close(self) -> None:
         self.lost = True

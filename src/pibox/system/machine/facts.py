@@ -52,8 +52,8 @@ def gather_facts(machine: Machine, workspace: str, *, engine: bool) -> Facts:
     try:
         done = machine.run(arguments, stdin=script.encode(), timeout=TIME_LIMIT, check=False)
     except TimedOut:
-        hint = "See whether an rc file there waits for something, or `docker info` hangs."
-        raise Unreachable("host-timeout", f"{machine.label} ran no command in {TIME_LIMIT} s.", hint) from None
+        hint = "Check whether a shell start-up file there waits for input, or whether `docker info` hangs."
+        raise Unreachable("host-timeout", f"{machine.label} did not run a command in {TIME_LIMIT} s.", hint) from None
     *pairs, _ = os.fsdecode(done.stdout).split("\0")
     found = dict(pair.partition("=")[::2] for pair in pairs)
     if "end" not in found:

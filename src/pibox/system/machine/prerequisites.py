@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from typing import NamedTuple
 
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed, Unreachable
 from pibox.core.install_hints import install_hint, root_commands
 from pibox.system.machine.facts import Facts
@@ -12,7 +13,7 @@ from pibox.system.machine.ssh import Remote
 
 log = logging.getLogger(__name__)
 TIME_LIMIT = 1800
-NATIVELY = "Or set native = true for it, which needs no engine."
+NATIVELY = "Or set native = true for this host, to install pi there without Docker."
 
 
 class Prerequisite(NamedTuple):
@@ -23,7 +24,7 @@ class Prerequisite(NamedTuple):
 
     def refusal(self, remote: Remote) -> Unreachable:
         facts, run = remote.facts, " && ".join(f"sudo {command}" for command in self.commands)
-        how = f"There, run: {run}\nOr have pibox run that: pibox setup --sudo\n" if run else ""
+        how = f"On the host, run: {run}\nOr let pibox do that: {advise('setup', '--sudo')}\n" if run else ""
         message = f"{remote.host} ({facts.system}, {facts.architecture}) {self.found}."
         return Unreachable(self.code, message, (how + self.advice).strip())
 
@@ -32,7 +33,7 @@ def first_missing(facts: Facts, *, native: bool) -> Prerequisite | None:
     if native and not facts.python:
         old = f", only {facts.python_version}" if facts.python_version else ""
         commands = () if old else root_commands("python3", facts.installer)
-        advice = "" if commands else "Install one there, on the PATH of `ssh HOST python3` or in /usr/local/bin."
+        advice = "" if commands else "Install Python there, in /usr/local/bin or on the PATH that ssh commands get."
         advice += f" {install_hint('python3', 'brew')}" if facts.installer == "brew" else ""
         return Prerequisite("no-python", f"has no Python 3.9 or later{old}", commands, advice)
     if facts.engine == "missing":
@@ -41,12 +42,14 @@ def first_missing(facts: Facts, *, native: bool) -> Prerequisite | None:
         return Prerequisite("no-engine", "has no docker", commands, advice)
     if facts.engine == "denied":
         command = shlex.join(["usermod", "-aG", "docker", facts.user])
-        advice = f"That group is as good as root. {NATIVELY}"
-        return Prerequisite("engine-denied", f"has an engine that {facts.user} may not use", (command,), advice)
+        advice = f"Members of that group can do anything that root can. {NATIVELY}"
+        return Prerequisite(
+            "engine-denied", f"has Docker, but {facts.user} is not allowed to use it", (command,), advice
+        )
     if facts.engine == "stopped":
         commands = ("systemctl enable --now docker",) if facts.kernel == "Linux" else ()
         return Prerequisite(
-            "no-engine", "has docker, and no engine answers", commands, "" if commands else "Start it there."
+            "no-engine", "has Docker, but it is not running", commands, "" if commands else "Start it there."
         )
     return None
 
@@ -66,5 +69,5 @@ def install_as_root(prerequisite: Prerequisite, remote: Remote) -> None:
             done = remote.run(with_sbin, timeout=TIME_LIMIT, check=False)
             status, output = done.status, done.stderr_tail
         if status:
-            hint = "If sudo wants a password, run this on a terminal and for that host alone."
+            hint = "If sudo needs a password, run this in a terminal, for that one host."
             raise StepFailed("sudo", f"`{shlex.join(command)}` failed on {remote.host}. {output}".strip(), hint)

@@ -3,6 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
+from pibox.core.advice import advise
 from pibox.core.errors import NotRunning
 from pibox.core.paths import BOX_HOME
 from pibox.project.workspace import Workspace
@@ -39,7 +40,7 @@ class Box(Container):
 
 def not_running(workspace: Workspace, box: Container | None) -> NotRunning:
     found = f"The box of {workspace.folder} is {box.state}." if box else f"{workspace.folder} has no box."
-    return NotRunning("box-stopped" if box else "box-absent", found, "Run: pibox up")
+    return NotRunning("box-stopped" if box else "box-absent", found, f"Run: {advise('up')}")
 
 
 def box_status(

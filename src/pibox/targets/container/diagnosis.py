@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pibox.core import process
+from pibox.core.advice import advise
 from pibox.image import bootstrap
 from pibox.image.base import known_base, make_usable
 from pibox.image.builder import buildx_hint, has_buildkit
@@ -55,9 +56,11 @@ def _base(project: Project) -> Iterator[Row]:
         yield Row("base", "pass", f"{project.base} is present, and its Node is new enough for pi")
     elif project.base == bootstrap.NAME:
         bootstrap.require_tools()
-        yield Row("base", "skip", f"{project.base} has not been made yet.", "`pibox build` makes it.")
+        yield Row("base", "skip", f"{project.base} has not been built yet.", f"`{advise('build')}` builds it.")
     else:
-        remedy = f"`pibox build` pulls it. If you cannot reach an image registry, set PIBOX_BASE={bootstrap.NAME}."
+        remedy = (
+            f"`{advise('build')}` pulls it. If you cannot reach an image registry, set PIBOX_BASE={bootstrap.NAME}."
+        )
         yield Row("base", "skip", f"{project.base} has not been pulled yet.", remedy)
 
 
@@ -70,7 +73,12 @@ def _ssh(project: Project, has_engine: bool) -> Iterator[Row]:
     ssh_setup.require_sound(project)
     found = bundle.survey(bundle.spec_of(project))
     if found.notes:  # they are not repeated here, because they can name hosts
-        yield Row("ssh", "warn", "Part of your ssh config is left out of the box.", "`pibox up` says which, and why.")
+        yield Row(
+            "ssh",
+            "warn",
+            "Part of your ssh config is left out of the box.",
+            f"`{advise('up')}` says which part, and why.",
+        )
     else:
         yield Row("ssh", "pass", f"keys: {ssh.keys}; config files: {len(found.configs)}")
     if ssh.host_access:

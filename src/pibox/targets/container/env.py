@@ -1,12 +1,13 @@
 """The values that each of the user's commands gets, and that are never stored in the container."""
 
-import hashlib
 import logging
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from pibox.core import inputs
 from pibox.core.errors import BadInput
 
 log = logging.getLogger(__name__)
@@ -33,11 +34,10 @@ class Keys(NamedTuple):
         return passed, {name: value for name, value in filed.items() if name not in passed}
 
     def for_gateway(self) -> dict[str, str]:
+        if self.sealed and self.env_file:
+            inputs.watch(Path(self.env_file))
         filed = self._from_file() if self.sealed else {}
-        return {name: key for name in self.sealed if (key := (os.environ.get(name) or filed.get(name, "")).strip())}
-
-    def sealed_digest(self) -> str:
-        return hashlib.sha256(ascii(self.for_gateway()).encode()).hexdigest()[:16]
+        return {name: key for name in self.sealed if (key := (inputs.variable(name) or filed.get(name, "")).strip())}
 
     def _from_file(self) -> dict[str, str]:
         if not self.env_file:
@@ -61,7 +61,7 @@ class Keys(NamedTuple):
             if each.value is None or "\0" in each.value or not re.fullmatch(r"[A-Za-z_]\w*", each.key or "", re.ASCII):
                 raise BadInput("env-file", f"{place} is not NAME=VALUE.", hint)
             if re.fullmatch(RESERVED, str(each.key)):
-                log.warning("%s: %s is the box's own, and is left out.", place, each.key)
+                log.warning("%s: %s is set by pibox, so this line is ignored.", place, each.key)
             else:
                 values[str(each.key)] = each.value
         return values

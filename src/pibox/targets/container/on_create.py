@@ -51,7 +51,7 @@ def run_pending(project: Project, box: Box) -> list[str]:
         log.info("on_create: %s", command)
         if status := _run(project, box, ["sh", "-c", RUN, "sh", command, mark]):
             ending = f"did not finish in {TIME_LIMIT} s" if status == 124 else f"exited with status {status}"
-            return [f"on_create: `{command}` {ending}. The next command tries it again."]
+            return [f"on_create: `{command}` {ending}. The next pibox command tries it again."]
     return []
 
 

@@ -36,7 +36,10 @@ def _status(project: Project, box: Box | None, image: Image | None) -> Status:
     if image is None or not BoxSpec(project, image).describes(box):
         return box_status(project.workspace, box, report, stale=True)
     if box.running:
-        waiting = (f"on_create has yet to run: {each}" for each in on_create.pending(project, box.as_user).values())
+        waiting = (
+            f"This on_create command has not succeeded yet: {each}"
+            for each in on_create.pending(project, box.as_user).values()
+        )
         report = report.plus(notes=[*waiting, *ports.obstacles(project, box)])
     return box_status(project.workspace, box, report, tag=image.tag)
 

@@ -18,12 +18,14 @@ def require_startable(project: Project, *, only_look: bool = False) -> None:
     sealing.require_sound(project)
     network = project.config.box.network
     if network not in ("bridge", "host", "none") and not docker_api.network(network):
-        raise project.refusal(["box", "network"], "names a network that this engine does not have")
+        raise project.refusal(["box", "network"], "names a Docker network that does not exist")
     if not machine.current().host and machine.docker_is_a_snap() and project.workspace.root.is_relative_to("/tmp"):
         message = f"Docker is installed as a snap, which has its own /tmp and cannot see {project.workspace.root}."
         raise BadInput("workspace-refused", message, "Move the project into your home directory.")
     for file in git.tracked(project.workspace, project.config.box.private) if project.config.box.private else ():
-        raise project.refusal(["box", "private"], f"covers {file}, which git tracks. In the box it would look deleted")
+        raise project.refusal(
+            ["box", "private"], f"contains {file}, which git tracks. In the box that file would look deleted"
+        )
     prepared = workspace_mounts.plan_mounts(
         project.workspace, project.config.box.private, project.hidden, prepare=not only_look
     )
@@ -35,13 +37,13 @@ def require_startable(project: Project, *, only_look: bool = False) -> None:
         if not mount.is_volume:
             _require_source(project, key, project.path_there(mount.source))
         if mount.target in targets:
-            raise project.refusal(key, f"goes to {mount.target}, where another mount is")
+            raise project.refusal(key, f"is mounted at {mount.target}, which another mount already uses")
         targets.add(mount.target)
 
 
 def _require_source(project: Project, key: list[str | int], source: Path) -> None:
     there, folder = machine.current(), project.workspace.folder
-    if (real := there.real_path(str(source))) is None:
+    if (real := machine.real_path(str(source))) is None:
         raise project.refusal(key, f"names {source}, which does not exist on {there.label}")
     # Approvals hold where a link leads on this machine only.
     if there.host and source.is_relative_to(folder) and not Path(real).is_relative_to(folder):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.files import flock
 from pibox.core.paths import state_folder
@@ -30,20 +31,25 @@ def claimed(volume: str, *, own: Box | None, beside: Sharing | None, allowing: s
         others = [box for box in others if beside is None or box.has_home(volume)]
         for other in others:
             if not other.label("workspace"):
-                message = f"The container {other.name}, which pibox did not make, is running on the volume {volume}."
+                message = f"The container {other.name}, which pibox did not create, is using the volume {volume}."
                 raise StepFailed("volume-busy", message, f"Nothing was changed. Stop it with: docker stop {other.name}")
             if work := work_in(other):
-                raise StepFailed(
-                    "volume-busy",
-                    f"{other.name}, the box of {other.label('workspace')}, is on the volume {volume}"
-                    f"{' with another image, [ssh] or [seal]' if beside else ''}, and is busy with `{work[0][:80]}`.",
-                    "Nothing was changed. End that work, or run `pibox down` there.",
-                )
+                raise _busy(other, work[0], volume, differs=beside is not None)
         for other in others:
-            log.info("Stopping the idle %s, which is on the volume %s", other.name, volume)
+            log.info("Stopping %s, which is idle and uses the volume %s", other.name, volume)
             docker_api.stop(other)
             relay.remove(other.name)
         yield
+
+
+def _busy(other: Box, command: str, volume: str, *, differs: bool) -> StepFailed:
+    difference = " with a different image, [ssh] or [seal]" if differs else ""
+    message = (
+        f"The box {other.name} of {other.label('workspace')} uses the volume {volume}{difference}, "
+        f"and is busy with `{command[:80]}`."
+    )
+    down = advise("down").for_box(other.label("box") or None)
+    return StepFailed("volume-busy", message, f"Nothing was changed. Stop that work, or run `{down}` in that project.")
 
 
 def _allows_otherwise(other: Box, own: Box | None, allowing: str | None) -> bool:

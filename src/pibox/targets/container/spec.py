@@ -3,10 +3,10 @@
 import hashlib
 import itertools
 import logging
-import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pibox.core.advice import advise
 from pibox.core.paths import BOX_HOME
 from pibox.image.build import Image
 from pibox.project.config.mounts import parse_mount
@@ -129,8 +129,10 @@ def _point_to_orphans(project: Project) -> None:
     homes = ((each.name, each.labels.get(labels.WORKSPACE)) for each in docker_api.volumes())
     orphans = ((name, folder) for name, folder in homes if folder and machine.current().real_path(folder) is None)
     for name, folder in itertools.islice(orphans, 3):
-        command = shlex.join(["pibox", "import", name, "--map", f"{folder}={project.workspace.folder}"])
-        log.info("This home is new. If this folder was %s, bring its work along with: %s", folder, command)
+        command = advise("import", name, "--map", f"{folder}={project.workspace.folder}")
+        log.info(
+            "This box has a new, empty home. If you moved this project from %s, copy its data with: %s", folder, command
+        )
 
 
 def granted_mounts(project: Project, *, read_only: bool = False) -> list[Mount]:
@@ -138,7 +140,7 @@ def granted_mounts(project: Project, *, read_only: bool = False) -> list[Mount]:
 
     def real_source(text: str) -> str:
         path = str(project.path_there(text))
-        return machine.current().real_path(path) or path
+        return machine.real_path(path) or path
 
     return [
         Mount(

@@ -1,11 +1,12 @@
 """Brings a box up, with all that runs beside it."""
 
 import logging
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from enum import Enum, auto
 
+from pibox.core import inputs
+from pibox.core.advice import advise
 from pibox.project.config.project import Project
 from pibox.targets.container import on_create, replacement, up_cache
 from pibox.targets.container.box import Box, converge
@@ -25,44 +26,42 @@ log = logging.getLogger(__name__)
 
 def keys_of(project: Project) -> Keys:
     file, sealed = project.config.box.env_file, [each.key_env for each in upstreams_of(project.config)]
-    return Keys(project.config.box.pass_env, os.path.realpath(project.host_path(file)) if file else None, sealed)
+    return Keys(project.config.box.pass_env, str(inputs.real_path(project.host_path(file))) if file else None, sealed)
 
 
-def start(spec: BoxSpec, *, force: bool, watched: up_cache.Stamps | None = None) -> RunningBox:
+def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     """Brings the box and its helper containers in line with the spec. `force` replaces a box even if it is busy."""
     project, workspace = spec.project, spec.project.workspace
-    ssh, box = ssh_setup.prepare(project), find_box(workspace)
-    stamps = up_cache.stamps("file", [workspace.lock_file, workspace.own_lock_file, *ssh.watched])
-    up_cache.forget(workspace)
+    up_cache.invalidate(workspace)
+    ssh, old = ssh_setup.prepare(project), find_box(workspace)
     gateway, keys = Gateway(project) if project.config.seal else None, keys_of(project)
     if gateway:
         gateway.require_usable(keys.for_gateway())
     git_watch.begin(workspace)
-    status = _start(spec, box, force)
-    if box and box.label("ssh") and project.ssh.keys != "agent":  # taken back, even from a busy box
+    running = _start(spec, old, force)
+    if old and old.label("ssh") and project.ssh.keys != "agent":  # the agent is taken away, even from a busy box
         relay.remove(workspace.name, [relay.AGENT])
-    open_hooks = sealing.try_other_spellings(spec.mount_plan, status.box)
+    notes = [*ssh.notes, *spec.mount_plan.notes, *sealing.try_other_spellings(spec.mount_plan, running.box)]
     with ThreadPoolExecutor(1) as meanwhile:
-        connecting = meanwhile.submit(copy_context().run, ports.connect, project, status.box)
-        keyless = sealing.open_gateway(gateway, status.box, keys) if gateway else []
-    helpers, taken = connecting.result()
-    helpers += [f"{workspace.name}-{relay.AGENT}"] * (project.ssh.keys == "agent") + ([gateway.name] if gateway else [])
-    obstacle = ssh_setup.host_obstacle(project, status.box)
-    notes = [
-        *ssh.notes,
-        *spec.mount_plan.notes,
-        *open_hooks,
-        *keyless,
-        *sealing.other_boxes(spec.mount_plan),
-        *([f"ssh: {obstacle}"] if obstacle else []),
-        *filter(None, [ports.host_network_doubt(project, status.box)]),
-    ]
-    # The boxes of one workspace all ask for the same ports, and the first gets them.
-    notes, problems = ([*notes, *taken], ssh.problems) if workspace.box else (notes, [*ssh.problems, *taken])
-    problems += [] if status.stale else on_create.run_pending(project, status.box)
-    running = status._replace(keys=keys, notes=notes, problems=problems)
-    if watched and not problems and not taken and not status.stale:
-        up_cache.remember(running, watched | {"file": watched["file"] | stamps}, helpers, spec.mount_plan)
+        connecting = meanwhile.submit(copy_context().run, ports.connect, project, running.box)
+        notes += sealing.open_gateway(gateway, running.box, keys) if gateway else []
+    helpers, ports_in_use = connecting.result()
+    if project.ssh.keys == "agent":
+        helpers.append(f"{workspace.name}-{relay.AGENT}")
+    if gateway:
+        helpers.append(gateway.name)
+    if obstacle := ssh_setup.host_obstacle(project, running.box):
+        notes.append(f"ssh: {obstacle}")
+    if doubt := ports.host_network_doubt(project, running.box):
+        notes.append(doubt)
+    passing_notes, problems = sealing.other_boxes(spec.mount_plan), ssh.problems
+    # All boxes of a workspace ask for the same ports, so a named box is expected to go without them.
+    (passing_notes if workspace.box else problems).extend(ports_in_use)
+    if not running.stale:
+        problems += on_create.run_pending(project, running.box)
+    running = running._replace(keys=keys, notes=notes + passing_notes, problems=problems)
+    if not (running.stale or problems or passing_notes):
+        up_cache.save(running, helpers)
     return running
 
 
@@ -101,7 +100,9 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
         return RunningBox(workspace, box, tag=spec.image.tag, report=converge(box))
     if box and action is Action.KEEP_BUSY:
         sealing.require_confined(spec.project, spec.mount_plan, box)
-        log.warning("The box is out of date, but busy with `%s`. To replace it, run: pibox recreate", work[0][:80])
+        log.warning(
+            "The box is out of date, but busy with `%s`. To replace it now, run: %s", work[0][:80], advise("recreate")
+        )
         return RunningBox(workspace, box, report=converge(box), stale=True)
     lost_before = bool(box and workspace_mounts.missing_mounts(box))
     report = replacement.resume(box) if box and action is Action.RESUME else replacement.replace_box(spec, box)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput, Unreachable
 from pibox.core.paths import BOX_HOME
 from pibox.image import build as images
@@ -16,7 +17,7 @@ from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, owned
 from pibox.system.machine import scripts
 from pibox.system.machine.ssh import clear_uploads
-from pibox.targets.container import diagnosis, lifecycle, preview, up_cache, worktree
+from pibox.targets.container import diagnosis, preview, up_cache, worktree
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import existing_box, find_box
 from pibox.targets.container.rehearsal import rehearse
@@ -36,25 +37,24 @@ PYTHON = "/usr/bin/python3"
 class ContainerTarget:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self._watched = {"file": up_cache.stamps("file", workspace.layer_files.values())}
 
     def prepare(self, project: Project, *, dry_run: bool = False) -> None:
         worktree.require_not_lost(self.workspace)
         require_startable(project, only_look=dry_run)
-        watched = lifecycle.inputs(project)
-        self._watched = watched | {"file": watched["file"] | self._watched["file"]}
 
     def resolve(self, project: Project, options: LockOptions) -> Pinning:
         is_upgrade = options.moving and not options.whole and not options.dry_run
         if is_upgrade and project.config.image.from_:
-            problem = "names a finished image, which cannot be upgraded. Run `pibox lock --update`, and push a new one"
+            problem = (
+                "names a prebuilt image, which cannot be upgraded. Run `pibox lock --update`, and push a new image"
+            )
             raise project.refusal(["image", "from"], problem)
         return pin(project, options)
 
     def build(self, pinning: Pinning) -> Build:
         image = images.build(pinning.project, pinning.new)
         if image.built:  # perhaps from a new base image, which the cache cannot see
-            up_cache.forget(self.workspace)
+            up_cache.invalidate(self.workspace)
         return Build(*image)
 
     def probe(
@@ -65,7 +65,7 @@ class ContainerTarget:
         return images.probe(build.id, project, lock)
 
     def activate(self, build: Build, project: Project, *, force: bool = False) -> RunningBox:
-        return start(BoxSpec(project, Image(*build)), force=force, watched=self._watched)
+        return start(BoxSpec(project, Image(*build)), force=force)
 
     def switch(self, build: Build, project: Project) -> RunningBox | None:
         return start(BoxSpec(project, Image(*build)), force=False) if find_box(self.workspace) else None
@@ -107,10 +107,14 @@ class ContainerTarget:
             return
         volume = box.label("volume") if box else project.volume
         if not docker_api.volume(volume):
-            raise Unreachable("no-volume", f"{self.workspace.folder} has no box or home volume yet.", "Run: pibox up")
+            raise Unreachable(
+                "no-volume", f"{self.workspace.folder} has no box or home volume yet.", f"Run: {advise('up')}"
+            )
         build, _ = self.current(project)
         if not build and not may_build:
-            raise Unreachable("box-absent", "No image has been built yet to read the volume with.", "Run: pibox up")
+            raise Unreachable(
+                "box-absent", "No image has been built yet to read the volume with.", f"Run: {advise('up')}"
+            )
         helper = Helper(build.id if build else tools_image(project), volume, env=project.config.box.env)
         with helper.running(["env", f"HOME={BOX_HOME}", PYTHON, "-IS", "-c", source, *arguments]) as running:
             yield from running.process.stdout or ()

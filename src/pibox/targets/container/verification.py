@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from pibox.core.advice import advise
 from pibox.core.errors import Unreachable
 from pibox.core.paths import BOX_HOME
 from pibox.image.build import current_image
@@ -35,7 +36,9 @@ def verify_box(project: Project, *, connect: bool = False) -> VerifyReport:
     box, image = existing_box(workspace, running=True), current_image(project)
     if box.label("folder") != workspace.folder_id:
         raise Unreachable(
-            "box-stale", f"{workspace.folder} was replaced, and the box still has the old one.", "Run: pibox up"
+            "box-stale",
+            f"{workspace.folder} was replaced, and the box still has the old folder mounted.",
+            f"Run: {advise('up')}",
         )
     stale = image is None or not BoxSpec(project, image).describes(box)
     target = box.as_user._replace(uid=uid, gid=gid, workdir=str(workspace.folder))
@@ -65,7 +68,11 @@ def verify_container(workspace: Workspace, name: str) -> VerifyReport:
         raise Unreachable("box-stopped" if box else "box-absent", f"No container {name} is running.", "See: docker ps")
     ids = docker_cli.run("exec", box.id, "stat", "--format=%u %g", STARTED, check=False).stdout.split()
     if not ids:
-        raise Unreachable("box-stopped", f"pibox's entrypoint has not started in {name}.", "It must not be replaced.")
+        raise Unreachable(
+            "box-stopped",
+            f"pibox's entrypoint has not started in {name}.",
+            "Start the container with the image's own entrypoint.",
+        )
     target = UserExec(box.id, int(ids[0]), int(ids[1]), box.workdir or BOX_HOME)
     return verify(Subject.in_container(target), project, current_lock(project), _from_outside(project, box, target))
 

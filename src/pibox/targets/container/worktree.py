@@ -2,6 +2,7 @@
 
 import re
 
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.image.tools import tools_image
 from pibox.project import trust
@@ -44,9 +45,15 @@ def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspac
         project, there = trust.approved_project(workspace, ask), machine.current()
         repository = git.look(workspace._replace(worktree=None))
         if not (repository.own and repository.common):
-            raise BadInput("usage", f"--worktree needs a git repository whose top is {workspace.main_folder}.")
+            raise BadInput(
+                "usage", f"--worktree needs {workspace.main_folder} to be the top folder of a git repository."
+            )
         if not workspace.worktree and find_box(workspace):
-            raise BadInput("usage", f"The box {workspace.box} is there, with no worktree.", "First run: pibox down")
+            raise BadInput(
+                "usage",
+                f"The box {workspace.box} already exists, without a worktree.",
+                f"First remove that box with: {advise('down')}",
+            )
         image, place = tools_image(project), str(workspace.worktree_place)
         there.run(["mkdir", "-p", place], timeout=60, check=False)
         made = workspace.for_box(workspace.box)
@@ -61,7 +68,9 @@ def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspac
         finally:
             there.run(["rmdir", place], timeout=60, check=False)  # only where it is still empty
         if done.status:
-            raise StepFailed("worktree", f"The box {workspace.box} gets no worktree of {branch}: {done.stderr_tail}")
+            raise StepFailed(
+                "worktree", f"Could not create a worktree of {branch} for the box {workspace.box}: {done.stderr_tail}"
+            )
     return made
 
 
@@ -70,4 +79,4 @@ def require_not_lost(workspace: Workspace) -> None:
     box = find_box(workspace) if workspace.box and not workspace.worktree else None
     if box and box.label("workspace") != str(workspace.folder):
         message = f"The worktree of the box {workspace.box}, {box.label('workspace')}, is gone."
-        raise StepFailed("worktree", message, "First run: pibox down")
+        raise StepFailed("worktree", message, f"First remove that box with: {advise('down')}")

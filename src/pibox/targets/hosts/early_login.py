@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pibox.core.files import write_atomically
-from pibox.core.fingerprint import stamps
+from pibox.core.inputs import fingerprint
 from pibox.project.workspace import Workspace
 from pibox.system.machine.control_master import ControlMaster
 
@@ -42,7 +42,7 @@ def remember(workspace: Workspace, master: ControlMaster) -> None:
 
 def _inputs(workspace: Workspace) -> list[object]:
     files = [*workspace.layer_files.values(), workspace.approvals_file]
-    return [stamps("file", files), *map(os.environ.get, ("HOME", "PIBOX_TRUST"))]
+    return [*(fingerprint(str(file)) for file in files), *map(os.environ.get, ("HOME", "PIBOX_TRUST"))]
 
 
 def _file(workspace: Workspace, name: str) -> Path:

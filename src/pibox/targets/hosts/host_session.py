@@ -26,7 +26,7 @@ def chosen(project: Project, names: list[str]) -> list[str]:
     known = list(project.config.hosts)
     for name in (name for name in names if name not in known and (name != ALL or not known)):
         near = difflib.get_close_matches(name, known, n=1)
-        hint = f"Did you mean {near[0]}?" if near else f"It has: {', '.join(known)}" if known else ""
+        hint = f"Did you mean {near[0]}?" if near else f"The hosts are: {', '.join(known)}" if known else ""
         table = "[hosts.NAME]" if name == ALL else f"[hosts.{name}]"
         raise BadInput("usage", f"pibox.toml has no {table}.", hint or f'Add {table} to it, with ssh = "user@host".')
     return known if ALL in names else list(dict.fromkeys(names))
@@ -94,7 +94,7 @@ class HostSession:
                 "the home directory" if any(Path(each).is_relative_to(folder) for each in homes) else covered_by(folder)
             )
             if held:
-                raise self.project.refusal(["hosts", self.name, "workspace"], f"is {folder}, which holds {held}")
+                raise self.project.refusal(["hosts", self.name, "workspace"], f"is {folder}, which contains {held}")
         if make and not self.remote.facts.folder_id:
             done = self.remote.run(["mkdir", "-p", folder], timeout=60, check=False)
             if done.status:
@@ -102,5 +102,7 @@ class HostSession:
                 if "No space left" in output:
                     raise disk_full(self.remote, f"{folder} cannot be made.")
                 raise StepFailed("workspace", f"The workspace on {self.name} cannot be made: {output}")
-            log.info("Made the empty workspace %s. pibox does not copy your project there: use git or rsync", folder)
+            log.info(
+                "Created the empty workspace %s. pibox does not copy your project there, so use git or rsync", folder
+            )
             self._gather_facts()

@@ -26,8 +26,8 @@ def require_obtainable(install: NativeInstall, lacking: list[str]) -> None:
         raise StepFailed(
             "platform",
             f"conda-forge has no {' or '.join(NAMES[name] for name in lacking)} for {facts.system} on "
-            f"{facts.architecture}, and {install.machine.label} has none of its own that will do.",
-            "Install Node 22.19 or later with npm, ripgrep and fd there, where a plain `sh` finds them.",
+            f"{facts.architecture}, and {install.machine.label} has no suitable version installed.",
+            "Install Node 22.19 or later, npm, ripgrep and fd there, on the default PATH.",
         )
 
 

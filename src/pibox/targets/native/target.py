@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput, NotRunning, PiboxError, StepFailed
 from pibox.project import trust
 from pibox.project.config.project import Project
@@ -145,7 +146,9 @@ class NativeTarget:
         return ActiveInstall(self.install)
 
     def _not_installed(self) -> NotRunning:
-        return NotRunning("not-installed", f"There is no native install in {self.install.root}.", "Run: pibox up")
+        return NotRunning(
+            "not-installed", f"There is no native install in {self.install.root}.", f"Run: {advise('up')}"
+        )
 
     def verify(self, project: Project, ask: trust.Ask, *, connect: bool) -> VerifyReport:
         if connect:
@@ -175,6 +178,8 @@ class NativeTarget:
         seen = self.install.ask("look", leave_no_trace=True, wanted=None, apply=False)
         programs.require_obtainable(self.install, seen["lacks_programs"])
         if "node" in seen["lacks_programs"]:
-            yield Row("node", "skip", "There is no Node that is new enough for pi.", "`pibox setup` downloads one.")
+            yield Row(
+                "node", "skip", "There is no Node that is new enough for pi.", f"`{advise('setup')}` downloads one."
+            )
         else:
             yield Row("node", "pass", f"Node {seen['node']['version']}" if seen["node"] else "Node is new enough")

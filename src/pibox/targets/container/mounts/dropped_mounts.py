@@ -6,6 +6,7 @@ Docker Desktop does so with its Docker VMM. A new box would lose them again, so 
 import time
 from pathlib import Path
 
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.files import write_atomically
 from pibox.project.workspace import Workspace
@@ -14,9 +15,9 @@ from pibox.targets.container.box import Box
 from pibox.targets.container.mounts import workspace_mounts
 
 SETTLING_TIME = 2.5  # reports have the mounts go after about a second
-HINT = (
+REMEDY = (
     "Docker Desktop does this with Docker VMM. In its Settings > General > Virtual Machine Options, choose "
-    "Apple Virtualization framework. Then run: pibox recreate"
+    "Apple Virtualization framework."
 )
 
 
@@ -34,10 +35,11 @@ def require_not_dropped(workspace: Workspace, box: Box) -> None:
     record = _record(workspace)
     if record.exists() and record.read_text() == box.run_id and (paths := workspace_mounts.missing_mounts(box)):
         message = (
-            f"The engine dropped the mount at {', '.join(paths[:3])} just after the box started. Such mounts keep "
-            "git's hooks read-only, and private and hidden paths apart, so no command starts in this box."
+            f"The engine dropped the mount at {', '.join(paths[:3])} just after the box started. pibox needs "
+            "such mounts to keep git's hooks read-only, and for box.private and box.hide. So it runs no "
+            "command in this box."
         )
-        raise StepFailed("mounts-dropped", message, HINT)
+        raise StepFailed("mounts-dropped", message, f"{REMEDY} Then run: {advise('recreate')}")
 
 
 def _record(workspace: Workspace) -> Path:

@@ -5,9 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox.core import process
+from pibox.core import inputs, process
 from pibox.core.errors import StepFailed
-from pibox.core.paths import config_folder
 from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.system.engine.objects import Mount
@@ -24,9 +23,9 @@ class Repository(NamedTuple):
     notes: list[str]
 
 
-def records(workspace: Workspace, mode: str) -> list[tuple[str, str]]:
+def records(folder: str, mode: str) -> list[tuple[str, str]]:
     """Of git.sh."""
-    there, folder = machine.current(), str(workspace.folder)
+    there = machine.current()
     if not there.host and not os.path.lexists(f"{folder}/.git"):
         return []
     script = Path(__file__).with_suffix(".sh").read_bytes()
@@ -37,13 +36,15 @@ def records(workspace: Workspace, mode: str) -> list[tuple[str, str]]:
         found = []
     if found[-2:] != [" end\n", ""]:
         raise StepFailed(
-            "git", f"{folder}/.git could not be read.", "Look at it, and at its config, before you run git."
+            "git", f"{folder}/.git could not be read.", "Inspect that folder and its config before you run git in it."
         )
     return [record.partition("\n")[::2] for record in found[:-2]]
 
 
 def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
-    output = records(workspace, "prepare" if prepare else "look")
+    output = (
+        records(str(workspace.folder), "prepare") if prepare else inputs.read(records, str(workspace.folder), "look")
+    )
     mounts = [
         Mount("bind", path, path, kind == " ro")
         for kind, path in output
@@ -60,11 +61,18 @@ def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
         f"{path} is not a plain folder, so the box can write git's hooks." for kind, path in output if kind == " open"
     ]
     if " stranger" in dict(output):
-        notes.append(".git leads to a repository that does not name this folder in turn, so the box does not get it.")
+        notes.append(
+            ".git points to a repository that does not point back to this folder, so that repository is not mounted."
+        )
     return Repository(mounts, dict(output).get(" own"), dict(output).get(" common"), settings, notes)
 
 
 def tracked(workspace: Workspace, paths: list[str]) -> list[str]:
+    """Returns the files at or below these paths that git tracks."""
+    return inputs.read(_tracked, str(workspace.folder), paths)
+
+
+def _tracked(folder: str, paths: list[str]) -> list[str]:
     """The files at or below these. Of all that a repository can have git run, only its monitor would run for this."""
     git = [
         "env",
@@ -76,30 +84,23 @@ def tracked(workspace: Workspace, paths: list[str]) -> list[str]:
         "safe.directory=*",
         "--literal-pathspecs",
     ]
-    command = [*git, "-C", str(workspace.folder), "ls-files", "-z", "--recurse-submodules", "--", *paths]
+    command = [*git, "-C", folder, "ls-files", "-z", "--recurse-submodules", "--", *paths]
     return os.fsdecode(machine.current().run(command, timeout=TIME_LIMIT, check=False).stdout).split("\0")[:-1]
-
-
-def users_files() -> list[Path]:
-    return [
-        Path(os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"),
-        config_folder().with_name("git") / "config",
-    ]
 
 
 def config_for_box(workspace: Workspace, repository: Repository) -> str:
     """Of the user's own config it has the name and the email, and nothing else."""
     lines = []
-    for key, value in [*_identity(workspace).items(), *repository.settings]:
+    for key, value in [*inputs.read(_identity, str(workspace.root)).items(), *repository.settings]:
         section, _, name = key.partition(".")
         quoted = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", "\\n")
         lines.append(f'[{section}] {name} = "{quoted}"')
     return "\n".join(lines)
 
 
-def _identity(workspace: Workspace) -> dict[str, str]:
+def _identity(folder: str) -> dict[str, str]:
     """Asked in the workspace, as an includeIf may give it another."""
-    ask = ["git", "-C", str(workspace.root), "config", "--show-scope", "-z", "--get-regexp", r"^user\.(name|email)$"]
+    ask = ["git", "-C", folder, "config", "--show-scope", "-z", "--get-regexp", r"^user\.(name|email)$"]
     try:
         words = process.run(ask, cwd="/", timeout=TIME_LIMIT, check=False).text.split("\0")
     except (FileNotFoundError, process.TimedOut):

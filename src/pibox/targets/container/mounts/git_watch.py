@@ -25,7 +25,7 @@ Seen = dict[str, str]  # a digest for each, as a value may hold a token
 
 def _look(workspace: Workspace) -> Seen:
     try:
-        records = git.records(workspace, "watch")
+        records = git.records(str(workspace.folder), "watch")
     except StepFailed:
         return {".git, which cannot be read": ""}
     values: dict[str, list[str]] = {}
@@ -75,8 +75,8 @@ def changed(workspace: Workspace) -> list[str]:
 
 def warning(names: list[str]) -> str:
     return (
-        f"Something that git runs on the host has changed: {', '.join(names)}. "
-        "Look at it before you run git there. If it is yours, run: pibox trust"
+        f"A git hook, or a git setting that runs a program, has changed: {', '.join(names)}. Review it before "
+        "you run git outside the box. If the change is yours, run: pibox trust"
     )
 
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from pibox.core import inputs
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.core.paths import data_folder
 from pibox.project.workspace import Workspace
@@ -58,7 +60,7 @@ class MountPlan(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        return [*self.repository.notes, *(f"{path} is to be hidden, and does not exist." for path in self.absent)]
+        return [*self.repository.notes, *(f"box.hide names {path}, which does not exist." for path in self.absent)]
 
     @property
     def git_excludes(self) -> str:
@@ -92,19 +94,22 @@ def plan_mounts(workspace: Workspace, private: list[str], hidden: list[str], *, 
         there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60, check=False)
     if prepare and hidden:
         there.run(["sh", "-c", 'umask 022; mkdir -p "$0/folder" && : >"$0/file"', _empties(workspace)], timeout=60)
-    paths = [*private, *hidden]
-    output = there.run(["sh", "-c", KINDS, "sh", folder, *paths], timeout=60).stdout.decode().split() if paths else []
-    kinds = dict.fromkeys(paths, "absent") | dict(zip(paths, output, strict=False))
+    kinds = inputs.read(_kinds, folder, [*private, *hidden])
     for path in (path for path in private if kinds[path] not in (("folder",) if prepare else ("folder", "absent"))):
-        message = f"box.private names {folder}/{path}, which is a file or a link, or cannot be made."
+        message = f"box.private names {folder}/{path}, which is a file or a link, or cannot be created."
         raise BadInput("config", message, "Nothing was changed. Name a plain folder.")
     for path in (path for path in hidden if kinds[path] == "link"):
-        message = f"{folder}/{path} is to be hidden, and is or lies behind a link, which the box could lead elsewhere."
+        message = f"{folder}/{path} cannot be hidden, because its path has a link that the agent could change."
         raise BadInput("config", message, "Nothing was changed. In box.hide, name the real path.")
     repository = git.look(workspace, prepare=prepare)
     return MountPlan(
         workspace, repository, {path: kinds[path] for path in private}, {path: kinds[path] for path in hidden}
     )
+
+
+def _kinds(folder: str, paths: list[str]) -> dict[str, str]:
+    words = machine.current().run(["sh", "-c", KINDS, "sh", folder, *paths], timeout=60).text.split() if paths else []
+    return dict.fromkeys(paths, "absent") | dict(zip(paths, words, strict=False))
 
 
 def _masks(box: Box) -> list[str]:
@@ -123,12 +128,14 @@ def nearest_to(box: Box, folder: Path) -> Path:
 
 def warn_of_unhidden_paths(box: Box) -> None:
     masks = _masks(box)
-    if (
-        paths := [path for path in missing_mounts(box) if path in masks and machine.current().real_path(path)]
-        if masks
-        else []
-    ):
-        log.warning("The box could read %s since it was replaced. If the agent ran, take it as seen.", ", ".join(paths))
+    for path in missing_mounts(box) if masks else ():
+        if path in masks and machine.current().real_path(path):
+            log.warning(
+                "%s is no longer hidden: it was replaced, which removed the mount that hid it. The agent may have read "
+                "it, so rotate its secrets. `%s` hides it again.",
+                path,
+                advise("recreate"),
+            )
 
 
 def nested_mounts(box: Box) -> list[str]:

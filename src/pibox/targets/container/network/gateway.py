@@ -109,10 +109,16 @@ class Gateway:
     def require_usable(self, keys: Mapping[str, str]) -> None:
         for each in (each for each in self.upstreams if each.key_env in keys):
             if not re.fullmatch(r"[\w.~+/=:@%!*,|^&#-]{1,4000}", keys[each.key_env], re.ASCII):
-                raise BadInput("config", f"{each.key_env} has a blank, a quote or another character that no key has.")
+                raise BadInput(
+                    "config",
+                    f"{each.key_env} is not a valid API key: it contains a space, a quote or another unusual "
+                    "character.",
+                )
             if each.name == "anthropic" and keys[each.key_env].startswith("sk-ant-oat") and "oat" not in each.shape:
-                message = f"{each.key_env} holds a subscription's token, which pi sends otherwise than a key."
-                raise BadInput("config", message, 'Name it in key_env = "ANTHROPIC_OAUTH_TOKEN".')
+                message = f"{each.key_env} is a subscription token, which pi sends differently from an API key."
+                raise BadInput(
+                    "config", message, 'Export it as ANTHROPIC_OAUTH_TOKEN, and set key_env = "ANTHROPIC_OAUTH_TOKEN".'
+                )
 
 
 def held_keys(box: str) -> dict[str, str]:

@@ -77,6 +77,6 @@ def obstacles(project: Project, box: Box) -> list[str]:
 
 def _taken(helper: Relay, port: int) -> str:
     place = f"on {machine.current().label}" if helper.role == relay.OUTER else "in the box"
-    closed = "is taken, or is for root alone" if port < 1024 else "is taken"
-    by_whom = "The next pibox command connects it" if port in helper.published else "It is connected"
-    return f"The port {port} {closed} {place}. {by_whom} once it is free."
+    closed = "is in use, or needs root," if port < 1024 else "is in use"
+    by_whom = "The next pibox command connects it" if port in helper.published else "pibox connects it"
+    return f"Port {port} {closed} {place}. {by_whom} as soon as it is free."

@@ -2,11 +2,12 @@
 
 import configparser
 import ipaddress
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from pibox.core import inputs
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.core.paths import config_folder
 from pibox.project.config import providers
@@ -41,8 +42,13 @@ def allowed(project: Project, default_registry: Callable[[], str]) -> list[Desti
         elif hosts := _hosts(_npm_registries(project, default_registry) if entry == "@npm" else _pip_indexes()):
             found += hosts
         else:
-            problem = f"is {entry}, and your own config names no such registry. Name its hosts: `pibox logs --network`"
-            raise project.refusal(["seal", "allow", index], f"{problem} shows them once they have been asked for")
+            problem = (
+                f"is {entry}, but your own npm or pip config names no registry. List the registry's hosts instead."
+            )
+            raise project.refusal(
+                ["seal", "allow", index],
+                f"{problem} `{advise('logs', '--network')}` shows which hosts the box has tried",
+            )
     return list(dict.fromkeys(found))
 
 
@@ -64,16 +70,18 @@ def _npm_registries(project: Project, default: Callable[[], str]) -> list[str]:
 def _pip_indexes() -> list[str]:
     config = configparser.RawConfigParser(strict=False)
     try:
-        config.read(pip_files(), "utf-8-sig")
+        config.read(map(inputs.watch, pip_files()), "utf-8-sig")
     except (configparser.Error, UnicodeDecodeError):
-        raise BadInput("config", "A pip.conf of yours cannot be read.", "See: pip config list") from None
+        raise BadInput("config", "One of your pip.conf files cannot be read.", "See: pip config list") from None
     named = [
         value
         for table in config.values()
         for key, value in table.items()
         if key.replace("_", "-").endswith("index-url")
     ]
-    return " ".join([*named, *(os.environ.get(name, "") for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"))]).split()
+    return " ".join(
+        [*named, *(inputs.variable(name) or "" for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"))]
+    ).split()
 
 
 def pip_files() -> list[Path]:

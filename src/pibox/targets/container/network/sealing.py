@@ -2,6 +2,7 @@
 
 import os
 
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.project.config.mounts import parse_mount
 from pibox.project.config.ports import parse_ports
@@ -21,18 +22,23 @@ def require_sound(project: Project) -> None:
     config, hidden = project.config, project.hidden
     for table, stored in (("box", config.box.env), ("image", config.image.env)):
         for name in (each.key_env for each in upstreams_of(config) if each.key_env in stored):
-            raise project.refusal([table, "env", name], "is a key that the seal is to keep out of the box")
+            raise project.refusal(
+                [table, "env", name],
+                "is a provider's API key, which must stay out of a sealed box. Export it in your shell instead",
+            )
     for key in ("ports", "host_ports") if config.seal else ():
         if {PROXY_PORT, PROVIDERS_PORT} & {parse_ports(each).box for each in getattr(config.box, key)}:
-            raise project.refusal(["box", key], f"has {PROXY_PORT} or {PROVIDERS_PORT}, which lead to the gateway")
+            raise project.refusal(
+                ["box", key], f"uses port {PROXY_PORT} or {PROVIDERS_PORT}, which a sealed box needs for its gateway"
+            )
     for index, mount in enumerate(map(parse_mount, config.box.mounts)):
         if not mount.is_volume and (path := project.hidden_in(project.host_path(mount.source))):
-            raise project.refusal(["box", "mounts", index], f"would show the box the hidden {path}")
+            raise project.refusal(["box", "mounts", index], f"would expose the hidden {path}")
     for path, private in ((path, each) for path in hidden for each in config.box.private):
         if f"{path}/".startswith(f"{private}/") or private.startswith(f"{path}/"):
             raise project.refusal(["box", "private"], f"has {private}, which overlaps the hidden {path}")
     for file in git.tracked(project.workspace, hidden) if hidden else ():
-        problem = f"is to hide {file}, which git tracks. Its history would give it away"
+        problem = f"names {file}, which git tracks. The agent could read it from git's history"
         raise project.refusal(["box", _key_that_hides(project, file)], problem)
 
 
@@ -41,8 +47,8 @@ def require_one_spelling(project: Project, mount_plan: workspace_mounts.MountPla
     if aliases := spellings.aliases(str(project.workspace.folder), mount_plan.hidden_of_kind("file")):
         path, spelling = (os.path.relpath(each, project.workspace.folder) for each in aliases[0])
         problem = (
-            f"is to hide {path}, but this disk also finds it as {spelling}, and a mount hides only one spelling of a "
-            "file. Move the file into a folder that you hide, or out of the workspace"
+            f"names {path}, but this disk also finds it as {spelling}, and a mount hides only one spelling of "
+            "a file. Move the file into a folder that you hide, or out of the workspace"
         )
         raise project.refusal(["box", _key_that_hides(project, path)], problem)
 
@@ -56,7 +62,7 @@ def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> lis
     aliases = spellings.aliases(folder, [*mount_plan.hidden_of_kind("folder"), *hooks])
     bypasses = spellings.bypassing_mounts(box.id, aliases)
     if leaks := [alias for alias in bypasses if alias.path not in hooks]:
-        message = f"The box can read the hidden {leaks[0].path} as {leaks[0].spelling}, so no command starts in it."
+        message = f"The box can read the hidden {leaks[0].path} as {leaks[0].spelling}, so pibox runs no command in it."
         hint = "Move that folder out of the workspace, or keep the workspace on a case-sensitive disk."
         raise StepFailed("not-hidden", message, hint)
     return [f"On this disk the box can write git's hooks as {alias.spelling}." for alias in bypasses[:1]]
@@ -77,7 +83,7 @@ def other_boxes(mount_plan: workspace_mounts.MountPlan) -> list[str]:
     workspace = mount_plan.workspace
     boxes = [box for box in boxes_on(str(workspace.folder)) if box.running] if mount_plan.masked else []
     return [
-        f"{box.name} can still read a hidden path. Its next command replaces it."
+        f"{box.name} can still read a hidden path. The next pibox command for that box replaces it."
         for box in boxes
         if exposed(mount_plan, box)
     ]
@@ -85,11 +91,11 @@ def other_boxes(mount_plan: workspace_mounts.MountPlan) -> list[str]:
 
 def require_confined(project: Project, mount_plan: workspace_mounts.MountPlan, box: Box) -> None:
     """Of a box that is out of date, and is kept because it is busy."""
-    hint = "No command starts in it. End what runs there, or replace it now with: pibox recreate"
+    hint = f"pibox runs no command in this box. Stop the work in it, or replace it now with: {advise('recreate')}"
     if paths := exposed(mount_plan, box):
-        raise StepFailed("not-hidden", f"The box can read {', '.join(paths)}, which is to be hidden.", hint)
+        raise StepFailed("not-hidden", f"The box can read {', '.join(paths)}, which should be hidden.", hint)
     if project.config.seal and box.label("seal") != box_variables(project.config)["PIBOX_SEAL"]:
-        raise StepFailed("not-sealed", "The box is not sealed as its config now says.", hint)
+        raise StepFailed("not-sealed", "The running box is not sealed in the way that the config now asks for.", hint)
 
 
 def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> list[str]:
@@ -101,7 +107,9 @@ def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> list[str]:
             gateway.start(box.run_id)
         write = f"cat /opt/pibox/note/SKILL.md - >{NOTE}/SKILL.md"
         box.as_user.run("sh", "-c", write, stdin=gateway.note)
-    return [f"{name} is not set here, so the gateway has no key to add." for name in gateway.load(given)]
+    return [
+        f"{name} is not set in your shell, so the gateway cannot add it to requests." for name in gateway.load(given)
+    ]
 
 
 def inner_routes(box: Box) -> list[relay.Route]:

@@ -3,8 +3,10 @@
 import os
 import stat
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
+from pibox.core import inputs
 from pibox.core.errors import StepFailed
 from pibox.system.engine.info import engine_info
 
@@ -19,17 +21,18 @@ class Socket(NamedTuple):
 
 
 def agent_socket() -> Socket:
+    path = inputs.variable("SSH_AUTH_SOCK") or ""
+    inputs.watch(Path(path or os.devnull))
     if sys.platform == "darwin" or (engine_info().host_in_a_vm and not _is_wsl()):
-        return Socket(IN_THE_VM, group=0, identity=os.environ.get("SSH_AUTH_SOCK", ""))
-    path = os.environ.get("SSH_AUTH_SOCK", "")
+        return Socket(IN_THE_VM, group=0, identity=path)
     found = os.stat(path) if os.path.exists(path) else None
     if found is None or not stat.S_ISSOCK(found.st_mode):
-        cause = f"SSH_AUTH_SOCK names {path}, which is no socket" if path else "SSH_AUTH_SOCK is not set"
+        cause = f"SSH_AUTH_SOCK is {path}, which is not a socket" if path else "SSH_AUTH_SOCK is not set"
         hint = 'Start one with: eval "$(ssh-agent)" && ssh-add'
-        raise StepFailed("no-agent", f'ssh.keys is "agent", and the host has no agent: {cause}.', hint)
+        raise StepFailed("no-agent", f'ssh.keys is "agent", but no SSH agent is running: {cause}.', hint)
     return Socket(os.path.realpath(path), found.st_gid, f"{found.st_ino}:{found.st_ctime_ns}")
 
 
 def _is_wsl() -> bool:
     """There Docker Desktop mounts the distribution's own sockets."""
-    return "WSL_DISTRO_NAME" in os.environ
+    return inputs.variable("WSL_DISTRO_NAME") is not None

@@ -6,6 +6,7 @@ import pwd
 from dataclasses import dataclass
 from pathlib import Path
 
+from pibox.core import inputs
 from pibox.core.files import write_atomically
 from pibox.project.config.project import Project
 from pibox_ssh.clean import KEY_OPTIONS, PUBLIC_OPTIONS
@@ -21,7 +22,6 @@ HOST_NAME = "host.docker.internal"
 class Survey:
     configs: list[str]
     public: list[str]  # known hosts, public keys and certificates
-    watched: list[Path]  # a change to any of these can change the bundle
     notes: list[str]
 
 
@@ -44,7 +44,7 @@ def _user_name() -> str | None:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
-        return os.environ.get("LOGNAME") or os.environ.get("USER")
+        return inputs.variable("LOGNAME") or inputs.variable("USER")
 
 
 def spec_of(project: Project) -> Spec:
@@ -76,10 +76,11 @@ def survey(spec: Spec) -> Survey:
         patterns += [f"{spec.dir}/known_hosts", f"{spec.dir}/known_hosts2"]
     public = [path for pattern in dict.fromkeys(patterns) for path in files.matching(pattern)]
     looked_for = {*gathered.patterns, *gathered.sources, *patterns, *public}
-    watched = {Path(path).parent if set(path) & set("*?%") else Path(path) for path in looked_for}
+    for path in looked_for:
+        inputs.watch(Path(path).parent if set(path) & set("*?%") else Path(path))
     # The box cannot see a file that was kept from it, so it could not say why.
     notes = [f"ssh: {note}" for note in gathered.notes if "dropped the Include" in note or ": dropped: " in note]
-    return Survey(list(dict.fromkeys(gathered.sources)), public, sorted(watched), notes)
+    return Survey(list(dict.fromkeys(gathered.sources)), public, notes)
 
 
 def write_bundle(project: Project) -> Survey:

@@ -26,7 +26,10 @@ def obstacle(port: int, gateway: str | None) -> str | None:
     if gateway and _accepts(gateway, port):
         return None
     if not _accepts("127.0.0.1", port):
-        return f"No sshd listens on the host's port {port}. Turn it on (on a Mac: Remote Login), or set ssh.host_port."
+        return (
+            f"No sshd listens on port {port} of this machine. Start it (on a Mac, turn on Remote Login), or set "
+            "ssh.host_port."
+        )
     if gateway:
-        return f"The host's sshd listens on loopback only. Add `ListenAddress {gateway}` to its config."
+        return f"This machine's sshd listens on loopback only. Add `ListenAddress {gateway}` to its config."
     return None

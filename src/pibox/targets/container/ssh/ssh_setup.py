@@ -1,10 +1,9 @@
 """Gives a box what [ssh] grants."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from pibox.core import inputs
 from pibox.core.errors import StepFailed
 from pibox.core.files import flock
 from pibox.image.tools import tools_image
@@ -20,7 +19,6 @@ from pibox_ssh.spec import BUNDLE, FOLDER
 
 @dataclass
 class Prepared:
-    watched: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
@@ -28,7 +26,7 @@ class Prepared:
 def mounts(project: Project) -> list[Mount]:
     folders = {BUNDLE: bundle.folder_of(project)} if project.ssh.is_used else {}
     if project.ssh.keys == "mount":
-        folders[FOLDER] = project.host_path(project.ssh.dir).resolve()
+        folders[FOLDER] = inputs.real_path(project.host_path(project.ssh.dir))
     return [Mount("bind", str(source), target, read_only=True) for target, source in folders.items()]
 
 
@@ -51,9 +49,8 @@ def prepare(project: Project) -> Prepared:
         return Prepared()
     with flock(project.workspace.state / "ssh.lock"):  # its boxes share the bundle
         found = bundle.write_bundle(project)
-    prepared = Prepared(found.watched, found.notes)
+    prepared = Prepared(found.notes)
     if ssh.keys == "agent":
-        prepared.watched.append(Path(os.environ.get("SSH_AUTH_SOCK") or os.devnull))
         try:
             relay_agent(name, agent_socket(), lambda: tools_image(project))
         except StepFailed as error:
@@ -80,4 +77,6 @@ def host_obstacle(project: Project, box: Box) -> str | None:
     # host-gateway is the default bridge's address, whatever network the box is on.
     bridge = docker_api.network("bridge")
     gateway = bridge.gateway if bridge and bridge.gateway else next(iter(box.gateways), None)
-    return host_sshd.obstacle(project.ssh.host_port, None if project.config.box.network == "host" else gateway)
+    arguments = project.ssh.host_port, None if project.config.box.network == "host" else gateway
+    # Only a failure is recorded. Otherwise every command would leave a line in the log of a working sshd.
+    return host_sshd.obstacle(*arguments) and inputs.read(host_sshd.obstacle, *arguments)

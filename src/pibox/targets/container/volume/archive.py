@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.targets.container.volume.helper import blocks
 
@@ -68,7 +69,7 @@ def _check_sum(file: Path, comment: str) -> bool:
             length, checksum = length + len(block), zlib.crc32(block, checksum)
     if stated != header(length, checksum):
         raise ValueError(
-            "it is damaged" if f"length={length:020}" in comment else "it is cut short, or has been added to"
+            "it is damaged" if f"length={length:020}" in comment else "it is truncated, or has data appended"
         )
     return True
 
@@ -82,9 +83,9 @@ def _check_members(tar: tarfile.TarFile, is_home: bool) -> Contents:
         for named in (path, *([PurePosixPath(member.linkname)] if member.islnk() else [])):
             above = (named, *named.parents) if named is path else named.parents
             if named.is_absolute() or ".." in named.parts or (links and not links.isdisjoint(above)):
-                raise ValueError(f"{member.name!r} leads out of the volume")
+                raise ValueError(f"{member.name!r} points outside the volume")
         if member.ischr() or member.isblk() or (not path.parts and not member.isdir()):
-            raise ValueError(f"{member.name!r} is a device, or stands in place of the home directory")
+            raise ValueError(f"{member.name!r} is a device, or would replace the home directory")
         if member.issym() or (member.islnk() and PurePosixPath(member.linkname) in links):
             links.add(path)
         if not path.parts or (owner is None and len(path.parts) == 1):
@@ -94,9 +95,11 @@ def _check_members(tar: tarfile.TarFile, is_home: bool) -> Contents:
     stream = cast(IO[bytes], tar.fileobj)
     stream.seek(tar.offset)
     if stream.read(1024) != bytes(1024):
-        raise ValueError("it is cut short or damaged")
+        raise ValueError("it is truncated or damaged")
     if not count:
         raise ValueError("it holds no files")
     if not is_home:
-        raise ValueError("it has no .pi at its top, so it is no home directory. Unpack it, and use `pibox import`")
+        raise ValueError(
+            f"it has no .pi folder at its top, so it is not a home directory. Unpack it, and use `{advise('import')}`"
+        )
     return Contents(count, owner)

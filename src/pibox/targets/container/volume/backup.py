@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.core.paths import BOX_HOME, data_folder
 from pibox.system import machine
@@ -35,9 +36,13 @@ def destination(volume: str, to: str | None) -> Path:
     given = Path(to).expanduser().absolute() if to else data_folder() / "backups"
     if to and not to.endswith("/") and not given.is_dir():
         if given.suffix in (".gz", ".tgz", ".xz", ".bz2", ".zst", ".zip"):
-            raise BadInput("usage", f"A backup is a plain tar, and {given.name} says otherwise.", "Name it .tar.")
+            raise BadInput(
+                "usage",
+                f"A backup is an uncompressed tar file, so {given.name} would be a misleading name.",
+                "Use a name that ends in .tar.",
+            )
         if os.path.lexists(given):
-            raise BadInput("usage", f"{given} exists, and is untouched.", "Give --to another name.")
+            raise BadInput("usage", f"{given} already exists. Nothing was changed.", "Give --to another name.")
         return given
     host = machine.current().host
     stem = f"{f'{host}-' if host else ''}{volume}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
@@ -59,7 +64,7 @@ def back_up(helper: Helper, file: Path) -> Backup:
                     if length % WRITE_BEHIND == 0 and hasattr(os, "posix_fadvise"):
                         os.posix_fadvise(draft.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # starts the disk's work early
             if tar.process.returncode:
-                log.warning("Files changed during the backup. For one that is exact, run `pibox down` first.")
+                log.warning("Files changed during the backup. For a consistent backup, first run: %s", advise("down"))
             draft.seek(0)
             draft.write(archive.header(length, checksum))
             draft.flush()

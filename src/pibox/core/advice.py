@@ -1,0 +1,54 @@
+"""Commands that a message tells the user to run. Each holds its target, so it never acts on the wrong box."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+WITHOUT_BOX = ("lock",)  # a workspace has one lock for all its boxes
+
+
+class Selection(NamedTuple):
+    native: bool = False
+    host: str | None = None
+    box: str | None = None
+
+    def flags(self) -> list[str]:
+        flags = ["--host", self.host] if self.host else ["--native"] if self.native else []
+        return [*flags, "--box", self.box] if self.box else flags
+
+
+class Advice(NamedTuple):
+    command: str
+    arguments: tuple[str, ...]
+    target: Selection
+
+    def for_box(self, box: str | None) -> "Advice":
+        return self._replace(target=self.target._replace(box=box))
+
+    def __str__(self) -> str:
+        target = self.target._replace(box=None) if self.command in WITHOUT_BOX else self.target
+        return shlex.join(["pibox", self.command, *target.flags(), *self.arguments])
+
+
+_selected: ContextVar[Selection | None] = ContextVar("selected", default=None)
+
+
+def selected() -> Selection:
+    return _selected.get() or Selection()
+
+
+@contextmanager
+def selecting(target: Selection) -> Iterator[None]:
+    """Applies to this thread only, so that hosts can be worked on side by side."""
+    token = _selected.set(target)
+    try:
+        yield
+    finally:
+        _selected.reset(token)
+
+
+def advise(command: str, *arguments: str) -> Advice:
+    """Returns a command for the target that pibox is working on."""
+    return Advice(command, arguments, selected())
