@@ -19,7 +19,7 @@ TIME_LIMIT = 900
 
 
 def wait(pi: subprocess.Popen[bytes], journal: Path, probe_timeout: float) -> int | None:
-    """pi's exit status, or None where it had to be ended."""
+    """Waits for pi, and returns its exit status. Returns None if pi hung and had to be killed."""
     began = last_progress = time.monotonic()
     size = 0
     while pi.poll() is None:

@@ -1,4 +1,4 @@
-"""What a package is beside what pi loads of it: its files, its programs, and what it writes."""
+"""Checks a package's files, its programs and its writable paths."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ while [ $# -gt 0 ]; do
     [ -z "$needs" ] || command -v "$needs" >/dev/null || echo "$name needs $needs, which is not there."
 done
 """
-# A file that the source did not have is the package's to make, in a folder that must be there.
+# The package may create a file that its source did not have, so the folder for that file must exist.
 WRITABLE = """
 root=$1; shift
 for path; do
@@ -32,7 +32,7 @@ for path; do
     echo "$path"
 done
 """
-# The newest thing that pibox made: the image's last step, or the mark beside a natively vendored package.
+# Lists files that are newer than the image's last step, or than the marker of a natively installed package.
 WRITTEN = """
 last=$1; shift
 for root; do
@@ -42,26 +42,33 @@ done
 """
 
 
-def check_present(kit: Package, host: Host, say: Say) -> None:
+def check_present(with_files: Package, host: Host, say: Say) -> None:
     repair = f"`{advise('uninstall')}`, then `{advise('setup')}`," if expected().native else f"`{advise('recreate')}`"
-    repair = "" if kit.dev else f"If the package's source is correct, {repair} repairs this."
-    files = [] if kit.register else kit.expect.get("extensions", [])
-    paths = [kit.path, *(f"{kit.path}/{file}" for file in files)]
+    repair = "" if with_files.dev else f"If the package's source is correct, {repair} repairs this."
+    files = [] if with_files.register else with_files.expect.get("extensions", [])
+    paths = [with_files.path, *(f"{with_files.path}/{file}" for file in files)]
     if absent := host.run(f'for each in {shlex.join(paths)}; do [ -e "$each" ] || echo "$each"; done').stdout:
         fail(f"There is no {', '.join(absent.splitlines())}. {repair}")
-    pairs = [word for name, path in kit.programs.items() for word in (name, f"{kit.root}/{path}")]
+    pairs = [word for name, path in with_files.programs.items() for word in (name, f"{with_files.root}/{path}")]
     if faults := host.run(f"set -- {shlex.join(pairs)}\n{PROGRAMS}").stdout.splitlines():
         fail(" ".join([*faults, repair]))
-    if closed := host.run(f"set -- {shlex.join([kit.root, *kit.writable])}\n{WRITABLE}").stdout.splitlines():
+    if closed := host.run(
+        f"set -- {shlex.join([with_files.root, *with_files.writable])}\n{WRITABLE}"
+    ).stdout.splitlines():
         fail(f"The package cannot write its {', '.join(closed)}. To create a missing path, run `{advise('up')}`.")
     say(
-        ", ".join([*(f"{name} is on PATH" for name in kit.programs), *(f"{path} is writable" for path in kit.writable)])
-        or f"{kit.path} is there"
+        ", ".join(
+            [
+                *(f"{name} is on PATH" for name in with_files.programs),
+                *(f"{path} is writable" for path in with_files.writable),
+            ]
+        )
+        or f"{with_files.path} is there"
     )
 
 
 def check_unwritten(host: Host, probe_result: ProbeResult, say: Say) -> None:
-    """Root, and the user of a native install, can write there. `answer` is there to wait for the probe's writes."""
+    """Root and the user of a native install can write there. `probe_result` makes this wait for pi's writes."""
     packages = [package for package in expected().packages if not package.dev]
     words = ["" if expected().native else "/opt/pibox/baked-in-home", *(package.root for package in packages)]
     written = host.run(f"set -- {shlex.join(words)}\n{WRITTEN}").stdout.splitlines()

@@ -1,4 +1,4 @@
-"""A linked package has no entry in packages[]. Its evidence is each of its files, loaded by pi."""
+"""Checks that pi has loaded each file of a linked package, which has no entry in packages[]."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The third layer: what the real pi says that it loaded."""
+"""Checks what the real pi says that it loaded."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def check_loaded(
 
 
 def check_warnings(probe_result: ProbeResult, say: Say) -> None:
-    """What pi drops or renames, and starts all the same."""
+    """Warns of anything that pi ignores or renames while it starts."""
     if probe_result.report is None:
         could_not_ask("pi did not start.")
     found = [f"{item['file']}: {item['name']}" for item in probe_result.report["warnings"]]
@@ -95,7 +95,7 @@ def check_warnings(probe_result: ProbeResult, say: Say) -> None:
 
 
 def _idle_filters(package: Package, probe_result: ProbeResult) -> list[str]:
-    """pi takes a misspelled pattern for one that matches nothing."""
+    """Returns the filter patterns that load nothing. pi does not report a misspelled one."""
     loaded = {"extensions": "extensions", "skills": "skills", "prompts": "commands", "themes": "themes"}
     idle = []
     for kind, patterns in package.filters.items():

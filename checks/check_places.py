@@ -1,4 +1,4 @@
-"""What is on disk or configured, and yet not loaded as it seems to be."""
+"""Warns of packages that are on disk or configured, but are not loaded as the user would expect."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .places import Places
 from .settings import Settings
 from .verdicts import Say, could_not_ask, skipped, warn
 
-PIS_OWN = ("compaction", "retry", "terminal", "images", "markdown", "warnings", "notices", "codemode")
+PI_BUILT_IN = ("compaction", "retry", "terminal", "images", "markdown", "warnings", "notices", "codemode")
 
 
 def check_entries(places: Places, say: Say) -> None:
@@ -44,7 +44,7 @@ def check_configured(places: Places, settings: Settings, say: Say) -> None:
     for key in (key for key, value in settings.content.items() if isinstance(value, dict)):
         known = [name for each in expected().catalog if each.settings_key == key for name in each.names]
         # pi's own blocks, such as `compaction`, are named like many a package.
-        is_a_packages = known or key.startswith("pi-") or (key not in PIS_OWN and {key, f"pi-{key}"} & present)
+        is_a_packages = known or key.startswith("pi-") or (key not in PI_BUILT_IN and {key, f"pi-{key}"} & present)
         if is_a_packages and not _runs([key, f"pi-{key}", *known], places):
             unread.append(f'"{key}"')
     if unread:

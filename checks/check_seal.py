@@ -1,4 +1,4 @@
-"""The seal and the hidden paths, tried from inside the box. Nothing outside is contacted."""
+"""Checks the seal and the hidden paths from inside the box. Nothing outside is contacted."""
 
 from __future__ import annotations
 
@@ -133,8 +133,9 @@ def check_hidden(host: Host, say: Say) -> None:
     done"""
     spelled = {other: path for path in paths for other in _other_spellings(path)}
     readable = host.check_output(f"set -- {shlex.join(spelled)}\n{script}").splitlines()
-    for other in (other for other in readable if not _is_listed(host, other)):
-        fail(f"The box can read {spelled[other]} as {other} on this disk. Move it out of the workspace.")
+    for other in readable:
+        if not _is_listed(host, other):
+            fail(f"The box can read {spelled[other]} as {other} on this disk. Move it out of the workspace.")
     if expected().not_there:
         warn(f"box.hide names {', '.join(expected().not_there)}, which does not exist. Is it spelled right?")
     say(f"hidden: {', '.join(paths)}")

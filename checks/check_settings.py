@@ -1,4 +1,4 @@
-"""The first layer: jq on the packages[] array. A package's name elsewhere in the file counts for nothing."""
+"""Checks the packages[] array with jq. A package's name anywhere else in the file does not count."""
 
 from __future__ import annotations
 

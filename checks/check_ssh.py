@@ -1,4 +1,4 @@
-"""SSH in the box, as `ssh -G` sees it. Only --connect opens a connection."""
+"""Checks SSH in the box with `ssh -G`. Only --connect opens a connection."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _aliases(text: str) -> list[str]:
 
 
 def _hosts_aliases() -> list[str]:
-    """From the user's own files, and not from the copy that the box made of them."""
+    """Returns the aliases in the user's own ssh config, not in the box's copy of it."""
     names = [name for file in expected().ssh.configs for name in _aliases(Path(file).read_text("utf-8", "replace"))]
     return list(dict.fromkeys(names))
 
@@ -49,17 +49,17 @@ def resolved(host: Host) -> Resolved:
     names = list(
         dict.fromkeys([ANY_NAME, *(["host", "mac"] if expected().ssh.host_access else []), *own, *_hosts_aliases()])
     )
-    said = host.run(f"set -- {shlex.join(names)}\n{RESOLVE}", timeout=60 + len(names)).stdout
-    answers = zip(names, said.split("\0")[1:], strict=True)
+    output = host.run(f"set -- {shlex.join(names)}\n{RESOLVE}", timeout=60 + len(names)).stdout
+    answers = zip(names, output.split("\0")[1:], strict=True)
     return {
-        name: {"said": text, **dict(line.partition(" ")[::2] for line in text.splitlines())} for name, text in answers
+        name: {"output": text, **dict(line.partition(" ")[::2] for line in text.splitlines())} for name, text in answers
     }
 
 
 def check_aliases(host: Host, resolved: Resolved, say: Say) -> None:
     for name, options in resolved.items():
         if "rejected" in options:
-            fail(f"`ssh -G {name}` fails: {options['said'].splitlines()[0]}")
+            fail(f"`ssh -G {name}` fails: {options['output'].splitlines()[0]}")
     if differing := [name for name, options in resolved.items() if "differs" in options]:
         fail(f"Plain ssh and `ssh -F {SIDECAR}` disagree about {', '.join(differing)}. Run `{advise('recreate')}`.")
     if wanted := _hosts_aliases():
@@ -112,7 +112,7 @@ def check_login(host: Host, say: Say) -> None:
         pytest.skip()
     if not ssh.host_access:
         fail("--connect logs in to the alias `host`, and ssh.host_access is not set.")
-    # Around any master, which would hide a key that has since been removed or changed.
+    # Bypass any ControlMaster, which would hide a key that has since been removed or changed.
     done = host.run("ssh -T -o BatchMode=yes -o ControlPath=none host true")
     if done.rc != 255:
         say("logged in to host, with a shell" if done.rc == 0 else "logged in to host, for jumps only")

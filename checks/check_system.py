@@ -1,4 +1,4 @@
-"""The second layer: the system around pi."""
+"""Checks the system around pi."""
 
 from __future__ import annotations
 
@@ -65,8 +65,8 @@ def check_one_pi(host: Host, probe_result: ProbeResult, say: Say) -> None:
     # A profile or rc file on the volume can put another first, so each kind of shell is asked.
     script = 'echo; echo "first $(readlink -f "$(command -v pi)")"'
     for options in () if native else ("-c", "-lc", "-ic"):
-        said = host.run("bash %s %s", options, script).stdout.splitlines()
-        first = next((line.removeprefix("first ") for line in said if line.startswith("first ")), None)
+        output = host.run("bash %s %s", options, script).stdout.splitlines()
+        first = next((line.removeprefix("first ") for line in output if line.startswith("first ")), None)
         if first not in (None, "/opt/pi/bin/pi") or (first is None and options == "-c"):
             fail(f"The first pi on PATH (bash {options}) is {first or 'none'}, not the image's /opt/pi/bin/pi.")
     search = """for root in %s/*; do
@@ -129,7 +129,7 @@ def check_shell(host: Host, settings: Settings, say: Say) -> None:
 
 
 def check_logins(host: Host, settings: Settings, say: Say) -> None:
-    """Judged on the target, so that no key leaves it."""
+    """Parses auth.json on the target, so that no key leaves it."""
     file = f"{settings.agent}/auth.json"
     is_object = "import json, sys; sys.exit(not isinstance(json.load(sys.stdin.buffer), dict))"
     if host.run("test ! -s %s || %s -IS -c %s <%s 2>/dev/null", file, expected().python, is_object, file).rc:
@@ -138,7 +138,7 @@ def check_logins(host: Host, settings: Settings, say: Say) -> None:
 
 
 def check_ready(host: Host, say: Say) -> None:
-    """In a box, what the image's health check looks at."""
+    """Checks that the last converge succeeded. In a box, the image's health check looks at the same file."""
     if not (native := expected().native):
         done = host.run("test -e /dev/shm/pibox/ready || { jq -r '.problems[]' /dev/shm/pibox/started; exit 1; }")
         problems = (done.stdout.splitlines() or ["It left no report."]) if done.rc else []
@@ -165,7 +165,7 @@ def check_ports(say: Say) -> None:
     if (obstacles := expected().port_obstacles) is None:
         pytest.skip()
     if obstacles:  # a workspace's boxes all ask for the same ports, and the first gets them
-        (warn if expected().is_further_box else fail)(
+        (warn if expected().is_named_box else fail)(
             f"{' '.join(obstacles)} To reconnect the ports, run `{advise('up')}`."
         )
     if doubt := expected().port_doubt:

@@ -41,7 +41,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         "package": registered,
         "listed": [package for package in registered if not package.link],
         "linked": [package for package in registered if package.link],
-        "kit": [
+        "with_files": [
             package for package in expected().packages if package.programs or package.writable or not package.register
         ],
         "known": [known for known in expected().catalog if known.traps],
@@ -75,7 +75,7 @@ def settings(host: Host) -> Settings:
 
 @pytest.fixture(scope="session")
 def entries(settings: Settings) -> Callable[[], list[dict[str, Any]]]:
-    """Asked for inside a check, which may have something to say even where settings.json is unusable."""
+    """Returns a function, so that a check can start even if settings.json cannot be parsed."""
     if settings.fault:
         return settings.entries
     found = settings.entries()
@@ -92,7 +92,7 @@ def places(request: pytest.FixtureRequest, host: Host, settings: Settings) -> Pl
 
 @pytest.fixture
 def say(request: pytest.FixtureRequest) -> Say:
-    """Gives a passing check its message."""
+    """Returns a function that sets the message of a passing check."""
     return lambda message: request.node.stash.__setitem__(MESSAGE, message)
 
 

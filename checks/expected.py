@@ -83,17 +83,17 @@ class Expected:
     catalog: list[Known]
     ssh: Ssh
     seal: Seal | None
-    hidden: list[str]  # those that exist
-    not_there: list[str]  # the others
+    hidden: list[str]  # the hidden paths that exist
+    not_there: list[str]  # the hidden paths that do not exist
     port_obstacles: list[str] | None  # as the host sees them. None where the box has no ports
     port_doubt: str | None  # why the host cannot tell whether some ports are connected
-    is_further_box: bool
+    is_named_box: bool
     probe_timeout: int
     target_flags: list[str]  # such as --host NAME
     results_file: str
 
     def owner(self, file: str) -> str:
-        """A package's name, or the file itself where it belongs to none of ours."""
+        """Returns the name of the package that has this file, or the file itself if there is none."""
         return next((package.name for package in self.packages if package.owns(file)), file)
 
 

@@ -28,8 +28,8 @@ def stem(path: str) -> str:
 
 class Links:
     def __init__(self, host: Host, package: Package, settings: Settings) -> None:
-        said = host.run(f"set -- {shlex.join([package.path, settings.agent])}\n{LIST}").stdout
-        lines = [line.partition(" ") for line in said.splitlines()]
+        output = host.run(f"set -- {shlex.join([package.path, settings.agent])}\n{LIST}").stdout
+        lines = [line.partition(" ") for line in output.splitlines()]
         self.offered = {stem(path): path for kind, _, path in lines if kind == "offered"}
         patterns = list(map(stem, package.link)) if isinstance(package.link, list) else ["*"] if self.offered else []
         self.wanted = [name for each in patterns for name in fnmatch.filter(self.offered, each) or [each]]

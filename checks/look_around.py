@@ -1,4 +1,4 @@
-"""look_around.py AGENT OPT PATH...: runs on the target, and prints what lies in pi's places. Python 3.9, stdlib."""
+"""look_around.py AGENT OPT PATH...: runs on the target, and lists the packages on disk. It needs only Python 3.9."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""All else that lies in pi's four places, held against what pi says that it loaded."""
+"""Finds the packages and extensions that are not in the config, and asks whether pi loaded them."""
 
 from __future__ import annotations
 
@@ -76,10 +76,11 @@ class Places:
         running = {
             each.npm_name: each.root for each in expected().packages if each.npm_name and probe_result.loaded(each)
         }
-        for item in (item for item in self.items if item.state == "loaded" and item.place != "project"):
-            if item.name in running:
-                item.state, item.note = "duplicate", f"pi loads it as well as {running[item.name]}."
-            running.setdefault(item.name, item.source)
+        for item in self.items:
+            if item.state == "loaded" and item.place != "project":
+                if item.name in running:
+                    item.state, item.note = "duplicate", f"pi loads it as well as {running[item.name]}."
+                running.setdefault(item.name, item.source)
 
     @property
     def running(self) -> set[str]:
@@ -158,7 +159,7 @@ class Places:
                     yield Item(place, path, "unregistered", "It is on disk, but packages[] does not list it.", name)
 
     def _others(self) -> Iterator[Item]:
-        """From a trusted project, or from a path in the `extensions` setting."""
+        """Yields the extensions from a trusted project, and from paths in the `extensions` setting."""
         for source, path in self.disk.extension_paths.items():
             if not self.disk.paths[path]["real"]:
                 yield Item("local", source, "dead", 'The "extensions" setting lists it, but it does not exist.')

@@ -19,7 +19,7 @@ EVIDENCE = ("extensions", "commands", "skills", "themes")
 
 
 def _as_registered(probe_result: str, host: Host, expected: Expected) -> str:
-    """The probe gives real paths, and a native install reaches each package through links."""
+    """Turns the probe's real paths into the registered ones. A native install reaches each package through links."""
     roots = [package.root for package in expected.packages]
     script = "import json, os, sys; print(json.dumps([os.path.realpath(path) for path in sys.argv[1:]]))"
     reals = json.loads(host.check_output(shlex.join([expected.python, "-IS", "-c", script, *roots])))
@@ -59,7 +59,7 @@ class ProbeResult:
         return any(self.names(kind, package) for kind in EVIDENCE)
 
     def faults(self) -> dict[str, str]:
-        """What went wrong, by the package or file that did it."""
+        """Returns each error, by the package or file that caused it."""
         errors = [error for errors in self._all("errors") for error in errors] + self._all("thrown")
         faults: dict[str, str] = {}
         for error in errors:

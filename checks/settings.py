@@ -35,7 +35,7 @@ class Settings:
         self.fault = done.stderr.strip() if done.rc else self._parse(content)
 
     def _parse(self, content: bytes) -> str | None:
-        """Strictly, as pi does. jq itself takes NaN, and several documents in one file."""
+        """Parses the file as strictly as pi does, and returns any error. jq would accept NaN and several documents."""
         if len(content) > SIZE_LIMIT:
             return f"{self.path} is over the limit of 16 MiB."
         try:

@@ -27,5 +27,5 @@ def could_not_ask(message: str) -> NoReturn:
 
 
 def skipped(message: str) -> NoReturn:
-    """For what pi passes over on purpose. A check with no subject leaves no result at all: see pytest.skip."""
+    """Reports something that pi skips on purpose. For a check that does not apply, use pytest.skip instead."""
     raise Verdict("skip", message)

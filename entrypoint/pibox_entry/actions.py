@@ -16,7 +16,7 @@ CAUSES = {
 
 
 class Obstacle(Exception):
-    """Something on the volume that only the user can mend. The text names it."""
+    """A problem on the volume that only the user can fix."""
 
 
 class Write(NamedTuple):
@@ -39,7 +39,7 @@ class Remove(NamedTuple):
 
 
 class Seed(NamedTuple):
-    """Makes the place of a writable path. From then on it is the user's, so it is not recorded."""
+    """Creates a writable path. It then belongs to the user, so it is not recorded."""
 
     change: str
     path: str

@@ -1,4 +1,4 @@
-"""Carries out a plan, in an order that any kill leaves recoverable."""
+"""Carries out a plan, in an order that is safe to interrupt at any point."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .record import Record, Stored
 
 
 def apply(plan: Plan, seen: Observation, lock: Callable[[], AbstractContextManager[None]]) -> bool:
-    """False, with nothing changed, where pi wrote settings.json after it was observed."""
+    """Applies the plan. Returns False, with nothing changed, if pi wrote settings.json after it was read."""
     path, on_disk = seen.places.settings, seen.record_bytes
 
     def store(record: Record, pending: Record | None = None) -> None:
@@ -25,7 +25,7 @@ def apply(plan: Plan, seen: Observation, lock: Callable[[], AbstractContextManag
             on_disk = content
 
     if on_disk:
-        store(seen.record)  # settles an interrupted run, whose outcome hangs on the draft that goes next
+        store(seen.record)  # resolve an interrupted run first, because its outcome depends on the draft
     writing.discard_draft(path)
     if plan.settings is not None:
         writing.write_draft(path, plan.settings)

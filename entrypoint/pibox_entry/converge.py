@@ -20,7 +20,7 @@ from .plan import plan
 def converge(
     manifest: Manifest, places: Places, *, dry_run: bool = False, vendored: bool = True, reset: Sequence[str] = ()
 ) -> Report:
-    """Never raises for what it finds: the user needs a shell most when their volume is broken.
+    """Converges a home directory. It never raises, because the user needs a shell most when their volume is broken.
 
     A dry run can be made before the packages are `vendored`, and then leaves out what depends on their files.
     """

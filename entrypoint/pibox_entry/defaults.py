@@ -17,7 +17,7 @@ from .plan_settings import ABSENT, is_named, leaves, value_at
 
 
 def differences(manifest: Manifest, seen: Observation) -> list[dict[str, str | None]]:
-    """A row for each default. Values are JSON text, so that no number is respelled on its way to the host."""
+    """Returns a row for each default. Values are JSON text, so that numbers keep their exact spelling."""
     settings = without_overrides(seen.settings, seen.record.overrides)
     rows: list[dict[str, str | None]] = []
     for path, default in leaves(manifest.settings):
@@ -40,7 +40,7 @@ def unknown_keys(manifest: Manifest, keys: list[str]) -> list[str]:
 
 
 def review(manifest: Manifest, places: Places, reset: list[str], apply: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """The differences, after `apply` has reset those keys."""
+    """Resets the keys in `reset` by calling `apply`, and returns the remaining differences."""
     unknown = unknown_keys(manifest, reset)
     answer = apply() if reset and not unknown else Report.empty()._asdict()
     try:

@@ -35,7 +35,7 @@ def names_in(folder: str) -> list[str]:
 
 
 def entry_files(folder: str) -> list[str]:
-    """Of a folder that is one extension: what its manifest names, else its index."""
+    """Returns the files that pi loads from a folder: those in its package.json, or else its index file."""
     manifest = package_json(folder).get("pi")
     declared = manifest.get("extensions") if isinstance(manifest, dict) else None
     named = [item for item in declared if isinstance(item, str)] if isinstance(declared, list) else []
@@ -44,7 +44,7 @@ def entry_files(folder: str) -> list[str]:
 
 
 def loose_extensions(folder: str) -> dict[str, list[str]]:
-    """Each file or subfolder that is an extension, with the files that pi loads for it."""
+    """Returns each file or subfolder that is an extension, with the files that pi loads for it."""
     paths = (f"{folder}/{name}" for name in names_in(folder))
     found = {
         path: [path] if os.path.isfile(path) and path.endswith(SOURCE_ENDINGS) else entry_files(path) for path in paths
@@ -53,7 +53,7 @@ def loose_extensions(folder: str) -> dict[str, list[str]]:
 
 
 def extension_files(path: str) -> list[str]:
-    """Of a package, or of a single file."""
+    """Returns the extension files of a package, or a single file itself."""
     if os.path.isfile(path):
         return [path]
     entries = entry_files(path) or [f"{path}/extensions"]

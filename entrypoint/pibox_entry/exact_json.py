@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Number:
-    """Python would turn 1e400 into Infinity and round a long decimal."""
+    """A number with its original spelling. Python would turn 1e400 into Infinity, and round a long decimal."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -23,7 +23,7 @@ def loads(text: str) -> Any:
 
 
 def dumps(value: Any, indent: str | None = "") -> str:
-    """In pi's own layout, or on one line with `indent=None`."""
+    """Formats a value as pi does, or on one line with `indent=None`."""
     if isinstance(value, Number):
         return value.text
     if not value or not isinstance(value, (dict, list)):
@@ -44,7 +44,7 @@ def encode(value: Any) -> bytes:
 
 
 def same(left: Any, right: Any) -> bool:
-    """Equal to pi, which rewrites 1.0 as 1 but never takes true for 1."""
+    """Whether pi would see two values as equal: 1.0 equals 1, but true does not."""
     return bool(_comparable(left) == _comparable(right))
 
 

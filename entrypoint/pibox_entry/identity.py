@@ -16,7 +16,7 @@ _OFF = "pibox-off("
 
 
 def source_of(entry: Any) -> str | None:
-    """None for what is no entry at all."""
+    """Returns an entry's source, or None if the entry is invalid."""
     source = entry.get("source") if isinstance(entry, dict) else entry
     return source if isinstance(source, str) and source.strip() else None
 
@@ -34,7 +34,7 @@ def switched_on(source: str) -> str:
 
 
 def identity(source: str, places: Places) -> tuple[str, str]:
-    """("npm", name), ("git", host/path) or ("local", absolute path)."""
+    """Returns ("npm", name), ("git", host/path) or ("local", absolute path)."""
     if source.startswith("npm:"):
         spec = source[4:].strip()
         return "npm", spec[:1] + spec[1:].partition("@")[0]
@@ -44,7 +44,7 @@ def identity(source: str, places: Places) -> tuple[str, str]:
 
 
 def repository(address: str) -> str | None:
-    """host/path of any spelling of a repository: a source's, or the one in a package.json."""
+    """Returns host/path for any way of writing a repository, in a source or in a package.json."""
     address = re.sub(r"^git(\+|:(?!//))\s*", "", address.strip())
     if url := re.match(r"\w+://(?:[^/@]*@)?([^/:]+)(?::\d*)?[/:](.*)", address):
         host, path = url[1].lower(), url[2]
@@ -61,7 +61,7 @@ def repository(address: str) -> str | None:
 
 
 def local_path(source: str, places: Places) -> str:
-    """Lexical, as in pi: a symlink to a folder is another package than the folder."""
+    """Makes a path absolute without following symlinks. To pi, a link to a folder is a different package."""
     path = source.strip()
     if path == "~" or path.startswith("~/"):
         path = places.home + path[1:]

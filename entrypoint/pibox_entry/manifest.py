@@ -38,7 +38,7 @@ class Manifest(NamedTuple):
     note: str | None = None  # the skill that tells the agent about its box
 
     def fit(self, name: str) -> str:
-        """What vendoring must know of a package beside its pin, as JSON."""
+        """Returns, as JSON, what the installer needs to know about a package besides its pin."""
         package = next((package for package in self.packages if package.name == name), Package(name, "", "", {}, ""))
         return json.dumps({"programs": sorted(package.programs.values()), "writable": package.writable}, sort_keys=True)
 

@@ -1,4 +1,4 @@
-"""Leads the sealed providers to the gateway in models.json, and gives the file back when the seal goes."""
+"""Points the sealed providers to the gateway in models.json, and restores the file when the seal is removed."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Entries = dict[str, dict[str, str]]  # by provider
 
 
 class Before(NamedTuple):
-    """The record, which is written first, so that whatever a kill leaves can be undone."""
+    """The content of seal.json. It is written first, so that an interrupted change can be undone."""
 
     text: str | None  # the user's file, with its comments
     ours: list[Entries]  # what may be in the file now
@@ -36,7 +36,7 @@ def parse(text: str | None, path: str) -> dict[str, Any]:
 
 
 def plan(text: str | None, before: Before | None, wanted: Entries, path: str) -> tuple[str | None, Before | None]:
-    """The file's new text, and the record to keep."""
+    """Returns the file's new text, and the record to keep."""
     models = own = parse(text, path)
     if before:
         original = parse(before.text, path)
@@ -61,7 +61,7 @@ def _tidy(models: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without(models: dict[str, Any], ours: list[Entries], original: dict[str, Any]) -> dict[str, Any]:
-    """A value that the user has changed since stays."""
+    """Removes pibox's values. A value that the user has changed since is kept."""
     providers = dict(models.get("providers", {}))
     written = [(name, *pair) for each in ours for name in each for pair in each[name].items()]
     for name, key, value in written:

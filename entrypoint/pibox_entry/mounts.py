@@ -6,7 +6,7 @@ import os
 
 
 def mount_points(table: bytes | None = None) -> set[str]:
-    """This process's own, unless another's mountinfo is given. Its paths have octal escapes."""
+    """Returns the mount points in a mountinfo table, by default this process's."""
     if table is None:
         with open("/proc/self/mountinfo", "rb") as file:
             table = file.read()

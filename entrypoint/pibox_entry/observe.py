@@ -58,7 +58,7 @@ def observe(manifest: Manifest, places: Places, settings_bytes: bytes) -> Observ
 
 
 def without_packages(seen: Observation) -> Observation:
-    """With no package's files to look at, links and copies are taken to stay as they are."""
+    """Returns the observation for packages that are not installed yet. Links and copies are assumed not to change."""
     record = seen.record
     copies = Copies(record.copies, {override[1:]: name for override, name in record.overrides.items()}, [])
     note = "This plan leaves out links and duplicate packages, because the packages are not installed yet."
@@ -66,7 +66,7 @@ def without_packages(seen: Observation) -> Observation:
 
 
 def settle(old: Record, new: Record, base: Record, places: Places) -> Record:
-    """The record after a plan that was cut short: each file and link is new only if the disk says so."""
+    """Returns the record after an interrupted plan. A file or link counts as new only if the disk shows that."""
 
     def is_linked(name: str) -> bool:
         states = [link_state(f"{places.agent}/{name}{ending}") for ending in ("", OFF)]

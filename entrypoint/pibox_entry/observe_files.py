@@ -1,4 +1,4 @@
-"""What lies where a default file or a link belongs, and what a package offers to link."""
+"""Looks at the paths of default files and links, and at what a package offers to link."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ class Offer(NamedTuple):
 
     @property
     def second_name(self) -> str:
-        """For an extension whose own name the user's file has."""
+        """The link's name if the user already has a file with the first one."""
         stem, ending = os.path.splitext(self.name) if self.name.endswith(discovery.SOURCE_ENDINGS) else (self.name, "")
         return f"{stem}.{self.package}{ending}"
 
 
 def file_state(path: str) -> str | None:
-    """The digest of a plain file."""
+    """Returns the digest of a plain file, FOREIGN for anything else, or None if nothing is there."""
     if os.path.islink(path) or not os.path.isfile(path) or not os.access(path, os.R_OK):
         return FOREIGN if os.path.lexists(path) else None
     import hashlib  # slow to import, and most boxes have no [files]
@@ -42,7 +42,7 @@ def file_state(path: str) -> str | None:
 
 
 def link_state(path: str) -> str | None:
-    """The target of a symlink."""
+    """Returns the target of a symlink, FOREIGN for anything else, or None if nothing is there."""
     return os.readlink(path) if os.path.islink(path) else FOREIGN if os.path.lexists(path) else None
 
 
@@ -54,7 +54,7 @@ def offers(package: Package, problems: list[str]) -> list[Offer]:
 
 
 def offer_of_note(note: str | None, agent: str) -> list[Offer]:
-    """Not into a skills folder that is the user's dotfiles or a mount, where the link would lead nowhere."""
+    """Offers pibox's own skill, unless the skills folder is a link or a mount, where it would be a broken link."""
     folder = f"{agent}/skills"
     is_plain = os.path.isdir(folder) and not os.path.islink(folder) and os.access(folder, os.W_OK)
     is_usable = note and (not os.path.lexists(folder) or (is_plain and folder not in mount_points()))

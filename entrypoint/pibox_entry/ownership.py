@@ -15,7 +15,7 @@ FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 class Handover:
     def __init__(self, home: str, trees: list[str], uid: int, gid: int, *, dry_run: bool = False) -> None:
-        """`trees` are pi's. The folders on the way to them, or to a mount, are taken too."""
+        """`trees` are pi's folders. The folders above them, and above each mount, are handed over too."""
         self.home, self.ids, self.dry_run = home, (uid, gid), dry_run
         self.budget = BUDGET
         self.taken: list[str] = []
@@ -24,7 +24,7 @@ class Handover:
         self.ways = {path[:end] for path in (*trees, *self.mounts) for end, sign in enumerate(path) if sign == "/"}
 
     def run(self) -> list[str]:
-        """The paths that changed hands."""
+        """Fixes the owners, and returns the paths that were changed."""
         self._visit(None, self.home, self.home, 0, in_tree=False)
         return self.taken
 

@@ -19,7 +19,7 @@ class Places(NamedTuple):
         return cls(os.path.expanduser("~"), os.path.abspath(os.path.expanduser(agent)))
 
     def file(self, path: str) -> str:
-        """Of a default file."""
+        """Returns where a default file goes."""
         is_pis = self.moves_files and path.startswith(".pi/agent/")
         return self.agent + path.removeprefix(".pi/agent") if is_pis else f"{self.home}/{path}"
 

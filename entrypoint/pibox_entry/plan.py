@@ -1,4 +1,4 @@
-"""The pure middle of a converge: from a manifest and an observation to what should be on disk."""
+"""Plans a converge: from a manifest and an observation to what should be on disk. It has no side effects."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Plan(NamedTuple):
 
 
 def plan(manifest: Manifest, seen: Observation, reset: list[str]) -> Plan:
-    """`reset` names the settings and files that take their default back."""
+    """Returns the plan. `reset` names the settings and files to restore to their defaults."""
     report = Report.empty()
     report.extend(seen.report)
     settings, record = _plan_settings_json(manifest, seen, reset, report)

@@ -24,7 +24,7 @@ def _loads_extensions(entry: Any) -> bool:
 
 
 def yielding(packages: list[Package], entries: list[Any], seen: Observation) -> set[str]:
-    """The packages whose extensions are off. They conflict with nothing, so the user may run a copy of their own."""
+    """Returns the packages whose extensions are switched off. The user may run their own copy of those."""
     first = first_entries(entries, seen.places)
     return {p.name for p in packages if not p.link and not _loads_extensions(entries[first[p.path]])}
 
@@ -32,7 +32,7 @@ def yielding(packages: list[Package], entries: list[Any], seen: Observation) -> 
 def plan_entry_copies(
     packages: list[Package], entries: list[Any], registered: Registered, seen: Observation, report: Report
 ) -> tuple[list[Any], dict[str, str]]:
-    """The new array, and the sources that are off in it."""
+    """Returns the new packages[], and the sources that are switched off in it."""
     planned = list(entries)
     copies: dict[str, str] = {}
     by_name, first = {package.name: package for package in packages}, first_entries(entries, seen.places)
@@ -70,7 +70,7 @@ def _inherit(ours: Any, theirs: Any, written: dict[str, Any], report: Report) ->
 
 
 def without_overrides(settings: dict[str, Any], overrides: dict[str, str]) -> dict[str, Any]:
-    """The `extensions` setting as the user and the defaults have it."""
+    """Returns the settings without the items that pibox added to `extensions`."""
     items = settings.get("extensions")
     if not isinstance(items, list) or not any(isinstance(item, str) and item in overrides for item in items):
         return settings
@@ -81,7 +81,7 @@ def without_overrides(settings: dict[str, Any], overrides: dict[str, str]) -> di
 def plan_file_copies(
     settings: dict[str, Any], yields: set[str], seen: Observation, report: Report
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """`settings` is without our overrides. Gives it with those that are needed now, and those."""
+    """Adds the overrides that switch copies off. Returns the new settings, and those overrides."""
     items, last = settings.get("extensions") or [], seen.record.overrides
     needed = {f"-{file}": name for file, name in seen.copies.files.items() if name not in yields or f"-{file}" in last}
     if not isinstance(items, list):

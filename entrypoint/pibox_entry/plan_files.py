@@ -16,7 +16,7 @@ def names_file(path: str, keys: list[str]) -> bool:
 
 
 def plan_files(wanted: dict[str, File], seen: Observation, reset: list[str]) -> tuple[list[Action], dict[str, str]]:
-    """What to do, and the digests to record."""
+    """Returns the actions, and the digests to record."""
     actions: list[Action] = []
     written, last = {}, seen.record.files
     for path in (path for path in last if path not in wanted and seen.files[path] == last[path]):
@@ -37,7 +37,7 @@ def plan_files(wanted: dict[str, File], seen: Observation, reset: list[str]) -> 
 
 
 def plan_links(seen: Observation, report: Report) -> tuple[list[Action], dict[str, str]]:
-    """What to do, and the targets to record. A link that the user renamed to NAME.off stays so."""
+    """Returns the actions, and the targets to record. A link that the user renamed to NAME.off keeps that name."""
     actions: list[Action] = []
     made: dict[str, str] = {}
     last, agent = seen.record.links, seen.places.agent
@@ -64,7 +64,7 @@ def _is_ours(place: str, name: str, offer: Offer, seen: Observation) -> bool:
 
 
 def _name_for(offer: Offer, seen: Observation, made: dict[str, str]) -> str | None:
-    """The user's own skill of the same name wins, as in pi. Their extension is a copy, and ours goes beside it."""
+    """Chooses a link's name. The user's own skill of that name wins. An extension gets a second name instead."""
     names = [offer.name, offer.second_name] if offer.name.startswith("extensions/") else [offer.name]
     names = [name for name in names if name not in made]
     in_use = [name for name in names if seen.links[name + OFF] or _is_ours(name, name, offer, seen)]

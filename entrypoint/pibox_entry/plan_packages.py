@@ -19,12 +19,12 @@ def as_object(entry: Any) -> dict[str, Any]:
 
 
 def as_entry(options: dict[str, Any]) -> Any:
-    """A string where that will do: pi loads a bare index.ts from a string entry, and not from an object."""
+    """Returns a string if possible, because pi loads a bare index.ts only from a string entry."""
     return options if len(options) > 1 else options["source"]
 
 
 def first_entries(entries: list[Any], places: Places) -> dict[str, int]:
-    """The index of each local path's entry. pi takes the first."""
+    """Returns the index of the first entry for each local path, which is the one that pi uses."""
     found: dict[str, int] = {}
     for index, source in enumerate(map(source_of, entries)):
         kind, path = identity(source, places) if source else ("", "")
@@ -36,7 +36,7 @@ def first_entries(entries: list[Any], places: Places) -> dict[str, int]:
 def plan_packages(
     wanted: list[Package], entries: list[Any], last: Registered, places: Places, report: Report
 ) -> tuple[list[Any], Registered]:
-    """The new array, and what to record of it."""
+    """Returns the new packages[], and what to record about it."""
     planned, first, registered = list(entries), first_entries(entries, places), {}
     for package in wanted:
         if package.path in first:

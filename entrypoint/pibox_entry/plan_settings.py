@@ -1,4 +1,4 @@
-"""Defaults by three states: wanted, on disk, and last written by us."""
+"""Merges default settings by comparing three states: wanted, on disk, and last written by pibox."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ KeyPath = tuple[str, ...]
 def merge_defaults(
     wanted: Table, disk: Table, last: Table, changes: list[str], prefix: str = ""
 ) -> tuple[Table, Table]:
-    """The new table, and what of it we wrote. A leaf follows `wanted` for as long as it is what we last wrote."""
+    """Returns the new table, and the values that pibox wrote. A value follows `wanted` until the user changes it."""
     merged, written = dict(disk), {}
     for key in {**wanted, **last}:
         value, ours = _merge(

@@ -10,9 +10,9 @@ from .actions import Report
 
 # /dev/shm is empty at every start, and writable even under a read-only root.
 FOLDER = "/dev/shm/pibox"
-STARTED = f"{FOLDER}/started"  # the report; commands may run, if only to mend what it names
+STARTED = f"{FOLDER}/started"  # the report. Commands may run even if it has problems
 READY = f"{FOLDER}/ready"  # the volume is as the image wants it
-NOTE = f"{FOLDER}/note"  # the agent's, to which the host adds what a seal allows
+NOTE = f"{FOLDER}/note"  # the skill that tells the agent about its box
 
 
 def clear() -> None:

@@ -1,4 +1,4 @@
-"""The record: what pibox last wrote on a volume. pibox undoes only what stands here."""
+"""The record of what pibox last wrote on a volume. pibox undoes only what is recorded here."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ WAIT_LIMIT = 15
 
 @contextmanager
 def pi_lock(path: str) -> Iterator[None]:
-    """Hold it for milliseconds: a pi that cannot get it in 180 ms starts with no packages."""
+    """Takes pi's lock. Hold it only briefly: a pi that waits 180 ms for it starts with no packages."""
     lock = f"{path}.lock"
     deadline = time.monotonic() + WAIT_LIMIT
     while not _take(lock):

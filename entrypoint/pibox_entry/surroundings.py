@@ -19,7 +19,7 @@ def _seal() -> dict[str, Any]:
 
 
 def lay_out() -> None:
-    """Files that the image's own configs include, and so the user's own configs outrank."""
+    """Writes files that the system's git and ssh configs include, so the user's own configs take priority."""
     excludes, git = os.environ.get("PIBOX_GITEXCLUDES", ""), os.environ.get("PIBOX_GITCONFIG", "")
     files = {
         "gitconfig": f"{git}\n[core] excludesFile = {FOLDER}/gitignore" if excludes else git,

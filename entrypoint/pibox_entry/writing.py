@@ -9,7 +9,7 @@ DRAFT = ".pibox-draft"
 
 
 def draft_of(path: str) -> str:
-    """Beside the real file, so that a dotfiles symlink survives the rename."""
+    """Returns a temporary path next to the real file, so that a symlink to the file survives the rename."""
     folder, name = os.path.split(os.path.realpath(path))
     return os.path.join(folder, f".{name}{DRAFT}")
 

@@ -9,13 +9,13 @@ DESTINATION = re.compile(r"(\*|[\w.-]+|\[[0-9a-fA-F:]+\]):(\*|[1-9]\d{0,4})", re
 
 
 def is_destination(text: str) -> bool:
-    """sshd ignores the whole line for one that is not."""
+    """Whether the text is valid in permitopen. sshd ignores the whole line if it is not."""
     found = DESTINATION.fullmatch(text)
     return found is not None and (found[2] == "*" or int(found[2]) <= 65535)
 
 
 def checked_key(text: str) -> str:
-    """It comes from the box, where the agent could have put options or a second line in its place."""
+    """Returns the bare public key. The agent could have added options or a second line to it."""
     found = _KEY.fullmatch(text.strip())
     if not found:
         raise ValueError("it is not one ed25519 public key")
@@ -36,7 +36,7 @@ def find(content: bytes, marker: str) -> str | None:
 
 
 def with_line(content: bytes, marker: str, line: str | None) -> bytes:
-    """Ours is known by its comment, never by its key: the box could name a key of the user's."""
+    """Replaces the box's line. It is found by its comment, because the box could present one of the user's keys."""
     kept = b"".join(each for each in content.splitlines(keepends=True) if not _is(each, marker))
     if line is None:
         return kept

@@ -1,4 +1,4 @@
-"""Makes each line of the host's config true in a box, or drops it and says why."""
+"""Adapts each line of the user's ssh config to the box, or drops it and says why."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class Cleaner:
         return line if words == line.words else line.with_words(words)
 
     def _program(self, line: Line) -> Line:
-        """It is kept: without its proxy, ssh would connect to somewhere that the user never meant."""
+        """Keeps the line even if its program is missing. Without it, ssh would bypass the user's proxy."""
         program = next((word for word in line.words if word != "exec"), "none")
         if re.search(r"[/\\]ssh(\.exe)?$|^ssh\.exe$", program):
             return Line.of(re.sub(r"""^(\s*\w+[\s=]+)("[^"]*"|'[^']*'|\S+)""", r"\1ssh", line.text), line.origin)

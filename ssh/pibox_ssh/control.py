@@ -13,12 +13,12 @@ HASH = 40  # %C: the local host, the server, its port and the user, but not the 
 
 
 def room(folder: str) -> int:
-    """Bytes left for an alias."""
+    """Returns how many bytes of a socket's path are left for the alias."""
     return PATH_LIMIT - len(os.fsencode(folder)) - len("/-") - HASH
 
 
 def control_lines(folder: str, aliases: list[str], persist: str) -> list[str]:
-    """Every name that fits is spelled out in its socket's. A longer alias gets a digest."""
+    """Returns the ControlMaster settings. A socket's name has the alias if that fits, and else its digest."""
     fits, folder = room(folder), folder.replace("%", "%%")
     lines = []
     for alias in (alias for alias in aliases if len(os.fsencode(alias)) > fits):

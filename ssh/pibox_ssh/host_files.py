@@ -29,7 +29,7 @@ class HostFiles:
         return cls(spec, [*places, ("", f"{layout.bundle}/files")])
 
     def path(self, word: str) -> str:
-        """The host's path for one in a config, which may have been written for another machine's home."""
+        """Returns the real path for one in a config, which may have been written for another machine's home."""
         spec = self.spec
         path = word.replace("\\", "/") if re.match(r"[A-Za-z]:\\|~\\", word) else word
         path = re.sub(r"^(~|%d|\$\{HOME\})(?=/)", lambda _: spec.home, path)
@@ -43,14 +43,14 @@ class HostFiles:
         return posixpath.normpath(posixpath.join(spec.dir, path))
 
     def find(self, path: str) -> str | None:
-        """Where the file can be read. A link out of a mounted folder leads nowhere, so the next place is tried."""
+        """Returns where the file can be read. A link out of a mounted folder is broken, so the next place is tried."""
         for folder, place in self.places:
             if path.startswith(f"{folder}/") and os.path.isfile(found := place + path[len(folder) :]):
                 return found
         return None
 
     def matching(self, pattern: str) -> list[str]:
-        """Host paths. A token such as %h stands for anything."""
+        """Returns the host's paths that match. A token such as %h matches anything."""
         if self.find(pattern):
             return [pattern]
         pattern = re.sub(r"%[^%]|\$\{\w+\}", "*", pattern)

@@ -14,7 +14,7 @@ KEY_ENDINGS = ("", ".pub", "-cert.pub")  # ssh looks for all three
 
 
 class Mirror:
-    """In memory, each file at its host path: a link, or a private copy of a key that ssh finds too open."""
+    """A folder in memory with each file at its host path: a link, or a private copy of a key whose mode ssh rejects."""
 
     def __init__(self, files: HostFiles, folder: str) -> None:
         self.files, self.folder = files, folder
@@ -22,7 +22,7 @@ class Mirror:
         self.notes: list[str] = []
 
     def offer(self, path: str, endings: tuple[str, ...] = ("",)) -> str | None:
-        """The path for ssh, tokens and all. None where the box has no such file."""
+        """Returns the path for ssh, with its tokens kept, or None if the box has no such file."""
         found = [each for ending in endings for each in self.files.matching(path + ending)]
         for each in found:
             self._place(each, is_key=len(endings) > 1 and not each.endswith(".pub"))
@@ -58,7 +58,7 @@ def _is_unusable(key: str) -> bool:
 
 
 def ensure_key(path: str, comment: str) -> str:
-    """Makes the pair once, whole, however many starts race. Gives the public key."""
+    """Creates the key pair unless it exists, even if several starts race. Returns the public key."""
     if not os.path.exists(path):
         folder = tempfile.mkdtemp(dir=os.path.dirname(path))
         try:

@@ -39,7 +39,10 @@ class Line(NamedTuple):
         return Line.of(" ".join([self.text.split()[0].partition("=")[0], *map(quote, words)]), self.origin)
 
     def dropped(self) -> Line:
-        """A block's first line gives way to one that matches nothing, or its options would join the block above."""
+        """Comments the line out.
+
+        A Host or Match line instead matches nothing, so its options stay in their own block.
+        """
         return Line.of(f"Host !* # {self.text.strip()}" if self.opens_block else f"# {self.text.strip()}", self.origin)
 
 
@@ -48,7 +51,7 @@ def quote(word: str) -> str:
 
 
 def lines_of(content: bytes, name: str) -> list[Line]:
-    """Those that say something. Bytes that are not UTF-8 go through unchanged, as ssh does not mind them."""
+    """Returns the lines that are not blank. Bytes that are not UTF-8 are kept, because ssh accepts them."""
     texts = enumerate(content.decode("utf-8-sig", "surrogateescape").split("\n"), 1)
     return [Line.of(text.rstrip(), f"{name}:{number}") for number, text in texts if text.strip()]
 

@@ -14,11 +14,11 @@ from .keys import DEFAULT_KEYS, KEY_ENDINGS, Mirror, ensure_key
 from .parse import Line, encode, lines_of
 from .render import Ingredients, render
 from .spec import Layout, Spec, read_spec
-from .validate import objection, without_rejected
+from .validate import ssh_error, without_rejected
 
 
 def make_sidecar(layout: Layout) -> list[str]:
-    """Gives what the user should know. It never raises: a broken SSH config must not stop a box."""
+    """Writes the config, and returns notes for the user. It never raises: a broken SSH config must not stop a box."""
     notes: list[str] = []
     with ExitStack() as stack:
         try:
@@ -82,19 +82,21 @@ def _text(line: Line, layout: Layout) -> str:
 
 
 def _with_own_config(layout: Layout, given: Ingredients, notes: list[str]) -> Ingredients:
-    """It is included live and first, where plain ssh reads it, so that both give one result."""
+    """Includes the box's own ~/.ssh/config first, where plain ssh reads it, so that both give the same result."""
     own = f"{layout.home}/.ssh/config"
     if not os.path.isfile(own):
         return given._replace(own_config=own)
     with open(own, "rb") as file:
         lines = lines_of(file.read(), own)
     included = own
-    # A hand-made devbox's includes the sidecar, which would go round in a circle.
+    # The config of a hand-made devbox may include the sidecar, which would be a loop.
     if circular := [line for line in lines if line.keyword == "include" and ".ssh-local/config" in line.rest]:
         _write(included := f"{layout.runtime}/own", encode([line.text for line in lines if line not in circular]))
-    said = "Other users can write it. Run chmod 600 on it." if os.stat(own).st_mode & 0o022 else objection(included)
-    if said:
-        notes.append(f"{own} has a problem that stops plain ssh, but dssh still works. {said.splitlines()[0]}")
+    error_text = (
+        "Other users can write it. Run chmod 600 on it." if os.stat(own).st_mode & 0o022 else ssh_error(included)
+    )
+    if error_text:
+        notes.append(f"{own} has a problem that stops plain ssh, but dssh still works. {error_text.splitlines()[0]}")
         return given
     return given._replace(own_config=included, lines=[*lines, Line.of("Match all"), *given.lines])
 

@@ -12,8 +12,8 @@ TIME_LIMIT = 5
 ROUNDS = 50  # ssh names most faults all at once, and stops at a few
 
 
-def objection(config: str) -> str | None:
-    """What ssh says against a config. It connects to nothing."""
+def ssh_error(config: str) -> str | None:
+    """Returns ssh's error for a config, or None if ssh accepts it. It connects to nothing."""
     command = ["ssh", "-G", "-T", "-F", config, "-o", "CanonicalizeHostname=no", "pibox.invalid"]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
@@ -29,12 +29,12 @@ def without_rejected(parts: list[list[Line]], scratch: str, notes: list[str]) ->
         for _ in range(ROUNDS):
             with open(scratch, "wb") as file:
                 file.write(encode([_harmless(line) for line in lines]))
-            said = objection(scratch)
-            if said is None:
+            stderr = ssh_error(scratch)
+            if stderr is None:
                 rest = iter(lines)
                 return [[next(rest) for _ in part] for part in parts]
-            rejected = dict(reversed(re.findall(rf"{re.escape(scratch)}:? line (\d+): (.*)", said)))
-            rejected = rejected or {str(_first_rejected(lines, scratch) + 1): said.splitlines()[-1]}
+            rejected = dict(reversed(re.findall(rf"{re.escape(scratch)}:? line (\d+): (.*)", stderr)))
+            rejected = rejected or {str(_first_rejected(lines, scratch) + 1): stderr.splitlines()[-1]}
             for number, why in sorted(rejected.items(), key=lambda item: int(item[0])):
                 line = lines[int(number) - 1]
                 notes.append(f"{line.origin}: dropped `{line.text.strip()}`: ssh in the box says: {why.rstrip('.')}.")
@@ -45,13 +45,13 @@ def without_rejected(parts: list[list[Line]], scratch: str, notes: list[str]) ->
 
 
 def _first_rejected(lines: list[Line], scratch: str) -> int:
-    """By halving, for a fault that ssh gives no line for."""
+    """Finds the first rejected line by bisection, for an error that has no line number."""
     accepted, rejected = 0, len(lines)
     while rejected - accepted > 1:
         middle = (accepted + rejected) // 2
         with open(scratch, "wb") as file:
             file.write(encode([_harmless(line) for line in lines[:middle]]))
-        accepted, rejected = (accepted, middle) if objection(scratch) else (middle, rejected)
+        accepted, rejected = (accepted, middle) if ssh_error(scratch) else (middle, rejected)
     return accepted
 
 

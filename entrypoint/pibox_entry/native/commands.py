@@ -31,7 +31,7 @@ class Install:
         self.layout, self.places, self.platform = Layout(root), Places(home, agent, moves_files=True), platform
 
     def look(self, wanted: dict[str, Any] | None, apply: bool) -> Answer:
-        """What it lacks to be as wanted. If nothing, `apply` converges it, so an idle set-up is one round trip."""
+        """Reports what is missing. If nothing is, `apply` also converges, so that an idle `up` takes one request."""
         programs = Programs(self.layout, self.platform)
         new = Generation(self.layout, programs, self.places, wanted) if wanted and programs.node else None
         packages: Wanted = wanted["packages"] if wanted else {}
@@ -47,7 +47,7 @@ class Install:
         return {**answer, **self._describe(report._asdict() if report else None)}
 
     def foresee(self, manifest: str) -> Answer:
-        """What a converge would do once the packages are there."""
+        """Returns what a converge would do once the packages are installed."""
         return converge(parse_manifest(manifest), self.places, dry_run=True, vendored=False)._asdict()
 
     def equip(self, archives: dict[str, str]) -> Answer:

@@ -1,4 +1,4 @@
-"""One whole set of pi, its programs and its packages, and the switch to it."""
+"""A generation is one complete set of pi, its programs and its packages. This module makes and activates them."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Generation:
         return self.layout.about().get("id") == self.id and all((self.folder / name).exists() for name in files)
 
     def write(self, files: dict[str, str], certificates: str | None) -> None:
-        """`files` are the defaults: where each was sent to, by its digest."""
+        """Creates the generation. `files` has the uploaded path of each default file, by its digest."""
         remove(self.folder)
         own, moved = self.folder / "opt/pibox", Moved(self.layout, self.folder)
         (own / "files").mkdir(parents=True)
@@ -87,7 +87,7 @@ def _write_script(file: Path, text: str) -> None:
 
 
 def switch(layout: Layout, generation: str) -> None:
-    """The one before stays, for a pi that is still running from it."""
+    """Makes a generation the current one. The previous one is kept, because a running pi may still use it."""
     if not layout.about(layout.generations / generation):
         raise Obstacle("Another pibox command has just changed this install. Run this again.")
     if (before := layout.about().get("id")) not in (None, generation):

@@ -63,7 +63,7 @@ class Layout:
             raise Obstacle(f"{self.root} is from a newer pibox, and is untouched. Upgrade pibox.")
 
     def about(self, generation: Path | None = None) -> dict[str, Any]:
-        """Empty where there is no such generation, or it is not whole."""
+        """Returns a generation's description, which is empty if the generation is missing or incomplete."""
         return read_json((generation or self.current) / "about.json")
 
     def remember(self, **facts: Any) -> None:
@@ -73,7 +73,7 @@ class Layout:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """A step whose link dropped runs on to its end, and the next one waits for it."""
+        """Locks the install. A step keeps running after its connection has dropped, so the next one has to wait."""
         self.root.mkdir(parents=True, exist_ok=True)
         descriptor, deadline = os.open(self.root, os.O_RDONLY), time.monotonic() + WAIT_LIMIT
         try:
@@ -88,7 +88,7 @@ class Layout:
 
 
 class Moved:
-    """Paths under `current`, as they are in one generation."""
+    """Rewrites the paths under `current` to those in one generation."""
 
     def __init__(self, layout: Layout, generation: Path) -> None:
         self.old, self.new = f"{layout.current}/", f"{generation}/"

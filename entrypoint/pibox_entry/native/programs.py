@@ -1,4 +1,4 @@
-"""Node, rg and fd: which an install uses, and which it has yet to be sent."""
+"""Finds the Node, rg and fd that an install uses, and unpacks those that were uploaded."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def stamp(path: str) -> str | None:
 
 
 def describe_node(program: str | None) -> dict[str, Any] | None:
-    """A version manager's shim or link may lead elsewhere tomorrow, so Node is asked for its own path."""
+    """Describes a usable Node. It asks Node for its real path, because a version manager's shim can change."""
     if not program:
         return None
     try:

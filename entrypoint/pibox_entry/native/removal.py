@@ -1,4 +1,4 @@
-"""Takes an install away: from the agent folder what the record names, and then its own files."""
+"""Uninstalls: first undoes the recorded changes in pi's folder, then deletes the install's own files."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ NOTHING = Manifest("", [], {}, {})
 
 
 def absent_so_far(places: Places) -> list[str]:
-    """What a first converge makes beside what it records."""
+    """Returns the files and folders that do not exist yet, and that a first converge will create."""
     absent = [path for path in _containers(places) if not os.path.lexists(path)]
     with suppress(Obstacle, OSError):
         if "packages" not in settings_file.parse(settings_file.read(places.settings), places.settings):
@@ -64,7 +64,7 @@ def _require_record(places: Places, layout: Layout) -> None:
 
 
 def _tidy(places: Places, made: list[str]) -> None:
-    """Only what pibox made, and is empty again."""
+    """Deletes the files and folders that pibox created, if they are empty again."""
     with settings_file.pi_lock(places.settings):
         content = settings_file.read(places.settings)
         settings = settings_file.parse(content, places.settings)

@@ -26,7 +26,10 @@ class Store:
         self.layout, self.node = layout, node
 
     def place(self, name: str, package: dict[str, Any]) -> Path:
-        """pi's launcher names its Node, and an install script may compile for one."""
+        """Returns a package's folder.
+
+        It depends on Node for pi's launcher, and for install scripts that compile code.
+        """
         node = self.node["path"] if name == "pi" else self.node["version"] if package["scripts"] else ""
         inputs = [package["pin"], package["fit"], node, *([hook_source().decode()] if name == "pi" else [])]
         key = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:12]
@@ -44,7 +47,7 @@ class Store:
             return resolve_all(scratch)
 
     def fill(self, wanted: Wanted, access: dict[str, str]) -> dict[str, Any]:
-        """The error of each package that failed. What is whole stays for the next try."""
+        """Installs the missing packages, and returns the error of each that failed. The others are kept."""
         errors: dict[str, Any] = {}
         names = self.lacking(wanted)
 
@@ -75,7 +78,7 @@ class Store:
 
     @contextmanager
     def _npm(self, access: dict[str, str]) -> Iterator[Path]:
-        """The registry that pibox was given counts where this machine's own ~/.npmrc names none."""
+        """Sets npm up with the user's registry. This machine's own ~/.npmrc takes priority over it."""
         self.layout.scratch.mkdir(exist_ok=True)
         memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
         with (

@@ -21,7 +21,7 @@ SHARED = ("npm", "git", "bin")  # large, and pi does not write them offline
 
 
 def trial_home(layout: Layout, generation: Path, like: Places | None) -> dict[str, Any]:
-    """Empty, or with a copy of the settings and extensions in `like`."""
+    """Creates a temporary home: empty, or with a copy of the settings and extensions in `like`."""
     home = layout.scratch / f"trial-{generation.name}"
     remove(home)
     places = Places(str(home), f"{home}/.pi/agent")
@@ -36,7 +36,7 @@ def trial_home(layout: Layout, generation: Path, like: Places | None) -> dict[st
 
 
 def _copy(real: Places, copy: Places, moved: Moved) -> None:
-    """Links are followed, so that nothing written in the copy reaches the user's own files."""
+    """Copies pi's folder. Links are followed, so that a write to the copy cannot reach the user's files."""
     for name in set(os.listdir(real.agent)) - set(LEFT_OUT):
         source, target = Path(real.agent, name), Path(copy.agent, name)
         if name in SHARED:
@@ -61,7 +61,7 @@ def _copy(real: Places, copy: Places, moved: Moved) -> None:
 
 
 def _from_anywhere(entry: Any, real: Places) -> Any:
-    """With a path that leaves the agent folder made absolute."""
+    """Returns the entry with an absolute path, if its path leads out of the agent folder."""
     written = source_of(entry) or ""
     kind, path = identity(source := switched_on(written), real)
     if kind != "local" or not source.strip().startswith(("~", "..")):

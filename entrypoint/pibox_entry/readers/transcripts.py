@@ -42,7 +42,7 @@ def files_under(root: str, unreadable: list[OSError]) -> Iterator[str]:
 
 
 def entries(path: str) -> Iterator[dict[str, Any] | None]:
-    """None for a line that is cut off, or over the limit."""
+    """Yields each entry, or None for a line that is incomplete or too long."""
     with open(path, "rb", buffering=2**20) as file:
         while line := file.readline(LINE_LIMIT):
             if len(line) == LINE_LIMIT:

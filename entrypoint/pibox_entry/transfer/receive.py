@@ -114,7 +114,7 @@ def _is_switched_off(path: str) -> bool:
 
 
 def _is_blocked(path: str) -> bool:
-    """By a file where a folder must go, or by a folder of the image's that a link leads to."""
+    """Whether a file is in the way of the path, or a link leads it into the image's own folders."""
     while not os.path.lexists(path := os.path.dirname(path)):
         pass
     return not os.path.isdir(path) or os.path.realpath(path).startswith("/opt/")
@@ -131,7 +131,7 @@ def _same_content(path: str, content: IO[bytes]) -> bool:
 
 
 def _create(path: str, member: tarfile.TarInfo, content: IO[bytes]) -> None:
-    """Whole or not at all, and never over a file that has appeared meanwhile."""
+    """Creates a file atomically, and never replaces one that has appeared in the meantime."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     draft = os.path.join(os.path.dirname(path), writing.DRAFT)
     if os.path.lexists(draft):

@@ -91,7 +91,7 @@ class Sender:
         return next((meta["projectPath"] for meta in metas if isinstance(meta.get("projectPath"), str)), None)
 
     def _rewritten(self, place: str, file: IO[bytes]) -> bytes:
-        """What takes the place of the part of `file` that it reads."""
+        """Reads the start of `file` if that has to change, and returns its replacement."""
         if place in (SETTINGS, AUTH):
             content = settings_file.parse(settings_file.read(self.files[place]), f"The source's {place}")
             file.seek(0, os.SEEK_END)
@@ -120,7 +120,7 @@ class Sender:
         return keys
 
     def _settings(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """Without what holds only for the other machine, or for the image of another pibox."""
+        """Returns the settings without those that apply only to the other machine or to another pibox image."""
         agent = os.path.dirname(self.files[SETTINGS])
         try:
             record = parse_record(discovery.read_small(f"{agent}/pibox/record.json")).record

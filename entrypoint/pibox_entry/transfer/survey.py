@@ -1,4 +1,4 @@
-"""Finds pi's files in a source, and decides which of them travel. It only reads."""
+"""Finds pi's files in a source, and decides which of them to copy. It only reads."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ STAYS = {
 
 
 def roots(source: str) -> dict[str, str]:
-    """What to copy, by its place in a home. `source` is a home, its .pi, or the agent folder."""
+    """Returns the folders to copy, by their path in a home. `source` is a home, its .pi, or the agent folder."""
     source = os.path.normpath(source)
     if os.path.isdir(f"{source}/{AGENT}"):
         found, home = {".pi": f"{source}/.pi"}, source
@@ -42,7 +42,7 @@ def _is_agent_folder(folder: str) -> bool:
 
 
 def _secret_in(place: str, path: str) -> str | None:
-    """By content, since copies of auth.json and of keys go by any name."""
+    """Recognises a secret by its content, because a copy of auth.json or of a key can have any name."""
     if place.startswith(f"{AGENT}/sessions/") or place in (f"{AGENT}/auth.json", f"{AGENT}/settings.json"):
         return None
     content = read_small(path).lstrip(b"\xef\xbb\xbf \r\n\t")
@@ -53,7 +53,7 @@ def _secret_in(place: str, path: str) -> str | None:
 
 
 def files(source: str, confined: bool, left: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """Each file's place in a home, and its path. Links are followed: if `confined`, only within the source."""
+    """Yields each file's path in a home, and its real path. If `confined`, links may not leave the source."""
     within = os.path.realpath(source) + "/" if confined else "/"
 
     def walk(place: str, path: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""What a shell may offer next. The scripts are Invoke's, and call `pibox --complete -- WORDS`."""
+"""Tab completion. The shell scripts come from Invoke, and call `pibox --complete -- WORDS`."""
 
 from contextlib import suppress
 
@@ -11,7 +11,7 @@ from pibox.project.workspace import find_workspace
 
 
 def candidates(namespace: Collection, words: list[str]) -> list[str]:
-    """The last word may be whole or not. The shell keeps what begins with it."""
+    """Returns the possible next words. The shell keeps those that start with the last word."""
     contexts = {context.name: context for context in namespace.to_contexts()}
     command = next((word for word in reversed(words) if word in contexts), None)
     if command is None:
@@ -26,7 +26,7 @@ def candidates(namespace: Collection, words: list[str]) -> list[str]:
 
 
 def _values(after: str) -> list[str]:
-    """With none, the shell offers files."""
+    """Returns the values for this flag or command. If there are none, the shell offers files."""
     if after in ("add", "--preset"):
         return [*(catalog.entries() if after == "add" else ()), *catalog.presets()]
     if after == "export":

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def on_hosts(
     selector: TargetSelector, workspace: Workspace, step: Step, needs: Needs, begun: ControlMaster | None
 ) -> Result:
-    """`begun` is a login to the only host that has started already."""
+    """Runs `step` on the selected hosts. `begun` is a login that has been started early, if there is one host."""
 
     def ask_alone(question: str) -> bool | None:
         if begun:  # ssh may be asking on the same terminal

@@ -1,4 +1,4 @@
-"""A box as a file for another tool. A key that the tool cannot honour is refused, and never left out."""
+"""`export`: writes a box as a file for another tool. A key that the tool does not support is an error."""
 
 import re
 from typing import Any
@@ -20,7 +20,7 @@ from pibox.targets.container.requirements import require_startable
 from pibox.targets.container.spec import BoxSpec, create_private_volumes, ensure_volume
 from pibox_entry.ready import READY
 
-# These need the pibox command beside the box.
+# These keys work only while the pibox command manages the box.
 NEVER = ("seal", "ssh", "box.hide", "box.host_ports", "box.env_file")
 FORMATS = {
     "compose": NEVER,
@@ -33,7 +33,7 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -
     if kind not in FORMATS:
         raise BadInput("usage", f"There is no format {kind}.", f"Choose from: {', '.join(FORMATS)}")
     project = trust.approved_project(workspace, ask)
-    _require_honourable(project, kind)
+    _require_supported(project, kind)
     box, image = project.config.box, image or project.config.image.from_
     if kind == "kubernetes" and not image:
         hint = "Run `pibox build --push IMAGE`, then give that name to --image or image.from."
@@ -52,7 +52,7 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -
     if kind != "kubernetes":
         require_startable(project)
         wanted = BoxSpec(project, Image("", given["image"]))
-        given |= _of_this_machine(wanted)
+        given |= _local_fields(wanted)
         ensure_volume(project)
         create_private_volumes(wanted.mount_plan)
         for mount in wanted.container.mounts:
@@ -61,7 +61,7 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -
     return render(f"exports/{kind}.j2", **given).decode().rstrip("\n")
 
 
-def _of_this_machine(wanted: BoxSpec) -> dict[str, Any]:
+def _local_fields(wanted: BoxSpec) -> dict[str, Any]:
     container = wanted.container
     own = {name: container.env[name] for name in ("PIBOX_UID", "PIBOX_GID", "PIBOX_GITCONFIG")}
     return {
@@ -73,22 +73,24 @@ def _of_this_machine(wanted: BoxSpec) -> dict[str, Any]:
     }
 
 
-def _require_honourable(project: Project, kind: str) -> None:
+def _require_supported(project: Project, kind: str) -> None:
     config = project.config
     given = config.model_dump(exclude_defaults=True)
     for path in (key.split(".") for key in FORMATS[kind]):
         if given.get(path[0], {}).get(path[1]) if path[1:] else path[0] in given:
             raise project.refusal(path, f"is not supported in a {kind} file, so nothing was exported")
     if kind == "kubernetes":
-        for name in (name for name, package in config.packages.items() if package.dev):
-            raise project.refusal(
-                ["packages", name, "dev"], "needs the workspace on this machine, which a pod cannot mount"
-            )
+        for name, package in config.packages.items():
+            if package.dev:
+                raise project.refusal(
+                    ["packages", name, "dev"], "needs the workspace on this machine, which a pod cannot mount"
+                )
         if not str(config.box.gpus or 1).isdecimal():
             raise project.refusal(["box", "gpus"], "must be a number for kubernetes")
     if kind == "devcontainer":
-        for key in (key for key, value in given.get("box", {}).items() if "${" in str(value)):
-            raise project.refusal(["box", key], "has a ${, which a devcontainer.json cannot hold as text")
+        for key, value in given.get("box", {}).items():
+            if "${" in str(value):
+                raise project.refusal(["box", key], "has a ${, which a devcontainer.json cannot hold as text")
 
 
 def _bytes(size: str) -> int:

@@ -1,4 +1,4 @@
-"""`pibox forward`: each connection to a port here gets a command of its own in the box, so the box needs no change."""
+"""`forward`: starts a command in the box for each local connection, so the box itself does not change."""
 
 import errno
 import logging
@@ -19,10 +19,10 @@ from pibox.system import machine
 from pibox.targets.kinds import target_of
 
 log = logging.getLogger(__name__)
-AT_ONCE = {False: 128, True: 8}  # on a host, where sshd allows ten sessions to a login
+AT_ONCE = {False: 128, True: 8}  # by whether it is on a host, where sshd allows ten sessions for each login
 REFUSED = 111
-# The server's end of stream ends it at once, since an exec has no other way to pass that on. The client's does not.
-CARRY = f"""
+# This exits as soon as the server closes, because `docker exec` has no other way to pass that on.
+RELAY_SCRIPT = f"""
 import os, socket, sys, threading
 try:
     server = socket.create_connection(("localhost", int(sys.argv[1])))
@@ -46,10 +46,13 @@ def forward(workspace: Workspace, ask: Ask, pairs: list[Ports]) -> NoReturn:
     if not target.ignores("box.network"):  # a network of its own exists only while the target is up
         up(workspace, ask)
     there, python = machine.current(), target.python()
-    turns, command = threading.Semaphore(AT_ONCE[bool(there.host)]), [*there.prefix(), *python, "-IS", "-c", CARRY]
+    slots, command = (
+        threading.Semaphore(AT_ONCE[bool(there.host)]),
+        [*there.prefix(), *python, "-IS", "-c", RELAY_SCRIPT],
+    )
 
-    def carry(client: socket.socket, port: int) -> None:
-        with turns, client:
+    def relay(client: socket.socket, port: int) -> None:
+        with slots, client:
             end = client.fileno()
             done = subprocess.run([*command, str(port)], stdin=end, stdout=end, stderr=subprocess.PIPE)
         if done.returncode == REFUSED:
@@ -66,7 +69,7 @@ def forward(workspace: Workspace, ask: Ask, pairs: list[Ports]) -> NoReturn:
         while True:
             for key, _ in (ready := waiting.select(30)):
                 assert isinstance(key.fileobj, socket.socket)
-                threading.Thread(target=carry, args=(key.fileobj.accept()[0], key.data), daemon=True).start()
+                threading.Thread(target=relay, args=(key.fileobj.accept()[0], key.data), daemon=True).start()
             if not ready:
                 there.require()
 

@@ -1,4 +1,4 @@
-"""The commands on a box's home volume. None removes anything from it without a backup."""
+"""The commands on a box's home volume. Each makes a backup before it deletes anything."""
 
 import logging
 import re
@@ -39,7 +39,7 @@ class Restored:
 
 
 def _tar_helper(project: Project) -> Helper:
-    """Any image at hand will do, so a backup needs no build and no network."""
+    """Returns a helper on any image that is present, so that a backup needs no build and no network."""
     box = find_box(project.workspace)
     image = None if box else current_image(project)
     return Helper(box.image_id if box else image.id if image else tools_image(project), project.volume)
@@ -114,9 +114,12 @@ def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None,
         private = _unused_private_volumes(workspace)
         deleted = [home] if is_own and owned.remove_volume(labels.WORKSPACE, home) else []  # never without the backup
         deleted += [name for name in private if owned.remove_volume(labels.PRIVATE, name)]
-        for name in (name for name in (home, *private) if name not in deleted and docker_api.volume(name)):
-            command = f"{docker_cli.program()} volume rm {name}"
-            log.warning("The volume %s is kept, because it lacks pibox's label. To delete it, run: %s", name, command)
+        for name in (home, *private):
+            if name not in deleted and docker_api.volume(name):
+                command = f"{docker_cli.program()} volume rm {name}"
+                log.warning(
+                    "The volume %s is kept, because it lacks pibox's label. To delete it, run: %s", name, command
+                )
     return box, deleted, previous
 
 
@@ -135,7 +138,7 @@ def _unused_private_volumes(workspace: Workspace) -> list[str]:
 
 
 def _safety_backup(helper: Helper, volume: str) -> Backup | None:
-    """Read back in full, as it is about to be the only copy."""
+    """Backs the volume up and checks the file, because that is about to be the only copy."""
     if restore.is_empty(helper):
         return None
     made = back_up(helper, destination(volume, None))
@@ -156,6 +159,6 @@ def import_from(workspace: Workspace, ask: trust.Ask, source: str, maps: list[st
             ensure_volume(project)
         outcome = importing.copy_in(helper, origin, pairs, workspace, dry_run=dry_run)
         box = find_box(workspace)
-        # What came in may be another copy of a vendored package.
+        # The import may have brought another copy of a vendored package.
         report = converge(box) if box and box.running and not dry_run else Report()
     return {**outcome, "notes": report.notes, "problems": [*outcome["problems"], *report.problems]}

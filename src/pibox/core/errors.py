@@ -1,4 +1,4 @@
-"""Expected failures. Each says what was found, and its hint what to type next."""
+"""The errors that pibox expects. The message says what happened, and the hint says what to do next."""
 
 
 class PiboxError(Exception):
@@ -9,7 +9,7 @@ class PiboxError(Exception):
         self.code = code
         self.message = message
         self.hint = hint
-        self.fields = fields  # further members of the JSON object
+        self.fields = fields  # more fields for --json
 
 
 class StepFailed(PiboxError):

@@ -27,7 +27,7 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
 
 @contextmanager
 def flock(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """One pibox process at a time. The kernel releases it however the holder ends."""
+    """Holds a lock between pibox processes. The kernel releases it even if the holder is killed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         for attempt in range(LOCK_WAIT * 20):

@@ -33,7 +33,7 @@ def package_of(program: str, manager: str) -> str:
 
 
 def root_commands(program: str, manager: str | None) -> tuple[str, ...]:
-    """Empty for Homebrew, which must not run as root, and for an unknown package manager."""
+    """Returns the commands to run as root. There are none for Homebrew or for an unknown package manager."""
     return tuple(command.format(package_of(program, manager or "")) for command in AS_ROOT.get(manager or "", ()))
 
 

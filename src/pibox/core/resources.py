@@ -22,6 +22,6 @@ def reader(name: str) -> str:
 
 
 def files(folder: Path) -> dict[str, bytes]:
-    """By relative path, without the bytecode that pip or Python adds."""
+    """Returns a folder's files by their relative paths, without Python's bytecode."""
     found = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)
     return {str(file.relative_to(folder)): file.read_bytes() for file in found}

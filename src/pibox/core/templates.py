@@ -25,7 +25,7 @@ def _templates() -> jinja2.Environment:
 
 
 def _yaml_text(text: object) -> str:
-    """As JSON has it, but YAML takes no surrogate pair, and no unprintable character as it is."""
+    """Quotes text for YAML, which accepts JSON's strings except for surrogate pairs and unprintable characters."""
     quoted = json.dumps(str(text), ensure_ascii=False)
     return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in quoted)
 

@@ -1,1 +1,1 @@
-"""From a config and its lock to a tagged image whose tools are proven to load."""
+"""Builds an image from a config and its lock, and checks that pi's tools load in it."""

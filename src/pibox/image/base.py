@@ -1,4 +1,4 @@
-"""The base image: found, pinned, and checked before anything is installed on it."""
+"""Finds, pins and checks the base image."""
 
 import hashlib
 import logging
@@ -39,7 +39,7 @@ class Base:
 
 
 def known_base(name: str, pin: BasePin | None) -> Base | None:
-    """Without fetching anything."""
+    """Returns the base if it is pinned or present. It pulls nothing."""
     if pin and pin.image == name:
         return Base(name, pin.digest, pinned=True)
     image = docker_api.image(name)

@@ -1,4 +1,4 @@
-"""The base `pibox:bootstrap`: Debian and conda-forge's Node, laid out as the official Node image, with no registry."""
+"""Makes `pibox:bootstrap`, a base image of Debian and conda-forge's Node that needs no image registry."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ LAYOUT = f"""
 
 
 def bootstrap() -> None:
-    """It is made on this machine, also for a host's engine."""
+    """Builds the base on this machine, and imports it into the engine, which may be on a host."""
     if (theirs := engine_info().architecture) != ARCHITECTURES.get(platform.machine(), platform.machine()):
         message = f"{NAME} is built on this machine, which is {platform.machine()}, but the engine is {theirs}."
         raise StepFailed("bootstrap", message, "Use a base from a registry, or a native install.")

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 class Image(NamedTuple):
     id: str
     tag: str
-    verify_report: VerifyReport | None = None  # where it was built just now
+    verify_report: VerifyReport | None = None  # set if the image was built just now
 
     @property
     def built(self) -> bool:
@@ -33,7 +33,7 @@ class Image(NamedTuple):
 
 
 def current_image(project: Project) -> Image | None:
-    """The image for the config and the lock as they stand, if it has been built. Changes nothing."""
+    """Returns the image for the current config and lock, if it has been built."""
     lock = current_lock(project)
     if not lock or outdated(project, lock):
         return None
@@ -48,11 +48,11 @@ def build(project: Project, lock: Lock) -> Image:
     if (tag := pushed.tag_for(project, lock)) and (image := _tagged(tag)):
         return image
     pushed.obtain(project, lock)
-    return _proved(project.config.image.from_, str(pushed.tag_for(project, lock)), project, lock)
+    return _probe_and_tag(project.config.image.from_, str(pushed.tag_for(project, lock)), project, lock)
 
 
 def build_from(recipe: Recipe, ours: Project) -> Image:
-    """`ours` is the config that says how this machine builds."""
+    """Builds the recipe unless its image exists. `ours` gives this machine's build network and log folder."""
     if image := _tagged(recipe.tag):
         return image
     with one_build_of(recipe.tag):
@@ -61,14 +61,14 @@ def build_from(recipe: Recipe, ours: Project) -> Image:
 
 def _build(recipe: Recipe, ours: Project) -> Image:
     log.info("Building %s", recipe.tag)
-    if not recipe.platform:  # else the builder fetches the base, and must not replace this machine's own copy
+    if not recipe.platform:  # for another platform the builder pulls the base, and the local copy must stay
         make_usable(recipe.base)
     npmrc = read_npmrc(recipe.project.workspace)
     with built(ours, recipe.context(npmrc, probe_timeout()), npmrc, recipe.platform) as candidate:
-        return _proved(candidate, recipe.tag, recipe.project, recipe.lock)
+        return _probe_and_tag(candidate, recipe.tag, recipe.project, recipe.lock)
 
 
-def _proved(candidate: str, tag: str, project: Project, lock: Lock) -> Image:
+def _probe_and_tag(candidate: str, tag: str, project: Project, lock: Lock) -> Image:
     verify_report = probe(candidate, project, lock)
     verify_report.require("probe-failed", "The new image did not pass its checks, so it is not used.", PROBE_HINT)
     docker_api.tag(candidate, tag)
@@ -78,7 +78,7 @@ def _proved(candidate: str, tag: str, project: Project, lock: Lock) -> Image:
 
 
 def retag(image: Image, project: Project, lock: Lock) -> None:
-    """For a config that differs only in expecting what the image's probe has seen."""
+    """Reuses an image for a config that differs only in expecting what the image's probe found."""
     if (tag := Recipe(project, lock, obtain_base(project.base, lock.base)).tag) != image.tag:
         docker_api.tag(image.id, tag)
         if image.built:
@@ -91,7 +91,7 @@ def _tagged(tag: str) -> Image | None:
 
 
 def probe(image: str, project: Project, lock: Lock | None) -> VerifyReport:
-    """On an empty home, with no network. The user's own checks are about their box, so they wait for it."""
+    """Checks an image on an empty home, with no network. The user's [[checks]] run later, in the real box."""
     log.info("Asking pi what it loads")
     extra = ["--rm", "--no-healthcheck", "--stop-timeout=0"]
     with owned.throwaway(

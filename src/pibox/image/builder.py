@@ -43,7 +43,7 @@ class _Output(NamedTuple):
 
 
 def one_build_of(tag: str) -> AbstractContextManager[None]:
-    """Boxes that start side by side must end up on one image, to share a volume."""
+    """Lets only one process build this tag, because boxes can share a volume only if they have the same image."""
     file = state_folder() / "builds" / (machine.current().host or "") / f"{tag.rpartition(':')[2]}.lock"
     return flock(file, lambda: log.info("Waiting for another pibox to build %s", tag))
 
@@ -128,7 +128,7 @@ def has_buildkit() -> bool:
 
 @contextmanager
 def _laid_out(context: Context) -> Iterator[str]:
-    """With fixed modes: the builder's cache compares them, and the user's umask must not reach the image."""
+    """Writes the build context to a folder. The modes are fixed, so that the umask affects neither cache nor image."""
     if isinstance(there := machine.current(), Remote):
         with Uploads(there, there.facts.cache).laid_out(context) as remote_folder:
             yield remote_folder
@@ -145,7 +145,7 @@ def _laid_out(context: Context) -> Iterator[str]:
 
 @contextmanager
 def _started(command: list[str], environment: dict[str, str]) -> Iterator[subprocess.Popen[str]]:
-    """In a session of its own, so that ending it ends the buildx that it runs too."""
+    """Starts the build in its own process group, so that buildx can be stopped with it."""
     with subprocess.Popen(
         command,
         env=environment,
@@ -187,12 +187,12 @@ def _failure(project: Project, lines: list[str], events: list[dict[str, str]]) -
             "PIBOX_BUILD_NETWORK=host."
         )
         return StepFailed("registry-unreachable", f"apt cannot reach its mirror from a build. See {log_file}.", hint)
-    ending = "\n  ".join(line[:300] for line in _last_words(lines))
+    ending = "\n  ".join(line[:300] for line in _failed_step_output(lines))
     return StepFailed("build", f"A build step failed:\n  {ending}", f"The whole output is in {log_file}.")
 
 
-def _last_words(lines: list[str]) -> list[str]:
-    """BuildKit interleaves its steps, so its last lines may be another step's."""
+def _failed_step_output(lines: list[str]) -> list[str]:
+    """Returns the last lines of the step that failed. BuildKit mixes the output of several steps."""
     failed = next((match[1] for line in lines if (match := re.match(r"(#\d+ )ERROR", line))), "")
     own = [re.sub(r"^#\d+ ([\d.]+ )?", "", line) for line in lines if line and line.startswith(failed)]
     start = max((index for index, line in enumerate(own) if EVENT.fullmatch(line)), default=None)

@@ -1,4 +1,4 @@
-"""A proxy on this machine's loopback address, which is not the loopback address of a container that builds or locks."""
+"""Handles a proxy on this machine's loopback address, which a container cannot reach by that address."""
 
 import logging
 import os

@@ -18,7 +18,7 @@ OURS = r"pibox:(tools-|gateway-)?[0-9a-f]{16}"
 
 
 def prune(workspace: Workspace, *, dry_run: bool) -> list[str]:
-    """Gives the tags. The image that this workspace would start on now stays."""
+    """Returns the tags that were removed. The image for this workspace's current config is kept."""
     images, in_use, kept = docker_api.images(labels.IMAGE), docker_api.images_in_use(), _current(workspace)
     unused = (image for image in images if image.id not in in_use and all(map(_is_ours, image.tags)))
     tags = [tag for image in unused for tag in image.tags if tag not in kept]

@@ -1,4 +1,4 @@
-"""`build --push` and `--platform`: the image of the project's own layer, as everyone who clones it would build it."""
+"""`build --push` and `--platform`: builds from pibox.toml alone, without the local and personal config."""
 
 import logging
 import re
@@ -62,7 +62,7 @@ def publish(
 
 
 def _team_of(ours: Project) -> Project:
-    """What a later layer overrides has not been approved, and is about to leave this machine."""
+    """Returns the project without the user's own layers. It refuses a path that only an override kept from approval."""
     if not ours.workspace.config_file:
         raise BadInput("config-missing", "There is no pibox.toml to build from.", "Run: pibox init")
     team, approved = ours.team.building, host_paths(ours)

@@ -1,4 +1,4 @@
-"""image.from: an image that someone else built, held against the config and the lock."""
+"""image.from: pulls a prebuilt image, and checks it against the config and the lock."""
 
 import logging
 
@@ -17,14 +17,14 @@ log = logging.getLogger(__name__)
 
 
 def tag_for(project: Project, lock: Lock) -> str | None:
-    """Which it gets once it has been found to match. None where it is not here."""
+    """Returns the tag that the image gets once it has been checked, or None if it has not been pulled."""
     found = docker_api.image(project.config.image.from_)
     expected = {name: package.expect.model_dump() for name, package in project.config.packages.items()}
     return f"pibox:{digest_of({}, found.id, manifest(project, lock)[0].to_json(), expected)}" if found else None
 
 
 def obtain(project: Project, lock: Lock) -> None:
-    """A tag can move, so a copy that does not match is pulled once more."""
+    """Pulls the image if it is missing. A tag can move, so it also pulls if the local copy does not match."""
     reference = project.config.image.from_
     if not docker_api.image(reference) or _differences(project, lock):
         log.info("Pulling %s", reference)

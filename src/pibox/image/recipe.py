@@ -1,4 +1,4 @@
-"""The Dockerfile and build context for a config and its lock, and the tag that they earn."""
+"""The Dockerfile, the build context and the tag for a config and its lock."""
 
 import hashlib
 import json
@@ -58,11 +58,11 @@ class Recipe:
     project: Project
     lock: Lock
     base: Base
-    platform: str | None = None  # where it is not the engine's own
+    platform: str | None = None  # None for the engine's own platform
 
     @cached_property
     def tag(self) -> str:
-        """Of all that decides the image or its probe, and nothing that only says how to reach a registry."""
+        """A digest of everything that affects the image or its checks. Registry addresses and tokens are left out."""
         expected = {name: package.expect.model_dump() for name, package in self.project.config.packages.items()}
         inputs = {**self._files, "Dockerfile": self._dockerfile(secret=False, probe_timeout=0)}
         return f"pibox:{digest_of(inputs, self.base.identity, expected, *filter(None, [self.platform]))}"

@@ -1,4 +1,4 @@
-"""The private authorities that builds and boxes must trust."""
+"""The private certificate authorities that builds and boxes must trust."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ def default_files() -> list[Path]:
 
 
 def bundle(project: Project) -> bytes:
-    """Certificates alone: a PEM file may hold a private key too."""
+    """Returns the certificates in one PEM file. A private key in any of the files is left out."""
     named = project.config.image.ca_certificates
     found = [block for file in default_files() for block in blocks_in(file)] if named is None else []
     for index, name in enumerate(named or []):

@@ -1,4 +1,4 @@
-"""What a project wants of a home directory."""
+"""Makes the manifest: the packages, settings and files that a project wants in a home directory."""
 
 import hashlib
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ SIZE_LIMIT = 64 * 2**20
 
 
 def manifest(project: Project, lock: Lock | None, native_root: str | None = None) -> tuple[Manifest, dict[str, bytes]]:
-    """Also the content of each default file, by its digest."""
+    """Returns the manifest, and the content of each default file by its digest."""
     pins, opt = lock.pins if lock else {}, f"{native_root}/current/opt" if native_root else "/opt"
     kept = f"{native_root}/writable" if native_root else WRITABLE
     packages = [
@@ -54,7 +54,7 @@ def manifest(project: Project, lock: Lock | None, native_root: str | None = None
 
 
 def _sources(project: Project, key: str) -> Iterator[tuple[str, Path]]:
-    """A folder stands for each file in it."""
+    """Yields the destination and the source of each file of one [files] entry."""
     workspace = project.workspace
     named = inputs.watch_tree(project.host_path(project.config.files[key]))
     if not named.exists():

@@ -22,7 +22,7 @@ INSTALLED = (
 
 
 class RemotePaths(NamedTuple):
-    """The folder that stands for the workspace on a host."""
+    """The paths on a host that correspond to the workspace."""
 
     host: str
     folder: Path
@@ -40,8 +40,8 @@ class Workspace(NamedTuple):
     root: Path  # on this machine, with the config and the lock
     config_file: Path | None
     remote: RemotePaths | None = None
-    box: str | None = None  # of a further box
-    worktree: Worktree | None = None  # where that box has one of its own
+    box: str | None = None  # the name given with --box
+    worktree: Worktree | None = None  # set if that box has its own git worktree
     native: bool = False  # whether the command works on a native install, and not on a container
 
     def for_box(self, box: str) -> "Workspace":
@@ -55,7 +55,7 @@ class Workspace(NamedTuple):
 
     @property
     def worktree_place(self) -> Path:
-        """Outside the workspace, so that no other box sees it."""
+        """Where this box's worktree goes. It is outside the workspace, so that no other box sees it."""
         return (self.remote.data if self.remote else data_folder()) / "worktrees" / self.name
 
     @property
@@ -64,22 +64,22 @@ class Workspace(NamedTuple):
 
     @property
     def folder(self) -> Path:
-        """Where pi works."""
+        """The folder in which pi works."""
         return self.worktree.folder if self.worktree else self.main_folder
 
     @property
     def name(self) -> str:
-        """Of the box. Readable in `docker ps`, and unique to the path."""
+        """The container's name. It is readable in `docker ps`, and unique to the path."""
         return _name_of(self.main_folder, self.box)
 
     @property
     def volume(self) -> str:
-        """The default, which all of its boxes share."""
+        """The default home volume, which all boxes of the workspace share."""
         return f"{_name_of(self.main_folder)}-home"
 
     @property
     def folder_id(self) -> str:
-        """A mount stays with the folder that it was made of, also when a new clone takes its path."""
+        """The folder's inode. A mount keeps the old folder when a new clone takes its path."""
         elsewhere = self.worktree or self.remote
         return elsewhere.folder_id if elsewhere else str(self.root.stat().st_ino)
 
@@ -93,7 +93,7 @@ class Workspace(NamedTuple):
 
     @property
     def layer_files(self) -> dict[str, Path]:
-        """Later over earlier. Any of them may be absent."""
+        """The config files, which need not exist. A later one overrides an earlier one."""
         project = self.config_file or self.root / CONFIG_NAME
         return {"personal": config_folder() / CONFIG_NAME, "project": project, "local": self.root / LOCAL_NAME}
 
@@ -111,7 +111,7 @@ class Workspace(NamedTuple):
         return of_machine / "boxes" / self.box if self.box else of_machine
 
     def spelled(self, path: Path, layer: str) -> str:
-        """As that layer's file should name it."""
+        """Returns the path as it should be written in that layer's config file."""
         if layer == "personal" or not path.is_relative_to(self.root):
             return with_tilde(path)
         return f"./{path.relative_to(self.root)}".removesuffix("/.")
@@ -145,7 +145,7 @@ def find_workspace() -> Workspace:
 
 
 def placeholder_workspace() -> Workspace:
-    """For the personal file, which can be written from any folder."""
+    """Returns a workspace for commands that need none, such as `init --personal`."""
     return Workspace(state_folder() / "nowhere", None)
 
 
@@ -159,7 +159,7 @@ def workspace_or_placeholder() -> Workspace:
 
 
 def covered_by(mount: str | Path) -> str | None:
-    """What of pibox's own a mount at this path in the box would hide."""
+    """Returns a path of pibox's that a mount at this path in the box would hide."""
     return next((path for path in INSTALLED if PurePosixPath(path).is_relative_to(mount)), None)
 
 

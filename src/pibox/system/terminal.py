@@ -13,12 +13,12 @@ from typing import NamedTuple
 from pibox.system import machine
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-# By these pi knows what the terminal can do.
+# pi reads these variables to learn what the terminal can do.
 VARIABLES = (
     *("TERM", "COLORTERM", "COLORFGBG", "NO_COLOR", "FORCE_COLOR", "TERM_PROGRAM", "TERMINAL_EMULATOR", "WT_SESSION"),
     *("KITTY_WINDOW_ID", "WEZTERM_PANE", "ITERM_SESSION_ID", "ALACRITTY_WINDOW_ID"),
 )
-# Its stdin ends however pibox or the link does. Only after a command that ended by itself does a line come first.
+# The watchdog runs its arguments when its stdin closes, unless pibox first sends a line to say that all is well.
 WATCHDOG = 'trap "" HUP INT TERM; read -r _ || exec "$@" >/dev/null 2>&1'
 CAPTURE_TIME = 3600
 
@@ -26,10 +26,10 @@ CAPTURE_TIME = 3600
 class Session(NamedTuple):
     command: list[str]  # on the current machine
     on_terminal: bool
-    # Sends the command a signal by name, and says whether it could. None where the command is our own child.
+    # Sends the command a signal by name, and returns whether that worked. None if the command is pibox's own child.
     signal: Callable[[str], bool] | None
-    end: list[str] | None = None  # for a command that would outlive its client
-    on_exit: Callable[[int], None] | None = None  # is given the exit status
+    end: list[str] | None = None  # ends a command that would outlive its client
+    on_exit: Callable[[int], None] | None = None  # called with the exit status
 
 
 def is_attached() -> bool:
@@ -37,13 +37,13 @@ def is_attached() -> bool:
 
 
 def exports(values: Mapping[str, str]) -> bytes:
-    """For a private file: no value may be in an argv."""
+    """Returns a shell script that exports the values, so that they need not be on a command line."""
     return os.fsencode("".join(f"export {name}={shlex.quote(value)}\n" for name, value in values.items()))
 
 
 @contextmanager
 def ending_with_us(session: Session) -> Iterator[Callable[[], object]]:
-    """Unless what it gives is called, the command is ended with the block, or when pibox is killed."""
+    """Ends the command after the block, or if pibox is killed. Call the yielded function if it ended by itself."""
     if not session.end:
         yield lambda: None
         return
@@ -94,7 +94,7 @@ def attend(session: Session) -> int:
 
 
 def capture(session: Session) -> tuple[int, str]:
-    """For several hosts at once: no input, and the output at the end."""
+    """Runs the command with no input, and returns its status and output."""
     with ending_with_us(session) as ended_by_itself:
         merged = ["sh", "-c", 'exec "$@" 2>&1', "sh", *session.command]
         done = machine.current().run(merged, timeout=CAPTURE_TIME, check=False)

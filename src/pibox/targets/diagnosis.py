@@ -18,7 +18,7 @@ class Row(NamedTuple):
 
 
 def examined(subject: str, examine: Callable[[], Iterable[Row]]) -> list[Row]:
-    """An error is a finding too, and ends only this subject."""
+    """Runs one examination. An error becomes a failed row, so that the other examinations still run."""
     rows: list[Row] = []
     try:
         rows.extend(examine())
@@ -44,6 +44,6 @@ def disk_space(free: int, advice: str = "") -> Row:
 
 
 def _safe(text: str) -> str:
-    """To paste: without the user's home directory, or a login in an address."""
+    """Removes the user's home directory and any login in a URL, so that the output is safe to share."""
     text = re.sub(r"(?<=://)[^/\s]*@", "***@", text.replace("Nothing was changed.", ""))
     return re.sub(rf"(?<![\w/]){re.escape(str(Path.home()))}(?![\w.-])", "~", text).strip()

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def starting_folder(workspace: Workspace) -> Path:
-    """On a host or a worktree, the same subfolder if it is there."""
+    """Returns the folder that matches the current one, also on a host or in a worktree."""
     if not workspace.holds(Path.cwd()):
         return workspace.folder
     folder = workspace.folder / Path.cwd().relative_to(workspace.root)

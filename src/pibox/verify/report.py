@@ -10,14 +10,14 @@ from pibox.core.errors import PiboxError, StepFailed, Unreachable
 class VerifyReport:
     checks: list[dict[str, str]]
     packages: list[dict[str, Any]]
-    tools: list[str] | None  # all that pi has, from anywhere. None where it did not start
-    found: list[dict[str, Any]]  # what else lies in pi's places
+    tools: list[str] | None  # every tool that pi has, or None if pi did not start
+    found: list[dict[str, Any]]  # packages and extensions that are not in the config
 
     def having(self, status: str) -> list[dict[str, str]]:
         return [check for check in self.checks if check["status"] == status]
 
     def failures(self) -> list[str]:
-        """Why an image must not be used. What is unknown counts, where no failure explains it."""
+        """Returns the reasons not to use an image: the failed checks, or else those that could not be run."""
         return [f"{check['subject']}: {check['message']}" for check in self.having("fail") or self.having("unknown")]
 
     def require(self, code: str, heading: str, hint: str) -> None:

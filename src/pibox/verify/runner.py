@@ -21,7 +21,7 @@ from pibox.system.engine.user_exec import UserExec
 from pibox.verify.report import VerifyReport
 
 LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
-LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # in an entry of the user's packages[]
+LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # a login in a URL of the user's packages[]
 TIME_LIMIT = 3600
 PROBE_HINT = "Correct or remove that package in pibox.toml, or choose another version of the package or of pi."
 
@@ -52,7 +52,7 @@ class SshWanted:
 
 @dataclass(frozen=True)
 class FromOutside:
-    """What only the host can know of a box. checks/expected.py says what each is."""
+    """What the checks cannot find out from inside the box. checks/expected.py describes each field."""
 
     outdated_pins: Sequence[str] = ()
     stale: bool = False
@@ -60,11 +60,11 @@ class FromOutside:
     uncreated: Sequence[str] = ()
     port_obstacles: Sequence[str] | None = None
     port_doubt: str | None = None
-    is_further_box: bool = False
+    is_named_box: bool = False
     hidden: Sequence[str] = ()
     not_there: Sequence[str] = ()
     seal: dict[str, Any] | None = None
-    keys: dict[str, str] = field(default_factory=dict, repr=False)  # which are not written to that file
+    keys: dict[str, str] = field(default_factory=dict, repr=False)  # never written to a file
 
 
 def probe_timeout() -> int:
@@ -84,7 +84,7 @@ def verify(
     custom: bool = True,
     layers: Sequence[str] = LAYERS,
 ) -> VerifyReport:
-    """Without `custom`, it leaves out what needs the user's workspace or is about their own settings."""
+    """Runs the checks. Without `custom`, it leaves out those that need the user's workspace or settings."""
     pins = lock.pins if lock else {}
     known = asdict(outside or FromOutside())
     keys = known.pop("keys")
@@ -140,7 +140,7 @@ def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str
 
 
 def _pytest(expected_file: Path, layers: Sequence[str], keys: dict[str, str]) -> process.Done:
-    """With its own config and folder, so that no conftest.py, plugin or module of a workspace is found."""
+    """Runs pytest in a temporary folder, so that it finds no conftest.py, plugin or module of the workspace."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     environment |= {"PIBOX_EXPECTED": str(expected_file), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     environment["PIBOX_SEALED_KEYS"] = json.dumps(keys)

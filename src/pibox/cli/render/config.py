@@ -1,4 +1,4 @@
-"""The config, the catalog and edits, as results."""
+"""Renders the config, the catalog, and edits to the config."""
 
 import os
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def config_result(project: Project) -> Result:
 
 
 def _values(project: Project) -> Iterator[dict[str, Any]]:
-    """Of the defaults, only those that say something."""
+    """Yields each value with its layer. A default is left out if it is empty."""
     overrides = {("image", "base"): ("PIBOX_BASE", project.base)}
     overrides["image", "network"] = "PIBOX_BUILD_NETWORK", project.build_network
     for path, written in leaves(project.config.model_dump(mode="json", exclude_none=True)):

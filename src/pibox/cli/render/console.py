@@ -22,22 +22,22 @@ class Result(NamedTuple):
     fields: dict[str, Any] | None = None
     error: PiboxError | None = None
     status: int = 0
-    summary: str = ""  # stands for the text among other hosts'
+    summary: str = ""  # replaces the text in a table of several hosts
 
     def then(self, later: "Result") -> "Result":
-        """Of two steps in one command."""
+        """Joins the results of two steps of one command."""
         text = "\n\n".join(filter(None, [self.text, later.text]))
         fields = {**(self.fields or {}), **(later.fields or {})}
         return Result(text, fields, self.error or later.error, later.status, later.summary or self.summary)
 
 
 def printable(text: str) -> str:
-    """A package or the agent wrote some of what is shown, and must not steer the terminal."""
+    """Removes control characters, because a package or the agent may have written the text."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", re.sub(r"\x1b\[[\d;]*m", "", text))
 
 
 def tell(text: str) -> None:
-    sys.stderr.write(f"{printable(text)}\n")  # in one piece, as hosts side by side share the stream
+    sys.stderr.write(f"{printable(text)}\n")  # in one write, because several hosts share the stream
     sys.stderr.flush()
 
 
@@ -54,7 +54,7 @@ def ask(question: str) -> bool | None:
 
 
 def present(command: Callable[[], Result], *, as_json: bool = False, debug: bool = False, own: int = 0) -> int:
-    """Runs a command, shows its result or error, and gives the exit status: `own`, if set, for any error."""
+    """Runs a command, shows its result, and returns the exit status. If `own` is set, it is the status of any error."""
     log = logging.getLogger("pibox")
     log.handlers, log.propagate = [_Progress()], False
     log.setLevel(logging.DEBUG if debug else logging.INFO)

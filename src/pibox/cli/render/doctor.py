@@ -1,4 +1,4 @@
-"""The doctor's rows as a result."""
+"""Renders doctor's findings."""
 
 from collections import Counter
 

@@ -19,7 +19,7 @@ VERDICTS = {2: "REFUSED", 3: "NO ANSWER"}
 
 
 class Progress(logging.Handler):
-    """On a terminal, a line for each host that changes in place. Elsewhere, each message with its host's name."""
+    """Shows a live line for each host on a terminal. Elsewhere it prints each message with its host's name."""
 
     def __init__(self, names: list[str]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""A lock or an image as a result."""
+"""Renders the results of `lock` and `build`."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ def image_result(image: Build) -> Result:
 
 
 def pin_changes(pinning: Pinning) -> dict[str, str]:
-    """A line for each pin that differs."""
+    """Returns a line for each pin that has changed."""
     old, new = pinning.pair.pins, pinning.new.pins
     lines = {name: _change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
     if pinning.new.base and pinning.new.base != (pinning.old and pinning.old.base):

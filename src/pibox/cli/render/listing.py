@@ -1,4 +1,4 @@
-"""An engine's boxes as a result."""
+"""Renders `pibox list`."""
 
 from pibox.cli.render.console import Result
 from pibox.cli.render.tables import rendered, text_table

@@ -1,4 +1,4 @@
-"""The gateway's journal as a result."""
+"""Renders `pibox logs --network`."""
 
 import json
 from datetime import datetime

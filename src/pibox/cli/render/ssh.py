@@ -1,4 +1,4 @@
-"""What the SSH commands did, as results."""
+"""Renders the results of the SSH commands."""
 
 import difflib
 import re

@@ -1,4 +1,4 @@
-"""The status of a target, and its removal, as results."""
+"""Renders the status of a target, and the result of `uninstall`."""
 
 from collections.abc import Iterable
 

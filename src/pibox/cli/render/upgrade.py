@@ -1,4 +1,4 @@
-"""An upgrade as a result."""
+"""Renders the result of `upgrade`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A tally as a result."""
+"""Renders `pibox usage`."""
 
 from collections import Counter
 from typing import Any

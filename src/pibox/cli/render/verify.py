@@ -20,15 +20,15 @@ NAMES_SHOWN = 2
 JUNIT_TAGS = {"fail": "failure", "unknown": "error", "skip": "skipped"}
 
 
-def proved(prove: Callable[[], VerifyReport], *, verbose: bool) -> Result:
+def verify_result(run_checks: Callable[[], VerifyReport], *, verbose: bool) -> Result:
     try:
-        return proof_result(prove(), verbose=verbose)
+        return report_result(run_checks(), verbose=verbose)
     except PiboxError as error:
         return with_checks(Result(error=error))
 
 
 def with_checks(result: Result) -> Result:
-    """Where nothing could be asked, that is the one check."""
+    """Adds verify's JSON fields. If no check could run, the error becomes the only check."""
     unasked = _unasked(result.error.message if result.error else "")
     return result._replace(fields={"checks": unasked, "packages": [], "found": [], **(result.fields or {})})
 
@@ -37,7 +37,7 @@ def _unasked(message: str) -> list[dict[str, str]]:
     return [{"id": "box.answers", "subject": "box", "status": "unknown", "message": message}]
 
 
-def proof_result(verify_report: VerifyReport, *, verbose: bool) -> Result:
+def report_result(verify_report: VerifyReport, *, verbose: bool) -> Result:
     parts: list[RenderableType] = []
     if verify_report.packages:
         parts += [_package_table(verify_report, verbose=verbose), ""]
@@ -85,7 +85,7 @@ def _found_table(found: list[dict[str, Any]], *, verbose: bool) -> Table:
 
 
 def write_junit(file: Path, fields: dict[str, Any]) -> None:
-    """A suite for each host, where there are several."""
+    """Writes the checks as JUnit XML, with one suite for each host."""
     root = ElementTree.Element("testsuites")
     for each in fields.get("hosts") or [{**fields, "name": "pibox"}]:
         _add_suite(root, each["name"], each.get("checks") or _unasked(each["error"]["message"]))

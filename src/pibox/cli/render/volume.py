@@ -1,4 +1,4 @@
-"""What the volume commands did, as results."""
+"""Renders the results of the commands on the home volume."""
 
 import shlex
 from typing import Any
@@ -19,7 +19,7 @@ def backup_fields(backup: Backup | None) -> dict[str, Any]:
     return {"backup": {"file": str(backup.file), "bytes": backup.size} if backup else None}
 
 
-def way_back(backup: Backup | None) -> Result:
+def restore_advice(backup: Backup | None) -> Result:
     """Names the backup of a home volume that was emptied or deleted."""
     text = f"To restore the old home, run: {advise('restore', str(backup.file), '--replace')}" if backup else ""
     return Result(text, backup_fields(backup))
@@ -36,7 +36,7 @@ def down_with_volumes_result(
     gone = [*([box.name] if box else []), *(f"the volume {name}" for name in volumes)]
     text = f"Removed {', '.join(gone)}." if gone else _no_box(workspace)
     removed = Result(text + _worktree_note(workspace), {"removed": box is not None, "volumes": volumes})
-    return removed.then(way_back(backup))
+    return removed.then(restore_advice(backup))
 
 
 def _no_box(workspace: Workspace) -> str:

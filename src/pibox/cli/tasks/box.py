@@ -68,11 +68,16 @@ def recreate(
     def step(workspace: Workspace) -> Result:
         if not fresh_home:
             return brought_up(workspace, locked=locked, force=True)
-        from pibox.cli.render.volume import way_back
+        from pibox.cli.render.volume import restore_advice
         from pibox.commands import home
 
         status, backup = home.fresh_home(workspace, ask, locked=locked)
-        return status_result(status, applied=True).then(verified(workspace)).then(way_back(backup))._replace(summary="")
+        return (
+            status_result(status, applied=True)
+            .then(verified(workspace))
+            .then(restore_advice(backup))
+            ._replace(summary="")
+        )
 
     run(lambda: where.run(step, Needs(container=True, folder=True)), json)
 

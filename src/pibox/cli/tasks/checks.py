@@ -17,10 +17,12 @@ ONLY_LOOKS = Needs(runs_pi=False, host_summary=True)
 
 
 def verified(workspace: Workspace, *, connect: bool = False, verbose: bool = False) -> Result:
-    from pibox.cli.render.verify import proved
+    from pibox.cli.render.verify import verify_result
     from pibox.project.config.project import load_project
 
-    return proved(lambda: target_of(workspace).verify(load_project(workspace), ask, connect=connect), verbose=verbose)
+    return verify_result(
+        lambda: target_of(workspace).verify(load_project(workspace), ask, connect=connect), verbose=verbose
+    )
 
 
 @command(
@@ -52,10 +54,10 @@ def verify(
     def step(workspace: Workspace) -> Result:
         if not container:
             return verified(workspace, connect=connect, verbose=verbose)
-        from pibox.cli.render.verify import proved
+        from pibox.cli.render.verify import verify_result
         from pibox.targets.container.verification import verify_container
 
-        return proved(lambda: verify_container(workspace, container), verbose=verbose)
+        return verify_result(lambda: verify_container(workspace, container), verbose=verbose)
 
     def work() -> Result:
         from pibox.cli.render.verify import with_checks, write_junit

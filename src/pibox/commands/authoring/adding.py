@@ -20,7 +20,7 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
     with workspace_mutex(workspace):
         target, before = target_of(workspace), trust.approved_project(workspace, ask)
         edit = Edit(before, layer)
-        text = _with_wish(before, edit, package_spec)
+        text = _with_package(before, edit, package_spec)
         trial, names = edit.applied(before, text), _names(package_spec)
         with lock_file_mutex(trial, moving=True):
             try:
@@ -54,12 +54,13 @@ def _names(package_spec: PackageSpec) -> list[str]:
     return list(dict.fromkeys(name for part in package_spec.parts for name in tomllib.loads(part).get("packages", {})))
 
 
-def _with_wish(project: Project, edit: Edit, package_spec: PackageSpec) -> str:
+def _with_package(project: Project, edit: Edit, package_spec: PackageSpec) -> str:
     name, source = package_spec.source or ("", "")
     if (there := project.config.packages.get(name)) and there.source != source:
         hint = f"Nothing was changed. Choose another name with --name, or first run: pibox remove {name}"
         raise BadInput("usage", f"The config already has a package named {name}, from {there.source}.", hint)
-    # An array replaces the one below it. The personal file is left out: it is nobody else's business.
+    # An array replaces the one in the layer below, so it starts as a copy of that one. The personal file is left out,
+    # because its values must not end up in a project's files.
     below = merged(each.content for each in project.layers if edit.layer == "local" and each.name != "local")
     text = edit.text
     for part in package_spec.parts:
@@ -68,7 +69,7 @@ def _with_wish(project: Project, edit: Edit, package_spec: PackageSpec) -> str:
 
 
 def _expectation(seen: dict[str, Any]) -> dict[str, Any]:
-    # pi numbers a command that two extensions register.
+    # pi adds a number to a command that two extensions register, and that name may change.
     seen = {**seen, "commands": [name for name in seen["commands"] if not re.search(r":\d+$", name)]}
     found = {kind: seen[kind] for kind in ("tools", "commands", "skills", "flags") if seen[kind]}
     found = found or ({"extensions": seen["extensions"]} if seen["extensions"] else {})

@@ -1,4 +1,4 @@
-"""A config that describes a pi which was set up by hand."""
+"""`init --from`: reads a pi that was set up by hand, and writes the config for it."""
 
 import json
 import math
@@ -24,7 +24,7 @@ from pibox_entry.places import Places
 from pibox_entry.plan_settings import leaves, with_value
 from pibox_entry.record import NewerRecord, parse_record
 
-PIS_STATE = (
+PI_STATE_KEYS = (
     "$schema",
     "lastChangelogVersion",
     "radiusIntroShown",
@@ -32,7 +32,7 @@ PIS_STATE = (
     "trackingId",
     "deviceId",
 )
-OF_THE_MACHINE = ("shellPath", "npmCommand", "selfUpdateCommand", "externalEditor", "sessionDir", "httpProxy")
+MACHINE_KEYS = ("shellPath", "npmCommand", "selfUpdateCommand", "externalEditor", "sessionDir", "httpProxy")
 LEFT_BEHIND = ("AGENTS.md", "APPEND_SYSTEM.md", "models.json", "keybindings.json", "skills", "prompts", "themes")
 
 
@@ -104,7 +104,7 @@ class Existing:
         return {"source": source}
 
     def _local(self, path: Path) -> dict[str, Any]:
-        """One file goes alone, unless it imports from beside itself."""
+        """Returns the keys for a local package. A single file is taken alone, unless it imports its neighbours."""
         source, keys = path, {}
         if path.is_file():
             path = path.resolve()
@@ -119,7 +119,7 @@ class Existing:
         return {"source": self.workspace.spelled(source, self.layer), **keys}
 
     def _add_loose(self, patterns: Any) -> None:
-        """Files that are linked from one repository make one package, with its skills and dependencies."""
+        """Adds the loose extensions. Those that link into one repository become one package."""
         repositories: dict[Path, list[str]] = defaultdict(list)
         own = Path(self.places.agent, "extensions").resolve()
         for real in self._loose(patterns):
@@ -139,7 +139,7 @@ class Existing:
 
     def _loose(self, patterns: Any) -> list[Path]:
         named = [each for each in patterns if isinstance(each, str)] if isinstance(patterns, list) else []
-        with suppress(ValueError, NewerRecord):  # what a native install switched off is still the user's
+        with suppress(ValueError, NewerRecord):  # an extension that a native install switched off still counts
             ours = parse_record(discovery.read_small(self.places.record)).record.overrides
             named = [each for each in named if each not in ours]
         paths = list(discovery.loose_extensions(f"{self.places.agent}/extensions"))
@@ -161,16 +161,16 @@ class Existing:
                     f"Left out the local paths in the setting {key}. To copy those files, use a [files] table."
                 )
             settings[key] = builtins or {}
-        for path, value in leaves({key: value for key, value in settings.items() if key not in PIS_STATE}):
-            if reason := _objection(path, value):
+        for path, value in leaves({key: value for key, value in settings.items() if key not in PI_STATE_KEYS}):
+            if reason := _reason_to_leave_out(path, value):
                 self.notes.append(f"Left out the setting {'.'.join(path)}: {reason}.")
             elif value != {}:
                 kept = with_value(kept, path, value)
         return kept
 
 
-def _objection(path: tuple[str, ...], value: Any) -> str | None:
-    if path[0] in OF_THE_MACHINE:
+def _reason_to_leave_out(path: tuple[str, ...], value: Any) -> str | None:
+    if path[0] in MACHINE_KEYS:
         return "it only applies to this machine"
     if path[0] == "defaultProjectTrust":
         return "pibox never tells pi to trust a project"
@@ -181,4 +181,4 @@ def _objection(path: tuple[str, ...], value: Any) -> str | None:
     items = (
         leaves(value) if isinstance(value, dict) else (((), item) for item in value) if isinstance(value, list) else ()
     )
-    return next(filter(None, (_objection((*path, *keys), item) for keys, item in items)), None)
+    return next(filter(None, (_reason_to_leave_out((*path, *keys), item) for keys, item in items)), None)

@@ -26,8 +26,9 @@ def init(workspace: Workspace, layer: str, presets: list[str], source: str | Non
     text = with_additions(text, existing.text) if existing else text
     have = {catalog.entry_for(each.origin) for each in edit.applied(before, text).config.packages.values()}
     entries = [entry for name in presets for entry in catalog.with_included(catalog.presets()[name])]
-    for entry in (entry for entry in entries if entry not in have):
-        text = with_additions(text, entry.text)
+    for entry in entries:
+        if entry not in have:
+            text = with_additions(text, entry.text)
     after = edit.applied(before, text)
     edit.write(text)
 

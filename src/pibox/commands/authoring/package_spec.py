@@ -1,4 +1,4 @@
-"""What the argument of `pibox add` stands for."""
+"""Parses the argument of `pibox add`."""
 
 import difflib
 import json
@@ -21,15 +21,15 @@ from pibox.project.workspace import Workspace
 
 @dataclass(frozen=True)
 class PackageSpec:
-    parts: list[str]  # of a pibox.toml
-    source: tuple[str, str] | None  # the name and the source, where the user gave one
+    parts: list[str]  # pieces of TOML to add to the config
+    source: tuple[str, str] | None  # the package's name and source, if the user gave a source
     notes: list[str]
 
 
 def parse_package_spec(
     text: str, workspace: Workspace, layer: str, name: str | None, keys: dict[str, Any]
 ) -> PackageSpec:
-    """`keys` are the package's further keys, from flags."""
+    """Returns the config to add. `keys` are more keys of the package, which come from flags."""
     if entry := catalog.entries().get(text) or catalog.presets().get(text):
         if name or keys:
             raise BadInput(

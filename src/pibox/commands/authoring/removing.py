@@ -56,7 +56,7 @@ def _layers(project: Project, name: str, only: str | None) -> list[Layer]:
 
 
 def _untouched_defaults(entry: catalog.Entry | None, layer: Layer) -> list[KeyPath]:
-    """The settings that the catalog wrote for it, where they still are as written."""
+    """Returns the settings that the catalog wrote for this package, and that the user has not changed."""
     if not entry:
         return []
     defaults = list(leaves({"settings": entry.content.get("settings", {})}))

@@ -1,4 +1,4 @@
-"""Which credential pi will use for each provider: one in auth.json, else in models.json, else in the environment."""
+"""Finds the credential that pi will use for each provider: from auth.json, models.json or the environment."""
 
 import json
 import os
@@ -44,13 +44,14 @@ def keys(project: Project, target: Target) -> Iterator[Row]:
             f"{file} is not a JSON object, so pi ignores it.",
             f"Fix the file in `{advise('shell')}`.",
         )
-    for name in (name for name in names if stored.get(name)):
-        yield Row(
-            "keys",
-            "warn",
-            f"{name} is written in the config, so it is stored with the box.",
-            "Export it in your shell, and list it in box.pass_env instead.",
-        )
+    for name in names:
+        if stored.get(name):
+            yield Row(
+                "keys",
+                "warn",
+                f"{name} is written in the config, so it is stored with the box.",
+                "Export it in your shell, and list it in box.pass_env instead.",
+            )
     providers = sorted(
         {*found["auth.json"], *found["models.json"], *(p for p, each in known.items() if there & {*each})}
     )

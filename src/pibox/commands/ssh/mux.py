@@ -1,4 +1,4 @@
-"""One managed ControlMaster block in the user's own ssh config, and the masters that it starts."""
+"""`ssh-mux`: manages a ControlMaster block in the user's ssh config, and the connections that it opens."""
 
 import os
 import re
@@ -17,9 +17,9 @@ from pibox_ssh.host_files import HostFiles
 from pibox_ssh.includes import MUX_BEGIN, MUX_END, Gathered
 from pibox_ssh.parse import aliases, encode, lines_of
 from pibox_ssh.spec import Spec
-from pibox_ssh.validate import objection
+from pibox_ssh.validate import ssh_error
 
-DIGEST = 8  # the least room that an alias needs in a socket's name
+DIGEST = 8  # the fewest bytes that an alias needs in a socket's name
 _BLOCK = re.compile(rf"(?ms)^{MUX_BEGIN}\r?\n.*?^{MUX_END}[ \t]*(?:\r?\n|\Z)".encode())
 
 
@@ -40,7 +40,7 @@ class Master:
 
 def sockets_folder(file: Path) -> Path:
     beside = file.parent / "cm"
-    return beside if room(str(beside)) >= DIGEST else Path(f"/var/tmp/pibox-cm-{os.getuid()}")  # /tmp goes at a reboot
+    return beside if room(str(beside)) >= DIGEST else Path(f"/var/tmp/pibox-cm-{os.getuid()}")  # a reboot clears /tmp
 
 
 def has_block(file: Path) -> bool:
@@ -48,7 +48,7 @@ def has_block(file: Path) -> bool:
 
 
 def edit(file: Path, persist: str | None, *, dry_run: bool) -> Edit:
-    """Adds the block, or with no `persist` removes it."""
+    """Adds the block. If `persist` is None, it removes the block."""
     before = user_file.read(file)
     after = _without_block(before, file)
     if persist:
@@ -81,7 +81,7 @@ def _without_block(content: bytes, file: Path) -> bytes:
 
 
 def _with_block(content: bytes, file: Path, persist: str) -> bytes:
-    """Last, so that whatever the user set for a host wins."""
+    """Puts the block last, so that the user's own settings for a host win."""
     spec = Spec(dir=str(file.parent), home=str(Path.home()), include=(str(file),))
     names = aliases(Gathered(HostFiles(spec, [("", "")])).lines)
     block = encode([MUX_BEGIN, *control_lines(str(sockets_folder(file)), names, persist), MUX_END])
@@ -93,13 +93,13 @@ def _validate(file: Path, content: bytes) -> None:
     with tempfile.NamedTemporaryFile(prefix="pibox-ssh-config-") as draft:
         draft.write(content)
         draft.flush()
-        if output := objection(draft.name):
+        if output := ssh_error(draft.name):
             message = f"ssh would reject the new {file}, so it was not written: {output.replace(draft.name, str(file))}"
             raise StepFailed("ssh-config", message, "Correct that line, and run this again.")
 
 
 def _make_private(folder: Path) -> None:
-    """Whoever can reach a control socket is logged in."""
+    """Closes the folder to other users, because anyone who can open a control socket is logged in."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     found = folder.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
@@ -111,11 +111,15 @@ def masters(file: Path) -> list[Master]:
     folder = sockets_folder(file)
     sockets = sorted(path for path in folder.iterdir() if path.is_socket()) if folder.is_dir() else []
     answers = {socket: re.search(r"pid=(\d+)", _ask(socket, "check")) for socket in sockets}
-    return [Master(path, path.name[41:] or path.name, int(alive[1])) for path, alive in answers.items() if alive]
+    return [
+        Master(path, path.name.partition("-")[2] or path.name, int(alive[1]))
+        for path, alive in answers.items()
+        if alive
+    ]
 
 
 def stop(file: Path, name: str) -> list[Master]:
-    """Commands that are running finish first."""
+    """Closes shared connections. Commands that are running on them finish first."""
     running = masters(file)
     chosen = [master for master in running if name in ("all", master.name)]
     if not chosen and name != "all":

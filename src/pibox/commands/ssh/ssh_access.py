@@ -1,4 +1,4 @@
-"""The two ways across a box's edge: into it for an editor, and back to the host for the jump key."""
+"""`ssh-config`, for connecting to a box, and `ssh-authorize`, for connecting from a box to this machine."""
 
 import os
 import shlex
@@ -46,7 +46,7 @@ def sidecar_text(workspace: Workspace, ask: trust.Ask) -> str:
 
 
 def host_block(workspace: Workspace, ask: trust.Ask) -> str:
-    """It names the container and not its id, so it holds across a recreate."""
+    """Returns an ssh config entry. It uses the container's name, so it still works after a recreate."""
     box, name = _started_box(workspace, ask), workspace.name
     key, known_hosts = workspace.state / "id_ed25519", workspace.box_state / "known_hosts"
     public = authorize.checked_key(ensure_key(str(key), "pibox-client"))
@@ -106,7 +106,7 @@ def authorization(
 
 
 def _end_masters(workspace: Workspace) -> None:
-    """A master would keep the rights that it logged in with for hours."""
+    """Closes the box's connections to this machine, which would otherwise keep their old rights for hours."""
     with suppress(PiboxError):  # with no engine, there is no master either
         if (box := find_box(workspace)) and box.running:
             box.as_user.run("sh", "-c", "dssh -O exit host; dssh -O exit mac; true")

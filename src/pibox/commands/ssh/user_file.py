@@ -1,4 +1,4 @@
-"""Rewrites a file in the user's own ~/.ssh: whole, with its mode, and through a dotfiles link."""
+"""Rewrites a file in the user's ~/.ssh atomically. It keeps the file's mode, and follows a symlink."""
 
 from pathlib import Path
 

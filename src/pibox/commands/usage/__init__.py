@@ -1,1 +1,1 @@
-"""What transcripts say of each tool: offered, called, failed."""
+"""`usage`: counts how often each tool was offered, was called and failed."""

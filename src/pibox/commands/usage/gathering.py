@@ -1,4 +1,4 @@
-"""Reads each place's transcripts into one tally, and learns whose each tool is."""
+"""Reads transcripts into a tally, and finds the package of each tool."""
 
 import logging
 import os
@@ -20,11 +20,11 @@ from pibox.verify.runner import verify
 
 log = logging.getLogger(__name__)
 UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-PIS_OWN = ("read", "bash", "powershell", "edit", "write", "grep", "find", "ls", "codemode", "tool_search")
+PI_BUILT_IN = ("read", "bash", "powershell", "edit", "write", "grep", "find", "ls", "codemode", "tool_search")
 
 
 def moment(since: str | None) -> str:
-    """As pi writes times, which then compare as text."""
+    """Parses --since into pi's time format, so that times can be compared as text."""
     if not since:
         return ""
     try:
@@ -39,7 +39,7 @@ def moment(since: str | None) -> str:
 
 def guesses() -> dict[str, str]:
     known = {tool: e.name for e in catalog.entries().values() for tool in e.package.get("expect", {}).get("tools", [])}
-    return known | dict.fromkeys(PIS_OWN, "pi")
+    return known | dict.fromkeys(PI_BUILT_IN, "pi")
 
 
 def from_folders(tally: Tally, since: str, roots: list[str]) -> None:

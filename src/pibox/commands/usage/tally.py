@@ -24,7 +24,7 @@ class Tally:
         self._events.execute("CREATE TABLE events (kind, key, name, number, PRIMARY KEY (kind, key)) WITHOUT ROWID")
 
     def take(self, lines: Iterable[bytes]) -> None:
-        for line in (line for line in lines if line.endswith(b"\n")):  # else its reader has failed, and says so next
+        for line in (line for line in lines if line.endswith(b"\n")):  # a partial line means that its reader failed
             with self._turn:
                 self._events.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", json.loads(line))
 
@@ -38,7 +38,7 @@ class Tally:
         return int(self._events.execute("SELECT count(*) FROM events WHERE kind = ?", [kind]).fetchone()[0])
 
     def tools(self, guesses: dict[str, str]) -> list[Tool]:
-        """`guesses` name the package of a tool that is not among the owners."""
+        """Returns the counts for each tool. `guesses` gives the package of a tool that has no known owner."""
         calls, errors, offers = map(self.by_name, ("call", "error", "offer"))
         otherwise = False if set(self.by_name("turn")) == {"new"} else None
         packages = guesses | self.owners

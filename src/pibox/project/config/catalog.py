@@ -21,7 +21,7 @@ class Entry:
     about: str
     tested: str = ""  # "real", or "fixture" for a package of the same shape
     includes: list[str] = field(default_factory=list)
-    keeps: list[str] = field(default_factory=list)  # outside ~/.pi
+    keeps: list[str] = field(default_factory=list)  # where it stores data outside ~/.pi
     advice: str = ""
     settings_key: str | None = None
     loads_as: list[str] = field(default_factory=list)  # for one file in a package: patterns for its name
@@ -33,7 +33,7 @@ class Entry:
 
     @property
     def package(self) -> dict[str, Any]:
-        """Empty for a preset, and for an entry that only adds to another's package."""
+        """Its [packages] table. That is empty for a preset, and for an entry that extends another entry's package."""
         return dict(self.content.get("packages", {}).get(self.name, {}))
 
     @property
@@ -67,7 +67,7 @@ def with_included(entry: Entry) -> list[Entry]:
 
 
 def entry_for(source: Source) -> Entry | None:
-    """By npm name or repository, whatever the version."""
+    """Finds the entry with this npm name or repository, whatever the version."""
     wanted = identity(source)
     return next(
         (e for e in entries().values() if e.package and identity(parse_source(e.package["source"])) == wanted), None

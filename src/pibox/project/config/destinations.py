@@ -11,7 +11,7 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 class Destination(NamedTuple):
-    host: str  # in lower case. A leading dot takes subdomains
+    host: str  # in lower case. A leading dot includes subdomains
     port: int | None
 
     @property

@@ -33,7 +33,7 @@ class Edit:
         return project.with_layer(parse_layer(self.layer, self.file, text))
 
     def write(self, text: str) -> None:
-        """With the file's own line ends, byte order mark and mode."""
+        """Writes the text, keeping the file's line endings, byte order mark and mode."""
         if self._read() != self._was:
             raise StepFailed(
                 "source-changed",
@@ -51,7 +51,7 @@ class Edit:
 
 
 def ignore_local_file(root: Path) -> Path | None:
-    """Gives the .gitignore that it added a line to."""
+    """Adds pibox.local.toml to .gitignore. Returns that file if it was changed."""
     file = root / ".gitignore"
     if file.is_symlink() or not any((folder / ".git").exists() for folder in (root, *root.parents)):
         return None
@@ -70,7 +70,7 @@ def ignore_local_file(root: Path) -> Path | None:
 class Edited:
     """What a command that edits the config did."""
 
-    files: list[Path] = field(default_factory=list)  # that were written
-    packages: dict[str, dict[str, Any]] = field(default_factory=dict)  # that came or went, with their `expect`
+    files: list[Path] = field(default_factory=list)  # the files that were written
+    packages: dict[str, dict[str, Any]] = field(default_factory=dict)  # added or removed, with their `expect`
     approved: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

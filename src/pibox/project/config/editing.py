@@ -1,4 +1,4 @@
-"""Edits the text of a config. Its comments and layout stay, and the result is parsed again before it counts."""
+"""Edits a config's text and keeps its comments and layout. Each edit is checked by parsing the result."""
 
 import difflib
 import re
@@ -21,7 +21,7 @@ WIDTH = 90
 
 
 def section(path: KeyPath, content: Content) -> str:
-    """One table, with dotted keys for what is nested in it."""
+    """Returns one TOML table, with dotted keys for its nested values."""
     lines = [f"{_key(keys).as_string()} = {_item(value).as_string()}" for keys, value in leaves(content)]
     return "\n".join([f"[{_key(path).as_string()}]", *lines, ""])
 
@@ -47,7 +47,7 @@ def _item(value: Any, width: int | None = WIDTH) -> Any:
 
 
 def with_additions(text: str, additions: str, below: Content | None = None) -> str:
-    """A value that is there stays, and an array gains what it lacks. A new array starts from the layer `below`."""
+    """Adds the keys and array items that are missing. A new array starts as a copy of the one in `below`."""
     for part in re.split(r"(?m)^(?=\[)", additions):
         before = wanted = tomllib.loads(text)
         for path, value in leaves(tomllib.loads(part)):
@@ -70,7 +70,7 @@ def _means(text: str, content: Content) -> bool:
 
 
 def _values(content: Content) -> dict[KeyPath, Any]:
-    """A table that has become empty may stay or go."""
+    """Returns the values by their key paths, ignoring empty tables."""
     return {path: value for path, value in leaves(content) if value != {}}
 
 
@@ -88,7 +88,7 @@ def _attempt(text: str, path: KeyPath, old: Any, value: Any) -> str:
     with suppress(TOMLKitError, ValueError, TypeError):
         document = tomlkit.parse(text if text.endswith("\n") else f"{text}\n")
         tables = list(accumulate(path[:-1], lambda table, key: table.get(key, {}), initial=document))
-        # The deepest that is written as a table, and not only implied by a dotted key or a longer header.
+        # Find the deepest table that is written out, and not only implied by a dotted key or a longer header.
         written = (n for n, each in enumerate(tables) if isinstance(each, AbstractTable) and not _is_implied(each))
         depth = max(written, default=0)
         if old is not ABSENT:
@@ -107,7 +107,7 @@ def _is_implied(table: AbstractTable) -> bool:
 
 
 def _append(table: Table, keys: list[str], value: Any) -> None:
-    """Before the comments at the table's end, which are about the next one."""
+    """Adds a key before the comments at the table's end, which belong to the next table."""
     body, ending = table.value.body, []
     while body and isinstance(body[-1][1], Comment | Whitespace):
         ending.append(body.pop())
@@ -116,7 +116,7 @@ def _append(table: Table, keys: list[str], value: Any) -> None:
 
 
 def without(text: str, paths: Sequence[KeyPath]) -> str:
-    """A table that is left empty goes too. A comment on a line of its own stays."""
+    """Removes these keys, and any table that becomes empty. Comments on their own lines are kept."""
     for named in paths:
         wanted, path = tomllib.loads(text), named
         while path[1:] and len(value_at(wanted, path[:-1])) == 1:

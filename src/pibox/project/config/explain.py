@@ -20,7 +20,7 @@ TYPES = {
 
 
 def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
-    """The key, and the rest of a sentence about it. Values are not repeated: one may be a secret."""
+    """Returns the key, and the rest of a sentence about it. It never repeats a value, which may be a secret."""
     path, kind = [step for step in error["loc"] if step != "[key]"], error["type"]
     if kind == "extra_forbidden":
         return path, f"is not a key that pibox knows. {_suggestion(path)}"

@@ -1,4 +1,4 @@
-"""One file of configuration, which can say where a key stands in it."""
+"""Reads one config file, and finds the line of a key in it."""
 
 import re
 import tomllib
@@ -23,7 +23,7 @@ class Layer:
     content: dict[str, Any]
 
     def depth_of(self, path: KeyPath) -> int:
-        """How much of the path it has."""
+        """Returns how many leading steps of the key path this file has."""
         node: Any = self.content
         for depth, step in enumerate(path):
             if step not in (node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()):
@@ -53,13 +53,13 @@ def parse_layer(name: str, file: Path, text: str) -> Layer:
         content = tomllib.loads(text)
         return Layer(name, file, text, anchored(content, file.parent) if name == "personal" else content)
     except tomllib.TOMLDecodeError as error:
-        raise BadInput("config", f"{file}: not valid TOML: {error}.{_offender(text, str(error))}", HINT) from None
+        raise BadInput("config", f"{file}: not valid TOML: {error}.{_odd_character(text, str(error))}", HINT) from None
     except RecursionError:
         raise BadInput("config", f"{file} is nested too deeply to read.", HINT) from None
 
 
-def _offender(text: str, complaint: str) -> str:
-    """Text pasted from a page holds characters that look like TOML's and are not."""
-    place = re.search(r"line (\d+), column (\d+)", complaint)
+def _odd_character(text: str, error: str) -> str:
+    """Names a character that looks like TOML's but is not, as in text that was pasted from a web page."""
+    place = re.search(r"line (\d+), column (\d+)", error)
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     return f" There is a {unicodedata.name(found, ascii(found))} there." if found == "`" or not found.isascii() else ""

@@ -1,4 +1,4 @@
-"""Finds the line of a key. No TOML library keeps positions, so this has the parser itself say."""
+"""Finds the line of a key. No TOML library keeps positions, so this marks the text and parses it again."""
 
 import re
 import tomllib
@@ -19,7 +19,7 @@ def dotted(path: KeyPath) -> str:
 
 
 def line_of(text: str, path: KeyPath) -> int | None:
-    """Of the key, or of the nearest table above it where the key is not written."""
+    """Returns the key's line, or the line of the nearest table above it if the key is missing."""
     for length in range(len(path), 0, -1):
         if isinstance(key := path[length - 1], str):
             lines = _lines(text, path[:length], key)

@@ -1,4 +1,4 @@
-"""Layers of configuration as one."""
+"""Merges the config files."""
 
 import os
 import re
@@ -38,7 +38,7 @@ def merged(contents: Iterable[Content], above: str = "") -> Content:
 
 
 def anchored(content: Content, folder: Path) -> Content:
-    """With its relative paths starting at `folder`. In the other layers they start at the workspace."""
+    """Makes the paths in a config absolute, starting from `folder`."""
     for key in PATH_KEYS:
         content = _anchored(content, key.split("."), key, folder)
     return content

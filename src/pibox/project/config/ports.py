@@ -1,4 +1,4 @@
-"""A port, or a pair of them."""
+"""Parses a port, or a pair of ports."""
 
 import re
 from typing import NamedTuple

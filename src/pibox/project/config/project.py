@@ -26,18 +26,18 @@ SHOWN_ERRORS = 5
 @dataclass(frozen=True)
 class Project:
     workspace: Workspace
-    layers: tuple[Layer, ...]  # those that exist, later over earlier
+    layers: tuple[Layer, ...]  # the files that exist. A later one overrides an earlier one
     config: Config  # as written: the environment's overrides are the properties below
 
     @cached_property
     def team(self) -> "Project":
-        """By its own pibox.toml alone, as everyone who clones it has it."""
+        """The project as teammates see it: pibox.toml without the local and personal config."""
         alone = tuple(layer for layer in self.layers if layer.name == "project")
         return self if alone == self.layers else project_of(self.workspace, alone)
 
     @property
     def building(self) -> "Project":
-        """Without image.from, for a command that must build."""
+        """The project without image.from, for a command that has to build."""
         image = self.config.image.model_copy(update={"from_": ""})
         return (
             replace(self, config=self.config.model_copy(update={"image": image})) if self.config.image.from_ else self
@@ -57,7 +57,7 @@ class Project:
 
     @property
     def ssh(self) -> Ssh:
-        """[ssh] names this machine's keys, which stay here."""
+        """The [ssh] table. It is empty on a host, because it names keys on this machine."""
         return Ssh() if self.workspace.remote else self.config.ssh
 
     @property
@@ -65,11 +65,11 @@ class Project:
         return self.config.box.volume or self.workspace.volume
 
     def host_path(self, text: str) -> Path:
-        """Of a path in the config, with symlinks not yet followed. Approving a path and using it both go by this."""
+        """Makes a path from the config absolute, without following symlinks."""
         return Path(os.path.normpath(self.workspace.root / os.path.expanduser(text)))
 
     def path_there(self, text: str) -> Path:
-        """The same, on the machine where the box runs."""
+        """Like `host_path`, but on the machine where the box runs."""
         if not (remote := self.workspace.remote):
             return self.host_path(text)
         return Path(os.path.normpath(remote.folder / re.sub(r"^~(?=/|$)", lambda _: str(remote.home), text)))
@@ -83,7 +83,7 @@ class Project:
         return sorted(path for path in paths if not any(path.startswith(f"{other}/") for other in paths))
 
     def hidden_in(self, source: Path) -> str | None:
-        """A hidden path that `source` is, lies in, or holds."""
+        """Returns a hidden path that is `source`, contains it, or is inside it."""
         real, places = inputs.real_path(source), {path: self.workspace.root / path for path in self.hidden}
         holds = (path for path, place in places.items() if place.is_relative_to(real) and place.exists())
         return next((path for path, place in places.items() if real.is_relative_to(place)), next(holds, None))
@@ -94,14 +94,14 @@ class Project:
             raise self.refusal(key, "needs a container, because a native install cannot restrict pi")
 
     def root_of(self, name: str, opt: str) -> str:
-        """Of a package, where pi runs."""
+        """Returns the folder in which pi finds this package."""
         package = self.config.packages[name]
         if package.dev and isinstance(origin := package.origin, Folder):
             return str(self.workspace.folder / self.host_path(origin.path).relative_to(self.workspace.root))
         return f"{opt}/{name}"
 
     def refusal(self, path: KeyPath, problem: str) -> BadInput:
-        """For what only shows on the disk, such as a folder that is not there."""
+        """Returns a config error for a problem that the schema cannot see, such as a missing folder."""
         return BadInput("config", _sentence(self.layers, path, problem), HINT)
 
 
@@ -138,7 +138,7 @@ def project_of(workspace: Workspace, layers: tuple[Layer, ...]) -> Project:
 
 
 def layer_of(layers: tuple[Layer, ...], path: KeyPath) -> Layer | None:
-    """The last of those that have most of the path."""
+    """Returns the file that sets this key, or else the one that has most of its path."""
     return max(reversed(layers), key=lambda layer: layer.depth_of(path), default=None)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pibox.core import resources
 
-REGISTRIES = ("npm", "pip")  # groups that stand for what the user's own config names
+REGISTRIES = ("npm", "pip")  # groups whose hosts come from the user's npm or pip config
 
 
 @cache
@@ -19,7 +19,7 @@ def key_variables() -> dict[str, list[str]]:
 
 
 def sealable() -> dict[str, dict[str, str]]:
-    """Those with an address of their own. Any other is taken to speak OpenAI's API."""
+    """Returns the providers whose address pibox knows. Any other is assumed to use OpenAI's API."""
     return dict(_tables()["sealable"])
 
 

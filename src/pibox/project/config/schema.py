@@ -1,4 +1,7 @@
-"""Every key of pibox.toml. A key needs the user's approval unless it is marked FREE."""
+"""Every key of pibox.toml. A key needs the user's approval unless it is marked FREE.
+
+`./dev docs` makes docs/keys.md from these classes and their docstrings.
+"""
 
 import posixpath
 from collections import Counter
@@ -23,43 +26,76 @@ class Table(BaseModel):
 
 
 class Pi(Table):
+    """Which pi to install."""
+
     version: v.VersionRange = "latest"
+    """A version, a range or a tag of pi. `pibox.lock` pins the exact version."""
 
 
 class Image(Table):
+    """How the box's image is built."""
+
     base: Annotated[v.ImageName, FREE] = "node:24-trixie-slim"
+    """A Debian or Ubuntu image with Node 22.19+ and npm, or [`pibox:bootstrap`](image.md#the-bootstrap-base)."""
     from_: Annotated[v.ImageOrNone, FREE, Field(alias="from")] = ""
+    """A [pushed image](teams.md) to run instead of building one."""
     network: v.NetworkName = "default"
+    """The Docker network for locking and building."""
     apt: Annotated[list[v.AptPackage], FREE] = []
+    """Debian packages to install, as `NAME` or `NAME=VERSION`."""
     run: Annotated[list[v.Words], FREE] = []
+    """Shell commands that run as root after `apt`, and before pi is added. They cannot see the workspace."""
     env: Annotated[dict[v.Variable, v.Line], FREE] = {}
+    """Variables of the image. Each value is a single line, and nothing in it is expanded."""
     path: Annotated[list[v.PathEntry], FREE] = []
+    """Folders to put at the front of `PATH`."""
     ca_certificates: list[v.Words] | None = None
+    """PEM files of certificate authorities to trust. By default, those in `NODE_EXTRA_CA_CERTS` and `SSL_CERT_FILE`."""
 
 
 class Expect(Table):
     tools: list[v.Words] = []
+    """Tools that pi must load from this package."""
     commands: list[v.Words] = []
+    """Commands that pi must load from it. Prompt templates count as commands."""
     skills: list[v.Words] = []
+    """Skills that pi must load from it."""
     flags: list[v.Words] = []
+    """Command-line flags that it must register."""
     extensions: list[v.Words] = []
+    """Extension files that pi must load. With `register = false`, files that must exist."""
     programs: list[v.Words] = []
+    """Programs that must be on `PATH`."""
 
 
 class Package(Table):
+    """One pi package, installed at `/opt/NAME`. A name has only `a-z`, `0-9`, `.`, `_` and `-`."""
+
     source: v.SourceText
+    """Where the package comes from: [npm, git or a folder](config.md#sources)."""
     path: v.InnerPath | None = None
+    """The package's folder, or a single extension file, inside the source."""
     extensions: list[v.Words] | None = None
+    """pi's own filter for the package's extensions. `[]` loads none."""
     skills: list[v.Words] | None = None
+    """The same filter for skills."""
     prompts: list[v.Words] | None = None
+    """The same filter for prompt templates."""
     themes: list[v.Words] | None = None
+    """The same filter for themes."""
     expect: Expect = Field(default_factory=Expect)
     scripts: bool = False
+    """Whether npm install scripts may run. They run after `image.apt` and `image.run`."""
     link: v.Link = False
+    """`true`, or names such as `["todo", "git-*"]`: [link](volume.md#links) these extensions instead of registering."""
     register_: bool = Field(default=True, alias="register")  # pydantic's models have a `register` of their own
+    """With `false`, the files are installed, but pi is not told about them."""
     bin: list[v.ProgramPath] = []
+    """Files in the source to put on `PATH`, such as `["bin/pi-task"]`."""
     writable: list[v.WritablePath] = []
+    """Paths in the source that the package [writes to](config.md#writable-paths). End a folder with `/`."""
     dev: bool = False
+    """With `true`, pi loads a `./folder` [straight from the workspace](config.md#developing-a-package)."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -82,7 +118,7 @@ class Package(Table):
 
     @property
     def programs(self) -> dict[str, str]:
-        """The path of each in the source, by its name on PATH."""
+        """The path of each program in the source, by its name on PATH."""
         return {posixpath.basename(path): path for path in self.bin}
 
     @property
@@ -99,20 +135,36 @@ class Package(Table):
 
 
 class Box(Table):
+    """The container."""
+
     volume: v.VolumeName | None = None
+    """The name of the home volume. By default each workspace has its own."""
     network: v.NetworkName = "bridge"
+    """`"bridge"`, `"host"`, `"none"`, or the name of a Docker network."""
     env: Annotated[dict[v.Variable, v.Text], FREE] = {}
+    """Variables that are stored in the container. Do not put secrets here."""
     pass_env: list[v.Variable] = []
+    """Variables that are passed from your shell to each command, and never stored. Use this for API keys."""
     mounts: list[v.MountText] = []
+    """`SOURCE:TARGET`, optionally with `:ro`. A source is a path (`/a`, `./a`, `~/a`) or a volume's name."""
     env_file: v.Words | None = None
+    """A `.env` file whose values each command gets. `${...}` is not expanded, and `pass_env` takes priority."""
     ports: list[v.PortPair] = []
+    """[Ports](ports.md) of the box to reach from your machine, as `PORT` or `"HOST_PORT:BOX_PORT"`."""
     host_ports: list[v.PortPair] = []
+    """[Ports](ports.md) of your machine to reach from the box, in the same form."""
     private: Annotated[list[v.WorkspacePath], FREE] = []
+    """Workspace folders of which each box has [its own copy](config.md#private-folders), such as `node_modules`."""
     hide: list[v.WorkspacePath] = []
+    """Untracked workspace paths that the box [cannot read](seal.md#hiding-files)."""
     on_create: Annotated[list[v.Words], FREE] = []
+    """Commands that run [once in each new container](config.md#commands-for-a-new-container)."""
     memory: Annotated[v.Memory | None, FREE] = None
+    """A memory limit, such as `"8g"`."""
     cpus: Annotated[v.Cpus | None, FREE] = None
+    """A limit on CPU cores, such as `1.5`."""
     gpus: v.Gpus | None = None
+    """`"all"`, a number, or `"device=0,1"`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -129,12 +181,19 @@ class Box(Table):
 
 
 class Provider(Table):
-    key_env: v.Variable | None = None  # the provider's usual one, unless given
+    """A model provider whose API key [stays outside the box](seal.md#keeping-a-key-outside-the-box)."""
+
+    key_env: v.Variable | None = None
+    """The variable with the key, in your shell or in `box.env_file`. By default, the provider's usual one."""
     url: v.ProviderUrl | None = None
+    """The address of the API. pibox knows it for `anthropic`, `openai`, `google` and `openrouter`."""
 
 
 class Seal(Table):
+    """With this table, even an empty one, the box has [no network](seal.md) except what it allows."""
+
     allow: list[v.Allowed] = []
+    """The [hosts](seal.md#allowing-hosts) that the box may connect to."""
     providers: dict[v.ProviderName, Provider] = {}
 
     @field_validator("providers")
@@ -149,13 +208,22 @@ class Seal(Table):
 
 
 class Ssh(Table):
+    """What the box gets of [your SSH setup](ssh.md)."""
+
     keys: Literal["none", "agent", "mount"] = "none"
+    """`"none"`, `"agent"` for your SSH agent, or `"mount"` for your whole SSH folder with its private keys."""
     dir: v.Words = "~/.ssh"
+    """Your SSH folder. It must be outside the workspace."""
     include: list[v.Words] = []
+    """More ssh config files, which are read before the folder's `config`."""
     host_access: bool = False
+    """Adds the aliases `host` and `mac`, which [connect to your machine](ssh.md#from-the-box-to-your-machine)."""
     host_user: v.UserName | None = None
+    """The user for those aliases. By default, you."""
     host_port: v.Port = 22
+    """The port for those aliases."""
     control_persist: v.Duration = "4h"
+    """How long an idle connection stays open."""
 
     @property
     def is_used(self) -> bool:
@@ -163,16 +231,27 @@ class Ssh(Table):
 
 
 class Host(Table):
-    ssh: v.Destination | None = None  # the table's own name, unless given
+    """Another machine, for [`--host NAME`](hosts.md)."""
+
+    ssh: v.Destination | None = None
+    """An ssh alias, `user@host` or `ssh://user@host:port`. By default, the table's name."""
     ssh_config: v.Words | None = None
+    """A file for `ssh -F`. It must be outside the workspace."""
     native: bool = False
+    """With `true`, pi is installed there [without a container](native.md)."""
     workspace: v.HostFolder | None = None
+    """The folder in which pi works there. By default, the project's name under `~/pibox-workspaces/`."""
 
 
 class Check(Table):
+    """A check of your own, which `pibox verify` runs. It has either `jq` or `run`."""
+
     name: v.Words
+    """The name that `verify` shows."""
     jq: v.JqProgram | None = None
+    """A jq program that must give exactly one `true` for `settings.json`."""
     run: v.Words | None = None
+    """A bash command that must exit with 0 within 120 s. It runs in the workspace, without `pass_env` values."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -186,7 +265,9 @@ class Config(Table):
     image: Image = Field(default_factory=Image)
     packages: Annotated[dict[v.PackageName, Package], FREE, Field(max_length=PACKAGE_LIMIT)] = {}
     settings: Annotated[dict[v.SettingName, v.JsonValue], FREE] = {}
+    """[Defaults](volume.md#defaults) for pi's `settings.json`, with any key except `packages`. Your own edits win."""
     files: Annotated[dict[v.HomePath, v.Words], FREE] = {}
+    """[Default files](config.md#default-files) in the home directory: each path there, with its source."""
     box: Box = Field(default_factory=Box)
     seal: Seal | None = None
     ssh: Ssh = Field(default_factory=Ssh)
@@ -195,7 +276,7 @@ class Config(Table):
 
     @property
     def is_confined(self) -> bool:
-        """Whether the box is to be kept from something that a build, or a native install, could reach."""
+        """Whether the config restricts the box, with [seal] or box.hide."""
         return self.seal is not None or bool(self.box.hide)
 
     @field_validator("packages")

@@ -1,4 +1,4 @@
-"""Guesses at what is a secret. They err towards yes."""
+"""Guesses whether a value is a secret. In doubt, the answer is yes."""
 
 import re
 

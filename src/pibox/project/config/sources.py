@@ -34,7 +34,7 @@ class Git:
 
     @property
     def repository(self) -> str:
-        """host/path, by which pi knows a git package."""
+        """The repository as host/path, which is how pi identifies a git package."""
         scp = _SCP.match(self.url)
         parts = urlsplit(f"ssh://{scp[1]}/{self.url[scp.end() :]}" if scp else self.url)
         return f"{parts.hostname or ''}/{parts.path.strip('/').removesuffix('.git')}"
@@ -60,7 +60,7 @@ def parse_source(text: str) -> Source:
 
 
 def name_for(source: Source, path: str | None = None) -> str:
-    """A package's name, where the user gives none."""
+    """Returns a name for a package when the user gives none."""
     whole = path or identity(source)
     last = re.sub(r"\.[cm]?[jt]s$", "", re.sub(r"/index\.[jt]s$", "", whole.rstrip("/")).rpartition("/")[2])
     return re.sub(r"[^a-z0-9._-]+", "-", last.lower()).lstrip("._-")[:100] or "package"

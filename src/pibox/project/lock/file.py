@@ -29,11 +29,11 @@ class Pin(_Stored):
     integrity: str | None = None  # of an npm source
     commit: Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")] | None = None
     digest: Annotated[str, Field(pattern=SHA256)] | None = None  # of a folder
-    peers: dict[str, str] = {}  # what it asks of pi
+    peers: dict[str, str] = {}  # the versions of pi's packages that it needs
     tree: dict[str, dict[str, Any]] = {}  # the `packages` of an npm lock, without addresses
 
     def installable(self) -> bytes:
-        """All that decides the vendored files."""
+        """Returns the fields that determine the installed files."""
         return json.dumps(self.model_dump(exclude={"source", "peers"}, exclude_defaults=True), sort_keys=True).encode()
 
     @property

@@ -1,4 +1,4 @@
-"""A folder source as an archive that depends only on names, contents and the execute bit."""
+"""Packs a folder source into an archive that depends only on names, contents and the execute bit."""
 
 import hashlib
 import io
@@ -14,7 +14,7 @@ from pibox.core.errors import BadInput
 from pibox_ssh.host_files import is_private_key
 
 SIZE_LIMIT = 512 * 2**20
-# Secrets, what an install makes again, and what differs between two checkouts.
+# Secrets, files that an install recreates, and files that differ between two checkouts.
 LEFT_OUT = re.compile(
     r"\.git|\.npmrc|\.env(\..*)?|node_modules|\.venv|__pycache__|\.DS_Store|Thumbs\.db|pibox\.(toml|local\.toml|lock)"
 )
@@ -22,7 +22,7 @@ NATIVE_LINK = re.compile(r"/pibox/native[^/]*/current/")  # made in ~/.pi/agent,
 
 
 def _members(folder: Path) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
-    """Symlinks are kept as links, so none brings a file from elsewhere into the image."""
+    """Yields the files to pack. Symlinks stay links, so they cannot bring another file into the image."""
     if folder.is_file():
         member, content = tarfile.TarInfo(f"package/{folder.name}"), folder.read_bytes()
         member.size = len(content)
@@ -57,7 +57,7 @@ def archive(folder: Path) -> bytes:
 
 
 def secret_in(folder: Path) -> str | None:
-    """The name of a login or private key that vendoring would take along."""
+    """Returns the name of a login or private key in the folder, if it has one."""
     for member, content in _members(folder):
         is_pis_login = member.name.endswith("/auth.json") and re.search(rb'"(api_key|oauth)"', content)
         if is_pis_login or is_private_key(content):
@@ -66,7 +66,7 @@ def secret_in(folder: Path) -> str | None:
 
 
 def digest(archived: bytes) -> str:
-    """Of the members, not the archive's bytes, which another Python may lay out differently."""
+    """Hashes the archive's members. Its bytes could differ between Python versions."""
     total = hashlib.sha256()
     with tarfile.open(fileobj=io.BytesIO(archived)) as tar:
         for member in tar:

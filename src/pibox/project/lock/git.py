@@ -1,4 +1,4 @@
-"""A git source, fetched on the host with the user's own logins into a bare repository in pibox's cache."""
+"""Fetches a git source with the user's own logins, into a bare repository in pibox's cache."""
 
 import hashlib
 import logging
@@ -25,7 +25,7 @@ SETTINGS = ("core.hooksPath=/dev/null", "tar.umask=022", "http.lowSpeedLimit=1",
 
 
 def resolve(source: Git) -> str:
-    """The commit that the ref, or the remote's HEAD, names now."""
+    """Returns the commit that the ref, or the remote's HEAD, points to now."""
     with _mirror(source) as mirror:
         if source.ref is None:
             candidates = ["refs/pibox/head"]

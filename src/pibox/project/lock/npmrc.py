@@ -26,7 +26,7 @@ class Npmrc:
         return text
 
     def redact_errors(self, answers: dict[str, Any]) -> dict[str, Any]:
-        """In the vendoring's answer for each package."""
+        """Removes the token from each package's error message."""
         for error in (one["error"] for one in answers.values() if "error" in one):
             error["message"] = self.redact(error["message"])
         return answers
@@ -58,7 +58,7 @@ def read_npmrc(workspace: Workspace) -> Npmrc:
 
 
 def _parse(file: Path) -> dict[str, str]:
-    """Values keep their quotes and comments, for npm to read. Variables are the host's, so they are filled in."""
+    """Reads an .npmrc and expands its variables. Values keep their quotes and comments, which npm parses."""
     try:
         text = file.read_text("utf-8-sig")
     except UnicodeDecodeError:

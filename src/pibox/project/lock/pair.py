@@ -1,4 +1,4 @@
-"""A project's two locks as one. pibox.lock has what its pibox.toml asks for, and a second has all else."""
+"""A project has two locks: pibox.lock pins what pibox.toml asks for, and a private one pins everything else."""
 
 from pathlib import Path
 
@@ -51,20 +51,20 @@ class LockPair:
         return lock_of(self.pins, self.base) if "pi" in self.pins else None
 
     def lacking_for_the_team(self) -> list[str]:
-        """What is out of date in pibox.lock, of what is in use here."""
+        """Returns the names that are out of date in pibox.lock, except those that the user overrides."""
         if not self.shared:
             return self._team_names
         in_use = lock_of({"pi": self.shared.pi, **self.pins}, self.base)
         return [name for name in outdated(self.project, in_use) if name not in self.own_names]
 
     def seeds(self) -> dict[str, Pin]:
-        """A new project starts on the pins that its owner last used elsewhere, and so can share that image."""
+        """Returns the pins that the user last used for these sources, so that a new project can reuse that image."""
         packages, used = locked_packages(self.project), read_own_lock(self._last_used).pins if self.own_names else {}
         found = {name: used.get(_key(packages[name].source, packages[name].path)) for name in self.own_names}
         return {name: pin for name, pin in found.items() if pin}
 
     def save(self, new: Lock, for_the_team: dict[str, Pin], *, locked: bool) -> list[Path]:
-        """The files that changed. `for_the_team` has new pins of what is overridden here."""
+        """Writes both locks, and returns those that changed. `for_the_team` pins what the user overrides."""
         workspace, written = self.project.workspace, []
         if self.has_shared and not locked:
             before = self.shared.pins if self.shared else {}

@@ -1,4 +1,4 @@
-"""The lock that a project should have now. Writing it is left to the caller, who may first build from it."""
+"""Works out a project's new lock. The caller writes it, usually after a build from it has passed."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -40,7 +40,7 @@ class Pinning:
         return self.pair.lock
 
     def save(self) -> list[Path]:
-        """The files that changed."""
+        """Writes the locks, and returns the files that changed."""
         written = self.pair.save(self.new, self.for_the_team, locked=self.locked)
         if written:
             old, new = pin_grants(self.pair.pins, self.pair.base), pin_grants(self.new.pins, self.new.base)
@@ -48,7 +48,7 @@ class Pinning:
         return written
 
     def held_back(self, names: list[str]) -> dict[str, str]:
-        """The latest version of each of these that pibox.toml keeps at another."""
+        """Returns the latest version of each package that pibox.toml keeps at an older one."""
         origins = {name: package.origin for name, package in locked_packages(self.project).items() if name in names}
         requests = {
             name: Request(f"{origin.name}@latest", None, None, {}, peek=True)
@@ -62,7 +62,7 @@ class Pinning:
 
 @contextmanager
 def lock_file_mutex(project: Project, *, moving: bool = False) -> Iterator[None]:
-    """Of hosts side by side, one writes the lock, and the others wait and take its pins."""
+    """Lets one of several hosts write the lock. The others wait, and then use its pins."""
     workspace = project.workspace
 
     def needs_writing() -> bool:
@@ -83,7 +83,7 @@ def workspace_mutex(workspace: Workspace) -> Iterator[None]:
 
 
 def pins_named(project: Project, only: list[str]) -> list[str]:
-    """All of them, unless `only` names some."""
+    """Returns the names in `only` after checking them, or all names if it is empty."""
     names = [BASE, *locked_packages(project)]
     if unknown := [name for name in only if name not in names]:
         raise BadInput("usage", f"There is no package {unknown[0]}.", f"Choose from: {', '.join(names)}")
@@ -91,7 +91,7 @@ def pins_named(project: Project, only: list[str]) -> list[str]:
 
 
 def require_current(project: Project) -> None:
-    """One person's own pins are no part of this."""
+    """Fails if pibox.lock is out of date. The user's private lock is not checked."""
     if names := (pair := LockPair(project)).lacking_for_the_team():
         found = f"is out of date for {', '.join(names)}" if pair.shared else "does not exist"
         message = f"{project.workspace.lock_file} {found}, and --locked forbids writing it."
@@ -102,8 +102,8 @@ class LockOptions(NamedTuple):
     """What a command may do to the lock."""
 
     locked: bool = False
-    moving: Collection[str] = ()  # to be resolved anew although they still hold
-    whole: bool = False  # also pin, for the team, what a later layer overrides
+    moving: Collection[str] = ()  # pins to update even though they still fit the config
+    whole: bool = False  # also pin the packages of pibox.toml that the user overrides
     dry_run: bool = False  # pull no newer base image
 
 

@@ -1,4 +1,4 @@
-"""Brings a lock in line with a config, moving only the pins that must move or are asked to."""
+"""Updates a lock for a config. A pin moves only if it no longer fits, or if the user asks."""
 
 import logging
 from collections.abc import Callable, Collection
@@ -28,7 +28,7 @@ class Request:
 
     @property
     def listed(self) -> dict[str, Any]:
-        """As it stands in requests.json."""
+        """The request's entry in requests.json."""
         return {"spec": self.spec, "path": self.path, "tree": self.tree, "peek": self.peek}
 
 
@@ -36,19 +36,19 @@ Resolver = Callable[[dict[str, Request]], dict[str, Any]]  # runs the vendoring'
 
 
 def locked_packages(project: Project) -> dict[str, Package]:
-    """pi is locked and vendored like any npm package, and a `dev` package is neither."""
+    """Returns the packages that get a pin. That includes pi itself, and leaves out `dev` packages."""
     vendored = {name: package for name, package in project.config.packages.items() if not package.dev}
     return {"pi": Package(source=f"npm:{PI}@{project.config.pi.version}"), **vendored}
 
 
 def outdated(project: Project, lock: Lock | None) -> list[str]:
     pins, packages = lock.pins if lock else {}, locked_packages(project)
-    names = [name for name, package in packages.items() if not _holds(project, name, package, pins.get(name))]
+    names = [name for name, package in packages.items() if not _pin_fits(project, name, package, pins.get(name))]
     names += [name for name in pins if name not in packages]
     return names + (["the base image"] if lock and lock.base and lock.base.image != project.base else [])
 
 
-def _holds(project: Project, name: str, package: Package, pin: Pin | None) -> bool:
+def _pin_fits(project: Project, name: str, package: Package, pin: Pin | None) -> bool:
     if pin is None or (pin.source, pin.path) != (package.source, package.path):
         return False
     if isinstance(origin := package.origin, Folder):
@@ -57,11 +57,11 @@ def _holds(project: Project, name: str, package: Package, pin: Pin | None) -> bo
 
 
 def repin(project: Project, names: Collection[str], old: dict[str, Pin], resolve: Resolver) -> dict[str, Pin]:
-    """A pin for each name: the old one, where it still holds."""
+    """Returns a pin for each name. An old pin is kept if it still fits the config."""
     kept, packages = dict(old), {name: package for name, package in locked_packages(project).items() if name in names}
     requests, own = {}, {}
     for name, package in packages.items():
-        if not _holds(project, name, package, kept.get(name)):
+        if not _pin_fits(project, name, package, kept.get(name)):
             requests[name], own[name] = _request(project, name, package, kept.get(name))
     if requests:
         log.info("Locking %s", ", ".join(requests))
@@ -86,7 +86,7 @@ def _request(project: Project, name: str, package: Package, old: Pin | None) -> 
 
 
 def source_archive(project: Project, name: str, pin: Pin) -> bytes | None:
-    """The pinned source of a package that npm does not fetch itself."""
+    """Returns the pinned source of a git or folder package. npm downloads the others itself."""
     origin = locked_packages(project)[name].origin
     if isinstance(origin, Git) and pin.commit:
         return git.archive(origin, pin.commit)

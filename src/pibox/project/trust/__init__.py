@@ -1,4 +1,4 @@
-"""Approval of what reaches outside a container. The agent can edit pibox.toml, but not the approvals."""
+"""The user's approval of config that reaches outside a box. The agent can edit pibox.toml, but not the approvals."""
 
 import json
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from pibox.project.trust.grants import Grants, grants, native_grants
 from pibox.project.workspace import Workspace
 
 FORMAT = 1
-Ask = Callable[[str], bool | None]  # None where there is no terminal to ask on
+Ask = Callable[[str], bool | None]  # returns None if there is no terminal to ask on
 
 
 def _diff(old: Grants, new: Grants) -> list[str]:
@@ -37,7 +37,7 @@ def _wanted(project: Project, native: bool) -> dict[str, Grants]:
 
 
 def _nesting(project: Project) -> Grants:
-    """The agent of a confined box can write a config below its workspace, or in its worktree, that confines nothing."""
+    """Makes a workspace inside a restricted one need approval, because the agent could have written its config."""
     root = project.workspace.root
     above = (each for each in root.parents if {"seal", "box.hide"} & set(_approved(Workspace(each, None))["grants"]))
     outer = next(above, None) or next(
@@ -53,7 +53,7 @@ def _changes(workspace: Workspace, wanted: dict[str, Grants]) -> list[str]:
 
 
 def changes(project: Project, *, native: bool = False) -> list[str]:
-    """The diff from what was last approved."""
+    """Returns the difference from what was last approved."""
     return _changes(project.workspace, _wanted(project, native))
 
 
@@ -62,7 +62,7 @@ def is_approved(project: Project) -> bool:
 
 
 def approve(project: Project) -> list[str]:
-    """The config as it stands, for a native install too. Gives what is new to the latter."""
+    """Approves the current config, also for native installs. Returns what is new for those."""
     try:
         wanted = _wanted(project, native=True)
     except BadInput:  # a source or the lock cannot be read, so there is nothing to install natively yet
@@ -78,14 +78,14 @@ def follow_lock(project: Project, old: Grants, new: Grants) -> None:
 
 
 def follow_edit(before: Project, after: Project) -> list[str]:
-    """Gives the grants that were approved by this."""
+    """Approves an edit that pibox itself made, and returns the grants that it changed."""
     was, now = (_wanted(project, native=bool(_approved(after.workspace)["native"])) for project in (before, after))
     _follow(after.workspace, was, now)
     return _diff(was["grants"], now["grants"])
 
 
 def _follow(workspace: Workspace, before: dict[str, Grants], after: dict[str, Grants]) -> None:
-    """What pibox itself changes from an approved value is approved. What somebody else wrote is not."""
+    """Carries approvals over pibox's own changes. A value that was not approved before stays unapproved."""
     approved = _approved(workspace)
     for part in (part for part in after if part == "grants" or approved[part]):
         old, new = before[part], after[part]

@@ -19,7 +19,7 @@ Grants = dict[str, Any]
 
 
 def host_paths(project: Project) -> dict[str, list[Path]]:
-    """The host's files and folders that each key names, with symlinks not yet followed."""
+    """Returns the paths on this machine that each key names, without following symlinks."""
     config = project.config
     mounts = (mount.source for mount in map(parse_mount, config.box.mounts) if not mount.is_volume)
     named = {"box.mounts": list(mounts), "image.ca_certificates": config.image.ca_certificates or []}
@@ -38,7 +38,7 @@ def host_paths(project: Project) -> dict[str, list[Path]]:
 
 
 def grants(project: Project) -> Grants:
-    """With each path's real place, so that swapping a folder for a link is a change."""
+    """Returns what needs approval. Paths are resolved, so replacing a folder with a link counts as a change."""
     found = dict(_guarded(project.config))
     # A repository in the workspace can borrow objects from any other, so it never counts as inside the workspace.
     packages = project.config.packages.items()
@@ -67,7 +67,7 @@ def _guarded(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def native_grants(project: Project) -> Grants:
-    """With no container, all that decides which code runs is a grant."""
+    """Returns what needs approval for a native install: everything that decides which code runs."""
     config = project.config
     found = _sources(project) | {f"settings.{key}": value for key, value in config.settings.items()}
     # A value may be a secret, and the diff is printed.

@@ -79,11 +79,8 @@ def arguments(spec: ContainerSpec) -> Iterator[list[str]]:
     """Yields what follows `docker create` or `docker run`. The file with `private_env` lasts until the block ends."""
     multiline = {name: value for name, value in spec.private_env.items() if "\n" in value or "\r" in value}
     lines = "".join(f"{name}={value}\n" for name, value in spec.private_env.items() if name not in multiline)
-    words = [
-        "--pull=never",
-        *replace(spec, env={**multiline, **spec.env}).options(engine_info()),
-    ]  # no file holds those
-    words += [spec.image, *spec.command]
+    options = replace(spec, env={**multiline, **spec.env}).options(engine_info())  # an env file has no multi-line value
+    words = ["--pull=never", *options, spec.image, *spec.command]
     if not lines:
         yield words
         return

@@ -1,4 +1,4 @@
-"""The machine that a command works on: this one, unless it is visiting a host."""
+"""The machine that a command works on: this one, or a host."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ def folder_for_cli() -> str | None:
 
 
 class Machine:
-    """This machine. targets.remote has the other kind."""
+    """This machine. `ssh.Remote` is the subclass for a host."""
 
     host: str | None = None
 
@@ -46,7 +46,7 @@ class Machine:
         return [name for name in PROXIES if os.environ.get(name)]
 
     def prefix(self, *, terminal: bool = False) -> list[str]:
-        """What follows it runs there, with its streams and its status."""
+        """Returns the words to put before a command so that it runs on this machine."""
         return []
 
     def run(self, command: Sequence[str], *, stdin: Input = b"", timeout: float, check: bool = True) -> Done:
@@ -79,11 +79,11 @@ class Machine:
         return ours
 
     def real_path(self, path: str) -> str | None:
-        """None where nothing is there."""
+        """Follows links. Returns None if the path does not exist."""
         return os.path.realpath(path) if os.path.exists(path) else None
 
     def identify(self, path: str) -> tuple[str, str] | None:
-        """Its real path and its inode. A mount stays with the inode, also when another takes the path."""
+        """Returns the real path and the inode, or None if the path does not exist."""
         return (os.path.realpath(path), str(os.stat(path).st_ino)) if os.path.exists(path) else None
 
     def port_may_be_free(self, port: int) -> bool:
@@ -95,11 +95,11 @@ class Machine:
         return True
 
     def require(self) -> None:
-        """Raises where the machine itself is why something failed."""
+        """Raises if the machine can no longer be reached."""
 
     @contextmanager
     def private_file(self, content: bytes = b"") -> Iterator[str]:
-        """The path of a small file that only the user can read, in a folder that goes at the end of the block."""
+        """Yields the path of a small file that only the user can read. It is deleted after the block."""
         with tempfile.TemporaryDirectory(prefix="pibox-", dir=folder_for_cli()) as folder:
             with open(f"{folder}/file", "wb") as file:
                 file.write(content)
@@ -125,7 +125,7 @@ def _real_path(path: str) -> str | None:
 
 @contextmanager
 def working_on(machine: Machine) -> Iterator[None]:
-    """For this thread alone, so that hosts can be worked on side by side."""
+    """Sets the current machine for this thread only, so that several hosts can be worked on at once."""
     token = _current.set(machine)
     try:
         yield

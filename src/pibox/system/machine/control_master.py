@@ -17,11 +17,11 @@ from pibox.core.install_hints import local_install_hint
 from pibox.system.machine import ssh_exec
 
 LOGIN_TIME, PROMPT_TIME = 25, 180
-# What a Host block meant for working at a prompt would do to a command.
+# These turn off settings of an interactive Host block that would disturb a command.
 PLAIN = ("RemoteCommand=none", "ClearAllForwardings=yes", "PermitLocalCommand=no", "EscapeChar=none", "ForwardX11=no")
 MASTER = ("ControlMaster=yes", "ControlPersist=no", "ServerAliveInterval=5", "ServerAliveCountMax=3")
-# Without the master a step must fail, and not log in anew.
-RIDER = ("ControlMaster=no", "ProxyCommand=false", "BatchMode=yes", "CanonicalizeHostname=no")
+# If the shared connection is gone, a step must fail rather than log in again.
+CLIENT = ("ControlMaster=no", "ProxyCommand=false", "BatchMode=yes", "CanonicalizeHostname=no")
 # ssh exits 255 for all of these, so only its words tell them apart.
 REFUSALS = (
     ("REVOKED", "host-key-changed", "Its host key is marked as revoked.", "Ask its owner for the new key."),
@@ -55,7 +55,7 @@ class ControlMaster:
         return not self.lost and (self.destination, self.config) == (other.destination, other.config)
 
     def start(self, *, anew: bool = False) -> None:
-        """Begins the login, and does not wait for it. A master of the user's own that is running spares it."""
+        """Starts the login without waiting for it. If the user has an open ControlMaster, that is used instead."""
         if not shutil.which("ssh"):
             raise Unreachable("no-ssh", "There is no `ssh` on PATH.", local_install_hint("ssh"))
         self.lost = False
@@ -67,7 +67,7 @@ class ControlMaster:
         options = _options((*PLAIN, *MASTER, "ConnectTimeout=15", *([] if self.may_prompt else ["BatchMode=yes"])))
         # It lasts until its stdin closes, so it never outlives pibox. Ctrl-C must leave it for the clean-up.
         command = [*self._ssh, *self._socket, *options, "-T", "--", self.destination, "exec cat"]
-        with (self._folder / "said").open("wb") as output:
+        with (self._folder / "stderr").open("wb") as output:
             self._master = subprocess.Popen(
                 ["/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh", *command],
                 stdin=subprocess.PIPE,
@@ -96,7 +96,7 @@ class ControlMaster:
         deadline = time.monotonic() + limit
         while self._master and self._folder and not (self._folder / "master").exists():
             if self._master.poll() is not None:
-                raise self._refusal((self._folder / "said").read_text("utf-8", "replace"))
+                raise self._refusal((self._folder / "stderr").read_text("utf-8", "replace"))
             if time.monotonic() > deadline:
                 raise self._refusal(f"The login did not finish in {limit} s.")
             time.sleep(0.003)
@@ -109,19 +109,19 @@ class ControlMaster:
         return Unreachable(code, "\n  ".join([message, *lines[-4:]]), hint.format(ssh=ssh))
 
     def prefix(self, *, terminal: bool = False) -> list[str]:
-        settings = {"ssh": self._rider, "destination": self.destination, "terminal": terminal}
+        settings = {"ssh": self._client, "destination": self.destination, "terminal": terminal}
         return [sys.executable, "-IS", ssh_exec.__file__, json.dumps({**settings, "watch": self._master is None})]
 
     def marked(self, command: list[str], marker: str) -> list[str]:
-        """Runs it there, with `marker` before its output on both streams. On pibox's own master it spares a Python."""
+        """Returns a command line that prints `marker` on both streams of the host, and then runs the command."""
         script = ssh_exec.marked(command, marker)
         if self._master:
-            return [*self._rider, "-T", "--", self.destination, ssh_exec.for_any_shell(script)]
+            return [*self._client, "-T", "--", self.destination, ssh_exec.for_any_shell(script)]
         return [*self.prefix(), "sh", "-c", script]
 
     @property
-    def _rider(self) -> list[str]:
-        return [*self._ssh, *self._socket, *_options((*PLAIN, *RIDER))]
+    def _client(self) -> list[str]:
+        return [*self._ssh, *self._socket, *_options((*PLAIN, *CLIENT))]
 
     def require(self) -> None:
         if self.lost or self._ask(*self.prefix(), "true").status:

@@ -1,6 +1,7 @@
-"""A Fabric connection that runs over a Link.
+"""Runs commands with Fabric over a ControlMaster.
 
-Fabric's own, through paramiko, accepts unknown and changed host keys, and knows only part of the user's ssh config.
+Fabric's own connection, through paramiko, accepts unknown and changed host keys, and knows only part of the user's ssh
+config.
 """
 
 import os
@@ -53,7 +54,7 @@ class _OverSsh(Local):
         return self._read(self.process.stderr, num_bytes)
 
     def _read(self, pipe: IO[bytes] | None, count: int) -> bytes | None:
-        """The master holds the pipe too, and may keep it open after the client has been ended."""
+        """Reads until the client has ended. The ControlMaster also holds the pipe, so it may never close."""
         assert pipe
         while True:
             has_ended = self.process.poll() is not None

@@ -1,4 +1,4 @@
-"""What a machine is and has, found with POSIX sh alone."""
+"""Gathers facts about a machine, using only POSIX sh."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ TIME_LIMIT = 60
 
 @dataclass(frozen=True)
 class Facts:
-    system: str  # as its makers name it
+    system: str  # such as "Debian GNU/Linux 12 (bookworm)"
     kernel: str  # Linux, Darwin
     architecture: str
     base_library: str  # "glibc 2.36" or "macos 14.5", which decides what programs run there. Else empty
@@ -27,10 +27,10 @@ class Facts:
     data: str
     cache: str
     agent: str  # pi's folder
-    variables: dict[str, str]  # those of the user's that hold no secret
+    variables: dict[str, str]  # the user's variables that hold no secret
     proxies: list[str]
-    python: str | None  # of 3.9 or later
-    python_version: str | None  # of that one, else of the newest that is too old
+    python: str | None  # the path of a Python 3.9 or later
+    python_version: str | None  # its version, or else that of an older Python
     engine: str  # its version, or "missing", "denied" or "stopped". Empty where it was not asked
     free: int  # bytes, where the install or the engine's files go. Negative where df does not say
     installer: str | None
@@ -39,7 +39,7 @@ class Facts:
 
     @property
     def native_root(self) -> str:
-        """An install for each agent folder, since each registers the packages of its own."""
+        """The folder of the native install. Each of pi's agent folders has its own."""
         is_usual = self.agent == posixpath.join(self.home, ".pi/agent")
         suffix = "" if is_usual else f"-{hashlib.sha256(os.fsencode(self.agent)).hexdigest()[:8]}"
         return f"{self.data}/pibox/native{suffix}"

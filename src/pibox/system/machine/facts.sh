@@ -1,4 +1,4 @@
-# survey.sh WORKSPACE ASKED PROXY...: prints NAME=VALUE, each ended by a NUL. It changes nothing.
+# facts.sh WORKSPACE ASKED PROXY...: prints NAME=VALUE, each ended by a NUL. It changes nothing.
 # ASKED says whether to run python and docker.
 say() { printf '%s=%s\0' "$1" "$2"; }
 has() { command -v "$1" >/dev/null 2>&1; }

@@ -1,4 +1,4 @@
-"""What a host lacks, and the commands that get it."""
+"""Finds what a host lacks, and the commands that install it."""
 
 import logging
 import shlex
@@ -20,7 +20,7 @@ class Prerequisite(NamedTuple):
     code: str
     found: str
     commands: tuple[str, ...]  # as root
-    advice: str  # beside them, or in their place
+    advice: str  # shown with the commands, or instead of them
 
     def refusal(self, remote: Remote) -> Unreachable:
         facts, run = remote.facts, " && ".join(f"sudo {command}" for command in self.commands)
@@ -55,7 +55,7 @@ def first_missing(facts: Facts, *, native: bool) -> Prerequisite | None:
 
 
 def install_as_root(prerequisite: Prerequisite, remote: Remote) -> None:
-    """sudo can ask for a password only where ssh could."""
+    """Runs the commands with sudo, which may ask for a password only if ssh may."""
     asks = remote.master.may_prompt
     sudo = [] if remote.facts.uid == 0 else ["sudo"] if asks else ["sudo", "-n"]
     for text in prerequisite.commands:

@@ -1,4 +1,4 @@
-"""carry.py SETTINGS COMMAND...: runs a command on a host as if it were here. SETTINGS is JSON.
+"""ssh_exec.py SETTINGS COMMAND...: runs a command on a host as if it were here. SETTINGS is JSON.
 
 ssh hands one line of text to the user's login shell, which may be fish or csh, and whose rc file may print. So the
 command travels in a form that every shell reads alike, and its output counts only from a marker on.
@@ -16,13 +16,13 @@ import threading
 import time
 
 LOST = 255
-PATIENCE = 30
+PING_TIMEOUT = 30
 # Where a NAS or a Mac keeps docker and python3, and an ssh command's PATH does not look.
 MORE_PATH = "/usr/local/bin:/opt/homebrew/bin:/snap/bin:/opt/bin"
 
 
 def escaped(content: bytes) -> str:
-    """A format from which printf gives `content` back. No shell treats any of it specially inside quotes."""
+    """Returns a printf format for `content`, in which no shell finds a special character."""
     return re.sub(rb"^-|[^\w ./:=,@+-]", lambda found: b"\\%03o" % found[0][0], content).decode()
 
 
@@ -50,12 +50,12 @@ def _pass_on(source: int, sink: int, marker: bytes) -> None:
 
 
 def _watch(ping: list[str]) -> None:
-    """The user's own master may have no keep-alive, and then hangs for good on a dead link."""
+    """Ends this process if the connection hangs. The user's own ControlMaster may have no keep-alive."""
     while True:
-        time.sleep(PATIENCE / 6)
+        time.sleep(PING_TIMEOUT / 6)
         quiet = subprocess.DEVNULL
         try:
-            subprocess.run(ping, stdin=quiet, stdout=quiet, stderr=quiet, timeout=PATIENCE)
+            subprocess.run(ping, stdin=quiet, stdout=quiet, stderr=quiet, timeout=PING_TIMEOUT)
         except subprocess.TimeoutExpired:
             os.kill(os.getpid(), signal.SIGTERM)
 

@@ -1,4 +1,4 @@
-"""Files sent to a machine. Each is kept in its cache under its digest, so none is sent twice."""
+"""Sends files to a machine. Each is cached there under its digest, so no file is sent twice."""
 
 import hashlib
 import io
@@ -22,7 +22,7 @@ LACKING = """
 cd "$1" 2>/dev/null || exec cat
 while read -r name; do [ -f "$name" ] && touch "$name" || echo "$name"; done
 """
-# A file gets its name only once all of the stream has come.
+# A file gets its name only after the whole stream has arrived.
 RECEIVE = f"""
 set -e
 umask 077
@@ -79,7 +79,7 @@ class Uploads:
 
     @contextmanager
     def laid_out(self, files: Mapping[str, bytes]) -> Iterator[str]:
-        """A temporary folder with these files in it, in the usual modes."""
+        """Yields a temporary folder on the machine that holds these files."""
         self.send(files.values())
         folders = {str(Path(name).parent) for name in files}
         lines = ["set -e", "umask 022", 'folder=$(mktemp -d "$1/.laid.XXXXXX")', 'cd "$folder"']

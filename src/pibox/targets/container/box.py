@@ -18,7 +18,7 @@ class Sharing(NamedTuple):
 
     image_id: str
     ssh: str
-    seal: str  # without `allow`, which belongs to the gateway
+    seal: str  # without seal.allow, which only the gateway uses
 
 
 class Box(Container):

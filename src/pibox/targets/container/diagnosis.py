@@ -70,8 +70,8 @@ def _ssh(project: Project, has_engine: bool) -> Iterator[Row]:
         remedy = 'To give it your SSH agent, set keys = "agent" under [ssh].'
         yield Row("ssh", "skip", "The box gets none of your SSH hosts or keys.", remedy)
         return
-    ssh_setup.require_sound(project)
-    found = bundle.survey(bundle.spec_of(project))
+    ssh_setup.require_valid(project)
+    found = bundle.find_files(bundle.spec_of(project))
     if found.notes:  # they are not repeated here, because they can name hosts
         yield Row(
             "ssh",

@@ -1,4 +1,4 @@
-"""The values that each of the user's commands gets, and that are never stored in the container."""
+"""The variables that the user's commands get. They are never stored in the container."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ class Keys(NamedTuple):
     sealed: Sequence[str] = ()  # the variables whose values only the gateway gets
 
     def for_box(self) -> tuple[dict[str, str], dict[str, str]]:
-        """From this environment, and from the file. A sealed key stays out under any name."""
+        """Returns the values from box.pass_env and from box.env_file. Any value that has a sealed key is left out."""
         filed, passed = self._from_file(), {name: os.environ[name] for name in self.pass_env if name in os.environ}
         secrets = [
             key for name in self.sealed for each in (os.environ, filed) if len(key := each.get(name, "").strip()) > 7
@@ -55,7 +55,7 @@ class Keys(NamedTuple):
                 bindings = [each for each in parse_stream(file) if each.key or each.error]
         except UnicodeDecodeError:
             raise BadInput("env-file", f"{self.env_file} is not UTF-8 text.", "Save it as UTF-8.") from None
-        for each in bindings:  # a line is not repeated, as it may be a part of a key
+        for each in bindings:  # errors do not quote the line, which may be part of a key
             text = each.original.string
             place = f"{self.env_file}:{each.original.line + text[: -len(text.lstrip())].count(chr(10))}"
             if each.value is None or "\0" in each.value or not re.fullmatch(r"[A-Za-z_]\w*", each.key or "", re.ASCII):

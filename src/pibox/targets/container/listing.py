@@ -1,4 +1,4 @@
-"""Every box on an engine, and every home volume that has no box."""
+"""Lists every box on an engine, and every home volume that has no box."""
 
 from typing import NamedTuple
 

@@ -13,7 +13,7 @@ from pibox.targets.container.env import Keys
 from pibox.targets.container.session import session_in
 
 log = logging.getLogger(__name__)
-MARKS = "/var/tmp/pibox-created"  # goes with the container
+MARKS = "/var/tmp/pibox-created"  # outside the volume, so a new container starts without them
 TIME_LIMIT = 3600
 RUN = f"""
 exec </dev/null 2>&1
@@ -35,7 +35,7 @@ def pending(project: Project, target: UserExec) -> dict[str, str]:
 
 
 def script(project: Project) -> str:
-    """For a container that pibox does not start itself, and that has the keys in its environment."""
+    """Returns on_create as a script for an exported container. It unsets the API keys, which that container stores."""
     box = project.config.box
     keyless = ["env", *(f"--unset={name}" for name in box.pass_env), "sh", "-c", RUN.strip().replace("\n", "; "), "sh"]
     steps = (
@@ -46,7 +46,7 @@ def script(project: Project) -> str:
 
 
 def run_pending(project: Project, box: Box) -> list[str]:
-    """Gives the problem, if one fails. Those after it wait."""
+    """Runs the pending commands in order. It stops at the first failure, and returns that as a problem."""
     for mark, command in pending(project, box.as_user).items():
         log.info("on_create: %s", command)
         if status := _run(project, box, ["sh", "-c", RUN, "sh", command, mark]):

@@ -12,7 +12,7 @@ from pibox.targets.container.box import Box, box_status, converge
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.mounts import git_watch, workspace_mounts
 from pibox.targets.container.network import ports
-from pibox.targets.container.readonly_helper import viewer
+from pibox.targets.container.readonly_helper import readonly_helper
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.protocol import Report, Status
 from pibox_entry import converge as entrypoint
@@ -70,5 +70,5 @@ def _planned_start(project: Project, image: Image | None, has_volume: bool) -> R
 
 
 def _plan_in_helper(project: Project, image: str | None, manifest_json: bytes) -> Report:
-    answer = viewer(project, image).output(["/opt/pibox/bin/converge", "plan-start"], given=manifest_json)
+    answer = readonly_helper(project, image).output(["/opt/pibox/bin/converge", "plan-start"], given=manifest_json)
     return Report(**json.loads(answer))

@@ -14,8 +14,8 @@ from pibox.targets.container.volume.helper import Helper
 PRINT_ABSENT = 'for path; do [ -e "$path" ] || printf "%s\\0" "$path"; done'
 
 
-def viewer(project: Project, image: str | None, *more_mounts: Mount) -> Helper:
-    """Without an `image`, the helper has no packages. If there is no volume yet, it gets an empty one."""
+def readonly_helper(project: Project, image: str | None, *more_mounts: Mount) -> Helper:
+    """Returns the helper. Without an `image` it has no packages. If there is no volume yet, it gets an empty one."""
     folder = str(project.workspace.folder)
     helper = Helper(image or tools_image(project), project.volume if docker_api.volume(project.volume) else None)
     mounts = [*granted_mounts(project, read_only=True), Mount("bind", folder, folder, read_only=True)]

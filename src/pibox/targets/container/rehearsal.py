@@ -9,7 +9,7 @@ from pibox.system.engine.objects import Mount
 from pibox.system.engine.user_exec import UserExec
 from pibox.targets.container.lookup import find_container
 from pibox.targets.container.mounts import workspace_mounts
-from pibox.targets.container.readonly_helper import viewer
+from pibox.targets.container.readonly_helper import readonly_helper
 from pibox.targets.container.spec import create_private_volumes, granted_mounts
 from pibox.targets.container.volume.importing import TRANSFER
 from pibox.verify.report import VerifyReport
@@ -35,7 +35,7 @@ def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = 
         assert container
         if docker_api.volume(project.volume):
             home = next(mount for mount in container.mounts if mount.target == BOX_HOME)
-            viewer(project, None, home._replace(target=COPY)).output([*TRANSFER, "rehearse", COPY])
+            readonly_helper(project, None, home._replace(target=COPY)).output([*TRANSFER, "rehearse", COPY])
         docker_api.start(container.id)
         as_user = UserExec(container.id, *host_ids(), str(project.workspace.folder))
         return verify(Subject.in_container(as_user), project, lock, custom=custom)

@@ -13,19 +13,18 @@ from pibox.targets.container.ssh import ssh_setup
 
 
 def require_startable(project: Project, *, only_look: bool = False) -> None:
-    """Before a build, so that a slip in a path costs seconds. It makes the folders that get a mount."""
-    ssh_setup.require_sound(project)
-    sealing.require_sound(project)
+    """Checks the config's paths and network. Unless `only_look` is set, it creates the folders that get a mount."""
+    ssh_setup.require_valid(project)
+    sealing.require_valid(project)
     network = project.config.box.network
     if network not in ("bridge", "host", "none") and not docker_api.network(network):
         raise project.refusal(["box", "network"], "names a Docker network that does not exist")
     if not machine.current().host and machine.docker_is_a_snap() and project.workspace.root.is_relative_to("/tmp"):
         message = f"Docker is installed as a snap, which has its own /tmp and cannot see {project.workspace.root}."
         raise BadInput("workspace-refused", message, "Move the project into your home directory.")
-    for file in git.tracked(project.workspace, project.config.box.private) if project.config.box.private else ():
-        raise project.refusal(
-            ["box", "private"], f"contains {file}, which git tracks. In the box that file would look deleted"
-        )
+    if project.config.box.private and (tracked := git.tracked(project.workspace, project.config.box.private)):
+        problem = f"contains {tracked[0]}, which git tracks. In the box that file would look deleted"
+        raise project.refusal(["box", "private"], problem)
     prepared = workspace_mounts.plan_mounts(
         project.workspace, project.config.box.private, project.hidden, prepare=not only_look
     )

@@ -1,4 +1,4 @@
-"""The user's command in a box."""
+"""Prepares the user's command in a box."""
 
 import base64
 import os
@@ -21,12 +21,13 @@ def session_in(
 ) -> Iterator[Session]:
     options, there = ["--interactive", f"--detach-keys={DETACH_KEYS}"], machine.current()
     passed, filed = keys.for_box()
-    options += ["--env=PIBOX_CONVERGE=1"] if converging else []  # which spares an exec of its own
+    options += ["--env=PIBOX_CONVERGE=1"] if converging else []  # this saves a separate `docker exec`
     if on_terminal:
         options += ["--tty", *(f"--env={n}={os.environ[n]}" for n in terminal.VARIABLES if n in os.environ)]
         options.append("--env=PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))
-    # No value is in an argv or in the container. A bare name has the CLI take one from its own environment, which
-    # will not do for a file's: a DOCKER_HOST or LD_PRELOAD in it would act on the host.
+    # No value may be on a command line or stored in the container. With a bare name, the CLI takes the value from its
+    # own environment. That is unsafe for box.env_file, whose
+    # DOCKER_HOST or LD_PRELOAD would then act on this machine.
     options += [] if there.host else [f"--env={name}" for name in passed]
     exports = terminal.exports(filed | passed if there.host else filed)
     name = os.urandom(8).hex()

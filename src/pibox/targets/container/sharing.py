@@ -1,4 +1,4 @@
-"""Who may be on a volume at one time."""
+"""Decides which containers may use a home volume at the same time."""
 
 import logging
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def claimed(volume: str, *, own: Box | None, beside: Sharing | None, allowing: str | None = None) -> Iterator[None]:
-    """Leaves only `own` and the boxes that may run `beside` it. Idle ones are stopped, and a busy one refuses.
+    """Stops the idle boxes on a volume that may not run `beside` this one, and fails if such a box is busy.
 
     Each image registers its own packages, so two on one volume would undo each other's.
     """
@@ -53,7 +53,7 @@ def _busy(other: Box, command: str, volume: str, *, differs: bool) -> StepFailed
 
 
 def _allows_otherwise(other: Box, own: Box | None, allowing: str | None) -> bool:
-    """Through the volume, each could use what the other is allowed. The boxes of one workspace have one config."""
+    """Whether another project's box has a different seal.allow. Through the volume, each could use the other's."""
     if allowing is None or not own or other.label("main") == own.label("main"):
         return False
     gateway = docker_api.container(f"{other.name}-{relay.GATEWAY}")

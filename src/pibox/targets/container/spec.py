@@ -39,7 +39,7 @@ class BoxSpec:
 
     @property
     def sharing(self) -> Sharing:
-        """The SSH config and models.json are on the volume, and are made from [ssh] and [seal]."""
+        """What must match to share the volume. [ssh] and [seal] count, because pibox writes files there for them.."""
         ssh, seal = self.project.ssh, box_variables(self.project.config).get("PIBOX_SEAL", "")
         return Sharing(self.image.id, ssh.model_dump_json(exclude_defaults=True) if ssh.is_used else "", seal)
 
@@ -125,7 +125,7 @@ def create_private_volumes(mount_plan: workspace_mounts.MountPlan) -> None:
 
 
 def _point_to_orphans(project: Project) -> None:
-    """A workspace that was moved gets a new volume, which would look as if its work had been lost."""
+    """Points to volumes whose workspace is gone, because a moved project would seem to have lost its data."""
     homes = ((each.name, each.labels.get(labels.WORKSPACE)) for each in docker_api.volumes())
     orphans = ((name, folder) for name, folder in homes if folder and machine.current().real_path(folder) is None)
     for name, folder in itertools.islice(orphans, 3):

@@ -43,7 +43,7 @@ def verify_box(project: Project, *, connect: bool = False) -> VerifyReport:
     stale = image is None or not BoxSpec(project, image).describes(box)
     target = box.as_user._replace(uid=uid, gid=gid, workdir=str(workspace.folder))
     ssh = SshWanted(
-        configs=bundle.survey(bundle.spec_of(project)).configs,
+        configs=bundle.find_files(bundle.spec_of(project)).configs,
         agent=project.ssh.keys == "agent",
         host_access=project.ssh.host_access,
         connect=connect,
@@ -56,13 +56,13 @@ def verify_box(project: Project, *, connect: bool = False) -> VerifyReport:
         ssh=ssh,
         port_obstacles=ports.obstacles(project, box) if has_ports else None,
         port_doubt=ports.host_network_doubt(project, box),
-        is_further_box=bool(workspace.box),
+        is_named_box=bool(workspace.box),
     )
     return verify(Subject.in_container(target), project, current_lock(project), outside)
 
 
 def verify_container(workspace: Workspace, name: str) -> VerifyReport:
-    """One that another tool started, as its own user and in its own folder."""
+    """Verifies a container that another tool started, as that container's user and in its working folder."""
     project, box = load_project(workspace), find_container(name)
     if not box or not box.running:
         raise Unreachable("box-stopped" if box else "box-absent", f"No container {name} is running.", "See: docker ps")
@@ -88,7 +88,7 @@ def _from_outside(project: Project, box: Box, created_in: UserExec | None) -> Fr
     if not project.config.seal:
         return found
     keys, held = keys_of(project), held_keys(box.name)
-    # A key_env or env_file that the agent chose must not have a secret of the host's looked for.
+    # Without approval, the agent could choose a key_env or env_file to have verify read one of the user's secrets.
     here = keys.for_gateway() if trust.is_approved(project) else {}
     seal = {
         "proxy_port": PROXY_PORT,

@@ -66,7 +66,7 @@ def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspac
                 raise StepFailed("worktree", f"{place} cannot be made.")
             done = spec.run(with_git, timeout=3600, check=False)
         finally:
-            there.run(["rmdir", place], timeout=60, check=False)  # only where it is still empty
+            there.run(["rmdir", place], timeout=60, check=False)  # this succeeds only if it is still empty
         if done.status:
             raise StepFailed(
                 "worktree", f"Could not create a worktree of {branch} for the box {workspace.box}: {done.stderr_tail}"
@@ -75,7 +75,7 @@ def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspac
 
 
 def require_not_lost(workspace: Workspace) -> None:
-    """Its agent must not turn up in the main folder unasked."""
+    """Refuses a box whose worktree is gone, because its agent would end up in the main folder."""
     box = find_box(workspace) if workspace.box and not workspace.worktree else None
     if box and box.label("workspace") != str(workspace.folder):
         message = f"The worktree of the box {workspace.box}, {box.label('workspace')}, is gone."

@@ -1,6 +1,6 @@
-"""Begins a host's login before the config has been read, where the last command with this config made that login.
+"""Starts the login to a host before the config has been validated, if the last command made the same login.
 
-A login and the validator's import take about as long as each other.
+Importing the validator takes about as long as a login, so the two overlap.
 """
 
 import hashlib
@@ -33,8 +33,8 @@ def logging_in(workspace: Workspace, name: str) -> Iterator[ControlMaster | None
             master.close()
 
 
-def remember(workspace: Workspace, master: ControlMaster) -> None:
-    """Only for a link that the user has approved."""
+def save(workspace: Workspace, master: ControlMaster) -> None:
+    """Saves how to log in to this host. Call it only after the user has approved the config."""
     with suppress(OSError):
         known = [_inputs(workspace), master.destination, master.config and str(master.config)]
         write_atomically(_file(workspace, master.name), json.dumps(known).encode())

@@ -1,4 +1,4 @@
-"""One command's stay on a host."""
+"""One command's connection to a host."""
 
 import difflib
 import logging
@@ -24,11 +24,14 @@ DEFAULT_FOLDER = "~/pibox-workspaces"
 
 def chosen(project: Project, names: list[str]) -> list[str]:
     known = list(project.config.hosts)
-    for name in (name for name in names if name not in known and (name != ALL or not known)):
-        near = difflib.get_close_matches(name, known, n=1)
-        hint = f"Did you mean {near[0]}?" if near else f"The hosts are: {', '.join(known)}" if known else ""
-        table = "[hosts.NAME]" if name == ALL else f"[hosts.{name}]"
-        raise BadInput("usage", f"pibox.toml has no {table}.", hint or f'Add {table} to it, with ssh = "user@host".')
+    for name in names:
+        if name not in known and (name != ALL or not known):
+            near = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {near[0]}?" if near else f"The hosts are: {', '.join(known)}" if known else ""
+            table = "[hosts.NAME]" if name == ALL else f"[hosts.{name}]"
+            raise BadInput(
+                "usage", f"pibox.toml has no {table}.", hint or f'Add {table} to it, with ssh = "user@host".'
+            )
     return known if ALL in names else list(dict.fromkeys(names))
 
 
@@ -51,7 +54,7 @@ class HostSession:
 
     @contextmanager
     def connected(self, *, sudo: bool, makes_workspace: bool, meanwhile: Callable[[], object]) -> Iterator[Workspace]:
-        """Inside it, the host is the current machine. `meanwhile` runs during the login."""
+        """Logs in, and makes the host the current machine. `meanwhile` runs during the login."""
         with machine.working_on(self.remote):
             try:
                 if not self._has_begun:
@@ -59,7 +62,7 @@ class HostSession:
                 meanwhile()
                 self._gather_facts()
                 if makes_workspace:  # a command that only looks stores nothing
-                    early_login.remember(self.project.workspace, self.remote.master)
+                    early_login.save(self.project.workspace, self.remote.master)
                 self._require_prerequisites(sudo)
                 self._check_workspace(makes_workspace)
                 facts = self.remote.facts
@@ -81,7 +84,7 @@ class HostSession:
                 raise prerequisite.refusal(self.remote)
             prerequisites.install_as_root(prerequisite, self.remote)
             tried.append(prerequisite)
-            if prerequisite.code == "engine-denied":  # a new group counts from the next login
+            if prerequisite.code == "engine-denied":  # a new group applies only from the next login
                 self.remote.master.close()
                 self.remote.master.start(anew=True)
             self._gather_facts()

@@ -1,4 +1,4 @@
-"""What a config and its lock want of a native install."""
+"""Describes the native install for a config and its lock."""
 
 import hashlib
 import json
@@ -29,14 +29,14 @@ class DesiredState:
             name: {"pin": pin.installable().decode(), "scripts": name in scripted, "fit": self.wanted.fit(name)}
             for name, pin in pins
         }
-        # A change to `expect` is probed before it counts, as in a build.
+        # `expect` is included, so that a change to it is probed before it is used.
         expected = {name: package.expect.model_dump() for name, package in config.packages.items()}
         decisive = json.dumps([self.manifest, config.box.env, expected]).encode() + certificates.bundle(self.project)
         digest = hashlib.sha256(decisive).hexdigest()
         return {"digest": digest, "manifest": self.manifest, "packages": packages, "variables": config.box.env}
 
     def prepare(self, lacking: list[str]) -> dict[str, Any]:
-        """Sends what the `lacking` packages need, and has a generation made. Its `packages` are those that failed."""
+        """Uploads the `lacking` packages, and prepares a generation. The answer's `packages` are those that failed."""
         uploads, npmrc = self.install.uploads, read_npmrc(self.project.workspace)
         archives = {name: source_archive(self.project, name, self.lock.pins[name]) for name in lacking}
         sources = {name: archive for name, archive in archives.items() if archive}
@@ -67,7 +67,7 @@ def resolve(install: NativeInstall, project: Project, requests: dict[str, Reques
 
 
 def _send(install: NativeInstall, project: Project, npmrc: Npmrc, contents: list[bytes]) -> dict[str, str]:
-    """With the certificates. Gives all that npm needs to reach its registry."""
+    """Uploads the contents and the certificates. Returns what npm needs to reach its registry."""
     authorities = certificates.bundle(project)
     install.uploads.send([*contents, authorities] if authorities else contents)
     return {

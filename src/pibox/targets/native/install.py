@@ -1,4 +1,4 @@
-"""The machine of a native install, and the way to ask it something."""
+"""Sends requests to a native install, on this machine or on a host."""
 
 import io
 import json
@@ -20,7 +20,7 @@ from pibox.verify.runner import Subject
 TIME_LIMIT = 2 * 3600
 NOT_SENT = 97
 MAIN = "from pibox_entry.native.commands import main; main()"
-# Python keeps no bytecode of a zip, so that machine's own is put into it. Another Python passes over it.
+# Python does not cache bytecode for a zip file, so the host compiles the code and packs it again.
 PRECOMPILE = """
 import compileall, os, py_compile, sys, tempfile, zipapp, zipfile
 with tempfile.TemporaryDirectory(dir=os.path.dirname(sys.argv[1])) as folder, zipfile.ZipFile(sys.argv[1]) as sent:
@@ -41,7 +41,7 @@ PLATFORMS = {
 
 @cache
 def code_archive() -> bytes:
-    """As one file that Python runs. The same code gives the same bytes."""
+    """Returns the code that runs on a host, as a zip file. The same code always gives the same bytes."""
     files = {
         f"{folder.name}/{name}": text
         for folder in (resources.ENTRY, resources.SSH)
@@ -124,5 +124,5 @@ class NativeInstall:
                 self.uploads.send([code_archive()])
                 self.machine.run(
                     [*python, "-c", PRECOMPILE, code], timeout=TIME_LIMIT, check=False
-                )  # else it is only slower
+                )  # a failure only makes later requests slower
             return self.machine.run([*python, code], stdin=request, timeout=TIME_LIMIT, check=False)

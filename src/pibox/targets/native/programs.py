@@ -1,4 +1,4 @@
-"""Gives a machine Node, rg and fd, fetched here for its platform."""
+"""Downloads Node, rg and fd for a machine's platform, and installs them there."""
 
 import hashlib
 import logging

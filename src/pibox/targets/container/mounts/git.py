@@ -1,4 +1,4 @@
-"""The workspace's repository as a box gets it: writable, but for its hooks and for what belongs to other worktrees."""
+"""Mounts the workspace's git repository: writable, except for its hooks and other worktrees' data."""
 
 import os
 import re
@@ -24,7 +24,7 @@ class Repository(NamedTuple):
 
 
 def records(folder: str, mode: str) -> list[tuple[str, str]]:
-    """Of git.sh."""
+    """Runs git.sh, and returns its records."""
     there = machine.current()
     if not there.host and not os.path.lexists(f"{folder}/.git"):
         return []
@@ -73,23 +73,14 @@ def tracked(workspace: Workspace, paths: list[str]) -> list[str]:
 
 
 def _tracked(folder: str, paths: list[str]) -> list[str]:
-    """The files at or below these. Of all that a repository can have git run, only its monitor would run for this."""
-    git = [
-        "env",
-        "GIT_ALLOW_PROTOCOL=none",
-        "git",
-        "-c",
-        "core.fsmonitor=false",
-        "-c",
-        "safe.directory=*",
-        "--literal-pathspecs",
-    ]
-    command = [*git, "-C", folder, "ls-files", "-z", "--recurse-submodules", "--", *paths]
+    """Runs `git ls-files`. The only program of the repository's that this could start, its fsmonitor, is turned off."""
+    git = ["env", "GIT_ALLOW_PROTOCOL=none", "git", "-c", "core.fsmonitor=false", "-c", "safe.directory=*"]
+    command = [*git, "--literal-pathspecs", "-C", folder, "ls-files", "-z", "--recurse-submodules", "--", *paths]
     return os.fsdecode(machine.current().run(command, timeout=TIME_LIMIT, check=False).stdout).split("\0")[:-1]
 
 
 def config_for_box(workspace: Workspace, repository: Repository) -> str:
-    """Of the user's own config it has the name and the email, and nothing else."""
+    """Returns the box's git config. It takes only the name and the email from the user's own."""
     lines = []
     for key, value in [*inputs.read(_identity, str(workspace.root)).items(), *repository.settings]:
         section, _, name = key.partition(".")
@@ -99,7 +90,7 @@ def config_for_box(workspace: Workspace, repository: Repository) -> str:
 
 
 def _identity(folder: str) -> dict[str, str]:
-    """Asked in the workspace, as an includeIf may give it another."""
+    """Returns the user's git name and email in this folder, which an includeIf may change."""
     ask = ["git", "-C", folder, "config", "--show-scope", "-z", "--get-regexp", r"^user\.(name|email)$"]
     try:
         words = process.run(ask, cwd="/", timeout=TIME_LIMIT, check=False).text.split("\0")

@@ -60,7 +60,7 @@ def _differing(approved: Seen, now: Seen) -> list[str]:
 
 
 def begin(workspace: Workspace) -> None:
-    """What is there before the first box is the user's own."""
+    """Takes the hooks and settings that exist before the first box as approved."""
     if not _read(_file(workspace)):
         _write(_file(workspace), now := _look(workspace), now)
 
@@ -81,7 +81,7 @@ def warning(names: list[str]) -> str:
 
 
 def approve(workspace: Workspace) -> list[str]:
-    """For each of its boxes, what was last shown. For the one in this folder, what is there now."""
+    """Approves the changes that the user has been shown for each box of the workspace, and returns them."""
     changed(workspace)
     names = []
     for file in workspace.state.rglob("git.json"):

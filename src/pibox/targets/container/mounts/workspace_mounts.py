@@ -55,7 +55,7 @@ class MountPlan(NamedTuple):
 
     @property
     def absent(self) -> list[str]:
-        """A worktree is expected to lack them."""
+        """The hidden paths that do not exist. In a worktree that is normal, so there are none."""
         return [path for path, kind in self.hidden.items() if kind == "absent" and not self.workspace.worktree]
 
     @property
@@ -64,7 +64,7 @@ class MountPlan(NamedTuple):
 
     @property
     def git_excludes(self) -> str:
-        """Or `git add -A` in the box would stage each mask as an empty file."""
+        """A gitignore for the hidden paths. Without it, `git add -A` in the box would stage them as empty files."""
         return "\n".join("/" + re.sub(r"[\\\[ ]", r"\\\g<0>", path) for path in self.hidden)
 
     def mounts(self) -> list[Mount]:
@@ -83,24 +83,29 @@ class MountPlan(NamedTuple):
 
 
 def _empties(workspace: Workspace) -> str:
-    """/dev/null for a file would make `git stash` fail, and Podman fills a tmpfs with what lies under it."""
+    """Returns the folder with the empty masks.
+
+    /dev/null would break `git stash`, and Podman fills a tmpfs with the files that it covers.
+    """
     return str((workspace.remote.data if workspace.remote else data_folder()) / "empty")
 
 
 def plan_mounts(workspace: Workspace, private: list[str], hidden: list[str], *, prepare: bool = False) -> MountPlan:
-    """With `prepare`, it first makes what the mounts need."""
+    """Works out the mounts inside the workspace. With `prepare`, it first creates the folders that they need."""
     there, folder = machine.current(), str(workspace.folder)
     for path in private if prepare else ():
         there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60, check=False)
     if prepare and hidden:
         there.run(["sh", "-c", 'umask 022; mkdir -p "$0/folder" && : >"$0/file"', _empties(workspace)], timeout=60)
     kinds = inputs.read(_kinds, folder, [*private, *hidden])
-    for path in (path for path in private if kinds[path] not in (("folder",) if prepare else ("folder", "absent"))):
-        message = f"box.private names {folder}/{path}, which is a file or a link, or cannot be created."
-        raise BadInput("config", message, "Nothing was changed. Name a plain folder.")
-    for path in (path for path in hidden if kinds[path] == "link"):
-        message = f"{folder}/{path} cannot be hidden, because its path has a link that the agent could change."
-        raise BadInput("config", message, "Nothing was changed. In box.hide, name the real path.")
+    for path in private:
+        if kinds[path] not in (("folder",) if prepare else ("folder", "absent")):
+            message = f"box.private names {folder}/{path}, which is a file or a link, or cannot be created."
+            raise BadInput("config", message, "Nothing was changed. Name a plain folder.")
+    for path in hidden:
+        if kinds[path] == "link":
+            message = f"{folder}/{path} cannot be hidden, because its path has a link that the agent could change."
+            raise BadInput("config", message, "Nothing was changed. In box.hide, name the real path.")
     repository = git.look(workspace, prepare=prepare)
     return MountPlan(
         workspace, repository, {path: kinds[path] for path in private}, {path: kinds[path] for path in hidden}
@@ -117,7 +122,7 @@ def _masks(box: Box) -> list[str]:
 
 
 def nearest_to(box: Box, folder: Path) -> Path:
-    """Below a private or hidden folder, the box need not have what the host has."""
+    """Returns `folder`, or the private or hidden folder above it if the box does not have it."""
     volumes = [mount.target for mount in box.mounts if mount.type == "volume"]
     cover = next((up for up in folder.parents if str(up) in (*volumes, *_masks(box))), None)
     if not cover or not docker_cli.run(*box.as_user.prefix()[1:], "test", "-d", str(folder), check=False).status:
@@ -145,7 +150,7 @@ def nested_mounts(box: Box) -> list[str]:
 
 
 def missing_mounts(box: Box) -> list[str]:
-    """A mount goes, in silence, when the host removes its file or folder or renames another over it."""
+    """Returns the mounts that the box has lost. A mount is lost when its path is deleted or replaced on the host."""
     wanted = nested_mounts(box)
     if not wanted or not box.running:
         return []

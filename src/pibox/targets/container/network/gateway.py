@@ -52,7 +52,7 @@ class Gateway:
         proxy = f"127.{own[0] or 1}.{own[1]}.{own[2] or 1}:{PROXY_PORT}"
         routes = [(relay.serving_socket("proxy", 0o666), f"TCP:{proxy},nodelay")]
         routes += [
-            (f"UNIX-LISTEN:/dev/shm/provider{n},fork", _way_to(each)) for n, each in enumerate(self.upstreams, 1)
+            (f"UNIX-LISTEN:/dev/shm/provider{n},fork", _route_to(each)) for n, each in enumerate(self.upstreams, 1)
         ]
         given = {"allowed": self.allowed, "forbidden": rules.forbidden(self.allowed), "upstreams": self.upstreams}
         more = {"proxy_address": proxy, "folder": relay.FOLDER, "mark": journal.MARK, "split": urlsplit}
@@ -75,7 +75,7 @@ class Gateway:
         return bool(found and found.running and found.labels.get(labels.RELAY) == self._digest(box_run))
 
     def start(self, box_run: str) -> None:
-        """Anew, so that no connection outlives the rule that allowed it."""
+        """Replaces the gateway, so that no connection outlives the rule that allowed it."""
         workspace, network = self.project.workspace, self.project.config.box.network
         journal.remove_gateway(workspace)
         logging = ["--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2"]
@@ -94,7 +94,7 @@ class Gateway:
         spec.launch(gateway)
 
     def load(self, keys: Mapping[str, str]) -> list[str]:
-        """Through stdin, so they are in no argv, variable or disk. Gives the variables for which it has no key."""
+        """Sends the config and the keys through stdin, and returns the variables for which the gateway has no key."""
         files = {f"key-{name}": f'set $key "{key}";\n'.encode() for name, key in keys.items()}
         try:
             archive = tar_of(self._files | files)
@@ -107,28 +107,31 @@ class Gateway:
             ) from None
 
     def require_usable(self, keys: Mapping[str, str]) -> None:
-        for each in (each for each in self.upstreams if each.key_env in keys):
-            if not re.fullmatch(r"[\w.~+/=:@%!*,|^&#-]{1,4000}", keys[each.key_env], re.ASCII):
-                raise BadInput(
-                    "config",
-                    f"{each.key_env} is not a valid API key: it contains a space, a quote or another unusual "
-                    "character.",
-                )
-            if each.name == "anthropic" and keys[each.key_env].startswith("sk-ant-oat") and "oat" not in each.shape:
-                message = f"{each.key_env} is a subscription token, which pi sends differently from an API key."
-                raise BadInput(
-                    "config", message, 'Export it as ANTHROPIC_OAUTH_TOKEN, and set key_env = "ANTHROPIC_OAUTH_TOKEN".'
-                )
+        for each in self.upstreams:
+            if each.key_env in keys:
+                if not re.fullmatch(r"[\w.~+/=:@%!*,|^&#-]{1,4000}", keys[each.key_env], re.ASCII):
+                    raise BadInput(
+                        "config",
+                        f"{each.key_env} is not a valid API key: it contains a space, a quote or another unusual "
+                        "character.",
+                    )
+                if each.name == "anthropic" and keys[each.key_env].startswith("sk-ant-oat") and "oat" not in each.shape:
+                    message = f"{each.key_env} is a subscription token, which pi sends differently from an API key."
+                    raise BadInput(
+                        "config",
+                        message,
+                        'Export it as ANTHROPIC_OAUTH_TOKEN, and set key_env = "ANTHROPIC_OAUTH_TOKEN".',
+                    )
 
 
 def held_keys(box: str) -> dict[str, str]:
-    """Those that a running gateway has."""
+    """Returns the keys that a running gateway has."""
     script = "cd /dev/shm/gateway && grep -H . key-*"
     done = docker_cli.run("exec", f"{box}-{relay.GATEWAY}", "sh", "-c", script, check=False)
     return dict(re.findall(r'(?m)^key-(\w+):set \$key "(.+)";$', done.text))
 
 
-def _way_to(upstream: Upstream) -> str:
+def _route_to(upstream: Upstream) -> str:
     if upstream.is_on_loopback:
         return relay.to_socket(f"provider-{upstream.port}")
     return f"TCP:{Destination(upstream.host, upstream.port)},nodelay,connect-timeout=30"

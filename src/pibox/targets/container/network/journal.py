@@ -14,7 +14,7 @@ from pibox.targets.container.network import relay, rules
 
 MARK = "pibox-request"
 KEPT = 50_000
-VERIFYS_OWN = ".pibox-verify.invalid"
+VERIFY_DOMAIN = ".pibox-verify.invalid"
 
 
 class Row(NamedTuple):
@@ -49,7 +49,7 @@ def rows(workspace: Workspace) -> list[Row]:
     counts, last = Counter[tuple[str, int, str]](), {}
     for line in _lines(workspace):
         match = re.fullmatch(rf"{MARK} (\d+)\S* (\S+) \[?(\S+?)\]? (\d+)\s*", line.decode("utf-8", "replace"))
-        if match and match[3] != "-" and not match[3].endswith(VERIFYS_OWN):
+        if match and match[3] != "-" and not match[3].endswith(VERIFY_DOMAIN):
             verdict = "denied" if "DENIED" in match[2] else "keyed" if match[2].startswith("KEY") else "allowed"
             verdict = "failed" if match[2] in ("KEY_502", "KEY_504") else verdict
             key = match[3], int(match[4]), verdict
@@ -63,7 +63,7 @@ def rows(workspace: Workspace) -> list[Row]:
 
 
 def _lacking(workspace: Workspace, host: str, port: int, allowed: list[Destination]) -> list[str]:
-    """Only a name that is allowed is looked up: the agent chose the others."""
+    """Returns the entries that would allow a request. Only allowed names are resolved: the agent chose the others."""
     hosts = [host]
     if any(each.takes(host, port) for each in allowed):
         output = docker_cli.run("exec", f"{workspace.name}-{relay.GATEWAY}", "getent", "ahosts", host, check=False).text

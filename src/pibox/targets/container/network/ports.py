@@ -22,7 +22,7 @@ def relays(project: Project, box: Box) -> list[Relay]:
     )
     inner = [(serving_socket(f"in-{pair.host}"), f"TCP:localhost:{pair.box},nodelay") for pair in published]
     inner += [(serving_port(pair.box), to_socket(f"out-{pair.box}")) for pair in reached] + sealing.inner_routes(box)
-    # By its socket. The gateway is another user than the relays.
+    # The gateway runs as another user than the relays, so its sockets must be open to all.
     sockets = {serving_socket(f"out-{pair.box}"): pair.host for pair in reached}
     sockets |= {
         serving_socket(f"provider-{e.port}", 0o666): e.port for e in upstreams_of(project.config) if e.is_on_loopback
@@ -58,7 +58,7 @@ def host_network_doubt(project: Project, box: Box) -> str | None:
 
 
 def connect(project: Project, box: Box) -> tuple[list[str], list[str]]:
-    """The helpers' names, and what is in the way. A port that the config no longer has is closed, in a busy box too."""
+    """Starts and stops the relays, even for a busy box. Returns their names, and the ports that are in use."""
     wanted, image = relays(project, box), cache(partial(tools_image, project))
     needed = [*(each.role for each in wanted), relay.AGENT, *([relay.GATEWAY] if box.label("seal") else [])]
     if spare := [role for role in relay.ROLES if role not in needed]:
@@ -67,7 +67,7 @@ def connect(project: Project, box: Box) -> tuple[list[str], list[str]]:
 
 
 def obstacles(project: Project, box: Box) -> list[str]:
-    """It only looks."""
+    """Returns why ports are not connected. It changes nothing."""
     found = []
     for each in relays(project, box):
         taken = relay.taken(each)

@@ -24,7 +24,7 @@ INNER = (
 
 
 def forbidden(allowed: Iterable[Destination]) -> list[Network]:
-    """Where an allowed name must not lead: all inner addresses, but for those that are named too."""
+    """Returns the private networks that an allowed name must not resolve to, minus the allowed addresses."""
     networks = list(map(ipaddress.ip_network, INNER))
     for address in {each.address for each in allowed if each.address}:
         for holder in [network for network in networks if address in network]:
@@ -34,7 +34,7 @@ def forbidden(allowed: Iterable[Destination]) -> list[Network]:
 
 
 def allowed(project: Project, default_registry: Callable[[], str]) -> list[Destination]:
-    """With each group spelled out. `default_registry` asks npm."""
+    """Returns seal.allow with each group expanded. `default_registry` asks npm for its default."""
     found: list[Destination] = []
     for index, entry in enumerate(project.config.seal.allow if project.config.seal else ()):
         if entry not in ("@npm", "@pip"):

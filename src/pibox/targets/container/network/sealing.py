@@ -1,5 +1,6 @@
 """Gives a sealed box its gateway, and keeps commands out of a box that is less confined than its config says."""
 
+import itertools
 import os
 
 from pibox.core.advice import advise
@@ -18,28 +19,36 @@ from pibox.targets.container.sharing import claimed
 from pibox_entry.ready import NOTE
 
 
-def require_sound(project: Project) -> None:
-    config, hidden = project.config, project.hidden
-    for table, stored in (("box", config.box.env), ("image", config.image.env)):
-        for name in (each.key_env for each in upstreams_of(config) if each.key_env in stored):
-            raise project.refusal(
-                [table, "env", name],
-                "is a provider's API key, which must stay out of a sealed box. Export it in your shell instead",
-            )
-    for key in ("ports", "host_ports") if config.seal else ():
+def require_valid(project: Project) -> None:
+    """Refuses a config that would defeat its own [seal] or box.hide."""
+    if project.config.seal:
+        _require_sealable(project)
+    if project.hidden:
+        _require_hideable(project)
+
+
+def _require_sealable(project: Project) -> None:
+    config = project.config
+    for upstream, table in itertools.product(upstreams_of(config), ("box", "image")):
+        if upstream.key_env in getattr(config, table).env:
+            problem = "is a provider's API key, which must stay out of a sealed box. Export it in your shell instead"
+            raise project.refusal([table, "env", upstream.key_env], problem)
+    for key in ("ports", "host_ports"):
         if {PROXY_PORT, PROVIDERS_PORT} & {parse_ports(each).box for each in getattr(config.box, key)}:
-            raise project.refusal(
-                ["box", key], f"uses port {PROXY_PORT} or {PROVIDERS_PORT}, which a sealed box needs for its gateway"
-            )
-    for index, mount in enumerate(map(parse_mount, config.box.mounts)):
+            problem = f"uses port {PROXY_PORT} or {PROVIDERS_PORT}, which a sealed box needs for its gateway"
+            raise project.refusal(["box", key], problem)
+
+
+def _require_hideable(project: Project) -> None:
+    for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):
         if not mount.is_volume and (path := project.hidden_in(project.host_path(mount.source))):
             raise project.refusal(["box", "mounts", index], f"would expose the hidden {path}")
-    for path, private in ((path, each) for path in hidden for each in config.box.private):
+    for path, private in itertools.product(project.hidden, project.config.box.private):
         if f"{path}/".startswith(f"{private}/") or private.startswith(f"{path}/"):
             raise project.refusal(["box", "private"], f"has {private}, which overlaps the hidden {path}")
-    for file in git.tracked(project.workspace, hidden) if hidden else ():
-        problem = f"names {file}, which git tracks. The agent could read it from git's history"
-        raise project.refusal(["box", _key_that_hides(project, file)], problem)
+    if tracked := git.tracked(project.workspace, project.hidden):
+        problem = f"names {tracked[0]}, which git tracks. The agent could read it from git's history"
+        raise project.refusal(["box", _key_that_hides(project, tracked[0])], problem)
 
 
 def require_one_spelling(project: Project, mount_plan: workspace_mounts.MountPlan) -> None:
@@ -73,13 +82,13 @@ def _key_that_hides(project: Project, path: str) -> str:
 
 
 def exposed(mount_plan: workspace_mounts.MountPlan, box: Box) -> list[str]:
-    """The hidden paths that this box can read."""
+    """Returns the hidden paths that this box can read."""
     standing = {mount.target for mount in box.mounts if mount.read_only} - set(workspace_mounts.missing_mounts(box))
     return [path for path in mount_plan.masked if path not in standing]
 
 
 def other_boxes(mount_plan: workspace_mounts.MountPlan) -> list[str]:
-    """A note for each other box on this folder that was started before a path was hidden."""
+    """Returns a note for each other box on this folder that can still read a hidden path."""
     workspace = mount_plan.workspace
     boxes = [box for box in boxes_on(str(workspace.folder)) if box.running] if mount_plan.masked else []
     return [
@@ -90,7 +99,7 @@ def other_boxes(mount_plan: workspace_mounts.MountPlan) -> list[str]:
 
 
 def require_confined(project: Project, mount_plan: workspace_mounts.MountPlan, box: Box) -> None:
-    """Of a box that is out of date, and is kept because it is busy."""
+    """Refuses a busy, outdated box that is less restricted than the config now says."""
     hint = f"pibox runs no command in this box. Stop the work in it, or replace it now with: {advise('recreate')}"
     if paths := exposed(mount_plan, box):
         raise StepFailed("not-hidden", f"The box can read {', '.join(paths)}, which should be hidden.", hint)
@@ -99,7 +108,7 @@ def require_confined(project: Project, mount_plan: workspace_mounts.MountPlan, b
 
 
 def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> list[str]:
-    """Gives a note for each key that it lacks."""
+    """Starts the gateway if needed, and gives it the keys. Returns a note for each key that is missing."""
     given = keys.for_gateway()
     if not gateway.is_current(box.run_id):
         given = held_keys(box.name) | given  # a change to `allow` may come from a shell that has none

@@ -38,7 +38,7 @@ class Upstream(NamedTuple):
 
     @property
     def route(self) -> str:
-        """With the host's name, by which pi knows the quirks of some providers."""
+        """The provider's path on the gateway. It includes the host name, by which pi recognises some providers."""
         return f"/{self.name}/{self.host.replace(':', '-')}"
 
     @property
@@ -57,7 +57,7 @@ def upstreams_of(config: Config) -> list[Upstream]:
 
 
 def box_variables(config: Config) -> dict[str, str]:
-    """They do not depend on `allow`, so a change to that needs no new box."""
+    """Returns a sealed box's variables. They do not depend on seal.allow, so changing that needs no new box."""
     if not config.seal:
         return {}
     proxies = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://127.0.0.1:{PROXY_PORT}")

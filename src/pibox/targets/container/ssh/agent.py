@@ -1,4 +1,4 @@
-"""Where the engine can reach the host's SSH agent."""
+"""Finds the user's SSH agent socket, as the engine sees it."""
 
 import os
 import stat
@@ -16,7 +16,7 @@ IN_THE_VM = "/run/host-services/ssh-auth.sock"
 
 class Socket(NamedTuple):
     path: str  # on the engine's host
-    group: int  # through which the helper may open it. Its mode is never changed
+    group: int  # the relay joins this group to open the socket, whose mode is never changed
     identity: str  # differs once another socket has taken the path
 
 
@@ -34,5 +34,5 @@ def agent_socket() -> Socket:
 
 
 def _is_wsl() -> bool:
-    """There Docker Desktop mounts the distribution's own sockets."""
+    """Whether this is WSL, where Docker Desktop can mount the distribution's own sockets."""
     return inputs.variable("WSL_DISTRO_NAME") is not None

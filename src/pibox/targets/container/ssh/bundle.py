@@ -19,14 +19,14 @@ HOST_NAME = "host.docker.internal"
 
 
 @dataclass(frozen=True)
-class Survey:
+class SshFiles:
     configs: list[str]
     public: list[str]  # known hosts, public keys and certificates
     notes: list[str]
 
 
 class _OnHost(HostFiles):
-    """Blind to the workspace. The agent could link or Include any file from there, and the box reads it by itself."""
+    """Ignores the workspace, where the agent could link or Include any file. The box reads those files itself."""
 
     def find(self, path: str) -> str | None:
         return None if path.startswith(f"{self.spec.workspace}/") else super().find(path)
@@ -40,7 +40,7 @@ def folder_of(project: Project) -> Path:
 
 
 def _user_name() -> str | None:
-    """A uid may have no passwd entry, as in a CI container."""
+    """Returns the user's name. A uid may have no passwd entry, as in a CI container."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
@@ -64,7 +64,7 @@ def spec_of(project: Project) -> Spec:
     )
 
 
-def survey(spec: Spec) -> Survey:
+def find_files(spec: Spec) -> SshFiles:
     files = _OnHost(spec, [("", "")])
     gathered = Gathered(files)
     lines = gathered.lines
@@ -80,13 +80,13 @@ def survey(spec: Spec) -> Survey:
         inputs.watch(Path(path).parent if set(path) & set("*?%") else Path(path))
     # The box cannot see a file that was kept from it, so it could not say why.
     notes = [f"ssh: {note}" for note in gathered.notes if "dropped the Include" in note or ": dropped: " in note]
-    return Survey(list(dict.fromkeys(gathered.sources)), public, notes)
+    return SshFiles(list(dict.fromkeys(gathered.sources)), public, notes)
 
 
-def write_bundle(project: Project) -> Survey:
-    """In place, since a running box has the folder mounted."""
+def write_bundle(project: Project) -> SshFiles:
+    """Updates the folder in place, because a running box has it mounted."""
     spec, folder = spec_of(project), folder_of(project)
-    found = survey(spec)
+    found = find_files(spec)
     contents = {folder / "spec.json": json.dumps(spec._asdict()).encode()}
     for path in (*found.configs, *found.public):
         if os.access(path, os.R_OK) and not is_private_key(content := Path(path).read_bytes()):

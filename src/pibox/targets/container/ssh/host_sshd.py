@@ -1,4 +1,4 @@
-"""Why a box cannot reach the host's sshd, as the host itself can tell."""
+"""Finds out, from this machine, why a box cannot reach its sshd."""
 
 import socket
 
@@ -12,7 +12,7 @@ def _accepts(address: str, port: int) -> bool:
 
 
 def _is_ours(address: str) -> bool:
-    """Under Docker Desktop the gateway is in a virtual machine, and that number here could be anyone."""
+    """Whether this machine has the address. Under Docker Desktop, the bridge is in a virtual machine instead."""
     try:
         socket.create_server((address, 0)).close()
     except OSError:
@@ -21,7 +21,7 @@ def _is_ours(address: str) -> bool:
 
 
 def obstacle(port: int, gateway: str | None) -> str | None:
-    """`gateway` is the host's address on the box's network."""
+    """Returns the problem, if any. `gateway` is this machine's address on the box's network."""
     gateway = gateway if gateway and _is_ours(gateway) else None
     if gateway and _accepts(gateway, port):
         return None

@@ -30,7 +30,7 @@ def mounts(project: Project) -> list[Mount]:
     return [Mount("bind", str(source), target, read_only=True) for target, source in folders.items()]
 
 
-def require_sound(project: Project) -> None:
+def require_valid(project: Project) -> None:
     ssh, folder = project.ssh, project.host_path(project.ssh.dir)
     if ssh.keys == "mount" and not folder.is_dir():
         raise project.refusal(["ssh", "dir"], f"is {folder}, which is not a folder")
@@ -43,7 +43,7 @@ def require_sound(project: Project) -> None:
 
 
 def prepare(project: Project) -> Prepared:
-    """Before the box starts or converges. A missing agent is a problem, and still no reason to stop the box."""
+    """Prepares the SSH files and the agent's relay. A missing agent is reported, but does not stop the box."""
     ssh, name = project.ssh, project.workspace.name
     if not ssh.is_used:
         return Prepared()

@@ -1,1 +1,1 @@
-"""Ways in, out and back for a home volume. Each works in a helper container that has the volume and nothing else."""
+"""Backup, restore and import. Each works in a helper container that has only the volume."""

@@ -26,14 +26,14 @@ class Contents:
 
 
 def header(length: int, checksum: int) -> bytes:
-    """Of a fixed size, so that it can be filled in last. Every tar passes over a comment."""
+    """Returns the header. Its size is fixed, so that it can be written last. Other tars ignore its comment."""
     comment = f"pibox-backup format={FORMAT} length={length:020} crc32={checksum:08x}"
     return tarfile.TarInfo.create_pax_global_header({"comment": comment})
 
 
 @contextmanager
 def plain_bytes(file: Path) -> Iterator[IO[bytes]]:
-    """Of a tar file, which the user may have compressed."""
+    """Yields the bytes of a tar file, decompressed if the user has compressed it."""
     with tarfile.open(file) as tar:
         stream = cast(IO[bytes], tar.fileobj)
         stream.seek(0)
@@ -41,7 +41,7 @@ def plain_bytes(file: Path) -> Iterator[IO[bytes]]:
 
 
 def check(file: Path) -> Contents:
-    """Reads all of it. A tar that pibox did not make has no checksum, and is taken as the files of a home."""
+    """Reads and checks the whole backup. A tar that pibox did not make has no checksum, and must hold a home."""
     if not file.is_file():
         raise BadInput("usage", f"{file} is not a file.", UNTOUCHED)
     try:
@@ -55,7 +55,7 @@ def check(file: Path) -> Contents:
 
 
 def _check_sum(file: Path, comment: str) -> bool:
-    """False where pibox did not make it."""
+    """Checks the length and the checksum. Returns False if pibox did not make the file."""
     if not (named := re.match(r"pibox-backup format=(\d+)", comment)):
         return False
     if int(named[1]) > FORMAT:

@@ -50,7 +50,7 @@ def destination(volume: str, to: str | None) -> Path:
 
 
 def back_up(helper: Helper, file: Path) -> Backup:
-    """The file gets its name only once it is whole and on the disk."""
+    """Writes the backup. The file gets its name only after it is complete and synced."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.", delete=False) as draft:
         try:

@@ -24,13 +24,13 @@ BLOCK = 2**20
 @dataclass
 class Running:
     process: subprocess.Popen[bytes]
-    said: str = ""  # its stderr, once it has ended
+    stderr: str = ""  # its stderr, once it has ended
 
 
 @dataclass(frozen=True)
 class Helper:
     image: str
-    volume: str | None  # None stands for one that is not made yet, with an empty one
+    volume: str | None  # with None, the helper gets an empty volume
     mounts: Sequence[Mount] = ()
     env: Mapping[str, str] = field(default_factory=dict)
 
@@ -43,7 +43,7 @@ class Helper:
         stdin: int = subprocess.DEVNULL,
         fine: Sequence[int] = (0,),
     ) -> Iterator[Running]:
-        """As root, with the volume at the home directory. Any status but the `fine` ones is an error."""
+        """Runs a command as root, with the volume as the home directory. A status that is not in `fine` is an error."""
         home = Mount("volume", self.volume or "", BOX_HOME, read_only=bool(self.volume and not writes), no_copy=True)
         helper = ContainerSpec(
             self.image,
@@ -69,17 +69,17 @@ class Helper:
                     process.stdin.close()
                 process.wait()
             except BrokenPipeError:
-                if not process.stdin or process.wait() in fine:  # else it ended early, and its own words say why
+                if not process.stdin or process.wait() in fine:  # otherwise it failed, and its stderr says why
                     raise
             finally:
                 timer.cancel()
                 process.kill()
                 process.wait()
             stderr.seek(0)
-            running.said = stderr.read().decode("utf-8", "replace").strip()[-1500:]
+            running.stderr = stderr.read().decode("utf-8", "replace").strip()[-1500:]
         if process.returncode not in fine:
             docker_cli.require()
-            raise StepFailed("volume", f"On the volume {self.volume}: {running.said or 'the helper was ended'}")
+            raise StepFailed("volume", f"On the volume {self.volume}: {running.stderr or 'the helper was ended'}")
 
     def output(self, command: Sequence[str], *, writes: bool = False, given: bytes = b"") -> str:
         with self.running(command, writes=writes, stdin=subprocess.PIPE) as helper:
@@ -92,7 +92,7 @@ def size_text(size: float) -> str:
 
 
 def blocks(source: IO[bytes], doing: str) -> Iterator[bytes]:
-    """All of a stream, in constant memory, with a line of progress now and then."""
+    """Yields a stream in blocks, and logs the progress every few seconds."""
     log.info("%s", doing)
     total, next_word = 0, time.monotonic() + 2
     while block := source.read(BLOCK):

@@ -32,7 +32,7 @@ def parse_map(texts: list[str]) -> list[list[str]]:
 
 
 def locate(source: str, own_volume: str) -> Path | str:
-    """A folder, or a volume's name."""
+    """Returns the source as a folder, or as the name of a volume."""
     folder, is_name = Path(source).expanduser(), re.fullmatch(VOLUME_NAME, source)
     if is_name and docker_api.volume(source):
         if source == own_volume:

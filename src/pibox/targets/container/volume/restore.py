@@ -9,7 +9,7 @@ from pibox.targets.container.volume import archive
 from pibox.targets.container.volume.helper import Helper, blocks
 
 STAGE = ".pibox-restoring"
-# All is unpacked aside first, so a full disk or a broken stream leaves the volume as it was.
+# The backup is first unpacked into a subfolder, so a full disk or a broken stream leaves the old files in place.
 UNPACK = f"""
 cd {BOX_HOME}
 rm -rf {STAGE}
@@ -37,12 +37,12 @@ def is_empty(helper: Helper) -> bool:
 
 
 def empty(helper: Helper) -> None:
-    """The volume itself stays, with its driver's options."""
+    """Deletes the volume's files. The volume itself is kept, with its driver's options."""
     helper.output(["find", BOX_HOME, "-mindepth", "1", "-delete"], writes=True)
 
 
 def fill(helper: Helper, file: Path, contents: archive.Contents) -> None:
-    """What was the backup's user's becomes this user's. Other owners stay."""
+    """Restores a backup. The files of the backup's user become this user's, and other owners are kept."""
     ids = [str(number) for number in (*(contents.owner or host_ids()), *host_ids())]
     unpack = helper.running(["sh", "-ec", UNPACK, "sh", *ids], writes=True, stdin=subprocess.PIPE)
     with archive.plain_bytes(file) as stream, unpack as tar:
