@@ -8,6 +8,8 @@ from pibox.core.files import flock
 from pibox.system import conda
 
 FOLDER = Path(sys.prefix, "programs")
+ROOT = Path(__file__).resolve().parents[1]
+RELEASE = "412c25c"
 DEVCONTAINERS = "@devcontainers/cli@0.92"
 
 
@@ -26,3 +28,14 @@ def devcontainer() -> list[Path]:
         options = ["--global", "--ignore-scripts", f"--prefix={node.parents[1]}"]
         subprocess.run([node, node.with_name("npm"), "install", *options, DEVCONTAINERS], stdout=sys.stderr, check=True)
     return [node, script]
+
+
+def released_pibox() -> Path:
+    """Returns the `pibox` command of the last release, which is installed from this repository's history."""
+    folder = FOLDER / f"pibox-{RELEASE}"
+    if not (folder / "bin/pibox").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run(["git", "archive", f"--output={folder}/source.tar", RELEASE], cwd=ROOT, check=True)
+        install = [str(folder / "bin/python"), "-m", "pip", "install", "--quiet", f"{folder}/source.tar"]
+        subprocess.run(install, stdout=sys.stderr, check=True)
+    return folder / "bin/pibox"

@@ -85,26 +85,12 @@ def verify(
     layers: Sequence[str] = LAYERS,
 ) -> VerifyReport:
     """Runs the checks. Without `custom`, it leaves out those that need the user's workspace or settings."""
-    pins = lock.pins if lock else {}
-    known = asdict(outside or FromOutside())
-    keys = known.pop("keys")
-    names = [name for name, package in project.config.packages.items() if custom or not package.dev]
+    outside = outside or FromOutside()
     with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
         results, expected_file = Path(folder, "results.json"), Path(folder, "expected.json")
-        content = {
-            **subject._asdict(),
-            "command_prefix": [*machine.current().prefix(), *subject.command_prefix],
-            "pi_version": lock.pi.version if lock else None,
-            **known,
-            "packages": [_package(project, name, pins.get(name), subject.opt) for name in names],
-            "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
-            "checks": [check.model_dump() for check in project.config.checks if custom],
-            "probe_timeout": probe_timeout(),
-            "target_flags": advice.selected().flags(),
-            "results_file": str(results),
-        }
-        expected_file.write_text(json.dumps(content))
-        done = _pytest(expected_file, layers, keys)
+        content = expectations(subject, project, lock, outside, custom=custom)
+        expected_file.write_text(json.dumps({**content, "results_file": str(results)}))
+        done = _pytest(expected_file, layers, outside.keys)
         found = (
             json.loads(LOGIN.sub("***@", results.read_text())) if results.exists() and done.status in (0, 1) else None
         )
@@ -115,6 +101,25 @@ def verify(
     if verify_report.having("unknown"):
         machine.current().require()
     return verify_report
+
+
+def expectations(
+    subject: Subject, project: Project, lock: Lock | None, outside: FromOutside, *, custom: bool
+) -> dict[str, Any]:
+    """Returns what the checks are told. checks/expected.py describes each field."""
+    pins = lock.pins if lock else {}
+    names = [name for name, package in project.config.packages.items() if custom or not package.dev]
+    return {
+        **subject._asdict(),
+        **{name: value for name, value in asdict(outside).items() if name != "keys"},
+        "command_prefix": [*machine.current().prefix(), *subject.command_prefix],
+        "pi_version": lock.pi.version if lock else None,
+        "packages": [_package(project, name, pins.get(name), subject.opt) for name in names],
+        "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
+        "checks": [check.model_dump() for check in project.config.checks if custom],
+        "probe_timeout": probe_timeout(),
+        "target_flags": advice.selected().flags(),
+    }
 
 
 def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str, Any]:

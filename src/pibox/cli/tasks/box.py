@@ -1,13 +1,11 @@
 """Starting and stopping: up, recreate, down, list, prune, uninstall."""
 
-from invoke.context import Context
-
 from pibox.cli.everyday import UP_NEEDS, brought_up
 from pibox.cli.render.console import Result, ask
 from pibox.cli.render.status import plan_result, removal_result, status_result
 from pibox.cli.selector import CONTAINER, Needs, TargetSelector
 from pibox.cli.tasks.checks import verified
-from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, one_of, run
+from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, one_of
 from pibox.project.workspace import Workspace
 
 ENGINE_ONLY = Needs(container=True, project=False)
@@ -21,15 +19,7 @@ def planned(where: TargetSelector, *, locked: bool) -> Result:
 
 
 @command(at=ANYWHERE, worktree="BRANCH: Start a named box in a git worktree of this branch. --box sets its name.")
-def up(
-    c: Context,
-    locked: bool = False,
-    dry_run: bool = False,
-    worktree: str | None = None,
-    json: bool = False,
-    *,
-    where: TargetSelector,
-) -> None:
+def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, worktree: str | None = None) -> Result:
     """Start the box, or bring it up to date.
 
     pibox first locks and builds, if it has to. A box that is out of date is replaced if it is idle. If anything is
@@ -39,24 +29,22 @@ def up(
         pibox up
         pibox up --worktree fix-login
     """
+    if one_of(worktree=worktree, dry_run=dry_run) == "dry-run":
+        return planned(where, locked=locked)
+    if not worktree:
+        return where.run(lambda workspace: brought_up(workspace, locked=locked), UP_NEEDS)
+    from pibox.targets.container.worktree import box_for, with_worktree
 
-    def work() -> Result:
-        if one_of(worktree=worktree, dry_run=dry_run) == "dry-run":
-            return planned(where, locked=locked)
-        if not worktree:
-            return where.run(lambda workspace: brought_up(workspace, locked=locked), UP_NEEDS)
-        from pibox.targets.container.worktree import box_for, with_worktree
-
-        named = where._replace(box=where.box or box_for(worktree))
-        return named.run(lambda workspace: brought_up(with_worktree(workspace, ask, worktree), locked=locked), UP_NEEDS)
-
-    run(work, json)
+    named = where._replace(box=where.box or box_for(worktree))
+    return named.run(lambda workspace: brought_up(with_worktree(workspace, ask, worktree), locked=locked), UP_NEEDS)
 
 
-@command(at=ON_HOSTS, fresh_home="Also back up the home volume and empty it, then verify.")
-def recreate(
-    c: Context, locked: bool = False, fresh_home: bool = False, json: bool = False, *, where: TargetSelector
-) -> None:
+@command(
+    at=ON_HOSTS,
+    needs=Needs(container=True, folder=True),
+    fresh_home="Also back up the home volume and empty it, then verify.",
+)
+def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = False) -> Result:
     """Replace the box's container, even while it is in use.
 
     Whatever runs in the box is ended. The home volume is kept.
@@ -64,26 +52,23 @@ def recreate(
     Examples:
         pibox recreate
     """
+    if not fresh_home:
+        return brought_up(workspace, locked=locked, force=True)
+    from pibox.cli.render.volume import restore_advice
+    from pibox.commands import home
 
-    def step(workspace: Workspace) -> Result:
-        if not fresh_home:
-            return brought_up(workspace, locked=locked, force=True)
-        from pibox.cli.render.volume import restore_advice
-        from pibox.commands import home
-
-        status, backup = home.fresh_home(workspace, ask, locked=locked)
-        return (
-            status_result(status, applied=True)
-            .then(verified(workspace))
-            .then(restore_advice(backup))
-            ._replace(summary="")
-        )
-
-    run(lambda: where.run(step, Needs(container=True, folder=True)), json)
+    status, backup = home.fresh_home(workspace, ask, locked=locked)
+    return (
+        status_result(status, applied=True).then(verified(workspace)).then(restore_advice(backup))._replace(summary="")
+    )
 
 
-@command(at=ON_HOSTS, volume="Also back up and delete the home volume, and delete the folders in box.private.")
-def down(c: Context, volume: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+@command(
+    at=ON_HOSTS,
+    needs=CONTAINER,
+    volume="Also back up and delete the home volume, and delete the folders in box.private.",
+)
+def down(workspace: Workspace, volume: bool = False) -> Result:
     """Stop and remove the box's container.
 
     The home volume is kept, so `pibox up` brings the box back with your transcripts and settings.
@@ -92,38 +77,30 @@ def down(c: Context, volume: bool = False, json: bool = False, *, where: TargetS
         pibox down
         pibox down --box review
     """
+    from pibox.cli.render.volume import down_result, down_with_volumes_result
+    from pibox.commands import home, uninstall
 
-    def step(workspace: Workspace) -> Result:
-        from pibox.cli.render.volume import down_result, down_with_volumes_result
-        from pibox.commands import home, uninstall
-
-        uninstall.require_one_box(workspace)
-        if volume:
-            return down_with_volumes_result(workspace, *home.down_with_volumes(workspace, ask))
-        return down_result(workspace, uninstall.down(workspace))
-
-    run(lambda: where.run(step, CONTAINER), json)
+    uninstall.require_one_box(workspace)
+    if volume:
+        return down_with_volumes_result(workspace, *home.down_with_volumes(workspace, ask))
+    return down_result(workspace, uninstall.down(workspace))
 
 
-@command("list", at=("host", "jobs"))
-def list_(c: Context, json: bool = False, *, where: TargetSelector) -> None:
+@command("list", at=("host", "jobs"), needs=ENGINE_ONLY)
+def list_(workspace: Workspace) -> Result:
     """List the boxes and home volumes of all your projects.
 
     Examples:
         pibox list
     """
+    from pibox.cli.render.listing import listing_result
+    from pibox.targets.container.listing import boxes
 
-    def step(_: Workspace) -> Result:
-        from pibox.cli.render.listing import listing_result
-        from pibox.targets.container.listing import boxes
-
-        return listing_result(boxes())
-
-    run(lambda: where.run(step, ENGINE_ONLY), json)
+    return listing_result(boxes())
 
 
-@command(at=("host", "jobs"))
-def prune(c: Context, dry_run: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+@command(at=("host", "jobs"), needs=ENGINE_ONLY)
+def prune(workspace: Workspace, dry_run: bool = False) -> Result:
     """Delete the pibox images that no container uses.
 
     No other image is touched, and no container or volume.
@@ -131,19 +108,15 @@ def prune(c: Context, dry_run: bool = False, json: bool = False, *, where: Targe
     Examples:
         pibox prune --dry-run
     """
+    from pibox.image import pruning
 
-    def step(workspace: Workspace) -> Result:
-        from pibox.image import pruning
-
-        tags = pruning.prune(workspace, dry_run=dry_run)
-        text = "\n".join(f"{'To remove:' if dry_run else 'Removed'} {tag}" for tag in tags)
-        return Result(text or "There are no unused pibox images.", {"images": tags, "dry_run": dry_run})
-
-    run(lambda: where.run(step, ENGINE_ONLY), json)
+    tags = pruning.prune(workspace, dry_run=dry_run)
+    text = "\n".join(f"{'To remove:' if dry_run else 'Removed'} {tag}" for tag in tags)
+    return Result(text or "There are no unused pibox images.", {"images": tags, "dry_run": dry_run})
 
 
-@command(at=ANYWHERE)
-def uninstall(c: Context, dry_run: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+@command(at=ANYWHERE, needs=Needs(runs_pi=False))
+def uninstall(workspace: Workspace, dry_run: bool = False) -> Result:
     """Undo `setup --host` or `setup --native`.
 
     Your own files and the home volume are kept.
@@ -152,10 +125,6 @@ def uninstall(c: Context, dry_run: bool = False, json: bool = False, *, where: T
         pibox uninstall --host nas
         pibox uninstall --native --dry-run
     """
+    from pibox.commands.uninstall import uninstall
 
-    def step(workspace: Workspace) -> Result:
-        from pibox.commands.uninstall import uninstall
-
-        return removal_result(uninstall(workspace, dry_run=dry_run), dry_run=dry_run)
-
-    run(lambda: where.run(step, Needs(runs_pi=False)), json)
+    return removal_result(uninstall(workspace, dry_run=dry_run), dry_run=dry_run)

@@ -3,12 +3,10 @@
 from functools import reduce
 from pathlib import Path
 
-from invoke.context import Context
-
 from pibox.cli.render.console import Result, ask, outcome, printable
 from pibox.cli.render.status import status_result
 from pibox.cli.selector import CONTAINER, Needs, TargetSelector
-from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, one_of, passed_on, run
+from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, one_of, passed_on
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace
 from pibox.targets.kinds import target_of
@@ -33,15 +31,13 @@ def verified(workspace: Workspace, *, connect: bool = False, verbose: bool = Fal
     container="NAME: Check this container, which another tool such as Compose has started.",
 )
 def verify(
-    c: Context,
+    where: TargetSelector,
     junit: str | None = None,
     connect: bool = False,
     container: str | None = None,
-    json: bool = False,
+    json: bool = False,  # named here, so that it keeps its place for a caller in Python
     verbose: bool = False,
-    *,
-    where: TargetSelector,
-) -> None:
+) -> Result:
     """Start pi in the box, and check that every package loads.
 
     It also checks settings.json, the system and your own [[checks]]. It builds and repairs nothing, and calls no model.
@@ -59,22 +55,19 @@ def verify(
 
         return verify_result(lambda: verify_container(workspace, container), verbose=verbose)
 
-    def work() -> Result:
-        from pibox.cli.render.verify import with_checks, write_junit
+    from pibox.cli.render.verify import with_checks, write_junit
 
-        for flag, value in {"native": where.native, "box": where.box, "connect": connect}.items():
-            one_of(container=container, **{flag: value})
-        result = outcome(lambda: where.run(step, Needs(container=bool(container))))
-        result = result if "hosts" in (result.fields or {}) else with_checks(result)
-        if junit:  # after a failure too, or an earlier run's green report would stay in the file
-            write_junit(Path(junit), result.fields or {})
-        return result
-
-    run(work, json)
+    for flag, value in {"native": where.native, "box": where.box, "connect": connect}.items():
+        one_of(container=container, **{flag: value})
+    result = outcome(lambda: where.run(step, Needs(container=bool(container))))
+    result = result if "hosts" in (result.fields or {}) else with_checks(result)
+    if junit:  # after a failure too, or an earlier run's green report would stay in the file
+        write_junit(Path(junit), result.fields or {})
+    return result
 
 
-@command(at=ANYWHERE)
-def doctor(c: Context, json: bool = False, *, where: TargetSelector) -> None:
+@command(at=ANYWHERE, needs=ONLY_LOOKS)
+def doctor(workspace: Workspace) -> Result:
     """Find problems with Docker, the disk, certificates, API keys and SSH.
 
     The output has no secrets, so you can paste it into a bug report.
@@ -82,31 +75,23 @@ def doctor(c: Context, json: bool = False, *, where: TargetSelector) -> None:
     Examples:
         pibox doctor
     """
+    from pibox.cli.render.doctor import doctor_result
+    from pibox.commands.doctor.examination import examine
 
-    def step(workspace: Workspace) -> Result:
-        from pibox.cli.render.doctor import doctor_result
-        from pibox.commands.doctor.examination import examine
-
-        return doctor_result(examine(workspace))
-
-    run(lambda: where.run(step, ONLY_LOOKS), json)
+    return doctor_result(examine(workspace))
 
 
-@command(at=ANYWHERE)
-def status(c: Context, json: bool = False, *, where: TargetSelector) -> None:
+@command(at=ANYWHERE, needs=ONLY_LOOKS)
+def status(workspace: Workspace) -> Result:
     """Show whether the box is running and up to date.
 
     Examples:
         pibox status
         pibox status --host all
     """
+    from pibox.commands.status import status
 
-    def step(workspace: Workspace) -> Result:
-        from pibox.commands.status import status
-
-        return status_result(status(workspace), applied=False)
-
-    run(lambda: where.run(step, ONLY_LOOKS), json)
+    return status_result(status(workspace), applied=False)
 
 
 @command(
@@ -114,7 +99,7 @@ def status(c: Context, json: bool = False, *, where: TargetSelector) -> None:
     follow="Keep printing new lines.",
     network="List the hosts that a sealed box has tried to reach, and which were denied.",
 )
-def logs(c: Context, follow: bool = False, network: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+def logs(where: TargetSelector, follow: bool = False, network: bool = False, json: bool = False) -> Result:
     """Show what the box printed when it started.
 
     Examples:
@@ -130,15 +115,12 @@ def logs(c: Context, follow: bool = False, network: bool = False, json: bool = F
             return network_result(*logs.requests(workspace))
         return Result(status=logs.follow(workspace)) if follow else Result(printable(logs.text(workspace)))
 
-    def work() -> Result:
-        one_of(follow=follow, network=network)
-        if json and not network:
-            raise BadInput("usage", "logs takes --json only with --network.")
-        if follow and where.is_several:
-            raise BadInput("usage", "--follow works on one host at a time.")
-        return where.run(step, CONTAINER)
-
-    run(work, json)
+    one_of(follow=follow, network=network)
+    if json and not network:
+        raise BadInput("usage", "logs takes --json only with --network.")
+    if follow and where.is_several:
+        raise BadInput("usage", "--follow works on one host at a time.")
+    return where.run(step, CONTAINER)
 
 
 @command(
@@ -147,9 +129,7 @@ def logs(c: Context, follow: bool = False, network: bool = False, json: bool = F
     root="FOLDER: Read the transcripts in this folder, not the box's. Can be repeated. The flag itself is optional.",
     since="TIME: Count only from this date, or for this long back: 2026-03-01, 12h, 7d or 4w.",
 )
-def usage(
-    c: Context, root: list[str] | None = None, since: str | None = None, json: bool = False, *, where: TargetSelector
-) -> None:
+def usage(where: TargetSelector, root: list[str] | None = None, since: str | None = None) -> Result:
     """Count how often each tool was called, and how often it failed.
 
     The counts come from pi's transcripts.
@@ -158,28 +138,24 @@ def usage(
         pibox usage --since 7d
         pibox usage ~/.pi
     """
+    from pibox.cli.render.usage import usage_result
+    from pibox.commands.usage import gathering
+    from pibox.commands.usage.tally import Tally
 
-    def work() -> Result:
-        from pibox.cli.render.usage import usage_result
-        from pibox.commands.usage import gathering
-        from pibox.commands.usage.tally import Tally
+    tally, start, roots = Tally(), gathering.moment(since), [*(root or ()), *passed_on()]
 
-        tally, start, roots = Tally(), gathering.moment(since), [*(root or ()), *passed_on()]
+    def step(workspace: Workspace) -> Result:
+        gathering.from_target(tally, start, workspace)
+        return Result(fields={}, summary="Read.")
 
-        def step(workspace: Workspace) -> Result:
-            gathering.from_target(tally, start, workspace)
-            return Result(fields={}, summary="Read.")
-
-        if roots:
-            gathering.from_folders(tally, start, roots)
-        # Here --native and --host add up.
-        places = [where._replace(hosts=()), where._replace(native=False)] if where.native and where.hosts else [where]
-        only_folders = roots and not (where.native or where.hosts)
-        read = [] if only_folders else [place.run(step, Needs(runs_pi=False)) for place in places]
-        if only_folders:
-            gathering.from_any_config(tally)
-        elif all(each.error for each in read) and not roots and not where.is_several:
-            return read[0]
-        return reduce(Result.then, [*read, usage_result(tally, gathering.guesses(), start)])
-
-    run(work, json)
+    if roots:
+        gathering.from_folders(tally, start, roots)
+    # Here --native and --host add up.
+    places = [where._replace(hosts=()), where._replace(native=False)] if where.native and where.hosts else [where]
+    only_folders = roots and not (where.native or where.hosts)
+    read = [] if only_folders else [place.run(step, Needs(runs_pi=False)) for place in places]
+    if only_folders:
+        gathering.from_any_config(tally)
+    elif all(each.error for each in read) and not roots and not where.is_several:
+        return read[0]
+    return reduce(Result.then, [*read, usage_result(tally, gathering.guesses(), start)])

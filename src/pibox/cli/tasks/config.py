@@ -1,12 +1,10 @@
 """Packages and the config: add, remove, catalog, upgrade, lock, config."""
 
-from invoke.context import Context
-
 from pibox.cli.render.console import Result, ask
 from pibox.cli.selector import Needs, TargetSelector
-from pibox.cli.tasks.running import ANYWHERE, command, one_of, run
+from pibox.cli.tasks.running import ANYWHERE, command, one_of
 from pibox.core.advice import advise
-from pibox.project.workspace import Workspace, find_workspace
+from pibox.project.workspace import Workspace
 
 
 @command(
@@ -17,17 +15,14 @@ from pibox.project.workspace import Workspace, find_workspace
     scripts="Allow the package's npm install scripts to run.",
 )
 def add(
-    c: Context,
+    workspace: Workspace,
     source: str,
     name: str | None = None,
     path: str | None = None,
     scripts: bool = False,
     local: bool = False,
     personal: bool = False,
-    json: bool = False,
-    *,
-    where: TargetSelector,
-) -> None:
+) -> Result:
     """Add a pi package, after checking that it loads.
 
     Its tools, commands and skills are written to the config, so that `verify` fails if one goes missing.
@@ -36,21 +31,17 @@ def add(
         pibox add pi-subagents
         pibox add ./my-extension --local
     """
+    from pibox.cli.render.config import edit_result
+    from pibox.commands.authoring import adding, package_spec
 
-    def step(workspace: Workspace) -> Result:
-        from pibox.cli.render.config import edit_result
-        from pibox.commands.authoring import adding, package_spec
-
-        layer = one_of(local=local, personal=personal) or "project"
-        keys = {key: value for key, value in {"path": path, "scripts": scripts}.items() if value}
-        done = adding.add(workspace, ask, package_spec.parse_package_spec(source, workspace, layer, name, keys), layer)
-        return edit_result(done, "added", str(advise("pi")))
-
-    run(lambda: where.run(step), json)
+    layer = one_of(local=local, personal=personal) or "project"
+    keys = {key: value for key, value in {"path": path, "scripts": scripts}.items() if value}
+    done = adding.add(workspace, ask, package_spec.parse_package_spec(source, workspace, layer, name, keys), layer)
+    return edit_result(done, "added", str(advise("pi")))
 
 
 @command(name="NAME: The package's name in the config.")
-def remove(c: Context, name: str, local: bool = False, personal: bool = False, json: bool = False) -> None:
+def remove(workspace: Workspace, name: str, local: bool = False, personal: bool = False) -> Result:
     """Remove a package from the config and the lock.
 
     Files that the package has saved in the home volume are kept.
@@ -58,31 +49,23 @@ def remove(c: Context, name: str, local: bool = False, personal: bool = False, j
     Examples:
         pibox remove pi-subagents
     """
+    from pibox.cli.render.config import edit_result
+    from pibox.commands.authoring import removing
 
-    def work() -> Result:
-        from pibox.cli.render.config import edit_result
-        from pibox.commands.authoring import removing
-
-        done = removing.remove(find_workspace(), name, one_of(local=local, personal=personal))
-        return edit_result(done, "removed", "pibox pi")
-
-    run(work, json)
+    done = removing.remove(workspace, name, one_of(local=local, personal=personal))
+    return edit_result(done, "removed", "pibox pi")
 
 
 @command()
-def catalog(c: Context, json: bool = False) -> None:
+def catalog() -> Result:
     """List the packages and presets that pibox knows by name.
 
     Examples:
         pibox catalog
     """
+    from pibox.cli.render.config import catalog_result
 
-    def work() -> Result:
-        from pibox.cli.render.config import catalog_result
-
-        return catalog_result()
-
-    run(work, json)
+    return catalog_result()
 
 
 @command(
@@ -90,9 +73,7 @@ def catalog(c: Context, json: bool = False) -> None:
     check="Only list the newer versions.",
     package="NAME: Upgrade only this package, or `pi`. Can be repeated.",
 )
-def upgrade(
-    c: Context, check: bool = False, package: list[str] | None = None, json: bool = False, *, where: TargetSelector
-) -> None:
+def upgrade(where: TargetSelector, check: bool = False, package: list[str] | None = None) -> Result:
     """Upgrade pi and its packages, if they still work with your settings.
 
     The new versions are first tried on a copy of your settings and extensions. If that fails, nothing changes.
@@ -108,7 +89,7 @@ def upgrade(
 
         return upgrade_result(upgrade(workspace, ask, only=package or [], check=check), check=check)
 
-    run(lambda: where.run(step, Needs(folder=not check)), json)
+    return where.run(step, Needs(folder=not check))
 
 
 @command(
@@ -116,15 +97,7 @@ def upgrade(
     update="Move every pin to the newest version that pibox.toml allows.",
     package="NAME: Move only this package's pin. Can be repeated.",
 )
-def lock(
-    c: Context,
-    update: bool = False,
-    package: list[str] | None = None,
-    locked: bool = False,
-    json: bool = False,
-    *,
-    where: TargetSelector,
-) -> None:
+def lock(workspace: Workspace, update: bool = False, package: list[str] | None = None, locked: bool = False) -> Result:
     """Pin the versions of pi and its packages in pibox.lock.
 
     A pin that still fits pibox.toml stays as it is. Nothing is built: `upgrade` also tests the new versions.
@@ -133,29 +106,21 @@ def lock(
         pibox lock
         pibox lock --update
     """
+    from pibox.cli.render.image import lock_result
+    from pibox.commands.lock import lock
 
-    def step(workspace: Workspace) -> Result:
-        from pibox.cli.render.image import lock_result
-        from pibox.commands.lock import lock
-
-        one_of(locked=locked, update=update or package)
-        return lock_result(*lock(workspace, ask, locked=locked, update=update, only=package or []))
-
-    run(lambda: where.run(step), json)
+    one_of(locked=locked, update=update or package)
+    return lock_result(*lock(workspace, ask, locked=locked, update=update, only=package or []))
 
 
 @command()
-def config(c: Context, json: bool = False) -> None:
+def config(workspace: Workspace) -> Result:
     """Show the merged config, and which file each value comes from.
 
     Examples:
         pibox config
     """
+    from pibox.cli.render.config import config_result
+    from pibox.project.config.project import load_project
 
-    def work() -> Result:
-        from pibox.cli.render.config import config_result
-        from pibox.project.config.project import load_project
-
-        return config_result(load_project(find_workspace()))
-
-    run(work, json)
+    return config_result(load_project(workspace))

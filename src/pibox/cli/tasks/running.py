@@ -5,13 +5,14 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from inspect import Parameter
 from typing import Any
 
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
 from pibox.cli.render.console import Result, present
-from pibox.cli.selector import TargetSelector
+from pibox.cli.selector import ANY_TARGET, Needs, TargetSelector
 from pibox.core.errors import BadInput
 
 SHARED_HELP = {
@@ -26,12 +27,12 @@ SHARED_HELP = {
     "jobs": "N: Work on this many hosts at a time. The default is 4.",
     "sudo": "Use sudo on the host to install what it lacks.",
 }
-SELECTOR_FLAGS = {
-    "native": (bool, False),
-    "host": (list[str] | None, None),
-    "jobs": (int, TargetSelector().jobs),
-    "sudo": (bool, False),
-    "box": (str, None),
+SELECTOR_FLAGS: dict[str, Any] = {
+    "native": False,
+    "host": None,
+    "jobs": TargetSelector().jobs,
+    "sudo": False,
+    "box": None,
 }
 ON_HOSTS = ("host", "jobs", "box")
 ANYWHERE = ("native", *ON_HOSTS)
@@ -45,36 +46,55 @@ class Command(Task[Any]):
 
 
 def command(
-    called: str | None = None, /, at: Sequence[str] = (), trailing: str = "", **flags: str
-) -> Callable[[Callable[..., None]], Command]:
-    """Makes a task. No flag gets a short form, because Invoke would shift those when a flag is added.
+    called: str | None = None,
+    /,
+    at: Sequence[str] = (),
+    needs: Needs = ANY_TARGET,
+    has_json: bool = True,
+    trailing: str = "",
+    **flags: str,
+) -> Callable[[Callable[..., Result]], Command]:
+    """Makes a task from a function that returns a result. `flags` has the help for each of its parameters.
 
-    The flags in `at` reach the task together, as `where`. `trailing` is what the usage line shows after the flags.
+    `at` names the flags that choose a target. A function that takes `workspace` is called once for each chosen target,
+    which must meet its `needs`. One that takes `where` gets the choice itself. `trailing` ends the usage line.
     """
 
-    def make(body: Callable[..., None]) -> Command:
-        body = _with_selector(body, at) if at else body
-        parameters = inspect.signature(body).parameters
-        repeated = [flag for flag, parameter in parameters.items() if parameter.annotation == list[str] | None]
-        task = Command(body, name=called, iterable=repeated, auto_shortflags=False)
+    def make(body: Callable[..., Result]) -> Command:
+        own, signature = inspect.signature(body).parameters, _signature(body, at, has_json)
+
+        @functools.wraps(body)
+        def run(*positional: Any, **named: Any) -> None:
+            given = signature.bind(*positional, **named).arguments
+            native, hosts, jobs, sudo, box = (given.get(flag, default) for flag, default in SELECTOR_FLAGS.items())
+            where = given["where"] = TargetSelector(native, tuple(hosts or ()), jobs, sudo, box)
+            work = functools.partial(body, **{name: value for name, value in given.items() if name in own})
+            _show(lambda: where.run(work, needs) if "workspace" in own else work(), given.get("json", False))
+
+        run.__signature__ = signature  # type: ignore[attr-defined]
+        repeated = ["host", *(flag for flag, parameter in own.items() if parameter.annotation == list[str] | None)]
+        # No flag gets a short form, because Invoke would shift those when a flag is added.
+        task = Command(run, name=called, iterable=repeated, auto_shortflags=False)
         task.descriptions, task.trailing = SHARED_HELP | flags, trailing
         return task
 
     return make
 
 
-def _with_selector(body: Callable[..., None], flags: Sequence[str]) -> Callable[..., None]:
-    @functools.wraps(body)
-    def task(*given: Any, **named: Any) -> None:
-        native, hosts, jobs, sudo, box = (named.pop(flag, default) for flag, (_, default) in SELECTOR_FLAGS.items())
-        body(*given, **named, where=TargetSelector(native, tuple(hosts or ()), jobs, sudo, box))
+def _signature(body: Callable[..., Result], at: Sequence[str], has_json: bool) -> inspect.Signature:
+    """Returns the signature from which Invoke takes the flags: its context, the function's own, and the shared ones."""
+    parameters = {"c": Parameter("c", Parameter.POSITIONAL_OR_KEYWORD), **inspect.signature(body).parameters}
+    if has_json:
+        parameters["json"] = Parameter("json", Parameter.POSITIONAL_OR_KEYWORD, default=False)
+    parameters |= {flag: Parameter(flag, Parameter.KEYWORD_ONLY, default=SELECTOR_FLAGS[flag]) for flag in at}
+    return inspect.Signature([each for name, each in parameters.items() if name not in ("workspace", "where")])
 
-    parameters = [each for each in inspect.signature(body).parameters.values() if each.name != "where"]
-    for flag in flags:
-        kind, default = SELECTOR_FLAGS[flag]
-        parameters.append(inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default))
-    task.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return task
+
+def _show(work: Callable[[], Result], json: bool) -> None:
+    # In `up verify --json`, only the JSON may go to stdout.
+    with redirect_stdout(sys.stderr if "--json" in own_arguments() and not json else sys.stdout):
+        if status := present(work, as_json=json, debug=debugging()):
+            raise Exit(code=status)
 
 
 def one_of(**flags: object) -> str | None:
@@ -97,14 +117,3 @@ def passed_on() -> list[str]:
 
 def debugging() -> bool:
     return "--debug" in own_arguments()
-
-
-def finish(status: int) -> None:
-    if status:
-        raise Exit(code=status)
-
-
-def run(work: Callable[[], Result], json: bool = False) -> None:
-    # In `up verify --json`, only the JSON may go to stdout.
-    with redirect_stdout(sys.stderr if "--json" in own_arguments() and not json else sys.stdout):
-        finish(present(work, as_json=json, debug=debugging()))

@@ -3,17 +3,15 @@
 import re
 from pathlib import Path
 
-from invoke.context import Context
-
 from pibox.cli.render.console import Result, ask, printable
-from pibox.cli.selector import CONTAINER, TargetSelector
-from pibox.cli.tasks.running import command, one_of, run
+from pibox.cli.selector import CONTAINER
+from pibox.cli.tasks.running import command, one_of
 from pibox.core.errors import BadInput
-from pibox.project.workspace import Workspace, find_workspace
+from pibox.project.workspace import Workspace
 
 
-@command(at=("box",), sidecar="Print the ssh config that is used inside the box instead.")
-def ssh_config(c: Context, sidecar: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+@command(at=("box",), needs=CONTAINER, sidecar="Print the ssh config that is used inside the box instead.")
+def ssh_config(workspace: Workspace, sidecar: bool = False) -> Result:
     """Print an ssh config entry that lets an editor connect to the box.
 
     ssh and rsync can use it too. It opens no port.
@@ -21,14 +19,10 @@ def ssh_config(c: Context, sidecar: bool = False, json: bool = False, *, where: 
     Examples:
         pibox ssh-config
     """
+    from pibox.commands.ssh import ssh_access
 
-    def step(workspace: Workspace) -> Result:
-        from pibox.commands.ssh import ssh_access
-
-        text = (ssh_access.sidecar_text if sidecar else ssh_access.host_block)(workspace, ask)
-        return Result(printable(text), {"text": text})
-
-    run(lambda: where.run(step, CONTAINER), json)
+    text = (ssh_access.sidecar_text if sidecar else ssh_access.host_block)(workspace, ask)
+    return Result(printable(text), {"text": text})
 
 
 @command(
@@ -39,14 +33,13 @@ def ssh_config(c: Context, sidecar: bool = False, json: bool = False, *, where: 
     file="FILE: The file to change. The default is ~/.ssh/authorized_keys.",
 )
 def ssh_authorize(
-    c: Context,
+    workspace: Workspace,
     add: bool = False,
     remove: bool = False,
     shell: bool = False,
     permit: list[str] | None = None,
     file: str | None = None,
-    json: bool = False,
-) -> None:
+) -> Result:
     """Let the box use this machine as an SSH jump host.
 
     This needs host_access = true under [ssh]. With no flag, it shows the line for authorized_keys and changes nothing.
@@ -54,16 +47,12 @@ def ssh_authorize(
     Examples:
         pibox ssh-authorize --add --permit nas.lan:22
     """
+    from pibox.cli.render.ssh import authorization_result
+    from pibox.commands.ssh.ssh_access import authorization
 
-    def work() -> Result:
-        from pibox.cli.render.ssh import authorization_result
-        from pibox.commands.ssh.ssh_access import authorization
-
-        action = one_of(add=add, remove=remove) or "show"
-        found = authorization(find_workspace(), ask, action=action, shell=shell, permit=permit or [], file=file)
-        return authorization_result(found)
-
-    run(work, json)
+    action = one_of(add=add, remove=remove) or "show"
+    found = authorization(workspace, ask, action=action, shell=shell, permit=permit or [], file=file)
+    return authorization_result(found)
 
 
 @command(
@@ -74,15 +63,13 @@ def ssh_authorize(
     file="FILE: The file to change. The default is ~/.ssh/config.",
 )
 def ssh_mux(
-    c: Context,
     add: bool = False,
     remove: bool = False,
     stop: str | None = None,
     persist: str = "4h",
     file: str = "~/.ssh/config",
     dry_run: bool = False,
-    json: bool = False,
-) -> None:
+) -> Result:
     """Make ssh on this machine reuse its connections.
 
     With no flag, it lists the shared connections that are open.
@@ -91,19 +78,15 @@ def ssh_mux(
         pibox ssh-mux --add --dry-run
         pibox ssh-mux --stop all
     """
+    from pibox.cli.render.ssh import edit_result, masters_result
+    from pibox.commands.ssh import mux
+    from pibox.project.config.values import DURATION
 
-    def work() -> Result:
-        from pibox.cli.render.ssh import edit_result, masters_result
-        from pibox.commands.ssh import mux
-        from pibox.project.config.values import DURATION
-
-        path, action = Path(file).expanduser().absolute(), one_of(add=add, remove=remove, stop=stop)
-        if not re.fullmatch(DURATION, persist):
-            raise BadInput("usage", "--persist must be a time such as 30m or 4h.")
-        if action in ("add", "remove"):
-            return edit_result(mux.edit(path, persist if add else None, dry_run=dry_run), dry_run=dry_run)
-        one_of(stop=stop, dry_run=dry_run)
-        masters = mux.stop(path, stop) if stop else mux.masters(path)
-        return masters_result(path, mux.has_block(path), masters, stopped=bool(stop))
-
-    run(work, json)
+    path, action = Path(file).expanduser().absolute(), one_of(add=add, remove=remove, stop=stop)
+    if not re.fullmatch(DURATION, persist):
+        raise BadInput("usage", "--persist must be a time such as 30m or 4h.")
+    if action in ("add", "remove"):
+        return edit_result(mux.edit(path, persist if add else None, dry_run=dry_run), dry_run=dry_run)
+    one_of(stop=stop, dry_run=dry_run)
+    masters = mux.stop(path, stop) if stop else mux.masters(path)
+    return masters_result(path, mux.has_block(path), masters, stopped=bool(stop))

@@ -2,17 +2,15 @@
 
 from pathlib import Path
 
-from invoke.context import Context
-
 from pibox.cli.render.console import Result, ask
 from pibox.cli.selector import CONTAINER, Needs, TargetSelector
-from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, run
+from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace
 
 
 @command(at=ON_HOSTS, to="PATH: The file to write, or a folder for it. The default is ~/.local/share/pibox/backups/.")
-def backup(c: Context, to: str | None = None, json: bool = False, *, where: TargetSelector) -> None:
+def backup(where: TargetSelector, to: str | None = None) -> Result:
     """Save the home volume to a tar file.
 
     The file holds your transcripts, settings and logins, so keep it private.
@@ -28,20 +26,18 @@ def backup(c: Context, to: str | None = None, json: bool = False, *, where: Targ
 
         return backup_result(*home.backup(workspace, ask, to))
 
-    def work() -> Result:
-        if where.is_several and to and not to.endswith("/") and not Path(to).expanduser().is_dir():
-            raise BadInput("usage", "Several hosts cannot share one file.", "Give --to a folder, with / at its end.")
-        return where.run(step, CONTAINER)
-
-    run(work, json)
+    if where.is_several and to and not to.endswith("/") and not Path(to).expanduser().is_dir():
+        raise BadInput("usage", "Several hosts cannot share one file.", "Give --to a folder, with / at its end.")
+    return where.run(step, CONTAINER)
 
 
 @command(
     at=ON_HOSTS,
-    file="FILE: A file from `pibox backup`.",
+    needs=Needs(container=True, folder=True),
+    file="FILE: A tar file that the backup command wrote.",
     replace="If the volume is not empty, back it up and then replace what it holds.",
 )
-def restore(c: Context, file: str, replace: bool = False, json: bool = False, *, where: TargetSelector) -> None:
+def restore(workspace: Workspace, file: str, replace: bool = False) -> Result:
     """Restore the home volume from a backup.
 
     The backup is checked before anything is written.
@@ -49,14 +45,10 @@ def restore(c: Context, file: str, replace: bool = False, json: bool = False, *,
     Examples:
         pibox restore ~/box.tar --replace
     """
+    from pibox.cli.render.volume import restore_result
+    from pibox.commands import home
 
-    def step(workspace: Workspace) -> Result:
-        from pibox.cli.render.volume import restore_result
-        from pibox.commands import home
-
-        return restore_result(home.restore_file(workspace, ask, Path(file).expanduser(), replacing=replace))
-
-    run(lambda: where.run(step, Needs(container=True, folder=True)), json)
+    return restore_result(home.restore_file(workspace, ask, Path(file).expanduser(), replacing=replace))
 
 
 @command(
@@ -65,15 +57,7 @@ def restore(c: Context, file: str, replace: bool = False, json: bool = False, *,
     source="SOURCE: A folder such as ~/.pi, or a Docker volume.",
     map="OLD=NEW: The project that was at the path OLD is now at NEW. Can be repeated.",
 )
-def import_(
-    c: Context,
-    source: str,
-    map: list[str] | None = None,
-    dry_run: bool = False,
-    json: bool = False,
-    *,
-    where: TargetSelector,
-) -> None:
+def import_(where: TargetSelector, source: str, map: list[str] | None = None, dry_run: bool = False) -> Result:
     """Copy transcripts, settings and skills from another pi into the box.
 
     The source is only read, and nothing in the box is overwritten.
@@ -90,11 +74,15 @@ def import_(
         outcome = home.import_from(workspace, ask, source, map or [], dry_run=dry_run)
         return import_result(outcome, str(workspace.folder), dry_run=dry_run)
 
-    run(lambda: where.run(step, Needs(container=True, folder=not dry_run)), json)
+    return where.run(step, Needs(container=True, folder=not dry_run))
 
 
-@command(at=ANYWHERE, reset="KEY: Restore this setting, table or file to its default. Can be repeated.")
-def settings(c: Context, reset: list[str] | None = None, json: bool = False, *, where: TargetSelector) -> None:
+@command(
+    at=ANYWHERE,
+    needs=Needs(folder=True),
+    reset="KEY: Restore this setting, table or file to its default. Can be repeated.",
+)
+def settings(workspace: Workspace, reset: list[str] | None = None) -> Result:
     """Show how your pi settings differ from the defaults in pibox.toml.
 
     The defaults are the [settings] and [files] tables.
@@ -103,13 +91,9 @@ def settings(c: Context, reset: list[str] | None = None, json: bool = False, *, 
         pibox settings
         pibox settings --reset theme
     """
+    from pibox.cli.render.volume import settings_result
+    from pibox.commands.up import up
 
-    def step(workspace: Workspace) -> Result:
-        from pibox.cli.render.volume import settings_result
-        from pibox.commands.up import up
-
-        instance = up(workspace, ask)
-        instance.converged()
-        return settings_result(instance.settings(reset or []))
-
-    run(lambda: where.run(step, Needs(folder=True)), json)
+    instance = up(workspace, ask)
+    instance.converged()
+    return settings_result(instance.settings(reset or []))

@@ -26,8 +26,7 @@ def session_in(
         options += ["--tty", *(f"--env={n}={os.environ[n]}" for n in terminal.VARIABLES if n in os.environ)]
         options.append("--env=PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))
     # No value may be on a command line or stored in the container. With a bare name, the CLI takes the value from its
-    # own environment. That is unsafe for box.env_file, whose
-    # DOCKER_HOST or LD_PRELOAD would then act on this machine.
+    # own environment. That is unsafe for box.env_file, whose DOCKER_HOST or LD_PRELOAD would then act here.
     options += [] if there.host else [f"--env={name}" for name in passed]
     exports = terminal.exports(filed | passed if there.host else filed)
     name = os.urandom(8).hex()

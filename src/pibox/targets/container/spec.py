@@ -39,7 +39,7 @@ class BoxSpec:
 
     @property
     def sharing(self) -> Sharing:
-        """What must match to share the volume. [ssh] and [seal] count, because pibox writes files there for them.."""
+        """What must match to share the volume. [ssh] and [seal] count, because pibox writes files there for them."""
         ssh, seal = self.project.ssh, box_variables(self.project.config).get("PIBOX_SEAL", "")
         return Sharing(self.image.id, ssh.model_dump_json(exclude_defaults=True) if ssh.is_used else "", seal)
 

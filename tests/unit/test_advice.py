@@ -1,0 +1,65 @@
+"""A command that a message recommends works on the target that the message is about."""
+
+import ast
+import re
+import shlex
+
+import pytest
+
+from pibox.core import resources
+from pibox.core.advice import Selection, advise, selecting
+from pibox.tasks import namespace
+
+FLAGS = {context.name: set(context.flags) for context in namespace.to_contexts()}
+TREES = {file: ast.parse(file.read_text()) for file in resources.HOST_SIDE.rglob("*.py")}
+
+
+@pytest.mark.parametrize(
+    ("target", "flags"),
+    [
+        (Selection(), []),
+        (Selection(native=True), ["--native"]),
+        (Selection(host="nas", native=True), ["--host", "nas"]),
+        (Selection(host="nas", box="review"), ["--host", "nas", "--box", "review"]),
+    ],
+)
+def test_advice_names_its_target_and_quotes_its_arguments(target, flags):
+    with selecting(target):
+        advice = advise("restore", "/my backups/it's.tar")
+    assert shlex.split(str(advice)) == ["pibox", "restore", *flags, "/my backups/it's.tar"]
+
+
+def test_text_and_json_both_name_the_box(fake):
+    hint = fake.json("verify", "--box", "review", status=3)["error"]["hint"]
+    assert hint == "Run: pibox up --box review" and hint in fake.pibox("verify", "--box", "review", status=3).stderr
+
+
+@pytest.mark.parametrize(("busy", "asking"), [("other", "review"), (None, "review"), ("other", None)])
+def test_advice_about_a_busy_box_names_that_box(fake, busy, asking):
+    def flags(box):
+        return ["--box", box] if box else []
+
+    fake.engine.work[fake.json("up", *flags(busy))["container"]["id"]] = "pi"
+    hint = fake.configure("[image]\napt = ['jq']").json("up", *flags(asking), status=1)["error"]["hint"]
+    assert f"`{shlex.join(['pibox', 'down', *flags(busy)])}`" in hint
+
+
+def test_every_advised_command_and_flag_exists():
+    calls = [node for tree in TREES.values() for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    advised = [call.args for call in calls if ast.unparse(call.func) == "advise"]
+    assert len(advised) > 30
+    for command, *arguments in advised:
+        words = [each.value for each in arguments if isinstance(each, ast.Constant)]
+        assert {word for word in words if re.match(r"--\w", word)} <= FLAGS[command.value]
+
+
+def test_no_message_spells_out_a_command_that_changes_a_box():
+    """Without its --host or --box, such a command would act on the wrong box."""
+    literal = re.compile(r"pibox (up|recreate|restore|backup|import|uninstall|settings|verify|shell)\b(?! --native)")
+    found = []
+    for file, tree in TREES.items():
+        docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        texts = (node for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings)
+        found += [(file.name, match[0]) for node in texts if (match := literal.search(str(node.value)))]
+    # These two are about a box that the user has yet to choose.
+    assert sorted(found) == [("existing_pi.py", "pibox import"), ("listing.py", "pibox import")]
