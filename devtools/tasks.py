@@ -1,4 +1,4 @@
-"""The developer's tasks: demo, test, engine, lint, bench."""
+"""The developer's tasks: demo, test, docs, engine, lint, bench."""
 
 import shlex
 import signal
@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 from pibox.cli.render.console import Result
-from pibox.cli.tasks.running import command, passed_on
+from pibox.cli.tasks.running import command, one_of, passed_on
 
 ROOT = Path(__file__).resolve().parents[1]
+TIERS = {None: ["-m", "not matrix"], "matrix": ["-m", "matrix"], "all": []}
 
 
 def _tool(name: str, *arguments: str) -> int:
@@ -22,23 +23,48 @@ def _tool(name: str, *arguments: str) -> int:
             raise
 
 
-@command(has_json=False, native="Use no container, even where there is an engine.", pi="Then open that pi.")
+@command(has_json=False, native="Use no container, even if there is an engine.", pi="Open that pi afterwards.")
 def demo(native: bool = False, pi: bool = False) -> Result:
-    """Set up examples/starter, verify it, and show one real tool call. It needs no engine and no key."""
+    """Set up and verify examples/starter, and show one real tool call.
+
+    It needs no API key. Without Docker, it installs pi into the folder .demo.
+    """
     from devtools.demo import demo
 
     return demo(native=native, open_pi=pi)
 
 
-@command(has_json=False, unit="Only the tests that need no engine. They take seconds.")
-def test(unit: bool = False) -> Result:
-    """Run the tests, installing and starting what they need. pytest's arguments follow `--`."""
+@command(
+    has_json=False,
+    trailing="[-- PYTEST_ARGUMENT...]",
+    unit="Run only the tests that need no engine.",
+    matrix="Run only the slow tests: other engines, hosts, installs, exports and real time-outs.",
+    all_="Run the tests of all three tiers.",
+)
+def test(unit: bool = False, matrix: bool = False, all_: bool = False) -> Result:
+    """Run the tests, after installing and starting what they need.
+
+    With no flag, it runs the unit tests and the tests on Docker 28. docs/testing.md describes the tiers.
+    """
     from devtools.machine import test_bench
 
-    if unit:
-        return Result(status=_tool("pytest", "tests/unit", "-n", "2", *passed_on()))
+    tier = one_of(unit=unit, matrix=matrix, all=all_)
+    if tier == "unit":
+        return Result(status=_tool("pytest", "tests/unit", "-n", "2", "--dist=worksteal", *passed_on()))
+    # A test mostly waits for the engine, so there are more workers than a small machine has cores.
+    workers = ["-n", "3", "--dist=loadfile", "--no-loadscope-reorder", "--durations=10"]
     with test_bench():
-        return Result(status=_tool("pytest", *(passed_on() or ["-n", "2", "--dist=loadfile", "--durations=10"])))
+        return Result(status=_tool("pytest", *(passed_on() or [*workers, *TIERS[tier]])))
+
+
+@command(has_json=False)
+def docs() -> Result:
+    """Generate docs/commands.md and docs/keys.md from the source."""
+    from devtools.reference import pages
+
+    for name, text in pages().items():
+        (ROOT / "docs" / name).write_text(text, "utf-8")
+    return Result()
 
 
 @command(has_json=False)
@@ -54,11 +80,10 @@ def engine() -> Result:
 
 @command(has_json=False)
 def lint() -> Result:
-    """ruff on everything, strict mypy on the source, the import rule, and actionlint."""
-    tools = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
-
+    """Run ruff, strict mypy, the check of the import layers, and actionlint."""
     from devtools.programs import from_conda
 
+    tools = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
     workflows = subprocess.run([from_conda("actionlint"), *ROOT.glob(".github/workflows/*.yml")]).returncode
     return Result(status=max(workflows, *(_tool(*tool) for tool in tools)))
 
@@ -70,7 +95,7 @@ def lint() -> Result:
     chart="FILE: Also draw them in this SVG file.",
 )
 def bench(only: list[str] | None = None, runs: int = 9, chart: str | None = None) -> Result:
-    """Measure pibox beside its floors and peers, and hold each ratio against its target."""
+    """Run the benchmark, and fail if a figure misses its target."""
     from benchmarks.run import benchmark
     from devtools.machine import test_bench
 
