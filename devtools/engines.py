@@ -106,7 +106,9 @@ def _install_client(engine: Engine, programs: Path, release: Release) -> None:
 def _bridge() -> Iterator[str]:
     """With the default bridge or none, dockerd would reconfigure or remove the docker0 of another engine."""
     name = f"pibox{os.urandom(4).hex()}"
-    subprocess.run(["ip", "link", "add", name, "type", "bridge"], check=True)
+    # Without an address of its own, a bridge borrows one from a container, and the others lose it when that one stops.
+    address = f"02:{os.urandom(5).hex(':')}"
+    subprocess.run(["ip", "link", "add", name, "address", address, "type", "bridge"], check=True)
     try:
         yield name
     finally:

@@ -57,13 +57,18 @@ def test(unit: bool = False, matrix: bool = False, all_: bool = False) -> Result
         return Result(status=_tool("pytest", *(passed_on() or [*workers, *TIERS[tier]])))
 
 
-@command(has_json=False)
-def docs() -> Result:
+@command(has_json=False, picture="Also draw docs/verify.svg from a real run of examples/starter.")
+def docs(picture: bool = False) -> Result:
     """Generate docs/commands.md and docs/keys.md from the source."""
+    from devtools.machine import test_bench
+    from devtools.picture import draw
     from devtools.reference import pages
 
     for name, text in pages().items():
         (ROOT / "docs" / name).write_text(text, "utf-8")
+    if picture:
+        with test_bench():
+            (ROOT / "docs/verify.svg").write_text(draw(), "utf-8")
     return Result()
 
 

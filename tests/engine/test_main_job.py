@@ -16,12 +16,14 @@ def starter(project):
 def test_invoke_builds_starts_and_verifies_the_starter(project):
     environment = starter(project).env | {"PIBOX_CONFIG": str(project.root / "pibox.toml")}
     invoke = Path(sys.executable).with_name("invoke")
-    done = run(invoke, "build", "--locked", "up", "verify", cwd=ROOT, env=environment)
+    done = run(invoke, "build", "--locked", "up", "verify", "--verbose", cwd=ROOT, env=environment)
     project.said += done.stderr
     row = next(line for line in done.stdout.splitlines() if line.startswith("pi-processes"))
     assert row.split()[:4] == ["pi-processes", "0.12.0", "yes", "process"]
     assert "/ps" in row and row.endswith("pi-processes")
     assert "warning" not in done.stderr
+    brief = project.pibox("verify").stdout
+    assert "subagent, contact_supervisor and 4 more" in brief and "/ps" not in brief
 
     quoted = run(invoke, "exec", "--", "printf", "%s|", "a b", "$c", cwd=ROOT, env=environment)
     assert quoted.stdout == "a b|$c|"

@@ -1,22 +1,25 @@
-"""The manual's examples are held against the product."""
+"""The manual agrees with the product."""
 
 import re
 import shlex
 
 import pytest
 
-from pibox.project.config.schema import Config, Table, keys_of
+from devtools.reference import descriptions, pages
+from pibox.core import resources
+from pibox.project.config.schema import Config, Table
 from pibox.tasks import namespace
 from tests.support.project import ROOT
 
-PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+DOCS = ROOT / "docs"
+PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]}
 TEXT = "\n".join(PAGES.values())
 FLAGS = {
     context.name: {flag for flag, argument in context.flags.items() if not argument.positional}
     for context in namespace.to_contexts()
 }
-SHELL = "".join(re.findall(r"(?s)```sh\n(.*?)```", TEXT))
-COMMANDS = {*re.findall(r"`pibox ([a-z][^`]*)`", TEXT), *re.findall(r"(?m)^pibox ([^#\n]*)", SHELL)}
+SHELL = "".join(re.findall(r"(?s)```(?:sh|console)\n(.*?)```", TEXT))
+COMMANDS = {*re.findall(r"`pibox ([a-z][^`]*)`", TEXT), *re.findall(r"(?m)^(?:\$ )?pibox ([^#\n]*)", SHELL)}
 
 
 @pytest.mark.parametrize("block", re.findall(r"(?s)```toml\n(.*?)```", TEXT))
@@ -26,24 +29,45 @@ def test_each_toml_block_loads(load, block):
 
 @pytest.mark.parametrize("line", sorted(COMMANDS))
 def test_each_command_and_flag_exists(line):
-    words = shlex.split(line.partition(" -- ")[0])
-    assert {word for word in words if word.startswith("--")} <= FLAGS[words[0]]
+    """A flag belongs to the command before it."""
+    first, *words = shlex.split(line.partition(" -- ")[0])
+    flags = FLAGS[first]
+    for word in words:
+        flags = FLAGS.get(word, flags) if first == "up" else flags
+        assert not word.startswith("--") or word in flags
 
 
-def test_the_manual_has_each_command_flag_and_key():
-    page = (
-        PAGES[ROOT / "docs/commands.md"]
-        .replace("*anywhere*", "--native *hosts*")
-        .replace("*hosts*", "--host --jobs --box")
-    )
-    rows = dict(re.findall(r"(?m)^\| `([\w-]+)[^|]*\|[^|]*\|([^|]*)\|$", page))
-    assert {name: set(re.findall(r"--[\w-]+", flags)) for name, flags in rows.items()} == FLAGS
-    keys = {key for table in Table.__subclasses__() for key in keys_of(table)}
-    assert [key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", TEXT)] == []
+def test_the_generated_pages_are_current():
+    assert {name: PAGES[DOCS / name] for name in pages()} == pages(), "run ./dev docs"
+
+
+@pytest.mark.parametrize("table", [table for table in Table.__subclasses__() if table is not Config])
+def test_each_key_has_a_row_with_its_own_description(table):
+    described, rows = descriptions(table), PAGES[DOCS / "keys.md"].splitlines()
+    for name, field in table.model_fields.items():
+        if name not in ("expect", "providers"):  # tables, whose own keys have rows
+            assert any(f"{field.alias or name}` | " in row and described[name] in row for row in rows)
+
+
+def test_each_check_has_a_row():
+    files = {file.stem.removeprefix("check_"): file.read_text() for file in resources.CHECKS.glob("check_*.py")}
+    ids = {f"{layer}.{name}" for layer, text in files.items() for name in re.findall(r"(?m)^def check_(\w+)", text)}
+    assert set(re.findall(r"(?m)^\| `(\w+\.\w+)` \|", PAGES[DOCS / "verify.md"])) == ids
 
 
 def test_each_link_leads_somewhere():
     for page, text in PAGES.items():
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
-            assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert not anchor or anchor in anchors, f"{page.name} links to {file}#{anchor}"
+
+
+def test_the_readme_lists_each_page():
+    assert [page.name for page in DOCS.glob("*.md") if f"](docs/{page.name})" not in PAGES[ROOT / "README.md"]] == []
+
+
+def test_each_file_that_the_architecture_names_exists():
+    named = re.findall(r"`((?:[a-z_]+/)+[a-z_]+\.py)`", PAGES[DOCS / "architecture.md"])
+    folders = (ROOT, ROOT / "src/pibox", ROOT / "entrypoint")
+    assert named and [name for name in named if not any((folder / name).exists() for folder in folders)] == []

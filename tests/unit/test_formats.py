@@ -1,19 +1,88 @@
 """What a release stored opens in every later one. The files under fixtures/formats are never changed."""
 
+import json
+import shutil
 import tarfile
+import tomllib
+from pathlib import Path
 
+import pytest
+
+from pibox.project import trust
 from pibox.project.lock import file as lock_file
+from pibox.project.workspace import Workspace
 from pibox.targets.container.volume import archive
-from pibox_entry import record
+from pibox_entry import manifest, models, record
+from pibox_entry.native import layout
+from pibox_entry.plan_settings import leaves, value_at
 from tests.support.homes import image, snapshot
-from tests.support.project import FIXTURES, run
+from tests.support.project import FIXTURES, run, write_files
 
 FORMATS = FIXTURES / "formats"
+NEWEST = {
+    "pibox.toml": 1,
+    "pibox.lock": lock_file.FORMAT,
+    "manifest.json": manifest.FORMAT,
+    "record.json": record.FORMAT,
+    "seal.json": models.FORMAT,
+    "backup.tar": archive.FORMAT,
+    "install.json": layout.FORMAT,
+    "approved.json": trust.FORMAT,
+}
 
 
-def test_every_format_has_its_fixture():
-    for name, module in {"pibox.lock": lock_file, "record.json": record, "backup.tar": archive}.items():
-        assert all((FORMATS / str(number) / name).is_file() for number in range(1, module.FORMAT + 1))
+def stored(name):
+    return (FORMATS / "1" / name).read_text()
+
+
+@pytest.mark.parametrize(("name", "newest"), NEWEST.items())
+def test_every_format_has_its_fixture(name, newest):
+    assert all((FORMATS / str(number) / name).is_file() for number in range(1, newest + 1))
+
+
+@pytest.fixture
+def with_every_key(load):
+    return load(stored("pibox.toml"), {"AGENTS.md": "Be brief.\n", "live/index.ts": ""})
+
+
+def test_config_1_keeps_each_value(with_every_key):
+    loaded = with_every_key.config.model_dump(mode="json")
+    assert [path for path, value in leaves(tomllib.loads(stored("pibox.toml"))) if value_at(loaded, path) != value] == [
+        ("checks",)  # each of which gains the key that it lacks
+    ]
+    assert [check["jq"] or check["run"] for check in loaded["checks"]] == ['.theme == "dark"', "tree --version"]
+
+
+def test_approvals_1_still_cover_their_config(with_every_key):
+    workspace = with_every_key.workspace
+    assert trust.changes(with_every_key)
+    write_files(
+        workspace.state, {"approved.json": stored("approved.json").replace("/srv/project", str(workspace.root))}
+    )
+    assert trust.changes(with_every_key, native=True) == []
+
+
+def test_boxes_and_volumes_keep_their_names():
+    main, named = (Workspace(Path("/srv/My Project é"), None, box=box) for box in (None, "review"))
+    assert (main.name, named.name) == ("pibox-my-project-e05c039935", "pibox-my-project-review-8be95c5d4c")
+    assert main.volume == named.volume == "pibox-my-project-e05c039935-home"
+
+
+def test_manifest_1_is_read_whole():
+    assert json.loads(manifest.parse_manifest(stored("manifest.json")).to_json()) == json.loads(stored("manifest.json"))
+
+
+def test_seal_1_restores_the_users_own_models(home):
+    write_files(home.agent, {"models.json": stored("models.json"), "pibox/seal.json": stored("seal.json")})
+    assert models.converge_models(home.places, {}).problems == []
+    own = '{\n  // my own\n  "providers": {"local": {"baseUrl": "http://localhost:8000/v1"}},\n}\n'
+    assert snapshot(home.agent) == {"models.json": own.encode()}
+
+
+def test_install_1_is_read_whole_and_kept_by_an_update(tmp_path):
+    shutil.copy(FORMATS / "1/install.json", tmp_path)
+    layout.Layout(str(tmp_path)).remember(problems=["new"])
+    assert layout.Layout(str(tmp_path)).state == json.loads(stored("install.json")) | {"problems": ["new"]}
 
 
 def test_lock_1():

@@ -86,5 +86,9 @@ def approval_result(approved: Approved) -> Result:
 
 
 def _expecting(expect: dict[str, list[str]]) -> str:
-    parts = [f"{kind} {', '.join(names)}" for kind, names in expect.items()]
-    return f", expecting {'; '.join(parts)}" if parts else ""
+    parts = [
+        f"{len(names)} {kind}" if names[1:] else f"the {kind.removesuffix('s')} {names[0]}"
+        for kind, names in expect.items()
+        if names
+    ]
+    return f", expecting {', '.join(parts)}" if parts else ""

@@ -58,10 +58,12 @@ def _package_table(verify_report: VerifyReport, *, verbose: bool) -> Table:
     table = plain_table("Package", "Loaded", "Tools", "Commands", "Skills")
     for package in verify_report.packages:
         tools = [f"{tool} (inactive)" if tool in package["inactive_tools"] else tool for tool in package["tools"]]
-        lists = [tools, [f"/{command}" for command in package["commands"]], package["skills"]]
+        others = [[f"/{command}" for command in package["commands"]], package["skills"]]
+        cells = [_names(tools, verbose=verbose)]
+        cells += [(", ".join(names) if verbose else str(len(names))) if names else "-" for names in others]
         name = Text(printable(f"{package['name']} {package['version'] or ''}".strip()))
         loaded = _loaded(package, pi_started=verify_report.tools is not None)
-        table.add_row(name, loaded, *(Text(printable(_names(each, verbose=verbose))) for each in lists))
+        table.add_row(name, loaded, *(Text(printable(cell)) for cell in cells))
     return table
 
 
@@ -76,7 +78,7 @@ def _loaded(package: dict[str, Any], *, pi_started: bool) -> Text:
 def _names(names: list[str], *, verbose: bool) -> str:
     if verbose or len(names) <= NAMES_SHOWN:
         return ", ".join(names) or "-"
-    return f"{len(names)}: {', '.join(names[:NAMES_SHOWN])}, ..."
+    return f"{', '.join(names[:NAMES_SHOWN])} and {len(names) - NAMES_SHOWN} more"
 
 
 def _found_table(found: list[dict[str, Any]], *, verbose: bool) -> Table:

@@ -67,7 +67,7 @@ def keys(project: Project, target: Target) -> Iterator[Row]:
             "keys",
             "warn",
             f"These variables are in box.pass_env, but are not set in your shell: {', '.join(unset)}.",
-            "Export it in your shell.",
+            "Export them in your shell.",
         )
     remedy = "Type /login in pi, or add the provider's variable to box.pass_env."
     if not providers:

@@ -1,0 +1,51 @@
+"""Describes what programs can rely on. fixtures/released has the same descriptions, taken from the first release."""
+
+import inspect
+import json
+
+from tests.support.packages import extension, tool
+from tests.support.project import FIXTURES, write_files
+
+
+def released(name):
+    return json.loads((FIXTURES / "released" / f"{name}.json").read_text())
+
+
+def commands_of(namespace):
+    """Returns each command's flags, and the parameters that a caller in Python may give by position."""
+    found = {}
+    for context in namespace.to_contexts():
+        parameters = inspect.signature(namespace[context.name].body).parameters.values()
+        flags = (
+            f"{flag} {argument.kind.__name__} {'required' if argument.positional else repr(argument.default)}"
+            for flag, argument in context.flags.items()
+        )
+        by_position = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+        found[context.name] = {"flags": sorted(flags), "parameters": by_position}
+    return found
+
+
+def keys_of(schema):
+    """Returns each table's keys, with their defaults."""
+    return sorted(
+        f"{table.__name__.lower()}.{field.alias or name} = {field.default!r}"
+        for table in schema.Table.__subclasses__()
+        for name, field in table.model_fields.items()
+    )
+
+
+def fields_of(answer):
+    """Returns the names in a JSON answer, two levels deep."""
+    found = set(answer)
+    for name, value in answer.items():
+        for item in value if isinstance(value, list) else [value]:
+            found |= {f"{name}.{inner}" for inner in item} if isinstance(item, dict) else set()
+    return sorted(found)
+
+
+def prepare_for_every_command(project):
+    """Gives a workspace with the kit what the commands in json-fields.json need."""
+    files = {"old/settings.json": {"mine": 1}, "old/extensions/mine.ts": extension(tool("mine"))}
+    write_files(project.home, files)
+    write_files(project.root, {"pibox.local.toml": "[ssh]\nhost_access = true\nhost_port = 1\n"})
+    return project
