@@ -32,7 +32,7 @@ class Gathered:
         return [line for part in self.parts for line in part]
 
     def _inline(self, path: str, origin: str, above: tuple[str, ...]) -> list[Line]:
-        """Returns a file's lines with its Includes pasted in, so they use none of ssh's 16 levels of nesting.."""
+        """Returns a file's lines with its Includes pasted in, so they use none of ssh's 16 levels of nesting."""
         try:
             content = self._read(path, above)
         except OSError as error:

@@ -63,6 +63,7 @@ def target(projects, kit, builder):
 def test_the_first_set_up(target, builder):
     first = target.first
     assert target.denied["code"] == "engine-denied" and "usermod -aG docker ann" in target.denied["hint"]
+    assert "pibox setup --host builder --sudo" in target.denied["hint"]
     assert {check["status"] for check in first["checks"]} == {"pass"} and package(first, "pi-fork")["tools"] == ["fork"]
     assert (first["host"]["python"], first["not_applied"]) == (None, ["ssh"])
     assert (first["container"]["name"] in docker("ps", "--format={{.Names}}")) != IS_ROOT

@@ -1,4 +1,4 @@
-"""A workspace whose `pibox` commands run in the test's own process, so that they can be given a fake machine."""
+"""A workspace whose `pibox` commands run in the test's own process. That is quick, and allows a fake machine."""
 
 import io
 import os
@@ -15,6 +15,24 @@ from tests.support.project import Project
 
 
 class InProcess(Project):
+    def pibox(self, *arguments, status=0, env=None, cwd=None):
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        with (
+            mock.patch.object(sys, "argv", ["pibox", *map(str, arguments)]),
+            mock.patch.dict(os.environ, self.env | (env or {})),
+            chdir(cwd or self.root),
+            redirect_stdout(io.StringIO()) as stdout,
+            redirect_stderr(io.StringIO()) as stderr,
+            pytest.raises(SystemExit) as ended,
+        ):
+            main()
+        signal.signal(signal.SIGTERM, on_terminate)
+        done = subprocess.CompletedProcess(arguments, ended.value.code, stdout.getvalue(), stderr.getvalue())
+        assert done.returncode == status, f"{arguments} gave {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+
+class OnFakeMachine(InProcess):
     def __init__(self, folder, machine, name="project"):
         super().__init__(folder, name)
         self.machine, self.engine = machine, machine.engine
@@ -26,23 +44,10 @@ class InProcess(Project):
 
     def neighbour(self, name):
         """Returns another workspace of the same user, on the same engine."""
-        return InProcess(self.root.parent, self.machine, name).with_pi_locked()
+        return OnFakeMachine(self.root.parent, self.machine, name).with_pi_locked()
 
-    def pibox(self, *arguments, status=0, env=None):
+    def pibox(self, *arguments, **options):
         """Afterwards `machine.commands` and `engine.events` hold what this one command did."""
         self.machine.commands.clear()
         self.engine.events.clear()
-        on_terminate = signal.getsignal(signal.SIGTERM)
-        with (
-            mock.patch.object(sys, "argv", ["pibox", *map(str, arguments)]),
-            mock.patch.dict(os.environ, env or {}),
-            chdir(self.root),
-            redirect_stdout(io.StringIO()) as stdout,
-            redirect_stderr(io.StringIO()) as stderr,
-            pytest.raises(SystemExit) as ended,
-        ):
-            main()
-        signal.signal(signal.SIGTERM, on_terminate)
-        done = subprocess.CompletedProcess(arguments, ended.value.code, stdout.getvalue(), stderr.getvalue())
-        assert done.returncode == status, f"{arguments} gave {done.returncode}\n{done.stdout}\n{done.stderr}"
-        return done
+        return super().pibox(*arguments, **options)

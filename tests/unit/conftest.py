@@ -7,20 +7,19 @@ from pibox.project.workspace import find_workspace
 from pibox.system import machine
 from tests.support.fake_machine import FakeMachine
 from tests.support.homes import Home
-from tests.support.in_process import InProcess
-from tests.support.project import Project
+from tests.support.in_process import InProcess, OnFakeMachine
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """The current workspace of this process too, with an engine that is not there."""
-    return _made_current(Project(tmp_path), tmp_path, monkeypatch)
+    return _made_current(InProcess(tmp_path), tmp_path, monkeypatch)
 
 
 @pytest.fixture
 def fake(tmp_path, monkeypatch):
     """A workspace with pi locked, whose commands run in this process on a fake machine."""
-    made = InProcess(tmp_path, FakeMachine()).with_pi_locked().configure("")
+    made = OnFakeMachine(tmp_path, FakeMachine()).with_pi_locked().configure("")
     made.env["PIBOX_ENGINE"] = "docker"
     with machine.working_on(made.machine):
         yield _made_current(made, tmp_path, monkeypatch)

@@ -93,7 +93,8 @@ def test_output_that_cannot_be_written(project, words):
         unread.stdout.close()
         assert (unread.stderr.read(), unread.wait()) == ("", 0)
     with open("/dev/full", "w") as full:
-        done = project.pibox(*words.split(), status=1, capture_output=False, stdout=full, stderr=subprocess.PIPE)
+        streams = {"capture_output": False, "stdout": full, "stderr": subprocess.PIPE}
+        done = run(PIBOX, *words.split(), env=project.env, status=1, **streams)
     assert done.stderr == "pibox: Could not write to standard output: No space left on device.\n"
 
 

@@ -117,7 +117,7 @@ def test_sources(text, source):
     ],
 )
 def test_what_is_no_source(text):
-    with pytest.raises(ValueError, match=r"must be|holds a login") as refused:
+    with pytest.raises(ValueError, match=r"must be|contains a login") as refused:
         parse_source(text)
     assert "secret" not in str(refused.value)
 

@@ -147,7 +147,7 @@ def test_no_login_is_vendored_with_an_extension_beside_it(project):
     files |= {"a.ts": extension(""), "b.ts": extension("", 'import "./a.ts";')}
     write_files(project.home / ".pi/agent", files)
     assert "auth.json" in project.json("add", "~/.pi/agent", status=2)["error"]["message"]
-    assert "would take auth.json along" in project.pibox("init", "--from", "~/.pi").stdout
+    assert "would copy auth.json" in project.pibox("init", "--from", "~/.pi").stdout
     written = tomllib.loads((project.root / "pibox.toml").read_text())
     assert written == {"packages": {"a": {"source": "~/.pi/agent/a.ts", "path": "a.ts"}}}
 

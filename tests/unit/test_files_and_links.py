@@ -76,7 +76,7 @@ def test_off_stays_off_and_follows_its_package(home):
 def test_the_users_own_off_file_and_skill_are_respected(home):
     write_files(home.agent, {"extensions/todo.ts.off": "mine", "skills/one/SKILL.md": "mine"})
     report = home.converge(image(home.vendor("x", LOOSE, link=["todo"])))
-    assert report.changes == [] and "skills/one is taken" in report.notes[0]
+    assert report.changes == [] and "skills/one already exists" in report.notes[0]
 
 
 def test_a_link_goes_beside_the_users_file_of_the_same_name(home):

@@ -78,7 +78,7 @@ def test_no_host_is_logged_in_to_without_approval(project):
 )
 def test_natively_all_that_runs_needs_approval(load, change):
     config, files = '[files]\n".profile" = "a.md"\n' + declare("x"), {**simple("x", ""), "a.md": ""}
-    with pytest.raises(BadInput, match="native install"):
+    with pytest.raises(BadInput, match="With no container"):
         trust.require_approval(load(config, files), no_terminal, native=True)
     trust.approve(load(config))
     trust.require_approval(load(config), no_terminal, native=True)
