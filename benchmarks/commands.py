@@ -1,16 +1,17 @@
 """The commands on a running box."""
 
 import json
+import shutil
 from collections.abc import Iterator
 
 from benchmarks.bench import PIBOX, Bench
 from benchmarks.measure import Command, Row, container_mib, medians, peak_mib, run
-from devtools.programs import devcontainer
+from devtools.programs import devcontainer, released_pibox
 
 
 def measure(bench: Bench) -> Iterator[Row]:
     times = medians({"warm": bench.stock_warm_pi, "verify": [PIBOX, "verify"]}, bench.runs)
-    yield Row("verify", times["verify"], 2.5, "a stock warm pi", times["warm"])
+    yield Row("verify", times["verify"], 1.5, "a stock warm pi", times["warm"])
 
     through: Command = [PIBOX, "pi", *bench.pi[bench.pi.index("pi") + 1 :]]
     times = medians({"warm": bench.stock_warm_pi, "pi": through}, bench.runs * 2)
@@ -20,7 +21,7 @@ def measure(bench: Bench) -> Iterator[Row]:
 
     floor = ["docker", "exec", bench.stock.container, "true"]
     times = medians({"floor": floor, "exec": [PIBOX, "exec", "--", "true"]}, bench.runs * 3)
-    yield Row("exec -- true", times["exec"], 3, "docker exec true", times["floor"])
+    yield Row("exec -- true", times["exec"], 2.2, "docker exec true", times["floor"])
 
     peer = _devcontainer_up(bench)
     container = json.loads(run(peer))["containerId"]
@@ -30,8 +31,23 @@ def measure(bench: Bench) -> Iterator[Row]:
         run(["docker", "rm", "--force", container])
     yield Row("up with nothing to do", times["up"], 0.5, "devcontainer up", times["peer"])
 
+    yield _recreate(bench)
+
     commands = (["verify"], ["build"], ["recreate"], ["status"], ["up"], ["exec", "--", "true"])
     yield Row("Peak memory of a host command", max(peak_mib([PIBOX, *words]) for words in commands), 120)
+
+
+def _recreate(bench: Bench) -> Row:
+    """The release has a box of its own. On the containerd image store, it can build only with the classic builder."""
+    folder = shutil.copytree(bench.workspace, bench.folder / "released")
+    variables = [f"PIBOX_CONFIG={folder}/pibox.toml", f"XDG_DATA_HOME={bench.folder}", "DOCKER_BUILDKIT=0"]
+    released: Command = ["env", *variables, released_pibox()]
+    try:
+        run([*released, "up"])
+        times = medians({"released": [*released, "recreate"], "recreate": [PIBOX, "recreate"]}, bench.runs * 2)
+    finally:
+        run([*released, "down", "--volume"])
+    return Row("recreate", times["recreate"], 0.75, "the first release", times["released"])
 
 
 def _devcontainer_up(bench: Bench) -> Command:

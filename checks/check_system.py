@@ -150,7 +150,7 @@ def check_ready(host: Host, say: Say) -> None:
         pytest.skip()
     if problems:
         fail(
-            f"pibox could not finish updating pi's settings and files: {' '.join(problems)} Fix that, then run "
+            f"The last update of pi's settings and files failed: {' '.join(problems)} Once that is fixed, run "
             f"`{advise('up')}`."
         )
     if expected().uncreated:

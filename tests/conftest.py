@@ -4,6 +4,8 @@ import signal
 import pytest
 from hypothesis import settings
 
+LONGEST = ("engines", "build", "verify", "sources", "container_host", "seal", "native", "catalog", "old_volumes", "box")
+
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -13,6 +15,12 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 for number in (signal.SIGINT, signal.SIGHUP):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    """Starts the longest modules first, so that no worker is left with one at the end."""
+    order = {f"engine/test_{name}.py": place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: order.get(item.nodeid.partition("::")[0].removeprefix("tests/"), len(order)))
 
 
 def pytest_sessionfinish(session):

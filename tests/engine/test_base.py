@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.project import docker
 
+pytestmark = pytest.mark.matrix
+
 
 @pytest.fixture
 def base(image_registry):

@@ -11,6 +11,8 @@ from tests.support.packages import AWKWARD
 from tests.support.project import docker, package, run, write_files
 from tests.support.servers import eventually, free_port, serving
 
+pytestmark = pytest.mark.matrix
+
 TEXT = AWKWARD.replace("${X}", "$(HOME) 😀\n")
 BOX = f"""[box]
 env = {{ TEXT = {json.dumps(TEXT, ensure_ascii=False)} }}

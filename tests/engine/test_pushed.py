@@ -2,10 +2,14 @@
 
 import json
 
+import pytest
+
 from pibox.system.engine.info import engine_info
 from tests.support.packages import KIT, declare, simple, tool
 from tests.support.project import docker, package, write_files
 from tests.support.servers import forget_images_of
+
+pytestmark = pytest.mark.matrix
 
 
 def test_a_team_runs_the_image_that_one_of_them_pushed(idle, projects, image_registry):

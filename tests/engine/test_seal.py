@@ -114,7 +114,6 @@ def test_no_query_leaves_for_a_name_that_is_not_listed(box):
         assert datagrams() != before, "a name that is listed is looked up"
     finally:
         box.remove()
-        docker("network", "rm", network)
 
 
 def test_everyday_tools_and_ports_work_through_it(box, provider, gateway, server):

@@ -11,6 +11,8 @@ from tests.support.project import docker, package, run, write_files
 from tests.support.servers import Registry, Repository
 from tests.support.sshd import Sshd
 
+pytestmark = pytest.mark.matrix
+
 TRUST = {"PIBOX_TRUST": "1"}
 OPT = "find /opt -type f -print0 | sort -z | xargs -0 sha256sum; find /opt -printf '%p %m %U %l\\n' | sort"
 

@@ -88,8 +88,8 @@ def test_a_package_that_the_user_switched_off_warns_unless_it_is_expected(box):
         ('pi.on("session_start", () => { throw new Error("no luck"); });', "no luck"),
         ("await new Promise(() => {});", "never finishes loading"),
         ("process.exit(0);", "status 0"),
-        ("setInterval(() => {}, 100); await new Promise(() => {});", "hung"),
-        ('pi.on("session_start", () => { for (;;); });', "hung"),
+        pytest.param("setInterval(() => {}, 100); await new Promise(() => {});", "hung", marks=pytest.mark.matrix),
+        pytest.param('pi.on("session_start", () => { for (;;); });', "hung", marks=pytest.mark.matrix),
     ],
 )
 def test_an_extension_that_spoils_the_start_is_named(box, body, words):

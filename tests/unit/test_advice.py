@@ -63,3 +63,16 @@ def test_no_message_spells_out_a_command_that_changes_a_box():
         found += [(file.name, match[0]) for node in texts if (match := literal.search(str(node.value)))]
     # These two are about a box that the user has yet to choose.
     assert sorted(found) == [("existing_pi.py", "pibox import"), ("listing.py", "pibox import")]
+
+
+def test_a_mistyped_box_name_is_pointed_out(fake):
+    fake.pibox("up", "--box", "fix-login")
+    assert "has no box named fix-logn" in fake.pibox("logs", "--box", "fix-logn", status=3).stderr
+    said = fake.pibox("up", "--box", "fix-logn").stderr
+    assert "If you meant the box fix-login, remove this new one with: pibox down --box fix-logn" in said
+    assert "meant" not in fake.pibox("up", "--box", "review").stderr
+
+
+def test_status_says_what_to_do_about_an_outdated_box(fake):
+    assert "next" not in fake.pibox("up", "--box", "review", "status", "--box", "review").stdout
+    assert "pibox up --box review" in fake.configure("[box]\ncpus = 1").pibox("status", "--box", "review").stdout

@@ -77,6 +77,8 @@ def test_each_command_has_help_with_its_flags_and_an_example(fake, context):
     [
         ("verfy --help", "Unknown command: verfy"),
         ("up --frce", "Unknown flag: --frce"),
+        ("up --dryrun", "Did you mean `pibox up --dry-run`?"),
+        ("--box x status", "--box must come after the command."),
         ("restore", "restore needs a FILE."),
         ("status --jobs many", "'many' is not a number."),
         ("init --from", "--from needs a value."),

@@ -68,7 +68,7 @@ def run_program(given: Collection | None) -> int:
     except Exit as ended:  # Invoke has answered one of its core flags
         return present(lambda: Result(printed.getvalue().rstrip("\n"))) or ended.code
     except (ParseError, ValueError) as error:
-        refusal = _refusal(str(error), words, list(namespace.task_names))
+        refusal = _refusal(str(error), words, namespace)
         return present(lambda: Result(error=refusal), as_json="--json" in words)
     try:
         Executor(program.collection, program.config, program.core).execute(*program.tasks)
@@ -82,7 +82,7 @@ def _help(namespace: Collection, words: list[str]) -> str:
     if not names:
         return help.of_all(namespace)
     if names[0] not in namespace.task_names:
-        raise _refusal(f"No idea what {names[0]!r} is!", names, list(namespace.task_names))
+        raise _refusal(f"No idea what {names[0]!r} is!", names, namespace)
     return help.of_command(namespace, names[0])
 
 
@@ -95,18 +95,23 @@ def _with_root_flags(words: list[str]) -> Iterator[str]:
         takes_roots |= word == "usage" and not is_value and before not in ("add", "remove")
 
 
-def _refusal(message: str, words: list[str], commands: list[str]) -> BadInput:
+def _refusal(message: str, words: list[str], namespace: Collection) -> BadInput:
     """Puts Invoke's error in plain words."""
-    command = next((word for word in words if word in commands), None)
+    flags = {context.name: list(context.flags) for context in namespace.to_contexts()}
+    command = next((word for word in words if word in flags), None)
+    near = [] if command else difflib.get_close_matches(words[0], list(map(str, flags)), n=1)
     if unknown := re.fullmatch(r"No idea what '(.*)' is!", message):
         kind = "flag" if unknown[1].startswith("-") else "argument" if command else "command"
         message = f"Unknown {kind}: {unknown[1]}"
+        if command and unknown[1] in flags[command] and words[0] != command:
+            message = f"{unknown[1]} must come after the command."
+        elif command and kind == "flag":
+            near = [f"{command} {flag}" for flag in difflib.get_close_matches(unknown[1], flags[command], 1, 0.8)]
     elif flag := re.match(r"Flag <Argument: ([\w-]+)", message):
         message = f"--{flag[1].strip('_').replace('_', '-')} needs a value."
     elif missing := re.match(r"'(.*)' did not receive required positional arguments: '(\w+)'", message):
         message = f"{missing[1]} needs a {missing[2].upper()}."
     elif number := re.match(r"invalid literal for int.*: (.*)", message):
         message = f"{number[1]} is not a number."
-    near = [] if command else difflib.get_close_matches(words[0], commands, n=1)
     hint = f"Did you mean `pibox {near[0]}`?" if near else f"See: pibox {f'{command} ' if command else ''}--help"
     return BadInput("usage", message, hint)

@@ -87,8 +87,7 @@ def _as_expected(error: BaseException) -> PiboxError:
     if isinstance(error, PiboxError):
         return error
     if isinstance(error, KeyboardInterrupt):
-        hint = "Run the command again to finish. The last working image, lock and box are kept."
-        return Interrupted("interrupted", "Interrupted.", hint)
+        return Interrupted("interrupted", "Interrupted.", "To finish what it began, run the same command again.")
     if isinstance(error, FileNotFoundError) and not error.filename and not os.path.exists(os.environ.get("PWD", ".")):
         folder = os.environ["PWD"]
         return BadInput("os", f"The current folder {folder} has been deleted.", "Change to a folder that exists.")

@@ -11,7 +11,7 @@ from pibox.core.advice import advise
 
 def upgrade_result(upgrade: Upgrade, *, check: bool) -> Result:
     pins = pin_changes(upgrade.pinning)
-    lines = list(pins.values()) or ["pibox.toml allows no newer versions."]
+    lines = list(pins.values()) or ["There is nothing to upgrade."]
     for name, latest in upgrade.held_back.items():
         lines.append(f"pibox.toml keeps {name} at {upgrade.pinning.new.pins[name].version}; the latest is {latest}.")
     fields: dict[str, Any] = {

@@ -29,13 +29,14 @@ def usage_result(tally: Tally, guesses: dict[str, str], since: str) -> Result:
     }
     by_tool = ((tool.name, tool.package or "?", tool.calls, tool.errors, _verdict(tool)) for tool in tools)
     by_package = ((each["name"] or "?", each["calls"], each["errors"]) for each in packages)
-    tables = [text_table(("Tool", "Package", "Calls", "Errors", ""), by_tool), ""]
+    tables = [text_table(("Tool", "Package", "Calls", "Errors", "Note"), by_tool), ""]
     tables += [text_table(("Package", "Calls", "Errors"), by_package), ""]
+    has_counts = tools and (fields["transcripts"] or calls.total())
     error = None
     if unreadable := fields["unreadable"]:
         more = f" and {len(unreadable) - 1} more" if unreadable[1:] else ""
         error = StepFailed("unreadable", f"{unreadable[0]}{more} cannot be read, so the counts may be too low.")
-    return Result(rendered(*(tables if tools else ()), *map(Text, _totals(fields, tools))), fields, error)
+    return Result(rendered(*(tables if has_counts else ()), *map(Text, _totals(fields, tools))), fields, error)
 
 
 def _verdict(tool: Tool) -> Text:

@@ -37,7 +37,7 @@ def add(
     layer = one_of(local=local, personal=personal) or "project"
     keys = {key: value for key, value in {"path": path, "scripts": scripts}.items() if value}
     done = adding.add(workspace, ask, package_spec.parse_package_spec(source, workspace, layer, name, keys), layer)
-    return edit_result(done, "added", str(advise("pi")))
+    return edit_result(done, "added", str(advise("setup")))
 
 
 @command(name="NAME: The package's name in the config.")
@@ -53,7 +53,7 @@ def remove(workspace: Workspace, name: str, local: bool = False, personal: bool 
     from pibox.commands.authoring import removing
 
     done = removing.remove(workspace, name, one_of(local=local, personal=personal))
-    return edit_result(done, "removed", "pibox pi")
+    return edit_result(done, "removed", "pibox setup")
 
 
 @command()

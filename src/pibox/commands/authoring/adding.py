@@ -31,7 +31,7 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
                 )
             except PiboxError as error:
                 is_the_packages = error.code in ("probe-failed", "unknown-package", "vendor")
-                hint = "Check the source, or try another version of it." if is_the_packages else error.hint
+                hint = "Check the source and its version, or fix the package." if is_the_packages else error.hint
                 error.hint = f"{edit.file} and the lock are unchanged. {hint}".strip()
                 raise
             own = tomllib.loads(text).get("packages", {})

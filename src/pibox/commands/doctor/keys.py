@@ -42,7 +42,7 @@ def keys(project: Project, target: Target) -> Iterator[Row]:
             "keys" if file in FILES else "settings",
             "fail",
             f"{file} is not a JSON object, so pi ignores it.",
-            f"Fix the file in `{advise('shell')}`.",
+            f"Open `{advise('shell')}`, and run `jq . ~/.pi/agent/{file}` to see the line with the error.",
         )
     for name in names:
         if stored.get(name):

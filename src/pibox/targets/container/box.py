@@ -39,7 +39,8 @@ class Box(Container):
 
 
 def not_running(workspace: Workspace, box: Container | None) -> NotRunning:
-    found = f"The box of {workspace.folder} is {box.state}." if box else f"{workspace.folder} has no box."
+    named = f" named {workspace.box}" if workspace.box else ""
+    found = f"The box{named} of {workspace.folder} is {box.state}." if box else f"{workspace.folder} has no box{named}."
     return NotRunning("box-stopped" if box else "box-absent", found, f"Run: {advise('up')}")
 
 

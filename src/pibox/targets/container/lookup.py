@@ -36,6 +36,12 @@ def boxes_on(folder: str) -> list[Box]:
     return [Box(*each) for each in docker_api.containers(label=f"{labels.WORKSPACE}={folder}")]
 
 
+def box_names(workspace: Workspace) -> list[str]:
+    """Returns the names of the workspace's named boxes."""
+    boxes = (Box(*each) for each in docker_api.containers(label=f"{labels.PREFIX}.main={workspace.main_folder}"))
+    return sorted(filter(None, (box.label("box") for box in boxes)))
+
+
 def containers_on(volume: str) -> list[Box]:
     """Returns every container that mounts the volume, whoever created it and whether or not it runs."""
     return [Box(*each) for each in docker_api.containers(volume=volume)]
