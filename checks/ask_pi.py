@@ -61,7 +61,7 @@ def main(probe_source: str, probe_timeout: str) -> None:
             "output": output.read_bytes()[-4000:].decode("utf-8", "replace"),
             "events": [event for event in events if event.pop("nonce", None) == nonce],
         }
-    json.dump(answer, sys.stdout)
+    sys.stdout.write(json.dumps(answer) + "\n")
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def check_vendored(host: Host, say: Say) -> None:
     say(f"{opt} belongs to {owner}")
 
 
-def check_one_pi(host: Host, probe_result: ProbeResult, say: Say) -> None:
+def check_one_pi(host: Host, request: pytest.FixtureRequest, say: Say) -> None:
     opt, native = expected().opt, expected().native
     # A profile or rc file on the volume can put another first, so each kind of shell is asked.
     script = 'echo; echo "first $(readlink -f "$(command -v pi)")"'
@@ -78,7 +78,7 @@ def check_one_pi(host: Host, probe_result: ProbeResult, say: Say) -> None:
     version = json.loads(host.run("cat %s", f"{opt}/{PI_FOLDER}/package.json").stdout or "{}").get("version", "none")
     if version != expected().pi_version:
         fail(f"pi {version} is installed, but pibox.lock pins {expected().pi_version}. Run `{advise('up')}`.")
-    _require_no_second_copy(probe_result)
+    _require_no_second_copy(request.getfixturevalue("probe_result"))  # only now, because this waits for pi
     if native:
         typed = host.run(
             'PATH=%s; first=$(command -v pi) && [ ! "$first" -ef %s ] && echo "$first"',

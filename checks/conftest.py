@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -25,14 +26,14 @@ MESSAGE = pytest.StashKey[str]()
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    # pi's start takes most of the time, so the other checks run meanwhile.
-    session.stash[PROBE_RESULT] = ThreadPoolExecutor(1).submit(_probe)
+    # pibox has started pi already, and its answer will come on stdin. The other checks run meanwhile.
+    session.stash[PROBE_RESULT] = ThreadPoolExecutor(1).submit(_read_probe)
     session.stash[RESULTS] = []
 
 
-def _probe() -> ProbeResult:
+def _read_probe() -> ProbeResult:
     with connect(expected().command_prefix) as host:
-        return ProbeResult(host, expected())
+        return ProbeResult(sys.stdin.buffer.read().decode("utf-8", "replace"), host, expected())
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

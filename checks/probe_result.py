@@ -6,12 +6,10 @@ import json
 import posixpath
 import shlex
 import signal
-from pathlib import Path
 from typing import Any
 
 from testinfra.host import Host
 
-from .ask_pi import TIME_LIMIT
 from .expected import Expected, Package
 from .verdicts import could_not_ask
 
@@ -30,15 +28,12 @@ def _as_registered(probe_result: str, host: Host, expected: Expected) -> str:
 
 
 class ProbeResult:
-    def __init__(self, host: Host, expected: Expected) -> None:
-        driver, probe = (Path(__file__).with_name(name).read_text("utf-8") for name in ("ask_pi.py", "probe.mjs"))
-        done = host.run(
-            shlex.join([expected.python, "-IS", "-c", driver, probe, str(expected.probe_timeout)]),
-            timeout=TIME_LIMIT + 30,
-        )
-        if done.rc:
-            could_not_ask(f"The probe could not be started: {done.stderr.strip()[-300:]}")
-        probe_result = json.loads(_as_registered(done.stdout, host, expected) if expected.native else done.stdout)
+    def __init__(self, output: str, host: Host, expected: Expected) -> None:
+        """`output` is what ask_pi.py printed, with any warnings of the engine or of ssh around it."""
+        answer = next((line for line in output.splitlines() if line.startswith('{"status": ')), None)
+        if answer is None or not answer.endswith("]}"):
+            could_not_ask(f"The probe gave no answer: {output.strip()[-300:]}")
+        probe_result = json.loads(_as_registered(answer, host, expected) if expected.native else answer)
         self.expected = expected
         self.status: int | None = probe_result["status"]
         self.output: str = probe_result["output"].strip()

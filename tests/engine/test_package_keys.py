@@ -8,7 +8,8 @@ from pibox.project.config.project import load_project
 from pibox.project.lock.pair import current_lock
 from pibox.project.workspace import Workspace
 from pibox.system.engine.user_exec import UserExec
-from pibox.verify.runner import Subject, verify
+from pibox.verify.probe import Subject
+from pibox.verify.runner import verify
 from tests.support.model import turn
 from tests.support.packages import PI, command, declare, extension, simple, tool
 from tests.support.project import AGENT, SETTINGS, docker, findings, package, run_options, write_files

@@ -12,20 +12,12 @@ from checks import check_pi
 from checks.expected import expected
 from checks.probe_result import ProbeResult
 from checks.verdicts import Verdict
-from pibox.verify.runner import FromOutside, Subject, expectations
+from pibox.verify.probe import Subject
+from pibox.verify.runner import FromOutside, expectations
 from tests.support.packages import KIT, KIT_FILES, declare
 from tests.support.project import FIXTURES
 
-
-class Recorded:
-    """A target on which the probe gives a recorded answer, and every other command fails."""
-
-    def __init__(self, answer):
-        self.answer = answer
-
-    def run(self, command, *_, **__):
-        is_probe = "PIBOX_PROBE_JOURNAL" in command
-        return SimpleNamespace(rc=0 if is_probe else 1, stdout=self.answer if is_probe else "", stderr="")
+NOTHING_THERE = SimpleNamespace(run=lambda *_: SimpleNamespace(rc=1, stdout=""))
 
 
 def verdict(check, *arguments):
@@ -46,11 +38,11 @@ def judge(load, tmp_path, monkeypatch):
         (tmp_path / "expected.json").write_text(json.dumps({**told, "results_file": ""}))
         monkeypatch.setenv("PIBOX_EXPECTED", str(tmp_path / "expected.json"))
         expected.cache_clear()
-        host = Recorded((FIXTURES / "probe" / f"{recording}.json").read_text())
-        result, settings = ProbeResult(host, expected()), SimpleNamespace(fault=None)
+        output = "a warning of the engine\n" + (FIXTURES / "probe" / f"{recording}.json").read_text()
+        result, settings = ProbeResult(output, NOTHING_THERE, expected()), SimpleNamespace(fault=None)
         found = {name: verdict(getattr(check_pi, f"check_{name}"), result) for name in ("starts", "no_conflict")}
         for package in expected().packages:
-            found[package.name] = verdict(check_pi.check_loaded, package, host, result, settings, list)
+            found[package.name] = verdict(check_pi.check_loaded, package, NOTHING_THERE, result, settings, list)
         return found
 
     yield judge
@@ -112,3 +104,10 @@ def test_an_error_that_pi_survives_fails_only_its_package(judge):
 def test_a_tool_that_hides_another_names_both_packages(judge):
     status, message = judge("registers-a-tool-twice")["no_conflict"]
     assert status == "fail" and "one (hooks and loose)" in message
+
+
+@pytest.mark.parametrize("output", ["", "Error: the container is not running", '{"status": 0, "output": "", "ev'])
+def test_no_answer_is_unknown(output):
+    with pytest.raises(Verdict) as raised:
+        ProbeResult(output, NOTHING_THERE, None)
+    assert raised.value.status == "unknown"

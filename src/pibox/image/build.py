@@ -16,8 +16,9 @@ from pibox.system.engine import docker_api, owned, spec
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.engine.user_exec import UserExec
+from pibox.verify.probe import Subject, probe_timeout
 from pibox.verify.report import VerifyReport
-from pibox.verify.runner import PROBE_HINT, TIME_LIMIT, Subject, probe_timeout, verify
+from pibox.verify.runner import PROBE_HINT, TIME_LIMIT, verify
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:  # the fast path imports this module, and must not wait for py
     from pibox.project.workspace import Workspace
     from pibox.system.terminal import Session
     from pibox.targets.diagnosis import Row
+    from pibox.verify.probe import Probe, Subject
     from pibox.verify.report import VerifyReport
-    from pibox.verify.runner import Subject
 
 
 class Report(NamedTuple):
@@ -120,8 +120,8 @@ class Target(Protocol):
     def running(self) -> Instance:
         """Returns the target as it is, or raises NotRunning."""
 
-    def verify(self, project: Project, ask: Ask, *, connect: bool) -> VerifyReport:
-        """Runs every check."""
+    def verify(self, project: Project, ask: Ask, *, connect: bool, probe: Probe | None) -> VerifyReport:
+        """Runs every check. `probe` may have been started already on the running instance."""
 
     def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
         """Runs Python source where pi keeps its files, and yields its lines. The target need not be up."""

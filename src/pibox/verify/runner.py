@@ -6,39 +6,25 @@ import re
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pibox.core import advice, process, resources
-from pibox.core.errors import BadInput, Unreachable
+from pibox.core.errors import Unreachable
 from pibox.project.config import catalog
 from pibox.project.config.project import Project
 from pibox.project.config.sources import Git
 from pibox.project.lock.file import Lock, Pin
 from pibox.system import machine
-from pibox.system.engine.user_exec import UserExec
+from pibox.verify.probe import Probe, Subject, probe_timeout, probing
 from pibox.verify.report import VerifyReport
 
 LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
 LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # a login in a URL of the user's packages[]
 TIME_LIMIT = 3600
 PROBE_HINT = "Correct or remove that package in pibox.toml, or choose another version of the package or of pi."
-
-
-class Subject(NamedTuple):
-    """What is checked, and how the checks reach it."""
-
-    command_prefix: list[str]  # runs a command there as the user, without their keys
-    uid: int
-    gid: int
-    opt: str = "/opt"
-    python: str = "/usr/bin/python3"
-    native: dict[str, Any] | None = None
-
-    @classmethod
-    def in_container(cls, container: UserExec) -> "Subject":
-        return cls(container.prefix(["--interactive"]), container.uid, container.gid)
 
 
 @dataclass(frozen=True)
@@ -67,14 +53,6 @@ class FromOutside:
     keys: dict[str, str] = field(default_factory=dict, repr=False)  # never written to a file
 
 
-def probe_timeout() -> int:
-    """Seconds that pi may go without progress before the probe calls it hung."""
-    text = os.environ.get("PIBOX_PROBE_TIMEOUT") or "30"
-    if not text.isdecimal() or int(text) < 1:
-        raise BadInput("config", "PIBOX_PROBE_TIMEOUT must be a whole number of seconds.", "Correct or unset it.")
-    return int(text)
-
-
 def verify(
     subject: Subject,
     project: Project,
@@ -83,14 +61,21 @@ def verify(
     *,
     custom: bool = True,
     layers: Sequence[str] = LAYERS,
+    probe: Probe | None = None,
 ) -> VerifyReport:
-    """Runs the checks. Without `custom`, it leaves out those that need the user's workspace or settings."""
+    """Runs the checks. Without `custom`, it leaves out those that need the user's workspace or settings.
+
+    `probe` is one that the caller has already started on this subject.
+    """
     outside = outside or FromOutside()
-    with tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder:
+    with (
+        nullcontext(probe) if probe else probing(subject) as answer,
+        tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder,
+    ):
         results, expected_file = Path(folder, "results.json"), Path(folder, "expected.json")
         content = expectations(subject, project, lock, outside, custom=custom)
         expected_file.write_text(json.dumps({**content, "results_file": str(results)}))
-        done = _pytest(expected_file, layers, outside.keys)
+        done = _pytest(expected_file, layers, outside.keys, answer)
         found = (
             json.loads(LOGIN.sub("***@", results.read_text())) if results.exists() and done.status in (0, 1) else None
         )
@@ -144,7 +129,7 @@ def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str
     }
 
 
-def _pytest(expected_file: Path, layers: Sequence[str], keys: dict[str, str]) -> process.Done:
+def _pytest(expected_file: Path, layers: Sequence[str], keys: dict[str, str], probe: Probe) -> process.Done:
     """Runs pytest in a temporary folder, so that it finds no conftest.py, plugin or module of the workspace."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     environment |= {"PIBOX_EXPECTED": str(expected_file), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -153,6 +138,8 @@ def _pytest(expected_file: Path, layers: Sequence[str], keys: dict[str, str]) ->
     files = [str(resources.CHECKS / f"check_{layer}.py") for layer in layers]
     command = [sys.executable, "-P", "-m", "pytest", *options, *files]
     try:
-        return process.run(command, cwd=expected_file.parent, env=environment, timeout=TIME_LIMIT, check=False)
+        return process.run(
+            command, stdin=probe, cwd=expected_file.parent, env=environment, timeout=TIME_LIMIT, check=False
+        )
     except process.TimedOut:
         raise Unreachable("verify-unknown", f"The checks did not finish in {TIME_LIMIT} s.") from None

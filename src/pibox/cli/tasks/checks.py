@@ -9,18 +9,15 @@ from pibox.cli.selector import CONTAINER, Needs, TargetSelector
 from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, one_of, passed_on
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace
-from pibox.targets.kinds import target_of
 
 ONLY_LOOKS = Needs(runs_pi=False, host_summary=True)
 
 
 def verified(workspace: Workspace, *, connect: bool = False, verbose: bool = False) -> Result:
     from pibox.cli.render.verify import verify_result
-    from pibox.project.config.project import load_project
+    from pibox.commands.verify import verify
 
-    return verify_result(
-        lambda: target_of(workspace).verify(load_project(workspace), ask, connect=connect), verbose=verbose
-    )
+    return verify_result(lambda: verify(workspace, ask, connect=connect), verbose=verbose)
 
 
 @command(

@@ -1,11 +1,9 @@
 """A running box. The fast path imports this module, so it must import nothing slow."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pibox.core.errors import PiboxError
 from pibox.project.workspace import Workspace
@@ -17,9 +15,7 @@ from pibox.targets.container.env import Keys
 from pibox.targets.container.mounts import git_watch, workspace_mounts
 from pibox.targets.container.session import session_in
 from pibox.targets.protocol import Report, Status, UserCommand
-
-if TYPE_CHECKING:
-    from pibox.verify.runner import Subject
+from pibox.verify.probe import Subject
 
 log = logging.getLogger(__name__)
 BOX_GONE = (1, 126, 137)  # what the docker CLI exits with when the box has stopped. A command can exit with them too
@@ -79,6 +75,4 @@ class RunningBox(NamedTuple):
         return run_converge(self.box, "settings", *reset)
 
     def subject(self) -> Subject:
-        from pibox.verify.runner import Subject
-
         return Subject.in_container(self.box.as_user._replace(workdir=str(self.workspace.folder)))

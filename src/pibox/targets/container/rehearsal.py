@@ -12,8 +12,9 @@ from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.readonly_helper import readonly_helper
 from pibox.targets.container.spec import create_private_volumes, granted_mounts
 from pibox.targets.container.volume.importing import TRANSFER
+from pibox.verify.probe import Subject
 from pibox.verify.report import VerifyReport
-from pibox.verify.runner import TIME_LIMIT, Subject, verify
+from pibox.verify.runner import TIME_LIMIT, verify
 
 COPY = "/pibox-rehearsal"
 

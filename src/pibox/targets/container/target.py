@@ -29,6 +29,7 @@ from pibox.targets.container.verification import verify_box
 from pibox.targets.container.volume.helper import Helper
 from pibox.targets.diagnosis import Row
 from pibox.targets.protocol import Build, Report, Status
+from pibox.verify.probe import Probe
 from pibox.verify.report import VerifyReport
 
 PYTHON = "/usr/bin/python3"
@@ -97,8 +98,8 @@ class ContainerTarget:
     def running(self) -> RunningBox:
         return RunningBox(self.workspace, existing_box(self.workspace, running=True))
 
-    def verify(self, project: Project, ask: Ask, *, connect: bool) -> VerifyReport:
-        return verify_box(project, connect=connect)
+    def verify(self, project: Project, ask: Ask, *, connect: bool, probe: Probe | None) -> VerifyReport:
+        return verify_box(project, connect=connect, probe=probe)
 
     def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
         box = find_box(self.workspace)

@@ -25,12 +25,13 @@ from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import bundle
 from pibox.targets.container.ssh.ssh_setup import host_obstacle
 from pibox.targets.container.start import keys_of
+from pibox.verify.probe import Probe, Subject
 from pibox.verify.report import VerifyReport
-from pibox.verify.runner import FromOutside, SshWanted, Subject, verify
+from pibox.verify.runner import FromOutside, SshWanted, verify
 from pibox_entry.ready import STARTED
 
 
-def verify_box(project: Project, *, connect: bool = False) -> VerifyReport:
+def verify_box(project: Project, *, connect: bool, probe: Probe | None) -> VerifyReport:
     workspace = project.workspace
     uid, gid = host_ids()
     box, image = existing_box(workspace, running=True), current_image(project)
@@ -58,7 +59,7 @@ def verify_box(project: Project, *, connect: bool = False) -> VerifyReport:
         port_doubt=ports.host_network_doubt(project, box),
         is_named_box=bool(workspace.box),
     )
-    return verify(Subject.in_container(target), project, current_lock(project), outside)
+    return verify(Subject.in_container(target), project, current_lock(project), outside, probe=probe)
 
 
 def verify_container(workspace: Workspace, name: str) -> VerifyReport:

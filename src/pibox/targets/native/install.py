@@ -15,7 +15,7 @@ from pibox.system import machine
 from pibox.system.machine.facts import Facts, gather_facts
 from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import Uploads, disk_full
-from pibox.verify.runner import Subject
+from pibox.verify.probe import Subject
 
 TIME_LIMIT = 2 * 3600
 NOT_SENT = 97

@@ -14,7 +14,7 @@ from pibox.system.terminal import Session
 from pibox.targets import sessions
 from pibox.targets.native.install import NativeInstall, entering
 from pibox.targets.protocol import Report, Status, UserCommand
-from pibox.verify.runner import Subject
+from pibox.verify.probe import Subject
 
 log = logging.getLogger(__name__)
 CONTAINER_TABLES = ("image", "box", "ssh")

@@ -25,6 +25,7 @@ from pibox.targets.native.desired_state import DesiredState, resolve
 from pibox.targets.native.install import NativeInstall
 from pibox.targets.native.instance import ActiveInstall, install_status, is_ignored
 from pibox.targets.protocol import Build, Report, Status
+from pibox.verify.probe import Probe
 from pibox.verify.report import VerifyReport
 from pibox.verify.runner import PROBE_HINT, FromOutside, verify
 
@@ -150,7 +151,7 @@ class NativeTarget:
             "not-installed", f"There is no native install in {self.install.root}.", f"Run: {advise('up')}"
         )
 
-    def verify(self, project: Project, ask: trust.Ask, *, connect: bool) -> VerifyReport:
+    def verify(self, project: Project, ask: trust.Ask, *, connect: bool, probe: Probe | None) -> VerifyReport:
         if connect:
             raise BadInput("usage", "--connect tests SSH from a box to its host, and a native install has no box.")
         project.require_native()
@@ -159,7 +160,7 @@ class NativeTarget:
             raise self._not_installed()
         trust.require_approval(project, ask, native=True)  # its [[checks]] run with no container around them
         outside = FromOutside(outdated(project, lock), stale=not seen["is_current"])
-        return verify(ActiveInstall(self.install).subject(), project, lock, outside)
+        return verify(ActiveInstall(self.install).subject(), project, lock, outside, probe=probe)
 
     def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
         return scripts.lines_of(self.python(), source, *arguments)
