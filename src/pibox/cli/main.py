@@ -4,8 +4,6 @@ import gc
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
-from pibox.cli import everyday
-
 if TYPE_CHECKING:
     from invoke.collection import Collection
 
@@ -19,6 +17,8 @@ def main(namespace: "Collection | None" = None) -> NoReturn:
 
 
 def _run(namespace: "Collection | None") -> int:
+    from pibox.cli import everyday
+
     debug = sys.argv[1:2] == ["--debug"]
     name, *words = sys.argv[2 if debug else 1 :] or ["--help"]
     if name in everyday.SWITCHES:

@@ -1,21 +1,13 @@
-"""`verify`."""
+"""The first step of `verify`. This module imports nothing slow."""
 
-from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, nullcontext
 
 from pibox.project.workspace import Workspace
-from pibox.targets.kinds import cached_instance, target_of
-from pibox.verify.probe import probing
-from pibox.verify.report import VerifyReport
-
-if TYPE_CHECKING:
-    from pibox.project.trust import Ask
+from pibox.targets.kinds import cached_instance
+from pibox.verify.probe import Probe, probing
 
 
-def verify(workspace: Workspace, ask: "Ask", *, connect: bool) -> VerifyReport:
-    """If the last `up` still holds, pi starts at once, while pibox is still loading the config."""
+def early_probe(workspace: Workspace) -> AbstractContextManager[Probe | None]:
+    """If the last `up` still holds, starts pi at once, so that pi loads its packages while pibox loads the config."""
     cached = cached_instance(workspace)
-    with probing(cached.subject()) if cached else nullcontext() as probe:
-        from pibox.project.config.project import load_project
-
-        return target_of(workspace).verify(load_project(workspace), ask, connect=connect, probe=probe)
+    return probing(cached.subject()) if cached else nullcontext()

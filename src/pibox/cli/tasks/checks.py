@@ -7,17 +7,23 @@ from pibox.cli.render.console import Result, ask, outcome, printable
 from pibox.cli.render.status import status_result
 from pibox.cli.selector import CONTAINER, Needs, TargetSelector
 from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, one_of, passed_on
+from pibox.commands.verify import early_probe
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace
+from pibox.targets.kinds import target_of
 
 ONLY_LOOKS = Needs(runs_pi=False, host_summary=True)
 
 
 def verified(workspace: Workspace, *, connect: bool = False, verbose: bool = False) -> Result:
-    from pibox.cli.render.verify import verify_result
-    from pibox.commands.verify import verify
+    with early_probe(workspace) as probe:
+        from pibox.cli.render.verify import verify_result
+        from pibox.project.config.project import load_project
 
-    return verify_result(lambda: verify(workspace, ask, connect=connect), verbose=verbose)
+        target = target_of(workspace)
+        return verify_result(
+            lambda: target.verify(load_project(workspace), ask, connect=connect, probe=probe), verbose=verbose
+        )
 
 
 @command(
@@ -52,11 +58,11 @@ def verify(
 
         return verify_result(lambda: verify_container(workspace, container), verbose=verbose)
 
-    from pibox.cli.render.verify import with_checks, write_junit
-
     for flag, value in {"native": where.native, "box": where.box, "connect": connect}.items():
         one_of(container=container, **{flag: value})
     result = outcome(lambda: where.run(step, Needs(container=bool(container))))
+    from pibox.cli.render.verify import with_checks, write_junit
+
     result = result if "hosts" in (result.fields or {}) else with_checks(result)
     if junit:  # after a failure too, or an earlier run's green report would stay in the file
         write_junit(Path(junit), result.fields or {})
