@@ -1,6 +1,5 @@
 """The command that installs a missing program, for the package manager that the user has."""
 
-import shutil
 import sys
 
 # By package manager: the commands that install a package, to be run as root.
@@ -46,5 +45,7 @@ def install_hint(program: str, manager: str | None) -> str:
 
 
 def local_install_hint(program: str) -> str:
+    import shutil  # here, because the fast path imports this module
+
     managers = ["brew"] if sys.platform == "darwin" else filter(shutil.which, [*AS_ROOT, "brew"])
     return install_hint(program, next(iter(managers), None))

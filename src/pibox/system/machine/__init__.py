@@ -1,21 +1,27 @@
-"""The machine that a command works on: this one, or a host."""
+"""The machine that a command works on: this one, or a host.
+
+The fast path imports this module, so shutil, socket and tempfile are imported only where they are used.
+"""
 
 import os
-import shutil
-import socket
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from pibox.core import inputs, process
 from pibox.core.process import Done, Input
+
+if TYPE_CHECKING:
+    import socket
 
 PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 
 
 def docker_is_a_snap() -> bool:
+    import shutil
+
     return (shutil.which("docker") or "").endswith("/snap/bin/docker")
 
 
@@ -70,8 +76,10 @@ class Machine:
             finally:
                 child.kill()
 
-    def connect(self, command: Sequence[str]) -> socket.socket:
+    def connect(self, command: Sequence[str]) -> "socket.socket":
         """Returns a socket to the stdin and stdout of a command. The command outlives Ctrl-C, for the clean-up."""
+        import socket
+
         ours, theirs = socket.socketpair()
         with theirs:
             argv, end = [*self.prefix(), *command], theirs.fileno()
@@ -88,6 +96,8 @@ class Machine:
 
     def port_may_be_free(self, port: int) -> bool:
         """False if something is known to hold this port on the loopback address."""
+        import socket
+
         try:
             socket.create_server(("127.0.0.1", port)).close()
         except OSError:
@@ -100,6 +110,8 @@ class Machine:
     @contextmanager
     def private_file(self, content: bytes = b"") -> Iterator[str]:
         """Yields the path of a small file that only the user can read. It is deleted after the block."""
+        import tempfile
+
         with tempfile.TemporaryDirectory(prefix="pibox-", dir=folder_for_cli()) as folder:
             with open(f"{folder}/file", "wb") as file:
                 file.write(content)
