@@ -134,6 +134,7 @@ class SessionCases:
         assert "Welcome" not in done.stderr.decode() and "mail" not in done.stderr.decode()
         assert target.pibox("pi", "--version").stdout == "1.10.0\n"
         target.pibox("exec", "no-such-command", status=127)
+        target.pibox("exec", "--", "bash", "-l", "-c", "shopt -q login_shell")
 
     def test_a_key_is_passed_and_is_in_no_argv(self, target):
         key = f"sk-{os.urandom(8).hex()} 'a' \"b\" $c\nd"
