@@ -13,7 +13,8 @@ from tests.support.in_process import InProcess, OnFakeMachine
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """The current workspace of this process too, with an engine that is not there."""
-    return _made_current(InProcess(tmp_path), tmp_path, monkeypatch)
+    with machine.working_on(machine.Machine()):  # an engine test may have left a connection on the usual one
+        yield _made_current(InProcess(tmp_path), tmp_path, monkeypatch)
 
 
 @pytest.fixture
