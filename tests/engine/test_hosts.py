@@ -112,7 +112,7 @@ def test_a_master_of_the_users_own_is_ridden(target, nas, project, tmp_path_fact
         run(*ssh, "-Oexit")
 
 
-def test_an_early_login_is_the_only_one_and_needs_a_standing_approval(target, nas, project):
+def test_a_command_logs_in_once_and_only_with_an_approval(target, nas, project):
     with_hosts(project.copy_of(target.project), WITH_KEY, nas.alias("nas"), nas=NATIVE)
     del project.env["PIBOX_TRUST"]
     project.pibox("trust")

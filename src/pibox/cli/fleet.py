@@ -13,23 +13,14 @@ from pibox.core.errors import BadInput
 from pibox.project import trust
 from pibox.project.config.project import load_project
 from pibox.project.workspace import Workspace
-from pibox.system.machine.control_master import ControlMaster
 from pibox.targets.hosts.host_session import HostSession, chosen
 from pibox.targets.kinds import target_of
 
 log = logging.getLogger(__name__)
 
 
-def on_hosts(
-    selector: TargetSelector, workspace: Workspace, step: Step, needs: Needs, begun: ControlMaster | None
-) -> Result:
-    """Runs `step` on the selected hosts. `begun` is a login that has been started early, if there is one host."""
-
-    def ask_alone(question: str) -> bool | None:
-        if begun:  # ssh may be asking on the same terminal
-            begun.close()
-        return ask(question)
-
+def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: Needs) -> Result:
+    """Runs `step` on the selected hosts."""
     project = load_project(workspace)
     names = chosen(project, list(selector.hosts))
     native = [name for name in names if project.config.hosts[name].native]
@@ -40,9 +31,9 @@ def on_hosts(
         log.info("Skipping the native hosts, which have no box: %s", ", ".join(native))
     # With [seal] or box.hide, each native host refuses by itself.
     runs_natively = bool(native) and needs.runs_pi and not needs.container and not project.config.is_confined
-    trust.require_approval(project, ask_alone, native=runs_natively)
+    trust.require_approval(project, ask, native=runs_natively)
     may_prompt = not selector.is_several and sys.stderr.isatty()
-    host_sessions = [HostSession(project, name, may_prompt=may_prompt, begun=begun) for name in names]
+    host_sessions = [HostSession(project, name, may_prompt=may_prompt) for name in names]
 
     def on(host_session: HostSession) -> Result:
         def preload() -> None:

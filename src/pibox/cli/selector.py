@@ -1,7 +1,6 @@
 """The flags that choose where a command works: in a local box, in a native install, or on hosts."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import NamedTuple
 
 from pibox.cli.render.console import Result
@@ -54,13 +53,7 @@ class TargetSelector(NamedTuple):
                 return step(named)
 
         if self.hosts:
-            return self._on_hosts(workspace, with_advice, needs)
-        return with_advice(workspace._replace(native=self.native))
-
-    def _on_hosts(self, workspace: Workspace, step: Step, needs: Needs) -> Result:
-        from pibox.targets.hosts.early_login import logging_in
-
-        with nullcontext() if self.is_several else logging_in(workspace, self.hosts[0]) as begun:
             from pibox.cli.fleet import on_hosts
 
-            return on_hosts(self, workspace, step, needs, begun)
+            return on_hosts(self, workspace, with_advice, needs)
+        return with_advice(workspace._replace(native=self.native))

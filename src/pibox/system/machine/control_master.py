@@ -51,9 +51,6 @@ class ControlMaster:
         self._socket: list[str] = []
         self.lost = False
 
-    def serves_as(self, other: "ControlMaster") -> bool:
-        return not self.lost and (self.destination, self.config) == (other.destination, other.config)
-
     def start(self, *, anew: bool = False) -> None:
         """Starts the login without waiting for it. If the user has an open ControlMaster, that is used instead."""
         if not shutil.which("ssh"):

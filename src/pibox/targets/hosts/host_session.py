@@ -15,7 +15,6 @@ from pibox.system.machine.control_master import ControlMaster
 from pibox.system.machine.facts import gather_facts
 from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import disk_full
-from pibox.targets.hosts import early_login
 
 log = logging.getLogger(__name__)
 ALL = "all"
@@ -36,11 +35,9 @@ def chosen(project: Project, names: list[str]) -> list[str]:
 
 
 class HostSession:
-    def __init__(self, project: Project, name: str, *, may_prompt: bool, begun: ControlMaster | None = None) -> None:
+    def __init__(self, project: Project, name: str, *, may_prompt: bool) -> None:
         self.project, self.name, self.host = project, name, project.config.hosts[name]
-        master = ControlMaster(name, self.host.ssh or name, self._ssh_config(), may_prompt=may_prompt)
-        self._has_begun = bool(begun and begun.serves_as(master))
-        self.remote = Remote(begun if begun and self._has_begun else master)
+        self.remote = Remote(ControlMaster(name, self.host.ssh or name, self._ssh_config(), may_prompt=may_prompt))
 
     def _ssh_config(self) -> Path | None:
         if not self.host.ssh_config:
@@ -57,12 +54,9 @@ class HostSession:
         """Logs in, and makes the host the current machine. `meanwhile` runs during the login."""
         with machine.working_on(self.remote):
             try:
-                if not self._has_begun:
-                    self.remote.master.start()
+                self.remote.master.start()
                 meanwhile()
                 self._gather_facts()
-                if makes_workspace:  # a command that only looks stores nothing
-                    early_login.save(self.project.workspace, self.remote.master)
                 self._require_prerequisites(sudo)
                 self._check_workspace(makes_workspace)
                 facts = self.remote.facts
