@@ -191,7 +191,7 @@ def check_locked(host: Host, say: Say) -> None:
     if expected().stale:
         when = "" if expected().native else " once it is idle"
         warn(
-            "This pi is out of date, because its config changed or a mounted folder was replaced. "
+            "This pi is out of date, because the config, a mounted folder or pibox itself has changed. "
             f"`{advise('up')}` replaces it{when}."
         )
     say("the installed versions match pibox.lock")
