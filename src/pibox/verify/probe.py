@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
@@ -10,6 +11,8 @@ from pibox.core import resources
 from pibox.core.errors import BadInput
 from pibox.system import machine
 from pibox.system.engine.user_exec import UserExec
+
+TIME_LIMIT = 930  # checks/ask_pi.py gives up 30 s earlier, so this ends only a docker or ssh client that is stuck
 
 Probe = IO[bytes]  # the output of a probe that is running
 
@@ -49,7 +52,10 @@ def probing(subject: Subject) -> Iterator[Probe]:
         stderr=subprocess.STDOUT,
     ) as client:
         assert client.stdout
+        timer = threading.Timer(TIME_LIMIT, client.kill)
+        timer.start()
         try:
             yield client.stdout
         finally:
+            timer.cancel()
             client.terminate()
