@@ -27,7 +27,9 @@ def test_a_team_runs_the_image_that_one_of_them_pushed(idle, projects, image_reg
     assert package(json.loads(done.stdout), "pi-fork")["tools"] == ["fork"]
     assert f"Pulling {reference}" in done.stderr and "Building" not in done.stderr
     image = json.loads(docker("inspect", reference))[0]
-    assert f"{image_registry}/team/box@{pushed['pushed']['digest']}" in image["RepoDigests"]
+    # The containerd image store also lists the digest under the image's local name.
+    in_registry = [each for each in image["RepoDigests"] if each.startswith(f"{image_registry}/")]
+    assert in_registry == [f"{image_registry}/team/box@{pushed['pushed']['digest']}"]
     labels = {key.rpartition("image.")[2]: text for key, text in image["Config"]["Labels"].items()}
     assert labels["title"] == "project" and labels["description"].startswith("pi 1.10.0 with: hooks,")
     assert mate.json("status")["stale"] is False
