@@ -2,7 +2,9 @@
 
 import inspect
 import json
+import re
 
+from pibox.core import resources
 from tests.support.packages import extension, tool
 from tests.support.project import FIXTURES, write_files
 
@@ -34,6 +36,11 @@ def keys_of(schema):
     )
 
 
+def check_ids():
+    files = {file.stem.removeprefix("check_"): file.read_text() for file in resources.CHECKS.glob("check_*.py")}
+    return {f"{layer}.{name}" for layer, text in files.items() for name in re.findall(r"(?m)^def check_(\w+)", text)}
+
+
 def fields_of(answer):
     """Returns the names in a JSON answer, two levels deep."""
     found = set(answer)
@@ -48,4 +55,3 @@ def prepare_for_every_command(project):
     files = {"old/settings.json": {"mine": 1}, "old/extensions/mine.ts": extension(tool("mine"))}
     write_files(project.home, files)
     write_files(project.root, {"pibox.local.toml": "[ssh]\nhost_access = true\nhost_port = 1\n"})
-    return project

@@ -6,10 +6,10 @@ import shlex
 import pytest
 
 from devtools.reference import descriptions, pages
-from pibox.core import resources
 from pibox.project.config.schema import Config, Table
 from pibox.tasks import namespace
 from tests.support.project import ROOT
+from tests.support.released import check_ids
 
 DOCS = ROOT / "docs"
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]}
@@ -38,7 +38,8 @@ def test_each_command_and_flag_exists(line):
 
 
 def test_the_generated_pages_are_current():
-    assert {name: PAGES[DOCS / name] for name in pages()} == pages(), "run ./dev docs"
+    generated = pages()
+    assert {name: PAGES[DOCS / name] for name in generated} == generated, "run ./dev docs"
 
 
 @pytest.mark.parametrize("table", [table for table in Table.__subclasses__() if table is not Config])
@@ -50,9 +51,7 @@ def test_each_key_has_a_row_with_its_own_description(table):
 
 
 def test_each_check_has_a_row():
-    files = {file.stem.removeprefix("check_"): file.read_text() for file in resources.CHECKS.glob("check_*.py")}
-    ids = {f"{layer}.{name}" for layer, text in files.items() for name in re.findall(r"(?m)^def check_(\w+)", text)}
-    assert set(re.findall(r"(?m)^\| `(\w+\.\w+)` \|", PAGES[DOCS / "verify.md"])) == ids
+    assert set(re.findall(r"(?m)^\| `(\w+\.\w+)` \|", PAGES[DOCS / "verify.md"])) == check_ids()
 
 
 def test_each_link_leads_somewhere():

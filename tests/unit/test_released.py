@@ -1,13 +1,10 @@
 """The commands, flags, keys and checks of the first release still exist. The engine tests look at the JSON fields."""
 
-import re
-
 import pytest
 
-from pibox.core import resources
 from pibox.project.config import schema
 from pibox.tasks import namespace
-from tests.support.released import commands_of, keys_of, released
+from tests.support.released import check_ids, commands_of, keys_of, released
 
 NOW = commands_of(namespace)
 
@@ -23,6 +20,4 @@ def test_the_config_keeps_its_keys_and_their_defaults():
 
 
 def test_verify_keeps_its_checks():
-    files = {file.stem.removeprefix("check_"): file.read_text() for file in resources.CHECKS.glob("check_*.py")}
-    ids = {f"{layer}.{name}" for layer, text in files.items() for name in re.findall(r"(?m)^def check_(\w+)", text)}
-    assert set(released("checks")) <= ids
+    assert set(released("checks")) <= check_ids()

@@ -58,9 +58,11 @@ def _package_table(verify_report: VerifyReport, *, verbose: bool) -> Table:
     table = plain_table("Package", "Loaded", "Tools", "Commands", "Skills")
     for package in verify_report.packages:
         tools = [f"{tool} (inactive)" if tool in package["inactive_tools"] else tool for tool in package["tools"]]
-        others = [[f"/{command}" for command in package["commands"]], package["skills"]]
-        cells = [_names(tools, verbose=verbose)]
-        cells += [(", ".join(names) if verbose else str(len(names))) if names else "-" for names in others]
+        cells = [
+            _names(tools, verbose=verbose),
+            _count([f"/{command}" for command in package["commands"]], verbose=verbose),
+            _count(package["skills"], verbose=verbose),
+        ]
         name = Text(printable(f"{package['name']} {package['version'] or ''}".strip()))
         loaded = _loaded(package, pi_started=verify_report.tools is not None)
         table.add_row(name, loaded, *(Text(printable(cell)) for cell in cells))
@@ -79,6 +81,11 @@ def _names(names: list[str], *, verbose: bool) -> str:
     if verbose or len(names) <= NAMES_SHOWN:
         return ", ".join(names) or "-"
     return f"{', '.join(names[:NAMES_SHOWN])} and {len(names) - NAMES_SHOWN} more"
+
+
+def _count(names: list[str], *, verbose: bool) -> str:
+    """Gives how many there are. With --verbose, it names them."""
+    return str(len(names)) if names and not verbose else _names(names, verbose=verbose)
 
 
 def _found_table(found: list[dict[str, Any]], *, verbose: bool) -> Table:
