@@ -32,7 +32,7 @@ fi
 [ -z "$attach" ] || [ "$(state)" != running ] || own attach-session -t pi
 status=$(state)
 if [ "$status" = running ]; then
-    echo 'pi keeps running in the background. To return to it, run this command again with --attach in place of --detach. Ctrl-\ detaches again.' >&2
+    echo 'pi keeps running in the background. To return to it, run "pibox pi --attach", with the same --box, --host or --native if you gave one. Ctrl-\ detaches again.' >&2
 else
     own capture-pane -p -J -S -200 | cat -s
     own kill-server
