@@ -161,6 +161,35 @@ def check_ready(host: Host, say: Say) -> None:
     say("pi's settings and files were updated without a problem")
 
 
+def check_finished(say: Say) -> None:
+    if unfinished := expected().unfinished:
+        fail(
+            f"An interrupted pibox command was changing {unfinished[0]}. To finish or undo that, run `{advise('up')}`."
+        )
+    say("no interrupted command has left a change unfinished")
+
+
+@only_in_a_box
+def check_access(host: Host, say: Say) -> None:
+    unapproved = expected().unapproved
+    approve = f"The change to {', '.join(unapproved)} is not approved. Review it, and run `pibox trust`."
+    if any(key.partition(".")[0] in ("box", "seal", "ssh") for key in unapproved):
+        fail(approve)
+    if found := expected().differences or _deleted_sources(host):
+        fail(f"{' '.join(found)} Run `{advise('up')}`, or `{advise('recreate')}` if the box is busy.")
+    if unapproved:
+        warn(approve)
+    say("the box can reach what the config says, and nothing else")
+
+
+def _deleted_sources(host: Host) -> list[str]:
+    """The kernel marks a mount whose source has been deleted, or replaced by a rename."""
+    table = host.check_output("cat /proc/self/mountinfo") if expected().mounted else ""
+    deleted = (fields[4] for fields in map(str.split, table.splitlines()) if fields[3].endswith("//deleted"))
+    targets = (re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), each) for each in deleted)
+    return [f"The box sees a deleted file at {target}." for target in targets if target in expected().mounted]
+
+
 def check_ports(say: Say) -> None:
     if (obstacles := expected().port_obstacles) is None:
         pytest.skip()

@@ -77,6 +77,10 @@ class Expected:
     pi_version: str | None
     outdated_pins: list[str]
     stale: bool  # the box is not the one that `pibox up` would make
+    differences: list[str]  # a sentence for each way in which the box's reach differs from the config
+    mounted: list[str]  # where it has a file or folder of the host from box.mounts or [ssh]
+    unapproved: list[str]  # the config keys with a change that the user has not approved
+    unfinished: list[str]  # what an interrupted command was changing, such as "the box"
     uncreated: list[str]  # the commands of on_create that have not succeeded in it
     packages: list[Package]
     checks: list[dict[str, Any]]

@@ -10,7 +10,7 @@ from pathlib import Path
 from devtools.programs import FOLDER
 from pibox.cli.render.console import tell
 from pibox.core.errors import StepFailed
-from pibox.core.files import flock
+from pibox.core.mutex import flock
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 

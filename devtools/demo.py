@@ -15,7 +15,7 @@ from pibox.cli.tasks.start import set_up
 from pibox.core.errors import BadInput, StepFailed, Unreachable
 from pibox.project import trust
 from pibox.project.config.project import load_project
-from pibox.project.trust.grants import grants, native_grants
+from pibox.project.trust.wanted import wanted
 from pibox.project.workspace import find_workspace
 from pibox.system.engine import docker_cli
 
@@ -81,8 +81,8 @@ def _natively() -> Result:
 
 
 def starter_digest() -> str:
-    project = load_project(find_workspace())
-    granted = json.dumps([grants(project), native_grants(project)], sort_keys=True)
+    found = wanted(load_project(find_workspace()), {}, native=True)
+    granted = json.dumps([found["grants"], found["native"]], sort_keys=True)
     return hashlib.sha256(granted.encode()).hexdigest()
 
 

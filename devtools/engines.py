@@ -15,7 +15,7 @@ from devtools import debian
 from devtools.programs import from_conda
 from pibox.cli.render.console import tell
 from pibox.core.errors import StepFailed
-from pibox.core.files import flock
+from pibox.core.mutex import flock
 
 START_TIME = 90
 GROUP = 4343  # of the socket. No account has it, so only a process that root gives it to can use the engine

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pibox.core.files import flock
+from pibox.core.mutex import flock
 from pibox.system import conda
 
 FOLDER = Path(sys.prefix, "programs")

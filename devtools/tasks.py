@@ -50,11 +50,12 @@ def test(unit: bool = False, matrix: bool = False, all_: bool = False) -> Result
 
     tier = one_of(unit=unit, matrix=matrix, all=all_)
     if tier == "unit":
-        return Result(status=_tool("pytest", "tests/unit", "-n", "2", "--dist=worksteal", *passed_on()))
+        return Result(status=_tool("pytest", "tests/unit", "-n", "2", "--dist=worksteal", *TIERS[None], *passed_on()))
     # A test mostly waits for the engine, so there are more workers than a small machine has cores.
     workers = ["-n", "3", "--dist=loadfile", "--no-loadscope-reorder", "--durations=10"]
     with test_bench():
-        return Result(status=_tool("pytest", *(passed_on() or [*workers, *TIERS[tier]])))
+        chosen = [*(TIERS[tier] if tier else ()), *passed_on()] if passed_on() else [*workers, *TIERS[tier]]
+        return Result(status=_tool("pytest", *chosen))
 
 
 @command(has_json=False, picture="Also draw docs/verify.svg from a real run of examples/starter.")

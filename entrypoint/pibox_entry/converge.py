@@ -15,6 +15,12 @@ from .manifest import Manifest
 from .observe import observe, without_packages
 from .places import Places
 from .plan import plan
+from .transfer import swap
+
+HALF_RESTORED = (
+    "A restore of this home was interrupted, so files are missing. The next pibox command on the machine that began "
+    "it finishes it. Otherwise, restore the backup again with --replace."
+)
 
 
 def converge(
@@ -24,6 +30,8 @@ def converge(
 
     A dry run can be made before the packages are `vendored`, and then leaves out what depends on their files.
     """
+    if swap.is_under_way(places.home):
+        return Report([], [], [HALF_RESTORED])
     try:
         if dry_run:
             seen = observe(manifest, places, settings_file.read(places.settings))

@@ -9,8 +9,7 @@ import pytest
 
 from pibox.core.errors import StepFailed
 from pibox.targets.container.volume import archive
-from pibox.targets.container.volume.helper import Helper
-from pibox.targets.container.volume.restore import fill
+from pibox.targets.container.volume.swap import HomeSwap
 from tests.support.homes import snapshot
 from tests.support.model import turn
 from tests.support.project import AGENT, FIXTURES, docker, run, write_files
@@ -62,11 +61,13 @@ def test_a_backup_of_a_busy_box_is_whole_and_says_that_files_changed(box):
     assert archive.check(Path(json.loads(done.stdout)["backup"]["file"])).members > 5
 
 
-def test_a_restore_that_runs_out_of_room_leaves_what_was_there(box, project_on_a_small_volume):
+def test_a_restore_that_runs_out_of_room_leaves_what_was_there(box, project_on_a_small_volume, monkeypatch):
     box.sh("head -c 4000000 /dev/urandom >~/large")
     file = box.json("backup")["backup"]["file"]
-    with pytest.raises(StepFailed, match=r"No space left|Wrote only"):
-        fill(Helper(box.image, project_on_a_small_volume.volume), Path(file), archive.check(Path(file)))
+    monkeypatch.setenv("HOME", str(box.home))
+    swap = HomeSwap(box.container, project_on_a_small_volume.volume, box.image, None, file)
+    with pytest.raises(StepFailed, match=r"No space left|Wrote only"), swap.running():
+        swap.restore(archive.check(Path(file)))
     assert project_on_a_small_volume.sh("ls -A ~; cat ~/work") == "work\nmonths"
     assert "did not create" in project_on_a_small_volume.pibox("restore", file, "--replace", status=1).stderr
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from pibox.project.config.project import load_project
 from pibox.project.lock.pair import current_lock
+from pibox.project.trust import as_approved
 from pibox.project.workspace import Workspace
 from pibox.system.engine.user_exec import UserExec
 from pibox.verify.probe import Subject
@@ -90,7 +90,7 @@ def test_without_writable_it_is_suggested(built, monkeypatch, uid, check, status
     for name in set(os.environ) - set(built.env):
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(built.home))
-    project = load_project(Workspace(built.root, built.root / "pibox.toml"))
+    project = as_approved(Workspace(built.root, built.root / "pibox.toml"))
     container = docker("run", "-d", "--rm", "--env=SPILL=1", *run_options(uid, uid), built.image, "sleep", "600")
     try:
         subject = Subject.in_container(UserExec(container, uid, uid))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from pibox.image.tools import tools_image
-from pibox.project.config.project import load_project
+from pibox.project.trust import as_approved
 from pibox.project.workspace import Workspace
 from pibox.targets.container.network import relay
 from pibox.targets.container.ssh.agent import Socket
@@ -151,7 +151,7 @@ def test_the_agent_signs_and_no_key_enters_the_box(idle, server):
 
 def test_an_agent_socket_of_another_owner_is_reached_through_its_group(idle, monkeypatch):
     """As Docker Desktop offers it: 0660, and not the box's user's."""
-    image = tools_image(load_project(Workspace(idle.root, None)))
+    image = tools_image(as_approved(Workspace(idle.root, None)))
     make_key(idle.home / "key")
     monkeypatch.setattr(relay, "host_ids", lambda: (4321, 4321))
     with agent_with(idle.home / "key", idle.home / "a"):

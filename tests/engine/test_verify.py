@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pibox.project.config.project import load_project
+from pibox.project.trust import as_approved
 from pibox.project.workspace import Workspace
 from pibox.system.engine.user_exec import UserExec
 from pibox.verify.probe import Subject
@@ -158,7 +158,7 @@ def test_the_ownership_check_fails_when_broken(idle):
     target = UserExec(idle.container, 1234, 1234)
     target.run("true")
     idle.sh(f"echo {{}} >{AGENT}/auth.json", root=True)
-    proof = verify(Subject.in_container(target), load_project(Workspace(idle.root, idle.root / "pibox.toml")), {}, [])
+    proof = verify(Subject.in_container(target), as_approved(Workspace(idle.root, idle.root / "pibox.toml")), {}, [])
     assert f"{AGENT}/auth.json" in findings(vars(proof), "fail")["system.ownership", "system"]
 
 

@@ -1,11 +1,18 @@
-"""A machine that records each command, and has an engine in memory. Programs other than `docker` really run."""
+"""A machine that records each command, and has an engine in memory. Programs other than `docker` really run.
+
+A volume is a folder, and a helper container's command really runs on that folder.
+"""
 
 import csv
 import hashlib
+import io
 import itertools
 import json
 import re
+import shutil
 import socket
+import sys
+import tarfile
 import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -13,11 +20,23 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pibox.core import resources
+from pibox.core.paths import BOX_HOME
 from pibox.core.process import Done
 from pibox.system.machine import Machine
+from pibox.targets.container.volume.helper import PYTHON
 
 INFO = {"ServerVersion": "28.5.2", "OperatingSystem": "Debian", "Architecture": "x86_64", "Name": "laptop"}
 BASE_DIGEST = "sha256:" + "b" * 64
+TRANSFER = f"""
+import sys; sys.path.append({str(resources.ENTRY.parent)!r})
+from pibox_entry import privilege
+from pibox_entry.transfer.__main__ import main
+privilege.HOME, privilege.become_user = sys.argv[1], lambda: None
+if sys.argv[2] != "rehearse":
+    main(*sys.argv[2:])
+"""
+NUMBERS = itertools.count(1)
 INIT = 2**22 + 1  # higher than any real process id
 
 
@@ -34,8 +53,8 @@ class NoSuchObject(Refused):
 class FakeMachine(Machine):
     ids = (1000, 1000)
 
-    def __init__(self):
-        self.engine = FakeEngine()
+    def __init__(self, folder):
+        self.engine = FakeEngine(folder)
         self.commands = []  # an API request is recorded as ["api", METHOD, PATH]
 
     def run(self, command, *, stdin=b"", timeout, check=True):
@@ -43,6 +62,7 @@ class FakeMachine(Machine):
         if command[0] != "docker":
             return super().run(command, stdin=stdin, timeout=timeout, check=check)
         try:
+            self.engine.stdin = stdin if isinstance(stdin, bytes) else stdin.read()
             return Done(command, 0, self.engine.cli(*command[1:]).encode(), b"")
         except Refused as refusal:
             return Done(command, 1, b"", str(refusal).encode())
@@ -51,10 +71,30 @@ class FakeMachine(Machine):
     def running(self, command, *, timeout):
         yield lambda: self.run(command, timeout=timeout)
 
+    def spawn(self, command, **options):
+        self.commands.append(list(command))
+        if command[0] != "docker":
+            return super().spawn(command, **options)
+        if command[1] != "run":
+            return super().spawn(["printf", self.engine.log if command[1] == "logs" else ""], **options)
+        helper = self.engine.container(self.engine.cli("create", *command[2:]))
+        self.engine.cli("start", helper["Id"])
+        home = next(mount["Name"] for mount in helper["Mounts"] if mount["Destination"] == BOX_HOME)
+        return super().spawn(_outside_a_container(helper["Config"]["Cmd"][3:], self.engine.folder_of(home)), **options)
+
     def connect(self, command):
         ours, theirs = socket.socketpair()
         threading.Thread(target=_Api, args=(theirs, ("", 0), self), daemon=True).start()
         return ours
+
+
+def _outside_a_container(command, home):
+    if command[0] == "/opt/pibox/bin/converge":
+        return ["echo", "{}"]
+    if "pibox_entry.transfer" in command:
+        command = [PYTHON, "-IS", "-c", TRANSFER, BOX_HOME, *command[command.index("pibox_entry.transfer") + 1 :]]
+    words = (sys.executable if word == PYTHON else word.replace(BOX_HOME, str(home)) for word in command)
+    return ["env", f"HOME={home}", *words]
 
 
 class _Api(BaseHTTPRequestHandler):
@@ -69,6 +109,8 @@ class _Api(BaseHTTPRequestHandler):
             status, content = 200, self.server.engine.request(self.command, path, given)
         except Refused as refusal:
             status, content = refusal.status, {"message": str(refusal)}
+        except Exception as error:  # or pibox would wait for an answer
+            status, content = 500, {"message": f"the fake engine failed: {error!r}"}
         text = json.dumps(content).encode()
         self.send_response_only(status)
         self.send_header("Api-Version", "1.51")
@@ -82,8 +124,11 @@ class _Api(BaseHTTPRequestHandler):
 class FakeEngine:
     """Every `pibox:TAG` image counts as built. Containers are kept in the form that `docker inspect` prints."""
 
-    def __init__(self):
-        self.info = dict(INFO)
+    def __init__(self, folder):
+        self.folder, self.info = folder, dict(INFO)
+        self.created = []  # every container that there has been
+        self.untagged = []
+        self.newest_version, self.log, self.stdin = "1.0.0", "", b""
         self.containers, self.volumes, self.networks = [], {}, {}
         self.events = []  # such as ("start", NAME), for each change to a container
         self.work = {}  # the command that someone runs in a container, by the container's id
@@ -91,10 +136,13 @@ class FakeEngine:
         self.drops_nested_mounts = False
         self.refuses_start = lambda container: False
         self.report = {"changes": [], "notes": [], "problems": []}
-        self._numbers = itertools.count(1)
 
     def container(self, name):
         return next((each for each in self.containers if name in (each["Id"], each["Name"][1:])), None)
+
+    def folder_of(self, volume):
+        (self.folder / volume).mkdir(parents=True, exist_ok=True)
+        return self.folder / volume
 
     def cli(self, command, *arguments):
         # No option of pibox's takes a separate value before the first other argument.
@@ -110,8 +158,18 @@ class FakeEngine:
                 return self.info
             case "GET", "images", name, "json":
                 return _found(_image(name))
+            case "GET", "images", "json":
+                return []
+            case "POST", "images", _, "tag":
+                pass
+            case "DELETE", "images", name:
+                self.untagged.append(name)
+            case "GET", "system", "df":
+                return {"Volumes": []}
+            case "GET", "networks":
+                return list(self.networks.values())
             case "GET", "containers", "json":
-                return self._list(json.loads(given["filters"]))
+                return self._list(json.loads(given["filters"])) if "filters" in given else self.containers
             case "GET", "containers", name, "json":
                 return _found(self.container(name))
             case "GET", "containers", name, "top":
@@ -122,7 +180,10 @@ class FakeEngine:
                 self.cli(action, name)
             case "DELETE", "containers", name:
                 self.events.append(("remove", self.container(name)["Name"][1:]))
-                self.containers.remove(self.container(name))
+                self.containers.remove(removed := self.container(name))
+                for mount in removed["Mounts"] if given.get("v") == "True" else ():
+                    if mount["IsAnonymous"] and not self._list({"volume": [mount["Name"]]}):
+                        self._delete_volume(mount["Name"])
             case "GET", "volumes":
                 return {"Volumes": list(self.volumes.values())}
             case "POST", kind, "create":
@@ -132,12 +193,19 @@ class FakeEngine:
             case "DELETE", kind, name:
                 if self._list({"volume": [name]}):
                     raise Refused("volume is in use")
-                del getattr(self, kind)[name]
+                self._delete_volume(name) if kind == "volumes" else self.networks.pop(name)
             case _:
                 raise Refused(f"the fake engine does not know {method} {path}")
         return {}
 
+    def _delete_volume(self, name):
+        del self.volumes[name]
+        shutil.rmtree(self.folder_of(name))
+
     def _logs(self, *_):
+        return self.log
+
+    def _pull(self, *_):
         return ""
 
     def _version(self, *_):
@@ -162,9 +230,10 @@ class FakeEngine:
             raise Refused(f"the name {name} is in use")
         filed = [line for file in options.get("env-file", []) for line in Path(file).read_text().splitlines()]
         container = {
-            "Id": hashlib.sha256(str(next(self._numbers)).encode()).hexdigest(),
+            "Id": hashlib.sha256(str(next(NUMBERS)).encode()).hexdigest(),
             "Name": f"/{name}",
             "Image": image,
+            "ImageID": image,
             "State": {"Status": "created", "Running": False, "Pid": INIT, "StartedAt": "0001-01-01T00:00:00Z"},
             "NetworkSettings": {},
             "Config": {
@@ -183,21 +252,35 @@ class FakeEngine:
             "Mounts": [self._mount(text) for text in options.get("mount", [])],
         }
         self.containers.append(container)
+        self.created.append(container)
         self.events.append(("create", name))
         return container["Id"]
 
     def _mount(self, text):
         fields = _pairs(next(csv.reader([text])))
+        is_anonymous = "source" not in fields
+        fields.setdefault("source", hashlib.sha256(str(next(NUMBERS)).encode()).hexdigest())
         mount = {"Type": fields["type"], "Source": fields["source"], "Destination": fields["target"]}
         if fields["type"] == "volume":
             self.volumes.setdefault(fields["source"], {"Name": fields["source"], "Labels": {}})
             mount["Name"] = fields["source"]
-        return mount | {"RW": fields.get("readonly") != "true"}
+        return mount | {"RW": fields.get("readonly") != "true", "IsAnonymous": is_anonymous}
 
     def _run(self, options, *arguments):
-        if "detach" not in options:  # the only such container that it knows resolves packages without dependencies
-            return json.dumps({"x": {"name": "x", "version": "1.0.0"}})
-        self._start({}, self._create(options, *arguments))
+        self._start({}, name := self._create(options, *arguments))
+        if "detach" in options:
+            return name
+        self.containers.remove(self.container(name))
+        return json.dumps(self._resolved()) if options["name"][0].startswith("pibox-lock-") else "v24.0.0"
+
+    def _resolved(self):
+        """Every package has the newest version, and no dependencies."""
+        with tarfile.open(fileobj=io.BytesIO(self.stdin)) as tar:
+            requests = json.load(tar.extractfile("requests/requests.json"))
+        found = {name: {"name": name, "version": self.newest_version} for name in requests}
+        return {
+            name: each | ({"integrity": "sha512-x"} if requests[name]["spec"] else {}) for name, each in found.items()
+        }
 
     def _change(self, event, name, status):
         container = self.container(name)
@@ -209,7 +292,7 @@ class FakeEngine:
         if self.refuses_start(self.container(name)):
             raise Refused("the container cannot start")
         container = self._change("start", name, "running")
-        container["State"]["StartedAt"] = datetime.fromtimestamp(next(self._numbers), UTC).isoformat()
+        container["State"]["StartedAt"] = datetime.fromtimestamp(next(NUMBERS), UTC).isoformat()
         self.lost_mounts = {(owner, path) for owner, path in self.lost_mounts if owner != container["Id"]}
         if self.drops_nested_mounts:
             folder = container["Config"]["WorkingDir"]
@@ -252,8 +335,9 @@ def _image(name):
     if name.startswith("node:"):
         return {"Id": "sha256:" + "a" * 64, "RepoTags": [name], "RepoDigests": [f"node@{BASE_DIGEST}"]}
     if re.fullmatch(r"pibox:\S+", name):
-        return {"Id": f"sha256:{hashlib.sha256(name.encode()).hexdigest()}", "RepoTags": [name], "RepoDigests": []}
-    return None
+        found = {"Id": f"sha256:{hashlib.sha256(name.encode()).hexdigest()}", "RepoTags": [name], "RepoDigests": []}
+        return found | {"Labels": {"dev.pibox.image": "1"}}
+    return {"Id": name, "RepoTags": [], "RepoDigests": []} if name.startswith("sha256:") else None
 
 
 def _found(details):

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from pibox.core import resources
-from pibox.core.files import flock
+from pibox.core.mutex import flock
 from pibox.image.bootstrap import NAME, NODE_FOLDER
 from pibox.system import conda
 from tests.support.project import docker, run, write_files

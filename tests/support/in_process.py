@@ -28,7 +28,7 @@ class InProcess(Project):
             main()
         signal.signal(signal.SIGTERM, on_terminate)
         done = subprocess.CompletedProcess(arguments, ended.value.code, stdout.getvalue(), stderr.getvalue())
-        assert done.returncode == status, f"{arguments} gave {done.returncode}\n{done.stdout}\n{done.stderr}"
+        assert status in (None, done.returncode), f"{arguments} gave {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
 

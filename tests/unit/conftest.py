@@ -3,11 +3,13 @@ import os
 import pytest
 
 from pibox.project.config.project import load_project
+from pibox.project.trust.withholding import whole
 from pibox.project.workspace import find_workspace
 from pibox.system import machine
 from tests.support.fake_machine import FakeMachine
 from tests.support.homes import Home
 from tests.support.in_process import InProcess, OnFakeMachine
+from tests.support.world import World
 
 
 @pytest.fixture
@@ -20,10 +22,16 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def fake(tmp_path, monkeypatch):
     """A workspace with pi locked, whose commands run in this process on a fake machine."""
-    made = OnFakeMachine(tmp_path, FakeMachine()).with_pi_locked().configure("")
+    made = OnFakeMachine(tmp_path, FakeMachine(tmp_path / "volumes")).with_pi_locked().configure("")
     made.env["PIBOX_ENGINE"] = "docker"
     with machine.working_on(made.machine):
         yield _made_current(made, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def world(fake, tmp_path, monkeypatch):
+    """The same workspace, where a command can be killed or interrupted at any step."""
+    return World(fake, tmp_path, monkeypatch)
 
 
 def _made_current(made, tmp_path, monkeypatch):
@@ -42,7 +50,7 @@ def _made_current(made, tmp_path, monkeypatch):
 def load(project):
     def load(text, files=None):
         project.configure(text, files, pi="" if isinstance(text, str) else b"")
-        return load_project(find_workspace())
+        return whole(load_project(find_workspace()))
 
     return load
 

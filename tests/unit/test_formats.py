@@ -10,6 +10,7 @@ import pytest
 
 from pibox.project import trust
 from pibox.project.lock import file as lock_file
+from pibox.project.trust import approvals
 from pibox.project.workspace import Workspace
 from pibox.targets.container.volume import archive
 from pibox_entry import manifest, models, record
@@ -27,7 +28,7 @@ NEWEST = {
     "seal.json": models.FORMAT,
     "backup.tar": archive.FORMAT,
     "install.json": layout.FORMAT,
-    "approved.json": trust.FORMAT,
+    "approved.json": approvals.FORMAT,
 }
 
 

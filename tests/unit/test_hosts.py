@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project import trust
 from pibox.project.lock.file import read_lock, write_lock
-from pibox.project.trust.grants import pin_grants
+from pibox.project.lock.pair import LockPair
+from pibox.project.lock.pinning import Pinning
 from pibox.system.machine import HERE
 from pibox.system.machine.ssh_exec import for_any_shell
 from pibox.system.machine.uploads import Uploads
@@ -96,16 +97,20 @@ def test_a_yes_for_a_box_is_none_for_a_native_install(load):
 
 
 def test_only_pins_that_pibox_moved_stay_approved(load, project):
-    loaded, old = load(""), read_lock(project.with_pi_locked().lock)
-    trust.approve(loaded)
+    old = read_lock(project.with_pi_locked().lock)
     moved, planted = (old.model_copy(update={"pi": old.pi.model_copy(update={"version": v})}) for v in "23")
-    write_lock(project.lock, moved)
-    trust.follow_lock(loaded, pin_grants(old.pins, None), pin_grants(moved.pins, None))
-    trust.require_approval(loaded, no_terminal, native=True)
+
+    def move_to(lock):
+        loaded = load("")
+        Pinning(loaded, LockPair(loaded), lock, None, False, {}).save()
+
+    trust.approve(load(""))
+    move_to(moved)
+    trust.require_approval(load(""), no_terminal, native=True)
     write_lock(project.lock, planted)
-    trust.follow_lock(loaded, pin_grants(planted.pins, None), pin_grants(moved.pins, None))
+    move_to(old)
     with pytest.raises(BadInput, match=r"pi in pibox\.lock"):
-        trust.require_approval(loaded, no_terminal, native=True)
+        trust.require_approval(load(""), no_terminal, native=True)
 
 
 def test_approvals_from_before_native_installs_still_hold(load):

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import tarfile
@@ -21,7 +20,8 @@ STARTER = ROOT / "examples/starter"
 
 
 def names(archive):
-    return tarfile.open(fileobj=io.BytesIO(archive)).getnames()
+    archive.seek(0)
+    return tarfile.open(fileobj=archive).getnames()
 
 
 def test_the_starters_lock_is_current_and_names_no_registry(load):
@@ -65,7 +65,7 @@ def test_a_folders_digest_depends_on_its_content_alone(tmp_path):
     (tmp_path / "x/link").symlink_to(tmp_path / "secret")
 
     def digest():
-        return folder.digest(folder.archive(tmp_path / "x"))
+        return folder.digest(tmp_path / "x")
 
     first = digest()
     write_files(
@@ -75,7 +75,8 @@ def test_a_folders_digest_depends_on_its_content_alone(tmp_path):
     os.utime(tmp_path / "x/a.ts", (0, 0))
     (tmp_path / "x/a.ts").chmod(0o600)
     assert digest() == first
-    assert names(folder.archive(tmp_path / "x")) == ["package/a.ts", "package/link", "package/sub/b.ts"]
+    archive, packed = folder.archive(tmp_path / "x")
+    assert packed == first and names(archive) == ["package/a.ts", "package/link", "package/sub/b.ts"]
     (tmp_path / "x/a.ts").chmod(0o700)
     executable = digest()
     (tmp_path / "x/a.ts").write_text("9")

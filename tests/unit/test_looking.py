@@ -13,7 +13,9 @@ def test_doctor_goes_on_past_a_bad_config_and_no_engine(project):
     write_files(project.home, {".config/pibox/pibox.toml": '[ssh]\nkeys = "mount"\n', "ca.pem": "nothing"})
     answer = project.json("doctor", status=1, env={"NODE_EXTRA_CA_CERTS": f"{project.home}/ca.pem"})
     found = {(row["id"], row["status"]) for row in answer["checks"]}
-    assert found >= {("certificates", "warn"), ("ssh", "fail"), ("trust", "warn"), ("lock", "warn")}
+    assert found >= {("certificates", "warn"), ("ssh", "skip"), ("trust", "warn"), ("lock", "warn")}
+    project.pibox("trust")
+    assert ("ssh", "fail") in {(row["id"], row["status"]) for row in project.json("doctor", status=1)["checks"]}
 
 
 def test_usage_reads_past_all_that_is_no_transcript(project, tmp_path):

@@ -59,7 +59,9 @@ def transfer(source, home, *, confined=False, dry_run=False):
         stream
     )
     assert not any(secret in stream.getvalue() for secret in (b"ONCE", b"PRIVATE", b"homebrew"))
-    return Receiver(home.places, dry_run=dry_run).receive(io.BytesIO(stream.getvalue()))
+    outcome = Receiver(home.places, dry_run=dry_run).stage(io.BytesIO(stream.getvalue()))
+    Receiver(home.places).finish()
+    return outcome
 
 
 @pytest.mark.parametrize("part", ["", ".pi", ".pi/agent"])

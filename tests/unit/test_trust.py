@@ -3,6 +3,7 @@ import pytest
 from pibox.core.errors import BadInput
 from pibox.project import trust
 from pibox.project.manifest import manifest
+from pibox.project.trust.grants import access_grants
 from tests.support.packages import KIT, declare
 
 GRANTS = [
@@ -28,7 +29,7 @@ def no_terminal(_):
 
 def test_what_stays_inside_the_container_is_free(load):
     free = KIT + "[box]\nenv = { A = 'b' }\nmemory = '1g'\n[[checks]]\nname = 'a'\nrun = 'b'\n"
-    assert trust.grants(load(free + declare("far", source="git:example.com/o/x"))) == {}
+    assert access_grants(load(free + declare("far", source="git:example.com/o/x"))) == {}
 
 
 @pytest.mark.parametrize("grant", GRANTS)
@@ -68,7 +69,7 @@ def test_a_default_file_swapped_for_a_link_out_is_refused_even_if_approved(load,
     assert list(manifest(loaded, None)[0].files) == [".config/x/a/b"]
     (project.home / "key").write_text("private")
     (project.root / "dotfiles/c").symlink_to(project.home / "key")
-    trust.approve(loaded)
+    trust.approve(loaded := load("[files]\n'~/.config/x' = 'dotfiles'"))
     with pytest.raises(BadInput, match="link out of the workspace"):
         manifest(loaded, None)
 

@@ -40,6 +40,7 @@ class Install:
         answer = {"lacks_programs": programs.lacking, "lacks_packages": lacking, "is_current": is_current}
         if is_current and apply:
             with self.layout.alone():
+                generation.tidy(self.layout)
                 return {**answer, **self._converge([])}
         report = converge(self._manifest(), self.places, dry_run=True) if is_current else None
         if report and report.changes and not report.problems:  # only trying shows that a write fails
@@ -81,15 +82,15 @@ class Install:
 
     def discard(self) -> Answer:
         with self.layout.alone():
-            generation.sweep(self.layout, store=False)
+            generation.tidy(self.layout)
         return {}
 
     def switch(self, to: str, workspace: str) -> Answer:
         with self.layout.alone():
+            generation.finish_switch(self.layout)
             self.layout.remember(made=self.layout.state.get("made", removal.absent_so_far(self.places)))
             before = self.layout.state.get("workspace")
-            generation.switch(self.layout, to)
-            self.layout.remember(workspace=workspace)
+            generation.switch(self.layout, to, workspace)
             return {**self._converge([]), "taken_from": before if before != workspace else None}
 
     def settings(self, reset: list[str]) -> Answer:

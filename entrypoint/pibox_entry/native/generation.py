@@ -10,6 +10,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from .. import writing
 from ..actions import Obstacle
 from ..manifest import parse_manifest
 from ..places import Places
@@ -86,15 +87,33 @@ def _write_script(file: Path, text: str) -> None:
     file.write_text(text, encoding="utf-8")
 
 
-def switch(layout: Layout, generation: str) -> None:
+def switch(layout: Layout, generation: str, workspace: str) -> None:
     """Makes a generation the current one. The previous one is kept, because a running pi may still use it."""
     if not layout.about(layout.generations / generation):
         raise Obstacle("Another pibox command has just changed this install. Run this again.")
-    if (before := layout.about().get("id")) not in (None, generation):
-        _point(layout.previous, f"generations/{before}")
+    layout.remember(switching={"from": layout.about().get("id"), "to": generation, "workspace": workspace})
     _point(layout.current, f"generations/{generation}")
-    _point(layout.modules, "current/opt/pi/supplied")
-    sweep(layout, store=True)
+    finish_switch(layout)
+
+
+def finish_switch(layout: Layout) -> None:
+    """Does what follows the rename of `current`, also for a switch that was killed."""
+    if not (switching := layout.state.get("switching")):
+        return
+    if layout.about().get("id") == switching["to"]:
+        if switching["from"] not in (None, switching["to"]):
+            _point(layout.previous, f"generations/{switching['from']}")
+        _point(layout.modules, "current/opt/pi/supplied")
+        sweep(layout, store=True)
+        layout.remember(workspace=switching["workspace"])
+    layout.remember(switching=None)
+
+
+def tidy(layout: Layout) -> None:
+    """Finishes a switch that has begun, and deletes drafts and each generation that is not in use."""
+    finish_switch(layout)
+    sweep(layout, store=False)
+    writing.discard_draft(f"{layout.root}/install.json")
 
 
 def _point(link: Path, target: str) -> None:
@@ -111,4 +130,5 @@ def sweep(layout: Layout, *, store: bool) -> None:
     for path in [*layout.generations.glob("*"), *(layout.store.glob("*") if store else ())]:
         if path.name not in used:
             remove(path)
-    remove(layout.scratch)
+    for path in (layout.scratch, *layout.token_folders()):
+        remove(path)

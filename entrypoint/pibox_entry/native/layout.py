@@ -13,10 +13,12 @@ scratch              whatever is under way
 from __future__ import annotations
 
 import fcntl
+import glob
 import json
 import os
 import shutil
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,6 +67,17 @@ class Layout:
     def about(self, generation: Path | None = None) -> dict[str, Any]:
         """Returns a generation's description, which is empty if the generation is missing or incomplete."""
         return read_json((generation or self.current) / "about.json")
+
+    @property
+    def token_prefix(self) -> str:
+        """The start of the path of a folder for npm's token. It is in memory if the system has such a place."""
+        place = "/dev/shm" if os.access("/dev/shm", os.W_OK) else self.scratch
+        return f"{place}/pibox-{os.getuid()}-{zlib.crc32(os.fsencode(self.root)):08x}-"
+
+    def token_folders(self) -> list[Path]:
+        """Returns those that killed steps have left."""
+        found = map(Path, glob.glob(f"{glob.escape(self.token_prefix)}*"))
+        return [path for path in found if path.lstat().st_uid == os.getuid()]
 
     def remember(self, **facts: Any) -> None:
         if (state := {**self.state, "format": FORMAT, **facts}) != self.state:

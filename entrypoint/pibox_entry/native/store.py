@@ -80,10 +80,10 @@ class Store:
     def _npm(self, access: dict[str, str]) -> Iterator[Path]:
         """Sets npm up with the user's registry. This machine's own ~/.npmrc takes priority over it."""
         self.layout.scratch.mkdir(exist_ok=True)
-        memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+        memory, prefix = os.path.split(self.layout.token_prefix)
         with (
             tempfile.TemporaryDirectory(dir=self.layout.scratch) as scratch,
-            tempfile.TemporaryDirectory(prefix="pibox-", dir=memory) as private,
+            tempfile.TemporaryDirectory(prefix=prefix, dir=memory) as private,
         ):
             Path(private, "npmrc").write_text(access["npmrc"], encoding="utf-8")
             os.environ["NPM_CONFIG_GLOBALCONFIG"] = f"{private}/npmrc"

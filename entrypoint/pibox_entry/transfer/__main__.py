@@ -1,7 +1,8 @@
 """Runs as root in a helper container, with a volume at the home directory.
 
 send PAIRS            the volume's files to stdout. PAIRS is the path map, in JSON
-receive [--dry-run]   stdin into the volume, as the user
+stage [--dry-run]     stdin into a staging folder on the volume, as the user
+finish, discard       put the staged files in place, or delete them
 rehearse FOLDER       a copy for an upgrade's rehearsal into FOLDER
 """
 
@@ -25,11 +26,14 @@ def main(command: str, option: str = "") -> None:
     places = Places.of_this_user()
     if command == "send":
         Sender(places.home, json.loads(option), places.home, confined=True).send(sys.stdout.buffer)
-    elif command == "receive":
+    elif command == "stage":
         if not option:
             privilege.become_user()
-        json.dump(Receiver(places, dry_run=bool(option)).receive(sys.stdin.buffer), sys.stdout)
+        json.dump(Receiver(places, dry_run=bool(option)).stage(sys.stdin.buffer), sys.stdout)
         sys.stdin.buffer.read()  # the stream's padding
+    elif command in ("finish", "discard"):
+        privilege.become_user()
+        getattr(Receiver(places), command)()
     else:
         copy_for_rehearsal(places, option)
         subprocess.run(["chown", "-hR", "{}:{}".format(*privilege.wanted_ids()), option], check=True)

@@ -1,56 +1,94 @@
-"""Takes a sender's stream into a home. It overwrites nothing, so it can be run again."""
+"""Takes a sender's stream into a home, in two steps. It overwrites nothing, so it can be run again.
+
+`stage` puts the new files into a folder on the same volume, and changes nothing else. `finish` links them into place
+and merges the settings. That needs almost no room, and continues where a killed one stopped.
+"""
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import shutil
 import tarfile
-from contextlib import nullcontext
+from contextlib import suppress
 from typing import IO, Any
 
-from .. import exact_json, settings_file, writing
+from .. import exact_json
 from ..actions import Obstacle
-from ..identity import identity, source_of, switched_on
 from ..places import Places
+from .merge import Merger
 from .send import AUTH, SETTINGS, SUMMARY
 from .survey import AGENT, HANDOFFS
 
+STAGED = ".pibox-importing"
+PATH_LIMIT, NAME_LIMIT = 4096, 255
 KINDS = {f"{AGENT}/sessions/": "transcripts", f"{HANDOFFS}/": "handoffs", ".agents/skills/": "skills"}
 KINDS.update({f"{AGENT}/{kind}/": kind for kind in ("skills", "extensions", "prompts", "themes")})
 
 
 class Receiver:
-    def __init__(self, places: Places, *, dry_run: bool) -> None:
+    def __init__(self, places: Places, *, dry_run: bool = False) -> None:
         self.places, self.dry_run = places, dry_run
+        self.folder = f"{places.home}/{STAGED}"
+        self.staged: list[str] = []  # the place of each staged file, whose name is its index here
+        self.merger = Merger(places)
         self.copied: dict[str, int] = {}
         self.other: list[str] = []  # the copied files that are of no known kind
-        self.added: list[str] = []  # settings and keys
         self.kept: list[str] = []  # what the box has otherwise
         self.identical = 0
         self.problems: list[str] = []
 
-    def receive(self, stream: IO[bytes]) -> dict[str, Any]:
+    def stage(self, stream: IO[bytes]) -> dict[str, Any]:
+        """Returns what the import will do."""
+        if not self.dry_run:
+            self.discard()
+            os.mkdir(self.folder, 0o700)
         with tarfile.open(fileobj=stream, mode="r|") as tar:
             for member in tar:
-                content = tar.extractfile(member)
-                if content and member.name == SUMMARY:
-                    summary = json.load(content)
-                    own = {key: getattr(self, key) for key in ("copied", "other", "added", "kept", "identical")}
-                    return {**summary, **own, "problems": summary["problems"] + self.problems}
-                try:
-                    if content:
-                        self._merge(member, content) if member.name in (SETTINGS, AUTH) else self._copy(member, content)
-                except Obstacle as obstacle:
-                    self.problems.append(str(obstacle))
+                if not (content := tar.extractfile(member)):
+                    continue
+                if member.name == SUMMARY:
+                    return self._conclude(json.load(content))
+                if member.name in (SETTINGS, AUTH):
+                    self._take_settings(member, content)
+                else:
+                    self._take(member, content)
         raise Obstacle("The source's files did not all arrive.")
+
+    def finish(self) -> None:
+        if os.path.exists(index := f"{self.folder}/index"):
+            with open(index, encoding="utf-8") as file:
+                places: list[str] = json.load(file)
+            for number, place in enumerate(places):
+                staged, path = f"{self.folder}/{number}", self._path(place)
+                if place in (SETTINGS, AUTH):
+                    with open(staged, encoding="utf-8") as file, suppress(Obstacle):  # `stage` has reported it
+                        self.merger.merge(path, exact_json.loads(file.read()), dry_run=False)
+                elif not (os.path.lexists(path) or _is_blocked(path)):
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    os.link(staged, path)  # which never replaces a file that has appeared in the meantime
+        self.discard()
+
+    def discard(self) -> None:
+        if os.path.lexists(index := f"{self.folder}/index"):  # first, so that it never names a file that is gone
+            os.unlink(index)
+        if os.path.lexists(self.folder):
+            shutil.rmtree(self.folder)
+
+    def _conclude(self, summary: dict[str, Any]) -> dict[str, Any]:
+        if not self.dry_run:
+            with open(f"{self.folder}/index", "w", encoding="utf-8") as file:
+                json.dump(self.staged, file)
+        own = {"copied": self.copied, "other": self.other, "identical": self.identical, "added": self.merger.added}
+        return {**summary, **own, "kept": self.kept + self.merger.kept, "problems": summary["problems"] + self.problems}
 
     def _path(self, place: str) -> str:
         return (
             self.places.agent + place[len(AGENT) :] if place.startswith(f"{AGENT}/") else f"{self.places.home}/{place}"
         )
 
-    def _copy(self, member: tarfile.TarInfo, content: IO[bytes]) -> None:
+    def _take(self, member: tarfile.TarInfo, content: IO[bytes]) -> None:
         path = self._path(member.name)
         if _is_switched_off(path) or _is_blocked(path):
             self.kept.append(f"~/{member.name}")
@@ -60,53 +98,43 @@ class Receiver:
             else:
                 self.kept.append(f"~/{member.name}")
         else:
-            if not self.dry_run:
-                _create(path, member, content)
+            self._stage_file(member, content)
             kind = next((kind for start, kind in KINDS.items() if member.name.startswith(start)), "other")
             self.copied[kind] = self.copied.get(kind, 0) + 1
             self.other += [f"~/{member.name}"] if kind == "other" else []
 
-    def _merge(self, member: tarfile.TarInfo, content: IO[bytes]) -> None:
-        path, theirs = self._path(member.name), exact_json.loads(content.read().decode())
-        if not self.dry_run:
-            os.makedirs(self.places.agent, exist_ok=True)
-        with nullcontext() if self.dry_run else settings_file.pi_lock(path):
-            before = settings_file.read(path)
-            ours, count = settings_file.parse(before, path), len(self.added)
-            merged = self._keys(ours, theirs) if member.name == AUTH else self._settings(ours, theirs, "")
-            if len(self.added) > count and not self.dry_run:
-                writing.replace(
-                    path, settings_file.serialise(merged, like=before), 0o600 if member.name == AUTH else None
-                )
+    def _take_settings(self, member: tarfile.TarInfo, content: IO[bytes]) -> None:
+        text = content.read()
+        try:
+            self.merger.merge(self._path(member.name), exact_json.loads(text.decode()), dry_run=True)
+        except Obstacle as obstacle:
+            self.problems.append(str(obstacle))
+        else:
+            self._stage_file(member, io.BytesIO(text))
 
-    def _keys(self, ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
-        for name in (name for name in theirs if not exact_json.same(ours.get(name), theirs[name])):
-            (self.kept if name in ours else self.added).append(f"the API key of {name}")
-        return {**theirs, **ours}
+    def _stage_file(self, member: tarfile.TarInfo, content: IO[bytes]) -> None:
+        if self.dry_run:
+            return
+        _require_creatable(self._path(member.name))
+        with open(staged := f"{self.folder}/{len(self.staged)}", "xb") as file:
+            os.fchmod(file.fileno(), member.mode | 0o600)
+            shutil.copyfileobj(content, file)
+        os.utime(staged, (member.mtime, member.mtime))
+        self.staged.append(member.name)
 
-    def _settings(self, ours: dict[str, Any], theirs: dict[str, Any], prefix: str) -> dict[str, Any]:
-        merged = dict(ours)
-        for key, value in theirs.items():
-            if prefix + key == "packages" and isinstance(value, list) and isinstance(ours.get(key, []), list):
-                merged[key] = self._packages(ours.get(key, []), value)
-            elif key not in ours:
-                merged[key] = value
-                self.added.append(f"the setting {prefix}{key}")
-            elif isinstance(value, dict) and isinstance(ours[key], dict):
-                merged[key] = self._settings(ours[key], value, f"{prefix}{key}.")
-            elif not exact_json.same(ours[key], value):
-                self.kept.append(f"the setting {prefix}{key}")
-        return merged
 
-    def _packages(self, ours: list[Any], theirs: list[Any]) -> list[Any]:
-        merged = list(ours)
-        known = {identity(switched_on(source), self.places) for source in map(source_of, ours) if source}
-        for entry in theirs:
-            if (source := source_of(entry)) and identity(source, self.places) not in known:
-                known.add(identity(source, self.places))
-                merged.append(entry)
-                self.added.append(f"the package {source}")
-        return merged
+def _nearest_above(path: str) -> str:
+    while not os.path.lexists(path := os.path.dirname(path)):
+        pass
+    return path
+
+
+def _require_creatable(path: str) -> None:
+    """Finds now whatever would stop `finish` halfway."""
+    if len(encoded := os.fsencode(path)) >= PATH_LIMIT or max(map(len, encoded.split(b"/"))) > NAME_LIMIT:
+        raise Obstacle(f"{path[:100]}... is over the limit of 4,095 bytes for a path, or of 255 for a name.")
+    if not os.access(above := _nearest_above(path), os.W_OK | os.X_OK):
+        raise Obstacle(f"The box's user cannot write {above}.")
 
 
 def _is_switched_off(path: str) -> bool:
@@ -115,9 +143,8 @@ def _is_switched_off(path: str) -> bool:
 
 def _is_blocked(path: str) -> bool:
     """Whether a file is in the way of the path, or a link leads it into the image's own folders."""
-    while not os.path.lexists(path := os.path.dirname(path)):
-        pass
-    return not os.path.isdir(path) or os.path.realpath(path).startswith("/opt/")
+    above = _nearest_above(path)
+    return not os.path.isdir(above) or os.path.realpath(above).startswith("/opt/")
 
 
 def _same_content(path: str, content: IO[bytes]) -> bool:
@@ -128,20 +155,3 @@ def _same_content(path: str, content: IO[bytes]) -> bool:
             if not block:
                 return True
     return False
-
-
-def _create(path: str, member: tarfile.TarInfo, content: IO[bytes]) -> None:
-    """Creates a file atomically, and never replaces one that has appeared in the meantime."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft = os.path.join(os.path.dirname(path), writing.DRAFT)
-    if os.path.lexists(draft):
-        os.unlink(draft)
-    try:
-        with open(draft, "xb") as file:
-            os.fchmod(file.fileno(), member.mode | 0o600)
-            shutil.copyfileobj(content, file)
-        os.utime(draft, (member.mtime, member.mtime))
-        os.link(draft, path)
-    finally:
-        if os.path.lexists(draft):
-            os.unlink(draft)

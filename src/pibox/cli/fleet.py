@@ -11,7 +11,6 @@ from pibox.cli.selector import Needs, Step, TargetSelector
 from pibox.core import advice
 from pibox.core.errors import BadInput
 from pibox.project import trust
-from pibox.project.config.project import load_project
 from pibox.project.workspace import Workspace
 from pibox.targets.hosts.host_session import HostSession, chosen
 from pibox.targets.kinds import target_of
@@ -21,8 +20,8 @@ log = logging.getLogger(__name__)
 
 def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: Needs) -> Result:
     """Runs `step` on the selected hosts."""
-    project = load_project(workspace)
-    names = chosen(project, list(selector.hosts))
+    project = trust.as_written(workspace)
+    names = chosen(list(project.config.hosts), list(selector.hosts))
     native = [name for name in names if project.config.hosts[name].native]
     if needs.container and native:
         names = [name for name in names if name not in native]
@@ -31,9 +30,9 @@ def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: 
         log.info("Skipping the native hosts, which have no box: %s", ", ".join(native))
     # With [seal] or box.hide, each native host refuses by itself.
     runs_natively = bool(native) and needs.runs_pi and not needs.container and not project.config.is_confined
-    trust.require_approval(project, ask, native=runs_natively)
+    approved = trust.require_approval(project, ask, native=runs_natively)
     may_prompt = not selector.is_several and sys.stderr.isatty()
-    host_sessions = [HostSession(project, name, may_prompt=may_prompt) for name in names]
+    host_sessions = [HostSession(approved, name, may_prompt=may_prompt) for name in names]
 
     def on(host_session: HostSession) -> Result:
         def preload() -> None:

@@ -9,15 +9,16 @@ from pibox.core.paths import BOX_HOME
 from pibox.core.templates import render
 from pibox.image.build import Image
 from pibox.project import trust
+from pibox.project.approved import ApprovedProject
 from pibox.project.config.ports import parse_ports
-from pibox.project.config.project import Project
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, spec
 from pibox.system.engine.info import engine_info
 from pibox.targets.container import on_create
 from pibox.targets.container.processes import IDLE_COMMAND
 from pibox.targets.container.requirements import require_startable
-from pibox.targets.container.spec import BoxSpec, create_private_volumes, ensure_volume
+from pibox.targets.container.spec import BoxSpec, ensure_volume
+from pibox.targets.container.volume import private
 from pibox_entry.ready import READY
 
 # These keys work only while the pibox command manages the box.
@@ -54,7 +55,7 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -
         wanted = BoxSpec(project, Image("", given["image"]))
         given |= _local_fields(wanted)
         ensure_volume(project)
-        create_private_volumes(wanted.mount_plan)
+        private.create(wanted.mount_plan)
         for mount in wanted.container.mounts:
             if mount.type == "volume" and not docker_api.volume(mount.source):
                 docker_api.create_volume(mount.source, {})
@@ -73,7 +74,7 @@ def _local_fields(wanted: BoxSpec) -> dict[str, Any]:
     }
 
 
-def _require_supported(project: Project, kind: str) -> None:
+def _require_supported(project: ApprovedProject, kind: str) -> None:
     config = project.config
     given = config.model_dump(exclude_defaults=True)
     for path in (key.split(".") for key in FORMATS[kind]):

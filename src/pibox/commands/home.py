@@ -1,34 +1,42 @@
 """The commands on a box's home volume. Each makes a backup before it deletes anything."""
 
 import logging
-import re
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pibox.commands.lock import lock_and_build
+from pibox.commands.turn import turn
+from pibox.core import drafts, effects
 from pibox.core.advice import advise
-from pibox.core.errors import PiboxError, StepFailed
+from pibox.core.effects import Effect
+from pibox.core.errors import StepFailed
 from pibox.image.build import current_image
 from pibox.image.tools import tools_image
 from pibox.project import trust
-from pibox.project.config.project import Project
-from pibox.project.lock.pinning import workspace_mutex
+from pibox.project.approved import ApprovedProject
 from pibox.project.trust import approved_project
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, labels, owned
 from pibox.targets.container import replacement
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.lookup import containers_on, find_box
-from pibox.targets.container.sharing import claimed
+from pibox.targets.container.sharing import stop_others
 from pibox.targets.container.spec import ensure_volume
-from pibox.targets.container.volume import archive, importing, restore
+from pibox.targets.container.volume import archive, importing, private
 from pibox.targets.container.volume.backup import Backup, back_up, destination
-from pibox.targets.container.volume.helper import Helper
-from pibox.targets.kinds import target_of
+from pibox.targets.container.volume.deletion import Deletion
+from pibox.targets.container.volume.helper import Helper, pi_folders
+from pibox.targets.container.volume.swap import HomeSwap, is_empty
+from pibox.targets.container.volume.turn import volume_turn
 from pibox.targets.protocol import Report, Status
 
 log = logging.getLogger(__name__)
+
+UNCHANGED = "The home volume is unchanged."
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Restored:
     previous: Backup | None
 
 
-def _tar_helper(project: Project) -> Helper:
+def _tar_helper(project: ApprovedProject) -> Helper:
     """Returns a helper on any image that is present, so that a backup needs no build and no network."""
     box = find_box(project.workspace)
     image = None if box else current_image(project)
@@ -47,99 +55,105 @@ def _tar_helper(project: Project) -> Helper:
 
 def backup(workspace: Workspace, ask: trust.Ask, to: str | None) -> tuple[str, Backup]:
     project = approved_project(workspace, ask)
-    file = destination(project.volume, to)
-    if not docker_api.volume(project.volume):
-        raise StepFailed(
-            "no-volume", f"There is no volume {project.volume} to back up.", f"`{advise('up')}` creates it."
-        )
-    if workspace.holds(file):
+    if workspace.holds(file := destination(project.volume, to)):
         log.warning("%s is in the workspace, and will contain your logins. Keep it out of version control.", file)
-    return project.volume, back_up(_tar_helper(project), file)
+    _require_volume(project.volume)
+    helper = _tar_helper(project)
+    drafts.delete_abandoned()
+    with volume_turn(project.volume):
+        _require_volume(project.volume)  # the command before this one may have deleted it
+        return project.volume, back_up(helper, destination(project.volume, to))
+
+
+def _require_volume(volume: str) -> None:
+    if not docker_api.volume(volume):
+        raise StepFailed("no-volume", f"There is no volume {volume} to back up.", f"`{advise('up')}` creates it.")
 
 
 def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing: bool) -> Restored:
-    with workspace_mutex(workspace):
+    with turn(workspace):
         project = approved_project(workspace, ask)
+        volume = project.volume
+        effects.untouched(HomeSwap.subject, UNCHANGED)
         docker_cli.require()
         contents = archive.check(file)
         helper = _tar_helper(project)
-        ensure_volume(project)
-        if not replacing and not restore.is_empty(helper):
-            hint = "Nothing was changed. To back the volume up and then replace its contents, add --replace."
-            raise StepFailed("volume-not-empty", f"The volume {project.volume} is not empty.", hint)
-        with claimed(project.volume, own=None, beside=None):
-            previous = _safety_backup(helper, project.volume)
-            restore.fill(helper, file, contents)
-    return Restored(project.volume, contents.members, previous)
+        with volume_turn(volume):
+            ensure_volume(project)
+            if not replacing and not is_empty(helper):
+                hint = "Nothing was changed. To back the volume up and then replace its contents, add --replace."
+                raise StepFailed("volume-not-empty", f"The volume {volume} is not empty.", hint)
+            stop_others(volume, own=None, beside=None)
+            previous = _safety_backup(helper, volume)
+            with HomeSwap(
+                workspace.name, volume, helper.image, _path_of(previous), str(file.absolute())
+            ).running() as swap:
+                swap.restore(contents)
+    return Restored(volume, contents.members, previous)
 
 
-def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> tuple[Status, Backup | None]:
-    with workspace_mutex(workspace):
-        target, project = target_of(workspace), approved_project(workspace, ask)
-        target.prepare(project)
-        build = lock_and_build(target, project, locked=locked)  # first, so that a failed build costs nothing
-        helper, box = Helper(build.id, project.volume), find_box(workspace)
-        ensure_volume(project)
-        with claimed(project.volume, own=box, beside=None):
-            if box:
-                docker_api.stop(box)
-            previous = _safety_backup(helper, project.volume)
-            restore.empty(helper)
-        try:
-            replacement.remove_container(workspace.name)
-            return target.activate(build, project, force=True).converged(), previous
-        except PiboxError as error:
-            if previous:
-                error.hint += (
-                    f" The volume was emptied. To restore it, run: {advise('restore', str(previous.file), '--replace')}"
-                )
-            raise
+@contextmanager
+def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Iterator[tuple[Status, Backup | None]]:
+    """The command counts as interrupted until the block has ended. A second run then continues the first."""
+    with turn(workspace) as (target, settled), ExitStack() as stack:
+        swap = next((each for each in settled if isinstance(each, HomeSwap) and each.needs_repeating()), None)
+        if swap:
+            stack.enter_context(swap.running())
+        effects.untouched(HomeSwap.subject, UNCHANGED)
+        project, build = lock_and_build(target, ask, locked=locked)  # first, so that a failed build costs nothing
+        if not swap or swap.volume != project.volume:
+            with volume_turn(project.volume):
+                box = find_box(workspace)
+                ensure_volume(project)
+                stop_others(project.volume, own=box, beside=None)
+                _stop(box)
+                previous = _safety_backup(Helper(build.id, project.volume), project.volume)
+                swap = HomeSwap(workspace.name, project.volume, build.id, _path_of(previous), old_box=workspace.name)
+                stack.enter_context(swap.running()).empty()
+        has_backup = swap.backup and os.path.exists(swap.backup)
+        saved = Backup(Path(str(swap.backup)), os.path.getsize(str(swap.backup))) if has_backup else None
+        yield target.activate(build, project, force=True).converged(), saved
 
 
 def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None, list[str], Backup | None]:
     """Returns the box and the volumes that were deleted, and the backup of the home volume."""
-    with workspace_mutex(workspace):
+    with turn(workspace):
         box = find_box(workspace)
         helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(approved_project(workspace, ask))
-        home = str(helper.volume)
-        if others := [each.name for each in containers_on(home) if each.name != workspace.name]:
-            hint = "Nothing was changed. Leave out --volume, or first remove those boxes. `pibox list` shows them."
-            raise StepFailed("volume-busy", f"The volume {home} is also used by {', '.join(others)}.", hint)
-        previous = None
-        if is_own := owned.has_volume(labels.WORKSPACE, home):
-            if box:
-                docker_api.stop(box)
-            previous = _safety_backup(helper, home)
-        replacement.remove_box(workspace)
-        private = _unused_private_volumes(workspace)
-        deleted = [home] if is_own and owned.remove_volume(labels.WORKSPACE, home) else []  # never without the backup
-        deleted += [name for name in private if owned.remove_volume(labels.PRIVATE, name)]
-        for name in (home, *private):
-            if name not in deleted and docker_api.volume(name):
-                command = f"{docker_cli.program()} volume rm {name}"
-                log.warning(
-                    "The volume %s is kept, because it lacks pibox's label. To delete it, run: %s", name, command
-                )
-    return box, deleted, previous
+        home, previous = str(helper.volume), None
+        effects.untouched(HomeSwap.subject, UNCHANGED)
+        with volume_turn(home):
+            if others := [each.name for each in containers_on(home) if each.name != workspace.name]:
+                hint = "Nothing was changed. Leave out --volume, or first remove those boxes. `pibox list` shows them."
+                raise StepFailed("volume-busy", f"The volume {home} is also used by {', '.join(others)}.", hint)
+            if owned.has_volume(labels.WORKSPACE, home):  # only such a volume is deleted
+                _stop(box)
+                previous = _safety_backup(helper, home)
+            folders = private.of_workspace(workspace)
+            volumes = [name for name in (home, *folders) if docker_api.volume(name)]
+            with Deletion(workspace.name, home, helper.image, _path_of(previous), folders).running() as deletion:
+                replacement.remove_box(workspace)
+                deletion.record(is_due=True)
+        kept = [name for name in volumes if docker_api.volume(name)]
+    for name in kept:
+        command = f"{docker_cli.program()} volume rm {name}"
+        log.warning("The volume %s is kept, because it lacks pibox's label. To delete it, run: %s", name, command)
+    return box, [name for name in volumes if name not in kept], previous
 
 
-def _unused_private_volumes(workspace: Workspace) -> list[str]:
-    """Returns this box's volumes for box.private, and those that the workspace's other boxes have left behind."""
-    candidates = sorted(
-        each.name
-        for each in docker_api.volumes()
-        if re.fullmatch(r"pibox-.+-private-[0-9a-f]{8}", each.name)
-        and (
-            each.labels.get(labels.PRIVATE) == str(workspace.main_folder)
-            or each.name.startswith(f"{workspace.name}-private-")
-        )
-    )
-    return [name for name in candidates if not containers_on(name)]
+def _stop(box: Box | None) -> None:
+    if box and box.state != "stopped":
+        effects.report(Effect("the box", "The box was stopped."))
+        docker_api.stop(box)
+
+
+def _path_of(made: Backup | None) -> str | None:
+    return str(made.file) if made else None
 
 
 def _safety_backup(helper: Helper, volume: str) -> Backup | None:
     """Backs the volume up and checks the file, because that is about to be the only copy."""
-    if restore.is_empty(helper):
+    if is_empty(helper):
         return None
     made = back_up(helper, destination(volume, None))
     archive.check(made.file)
@@ -149,15 +163,17 @@ def _safety_backup(helper: Helper, volume: str) -> Backup | None:
 
 def import_from(workspace: Workspace, ask: trust.Ask, source: str, maps: list[str], *, dry_run: bool) -> dict[str, Any]:
     pairs = importing.parse_map(maps)
-    with workspace_mutex(workspace):
+    with turn(workspace):
         project = approved_project(workspace, ask)
+        effects.untouched(HomeSwap.subject, "Nothing was imported.")
         origin = importing.locate(source, project.volume)
-        helper = Helper(tools_image(project), project.volume, env=project.config.box.env)
-        if dry_run and not docker_api.volume(project.volume):
-            helper = replace(helper, volume=None)
-        else:
-            ensure_volume(project)
-        outcome = importing.copy_in(helper, origin, pairs, workspace, dry_run=dry_run)
+        helper = Helper(tools_image(project), project.volume, env=pi_folders(project))
+        with volume_turn(project.volume):
+            if dry_run and not docker_api.volume(project.volume):
+                helper = replace(helper, volume=None)
+            else:
+                ensure_volume(project)
+            outcome = importing.copy_in(helper, origin, pairs, workspace, dry_run=dry_run)
         box = find_box(workspace)
         # The import may have brought another copy of a vendored package.
         report = converge(box) if box and box.running and not dry_run else Report()

@@ -1,17 +1,42 @@
 """`status` and `up --dry-run`. Neither changes anything."""
 
-from pibox.project.config.project import load_project
+from collections.abc import Iterable
+
+from pibox.commands.pending_upgrade import PendingUpgrade
+from pibox.core.advice import advise
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.pinning import require_current
 from pibox.project.lock.update import outdated
-from pibox.project.trust import Ask, approved_project
-from pibox.project.workspace import Workspace
+from pibox.project.trust import Ask, approved_project, as_approved
+from pibox.project.workspace import CONFIG_NAME, Workspace
 from pibox.targets.kinds import target_of
-from pibox.targets.protocol import Status
+from pibox.targets.protocol import Status, Target
 
 
 def status(workspace: Workspace) -> Status:
-    return target_of(workspace).status(load_project(workspace))
+    target, project = target_of(workspace), as_approved(workspace)
+    found = target.status(project)
+    if workspace.config_is_lost:
+        found.rows.append(("warning", f"{workspace.root / CONFIG_NAME} is missing. Restore it, or run: pibox trust"))
+    elif project.unapproved:
+        found.rows.append(
+            ("warning", f"Not approved: {', '.join(project.unapproved)}. Review that, and run: pibox trust")
+        )
+    for subject in (subjects := unfinished(target, project)):
+        found.rows.append(("warning", f"An interrupted command was changing {subject}. Run: {advise('up')}"))
+    found.fields.update(unapproved=project.unapproved, unfinished=subjects)
+    return found._replace(stale=found.stale or (found.state != "absent" and _changes_the_box(project.unapproved)))
+
+
+def _changes_the_box(keys: Iterable[str]) -> bool:
+    return any(not key.startswith(("hosts.", "image.network")) for key in keys)
+
+
+def unfinished(target: Target, project: ApprovedProject) -> list[str]:
+    """Returns what killed commands were changing, such as "the box"."""
+    upgrades = PendingUpgrade.abandoned(place=PendingUpgrade.place_of(target.workspace))
+    return [operation.subject for operation in (*upgrades, *target.unfinished(project))]
 
 
 def plan(workspace: Workspace, ask: Ask, *, locked: bool) -> Status:

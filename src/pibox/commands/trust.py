@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from pibox.core.paths import data_folder
 from pibox.project import trust
-from pibox.project.config.project import load_project
 from pibox.project.workspace import Workspace
 from pibox.targets.container.mounts import git_watch
 
@@ -17,8 +16,7 @@ class Approved(NamedTuple):
 
 
 def approve_workspace(workspace: Workspace) -> Approved:
-    project = load_project(workspace)
-    changes = trust.changes(project)
+    project = trust.as_written(workspace)
     has_install = any(data_folder().glob("native*/install.json"))
     uses_native = has_install or any(host.native for host in project.config.hosts.values())
-    return Approved(changes, trust.approve(project), git_watch.approve(workspace), uses_native)
+    return Approved(*trust.approve(project), git_watch.approve(workspace), uses_native)

@@ -1,11 +1,12 @@
 """`down` and `uninstall`. Neither reads the config, so a broken config never keeps a box running."""
 
+from pibox.commands.turn import turn
 from pibox.core.errors import BadInput
-from pibox.project.lock.pinning import workspace_mutex
 from pibox.project.workspace import Workspace
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.replacement import remove_box
+from pibox.targets.container.volume import private
 from pibox.targets.kinds import target_of
 from pibox.targets.protocol import Report
 
@@ -17,11 +18,16 @@ def require_one_box(workspace: Workspace) -> None:
         raise BadInput("usage", "--box takes the name of one box, and no box is named all.", hint)
 
 
-def down(workspace: Workspace) -> Box | None:
-    with workspace_mutex(workspace):
-        return remove_box(workspace)
+def down(workspace: Workspace, *, with_private: bool) -> tuple[Box | None, list[str], list[str]]:
+    """Returns the box that was removed, its private volumes that were deleted, and those that are kept."""
+    with turn(workspace):
+        box = remove_box(workspace)
+        deleted = private.remove_unused(private.of_box(workspace)) if with_private else []
+        return box, deleted + private.remove_orphans(workspace), private.of_box(workspace)
 
 
 def uninstall(workspace: Workspace, *, dry_run: bool) -> Report | None:
-    with workspace_mutex(workspace):
-        return target_of(workspace).remove(dry_run=dry_run)
+    if dry_run:
+        return target_of(workspace).remove(dry_run=True)
+    with turn(workspace) as (target, _):
+        return target.remove(dry_run=False)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pibox.core import inputs
 from pibox.project.workspace import Workspace
-from pibox.targets.kinds import cached_instance, target_of
+from pibox.targets.kinds import cached_instance
 from pibox.targets.protocol import Instance
 
 if TYPE_CHECKING:
@@ -18,10 +18,8 @@ def up(workspace: Workspace, ask: Ask, *, locked: bool = False, force: bool = Fa
     if not force and (cached := cached_instance(workspace)):
         return cached
     from pibox.commands.lock import lock_and_build
-    from pibox.project.lock.pinning import workspace_mutex
-    from pibox.project.trust import approved_project
+    from pibox.commands.turn import turn
 
-    with workspace_mutex(workspace), inputs.recording():
-        target, project = target_of(workspace), approved_project(workspace, ask)
-        target.prepare(project)
-        return target.activate(lock_and_build(target, project, locked=locked), project, force=force)
+    with inputs.recording(), turn(workspace) as (target, _):
+        project, build = lock_and_build(target, ask, locked=locked)
+        return target.activate(build, project, force=force)

@@ -4,10 +4,12 @@ import logging
 from dataclasses import dataclass
 
 from pibox.commands.lock import before_switching
-from pibox.project.lock.pinning import LockOptions, Pinning, lock_file_mutex, pins_named, workspace_mutex
+from pibox.commands.pending_upgrade import PendingUpgrade
+from pibox.commands.turn import pins_turn, turn
+from pibox.project.file_changes import require_unchanged
+from pibox.project.lock.pinning import LockOptions, Pinning, pins_named
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
-from pibox.targets.kinds import target_of
 from pibox.targets.protocol import Build, Status
 
 log = logging.getLogger(__name__)
@@ -26,8 +28,8 @@ class Upgrade:
 
 
 def upgrade(workspace: Workspace, ask: Ask, *, only: list[str], check: bool) -> Upgrade:
-    target, project = target_of(workspace), approved_project(workspace, ask)
-    with workspace_mutex(workspace), lock_file_mutex(project, moving=True):
+    with turn(workspace) as (target, _), pins_turn(workspace):
+        project = approved_project(workspace, ask)
         target.prepare(project)
         moving = pins_named(project, only)
         with before_switching():
@@ -37,18 +39,19 @@ def upgrade(workspace: Workspace, ask: Ask, *, only: list[str], check: bool) -> 
             if check or (pinning.new == pinning.old and is_current):
                 return Upgrade(pinning, held_back)
             new, tools_before = target.build(pinning), None
-            try:
+        with PendingUpgrade.of(target, new).running() as pending:
+            with before_switching():
                 log.info("Checking the upgrade against a copy of your settings and extensions")
                 verify_report = target.probe(new, project, pinning.new, user_files=True, custom=True)
                 verify_report.require("upgrade-failed", FAILED, HINT)
                 if old:
                     log.info("Asking the old pi for its tools")
                     tools_before = target.probe(old, project, pinning.old, user_files=True, custom=False).tools
-                instance = target.switch(new, project)
-            except BaseException:
-                target.discard(new)
-                raise
-        pinning.save()
+                require_unchanged(changes := pinning.changes())
+            pending.record(changes=changes, is_switching=True)
+            instance = target.switch(new, project)
+            pending.record(is_switched=True)
+            pinning.save()
     return Upgrade(
         pinning, held_back, new, instance.converged() if instance else None, tools_before, verify_report.tools
     )

@@ -1,13 +1,43 @@
-"""The first step of `verify`. This module imports nothing slow."""
+"""`verify`. Until pi has been started, this module imports nothing slow."""
+
+from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from pibox.project.workspace import Workspace
-from pibox.targets.kinds import cached_instance
+from pibox.targets.kinds import cached_instance, target_of
 from pibox.verify.probe import Probe, probing
+
+if TYPE_CHECKING:
+    from pibox.project.trust import Ask
+    from pibox.verify.report import VerifyReport
 
 
 def early_probe(workspace: Workspace) -> AbstractContextManager[Probe | None]:
     """If the last `up` still holds, starts pi at once, so that pi loads its packages while pibox loads the config."""
     cached = cached_instance(workspace)
     return probing(cached.subject()) if cached else nullcontext()
+
+
+def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None) -> VerifyReport:
+    from pibox.commands.status import unfinished
+    from pibox.project import trust
+    from pibox.verify.runner import FromOutside
+
+    target, project = target_of(workspace), trust.as_approved(workspace)
+    if workspace.native and not connect:  # pi and the [[checks]] run with no container around them
+        project.require_native()
+        target.running()
+        project = trust.approved_project(workspace, ask)
+    known = FromOutside(unapproved=project.unapproved, unfinished=unfinished(target, project))
+    return target.verify(project, known, connect=connect, probe=probe)
+
+
+def verify_container(workspace: Workspace, name: str) -> VerifyReport:
+    from pibox.project import trust
+    from pibox.targets.container import verification
+    from pibox.verify.runner import FromOutside
+
+    project = trust.as_approved(workspace)
+    return verification.verify_container(project, FromOutside(unapproved=project.unapproved), name)

@@ -1,43 +1,32 @@
-"""Atomic writes, and locks between pibox processes."""
+"""Atomic writes, and reads with a size limit."""
 
-import fcntl
 import os
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from pibox.core import inputs
+from pibox.core.drafts import draft_beside
+from pibox.core.errors import BadInput
 
-LOCK_WAIT = 3600  # the holder may be building an image
 
-
-def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
+def write_atomically(path: Path, content: bytes, mode: int = 0o600, *, despite_umask: bool = False) -> None:
     """Replaces a symlink at `path` and never follows it: the agent can plant one in the workspace."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
+    with draft_beside(path) as draft:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(content)
+            if despite_umask:
+                os.fchmod(file.fileno(), mode)
         draft.replace(path)
-        inputs.wrote(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    inputs.wrote(path)
 
 
-@contextmanager
-def flock(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Holds a lock between pibox processes. The kernel releases it even if the holder is killed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        for attempt in range(LOCK_WAIT * 20):
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if attempt == 20:
-                    on_wait()
-                time.sleep(0.05)
-        else:
-            raise TimeoutError(f"another pibox has held {path} for an hour")
-        yield
+def read_limited(path: Path, mebibytes: int, code: str) -> bytes | None:
+    """Returns a file's content, or None if there is no regular file. `code` is the error code if it is too large."""
+    if not path.is_file():
+        return None
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:  # it may have become a named pipe since
+        content = file.read((mebibytes << 20) + 1) or b""
+    if len(content) > mebibytes << 20:
+        hint = "Nothing was changed. Restore the file, or make it smaller."
+        raise BadInput(code, f"{path} is over the limit of {mebibytes} MiB.", hint)
+    return content

@@ -16,8 +16,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pibox.core.nesting import DEPTH_LIMIT
+
 T = TypeVar("T")
 Inputs = dict[str, str]
+TREE_LIMIT = 200_000
 NOT_WATCHED = {"__pycache__", "node_modules", ".git"}
 _inputs: ContextVar[Inputs | None] = ContextVar("inputs", default=None)
 _WARNED = "warned"
@@ -99,6 +102,8 @@ def _tree_fingerprint(top: str) -> list[str]:
     parts = [os.path.realpath(top) if os.path.isdir(top) else fingerprint(top)]
     for parent, folders, files in os.walk(top):
         folders[:] = sorted(set(folders) - NOT_WATCHED)
+        if len(parts) > TREE_LIMIT or parent.count("/") - top.count("/") > DEPTH_LIMIT:
+            return [*parts, os.urandom(8).hex()]  # too large to watch, so it always counts as changed
         # A folder's own times are left out, because they move with what is not watched in it.
         parts += [_link(f"{parent}/{name}") for name in folders]
         parts += [f"{_link(path)} {_last_change(path)}" for path in (f"{parent}/{name}" for name in sorted(files))]

@@ -48,14 +48,24 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     code: str = "os",
+    stdout: IO[bytes] | None = None,
 ) -> Done:
-    """Captures the output. `code` is the error code of a failure or a time-out."""
+    """Captures the output, unless it goes to the file `stdout`. `code` is the error code of a failure or a time-out."""
     data, file = (stdin, None) if isinstance(stdin, bytes) else (None, stdin)
     try:
-        ended = subprocess.run(command, input=data, stdin=file, capture_output=True, timeout=timeout, env=env, cwd=cwd)
+        ended = subprocess.run(
+            command,
+            input=data,
+            stdin=file,
+            stdout=stdout or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            timeout=timeout,
+            env=env,
+            cwd=cwd,
+        )
     except subprocess.TimeoutExpired:
         raise TimedOut(code, command, timeout) from None
-    done = Done(command, ended.returncode, ended.stdout, ended.stderr)
+    done = Done(command, ended.returncode, ended.stdout or b"", ended.stderr)
     return done.checked(code) if check else done
 
 

@@ -12,7 +12,7 @@ from pibox.core.paths import cache_folder
 from pibox.image import bootstrap
 from pibox.project.lock.file import BasePin
 from pibox.system import machine
-from pibox.system.engine import docker_api, docker_cli, spec
+from pibox.system.engine import docker_api, docker_cli, owned
 from pibox.system.engine.objects import Image
 from pibox.system.engine.spec import ContainerSpec
 from pibox_entry.vendor.npm import OLDEST_NODE
@@ -20,6 +20,7 @@ from pibox_entry.vendor.npm import OLDEST_NODE
 log = logging.getLogger(__name__)
 PULL_TIME = 1800
 ASK_TIME = 60
+ENGINE_FAILED = 125  # what `docker run` exits with when the fault is not the container's
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,9 @@ def make_usable(base: Base) -> None:
     if not docker_api.image(base.reference):
         _fetch(base.reference)
     script = "node --version || echo none; command -v npm apt-get >/dev/null && command -v apt-get"
-    done = spec.run(ContainerSpec(base.reference, ["-c", script], entrypoint="/bin/sh"), check=False)
+    done = owned.run("base", ContainerSpec(base.reference, ["-c", script], entrypoint="/bin/sh"), check=False)
+    if done.status == ENGINE_FAILED:
+        raise docker_cli.failure(done)
     version = re.match(r"v(\d+)\.(\d+)\S*", done.text)
     if version and (int(version[1]), int(version[2])) >= OLDEST_NODE and not done.status:
         return

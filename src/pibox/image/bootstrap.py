@@ -6,10 +6,10 @@ import platform
 import shutil
 import sys
 import tarfile
-import tempfile
 from pathlib import Path
 
 from pibox.core import process
+from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
 from pibox.core.install_hints import local_install_hint
 from pibox.system import conda
@@ -33,7 +33,7 @@ def bootstrap() -> None:
         message = f"{NAME} is built on this machine, which is {platform.machine()}, but the engine is {theirs}."
         raise StepFailed("bootstrap", message, "Use a base from a registry, or a native install.")
     require_tools()
-    with tempfile.TemporaryDirectory(prefix="pibox-bootstrap-") as temporary:
+    with scratch_folder("bootstrap") as temporary:
         archive, node = Path(temporary, "base.tar"), Path(temporary, "node")
         log.info("Making %s: Debian trixie", NAME)
         hook = f"--customize-hook=chroot \"$1\" /bin/sh -ec '{LAYOUT}'"

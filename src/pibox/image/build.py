@@ -7,7 +7,7 @@ from pibox.image import pushed
 from pibox.image.base import known_base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
 from pibox.image.recipe import Recipe
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.project.lock.npmrc import read_npmrc
 from pibox.project.lock.pair import current_lock
@@ -33,7 +33,7 @@ class Image(NamedTuple):
         return self.verify_report is not None
 
 
-def current_image(project: Project) -> Image | None:
+def current_image(project: ApprovedProject) -> Image | None:
     """Returns the image for the current config and lock, if it has been built."""
     lock = current_lock(project)
     if not lock or outdated(project, lock):
@@ -43,7 +43,7 @@ def current_image(project: Project) -> Image | None:
     return _tagged(Recipe(project, lock, base).tag) if (base := known_base(project.base, lock.base)) else None
 
 
-def build(project: Project, lock: Lock) -> Image:
+def build(project: ApprovedProject, lock: Lock) -> Image:
     if not project.config.image.from_:
         return build_from(Recipe(project, lock, obtain_base(project.base, lock.base)), project)
     if (tag := pushed.tag_for(project, lock)) and (image := _tagged(tag)):
@@ -52,7 +52,7 @@ def build(project: Project, lock: Lock) -> Image:
     return _probe_and_tag(project.config.image.from_, str(pushed.tag_for(project, lock)), project, lock)
 
 
-def build_from(recipe: Recipe, ours: Project) -> Image:
+def build_from(recipe: Recipe, ours: ApprovedProject) -> Image:
     """Builds the recipe unless its image exists. `ours` gives this machine's build network and log folder."""
     if image := _tagged(recipe.tag):
         return image
@@ -60,7 +60,7 @@ def build_from(recipe: Recipe, ours: Project) -> Image:
         return _tagged(recipe.tag) or _build(recipe, ours)
 
 
-def _build(recipe: Recipe, ours: Project) -> Image:
+def _build(recipe: Recipe, ours: ApprovedProject) -> Image:
     log.info("Building %s", recipe.tag)
     if not recipe.platform:  # for another platform the builder pulls the base, and the local copy must stay
         make_usable(recipe.base)
@@ -69,7 +69,7 @@ def _build(recipe: Recipe, ours: Project) -> Image:
         return _probe_and_tag(candidate, recipe.tag, recipe.project, recipe.lock)
 
 
-def _probe_and_tag(candidate: str, tag: str, project: Project, lock: Lock) -> Image:
+def _probe_and_tag(candidate: str, tag: str, project: ApprovedProject, lock: Lock) -> Image:
     verify_report = probe(candidate, project, lock)
     verify_report.require("probe-failed", "The new image did not pass its checks, so it is not used.", PROBE_HINT)
     docker_api.tag(candidate, tag)
@@ -78,7 +78,7 @@ def _probe_and_tag(candidate: str, tag: str, project: Project, lock: Lock) -> Im
     return image._replace(verify_report=verify_report)
 
 
-def retag(image: Image, project: Project, lock: Lock) -> None:
+def retag(image: Image, project: ApprovedProject, lock: Lock) -> None:
     """Reuses an image for a config that differs only in expecting what the image's probe found."""
     if (tag := Recipe(project, lock, obtain_base(project.base, lock.base)).tag) != image.tag:
         docker_api.tag(image.id, tag)
@@ -91,7 +91,7 @@ def _tagged(tag: str) -> Image | None:
     return Image(found.id, tag) if found else None
 
 
-def probe(image: str, project: Project, lock: Lock | None) -> VerifyReport:
+def probe(image: str, project: ApprovedProject, lock: Lock | None) -> VerifyReport:
     """Checks an image on an empty home, with no network. The user's [[checks]] run later, in the real box."""
     log.info("Asking pi what it loads")
     extra = ["--rm", "--no-healthcheck", "--stop-timeout=0"]

@@ -6,21 +6,23 @@ import os
 import re
 import signal
 import subprocess
-import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from pibox.core.content import Content, copy_to
+from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
-from pibox.core.files import flock, write_atomically
+from pibox.core.files import write_atomically
 from pibox.core.install_hints import install_hint, local_install_hint
+from pibox.core.mutex import flock
 from pibox.core.paths import state_folder
 from pibox.image import proxies
-from pibox.image.recipe import Context
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npm_errors import vendor_failure
 from pibox.project.lock.npmrc import Npmrc
 from pibox.system import machine
@@ -33,6 +35,7 @@ TIME_LIMIT = 2 * 3600
 EVENT = re.compile(r"(?:#\d+ [\d.]+ )?::pibox (\{.*\})")  # what our own steps print, after BuildKit's prefix
 BUILDKIT_RACE = "flightcontrol: exceeded retry timeout"  # Docker 20.10's, now and then, with dozens of stages at once
 TRIES = 4
+KEPT_LINES, LINE_LIMIT = 20_000, 8192  # of a build's output
 ABANDONED_AFTER = 24 * 3600  # longer than a build and its checks can take
 
 
@@ -45,21 +48,21 @@ class _Output(NamedTuple):
 def one_build_of(tag: str) -> AbstractContextManager[None]:
     """Lets only one process build this tag, because boxes can share a volume only if they have the same image."""
     file = state_folder() / "builds" / (machine.current().host or "") / f"{tag.rpartition(':')[2]}.lock"
-    return flock(file, lambda: log.info("Waiting for another pibox to build %s", tag))
+    return flock(file, f"the build of {tag}")
 
 
 @contextmanager
-def built(project: Project, context: Context, npmrc: Npmrc, platform: str | None = None) -> Iterator[str]:
+def built(
+    project: ApprovedProject, context: Mapping[str, Content], npmrc: Npmrc, platform: str | None = None
+) -> Iterator[str]:
     """Builds an image under a temporary tag. The image is deleted after the block, unless that gave it another tag.
 
     The id that `--iidfile` reports will not do: the containerd image store does not know it.
     """
     tag = f"pibox:building-{int(time.time())}-{os.urandom(4).hex()}"
-    try:
+    with owned.TemporaryTag(tag).running():
         _run_build(project, context, npmrc, [f"--tag={tag}", *([f"--platform={platform}"] if platform else [])])
         yield tag
-    finally:
-        owned.untag(tag)
 
 
 def is_abandoned(tag: str) -> bool:
@@ -68,7 +71,7 @@ def is_abandoned(tag: str) -> bool:
     return bool(match and time.time() - int(match[1]) > ABANDONED_AFTER)
 
 
-def _run_build(project: Project, context: Context, npmrc: Npmrc, options: list[str]) -> None:
+def _run_build(project: ApprovedProject, context: Mapping[str, Content], npmrc: Npmrc, options: list[str]) -> None:
     there, buildkit = machine.current(), has_buildkit()
     if npmrc.secret and not buildkit:
         message = "A build can use the token in ~/.npmrc only with BuildKit, and your docker has no buildx plugin."
@@ -106,16 +109,17 @@ def buildx_hint() -> str:
 
 
 def _follow(command: list[str], environment: dict[str, str], npmrc: Npmrc) -> _Output:
-    lines, events = [], []
+    lines, events = deque[str](maxlen=KEPT_LINES), deque[dict[str, str]](maxlen=KEPT_LINES)
     with _started(command, environment) as build:
-        for raw in build.stdout or ():
+        assert build.stdout
+        while raw := build.stdout.readline(LINE_LIMIT):
             lines.append(line := npmrc.redact(re.sub(r"\x1b\[[\d;]*m", "", raw)).rstrip())
             log.debug("%s", line)
             if event := EVENT.fullmatch(line):
                 events.append(json.loads(event[1]))
                 if "step" in events[-1]:
                     log.info("%s", events[-1]["step"].splitlines()[0])
-        return _Output(build.wait(), lines, events)
+        return _Output(build.wait(), list(lines), list(events))
 
 
 def has_buildkit() -> bool:
@@ -127,17 +131,17 @@ def has_buildkit() -> bool:
 
 
 @contextmanager
-def _laid_out(context: Context) -> Iterator[str]:
+def _laid_out(context: Mapping[str, Content]) -> Iterator[str]:
     """Writes the build context to a folder. The modes are fixed, so that the umask affects neither cache nor image."""
     if isinstance(there := machine.current(), Remote):
         with Uploads(there, there.facts.cache).laid_out(context) as remote_folder:
             yield remote_folder
         return
-    with tempfile.TemporaryDirectory(prefix="pibox-build-", dir=machine.folder_for_cli()) as temporary:
+    with scratch_folder("build", machine.folder_for_cli()) as temporary:
         folder = Path(temporary, "context")
         for name, content in context.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+            copy_to(content, folder / name)
         for path in folder.rglob("*"):
             path.chmod(0o755 if path.is_dir() else 0o644)
         yield str(folder)
@@ -166,7 +170,7 @@ def _started(command: list[str], environment: dict[str, str]) -> Iterator[subpro
                 os.killpg(build.pid, signal.SIGTERM)
 
 
-def _failure(project: Project, lines: list[str], events: list[dict[str, str]]) -> StepFailed:
+def _failure(project: ApprovedProject, lines: list[str], events: list[dict[str, str]]) -> StepFailed:
     docker_cli.require()
     log_file = project.workspace.box_state / "build.log"
     write_atomically(log_file, "\n".join(lines).encode())

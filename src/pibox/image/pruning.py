@@ -8,18 +8,17 @@ from pibox.image.base import known_base
 from pibox.image.build import current_image
 from pibox.image.builder import is_abandoned
 from pibox.image.tools import CONTEXTS, tools_tag
-from pibox.project.config.project import load_project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import LockPair
-from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, labels, owned
 
 # An image that someone builds on one of ours has our label too, so the tag must be ours as well.
 OURS = r"pibox:(tools-|gateway-)?[0-9a-f]{16}"
 
 
-def prune(workspace: Workspace, *, dry_run: bool) -> list[str]:
-    """Returns the tags that were removed. The image for this workspace's current config is kept."""
-    images, in_use, kept = docker_api.images(labels.IMAGE), docker_api.images_in_use(), _current(workspace)
+def prune(project: ApprovedProject | None, *, dry_run: bool) -> list[str]:
+    """Returns the tags that were removed. The image for this project is kept."""
+    images, in_use, kept = docker_api.images(labels.IMAGE), docker_api.images_in_use(), _current(project)
     unused = (image for image in images if image.id not in in_use and all(map(_is_ours, image.tags)))
     tags = [tag for image in unused for tag in image.tags if tag not in kept]
     return [tag for tag in tags if dry_run or owned.untag(tag, keep_layers=False)]
@@ -29,9 +28,8 @@ def _is_ours(tag: str) -> bool:
     return bool(re.fullmatch(OURS, tag)) or is_abandoned(tag)
 
 
-def _current(workspace: Workspace) -> list[str]:
+def _current(project: ApprovedProject | None) -> list[str]:
     with suppress(BadInput):
-        project = load_project(workspace)
-        if (image := current_image(project)) and (base := known_base(project.base, LockPair(project).base)):
+        if project and (image := current_image(project)) and (base := known_base(project.base, LockPair(project).base)):
             return [image.tag, *(tools_tag(project, base, kind) for kind in CONTEXTS)]
     return []

@@ -12,13 +12,9 @@ from pibox.image.base import obtain_base
 from pibox.image.build import Image, build_from
 from pibox.image.builder import built
 from pibox.image.recipe import Recipe
-from pibox.image.resolver import pin
-from pibox.project import trust
-from pibox.project.config.project import Project
-from pibox.project.lock.file import read_lock
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import Npmrc
-from pibox.project.lock.pinning import LockOptions, lock_file_mutex, workspace_mutex
-from pibox.project.trust.grants import host_paths
+from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, owned
 from pibox.system.engine.info import engine_info
@@ -34,9 +30,7 @@ class Published(NamedTuple):
     digest: str | None
 
 
-def publish(
-    workspace: Workspace, ask: trust.Ask, reference: str | None, platform: str | None, *, locked: bool
-) -> Published:
+def require_valid(reference: str | None, platform: str | None) -> None:
     if reference and not re.fullmatch(REFERENCE, reference, re.ASCII):
         raise BadInput(
             "usage", f"--push {reference} is not a valid image name.", "For example: registry.example.com/team/box:7"
@@ -45,39 +39,27 @@ def publish(
         raise BadInput(
             "usage", "--platform takes one platform, such as linux/arm64.", "Push each platform under its own tag."
         )
-    with workspace_mutex(workspace):
-        ours = trust.approved_project(workspace, ask).building
-        team = _team_of(ours)
-        own = f"linux/{engine_info().architecture}"
-        foreign = platform if platform and not f"{platform}/".startswith(f"{own}/") else None
-        if foreign and team.base == bootstrap.NAME:
-            raise BadInput("usage", f"{bootstrap.NAME} is made for {own} only.", "Use a base from a registry.")
-        with lock_file_mutex(ours, moving=True):
-            pin(ours, LockOptions(locked, whole=True)).save()
-        lock = read_lock(workspace.lock_file)
-        assert lock
-        recipe = Recipe(team, lock, obtain_base(team.base, lock.base), foreign)
-        image = build_from(recipe, ours)
-        return Published(image, reference, _push(image, recipe, ours, reference) if reference else None)
 
 
-def _team_of(ours: Project) -> Project:
-    """Returns the project without the user's own layers. It refuses a path that only an override kept from approval."""
-    if not ours.workspace.config_file:
-        raise BadInput("config-missing", "There is no pibox.toml to build from.", "Run: pibox init")
-    team, approved = ours.team.building, host_paths(ours)
-    for key, paths in host_paths(team).items():
-        is_unseen = key.startswith(("files.", "packages.", "image.")) and approved.get(key) != paths
-        if is_unseen and any(not ours.workspace.holds(path) or ours.hidden_in(path) for path in paths):
-            message = (
-                f"{key} in pibox.toml names a path that is hidden or outside the workspace. You have not approved "
-                "it, because your local config overrides it."
-            )
-            raise BadInput("not-approved", message, "Remove the override, so that you can approve what will be pushed.")
-    return team
+def foreign_platform(team: ApprovedProject, platform: str | None) -> str | None:
+    """Returns the platform, unless it is the engine's own."""
+    own = f"linux/{engine_info().architecture}"
+    foreign = platform if platform and not f"{platform}/".startswith(f"{own}/") else None
+    if foreign and team.base == bootstrap.NAME:
+        raise BadInput("usage", f"{bootstrap.NAME} is made for {own} only.", "Use a base from a registry.")
+    return foreign
 
 
-def _push(image: Image, recipe: Recipe, ours: Project, reference: str) -> str:
+def publish(team: ApprovedProject, ours: ApprovedProject, reference: str | None, platform: str | None) -> Published:
+    """`ours` gives this machine's build network and log folder."""
+    lock = LockPair(ours).shared
+    assert lock
+    recipe = Recipe(team, lock, obtain_base(team.base, lock.base), platform)
+    image = build_from(recipe, ours)
+    return Published(image, reference, _push(image, recipe, ours, reference) if reference else None)
+
+
+def _push(image: Image, recipe: Recipe, ours: ApprovedProject, reference: str) -> str:
     workspace = ours.workspace
     remote = re.sub(r"//[^/]*@", "//", _git(workspace, "config", "--get", "remote.origin.url"))
     labels = {

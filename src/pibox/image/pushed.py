@@ -5,10 +5,10 @@ import logging
 from pibox.core.errors import StepFailed
 from pibox.image.base import PULL_TIME
 from pibox.image.recipe import digest_of
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.project.manifest import manifest
-from pibox.system.engine import docker_api, docker_cli, spec
+from pibox.system.engine import docker_api, docker_cli, owned
 from pibox.system.engine.spec import ContainerSpec
 from pibox_entry.actions import Obstacle
 from pibox_entry.manifest import IMAGE_MANIFEST, Manifest, parse_manifest
@@ -16,14 +16,14 @@ from pibox_entry.manifest import IMAGE_MANIFEST, Manifest, parse_manifest
 log = logging.getLogger(__name__)
 
 
-def tag_for(project: Project, lock: Lock) -> str | None:
+def tag_for(project: ApprovedProject, lock: Lock) -> str | None:
     """Returns the tag that the image gets once it has been checked, or None if it has not been pulled."""
     found = docker_api.image(project.config.image.from_)
     expected = {name: package.expect.model_dump() for name, package in project.config.packages.items()}
     return f"pibox:{digest_of({}, found.id, manifest(project, lock)[0].to_json(), expected)}" if found else None
 
 
-def obtain(project: Project, lock: Lock) -> None:
+def obtain(project: ApprovedProject, lock: Lock) -> None:
     """Pulls the image if it is missing. A tag can move, so it also pulls if the local copy does not match."""
     reference = project.config.image.from_
     if not docker_api.image(reference) or _differences(project, lock):
@@ -43,7 +43,7 @@ def obtain(project: Project, lock: Lock) -> None:
 
 
 def _manifest_of(reference: str) -> Manifest:
-    done = spec.run(ContainerSpec(reference, [IMAGE_MANIFEST], entrypoint="cat"), check=False)
+    done = owned.run("manifest", ContainerSpec(reference, [IMAGE_MANIFEST], entrypoint="cat"), check=False)
     try:
         return parse_manifest(done.stdout.decode())
     except (ValueError, KeyError, TypeError, Obstacle):
@@ -53,7 +53,7 @@ def _manifest_of(reference: str) -> Manifest:
         ) from None
 
 
-def _differences(project: Project, lock: Lock) -> list[str]:
+def _differences(project: ApprovedProject, lock: Lock) -> list[str]:
     wanted, has = manifest(project, lock)[0], _manifest_of(project.config.image.from_)
     ours, theirs = ({each.name: each for each in side.packages} for side in (wanted, has))
     lines = [f"It has pi {has.pi}, and the lock has {wanted.pi}."] if has.pi != wanted.pi else []

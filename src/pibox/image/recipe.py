@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pibox.core import resources
+from pibox.core.content import Content
 from pibox.core.templates import render
 from pibox.image.base import Base
 from pibox.project import certificates
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.update import source_archive
@@ -18,7 +19,7 @@ from pibox.project.manifest import manifest
 Context = dict[str, bytes]
 
 
-def system_context(project: Project, base: Base) -> Context:
+def system_context(project: ApprovedProject, base: Base) -> Context:
     authorities = certificates.bundle(project)
     return {
         "certificates.crt": authorities,
@@ -31,7 +32,7 @@ def system_context(project: Project, base: Base) -> Context:
     }
 
 
-def tools_context(project: Project, base: Base) -> Context:
+def tools_context(project: ApprovedProject, base: Base) -> Context:
     context = system_context(project, base)
     tools = render("tools.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
     scripts = {"converge": "bin/converge", "relay": "relay.sh"}
@@ -42,7 +43,7 @@ def tools_context(project: Project, base: Base) -> Context:
     }
 
 
-def gateway_context(project: Project, base: Base) -> Context:
+def gateway_context(project: ApprovedProject, base: Base) -> Context:
     context = {name: content for name, content in system_context(project, base).items() if not name.startswith("lib/")}
     file = render("gateway.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
     return {**context, "Dockerfile": file, "gateway": (resources.IMAGES / "gateway.sh").read_bytes()}
@@ -55,7 +56,7 @@ def digest_of(context: Context, *more: object) -> str:
 
 @dataclass(frozen=True)
 class Recipe:
-    project: Project
+    project: ApprovedProject
     lock: Lock
     base: Base
     platform: str | None = None  # None for the engine's own platform
@@ -67,7 +68,7 @@ class Recipe:
         inputs = {**self._files, "Dockerfile": self._dockerfile(secret=False, probe_timeout=0)}
         return f"pibox:{digest_of(inputs, self.base.identity, expected, *filter(None, [self.platform]))}"
 
-    def context(self, npmrc: Npmrc, probe_timeout: int) -> Context:
+    def context(self, npmrc: Npmrc, probe_timeout: int) -> dict[str, Content]:
         archives = {name: source_archive(self.project, name, pin) for name, pin in self.lock.pins.items()}
         return {
             **self._files,

@@ -4,47 +4,52 @@ import json
 from functools import cache
 from typing import Any
 
+from pibox.core.content import Content, tar_of
 from pibox.image import proxies
 from pibox.image.base import Base, obtain_base
 from pibox.image.tools import tools_image
-from pibox.project.config.project import Project
-from pibox.project.lock.folder import tar_of
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import read_npmrc
 from pibox.project.lock.pinning import BASE, LockOptions, Pinning, pin_with, starting_pair
 from pibox.project.lock.update import Request
 from pibox.system import machine
-from pibox.system.engine import owned, spec
+from pibox.system.engine import owned
 from pibox.system.engine.spec import ContainerSpec
 
 TIME_LIMIT = 3600
-SCRIPT = "tar -xf - -C /requests --no-same-owner && exec /usr/bin/python3 -BS -m pibox_entry.vendor resolve /requests"
+SCRIPT = "tar -xf - -C / --no-same-owner && exec /usr/bin/python3 -BS -m pibox_entry.vendor resolve /requests"
 
 
-def pin(project: Project, options: LockOptions) -> Pinning:
+def pin(project: ApprovedProject, options: LockOptions) -> Pinning:
     pair = starting_pair(project, options)
     # Someone who runs a pushed image may never need the base image, so it is fetched only when it is used.
     base = cache(lambda: obtain_base(project.base, pair.base, refresh=BASE in options.moving and not options.dry_run))
     keeps_base = (options.locked and not pair.is_own_base) or (project.config.image.from_ and not options.whole)
     base_pin = pair.base if keeps_base else base().pin
-    return pin_with(lambda requests: resolve_in_container(project, base(), requests), pair, base_pin, options)
+    return pin_with(lambda requests: resolve_in_container(project, base(), requests), project, pair, base_pin, options)
 
 
-def resolve_in_container(project: Project, base: Base, requests: dict[str, Request]) -> dict[str, Any]:
+def resolve_in_container(project: ApprovedProject, base: Base, requests: dict[str, Request]) -> dict[str, Any]:
     image = tools_image(project, base)
     npmrc = read_npmrc(project.workspace)
     listed = {name: request.listed for name, request in requests.items()}
-    files = {f"{name}.tar": request.archive for name, request in requests.items() if request.archive}
-    files |= {"requests.json": json.dumps(listed).encode(), "npmrc": (npmrc.public + npmrc.secret).encode()}
+    files: dict[str, Content] = {
+        f"requests/{name}.tar": request.archive for name, request in requests.items() if request.archive
+    }
+    files |= {
+        "requests/requests.json": json.dumps(listed).encode(),
+        "secret/npmrc": (npmrc.public + npmrc.secret).encode(),
+    }
     changed = proxies.for_containers(project.build_network)
     resolver = ContainerSpec(
         image,
         ["-c", SCRIPT],
         entrypoint="/bin/sh",
-        env={"npm_config_userconfig": "/requests/npmrc"},  # on a tmpfs, so that the token stays in memory
+        env={"npm_config_userconfig": "/secret/npmrc"},  # on a tmpfs, so that the token stays in memory
         private_env=changed,  # a proxy's address may hold a password
         network=project.build_network,
         capabilities=["DAC_OVERRIDE"],
-        extra=["--tmpfs=/requests", *(f"--env={name}" for name in machine.current().proxies if name not in changed)],
+        extra=["--tmpfs=/secret", *(f"--env={name}" for name in machine.current().proxies if name not in changed)],
     )
-    with owned.throwaway("lock", resolver) as named:
-        return npmrc.redact_errors(json.loads(spec.run(named, stdin=tar_of(files), timeout=TIME_LIMIT).stdout))
+    with tar_of(files) as stdin:
+        return npmrc.redact_errors(json.loads(owned.run("lock", resolver, stdin=stdin, timeout=TIME_LIMIT).stdout))

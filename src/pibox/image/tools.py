@@ -3,7 +3,7 @@
 from pibox.image.base import Base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
 from pibox.image.recipe import digest_of, gateway_context, tools_context
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.pair import LockPair
 from pibox.system.engine import docker_api
@@ -11,11 +11,11 @@ from pibox.system.engine import docker_api
 CONTEXTS = {"tools": tools_context, "gateway": gateway_context}
 
 
-def tools_tag(project: Project, base: Base, kind: str = "tools") -> str:
+def tools_tag(project: ApprovedProject, base: Base, kind: str = "tools") -> str:
     return f"pibox:{kind}-{digest_of(CONTEXTS[kind](project, base), base.identity)}"
 
 
-def tools_image(project: Project, base: Base | None = None, kind: str = "tools") -> str:
+def tools_image(project: ApprovedProject, base: Base | None = None, kind: str = "tools") -> str:
     base = base or obtain_base(project.base, LockPair(project).base)
     with one_build_of(tag := tools_tag(project, base, kind)):
         if not docker_api.image(tag):

@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 from pibox.core import inputs
-from pibox.project.config.project import Project
+from pibox.core.files import read_limited
+from pibox.project.approved import ApprovedProject
 
+SIZE_LIMIT = 16  # MiB
 VARIABLES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
 CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
@@ -14,7 +16,7 @@ def default_files() -> list[Path]:
     return [Path(file).absolute() for file in map(inputs.variable, VARIABLES) if file]
 
 
-def bundle(project: Project) -> bytes:
+def bundle(project: ApprovedProject) -> bytes:
     """Returns the certificates in one PEM file. A private key in any of the files is left out."""
     named = project.config.image.ca_certificates
     found = [block for file in default_files() for block in blocks_in(file)] if named is None else []
@@ -28,5 +30,5 @@ def bundle(project: Project) -> bytes:
 
 
 def blocks_in(file: Path) -> list[bytes]:
-    blocks = CERTIFICATE.findall(file.read_bytes()) if inputs.watch(file).is_file() else []
+    blocks = CERTIFICATE.findall(read_limited(inputs.watch(file), SIZE_LIMIT, "config") or b"")
     return [b"".join(line.strip() + b"\n" for line in block.splitlines() if line.strip()) for block in blocks]

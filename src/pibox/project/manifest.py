@@ -2,14 +2,15 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from pibox.core import inputs
 from pibox.core.paths import BOX_HOME
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.config.sources import Git
 from pibox.project.lock.file import Lock
-from pibox.project.lock.folder import LEFT_OUT
+from pibox.project.lock.folder import files_in
 from pibox_entry.manifest import File, Manifest, Package
 from pibox_entry.ready import NOTE
 from pibox_ssh.host_files import is_private_key
@@ -18,7 +19,9 @@ WRITABLE = f"{BOX_HOME}/.pi/writable"
 SIZE_LIMIT = 64 * 2**20
 
 
-def manifest(project: Project, lock: Lock | None, native_root: str | None = None) -> tuple[Manifest, dict[str, bytes]]:
+def manifest(
+    project: ApprovedProject, lock: Lock | None, native_root: str | None = None
+) -> tuple[Manifest, dict[str, bytes]]:
     """Returns the manifest, and the content of each default file by its digest."""
     pins, opt = lock.pins if lock else {}, f"{native_root}/current/opt" if native_root else "/opt"
     kept = f"{native_root}/writable" if native_root else WRITABLE
@@ -37,32 +40,40 @@ def manifest(project: Project, lock: Lock | None, native_root: str | None = None
         )
         for name, package in project.config.packages.items()
     ]
-    files, contents, total = {}, {}, 0
+    files, contents = {}, dict[str, bytes]()
+    room = SIZE_LIMIT
     for key in project.config.files:
         for destination, source in _sources(project, key):
-            if (total := total + source.stat().st_size) > SIZE_LIMIT:
+            content, is_program = project.once(("file", source), partial(_read, source, room))
+            if (room := room - len(content)) < 0:
                 raise project.refusal(["files", key], "puts [files] over its limit of 64 MiB")
-            digest = hashlib.sha256(content := source.read_bytes()).hexdigest()
             if is_private_key(content) or destination == ".pi/agent/auth.json":
-                raise project.refusal(
-                    ["files", key], f"includes the secret {source}, which would be stored in the image"
-                )
-            contents[digest] = content
-            files[destination] = File(f"{opt}/pibox/files/{digest}", digest, bool(source.stat().st_mode & 0o100))
+                problem = f"includes the secret {source}, which would be stored in the image"
+                raise project.refusal(["files", key], problem)
+            contents[digest := hashlib.sha256(content).hexdigest()] = content
+            files[destination] = File(f"{opt}/pibox/files/{digest}", digest, is_program)
     note = None if native_root else NOTE
     return Manifest((lock and lock.pi.version) or "", packages, project.config.settings, files, note), contents
 
 
-def _sources(project: Project, key: str) -> Iterator[tuple[str, Path]]:
+def _read(source: Path, room: int) -> tuple[bytes, bool]:
+    """Reads at most one byte more than fits."""
+    with source.open("rb") as file:
+        return file.read(min(room, source.stat().st_size) + 1), bool(source.stat().st_mode & 0o100)
+
+
+def _paths_in(named: Path) -> list[Path]:
+    real = inputs.watch_tree(named).resolve()
+    return [named, *sorted(named / path.relative_to(real) for path, _, _ in (files_in(real) if real.is_dir() else ()))]
+
+
+def _sources(project: ApprovedProject, key: str) -> Iterator[tuple[str, Path]]:
     """Yields the destination and the source of each file of one [files] entry."""
-    workspace = project.workspace
-    named = inputs.watch_tree(project.host_path(project.config.files[key]))
+    workspace, named = project.workspace, project.host_path(project.config.files[key])
     if not named.exists():
         raise project.refusal(["files", key], f"names {named}, which does not exist")
-    for path in [named, *(sorted(named.rglob("*")) if named.is_dir() else [])]:
+    for path in project.once(("files", named), partial(_paths_in, named)):
         inside = path.relative_to(named)
-        if any(map(LEFT_OUT.fullmatch, inside.parts)):
-            continue
         if named.is_relative_to(workspace.root) and not workspace.holds(path):
             raise project.refusal(["files", key], f"includes {path}, which is a link out of the workspace")
         if path.is_file() and (hidden := project.hidden_in(path)):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.core.paths import BOX_HOME, cache_folder, config_folder, data_folder, state_folder
+from pibox.project import last_use
 from pibox.system import machine
 
 CONFIG_NAME = "pibox.toml"
@@ -43,6 +44,7 @@ class Workspace(NamedTuple):
     box: str | None = None  # the name given with --box
     worktree: Worktree | None = None  # set if that box has its own git worktree
     native: bool = False  # whether the command works on a native install, and not on a container
+    config_is_lost: bool = False  # its pibox.toml has disappeared, so only pibox's memory makes this the workspace
 
     def for_box(self, box: str) -> "Workspace":
         if self.native:
@@ -82,6 +84,10 @@ class Workspace(NamedTuple):
         """The folder's inode. A mount keeps the old folder when a new clone takes its path."""
         elsewhere = self.worktree or self.remote
         return elsewhere.folder_id if elsewhere else str(self.root.stat().st_ino)
+
+    @property
+    def has_usual_config(self) -> bool:
+        return self.config_file == self.root / CONFIG_NAME
 
     @property
     def lock_file(self) -> Path:
@@ -136,12 +142,14 @@ def find_workspace() -> Workspace:
         if not file.is_file():
             raise BadInput("config-missing", f"PIBOX_CONFIG names {file}, which is not a file.", "Correct or unset it.")
         return checked(Workspace(file.parent.resolve(), file.parent.resolve() / file.name))
-    here = Path.cwd()
-    upward = [here, *here.parents]
-    for folder in upward:
-        if os.path.lexists(folder / CONFIG_NAME):
-            return checked(Workspace(folder, folder / CONFIG_NAME))
-    return checked(Workspace(next((folder for folder in upward if (folder / ".git").exists()), here), None))
+    upward = [Path.cwd(), *Path.cwd().parents]
+    configured = next((folder for folder in upward if os.path.lexists(folder / CONFIG_NAME)), None)
+    root = configured or next((folder for folder in upward if (folder / ".git").exists()), upward[0])
+    # Otherwise an agent could delete pibox.toml, and the next command would give it a larger folder and no seal.
+    for folder in upward[: upward.index(configured)] if configured else upward:
+        if last_use.read(Workspace(folder, None)).had_config:
+            return checked(Workspace(folder, None, config_is_lost=folder != root))
+    return checked(Workspace(root, root / CONFIG_NAME if configured else None))
 
 
 def placeholder_workspace() -> Workspace:

@@ -7,15 +7,16 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:  # the fast path imports this module, and must not wait for pydantic
-    from pibox.project.config.project import Project
+    from pibox.core.operation import Operation
+    from pibox.project.approved import ApprovedProject
     from pibox.project.lock.file import Lock
     from pibox.project.lock.pinning import LockOptions, Pinning
-    from pibox.project.trust import Ask
     from pibox.project.workspace import Workspace
     from pibox.system.terminal import Session
     from pibox.targets.diagnosis import Row
     from pibox.verify.probe import Probe, Subject
     from pibox.verify.report import VerifyReport
+    from pibox.verify.runner import FromOutside
 
 
 class Report(NamedTuple):
@@ -78,29 +79,32 @@ class Instance(Protocol):
 class Target(Protocol):
     workspace: Workspace
 
+    def turn(self) -> AbstractContextManager[list[Operation]]:
+        """Waits for other workspaces that use the same place, settles what killed commands left, and yields that."""
+
     # From a config to a running pi.
 
-    def prepare(self, project: Project, *, dry_run: bool = False) -> None:
+    def prepare(self, project: ApprovedProject, *, dry_run: bool = False) -> None:
         """Refuses a config that cannot start here, before a build has taken minutes."""
 
-    def resolve(self, project: Project, options: LockOptions) -> Pinning:
+    def resolve(self, project: ApprovedProject, options: LockOptions) -> Pinning:
         """Works out the lock with the target's own npm. It does not write the lock."""
 
     def build(self, pinning: Pinning) -> Build:
         """Returns the build for these pins. A new build is returned only after pi has loaded its packages."""
 
     def probe(
-        self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool
+        self, build: Build, project: ApprovedProject, lock: Lock | None, *, user_files: bool, custom: bool
     ) -> VerifyReport:
         """Checks a build on an empty home, or on a copy of the user's files. `custom` adds their [[checks]]."""
 
-    def activate(self, build: Build, project: Project, *, force: bool = False) -> Instance:
+    def activate(self, build: Build, project: ApprovedProject, *, force: bool = False) -> Instance:
         """Puts the build to use. Without `force`, it does not end anyone's work to do so."""
 
-    def switch(self, build: Build, project: Project) -> Instance | None:
+    def switch(self, build: Build, project: ApprovedProject) -> Instance | None:
         """Like `activate`, but returns None in place of starting something that did not exist."""
 
-    def keep(self, build: Build, project: Project, lock: Lock) -> None:
+    def keep(self, build: Build, project: ApprovedProject, lock: Lock) -> None:
         """Reuses a build for a config that differs only in expecting what the build's probe found."""
 
     def discard(self, build: Build) -> None:
@@ -111,19 +115,29 @@ class Target(Protocol):
 
     # These only look.
 
-    def current(self, project: Project) -> tuple[Build | None, bool]:
+    def current(self, project: ApprovedProject) -> tuple[Build | None, bool]:
         """Returns the build in use, and whether it is the one for the config and the lock."""
 
-    def status(self, project: Project, *, plan: bool = False) -> Status:
+    def build_in_use(self) -> str | None:
+        """Returns the id of that build. It needs no config."""
+
+    def unfinished(self, project: ApprovedProject) -> list[Operation]:
+        """Returns the operations of killed commands that `turn` would settle."""
+
+    def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
         """Returns the state of the target. With `plan`, it adds the steps that `up` would take after locking."""
 
     def running(self) -> Instance:
         """Returns the target as it is, or raises NotRunning."""
 
-    def verify(self, project: Project, ask: Ask, *, connect: bool, probe: Probe | None) -> VerifyReport:
-        """Runs every check. `probe` may have been started already on the running instance."""
+    def verify(
+        self, project: ApprovedProject, known: FromOutside, *, connect: bool, probe: Probe | None
+    ) -> VerifyReport:
+        """Runs every check. `known` is what the command has found out. `probe` may have been started already."""
 
-    def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
+    def run_script(
+        self, project: ApprovedProject, source: str, *arguments: str, may_build: bool = False
+    ) -> Iterator[bytes]:
         """Runs Python source where pi keeps its files, and yields its lines. The target need not be up."""
 
     def python(self) -> list[str]:
@@ -132,5 +146,5 @@ class Target(Protocol):
     def ignores(self, key: str) -> bool:
         """Whether a config key, such as `box.memory`, has no effect here."""
 
-    def diagnose(self, project: Project | None) -> list[Row]:
+    def diagnose(self, project: ApprovedProject | None) -> list[Row]:
         """Returns doctor's findings about what this kind of target needs. `project` is None for a broken config."""

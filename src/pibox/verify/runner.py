@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
@@ -12,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from pibox.core import advice, process, resources
+from pibox.core.drafts import scratch_folder
 from pibox.core.errors import Unreachable
+from pibox.project.approved import ApprovedProject
 from pibox.project.config import catalog
-from pibox.project.config.project import Project
 from pibox.project.config.sources import Git
 from pibox.project.lock.file import Lock, Pin
 from pibox.system import machine
@@ -42,6 +42,10 @@ class FromOutside:
 
     outdated_pins: Sequence[str] = ()
     stale: bool = False
+    differences: Sequence[str] = ()
+    mounted: Sequence[str] = ()
+    unapproved: Sequence[str] = ()
+    unfinished: Sequence[str] = ()
     ssh: SshWanted = field(default_factory=SshWanted)
     uncreated: Sequence[str] = ()
     port_obstacles: Sequence[str] | None = None
@@ -55,7 +59,7 @@ class FromOutside:
 
 def verify(
     subject: Subject,
-    project: Project,
+    project: ApprovedProject,
     lock: Lock | None,
     outside: FromOutside | None = None,
     *,
@@ -70,7 +74,7 @@ def verify(
     outside = outside or FromOutside()
     with (
         nullcontext(probe) if probe else probing(subject) as answer,
-        tempfile.TemporaryDirectory(prefix="pibox-verify-") as folder,
+        scratch_folder("verify") as folder,
     ):
         results, expected_file = Path(folder, "results.json"), Path(folder, "expected.json")
         content = expectations(subject, project, lock, outside, custom=custom)
@@ -89,7 +93,7 @@ def verify(
 
 
 def expectations(
-    subject: Subject, project: Project, lock: Lock | None, outside: FromOutside, *, custom: bool
+    subject: Subject, project: ApprovedProject, lock: Lock | None, outside: FromOutside, *, custom: bool
 ) -> dict[str, Any]:
     """Returns what the checks are told. checks/expected.py describes each field."""
     pins = lock.pins if lock else {}
@@ -107,7 +111,7 @@ def expectations(
     }
 
 
-def _package(project: Project, name: str, pin: Pin | None, opt: str) -> dict[str, Any]:
+def _package(project: ApprovedProject, name: str, pin: Pin | None, opt: str) -> dict[str, Any]:
     package = project.config.packages[name]
     origin = package.origin
     return {

@@ -14,7 +14,7 @@ from pibox.project.config.editing import inline
 from pibox.project.config.lines import dotted
 from pibox.project.config.project import Project, layer_of
 from pibox.project.config.secrets import looks_secret
-from pibox.project.trust import keys_in
+from pibox.project.trust.approvals import keys_in
 from pibox_entry.plan_settings import leaves
 
 

@@ -10,9 +10,13 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from pibox.core import effects
 from pibox.core.errors import BadInput, Interrupted, PiboxError, StepFailed
 
 SCHEMA = 1
+ESCAPE_CODE = (
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # for the cursor and colours, or the window
+)
 
 
 class Result(NamedTuple):
@@ -33,7 +37,11 @@ class Result(NamedTuple):
 
 def printable(text: str) -> str:
     """Removes control characters, because a package or the agent may have written the text."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", re.sub(r"\x1b\[[\d;]*m", "", text))
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", re.sub(ESCAPE_CODE, "", text))
+
+
+def show_line(text: str) -> None:
+    print(printable(text), flush=True)
 
 
 def tell(text: str) -> None:
@@ -73,14 +81,19 @@ def present(command: Callable[[], Result], *, as_json: bool = False, debug: bool
 
 
 def outcome(command: Callable[[], Result]) -> Result:
-    """Runs a command, and returns an error as a result."""
-    try:
-        return command()
-    except (Exception, KeyboardInterrupt) as error:
-        if logging.getLogger("pibox").isEnabledFor(logging.DEBUG):
-            traceback.print_exc()
-        expected = _as_expected(error)
-        return Result(fields=expected.fields, error=expected)
+    """Runs a command, and returns an error as a result. The error says what the command had done by then."""
+    with effects.collecting() as done:
+        try:
+            return command()
+        except (Exception, KeyboardInterrupt) as error:
+            if logging.getLogger("pibox").isEnabledFor(logging.DEBUG):
+                traceback.print_exc()
+            expected = _as_expected(error)
+            if isinstance(expected, Interrupted):
+                expected.message = " ".join([expected.message, *(effect.sentence for effect in done.values())])
+            elif news := [effect.sentence for effect in done.values() if effect.is_news]:
+                expected.hint = " ".join([*news, expected.hint.replace("Nothing was changed. ", "")]).strip()
+            return Result(fields=expected.fields, error=expected)
 
 
 def _as_expected(error: BaseException) -> PiboxError:

@@ -2,7 +2,7 @@
 
 from pibox.cli.render.console import Result
 from pibox.cli.render.tables import rendered, text_table
-from pibox.targets.container.listing import Listed
+from pibox.targets.container.listing import Listed, Other
 from pibox.targets.container.volume.helper import size_text
 
 GONE = (
@@ -12,7 +12,7 @@ GONE = (
 )
 
 
-def listing_result(boxes: list[Listed]) -> Result:
+def listing_result(boxes: list[Listed], others: list[Other]) -> Result:
     rows = (
         (
             each.workspace + ("" if each.workspace_exists else " (gone)"),
@@ -26,6 +26,9 @@ def listing_result(boxes: list[Listed]) -> Result:
     )
     table = text_table(("Workspace", "Box", "State", "Container", "Volume", "Size"), rows)
     advice = [] if all(each.workspace_exists for each in boxes) else ["", GONE]
-    return Result(
-        rendered(table, *advice) if boxes else "There are no boxes.", {"boxes": [each._asdict() for each in boxes]}
-    )
+    parts = [table, *advice] if boxes else ["There are no boxes."]
+    if others:
+        more = ((each.kind, each.name, "" if each.size is None else size_text(each.size)) for each in others)
+        parts += ["", text_table(("pibox also has", "Name", "Size"), more)]
+    fields = {"boxes": [each._asdict() for each in boxes], "other": [each._asdict() for each in others]}
+    return Result(rendered(*parts), fields)

@@ -25,9 +25,15 @@ def restore_advice(backup: Backup | None) -> Result:
     return Result(text, backup_fields(backup))
 
 
-def down_result(workspace: Workspace, box: Box | None) -> Result:
+def down_result(workspace: Workspace, box: Box | None, deleted: list[str], kept: list[str]) -> Result:
+    """`deleted` and `kept` are the volumes for box.private."""
     text = f"Removed {box.name}. The volume {box.label('volume')} is kept." if box else _no_box(workspace)
-    return Result(text + _worktree_note(workspace), {"removed": box is not None}, summary=text)
+    lines = [text, *(f"Removed the volume {name}." for name in deleted)]
+    if kept and workspace.box:
+        lines.append(f"Its private folders are kept. To delete them, run: {advise('down', '--private')}")
+    return Result(
+        "\n".join(lines) + _worktree_note(workspace), {"removed": box is not None, "volumes": deleted}, summary=text
+    )
 
 
 def down_with_volumes_result(

@@ -33,7 +33,8 @@ def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, workt
         return planned(where, locked=locked)
     if not worktree:
         return where.run(lambda workspace: brought_up(workspace, locked=locked), UP_NEEDS)
-    from pibox.targets.container.worktree import box_for, with_worktree
+    from pibox.commands.worktree import with_worktree
+    from pibox.targets.container.worktree import box_for
 
     named = where._replace(box=where.box or box_for(worktree))
     return named.run(lambda workspace: brought_up(with_worktree(workspace, ask, worktree), locked=locked), UP_NEEDS)
@@ -57,18 +58,18 @@ def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = Fals
     from pibox.cli.render.volume import restore_advice
     from pibox.commands import home
 
-    status, backup = home.fresh_home(workspace, ask, locked=locked)
-    return (
-        status_result(status, applied=True).then(verified(workspace)).then(restore_advice(backup))._replace(summary="")
-    )
+    with home.fresh_home(workspace, ask, locked=locked) as (status, backup):
+        checked = status_result(status, applied=True).then(verified(workspace))
+    return checked.then(restore_advice(backup))._replace(summary="")
 
 
 @command(
     at=ON_HOSTS,
     needs=CONTAINER,
     volume="Also back up and delete the home volume, and delete the folders in box.private.",
+    private="Also delete this box's folders in box.private, but keep the home volume.",
 )
-def down(workspace: Workspace, volume: bool = False) -> Result:
+def down(workspace: Workspace, volume: bool = False, json: bool = False, private: bool = False) -> Result:
     """Stop and remove the box's container.
 
     The home volume is kept, so `pibox up` brings the box back with your transcripts and settings.
@@ -83,20 +84,22 @@ def down(workspace: Workspace, volume: bool = False) -> Result:
     uninstall.require_one_box(workspace)
     if volume:
         return down_with_volumes_result(workspace, *home.down_with_volumes(workspace, ask))
-    return down_result(workspace, uninstall.down(workspace))
+    return down_result(workspace, *uninstall.down(workspace, with_private=private))
 
 
 @command("list", at=("host", "jobs"), needs=ENGINE_ONLY)
 def list_(workspace: Workspace) -> Result:
     """List the boxes and home volumes of all your projects.
 
+    It also lists everything else that pibox has created on the engine.
+
     Examples:
         pibox list
     """
     from pibox.cli.render.listing import listing_result
-    from pibox.targets.container.listing import boxes
+    from pibox.targets.container.listing import everything
 
-    return listing_result(boxes())
+    return listing_result(*everything())
 
 
 @command(at=("host", "jobs"), needs=ENGINE_ONLY)
@@ -108,9 +111,9 @@ def prune(workspace: Workspace, dry_run: bool = False) -> Result:
     Examples:
         pibox prune --dry-run
     """
-    from pibox.image import pruning
+    from pibox.commands.prune import prune
 
-    tags = pruning.prune(workspace, dry_run=dry_run)
+    tags = prune(workspace, dry_run=dry_run)
     text = "\n".join(f"{'To remove:' if dry_run else 'Removed'} {tag}" for tag in tags)
     return Result(text or "There are no unused pibox images.", {"images": tags, "dry_run": dry_run})
 

@@ -3,27 +3,22 @@
 from functools import reduce
 from pathlib import Path
 
-from pibox.cli.render.console import Result, ask, outcome, printable
+from pibox.cli.render.console import Result, ask, outcome, printable, show_line
 from pibox.cli.render.status import status_result
 from pibox.cli.selector import CONTAINER, Needs, TargetSelector
 from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command, one_of, passed_on
-from pibox.commands.verify import early_probe
+from pibox.commands import verify as verifying
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace
-from pibox.targets.kinds import target_of
 
 ONLY_LOOKS = Needs(runs_pi=False, host_summary=True)
 
 
 def verified(workspace: Workspace, *, connect: bool = False, verbose: bool = False) -> Result:
-    with early_probe(workspace) as probe:
-        from pibox.cli.render.verify import verify_result
-        from pibox.project.config.project import load_project
+    with verifying.early_probe(workspace) as probe:
+        from pibox.cli.render.verify import verify_result  # slow to import, so pi starts first
 
-        target = target_of(workspace)
-        return verify_result(
-            lambda: target.verify(load_project(workspace), ask, connect=connect, probe=probe), verbose=verbose
-        )
+        return verify_result(lambda: verifying.verify(workspace, ask, connect=connect, probe=probe), verbose=verbose)
 
 
 @command(
@@ -54,9 +49,8 @@ def verify(
         if not container:
             return verified(workspace, connect=connect, verbose=verbose)
         from pibox.cli.render.verify import verify_result
-        from pibox.targets.container.verification import verify_container
 
-        return verify_result(lambda: verify_container(workspace, container), verbose=verbose)
+        return verify_result(lambda: verifying.verify_container(workspace, container), verbose=verbose)
 
     for flag, value in {"native": where.native, "box": where.box, "connect": connect}.items():
         one_of(container=container, **{flag: value})
@@ -116,7 +110,9 @@ def logs(where: TargetSelector, follow: bool = False, network: bool = False, jso
 
         if network:
             return network_result(*logs.requests(workspace))
-        return Result(status=logs.follow(workspace)) if follow else Result(printable(logs.text(workspace)))
+        if follow:
+            return Result(status=logs.follow(workspace, show_line))
+        return Result(printable(logs.text(workspace)))
 
     one_of(follow=follow, network=network)
     if json and not network:

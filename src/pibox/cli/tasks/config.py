@@ -121,6 +121,6 @@ def config(workspace: Workspace) -> Result:
         pibox config
     """
     from pibox.cli.render.config import config_result
-    from pibox.project.config.project import load_project
+    from pibox.project import trust
 
-    return config_result(load_project(workspace))
+    return config_result(trust.as_written(workspace))

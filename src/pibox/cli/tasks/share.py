@@ -23,7 +23,7 @@ def build(workspace: Workspace, push: str | None = None, platform: str | None = 
     """
     from pibox.cli.render.image import image_result
     from pibox.commands.lock import build
-    from pibox.image.publishing import publish
+    from pibox.commands.publish import publish
     from pibox.targets.protocol import Build
 
     if not (push or platform):

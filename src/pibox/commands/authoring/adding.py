@@ -2,52 +2,50 @@
 
 import re
 import tomllib
+from pathlib import Path
 from typing import Any
 
 from pibox.commands.authoring.package_spec import PackageSpec
+from pibox.commands.turn import pins_turn, turn
+from pibox.core import effects
 from pibox.core.errors import BadInput, PiboxError
-from pibox.project import trust
-from pibox.project.config.edit import Edit, Edited, ignore_local_file
+from pibox.project import file_changes, trust
+from pibox.project.config.edit import Edit, Edited, ignoring_local_file
 from pibox.project.config.editing import section, with_additions
 from pibox.project.config.merge import merged
 from pibox.project.config.project import Project
-from pibox.project.lock.pinning import LockOptions, lock_file_mutex, workspace_mutex
+from pibox.project.lock.pinning import LockOptions
+from pibox.project.trust import following
 from pibox.project.workspace import Workspace
-from pibox.targets.kinds import target_of
 
 
 def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: str) -> Edited:
-    with workspace_mutex(workspace):
-        target, before = target_of(workspace), trust.approved_project(workspace, ask)
-        edit = Edit(before, layer)
+    with turn(workspace) as (target, _), pins_turn(workspace):
+        before = trust.approved_project(workspace, ask)
+        effects.untouched(file_changes.SUBJECT, "The config and the lock are unchanged.")
+        edit, names = Edit(before, layer), _names(package_spec)
         text = _with_package(before, edit, package_spec)
-        trial, names = edit.applied(before, text), _names(package_spec)
-        with lock_file_mutex(trial, moving=True):
-            try:
-                pinning = target.resolve(trial.building, LockOptions())
-                build = target.build(pinning)
-                verify_report = build.verify_report or target.probe(
-                    build, trial, pinning.new, user_files=False, custom=False
-                )
-            except PiboxError as error:
-                is_the_packages = error.code in ("probe-failed", "unknown-package", "vendor")
-                hint = "Check the source and its version, or fix the package." if is_the_packages else error.hint
-                error.hint = f"{edit.file} and the lock are unchanged. {hint}".strip()
-                raise
-            own = tomllib.loads(text).get("packages", {})
-            for seen in (each for each in verify_report.packages if each["name"] in names and each["name"] in own):
-                text = with_additions(text, section(("packages", seen["name"]), _expectation(seen)))
-            after, done = edit.applied(before, text), Edited(notes=package_spec.notes)
-            if text != edit.text:
-                edit.write(text)
-                done.files.append(edit.file)
-            done.approved = trust.follow_edit(before, after)
-            done.files += pinning.save()
+        trial = trust.with_own_edit(before, edit.applied(before, text))
+        try:
+            pinning = target.resolve(trial.building, LockOptions())
+            build = target.build(pinning)
+            found = build.verify_report or target.probe(build, trial, pinning.new, user_files=False, custom=False)
+        except PiboxError as error:
+            is_the_packages = error.code in ("probe-failed", "unknown-package", "vendor")
+            hint = "Check the source and its version, or fix the package." if is_the_packages else error.hint
+            error.hint = f"{edit.file} and the lock are unchanged. {hint}".strip()
+            raise
+        own = tomllib.loads(text).get("packages", {})
+        for seen in (each for each in found.packages if each["name"] in names and each["name"] in own):
+            text = with_additions(text, section(("packages", seen["name"]), _expectation(seen)))
+        after = trust.with_own_edit(before, edit.applied(before, text))
+        edits, move = edit.changes(text), following.of_edit(before, after)
+        ignoring = ignoring_local_file(workspace.root) if layer == "local" else []
+        locks = pinning.save([*edits, *ignoring], move)
         target.keep(build, after.building, pinning.new)
-    if layer == "local" and (ignoring := ignore_local_file(workspace.root)):
-        done.files.append(ignoring)
-    done.packages = {name: after.config.packages[name].expect.model_dump(exclude_defaults=True) for name in names}
-    return done
+    files = [*([edit.file] if edits else []), *locks, *(Path(change.path) for change in ignoring)]
+    packages = {name: after.config.packages[name].expect.model_dump(exclude_defaults=True) for name in names}
+    return Edited(files, packages, move.lines, package_spec.notes)
 
 
 def _names(package_spec: PackageSpec) -> list[str]:

@@ -1,15 +1,16 @@
 """`pibox init`."""
 
 import os
+from pathlib import Path
 
 from pibox.commands.authoring.existing_pi import Existing
 from pibox.core import resources
 from pibox.core.errors import BadInput
-from pibox.project import trust
+from pibox.project import file_changes, trust
 from pibox.project.config import catalog
-from pibox.project.config.edit import Edit, Edited, ignore_local_file
+from pibox.project.config.edit import Edit, Edited, ignoring_local_file
 from pibox.project.config.editing import with_additions
-from pibox.project.config.project import load_project
+from pibox.project.trust import following
 from pibox.project.workspace import Workspace
 
 
@@ -21,7 +22,7 @@ def init(workspace: Workspace, layer: str, presets: list[str], source: str | Non
         )
     if unknown := [name for name in presets if name not in catalog.presets()]:
         raise BadInput("usage", f"There is no preset {unknown[0]}.", f"Choose from: {', '.join(catalog.presets())}")
-    before, text = load_project(workspace), (resources.TEMPLATES / "pibox.toml").read_text("utf-8")
+    before, text = trust.as_written(workspace), (resources.TEMPLATES / "pibox.toml").read_text("utf-8")
     edit, existing = Edit(before, layer), Existing(source, workspace, layer) if source else None
     text = with_additions(text, existing.text) if existing else text
     have = {catalog.entry_for(each.origin) for each in edit.applied(before, text).config.packages.values()}
@@ -30,15 +31,15 @@ def init(workspace: Workspace, layer: str, presets: list[str], source: str | Non
         if entry not in have:
             text = with_additions(text, entry.text)
     after = edit.applied(before, text)
-    edit.write(text)
-
     done = Edited([file], notes=[*(existing.notes if existing else ()), *(e.advice for e in entries if e.advice)])
     own = next(each.content for each in after.layers if each.name == layer)
     done.packages = {name: package.get("expect", {}) for name, package in own.get("packages", {}).items()}
-    if layer == "project" and (ignoring := ignore_local_file(workspace.root)):
-        done.files.append(ignoring)
+    changes = ignoring_local_file(workspace.root) if layer == "project" else []
+    done.files += [Path(change.path) for change in changes]
     # The agent may have written a settings.json that is in the workspace.
     is_agents = existing and (workspace.holds(existing.file) or existing.file.is_relative_to(workspace.root))
     if layer == "project" and not is_agents:
-        done.approved = trust.follow_edit(before, after)
+        move = following.of_edit(before, after)
+        done.approved, changes = move.lines, [*changes, *following.approval_changes(workspace, move)]
+    file_changes.commit(workspace, [*edit.changes(text), *changes])
     return done

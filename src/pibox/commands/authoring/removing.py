@@ -2,36 +2,41 @@
 
 import difflib
 
+from pibox.commands.turn import pins_turn
+from pibox.core import drafts
 from pibox.core.errors import BadInput
-from pibox.project import trust
+from pibox.project import file_changes, trust
 from pibox.project.config import catalog
 from pibox.project.config.edit import Edit, Edited
 from pibox.project.config.editing import without
 from pibox.project.config.layer import Layer
-from pibox.project.config.project import Project, load_project
+from pibox.project.config.project import Project
 from pibox.project.lock.pair import LockPair
-from pibox.project.lock.pinning import LockOptions, lock_file_mutex, pin_with, workspace_mutex
+from pibox.project.lock.pinning import LockOptions, pin_with
 from pibox.project.lock.update import outdated
+from pibox.project.trust import following
 from pibox.project.workspace import Workspace
 from pibox_entry.plan_settings import KeyPath, leaves, value_at
 
 
 def remove(workspace: Workspace, name: str, only: str | None) -> Edited:
-    with workspace_mutex(workspace):
-        before = after = load_project(workspace)
+    with pins_turn(workspace):
+        drafts.delete_abandoned()
+        before = after = trust.as_written(workspace)
         chosen, edits = _layers(before, name, only), {}
         entry = catalog.entry_for(before.config.packages[name].origin) or catalog.entries().get(name)
         for layer in reversed(chosen):  # the later one may only add to the earlier one's table
             edit = Edit(before, layer.name)
             edits[edit] = without(edit.text, [("packages", name), *_untouched_defaults(entry, layer)])
             after = edit.applied(after, edits[edit])
-        for edit, text in edits.items():
-            edit.write(text)
-        done = Edited([edit.file for edit in edits], {name: {}}, trust.follow_edit(before, after))
-        with lock_file_mutex(after, moving=True):
-            pair = LockPair(after)
-            if pair.lock and set(outdated(after, pair.lock)) <= {name} - set(after.config.packages):
-                done.files += pin_with(lambda _: {}, pair, pair.base, LockOptions()).save()
+        changes = [change for edit, text in edits.items() for change in edit.changes(text)]
+        move, readable = following.of_edit(before, after), trust.approved_part_of(after)
+        done, pair = Edited([edit.file for edit in edits], {name: {}}, move.lines), LockPair(readable)
+        is_all_read = readable.config.packages == after.config.packages
+        if pair.lock and is_all_read and set(outdated(readable, pair.lock)) <= {name} - set(after.config.packages):
+            done.files += pin_with(lambda _: {}, readable, pair, pair.base, LockOptions()).save(changes, move)
+        else:
+            file_changes.commit(workspace, [*changes, *following.approval_changes(workspace, move)])
     if name in after.config.packages:
         done.notes.append(
             f"{name} stays installed, because another config file has it too. `pibox config` shows which."

@@ -9,10 +9,11 @@ from pathlib import Path
 from pibox.commands.doctor.keys import keys
 from pibox.core.advice import advise
 from pibox.project import certificates, trust
-from pibox.project.config.project import Project, load_project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.update import outdated
 from pibox.project.manifest import manifest
+from pibox.project.trust.approvals import keys_in
 from pibox.project.workspace import Workspace
 from pibox.targets.diagnosis import Row, examined, not_examined
 from pibox.targets.kinds import target_of
@@ -20,10 +21,10 @@ from pibox.targets.kinds import target_of
 
 def examine(workspace: Workspace) -> list[Row]:
     """Returns every finding, in the order in which one thing needs another."""
-    target, loaded = target_of(workspace), list[Project]()
+    target, loaded = target_of(workspace), list[ApprovedProject]()
 
     def config() -> Iterator[Row]:
-        loaded.append(load_project(workspace))
+        loaded.append(trust.as_approved(workspace))
         yield Row(
             "config",
             "pass",
@@ -32,7 +33,7 @@ def examine(workspace: Workspace) -> list[Row]:
         )
 
     rows = examined("config", config) + target.diagnose(loaded[0] if loaded else None)
-    examiners: dict[str, Callable[[Project], Iterable[Row]]] = {
+    examiners: dict[str, Callable[[ApprovedProject], Iterable[Row]]] = {
         "certificates": authorities,
         "trust": approval,
         "lock": lock,
@@ -43,17 +44,18 @@ def examine(workspace: Workspace) -> list[Row]:
     return rows
 
 
-def approval(project: Project) -> Iterator[Row]:
+def approval(project: ApprovedProject) -> Iterator[Row]:
+    trust.require_config(project)
     if native := project.workspace.native:
         project.require_native()
     manifest(project, None)  # which refuses a [files] source that is missing, secret or a link out
-    if unapproved := trust.keys_in(trust.changes(project, native=native)):
+    if unapproved := keys_in(trust.changes(trust.as_written(project.workspace), native=native)):
         yield Row("trust", "warn", f"Not approved: {', '.join(unapproved)}.", "Review them, then run: pibox trust")
     else:
         yield Row("trust", "pass", "the config is approved")
 
 
-def lock(project: Project) -> Iterator[Row]:
+def lock(project: ApprovedProject) -> Iterator[Row]:
     if not (found := current_lock(project)):
         yield Row("lock", "warn", "There is no pibox.lock yet.", f"Run: {advise('lock')}")
     elif names := outdated(project, found):
@@ -62,7 +64,7 @@ def lock(project: Project) -> Iterator[Row]:
         yield Row("lock", "pass", f"pi {found.pi.version}; packages: {len(found.packages)}")
 
 
-def authorities(project: Project) -> Iterator[Row]:
+def authorities(project: ApprovedProject) -> Iterator[Row]:
     certificates.bundle(project)
     named = project.config.image.ca_certificates
     files = certificates.default_files() if named is None else list(map(project.host_path, named))

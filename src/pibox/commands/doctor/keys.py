@@ -8,7 +8,7 @@ from typing import Any
 from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.errors import Unreachable
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import key_variables
 from pibox.targets.container.network.upstreams import Upstream, upstreams_of
 from pibox.targets.container.start import keys_of
@@ -20,7 +20,7 @@ NOTHING: dict[str, Any] = {"auth.json": {}, "models.json": {}, "variables": [], 
 KINDS = {"login": "the login", "key": "the key", "command": "the output of the command"}
 
 
-def keys(project: Project, target: Target) -> Iterator[Row]:
+def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
     config, known, found = project.config, key_variables(), NOTHING
     names = list(dict.fromkeys(name for each in known.values() for name in each))
     try:

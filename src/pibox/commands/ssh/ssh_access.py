@@ -14,7 +14,7 @@ from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.core.files import write_atomically
 from pibox.core.paths import BOX_HOME
 from pibox.project import trust
-from pibox.project.config.project import Project, load_project
+from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import existing_box, find_box
@@ -87,7 +87,7 @@ def authorization(
         raise BadInput("usage", f"--permit {bad[0]} is not HOST:PORT.", "For example: --permit nas.lan:22")
     if permit and shell:
         raise BadInput("usage", "--permit cannot limit a key that has a shell.", "Give one of them.")
-    project = trust.approved_project(workspace, ask) if action != "remove" else load_project(workspace)
+    project = trust.approved_project(workspace, ask) if action != "remove" else trust.as_approved(workspace)
     path, marker = Path(file or "~/.ssh/authorized_keys").expanduser().absolute(), f"pibox:{project.volume}"
     before = user_file.read(path)
     present = authorize.find(before, marker)
@@ -112,7 +112,7 @@ def _end_masters(workspace: Workspace) -> None:
             box.as_user.run("sh", "-c", "dssh -O exit host; dssh -O exit mac; true")
 
 
-def _jump_key(project: Project, ask: trust.Ask) -> str:
+def _jump_key(project: ApprovedProject, ask: trust.Ask) -> str:
     if not project.ssh.host_access:
         raise BadInput(
             "config",

@@ -11,6 +11,7 @@ from pibox.commands.usage.tally import Tally
 from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, NotRunning
+from pibox.project import trust
 from pibox.project.config import catalog
 from pibox.project.config.project import Project, load_project
 from pibox.project.workspace import Workspace, find_workspace
@@ -60,9 +61,10 @@ def from_any_config(tally: Tally) -> None:
 
 
 def from_target(tally: Tally, since: str, workspace: Workspace) -> None:
-    target, project = target_of(workspace), load_project(workspace)
+    target, project = target_of(workspace), trust.as_approved(workspace)
+    may_build = trust.is_approved(workspace)
     tally.take(
-        target.run_script(project, resources.reader("transcripts"), since, str(workspace.folder), may_build=True)
+        target.run_script(project, resources.reader("transcripts"), since, str(workspace.folder), may_build=may_build)
     )
     _from_config(tally, project)
     with suppress(NotRunning):

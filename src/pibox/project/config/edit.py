@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pibox.core.errors import BadInput, StepFailed
-from pibox.core.files import write_atomically
+from pibox.core.errors import BadInput
+from pibox.core.files import read_limited
 from pibox.project.config.layer import parse_layer
 from pibox.project.config.project import Project
+from pibox.project.file_changes import LARGEST, FileChange
 from pibox.project.workspace import LOCAL_NAME
 
 
@@ -21,49 +22,37 @@ class Edit:
         if layer != "personal" and not workspace.holds(self._real):
             message = f"{self.file} is a link out of the workspace, which pibox does not write through."
             raise BadInput("config", message, f"Nothing was changed. Edit {self._real} by hand.")
-        self._was = self._read()
-        self.text = next((each.text for each in project.layers if each.name == layer), "")
-
-    def _read(self) -> bytes | None:
-        return self._real.read_bytes() if self._real.exists() else None
+        found = next((each for each in project.layers if each.name == layer), None)
+        self.text, self._was = (found.text, found.raw) if found else ("", None)
 
     def applied(self, project: Project, text: str) -> Project:
         if self.layer == "project":
-            project = Project(project.workspace._replace(config_file=self.file), project.layers, project.config)
+            workspace = project.workspace._replace(config_file=self.file)
+            project = Project(workspace, project.layers, project.config, project.readings)
         return project.with_layer(parse_layer(self.layer, self.file, text))
 
-    def write(self, text: str) -> None:
-        """Writes the text, keeping the file's line endings, byte order mark and mode."""
-        if self._read() != self._was:
-            raise StepFailed(
-                "source-changed",
-                f"{self.file} changed while pibox was working, so it was not written.",
-                "Run this again.",
-            )
+    def changes(self, text: str) -> list[FileChange]:
+        """Returns the change that writes this text, with the file's line endings, byte order mark and mode."""
         was, content = self._was or b"", text.encode()
         content = content.replace(b"\n", b"\r\n") if b"\r\n" in was else content
-        mode = None if self._was is None else self._real.stat().st_mode & 0o777
         if was.startswith(codecs.BOM_UTF8):
             content = codecs.BOM_UTF8 + content
-        write_atomically(self._real, content, mode or 0o666)
-        if mode:
-            self._real.chmod(mode)
+        return [] if text == self.text else [FileChange.of(self._real, self._was, content)]
 
 
-def ignore_local_file(root: Path) -> Path | None:
-    """Adds pibox.local.toml to .gitignore. Returns that file if it was changed."""
+def ignoring_local_file(root: Path) -> list[FileChange]:
+    """Returns the change that adds pibox.local.toml to .gitignore, if that is needed."""
     file = root / ".gitignore"
     if file.is_symlink() or not any((folder / ".git").exists() for folder in (root, *root.parents)):
-        return None
-    content = file.read_bytes() if file.exists() else b""
-    if LOCAL_NAME.encode() in (line.lstrip(b"/") for line in content.split()):
-        return None
+        return []
+    old = read_limited(file, LARGEST, "config")
+    content, name = old or b"", LOCAL_NAME.encode()
+    if name in (line.lstrip(b"/") for line in content.split()):
+        return []
     ending = b"\r\n" if b"\r\n" in content else b"\n"
-    with file.open("ab") as opened:
-        if content and not content.endswith(b"\n"):
-            opened.write(ending)
-        opened.write(LOCAL_NAME.encode() + ending)
-    return file
+    if content and not content.endswith(b"\n"):
+        content += ending
+    return [FileChange.of(file, old, content + name + ending)]
 
 
 @dataclass

@@ -1,17 +1,22 @@
 """Reads one config file, and finds the line of a key in it."""
 
+import io
 import re
 import tomllib
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pibox.core.errors import BadInput
+from pibox.core.files import read_limited
+from pibox.core.nesting import DEPTH_LIMIT, require_shallow
 from pibox.project.config.lines import KeyPath, line_of
 from pibox.project.config.merge import anchored
 
-SIZE_LIMIT = 2**20
+SIZE_LIMIT = 1  # MiB
+KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+LONG_KEY = re.compile(rf"(?m)(?:^|[\[{{,])[ \t]*+(?:{KEY_PART}[ \t]*+\.[ \t]*+){{{DEPTH_LIMIT}}}")
 HINT = "Nothing was changed. Correct the file, and run this again."
 
 
@@ -21,6 +26,7 @@ class Layer:
     file: Path
     text: str
     content: dict[str, Any]
+    raw: bytes | None = None  # as it was read from the file
 
     def depth_of(self, path: KeyPath) -> int:
         """Returns how many leading steps of the key path this file has."""
@@ -37,25 +43,29 @@ class Layer:
 
 
 def read_layer(name: str, file: Path) -> Layer:
-    if not file.is_file():
+    if (content := read_limited(file, SIZE_LIMIT, "config")) is None:
         raise BadInput("config", f"{file} is not a file, or is a broken link.", HINT)
-    if file.stat().st_size > SIZE_LIMIT:
-        raise BadInput("config", f"{file} is over the limit of 1 MiB.", HINT)
     try:
-        return parse_layer(name, file, file.read_text("utf-8-sig"))
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()  # which also makes every line end in \n
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput("config", f"{file}:{line}: not UTF-8 text, as TOML must be. Save it as UTF-8.", HINT) from None
+    return replace(parse_layer(name, file, text), raw=content)
 
 
 def parse_layer(name: str, file: Path, text: str) -> Layer:
     try:
+        if LONG_KEY.search(text):  # the parser's memory grows with the square of a key's length
+            raise RecursionError
         content = tomllib.loads(text)
-        return Layer(name, file, text, anchored(content, file.parent) if name == "personal" else content)
+        require_shallow(content)
     except tomllib.TOMLDecodeError as error:
         raise BadInput("config", f"{file}: not valid TOML: {error}.{_odd_character(text, str(error))}", HINT) from None
     except RecursionError:
-        raise BadInput("config", f"{file} is nested too deeply to read.", HINT) from None
+        raise BadInput("config", f"{file} is nested too deeply. The limit is {DEPTH_LIMIT} levels.", HINT) from None
+    except ValueError as error:  # an integer of thousands of digits
+        raise BadInput("config", f"{file}: {str(error).partition(';')[0]}.", HINT) from None
+    return Layer(name, file, text, anchored(content, file.parent) if name == "personal" else content)
 
 
 def _odd_character(text: str, error: str) -> str:

@@ -2,10 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -22,30 +23,37 @@ from pibox.project.workspace import Workspace
 
 SHOWN_ERRORS = 5
 
+T = TypeVar("T")
+Readings = dict[Hashable, Any]
+
 
 @dataclass(frozen=True)
 class Project:
     workspace: Workspace
     layers: tuple[Layer, ...]  # the files that exist. A later one overrides an earlier one
     config: Config  # as written: the environment's overrides are the properties below
+    readings: Readings = field(default_factory=dict, compare=False, repr=False)  # see `once`
+
+    def once(self, key: Hashable, read: Callable[[], T]) -> T:
+        """Reads something only once for this command, so that what it acts on is what was approved."""
+        if key not in self.readings:
+            self.readings[key] = read()
+        return cast(T, self.readings[key])
+
+    def real_path(self, path: Path) -> Path:
+        """Returns where a path led when this command first looked."""
+        return self.once(("real path", path), lambda: inputs.real_path(path))
 
     @cached_property
     def team(self) -> "Project":
         """The project as teammates see it: pibox.toml without the local and personal config."""
         alone = tuple(layer for layer in self.layers if layer.name == "project")
-        return self if alone == self.layers else project_of(self.workspace, alone)
-
-    @property
-    def building(self) -> "Project":
-        """The project without image.from, for a command that has to build."""
-        image = self.config.image.model_copy(update={"from_": ""})
-        return (
-            replace(self, config=self.config.model_copy(update={"image": image})) if self.config.image.from_ else self
-        )
+        return self if alone == self.layers else project_of(self.workspace, alone, self.readings)
 
     def with_layer(self, new: Layer) -> "Project":
         layers = {layer.name: layer for layer in (*self.layers, new)}
-        return project_of(self.workspace, tuple(layers[name] for name in self.workspace.layer_files if name in layers))
+        in_order = tuple(layers[name] for name in self.workspace.layer_files if name in layers)
+        return project_of(self.workspace, in_order, self.readings)
 
     @property
     def base(self) -> str:
@@ -78,7 +86,7 @@ class Project:
     def hidden(self) -> list[str]:
         """The paths in the workspace that neither the box nor a build may read."""
         box, root = self.config.box, self.workspace.root
-        secrets = inputs.real_path(self.host_path(box.env_file)) if box.env_file and self.config.seal else root
+        secrets = self.real_path(self.host_path(box.env_file)) if box.env_file and self.config.seal else root
         paths = {*box.hide, *([str(secrets.relative_to(root))] if root in secrets.parents else [])}
         return sorted(path for path in paths if not any(path.startswith(f"{other}/") for other in paths))
 
@@ -107,7 +115,7 @@ class Project:
 
 def load_project(workspace: Workspace) -> Project:
     files = {name: file for name, file in workspace.layer_files.items() if os.path.lexists(inputs.watch(file))}
-    project = project_of(workspace, tuple(read_layer(name, file) for name, file in files.items()))
+    project = project_of(workspace, tuple(read_layer(name, file) for name, file in files.items()), {})
     try:
         project.team  # noqa: B018
     except BadInput as error:
@@ -119,9 +127,9 @@ def load_project(workspace: Workspace) -> Project:
     return project
 
 
-def project_of(workspace: Workspace, layers: tuple[Layer, ...]) -> Project:
+def project_of(workspace: Workspace, layers: tuple[Layer, ...], readings: Readings) -> Project:
     try:
-        project = Project(workspace, layers, Config.model_validate(merged(layer.content for layer in layers)))
+        project = Project(workspace, layers, Config.model_validate(merged(layer.content for layer in layers)), readings)
     except ValidationError as invalid:
         found = [_sentence(layers, *explain(error)) for error in invalid.errors()[:SHOWN_ERRORS]]
         more = [f"And {invalid.error_count() - len(found)} more."] if invalid.error_count() > len(found) else []

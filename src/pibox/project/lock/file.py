@@ -10,10 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pibox.core import inputs
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput
-from pibox.core.files import write_atomically
+from pibox.core.files import read_limited, write_atomically
+from pibox.core.nesting import DEPTH_LIMIT, require_shallow
 from pibox.project.config.lines import dotted
 
 FORMAT = 1
+SIZE_LIMIT = 16  # MiB
 SHA256 = r"^sha256:[0-9a-f]{64}$"
 
 
@@ -74,19 +76,24 @@ def lock_of(pins: dict[str, Pin], base: BasePin | None) -> Lock:
     return Lock(base=base, pi=pins["pi"], packages={name: pins[name] for name in sorted(pins) if name != "pi"})
 
 
+def read_bytes(file: Path) -> bytes | None:
+    return read_limited(inputs.watch(file), SIZE_LIMIT, "lock")
+
+
 def read_lock(file: Path) -> Lock | None:
-    return _read(file, Lock)
+    return parse(read_bytes(file), file, Lock)
 
 
 def read_own_lock(file: Path) -> OwnLock:
-    return _read(file, OwnLock) or OwnLock()
+    return parse(read_bytes(file), file, OwnLock) or OwnLock()
 
 
-def _read(file: Path, kind: type[Stored]) -> Stored | None:
-    if not inputs.watch(file).is_file():
+def parse(text: bytes | None, file: Path, kind: type[Stored]) -> Stored | None:
+    if text is None:
         return None
     try:
-        content = json.loads(file.read_bytes())
+        content = json.loads(text)
+        require_shallow(content)
         version = content.pop("format", None) if isinstance(content, dict) else None
         if not isinstance(version, int):
             raise ValueError("it has no format version")
@@ -97,7 +104,9 @@ def _read(file: Path, kind: type[Stored]) -> Stored | None:
     except ValidationError as invalid:
         first = invalid.errors()[0]
         cause = f"{dotted(first['loc'])}: {first['msg']}"
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        cause = f"it is nested more deeply than the limit of {DEPTH_LIMIT} levels"
+    except ValueError as error:
         cause = str(error)
     raise BadInput(
         "lock",
@@ -106,6 +115,9 @@ def _read(file: Path, kind: type[Stored]) -> Stored | None:
     )
 
 
+def encoded(lock: Lock | OwnLock) -> bytes:
+    return (json.dumps({"format": FORMAT, **lock.model_dump(exclude_defaults=True)}, indent=2) + "\n").encode()
+
+
 def write_lock(file: Path, lock: Lock | OwnLock) -> None:
-    content = {"format": FORMAT, **lock.model_dump(exclude_defaults=True)}
-    write_atomically(file, (json.dumps(content, indent=2) + "\n").encode(), mode=0o666)
+    write_atomically(file, encoded(lock), mode=0o666)

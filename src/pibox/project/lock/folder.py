@@ -6,14 +6,19 @@ import os
 import re
 import stat
 import tarfile
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from itertools import filterfalse
 from pathlib import Path
+from typing import IO
 
-from pibox.core.errors import BadInput
+from pibox.core.errors import BadInput, StepFailed
+from pibox.core.nesting import DEPTH_LIMIT
 from pibox_ssh.host_files import is_private_key
 
 SIZE_LIMIT = 512 * 2**20
+COUNT_LIMIT = 100_000
+BLOCK = 2**20
 # Secrets, files that an install recreates, and files that differ between two checkouts.
 LEFT_OUT = re.compile(
     r"\.git|\.npmrc|\.env(\..*)?|node_modules|\.venv|__pycache__|\.DS_Store|Thumbs\.db|pibox\.(toml|local\.toml|lock)"
@@ -21,65 +26,87 @@ LEFT_OUT = re.compile(
 NATIVE_LINK = re.compile(r"/pibox/native[^/]*/current/")  # made in ~/.pi/agent, which may hold a source
 
 
-def _members(folder: Path) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
-    """Yields the files to pack. Symlinks stay links, so they cannot bring another file into the image."""
-    if folder.is_file():
-        member, content = tarfile.TarInfo(f"package/{folder.name}"), folder.read_bytes()
-        member.size = len(content)
-        yield member, content
-        return
-    total = 0
+Member = tuple[tarfile.TarInfo, IO[bytes]]  # the file is open until the next member is taken
+
+
+def files_in(folder: Path) -> Iterator[tuple[Path, os.stat_result, int]]:
+    """Yields what is not left out: each path, what it is, and the descriptor of its folder. Links are not followed."""
+    count = 0
     for parent, folders, files, descriptor in os.fwalk(folder):
         folders[:] = sorted(filterfalse(LEFT_OUT.fullmatch, folders))
+        if (count := count + len(folders) + len(files)) > COUNT_LIMIT:
+            raise _too_large(folder, f"{COUNT_LIMIT:,} files")
+        if len(Path(parent).parts) - len(folder.parts) > DEPTH_LIMIT:
+            raise _too_large(folder, f"{DEPTH_LIMIT} levels of folders")
         for name in sorted(filterfalse(LEFT_OUT.fullmatch, folders + files)):
-            found = os.lstat(name, dir_fd=descriptor)
-            member = tarfile.TarInfo(str("package" / Path(parent, name).relative_to(folder)))
-            if stat.S_ISLNK(found.st_mode):
-                member.type, member.linkname = tarfile.SYMTYPE, os.readlink(name, dir_fd=descriptor)
-                if not NATIVE_LINK.search(member.linkname):
-                    yield member, b""
-            elif stat.S_ISREG(found.st_mode):
-                if (total := total + found.st_size) > SIZE_LIMIT:
-                    message = f"{folder} is over the limit of 512 MiB for a folder source. Nothing was changed."
-                    raise BadInput("config", message, "Name the package's own folder as its source.")
-                with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=descriptor), "rb") as file:
-                    content = file.read()
-                member.size, member.mode = len(content), 0o755 if found.st_mode & stat.S_IXUSR else 0o644
-                yield member, content
+            yield Path(parent, name), os.lstat(name, dir_fd=descriptor), descriptor
 
 
-def archive(folder: Path) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as tar:
-        for member, content in _members(folder):
-            tar.addfile(member, io.BytesIO(content))
-    return buffer.getvalue()
+def _members(folder: Path) -> Iterator[Member]:
+    """Yields the files to pack. Symlinks stay links, so they cannot bring another file into the image."""
+    if folder.is_file():
+        member = tarfile.TarInfo(f"package/{folder.name}")
+        member.size = _within_limit(folder, folder.stat().st_size)
+        with folder.open("rb") as file:
+            yield member, file
+        return
+    total = 0
+    for path, found, descriptor in files_in(folder):
+        member = tarfile.TarInfo(str("package" / path.relative_to(folder)))
+        if stat.S_ISLNK(found.st_mode):
+            member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path.name, dir_fd=descriptor)
+            if not NATIVE_LINK.search(member.linkname):
+                yield member, io.BytesIO()
+        elif stat.S_ISREG(found.st_mode):
+            total = _within_limit(folder, total + found.st_size)
+            member.size, member.mode = found.st_size, 0o755 if found.st_mode & stat.S_IXUSR else 0o644
+            with open(os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor), "rb") as file:
+                yield member, file
+
+
+def _within_limit(folder: Path, size: int) -> int:
+    if size > SIZE_LIMIT:
+        raise _too_large(folder, "512 MiB")
+    return size
+
+
+def _too_large(folder: Path, limit: str) -> BadInput:
+    message = f"{folder} is over the limit of {limit} for a source. Nothing was changed."
+    return BadInput("config", message, "Name a smaller folder, with only the files that pi needs.")
+
+
+def digest(folder: Path) -> str:
+    """Hashes the members, and not an archive, whose bytes could differ between Python versions."""
+    return _hashed(folder, lambda _: None)
+
+
+def archive(folder: Path) -> tuple[IO[bytes], str]:
+    """Returns a temporary tar file, and the digest of the very bytes that went into it."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    packed_digest = _hashed(folder, file.write)
+    file.write(bytes(tarfile.RECORDSIZE))
+    return file, packed_digest
+
+
+def _hashed(folder: Path, write_tar: Callable[[bytes], object]) -> str:
+    total = hashlib.sha256()
+    for member, file in _members(folder):
+        total.update(os.fsencode(f"{member.name}\0{member.mode:o}\0{member.linkname}\0{member.size}\0"))
+        write_tar(member.tobuf(tarfile.GNU_FORMAT))
+        for offset in range(0, member.size, BLOCK):
+            if len(block := file.read(wanted := min(BLOCK, member.size - offset)) or b"") < wanted:
+                raise StepFailed("source-changed", f"{folder} changed while it was being read.", "Run this again.")
+            total.update(block)
+            write_tar(block)
+        write_tar(bytes(-member.size % tarfile.BLOCKSIZE))
+    return f"sha256:{total.hexdigest()}"
 
 
 def secret_in(folder: Path) -> str | None:
     """Returns the name of a login or private key in the folder, if it has one."""
-    for member, content in _members(folder):
-        is_pis_login = member.name.endswith("/auth.json") and re.search(rb'"(api_key|oauth)"', content)
-        if is_pis_login or is_private_key(content):
-            return member.name.removeprefix("package/")
+    for member, file in _members(folder):
+        while lines := file.read(BLOCK) + file.readline(BLOCK):
+            is_pis_login = member.name.endswith("/auth.json") and re.search(rb'"(api_key|oauth)"', lines)
+            if is_pis_login or is_private_key(lines):
+                return member.name.removeprefix("package/")
     return None
-
-
-def digest(archived: bytes) -> str:
-    """Hashes the archive's members. Its bytes could differ between Python versions."""
-    total = hashlib.sha256()
-    with tarfile.open(fileobj=io.BytesIO(archived)) as tar:
-        for member in tar:
-            total.update(os.fsencode(f"{member.name}\0{member.mode:o}\0{member.linkname}\0{member.size}\0"))
-            total.update(archived[member.offset_data : member.offset_data + member.size])
-    return f"sha256:{total.hexdigest()}"
-
-
-def tar_of(files: dict[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as tar:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            tar.addfile(member, io.BytesIO(content))
-    return buffer.getvalue()

@@ -4,20 +4,24 @@ import hashlib
 import logging
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from pibox.core import process
 from pibox.core.advice import advise
-from pibox.core.errors import StepFailed
-from pibox.core.files import flock
+from pibox.core.content import size_of
+from pibox.core.errors import BadInput, StepFailed
 from pibox.core.install_hints import local_install_hint
+from pibox.core.mutex import flock
 from pibox.core.paths import cache_folder
 from pibox.project.config.sources import Git
 
 log = logging.getLogger(__name__)
 TIME_LIMIT = 600
+SIZE_LIMIT = 2 * 2**30
 ALL_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 # An archive must be the commit's own bytes, whatever the repository's attributes or the user's config say.
 ATTRIBUTES = "* -text -eol -ident -filter -working-tree-encoding -export-ignore -export-subst\n"
@@ -44,23 +48,27 @@ def resolve(source: Git) -> str:
     )
 
 
-def archive(source: Git, commit: str) -> bytes:
+def archive(source: Git, commit: str) -> IO[bytes]:
+    """Returns a temporary tar file."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115
     with _mirror(source) as mirror:
         if not _commit(mirror, commit):
             _fetch(mirror, source, *ALL_REFS)
         if not _commit(mirror, commit):  # no branch holds it any more, but the server may
             _git(mirror, "fetch", "--", source.url, commit, check=False)
-        done = _git(mirror, "archive", "--format=tar", "--prefix=package/", commit, check=False)
+        done = _git(mirror, "archive", "--format=tar", "--prefix=package/", commit, check=False, stdout=file)
     if done.status:
         message = f"{source.url} no longer has the locked commit {commit}."
         raise StepFailed("unknown-ref", message, f"To pin the current commit, run: {advise('lock', '--update')}")
-    return done.stdout
+    if size_of(file) > SIZE_LIMIT:
+        raise BadInput("config", f"{source.url} is over the limit of 2 GiB for a git source. Nothing was changed.")
+    return file
 
 
 @contextmanager
 def _mirror(source: Git) -> Iterator[Path]:
     mirror = cache_folder() / "git" / hashlib.sha256(source.url.encode()).hexdigest()[:24]
-    with flock(mirror.with_suffix(".lock")):
+    with flock(mirror.with_suffix(".lock"), source.url):
         if not (mirror / "info/attributes").exists():
             (mirror / "info").mkdir(parents=True, exist_ok=True)
             _git(mirror, "init", "--bare", "--template=")
@@ -83,10 +91,12 @@ def _fetch(mirror: Path, source: Git, *refspecs: str) -> None:
         )
 
 
-def _git(mirror: Path, *arguments: str, check: bool = True) -> process.Done:
+def _git(mirror: Path, *arguments: str, check: bool = True, stdout: IO[bytes] | None = None) -> process.Done:
     environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
     command = ["git", f"--git-dir={mirror}", *(part for setting in SETTINGS for part in ("-c", setting)), *arguments]
     try:
-        return process.run(command, cwd=mirror, env=environment, timeout=TIME_LIMIT, check=check, code="git")
+        return process.run(
+            command, cwd=mirror, env=environment, timeout=TIME_LIMIT, check=check, code="git", stdout=stdout
+        )
     except FileNotFoundError:
         raise StepFailed("git", "A git source needs `git` on this machine.", local_install_hint("git")) from None

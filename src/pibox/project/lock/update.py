@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 from pibox.core import inputs
 from pibox.core.errors import StepFailed
+from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project
 from pibox.project.config.schema import Package
 from pibox.project.config.sources import Folder, Git, Npm
@@ -21,7 +23,7 @@ PI = "@earendil-works/pi-coding-agent"
 @dataclass(frozen=True)
 class Request:
     spec: str | None  # for npm to fetch,
-    archive: bytes | None  # or the source itself
+    archive: IO[bytes] | None  # or the source itself
     path: str | None
     tree: dict[str, Any]  # versions to keep where they still fit
     peek: bool = False  # only the version that the registry has for `spec`
@@ -41,14 +43,14 @@ def locked_packages(project: Project) -> dict[str, Package]:
     return {"pi": Package(source=f"npm:{PI}@{project.config.pi.version}"), **vendored}
 
 
-def outdated(project: Project, lock: Lock | None) -> list[str]:
+def outdated(project: ApprovedProject, lock: Lock | None) -> list[str]:
     pins, packages = lock.pins if lock else {}, locked_packages(project)
     names = [name for name, package in packages.items() if not _pin_fits(project, name, package, pins.get(name))]
     names += [name for name in pins if name not in packages]
     return names + (["the base image"] if lock and lock.base and lock.base.image != project.base else [])
 
 
-def _pin_fits(project: Project, name: str, package: Package, pin: Pin | None) -> bool:
+def _pin_fits(project: ApprovedProject, name: str, package: Package, pin: Pin | None) -> bool:
     if pin is None or (pin.source, pin.path) != (package.source, package.path):
         return False
     if isinstance(origin := package.origin, Folder):
@@ -56,7 +58,7 @@ def _pin_fits(project: Project, name: str, package: Package, pin: Pin | None) ->
     return bool(pin.commit if isinstance(origin, Git) else pin.integrity and pin.name and pin.version)
 
 
-def repin(project: Project, names: Collection[str], old: dict[str, Pin], resolve: Resolver) -> dict[str, Pin]:
+def repin(project: ApprovedProject, names: Collection[str], old: dict[str, Pin], resolve: Resolver) -> dict[str, Pin]:
     """Returns a pin for each name. An old pin is kept if it still fits the config."""
     kept, packages = dict(old), {name: package for name, package in locked_packages(project).items() if name in names}
     requests, own = {}, {}
@@ -74,35 +76,45 @@ def repin(project: Project, names: Collection[str], old: dict[str, Pin], resolve
     return {name: kept[name] for name in packages}
 
 
-def _request(project: Project, name: str, package: Package, old: Pin | None) -> tuple[Request, dict[str, Any]]:
+def _request(project: ApprovedProject, name: str, package: Package, old: Pin | None) -> tuple[Request, dict[str, Any]]:
     origin = package.origin
     if isinstance(origin, Npm):
         return Request(origin.spec, None, package.path, {}), {}
     if isinstance(origin, Git):
         commit = git.resolve(origin)
         return Request(None, git.archive(origin, commit), package.path, {}), {"commit": commit}
-    archive = _folder_archive(project, name, origin)
-    return Request(None, archive, package.path, old.tree if old else {}), {"digest": folder.digest(archive)}
+    digest = folder_digest(project, name, origin)
+    archive = _folder_archive(project, name, origin, digest)
+    return Request(None, archive, package.path, old.tree if old else {}), {"digest": digest}
 
 
-def source_archive(project: Project, name: str, pin: Pin) -> bytes | None:
+def source_archive(project: ApprovedProject, name: str, pin: Pin) -> IO[bytes] | None:
     """Returns the pinned source of a git or folder package. npm downloads the others itself."""
     origin = locked_packages(project)[name].origin
     if isinstance(origin, Git) and pin.commit:
         return git.archive(origin, pin.commit)
-    if isinstance(origin, Folder):
-        if folder.digest(archive := _folder_archive(project, name, origin)) != pin.digest:
-            raise StepFailed("source-changed", f"{origin.path} changed while it was being built.", "Run this again.")
-        return archive
-    return None
+    return _folder_archive(project, name, origin, pin.digest) if isinstance(origin, Folder) else None
 
 
-def folder_digest(project: Project, name: str, origin: Folder) -> str:
-    return folder.digest(_folder_archive(project, name, origin))
+def folder_digest(project: ApprovedProject, name: str, origin: Folder) -> str:
+    place = _place_of(project, name, origin)
+
+    def read() -> str:
+        inputs.watch_tree(project.host_path(origin.path))
+        return folder.digest(place)
+
+    return project.once(("folder", place), read)
 
 
-def _folder_archive(project: Project, name: str, origin: Folder) -> bytes:
-    place = inputs.watch_tree(project.host_path(origin.path)).resolve()
+def _folder_archive(project: ApprovedProject, name: str, origin: Folder, digest: str | None) -> IO[bytes]:
+    archive, packed_digest = folder.archive(_place_of(project, name, origin))
+    if packed_digest != digest:
+        raise StepFailed("source-changed", f"{origin.path} changed while it was being built.", "Run this again.")
+    return archive
+
+
+def _place_of(project: ApprovedProject, name: str, origin: Folder) -> Path:
+    place = project.real_path(project.host_path(origin.path))
     if not place.is_dir() and not (place.is_file() and project.config.packages[name].path == place.name):
         advice = f'. For this one file, add path = "{place.name}"' if place.is_file() else ""
         raise project.refusal(["packages", name, "source"], f"names {place}, which is not a folder{advice}")
@@ -110,4 +122,4 @@ def _folder_archive(project: Project, name: str, origin: Folder) -> bytes:
         inside = hidden.relative_to(place).parts if hidden.is_relative_to(place) and hidden.exists() else None
         if place.is_relative_to(hidden) or (inside and not any(map(folder.LEFT_OUT.fullmatch, inside))):
             raise project.refusal(["packages", name, "source"], f"would put the hidden {hidden} in the image")
-    return folder.archive(place)
+    return place

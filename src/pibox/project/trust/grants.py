@@ -1,21 +1,19 @@
-"""What a config grants, in the form in which it is approved."""
+"""What a config asks for, in the form in which it is approved. Nothing here opens a file that the config names."""
 
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from pibox.core import inputs
 from pibox.project.config.mounts import parse_mount
 from pibox.project.config.project import Project
 from pibox.project.config.schema import FREE, Table
 from pibox.project.config.sources import Folder, Git
 from pibox.project.lock.file import BasePin, Pin
-from pibox.project.lock.pair import LockPair
-from pibox.project.lock.update import folder_digest
-from pibox.project.manifest import manifest
 
 Grants = dict[str, Any]
+
+ON_THIS_HOST = " (on this host)"  # ends the key of the grant that says where a config key's paths lead
 
 
 def host_paths(project: Project) -> dict[str, list[Path]]:
@@ -37,53 +35,53 @@ def host_paths(project: Project) -> dict[str, list[Path]]:
     return paths
 
 
-def grants(project: Project) -> Grants:
-    """Returns what needs approval. Paths are resolved, so replacing a folder with a link counts as a change."""
-    found = dict(_guarded(project.config))
+def access_grants(project: Project) -> Grants:
+    """Returns the keys that reach outside the box. Paths are resolved, so a folder that becomes a link is a change."""
+    found = dict(guarded_values(project.config))
     # A repository in the workspace can borrow objects from any other, so it never counts as inside the workspace.
     packages = project.config.packages.items()
     repositories = {f"packages.{name}.source" for name, package in packages if isinstance(package.origin, Git)}
     for key, paths in host_paths(project).items():
-        if key in found or key in repositories or not all(map(project.workspace.holds, paths)):
-            found[f"{key} (on this host)"] = [str(inputs.real_path(path)) for path in paths]
-    if project.config.is_confined:  # a build has the network, and reads the workspace
-        image = project.config.image.model_dump(exclude_defaults=True, exclude={"network", "ca_certificates"})
-        found |= {f"image.{key}": value for key, value in image.items()} | _sources(project)
+        real = list(map(project.real_path, paths))
+        if key in found or key in repositories or not all(path.is_relative_to(project.workspace.root) for path in real):
+            found[key + ON_THIS_HOST] = list(map(str, real))
     return found
 
 
-def _guarded(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def guarded_values(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each key that is not marked FREE, and does not have its default."""
     for name, field in type(table).model_fields.items():
         value = getattr(table, name)
         if FREE in field.metadata:
             continue
         if isinstance(value, Table):
             yield from [(name, "is on")] if name == "seal" else []
-            yield from _guarded(value, f"{prefix}{name}.")
+            yield from guarded_values(value, f"{prefix}{name}.")
         elif name == "hosts":
             yield from ((f"hosts.{host}", each.model_dump(exclude_defaults=True)) for host, each in value.items())
         elif value != field.get_default(call_default_factory=True):
             yield prefix + name, table.model_dump(mode="json")[name]
 
 
+def image_grants(project: Project) -> Grants:
+    """Returns the rest of [image]. It needs approval in a confined project, because a build has the network."""
+    image = project.config.image.model_dump(exclude_defaults=True, exclude={"network", "ca_certificates"})
+    return {f"image.{key}": value for key, value in image.items()}
+
+
+def package_grants(project: Project) -> Grants:
+    packages = project.config.packages.items()
+    found = {f"packages.{name}": each.model_dump(exclude_defaults=True, exclude={"expect"}) for name, each in packages}
+    return {"pi.version": project.config.pi.version, **found}
+
+
 def native_grants(project: Project) -> Grants:
-    """Returns what needs approval for a native install: everything that decides which code runs."""
+    """Returns the keys that are free in a box, but decide which code runs as the user in a native install."""
     config = project.config
-    found = _sources(project) | {f"settings.{key}": value for key, value in config.settings.items()}
+    found = {f"settings.{key}": value for key, value in config.settings.items()}
     # A value may be a secret, and the diff is printed.
     found |= {f"box.env.{name}": sha256(value.encode()).hexdigest()[:16] for name, value in config.box.env.items()}
     return found | {f"checks[{index}].run": check.run for index, check in enumerate(config.checks) if check.run}
-
-
-def _sources(project: Project) -> Grants:
-    found: Grants = {"pi.version": project.config.pi.version}
-    for name, package in project.config.packages.items():
-        found[f"packages.{name}"] = package.model_dump(exclude_defaults=True, exclude={"expect"})
-        if isinstance(origin := package.origin, Folder) and not package.dev:
-            found[f"packages.{name} (its files)"] = folder_digest(project, name, origin)
-    found |= {f"files.{path}": file.digest for path, file in manifest(project, None)[0].files.items()}
-    pair = LockPair(project)
-    return found | pin_grants(pair.pins, pair.base)
 
 
 def pin_grants(pins: dict[str, Pin], base: BasePin | None) -> Grants:

@@ -171,6 +171,11 @@ def network(name: str) -> Network | None:
     return None
 
 
+def networks() -> list[Network]:
+    with _request("network ls") as client:
+        return [Network(each["Name"], each["Labels"] or {}, None) for each in client.networks()]
+
+
 def create_network(name: str, labels: dict[str, str]) -> None:
     with _request("network create") as client:
         client.create_network(name, driver="bridge", labels=labels, check_duplicate=True)

@@ -37,11 +37,6 @@ def _find(name: str, path: str) -> str | None:
     return next((file for folder in path.split(":") if os.access(file := f"{folder}/{name}", os.X_OK)), None)
 
 
-def argv(*arguments: str) -> list[str]:
-    """Returns the command line for a command whose output is streamed."""
-    return [*machine.current().prefix(), program(), *arguments]
-
-
 def run(*arguments: str, stdin: Input = b"", timeout: float = ANSWER_TIME, check: bool = True) -> Done:
     try:
         done = machine.current().run([program(), *arguments], stdin=stdin, timeout=timeout, check=False)

@@ -17,6 +17,7 @@ class EngineInfo(NamedTuple):
     has_podman_cli: bool
     has_selinux: bool
     host_in_a_vm: str | None  # if the engine runs in a virtual machine, the name by which it knows the user's machine
+    id: str = ""  # tells it from the user's other engines
 
     @property
     def ids(self) -> tuple[int, int]:
@@ -32,14 +33,16 @@ def parse(info: dict[str, Any]) -> EngineInfo:
     if host := info.get("host"):
         system, security = host["distribution"]["distribution"], host["security"]
         in_a_vm = "host.containers.internal" if host.get("serviceIsRemote") else None
+        unique = f"{host.get('hostname')} {info.get('store', {}).get('graphRoot')}"
         name = f"Podman {info['version']['Version']} on {system}"
-        return EngineInfo(name, host["arch"], security["rootless"], True, security["selinuxEnabled"], in_a_vm)
+        return EngineInfo(name, host["arch"], security["rootless"], True, security["selinuxEnabled"], in_a_vm, unique)
     features = {option.partition(",")[0].removeprefix("name=") for option in info.get("SecurityOptions") or ()}
     is_virtual = info["OperatingSystem"].startswith(("Docker Desktop", "OrbStack")) or info["Name"].startswith("colima")
     name = f"Docker {info['ServerVersion']} on {info['OperatingSystem']}"
     architecture = ARCHITECTURES.get(info["Architecture"], info["Architecture"])
     in_a_vm = "host.docker.internal" if is_virtual else None
-    return EngineInfo(name, architecture, "rootless" in features, False, "selinux" in features, in_a_vm)
+    unique = f"{info.get('ID')} {info.get('DockerRootDir')}"
+    return EngineInfo(name, architecture, "rootless" in features, False, "selinux" in features, in_a_vm, unique)
 
 
 def engine_info() -> EngineInfo:

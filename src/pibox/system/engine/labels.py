@@ -3,6 +3,7 @@
 PREFIX = "dev.pibox"
 WORKSPACE = f"{PREFIX}.workspace"  # on a box and on its home volume
 PRIVATE = f"{PREFIX}.private"  # on a volume for box.private
+WORKTREE = f"{PREFIX}.worktree"  # on such a volume too, if its box works in a git worktree
 RELAY = f"{PREFIX}.relay"  # on a relay, on the seal's gateway, and on their volume and network
 HELPER = f"{PREFIX}.helper"  # on a short-lived container
 IMAGE = f"{PREFIX}.image"

@@ -7,12 +7,14 @@ not left to the engine: Podman joins filters with OR, and takes the start of a v
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pibox.core.errors import StepFailed
-from pibox.system.engine import docker_api
+from pibox.core.process import Done, Input
+from pibox.system.engine import docker_api, docker_cli, spec
 from pibox.system.engine.labels import HELPER, IMAGE
 from pibox.system.engine.objects import Container
+from pibox.system.engine.operation import EngineOperation
 from pibox.system.engine.spec import ContainerSpec
 
 
@@ -33,11 +35,12 @@ def has_volume(label: str, name: str) -> bool:
     return bool(found and label in found.labels)
 
 
-def create_volume(label: str, name: str, value: str) -> bool:
+def create_volume(label: str, name: str, value: str, more_labels: dict[str, str] | None = None) -> bool:
     """Returns False if a volume with that name exists already."""
     if docker_api.volume(name):
         return False
-    docker_api.create_volume(name, {label: value})  # the engine does not mind if another pibox was faster
+    # The engine does not mind if another pibox was faster.
+    docker_api.create_volume(name, {label: value, **(more_labels or {})})
     return True
 
 
@@ -66,12 +69,45 @@ def untag(tag: str, *, keep_layers: bool = True) -> bool:
     return False
 
 
-@contextmanager
-def throwaway(purpose: str, spec: ContainerSpec) -> Iterator[ContainerSpec]:
-    """Names a container that must not outlive this block. Its anonymous volumes are removed with it."""
-    named = replace(spec, name=f"pibox-{purpose}-{os.urandom(6).hex()}", labels={HELPER: "1"})
-    try:
-        yield named
-    finally:
+@dataclass
+class TemporaryContainer(EngineOperation):
+    kind = "helper"
+
+    name: str
+
+    def settle(self) -> str:
         with suppress(StepFailed):  # the engine may be removing it already
-            remove_container(HELPER, named.name, with_anonymous_volumes=True)
+            remove_container(HELPER, self.name, with_anonymous_volumes=True)
+        return ""
+
+
+@dataclass
+class TemporaryTag(EngineOperation):
+    kind = "tag"
+
+    tag: str
+
+    def settle(self) -> str:
+        untag(self.tag)
+        return ""
+
+
+def remove_abandoned() -> None:
+    """Removes the helper containers and the unfinished images of commands that were killed."""
+    TemporaryContainer.settle_abandoned()
+    TemporaryTag.settle_abandoned()
+
+
+@contextmanager
+def throwaway(purpose: str, wanted: ContainerSpec) -> Iterator[ContainerSpec]:
+    """Names a container that must not outlive this block. Its anonymous volumes are removed with it."""
+    named = replace(wanted, name=f"pibox-{purpose}-{os.urandom(6).hex()}", labels={HELPER: "1"})
+    with TemporaryContainer(named.name).running():
+        yield named
+
+
+def run(purpose: str, wanted: ContainerSpec, *, stdin: Input = b"", timeout: float = 120, check: bool = True) -> Done:
+    """Runs a container to its end, and removes it."""
+    with throwaway(purpose, wanted) as named, spec.arguments(named) as words:
+        options = ["--rm", "--log-driver=none", *(["--interactive"] if stdin else [])]
+        return docker_cli.run("run", *options, *words, stdin=stdin, timeout=timeout, check=check)

@@ -74,12 +74,17 @@ def _mount_option(mount: Mount, engine: EngineInfo) -> str:
     return "--mount=" + ",".join('"' + each.replace('"', '""') + '"' for each in fields)
 
 
+def _fits_env_file(line: str) -> bool:
+    """An env file has no value of several lines, and no line of 64 KiB or more."""
+    return "\n" not in line and "\r" not in line and len(line.encode()) < 2**16 - 1
+
+
 @contextmanager
 def arguments(spec: ContainerSpec) -> Iterator[list[str]]:
     """Yields what follows `docker create` or `docker run`. The file with `private_env` lasts until the block ends."""
-    multiline = {name: value for name, value in spec.private_env.items() if "\n" in value or "\r" in value}
-    lines = "".join(f"{name}={value}\n" for name, value in spec.private_env.items() if name not in multiline)
-    options = replace(spec, env={**multiline, **spec.env}).options(engine_info())  # an env file has no multi-line value
+    unfit = {name: value for name, value in spec.private_env.items() if not _fits_env_file(f"{name}={value}")}
+    lines = "".join(f"{name}={value}\n" for name, value in spec.private_env.items() if name not in unfit)
+    options = replace(spec, env={**unfit, **spec.env}).options(engine_info())
     words = ["--pull=never", *options, spec.image, *spec.command]
     if not lines:
         yield words
@@ -98,10 +103,3 @@ def launch(spec: ContainerSpec, *, check: bool = True) -> Done:
     """Creates and starts the container, and leaves it running."""
     with arguments(spec) as words:
         return docker_cli.run("run", "--detach", *words, timeout=120, check=check)
-
-
-def run(spec: ContainerSpec, *, stdin: bytes = b"", timeout: float = 120, check: bool = True) -> Done:
-    """Runs the container to its end, and removes it."""
-    with arguments(spec) as words:
-        options = ["--rm", "--log-driver=none", *(["--interactive"] if stdin else [])]
-        return docker_cli.run("run", *options, *words, stdin=stdin, timeout=timeout, check=check)

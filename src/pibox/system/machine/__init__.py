@@ -1,6 +1,6 @@
 """The machine that a command works on: this one, or a host.
 
-The fast path imports this module, so shutil, socket and tempfile are imported only where they are used.
+The fast path imports this module, so shutil and socket are imported only where they are used.
 """
 
 import os
@@ -8,9 +8,10 @@ import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pibox.core import inputs, process
+from pibox.core.drafts import scratch_folder
 from pibox.core.process import Done, Input
 
 if TYPE_CHECKING:
@@ -57,6 +58,10 @@ class Machine:
 
     def run(self, command: Sequence[str], *, stdin: Input = b"", timeout: float, check: bool = True) -> Done:
         return process.run(command, stdin=stdin, timeout=timeout, check=check)
+
+    def spawn(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+        """Starts a command whose streams the caller attends to. The options are those of `subprocess.Popen`."""
+        return subprocess.Popen([*self.prefix(), *command], **options)
 
     @contextmanager
     def running(self, command: Sequence[str], *, timeout: float) -> Iterator[Callable[[], Done]]:
@@ -110,12 +115,9 @@ class Machine:
     @contextmanager
     def private_file(self, content: bytes = b"") -> Iterator[str]:
         """Yields the path of a small file that only the user can read. It is deleted after the block."""
-        import tempfile
-
-        with tempfile.TemporaryDirectory(prefix="pibox-", dir=folder_for_cli()) as folder:
-            with open(f"{folder}/file", "wb") as file:
-                file.write(content)
-            yield file.name
+        with scratch_folder("private", folder_for_cli()) as folder:
+            (folder / "file").write_bytes(content)
+            yield str(folder / "file")
 
 
 HERE = Machine()
@@ -129,6 +131,15 @@ def current() -> Machine:
 def real_path(path: str) -> str | None:
     """Follows links on the current machine, as an input of `up`. Returns None if nothing is there."""
     return inputs.read(_real_path, path)
+
+
+def identify(path: str) -> tuple[str, str] | None:
+    """Returns the real path and the inode on the current machine, as an input of `up`."""
+    return inputs.read(_identify, path)
+
+
+def _identify(path: str) -> tuple[str, str] | None:
+    return current().identify(path)
 
 
 def _real_path(path: str) -> str | None:

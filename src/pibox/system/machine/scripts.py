@@ -13,10 +13,12 @@ TIME_LIMIT = 3600
 
 def lines_of(python: list[str], source: str, *arguments: str) -> Iterator[bytes]:
     """`python` is the command that starts Python on the current machine."""
-    command = [*machine.current().prefix(), *python, "-IS", "-c", source, *arguments]
+    command = [*python, "-IS", "-c", source, *arguments]
     with (
         tempfile.TemporaryFile() as stderr,
-        subprocess.Popen(command, cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr) as process,
+        machine.current().spawn(
+            command, cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
+        ) as process,
     ):
         timer = threading.Timer(TIME_LIMIT, process.kill)
         timer.start()

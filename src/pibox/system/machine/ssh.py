@@ -31,6 +31,7 @@ class Remote(Machine):
     def __init__(self, master: ControlMaster) -> None:
         self.master, self.host = master, master.name
         self._real_paths: dict[str, str | None] = {}
+        self._identities: dict[str, tuple[str, str]] = {}
 
     @property
     def ids(self) -> tuple[int, int]:
@@ -69,10 +70,14 @@ class Remote(Machine):
         return self._real_paths[path]
 
     def identify(self, path: str) -> tuple[str, str] | None:
+        if path in self._identities:
+            return self._identities[path]
         script = 'ls -dLi "$1" | head -n 1 && readlink -f "$1"'
         done = self.run(["sh", "-c", script, "sh", path], timeout=60, check=False)
         listed, _, real = os.fsdecode(done.stdout).removesuffix("\n").partition("\n")
-        return (real, listed.split()[0]) if real else None
+        if real:
+            self._identities[path] = real, listed.split()[0]
+        return self._identities.get(path)
 
     def port_may_be_free(self, port: int) -> bool:
         return True

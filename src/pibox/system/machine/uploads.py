@@ -1,21 +1,17 @@
 """Sends files to a machine. Each is cached there under its digest, so no file is sent twice."""
 
-import hashlib
-import io
 import logging
 import shlex
-import tarfile
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from pibox.core.content import Content, digest, size_of, tar_of
 from pibox.core.errors import StepFailed
 from pibox.system.machine import Machine
 
 log = logging.getLogger(__name__)
-Content = bytes | Path
 TIME_LIMIT = 3600
 KEPT_DAYS = 60
 LACKING = """
@@ -29,6 +25,7 @@ umask 077
 mkdir -p "$1"
 cd "$1"
 find . -type f -mtime +{KEPT_DAYS} -exec rm -f {{}} +
+find . -maxdepth 1 -name '.????.??????' -mtime +0 -exec rm -rf {{}} + # what a killed command left
 part=$(mktemp -d .part.XXXXXX)
 trap 'rm -rf "$part"' EXIT
 trap 'exit 1' HUP TERM PIPE
@@ -36,15 +33,6 @@ tar -xmof - -C "$part"
 rm "$part/whole"
 mv "$part"/* .
 """
-
-
-def digest(content: Content) -> str:
-    with _opened(content) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _opened(content: Content) -> io.BytesIO | io.BufferedReader:
-    return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
 
 
 def disk_full(machine: Machine, detail: str) -> StepFailed:
@@ -64,21 +52,15 @@ class Uploads:
         lacking = self._sh(LACKING, "".join(f"{name}\n" for name in by_name).encode()).split() if by_name else []
         if not lacking:
             return
-        with tempfile.TemporaryFile() as stream:
-            with tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as tar:
-                for name, content in [*((name, by_name[name]) for name in lacking), ("whole", b"")]:
-                    member = tarfile.TarInfo(name)
-                    member.size = len(content) if isinstance(content, bytes) else content.stat().st_size
-                    with _opened(content) as file:
-                        tar.addfile(member, file)
+        files = {name: by_name[name] for name in lacking}
+        with tar_of({**files, "whole": b""}) as stream:
             if self.machine.host:
-                files = "1 file" if len(lacking) == 1 else f"{len(lacking)} files"
-                log.info("Sending %s, %.1f MiB", files, stream.tell() / 2**20)
-            stream.seek(0)
+                count = "1 file" if len(files) == 1 else f"{len(files)} files"
+                log.info("Sending %s, %.1f MiB", count, sum(map(size_of, files.values())) / 2**20)
             self._sh(RECEIVE, stream)
 
     @contextmanager
-    def laid_out(self, files: Mapping[str, bytes]) -> Iterator[str]:
+    def laid_out(self, files: Mapping[str, Content]) -> Iterator[str]:
         """Yields a temporary folder on the machine that holds these files."""
         self.send(files.values())
         folders = {str(Path(name).parent) for name in files}

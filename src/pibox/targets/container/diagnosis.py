@@ -7,7 +7,7 @@ from pibox.core.advice import advise
 from pibox.image import bootstrap
 from pibox.image.base import known_base, make_usable
 from pibox.image.builder import buildx_hint, has_buildkit
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import read_npmrc
 from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
@@ -21,7 +21,7 @@ from pibox.targets.container.ssh.agent import agent_socket
 from pibox.targets.diagnosis import Row, disk_space, examined, not_examined
 
 
-def diagnose(workspace: Workspace, project: Project | None) -> list[Row]:
+def diagnose(workspace: Workspace, project: ApprovedProject | None) -> list[Row]:
     rows = examined("engine", _engine)
     has_engine = rows[-1].status == "pass"
     rows += examined("builder", lambda: _builder(workspace)) if has_engine else not_examined("builder")
@@ -49,7 +49,7 @@ def _disk() -> Iterator[Row]:
     yield disk_space(free, " To see what uses it, run: docker system df")
 
 
-def _base(project: Project) -> Iterator[Row]:
+def _base(project: ApprovedProject) -> Iterator[Row]:
     known = known_base(project.base, LockPair(project).base)
     if known and docker_api.image(known.reference):
         make_usable(known)
@@ -64,7 +64,7 @@ def _base(project: Project) -> Iterator[Row]:
         yield Row("base", "skip", f"{project.base} has not been pulled yet.", remedy)
 
 
-def _ssh(project: Project, has_engine: bool) -> Iterator[Row]:
+def _ssh(project: ApprovedProject, has_engine: bool) -> Iterator[Row]:
     ssh = project.ssh
     if not ssh.is_used:
         remedy = 'To give it your SSH agent, set keys = "agent" under [ssh].'

@@ -1,9 +1,12 @@
-"""Lists every box on an engine, and every home volume that has no box."""
+"""Lists everything on an engine that is pibox's own."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pibox.system import machine
 from pibox.system.engine import docker_api, labels
+from pibox.system.engine.objects import Volume
+from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import all_boxes
 
 
@@ -17,9 +20,34 @@ class Listed(NamedTuple):
     size: int | None  # of the volume, in bytes
 
 
-def boxes() -> list[Listed]:
-    containers, homes = all_boxes(), [each for each in docker_api.volumes() if labels.WORKSPACE in each.labels]
-    sizes = docker_api.volume_sizes() if containers or homes else {}
+class Other(NamedTuple):
+    kind: str
+    name: str
+    size: int | None  # of a volume, in bytes
+
+
+def everything() -> tuple[list[Listed], list[Other]]:
+    volumes = [each for each in docker_api.volumes() if any(name.startswith(labels.PREFIX) for name in each.labels)]
+    containers = all_boxes()
+    sizes = docker_api.volume_sizes() if containers or volumes else {}
+    return _boxes(containers, volumes, sizes), list(_others(volumes, sizes))
+
+
+def _others(volumes: list[Volume], sizes: dict[str, int]) -> Iterator[Other]:
+    for label, kind in ((labels.RELAY, "relay container"), (labels.HELPER, "helper container")):
+        yield from (Other(kind, each.name, None) for each in docker_api.containers(label=label))
+    for label, kind in ((labels.PRIVATE, "private folder"), (labels.RELAY, "relay volume")):
+        yield from (Other(kind, each.name, sizes.get(each.name)) for each in volumes if label in each.labels)
+    yield from (
+        Other("relay network", each.name, None) for each in docker_api.networks() if labels.RELAY in each.labels
+    )
+    tags = (tag for image in docker_api.images(labels.IMAGE) for tag in image.tags)
+    yield from (Other("image", tag, None) for tag in sorted(tags) if tag.startswith("pibox:"))
+
+
+def _boxes(containers: list[Box], volumes: list[Volume], sizes: dict[str, int]) -> list[Listed]:
+    """Returns each box, and each home volume that has no box."""
+    homes = [each for each in volumes if labels.WORKSPACE in each.labels]
 
     def listed(name: str | None, box: str | None, state: str, workspace: str, volume: str) -> Listed:
         exists = machine.current().real_path(workspace) is not None

@@ -5,7 +5,7 @@ import logging
 import shlex
 import subprocess
 
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.system import machine, terminal
 from pibox.system.engine.user_exec import UserExec
 from pibox.targets.container.box import Box
@@ -15,6 +15,7 @@ from pibox.targets.container.session import session_in
 log = logging.getLogger(__name__)
 MARKS = "/var/tmp/pibox-created"  # outside the volume, so a new container starts without them
 TIME_LIMIT = 3600
+LINE_LIMIT = 8192
 RUN = f"""
 exec </dev/null 2>&1
 timeout --foreground --kill-after=10 {TIME_LIMIT} bash -o pipefail -c "$1" && mkdir -p {MARKS} && : >{MARKS}/$2
@@ -28,13 +29,13 @@ def _by_mark(commands: list[str]) -> dict[str, str]:
     }
 
 
-def pending(project: Project, target: UserExec) -> dict[str, str]:
+def pending(project: ApprovedProject, target: UserExec) -> dict[str, str]:
     commands = project.config.box.on_create
     done = target.run("sh", "-c", f"ls {MARKS} 2>/dev/null; true").split() if commands else []
     return {mark: command for mark, command in _by_mark(commands).items() if mark not in done}
 
 
-def script(project: Project) -> str:
+def script(project: ApprovedProject) -> str:
     """Returns on_create as a script for an exported container. It unsets the API keys, which that container stores."""
     box = project.config.box
     keyless = ["env", *(f"--unset={name}" for name in box.pass_env), "sh", "-c", RUN.strip().replace("\n", "; "), "sh"]
@@ -45,7 +46,7 @@ def script(project: Project) -> str:
     return " && ".join(steps) or "true"
 
 
-def run_pending(project: Project, box: Box) -> list[str]:
+def run_pending(project: ApprovedProject, box: Box) -> list[str]:
     """Runs the pending commands in order. It stops at the first failure, and returns that as a problem."""
     for mark, command in pending(project, box.as_user).items():
         log.info("on_create: %s", command)
@@ -55,14 +56,15 @@ def run_pending(project: Project, box: Box) -> list[str]:
     return []
 
 
-def _run(project: Project, box: Box, command: list[str]) -> int:
+def _run(project: ApprovedProject, box: Box, command: list[str]) -> int:
     with (
         session_in(box, project.workspace.folder, command, Keys(), on_terminal=False) as session,
         terminal.ending_with_us(session) as ended_by_itself,
     ):
         argv, pipe = [*machine.current().prefix(), *session.command], subprocess.PIPE
         client = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT)
-        for line in client.stdout or ():
+        assert client.stdout
+        while line := client.stdout.readline(LINE_LIMIT):
             log.info("  %s", line.decode("utf-8", "replace").rstrip())
         if client.wait() >= 0:
             ended_by_itself()

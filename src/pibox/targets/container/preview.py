@@ -4,10 +4,10 @@ import json
 import tempfile
 
 from pibox.image.build import Image, current_image
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.manifest import manifest
 from pibox.system.engine import docker_api
-from pibox.targets.container import on_create, processes
+from pibox.targets.container import differences, on_create, processes
 from pibox.targets.container.box import Box, box_status, converge
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.mounts import git_watch, workspace_mounts
@@ -19,7 +19,7 @@ from pibox_entry import converge as entrypoint
 from pibox_entry.places import Places
 
 
-def status(project: Project) -> Status:
+def status(project: ApprovedProject) -> Status:
     found = _status(project, find_box(project.workspace), current_image(project))
     found.fields["git_changed"] = changed = git_watch.changed(project.workspace)
     if changed:
@@ -27,14 +27,17 @@ def status(project: Project) -> Status:
     return found
 
 
-def _status(project: Project, box: Box | None, image: Image | None) -> Status:
+def _status(project: ApprovedProject, box: Box | None, image: Image | None) -> Status:
     if box is None:
         named = {"id": image.id, "tag": image.tag} if image else None
         return box_status(project.workspace, None, Report(), volume=project.volume, image=named)
     workspace_mounts.warn_of_unhidden_paths(box)
     report = converge(box, "plan") if box.running else Report()
     if image is None or not BoxSpec(project, image).describes(box):
-        return box_status(project.workspace, box, report, stale=True)
+        why = differences.of_container(BoxSpec(project, image or Image(box.image_id, "")), box)
+        why += [] if image and image.id == box.image_id else ["The box's image is not the one for this config."]
+        found = box_status(project.workspace, box, report, stale=True)
+        return found._replace(rows=[*found.rows, *(("because", sentence) for sentence in why)])
     if box.running:
         waiting = (
             f"This on_create command has not succeeded yet: {each}"
@@ -44,7 +47,7 @@ def _status(project: Project, box: Box | None, image: Image | None) -> Status:
     return box_status(project.workspace, box, report, tag=image.tag)
 
 
-def plan(project: Project) -> Status:
+def plan(project: ApprovedProject) -> Status:
     box, image = find_box(project.workspace), current_image(project)
     now, steps = _status(project, box, image), [] if image else ["build the image"]
     if box and now.stale and processes.work_in(box):
@@ -58,7 +61,7 @@ def plan(project: Project) -> Status:
     return now._replace(steps=steps, report=_planned_start(project, image, has_volume))
 
 
-def _planned_start(project: Project, image: Image | None, has_volume: bool) -> Report:
+def _planned_start(project: ApprovedProject, image: Image | None, has_volume: bool) -> Report:
     if image:
         return _plan_in_helper(project, image.id, b"")
     wanted, _ = manifest(project, None)
@@ -69,6 +72,6 @@ def _planned_start(project: Project, image: Image | None, has_volume: bool) -> R
     return Report(**planned._asdict())
 
 
-def _plan_in_helper(project: Project, image: str | None, manifest_json: bytes) -> Report:
+def _plan_in_helper(project: ApprovedProject, image: str | None, manifest_json: bytes) -> Report:
     answer = readonly_helper(project, image).output(["/opt/pibox/bin/converge", "plan-start"], given=manifest_json)
     return Report(**json.loads(answer))

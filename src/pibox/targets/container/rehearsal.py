@@ -1,7 +1,7 @@
 """Checks an image against a copy of the user's settings and extensions. The real volume is only read."""
 
 from pibox.core.paths import BOX_HOME
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.system.engine import docker_api, owned, spec
 from pibox.system.engine.info import host_ids
@@ -10,7 +10,8 @@ from pibox.system.engine.user_exec import UserExec
 from pibox.targets.container.lookup import find_container
 from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.readonly_helper import readonly_helper
-from pibox.targets.container.spec import create_private_volumes, granted_mounts
+from pibox.targets.container.spec import granted_mounts
+from pibox.targets.container.volume import private
 from pibox.targets.container.volume.importing import TRANSFER
 from pibox.verify.probe import Subject
 from pibox.verify.report import VerifyReport
@@ -19,9 +20,9 @@ from pibox.verify.runner import TIME_LIMIT, verify
 COPY = "/pibox-rehearsal"
 
 
-def rehearse(project: Project, image: str, lock: Lock | None, *, custom: bool = True) -> VerifyReport:
-    mount_plan = workspace_mounts.plan_mounts(project.workspace, project.config.box.private, project.hidden)
-    create_private_volumes(mount_plan)
+def rehearse(project: ApprovedProject, image: str, lock: Lock | None, *, custom: bool = True) -> VerifyReport:
+    mount_plan = workspace_mounts.plan_mounts(project)
+    private.create(mount_plan)
     granted = [each for each in granted_mounts(project, read_only=True) if not each.target.startswith(f"{BOX_HOME}/")]
     like_the_box = spec.ContainerSpec(
         image,

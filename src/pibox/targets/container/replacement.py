@@ -3,16 +3,18 @@
 import json
 import logging
 from contextlib import suppress
+from dataclasses import dataclass
 
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, labels, owned
+from pibox.system.engine.operation import EngineOperation
 from pibox.targets.container import processes
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.lookup import find_box, find_container
 from pibox.targets.container.network import journal, relay
-from pibox.targets.container.sharing import claimed
 from pibox.targets.container.spec import BoxSpec
+from pibox.targets.container.volume.turn import claimed
 from pibox.targets.protocol import Report
 from pibox_entry.ready import STARTED
 
@@ -28,30 +30,55 @@ def resume(box: Box) -> Report:
         return converge(box)
 
 
-def replace_box(spec: BoxSpec, old: Box | None) -> Report:
-    """Removes the old container only after the new one has started."""
-    name = spec.project.workspace.name
-    with claimed(spec.project.volume, own=old, beside=spec.sharing):
-        remove_container(_successor(name))  # a run that was killed may have left one
-        new_id = spec.create(_successor(name))
-        try:
-            if old:
-                docker_api.stop(old)
-            new, report = _start(new_id)
-            # Until the old box stopped, its agent could have put a link where the engine has now mounted something.
-            if not BoxSpec(spec.project, spec.image).was_used_for(new):
-                raise StepFailed("box-start", "A folder of the workspace changed during the start.", "Run this again.")
-        except BaseException:
+@dataclass
+class Replacement(EngineOperation):
+    """The old container is removed only after the new one has started."""
+
+    kind, subject = "replace-box", "the box"
+
+    workspace: str  # the container's name
+    has_old: bool
+    is_old_stopped: bool = False  # by this operation
+    is_new_started: bool = False
+
+    def settle(self) -> str:
+        name, successor = self.workspace, _successor(self.workspace)
+        if self.is_new_started:
+            if new := owned.container(labels.WORKSPACE, successor):
+                if self.has_old:
+                    relay.remove(name, [relay.INNER])  # which shares the old one's network
+                    owned.remove_container(labels.WORKSPACE, name)
+                docker_api.rename(new.id, name)
+            return "The box was replaced." if self.has_old else "The box was created."
+        owned.remove_container(labels.WORKSPACE, successor)
+        if not (old := owned.container(labels.WORKSPACE, name)):
+            return "No box was created."
+        if not self.is_old_stopped:
+            return "The old box is kept."
+        if not self._is_abandoned:  # a later command starts it only after comparing it with the config
             with suppress(StepFailed):
-                owned.remove_container(labels.WORKSPACE, _successor(name))
-            if old and old.state != "stopped":
-                with suppress(StepFailed):
-                    docker_api.start(old.id)
-            raise
+                docker_api.stop(old)  # the first request may still be under way
+                docker_api.start(old.id)
+                return "The old box is kept, but it was restarted, which ended whatever ran in it."
+        return "The old box is kept, but whatever ran in it may have been ended."
+
+
+def replace_box(spec: BoxSpec, old: Box | None) -> Report:
+    name = spec.project.workspace.name
+    with (
+        claimed(spec.project.volume, own=old, beside=spec.sharing),
+        Replacement(name, bool(old)).running() as operation,
+    ):
+        remove_container(_successor(name))  # the first release kept no journal
+        new_id = spec.create(_successor(name))
         if old:
-            relay.remove(old.name, [relay.INNER])  # which shares its network
-            owned.remove_container(labels.WORKSPACE, old.name)
-        docker_api.rename(new_id, name)
+            operation.record(is_old_stopped=old.state != "stopped")
+            docker_api.stop(old)
+        new, report = _start(new_id)
+        # Until the old box stopped, its agent could have put a link where the engine has now mounted something.
+        if not BoxSpec(spec.project, spec.image).was_used_for(new):
+            raise StepFailed("box-start", "A folder of the workspace changed during the start.", "Run this again.")
+        operation.record(is_new_started=True)
     return report
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from pibox.core.errors import BadInput
+from pibox.project.approved import ApprovedProject
 from pibox.project.config.mounts import parse_mount
-from pibox.project.config.project import Project
 from pibox.system import machine
 from pibox.system.engine import docker_api
 from pibox.targets.container.mounts import git, workspace_mounts
@@ -12,7 +12,7 @@ from pibox.targets.container.network import sealing
 from pibox.targets.container.ssh import ssh_setup
 
 
-def require_startable(project: Project, *, only_look: bool = False) -> None:
+def require_startable(project: ApprovedProject, *, only_look: bool = False) -> None:
     """Checks the config's paths and network. Unless `only_look` is set, it creates the folders that get a mount."""
     ssh_setup.require_valid(project)
     sealing.require_valid(project)
@@ -25,9 +25,7 @@ def require_startable(project: Project, *, only_look: bool = False) -> None:
     if project.config.box.private and (tracked := git.tracked(project.workspace, project.config.box.private)):
         problem = f"contains {tracked[0]}, which git tracks. In the box that file would look deleted"
         raise project.refusal(["box", "private"], problem)
-    prepared = workspace_mounts.plan_mounts(
-        project.workspace, project.config.box.private, project.hidden, prepare=not only_look
-    )
+    prepared = workspace_mounts.plan_mounts(project, prepare=not only_look)
     sealing.require_one_spelling(project, prepared)
     targets = {str(project.workspace.folder / path) for path in (".", *prepared.private, *prepared.hidden)}
     targets |= {mount.target for mount in prepared.repository.mounts}
@@ -40,10 +38,10 @@ def require_startable(project: Project, *, only_look: bool = False) -> None:
         targets.add(mount.target)
 
 
-def _require_source(project: Project, key: list[str | int], source: Path) -> None:
+def _require_source(project: ApprovedProject, key: list[str | int], source: Path) -> None:
     there, folder = machine.current(), project.workspace.folder
-    if (real := machine.real_path(str(source))) is None:
+    if (found := machine.identify(str(source))) is None:
         raise project.refusal(key, f"names {source}, which does not exist on {there.label}")
     # Approvals hold where a link leads on this machine only.
-    if there.host and source.is_relative_to(folder) and not Path(real).is_relative_to(folder):
+    if there.host and source.is_relative_to(folder) and not Path(found[0]).is_relative_to(folder):
         raise project.refusal(key, f"names {source}, which on {there.host} is a link out of the workspace")

@@ -1,14 +1,9 @@
 """Decides which containers may use a home volume at the same time."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
-from pibox.core.files import flock
-from pibox.core.paths import state_folder
-from pibox.system import machine
 from pibox.system.engine import docker_api, labels
 from pibox.targets.container.box import Box, Sharing
 from pibox.targets.container.lookup import containers_on
@@ -18,28 +13,25 @@ from pibox.targets.container.processes import work_in
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def claimed(volume: str, *, own: Box | None, beside: Sharing | None, allowing: str | None = None) -> Iterator[None]:
+def stop_others(volume: str, *, own: Box | None, beside: Sharing | None, allowing: str | None = None) -> None:
     """Stops the idle boxes on a volume that may not run `beside` this one, and fails if such a box is busy.
 
     Each image registers its own packages, so two on one volume would undo each other's.
     """
-    with flock(state_folder() / "volumes" / (machine.current().host or "") / f"{volume}.lock"):
-        others = [box for box in containers_on(volume) if box.state != "stopped" and not (own and box.id == own.id)]
-        others = [box for box in others if box.sharing != beside or _allows_otherwise(box, own, allowing)]
-        # A container that only reads the volume, or has it elsewhere than as its home, does not mind a start.
-        others = [box for box in others if beside is None or box.has_home(volume)]
-        for other in others:
-            if not other.label("workspace"):
-                message = f"The container {other.name}, which pibox did not create, is using the volume {volume}."
-                raise StepFailed("volume-busy", message, f"Nothing was changed. Stop it with: docker stop {other.name}")
-            if work := work_in(other):
-                raise _busy(other, work[0], volume, differs=beside is not None)
-        for other in others:
-            log.info("Stopping %s, which is idle and uses the volume %s", other.name, volume)
-            docker_api.stop(other)
-            relay.remove(other.name)
-        yield
+    others = [box for box in containers_on(volume) if box.state != "stopped" and not (own and box.id == own.id)]
+    others = [box for box in others if box.sharing != beside or _allows_otherwise(box, own, allowing)]
+    # A container that only reads the volume, or has it elsewhere than as its home, does not mind a start.
+    others = [box for box in others if beside is None or box.has_home(volume)]
+    for other in others:
+        if not other.label("workspace"):
+            message = f"The container {other.name}, which pibox did not create, is using the volume {volume}."
+            raise StepFailed("volume-busy", message, f"Nothing was changed. Stop it with: docker stop {other.name}")
+        if work := work_in(other):
+            raise _busy(other, work[0], volume, differs=beside is not None)
+    for other in others:
+        log.info("Stopping %s, which is idle and uses the volume %s", other.name, volume)
+        docker_api.stop(other)
+        relay.remove(other.name)
 
 
 def _busy(other: Box, command: str, volume: str, *, differs: bool) -> StepFailed:

@@ -2,40 +2,43 @@
 
 import hashlib
 import itertools
+import json
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from pibox.core.advice import advise
 from pibox.core.paths import BOX_HOME
 from pibox.image.build import Image
+from pibox.project.approved import ApprovedProject
 from pibox.project.config.mounts import parse_mount
-from pibox.project.config.project import Project
 from pibox.system import machine
 from pibox.system.engine import docker_api, labels, owned, spec
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
+from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box, Sharing
 from pibox.targets.container.mounts import git, workspace_mounts
 from pibox.targets.container.network import relay
 from pibox.targets.container.network.upstreams import box_variables
 from pibox.targets.container.processes import IDLE_COMMAND
 from pibox.targets.container.ssh import ssh_setup
+from pibox.targets.container.volume import private
+from pibox_ssh.spec import BUNDLE
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class BoxSpec:
-    project: Project
+    project: ApprovedProject
     image: Image
 
     @cached_property
     def mount_plan(self) -> workspace_mounts.MountPlan:
-        return workspace_mounts.plan_mounts(
-            self.project.workspace, self.project.config.box.private, self.project.hidden
-        )
+        return workspace_mounts.plan_mounts(self.project)
 
     @property
     def sharing(self) -> Sharing:
@@ -73,6 +76,14 @@ class BoxSpec:
             extra=[f"--{name}={value}" for name, value in limits.items() if value],
         ).for_user()
 
+    @cached_property
+    def access(self) -> Access:
+        """A mount keeps the old file when a new one takes its path, so each source's inode is part of the spec."""
+        mounts = [*granted_mounts(self.project), *ssh_setup.mounts(self.project)]
+        sources = {each.target: [*_identify(each.source)] for each in mounts if each.type == "bind"}
+        sources.pop(BUNDLE, None)  # pibox's own folder, which may not exist yet
+        return Access(self.container.network, str(self.project.config.box.gpus or ""), sources)
+
     @property
     def _needs_relay_sockets(self) -> bool:
         return self.project.config.seal is not None or self.project.ssh.keys == "agent"
@@ -80,7 +91,7 @@ class BoxSpec:
     @property
     def _digest(self) -> str:
         return hashlib.sha256(
-            ascii([self.container, self.sharing.ssh, self.mount_plan.fingerprint]).encode()
+            ascii([self.container, self.sharing.ssh, self.mount_plan.fingerprint, self.access]).encode()
         ).hexdigest()
 
     def was_used_for(self, box: Box) -> bool:
@@ -94,7 +105,7 @@ class BoxSpec:
         project, workspace = self.project, self.project.workspace
         if ensure_volume(project):
             _point_to_orphans(project)
-        create_private_volumes(self.mount_plan)
+        private.create(self.mount_plan)
         if self._needs_relay_sockets:
             relay.create_volume(workspace.name)
         marks = {
@@ -107,24 +118,19 @@ class BoxSpec:
             "user": "{}:{}".format(*host_ids()),
             "ssh": self.sharing.ssh,
             "seal": self.sharing.seal,
+            "access": json.dumps(self.access),
             "spec": self._digest,
         }
         prefixed = {f"{labels.PREFIX}.{key}": value for key, value in marks.items()}
         return spec.create(replace(self.container, name=name, labels=prefixed))
 
 
-def ensure_volume(project: Project) -> bool:
+def ensure_volume(project: ApprovedProject) -> bool:
     """Returns whether the home volume had to be created."""
     return owned.create_volume(labels.WORKSPACE, project.volume, str(project.workspace.main_folder))
 
 
-def create_private_volumes(mount_plan: workspace_mounts.MountPlan) -> None:
-    """The engine would create a missing volume too, but without the label that lets pibox delete it later."""
-    for name in {mount.source for mount in mount_plan.mounts() if mount.type == "volume"}:
-        owned.create_volume(labels.PRIVATE, name, str(mount_plan.workspace.main_folder))
-
-
-def _point_to_orphans(project: Project) -> None:
+def _point_to_orphans(project: ApprovedProject) -> None:
     """Points to volumes whose workspace is gone, because a moved project would seem to have lost its data."""
     homes = ((each.name, each.labels.get(labels.WORKSPACE)) for each in docker_api.volumes())
     orphans = ((name, folder) for name, folder in homes if folder and machine.current().real_path(folder) is None)
@@ -135,19 +141,18 @@ def _point_to_orphans(project: Project) -> None:
         )
 
 
-def granted_mounts(project: Project, *, read_only: bool = False) -> list[Mount]:
+def granted_mounts(project: ApprovedProject, *, read_only: bool = False) -> list[Mount]:
     """Returns the mounts in box.mounts."""
-
-    def real_source(text: str) -> str:
-        path = str(project.path_there(text))
-        return machine.real_path(path) or path
-
     return [
         Mount(
             "volume" if mount.is_volume else "bind",
-            mount.source if mount.is_volume else real_source(mount.source),
+            mount.source if mount.is_volume else _identify(project.path_there(mount.source))[0],
             mount.target,
             read_only or mount.read_only,
         )
         for mount in map(parse_mount, project.config.box.mounts)
     ]
+
+
+def _identify(path: str | Path) -> tuple[str, str]:
+    return machine.identify(str(path)) or (str(path), "")

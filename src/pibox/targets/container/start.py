@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from enum import Enum, auto
 
-from pibox.core import inputs
 from pibox.core.advice import advise
-from pibox.project.config.project import Project
-from pibox.targets.container import on_create, replacement, up_cache
+from pibox.core.errors import StepFailed
+from pibox.project.approved import ApprovedProject
+from pibox.targets.container import on_create, replacement, up_cache, worktree
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
@@ -25,9 +25,9 @@ from pibox.targets.container.ssh import ssh_setup
 log = logging.getLogger(__name__)
 
 
-def keys_of(project: Project) -> Keys:
+def keys_of(project: ApprovedProject) -> Keys:
     file, sealed = project.config.box.env_file, [each.key_env for each in upstreams_of(project.config)]
-    return Keys(project.config.box.pass_env, str(inputs.real_path(project.host_path(file))) if file else None, sealed)
+    return Keys(project.config.box.pass_env, str(project.real_path(project.host_path(file))) if file else None, sealed)
 
 
 def start(spec: BoxSpec, *, force: bool) -> RunningBox:
@@ -35,13 +35,14 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     project, workspace = spec.project, spec.project.workspace
     up_cache.invalidate(workspace)
     ssh, old = ssh_setup.prepare(project), find_box(workspace)
+    worktree.require_not_lost(workspace, old)
     gateway, keys = Gateway(project) if project.config.seal else None, keys_of(project)
     if gateway:
         gateway.require_usable(keys.for_gateway())
     git_watch.begin(workspace)
-    running = _start(spec, old, force)
     if old and old.label("ssh") and project.ssh.keys != "agent":  # the agent is taken away, even from a busy box
         relay.remove(workspace.name, [relay.AGENT])
+    running = _start(spec, old, force)
     notes = [*ssh.notes, *spec.mount_plan.notes, *sealing.try_other_spellings(spec.mount_plan, running.box)]
     with ThreadPoolExecutor(1) as meanwhile:
         connecting = meanwhile.submit(copy_context().run, ports.connect, project, running.box)
@@ -87,7 +88,7 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
     if box and not force:
         dropped_mounts.require_not_dropped(workspace, box)
         if box.state == "paused" and work_in(box):  # it is kept, whether or not it is out of date
-            sealing.require_confined(spec.project, spec.mount_plan, box)
+            sealing.require_confined(spec, box)
             replacement.resume(box)
             box = existing_box(workspace)
     if box:
@@ -102,7 +103,7 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
     if box and action is Action.CONVERGE:
         return RunningBox(workspace, box, tag=spec.image.tag, report=converge(box))
     if box and action is Action.KEEP_BUSY:
-        sealing.require_confined(spec.project, spec.mount_plan, box)
+        _withdraw_access(spec, box)
         log.warning(
             "The box is out of date, but busy with `%s`. To replace it now, run: %s", work[0][:80], advise("recreate")
         )
@@ -112,3 +113,17 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
     started = existing_box(workspace)
     dropped_mounts.require_kept(workspace, started, lost_before=lost_before)
     return RunningBox(workspace, started, tag=spec.image.tag, report=report)
+
+
+def _withdraw_access(spec: BoxSpec, box: Box) -> None:
+    """Takes from a busy box what the config no longer gives it, and refuses the box if only a new container can."""
+    project = spec.project
+    if box.label("ssh") not in ("", spec.sharing.ssh):
+        ssh_setup.end_connections(box)
+    try:
+        sealing.require_confined(spec, box)
+    except StepFailed:
+        ports.connect(project, box)  # what already runs in the box still loses its ports and its allowed hosts
+        if project.config.seal and box.label("seal"):
+            sealing.open_gateway(Gateway(project), box, keys_of(project))
+        raise

@@ -1,18 +1,19 @@
 """A container as a target."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pibox.core.advice import advise
-from pibox.core.errors import BadInput, Unreachable
-from pibox.core.paths import BOX_HOME
+from pibox.core.errors import BadInput, PiboxError, Unreachable
+from pibox.core.operation import Operation
 from pibox.image import build as images
 from pibox.image.build import Image
 from pibox.image.resolver import pin
 from pibox.image.tools import tools_image
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.project.lock.pinning import LockOptions, Pinning
-from pibox.project.trust import Ask
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, owned
 from pibox.system.machine import scripts
@@ -21,29 +22,46 @@ from pibox.targets.container import diagnosis, preview, up_cache, worktree
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import existing_box, find_box
 from pibox.targets.container.rehearsal import rehearse
-from pibox.targets.container.replacement import remove_box
+from pibox.targets.container.replacement import Replacement, remove_box
 from pibox.targets.container.requirements import require_startable
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.start import start
 from pibox.targets.container.verification import verify_box
-from pibox.targets.container.volume.helper import Helper
+from pibox.targets.container.volume import private, turn
+from pibox.targets.container.volume.helper import PYTHON, Helper, pi_folders
 from pibox.targets.diagnosis import Row
 from pibox.targets.protocol import Build, Report, Status
 from pibox.verify.probe import Probe
 from pibox.verify.report import VerifyReport
+from pibox.verify.runner import FromOutside
 
-PYTHON = "/usr/bin/python3"
+log = logging.getLogger(__name__)
 
 
 class ContainerTarget:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
 
-    def prepare(self, project: Project, *, dry_run: bool = False) -> None:
-        worktree.require_not_lost(self.workspace)
+    @contextmanager
+    def turn(self) -> Iterator[list[Operation]]:
+        owned.remove_abandoned()
+        settled: list[Operation] = [*Replacement.settle_abandoned(workspace=self.workspace.name)]
+        for volume in {each.volume for each in turn.unfinished(workspace=self.workspace.name)}:
+            try:
+                with turn.volume_turn(volume) as on_volume:
+                    settled += on_volume
+            except PiboxError as error:  # `down` or a build may be the way out. No box starts until it is settled
+                log.warning("%s", error.message)
+        yield settled
+
+    def prepare(self, project: ApprovedProject, *, dry_run: bool = False) -> None:
+        if self.workspace.box:
+            worktree.require_not_lost(self.workspace, find_box(self.workspace))
+        if project.config.box.private and not dry_run:
+            private.remove_orphans(self.workspace)
         require_startable(project, only_look=dry_run)
 
-    def resolve(self, project: Project, options: LockOptions) -> Pinning:
+    def resolve(self, project: ApprovedProject, options: LockOptions) -> Pinning:
         is_upgrade = options.moving and not options.whole and not options.dry_run
         if is_upgrade and project.config.image.from_:
             problem = (
@@ -59,24 +77,23 @@ class ContainerTarget:
         return Build(*image)
 
     def probe(
-        self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool
+        self, build: Build, project: ApprovedProject, lock: Lock | None, *, user_files: bool, custom: bool
     ) -> VerifyReport:
         if user_files:
             return rehearse(project, build.id, lock, custom=custom)
         return images.probe(build.id, project, lock)
 
-    def activate(self, build: Build, project: Project, *, force: bool = False) -> RunningBox:
+    def activate(self, build: Build, project: ApprovedProject, *, force: bool = False) -> RunningBox:
         return start(BoxSpec(project, Image(*build)), force=force)
 
-    def switch(self, build: Build, project: Project) -> RunningBox | None:
+    def switch(self, build: Build, project: ApprovedProject) -> RunningBox | None:
         return start(BoxSpec(project, Image(*build)), force=False) if find_box(self.workspace) else None
 
-    def keep(self, build: Build, project: Project, lock: Lock) -> None:
+    def keep(self, build: Build, project: ApprovedProject, lock: Lock) -> None:
         images.retag(Image(*build), project, lock)
 
     def discard(self, build: Build) -> None:
-        if build.verify_report:
-            owned.untag(build.tag)
+        owned.untag(build.tag)
 
     def remove(self, *, dry_run: bool) -> Report | None:
         if not self.workspace.remote:
@@ -86,22 +103,32 @@ class ContainerTarget:
         box = find_box(self.workspace) if dry_run else remove_box(self.workspace)
         return box and Report([f"remove {box.name}, and keep its volume {box.label('volume')}"])
 
-    def current(self, project: Project) -> tuple[Build | None, bool]:
+    def current(self, project: ApprovedProject) -> tuple[Build | None, bool]:
         box, image = find_box(self.workspace), images.current_image(project)
         if box:
             return Build(box.image_id, box.label("tag")), bool(image and image.id == box.image_id)
         return image and Build(*image), image is not None
 
-    def status(self, project: Project, *, plan: bool = False) -> Status:
+    def build_in_use(self) -> str | None:
+        return box.image_id if (box := find_box(self.workspace)) else None
+
+    def unfinished(self, project: ApprovedProject) -> list[Operation]:
+        return [*Replacement.abandoned(workspace=self.workspace.name), *turn.unfinished(volume=project.volume)]
+
+    def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
         return preview.plan(project) if plan else preview.status(project)
 
     def running(self) -> RunningBox:
         return RunningBox(self.workspace, existing_box(self.workspace, running=True))
 
-    def verify(self, project: Project, ask: Ask, *, connect: bool, probe: Probe | None) -> VerifyReport:
-        return verify_box(project, connect=connect, probe=probe)
+    def verify(
+        self, project: ApprovedProject, known: FromOutside, *, connect: bool, probe: Probe | None
+    ) -> VerifyReport:
+        return verify_box(project, known, connect=connect, probe=probe)
 
-    def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
+    def run_script(
+        self, project: ApprovedProject, source: str, *arguments: str, may_build: bool = False
+    ) -> Iterator[bytes]:
         box = find_box(self.workspace)
         if box and box.running:
             yield from scripts.lines_of([*box.as_user.prefix(), PYTHON], source, *arguments)
@@ -116,8 +143,8 @@ class ContainerTarget:
             raise Unreachable(
                 "box-absent", "No image has been built yet to read the volume with.", f"Run: {advise('up')}"
             )
-        helper = Helper(build.id if build else tools_image(project), volume, env=project.config.box.env)
-        with helper.running(["env", f"HOME={BOX_HOME}", PYTHON, "-IS", "-c", source, *arguments]) as running:
+        helper = Helper(build.id if build else tools_image(project), volume, env=pi_folders(project))
+        with helper.running([PYTHON, "-IS", "-c", source, *arguments]) as running:
             yield from running.process.stdout or ()
 
     def python(self) -> list[str]:
@@ -127,5 +154,5 @@ class ContainerTarget:
     def ignores(self, key: str) -> bool:
         return False
 
-    def diagnose(self, project: Project | None) -> list[Row]:
+    def diagnose(self, project: ApprovedProject | None) -> list[Row]:
         return diagnosis.diagnose(self.workspace, project)

@@ -5,16 +5,15 @@ from dataclasses import replace
 from pibox.core.advice import advise
 from pibox.core.errors import Unreachable
 from pibox.core.paths import BOX_HOME
-from pibox.image.build import current_image
-from pibox.project import trust
-from pibox.project.config.project import Project, load_project
+from pibox.image.build import Image, current_image
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.update import outdated
-from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_cli
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.user_exec import UserExec
-from pibox.targets.container import on_create
+from pibox.targets.container import differences, on_create
+from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import existing_box, find_container
 from pibox.targets.container.mounts import workspace_mounts
@@ -31,7 +30,7 @@ from pibox.verify.runner import FromOutside, SshWanted, verify
 from pibox_entry.ready import STARTED
 
 
-def verify_box(project: Project, *, connect: bool, probe: Probe | None) -> VerifyReport:
+def verify_box(project: ApprovedProject, known: FromOutside, *, connect: bool, probe: Probe | None) -> VerifyReport:
     workspace = project.workspace
     uid, gid = host_ids()
     box, image = existing_box(workspace, running=True), current_image(project)
@@ -41,7 +40,8 @@ def verify_box(project: Project, *, connect: bool, probe: Probe | None) -> Verif
             f"{workspace.folder} was replaced, and the box still has the old folder mounted.",
             f"Run: {advise('up')}",
         )
-    stale = image is None or not BoxSpec(project, image).describes(box)
+    spec = BoxSpec(project, image or Image(box.image_id, ""))
+    stale = image is None or not spec.describes(box)
     target = box.as_user._replace(uid=uid, gid=gid, workdir=str(workspace.folder))
     ssh = SshWanted(
         configs=bundle.find_files(bundle.spec_of(project)).configs,
@@ -51,8 +51,15 @@ def verify_box(project: Project, *, connect: bool, probe: Probe | None) -> Verif
         host_obstacle=host_obstacle(project, box) if connect else None,
     )
     has_ports = project.config.box.ports or project.config.box.host_ports
+    outside = _from_outside(project, known, box, None if stale else box.as_user)
     outside = replace(
-        _from_outside(project, box, None if stale else box.as_user),
+        outside,
+        differences=[
+            *(differences.of_container(spec, box) if stale else ()),
+            *differences.of_helpers(project, box),
+            *outside.differences,
+        ],
+        mounted=list(Access.of(box).sources),
         stale=stale,
         ssh=ssh,
         port_obstacles=ports.obstacles(project, box) if has_ports else None,
@@ -62,9 +69,9 @@ def verify_box(project: Project, *, connect: bool, probe: Probe | None) -> Verif
     return verify(Subject.in_container(target), project, current_lock(project), outside, probe=probe)
 
 
-def verify_container(workspace: Workspace, name: str) -> VerifyReport:
+def verify_container(project: ApprovedProject, known: FromOutside, name: str) -> VerifyReport:
     """Verifies a container that another tool started, as that container's user and in its working folder."""
-    project, box = load_project(workspace), find_container(name)
+    box = find_container(name)
     if not box or not box.running:
         raise Unreachable("box-stopped" if box else "box-absent", f"No container {name} is running.", "See: docker ps")
     ids = docker_cli.run("exec", box.id, "stat", "--format=%u %g", STARTED, check=False).stdout.split()
@@ -75,13 +82,15 @@ def verify_container(workspace: Workspace, name: str) -> VerifyReport:
             "Start the container with the image's own entrypoint.",
         )
     target = UserExec(box.id, int(ids[0]), int(ids[1]), box.workdir or BOX_HOME)
-    return verify(Subject.in_container(target), project, current_lock(project), _from_outside(project, box, target))
+    outside = _from_outside(project, known, box, target)
+    return verify(Subject.in_container(target), project, current_lock(project), outside)
 
 
-def _from_outside(project: Project, box: Box, created_in: UserExec | None) -> FromOutside:
-    mount_plan = workspace_mounts.plan_mounts(project.workspace, [], project.hidden) if project.hidden else None
-    found = FromOutside(
-        outdated(project, current_lock(project)),
+def _from_outside(project: ApprovedProject, known: FromOutside, box: Box, created_in: UserExec | None) -> FromOutside:
+    mount_plan = workspace_mounts.plan_mounts(project) if project.hidden else None
+    found = replace(
+        known,
+        outdated_pins=outdated(project, current_lock(project)),
         uncreated=list(on_create.pending(project, created_in).values()) if created_in else [],
         hidden=mount_plan.masked if mount_plan else [],
         not_there=mount_plan.absent if mount_plan else [],
@@ -89,12 +98,11 @@ def _from_outside(project: Project, box: Box, created_in: UserExec | None) -> Fr
     if not project.config.seal:
         return found
     keys, held = keys_of(project), held_keys(box.name)
-    # Without approval, the agent could choose a key_env or env_file to have verify read one of the user's secrets.
-    here = keys.for_gateway() if trust.is_approved(project) else {}
+    here = keys.for_gateway()
     seal = {
         "proxy_port": PROXY_PORT,
         "key_names": list(dict.fromkeys(keys.sealed)),
         "gateway_lacks": [name for name in dict.fromkeys(keys.sealed) if name not in held],
         "gateway_differs": [name for name in held if here.get(name, held[name]) != held[name]],
     }
-    return replace(found, seal=seal, keys=here | held)
+    return replace(found, seal=seal, keys=here | held, differences=differences.of_keys(keys, held))

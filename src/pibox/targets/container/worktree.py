@@ -5,14 +5,14 @@ import re
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.image.tools import tools_image
-from pibox.project import trust
-from pibox.project.lock.pinning import workspace_mutex
+from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 from pibox.system import machine
-from pibox.system.engine import spec
+from pibox.system.engine import owned
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
+from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.mounts import git
 
@@ -39,44 +39,41 @@ def box_for(branch: str) -> str:
     return re.sub(r"[^a-z0-9_]+", "-", branch.lower())[-40:].strip("-_") or "worktree"
 
 
-def with_worktree(workspace: Workspace, ask: trust.Ask, branch: str) -> Workspace:
+def create(project: ApprovedProject, branch: str) -> Workspace:
+    """Returns the project's named box, now with a worktree."""
+    workspace, there = project.workspace, machine.current()
     assert workspace.box
-    with workspace_mutex(workspace):
-        project, there = trust.approved_project(workspace, ask), machine.current()
-        repository = git.look(workspace._replace(worktree=None))
-        if not (repository.own and repository.common):
-            raise BadInput(
-                "usage", f"--worktree needs {workspace.main_folder} to be the top folder of a git repository."
-            )
-        if not workspace.worktree and find_box(workspace):
-            raise BadInput(
-                "usage",
-                f"The box {workspace.box} already exists, without a worktree.",
-                f"First remove that box with: {advise('down')}",
-            )
-        image, place = tools_image(project), str(workspace.worktree_place)
-        there.run(["mkdir", "-p", place], timeout=60, check=False)
-        made = workspace.for_box(workspace.box)
-        mounts = [each for each in repository.mounts if each.target.endswith("/hooks")]
-        mounts += [Mount("bind", path, path) for path in (repository.common, str(made.folder))]
-        arguments = ["-c", ADD, "sh", str(made.folder), branch, repository.own]
-        with_git = ContainerSpec(image, arguments, entrypoint="sh", user=host_ids(), mounts=mounts)
-        try:
-            if not made.worktree:
-                raise StepFailed("worktree", f"{place} cannot be made.")
-            done = spec.run(with_git, timeout=3600, check=False)
-        finally:
-            there.run(["rmdir", place], timeout=60, check=False)  # this succeeds only if it is still empty
-        if done.status:
-            raise StepFailed(
-                "worktree", f"Could not create a worktree of {branch} for the box {workspace.box}: {done.stderr_tail}"
-            )
+    repository = git.look(workspace._replace(worktree=None))
+    if not (repository.own and repository.common):
+        raise BadInput("usage", f"--worktree needs {workspace.main_folder} to be the top folder of a git repository.")
+    if not workspace.worktree and find_box(workspace):
+        raise BadInput(
+            "usage",
+            f"The box {workspace.box} already exists, without a worktree.",
+            f"First remove that box with: {advise('down')}",
+        )
+    image, place = tools_image(project), str(workspace.worktree_place)
+    there.run(["mkdir", "-p", place], timeout=60, check=False)
+    made = workspace.for_box(workspace.box)
+    mounts = [each for each in repository.mounts if each.target.endswith("/hooks")]
+    mounts += [Mount("bind", path, path) for path in (repository.common, str(made.folder))]
+    arguments = ["-c", ADD, "sh", str(made.folder), branch, repository.own]
+    with_git = ContainerSpec(image, arguments, entrypoint="sh", user=host_ids(), mounts=mounts)
+    try:
+        if not made.worktree:
+            raise StepFailed("worktree", f"{place} cannot be made.")
+        done = owned.run("worktree", with_git, timeout=3600, check=False)
+    finally:
+        there.run(["rmdir", place], timeout=60, check=False)  # this succeeds only if it is still empty
+    if done.status:
+        raise StepFailed(
+            "worktree", f"Could not create a worktree of {branch} for the box {workspace.box}: {done.stderr_tail}"
+        )
     return made
 
 
-def require_not_lost(workspace: Workspace) -> None:
+def require_not_lost(workspace: Workspace, box: Box | None) -> None:
     """Refuses a box whose worktree is gone, because its agent would end up in the main folder."""
-    box = find_box(workspace) if workspace.box and not workspace.worktree else None
-    if box and box.label("workspace") != str(workspace.folder):
+    if box and workspace.box and not workspace.worktree and box.label("workspace") != str(workspace.folder):
         message = f"The worktree of the box {workspace.box}, {box.label('workspace')}, is gone."
         raise StepFailed("worktree", message, f"First remove that box with: {advise('down')}")

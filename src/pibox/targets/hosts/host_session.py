@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pibox.core.errors import BadInput, StepFailed
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import RemotePaths, Workspace, covered_by
 from pibox.system import machine
 from pibox.system.machine import prerequisites
@@ -21,8 +21,7 @@ ALL = "all"
 DEFAULT_FOLDER = "~/pibox-workspaces"
 
 
-def chosen(project: Project, names: list[str]) -> list[str]:
-    known = list(project.config.hosts)
+def chosen(known: list[str], names: list[str]) -> list[str]:
     for name in names:
         if name not in known and (name != ALL or not known):
             near = difflib.get_close_matches(name, known, n=1)
@@ -35,7 +34,7 @@ def chosen(project: Project, names: list[str]) -> list[str]:
 
 
 class HostSession:
-    def __init__(self, project: Project, name: str, *, may_prompt: bool) -> None:
+    def __init__(self, project: ApprovedProject, name: str, *, may_prompt: bool) -> None:
         self.project, self.name, self.host = project, name, project.config.hosts[name]
         self.remote = Remote(ControlMaster(name, self.host.ssh or name, self._ssh_config(), may_prompt=may_prompt))
 

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from pibox.core.content import Content
 from pibox.project import certificates
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.project.lock.npmrc import Npmrc, read_npmrc
 from pibox.project.lock.update import Request, source_archive
@@ -15,7 +17,7 @@ from pibox.targets.native.install import NativeInstall
 
 
 class DesiredState:
-    def __init__(self, install: NativeInstall, project: Project, lock: Lock) -> None:
+    def __init__(self, install: NativeInstall, project: ApprovedProject, lock: Lock) -> None:
         self.install, self.project, self.lock = install, project, lock
         self.wanted, self.files = manifest(project, lock, install.root)
         self.manifest = self.wanted.to_json()
@@ -53,7 +55,7 @@ class DesiredState:
         return answer
 
 
-def resolve(install: NativeInstall, project: Project, requests: dict[str, Request]) -> dict[str, Any]:
+def resolve(install: NativeInstall, project: ApprovedProject, requests: dict[str, Request]) -> dict[str, Any]:
     npmrc = read_npmrc(project.workspace)
     archives = {name: request.archive for name, request in requests.items() if request.archive}
     answer = install.ask(
@@ -66,7 +68,9 @@ def resolve(install: NativeInstall, project: Project, requests: dict[str, Reques
     return {name: each | {"native": True} if "error" in each else each for name, each in answers.items()}
 
 
-def _send(install: NativeInstall, project: Project, npmrc: Npmrc, contents: list[bytes]) -> dict[str, str]:
+def _send(
+    install: NativeInstall, project: ApprovedProject, npmrc: Npmrc, contents: Sequence[Content]
+) -> dict[str, str]:
     """Uploads the contents and the certificates. Returns what npm needs to reach its registry."""
     authorities = certificates.bundle(project)
     install.uploads.send([*contents, authorities] if authorities else contents)

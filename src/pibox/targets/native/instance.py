@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pibox.core import resources
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.system import terminal
 from pibox.system.terminal import Session
 from pibox.targets import sessions
@@ -35,7 +35,7 @@ def is_ignored(key: str) -> bool:
     return key.partition(".")[0] in CONTAINER_TABLES and key not in STILL_APPLIED
 
 
-def install_status(install: NativeInstall, project: Project, seen: dict[str, Any], *, stale: bool) -> Status:
+def install_status(install: NativeInstall, project: ApprovedProject, seen: dict[str, Any], *, stale: bool) -> Status:
     """`seen` is the install's answer to `look` or `switch`."""
     state = "installed" if seen["generation"] else "absent"
     tables = project.config.model_dump(include=set(CONTAINER_TABLES), exclude_defaults=True)
@@ -56,7 +56,7 @@ def install_status(install: NativeInstall, project: Project, seen: dict[str, Any
 @dataclass(frozen=True)
 class ActiveInstall:
     install: NativeInstall
-    project: Project | None = None  # with `seen`, only after `activate`
+    project: ApprovedProject | None = None  # with `seen`, only after `activate`
     seen: dict[str, Any] = field(default_factory=dict)
 
     def converged(self) -> Status:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pibox.core.errors import StepFailed
-from pibox.core.files import flock
+from pibox.core.mutex import flock
 from pibox.core.paths import cache_folder
 from pibox.system import conda
 from pibox.system.machine.uploads import disk_full
@@ -49,7 +49,7 @@ def _archive(install: NativeInstall, name: str) -> Path:
     assert install.platform
     key = hashlib.sha256(repr((install.facts.base_library, SPECS[name])).encode()).hexdigest()[:8]
     file = cache_folder() / "programs" / f"{name}-{install.platform}-{key}.tar.gz"
-    with flock(file.with_suffix(".lock")):
+    with flock(file.with_suffix(".lock"), f"the download of {NAMES[name]}"):
         if not file.exists() or time.time() - file.stat().st_mtime > FRESH_FOR:
             log.info("Fetching %s for %s from conda-forge", NAMES[name], install.platform)
             draft = file.with_suffix(".draft")

@@ -2,14 +2,20 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
+from pibox.core import effects
 from pibox.core.advice import advise
+from pibox.core.effects import Effect
 from pibox.core.errors import BadInput, NotRunning, PiboxError, StepFailed
-from pibox.project import trust
-from pibox.project.config.project import Project
+from pibox.core.mutex import flock
+from pibox.core.operation import Operation
+from pibox.core.paths import state_folder
+from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.project.lock.npm_errors import vendor_failure
 from pibox.project.lock.pair import current_lock
@@ -17,7 +23,9 @@ from pibox.project.lock.pinning import LockOptions, Pinning, pin_with, starting_
 from pibox.project.lock.update import Request, locked_packages, outdated
 from pibox.project.manifest import manifest
 from pibox.project.workspace import Workspace
+from pibox.system import machine
 from pibox.system.machine import scripts
+from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import disk_full
 from pibox.targets.diagnosis import Row, disk_space, examined, not_examined
 from pibox.targets.native import programs
@@ -31,6 +39,8 @@ from pibox.verify.runner import PROBE_HINT, FromOutside, verify
 
 log = logging.getLogger(__name__)
 
+SWITCHED = Effect("the box", "The new install is in use.")
+
 
 class NativeTarget:
     def __init__(self, workspace: Workspace) -> None:
@@ -41,17 +51,25 @@ class NativeTarget:
     def install(self) -> NativeInstall:
         return NativeInstall(self.workspace)
 
-    def prepare(self, project: Project, *, dry_run: bool = False) -> None:
+    @contextmanager
+    def turn(self) -> Iterator[list[Operation]]:
+        """All of a user's workspaces share one install. The install itself finishes a switch that was killed."""
+        there = machine.current()
+        name = quote(there.master.destination, safe="") if isinstance(there, Remote) else ""
+        with flock(state_folder() / "native" / f"{name[:200]}.lock", f"the native install on {there.label}"):
+            yield []
+
+    def prepare(self, project: ApprovedProject, *, dry_run: bool = False) -> None:
         """Approval has refused what a native install cannot do."""
 
-    def resolve(self, project: Project, options: LockOptions) -> Pinning:
+    def resolve(self, project: ApprovedProject, options: LockOptions) -> Pinning:
         def with_its_npm(requests: dict[str, Request]) -> dict[str, Any]:
             programs.equip(self.install, self.install.ask("look", wanted=None, apply=False))
             return resolve(self.install, project, requests)
 
         pair = starting_pair(project, options)
         base = pair.base if pair.base and pair.base.image == project.base else None
-        return pin_with(with_its_npm, pair, base, options)
+        return pin_with(with_its_npm, project, pair, base, options)
 
     def build(self, pinning: Pinning) -> Build:
         install, desired = self.install, DesiredState(self.install, pinning.project, pinning.new)
@@ -80,7 +98,7 @@ class NativeTarget:
         return build._replace(verify_report=verify_report)
 
     def probe(
-        self, build: Build, project: Project, lock: Lock | None, *, user_files: bool, custom: bool
+        self, build: Build, project: ApprovedProject, lock: Lock | None, *, user_files: bool, custom: bool
     ) -> VerifyReport:
         trial = self.install.ask("trial", generation=build.id, with_users_files=user_files)
         if trial["problems"] and not user_files:
@@ -89,19 +107,26 @@ class NativeTarget:
         subject = self.install.subject(trial["generation"], trial["home"], trial["agent"], workdir)
         return verify(subject, project, lock, custom=custom)
 
-    def activate(self, build: Build, project: Project, *, force: bool = False) -> ActiveInstall:
+    def activate(self, build: Build, project: ApprovedProject, *, force: bool = False) -> ActiveInstall:
         if self._unchanged and self._unchanged["generation"] == build.id:
             return ActiveInstall(self.install, project, self._unchanged)
-        seen = self.install.ask("switch", to=build.id, workspace=str(self.workspace.root))
+        try:
+            seen = self.install.ask("switch", to=build.id, workspace=str(self.workspace.root))
+        except KeyboardInterrupt:
+            self.discard(build)  # which waits for a switch that has begun, and finishes it
+            if self.build_in_use() == build.id:
+                effects.report(SWITCHED)
+            raise
+        effects.report(SWITCHED)
         if other := seen["taken_from"]:
             note = f"This replaces the install from {other}, because one pi folder can have only one install."
             seen["report"]["notes"].append(note)
         return ActiveInstall(self.install, project, seen)
 
-    def switch(self, build: Build, project: Project) -> ActiveInstall:
+    def switch(self, build: Build, project: ApprovedProject) -> ActiveInstall:
         return self.activate(build, project)
 
-    def keep(self, build: Build, project: Project, lock: Lock) -> None:
+    def keep(self, build: Build, project: ApprovedProject, lock: Lock) -> None:
         """The store keeps the installed packages for any later generation."""
 
     def discard(self, build: Build) -> None:
@@ -115,16 +140,22 @@ class NativeTarget:
             self.install.uploads.clear()
         return report
 
-    def _look(self, project: Project) -> dict[str, Any]:
+    def _look(self, project: ApprovedProject) -> dict[str, Any]:
         lock = current_lock(project)
         desired = DesiredState(self.install, project, lock).described if lock and not outdated(project, lock) else None
         return self.install.ask("look", leave_no_trace=True, wanted=desired, apply=False)
 
-    def current(self, project: Project) -> tuple[Build | None, bool]:
+    def current(self, project: ApprovedProject) -> tuple[Build | None, bool]:
         seen = self._look(project)
         return Build(seen["generation"]) if seen["generation"] else None, seen["is_current"]
 
-    def status(self, project: Project, *, plan: bool = False) -> Status:
+    def build_in_use(self) -> str | None:
+        return self.install.ask("look", leave_no_trace=True, wanted=None, apply=False)["generation"] or None
+
+    def unfinished(self, project: ApprovedProject) -> list[Operation]:
+        return []
+
+    def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
         seen = self._look(project)
         now = install_status(self.install, project, seen, stale=bool(seen["generation"] and not seen["is_current"]))
         if not plan or seen["is_current"]:
@@ -151,18 +182,21 @@ class NativeTarget:
             "not-installed", f"There is no native install in {self.install.root}.", f"Run: {advise('up')}"
         )
 
-    def verify(self, project: Project, ask: trust.Ask, *, connect: bool, probe: Probe | None) -> VerifyReport:
+    def verify(
+        self, project: ApprovedProject, known: FromOutside, *, connect: bool, probe: Probe | None
+    ) -> VerifyReport:
         if connect:
             raise BadInput("usage", "--connect tests SSH from a box to its host, and a native install has no box.")
         project.require_native()
         seen, lock = self._look(project), current_lock(project)
         if not seen["generation"]:
             raise self._not_installed()
-        trust.require_approval(project, ask, native=True)  # its [[checks]] run with no container around them
-        outside = FromOutside(outdated(project, lock), stale=not seen["is_current"])
+        outside = replace(known, outdated_pins=outdated(project, lock), stale=not seen["is_current"])
         return verify(ActiveInstall(self.install).subject(), project, lock, outside, probe=probe)
 
-    def run_script(self, project: Project, source: str, *arguments: str, may_build: bool = False) -> Iterator[bytes]:
+    def run_script(
+        self, project: ApprovedProject, source: str, *arguments: str, may_build: bool = False
+    ) -> Iterator[bytes]:
         return scripts.lines_of(self.python(), source, *arguments)
 
     def python(self) -> list[str]:
@@ -171,7 +205,7 @@ class NativeTarget:
     def ignores(self, key: str) -> bool:
         return is_ignored(key)
 
-    def diagnose(self, project: Project | None) -> list[Row]:
+    def diagnose(self, project: ApprovedProject | None) -> list[Row]:
         disk = examined("disk", lambda: [disk_space(self.install.facts.free)])
         return disk + (examined("node", self._node) if project else not_examined("node"))
 

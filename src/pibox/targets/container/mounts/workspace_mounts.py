@@ -1,11 +1,13 @@
 """What is mounted over parts of the workspace: git's folders, private ones, and the masks of hidden paths."""
 
+from __future__ import annotations
+
 import hashlib
 import logging
 import re
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pibox.core import inputs
 from pibox.core.advice import advise
@@ -19,6 +21,9 @@ from pibox.targets.container.box import Box
 from pibox.targets.container.mounts import git, spellings
 from pibox_entry.mounts import mount_points
 from pibox_entry.places import PRIVATE
+
+if TYPE_CHECKING:  # the fast path imports this module, and must not wait for pydantic
+    from pibox.project.approved import ApprovedProject
 
 log = logging.getLogger(__name__)
 # The engine would make a missing folder as root, and follow a link.
@@ -68,6 +73,7 @@ class MountPlan(NamedTuple):
         return "\n".join("/" + re.sub(r"[\\\[ ]", r"\\\g<0>", path) for path in self.hidden)
 
     def mounts(self) -> list[Mount]:
+        """Returns the workspace as a container may see it. No container gets the workspace in any other way."""
         folder = str(self.workspace.folder)
         masks = {path: kind for path, kind in self.hidden.items() if kind != "absent"}
         # Each folder above a mask is a mount too. Otherwise the box could rename it, and read it after the next start.
@@ -81,6 +87,18 @@ class MountPlan(NamedTuple):
             mounts += [volume, volume._replace(target=f"{PRIVATE}/{key}")]  # the entrypoint gives the user the second
         return mounts
 
+    def read_only_mounts(self) -> list[Mount]:
+        """Returns the same view for a helper. A private folder is masked, so that the helper needs no volume."""
+        masked = self._replace(private={}, hidden=self.private | self.hidden)
+        if masked.masked:
+            _make_empties(self.workspace)
+        return [mount._replace(read_only=True) for mount in masked.mounts()]
+
+
+def _make_empties(workspace: Workspace) -> None:
+    script = 'umask 022; mkdir -p "$0/folder" && : >"$0/file"'
+    machine.current().run(["sh", "-c", script, _empties(workspace)], timeout=60)
+
 
 def _empties(workspace: Workspace) -> str:
     """Returns the folder with the empty masks.
@@ -90,13 +108,14 @@ def _empties(workspace: Workspace) -> str:
     return str((workspace.remote.data if workspace.remote else data_folder()) / "empty")
 
 
-def plan_mounts(workspace: Workspace, private: list[str], hidden: list[str], *, prepare: bool = False) -> MountPlan:
+def plan_mounts(project: ApprovedProject, *, prepare: bool = False) -> MountPlan:
     """Works out the mounts inside the workspace. With `prepare`, it first creates the folders that they need."""
+    workspace, private, hidden = project.workspace, project.config.box.private, project.hidden
     there, folder = machine.current(), str(workspace.folder)
     for path in private if prepare else ():
         there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60, check=False)
     if prepare and hidden:
-        there.run(["sh", "-c", 'umask 022; mkdir -p "$0/folder" && : >"$0/file"', _empties(workspace)], timeout=60)
+        _make_empties(workspace)
     kinds = inputs.read(_kinds, folder, [*private, *hidden])
     for path in private:
         if kinds[path] not in (("folder",) if prepare else ("folder", "absent")):
@@ -117,8 +136,12 @@ def _kinds(folder: str, paths: list[str]) -> dict[str, str]:
     return dict.fromkeys(paths, "absent") | dict(zip(paths, words, strict=False))
 
 
+def is_mask(mount: Mount) -> bool:
+    return mount.source.endswith(("/empty/file", "/empty/folder"))
+
+
 def _masks(box: Box) -> list[str]:
-    return [mount.target for mount in box.mounts if mount.source.endswith(("/empty/file", "/empty/folder"))]
+    return [mount.target for mount in box.mounts if is_mask(mount)]
 
 
 def nearest_to(box: Box, folder: Path) -> Path:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from urllib.parse import urlsplit
 
+from pibox.core.content import tar_of
 from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.core.templates import render
 from pibox.image.tools import tools_image
+from pibox.project.approved import ApprovedProject
 from pibox.project.config.destinations import Destination
-from pibox.project.config.project import Project
-from pibox.project.lock.folder import tar_of
-from pibox.system.engine import docker_api, docker_cli, labels, spec
+from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
 from pibox.system.engine.spec import ContainerSpec
 from pibox.targets.container.network import journal, relay, rules
 from pibox.targets.container.network.upstreams import PROXY_PORT, Upstream, upstreams_of
@@ -25,17 +25,19 @@ ERRORS = ("CONNECT_FAIL", "DNS_FAIL", "READ_ERROR", "READ_TIMEOUT", "ZERO_SIZE_O
 
 
 class Gateway:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ApprovedProject, image: str = "") -> None:
+        """With the `image` of a running gateway, nothing is built."""
+        self._image = image
         self.project, self.upstreams = project, upstreams_of(project.config)
         self.name = f"{project.workspace.name}-{relay.GATEWAY}"
         self.allowed = rules.allowed(project, self._default_registry)
 
     @cached_property
     def image(self) -> str:
-        return tools_image(self.project, kind="gateway")
+        return self._image or tools_image(self.project, kind="gateway")
 
     def _default_registry(self) -> str:
-        return spec.run(ContainerSpec(self.image, ["config", "get", "registry"], entrypoint="npm")).text
+        return owned.run("registry", ContainerSpec(self.image, ["config", "get", "registry"], entrypoint="npm")).text
 
     @property
     def allow_label(self) -> str:
@@ -97,8 +99,8 @@ class Gateway:
         """Sends the config and the keys through stdin, and returns the variables for which the gateway has no key."""
         files = {f"key-{name}": f'set $key "{key}";\n'.encode() for name, key in keys.items()}
         try:
-            archive = tar_of(self._files | files)
-            return docker_cli.run("exec", "-i", self.name, SCRIPT, "load", stdin=archive, timeout=90).text.split()
+            with tar_of(self._files | files) as archive:
+                return docker_cli.run("exec", "-i", self.name, SCRIPT, "load", stdin=archive, timeout=90).text.split()
         except PiboxError:
             docker_cli.require()
             output = docker_cli.run("logs", "--tail=10", self.name, check=False).stderr_tail

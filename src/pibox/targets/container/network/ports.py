@@ -3,8 +3,8 @@
 from functools import cache, partial
 
 from pibox.image.tools import tools_image
+from pibox.project.approved import ApprovedProject
 from pibox.project.config.ports import Ports, parse_ports
-from pibox.project.config.project import Project
 from pibox.system import machine
 from pibox.system.engine.info import engine_info
 from pibox.targets.container.box import Box
@@ -13,7 +13,7 @@ from pibox.targets.container.network.relay import Relay, serving_port, serving_s
 from pibox.targets.container.network.upstreams import upstreams_of
 
 
-def relays(project: Project, box: Box) -> list[Relay]:
+def relays(project: ApprovedProject, box: Box) -> list[Relay]:
     config, name = project.config.box, project.workspace.name
     on_host = box.network == "host"
     published, reached = (
@@ -44,7 +44,7 @@ def _outer(name: str, published: list[Ports], sockets: dict[str, int]) -> Relay:
     return Relay(name, relay.OUTER, routes, "host")
 
 
-def host_network_doubt(project: Project, box: Box) -> str | None:
+def host_network_doubt(project: ApprovedProject, box: Box) -> str | None:
     """Returns a note if ports rely on the host network, and the engine's host is a virtual machine."""
     config = project.config.box
     direct = [str(pair.host) for pair in map(parse_ports, [*config.ports, *config.host_ports]) if pair.host == pair.box]
@@ -57,16 +57,18 @@ def host_network_doubt(project: Project, box: Box) -> str | None:
     )
 
 
-def connect(project: Project, box: Box) -> tuple[list[str], list[str]]:
+def connect(project: ApprovedProject, box: Box) -> tuple[list[str], list[str]]:
     """Starts and stops the relays, even for a busy box. Returns their names, and the ports that are in use."""
     wanted, image = relays(project, box), cache(partial(tools_image, project))
-    needed = [*(each.role for each in wanted), relay.AGENT, *([relay.GATEWAY] if box.label("seal") else [])]
+    # A busy box that is no longer sealed keeps its gateway, unless it is now to have no network at all.
+    has_gateway = box.label("seal") and (project.config.seal or project.config.box.network != "none")
+    needed = [*(each.role for each in wanted), relay.AGENT, *([relay.GATEWAY] if has_gateway else [])]
     if spare := [role for role in relay.ROLES if role not in needed]:
         relay.remove(project.workspace.name, spare)
     return [each.name for each in wanted], [_taken(each, port) for each in wanted for port in relay.ensure(each, image)]
 
 
-def obstacles(project: Project, box: Box) -> list[str]:
+def obstacles(project: ApprovedProject, box: Box) -> list[str]:
     """Returns why ports are not connected. It changes nothing."""
     found = []
     for each in relays(project, box):

@@ -15,7 +15,7 @@ from pibox.core.errors import StepFailed
 from pibox.system import machine
 from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
 from pibox.system.engine.info import engine_info, host_ids
-from pibox.system.engine.objects import Mount
+from pibox.system.engine.objects import Container, Mount
 
 FOLDER = "/run/pibox/relay"
 SCRIPT = "/opt/pibox/bin/relay"
@@ -41,6 +41,10 @@ class Relay(NamedTuple):
     def name(self) -> str:
         return f"{self.box}-{self.role}"
 
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()
+
 
 def serving_socket(name: str, mode: int = 0o600) -> str:
     return f"UNIX-LISTEN:{FOLDER}/{name},fork,mode={mode:o},backlog=128"
@@ -64,18 +68,20 @@ def create_volume(box: str) -> None:
 
 def ensure(relay: Relay, image: Callable[[], str]) -> list[int]:
     """Starts the relay, unless it is running as described. Returns the ports that are in use by something else."""
-    digest, found = hashlib.sha256(repr(relay).encode()).hexdigest(), docker_api.container(relay.name)
-    if not (
-        found and found.running and found.labels.get(labels.RELAY) == digest and not _can_publish_more(found.labels)
-    ):
+    found = docker_api.container(relay.name)
+    if not (found and found.running and is_as_described(relay, found) and not _can_publish_more(found.labels)):
         owned.remove_container(labels.RELAY, relay.name)
-        _start(relay, digest, image())
+        _start(relay, image())
     if (in_use := taken(relay)) is None:
         raise StepFailed("engine", f"The relay {relay.name} stopped right after its start.", "Run this again.")
     return in_use
 
 
-def _start(relay: Relay, digest: str, image: str) -> None:
+def is_as_described(relay: Relay, found: Container) -> bool:
+    return found.labels.get(labels.RELAY) == relay.digest
+
+
+def _start(relay: Relay, image: str) -> None:
     """If the engine cannot publish a port, the relay runs without it."""
     create_volume(relay.box)
     if relay.published:  # it then listens on its network address, which no other container may reach
@@ -95,7 +101,7 @@ def _start(relay: Relay, digest: str, image: str) -> None:
         ports = [port for port in relay.published if port not in unpublished]
         extra = ["--stop-timeout=0", "--log-driver=none", *relay.extra]
         extra += [f"--publish=127.0.0.1:{port}:{port}" for port in ports]
-        marks = {labels.RELAY: digest, labels.UNPUBLISHED: " ".join(map(str, unpublished))}
+        marks = {labels.RELAY: relay.digest, labels.UNPUBLISHED: " ".join(map(str, unpublished))}
         done = spec.launch(replace(wanted, labels=marks, extra=extra), check=False)
         if not done.status:
             return

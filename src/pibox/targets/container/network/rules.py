@@ -10,9 +10,9 @@ from pibox.core import inputs
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.core.paths import config_folder
+from pibox.project.approved import ApprovedProject
 from pibox.project.config import providers
 from pibox.project.config.destinations import Destination, parse_destination
-from pibox.project.config.project import Project
 from pibox.project.lock.npmrc import read_npmrc
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -33,7 +33,7 @@ def forbidden(allowed: Iterable[Destination]) -> list[Network]:
     return sorted(networks, key=ipaddress.get_mixed_type_key)
 
 
-def allowed(project: Project, default_registry: Callable[[], str]) -> list[Destination]:
+def allowed(project: ApprovedProject, default_registry: Callable[[], str]) -> list[Destination]:
     """Returns seal.allow with each group expanded. `default_registry` asks npm for its default."""
     found: list[Destination] = []
     for index, entry in enumerate(project.config.seal.allow if project.config.seal else ()):
@@ -60,7 +60,7 @@ def _hosts(urls: Iterable[str]) -> list[Destination]:
         raise BadInput("config", f"A registry in your own config {error}.") from None
 
 
-def _npm_registries(project: Project, default: Callable[[], str]) -> list[str]:
+def _npm_registries(project: ApprovedProject, default: Callable[[], str]) -> list[str]:
     npmrc = read_npmrc(project.workspace)
     settings = dict(line.split("=", 1) for line in (npmrc.public + npmrc.secret).splitlines())
     named = [value.split()[0].strip("\"'") for key, value in settings.items() if key.endswith("registry")]

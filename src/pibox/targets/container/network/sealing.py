@@ -5,21 +5,23 @@ import os
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
+from pibox.project.approved import ApprovedProject
 from pibox.project.config.mounts import parse_mount
 from pibox.project.config.ports import parse_ports
-from pibox.project.config.project import Project
+from pibox.targets.container import access
 from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
 from pibox.targets.container.lookup import boxes_on
 from pibox.targets.container.mounts import git, spellings, workspace_mounts
 from pibox.targets.container.network import relay
 from pibox.targets.container.network.gateway import Gateway, held_keys
-from pibox.targets.container.network.upstreams import PROVIDERS_PORT, PROXY_PORT, box_variables, upstreams_of
-from pibox.targets.container.sharing import claimed
+from pibox.targets.container.network.upstreams import PROVIDERS_PORT, PROXY_PORT, upstreams_of
+from pibox.targets.container.spec import BoxSpec
+from pibox.targets.container.volume.turn import claimed
 from pibox_entry.ready import NOTE
 
 
-def require_valid(project: Project) -> None:
+def require_valid(project: ApprovedProject) -> None:
     """Refuses a config that would defeat its own [seal] or box.hide."""
     if project.config.seal:
         _require_sealable(project)
@@ -27,7 +29,7 @@ def require_valid(project: Project) -> None:
         _require_hideable(project)
 
 
-def _require_sealable(project: Project) -> None:
+def _require_sealable(project: ApprovedProject) -> None:
     config = project.config
     for upstream, table in itertools.product(upstreams_of(config), ("box", "image")):
         if upstream.key_env in getattr(config, table).env:
@@ -39,7 +41,7 @@ def _require_sealable(project: Project) -> None:
             raise project.refusal(["box", key], problem)
 
 
-def _require_hideable(project: Project) -> None:
+def _require_hideable(project: ApprovedProject) -> None:
     for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):
         if not mount.is_volume and (path := project.hidden_in(project.host_path(mount.source))):
             raise project.refusal(["box", "mounts", index], f"would expose the hidden {path}")
@@ -51,7 +53,7 @@ def _require_hideable(project: Project) -> None:
         raise project.refusal(["box", _key_that_hides(project, tracked[0])], problem)
 
 
-def require_one_spelling(project: Project, mount_plan: workspace_mounts.MountPlan) -> None:
+def require_one_spelling(project: ApprovedProject, mount_plan: workspace_mounts.MountPlan) -> None:
     """Refuses to hide a file that the disk also finds under another spelling."""
     if aliases := spellings.aliases(str(project.workspace.folder), mount_plan.hidden_of_kind("file")):
         path, spelling = (os.path.relpath(each, project.workspace.folder) for each in aliases[0])
@@ -77,7 +79,7 @@ def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> lis
     return [f"On this disk the box can write git's hooks as {alias.spelling}." for alias in bypasses[:1]]
 
 
-def _key_that_hides(project: Project, path: str) -> str:
+def _key_that_hides(project: ApprovedProject, path: str) -> str:
     return "hide" if any(f"{path}/".startswith(f"{each}/") for each in project.config.box.hide) else "env_file"
 
 
@@ -98,13 +100,15 @@ def other_boxes(mount_plan: workspace_mounts.MountPlan) -> list[str]:
     ]
 
 
-def require_confined(project: Project, mount_plan: workspace_mounts.MountPlan, box: Box) -> None:
-    """Refuses a busy, outdated box that is less restricted than the config now says."""
+def require_confined(spec: BoxSpec, box: Box) -> None:
+    """Refuses a busy, outdated box that can reach more than the config now allows."""
     hint = f"pibox runs no command in this box. Stop the work in it, or replace it now with: {advise('recreate')}"
-    if paths := exposed(mount_plan, box):
+    if paths := exposed(spec.mount_plan, box):
         raise StepFailed("not-hidden", f"The box can read {', '.join(paths)}, which should be hidden.", hint)
-    if project.config.seal and box.label("seal") != box_variables(project.config)["PIBOX_SEAL"]:
+    if spec.sharing.seal not in ("", box.label("seal")):
         raise StepFailed("not-sealed", "The running box is not sealed in the way that the config now asks for.", hint)
+    if found := access.excess(box, spec.access, spec.container.mounts):
+        raise StepFailed("access-withdrawn", " ".join(found), hint)
 
 
 def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> list[str]:

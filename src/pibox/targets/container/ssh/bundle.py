@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pibox.core import inputs
 from pibox.core.files import write_atomically
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox_ssh.clean import KEY_OPTIONS, PUBLIC_OPTIONS
 from pibox_ssh.host_files import HostFiles, is_private_key
 from pibox_ssh.includes import Gathered
@@ -35,7 +35,7 @@ class _OnHost(HostFiles):
         return [path for path in super().matching(pattern) if self.find(path)]
 
 
-def folder_of(project: Project) -> Path:
+def folder_of(project: ApprovedProject) -> Path:
     return project.workspace.state / "ssh"
 
 
@@ -47,7 +47,7 @@ def _user_name() -> str | None:
         return inputs.variable("LOGNAME") or inputs.variable("USER")
 
 
-def spec_of(project: Project) -> Spec:
+def spec_of(project: ApprovedProject) -> Spec:
     ssh, user = project.ssh, _user_name()
     address = "127.0.0.1" if project.config.box.network == "host" else HOST_NAME
     return Spec(
@@ -83,7 +83,7 @@ def find_files(spec: Spec) -> SshFiles:
     return SshFiles(list(dict.fromkeys(gathered.sources)), public, notes)
 
 
-def write_bundle(project: Project) -> SshFiles:
+def write_bundle(project: ApprovedProject) -> SshFiles:
     """Updates the folder in place, because a running box has it mounted."""
     spec, folder = spec_of(project), folder_of(project)
     found = find_files(spec)

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 from pibox.core import inputs
 from pibox.core.errors import StepFailed
-from pibox.core.files import flock
+from pibox.core.mutex import flock
 from pibox.image.tools import tools_image
-from pibox.project.config.project import Project
+from pibox.project.approved import ApprovedProject
 from pibox.system.engine import docker_api
 from pibox.system.engine.objects import Mount
 from pibox.targets.container.box import Box
 from pibox.targets.container.network import relay
 from pibox.targets.container.ssh import bundle, host_sshd
 from pibox.targets.container.ssh.agent import Socket, agent_socket
-from pibox_ssh.spec import BUNDLE, FOLDER
+from pibox_ssh.spec import BUNDLE, FOLDER, RUNTIME
 
 
 @dataclass
@@ -23,14 +23,14 @@ class Prepared:
     problems: list[str] = field(default_factory=list)
 
 
-def mounts(project: Project) -> list[Mount]:
+def mounts(project: ApprovedProject) -> list[Mount]:
     folders = {BUNDLE: bundle.folder_of(project)} if project.ssh.is_used else {}
     if project.ssh.keys == "mount":
-        folders[FOLDER] = inputs.real_path(project.host_path(project.ssh.dir))
+        folders[FOLDER] = project.real_path(project.host_path(project.ssh.dir))
     return [Mount("bind", str(source), target, read_only=True) for target, source in folders.items()]
 
 
-def require_valid(project: Project) -> None:
+def require_valid(project: ApprovedProject) -> None:
     ssh, folder = project.ssh, project.host_path(project.ssh.dir)
     if ssh.keys == "mount" and not folder.is_dir():
         raise project.refusal(["ssh", "dir"], f"is {folder}, which is not a folder")
@@ -42,12 +42,12 @@ def require_valid(project: Project) -> None:
         raise project.refusal(["ssh", "host_access"], 'needs a network, and box.network is "none"')
 
 
-def prepare(project: Project) -> Prepared:
+def prepare(project: ApprovedProject) -> Prepared:
     """Prepares the SSH files and the agent's relay. A missing agent is reported, but does not stop the box."""
     ssh, name = project.ssh, project.workspace.name
-    if not ssh.is_used:
+    if not (ssh.is_used or bundle.folder_of(project).exists()):  # an old one is emptied, since a busy box may have it
         return Prepared()
-    with flock(project.workspace.state / "ssh.lock"):  # its boxes share the bundle
+    with flock(project.workspace.state / "ssh.lock", "the SSH files"):  # its boxes share the bundle
         found = bundle.write_bundle(project)
     prepared = Prepared(found.notes)
     if ssh.keys == "agent":
@@ -56,6 +56,12 @@ def prepare(project: Project) -> Prepared:
         except StepFailed as error:
             prepared.problems.append(f"{error.message} {error.hint}".strip())
     return prepared
+
+
+def end_connections(box: Box) -> None:
+    """Closes the box's shared connections, through which a new command could still log in without any key."""
+    script = f'for socket in {RUNTIME}/cm/*; do ssh -F /dev/null -S "$socket" -O stop any; done 2>/dev/null; true'
+    box.as_user.run("sh", "-c", script)
 
 
 def relay_agent(box: str, socket: Socket, image: Callable[[], str]) -> None:
@@ -71,7 +77,7 @@ def relay_agent(box: str, socket: Socket, image: Callable[[], str]) -> None:
     relay.require_answer(helper, socket.path)
 
 
-def host_obstacle(project: Project, box: Box) -> str | None:
+def host_obstacle(project: ApprovedProject, box: Box) -> str | None:
     if not project.ssh.host_access:
         return None
     # host-gateway is the default bridge's address, whatever network the box is on.

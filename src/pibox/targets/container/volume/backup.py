@@ -1,17 +1,20 @@
 """Streams a volume into a tar file."""
 
+import hashlib
 import logging
 import os
-import tempfile
 import zlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
+from typing import IO
 
 from pibox.core.advice import advise
+from pibox.core.drafts import draft_beside
 from pibox.core.errors import BadInput
-from pibox.core.paths import BOX_HOME, data_folder
+from pibox.core.mutex import flock
+from pibox.core.paths import BOX_HOME, data_folder, state_folder
 from pibox.system import machine
 from pibox.targets.container.volume import archive
 from pibox.targets.container.volume.helper import Helper, blocks
@@ -41,8 +44,7 @@ def destination(volume: str, to: str | None) -> Path:
                 f"A backup is an uncompressed tar file, so {given.name} would be a misleading name.",
                 "Use a name that ends in .tar.",
             )
-        if os.path.lexists(given):
-            raise BadInput("usage", f"{given} already exists. Nothing was changed.", "Give --to another name.")
+        _require_absent(given)
         return given
     host = machine.current().host
     stem = f"{f'{host}-' if host else ''}{volume}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
@@ -52,24 +54,35 @@ def destination(volume: str, to: str | None) -> Path:
 def back_up(helper: Helper, file: Path) -> Backup:
     """Writes the backup. The file gets its name only after it is complete and synced."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.", delete=False) as draft:
-        try:
-            length = checksum = 0
-            draft.write(archive.header(length, checksum))
-            with helper.running(["sh", "-c", TAR], fine=(0, FILE_CHANGED)) as tar:
-                assert tar.process.stdout
-                for block in blocks(tar.process.stdout, f"Backing up {helper.volume}"):
-                    draft.write(block)
-                    length, checksum = length + len(block), zlib.crc32(block, checksum)
-                    if length % WRITE_BEHIND == 0 and hasattr(os, "posix_fadvise"):
-                        os.posix_fadvise(draft.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # starts the disk's work early
-            if tar.process.returncode:
-                log.warning("Files changed during the backup. For a consistent backup, first run: %s", advise("down"))
-            draft.seek(0)
-            draft.write(archive.header(length, checksum))
-            draft.flush()
-            os.fsync(draft.fileno())
-            os.replace(draft.name, file)
-        finally:
-            Path(draft.name).unlink(missing_ok=True)
+    key = hashlib.sha256(os.fsencode(os.path.realpath(file))).hexdigest()[:2]  # so there are few lock files
+    with flock(state_folder() / "backups" / f"{key}.lock", str(file)), draft_beside(file) as draft:
+        _require_absent(file)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as sink:
+            length = _write(helper, sink)
+        _require_absent(file)
+        draft.replace(file)
     return Backup(file, archive.HEADER_SIZE + length)
+
+
+def _require_absent(file: Path) -> None:
+    if os.path.lexists(file):
+        raise BadInput("usage", f"{file} already exists. Nothing was changed.", "Give --to another name.")
+
+
+def _write(helper: Helper, sink: IO[bytes]) -> int:
+    length = checksum = 0
+    sink.write(archive.header(length, checksum))
+    with helper.running(["sh", "-c", TAR], fine=(0, FILE_CHANGED)) as tar:
+        assert tar.process.stdout
+        for block in blocks(tar.process.stdout, f"Backing up {helper.volume}"):
+            sink.write(block)
+            length, checksum = length + len(block), zlib.crc32(block, checksum)
+            if length % WRITE_BEHIND == 0 and hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(sink.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # starts the disk's work early
+    if tar.process.returncode:
+        log.warning("Files changed during the backup. For a consistent backup, first run: %s", advise("down"))
+    sink.seek(0)
+    sink.write(archive.header(length, checksum))
+    sink.flush()
+    os.fsync(sink.fileno())
+    return length

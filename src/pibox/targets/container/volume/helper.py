@@ -10,15 +10,29 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO
 
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.paths import BOX_HOME
-from pibox.system.engine import docker_cli, owned, spec
+from pibox.project.approved import ApprovedProject
+from pibox.system import machine
+from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
 from pibox.system.engine.objects import Mount
+from pibox.system.engine.operation import EngineOperation
 from pibox.system.engine.spec import ContainerSpec
 
 log = logging.getLogger(__name__)
 TIME_LIMIT = 12 * 3600
 BLOCK = 2**20
+PYTHON = "/usr/bin/python3"
+PI_FOLDERS = ("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR")
+# The image has the variables of [image], which the agent can choose. A helper keeps only these.
+KEPT_VARIABLES = (*PI_FOLDERS, "PIBOX_UID", "PIBOX_GID", "PIBOX_SEAL")
+WITHOUT_VARIABLES = (
+    f"exec /usr/bin/env -i PATH=/usr/bin:/bin:/usr/sbin:/sbin HOME={BOX_HOME} "
+    + "".join(f'{name}="${name}" ' for name in KEPT_VARIABLES)
+    + '"$@"'
+)
+READ_BY_THE_LOADER = dict.fromkeys(("LD_PRELOAD", "LD_LIBRARY_PATH", "LD_AUDIT"), "")  # before that script runs
 
 
 @dataclass
@@ -32,7 +46,7 @@ class Helper:
     image: str
     volume: str | None  # with None, the helper gets an empty volume
     mounts: Sequence[Mount] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)  # only the KEPT_VARIABLES reach its command
 
     @contextmanager
     def running(
@@ -47,9 +61,9 @@ class Helper:
         home = Mount("volume", self.volume or "", BOX_HOME, read_only=bool(self.volume and not writes), no_copy=True)
         helper = ContainerSpec(
             self.image,
-            command[1:],
-            entrypoint=command[0],
-            private_env=self.env,
+            ["-c", WITHOUT_VARIABLES, "sh", *command],
+            entrypoint="/bin/sh",
+            env={**READ_BY_THE_LOADER, **self.env},
             mounts=[*self.mounts, home],
             capabilities=["FOWNER", "FSETID"],
             extra=["--rm", "--log-driver=none", "--no-healthcheck", *([] if stdin == subprocess.DEVNULL else ["-i"])],
@@ -59,8 +73,8 @@ class Helper:
             spec.arguments(named) as words,
             tempfile.TemporaryFile() as stderr,
         ):
-            argv = docker_cli.argv("run", *words)
-            process = subprocess.Popen(argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, pipesize=BLOCK)
+            argv = [docker_cli.program(), "run", *words]
+            process = machine.current().spawn(argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, pipesize=BLOCK)
             running, timer = Running(process), threading.Timer(TIME_LIMIT, process.kill)
             timer.start()
             try:
@@ -85,6 +99,33 @@ class Helper:
         with self.running(command, writes=writes, stdin=subprocess.PIPE) as helper:
             answer, _ = helper.process.communicate(given)
         return answer.decode("utf-8", "replace")
+
+
+@dataclass
+class VolumeOperation(EngineOperation):
+    """An operation on a home volume. It runs in the volume's turn."""
+
+    subject = "the home volume"
+
+    workspace: str  # the container's name of the box that it was for
+    volume: str
+    image: str
+
+    @property
+    def helper(self) -> Helper:
+        """If the image has been deleted since, any other of pibox's with Python will do."""
+        if docker_api.image(self.image):
+            return Helper(self.image, self.volume)
+        usable = (each for each in docker_api.images(labels.IMAGE) if not any("gateway" in tag for tag in each.tags))
+        if not (image := next(usable, None)):
+            raise StepFailed("volume", "There is no image to work on the volume with.", f"Run: {advise('up')}")
+        return Helper(image.id, self.volume)
+
+
+def pi_folders(project: ApprovedProject) -> dict[str, str]:
+    """Returns the only variables of the config that a helper gets: those that move pi's folders."""
+    given = project.config.image.env | project.config.box.env
+    return {name: given[name] for name in PI_FOLDERS if name in given}
 
 
 def size_text(size: float) -> str:

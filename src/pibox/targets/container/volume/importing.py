@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -14,11 +15,11 @@ from pibox.core.paths import BOX_HOME
 from pibox.project.config.mounts import VOLUME_NAME
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api
-from pibox.targets.container.volume.helper import Helper, blocks
+from pibox.targets.container.volume.helper import PYTHON, Helper, VolumeOperation, blocks
 from pibox_entry.actions import Obstacle
 from pibox_entry.transfer.send import Sender
 
-TRANSFER = ["/usr/bin/python3", "-BS", "-m", "pibox_entry.transfer"]
+TRANSFER = ["env", "--chdir=/opt/pibox/lib", PYTHON, "-BS", "-m", "pibox_entry.transfer"]
 
 
 def parse_map(texts: list[str]) -> list[list[str]]:
@@ -47,6 +48,20 @@ def locate(source: str, own_volume: str) -> Path | str:
     return folder.absolute()
 
 
+@dataclass
+class Import(VolumeOperation):
+    kind = "import"
+
+    variables: dict[str, str]
+    is_staged: bool = False
+
+    def settle(self) -> str:
+        if docker_api.volume(self.volume):
+            helper = replace(self.helper, env=self.variables)
+            helper.output([*TRANSFER, "finish" if self.is_staged else "discard"], writes=True)
+        return "Every file was imported." if self.is_staged else "Nothing was imported."
+
+
 def copy_in(
     helper: Helper, source: Path | str, pairs: list[list[str]], workspace: Workspace, *, dry_run: bool
 ) -> dict[str, Any]:
@@ -55,8 +70,17 @@ def copy_in(
         if isinstance(source, str)
         else _folder(source, pairs, workspace)
     )
-    receive = [*TRANSFER, "receive", *(["--dry-run"] if dry_run else [])]
-    with helper.running(receive, writes=not dry_run, stdin=subprocess.PIPE) as receiver:
+    if dry_run:
+        return _stage(helper, send, dry_run=True)
+    with Import(workspace.name, str(helper.volume), helper.image, dict(helper.env)).running() as operation:
+        outcome = _stage(helper, send, dry_run=False)
+        operation.record(is_staged=True)
+    return outcome
+
+
+def _stage(helper: Helper, send: Callable[[IO[bytes]], None], *, dry_run: bool) -> dict[str, Any]:
+    command = [*TRANSFER, "stage", *(["--dry-run"] if dry_run else [])]
+    with helper.running(command, writes=not dry_run, stdin=subprocess.PIPE) as receiver:
         assert receiver.process.stdin
         send(receiver.process.stdin)
         answer, _ = receiver.process.communicate()

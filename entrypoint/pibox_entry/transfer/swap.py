@@ -1,0 +1,74 @@
+"""swap.py HOME COMMAND: replaces everything in a home directory with what is staged in it. It runs as root.
+
+    is-empty   prints "yes" or "no"
+    clear      deletes what is staged, and anything that an earlier swap left
+    switch     does the swap. It continues one that was killed at any point
+    finish     the same, but prints "untouched" and does nothing if no swap has begun
+
+pibox sends this file as text, so that it also runs in an image that an older pibox built. It imports nothing of pibox.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import subprocess
+import sys
+
+STAGED = ".pibox-restoring"  # the new files
+INCOMING = ".pibox-incoming"  # the same folder, once every old file is out of the way
+OUTGOING = ".pibox-outgoing"  # the old files
+OWN = (STAGED, INCOMING, OUTGOING)
+
+
+def is_under_way(home: str) -> bool:
+    """Whether the home directory is neither the old one nor the new one."""
+    staged, incoming, outgoing = (os.path.isdir(f"{home}/{name}") for name in OWN)
+    return outgoing and (staged or incoming)
+
+
+def switch() -> None:
+    if os.path.isdir(STAGED):
+        _delete(*(f"{STAGED}/{name}" for name in OWN))  # the backup may have been made during a swap
+        os.makedirs(OUTGOING, exist_ok=True)
+        for name in set(os.listdir(".")) - set(OWN):
+            _move_out(name)
+        os.rename(STAGED, INCOMING)
+    if os.path.isdir(INCOMING):
+        for name in os.listdir(INCOMING):
+            if os.path.lexists(name):  # something was started on the unfinished home
+                _move_out(name)
+            os.rename(f"{INCOMING}/{name}", name)
+        top = os.stat(INCOMING)
+        os.chown(".", top.st_uid, top.st_gid)
+        os.chmod(".", top.st_mode & 0o7777)
+        os.rmdir(INCOMING)
+    _delete(OUTGOING)
+
+
+def _move_out(name: str) -> None:
+    os.rename(name, f"{OUTGOING}/{os.urandom(8).hex()}")
+
+
+def _delete(*paths: str) -> None:
+    subprocess.run(["rm", "-rf", "--", *paths], check=True)  # rm copes with a path of any length
+
+
+def main(home: str, command: str) -> None:
+    os.chdir(home)
+    fcntl.flock(os.open(".", os.O_RDONLY), fcntl.LOCK_EX)  # the helper of a killed command may still be running
+    if command == "is-empty":
+        sys.stdout.write("no" if set(os.listdir(".")) - {STAGED} else "yes")
+    elif command == "clear":
+        _delete(*OWN)
+    elif command == "finish" and os.path.isdir(STAGED) and not os.path.isdir(OUTGOING):
+        sys.stdout.write("untouched")
+    else:
+        switch()
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}")

@@ -1,0 +1,47 @@
+"""Keeps the lock in step with the box when an upgrade is interrupted."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pibox.core.errors import StepFailed
+from pibox.core.operation import Operation
+from pibox.project import file_changes
+from pibox.project.file_changes import FileChange
+from pibox.project.workspace import Workspace
+from pibox.targets.protocol import Build, Target
+
+
+@dataclass
+class PendingUpgrade(Operation):
+    """Once the box runs the new build, the lock follows. Until then, the new build is only discarded."""
+
+    kind, subject = "upgrade", "the versions of pi and its packages"
+
+    place: str
+    build_id: str
+    new_tag: str | None  # None if the build existed before this upgrade
+    changes: list[FileChange] = field(default_factory=list)  # to the lock and the approvals
+    is_switching: bool = False
+    is_switched: bool = False
+
+    _target: Target = field(init=False, repr=False)
+
+    @staticmethod
+    def place_of(workspace: Workspace) -> str:
+        return f"{'native' if workspace.native else 'box'} {workspace.box_state}"
+
+    @classmethod
+    def of(cls, target: Target, build: Build) -> "PendingUpgrade":
+        pending = cls(cls.place_of(target.workspace), build.id, build.tag if build.verify_report else None)
+        pending._target = target
+        return pending
+
+    def settle(self) -> str:
+        if not (self.is_switched or (self.is_switching and self._target.build_in_use() == self.build_id)):
+            if self.new_tag is not None:
+                self._target.discard(Build(self.build_id, self.new_tag))
+            return "Nothing was upgraded."
+        with suppress(StepFailed):
+            file_changes.commit(self._target.workspace, [FileChange(*each) for each in self.changes])
+            return "The upgrade was completed."
+        return "pibox.lock was changed during the upgrade, and is kept as it is. The next command follows that file."

@@ -1,0 +1,32 @@
+"""`build --push` and `build --platform`."""
+
+from pibox.commands.turn import pins_turn, turn
+from pibox.core.errors import BadInput
+from pibox.image import publishing
+from pibox.image.publishing import Published
+from pibox.image.resolver import pin
+from pibox.project.approved import ApprovedProject
+from pibox.project.lock.pinning import LockOptions
+from pibox.project.trust import Ask, approved_project, withholding
+from pibox.project.workspace import Workspace
+
+
+def publish(workspace: Workspace, ask: Ask, reference: str | None, platform: str | None, *, locked: bool) -> Published:
+    publishing.require_valid(reference, platform)
+    with turn(workspace):
+        with pins_turn(workspace):
+            ours = approved_project(workspace, ask).building
+            team = _team_of(ours)
+            foreign = publishing.foreign_platform(team, platform)
+            pin(ours, LockOptions(locked, whole=True)).save()
+        return publishing.publish(team, ours, reference, foreign)
+
+
+def _team_of(ours: ApprovedProject) -> ApprovedProject:
+    """Returns the project without the user's own layers. It refuses what only an override has kept from approval."""
+    if not ours.workspace.config_file:
+        raise BadInput("config-missing", "There is no pibox.toml to build from.", "Run: pibox init")
+    if keys := withholding.overridden_paths(ours) + withholding.overridden_code(ours):
+        message = f"You have not approved {keys[0]} as it is in pibox.toml, because your local config overrides it."
+        raise BadInput("not-approved", message, "Remove the override, so that you can approve what will be pushed.")
+    return withholding.for_the_team(ours).building

@@ -1,0 +1,113 @@
+"""The base class of changes that take several steps, and must happen wholly or not at all."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+from pibox.core import effects, journal
+from pibox.core.advice import advise
+from pibox.core.effects import Effect
+from pibox.core.errors import PiboxError
+
+log = logging.getLogger(__name__)
+
+
+class Operation:
+    """A subclass is a dataclass. Its fields are kept in the journal, so they must be JSON values.
+
+    The body of `running` stages the change, and calls `record` once there is no way back. `settle` then finishes the
+    change, or rolls it back. It runs in every case: at the normal end, after an error or Ctrl-C, and in the next
+    command after a kill. So it must be safe to run at any point, and more than once.
+    """
+
+    kind: ClassVar[str]  # its name in the journal
+    subject: ClassVar[str] = ""  # what it changes, such as "the box". Empty if the user need not hear of it
+
+    _entry: journal.Entry
+    _is_abandoned = False  # whether a later command is settling it
+
+    def settle(self) -> str:
+        """Finishes the change or rolls it back, and returns a sentence that says which."""
+        raise NotImplementedError
+
+    def is_within_reach(self) -> bool:
+        """Whether this command can settle it."""
+        return True
+
+    def needs_repeating(self) -> bool:
+        """Whether the next command must say again how an interrupted operation ended."""
+        return False
+
+    def record(self, **facts: Any) -> None:
+        self._entry.add(facts, sync=True)
+        vars(self).update(facts)
+
+    @contextmanager
+    def running(self) -> Iterator[Self]:
+        facts = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        self._entry, self._is_abandoned = journal.begin(self.kind, facts), False
+        try:
+            yield self
+            self._report(self.settle())
+            self._entry.remove()
+        except BaseException:
+            self._settle_after_failure()
+            raise
+        finally:
+            self._entry.release()
+
+    def _settle_after_failure(self) -> None:
+        self._report(f"pibox could not finish with {self.subject}. To finish or undo the change, run `{advise('up')}`.")
+        try:
+            self._report(self.settle())
+        except (PiboxError, OSError) as error:  # the first error says more
+            log.debug("Could not settle %s: %s", self.kind, error)
+        else:
+            if not self.needs_repeating():
+                self._entry.remove()
+
+    def _report(self, sentence: str) -> None:
+        if self.subject:
+            effects.report(Effect(self.subject, sentence))
+
+    @classmethod
+    def abandoned(cls, **wanted: Any) -> list[Self]:
+        """Returns the abandoned operations that have these values. It only looks."""
+        found = (cls._from(journal.facts_of(path), wanted) for path in journal.abandoned(cls.kind))
+        return [operation for operation in found if operation]
+
+    @classmethod
+    def settle_abandoned(cls, given: dict[str, Any] | None = None, /, **wanted: Any) -> list[Self]:
+        """Settles the abandoned operations that have these values, and returns them.
+
+        The caller holds the lock that they ran under. `given` sets attributes that the journal cannot hold.
+        """
+        settled = []
+        for path in journal.abandoned(cls.kind):
+            if (operation := cls._from(journal.facts_of(path), wanted)) and (entry := journal.adopt(path)):
+                try:
+                    # Another command may have got further with it since it was read.
+                    vars(operation).update(journal.facts_of(path), **given or {}, _entry=entry, _is_abandoned=True)
+                    operation._settle_for_earlier_command()
+                    settled.append(operation)
+                    entry.remove()
+                finally:
+                    entry.release()
+        return settled
+
+    def _settle_for_earlier_command(self) -> None:
+        try:
+            sentence = self.settle()
+        except PiboxError as error:
+            error.message = f"An interrupted pibox command left {self.subject or 'work'} unfinished. {error.message}"
+            raise
+        if self.subject and sentence:
+            log.info("An earlier pibox command was interrupted. %s", sentence)
+
+    @classmethod
+    def _from(cls, facts: dict[str, Any], wanted: dict[str, Any]) -> Self | None:
+        if not facts or any(facts[name] != value for name, value in wanted.items()):
+            return None
+        operation = cls(**facts)
+        return operation if operation.is_within_reach() else None

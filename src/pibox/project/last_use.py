@@ -1,0 +1,45 @@
+"""What pibox remembers of the last command that acted on a workspace. The fast path imports this module."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pibox.core.files import write_atomically
+
+if TYPE_CHECKING:
+    from pibox.project.workspace import Workspace
+
+
+class LastUse(NamedTuple):
+    had_config: bool = False
+    trusted_once: dict[str, Any] | None = None  # the grants that it ran with, if PIBOX_TRUST=1 approved them
+
+
+def read(workspace: Workspace) -> LastUse:
+    try:
+        stored = json.loads(_file(workspace).read_bytes())
+        return LastUse(stored["had_config"], stored["trusted_once"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return LastUse(had_config=_is_confined(workspace))
+
+
+def update(workspace: Workspace, trusted_once: dict[str, Any] | None = None, *, by_user: bool = False) -> None:
+    """A config that has disappeared is forgotten only when the user approves that."""
+    before = read(workspace)
+    now = LastUse(workspace.has_usual_config or (before.had_config and not by_user), trusted_once)
+    if now != before or (now.had_config and not _file(workspace).exists()):
+        write_atomically(_file(workspace), json.dumps(now._asdict()).encode())
+
+
+def _file(workspace: Workspace) -> Path:
+    return workspace.state / "last-use.json"
+
+
+def _is_confined(workspace: Workspace) -> bool:
+    """The first release kept no such record. There, an approved seal or hidden file stands for a config."""
+    try:
+        return bool({"seal", "box.hide"} & set(json.loads(workspace.approvals_file.read_bytes())["grants"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

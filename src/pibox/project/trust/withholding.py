@@ -1,0 +1,92 @@
+"""Makes an ApprovedProject from a config, by leaving out whatever is not approved."""
+
+from collections.abc import Collection
+from typing import Any
+
+from pibox.project.approved import ApprovedProject
+from pibox.project.config.project import Project
+from pibox.project.config.schema import FREE, Box, Config
+from pibox.project.trust.approvals import differing_keys
+from pibox.project.trust.grants import ON_THIS_HOST, Grants, access_grants, host_paths, image_grants, package_grants
+
+
+def whole(project: Project) -> ApprovedProject:
+    return ApprovedProject(project.workspace, project.layers, project.config, project.readings)
+
+
+def approved_part(project: Project, approved: Grants) -> ApprovedProject:
+    """Gives each changed key its approved value, and drops each key with a path that does not lead where it did."""
+    approved = {key: value for key, value in approved.items() if _is_access(key)}
+    if not (changed := differing_keys(approved, access_grants(project))):
+        return whole(project)
+    content = project.config.model_dump(exclude_defaults=True)
+    for key in (key for key in changed if not key.endswith(ON_THIS_HOST)):
+        _set(content, key, approved.get(key))
+    reset = _with(project, content)
+    moved = (key for key, paths in access_grants(reset).items() if approved.get(key) != paths)
+    kept = without(reset, [key.removesuffix(ON_THIS_HOST) for key in moved])
+    names = tuple(dict.fromkeys(key.removesuffix(ON_THIS_HOST) for key in changed))
+    return ApprovedProject(project.workspace, project.layers, kept.config, project.readings, names)
+
+
+def overridden_code(ours: ApprovedProject) -> list[str]:
+    """Returns the keys of a confined project's pibox.toml that a build would run, and that an override hides."""
+    seen, teams = (image_grants(each) | package_grants(each) for each in (ours, ours.team))
+    return [key for key in teams if ours.config.is_confined and teams[key] != seen.get(key)]
+
+
+def overridden_paths(ours: ApprovedProject) -> list[str]:
+    """Returns the paths in pibox.toml that a build would read, and that an override has kept from approval."""
+    seen, team = host_paths(ours), ours.team
+    outside = access_grants(team)
+    return [
+        key
+        for key, paths in host_paths(team).items()
+        if key.startswith(("files.", "packages.", "image."))
+        and seen.get(key) != paths
+        and (key + ON_THIS_HOST in outside or any(map(ours.hidden_in, paths)))
+    ]
+
+
+def for_the_team(ours: ApprovedProject) -> ApprovedProject:
+    """Returns the build inputs of pibox.toml alone, without the `overridden_paths`."""
+    kept = without(ours.team, overridden_paths(ours)).config
+    image = kept.image.model_copy(update={"network": ours.config.image.network})
+    box = Box().model_copy(update={"hide": ours.hidden})
+    config = Config(pi=kept.pi, image=image, packages=kept.packages, settings=kept.settings, files=kept.files, box=box)
+    return whole(Project(ours.workspace, ours.team.layers, config, ours.readings))
+
+
+def without(project: Project, path_keys: Collection[str]) -> Project:
+    """Returns the project without these keys of `host_paths`."""
+    content = project.config.model_dump(exclude_defaults=True)
+    for key in path_keys:
+        table, _, name = key.partition(".")
+        if key == "ssh.dir":
+            content.get("ssh", {}).pop("keys", None)
+        _set(content, f"{table}.{name.rpartition('.')[0]}" if table in ("packages", "hosts") else key, None)
+    return _with(project, content) if path_keys else project
+
+
+def _is_access(key: str) -> bool:
+    """Whether a grant is one of `access_grants`. A confined project has others too."""
+    if key.endswith(ON_THIS_HOST):
+        return True
+    table, _, name = key.partition(".")
+    field = Config.model_fields.get(table)
+    return bool(field and FREE not in field.metadata) and (table != "image" or name in ("network", "ca_certificates"))
+
+
+def _set(content: dict[str, Any], key: str, value: Any) -> None:
+    """None removes the key."""
+    table, _, name = key.partition(".")
+    if not name:  # the table [seal] itself, which sorts before its keys
+        content[table] = (content.get(table) or {}) if value else None
+    elif value is None:
+        (content.get(table) or {}).pop(name, None)
+    else:
+        content.setdefault(table, {})[name] = value
+
+
+def _with(project: Project, content: dict[str, Any]) -> Project:
+    return Project(project.workspace, project.layers, Config.model_validate(content), project.readings)

@@ -1,0 +1,32 @@
+"""`down --volume`: deletes a box together with its volumes."""
+
+from dataclasses import dataclass
+
+from pibox.core import effects
+from pibox.core.effects import Effect
+from pibox.system.engine import labels, owned
+from pibox.targets.container.network import relay
+from pibox.targets.container.volume import private
+from pibox.targets.container.volume.helper import VolumeOperation
+
+
+@dataclass
+class Deletion(VolumeOperation):
+    """A later command never deletes the home volume, because someone may have written to it since the backup."""
+
+    kind = "delete-volumes"
+
+    backup: str | None
+    private_volumes: list[str]
+    is_due: bool = False  # the box is gone, and the volumes are next
+
+    def settle(self) -> str:
+        if not owned.container(labels.WORKSPACE, self.workspace):
+            effects.report(Effect("the box", "The box was removed."))
+            relay.remove(self.workspace)
+        if self.is_due and not self._is_abandoned:
+            owned.remove_volume(labels.WORKSPACE, self.volume)
+        if not self.is_due or owned.has_volume(labels.WORKSPACE, self.volume):
+            return "The home volume and the private folders are kept."
+        private.remove_unused(self.private_volumes)
+        return "The volumes were deleted." + (f" The home is in {self.backup}." if self.backup else "")

@@ -1,0 +1,38 @@
+"""Makes the commands on one home volume take turns, whichever workspace they are for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pibox.core.mutex import flock
+from pibox.core.paths import state_folder
+from pibox.system import machine
+from pibox.system.engine import owned
+from pibox.targets.container.box import Box, Sharing
+from pibox.targets.container.sharing import stop_others
+from pibox.targets.container.volume.deletion import Deletion
+from pibox.targets.container.volume.helper import VolumeOperation
+from pibox.targets.container.volume.importing import Import
+from pibox.targets.container.volume.swap import HomeSwap
+
+OPERATIONS: tuple[type[VolumeOperation], ...] = (HomeSwap, Import, Deletion)
+
+
+@contextmanager
+def volume_turn(volume: str) -> Iterator[list[VolumeOperation]]:
+    """First settles what a killed command left on the volume, and yields those operations."""
+    file = state_folder() / "volumes" / (machine.current().host or "") / f"{volume}.lock"
+    with flock(file, f"the volume {volume}"):
+        owned.remove_abandoned()  # a helper may still be writing to it
+        yield [settled for operation in OPERATIONS for settled in operation.settle_abandoned(volume=volume)]
+
+
+@contextmanager
+def claimed(volume: str, *, own: Box | None, beside: Sharing | None, allowing: str | None = None) -> Iterator[None]:
+    """Takes the volume's turn, and stops the idle boxes that may not run `beside` this one."""
+    with volume_turn(volume):
+        stop_others(volume, own=own, beside=beside, allowing=allowing)
+        yield
+
+
+def unfinished(**wanted: str) -> list[VolumeOperation]:
+    return [found for operation in OPERATIONS for found in operation.abandoned(**wanted)]
