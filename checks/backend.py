@@ -11,12 +11,14 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from testinfra.backend.base import BaseBackend
 from testinfra.host import Host
 
 from .verdicts import could_not_ask
+
+OUTPUT_LIMIT = 32 * 2**20  # for each of stdout and stderr
 
 
 class PrefixBackend(BaseBackend):  # type: ignore[misc]
@@ -56,9 +58,7 @@ class PrefixBackend(BaseBackend):  # type: ignore[misc]
                 waiting.register(stream, selectors.EVENT_READ, content)
             while waiting.get_map():
                 if time.monotonic() > deadline:
-                    shell.kill()
-                    self.close()
-                    could_not_ask(f"The target did not answer in {timeout} s.")
+                    self._give_up(f"The target did not answer in {timeout} s.")
                 for key, _ in waiting.select(1):
                     if key.data is None:
                         script = _write_some(key.fd, script)
@@ -66,9 +66,17 @@ class PrefixBackend(BaseBackend):  # type: ignore[misc]
                     else:
                         key.data.extend(block := os.read(key.fd, 2**16))
                         is_done = not block or bool(ending.search(key.data[-len(block) - 32 :]))
+                        if len(key.data) > OUTPUT_LIMIT:
+                            self._give_up(f"The target printed more than the limit of {OUTPUT_LIMIT // 2**20} MiB.")
                     if is_done:
                         waiting.unregister(key.fileobj)
         return bytes(received[shell.stdout]), bytes(received[shell.stderr])
+
+    def _give_up(self, message: str) -> NoReturn:
+        if self._shell:
+            self._shell.kill()
+        self.close()
+        could_not_ask(message)
 
     def close(self) -> None:
         """Ends the shell. The next command starts a new one."""

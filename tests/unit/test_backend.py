@@ -36,3 +36,10 @@ def test_a_shell_that_dies_or_is_silent_is_replaced(host, command):
     with pytest.raises(Verdict, match="did not answer"):
         host.run(command, timeout=1)
     assert host.check_output("echo again") == "again"
+
+
+@pytest.mark.parametrize("command", ["head -c 40000000 /dev/zero", "head -c 40000000 /dev/zero >&2"])
+def test_too_much_output_is_refused_and_the_next_command_runs(host, command):
+    with pytest.raises(Verdict, match="limit of 32 MiB") as raised:
+        host.run(command)
+    assert raised.value.status == "unknown" and host.check_output("echo again") == "again"
