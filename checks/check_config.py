@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import json
 import shlex
+import subprocess
+import sys
+from pathlib import Path
 from typing import Any
 
 from testinfra.host import Host
@@ -13,17 +16,7 @@ from .settings import Settings
 from .verdicts import Say, fail
 
 TIME_LIMIT = 120
-# A Mac has no `timeout`.
-LIMITED = f"""
-import os, subprocess, sys
-command = subprocess.Popen(["bash", "-o", "pipefail", "-c", sys.argv[1]], stderr=1, start_new_session=True)
-try:
-    status = command.wait({TIME_LIMIT})
-except subprocess.TimeoutExpired:
-    os.killpg(command.pid, 9)
-    status = 124
-sys.exit(status if status >= 0 else 128 - status)
-"""
+OUTPUT_LIMIT = 2**30
 
 
 def check_custom(custom: dict[str, Any], host: Host, settings: Settings, say: Say) -> None:
@@ -35,20 +28,29 @@ def check_custom(custom: dict[str, Any], host: Host, settings: Settings, say: Sa
 
 
 def _query(program: str, settings: Settings) -> None:
-    try:
-        # jq runs on the host, whose environment holds the user's keys.
-        results = settings.query(f"def env: {{}}; {{}} as $ENV | limit(2; (\n{program}\n))")
-    except ValueError as error:
-        fail(f"{program}: {error}")
-    if len(results) != 1 or results[0] is not True:
-        fail(
-            f"{program} gave {', '.join(json.dumps(result)[:200] for result in results) or 'nothing'}. It must "
-            "give exactly one true."
-        )
+    # jq runs on the host, whose environment holds the user's keys.
+    request = {"program": f"def env: {{}}; {{}} as $ENV | limit(2; (\n{program}\n))", "input": settings.as_json()}
+    command = [sys.executable, "-P", str(Path(__file__).with_name("limited_jq.py"))]
+    done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, check=True)
+    answer = json.loads(done.stdout)
+    if "stopped" in answer:
+        fail(f"{program} {answer['stopped']}.")
+    if "error" in answer:
+        fail(f"{program}: {answer['error']}")
+    if answer["results"] != ["true"]:
+        fail(f"{program} gave {', '.join(answer['results']) or 'nothing'}. It must give exactly one true.")
 
 
 def _run(command: str, host: Host) -> None:
-    done = host.run(shlex.join([expected().python, "-IS", "-c", LIMITED, command]), timeout=TIME_LIMIT + 30)
-    if done.rc:
-        ending = f"did not finish in {TIME_LIMIT} s" if done.rc == 124 else f"exited with status {done.rc}"
-        fail(f"`{command}` {ending}. {(done.stdout + done.stderr).strip()[-600:]}".strip())
+    script = Path(__file__).with_name("limited_run.py").read_text("utf-8")
+    limited = [expected().python, "-IS", "-c", script, command, str(TIME_LIMIT), str(OUTPUT_LIMIT)]
+    done = host.run(shlex.join(limited), timeout=TIME_LIMIT + 30)
+    answer = {"status": done.rc, "exceeded": None, "output": done.stderr} if done.rc else json.loads(done.stdout)
+    if answer["exceeded"] == "time":
+        ending = f"did not finish in {TIME_LIMIT} s"
+    elif answer["exceeded"] == "output":
+        ending = f"printed more than the limit of {OUTPUT_LIMIT // 2**20} MiB"
+    else:
+        ending = f"exited with status {answer['status']}"
+    if answer["status"]:
+        fail(f"`{command}` {ending}. {answer['output'].strip()[-600:]}".strip())

@@ -13,6 +13,7 @@ from .expected import Package
 from .verdicts import could_not_ask
 
 SIZE_LIMIT = 16 * 2**20
+VALUE_LIMIT = 500_000  # jq needs up to a kilobyte for each
 READ = f"""
 agent=${{PI_CODING_AGENT_DIR:-$HOME/.pi/agent}}
 case $agent in "~/"*) agent=$HOME/${{agent#??}} ;; esac
@@ -23,6 +24,15 @@ printf '%s\\0%s\\0' "$HOME" "$agent"
 
 def _refuse(word: str) -> NoReturn:
     raise ValueError(f"{word} is not JSON")
+
+
+def _count_values(parsed: Any) -> int:
+    count, pending = 0, [parsed]
+    while pending:
+        count, value = count + 1, pending.pop()
+        if isinstance(value, dict | list):
+            pending.extend(value.values() if isinstance(value, dict) else value)
+    return count
 
 
 class Settings:
@@ -46,15 +56,21 @@ class Settings:
             return f"{self.path}: {error}. pi ignores the whole file."
         if not isinstance(parsed, dict):
             return f"{self.path}, line 1, column 1: not a JSON object. pi ignores the whole file."
+        if _count_values(parsed) > VALUE_LIMIT:
+            return f"{self.path} is over the limit of {VALUE_LIMIT:,} values."
         self.content = parsed
         if not isinstance(parsed.get("packages"), list | None):
             return f'{self.path}: "packages" is not an array, which stops pi.'
         return None
 
-    def query(self, program: str, **variables: str) -> list[Any]:
+    def as_json(self) -> str:
         if self.fault:
             could_not_ask("settings.json is unusable.")
-        return list(jq.compile(program, args=variables).input_value(self.content).all())
+        return json.dumps(self.content)
+
+    def query(self, program: str, **variables: str) -> list[Any]:
+        """Runs one of pibox's own jq programs. It has no limits, so a program of the workspace must not come here."""
+        return list(jq.compile(program, args=variables).input_text(self.as_json()).all())
 
     def entries(self) -> list[dict[str, Any]]:
         program = Path(__file__).with_name("packages.jq").read_text("utf-8")

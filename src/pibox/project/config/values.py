@@ -1,14 +1,18 @@
 """The kinds of value that pibox.toml holds. Each refusal completes the sentence "KEY ..."."""
 
+import json
 import math
 import posixpath
 import re
+import sys
 from collections.abc import Callable
 from datetime import date, time
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from pibox.core import process, resources
 from pibox.project.config import providers
 from pibox.project.config.destinations import parse_destination
 from pibox.project.config.mounts import VOLUME_NAME, parse_mount
@@ -106,15 +110,29 @@ def _link(value: Any) -> Any:
 
 
 def _compile_jq(program: str) -> None:
+    forms = [program, f"({program}\n)"]  # verify runs the second form, which leaves no place for a module import
+    if "import" in program or "include" in program:
+        forms.reverse()  # or jq would read the module, which may be a pipe
+    if error := _jq_error(forms[0]) or _jq_error(forms[1]):
+        raise ValueError(f"is not a jq program: {error.splitlines()[0].removeprefix('jq: error: ').rstrip(':')}")
+
+
+@cache
+def _jq_error(program: str) -> str | None:
+    """Compiles the program. jq computes constants as it compiles, so a string times a number can take gigabytes."""
+    if "*" in program or len(program) > SHORT_JQ_PROGRAM:
+        command = [sys.executable, "-P", str(resources.CHECKS / "limited_jq.py")]
+        answer = json.loads(process.run(command, stdin=json.dumps({"program": program}).encode(), timeout=600).stdout)
+        if "stopped" in answer:
+            raise ValueError(f"cannot be compiled, because it {answer['stopped']}")
+        return str(answer["error"]) if "error" in answer else None
     import jq
 
     try:
         jq.compile(program)
-        jq.compile(f"({program}\n)")  # as verify runs it, which leaves no place for a module import
     except ValueError as error:
-        raise ValueError(
-            f"is not a jq program: {str(error).splitlines()[0].removeprefix('jq: error: ').rstrip(':')}"
-        ) from None
+        return str(error)
+    return None
 
 
 def _json_value(value: Any) -> Any:
@@ -126,6 +144,7 @@ def _json_value(value: Any) -> Any:
 
 
 OWN_PROGRAMS = (".", "pi", "node", "npm", "npx", "rg", "fd", "dssh", "dscp", "sh", "bash", "env", "python3")
+SHORT_JQ_PROGRAM = 1000  # characters. The time to compile grows faster than the length
 DURATION = r"(\d{1,6}[smhdw]?)+|yes|no"
 
 Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
