@@ -1,10 +1,12 @@
 """ask_pi.py PROBE_SOURCE TIMEOUT: runs on the target, starts its pi with the probe, and prints what happened.
 
-Standard library of Python 3.9 only. pi is ended once the probe's journal has not grown for TIMEOUT seconds.
+Standard library of Python 3.9 only. pi is ended once it has had TIMEOUT seconds without adding to the probe's journal.
+The time that pi waits for a CPU or for the disk does not count, so a busy machine does not make it look hung.
 """
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import signal
@@ -12,55 +14,139 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, NamedTuple
 
 TIME_LIMIT = 900
+JOURNAL_LIMIT = 16 * 2**20
+OUTPUT_LIMIT = 256 * 2**20
+OUTPUT_SHOWN = 4000
+FIRST_SAMPLE = 1.0  # seconds after the journal last grew
+SAMPLE_INTERVAL = 0.25
+LONGEST_SAMPLE = 0.5  # a longer gap means that the box was paused, or the machine suspended
 
 
-def wait(pi: subprocess.Popen[bytes], journal: Path, probe_timeout: float) -> int | None:
-    """Waits for pi, and returns its exit status. Returns None if pi hung and had to be killed."""
-    began = last_progress = time.monotonic()
-    size = 0
-    while pi.poll() is None:
+class Activity(NamedTuple):
+    cpu_time: float
+    is_busy: bool  # a thread is running, or waits for a CPU or for the disk
+
+
+def stat_fields(path: str) -> list[bytes]:
+    """Returns the fields of a stat file in /proc from the state on, or none if the process has ended."""
+    try:
+        return Path(path).read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
+def is_in_session(pid: int, session: int) -> bool:
+    try:
+        return os.getsid(pid) == session
+    except OSError:
+        return False
+
+
+def processes_from_proc(session: int) -> Iterator[Activity]:
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        if is_in_session(int(pid), session):
+            ticks = stat_fields(f"/proc/{pid}/stat")[11:15]  # user and system time, also of children that have ended
+            threads = map(stat_fields, glob.glob(f"/proc/{pid}/task/*/stat"))
+            is_busy = any(fields[0] in (b"R", b"D") for fields in threads if fields)
+            yield Activity(sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), is_busy)
+
+
+def processes_from_ps(session: int) -> Iterator[Activity]:
+    """Asks ps, because macOS has no /proc. There, a process has the state of its busiest thread."""
+    command = ["/bin/ps", "-A", "-o", "pid=", "-o", "state=", "-o", "time="]
+    for line in subprocess.run(command, capture_output=True, text=True, env={"LC_ALL": "C"}).stdout.splitlines():
+        pid, state, used = line.split()
+        if is_in_session(int(pid), session):
+            seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(used.split(":"))))
+            yield Activity(seconds, state[0] in "RU")
+
+
+def activity_of(session: int) -> Activity:
+    """Adds up the processes of a session. If they cannot be listed, they count as asleep."""
+    processes: list[Activity] = []
+    with suppress(OSError, ValueError):
+        processes = list(processes_from_proc(session) if sys.platform == "linux" else processes_from_ps(session))
+    return Activity(sum(each.cpu_time for each in processes), any(each.is_busy for each in processes))
+
+
+class Stall:
+    """Counts the seconds that pi has had since its last progress: CPU time while it is busy, and else the clock."""
+
+    def __init__(self, session: int) -> None:
+        self.session = session
+        self.seconds = 0.0
+        self.sampled_at = time.monotonic()
+        self.last: Activity | None = None
+
+    def update(self) -> None:
+        elapsed = time.monotonic() - self.sampled_at
+        if elapsed < (SAMPLE_INTERVAL if self.last else FIRST_SAMPLE):
+            return
+        self.sampled_at += elapsed
+        activity = activity_of(self.session)
+        if self.last:
+            used = max(activity.cpu_time - self.last.cpu_time, 0) if activity.is_busy else elapsed
+            self.seconds += min(used, elapsed, LONGEST_SAMPLE)
+        self.last = activity
+
+
+def size_of(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def wait(pi: subprocess.Popen[bytes], journal: IO[bytes], output: IO[bytes], timeout: float) -> dict[str, int]:
+    """Waits until pi exits or hangs. If pi passes another limit first, it returns that limit's name and value."""
+    began, size, stall = time.monotonic(), 0, Stall(pi.pid)
+    while pi.poll() is None and stall.seconds <= timeout:
         time.sleep(0.01)
-        now = time.monotonic()
-        if journal.stat().st_size != size:
-            size, last_progress = journal.stat().st_size, now
-        if now - last_progress > probe_timeout or now - began > TIME_LIMIT:
-            break
-    status = pi.poll()
-    with suppress(ProcessLookupError):
-        os.killpg(pi.pid, signal.SIGKILL)  # also whatever an extension started
-    pi.wait()
-    return status
+        if size_of(journal) != size:
+            size, stall = size_of(journal), Stall(pi.pid)
+        stall.update()
+        if size > JOURNAL_LIMIT:
+            return {"journal": JOURNAL_LIMIT}
+        if size_of(output) > OUTPUT_LIMIT:
+            return {"output": OUTPUT_LIMIT}
+        if time.monotonic() - began > TIME_LIMIT:
+            return {"time": TIME_LIMIT}
+    return {}
 
 
 def main(probe_source: str, probe_timeout: str) -> None:
     nonce = os.urandom(8).hex()
     with tempfile.TemporaryDirectory(prefix="pibox-probe-") as folder:
-        probe, journal, output = (Path(folder, name) for name in ("probe.mjs", "journal", "output"))
+        probe = Path(folder, "probe.mjs")
         probe.write_text(probe_source, encoding="utf-8")
-        journal.touch()
         environment = {**os.environ, "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
-        environment.update(PIBOX_PROBE_JOURNAL=str(journal), PIBOX_PROBE_NONCE=nonce)
+        environment.update(PIBOX_PROBE_JOURNAL=f"{folder}/journal", PIBOX_PROBE_NONCE=nonce)
         arguments = ["--no-session", "-e", str(probe), "--provider", "pibox-probe", "--model", "none"]
-        with output.open("wb") as sink:
+        with open(f"{folder}/journal", "w+b") as journal, open(f"{folder}/output", "w+b") as output:
             pi = subprocess.Popen(
                 ["env", "pi", *arguments, "-p", f"/pibox-probe-{nonce}"],
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stdout=sink,
-                stderr=sink,
+                stdout=output,
+                stderr=output,
                 start_new_session=True,
             )
-            status = wait(pi, journal, float(probe_timeout))
-        events = [json.loads(line) for line in journal.read_bytes().split(b"\n")[:-1]]
-        answer = {
-            "status": status,
-            "output": output.read_bytes()[-4000:].decode("utf-8", "replace"),
-            "events": [event for event in events if event.pop("nonce", None) == nonce],
-        }
+            exceeded = wait(pi, journal, output, float(probe_timeout))
+            status = pi.poll()  # None if pi has to be killed
+            with suppress(ProcessLookupError):
+                os.killpg(pi.pid, signal.SIGKILL)  # also whatever an extension started
+            pi.wait()
+            events = [json.loads(line) for line in journal.read(JOURNAL_LIMIT).split(b"\n")[:-1]]
+            output.seek(max(size_of(output) - OUTPUT_SHOWN, 0))
+            answer = {
+                "status": status,
+                "exceeded": exceeded,
+                "output": output.read(OUTPUT_SHOWN).decode("utf-8", "replace"),
+                "events": [event for event in events if event.pop("nonce", None) == nonce],
+            }
     sys.stdout.write(json.dumps(answer) + "\n")
 
 

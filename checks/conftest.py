@@ -15,7 +15,7 @@ from testinfra.host import Host
 from .backend import connect
 from .expected import Known, Package, expected
 from .places import Disk, Item, Places
-from .probe_result import ProbeResult
+from .probe_result import ProbeResult, read_answer
 from .settings import Settings
 from .verdicts import Say, Verdict
 
@@ -33,7 +33,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 def _read_probe() -> ProbeResult:
     with connect(expected().command_prefix) as host:
-        return ProbeResult(sys.stdin.buffer.read().decode("utf-8", "replace"), host, expected())
+        return ProbeResult(read_answer(sys.stdin.buffer), host, expected())
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

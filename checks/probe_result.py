@@ -6,7 +6,7 @@ import json
 import posixpath
 import shlex
 import signal
-from typing import Any
+from typing import IO, Any
 
 from testinfra.host import Host
 
@@ -14,6 +14,14 @@ from .expected import Expected, Package
 from .verdicts import could_not_ask
 
 EVIDENCE = ("extensions", "commands", "skills", "themes")
+ANSWER_LIMIT = 32 * 2**20
+
+
+def read_answer(stream: IO[bytes]) -> str:
+    answer = stream.read(ANSWER_LIMIT + 1)
+    if len(answer) > ANSWER_LIMIT:
+        could_not_ask(f"The probe's answer is over the limit of {ANSWER_LIMIT // 2**20} MiB.")
+    return answer.decode("utf-8", "replace")
 
 
 def _as_registered(probe_result: str, host: Host, expected: Expected) -> str:
@@ -36,9 +44,15 @@ class ProbeResult:
         probe_result = json.loads(_as_registered(answer, host, expected) if expected.native else answer)
         self.expected = expected
         self.status: int | None = probe_result["status"]
+        self.exceeded: dict[str, int] = probe_result.get("exceeded", {})  # the limit at which pi was ended
         self.output: str = probe_result["output"].strip()
         self.events: list[dict[str, Any]] = probe_result["events"]
         self.report: dict[str, list[dict[str, str]]] | None = next(iter(self._all("report")), None)
+        if self.report is None and "time" in self.exceeded:
+            could_not_ask(
+                f"pi had not started after the limit of {self.exceeded['time']} s, although it did not count as hung. "
+                "The machine may be too busy, or box.cpus too small."
+            )
 
     def _all(self, kind: str) -> list[Any]:
         return [event[kind] for event in self.events if kind in event]
@@ -70,6 +84,10 @@ class ProbeResult:
         return next(reversed(dict.fromkeys(map(self.expected.owner, self._all("read")))), None)
 
     def ending(self) -> str:
+        if limit := self.exceeded.get("journal"):
+            return f"pi was stopped: the probe's record of its start grew past the limit of {limit // 2**20} MiB."
+        if limit := self.exceeded.get("output"):
+            return f"pi was stopped: it printed more than the limit of {limit // 2**20} MiB while it started."
         if self.status is None:
             return f"pi hung: it made no progress for {self.expected.probe_timeout} s."
         if self.status == 0:
