@@ -27,7 +27,7 @@ def _apply(*reset: str) -> dict[str, Any]:
     report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), reset=reset)
     report.extend(surroundings.converge_seal(Places.of_this_user()))
     report.notes.extend(make_sidecar(Layout(privilege.HOME)))
-    ready.mark(report)
+    ready.mark_again(report)
     return report._asdict()
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from contextlib import suppress
 
-from .actions import Report
+from .actions import Report, describe
 
 # /dev/shm is empty at every start, and writable even under a read-only root.
 FOLDER = "/dev/shm/pibox"
 STARTED = f"{FOLDER}/started"  # the report. Commands may run even if it has problems
 READY = f"{FOLDER}/ready"  # the volume is as the image wants it
 NOTE = f"{FOLDER}/note"  # the skill that tells the agent about its box
+FULL = f"The box's /dev/shm is full. Delete files there, but keep {FOLDER}, or recreate the box."
 
 
 def clear() -> None:
@@ -29,9 +31,21 @@ def mark(report: Report) -> None:
     else:
         open(READY, "w").close()
     draft = f"{STARTED}.{os.getpid()}"
-    with open(draft, "w") as file:
-        json.dump(report._asdict(), file)
-    os.replace(draft, STARTED)
+    try:
+        with open(draft, "w") as file:
+            json.dump(report._asdict(), file)
+        os.replace(draft, STARTED)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def mark_again(report: Report) -> None:
+    """Marks a box that is already running. If that fails, the cause becomes a problem of the report."""
+    try:
+        mark(report)
+    except OSError as error:
+        report.problems.append(FULL if error.errno == errno.ENOSPC else describe(error, FOLDER))
 
 
 def last_problems() -> list[str]:
