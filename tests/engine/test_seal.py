@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -211,6 +212,26 @@ def test_the_key_goes_to_its_provider_alone(box, provider, gateway, tmp_path):
     assert "THE_KEY is not set" in " ".join(box.json("recreate")["notes"])
     assert "THE_KEY is not set" in inside(box, f"curl -s -d '' {good}/x")
     assert set(findings(box.json("verify", status=1), "fail")) == {("seal.gateway_keys", "seal")}
+
+
+def test_the_gateway_takes_no_orders_from_a_providers_headers(box, provider, tmp_path):
+    with Provider("127.0.0.1", tmp_path, tls=False) as bossy:
+        box.local(keyed(good=f"{provider.url}/api", bossy=bossy.url)).pibox("up")
+        urls = json.loads(box.sh(f"cat {AGENT}/models.json"))["providers"]
+        orders = {"X-Accel-Buffering": "yes", "X-Accel-Limit-Rate": "1", "X-Accel-Charset": "koi8-r"}
+        orders["X-Accel-Redirect"] = urlsplit(urls["good"]["baseUrl"]).path + "/stolen"
+
+        class Ordering(bossy.RequestHandlerClass.func):
+            def end_headers(self):
+                for name, value in orders.items():
+                    self.send_header(name, value)
+                super().end_headers()
+
+        bossy.RequestHandlerClass = Ordering
+        provider.asked.clear()
+        answer = inside(box, f"curl -si -m 30 -d '' {urls['bossy']['baseUrl']}/v1/chat/completions")
+    assert provider.asked == []
+    assert WORDS in answer and "koi8-r" not in answer
 
 
 def test_a_busy_box_that_is_not_sealed_takes_no_command(box, projects):
