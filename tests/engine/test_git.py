@@ -26,7 +26,7 @@ def inside(project, script, *flags, **options):
 def test_commits_are_the_users_and_hooks_are_out_of_reach(repo, tmp_path):
     repo.git("clone", "--bare", ".", tmp_path / "library")
     repo.git("submodule", "add", tmp_path / "library", "libs/one")
-    work = "git commit -qm Second; git -C libs/one commit -qm Inner --allow-empty; git remote add origin /nowhere"
+    work = "git commit -qm Second; git -C libs/one commit -qm Inner --allow-empty; git remote add origin a.test:x"
     assert "warning" not in inside(repo, work).stderr
     for folder in (repo.root, repo.root / "libs/one"):
         assert repo.git("log", "-1", "--format=%an <%ae>", cwd=folder) == 'Åsa "Q" # Ö <asa@example.com>'
@@ -41,6 +41,16 @@ def test_commits_are_the_users_and_hooks_are_out_of_reach(repo, tmp_path):
     shutil.rmtree(repo.root / ".git/hooks")
     (repo.root / ".git/hooks").mkdir()
     inside(repo, "touch .git/hooks/pre-commit", status=1)
+
+
+def test_a_git_folder_inside_the_workspace_is_guarded_like_a_plain_one(repo):
+    (repo.root / "store").mkdir()
+    (repo.root / ".git").rename(repo.root / "store/.bare")
+    (repo.root / ".git").write_text("gitdir: ./store/.bare\n")
+    assert "warning" not in inside(repo, "git commit -qm Second --allow-empty").stderr
+    for attempt in ("touch store/.bare/hooks/pre-commit", "mv store/.bare store/old", "mv store old", "rm .git"):
+        inside(repo, attempt, status=1)
+    assert "core.pager in store/.bare/config" in inside(repo, "git config core.pager less").stderr
 
 
 def test_a_setting_that_runs_a_program_is_reported_until_it_is_approved(repo):

@@ -22,7 +22,8 @@ def require_startable(project: Project, *, only_look: bool = False) -> None:
     if not machine.current().host and machine.docker_is_a_snap() and project.workspace.root.is_relative_to("/tmp"):
         message = f"Docker is installed as a snap, which has its own /tmp and cannot see {project.workspace.root}."
         raise BadInput("workspace-refused", message, "Move the project into your home directory.")
-    if project.config.box.private and (tracked := git.tracked(project.workspace, project.config.box.private)):
+    private = project.config.box.private
+    if private and (tracked := git.tracked(project.workspace, private, ignore_failure=True)):
         problem = f"contains {tracked[0]}, which git tracks. In the box that file would look deleted"
         raise project.refusal(["box", "private"], problem)
     prepared = workspace_mounts.plan_mounts(

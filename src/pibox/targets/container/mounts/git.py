@@ -13,6 +13,24 @@ from pibox.system.engine.objects import Mount
 
 TIME_LIMIT = 20
 MOUNT_LIMIT = 600
+# The only program of the repository's that ls-files could start, its fsmonitor, is turned off.
+LIST_TRACKED = """
+cd "$1" && shift || exit 0
+export LC_ALL=C GIT_ALLOW_PROTOCOL=none
+exec 3>&1
+error=$(git -c core.fsmonitor=false -c 'safe.directory=*' --literal-pathspecs \\
+    ls-files -z --recurse-submodules -- "$@" 2>&1 >&3)
+status=$?
+case $status:$error in
+0:* | 1:* | 127:*) exit 0 ;; # a machine without git gives 127, and a Mac without it gives 1
+*[Nn]"ot a git repository"* | *"invalid gitfile format"*) # git also says this of a repository with a damaged HEAD
+    git_folder=.git
+    [ ! -f .git ] || git_folder=$(head -c 8192 .git | sed -n '1s/^gitdir: //p')
+    [ -e "$git_folder/index" ] || exit 0
+esac
+echo "${error:-It exited with status $status.}" >&2
+exit 1
+"""
 
 
 class Repository(NamedTuple):
@@ -67,16 +85,32 @@ def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
     return Repository(mounts, dict(output).get(" own"), dict(output).get(" common"), settings, notes)
 
 
-def tracked(workspace: Workspace, paths: list[str]) -> list[str]:
-    """Returns the files at or below these paths that git tracks."""
-    return inputs.read(_tracked, str(workspace.folder), paths)
+def tracked(workspace: Workspace, paths: list[str], *, ignore_failure: bool = False) -> list[str]:
+    """Returns the files at or below these paths that git tracks. It raises if git fails on a repository."""
+    files, failure = inputs.read(_tracked, str(workspace.folder), paths)
+    if failure and not ignore_failure:
+        message = f"git could not be asked whether it tracks {', '.join(paths)} in {workspace.folder}: {failure}"
+        hint = (
+            "Inspect .git and its config, and repair the repository until `git ls-files` works. To rebuild a damaged "
+            "index, delete the file and run `git reset`."
+        )
+        raise StepFailed("git", message, hint)
+    return files
 
 
-def _tracked(folder: str, paths: list[str]) -> list[str]:
-    """Runs `git ls-files`. The only program of the repository's that this could start, its fsmonitor, is turned off."""
-    git = ["env", "GIT_ALLOW_PROTOCOL=none", "git", "-c", "core.fsmonitor=false", "-c", "safe.directory=*"]
-    command = [*git, "--literal-pathspecs", "-C", folder, "ls-files", "-z", "--recurse-submodules", "--", *paths]
-    return os.fsdecode(machine.current().run(command, timeout=TIME_LIMIT, check=False).stdout).split("\0")[:-1]
+def _tracked(folder: str, paths: list[str]) -> tuple[list[str], str | None]:
+    """Returns the files, and the reason if git failed."""
+    command = ["sh", "-c", _memory_limit(1024) + LIST_TRACKED, "sh", folder, *paths]
+    try:
+        done = machine.current().run(command, timeout=TIME_LIMIT, check=False)
+    except process.TimedOut:
+        return [], f"It did not answer in {TIME_LIMIT} s."
+    return os.fsdecode(done.stdout).split("\0")[:-1], done.stderr_tail if done.status else None
+
+
+def _memory_limit(mebibytes: int) -> str:
+    """Returns a line of sh that keeps git from loading a huge file. macOS enforces only the limit on one allocation."""
+    return f"ulimit -d {mebibytes * 1024} 2>/dev/null; export GIT_ALLOC_LIMIT={mebibytes // 2}m\n"
 
 
 def config_for_box(workspace: Workspace, repository: Repository) -> str:
@@ -91,10 +125,11 @@ def config_for_box(workspace: Workspace, repository: Repository) -> str:
 
 def _identity(folder: str) -> dict[str, str]:
     """Returns the user's git name and email in this folder, which an includeIf may change."""
-    ask = ["git", "-C", folder, "config", "--show-scope", "-z", "--get-regexp", r"^user\.(name|email)$"]
+    git = ["sh", "-c", _memory_limit(128) + 'exec git "$@"', "sh"]
+    ask = [*git, "-C", folder, "config", "--show-scope", "-z", "--get-regexp", r"^user\.(name|email)$"]
     try:
         words = process.run(ask, cwd="/", timeout=TIME_LIMIT, check=False).text.split("\0")
-    except (FileNotFoundError, process.TimedOut):
+    except process.TimedOut:
         return {}
     pairs = zip(words[::2], words[1::2], strict=False)
     return dict(setting.partition("\n")[::2] for scope, setting in pairs if scope in ("global", "system"))

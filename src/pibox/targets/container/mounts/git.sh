@@ -3,24 +3,47 @@
 # The agent writes the workspace, so no link in it is followed to a mount, and git never looks for a repository.
 mode=$1 workspace=$2
 say() { printf ' %s\n%s\0' "$1" "$2"; }
-real() { (cd "$1" && pwd -P); }
+real() { (cd -P "$1" && pwd -P); }
 is_plain() { [ -d "$1" ] && cd -P "$1" && [ "$PWD" = "$1" ]; }
+is_inside() { case $1 in "$workspace"/*) true ;; *) false ;; esac; }
 from() { case $2 in /*) real "$2" ;; *) real "$1/$2" ;; esac; }
-first_line() { [ -f "$1" ] && [ ! -L "$1" ] && sed -n '1s/^gitdir: //; 1s/[[:space:]]*$//p' "$1"; }
-tree_of() { [ -f "$1/config" ] && named=$(sed -n 's/^[[:space:]]*worktree = //p' "$1/config") && [ -n "$named" ] && from "$1" "$named"; }
+first_line() { [ -f "$1" ] && [ ! -L "$1" ] && head -c 8192 "$1" | sed -n '1s/^gitdir: //; 1s/[[:space:]]*$//p'; }
+folder_named_by() { named=$(first_line "$1/.git") && [ -n "$named" ] && from "$1" "$named"; }
+tree_of() {
+    [ -f "$1/config" ] && named=$(head -c 1048576 "$1/config" | sed -n 's/^[[:space:]]*worktree = //p') &&
+        [ -n "$named" ] && from "$1" "$named"
+}
+read_config() { GIT_ALLOC_LIMIT=16m git config --file "$@"; }
 mount() { [ "$mode" = watch ] || say "$1" "$2"; }
 
+is_watching() { [ "$mode" = watch ] && command -v git >/dev/null && cd /; } # with no git there, nothing runs it
+watch_file() { [ ! -f "$1" ] || say file "$(git hash-object --no-filters -- "$1") $1"; }
+
+# Whether the git folder $1 has the core.worktree $2 because it is a submodule's. A removed submodule keeps the setting.
+is_usual_tree() {
+    case $2 in /*) tree=$2 ;; *) tree=$1/$2 ;; esac
+    [ ${#tree} -lt 4096 ] || return 1
+    until [ -d "$tree/" ]; do tree=${tree%/*}; done
+    cd -P "$tree/" && tree=$PWD && cd / || return 1
+    case $tree/ in
+    "$common"/*) false ;;
+    "$workspace"/*) case ${1#"$common"} in */modules/*) true ;; *) [ "$tree" = "$workspace" ] ;; esac ;;
+    *) [ "$(folder_named_by "$tree")" = "$1" ] ;;
+    esac
+}
+
 watch() {
-    [ "$mode" = watch ] && command -v git >/dev/null || return 0 # with no git there, nothing runs it
-    cd /
+    is_watching || return 0
     for file in "$1/config" "$1/config.worktree"; do
         [ -f "$file" ] || continue
         say config "$file"
-        git config --file "$file" --includes --list -z || say broken "$file"
+        read_config "$file" --includes --list -z || say broken "$file"
+        [ "$1" != "$dot_git" ] && named=$(read_config "$file" core.worktree) || continue
+        ! is_usual_tree "$1" "$named" || say usual-tree "$named"
     done
     for file in "$1"/hooks/* "$1/commondir"; do
         case $file in *.sample) continue ;; */worktrees/*/commondir) [ "$(first_line "$file")" != ../.. ] || continue ;; esac
-        [ ! -f "$file" ] || say file "$(git hash-object --no-filters -- "$file") $file"
+        watch_file "$file"
     done
 }
 
@@ -33,6 +56,12 @@ guard() {
     submodules "$1/modules"
 }
 
+guard_above() {
+    is_inside "${1%/*}" || return 0
+    guard_above "${1%/*}"
+    mount rw "${1%/*}"
+}
+
 submodules() {
     is_plain "$1" || return 0
     mount rw "$1"
@@ -40,7 +69,7 @@ submodules() {
         if [ ! -f "$each/HEAD" ]; then
             submodules "$each"
         elif is_plain "$each"; then
-            case $(tree_of "$each") in "$workspace"/*) say safe "$(tree_of "$each")" ;; esac
+            if [ "$mode" != watch ] && tree=$(tree_of "$each") && is_inside "$tree"; then say safe "$tree"; fi
             guard "$each"
         fi
     done
@@ -48,7 +77,9 @@ submodules() {
 
 # To git in the box, the other worktrees are gone, and `prune` would delete what it knows of them.
 main_worktree() {
+    common=$1
     say common "$1"
+    guard_above "$1"
     guard "$1"
     for each in "$1"/worktrees/*; do
         is_plain "$each" || continue
@@ -62,6 +93,7 @@ linked_worktree() {
     common=${1%/worktrees/*}
     say common "$common"
     say foreign "$common/worktrees"
+    guard_above "$common"
     guard "$common"
     mount ro "$common/worktrees"
     mount rw "$1"
@@ -70,19 +102,38 @@ linked_worktree() {
     submodules "$1/modules"
 }
 
+# Linked worktrees lie side by side in a folder named worktrees, as pibox's own do, and an agent may write each one.
+is_in_sibling_worktree() {
+    parent=${workspace%/*}
+    case $parent in */worktrees) ;; *) return 1 ;; esac
+    case $1/ in "$workspace"/*) return 1 ;; "$parent"/*) below=${1#"$parent"/} ;; *) return 1 ;; esac
+    case $parent in */pibox/worktrees) return 0 ;; esac # pibox puts no repository there
+    sibling=$parent/${below%%/*}
+    [ -f "$sibling/.git" ] && case $(folder_named_by "$sibling") in "$sibling"/*) false ;; esac
+}
+
+# A folder with a .git in it is a working tree, where an agent can make the other files.
+has_head() { is_plain "$1" && [ -f "$1/HEAD" ] && [ ! -e "$1/.git" ]; }
+is_git_folder() { has_head "$1" && [ -d "$1/objects" ] && ! is_in_sibling_worktree "$1"; }
+
+is_linked_worktree() {
+    [ "${1%/*}" = "${1%/worktrees/*}/worktrees" ] && has_head "$1" && is_git_folder "${1%/worktrees/*}" &&
+        back=$(first_line "$1/gitdir") && [ "$(from "$1" "${back%/.git}")" = "$workspace" ]
+}
+
 main() {
     dot_git=$workspace/.git
     if is_plain "$dot_git"; then
         say own "$dot_git"
         main_worktree "$dot_git"
-    elif named=$(first_line "$dot_git") && [ -n "$named" ] && own=$(from "$workspace" "$named"); then
+    elif own=$(folder_named_by "$workspace"); then
         mount ro "$dot_git"
-        # Only a folder that names this workspace in turn is its own.
-        back=$(first_line "$own/gitdir")
-        if [ "${own%/*}" = "${own%/worktrees/*}/worktrees" ] && [ "$(from "$own" "${back%/.git}")" = "$workspace" ]; then
+        if is_inside "$own" && is_watching; then watch_file "$dot_git"; fi
+        # A folder outside the workspace is its own only if it names the workspace in turn.
+        if is_linked_worktree "$own"; then
             say own "$own"
             linked_worktree "$own"
-        elif [ "$(tree_of "$own")" = "$workspace" ]; then
+        elif is_git_folder "$own" && { is_inside "$own" || [ "$(tree_of "$own")" = "$workspace" ]; }; then
             say own "$own"
             main_worktree "$own"
         else
@@ -93,4 +144,6 @@ main() {
     fi
     say end ""
 }
-main </dev/null 2>/dev/null
+
+# A config can include files without end. Output that is cut off lacks the last record, so the caller refuses it.
+if [ "$mode" = watch ]; then main | head -c 8388608; else main; fi </dev/null 2>/dev/null

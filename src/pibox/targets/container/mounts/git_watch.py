@@ -18,9 +18,12 @@ RUNS = r"""(?x)
     (helper|external|command|cmd|path|textconv|driver|clean|smudge|process|program|defaultkeycommand|uploadpack
      |receivepack|vcs|packobjectshook|tool|guitool)
   | sequence\.editor | interactive\.difffilter | init\.templatedir | web\.browser | imap\.tunnel | gc\.recentobjectshook
+  | lfs\.(customtransfer\..*\.(path|args)|extension\..*\.(clean|smudge)|(.*\.)?standalonetransferagent)
 """
 RUNS_BY_VALUE = r"(?s)submodule\..*\.update\n!|url\.[^\n]*::|[^\n]*url\n\w+::"
+LOCAL_PATH = r"file:|[^:]*(/|\Z)"  # git takes an address for a path unless a colon comes before any slash
 Seen = dict[str, str]  # a digest for each, as a value may hold a token
+Settings = list[tuple[str, str]]
 
 
 def _look(workspace: Workspace) -> Seen:
@@ -29,15 +32,50 @@ def _look(workspace: Workspace) -> Seen:
     except StepFailed:
         return {".git, which cannot be read": ""}
     values: dict[str, list[str]] = {}
-    file = ""
+    configs: dict[str, Settings] = {}
+    settings: Settings = []
     for key, value in records:
         if key == " config":
-            file = os.path.relpath(value, workspace.folder)
+            settings = configs.setdefault(value, [])
         elif key in (" file", " broken", " stranger"):
             values[os.path.relpath(value[value.index("/") :], workspace.folder)] = [value]
-        elif re.fullmatch(RUNS, key) or re.match(RUNS_BY_VALUE, f"{key}\n{value}"):
+        else:
+            settings.append((key, value))
+    for path, settings in configs.items():
+        shared = configs.get(re.sub(r"(/worktrees/[^/]+)?/config\.worktree$", "/config", path), [])
+        file = os.path.relpath(path, workspace.folder)
+        for key, value in _risky(settings, _remotes(settings) | _remotes(shared)):
             values.setdefault(f"{re.sub(r'//[^/]*@', '//', key)} in {file}", []).append(key + value)
     return {name: hashlib.sha256(json.dumps(each).encode()).hexdigest() for name, each in values.items()}
+
+
+def _remotes(settings: Settings) -> set[str]:
+    """Returns the names of the remotes that have an address. git ignores a name that starts with a slash."""
+    return {match[1] for key, _ in settings if (match := re.fullmatch(r"remote\.([^/].*)\.url", key))}
+
+
+def _risky(settings: Settings, remotes: set[str]) -> Settings:
+    """Returns the settings that run a program, or that make git write files or run hooks in another folder."""
+    usual_tree = dict(settings).get(" usual-tree")
+    return [
+        (key, value)
+        for key, value in settings
+        if re.fullmatch(RUNS, key)
+        or re.match(RUNS_BY_VALUE, f"{key}\n{value}")
+        or _names_local_repository(key, value, remotes)
+        or (key == "core.worktree" and value != usual_tree)
+    ]
+
+
+def _names_local_repository(key: str, value: str, remotes: set[str]) -> bool:
+    """A push to a path runs the hooks of the repository there, on this machine."""
+    if re.fullmatch(r"remote\..*\.(url|pushurl)", key):
+        return bool(re.match(LOCAL_PATH, value))
+    if rewrite := re.fullmatch(r"url\.(.*)\.(insteadof|pushinsteadof)", key):
+        return bool(re.match(LOCAL_PATH, rewrite[1]))
+    if re.fullmatch(r"remote\.pushdefault|branch\..*\.(remote|pushremote)", key):
+        return value != "." and value not in remotes and bool(re.match(LOCAL_PATH, value))
+    return False
 
 
 def _file(workspace: Workspace) -> Path:
