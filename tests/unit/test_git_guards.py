@@ -138,6 +138,15 @@ def test_a_git_folder_inside_the_workspace_is_guarded_and_watched(root):
     assert set(changed()) == {"core.pager in store/.bare/config", "store/.bare/hooks/pre-commit", ".git"}
 
 
+@pytest.mark.parametrize(("hidden", "is_mounted"), [("store", False), ("store/secret", True)])
+def test_a_git_folder_inside_the_workspace_uncovers_no_hidden_path(fake, root, hidden, is_mounted):
+    move_git_folder(root, "store/.bare")
+    write_files(root, {"store/secret": ""})
+    fake.local(f"[box]\nhide = ['{hidden}']").pibox("up")
+    targets = [mount["Destination"] for mount in fake.box["Mounts"]]
+    assert len(targets) == len(set(targets)) and (f"{root}/store/.bare" in targets) == is_mounted
+
+
 @pytest.mark.parametrize("above_is_a_repository", [False, True])
 @pytest.mark.parametrize("forged", ["mine", "other", "other/worktrees/x", "other/deep/worktrees/x", "other/deep"])
 def test_a_forged_git_folder_gets_nothing_outside_the_workspace(root, tmp_path, forged, above_is_a_repository):

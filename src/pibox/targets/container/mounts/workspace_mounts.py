@@ -78,7 +78,7 @@ class MountPlan(NamedTuple):
         masks = {path: kind for path, kind in self.hidden.items() if kind != "absent"}
         # Each folder above a mask is a mount too. Otherwise the box could rename it, and read it after the next start.
         parents = sorted({str(folder / up) for path in masks for up in PurePosixPath(path).parents} | {folder})
-        mounts = [*(Mount("bind", path, path) for path in parents), *self.repository.mounts]
+        mounts = list(dict.fromkeys([*(Mount("bind", path, path) for path in parents), *self.repository.mounts]))
         for path, kind in masks.items():
             mounts.append(Mount("bind", f"{_empties(self.workspace)}/{kind}", f"{folder}/{path}", read_only=True))
         for path in self.private:
@@ -126,6 +126,10 @@ def plan_mounts(project: ApprovedProject, *, prepare: bool = False) -> MountPlan
             message = f"{folder}/{path} cannot be hidden, because its path has a link that the agent could change."
             raise BadInput("config", message, "Nothing was changed. In box.hide, name the real path.")
     repository = git.look(workspace, prepare=prepare)
+    # A .git file can name a git folder in a hidden or private folder. A mount there would uncover it.
+    covered = tuple(f"{folder}/{path}/" for path in kinds)
+    visible = [mount for mount in repository.mounts if not f"{mount.target}/".startswith(covered)]
+    repository = repository._replace(mounts=visible)
     return MountPlan(
         workspace, repository, {path: kinds[path] for path in private}, {path: kinds[path] for path in hidden}
     )

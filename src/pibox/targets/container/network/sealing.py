@@ -67,8 +67,11 @@ def require_one_spelling(project: ApprovedProject, mount_plan: workspace_mounts.
 def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> list[str]:
     """Refuses a box that can read a hidden folder under another spelling. Returns a note if it can so write hooks."""
     folder = str(mount_plan.workspace.folder)
+    own_hooks = f"{mount_plan.repository.own}/hooks"
     hooks = [
-        each.target for each in mount_plan.repository.mounts if each.read_only and each.target == f"{folder}/.git/hooks"
+        each.target
+        for each in mount_plan.repository.mounts
+        if each.read_only and each.target == own_hooks and own_hooks.startswith(f"{folder}/")
     ]
     aliases = spellings.aliases(folder, [*mount_plan.hidden_of_kind("folder"), *hooks])
     bypasses = spellings.bypassing_mounts(box.id, aliases)
