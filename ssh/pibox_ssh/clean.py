@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 
 from .keys import KEY_ENDINGS, Mirror
-from .parse import Line, matches
+from .parse import Line, criteria, matches
+from .programs import missing_program
 from .spec import Layout
 
 # The options that name files of the host's. Only keys can be secret.
@@ -93,24 +93,28 @@ class Cleaner:
 
     def _match(self, line: Line) -> Line:
         """In the box everyone is `developer`, so a test of the local user is decided here."""
-        words = [part for word in line.words for part in (word.split("=", 1) if _is_local_user(word) else [word])]
-        for index, word in enumerate(words[:-1]):
-            if self.spec.user and _is_local_user(word):
-                holds = matches(self.spec.user, words[index + 1]) != word.startswith("!")
-                words[index : index + 2] = ["originalhost", "*" if holds else "!*"]
-            elif self.spec.user and word.lower().lstrip("!") == "user" and matches(self.spec.user, words[index + 1]):
-                words[index + 1] += ",developer"  # whom ssh assumes until the default User, which comes last
-        return line if words == line.words else line.with_words(words)
+        tests, user = criteria(line), self.spec.user
+        for test in (test for test in tests if len(test) == 2):
+            name, argument = test
+            if name.lstrip("!") == "exec":
+                self._note_missing_program(line, argument)
+            elif user and name.lstrip("!") == "localuser":
+                test[:] = ["originalhost", "*" if matches(user, argument) != name.startswith("!") else "!*"]
+            elif user and name.lstrip("!") == "user" and matches(user, argument):
+                test[1] += ",developer"  # whom ssh assumes until the default User, which comes last
+        return line if tests == criteria(line) else line.with_words([word for test in tests for word in test])
 
     def _program(self, line: Line) -> Line:
         """Keeps the line even if its program is missing. Without it, ssh would bypass the user's proxy."""
         program = next((word for word in line.words if word != "exec"), "none")
         if re.search(r"[/\\]ssh(\.exe)?$|^ssh\.exe$", program):
             return Line.of(re.sub(r"""^(\s*\w+[\s=]+)("[^"]*"|'[^']*'|\S+)""", r"\1ssh", line.text), line.origin)
-        if program != "none" and "=" not in program and not shutil.which(program):
-            self.notes.append(f"{line.origin}: `{line.text.strip()}` runs a program that the box does not have.")
+        if program != "none":
+            self._note_missing_program(line, line.rest)
         return line
 
-
-def _is_local_user(word: str) -> bool:
-    return word.lower().lstrip("!").partition("=")[0] == "localuser"
+    def _note_missing_program(self, line: Line, command: str) -> None:
+        if program := missing_program(command, self.layout.home):
+            self.notes.append(
+                f"{line.origin}: `{line.text.strip()}` runs a program that the box does not have: {program}."
+            )

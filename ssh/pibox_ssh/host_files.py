@@ -10,11 +10,17 @@ import re
 from .spec import Layout, Spec
 
 SIZE_LIMIT = 16 * 2**20
+TOKEN = re.compile(r"%.|\$\{\w+\}")
 _SOME_HOME = re.compile(r"(?:/Users|/home|(?:[A-Za-z]:|/mnt/[a-z]|/[a-z])/Users)/[^/]+(?=/)|/root(?=/)")
 
 
 def is_private_key(content: bytes) -> bool:
     return re.search(rb"(?m)^(-----BEGIN [A-Z ]*PRIVATE KEY-----|PuTTY-User-Key-File)", content) is not None
+
+
+def as_glob(pattern: str) -> str:
+    """A token such as %h matches anything, and %% is a percent sign."""
+    return TOKEN.sub(lambda token: "%" if token[0] == "%%" else "*", pattern)
 
 
 class HostFiles:
@@ -50,10 +56,10 @@ class HostFiles:
         return None
 
     def matching(self, pattern: str) -> list[str]:
-        """Returns the host's paths that match. A token such as %h matches anything."""
+        """Returns the host's paths that match, with any value for a token."""
         if self.find(pattern):
             return [pattern]
-        pattern = re.sub(r"%[^%]|\$\{\w+\}", "*", pattern)
+        pattern = as_glob(pattern)
         found: set[str] = set()
         for folder, place in self.places:
             if pattern.startswith(f"{folder}/"):

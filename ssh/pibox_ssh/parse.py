@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from fnmatch import fnmatchcase
+from itertools import islice
 from typing import NamedTuple
 
 _KEYWORD = re.compile(r"\s*([^\s=#]+)\s*=?\s*(.*)")
@@ -63,6 +64,22 @@ def encode(lines: list[str]) -> bytes:
 def aliases(lines: list[Line]) -> list[str]:
     names = (word for line in lines if line.keyword == "host" for word in line.words)
     return list(dict.fromkeys(name for name in names if not set(name) & set("*?!")))
+
+
+def criteria(line: Line) -> list[list[str]]:
+    """Splits a Match line into its tests. Each is a name in lower case, with any `!`, and then any argument."""
+    found, words = [], iter(line.words)
+    for word in words:
+        name, equals, argument = word.partition("=")
+        takes_a_word = name.lower().lstrip("!") not in ("all", "canonical", "final")
+        found.append([name.lower(), *([argument] if equals else islice(words, 1) if takes_a_word else [])])
+    return found
+
+
+def has_final_pass(lines: list[Line]) -> bool:
+    """Returns whether the config has ssh read it a second time."""
+    is_asked_for = any(["final"] in criteria(line) for line in lines if line.keyword == "match")
+    return is_asked_for or any(line.keyword == "canonicalizehostname" and line.words != ["no"] for line in lines)
 
 
 def matches(name: str, patterns: str) -> bool:

@@ -7,11 +7,12 @@ import json
 import os
 from contextlib import ExitStack, suppress
 
+from . import default_keys
 from .clean import Cleaner
 from .host_files import HostFiles
 from .includes import Gathered
 from .keys import DEFAULT_KEYS, KEY_ENDINGS, Mirror, ensure_key
-from .parse import Line, encode, lines_of
+from .parse import Line, encode, lines_of, quote
 from .render import Ingredients, render
 from .spec import Layout, Spec, read_spec
 from .validate import ssh_error, without_rejected
@@ -28,6 +29,10 @@ def make_sidecar(layout: Layout) -> list[str]:
             fcntl.flock(turn, fcntl.LOCK_EX)  # starts take turns, and each of a turn's waits has a time limit
             spec = read_spec(layout)
             given = _with_own_config(layout, _from_host(spec, layout, notes), notes)
+            if given.default_keys:
+                configs = filter(None, (given.own_config, given.copy))
+                _write(layout.users_config, encode([f"Include {quote(config)}" for config in configs]))
+                _write(layout.key_script, encode([default_keys.script(layout)]))
             _write(layout.sidecar, encode(render(spec, layout, given)))
             if spec.host_address:
                 ensure_key(layout.jump_key, "pibox-jump")
@@ -48,7 +53,7 @@ def last_notes(layout: Layout) -> list[str]:
 
 
 def _from_host(spec: Spec, layout: Layout, notes: list[str]) -> Ingredients:
-    nothing = Ingredients(None, None, [], [], [])
+    nothing = Ingredients(None, None, [], [], [], [], [])
     if not spec.configs:
         return nothing
     files = HostFiles.in_box(spec, layout)
@@ -63,6 +68,7 @@ def _from_host(spec: Spec, layout: Layout, notes: list[str]) -> Ingredients:
             _write(f"{layout.runtime}/config-{number}", encode([_text(line, layout) for line in part]))
         keys = [mirror.offer(f"{spec.dir}/{name}", KEY_ENDINGS) for name in DEFAULT_KEYS]
         known_hosts = [mirror.offer(f"{spec.dir}/{name}") for name in ("known_hosts", "known_hosts2")]
+        system_known_hosts = [mirror.offer(path) for path in spec.system_known_hosts]
         mirror.sweep()
         notes += mirror.notes
     except OSError as error:
@@ -70,10 +76,14 @@ def _from_host(spec: Spec, layout: Layout, notes: list[str]) -> Ingredients:
             f"The host's config is left out: {error.strerror}{f' ({error.filename})' if error.filename else ''}."
         )
         return nothing
-    # What an Include under a condition holds is not for every host, although it has no Host line of its own.
-    lines = parts[0] + [line for part in parts[1:] for line in (Line.of("Match some"), *part)]
     return Ingredients(
-        None, f"{layout.runtime}/config-0", lines, list(filter(None, keys)), list(filter(None, known_hosts))
+        own_config=None,
+        copy=f"{layout.runtime}/config-0",
+        top=parts[0],
+        nested=[line for part in parts[1:] for line in part],
+        default_keys=list(filter(None, keys)),
+        known_hosts=list(filter(None, known_hosts)),
+        system_known_hosts=list(filter(None, system_known_hosts)),
     )
 
 
@@ -98,7 +108,7 @@ def _with_own_config(layout: Layout, given: Ingredients, notes: list[str]) -> In
     if error_text:
         notes.append(f"{own} has a problem that stops plain ssh, but dssh still works. {error_text.splitlines()[0]}")
         return given
-    return given._replace(own_config=included, lines=[*lines, Line.of("Match all"), *given.lines])
+    return given._replace(own_config=included, top=[*lines, Line.of("Match all"), *given.top])
 
 
 def _write(path: str, content: bytes) -> None:

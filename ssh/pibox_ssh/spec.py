@@ -9,6 +9,7 @@ from typing import NamedTuple
 BUNDLE = "/run/pibox/ssh"  # spec.json, and under files/ the host's config files and public keys at their host paths
 FOLDER = "/run/pibox/ssh-dir"  # with keys = "mount", the host's whole folder
 RUNTIME = "/dev/shm/pibox/ssh"  # in memory, and the container's own: nothing here reaches the volume
+SYSTEM_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2")
 
 
 class Spec(NamedTuple):
@@ -22,6 +23,7 @@ class Spec(NamedTuple):
     host_address: str | None = None  # set with host_access
     host_user: str | None = None
     host_port: int = 22
+    system_known_hosts: tuple[str, ...] = ()
 
     @property
     def configs(self) -> list[str]:
@@ -48,6 +50,15 @@ class Layout(NamedTuple):
     @property
     def known_hosts(self) -> str:
         return f"{self.local}/known_hosts"
+
+    @property
+    def users_config(self) -> str:
+        """Includes the user's configs, and none of the sidecar's defaults."""
+        return f"{self.runtime}/users-config"
+
+    @property
+    def key_script(self) -> str:
+        return f"{self.runtime}/names-a-key.sh"
 
     @property
     def jump_key(self) -> str:
