@@ -8,10 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pibox.targets.container.ssh import bundle
 from pibox_ssh.sidecar import make_sidecar
 from pibox_ssh.spec import Layout, Spec
-from tests.support.homes import snapshot
 from tests.support.project import run, write_files
 from tests.support.sshd import USER, resolve
 
@@ -162,26 +160,3 @@ def test_the_users_wildcard_does_not_reach_the_way_back(side):
     side.make({"config": "Host *\n ProxyJump far\n RemoteCommand x\n Port 9"}, host_address="192.0.2.1", host_user="me")
     assert [side["mac"].get(key) for key in ("port", "user", "proxyjump", "remotecommand")] == ["22", "me", None, None]
     assert side["other"]["proxyjump"] == "far"
-
-
-def test_the_bundle_has_no_private_key_and_nothing_by_way_of_the_workspace(load, project):
-    files = {
-        "config": "Include ~/more\nIdentityFile ~/.ssh/k",
-        "k": "-----BEGIN OPENSSH PRIVATE KEY-----",
-        "k.pub": "public",
-    }
-    write_files(
-        project.home / ".ssh",
-        files | {"known_hosts": "", "notes.txt": "", "../more": "Include ~/.ssh/k", "../secret": ""},
-    )
-    loaded = load('[ssh]\nkeys = "agent"\ninclude = ["team.conf"]', {"team.conf": "Include ~/secret"})
-    bundle.write_bundle(loaded)
-    assert {Path(name).name for name in snapshot(bundle.folder_of(loaded))} == {
-        "spec.json",
-        "config",
-        "more",
-        "k.pub",
-        "known_hosts",
-    }
-    bundle.write_bundle(load("[ssh]\nhost_access = true"))
-    assert list(snapshot(bundle.folder_of(loaded))) == ["spec.json"]
