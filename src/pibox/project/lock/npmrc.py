@@ -1,7 +1,9 @@
 """The user's own npm registry and its token. A workspace's .npmrc is never read: the agent can write it."""
 
+import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,10 @@ from pibox.project.workspace import Workspace
 
 ADDRESS = re.compile(r"(@[^:]+:)?registry|proxy|https-proxy|noproxy")
 LOGIN = re.compile(r"//.+:(_authToken|_auth|_password|username|email)")
+SIZE_LIMIT = 2**20
+# What JavaScript's trim() removes.
+_SPACE = " \t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200B)))
+_VARIABLE = re.compile(r"(?<!\\)(\\*)(\$\{([^${}?]+)\??\})")
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Npmrc:
 
     def redact(self, text: str) -> str:
         for line in self.secret.splitlines():
-            if len(value := line.partition("=")[2]) >= 8:
+            if len(value := _unquoted(line.partition("=")[2])) >= 8:
                 text = text.replace(value, "***")
         return text
 
@@ -50,19 +56,67 @@ def read_npmrc(workspace: Workspace) -> Npmrc:
     settings |= {key: value for key, value in variables.items() if ADDRESS.fullmatch(key)}
     public, secret = "", ""
     for key, value in sorted(settings.items()):
+        line = f"{_quoted(key)}={_quoted(value)}\n"
         if LOGIN.fullmatch(key) or (ADDRESS.fullmatch(key) and re.search(r"//[^/]*@", value)):
-            secret += f"{key}={value}\n"
+            secret += line
         elif ADDRESS.fullmatch(key):
-            public += f"{key}={value}\n"
+            public += line
     return Npmrc(public, secret)
 
 
 def _parse(file: Path) -> dict[str, str]:
-    """Reads an .npmrc and expands its variables. Values keep their quotes and comments, which npm parses."""
-    try:
-        text = file.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise BadInput("npmrc", f"{file} is not UTF-8 text, so npm cannot read it.", "Save it as UTF-8.") from None
-    text = re.sub(r"\$\{(\w+)\??\}", lambda match: inputs.variable(match[1]) or "", text)
-    pairs = (line.partition("=") for line in text.splitlines())
-    return {key.strip(): value.strip() for key, _, value in pairs if value.strip()}
+    """Returns the addresses and logins in an .npmrc, as npm reads them. An unset variable is taken as empty."""
+    values: dict[str, list[str]] = {}
+    lists = set()
+    for line in re.split(r"[\r\n]+", _text_of(file)):
+        if re.fullmatch(r"\[[^\]]*\]", line.rstrip(_SPACE)):
+            break  # npm takes no setting from a section, and a section lasts until the next one
+        name, _, value = line.partition("=")
+        key = _unquoted(name)  # empty for a comment
+        if key.endswith("[]"):
+            lists.add(key := key.removesuffix("[]"))
+        if key not in lists:
+            values[key] = []
+        values.setdefault(key, []).append(_unquoted(value).strip(_SPACE))
+    settings = {_expanded(key): ",".join(items) for key, items in values.items()}
+    wanted = {key: _expanded(text) for key, text in settings.items() if ADDRESS.fullmatch(key) or LOGIN.fullmatch(key)}
+    return {key: value for key, value in wanted.items() if value.strip()}
+
+
+def _text_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        content = stream.read(SIZE_LIMIT + 1)
+    if len(content) > SIZE_LIMIT:
+        raise BadInput("npmrc", f"{file} is over the limit of 1 MiB.", "Remove what npm does not need from it.")
+    if b"\0" in content:  # as in UTF-16
+        raise BadInput("npmrc", f"{file} is not UTF-8 text, so npm cannot read it.", "Save it as UTF-8.")
+    return content.decode("utf-8", "replace")
+
+
+def _unquoted(text: str) -> str:
+    """Reads a key or a value. In quotes it is JSON if it can be. Without them, ; and # start a comment."""
+    text = text.strip(_SPACE)
+    if not text.startswith(("'", '"')) or text[0] != text[-1]:
+        return re.sub(r"(?s)\\([\\;#])|[;#].*", r"\1", text).strip(_SPACE)
+    text = text[1:-1] if text.startswith("'") else text
+    if text.lstrip().startswith('"'):
+        with suppress(ValueError):
+            return str(json.loads(text))
+    return text
+
+
+def _expanded(text: str) -> str:
+    """Replaces each ${NAME}, unless an odd number of backslashes escapes it."""
+
+    def replacement(found: re.Match[str]) -> str:
+        pairs, is_escaped = divmod(len(found[1]), 2)
+        return found[1][:pairs] + (found[2] if is_escaped else inputs.variable(found[3]) or "")
+
+    return _VARIABLE.sub(replacement, text)
+
+
+def _quoted(text: str) -> str:
+    """Writes a key or a value so that npm reads it back unchanged."""
+    text = _VARIABLE.sub(r"\1\1\\\2", text)
+    is_plain = text.isprintable() and text == text.strip() and not re.search(r"""["';#\\]""", text)
+    return text if is_plain else json.dumps(text)
