@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.project import write_files
 
 
@@ -27,3 +29,13 @@ def test_usage_reads_past_all_that_is_no_transcript(project, tmp_path):
     assert answer["tools"] == [{"name": "t?", "package": None, "calls": 1, "errors": 0, "offered": None}]
     project.json("usage", tmp_path / "absent", status=2)
     project.json("usage", tmp_path / "logs", "--since", "lately", status=2)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_usage_says_that_a_transcript_is_one_json_array(project, tmp_path, indent):
+    entries = [{"id": "s", "type": "session"}, {"type": "message", "id": "1"}]
+    files = {"array.jsonl": json.dumps(entries, indent=indent), "good.jsonl": json.dumps(entries[0])}
+    write_files(tmp_path / "logs", files | {"rows.jsonl": '[{"type": "row"}]'})
+    answer = project.json("usage", tmp_path / "logs", status=1)
+    assert (answer["transcripts"], answer["unreadable"]) == (1, [f"{tmp_path}/logs/array.jsonl"])
+    assert "is one JSON array" in project.pibox("usage", tmp_path / "logs", status=1).stderr

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from multiprocessing import Pipe, get_context
@@ -17,6 +18,7 @@ from typing import Any, cast
 LINE_LIMIT = 16 * 2**20
 BATCH = 2000
 WORKERS = 4  # at most, which bounds the memory
+ARRAY_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[\s*\{[^{}]*"type"\s*:\s*"session"')
 Event = tuple[str, str, str, int]
 
 
@@ -58,12 +60,22 @@ def entries(path: str) -> Iterator[dict[str, Any] | None]:
                     yield None
 
 
+def is_array(path: str) -> bool:
+    """Returns whether a transcript was saved as one JSON array, where pi writes an entry on each line."""
+    with open(path, "rb") as file:
+        return ARRAY_START.match(file.read(2**16)) is not None
+
+
 def items(holder: Any, key: str) -> list[dict[str, Any]]:
     found = holder.get(key) if isinstance(holder, dict) else None
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
 
 def events(path: str, since: str) -> Iterator[Event]:
+    if is_array(path):
+        yield "unreadable", path, path, 1
+        yield "array", path, path, 1
+        return
     session, is_counted = path, False
     on_offer: set[str] | None = None  # None until a system message says, as pi's have since 0.86
     is_told = False

@@ -35,8 +35,15 @@ def usage_result(tally: Tally, guesses: dict[str, str], since: str) -> Result:
     error = None
     if unreadable := fields["unreadable"]:
         more = f" and {len(unreadable) - 1} more" if unreadable[1:] else ""
-        error = StepFailed("unreadable", f"{unreadable[0]}{more} cannot be read, so the counts may be too low.")
+        message = f"{unreadable[0]}{more} cannot be read, so the counts may be too low."
+        error = StepFailed("unreadable", message, _array_hint(list(tally.by_name("array"))))
     return Result(rendered(*(tables if has_counts else ()), *map(Text, _totals(fields, tools))), fields, error)
+
+
+def _array_hint(arrays: list[str]) -> str:
+    if not arrays:
+        return ""
+    return f"{arrays[0]} is one JSON array, but a transcript has one entry on each line. `jq -c '.[]'` converts it."
 
 
 def _verdict(tool: Tool) -> Text:
