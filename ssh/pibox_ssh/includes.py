@@ -8,7 +8,8 @@ from .tokens import CRITERIA, conditions, files_by_values
 
 DEPTH_LIMIT = 16
 NESTING_LIMIT = 14  # of parts. ssh allows 16 levels, and uses two of them to reach the first part
-FILE_LIMIT, LINE_LIMIT = 5000, 100_000
+FILE_LIMIT, LINE_LIMIT, BYTE_LIMIT = 5000, 100_000, 64 * 2**20  # of all files together
+FILE_LINE_LIMIT = 500_000
 MUX_BEGIN, MUX_END = "# >>> pibox ssh-mux >>>", "# <<< pibox ssh-mux <<<"
 
 
@@ -21,7 +22,7 @@ class Gathered:
         self.sources: list[str] = []
         self.patterns: list[str] = []  # all that was looked for, found or not
         self.notes: list[str] = []
-        self.size = 0
+        self.line_count = self.byte_count = 0
         for path in files.spec.configs:
             self.patterns.append(path)
             if files.find(path):
@@ -45,7 +46,7 @@ class Gathered:
         self.sources.append(path)
         lines, everywhere, in_mux_block = [], True, False
         for line in lines_of(content, path):
-            self.size += 1
+            self.line_count += 1
             if line.text in (MUX_BEGIN, MUX_END):  # the box has ControlMaster settings of its own
                 in_mux_block, everywhere = line.text == MUX_BEGIN, True
                 lines.append(Line.of("Match all"))
@@ -64,9 +65,12 @@ class Gathered:
             raise OSError(0, f"it is past the limit of {DEPTH_LIMIT} levels")
         if nesting > NESTING_LIMIT:
             raise OSError(0, f"it is past the limit of {NESTING_LIMIT} levels of Include under Host or Match")
-        if len(self.sources) >= FILE_LIMIT or self.size > LINE_LIMIT:
-            raise OSError(0, f"the config is past the limit of {FILE_LIMIT:,} files or {LINE_LIMIT:,} lines")
+        if len(self.sources) >= FILE_LIMIT or self.line_count > LINE_LIMIT or self.byte_count > BYTE_LIMIT:
+            raise OSError(0, f"the config is past the limit of {FILE_LIMIT:,} files, {LINE_LIMIT:,} lines or 64 MiB")
         content = self.files.read(path)
+        self.byte_count += len(content)
+        if content.count(b"\n") > FILE_LINE_LIMIT:
+            raise OSError(0, f"it is over the limit of {FILE_LINE_LIMIT:,} lines in one file")
         if b"\0" in content:
             raise OSError(0, "it is not UTF-8 text")
         if is_private_key(content):

@@ -7,9 +7,14 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from typing import NamedTuple
 
-_KEYWORD = re.compile(r"\s*([^\s=#]+)\s*=?\s*(.*)")
-_WORD = re.compile(r"""(?:\\[\\"' ]|"(?:\\[\\"']|[^"])*"|'(?:\\[\\"']|[^'])*'|[^\s"'])+""")
-_PIECE = re.compile(r"""\\([\\"' ])|"((?:\\[\\"']|[^"])*)"|'((?:\\[\\"']|[^'])*)'""")
+# ssh allows quotes in a keyword, and an equals sign or an empty word before it.
+_KEYWORD = re.compile(
+    r'[ \t\r]*(?:(?:=|"")[ \t\r]*)?(?![ \t\r#])([^ \t\r="]*"[^"]*"|[^ \t\r="]+)[ \t\r]*=?[ \t\r]*(.*)'
+)
+# The closing quote is optional, so that no match fails and backtracks. ssh itself rejects a line that lacks one.
+_QUOTED = r"""["]((?:[^"\\]+|\\.?)*)"?|'((?:[^'\\]+|\\.?)*)'?"""
+_WORD = re.compile(rf"""(?:\\[\\"' ]?|{_QUOTED}|[^ \t"'\\]+)+""")
+_PIECE = re.compile(rf"""\\([\\"' ])|{_QUOTED}""")
 
 
 class Line(NamedTuple):
@@ -21,12 +26,12 @@ class Line(NamedTuple):
     @classmethod
     def of(cls, text: str, origin: str = "") -> Line:
         found = _KEYWORD.match(text)
-        return cls(origin, text, found[1].lower(), found[2]) if found else cls(origin, text, "", "")
+        return cls(origin, text, found[1].replace('"', "").lower(), found[2]) if found else cls(origin, text, "", "")
 
     @property
     def words(self) -> list[str]:
         words = []
-        for word in _WORD.findall(self.rest):
+        for word in (found[0] for found in _WORD.finditer(self.rest)):
             if word.startswith("#"):
                 break
             words.append(_PIECE.sub(lambda m: m[1] or re.sub(r"""\\([\\"'])""", r"\1", m[2] or m[3] or ""), word))
@@ -37,7 +42,8 @@ class Line(NamedTuple):
         return self.keyword in ("host", "match")
 
     def with_words(self, words: list[str]) -> Line:
-        return Line.of(" ".join([self.text.split()[0].partition("=")[0], *map(quote, words)]), self.origin)
+        keyword = self.text[: len(self.text) - len(self.rest)].strip(" \t\r=")  # as the user spelled it
+        return Line.of(" ".join([keyword, *map(quote, words)]), self.origin)
 
     def dropped(self) -> Line:
         """Comments the line out.

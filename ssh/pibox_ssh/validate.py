@@ -59,6 +59,6 @@ def _harmless(line: Line) -> str:
     """A start must not run, or wait for, the commands of `Match exec`."""
     if line.keyword == "include":
         return ""
-    if line.keyword == "match":
-        return re.sub(r"(?i)(?<=[\s!=])exec(?=[\s=])", "user", line.text)
+    if line.keyword == "match":  # quotes may stand anywhere in a word
+        return re.sub(r"""(?i)e(["']*)x(["']*)e(["']*)c""", r"u\1s\2e\3r", line.text)
     return line.text

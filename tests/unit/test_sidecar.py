@@ -106,11 +106,35 @@ def test_what_ssh_rejects_is_dropped_by_file_and_line_and_the_rest_works(side):
             "limit of 16 levels",
         ),
         ({"config": "Include 1"} | {str(n): f"Include {n + 1}\n" * 9 for n in range(1, 15)}, "100,000 lines"),
+        ({"config": "a\n" * 500_001}, "500,000 lines in one file"),
+        ({"config": "Include 1\n" * 70, "1": "#" * 2**20}, "64 MiB"),
     ],
 )
 def test_a_broken_config_still_gives_a_sidecar(side, files, words):
     assert any(words in note for note in side.make(files))
     assert side["a"]["controlmaster"] == "auto"
+
+
+@pytest.mark.parametrize("keyword", ['"Include"', 'Inc"lude"', "=Include", '""Include'])
+def test_a_keyword_is_read_as_ssh_reads_it(side, keyword):
+    assert side.make({"config": f"{keyword} {side.dir}/more", "more": "Port 7"}) == []
+    assert side["a"]["port"] == resolve(side.dir / "config", "a")["port"] == "7"
+
+
+def test_only_spaces_and_tabs_separate_words(side):
+    assert side.make({"config": "Include my\xa0hosts", "my\xa0hosts": "Port 7"}) == []
+    assert side["a"]["port"] == "7"
+
+
+def test_backslashes_after_an_unclosed_quote_are_read_without_backtracking(side):
+    (note,) = side.make({"config": 'Host "' + "\\" * 200})
+    assert "invalid quotes" in note
+
+
+@pytest.mark.parametrize("test", ["user=me", "user me", "!host user localuser=me"])
+def test_match_sees_the_hosts_user(side, test):
+    assert side.make({"config": f"Match {test}\n Port 7"}, user="me") == []
+    assert resolve(side.layout.sidecar, "developer@a")["port"] == "7"
 
 
 def test_sixteen_levels_are_allowed(side):
@@ -137,8 +161,9 @@ def test_a_key_that_is_a_link_out_of_the_mounted_folder_is_reported(side):
     assert "only the public half" in side.make({})[0]
 
 
-def test_a_start_runs_no_match_exec(side, tmp_path):
-    assert side.make({"config": f'Match exec "touch {tmp_path}/ran"\n  Port 5'}) == []
+@pytest.mark.parametrize("start", ["Match exec", 'Match "exec"', '"Match" EXEC'])
+def test_a_start_runs_no_match_exec(side, tmp_path, start):
+    assert side.make({"config": f'{start} "touch {tmp_path}/ran"\n  Port 5'}) == []
     assert not (tmp_path / "ran").exists() and side["a"]["port"] == "5"
 
 
