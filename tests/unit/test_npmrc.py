@@ -23,6 +23,7 @@ READ = {
     "a key in double quotes": ('"@x:registry" = "https://a/"', "@x:registry=https://a/\n"),
     "a key in single quotes": ("'registry'='https://a/'", "registry=https://a/\n"),
     "JSON escapes": (r'"r\u0065gistry"="https:\/\/a/"', "registry=https://a/\n"),
+    "an equals sign in a key": (r'"//a/\u003d:_auth"=x', r'"//a/\u003d:_auth"=x' + "\n"),
     "Latin-1 comments": (b"; caf\xe9\nregistry=https://a/ # \xe9t\xe9", "registry=https://a/\n"),
     "comment lines": (" #//a/:_authToken=1\n;registry=https://a/", ""),
     "a comment with a login": ("registry=https://a/ ; was https://me:pw@b/", "registry=https://a/\n"),

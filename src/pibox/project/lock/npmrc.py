@@ -56,7 +56,8 @@ def read_npmrc(workspace: Workspace) -> Npmrc:
     settings |= {key: value for key, value in variables.items() if ADDRESS.fullmatch(key)}
     public, secret = "", ""
     for key, value in sorted(settings.items()):
-        line = f"{_quoted(key)}={_quoted(value)}\n"
+        name = json.dumps(key).replace("=", r"\u003d") if "=" in key else _quoted(key)
+        line = f"{name}={_quoted(value)}\n"
         if LOGIN.fullmatch(key) or (ADDRESS.fullmatch(key) and re.search(r"//[^/]*@", value)):
             secret += line
         elif ADDRESS.fullmatch(key):
