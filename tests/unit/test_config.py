@@ -114,6 +114,11 @@ def test_sources(text, source):
         "https://h/o/x#--upload-pack=id",
         "https://me:secret@h/o/x",
         "https://token@h/o/x",
+        "https://me:p#secret@h/o/x",
+        "ssh://me:p?secret@h/o/x",
+        "https://me:secret\u2100@h/o/x",
+        "https://[h/o/x",
+        "file:///srv/%00",
     ],
 )
 def test_what_is_no_source(text):

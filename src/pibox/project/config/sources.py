@@ -9,6 +9,7 @@ FORMS = "npm:name[@range], git:host/owner/repo[@ref], a git URL[#ref], or ./fold
 NPM_RANGE = r"[\w^~<>=*][\w^~<>=*|.+ -]*"
 _NPM = re.compile(rf"npm:((?:@[\w~][\w.~-]*/)?[A-Za-z0-9~][\w.~-]*)(?:@({NPM_RANGE}))?", re.ASCII)
 _URL = re.compile(r"(?:https?|ssh|git|file)://[^/]*/")
+_LOGIN = re.compile(r"https?://[^/]+@|\w+://[^/:]*:[^/]+@")  # for ssh, a user name alone is no secret
 _SCP = re.compile(r"\w[\w.-]*@(\w[\w.-]*):")
 _SHORT = re.compile(r"\w[\w-]*[.:][\w.:-]+/(?=[^/]+/.)")
 
@@ -78,12 +79,17 @@ def _parse_git(text: str) -> Git:
     start = _URL.match(address) or _SCP.match(address)
     if not start or re.search(r"[\x00-\x1f]", address):
         raise ValueError(f"must be {FORMS}")
-    parts = urlsplit(address)
-    if parts.password or (parts.username and parts.scheme.startswith("http")):
+    if _LOGIN.match(address):
         raise ValueError(
             "contains a login, which would end up in pibox.lock. Give the login to git's credential helper instead"
         )
-    path, separator, ref = address[start.end() :].partition("#" if "#" in address or parts.scheme == "file" else "@")
+    try:
+        scheme = urlsplit(address).scheme
+    except ValueError:
+        raise ValueError("must be a git URL with a valid host name") from None
+    if scheme == "file" and "%00" in address:
+        raise ValueError("must be a path without a NUL character")
+    path, separator, ref = address[start.end() :].partition("#" if "#" in address or scheme == "file" else "@")
     if not path or (separator and not re.fullmatch(r"\w[^\s~^:?*\[\\]*", ref)):
         raise ValueError(f"must be {FORMS}")
     return Git(address[: start.end()] + path, ref or None)
