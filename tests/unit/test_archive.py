@@ -106,6 +106,10 @@ CLAIMS = {
     ),
     "a negative file size": (HOME + block(FILE, -512) + PLAIN, "damaged"),
     "a size that no file has": (HOME + block(FILE, 2**80) + PLAIN, "damaged|truncated"),
+    "a size that no disk has": (HOME + block(FILE, 2**61) + PLAIN, "damaged|truncated"),
+    "a folder with data": (block(FILE, 512, "./.pi/") + block(FILE, 0, "/etc/x") + PLAIN, "damaged"),
+    "a pipe with data": (block(tarfile.FIFOTYPE, 512) + PLAIN, "damaged"),
+    "an owner that Linux lacks": (with_pax({"uid": str(2**32)}), "damaged"),
     "records that overlap": (extension(tarfile.XHDTYPE, b"2 " * 5000 + b"=") + PLAIN, "damaged"),
     "a header of digits": (extension(tarfile.XHDTYPE, b"1" * 5000) + PLAIN, "damaged"),
 }

@@ -1,5 +1,6 @@
 """The backup format: a plain tar of the volume, whose pax comment holds its format, length and checksum."""
 
+import errno
 import io
 import lzma
 import re
@@ -72,10 +73,12 @@ def check(file: Path) -> Contents:
             return _check_members(_members(stream), is_ours)
     except tarfile.ReadError:
         cause = "it is not a tar file"
-    except (tarfile.TarError, OverflowError):
+    except tarfile.TarError:
         cause = DAMAGED
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
+    except OSError as error:  # EINVAL comes from seeking past the largest size that a file can have
+        cause = DAMAGED if error.errno == errno.EINVAL else error.strerror or str(error)
+    except (EOFError, zlib.error, lzma.LZMAError, ValueError) as error:
+        cause = str(error)
     raise StepFailed("backup-refused", f"{file} cannot be restored: {cause}.", UNTOUCHED)
 
 
@@ -173,6 +176,10 @@ def _members(stream: IO[bytes]) -> Iterator[tarfile.TarInfo]:
         member.size, member.uid, member.gid = (
             _number(fields.get(key, str(getattr(member, key)))) for key in ("size", "uid", "gid")
         )
+        # tar lists the data of such a member as data, but extracts it as more members.
+        has_stray_data = member.size and (member.issym() or member.isfifo() or (member.isreg() and name.endswith("/")))
+        if has_stray_data or member.size >= 2**62 or max(member.uid, member.gid) >= 2**32:
+            raise ValueError(DAMAGED)
         yield member
         _skip_data(stream, member, block, fields)
     if any(_read(stream, _BLOCK)):  # two empty blocks end a tar file
