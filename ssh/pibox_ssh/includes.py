@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .host_files import TOKEN, HostFiles, is_private_key
-from .parse import Line, lines_of
+from .parse import Line, has_final_pass, lines_of
 from .tokens import CRITERIA, conditions, files_by_values
 
 DEPTH_LIMIT = 16
@@ -106,10 +106,15 @@ class Gathered:
         except ValueError as error:
             self.notes.append(f"{line.origin}: dropped the Include of {pattern}: {error}.")
             return []
-        includes = {}
+        includes, first_part = {}, len(self.parts)
         for values, paths in groups.items():
             if inner := [each for path in paths for each in self._inline(path, line.origin, above, nesting)]:
                 includes[values] = self._as_part(inner, line.origin)
+        if has_final_pass([each for part in self.parts[first_part:] for each in part if each.keyword == "match"]):
+            self.notes.append(
+                f"{line.origin}: a file of {pattern} has `Match final`, so ssh in the box reads the config a second "
+                "time for every host."
+            )
         lines = []
         for words, values in conditions(list(includes), self.files.spec.user):
             lines += [Line.of("Match", line.origin).with_words(words), includes[values]]

@@ -65,6 +65,11 @@ def test_an_include_with_another_token_is_dropped_with_a_note(side, token):
     assert (side["a"]["port"], side["a"]["user"]) == ("22", "bob")
 
 
+def test_a_final_pass_that_would_reach_other_hosts_is_reported(side):
+    (note,) = side.make({"config": "Include h/%n", "h/a": "Match final\nPort 1"})
+    assert "a second time for every host" in note and side["a"]["port"] == "1"
+
+
 def test_tokens_that_split_a_name_in_too_many_ways_are_dropped_with_a_note(side):
     (note,) = side.make({"config": "Include h/*%n*%h*%r*", "h/" + "x" * 200: "Port 1"})
     assert "more than 1,000 ways" in note
