@@ -75,6 +75,25 @@ def test_pis_ssh_extension_makes_three_calls_over_one_login(idle, server, tmp_pa
     assert server.logins == 1
 
 
+def test_each_alias_gets_its_own_included_file_and_only_its_own_key(idle, server):
+    ssh = idle.home / ".ssh"
+    for name in ("id_ed25519", "work"):
+        server.let_in(ssh / name, f'command="echo {name}"')
+    files = {
+        "config": "Include hosts/%n.conf",
+        "hosts/one.conf": server.alias("*", "  IdentityFile ~/.ssh/work", "  IdentitiesOnly yes"),
+        "hosts/two.conf": server.alias("*"),
+    }
+    write_files(ssh, files)
+    with_ssh(idle, 'keys = "mount"')
+    assert sh(idle, "ssh one x; ssh two x; ssh -G one | grep -c ^identityfile").stdout.split() == [
+        "work",
+        "id_ed25519",
+        "1",
+    ]
+    assert {check["status"] for check in idle.json("verify")["checks"]} == {"pass"}
+
+
 def test_a_windows_folder_and_two_aliases_of_one_server(idle, server):
     ssh, long = idle.home / "mnt/c/Users/me/.ssh", "an-alias-that-is-far-too-long-for-a-socket-name"
     blocks = []
