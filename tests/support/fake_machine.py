@@ -76,7 +76,7 @@ class FakeMachine(Machine):
         if command[0] != "docker":
             return super().spawn(command, **options)
         if command[1] != "run":
-            return super().spawn(["printf", self.engine.log if command[1] == "logs" else ""], **options)
+            return super().spawn(["printf", "%s", self.engine.log if command[1] == "logs" else ""], **options)
         helper = self.engine.container(self.engine.cli("create", *command[2:]))
         self.engine.cli("start", helper["Id"])
         home = next(mount["Name"] for mount in helper["Mounts"] if mount["Destination"] == BOX_HOME)

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from pydantic_core import ErrorDetails
 
 from pibox.project.config.lines import KeyPath, dotted
-from pibox.project.config.schema import PACKAGE_LIMIT, Config, Table, keys_of
+from pibox.project.config.schema import Config, Table, keys_of
 
 TYPES = {
     "string_type": "text in quotes",
@@ -27,7 +27,7 @@ def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
     if kind == "missing":
         return path, "is missing"
     if kind == "too_long":
-        return path, f"has more than the limit of {PACKAGE_LIMIT} packages"
+        return path, f"has more than the limit of {error['ctx']['max_length']} {path[-1]}"
     if kind == "string_type" and path[0] == "files" and isinstance(error["input"], dict):
         return path, "must be text in quotes. A path with a dot needs quotes on the left of = too"
     if kind == "list_type" and path == ["checks"]:

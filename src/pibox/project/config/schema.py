@@ -17,7 +17,7 @@ from pibox.project.config.ports import parse_ports
 from pibox.project.config.sources import Folder, Source, parse_source
 
 FREE = "stays inside the container"
-PACKAGE_LIMIT = 200
+PACKAGE_LIMIT, CHECK_LIMIT = 200, 200
 FILTERS = ("extensions", "skills", "prompts", "themes")
 
 
@@ -141,7 +141,7 @@ class Box(Table):
     """The name of the home volume. By default each workspace has its own."""
     network: v.NetworkName = "bridge"
     """`"bridge"`, `"host"`, `"none"`, or the name of a Docker network."""
-    env: Annotated[dict[v.Variable, v.Text], FREE] = {}
+    env: Annotated[dict[v.Variable, v.VariableValue], FREE] = {}
     """Variables that are stored in the container. Do not put secrets here."""
     pass_env: list[v.Variable] = []
     """Variables that are passed from your shell to each command, and never stored. Use this for API keys."""
@@ -272,7 +272,7 @@ class Config(Table):
     seal: Seal | None = None
     ssh: Ssh = Field(default_factory=Ssh)
     hosts: dict[v.HostName, Host] = {}
-    checks: Annotated[list[Check], FREE] = []
+    checks: Annotated[list[Check], FREE, Field(max_length=CHECK_LIMIT)] = []
 
     @property
     def is_confined(self) -> bool:

@@ -84,6 +84,12 @@ def _provider_url(text: str) -> None:
     parse_destination(match[1])
 
 
+def _variable_value(text: str) -> str:
+    if len(text.encode()) > VALUE_LIMIT:
+        raise ValueError("is over the limit of 127 KiB for a variable. Put the text in a file instead")
+    return text
+
+
 def _cpus(value: Any) -> Any:
     if not re.fullmatch(r"\d{1,4}(\.\d{1,2})?", str(value), re.ASCII) or not float(value):
         raise ValueError("must be a number of cores, such as 2 or 1.5")
@@ -145,9 +151,11 @@ def _json_value(value: Any) -> Any:
 
 OWN_PROGRAMS = (".", "pi", "node", "npm", "npx", "rg", "fd", "dssh", "dscp", "sh", "bash", "env", "python3")
 SHORT_JQ_PROGRAM = 1000  # characters. The time to compile grows faster than the length
+VALUE_LIMIT = 127 * 2**10  # Linux allows 128 KiB for a variable, with its name
 DURATION = r"(\d{1,6}[smhdw]?)+|yes|no"
 
 Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
+VariableValue = Annotated[Text, AfterValidator(_variable_value)]
 Words = Annotated[Text, _matching(r"(?s).*\S.*", "must not be empty")]
 Line = Annotated[Text, _matching(r"[^\r\n]*", "must be a single line. For a value with several lines, use box.env")]
 InnerPath = Annotated[Words, AfterValidator(_inner_path)]
