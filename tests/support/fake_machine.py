@@ -20,6 +20,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pibox.commands.doctor import keys
 from pibox.core import resources
 from pibox.core.paths import BOX_HOME
 from pibox.core.process import Done
@@ -36,6 +37,7 @@ privilege.HOME, privilege.become_user = sys.argv[1], lambda: None
 if sys.argv[2] != "rehearse":
     main(*sys.argv[2:])
 """
+NO_LOGINS = json.dumps(keys.NOTHING)
 NUMBERS = itertools.count(1)
 INIT = 2**22 + 1  # higher than any real process id
 
@@ -76,7 +78,8 @@ class FakeMachine(Machine):
         if command[0] != "docker":
             return super().spawn(command, **options)
         if command[1] != "run":
-            return super().spawn(["printf", "%s", self.engine.log if command[1] == "logs" else ""], **options)
+            output = self.engine.log if command[1] == "logs" else NO_LOGINS if "auth.json" in str(command) else ""
+            return super().spawn(["printf", "%s", output], **options)
         helper = self.engine.container(self.engine.cli("create", *command[2:]))
         self.engine.cli("start", helper["Id"])
         home = next(mount["Name"] for mount in helper["Mounts"] if mount["Destination"] == BOX_HOME)
@@ -322,6 +325,8 @@ class FakeEngine:
         match command:
             case ("/opt/pibox/bin/converge", "apply" | "plan") | ("/bin/cat", "/dev/shm/pibox/started"):
                 return json.dumps(self.report)
+            case ("stat", _, "/dev/shm/pibox/started"):
+                return container["Config"]["Labels"]["dev.pibox.user"].replace(":", " ")
             case ("cat", "/proc/self/mountinfo"):
                 paths = (each["Destination"] for each in container["Mounts"])
                 kept = (path for path in paths if (container["Id"], path) not in self.lost_mounts)

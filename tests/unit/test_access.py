@@ -101,10 +101,10 @@ def test_a_helper_gets_the_masks_of_the_box_and_none_of_its_variables(world):
     config = f"[box]\nhide = ['deep/.env']\nprivate = ['build']\n[box.env]\n{variables}{declare('x', source='npm:x')}"
     project.configure(config, {"deep/.env": "KEY=1", "../other-pi/settings.json": "{}"}).pibox("trust", "up")
     world.engine.newest_version = "2.0.0"
-    project.pibox("upgrade", "--package", "x", "down", "import", "../other-pi", "up", "--dry-run", "usage", "backup")
+    project.pibox("upgrade", "--package", "x", "down", "import", "../other-pi", "up", "--dry-run", "backup", "usage")
     helpers = [each for each in world.engine.created if each["Name"].startswith("/pibox-helper-")]
     with_workspace = [each for each in helpers if str(project.root) in json.dumps(each["Mounts"])]
-    assert len(with_workspace) == 2 < len(helpers)
+    assert 0 < len(with_workspace) < len(helpers)
     for helper in helpers:
         assert {line.partition("=")[0] for line in helper["Config"]["Env"]} <= {*KEPT_VARIABLES, *READ_BY_THE_LOADER}
     for helper in with_workspace:

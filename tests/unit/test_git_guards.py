@@ -203,7 +203,7 @@ def test_a_huge_file_costs_little_memory(root, huge):
     move_git_folder(root, ".bare")
     write_files(root, {".bare/modules/x/HEAD": "", huge: "[a]\nb = "})
     os.truncate(root / huge, 5 * 2**30)
-    assert int(run(sys.executable, "-c", MEASURE, cwd=root).stdout) < 600
+    assert int(run("sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", MEASURE, cwd=root).stdout) < 600
 
 
 def test_a_config_that_includes_too_much_is_reported(root):

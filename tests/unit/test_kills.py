@@ -1,17 +1,22 @@
-"""A start that is killed at any write leaves a volume that the next start converges, with either image."""
+"""Code that works on a volume can be killed at any write: a start, the swap of a restore, and an import."""
 
+import io
 import itertools
 import json
 import os
 import shutil
+import sys
 
 import pytest
 
 from pibox_entry.converge import converge
+from pibox_entry.transfer import swap
+from pibox_entry.transfer.receive import Receiver
+from pibox_entry.transfer.send import Sender
 from tests.fixtures.killer import killed_at
 from tests.support.homes import image, snapshot
 from tests.support.packages import extension, simple, tool
-from tests.support.project import write_files
+from tests.support.project import run, write_files
 
 
 @pytest.mark.parametrize("then", ["the same image", "an image that wants nothing"])
@@ -50,3 +55,45 @@ def test_a_kill_at_each_write(home, tmp_path, then):
 def comparable(home):
     files = {name: content for name, content in snapshot(home.folder).items() if not name.endswith(".pibox-draft")}
     return {name: json.loads(content) if name.endswith(".json") else content for name, content in files.items()}
+
+
+def test_a_swap_that_is_killed_at_each_write_is_finished_or_has_not_begun(home):
+    old, new = {"a/one": "old", "b": "old", ".pi/agent/x": "old"}, {"a/two": "new", "c": "new"}
+    for number in itertools.count():
+        shutil.rmtree(home.folder)
+        write_files(home.folder, old | {f"{swap.STAGED}/{name}": text for name, text in new.items()})
+        if not killed_at(number, lambda: swap.main(str(home.folder), "switch")):
+            break
+        visible = {name: text.decode() for name, text in snapshot(home.folder).items() if not name.startswith(swap.OWN)}
+        if visible not in (old, new):
+            assert "interrupted" in converge(image(), home.places).problems[0], "half a home is never taken for whole"
+        answer = run(sys.executable, swap.__file__, home.folder, "finish").stdout
+        run(sys.executable, swap.__file__, home.folder, "clear")
+        found = {name: text.decode() for name, text in snapshot(home.folder).items()}
+        assert found == (old if answer == "untouched" else new), f"killed at write {number}"
+    assert number > 6
+
+
+def test_an_import_that_is_killed_at_each_write_is_finished(home, tmp_path):
+    theirs = {"settings.json": {"theirs": 1}, "skills/a/SKILL.md": "a", "sessions/b/c.jsonl": "{}"}
+    write_files(tmp_path / "source", theirs)
+    Sender(str(tmp_path / "source"), [], home.places.home, confined=False).send(stream := io.BytesIO())
+    home.write({"mine": 1})
+    before = snapshot(home.agent)
+    Receiver(home.places).stage(io.BytesIO(stream.getvalue()))
+    assert snapshot(home.agent) == before
+    shutil.copytree(home.folder, tmp_path / "staged")
+    Receiver(home.places).finish()
+    expected = snapshot(home.folder)
+    assert home.read() == {"mine": 1, "theirs": 1} and len(expected) == 3
+
+    for number in itertools.count():
+        shutil.rmtree(home.folder)
+        shutil.copytree(tmp_path / "staged", home.folder)
+        if not killed_at(number, Receiver(home.places).finish):
+            break
+        if os.path.exists(lock := f"{home.file}.lock"):
+            os.utime(lock, (0, 0))
+        Receiver(home.places).finish()
+        assert snapshot(home.folder) == expected, f"killed at write {number}"
+    assert number > 15

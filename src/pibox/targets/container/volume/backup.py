@@ -23,6 +23,12 @@ log = logging.getLogger(__name__)
 # tar exits 1 when a file changed while it was read. So does the docker CLI when it loses the engine.
 FILE_CHANGED = 100
 TAR = f"""
+long=$(cd {BOX_HOME} && find . -path "$(printf '%0{archive.PATH_LIMIT + 1}d' 0 | tr 0 '?')*" -print -quit)
+if [ -n "$long" ]; then
+    printf '%.60s... is over the limit of 4,095 bytes for a path, so tar could not restore it. ' "~${{long#.}}" >&2
+    echo "Shorten or delete it." >&2
+    exit 2
+fi
 tar -cf- -C {BOX_HOME} --numeric-owner --sparse -b512 --warning=no-file-ignored .
 exit $(($? == 1 ? {FILE_CHANGED} : $?))
 """
