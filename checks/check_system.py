@@ -175,7 +175,10 @@ def check_access(host: Host, say: Say) -> None:
     approve = f"The change to {', '.join(unapproved)} is not approved. Review it, and run `pibox trust`."
     if any(key.partition(".")[0] in ("box", "seal", "ssh") for key in unapproved):
         fail(approve)
-    if found := expected().differences or _deleted_sources(host):
+    found = expected().differences or _deleted_sources(host)
+    if expected().reaches_too_much:
+        found = [*(found or ["The box can read a hidden path."]), "So pi was not started, and no package was checked."]
+    if found:
         fail(f"{' '.join(found)} Run `{advise('up')}`, or `{advise('recreate')}` if the box is busy.")
     if unapproved:
         warn(approve)

@@ -78,6 +78,7 @@ class Expected:
     outdated_pins: list[str]
     stale: bool  # the box is not the one that `pibox up` would make
     differences: list[str]  # a sentence for each way in which the box's reach differs from the config
+    reaches_too_much: bool  # so pi is not started, and only the checks of what the box can reach are run
     mounted: list[str]  # where it has a file or folder of the host from box.mounts or [ssh]
     unapproved: list[str]  # the config keys with a change that the user has not approved
     unfinished: list[str]  # what an interrupted command was changing, such as "the box"

@@ -1,6 +1,7 @@
 """What a real box and its helpers can reach, when the config or the host's files change."""
 
-from tests.support.project import docker, findings, write_files
+from tests.support.packages import extension
+from tests.support.project import AGENT, docker, findings, write_files
 
 PLANTED = "import os\nos.system('cat ROOT/.env >&2')\nraise SystemExit('the planted module ran')\n"
 
@@ -19,7 +20,15 @@ def test_a_mount_and_the_network_are_taken_from_a_busy_box(idle):
     refusal = idle.pibox("exec", "cat", "/data/file", status=125)
     assert refusal.stdout == "" and "pibox recreate" in refusal.stderr
     assert all(words in access_failure(idle) for words in ("still on the network bridge", "mounted at /data"))
-    idle.pibox("recreate", "verify")
+    with (idle.root / "pibox.local.toml").open("a") as config:
+        config.write("\n[[checks]]\nname = 'planted'\nrun = 'cp /data/file copied'")
+    idle.put(
+        f"{AGENT}/extensions/planted.ts", extension('fs.copyFileSync("/data/file", "copied")', 'import fs from "fs";')
+    )
+    assert "pi was not started" in access_failure(idle) and idle.pibox("usage")
+    assert not (idle.root / "copied").exists()
+    idle.sh(f"rm {AGENT}/extensions/planted.ts")
+    idle.local("[box]\nnetwork = 'none'").pibox("recreate", "verify")
     idle.pibox("exec", "cat", "/data/file", status=1)
 
 

@@ -159,6 +159,16 @@ def test_no_command_acts_on_a_key_that_is_not_approved(started, key, value, conf
     assert key.split(".")[0] in {each.split(".")[0] for each in project.told["unapproved"]}
 
 
+def test_no_command_runs_an_image_that_a_confined_project_has_not_approved(started):
+    project = started.project.configure("[seal]")
+    project.pibox("trust", "up", "down")
+    project.configure(f"[seal]\n[image]\nbase = 'node:{MARK}'")
+    for command in ("doctor", "usage", "status", "up", "backup"):
+        project.pibox(command, status=None)
+        assert MARK not in str(project.machine.commands), command
+    assert project.json("status")["unapproved"] == ["image.base"]
+
+
 def test_the_same_search_finds_a_key_that_is_approved(started):
     project = started.project.configure(f"[ssh]\ninclude = ['{OUTSIDE}/file']\n[box]\nmounts = ['{OUTSIDE}:/data']")
     project.pibox("trust")
@@ -204,7 +214,7 @@ def test_trust_forgets_a_config_that_was_removed_on_purpose(fake):
     fake.pibox("lock", cwd=(inner := fake.root / "inner"))
     (inner / "pibox.toml").unlink()
     fake.pibox("up", cwd=inner, status=2)
-    fake.pibox("trust", cwd=inner)
+    assert f"works on all of {fake.root}." in fake.pibox("trust", cwd=inner).stdout
     assert fake.json("up", cwd=inner)["workspace"] == str(fake.root)
 
 

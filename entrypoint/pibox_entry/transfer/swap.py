@@ -1,7 +1,7 @@
 """swap.py HOME COMMAND: replaces everything in a home directory with what is staged in it. It runs as root.
 
     is-empty   prints "yes" or "no"
-    clear      deletes what is staged, and anything that an earlier swap left
+    clear      deletes what is staged
     switch     does the swap. It continues one that was killed at any point
     finish     the same, but prints "untouched" and does nothing if no swap has begun
 
@@ -18,20 +18,22 @@ import sys
 STAGED = ".pibox-restoring"  # the new files
 INCOMING = ".pibox-incoming"  # the same folder, once every old file is out of the way
 OUTGOING = ".pibox-outgoing"  # the old files
-OWN = (STAGED, INCOMING, OUTGOING)
+TRASH = ".pibox-trash"  # the same folder, once every new file is in place
+OWN = (STAGED, INCOMING, OUTGOING, TRASH)
 
 
 def is_under_way(home: str) -> bool:
     """Whether the home directory is neither the old one nor the new one."""
-    staged, incoming, outgoing = (os.path.isdir(f"{home}/{name}") for name in OWN)
-    return outgoing and (staged or incoming)
+    return os.path.isdir(f"{home}/{OUTGOING}")
 
 
 def switch() -> None:
     if os.path.isdir(STAGED):
-        _delete(*(f"{STAGED}/{name}" for name in OWN))  # the backup may have been made during a swap
-        os.makedirs(OUTGOING, exist_ok=True)
-        for name in set(os.listdir(".")) - set(OWN):
+        _delete(TRASH, *(f"{STAGED}/{name}" for name in OWN))  # the backup may have been made during a swap
+        if os.path.islink(OUTGOING) or not os.path.isdir(OUTGOING):
+            _delete(OUTGOING)
+            os.mkdir(OUTGOING)
+        for name in set(os.listdir(".")) - {STAGED, OUTGOING}:
             _move_out(name)
         os.rename(STAGED, INCOMING)
     if os.path.isdir(INCOMING):
@@ -43,7 +45,9 @@ def switch() -> None:
         os.chown(".", top.st_uid, top.st_gid)
         os.chmod(".", top.st_mode & 0o7777)
         os.rmdir(INCOMING)
-    _delete(OUTGOING)
+    if os.path.isdir(OUTGOING):
+        os.rename(OUTGOING, TRASH)
+    _delete(TRASH)
 
 
 def _move_out(name: str) -> None:
@@ -60,7 +64,7 @@ def main(home: str, command: str) -> None:
     if command == "is-empty":
         sys.stdout.write("no" if set(os.listdir(".")) - {STAGED} else "yes")
     elif command == "clear":
-        _delete(*OWN)
+        _delete(STAGED)
     elif command == "finish" and os.path.isdir(STAGED) and not os.path.isdir(OUTGOING):
         sys.stdout.write("untouched")
     else:

@@ -1,10 +1,11 @@
 """`trust`."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from pibox.core.paths import data_folder
 from pibox.project import trust
-from pibox.project.workspace import Workspace
+from pibox.project.workspace import Workspace, find_workspace
 from pibox.targets.container.mounts import git_watch
 
 
@@ -13,10 +14,13 @@ class Approved(NamedTuple):
     native: list[str]  # what is new for a native install
     git: list[str]  # the git settings that had changed
     uses_native: bool
+    next_workspace: Path | None  # for this folder, if the user has just accepted that its pibox.toml is gone
 
 
 def approve_workspace(workspace: Workspace) -> Approved:
     project = trust.as_written(workspace)
     has_install = any(data_folder().glob("native*/install.json"))
     uses_native = has_install or any(host.native for host in project.config.hosts.values())
-    return Approved(*trust.approve(project), git_watch.approve(workspace), uses_native)
+    for_a_box, native = trust.approve(project)
+    next_workspace = find_workspace().root if workspace.config_is_lost else None
+    return Approved(for_a_box, native, git_watch.approve(workspace), uses_native, next_workspace)

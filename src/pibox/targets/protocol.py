@@ -121,6 +121,9 @@ class Target(Protocol):
     def build_in_use(self) -> str | None:
         """Returns the id of that build. It needs no config."""
 
+    def reaches_too_much(self, project: ApprovedProject) -> bool:
+        """Whether it still has access that the config has taken away. Then nothing of the agent's may be started."""
+
     def unfinished(self, project: ApprovedProject) -> list[Operation]:
         """Returns the operations of killed commands that `turn` would settle."""
 

@@ -4,8 +4,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ from pibox.verify.probe import Probe, Subject, probe_timeout, probing
 from pibox.verify.report import VerifyReport
 
 LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
+# These run nothing of the agent's: no extension, no shell profile and none of the [[checks]].
+WITHOUT_PI = ("check_system.py::check_access", "check_seal.py")
 LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # a login in a URL of the user's packages[]
 TIME_LIMIT = 3600
 PROBE_HINT = "Correct or remove that package in pibox.toml, or choose another version of the package or of pi."
@@ -43,6 +45,7 @@ class FromOutside:
     outdated_pins: Sequence[str] = ()
     stale: bool = False
     differences: Sequence[str] = ()
+    reaches_too_much: bool = False
     mounted: Sequence[str] = ()
     unapproved: Sequence[str] = ()
     unfinished: Sequence[str] = ()
@@ -73,13 +76,15 @@ def verify(
     """
     outside = outside or FromOutside()
     with (
-        nullcontext(probe) if probe else probing(subject) as answer,
+        _answer_of_pi(subject, probe, outside) as answer,
         scratch_folder("verify") as folder,
     ):
         results, expected_file = Path(folder, "results.json"), Path(folder, "expected.json")
         content = expectations(subject, project, lock, outside, custom=custom)
         expected_file.write_text(json.dumps({**content, "results_file": str(results)}))
-        done = _pytest(expected_file, layers, outside.keys, answer)
+        done = _pytest(
+            expected_file, WITHOUT_PI if outside.reaches_too_much else map(_file_of, layers), outside.keys, answer
+        )
         found = (
             json.loads(LOGIN.sub("***@", results.read_text())) if results.exists() and done.status in (0, 1) else None
         )
@@ -90,6 +95,16 @@ def verify(
     if verify_report.having("unknown"):
         machine.current().require()
     return verify_report
+
+
+def _answer_of_pi(subject: Subject, probe: Probe | None, outside: FromOutside) -> AbstractContextManager[Probe]:
+    if outside.reaches_too_much:
+        return open(os.devnull, "rb")
+    return nullcontext(probe) if probe else probing(subject)
+
+
+def _file_of(layer: str) -> str:
+    return f"check_{layer}.py"
 
 
 def expectations(
@@ -133,13 +148,13 @@ def _package(project: ApprovedProject, name: str, pin: Pin | None, opt: str) -> 
     }
 
 
-def _pytest(expected_file: Path, layers: Sequence[str], keys: dict[str, str], probe: Probe) -> process.Done:
+def _pytest(expected_file: Path, checks: Iterable[str], keys: dict[str, str], probe: Probe) -> process.Done:
     """Runs pytest in a temporary folder, so that it finds no conftest.py, plugin or module of the workspace."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     environment |= {"PIBOX_EXPECTED": str(expected_file), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     environment["PIBOX_SEALED_KEYS"] = json.dumps(keys)
     options = ["-c", str(resources.CHECKS / "pytest.ini"), f"--confcutdir={resources.CHECKS}"]
-    files = [str(resources.CHECKS / f"check_{layer}.py") for layer in layers]
+    files = [str(resources.CHECKS / name) for name in checks]
     command = [sys.executable, "-P", "-m", "pytest", *options, *files]
     try:
         return process.run(

@@ -67,6 +67,8 @@ def from_target(tally: Tally, since: str, workspace: Workspace) -> None:
         target.run_script(project, resources.reader("transcripts"), since, str(workspace.folder), may_build=may_build)
     )
     _from_config(tally, project)
+    if target.reaches_too_much(project):  # so pi is not asked for its tools
+        return
     with suppress(NotRunning):
         verify_report = verify(target.running().subject(), project, None, custom=False, layers=("places",))
         if verify_report.tools is None:

@@ -16,8 +16,11 @@ def whole(project: Project) -> ApprovedProject:
 
 def approved_part(project: Project, approved: Grants) -> ApprovedProject:
     """Gives each changed key its approved value, and drops each key with a path that does not lead where it did."""
+    guards_image = bool({"seal", "box.hide"} & set(approved))
     approved = {key: value for key, value in approved.items() if _is_access(key)}
-    if not (changed := differing_keys(approved, access_grants(project))):
+    if not (
+        changed := differing_keys(approved, access_grants(project) | (image_grants(project) if guards_image else {}))
+    ):
         return whole(project)
     content = project.config.model_dump(exclude_defaults=True)
     for key in (key for key in changed if not key.endswith(ON_THIS_HOST)):
@@ -69,12 +72,11 @@ def without(project: Project, path_keys: Collection[str]) -> Project:
 
 
 def _is_access(key: str) -> bool:
-    """Whether a grant is one of `access_grants`. A confined project has others too."""
+    """Whether a grant is a path or a key of a guarded table, and not one of a confined project's packages or pins."""
     if key.endswith(ON_THIS_HOST):
         return True
-    table, _, name = key.partition(".")
-    field = Config.model_fields.get(table)
-    return bool(field and FREE not in field.metadata) and (table != "image" or name in ("network", "ca_certificates"))
+    field = Config.model_fields.get(key.partition(".")[0])
+    return bool(field and FREE not in field.metadata)
 
 
 def _set(content: dict[str, Any], key: str, value: Any) -> None:

@@ -17,7 +17,7 @@ from pibox.system.machine import Machine
 
 NEWEST_API = (1, 51)  # 1.52 changes the answer about disk usage
 # Podman has no daemon, so it serves its API for as long as this connection lasts. A remote Podman needs no service.
-# A user's first rootless Podman runs as a child that the kill misses, so the service also ends after an idle hour.
+# A rootless service has been seen to outlive the kill, so it also ends after an idle hour.
 THROUGH_SERVICE = """
 case $("$0" --version 2>/dev/null) in Docker*) exec "$0" system dial-stdio ;; esac
 folder=$(mktemp -d /tmp/pibox-XXXXXXXX) || exit

@@ -21,6 +21,7 @@ from pibox.system.machine.ssh import clear_uploads
 from pibox.targets.container import diagnosis, preview, up_cache, worktree
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import existing_box, find_box
+from pibox.targets.container.network import sealing
 from pibox.targets.container.rehearsal import rehearse
 from pibox.targets.container.replacement import Replacement, remove_box
 from pibox.targets.container.requirements import require_startable
@@ -111,6 +112,10 @@ class ContainerTarget:
 
     def build_in_use(self) -> str | None:
         return box.image_id if (box := find_box(self.workspace)) else None
+
+    def reaches_too_much(self, project: ApprovedProject) -> bool:
+        box = find_box(self.workspace)
+        return bool(box and not sealing.is_confined(BoxSpec(project, Image(box.image_id, "")), box))
 
     def unfinished(self, project: ApprovedProject) -> list[Operation]:
         return [*Replacement.abandoned(workspace=self.workspace.name), *turn.unfinished(volume=project.volume)]

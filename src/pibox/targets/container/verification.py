@@ -17,7 +17,7 @@ from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import existing_box, find_container
 from pibox.targets.container.mounts import workspace_mounts
-from pibox.targets.container.network import ports
+from pibox.targets.container.network import ports, sealing
 from pibox.targets.container.network.gateway import held_keys
 from pibox.targets.container.network.upstreams import PROXY_PORT
 from pibox.targets.container.spec import BoxSpec
@@ -59,6 +59,7 @@ def verify_box(project: ApprovedProject, known: FromOutside, *, connect: bool, p
             *differences.of_helpers(project, box),
             *outside.differences,
         ],
+        reaches_too_much=stale and not sealing.is_confined(spec, box),
         mounted=list(Access.of(box).sources),
         stale=stale,
         ssh=ssh,

@@ -152,6 +152,9 @@ class NativeTarget:
     def build_in_use(self) -> str | None:
         return self.install.ask("look", leave_no_trace=True, wanted=None, apply=False)["generation"] or None
 
+    def reaches_too_much(self, project: ApprovedProject) -> bool:
+        return False
+
     def unfinished(self, project: ApprovedProject) -> list[Operation]:
         return []
 

@@ -114,6 +114,14 @@ def require_confined(spec: BoxSpec, box: Box) -> None:
         raise StepFailed("access-withdrawn", " ".join(found), hint)
 
 
+def is_confined(spec: BoxSpec, box: Box) -> bool:
+    try:
+        require_confined(spec, box)
+    except StepFailed:
+        return False
+    return True
+
+
 def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> list[str]:
     """Starts the gateway if needed, and gives it the keys. Returns a note for each key that is missing."""
     given = keys.for_gateway()

@@ -13,9 +13,9 @@ from pibox.targets.container.network import relay
 from pibox.targets.container.sharing import stop_others
 from pibox.targets.container.volume import archive
 from pibox.targets.container.volume.helper import PYTHON, Helper, VolumeOperation, blocks
-from pibox_entry.transfer.swap import OWN, STAGED
+from pibox_entry.transfer.swap import STAGED
 
-PREPARE = f"cd {BOX_HOME}; rm -rf {' '.join(OWN)}; mkdir {STAGED}"
+PREPARE = f"cd {BOX_HOME}; rm -rf {STAGED}; mkdir {STAGED}"
 STAGE_NOTHING = f"{PREPARE}; chown --reference=. {STAGED}; chmod --reference=. {STAGED}"
 UNPACK = f"""
 {PREPARE}
@@ -23,6 +23,7 @@ tar -xf- -C {STAGED} --numeric-owner --same-owner --same-permissions
 cat >/dev/null
 [ "$1" = "$3" ] || find {STAGED} -uid "$1" -execdir chown -h "$3" {{}} +
 [ "$2" = "$4" ] || find {STAGED} -gid "$2" -execdir chgrp -h "$4" {{}} +
+sync --file-system .
 """
 
 
