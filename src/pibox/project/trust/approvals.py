@@ -6,7 +6,7 @@ from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.core.files import write_atomically
 from pibox.project.file_changes import FileChange
-from pibox.project.trust.grants import Grants
+from pibox.project.trust.grants import IN_THE_LOCK, Grants
 from pibox.project.workspace import Workspace
 
 FORMAT = 1
@@ -53,7 +53,7 @@ def differing_keys(old: Grants, new: Grants) -> list[str]:
 
 def keys_in(lines: list[str]) -> list[str]:
     """Returns the config keys that a diff names. All pins count as one, pibox.lock."""
-    return list(dict.fromkeys("pibox.lock" if " in pibox.lock = " in line else line.split()[1] for line in lines))
+    return list(dict.fromkeys("pibox.lock" if f"{IN_THE_LOCK} = " in line else line.split()[1] for line in lines))
 
 
 def followed(approved: Approvals, before: Approvals, after: Approvals) -> Approvals:

@@ -14,6 +14,7 @@ from pibox.project.lock.file import BasePin, Pin
 Grants = dict[str, Any]
 
 ON_THIS_HOST = " (on this host)"  # ends the key of the grant that says where a config key's paths lead
+IN_THE_LOCK = " in pibox.lock"  # ends the key of a pin's grant
 
 
 def host_paths(project: Project) -> dict[str, list[Path]]:
@@ -85,5 +86,5 @@ def native_grants(project: Project) -> Grants:
 
 
 def pin_grants(pins: dict[str, Pin], base: BasePin | None) -> Grants:
-    found = {f"{name} in pibox.lock": f"{pin.label}, {pin.fingerprint[:32]}" for name, pin in pins.items()}
-    return found | ({"image.base in pibox.lock": base.digest} if base else {})
+    found = {name + IN_THE_LOCK: f"{pin.label}, {pin.fingerprint[:32]}" for name, pin in pins.items()}
+    return found | ({f"image.base{IN_THE_LOCK}": base.digest} if base else {})

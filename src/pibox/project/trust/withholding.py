@@ -7,7 +7,15 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project
 from pibox.project.config.schema import FREE, Box, Config
 from pibox.project.trust.approvals import differing_keys
-from pibox.project.trust.grants import ON_THIS_HOST, Grants, access_grants, host_paths, image_grants, package_grants
+from pibox.project.trust.grants import (
+    IN_THE_LOCK,
+    ON_THIS_HOST,
+    Grants,
+    access_grants,
+    host_paths,
+    image_grants,
+    package_grants,
+)
 
 
 def whole(project: Project) -> ApprovedProject:
@@ -76,7 +84,7 @@ def _is_access(key: str) -> bool:
     if key.endswith(ON_THIS_HOST):
         return True
     field = Config.model_fields.get(key.partition(".")[0])
-    return bool(field and FREE not in field.metadata)
+    return bool(field and FREE not in field.metadata) and not key.endswith(IN_THE_LOCK)
 
 
 def _set(content: dict[str, Any], key: str, value: Any) -> None:
