@@ -133,6 +133,22 @@ def test_the_fast_path_and_status_notice_a_kill(world):
     assert project.json("status")["unfinished"] == []
 
 
+def test_a_helper_that_the_engine_creates_after_ctrl_c_is_removed_by_the_next_command(world, monkeypatch):
+    project, late = world.project, []
+    project.pibox("up")
+
+    def interrupted(command, **_):
+        late.extend(command[2:])
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(project.machine, "spawn", interrupted)
+        project.pibox("backup", status=130)
+    world.engine.cli("create", *late)
+    project.pibox("up")
+    assert world.leftovers() == []
+
+
 def test_what_a_kill_left_on_one_engine_waits_for_a_command_on_that_engine(world):
     project = world.project
     project.pibox("up")

@@ -85,9 +85,8 @@ def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing:
                 raise StepFailed("volume-not-empty", f"The volume {volume} is not empty.", hint)
             stop_others(volume, own=None, beside=None)
             previous = _safety_backup(helper, volume)
-            with HomeSwap(
-                workspace.name, volume, helper.image, _path_of(previous), str(file.absolute())
-            ).running() as swap:
+            swap = HomeSwap(workspace.name, volume, helper.image, _path_of(previous), str(file.absolute()))
+            with swap.running():
                 swap.restore(contents)
     return Restored(volume, contents.members, previous)
 
@@ -110,9 +109,7 @@ def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Iterato
                 previous = _safety_backup(Helper(build.id, project.volume), project.volume)
                 swap = HomeSwap(workspace.name, project.volume, build.id, _path_of(previous), old_box=workspace.name)
                 stack.enter_context(swap.running()).empty()
-        has_backup = swap.backup and os.path.exists(swap.backup)
-        saved = Backup(Path(str(swap.backup)), os.path.getsize(str(swap.backup))) if has_backup else None
-        yield target.activate(build, project, force=True).converged(), saved
+        yield target.activate(build, project, force=True).converged(), _backup_at(swap.backup)
 
 
 def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None, list[str], Backup | None]:
@@ -149,6 +146,10 @@ def _stop(box: Box | None) -> None:
 
 def _path_of(made: Backup | None) -> str | None:
     return str(made.file) if made else None
+
+
+def _backup_at(path: str | None) -> Backup | None:
+    return Backup(Path(path), os.path.getsize(path)) if path and os.path.exists(path) else None
 
 
 def _safety_backup(helper: Helper, volume: str) -> Backup | None:

@@ -36,7 +36,7 @@ class Operation:
         return True
 
     def needs_repeating(self) -> bool:
-        """Whether the next command must say again how an interrupted operation ended."""
+        """Whether the next command must settle it again, after it has failed or was interrupted."""
         return False
 
     def record(self, **facts: Any) -> None:
@@ -101,6 +101,7 @@ class Operation:
             sentence = self.settle()
         except PiboxError as error:
             error.message = f"An interrupted pibox command left {self.subject or 'work'} unfinished. {error.message}"
+            error.hint = f"{error.hint} If it cannot be finished, delete {self._entry.path} to give it up.".strip()
             raise
         if self.subject and sentence:
             log.info("An earlier pibox command was interrupted. %s", sentence)

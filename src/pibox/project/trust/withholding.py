@@ -24,11 +24,10 @@ def whole(project: Project) -> ApprovedProject:
 
 def approved_part(project: Project, approved: Grants) -> ApprovedProject:
     """Gives each changed key its approved value, and drops each key with a path that does not lead where it did."""
-    guards_image = bool({"seal", "box.hide"} & set(approved))
+    is_confined = {"seal", "box.hide"} & set(approved)
+    asked = access_grants(project) | (image_grants(project) if is_confined else {})
     approved = {key: value for key, value in approved.items() if _is_access(key)}
-    if not (
-        changed := differing_keys(approved, access_grants(project) | (image_grants(project) if guards_image else {}))
-    ):
+    if not (changed := differing_keys(approved, asked)):
         return whole(project)
     content = project.config.model_dump(exclude_defaults=True)
     for key in (key for key in changed if not key.endswith(ON_THIS_HOST)):

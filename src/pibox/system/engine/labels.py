@@ -9,3 +9,4 @@ HELPER = f"{PREFIX}.helper"  # on a short-lived container
 IMAGE = f"{PREFIX}.image"
 UNPUBLISHED = f"{PREFIX}.unpublished"  # the ports that were in use when a relay started
 ALLOW = f"{PREFIX}.allow"  # what a gateway lets through
+NPM_DEFAULT = f"{PREFIX}.npm-default"  # the default registry, if a gateway had to ask npm for it

@@ -3,13 +3,13 @@
 import os
 
 from pibox.project.approved import ApprovedProject
-from pibox.system.engine import docker_api, labels
+from pibox.system.engine import docker_api
 from pibox.targets.container import access
 from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
 from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.network import ports, relay
-from pibox.targets.container.network.gateway import Gateway
+from pibox.targets.container.network.gateway import allows_as_configured
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import bundle
 
@@ -37,11 +37,7 @@ def of_helpers(project: ApprovedProject, box: Box) -> list[str]:
         if running and running.running and not (role in wanted and relay.is_as_described(wanted[role], running)):
             found.append("The ports that are connected are not the ones in the config.")
     gateway = docker_api.container(f"{box.name}-{relay.GATEWAY}") if project.config.seal else None
-    if (
-        gateway
-        and gateway.running
-        and gateway.labels.get(labels.ALLOW) != Gateway(project, gateway.image_id).allow_label
-    ):
+    if gateway and gateway.running and not allows_as_configured(project, gateway):
         found.append("The gateway allows other hosts than seal.allow.")
     if project.ssh.is_used:
         found += [f"The box has an outdated copy of {path}." for path in bundle.outdated_files(project)[:3]]

@@ -69,7 +69,6 @@ def replace_box(spec: BoxSpec, old: Box | None) -> Report:
         claimed(spec.project.volume, own=old, beside=spec.sharing),
         Replacement(name, bool(old)).running() as operation,
     ):
-        remove_container(_successor(name))  # the first release kept no journal
         new_id = spec.create(_successor(name))
         if old:
             operation.record(is_old_stopped=old.state != "stopped")
@@ -85,16 +84,21 @@ def replace_box(spec: BoxSpec, old: Box | None) -> Report:
 def remove_box(workspace: Workspace) -> Box | None:
     """Removes the box with its helper containers."""
     box = find_box(workspace)
-    remove_container(_successor(workspace.name))
+    remove_successor(workspace)
     if box and (work := processes.work_in(box)):
         log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
-    remove_container(workspace.name)
+    _remove_container(workspace.name)
     journal.remove_gateway(workspace)
     relay.remove(workspace.name)
     return box
 
 
-def remove_container(name: str) -> None:
+def remove_successor(workspace: Workspace) -> None:
+    """Removes a new container that the engine created only after its command had been interrupted."""
+    _remove_container(_successor(workspace.name))
+
+
+def _remove_container(name: str) -> None:
     if found := owned.container(labels.WORKSPACE, name):
         docker_api.stop(found)
         relay.remove(name, [relay.INNER])

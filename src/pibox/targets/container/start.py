@@ -36,6 +36,7 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     up_cache.invalidate(workspace)
     ssh, old = ssh_setup.prepare(project), find_box(workspace)
     worktree.require_not_lost(workspace, old)
+    replacement.remove_successor(workspace)
     gateway, keys = Gateway(project) if project.config.seal else None, keys_of(project)
     if gateway:
         gateway.require_usable(keys.for_gateway())

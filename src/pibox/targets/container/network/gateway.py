@@ -13,6 +13,7 @@ from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.destinations import Destination
 from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
+from pibox.system.engine.objects import Container
 from pibox.system.engine.spec import ContainerSpec
 from pibox.targets.container.network import journal, relay, rules
 from pibox.targets.container.network.upstreams import PROXY_PORT, Upstream, upstreams_of
@@ -25,23 +26,24 @@ ERRORS = ("CONNECT_FAIL", "DNS_FAIL", "READ_ERROR", "READ_TIMEOUT", "ZERO_SIZE_O
 
 
 class Gateway:
-    def __init__(self, project: ApprovedProject, image: str = "") -> None:
-        """With the `image` of a running gateway, nothing is built."""
-        self._image = image
+    def __init__(self, project: ApprovedProject) -> None:
+        self.npm_default = ""
         self.project, self.upstreams = project, upstreams_of(project.config)
         self.name = f"{project.workspace.name}-{relay.GATEWAY}"
         self.allowed = rules.allowed(project, self._default_registry)
 
     @cached_property
     def image(self) -> str:
-        return self._image or tools_image(self.project, kind="gateway")
+        return tools_image(self.project, kind="gateway")
 
     def _default_registry(self) -> str:
-        return owned.run("registry", ContainerSpec(self.image, ["config", "get", "registry"], entrypoint="npm")).text
+        npm = ContainerSpec(self.image, ["config", "get", "registry"], entrypoint="npm")
+        self.npm_default = owned.run("registry", npm).text
+        return self.npm_default
 
     @property
     def allow_label(self) -> str:
-        return " ".join(sorted(map(str, self.allowed)))
+        return _as_label(self.allowed)
 
     @property
     def note(self) -> bytes:
@@ -85,7 +87,11 @@ class Gateway:
             self.image,
             entrypoint=SCRIPT,
             name=self.name,
-            labels={labels.RELAY: self._digest(box_run), labels.ALLOW: self.allow_label},
+            labels={
+                labels.RELAY: self._digest(box_run),
+                labels.ALLOW: self.allow_label,
+                labels.NPM_DEFAULT: self.npm_default,
+            },
             user=NOBODY,
             mounts=[relay.sockets_mount(workspace.name)],
             network=network,
@@ -124,6 +130,16 @@ class Gateway:
                         message,
                         'Export it as ANTHROPIC_OAUTH_TOKEN, and set key_env = "ANTHROPIC_OAUTH_TOKEN".',
                     )
+
+
+def allows_as_configured(project: ApprovedProject, running: Container) -> bool:
+    """Compares a running gateway with seal.allow, without starting a container to ask npm."""
+    allowed = rules.allowed(project, lambda: running.labels.get(labels.NPM_DEFAULT) or "https://unknown.invalid")
+    return running.labels.get(labels.ALLOW) == _as_label(allowed)
+
+
+def _as_label(allowed: list[Destination]) -> str:
+    return " ".join(sorted(map(str, allowed)))
 
 
 def held_keys(box: str) -> dict[str, str]:
