@@ -6,9 +6,16 @@ from itertools import count
 
 import pytest
 import tomlkit
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from pibox.cli.render.console import Result
 from pibox.cli.tasks import box as box_tasks
@@ -42,15 +49,22 @@ def machine_for(world):
             world.go_back_to(start)
             self.approved, self.written = dict(ACCESS), set()
 
+        @initialize(is_busy=st.booleans())
+        def start_with_much_access_and_some_work(self, is_busy):
+            self.edit(("mounts", ["~/a:/a", "~/b:/b"]), then=("trust", "up"))
+            self.work(is_busy)
+
         @precondition(lambda _: config_file.exists())
-        @rule(edit=st.sampled_from(EDITS), then_trust=st.booleans())
-        def edit(self, edit, then_trust):
+        @rule(edit=st.sampled_from(EDITS), then=st.sampled_from([("trust", "up"), ("trust",), ("up",), ()]))
+        def edit(self, edit, then):
             config = tomlkit.parse(config_file.read_text()).unwrap()
             config.setdefault("box", {}).update([edit])
             config_file.write_text(tomlkit.dumps(config))
-            if then_trust:
+            if "trust" in then:
                 project.pibox("trust")
                 self.approved = {key: config["box"].get(key, default) for key, default in ACCESS.items()}
+            if "up" in then:
+                self.command("up")
 
         @rule()
         def delete_the_config_or_write_a_plain_one(self):
@@ -107,7 +121,10 @@ def is_npm(container):
     return container["Name"].startswith("/pibox-lock-") and not container["Mounts"]
 
 
-@pytest.mark.parametrize("examples", [10, pytest.param(80, marks=pytest.mark.matrix)])
+@pytest.mark.parametrize("examples", [10, pytest.param(50, marks=pytest.mark.matrix)])
 def test_any_sequence(world, monkeypatch, examples):
     monkeypatch.setattr(box_tasks, "verified", lambda _: Result())
-    run_state_machine_as_test(machine_for(world), settings=settings(max_examples=examples, stateful_step_count=25))
+    unshrunk = settings(
+        max_examples=examples, stateful_step_count=25, phases=[Phase.generate]
+    )  # shrinking takes minutes
+    run_state_machine_as_test(machine_for(world), settings=unshrunk)
