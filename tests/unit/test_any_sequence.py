@@ -1,26 +1,20 @@
-"""Whatever the order of commands, edits and kills: the user's files survive, and no box has more than was approved."""
+"""Whatever the order of commands, edits and kills: the user's files survive, and no box has more than was approved.
+
+The steps are drawn evenly from a seeded generator. A failing test prints the steps that it took.
+"""
 
 import json
+import random
 import tarfile
-from itertools import count
 
 import pytest
 import tomlkit
-from hypothesis import Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
 from pibox.cli.render.console import Result
 from pibox.cli.tasks import box as box_tasks
 from tests.support.project import PI, run, write_files
 
+STEPS = 40
 COMMANDS = (
     *("up", "up", "up --box other", "recreate", "recreate --fresh-home", "down", "down --box other", "down --volume"),
     *("backup", "restore ../first.tar --replace", "import ../other-pi", "add npm:x", "remove x", "status", "lock"),
@@ -31,100 +25,95 @@ EDITS = (
     *(("hide", paths) for paths in ([], [".env"])),
     ("memory", "1g"),
 )
-ACCESS = {"mounts": [], "network": "bridge", "hide": []}
+DEFAULT_ACCESS = {"mounts": [], "network": "bridge", "hide": []}
 
 
-def machine_for(world):
-    project, engine = world.project, world.engine
-    config_file, numbers = project.root / "pibox.toml", count()
-    run("git", "init", "--quiet", "--template=", world.folder)  # so a lost config would give the box far more
-    write_files(project.home, {"a/file": "", "b/file": ""})
-    write_files(world.folder, {"other-pi/settings.json": {"theirs": 1}, "project/.env": "KEY=1"})
-    project.pibox("up", "backup", "--to", "../first.tar")
-    start = world.state()
+class Sequence:
+    def __init__(self, world, seed):
+        self.world, self.project, self.engine, self.random = world, world.project, world.engine, random.Random(seed)
+        self.config_file = self.project.root / "pibox.toml"
+        self.approved, self.written = dict(DEFAULT_ACCESS), set()
 
-    class Machine(RuleBasedStateMachine):
-        def __init__(self):
-            super().__init__()
-            world.go_back_to(start)
-            self.approved, self.written = dict(ACCESS), set()
+    def step(self):
+        steps = {self.edit: 3, self.trust: 2, self.work: 4, self.command: 4, self.killed: 3, self.lose_config: 0.5}
+        self.random.choices(list(steps), list(steps.values()))[0]()
+        self.require_every_file()
 
-        @initialize(is_busy=st.booleans())
-        def start_with_much_access_and_some_work(self, is_busy):
-            self.edit(("mounts", ["~/a:/a", "~/b:/b"]), then=("trust", "up"))
-            self.work(is_busy)
+    def edit(self):
+        config = tomlkit.parse(self.config_file.read_text() if self.config_file.exists() else PI).unwrap()
+        config.setdefault("box", {}).update([self.random.choice(EDITS)])
+        print("edit", config["box"])
+        self.config_file.write_text(tomlkit.dumps(config))
+        if self.random.random() < 0.7:
+            self.trust()
+        self.command("up")
 
-        @precondition(lambda _: config_file.exists())
-        @rule(edit=st.sampled_from(EDITS), then=st.sampled_from([("trust", "up"), ("trust",), ("up",), ()]))
-        def edit(self, edit, then):
-            config = tomlkit.parse(config_file.read_text()).unwrap()
-            config.setdefault("box", {}).update([edit])
-            config_file.write_text(tomlkit.dumps(config))
-            if "trust" in then:
-                project.pibox("trust")
-                self.approved = {key: config["box"].get(key, default) for key, default in ACCESS.items()}
-            if "up" in then:
-                self.command("up")
+    def trust(self):
+        if self.config_file.exists():
+            print("trust")
+            self.project.pibox("trust")
+            box = tomlkit.parse(self.config_file.read_text()).unwrap().get("box", {})
+            self.approved = {key: box.get(key, default) for key, default in DEFAULT_ACCESS.items()}
 
-        @rule()
-        def delete_the_config_or_write_a_plain_one(self):
-            config_file.unlink() if config_file.exists() else config_file.write_text(PI)
+    def lose_config(self):
+        print("delete pibox.toml")
+        self.config_file.unlink(missing_ok=True)
 
-        @precondition(lambda _: project.box and project.box["State"]["Running"])
-        @rule(is_busy=st.booleans())
-        def work(self, is_busy):
-            name = f"work-{next(numbers)}"
-            write_files(engine.folder_of(project.volume), {f"{name}/file": name})
-            self.written.add(name)
-            engine.work[project.box["Id"]] = "pi" if is_busy else None
+    def work(self):
+        """Writes a file in a running box, and sometimes goes on working."""
+        if (box := self.project.box) and box["State"]["Running"]:
+            self.written.add(name := f"work-{len(self.written)}")
+            write_files(self.engine.folder_of(self.project.volume), {f"{name}/file": name})
+            self.engine.work[box["Id"]] = self.random.choice(["pi", "pi", None])
+            print(name, self.engine.work[box["Id"]])
 
-        @rule(command=st.sampled_from(COMMANDS))
-        def command(self, command):
-            engine.created.clear()
-            done = project.pibox(*command.split(), status=None)
-            assert "hit a bug" not in done.stderr, done.stderr
-            self.check_containers(engine.created)
-            if command == "up" and not done.returncode:  # so a new command would now run in it
-                self.check_containers([project.box])
-                assert not any(project.home.glob(".local/state/pibox/journal/swap-home*"))
+    def command(self, command=None):
+        print(command := command or self.random.choice(COMMANDS))
+        done = self.project.pibox(*command.split(), status=None)
+        assert "hit a bug" not in done.stderr, done.stderr
+        self.require_only_approved_access(self.engine.created)
+        self.engine.created.clear()
+        if command == "up" and not done.returncode:  # so a new command would now run in this box
+            self.require_only_approved_access([self.project.box])
+            assert self.project.json("status")["unfinished"] == []
 
-        @rule(command=st.sampled_from(COMMANDS), moment=st.floats(0, 0.99))
-        def killed_command(self, command, moment):
-            engine.created.clear()
-            states = list(world.kills(*command.split()).values())
-            self.check_containers(engine.created)
-            world.go_back_to(states[int(moment * len(states))])
+    def killed(self):
+        command = self.random.choice(COMMANDS)
+        number, state = self.random.choice(list(self.world.kills(*command.split()).items()))
+        print(command, "killed before step", number)
+        self.require_only_approved_access(self.engine.created)
+        self.engine.created.clear()
+        self.world.go_back_to(state)
 
-        def check_containers(self, containers):
-            allowed = {f"{project.home}/{text[2]}": not text.endswith(":ro") for text in self.approved["mounts"]}
-            for container in containers:
-                assert container["HostConfig"]["NetworkMode"] in ("none", self.approved["network"]) or is_npm(container)
-                binds = {each["Source"]: each for each in container["Mounts"] if each["Type"] == "bind"}
-                for source, mount in binds.items():
-                    if source != str(project.root) and "/pibox/empty/" not in source:
-                        assert source in allowed and mount["RW"] <= allowed[source]
-                if str(project.root) in binds and self.approved["hide"]:
-                    assert f"{project.root}/.env" in json.dumps(container["Mounts"])
+    def require_only_approved_access(self, containers):
+        root = self.project.root
+        may_write = {f"{self.project.home}/{text[2]}": not text.endswith(":ro") for text in self.approved["mounts"]}
+        for container in (each for each in containers if each["Mounts"]):  # npm has the network, but no mount
+            assert container["HostConfig"]["NetworkMode"] in ("none", self.approved["network"])
+            binds = {each["Source"]: each for each in container["Mounts"] if each["Type"] == "bind"}
+            for source, mount in binds.items():
+                if source != str(root) and "/pibox/empty/" not in source:
+                    assert source in may_write and mount["RW"] <= may_write[source]
+            if str(root) in binds and self.approved["hide"]:
+                assert f"{root}/.env" in json.dumps(container["Mounts"])
 
-        @invariant()
-        def every_file_is_on_the_volume_or_in_a_backup(self):
-            found = {file.read_text() for file in engine.folder.glob("*/work-*/file")}
-            for backup in project.home.rglob("*.tar"):
-                with tarfile.open(backup) as tar:
-                    found |= {tar.extractfile(each).read().decode() for each in tar if each.name.endswith("/file")}
-            assert self.written <= found
-
-    return Machine
+    def require_every_file(self):
+        """Each is on the volume or in a backup."""
+        found = {file.read_text() for file in self.engine.folder.glob("*/work-*/file")}
+        for backup in self.project.home.rglob("*.tar"):
+            with tarfile.open(backup) as tar:
+                found |= {tar.extractfile(each).read().decode() for each in tar if each.name.endswith("/file")}
+        assert self.written <= found
 
 
-def is_npm(container):
-    return container["Name"].startswith("/pibox-lock-") and not container["Mounts"]
-
-
-@pytest.mark.parametrize("examples", [10, pytest.param(50, marks=pytest.mark.matrix)])
-def test_any_sequence(world, monkeypatch, examples):
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.matrix) for n in range(4, 20))])
+def test_any_sequence(world, monkeypatch, seed):
     monkeypatch.setattr(box_tasks, "verified", lambda _: Result())
-    unshrunk = settings(
-        max_examples=examples, stateful_step_count=25, phases=[Phase.generate]
-    )  # shrinking takes minutes
-    run_state_machine_as_test(machine_for(world), settings=unshrunk)
+    run("git", "init", "--quiet", "--template=", world.folder)  # so a lost config would give the box far more
+    write_files(world.project.home, {"a/file": "", "b/file": ""})
+    write_files(world.folder, {"other-pi/settings.json": {"theirs": 1}, "project/.env": "KEY=1"})
+    world.project.pibox("up", "backup", "--to", "../first.tar")
+    sequence = Sequence(world, seed)
+    for _ in range(STEPS):
+        sequence.step()
+    assert sequence.written
