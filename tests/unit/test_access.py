@@ -1,6 +1,8 @@
 """What a box and its helpers can reach follows the config, also while the box is busy."""
 
+import errno
 import json
+import os
 import re
 import shutil
 
@@ -141,6 +143,21 @@ def test_the_private_folders_of_a_worktree_go_with_the_worktree(fake):
     shutil.rmtree(place)
     fake.pibox("up")
     assert not any("-fix-" in name for name in fake.engine.volumes)
+
+
+def test_a_workspace_that_the_user_cannot_open_is_not_called_gone(fake, monkeypatch):
+    def stat(path, *more, **options):
+        if path == str(other.root):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real_stat(path, *more, **options)
+
+    other, real_stat = fake.neighbour("other").configure(""), os.stat
+    other.pibox("up")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", stat)
+        assert "If you moved" not in fake.pibox("up").stderr and "(gone)" not in fake.pibox("list").stdout
+    shutil.rmtree(other.root)
+    assert "(gone)" in fake.pibox("list").stdout
 
 
 @pytest.mark.parametrize("flags", [[], ["--follow"]])

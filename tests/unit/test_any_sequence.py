@@ -113,6 +113,7 @@ def test_any_sequence(world, monkeypatch, seed):
     write_files(world.project.home, {"a/file": "", "b/file": ""})
     write_files(world.folder, {"other-pi/settings.json": {"theirs": 1}, "project/.env": "KEY=1"})
     world.project.pibox("up", "backup", "--to", "../first.tar")
+    world.engine.created.clear()
     sequence = Sequence(world, seed)
     for _ in range(STEPS):
         sequence.step()

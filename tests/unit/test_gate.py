@@ -205,7 +205,9 @@ def test_a_workspace_stays_the_workspace_when_its_config_disappears(below_the_to
         error = fake.json("up", status=2, cwd=fake.root / folder, env=env)["error"]
         assert error["code"] == "config-missing" and f"{fake.root}/pibox.toml is missing" in error["message"]
     assert fake.box is box and fake.engine.events == []
-    assert "pibox.toml is missing" in fake.pibox("status", cwd=fake.root / folder).stdout
+    for command, status in (("status", 0), ("verify", 2), ("doctor", 1)):
+        done = fake.pibox(command, cwd=fake.root / folder, status=status)
+        assert "pibox.toml is missing" in " ".join((done.stdout + done.stderr).split())
     assert fake.json("down", cwd=fake.root / folder)["removed"]
 
 

@@ -58,11 +58,14 @@ def backup(workspace: Workspace, ask: trust.Ask, to: str | None) -> tuple[str, B
     if workspace.holds(file := destination(project.volume, to)):
         log.warning("%s is in the workspace, and will contain your logins. Keep it out of version control.", file)
     _require_volume(project.volume)
+    effects.untouched("the backup", "No backup was written.")
     helper = _tar_helper(project)
     drafts.delete_abandoned()
     with volume_turn(project.volume):
         _require_volume(project.volume)  # the command before this one may have deleted it
-        return project.volume, back_up(helper, destination(project.volume, to))
+        made = back_up(helper, destination(project.volume, to))
+        effects.report(Effect("the backup", f"The backup is in {made.file}."))
+    return project.volume, made
 
 
 def _require_volume(volume: str) -> None:
@@ -120,6 +123,8 @@ def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None,
         home, previous = str(helper.volume), None
         effects.untouched(HomeSwap.subject, UNCHANGED)
         with volume_turn(home):
+            for each in (each for each in containers_on(home) if each.state == "stopped"):
+                owned.remove_container(labels.HELPER, each.name)  # a stray helper, if that is what it is
             if others := [each.name for each in containers_on(home) if each.name != workspace.name]:
                 hint = "Nothing was changed. Leave out --volume, or first remove those boxes. `pibox list` shows them."
                 raise StepFailed("volume-busy", f"The volume {home} is also used by {', '.join(others)}.", hint)

@@ -17,15 +17,18 @@ from pibox.targets.protocol import Status, Target
 def status(workspace: Workspace) -> Status:
     target, project = target_of(workspace), as_approved(workspace)
     found = target.status(project)
-    if workspace.config_is_lost:
-        found.rows.append(("warning", f"{workspace.root / CONFIG_NAME} is missing. Restore it, or run: pibox trust"))
-    elif project.unapproved:
-        found.rows.append(
-            ("warning", f"Not approved: {', '.join(project.unapproved)}. Review that, and run: pibox trust")
-        )
-    for subject in (subjects := unfinished(target, project)):
-        found.rows.append(("warning", f"An interrupted command was changing {subject}. Run: {advise('up')}"))
+    subjects = unfinished(target, project)
     found.fields.update(unapproved=project.unapproved, unfinished=subjects)
+    for subject in subjects:
+        found.rows.append(("warning", f"An interrupted command was changing {subject}. Run: {advise('up')}"))
+    if workspace.config_is_lost:  # so there is nothing to compare the box with
+        rows = [row for row in found.rows if row[0] != "because"]
+        return found._replace(rows=[*rows, ("next", f"{workspace.root / CONFIG_NAME} is missing. Restore it.")])
+    if project.unapproved:
+        found.rows.append(("warning", f"Not approved: {', '.join(project.unapproved)}."))
+        found.rows.append(("next", "Review that, and run: pibox trust"))
+    elif found.stale and target.reaches_too_much(project):
+        found.rows.append(("next", f"{advise('up')}, or `{advise('recreate')}` if the box is busy"))
     return found._replace(stale=found.stale or (found.state != "absent" and _changes_the_box(project.unapproved)))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pibox.core.paths import data_folder
 from pibox.project import trust
-from pibox.project.workspace import Workspace, find_workspace
+from pibox.project.workspace import Workspace
 from pibox.targets.container.mounts import git_watch
 
 
@@ -21,6 +21,4 @@ def approve_workspace(workspace: Workspace) -> Approved:
     project = trust.as_written(workspace)
     has_install = any(data_folder().glob("native*/install.json"))
     uses_native = has_install or any(host.native for host in project.config.hosts.values())
-    for_a_box, native = trust.approve(project)
-    next_workspace = find_workspace().root if workspace.config_is_lost else None
-    return Approved(for_a_box, native, git_watch.approve(workspace), uses_native, next_workspace)
+    return Approved(*trust.approve(project), git_watch.approve(workspace), uses_native, workspace.displaced)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
+from pibox.core.errors import NotRunning
 from pibox.project.workspace import Workspace
 from pibox.targets.kinds import cached_instance, target_of
 from pibox.verify.probe import Probe, probing
@@ -26,12 +27,19 @@ def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None
     from pibox.verify.runner import FromOutside
 
     target, project = target_of(workspace), trust.as_approved(workspace)
+    if workspace.config_is_lost:
+        trust.require_config(project)
     if workspace.native and not connect:  # pi and the [[checks]] run with no container around them
         project.require_native()
         target.running()
         project = trust.approved_project(workspace, ask)
     known = FromOutside(unapproved=project.unapproved, unfinished=unfinished(target, project))
-    return target.verify(project, known, connect=connect, probe=probe)
+    try:
+        return target.verify(project, known, connect=connect, probe=probe)
+    except NotRunning as error:
+        if known.unfinished:
+            error.message = f"An interrupted pibox command was changing {known.unfinished[0]}, and no box is running."
+        raise
 
 
 def verify_container(workspace: Workspace, name: str) -> VerifyReport:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 from pibox.core import effects, journal
-from pibox.core.advice import advise
 from pibox.core.effects import Effect
 from pibox.core.errors import PiboxError
 
@@ -58,7 +57,7 @@ class Operation:
             self._entry.release()
 
     def _settle_after_failure(self) -> None:
-        self._report(f"pibox could not finish with {self.subject}. To finish or undo the change, run `{advise('up')}`.")
+        self._report(f"pibox could not finish with {self.subject}. The next command finishes or undoes that change.")
         try:
             self._report(self.settle())
         except (PiboxError, OSError) as error:  # the first error says more

@@ -44,7 +44,7 @@ class Workspace(NamedTuple):
     box: str | None = None  # the name given with --box
     worktree: Worktree | None = None  # set if that box has its own git worktree
     native: bool = False  # whether the command works on a native install, and not on a container
-    config_is_lost: bool = False  # its pibox.toml has disappeared, so only pibox's memory makes this the workspace
+    displaced: Path | None = None  # what would be the workspace, if pibox did not remember a pibox.toml in `root`
 
     def for_box(self, box: str) -> "Workspace":
         if self.native:
@@ -84,6 +84,10 @@ class Workspace(NamedTuple):
         """The folder's inode. A mount keeps the old folder when a new clone takes its path."""
         elsewhere = self.worktree or self.remote
         return elsewhere.folder_id if elsewhere else str(self.root.stat().st_ino)
+
+    @property
+    def config_is_lost(self) -> bool:
+        return self.displaced is not None
 
     @property
     def has_usual_config(self) -> bool:
@@ -148,7 +152,7 @@ def find_workspace() -> Workspace:
     # Otherwise an agent could delete pibox.toml, and the next command would give it a larger folder and no seal.
     for folder in upward[: upward.index(configured)] if configured else upward:
         if last_use.read(Workspace(folder, None)).had_config:
-            return checked(Workspace(folder, None, config_is_lost=folder != root))
+            return checked(Workspace(folder, None, displaced=None if folder == root else root))
     return checked(Workspace(root, root / CONFIG_NAME if configured else None))
 
 

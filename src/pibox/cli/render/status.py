@@ -20,7 +20,7 @@ def status_result(status: Status, *, applied: bool) -> Result:
         *(("done" if applied else "to do", change) for change in report.changes),
         *(("note", note) for note in report.notes[:NOTES_SHOWN]),
     ]
-    if status.stale and not applied and not status.steps:
+    if status.stale and not applied and not status.steps and "next" not in dict(rows):
         rows.append(("next", f"{advise('up')}, or add --dry-run to see what that would do"))
     if report.notes[NOTES_SHOWN:]:
         rows.append(("note", "There are more notes. --json lists them all."))

@@ -49,7 +49,7 @@ def report_result(verify_report: VerifyReport, *, verbose: bool) -> Result:
             parts.append(Text.assemble((check["status"].upper(), COLOURS[check["status"]]), words))
     counts = Counter(check["status"] for check in verify_report.checks)
     totals = ", ".join(f"{counts[status]} {status}" for status in COLOURS if counts[status])
-    summary = f"{len(verify_report.checks)} checks: {totals}"
+    summary = f"{len(verify_report.checks)} {'checks' if verify_report.checks[1:] else 'check'}: {totals}"
     fields = {"checks": verify_report.checks, "packages": verify_report.packages, "found": verify_report.found}
     return Result(rendered(*parts, summary), fields, verify_report.failure(), summary=f"{summary}.")
 

@@ -28,7 +28,7 @@ def restore_advice(backup: Backup | None) -> Result:
 def down_result(workspace: Workspace, box: Box | None, deleted: list[str], kept: list[str]) -> Result:
     """`deleted` and `kept` are the volumes for box.private."""
     text = f"Removed {box.name}. The volume {box.label('volume')} is kept." if box else _no_box(workspace)
-    lines = [text, *(f"Removed the volume {name}." for name in deleted)]
+    lines = [text, *(f"Removed the private folder in the volume {name}." for name in deleted)]
     if kept and workspace.box:
         lines.append(f"Its private folders are kept. To delete them, run: {advise('down', '--private')}")
     return Result(

@@ -24,7 +24,9 @@ def examine(workspace: Workspace) -> list[Row]:
     target, loaded = target_of(workspace), list[ApprovedProject]()
 
     def config() -> Iterator[Row]:
-        loaded.append(trust.as_approved(workspace))
+        project = trust.as_approved(workspace)
+        trust.require_config(project)
+        loaded.append(project)
         yield Row(
             "config",
             "pass",
@@ -45,7 +47,6 @@ def examine(workspace: Workspace) -> list[Row]:
 
 
 def approval(project: ApprovedProject) -> Iterator[Row]:
-    trust.require_config(project)
     if native := project.workspace.native:
         project.require_native()
     manifest(project, None)  # which refuses a [files] source that is missing, secret or a link out

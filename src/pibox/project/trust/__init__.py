@@ -102,7 +102,9 @@ def require_config(project: Project) -> None:
     workspace = project.workspace
     if workspace.config_is_lost:
         message = f"{workspace.root / CONFIG_NAME} is missing, but this folder's box was set up from it."
-        hint = "Nothing was changed. Restore the file. If you removed it on purpose, run: pibox trust"
+        hint = (
+            f"Restore the file. Or run `pibox trust`, and a box started here will work on all of {workspace.displaced}."
+        )
         raise BadInput("config-missing", message, hint)
     if workspace.config_file is None and (old := LockPair(project).shared) and old.packages:
         message = f"{workspace.lock_file} pins packages, but there is no pibox.toml next to it. Nothing was changed."

@@ -23,12 +23,11 @@ def container(label: str, name: str) -> Container | None:
     return found if found and found.name == name and label in found.labels else None
 
 
-def remove_container(label: str, name: str, *, with_anonymous_volumes: bool = False) -> bool:
-    """Kills the container if it is running. Returns False if there was none."""
+def remove_container(label: str, name: str, *, with_anonymous_volumes: bool = False) -> None:
+    """Kills the container if it is running."""
     if found := container(label, name):
         with suppress(docker_api.Missing):  # by its id, in case another container has taken the name since the check
             docker_api.remove_container(found.id, with_anonymous_volumes=with_anonymous_volumes)
-    return found is not None
 
 
 def has_volume(label: str, name: str) -> bool:
@@ -74,11 +73,9 @@ def untag(tag: str, *, keep_layers: bool = True) -> bool:
 class _Temporary(EngineOperation):
     name: str
 
-    _was_found = False
-
     def needs_repeating(self) -> bool:
         """The engine may still create it, although the command that asked for it has been interrupted."""
-        return not self._was_found
+        return True
 
 
 class TemporaryContainer(_Temporary):
@@ -86,7 +83,7 @@ class TemporaryContainer(_Temporary):
 
     def settle(self) -> str:
         with suppress(StepFailed):  # the engine may be removing it already
-            self._was_found = remove_container(HELPER, self.name, with_anonymous_volumes=True)
+            remove_container(HELPER, self.name, with_anonymous_volumes=True)
         return ""
 
 
@@ -94,7 +91,7 @@ class TemporaryTag(_Temporary):
     kind = "tag"
 
     def settle(self) -> str:
-        self._was_found = untag(self.name)
+        untag(self.name)
         return ""
 
 

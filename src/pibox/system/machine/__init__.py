@@ -95,6 +95,14 @@ class Machine:
         """Follows links. Returns None if the path does not exist."""
         return os.path.realpath(path) if os.path.exists(path) else None
 
+    def is_gone(self, path: str) -> bool:
+        """False for a path that may exist in a folder which the user cannot open."""
+        try:
+            os.stat(path)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+        return False
+
     def identify(self, path: str) -> tuple[str, str] | None:
         """Returns the real path and the inode, or None if the path does not exist."""
         return (os.path.realpath(path), str(os.stat(path).st_ino)) if os.path.exists(path) else None

@@ -69,6 +69,10 @@ class Remote(Machine):
             self._real_paths[path] = os.fsdecode(done.stdout).removesuffix("\n") or None
         return self._real_paths[path]
 
+    def is_gone(self, path: str) -> bool:
+        script = 'up=$1; until [ -e "$up" ]; do up=$(dirname "$up"); done; [ "$up" != "$1" ] && [ -x "$up" ]'
+        return not self.run(["sh", "-c", script, "sh", path], timeout=60, check=False).status
+
     def identify(self, path: str) -> tuple[str, str] | None:
         if path in self._identities:
             return self._identities[path]

@@ -50,7 +50,7 @@ def _boxes(containers: list[Box], volumes: list[Volume], sizes: dict[str, int]) 
     homes = [each for each in volumes if labels.WORKSPACE in each.labels]
 
     def listed(name: str | None, box: str | None, state: str, workspace: str, volume: str) -> Listed:
-        exists = machine.current().real_path(workspace) is not None
+        exists = not machine.current().is_gone(workspace)
         return Listed(name, box, state, workspace, exists, volume, sizes.get(volume))
 
     found = [

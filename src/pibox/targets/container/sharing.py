@@ -2,7 +2,9 @@
 
 import logging
 
+from pibox.core import effects
 from pibox.core.advice import advise
+from pibox.core.effects import Effect
 from pibox.core.errors import StepFailed
 from pibox.system.engine import docker_api, labels
 from pibox.targets.container.box import Box, Sharing
@@ -30,6 +32,7 @@ def stop_others(volume: str, *, own: Box | None, beside: Sharing | None, allowin
             raise _busy(other, work[0], volume, differs=beside is not None)
     for other in others:
         log.info("Stopping %s, which is idle and uses the volume %s", other.name, volume)
+        effects.report(Effect(other.name, f"The box {other.name} was stopped."))
         docker_api.stop(other)
         relay.remove(other.name)
 

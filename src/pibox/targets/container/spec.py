@@ -133,7 +133,7 @@ def ensure_volume(project: ApprovedProject) -> bool:
 def _point_to_orphans(project: ApprovedProject) -> None:
     """Points to volumes whose workspace is gone, because a moved project would seem to have lost its data."""
     homes = ((each.name, each.labels.get(labels.WORKSPACE)) for each in docker_api.volumes())
-    orphans = ((name, folder) for name, folder in homes if folder and machine.current().real_path(folder) is None)
+    orphans = ((name, folder) for name, folder in homes if folder and machine.current().is_gone(folder))
     for name, folder in itertools.islice(orphans, 3):
         command = advise("import", name, "--map", f"{folder}={project.workspace.folder}")
         log.info(

@@ -104,7 +104,7 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
     if box and action is Action.CONVERGE:
         return RunningBox(workspace, box, tag=spec.image.tag, report=converge(box))
     if box and action is Action.KEEP_BUSY:
-        _withdraw_access(spec, box)
+        _withdraw_access(spec, box, work[0])
         log.warning(
             "The box is out of date, but busy with `%s`. To replace it now, run: %s", work[0][:80], advise("recreate")
         )
@@ -116,14 +116,15 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
     return RunningBox(workspace, started, tag=spec.image.tag, report=report)
 
 
-def _withdraw_access(spec: BoxSpec, box: Box) -> None:
+def _withdraw_access(spec: BoxSpec, box: Box, work: str) -> None:
     """Takes from a busy box what the config no longer gives it, and refuses the box if only a new container can."""
     project = spec.project
     if box.label("ssh") not in ("", spec.sharing.ssh):
         ssh_setup.end_connections(box)
     try:
         sealing.require_confined(spec, box)
-    except StepFailed:
+    except StepFailed as error:
+        error.message += f" It is busy with `{work[:80]}`."
         ports.connect(project, box)  # what already runs in the box still loses its ports and its allowed hosts
         if project.config.seal and box.label("seal"):
             sealing.open_gateway(Gateway(project), box, keys_of(project))

@@ -74,7 +74,10 @@ class Helper:
             tempfile.TemporaryFile() as stderr,
         ):
             argv = [docker_cli.program(), "run", *words]
-            process = machine.current().spawn(argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, pipesize=BLOCK)
+            # In its own session, because the CLI would pass Ctrl-C on, and the helper's error would hide the cause.
+            process = machine.current().spawn(
+                argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, pipesize=BLOCK, start_new_session=True
+            )
             running, timer = Running(process), threading.Timer(TIME_LIMIT, process.kill)
             timer.start()
             try:

@@ -41,7 +41,7 @@ def remove_orphans(workspace: Workspace) -> list[str]:
         for each in docker_api.volumes()
         if _belongs_to(workspace, each.name, each.labels)
         and (worktree := each.labels.get(labels.WORKTREE))
-        and machine.current().identify(worktree) is None
+        and machine.current().is_gone(worktree)
     )
 
 
