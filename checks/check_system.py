@@ -18,6 +18,7 @@ USER, HOME = "developer", "/home/developer"
 PROGRAMS = ("pi", "git", "ssh", "dssh", "dscp", "jq", "rg", "fd")
 NATIVE_PROGRAMS = ("pi", "rg", "fd")
 PI_FOLDER = "pi/node_modules/@earendil-works/pi-coding-agent"
+FOR_EACH_COMMAND = ("box.pass_env", "box.env_file")  # so they are no part of the box itself
 only_in_a_box = pytest.mark.skipif(expected().native is not None, reason="")
 
 
@@ -173,7 +174,7 @@ def check_finished(say: Say) -> None:
 def check_access(host: Host, say: Say) -> None:
     unapproved = expected().unapproved
     approve = f"The change to {', '.join(unapproved)} is not approved. Review it, and run `pibox trust`."
-    if any(key.partition(".")[0] in ("box", "seal", "ssh") for key in unapproved):
+    if any(key.partition(".")[0] in ("box", "seal", "ssh") and key not in FOR_EACH_COMMAND for key in unapproved):
         fail(approve)
     found = expected().differences or _deleted_sources(host)
     if expected().reaches_too_much:

@@ -23,7 +23,7 @@ def test_the_life_of_a_box(idle):
     assert (first["workspace"], first["config"]) == (str(idle.root), str(idle.root / "pibox.toml"))
     assert (first["image"]["tag"], first["volume"]["name"]) == (idle.image, idle.volume)
     assert idle.json("up") == first | {"changes": []}
-    assert idle.json("status") == first | {"changes": [], "git_changed": []}
+    assert idle.json("status") == first | {"changes": [], "git_changed": [], "unapproved": [], "unfinished": []}
     assert "register /opt/pi-fork" in idle.pibox("logs").stdout
     eventually(lambda: docker("inspect", "--format={{.State.Health.Status}}", idle.container) == "healthy")
 

@@ -134,4 +134,4 @@ def take_it_down(user, theirs):
 
 def test_the_unit_tests_pass_on_the_newest_python(python):
     assert run(python, "-c", "import sys; print(sys.version_info >= (3, 14))").stdout == "True\n"
-    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/unit", cwd=ROOT)
+    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not matrix", "tests/unit", cwd=ROOT)

@@ -33,7 +33,7 @@ def status(workspace: Workspace) -> Status:
 
 
 def _changes_the_box(keys: Iterable[str]) -> bool:
-    return any(not key.startswith(("hosts.", "image.network")) for key in keys)
+    return any(not key.startswith(("hosts.", "image.network", "box.pass_env", "box.env_file")) for key in keys)
 
 
 def unfinished(target: Target, project: ApprovedProject) -> list[str]:

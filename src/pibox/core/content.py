@@ -46,7 +46,10 @@ def copy_to(content: Content, path: Path) -> None:
 
 @contextmanager
 def tar_of(files: Mapping[str, Content]) -> Iterator[IO[bytes]]:
-    """Yields a pipe with a tar of the files, for a program's stdin. It never reaches the disk, so it may hold keys."""
+    """Yields a pipe with a tar of the files, for a program's stdin. It never reaches the disk, so it may hold keys.
+
+    Another thread reads the files until the block ends, so the block must not use them.
+    """
     reading, writing = os.pipe()
     with ThreadPoolExecutor(1) as pool, open(reading, "rb") as stream:
         written = pool.submit(_write_tar, files, writing)

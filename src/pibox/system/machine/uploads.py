@@ -53,10 +53,10 @@ class Uploads:
         if not lacking:
             return
         files = {name: by_name[name] for name in lacking}
+        if self.machine.host:
+            count = "1 file" if len(files) == 1 else f"{len(files)} files"
+            log.info("Sending %s, %.1f MiB", count, sum(map(size_of, files.values())) / 2**20)
         with tar_of({**files, "whole": b""}) as stream:
-            if self.machine.host:
-                count = "1 file" if len(files) == 1 else f"{len(files)} files"
-                log.info("Sending %s, %.1f MiB", count, sum(map(size_of, files.values())) / 2**20)
             self._sh(RECEIVE, stream)
 
     @contextmanager
