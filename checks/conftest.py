@@ -47,6 +47,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         ],
         "known": [known for known in expected().catalog if known.traps],
         "custom": expected().checks,
+        "service": expected().services,
     }
     for name in set(subjects) & set(metafunc.fixturenames):
         metafunc.parametrize(name, subjects[name])
@@ -54,7 +55,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     """check_one_pi waits for pi's answer, so the checks that can run meanwhile go before it."""
-    first_layers = ("check_settings", "check_system", "check_ssh", "check_seal")
+    first_layers = [f"check_{name}" for name in ("settings", "system", "tools", "services", "git", "ssh", "seal")]
     items.sort(key=lambda item: item.originalname == "check_one_pi" or item.path.stem not in first_layers)
 
 

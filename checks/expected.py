@@ -83,6 +83,8 @@ class Expected:
     unapproved: list[str]  # the config keys with a change that the user has not approved
     unfinished: list[str]  # what an interrupted command was changing, such as "the box"
     uncreated: list[str]  # the commands of on_create that have not succeeded in it
+    services: list[dict[str, Any]]  # see check_services.py
+    git: dict[str, Any]  # see check_git.py
     packages: list[Package]
     checks: list[dict[str, Any]]
     catalog: list[Known]

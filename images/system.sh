@@ -15,6 +15,10 @@ if ! apt-get $options update; then
     exit 1
 fi
 apt-get $options install --yes --no-install-recommends -- "$@"
+if ! /usr/bin/python3 -IS -c 'import sys; sys.exit(sys.version_info < (3, 9))'; then
+    echo '::pibox {"code": "old-python"}'
+    exit 1
+fi
 update-ca-certificates
 apt-get clean
 rm -rf /var/lib/apt/lists/* /tmp/apt-authorities

@@ -185,6 +185,9 @@ def _failure(project: ApprovedProject, lines: list[str], events: list[dict[str, 
     fault = next((event for event in events if "code" in event), {})
     if "package" in fault:
         return vendor_failure(fault["package"], fault["code"], fault["message"])
+    if fault.get("code") == "old-python":
+        hint = "Use a base of Debian 11 or Ubuntu 22.04, or a later one."
+        return StepFailed("base-unusable", "The base image is too old: its system has no Python 3.9.", hint)
     if fault:
         hint = (
             "If the mirror can be reached only from this machine's network, as behind some proxies, set "

@@ -21,7 +21,7 @@ from pibox.system import machine
 from pibox.verify.probe import Probe, Subject, probe_timeout, probing
 from pibox.verify.report import VerifyReport
 
-LAYERS = ("settings", "system", "ssh", "seal", "places", "links", "pi", "files", "config")
+LAYERS = ("settings", "system", "tools", "services", "git", "ssh", "seal", "places", "links", "pi", "files", "config")
 # These run nothing of the agent's: no extension, no shell profile and none of the [[checks]].
 WITHOUT_PI = ("check_system.py::check_access", "check_seal.py")
 LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # a login in a URL of the user's packages[]
@@ -51,6 +51,8 @@ class FromOutside:
     unfinished: Sequence[str] = ()
     ssh: SshWanted = field(default_factory=SshWanted)
     uncreated: Sequence[str] = ()
+    services: Sequence[dict[str, Any]] = ()
+    git: dict[str, Any] = field(default_factory=dict)
     port_obstacles: Sequence[str] | None = None
     port_doubt: str | None = None
     is_named_box: bool = False

@@ -17,7 +17,7 @@ from pibox.project.config.ports import parse_ports
 from pibox.project.config.sources import Folder, Source, parse_source
 
 FREE = "stays inside the container"
-PACKAGE_LIMIT, CHECK_LIMIT = 200, 200
+PACKAGE_LIMIT, CHECK_LIMIT, TOOL_LIMIT, SERVICE_LIMIT = 200, 200, 30, 20
 FILTERS = ("extensions", "skills", "prompts", "themes")
 
 
@@ -36,7 +36,13 @@ class Image(Table):
     """How the box's image is built."""
 
     base: Annotated[v.ImageName, FREE] = "node:24-trixie-slim"
-    """A Debian or Ubuntu image with Node 22.19+ and npm, or [`pibox:bootstrap`](image.md#the-bootstrap-base)."""
+    """Any Debian or Ubuntu image, or [`pibox:bootstrap`](image.md#the-bootstrap-base)."""
+    dockerfile: Annotated[v.InnerPathOrNone, FREE] = ""
+    """A Dockerfile in the workspace. pibox builds it first, and uses the result in place of `base`."""
+    target: Annotated[v.StageName, FREE] = ""
+    """The stage of that Dockerfile to build. By default, its last one."""
+    context: Annotated[v.InnerPath, FREE] = "."
+    """The folder that the Dockerfile copies files from, relative to the workspace."""
     from_: Annotated[v.ImageOrNone, FREE, Field(alias="from")] = ""
     """A [pushed image](teams.md) to run instead of building one."""
     network: v.NetworkName = "default"
@@ -163,6 +169,10 @@ class Box(Table):
     """A memory limit, such as `"8g"`."""
     cpus: Annotated[v.Cpus | None, FREE] = None
     """A limit on CPU cores, such as `1.5`."""
+    shm: Annotated[v.Memory, FREE] = "1g"
+    """The size of `/dev/shm`, which browsers need. Only what is stored there takes up memory."""
+    pids: Annotated[v.ProcessLimit, FREE] = 4096
+    """The most processes and threads that may exist in the box at one time."""
     gpus: v.Gpus | None = None
     """`"all"`, a number, or `"device=0,1"`."""
 
@@ -177,6 +187,27 @@ class Box(Table):
             raise ValueError(f"has the port {twice[0]} twice in ports and host_ports")
         if any(f"{one}/".startswith(f"{other}/") for one, other in permutations(self.private, 2)):
             raise ValueError("has a path in private twice, or inside another")
+        return self
+
+
+class Service(Table):
+    """A container that starts and stops with the box, and shares its `localhost`."""
+
+    image: v.ImageName | None = None
+    """The image to run. By default, the box's own image, with its user, home and workspace."""
+    run: v.Words | None = None
+    """The command. It is required without `image`."""
+    env: dict[v.Variable, v.VariableValue] = {}
+    """Variables that are stored in the service's container."""
+    data: v.ContainerFolder | None = None
+    """A folder in the service whose files are kept on a volume."""
+    ready: v.Words | None = None
+    """A command that runs in the service, and succeeds once the service is ready. `up` waits for that."""
+
+    @model_validator(mode="after")
+    def _has_a_command(self) -> Self:
+        if not self.image and not self.run:
+            raise ValueError("needs an image, or a command in run")
         return self
 
 
@@ -263,12 +294,15 @@ class Check(Table):
 class Config(Table):
     pi: Annotated[Pi, FREE] = Field(default_factory=Pi)
     image: Image = Field(default_factory=Image)
+    tools: Annotated[dict[v.ToolName, v.ToolVersion], FREE, Field(max_length=TOOL_LIMIT)] = {}
+    """Programs from conda-forge to put on `PATH`, each with its version: `go = "1.25"`, or `uv = "*"` for any."""
     packages: Annotated[dict[v.PackageName, Package], FREE, Field(max_length=PACKAGE_LIMIT)] = {}
     settings: Annotated[dict[v.SettingName, v.JsonValue], FREE] = {}
     """[Defaults](volume.md#defaults) for pi's `settings.json`, with any key except `packages`. Your own edits win."""
     files: Annotated[dict[v.HomePath, v.Words], FREE] = {}
     """[Default files](config.md#default-files) in the home directory: each path there, with its source."""
     box: Box = Field(default_factory=Box)
+    services: Annotated[dict[v.ServiceName, Service], FREE, Field(max_length=SERVICE_LIMIT)] = {}
     seal: Seal | None = None
     ssh: Ssh = Field(default_factory=Ssh)
     hosts: dict[v.HostName, Host] = {}

@@ -152,6 +152,7 @@ def _json_value(value: Any) -> Any:
 OWN_PROGRAMS = (".", "pi", "node", "npm", "npx", "rg", "fd", "dssh", "dscp", "sh", "bash", "env", "python3")
 SHORT_JQ_PROGRAM = 1000  # characters. The time to compile grows faster than the length
 VALUE_LIMIT = 127 * 2**10  # Linux allows 128 KiB for a variable, with its name
+VERSION_BOUND = r"(==|!=|<=?|>=?|~=)? *\d[\w.]{0,39}\*?"
 DURATION = r"(\d{1,6}[smhdw]?)+|yes|no"
 
 Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
@@ -159,6 +160,7 @@ VariableValue = Annotated[Text, AfterValidator(_variable_value)]
 Words = Annotated[Text, _matching(r"(?s).*\S.*", "must not be empty")]
 Line = Annotated[Text, _matching(r"[^\r\n]*", "must be a single line. For a value with several lines, use box.env")]
 InnerPath = Annotated[Words, AfterValidator(_inner_path)]
+InnerPathOrNone = Annotated[Text, AfterValidator(lambda text: text and _inner_path(text))]
 WritablePath = Annotated[Words, AfterValidator(_writable_path)]
 ProgramPath = Annotated[Words, AfterValidator(_program_path)]
 WorkspacePath = Annotated[Words, AfterValidator(_workspace_path)]
@@ -194,6 +196,22 @@ HostName = Annotated[
     _matching(r"[A-Za-z0-9][\w.-]{0,62}", "must be a name of letters, digits, ., _ and -"),
     _matching(r"(?!all$).*", "is reserved, because --host all means every host. Choose another name"),
 ]
+StageName = Annotated[str, _matching(r"([A-Za-z][\w.-]*)?", "must be the name of a stage of the Dockerfile")]
+ContainerFolder = Annotated[str, _matching(r"(/[^/\x00-\x1f]+)+/?", "must be an absolute path, other than /")]
+ToolName = Annotated[
+    str,
+    _matching(r"[a-z0-9][a-z0-9._-]{0,63}", "must be a conda-forge package's name, of a-z, 0-9, ., _ and -"),
+]
+ToolVersion = Annotated[
+    str,
+    _matching(
+        rf"\*|{VERSION_BOUND}(, *{VERSION_BOUND}){{0,5}}", 'must be a version such as "1.25", ">=3.11,<3.14" or "*"'
+    ),
+]
+ServiceName = Annotated[
+    str, _matching(r"[a-z][a-z0-9-]{0,29}(?<!-)", "must be a name of at most 30 of a-z, 0-9 and -, with a letter first")
+]
+ProcessLimit = Annotated[int, Field(ge=128, le=4_000_000)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 PackageName = Annotated[
     str,

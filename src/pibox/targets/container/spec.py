@@ -18,6 +18,7 @@ from pibox.system.engine import docker_api, labels, owned, spec
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
+from pibox.system.time_zone import time_zone
 from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box, Sharing
 from pibox.targets.container.mounts import git, workspace_mounts
@@ -57,11 +58,12 @@ class BoxSpec:
             "PIBOX_SEAL": "",
             "PIBOX_GITCONFIG": git.config_for_box(workspace, self.mount_plan.repository),
             "PIBOX_GITEXCLUDES": self.mount_plan.git_excludes,
+            **({"TZ": zone} if "TZ" not in box.env | project.config.image.env and (zone := time_zone()) else {}),
             **({"SSH_AUTH_SOCK": f"{relay.FOLDER}/agent"} if project.ssh.keys == "agent" else {}),
             **box_variables(project.config),
         }
         gpus = f'"{box.gpus}"' if "," in str(box.gpus) else box.gpus  # the option is read as CSV
-        limits = {"memory": box.memory, "cpus": box.cpus, "gpus": gpus}
+        limits = {"memory": box.memory, "cpus": box.cpus, "gpus": gpus, "shm-size": box.shm, "pids-limit": box.pids}
         return ContainerSpec(
             self.image.id,
             IDLE_COMMAND,

@@ -1,0 +1,1 @@
+"""Checks that git works in the box."""

@@ -1,0 +1,1 @@
+"""Checks the programs in [tools]."""
