@@ -12,10 +12,11 @@ from pibox.project.config import catalog
 from pibox.project.config.edit import Edited
 from pibox.project.config.editing import inline
 from pibox.project.config.lines import dotted
-from pibox.project.config.project import Project, layer_of
+from pibox.project.config.merge import EARLIER, merged
+from pibox.project.config.project import Project
 from pibox.project.config.secrets import looks_secret
 from pibox.project.trust.approvals import keys_in
-from pibox_entry.plan_settings import leaves
+from pibox_entry.plan_settings import ABSENT, KeyPath, leaves, value_at
 
 
 def config_result(project: Project) -> Result:
@@ -25,7 +26,9 @@ def config_result(project: Project) -> Result:
         for name, file in project.workspace.layer_files.items()
     ]
     lines = [f"# {each['name']:<9}{each['file']}{'' if each['exists'] else ' (absent)'}" for each in layers]
-    pairs = [(f"{each['key']} = {inline(each['value'])}", each["variable"] or each["layer"]) for each in values]
+    pairs = [
+        (f"{each['key']} = {inline(each['value'])}", each["variable"] or " + ".join(each["layers"])) for each in values
+    ]
     width = max((len(text) for text, _ in pairs if len(text) < 70), default=0)
     lines += ["", *(f"{text:<{width}}  # {layer}" for text, layer in pairs)]
     return Result(printable("\n".join(lines)), {"layers": layers, "values": values})
@@ -36,13 +39,23 @@ def _values(project: Project) -> Iterator[dict[str, Any]]:
     overrides = {("image", "base"): ("PIBOX_BASE", project.base)}
     overrides["image", "network"] = "PIBOX_BUILD_NETWORK", project.build_network
     for path, written in leaves(project.config.model_dump(mode="json", exclude_none=True)):
-        layer = layer_of(project.layers, path)
-        name, variable = layer.name if layer and layer.depth_of(path) == len(path) else "default", None
+        names, variable = _layers_giving(project, path) or ["default"], None
         value = "***" if path[1:2] == ("env",) and looks_secret(path[-1], written) else written
         if path in overrides and os.environ.get(overrides[path][0]):
-            name, (variable, value) = "environment", overrides[path]
-        if name != "default" or (value and path[0] not in ("packages", "hosts")):
-            yield {"key": dotted(path), "value": value, "layer": name, "variable": variable}
+            names, (variable, value) = ["environment"], overrides[path]
+        if names != ["default"] or (value and path[0] not in ("packages", "hosts")):
+            yield {"key": dotted(path), "value": value, "layer": names[-1], "layers": names, "variable": variable}
+
+
+def _layers_giving(project: Project, path: KeyPath) -> list[str]:
+    """Returns the names of the layers that a value comes from. Only an array can come from several."""
+    names: list[str] = []
+    for layer in project.layers:
+        if value_at(merged([layer.content]), path) is not ABSENT:
+            own = value_at(layer.content, path)
+            adds_up = isinstance(own, list) and (EARLIER in own or path == ("box", "hide"))
+            names = [*names, layer.name] if adds_up else [layer.name]
+    return names
 
 
 def catalog_result() -> Result:

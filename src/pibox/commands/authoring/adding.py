@@ -18,6 +18,8 @@ from pibox.project.lock.pinning import LockOptions
 from pibox.project.trust import following
 from pibox.project.workspace import Workspace
 
+EARLIER_LAYERS = {"personal": (), "project": ("personal",), "local": ("personal", "project")}
+
 
 def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: str) -> Edited:
     with turn(workspace) as (target, _), pins_turn(workspace):
@@ -37,7 +39,7 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
             raise
         own = tomllib.loads(text).get("packages", {})
         for seen in (each for each in found.packages if each["name"] in names and each["name"] in own):
-            text = with_additions(text, section(("packages", seen["name"]), _expectation(seen)))
+            text = with_additions(text, section(("packages", seen["name"]), expectation(seen)))
         after = trust.with_own_edit(before, edit.applied(before, text))
         edits, move = edit.changes(text), following.of_edit(before, after)
         ignoring = ignoring_local_file(workspace.root) if layer == "local" else []
@@ -57,16 +59,17 @@ def _with_package(project: Project, edit: Edit, package_spec: PackageSpec) -> st
     if (there := project.config.packages.get(name)) and there.source != source:
         hint = f"Nothing was changed. Choose another name with --name, or first run: pibox remove {name}"
         raise BadInput("usage", f"The config already has a package named {name}, from {there.source}.", hint)
-    # An array replaces the one in the layer below, so it starts as a copy of that one. The personal file is left out,
-    # because its values must not end up in a project's files.
-    below = merged(each.content for each in project.layers if edit.layer == "local" and each.name != "local")
+    earlier = [each for each in project.layers if each.name in EARLIER_LAYERS[edit.layer]]
+    # pibox.toml must be valid alone, so no file of a project relies on the personal one.
+    below = merged(each.content for each in earlier if each.name != "personal")
     text = edit.text
     for part in package_spec.parts:
-        text = with_additions(text, part, below)
+        text = with_additions(text, part, below, merged(each.content for each in earlier))
     return text
 
 
-def _expectation(seen: dict[str, Any]) -> dict[str, Any]:
+def expectation(seen: dict[str, Any]) -> dict[str, Any]:
+    """Returns the `expect` key for what verify saw a package provide."""
     # pi adds a number to a command that two extensions register, and that name may change.
     seen = {**seen, "commands": [name for name in seen["commands"] if not re.search(r":\d+$", name)]}
     found = {kind: seen[kind] for kind in ("tools", "commands", "skills", "flags") if seen[kind]}

@@ -69,6 +69,10 @@ class Existing:
         parts += [section(("settings",), plain)] if plain else []
         return "\n".join(parts + [section(("settings", key), block) for key, block in blocks.items()])
 
+    def save_copies(self) -> list[Path]:
+        """Writes the copies that the config refers to, and returns where they are."""
+        return []
+
     def _add(self, package: dict[str, Any], name: str = "") -> None:
         name = name or name_for(parse_source(package["source"]), package.get("path"))
         while name in (*self.packages, "pi", "pibox", "node", "node_modules"):

@@ -10,6 +10,7 @@ from pibox.project.config import catalog
 from pibox.project.config.edit import Edit, Edited
 from pibox.project.config.editing import without
 from pibox.project.config.layer import Layer
+from pibox.project.config.merge import merged
 from pibox.project.config.project import Project
 from pibox.project.lock.pair import LockPair
 from pibox.project.lock.pinning import LockOptions, pin_with
@@ -67,6 +68,5 @@ def _untouched_defaults(entry: catalog.Entry | None, layer: Layer) -> list[KeyPa
     defaults = list(leaves({"settings": entry.content.get("settings", {})}))
     for preset in catalog.presets().values():
         defaults += [leaf for leaf in leaves(preset.content) if leaf[0][:2] == ("settings", entry.settings_key)]
-    return list(
-        dict.fromkeys(path for path, value in defaults if value != {} and value_at(layer.content, path) == value)
-    )
+    own = merged([layer.content])  # without any "..."
+    return list(dict.fromkeys(path for path, value in defaults if value != {} and value_at(own, path) == value))

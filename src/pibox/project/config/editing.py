@@ -14,7 +14,7 @@ from tomlkit.items import AbstractTable, Comment, Table, Whitespace
 
 from pibox.core.errors import BadInput
 from pibox.project.config.lines import dotted
-from pibox.project.config.merge import Content
+from pibox.project.config.merge import EARLIER, Content
 from pibox_entry.plan_settings import ABSENT, KeyPath, leaves, value_at, with_value
 
 WIDTH = 90
@@ -46,16 +46,22 @@ def _item(value: Any, width: int | None = WIDTH) -> Any:
     return tomlkit.item(value)
 
 
-def with_additions(text: str, additions: str, below: Content | None = None) -> str:
-    """Adds the keys and array items that are missing. A new array starts as a copy of the one in `below`."""
+def with_additions(text: str, additions: str, below: Content | None = None, earlier: Content | None = None) -> str:
+    """Adds the keys and array items that are missing from both the text and `below`, on which the file can rely.
+
+    `earlier` is all that the earlier layers give. A new array that would replace one of those starts with "...".
+    """
     for part in re.split(r"(?m)^(?=\[)", additions):
         before = wanted = tomllib.loads(text)
         for path, value in leaves(tomllib.loads(part)):
-            old = value_at(before, path)
-            start = value_at(below or {}, path) if old is ABSENT else old
-            if isinstance(value, list) and isinstance(start, list):
-                wanted = with_value(wanted, path, start + [item for item in value if item not in start])
-            elif start is ABSENT:
+            old, given = value_at(before, path), value_at(below or {}, path)
+            if old is ABSENT and isinstance(value, list) and isinstance(value_at(earlier or {}, path), list):
+                old = [EARLIER]
+            if isinstance(value, list) and isinstance(old, list):
+                there = [*old, *given] if EARLIER in old and isinstance(given, list) else old
+                if missing := [item for item in value if item not in there]:
+                    wanted = with_value(wanted, path, old + missing)
+            elif old is ABSENT and given is ABSENT:
                 wanted = with_value(wanted, path, value)
         if wanted != before:
             appended = f"{text.rstrip()}\n\n{part.strip()}\n".lstrip("\n")

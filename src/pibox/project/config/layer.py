@@ -4,6 +4,7 @@ import io
 import re
 import tomllib
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from pibox.core.errors import BadInput
 from pibox.core.files import read_limited
 from pibox.core.nesting import DEPTH_LIMIT, require_shallow
 from pibox.project.config.lines import KeyPath, line_of
-from pibox.project.config.merge import anchored
+from pibox.project.config.merge import anchored, merged
+from pibox_entry.plan_settings import value_at
 
 SIZE_LIMIT = 1  # MiB
 KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
@@ -40,6 +42,24 @@ class Layer:
     def place_of(self, path: KeyPath) -> str:
         line = line_of(self.text, path)
         return f"{self.file}:{line}" if line else str(self.file)
+
+
+def written_at(layers: Sequence[Layer], path: KeyPath) -> tuple[Layer | None, KeyPath]:
+    """Returns the file that gave the merged config this value, and the value's path in that file.
+
+    The two paths differ in an array with "...". For a missing key, the file is the one with most of its path.
+    """
+    if (depth := next((n for n, step in enumerate(path) if isinstance(step, int)), None)) is not None:
+        keys = tuple(map(str, path[:depth]))
+        items = value_at(merged(layer.content for layer in layers), keys)
+        item = items[int(path[depth])] if isinstance(items, list) else None
+        for layer in reversed(layers):
+            own = value_at(layer.content, keys)
+            if isinstance(own, list) and own != items and item in own:
+                return layer, [*keys, own.index(item), *path[depth + 1 :]]
+            if own == items:
+                return layer, path
+    return max(reversed(layers), key=lambda layer: layer.depth_of(path), default=None), path
 
 
 def read_layer(name: str, file: Path) -> Layer:

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pibox.project.config.mounts import VOLUME_NAME
 
 Content = dict[str, Any]
+EARLIER = "..."  # in an array, the items that the earlier layers gave
 # Keys that name a path on this machine. A * is any name, or any item of an array.
 PATH_KEYS = (
     "packages.*.source",
@@ -22,19 +23,30 @@ PATH_KEYS = (
 )
 
 
-def merged(contents: Iterable[Content], above: str = "") -> Content:
-    """Tables merge by key. Any other value replaces the one before, and so does any array but box.hide."""
+def merged(contents: Iterable[Content], above: tuple[str, ...] = ()) -> Content:
+    """Tables merge by key. Any other value replaces the one before, but an array can ask for that with "..."."""
     result: Content = {}
     for content in contents:
         for key, value in content.items():
-            kinds = {type(value), type(result.get(key))}
-            if kinds == {dict}:
-                result[key] = merged([result[key], value], f"{above}{key}.")
-            elif kinds == {list} and above + key == "box.hide":
-                result[key] = value + [path for path in result[key] if path not in value]
-            else:
+            old, path = result.get(key), (*above, key)
+            if isinstance(value, dict):
+                result[key] = merged([old if isinstance(old, dict) else {}, value], path)
+            elif not isinstance(value, list):
                 result[key] = value
+            elif not value or any(item != EARLIER for item in value):  # ["..."] is the same as no key
+                result[key] = spliced(old if isinstance(old, list) else [], value, path)
     return result
+
+
+def spliced(earlier: list[Any], own: list[Any], path: Sequence[object]) -> list[Any]:
+    """Returns the array at `path`, from the earlier layers' items and this layer's own."""
+    if EARLIER not in own:
+        return own + [item for item in earlier if item not in own] if tuple(path) == ("box", "hide") else own
+    # A setting can be a command line, in which a word may repeat. Elsewhere an item that both have counts once.
+    dropped = [EARLIER] if path[0] == "settings" else [EARLIER, *earlier]
+    place = own.index(EARLIER)
+    before, after = ([item for item in part if item not in dropped] for part in (own[:place], own[place:]))
+    return [*before, *earlier, *after]
 
 
 def anchored(content: Content, folder: Path) -> Content:
@@ -48,7 +60,7 @@ def _anchored(node: Any, steps: list[str], key: str, folder: Path) -> Any:
     if not steps:
         return _absolute(node, key, folder) if isinstance(node, str) and node.strip() else node
     if isinstance(node, list) and steps[0] == "*":
-        return [_anchored(item, steps[1:], key, folder) for item in node]
+        return [item if item == EARLIER else _anchored(item, steps[1:], key, folder) for item in node]
     if isinstance(node, dict):
         return {k: _anchored(v, steps[1:], key, folder) if steps[0] in ("*", k) else v for k, v in node.items()}
     return node
