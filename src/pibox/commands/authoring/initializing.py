@@ -1,8 +1,13 @@
 """`pibox init`."""
 
 import os
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from pathlib import Path
 
+from pibox.commands.authoring.detection import detect
+from pibox.commands.authoring.detection.config_text import config_text
+from pibox.commands.authoring.detection.findings import Detected
 from pibox.commands.authoring.existing_pi import Existing
 from pibox.core import resources
 from pibox.core.errors import BadInput
@@ -11,10 +16,19 @@ from pibox.project.config import catalog
 from pibox.project.config.edit import Edit, Edited, ignoring_local_file
 from pibox.project.config.editing import with_additions
 from pibox.project.trust import following
+from pibox.project.trust.approvals import keys_in
 from pibox.project.workspace import Workspace
 
 
-def init(workspace: Workspace, layer: str, presets: list[str], source: str | None) -> Edited:
+@dataclass
+class Initialized(Edited):
+    detected: Detected = field(default_factory=Detected)
+    needs_approval: list[str] = field(default_factory=list)  # the keys that the project's own files led to
+
+
+def init(
+    workspace: Workspace, layer: str, presets: list[str], source: str | None, *, empty: bool = False
+) -> Initialized:
     file = workspace.layer_files[layer]
     if os.path.lexists(file):
         raise BadInput(
@@ -24,14 +38,20 @@ def init(workspace: Workspace, layer: str, presets: list[str], source: str | Non
         raise BadInput("usage", f"There is no preset {unknown[0]}.", f"Choose from: {', '.join(catalog.presets())}")
     before, text = trust.as_written(workspace), (resources.TEMPLATES / "pibox.toml").read_text("utf-8")
     edit, existing = Edit(before, layer), Existing(source, workspace, layer) if source else None
-    text = with_additions(text, existing.text) if existing else text
-    have = {catalog.entry_for(each.origin) for each in edit.applied(before, text).config.packages.values()}
+    detected = detect(before) if layer == "project" and not empty else Detected()
+    personal = (each.content for each in before.layers if each.name == "personal")
+    extended = partial(with_additions, earlier=next(personal, {}))
+    additions = [existing.text] if existing else []
+    copied = edit.applied(before, reduce(extended, additions, text))
+    have = {catalog.entry_for(each.origin) for each in copied.config.packages.values()}
     entries = [entry for name in presets for entry in catalog.with_included(catalog.presets()[name])]
-    for entry in entries:
-        if entry not in have:
-            text = with_additions(text, entry.text)
+    additions += [entry.text for entry in entries if entry not in have]
+    # Only what the user asked for is approved. Anyone may have written the project's files.
+    asked_for = edit.applied(before, reduce(extended, additions, text))
+    text = reduce(extended, additions, text + config_text(detected))
     after = edit.applied(before, text)
-    done = Edited([file], notes=[*(existing.notes if existing else ()), *(e.advice for e in entries if e.advice)])
+    done = Initialized([file], detected=detected, needs_approval=keys_in(following.of_edit(asked_for, after).lines))
+    done.notes = [*detected.notes, *(existing.notes if existing else ()), *(e.advice for e in entries if e.advice)]
     own = next(each.content for each in after.layers if each.name == layer)
     done.packages = {name: package.get("expect", {}) for name, package in own.get("packages", {}).items()}
     changes = ignoring_local_file(workspace.root) if layer == "project" else []
@@ -39,7 +59,7 @@ def init(workspace: Workspace, layer: str, presets: list[str], source: str | Non
     # The agent may have written a settings.json that is in the workspace.
     is_agents = existing and (workspace.holds(existing.file) or existing.file.is_relative_to(workspace.root))
     if layer == "project" and not is_agents:
-        move = following.of_edit(before, after)
+        move = following.of_edit(before, asked_for)
         done.approved, changes = move.lines, [*changes, *following.approval_changes(workspace, move)]
     file_changes.commit(workspace, [*edit.changes(text), *changes])
     return done
