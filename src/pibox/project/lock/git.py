@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,10 +71,17 @@ def _mirror(source: Git) -> Iterator[Path]:
     mirror = cache_folder() / "git" / hashlib.sha256(source.url.encode()).hexdigest()[:24]
     with flock(mirror.with_suffix(".lock"), source.url):
         if not (mirror / "info/attributes").exists():
-            (mirror / "info").mkdir(parents=True, exist_ok=True)
-            _git(mirror, "init", "--bare", "--template=")
-            (mirror / "info/attributes").write_text(ATTRIBUTES)
+            _create(mirror)
         yield mirror
+
+
+def _create(mirror: Path, *options: str) -> None:
+    """Starts the mirror afresh. The attributes file marks a complete mirror, so it goes first and comes last."""
+    (mirror / "info/attributes").unlink(missing_ok=True)
+    shutil.rmtree(mirror, ignore_errors=True)
+    (mirror / "info").mkdir(parents=True, exist_ok=True)
+    _git(mirror, "init", "--bare", "--template=", *options)
+    (mirror / "info/attributes").write_text(ATTRIBUTES)
 
 
 def _commit(mirror: Path, name: str) -> str:
@@ -82,13 +90,24 @@ def _commit(mirror: Path, name: str) -> str:
 
 def _fetch(mirror: Path, source: Git, *refspecs: str) -> None:
     log.info("Fetching %s", source.url)
-    done = _git(mirror, "fetch", "--quiet", "--prune", "--no-tags", "--", source.url, *refspecs, check=False)
+    fetch = ["fetch", "--quiet", "--prune", "--no-tags", "--", source.url, *refspecs]
+    done = _git(mirror, *fetch, check=False)
+    if done.status and re.search(r"sha-?256", done.stderr_tail, re.I) and (wanted := _other_format(mirror, source)):
+        _create(mirror, f"--object-format={wanted}")
+        done = _git(mirror, *fetch, check=False)
     if done.status:
         raise StepFailed(
             "git",
             f"git could not fetch {source.url}: {done.stderr_tail}",
             f"See whether this works: git ls-remote {source.url}",
         )
+
+
+def _other_format(mirror: Path, source: Git) -> str | None:
+    """Returns the hash that names the remote's objects, if the mirror uses another. git cannot fetch across the two."""
+    first_name = _git(mirror, "ls-remote", "--", source.url, check=False).text.partition("\t")[0]
+    remotes = {40: "sha1", 64: "sha256"}.get(len(first_name))
+    return remotes if remotes != _git(mirror, "rev-parse", "--show-object-format").text else None
 
 
 def _git(mirror: Path, *arguments: str, check: bool = True, stdout: IO[bytes] | None = None) -> process.Done:
