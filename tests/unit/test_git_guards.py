@@ -189,9 +189,10 @@ MEASURE = """
 import contextlib, pathlib, resource
 from pibox.core.errors import StepFailed
 from pibox.project.workspace import Workspace
-from pibox.targets.container.mounts import git, git_watch
+from pibox.targets.container.mounts import git, git_watch, users_git
 workspace = Workspace(pathlib.Path.cwd(), None)
-git.config_for_box(workspace, git.look(workspace))
+git.look(workspace)
+users_git.settings_in(workspace.root)
 git_watch.begin(workspace)
 git.tracked(workspace, [".env"], ignore_failure=True)
 print(max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) // 1024)
@@ -211,3 +212,13 @@ def test_a_config_that_includes_too_much_is_reported(root):
     write_files(root, {".git/a": "[include]\n" + "path = b\n" * 1000, ".git/b": f"[a]\nb = {'x' * 100_000}\n"})
     git_in(root, "config", "include.path", "a")
     assert changed() == [".git, which cannot be read"]
+
+
+def test_worktrees_with_relative_paths_are_mounted_like_the_others(root, tmp_path):
+    for folder in (root / "trees/inner", tmp_path / "outer"):
+        git_in(root, "worktree", "add", folder)
+        own = root / ".git/worktrees" / folder.name
+        (own / "gitdir").write_text(os.path.relpath(folder / ".git", own) + "\n")
+        (folder / ".git").write_text(f"gitdir: {os.path.relpath(own, folder)}\n")
+    assert {path for path in mounts_of(root) if "/.git/worktrees" in path} == {f"{root}/.git/worktrees/outer"}
+    assert mounts_of(tmp_path / "outer").items() >= {(f"{root}/.git", False), (f"{root}/.git/worktrees/outer", False)}

@@ -39,6 +39,12 @@ class Repository(NamedTuple):
     common: str | None  # the one that its worktrees share
     settings: list[tuple[str, str]]  # that git in the box needs
     notes: list[str]
+    without_lfs_hook: list[str]  # the git folders whose pre-push hook does not run Git LFS
+
+    @property
+    def is_there(self) -> bool:
+        """Whether the workspace has a .git, even one that cannot be used."""
+        return bool(self.own or self.notes)
 
 
 def records(folder: str, mode: str) -> list[tuple[str, str]]:
@@ -82,7 +88,8 @@ def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
         notes.append(
             ".git points to a repository that does not point back to this folder, so that repository is not mounted."
         )
-    return Repository(mounts, dict(output).get(" own"), dict(output).get(" common"), settings, notes)
+    without_lfs_hook = [path for kind, path in output if kind == " no-lfs" and path.isprintable()]
+    return Repository(mounts, dict(output).get(" own"), dict(output).get(" common"), settings, notes, without_lfs_hook)
 
 
 def tracked(workspace: Workspace, paths: list[str], *, ignore_failure: bool = False) -> list[str]:
@@ -100,7 +107,7 @@ def tracked(workspace: Workspace, paths: list[str], *, ignore_failure: bool = Fa
 
 def _tracked(folder: str, paths: list[str]) -> tuple[list[str], str | None]:
     """Returns the files, and the reason if git failed."""
-    command = ["sh", "-c", _memory_limit(1024) + LIST_TRACKED, "sh", folder, *paths]
+    command = ["sh", "-c", memory_limit(1024) + LIST_TRACKED, "sh", folder, *paths]
     try:
         done = machine.current().run(command, timeout=TIME_LIMIT, check=False)
     except process.TimedOut:
@@ -108,7 +115,7 @@ def _tracked(folder: str, paths: list[str]) -> tuple[list[str], str | None]:
     return os.fsdecode(done.stdout).split("\0")[:-1], done.stderr_tail if done.status else None
 
 
-def _memory_limit(mebibytes: int) -> str:
+def memory_limit(mebibytes: int) -> str:
     """Returns a line of sh that keeps git from loading a huge file. macOS enforces only the limit on one allocation."""
     return f"ulimit -d {mebibytes * 1024} 2>/dev/null; export GIT_ALLOC_LIMIT={mebibytes // 2}m\n"
 
@@ -125,7 +132,7 @@ def config_for_box(workspace: Workspace, repository: Repository) -> str:
 
 def _identity(folder: str) -> dict[str, str]:
     """Returns the user's git name and email in this folder, which an includeIf may change."""
-    git = ["sh", "-c", _memory_limit(128) + 'exec git "$@"', "sh"]
+    git = ["sh", "-c", memory_limit(128) + 'exec git "$@"', "sh"]
     ask = [*git, "-C", folder, "config", "--show-scope", "-z", "--get-regexp", r"^user\.(name|email)$"]
     try:
         words = process.run(ask, cwd="/", timeout=TIME_LIMIT, check=False).text.split("\0")

@@ -47,11 +47,23 @@ watch() {
     done
 }
 
+has_lfs_hook() {
+    [ -f "$1/hooks/pre-push" ] && [ -x "$1/hooks/pre-push" ] &&
+        head -c 65536 "$1/hooks/pre-push" | grep -q '^[^#]*git[ -]lfs pre-push'
+}
+
+# Nothing reads this record. It makes `up` look at git in the box again when one of these files changes.
+mark_changes() {
+    [ "$mode" = look ] && [ -n "$common" ] || return 0
+    say marks "$(ls -dln "$common"/hooks/* "$common/objects/info/alternates" "$workspace/.gitattributes")"
+}
+
 # Each folder on the way to the hooks is a mount too, or it could be renamed and made anew.
 guard() {
     mount rw "$1"
     [ "$mode" != prepare ] || [ -e "$1/hooks" ] || [ -L "$1/hooks" ] || mkdir "$1/hooks"
     if is_plain "$1/hooks"; then mount ro "$1/hooks"; else say open "$1/hooks"; fi
+    [ "$mode" = watch ] || has_lfs_hook "$1" || say no-lfs "$1"
     watch "$1"
     submodules "$1/modules"
 }
@@ -84,7 +96,8 @@ main_worktree() {
     for each in "$1"/worktrees/*; do
         is_plain "$each" || continue
         watch "$each"
-        case $(first_line "$each/gitdir") in "$workspace"/* | "") continue ;; esac
+        back=$(first_line "$each/gitdir")
+        case $back in "$workspace"/* | "") continue ;; /*) ;; *) ! is_inside "$(from "$each" "${back%/.git}")" || continue ;; esac
         [ -e "$each/locked" ] || [ ! -e "$(cd "$each" && realpath "$(first_line gitdir)")" ] || { mount ro "$each"; say foreign "$each"; }
     done
 }
@@ -122,7 +135,7 @@ is_linked_worktree() {
 }
 
 main() {
-    dot_git=$workspace/.git
+    dot_git=$workspace/.git common=
     if is_plain "$dot_git"; then
         say own "$dot_git"
         main_worktree "$dot_git"
@@ -142,6 +155,7 @@ main() {
     elif [ -e "$dot_git" ] || [ -L "$dot_git" ]; then
         say stranger "$dot_git"
     fi
+    mark_changes
     say end ""
 }
 

@@ -49,7 +49,8 @@ class MountPlan(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(repr(self[1:]).encode()).hexdigest()
+        mounted = self.repository._replace(without_lfs_hook=[])  # a running box can be told of a new hook
+        return hashlib.sha256(repr((mounted, self.private, self.hidden)).encode()).hexdigest()
 
     @property
     def masked(self) -> list[str]:
@@ -71,6 +72,11 @@ class MountPlan(NamedTuple):
     def git_excludes(self) -> str:
         """A gitignore for the hidden paths. Without it, `git add -A` in the box would stage them as empty files."""
         return "\n".join("/" + re.sub(r"[\\\[ ]", r"\\\g<0>", path) for path in self.hidden)
+
+    def with_masks_of(self, box: Box) -> MountPlan:
+        """Adds the paths that a busy box still hides, although the config no longer does."""
+        kept = (path.removeprefix(f"{self.workspace.folder}/") for path in _masks(box))
+        return self._replace(hidden=self.hidden | {path: "file" for path in kept if path not in self.hidden})
 
     def mounts(self) -> list[Mount]:
         """Returns the workspace as a container may see it. No container gets the workspace in any other way."""

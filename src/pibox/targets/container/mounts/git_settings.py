@@ -1,0 +1,137 @@
+"""The git settings of a box: those of the user's that are data, and those that the box's mounts call for."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pibox.core.errors import BadInput
+from pibox.project.approved import ApprovedProject
+from pibox.project.config.mounts import parse_mount
+from pibox.targets.container.mounts import git_signing, users_git
+from pibox.targets.container.mounts.users_git import Reach, Setting
+from pibox.targets.container.mounts.workspace_mounts import MountPlan
+from pibox_entry import git_files
+
+# A variable holds 128 KiB, and so does the whole command that creates a container on a host.
+SETTINGS_LIMIT = 8 * 2**10
+FILES_LIMIT = 64 * 2**10
+FILTER_LIMIT = 50
+# For each setting that names a file: the name of the box's copy, and the file that git reads by default.
+FILES = {
+    "core.excludesfile": ("gitignore", "ignore"),
+    "core.attributesfile": ("gitattributes", "attributes"),
+    "commit.template": ("gitmessage", None),
+    "gpg.ssh.allowedsignersfile": ("gitsigners", None),
+}
+LFS_HOOKS = "/opt/pibox/git-hooks/config"
+
+
+class GitSettings(NamedTuple):
+    settings: dict[str, str]
+    files: dict[str, bytes]  # by the setting that names each
+    notes: list[str]
+    variables: dict[str, str]  # all of it, in the form that pibox_entry.git_files reads
+
+    @property
+    def for_checks(self) -> dict[str, Any]:
+        digests = {key: hashlib.sha256(content).hexdigest() for key, content in self.files.items()}
+        return {"settings": self.settings, "files": digests, "notes": self.notes}
+
+
+def for_box(project: ApprovedProject, mount_plan: MountPlan) -> GitSettings:
+    found, failure = users_git.settings_in(project.workspace.root)
+    users, reach = {each.key: each for each in found if each.is_users}, _reach(project, mount_plan)
+    settings = {key: users[key].value for key in users_git.DATA_KEYS if key in users}
+    settings |= git_signing.settings_for_box(users, reach, has_agent=project.ssh.keys == "agent")
+    if len(_config(settings.items()).encode()) > SETTINGS_LIMIT:
+        message = "The git settings that pibox copies into a box are over the limit of 8 KiB."
+        raise BadInput("git", message, "Shorten the longest values in `git config --global --list`.")
+    settings |= _required_filters(found)
+    files, notes = _files(users, reach)
+    if excludes := mount_plan.git_excludes:  # last, so that no pattern of the user's takes them back
+        files["core.excludesfile"] = files.get("core.excludesfile", b"") + f"\n{excludes}\n".encode()
+    settings |= {key: f"{git_files.FOLDER}/{FILES[key][0]}" for key in files}
+    if failure:
+        notes.append(f"The box has none of your git settings, because git could not list them: {failure}")
+    if "core.hookspath" in users:
+        notes.append(f"Your global git hooks in {users['core.hookspath'].value} do not run in the box.")
+    return GitSettings(settings, files, notes, _variables(settings, files, mount_plan))
+
+
+def _reach(project: ApprovedProject, mount_plan: MountPlan) -> Reach:
+    root = project.workspace.root
+    writable = [root]  # also with --host, since a box on this machine may have the same workspace
+    if not project.workspace.remote:
+        granted = (each for each in map(parse_mount, project.config.box.mounts) if not each.is_volume)
+        writable += [project.path_there(each.source) for each in granted if not each.read_only]
+        writable += [Path(each.source) for each in mount_plan.repository.mounts] + [project.workspace.folder]
+    return Reach(root, writable, [root / path for path in (*mount_plan.hidden, *mount_plan.private)])
+
+
+def _files(users: dict[str, Setting], reach: Reach) -> tuple[dict[str, bytes], list[str]]:
+    """Returns the files that are not empty, and a note for each that is left out."""
+    files, notes = {}, []
+    for key, (_, default) in FILES.items():
+        setting = users.get(key) or (users_git.default_file(default) if default else None)
+        try:
+            if setting and (content := users_git.named_file(setting, reach)):
+                files[key] = content
+        except users_git.NotCopied as reason:
+            assert setting
+            notes.append(f"git in the box goes without your {key}, {setting.value}, because {reason}.")
+    return files, notes
+
+
+def _required_filters(found: list[Setting]) -> dict[str, str]:
+    """Makes git refuse a file whose filter the box lacks. By default, git would commit that file unfiltered."""
+    filters: dict[str, dict[str, str]] = {}
+    for each in found:
+        if match := re.fullmatch(r"filter\.(.{1,64})\.(\w+)", each.key):
+            filters.setdefault(match[1], {})[match[2]] = each.value
+    settings = {}
+    for name, commands in list(filters.items())[:FILTER_LIMIT]:
+        if name != "lfs" and (commands.get("clean") or commands.get("process")):  # the image sets up Git LFS
+            settings[f"filter.{name}.required"] = "true"
+            if not commands.get("process") and commands.get("smudge", "") in ("", "cat"):
+                settings[f"filter.{name}.smudge"] = "cat"  # a required filter must work in both directions
+    return settings
+
+
+def _variables(settings: dict[str, str], files: dict[str, bytes], mount_plan: MountPlan) -> dict[str, str]:
+    named = {FILES[key][0]: content for key, content in files.items()}
+    entries = [*settings.items(), *mount_plan.repository.settings]
+    if folders := mount_plan.repository.without_lfs_hook:
+        named["gitlfs"] = _config(each for folder in folders for each in _lfs_hook(folder)).encode()
+        entries.append(("include.path", f"{git_files.FOLDER}/gitlfs"))
+    packed = git_files.pack(named)
+    if len(packed) > FILES_LIMIT:
+        largest = max(files, key=lambda key: len(files[key]), default="")
+        message = "The files that your git settings name are over the limit of 48 KiB after compression."
+        raise BadInput("git", message, f"Shorten the largest of them, which is your {largest}.")
+    return {"PIBOX_GITCONFIG": _config(entries), "PIBOX_GITFILES": packed}
+
+
+def _lfs_hook(git_folder: str) -> list[tuple[str, str]]:
+    """Git LFS uploads from a hook, which it cannot install in a read-only folder. So the image has one.
+
+    git skips an include that does not exist, and this path exists only once the repository has LFS objects.
+    """
+    objects = f"{git_folder}/lfs/objects"
+    once_used = objects + "/.." * objects.count("/") + LFS_HOOKS
+    pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", git_folder)
+    return [(f"includeIf.gitdir:{each}.path", once_used) for each in (pattern, f"{pattern}/worktrees/")]
+
+
+def _config(entries: Iterable[tuple[str, str]]) -> str:
+    lines = []
+    for key, value in entries:
+        section, *subsection, name = key.split(".")
+        header = f"{section} {_quoted('.'.join(subsection))}" if subsection else section
+        lines.append(f"[{header}] {name} = {_quoted(value)}")
+    return "\n".join(lines)
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
