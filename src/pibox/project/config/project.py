@@ -14,7 +14,7 @@ from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.project.config import values
 from pibox.project.config.explain import explain
-from pibox.project.config.layer import HINT, Layer, read_layer
+from pibox.project.config.layer import HINT, Layer, read_layer, written_at
 from pibox.project.config.lines import KeyPath, dotted
 from pibox.project.config.merge import merged
 from pibox.project.config.schema import Config, Ssh
@@ -145,13 +145,9 @@ def project_of(workspace: Workspace, layers: tuple[Layer, ...], readings: Readin
     return project
 
 
-def layer_of(layers: tuple[Layer, ...], path: KeyPath) -> Layer | None:
-    """Returns the file that sets this key, or else the one that has most of its path."""
-    return max(reversed(layers), key=lambda layer: layer.depth_of(path), default=None)
-
-
 def _sentence(layers: tuple[Layer, ...], path: KeyPath, problem: str) -> str:
-    place = f"{layer.place_of(path)}: " if (layer := layer_of(layers, path)) else ""
+    layer, path = written_at(layers, path)
+    place = f"{layer.place_of(path)}: " if layer else ""
     return f"{place}{dotted(path)} {problem}{'' if problem.endswith('?') else '.'}"
 
 
