@@ -10,6 +10,7 @@ from devtools.programs import devcontainer, from_conda
 from tests.support.packages import AWKWARD
 from tests.support.project import docker, package, run, write_files
 from tests.support.servers import eventually, free_port, serving
+from tests.support.services import postgres_image, postgres_service
 
 pytestmark = pytest.mark.matrix
 
@@ -64,6 +65,26 @@ def test_compose(exporting):
         compose("down", "--volumes")
     assert docker("volume", "ls", "--quiet", f"--filter=name={exporting.volume}")
     exporting.json("verify", "--container", container, status=3)
+
+
+def test_compose_starts_the_box_after_its_services(idle):
+    def compose(*words):
+        return run(from_conda("docker-compose"), *words, cwd=idle.root, env=idle.env).stdout
+
+    web = "[services.web]\nrun = 'id -un >/data/who; python3 -m http.server -d /data'\ndata = '/data'\n"
+    reach = "(: </dev/tcp/127.0.0.1/5432) && curl -sf localhost:8000/who >~/created"
+    box = f"[box]\non_create = ['{reach}']\nshm = '300m'\npids = 500\nports = [{free_port()}]\n"
+    idle.local(f"{box}{postgres_service(postgres_image())}{web}ready = 'curl -sf localhost:8000/who'\n")
+    idle.env["TZ"] = "Asia/Tokyo"
+    exported(idle, "compose", "compose.yaml")
+    try:
+        compose("up", "--detach", "--wait")
+        passes(idle, container := compose("ps", "--quiet", "box").strip())
+        assert docker("exec", container, "sh", "-c", "cat ~developer/created; echo $TZ") == "developer\nAsia/Tokyo"
+        limits = docker("inspect", "--format={{.HostConfig.ShmSize}} {{.HostConfig.PidsLimit}}", container)
+        assert limits == f"{300 * 2**20} 500"
+    finally:
+        compose("down", "--volumes")
 
 
 def test_devcontainer(exporting):
@@ -132,7 +153,9 @@ def test_kubernetes(idle, tmp_path):
     box, user = pod["containers"][0], "{runAsUser}:{runAsGroup}".format(**pod["securityContext"])
     variables = {each["name"]: each.get("value", "hunter2").replace("$$", "$") for each in box["env"]}
     assert box["env"][-1]["valueFrom"] == {"secretKeyRef": {"name": idle.container, "key": "THE_KEY"}}
-    claims = [f"--volume={idle.container}-{each['name']}:{each['mountPath']}:nocopy" for each in box["volumeMounts"]]
+    assert pod["volumes"] == [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(2**30)}}]
+    claimed = [each for each in box["volumeMounts"] if each["name"] != "shm"]
+    claims = [f"--volume={idle.container}-{each['name']}:{each['mountPath']}:nocopy" for each in claimed]
     prepare = "chown 0:1000 /workspace /home/developer; chmod 2775 /workspace /home/developer"
     docker("run", "--rm", *claims, "--entrypoint=sh", idle.image, "-c", prepare)
     options = [f"--user={user}", "--cap-drop=ALL", "--security-opt=no-new-privileges", f"--workdir={box['workingDir']}"]

@@ -8,6 +8,7 @@ import hashlib
 import io
 import itertools
 import json
+import os
 import re
 import shutil
 import socket
@@ -25,6 +26,8 @@ from pibox.core import resources
 from pibox.core.paths import BOX_HOME
 from pibox.core.process import Done
 from pibox.system.machine import Machine
+from pibox.targets.container.services.copies import COPY
+from pibox.targets.container.volume.backup import DATA
 from pibox.targets.container.volume.helper import PYTHON
 
 INFO = {"ServerVersion": "28.5.2", "OperatingSystem": "Debian", "Architecture": "x86_64", "Name": "laptop"}
@@ -77,13 +80,29 @@ class FakeMachine(Machine):
         self.commands.append(list(command))
         if command[0] != "docker":
             return super().spawn(command, **options)
+        if command[1] == "exec" and (service := next(filter(None, map(self.engine.service, command)), None)):
+            is_ready = service["Name"].rpartition("-service-")[2] not in self.engine.unready
+            return super().spawn(["sh", "-c", "true" if is_ready else "echo no response; exit 2"], **options)
         if command[1] != "run":
             output = self.engine.log if command[1] == "logs" else NO_LOGINS if "auth.json" in str(command) else ""
             return super().spawn(["printf", "%s", output], **options)
         helper = self.engine.container(self.engine.cli("create", *command[2:]))
         self.engine.cli("start", helper["Id"])
         home = next(mount["Name"] for mount in helper["Mounts"] if mount["Destination"] == BOX_HOME)
-        return super().spawn(_outside_a_container(helper["Config"]["Cmd"][3:], self.engine.folder_of(home)), **options)
+        command = _outside_a_container(helper["Config"]["Cmd"][3:], self.engine.folder_of(home))
+        return super().spawn(self._with_service_data(command, helper["Mounts"]), **options)
+
+    def _with_service_data(self, command, mounts):
+        """A backup reads copies of the services' volumes, and an upgrade writes to the volume that is to be a copy."""
+        folders = {each["Destination"]: self.engine.folder_of(each["Name"]) for each in mounts if "Name" in each}
+        if COPY in folders:
+            return [word.replace(COPY, str(folders[COPY])) for word in command]
+        if not (data := [each for path, each in folders.items() if path.startswith(f"{DATA}/")]):
+            return command
+        top = f"/tmp/fake-backup-{os.urandom(8).hex()}"
+        copy = "".join(f"cp -a '{each}' {top}/services/{each.name.rpartition('-data-')[2]}; " for each in data)
+        script = f'mkdir -p {top}/services; trap "rm -rf {top}" EXIT; {copy}"$@"'
+        return ["sh", "-ec", script, "sh", *(word.replace(DATA, top) for word in command)]
 
     def connect(self, command):
         ours, theirs = socket.socketpair()
@@ -137,11 +156,17 @@ class FakeEngine:
         self.work = {}  # the command that someone runs in a container, by the container's id
         self.lost_mounts = set()  # as (container id, path)
         self.drops_nested_mounts = False
+        self.pulled = {}  # the id of each service's image, by its name. No registry has one named `missing`
+        self.unready, self.crashing = set(), set()  # services, by their names in the config
         self.refuses_start = lambda container: False
         self.report = {"changes": [], "notes": [], "problems": []}
 
     def container(self, name):
         return next((each for each in self.containers if name in (each["Id"], each["Name"][1:])), None)
+
+    def service(self, name):
+        found = self.container(name)
+        return found if found and "unless-stopped" in found["HostConfig"]["Options"].get("restart", ()) else None
 
     def folder_of(self, volume):
         (self.folder / volume).mkdir(parents=True, exist_ok=True)
@@ -160,7 +185,8 @@ class FakeEngine:
             case "GET", "_ping" | "info":
                 return self.info
             case "GET", "images", name, "json":
-                return _found(_image(name))
+                pulled = name in self.pulled and {"Id": self.pulled[name], "RepoTags": [name], "RepoDigests": []}
+                return _found(pulled or _image(name))
             case "GET", "images", "json":
                 return []
             case "POST", "images", _, "tag":
@@ -182,6 +208,8 @@ class FakeEngine:
             case "POST", "containers", name, action:
                 self.cli(action, name)
             case "DELETE", "containers", name:
+                if any(self.service(each["Id"]) and self._network_owner(each) == name for each in self.containers):
+                    raise Refused("it has dependent containers")  # as on Podman
                 self.events.append(("remove", self.container(name)["Name"][1:]))
                 self.containers.remove(removed := self.container(name))
                 for mount in removed["Mounts"] if given.get("v") == "True" else ():
@@ -208,8 +236,14 @@ class FakeEngine:
     def _logs(self, *_):
         return self.log
 
-    def _pull(self, *_):
-        return ""
+    def _pull(self, _, name):
+        if name == "missing":
+            raise Refused("pull access denied")
+        if not _image(name):
+            self.pulled[name] = f"sha256:{hashlib.sha256(name.encode()).hexdigest()}"
+
+    def _network_owner(self, container):
+        return container["HostConfig"]["NetworkMode"].partition("container:")[2]
 
     def _version(self, *_):
         return self.info["ServerVersion"]
@@ -294,7 +328,10 @@ class FakeEngine:
     def _start(self, _, name):
         if self.refuses_start(self.container(name)):
             raise Refused("the container cannot start")
+        if self.service(name) and not self.container(self._network_owner(self.container(name)))["State"]["Running"]:
+            raise Refused("cannot join the network of a container that is not running")
         container = self._change("start", name, "running")
+        container["RestartCount"] = 3 if container["Name"].rpartition("-service-")[2] in self.crashing else 0
         container["State"]["StartedAt"] = datetime.fromtimestamp(next(NUMBERS), UTC).isoformat()
         self.lost_mounts = {(owner, path) for owner, path in self.lost_mounts if owner != container["Id"]}
         if self.drops_nested_mounts:

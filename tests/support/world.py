@@ -139,9 +139,15 @@ class World:
         with _before_each_step(interrupt):
             return self.project.pibox(*arguments, status=None)
 
+    def strangers(self):
+        """Returns the containers other than the box and its services."""
+        own = f"/{self.project.container}-service-"
+        others = (each for each in self.engine.containers if each is not self.project.box)
+        return [each for each in others if not each["Name"].startswith(own)]
+
     def leftovers(self):
         """Returns whatever is neither a box, nor one of its volumes, nor a file that pibox keeps."""
-        containers = [each["Name"] for each in self.engine.containers if each is not self.project.box]
+        containers = [each["Name"] for each in self.strangers()]
         volumes = [name for name in self.engine.volumes if not name.startswith(self.project.container)]
         files = [
             path

@@ -35,6 +35,12 @@ PLAIN = tar_of(
 BACKUP = archive.header(len(PLAIN), zlib.crc32(PLAIN)) + PLAIN
 
 
+def with_data(*members):
+    folders = [(name, tarfile.DIRTYPE, "") for name in ("home", "services/db")]
+    plain = tar_of(folders[0], ("home/a", LINK, "/etc"), folders[1], *members)
+    return archive.header(len(plain), zlib.crc32(plain), 2) + plain
+
+
 def check(tmp_path, content):
     (tmp_path / "file").write_bytes(content)
     return archive.check(tmp_path / "file")
@@ -52,7 +58,7 @@ REFUSED = {
     "plain, cut in a file": (PLAIN[:1500], "unexpected end"),
     "plain, cut between files": (PLAIN[:3072], "truncated"),
     "plain, a header damaged": (PLAIN.replace(b"./b", b"./B"), "damaged"),
-    "newer": (BACKUP.replace(b"format=1", b"format=2"), "newer pibox"),
+    "newer": (BACKUP.replace(b"format=1", b"format=3"), "newer pibox"),
     "no tar": (b"hello" * 1000, "not a tar file"),
     "empty": (b"", "not a tar file"),
     "no files": (tar_of(), "no files"),
@@ -66,6 +72,15 @@ REFUSED = {
         tar_of(("a", LINK, "/etc"), ("b", HARD, "a"), ("b/x", FILE, b"")),
         "points outside",
     ),
+    "a service's file outside its part": (with_data(("services/db/../x", FILE, b"")), "points outside"),
+    "a part of no kind": (with_data(("./services/db/x", FILE, b"")), "neither the home"),
+    "a service's folder as a link": (with_data(("services/web", LINK, "/etc")), "would replace"),
+    "a hard link to another part": (with_data(("services/db/x", HARD, "home/a")), "points outside"),
+    "through a link in a part": (
+        with_data(("services/db/a", LINK, "/etc"), ("services/db/a/x", FILE, b"")),
+        "points outside",
+    ),
+    "a part in two pieces": (with_data(("home/a/x", FILE, b"")), "damaged"),
     "a device": (tar_of(("a", tarfile.CHRTYPE, "")), "device"),
 }
 

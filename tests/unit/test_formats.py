@@ -1,6 +1,7 @@
 """What a release stored opens in every later one. The files under fixtures/formats are never changed."""
 
 import json
+import os
 import shutil
 import tarfile
 import tomllib
@@ -98,6 +99,13 @@ def test_backup_1():
     assert archive.check(FORMATS / "1/backup.tar").owner == (501, 20)
     with tarfile.open(FORMATS / "1/backup.tar") as tar:
         assert tar.extractfile("./.pi/agent/pibox/record.json").read() == (FORMATS / "1/record.json").read_bytes()
+
+
+def test_backup_2(fake):
+    fake.machine.ids = os.getuid(), os.getgid()
+    assert fake.json("restore", FORMATS / "2/backup.tar")["services"] == ["db"]
+    assert (fake.engine.folder_of(fake.volume) / ".pi/agent/notes").read_text() == "home"
+    assert (fake.engine.folder_of(f"{fake.container}-data-db") / "base/rows").read_text() == "data"
 
 
 def test_record_1_undoes_all_that_it_names(home):

@@ -12,9 +12,10 @@ from pibox.cli.render.console import Result
 from pibox.cli.tasks import box as box_tasks
 from tests.support.homes import snapshot
 from tests.support.packages import declare
-from tests.support.project import write_files
+from tests.support.project import run, write_files
 
 HOME = {".pi/agent/settings.json": {"mine": 1}, "notes/a": "months", "b": "of work"}
+IN_BACKUP = ("./notes/a", "home/notes/a")
 OTHER_PI = {"settings.json": {"theirs": 2}, "skills/one/SKILL.md": "One.", "sessions/x/a.jsonl": "{}"}
 
 
@@ -35,9 +36,11 @@ CASES = {
     "native": Case("up --native", "untouched", "new install"),
     "native upgrade": Case("upgrade --native --package x", "lock is unchanged", "upgrade was completed"),
 }
-
-
-SLOW = ("upgrade", "native", "native upgrade")
+CASES |= {f"{name} with services": CASES[name] for name in ("restore", "recreate", "down")}
+SERVICES = (
+    "[services.db]\nimage = 'postgres'\ndata = '/d'\nready = 'x'\n[services.web]\nrun = 'x'\ndata = '/d'\nready = 'x'\n"
+)
+SLOW = ("upgrade", "native", "native upgrade", *(name for name in CASES if name.endswith("with services")))
 
 
 @pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.matrix] if name in SLOW else []) for name in CASES])
@@ -46,6 +49,7 @@ def case(request, world, monkeypatch):
     monkeypatch.setattr(box_tasks, "verified", lambda _: Result())
     project, case = world.project, CASES[request.param]
     config = "[box]\nhide = ['.env']\nprivate = ['build']\n" + declare("x", source="npm:x")
+    config += SERVICES if request.param.endswith("with services") else ""
     project.configure(config, {".env": "KEY=1"}).pibox("trust")
     write_files(world.folder / "other-pi", OTHER_PI)
     if "--native" in case.command:
@@ -56,7 +60,8 @@ def case(request, world, monkeypatch):
             project.configure(declare("z", source="npm:z")).pibox("trust", "lock", "--native")
     else:
         project.pibox("up")
-        write_files(world.engine.folder_of(project.volume), {"earlier": "1", ".pi/agent/earlier": "2"})
+        for volume in world.engine.volumes:
+            write_files(world.engine.folder_of(volume), {"earlier": "1", ".pi/agent/earlier": "2"})
         project.pibox("backup", "--to", "../earlier.tar")
         for volume in world.engine.volumes:
             write_files(world.engine.folder_of(volume), HOME)
@@ -82,8 +87,12 @@ def require_nothing_lost(world):
     copies = [file.read_text() for file in files if file.exists()]
     for backup in world.project.home.rglob("*.tar"):
         with tarfile.open(backup) as tar:
-            copies += [tar.extractfile(name).read().decode() for name in tar.getnames() if name == "./notes/a"]
+            copies += [tar.extractfile(name).read().decode() for name in tar.getnames() if name in IN_BACKUP]
     assert "months" in copies
+    for service in ("db", "web") if "[services" in (world.project.root / "pibox.toml").read_text() else ():
+        backups = "".join(run("tar", "-tf", backup).stdout for backup in world.project.home.rglob("*.tar"))
+        on_volume = world.engine.folder_of(f"{world.project.container}-data-{service}") / "notes/a"
+        assert on_volume.exists() or f"services/{service}/notes/a" in backups
 
 
 def test_after_a_kill_at_any_step_the_next_command_leaves_the_old_state_or_the_new(world, case):
@@ -137,5 +146,5 @@ def test_after_ctrl_c_at_any_step_the_message_says_which_state_is_left(world, ca
         assert says_done == is_done, f"interrupted before step {number}: {message}"
         assert not (is_done and re.search(case.undone, message)), message
         told |= {says_done} if says_done or re.search(case.undone, message) else set()
-        assert [each for each in world.engine.containers if each is not world.project.box] == []
+        assert world.strangers() == []
     assert told == {False, True}

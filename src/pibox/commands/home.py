@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,9 @@ from pibox.system.engine import docker_api, docker_cli, labels, owned
 from pibox.targets.container import replacement
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.lookup import containers_on, find_box
+from pibox.targets.container.services import containers as services
+from pibox.targets.container.services import data as service_data
+from pibox.targets.container.services import starting
 from pibox.targets.container.sharing import stop_others
 from pibox.targets.container.spec import ensure_volume
 from pibox.targets.container.volume import archive, importing, private
@@ -44,6 +47,7 @@ class Restored:
     volume: str
     members: int
     previous: Backup | None
+    services: tuple[str, ...]  # whose data was restored
 
 
 def _tar_helper(project: ApprovedProject) -> Helper:
@@ -61,10 +65,17 @@ def backup(workspace: Workspace, ask: trust.Ask, to: str | None) -> tuple[str, B
     effects.untouched("the backup", "No backup was written.")
     helper = _tar_helper(project)
     drafts.delete_abandoned()
-    with volume_turn(project.volume):
-        _require_volume(project.volume)  # the command before this one may have deleted it
-        made = back_up(helper, destination(project.volume, to))
-        effects.report(Effect("the backup", f"The backup is in {made.file}."))
+    # The box's turn keeps an `up` from starting a service while its data is being read.
+    has_services = project.config.services or service_data.of_box(workspace.name)
+    with turn(workspace) if has_services else nullcontext():
+        with volume_turn(project.volume):
+            _require_volume(project.volume)  # the command before this one may have deleted it
+            file, data = destination(project.volume, to), service_data.of_box(workspace.name)
+            service_data.require_unshared(workspace.name, data.values())
+            with services.stopped(workspace.name, data) as restarted:
+                made = back_up(helper, file, data)
+                effects.report(Effect("the backup", f"The backup is in {made.file}."))
+        starting.wait_again(project, restarted)
     return project.volume, made
 
 
@@ -83,15 +94,22 @@ def restore_file(workspace: Workspace, ask: trust.Ask, file: Path, *, replacing:
         helper = _tar_helper(project)
         with volume_turn(volume):
             ensure_volume(project)
-            if not replacing and not is_empty(helper):
-                hint = "Nothing was changed. To back the volume up and then replace its contents, add --replace."
-                raise StepFailed("volume-not-empty", f"The volume {volume} is not empty.", hint)
+            in_the_way = [
+                each for name, each in service_data.of_box(workspace.name).items() if name in contents.services
+            ]
+            for each in () if replacing else (volume, *in_the_way):
+                if not is_empty(replace(helper, volume=each)):
+                    hint = "Nothing was changed. To back the volume up and then replace its contents, add --replace."
+                    raise StepFailed("volume-not-empty", f"The volume {each} is not empty.", hint)
+            service_data.require_unshared(workspace.name, in_the_way)
             stop_others(volume, own=None, beside=None)
-            previous = _safety_backup(helper, volume)
-            swap = HomeSwap(workspace.name, volume, helper.image, _path_of(previous), str(file.absolute()))
+            services.stop(workspace.name)
+            data = {service: service_data.create(workspace.name, service) for service in contents.services}
+            previous = _safety_backup(helper, volume, data)
+            swap = HomeSwap(workspace.name, volume, helper.image, _path_of(previous), str(file.absolute()), data=data)
             with swap.running():
-                swap.restore(contents)
-    return Restored(volume, contents.members, previous)
+                swap.restore(contents, [name for name, each in project.config.services.items() if not each.image])
+    return Restored(volume, contents.members, previous, contents.services)
 
 
 @contextmanager
@@ -108,8 +126,8 @@ def fresh_home(workspace: Workspace, ask: trust.Ask, *, locked: bool) -> Iterato
                 box = find_box(workspace)
                 ensure_volume(project)
                 stop_others(project.volume, own=box, beside=None)
-                _stop(box)
-                previous = _safety_backup(Helper(build.id, project.volume), project.volume)
+                _stop(workspace, box)
+                previous = _safety_backup(Helper(build.id, project.volume), project.volume, {})
                 swap = HomeSwap(workspace.name, project.volume, build.id, _path_of(previous), old_box=workspace.name)
                 stack.enter_context(swap.running()).empty()
         yield target.activate(build, project, force=True).converged(), _backup_at(swap.backup)
@@ -125,15 +143,23 @@ def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None,
         with volume_turn(home):
             for each in (each for each in containers_on(home) if each.state == "stopped"):
                 owned.remove_container(labels.HELPER, each.name)  # a stray helper, if that is what it is
-            if others := [each.name for each in containers_on(home) if each.name != workspace.name]:
+            users = {each.labels.get(labels.SERVICE, each.name) for each in containers_on(home)}
+            if others := sorted(users - {workspace.name}):
                 hint = "Nothing was changed. Leave out --volume, or first remove those boxes. `pibox list` shows them."
                 raise StepFailed("volume-busy", f"The volume {home} is also used by {', '.join(others)}.", hint)
-            if owned.has_volume(labels.WORKSPACE, home):  # only such a volume is deleted
-                _stop(box)
-                previous = _safety_backup(helper, home)
+            data = service_data.of_box(workspace.name)
+            service_data.require_unshared(workspace.name, data.values(), also_by_stopped=True)
+            if data or owned.has_volume(labels.WORKSPACE, home):  # only such a volume is deleted
+                _stop(workspace, box)
+                previous = _safety_backup(
+                    helper if docker_api.volume(home) else replace(helper, volume=None), home, data
+                )
             folders = private.of_workspace(workspace)
-            volumes = [name for name in (home, *folders) if docker_api.volume(name)]
-            with Deletion(workspace.name, home, helper.image, _path_of(previous), folders).running() as deletion:
+            volumes = [name for name in (home, *data.values(), *folders) if docker_api.volume(name)]
+            deletion = Deletion(
+                workspace.name, home, helper.image, _path_of(previous), folders, data_volumes=list(data.values())
+            )
+            with deletion.running():
                 replacement.remove_box(workspace)
                 deletion.record(is_due=True)
         kept = [name for name in volumes if docker_api.volume(name)]
@@ -143,10 +169,11 @@ def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None,
     return box, [name for name in volumes if name not in kept], previous
 
 
-def _stop(box: Box | None) -> None:
+def _stop(workspace: Workspace, box: Box | None) -> None:
     if box and box.state != "stopped":
         effects.report(Effect("the box", "The box was stopped."))
         docker_api.stop(box)
+    services.stop(workspace.name)
 
 
 def _path_of(made: Backup | None) -> str | None:
@@ -157,13 +184,13 @@ def _backup_at(path: str | None) -> Backup | None:
     return Backup(Path(path), os.path.getsize(path)) if path and os.path.exists(path) else None
 
 
-def _safety_backup(helper: Helper, volume: str) -> Backup | None:
-    """Backs the volume up and checks the file, because that is about to be the only copy."""
-    if is_empty(helper):
+def _safety_backup(helper: Helper, volume: str, data: Mapping[str, str]) -> Backup | None:
+    """Backs up the volume and that data of services, and checks the file, which is about to be the only copy."""
+    if all(is_empty(replace(helper, volume=each)) for each in (helper.volume, *data.values())):
         return None
-    made = back_up(helper, destination(volume, None))
+    made = back_up(helper, destination(volume, None), data)
     archive.check(made.file)
-    log.info("The volume is backed up in %s", made.file)
+    log.info("The %s backed up in %s", "volumes are" if data else "volume is", made.file)
     return made
 
 

@@ -1,6 +1,7 @@
 """Renders the results of the commands on the home volume."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from pibox.cli.render.console import Result, printable
@@ -19,16 +20,25 @@ def backup_fields(backup: Backup | None) -> dict[str, Any]:
     return {"backup": {"file": str(backup.file), "bytes": backup.size} if backup else None}
 
 
+def _and_data_of(services: Sequence[str]) -> str:
+    return f" and the data of {', '.join(services)}" if services else ""
+
+
 def restore_advice(backup: Backup | None) -> Result:
     """Names the backup of a home volume that was emptied or deleted."""
-    text = f"To restore the old home, run: {advise('restore', str(backup.file), '--replace')}" if backup else ""
-    return Result(text, backup_fields(backup))
+    if not backup:
+        return Result("", backup_fields(None))
+    command = advise("restore", str(backup.file), "--replace")
+    return Result(f"To restore the old home{_and_data_of(backup.services)}, run: {command}", backup_fields(backup))
 
 
-def down_result(workspace: Workspace, box: Box | None, deleted: list[str], kept: list[str]) -> Result:
-    """`deleted` and `kept` are the volumes for box.private."""
+def down_result(
+    workspace: Workspace, box: Box | None, deleted: list[str], kept: list[str], data: dict[str, str]
+) -> Result:
+    """`deleted` and `kept` are the volumes for box.private. `data` has those of the services."""
     text = f"Removed {box.name}. The volume {box.label('volume')} is kept." if box else _no_box(workspace)
     lines = [text, *(f"Removed the private folder in the volume {name}." for name in deleted)]
+    lines += [f"The data of the service {service} is kept in the volume {name}." for service, name in data.items()]
     if kept and workspace.box:
         lines.append(f"Its private folders are kept. To delete them, run: {advise('down', '--private')}")
     return Result(
@@ -56,18 +66,17 @@ def _worktree_note(workspace: Workspace) -> str:
 
 
 def backup_result(volume: str, backup: Backup) -> Result:
-    text = f"Backed up {volume} ({size_text(backup.size)}) to {backup.file}"
-    return Result(text, {"volume": {"name": volume}, **backup_fields(backup)}, summary=text)
+    text = f"Backed up {volume}{_and_data_of(backup.services)} ({size_text(backup.size)}) to {backup.file}"
+    return Result(
+        text, {"volume": {"name": volume}, "services": backup.services, **backup_fields(backup)}, summary=text
+    )
 
 
 def restore_result(restored: Restored) -> Result:
     lines = [f"The volume's previous contents are backed up in {restored.previous.file}"] if restored.previous else []
-    text = "\n".join(
-        [f"Restored {restored.members} files and folders to {restored.volume}.", *lines, f"Next: {advise('up')}"]
-    )
-    return Result(
-        text, {"volume": {"name": restored.volume}, "members": restored.members, **backup_fields(restored.previous)}
-    )
+    done = f"Restored {restored.members} files and folders to {restored.volume}{_and_data_of(restored.services)}."
+    fields = {"volume": {"name": restored.volume}, "members": restored.members, "services": restored.services}
+    return Result("\n".join([done, *lines, f"Next: {advise('up')}"]), fields | backup_fields(restored.previous))
 
 
 def import_result(outcome: dict[str, Any], here: str, *, dry_run: bool) -> Result:

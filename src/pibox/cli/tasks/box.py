@@ -43,7 +43,7 @@ def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, workt
 @command(
     at=ON_HOSTS,
     needs=Needs(container=True, folder=True),
-    fresh_home="Also back up the home volume and empty it, then verify.",
+    fresh_home="Also back up the home volume and empty it, then verify. The data of services is kept.",
 )
 def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = False) -> Result:
     """Replace the box's container, even while it is in use.
@@ -66,11 +66,11 @@ def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = Fals
 @command(
     at=ON_HOSTS,
     needs=CONTAINER,
-    volume="Also back up and delete the home volume, and delete the folders in box.private.",
+    volume="Also back up and delete the home volume and the services' data, and delete the folders in box.private.",
     private="Also delete this box's folders in box.private, but keep the home volume.",
 )
 def down(workspace: Workspace, volume: bool = False, json: bool = False, private: bool = False) -> Result:
-    """Stop and remove the box's container.
+    """Stop and remove the box's container, and its services.
 
     The home volume is kept, so `pibox up` brings the box back with your transcripts and settings.
 
@@ -80,11 +80,12 @@ def down(workspace: Workspace, volume: bool = False, json: bool = False, private
     """
     from pibox.cli.render.volume import down_result, down_with_volumes_result
     from pibox.commands import home, uninstall
+    from pibox.targets.container.services import data
 
     uninstall.require_one_box(workspace)
     if volume:
         return down_with_volumes_result(workspace, *home.down_with_volumes(workspace, ask))
-    return down_result(workspace, *uninstall.down(workspace, with_private=private))
+    return down_result(workspace, *uninstall.down(workspace, with_private=private), data.of_box(workspace.name))
 
 
 @command("list", at=("host", "jobs"), needs=ENGINE_ONLY)

@@ -11,9 +11,9 @@ from pibox.project.workspace import Workspace
 
 @command(at=ON_HOSTS, to="PATH: The file to write, or a folder for it. The default is ~/.local/share/pibox/backups/.")
 def backup(where: TargetSelector, to: str | None = None) -> Result:
-    """Save the home volume to a tar file.
+    """Save the home volume and the data of services to a tar file.
 
-    The file holds your transcripts, settings and logins, so keep it private.
+    The file holds your transcripts, settings and logins, so keep it private. A service with data is stopped meanwhile.
 
     Examples:
         pibox backup
@@ -40,7 +40,7 @@ def backup(where: TargetSelector, to: str | None = None) -> Result:
 def restore(workspace: Workspace, file: str, replace: bool = False) -> Result:
     """Restore the home volume from a backup.
 
-    The backup is checked before anything is written.
+    The backup is checked before anything is written. The data of each service in it is restored too.
 
     Examples:
         pibox restore ~/box.tar --replace

@@ -24,6 +24,7 @@ class Container(NamedTuple):
     network: str
     gateways: list[str]
     workdir: str
+    restarts: int = 0  # by the engine, since the container was last started
 
     @classmethod
     def parse(cls, details: dict[str, Any]) -> Self:
@@ -43,6 +44,7 @@ class Container(NamedTuple):
             network=details["HostConfig"]["NetworkMode"],
             gateways=[network["Gateway"] for network in networks.values()],
             workdir=details["Config"]["WorkingDir"],
+            restarts=details.get("RestartCount", 0),
         )
 
     @property

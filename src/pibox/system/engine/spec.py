@@ -26,7 +26,7 @@ class ContainerSpec:
     entrypoint: str = ""
     name: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
-    user: tuple[int, int] = (0, 0)
+    user: tuple[int, int] | None = (0, 0)  # with None, the image's own
     workdir: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
     private_env: Mapping[str, str] = field(default_factory=dict)  # kept out of the command line
@@ -47,7 +47,8 @@ class ContainerSpec:
         """Returns the options of `docker create`, except for `private_env`."""
         named = {"name": self.name, "entrypoint": self.entrypoint, "workdir": self.workdir, "network": self.network}
         options = [f"--{option}={value}" for option, value in named.items() if value]
-        options += ["--user={}:{}".format(*self.user), "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+        options += ["--user={}:{}".format(*self.user)] if self.user else []
+        options += ["--cap-drop=ALL", "--security-opt=no-new-privileges"]
         options += [f"--cap-add={name}" for name in self.capabilities]
         options += [f"--label={name}={value}" for name, value in self.labels.items()]
         options += [f"--env={name}={value}" for name, value in self.env.items()]
@@ -56,9 +57,11 @@ class ContainerSpec:
             options.append("--read-only")
         if engine.has_selinux:  # relabelling would change the user's own files
             options.append("--security-opt=label=disable")
-        if engine.has_podman_cli and engine.is_rootless and (self.mounts or "PIBOX_UID" in self.env):
-            # A container's network can be joined only from the user namespace that owns it.
-            options.append(f"--userns={self.network}" if self.network.startswith("container:") else "--userns=keep-id")
+        if engine.has_podman_cli and engine.is_rootless:
+            if self.network.startswith("container:"):  # it can be joined only from the user namespace that owns it
+                options.append(f"--userns={self.network}")
+            elif self.mounts or "PIBOX_UID" in self.env:
+                options.append("--userns=keep-id")
         if self.reaches_host and not engine.has_podman_cli:  # Podman adds it, and knows no host-gateway before 5.3
             options.append("--add-host=host.docker.internal:host-gateway")
         return [*options, *self.extra]

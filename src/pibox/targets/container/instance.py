@@ -13,6 +13,7 @@ from pibox.targets import sessions
 from pibox.targets.container.box import Box, box_status, converge, not_running, run_converge
 from pibox.targets.container.env import Keys
 from pibox.targets.container.mounts import git_watch, workspace_mounts
+from pibox.targets.container.services.status import ServiceStatus, with_services
 from pibox.targets.container.session import session_in
 from pibox.targets.protocol import Report, Status, UserCommand
 from pibox.verify.probe import Subject
@@ -31,10 +32,12 @@ class RunningBox(NamedTuple):
     problems: Sequence[str] = ()
     report: Report | None = None  # None unless this command has converged the volume already
     stale: bool = False
+    services: Sequence[ServiceStatus] = ()
 
     def converged(self) -> Status:
         report = (self.report or converge(self.box)).plus(notes=self.notes, problems=self.problems)
         status = box_status(self.workspace, self.box, report, stale=self.stale, tag=self.tag)
+        status = with_services(status, self.services)
         if self.workspace.worktree:
             status.rows.append(("to use it", f"add --box {self.workspace.box} to a command"))
         return status

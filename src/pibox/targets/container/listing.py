@@ -9,6 +9,9 @@ from pibox.system.engine.objects import Volume
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import all_boxes
 
+CONTAINER_KINDS = {labels.SERVICE: "service", labels.RELAY: "relay container", labels.HELPER: "helper container"}
+VOLUME_KINDS = {labels.SERVICE_DATA: "service data", labels.PRIVATE: "private folder", labels.RELAY: "relay volume"}
+
 
 class Listed(NamedTuple):
     name: str | None  # of the container
@@ -34,9 +37,9 @@ def everything() -> tuple[list[Listed], list[Other]]:
 
 
 def _others(volumes: list[Volume], sizes: dict[str, int]) -> Iterator[Other]:
-    for label, kind in ((labels.RELAY, "relay container"), (labels.HELPER, "helper container")):
+    for label, kind in CONTAINER_KINDS.items():
         yield from (Other(kind, each.name, None) for each in docker_api.containers(label=label))
-    for label, kind in ((labels.PRIVATE, "private folder"), (labels.RELAY, "relay volume")):
+    for label, kind in VOLUME_KINDS.items():
         yield from (Other(kind, each.name, sizes.get(each.name)) for each in volumes if label in each.labels)
     yield from (
         Other("relay network", each.name, None) for each in docker_api.networks() if labels.RELAY in each.labels

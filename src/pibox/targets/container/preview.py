@@ -3,6 +3,7 @@
 import json
 import tempfile
 
+from pibox.core.advice import advise
 from pibox.image.build import Image, current_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.manifest import manifest
@@ -11,8 +12,10 @@ from pibox.targets.container import differences, on_create, processes
 from pibox.targets.container.box import Box, box_status, converge
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.mounts import git_watch, workspace_mounts
-from pibox.targets.container.network import ports
+from pibox.targets.container.network import ports, sealing
 from pibox.targets.container.readonly_helper import readonly_helper
+from pibox.targets.container.services import states
+from pibox.targets.container.services.status import ServiceStatus, with_services
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.protocol import Report, Status
 from pibox_entry import converge as entrypoint
@@ -20,11 +23,21 @@ from pibox_entry.places import Places
 
 
 def status(project: ApprovedProject) -> Status:
-    found = _status(project, find_box(project.workspace), current_image(project))
+    box = find_box(project.workspace)
+    found = _status(project, box, current_image(project))
+    found = with_services(found, services := _services(project, box, found))
+    if found.state == "running" and not found.stale and any(each.state != "ready" for each in services):
+        found.rows.append(("warning", f"Not every service is ready. Run: {advise('up')}"))
     found.fields["git_changed"] = changed = git_watch.changed(project.workspace)
     if changed:
         found.rows.append(("warning", git_watch.warning(changed)))
     return found
+
+
+def _services(project: ApprovedProject, box: Box | None, found: Status) -> list[ServiceStatus]:
+    """No `ready` command runs beside a box that can reach too much."""
+    is_unsafe = box and found.stale and not sealing.is_confined(BoxSpec(project, Image(box.image_id, "")), box)
+    return states.look(project, box, ask=not is_unsafe)
 
 
 def _status(project: ApprovedProject, box: Box | None, image: Image | None) -> Status:
@@ -50,15 +63,18 @@ def _status(project: ApprovedProject, box: Box | None, image: Image | None) -> S
 def plan(project: ApprovedProject) -> Status:
     box, image = find_box(project.workspace), current_image(project)
     now, steps = _status(project, box, image), [] if image else ["build the image"]
+    now = with_services(now, services := _services(project, box, now))
     if box and now.stale and processes.work_in(box):
-        return now._replace(steps=[*steps, "keep the box, which is out of date but busy"])
+        steps.append("keep the box, which is out of date but busy")
+        return now._replace(steps=[*steps, *states.steps(project, services, is_box_new=False)])
+    service_steps = states.steps(project, services, is_box_new=now.stale)
     if box and box.running and not now.stale:
-        return now._replace(steps=steps)
+        return now._replace(steps=[*steps, *service_steps])
     has_volume = docker_api.volume(project.volume) is not None
     if not has_volume:
         steps.append(f"create the volume {project.volume}")
     steps.append("create the box" if box is None else "replace the box" if now.stale else "start the box")
-    return now._replace(steps=steps, report=_planned_start(project, image, has_volume))
+    return now._replace(steps=[*steps, *service_steps], report=_planned_start(project, image, has_volume))
 
 
 def _planned_start(project: ApprovedProject, image: Image | None, has_volume: bool) -> Report:

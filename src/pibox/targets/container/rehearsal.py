@@ -1,5 +1,7 @@
 """Checks an image against a copy of the user's settings and extensions. The real volume is only read."""
 
+from contextlib import nullcontext
+
 from pibox.core.paths import BOX_HOME
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
@@ -10,6 +12,7 @@ from pibox.system.engine.user_exec import UserExec
 from pibox.targets.container.lookup import find_container
 from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.readonly_helper import readonly_helper
+from pibox.targets.container.services import copies
 from pibox.targets.container.spec import granted_mounts
 from pibox.targets.container.volume import private
 from pibox.targets.container.volume.importing import TRANSFER
@@ -24,11 +27,13 @@ def rehearse(project: ApprovedProject, image: str, lock: Lock | None, *, custom:
     mount_plan = workspace_mounts.plan_mounts(project)
     private.create(mount_plan)
     granted = [each for each in granted_mounts(project, read_only=True) if not each.target.startswith(f"{BOX_HOME}/")]
+    with_services = custom and copies.are_needed(project)
+    data = copies.data_mounts(project) if with_services else []
     like_the_box = spec.ContainerSpec(
         image,
         ["sleep", str(TIME_LIMIT)],
         private_env=project.config.box.env,
-        mounts=[*granted, *mount_plan.mounts(), Mount("volume", "", BOX_HOME)],
+        mounts=[*granted, *mount_plan.mounts(), Mount("volume", "", BOX_HOME), *data],
         network="none" if project.config.seal else project.config.box.network,
         extra=["--no-healthcheck", "--rm"],
     )
@@ -40,4 +45,5 @@ def rehearse(project: ApprovedProject, image: str, lock: Lock | None, *, custom:
             readonly_helper(project, None, home._replace(target=COPY)).output([*TRANSFER, "rehearse", COPY])
         docker_api.start(container.id)
         as_user = UserExec(container.id, *host_ids(), str(project.workspace.folder))
-        return verify(Subject.in_container(as_user), project, lock, custom=custom)
+        with copies.running(project, named, container) if with_services else nullcontext():
+            return verify(Subject.in_container(as_user), project, lock, custom=custom)

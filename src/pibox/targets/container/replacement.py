@@ -3,7 +3,7 @@
 import json
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.project.workspace import Workspace
@@ -13,6 +13,7 @@ from pibox.targets.container import processes
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.lookup import find_box, find_container
 from pibox.targets.container.network import journal, relay
+from pibox.targets.container.services import containers as services
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.volume.turn import claimed
 from pibox.targets.protocol import Report
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 def resume(box: Box) -> Report:
     with claimed(box.label("volume"), own=box, beside=box.sharing):
         if box.state != "paused":
+            services.stop(box.name)  # if something else stopped the box, they still run on its old network
             return _start(box.id)[1]
         log.info("Unpausing the box")
         docker_api.unpause(box.id)
@@ -40,6 +42,7 @@ class Replacement(EngineOperation):
     has_old: bool
     is_old_stopped: bool = False  # by this operation
     is_new_started: bool = False
+    stopped_services: list[str] = field(default_factory=list)
 
     def settle(self) -> str:
         name, successor = self.workspace, _successor(self.workspace)
@@ -47,6 +50,7 @@ class Replacement(EngineOperation):
             if new := owned.container(labels.WORKSPACE, successor):
                 if self.has_old:
                     relay.remove(name, [relay.INNER])  # which shares the old one's network
+                    services.remove(name)
                     owned.remove_container(labels.WORKSPACE, name)
                 docker_api.rename(new.id, name)
             return "The box was replaced." if self.has_old else "The box was created."
@@ -58,7 +62,9 @@ class Replacement(EngineOperation):
         if not self._is_abandoned:  # a later command starts it only after comparing it with the config
             with suppress(StepFailed):
                 docker_api.stop(old)  # the first request may still be under way
+                services.stop(name)
                 docker_api.start(old.id)
+                services.start_again(name, self.stopped_services)
                 return "The old box is kept, but it was restarted, which ended whatever ran in it."
         return "The old box is kept, but whatever ran in it may have been ended."
 
@@ -71,8 +77,10 @@ def replace_box(spec: BoxSpec, old: Box | None) -> Report:
     ):
         new_id = spec.create(_successor(name))
         if old:
-            operation.record(is_old_stopped=old.state != "stopped")
+            running = [service for service, each in services.of_box(name).items() if each.state != "stopped"]
+            operation.record(is_old_stopped=old.state != "stopped", stopped_services=running)
             docker_api.stop(old)
+        services.stop(name)
         new, report = _start(new_id)
         # Until the old box stopped, its agent could have put a link where the engine has now mounted something.
         if not BoxSpec(spec.project, spec.image).was_used_for(new):
@@ -82,12 +90,13 @@ def replace_box(spec: BoxSpec, old: Box | None) -> Report:
 
 
 def remove_box(workspace: Workspace) -> Box | None:
-    """Removes the box with its helper containers."""
+    """Removes the box with its services and helper containers."""
     box = find_box(workspace)
     remove_successor(workspace)
     if box and (work := processes.work_in(box)):
         log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
     _remove_container(workspace.name)
+    services.remove(workspace.name)  # also if something else has removed the box
     journal.remove_gateway(workspace)
     relay.remove(workspace.name)
     return box
@@ -101,6 +110,7 @@ def remove_successor(workspace: Workspace) -> None:
 def _remove_container(name: str) -> None:
     if found := owned.container(labels.WORKSPACE, name):
         docker_api.stop(found)
+        services.remove(name)
         relay.remove(name, [relay.INNER])
         owned.remove_container(labels.WORKSPACE, name)
 

@@ -9,6 +9,8 @@ from pibox.system import machine
 from pibox.system.engine import docker_api
 from pibox.targets.container.mounts import git, workspace_mounts
 from pibox.targets.container.network import sealing
+from pibox.targets.container.services import spec as services
+from pibox.targets.container.spec import granted_mounts
 from pibox.targets.container.ssh import ssh_setup
 
 
@@ -37,6 +39,8 @@ def require_startable(project: ApprovedProject, *, only_look: bool = False) -> N
         if mount.target in targets:
             raise project.refusal(key, f"is mounted at {mount.target}, which another mount already uses")
         targets.add(mount.target)
+    if project.config.services:
+        services.require_valid(project, [*prepared.mounts(), *granted_mounts(project), *ssh_setup.mounts(project)])
 
 
 def _require_source(project: ApprovedProject, key: list[str | int], source: Path) -> None:

@@ -19,6 +19,7 @@ from pibox.targets.container.network import ports, relay, sealing
 from pibox.targets.container.network.gateway import Gateway
 from pibox.targets.container.network.upstreams import upstreams_of
 from pibox.targets.container.processes import work_in
+from pibox.targets.container.services import starting, states
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import ssh_setup
 
@@ -60,9 +61,14 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     passing_notes, problems = sealing.other_boxes(spec.mount_plan), ssh.problems
     # All boxes of a workspace ask for the same ports, so a named box is expected to go without them.
     (passing_notes if workspace.box else problems).extend(ports_in_use)
-    if not running.stale:
+    failed_services = starting.bring_up(spec, running.box, is_stale=running.stale)
+    problems += failed_services
+    if not (running.stale or failed_services):
         problems += on_create.run_pending(project, running.box)
-    running = running._replace(keys=keys, notes=notes + passing_notes, problems=problems)
+    services = states.after_start(project, running.box, has_failed=bool(failed_services))
+    if services and running.box.network == "host":
+        notes.append('With network = "host", the services listen on the machine\'s own ports and addresses.')
+    running = running._replace(keys=keys, notes=notes + passing_notes, problems=problems, services=services)
     if not (running.stale or problems or passing_notes):
         up_cache.save(running, helpers)
     return running
@@ -89,7 +95,7 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
     if box and not force:
         dropped_mounts.require_not_dropped(workspace, box)
         if box.state == "paused" and work_in(box):  # it is kept, whether or not it is out of date
-            sealing.require_confined(spec, box)
+            _require_confined(spec, box)
             replacement.resume(box)
             box = existing_box(workspace)
     if box:
@@ -116,13 +122,22 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
     return RunningBox(workspace, started, tag=spec.image.tag, report=report)
 
 
+def _require_confined(spec: BoxSpec, box: Box) -> None:
+    try:
+        sealing.require_confined(spec, box)
+    except StepFailed:
+        starting.withdraw(box)
+        raise
+
+
 def _withdraw_access(spec: BoxSpec, box: Box, work: str) -> None:
     """Takes from a busy box what the config no longer gives it, and refuses the box if only a new container can."""
     project = spec.project
     if box.label("ssh") not in ("", spec.sharing.ssh):
         ssh_setup.end_connections(box)
+        starting.withdraw(box, only_of_box_image=True)
     try:
-        sealing.require_confined(spec, box)
+        _require_confined(spec, box)
     except StepFailed as error:
         error.message += f" It is busy with `{work[:80]}`."
         ports.connect(project, box)  # what already runs in the box still loses its ports and its allowed hosts

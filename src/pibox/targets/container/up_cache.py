@@ -4,6 +4,7 @@ With it, `pi`, `shell`, `exec` and an idle `up` need neither the config's valida
 """
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from pibox.core import inputs, resources
@@ -16,11 +17,14 @@ from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.mounts import workspace_mounts
+from pibox.targets.container.services.status import ServiceStatus
 
 
 def save(running: RunningBox, helpers: list[str]) -> None:
     """`helpers` are the other containers that must be running. Nothing is saved unless inputs are being recorded."""
     if (recorded := inputs.recorded()) is None:
+        return
+    if (runs := _runs_of(running.services)) is None:
         return
     for folder in resources.FOLDERS:
         inputs.watch_tree(folder)
@@ -28,12 +32,22 @@ def save(running: RunningBox, helpers: list[str]) -> None:
         "key": _key(running.workspace),
         "inputs": recorded,
         "run_id": running.box.run_id,
-        "helpers": helpers,
+        "helpers": [*helpers, *runs],
+        "service_runs": runs,
+        "services": running.services,
         "keys": running.keys,
         "tag": running.tag,
         "notes": running.notes,
     }
     write_atomically(_file(running.workspace), json.dumps(content).encode())
+
+
+def _runs_of(services: Sequence[ServiceStatus]) -> dict[str, str] | None:
+    """Returns the run of each service's container, since a service that has restarted may not be ready yet."""
+    from pibox.system.engine import docker_api
+
+    found = [docker_api.container(each.container) if each.container else None for each in services]
+    return {each.name: each.run_id for each in found if each} if all(found) else None
 
 
 def invalidate(workspace: Workspace) -> None:
@@ -55,7 +69,10 @@ def load(workspace: Workspace) -> RunningBox | None:
     box = Box(*containers[0])
     if box.run_id != saved["run_id"] or workspace_mounts.missing_mounts(box):
         return None
-    return RunningBox(workspace, box, Keys(*saved["keys"]), saved["tag"], saved["notes"])
+    if any(saved["service_runs"].get(each.name, each.run_id) != each.run_id for each in containers):
+        return None
+    services = [ServiceStatus(*each) for each in saved["services"]]
+    return RunningBox(workspace, box, Keys(*saved["keys"]), saved["tag"], saved["notes"], services=services)
 
 
 def _key(workspace: Workspace) -> str:

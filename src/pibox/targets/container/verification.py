@@ -20,6 +20,7 @@ from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.network import ports, sealing
 from pibox.targets.container.network.gateway import held_keys
 from pibox.targets.container.network.upstreams import PROXY_PORT
+from pibox.targets.container.services import states
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import bundle
 from pibox.targets.container.ssh.ssh_setup import host_obstacle
@@ -63,6 +64,7 @@ def verify_box(project: ApprovedProject, known: FromOutside, *, connect: bool, p
         mounted=list(Access.of(box).sources),
         stale=stale,
         ssh=ssh,
+        services=states.for_checks(project, box),
         port_obstacles=ports.obstacles(project, box) if has_ports else None,
         port_doubt=ports.host_network_doubt(project, box),
         is_named_box=bool(workspace.box),

@@ -1,6 +1,11 @@
-"""The backup format: a plain tar of the volume, whose pax comment holds its format, length and checksum."""
+"""The backup format: a plain tar of the volume, whose pax comment holds its format, length and checksum.
+
+Format 1 has the home directory at its top. Format 2 is only for a box with service data: it has the folders `home`
+and `services/NAME`.
+"""
 
 import errno
+import itertools
 import lzma
 import re
 import tarfile
@@ -17,7 +22,8 @@ from pibox.targets.container.volume import tar_headers
 from pibox.targets.container.volume.helper import blocks
 from pibox.targets.container.volume.tar_headers import DAMAGED, start_of
 
-FORMAT = 1
+FORMAT = 2
+HOME_PART, SERVICE_PART = "home", "services/"
 HEADER_SIZE = 1024
 UNTOUCHED = "The volume is untouched."
 PATH_LIMIT, NAME_LIMIT = 4095, 255  # Linux's, in bytes. tar packs a longer path, but cannot extract it
@@ -28,11 +34,12 @@ _CONTINUED_TYPE = b"M"  # the rest of a file that starts in another tar file
 class Contents:
     members: int
     owner: tuple[int, int] | None  # of the home directory
+    services: tuple[str, ...] = ()  # whose data it holds
 
 
-def header(length: int, checksum: int) -> bytes:
+def header(length: int, checksum: int, version: int = 1) -> bytes:
     """Returns the header. Its size is fixed, so that it can be written last. Other tars ignore its comment."""
-    comment = f"pibox-backup format={FORMAT} length={length:020} crc32={checksum:08x}"
+    comment = f"pibox-backup format={version} length={length:020} crc32={checksum:08x}"
     return tarfile.TarInfo.create_pax_global_header({"comment": comment})
 
 
@@ -58,9 +65,10 @@ def check(file: Path) -> Contents:
     if not file.is_file():
         raise BadInput("usage", f"{file} is not a file.", UNTOUCHED)
     try:
-        is_ours = _check_sum(file)
+        version = _check_sum(file)
         with plain_bytes(file) as stream:
-            return _check_members(tar_headers.members(stream), is_ours)
+            members = tar_headers.members(stream)
+            return _check_parts(members) if version == 2 else _check_members(members, is_home=version == 1)
     except tarfile.ReadError:
         cause = "it is not a tar file"
     except tarfile.TarError:
@@ -72,13 +80,13 @@ def check(file: Path) -> Contents:
     raise StepFailed("backup-refused", f"{file} cannot be restored: {cause}.", UNTOUCHED)
 
 
-def _check_sum(file: Path) -> bool:
-    """Checks the length and the checksum. Returns False if pibox did not make the file."""
+def _check_sum(file: Path) -> int | None:
+    """Checks the length and the checksum. Returns the format, or None if pibox did not make the file."""
     with plain_bytes(file) as stream:
         comment = tar_headers.comment(stream)
     if not (named := re.match(r"pibox-backup format=(\d+)", comment)):
-        return False
-    if int(named[1]) > FORMAT:
+        return None
+    if (version := int(named[1])) > FORMAT:
         raise BadInput(
             "newer-format", f"{file} has format {named[1]}, from a newer pibox.", f"{UNTOUCHED} Upgrade pibox."
         )
@@ -87,11 +95,39 @@ def _check_sum(file: Path) -> bool:
         stated = stream.read(HEADER_SIZE)
         for block in blocks(stream, "Checking the backup"):
             length, checksum = length + len(block), zlib.crc32(block, checksum)
-    if stated != header(length, checksum):
+    if stated != header(length, checksum, version):
         raise ValueError(
             "it is damaged" if f"length={length:020}" in comment else "it is truncated, or has data appended"
         )
-    return True
+    return version
+
+
+def _check_parts(members: Iterator[tarfile.TarInfo]) -> Contents:
+    """Checks each part as the tar file that it becomes when it is extracted to its own volume."""
+    parts: dict[str, Contents] = {}
+    for part, its_members in itertools.groupby(members, _part_of):
+        if part in parts:
+            raise ValueError(DAMAGED)
+        parts[part] = _check_members((_inside(part, member) for member in its_members), is_home=True)
+    services = tuple(part.removeprefix(SERVICE_PART) for part in parts if part != HOME_PART)
+    if HOME_PART not in parts or not services:
+        raise ValueError("it lacks the home directory, or the data of its services")
+    return Contents(sum(each.members for each in parts.values()), parts[HOME_PART].owner, services)
+
+
+def _part_of(member: tarfile.TarInfo) -> str:
+    if not (part := re.match(rf"({HOME_PART}|{SERVICE_PART}[a-z][a-z0-9-]{{0,29}})(?=/|\Z)", member.name)):
+        raise ValueError(f"{start_of(member.name)} belongs to neither the home directory nor a service")
+    return part[1]
+
+
+def _inside(part: str, member: tarfile.TarInfo) -> tarfile.TarInfo:
+    if member.islnk():
+        if not member.linkname.startswith(f"{part}/"):
+            raise ValueError(f"{start_of(member.name)} points outside the volume")
+        member.linkname = "." + member.linkname.removeprefix(part)
+    member.name = "." + member.name.removeprefix(part)
+    return member
 
 
 def _check_members(members: Iterator[tarfile.TarInfo], is_home: bool) -> Contents:

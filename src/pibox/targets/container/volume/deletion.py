@@ -1,10 +1,10 @@
 """`down --volume`: deletes a box together with its volumes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pibox.core import effects
 from pibox.core.effects import Effect
-from pibox.system.engine import labels, owned
+from pibox.system.engine import docker_api, labels, owned
 from pibox.targets.container.network import relay
 from pibox.targets.container.volume import private
 from pibox.targets.container.volume.helper import VolumeOperation
@@ -19,6 +19,7 @@ class Deletion(VolumeOperation):
     backup: str | None
     private_volumes: list[str]
     is_due: bool = False  # the box is gone, and the volumes are next
+    data_volumes: list[str] = field(default_factory=list)  # of the services. They go only after the home volume
 
     def settle(self) -> str:
         if not owned.container(labels.WORKSPACE, self.workspace):
@@ -27,6 +28,10 @@ class Deletion(VolumeOperation):
         if self.is_due and not self._is_abandoned:
             owned.remove_volume(labels.WORKSPACE, self.volume)
         if not self.is_due or owned.has_volume(labels.WORKSPACE, self.volume):
-            return "The home volume and the private folders are kept."
+            data = ", the data of the services" if self.data_volumes else ""
+            return f"The home volume{data} and the private folders are kept."
+        if not (self._is_abandoned and docker_api.volume(self.volume)):  # a home without pibox's label stays in use
+            for name in self.data_volumes:
+                owned.remove_volume(labels.SERVICE_DATA, name)
         private.remove_unused(self.private_volumes)
         return "The volumes were deleted." + (f" The home is in {self.backup}." if self.backup else "")

@@ -1,0 +1,1 @@
+"""[services]: containers that share the box's network, and start and stop with it."""

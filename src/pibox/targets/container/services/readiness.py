@@ -1,0 +1,90 @@
+"""Asks a service whether it is ready, and waits until it is."""
+
+import subprocess
+import threading
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from pibox.project.config.schema import Service
+from pibox.system import machine
+from pibox.system.engine import docker_api, docker_cli
+from pibox.system.engine.info import host_ids
+from pibox.system.engine.objects import Container
+from pibox.system.engine.user_exec import UserExec
+from pibox.targets.container.services.spec import ready_command
+
+TIME_LIMIT = 120  # for a service to become ready
+ANSWER_TIME = 15  # for one run of its `ready` command
+EXIT_LIMIT = 3
+SETTLING_TIME = 0.5
+LINES_SHOWN, OUTPUT_KEPT = 15, 3000
+
+
+def command_prefix(service: Service, container: Container, options: Sequence[str] = ()) -> list[str]:
+    """Returns the start of a command line that runs in the service, as the service's user."""
+    if service.image:
+        return [docker_cli.program(), "exec", *options, container.id]
+    return UserExec(container.id, *host_ids(), container.workdir).prefix(options)
+
+
+def why_not_ready(service: Service, container: Container) -> str | None:
+    """Runs the `ready` command once, if there is one."""
+    if not service.ready:
+        return None
+    status, output = _end_of_output([*command_prefix(service, container), *ready_command(service)])
+    if not status:
+        return None
+    ending = f"gave no answer in {ANSWER_TIME} s" if status < 0 else f"exited with status {status}"
+    return f"`{service.ready}` {ending}" + (f": {output.splitlines()[-1][:300]}" if output else "")
+
+
+def wait(name: str, service: Service, container_id: str, *, is_new: bool, on_host: bool = False) -> str | None:
+    """Returns None once the service is ready, or else a problem with the service's last lines."""
+    if not (found := docker_api.container(container_id)):
+        return f"The service {name} was removed while it was starting."
+    # A service that has had its time does not hold up each later command for as long again.
+    age = 0 if is_new else max(0, (datetime.now(UTC) - datetime.fromisoformat(found.started_at)).total_seconds())
+    deadline, most_exits = time.monotonic() + TIME_LIMIT - age, EXIT_LIMIT if is_new else found.restarts + 1
+    # On the host's network, another program may be answering on the port that this service is about to miss.
+    must_last = (is_new or found.restarts > 0) and (on_host or not service.ready)
+    pause = 0.02
+    while found and found.restarts < most_exits:
+        cause = why_not_ready(service, found) if found.running else "It is not running"
+        if not cause and (not must_last or _lasts(found)):
+            return None
+        if cause and time.monotonic() > deadline:
+            return _with_last_lines(f"The service {name} was not ready within {TIME_LIMIT} s. {cause}", container_id)
+        time.sleep(pause := min(pause * 1.3, 1))
+        found = docker_api.container(container_id)
+    return _with_last_lines(f"The service {name} keeps exiting" if found else f"{name} was removed", container_id)
+
+
+def _lasts(before: Container) -> bool:
+    time.sleep(SETTLING_TIME)
+    now = docker_api.container(before.id)
+    return bool(now and now.running and now.run_id == before.run_id)
+
+
+def _with_last_lines(problem: str, container_id: str) -> str:
+    status, lines = _end_of_output([docker_cli.program(), "logs", f"--tail={LINES_SHOWN}", container_id])
+    if status or not lines:
+        return f"{problem.rstrip('.')}. It has printed nothing."
+    return "\n  ".join([f"{problem.rstrip('.')}. Its last lines were:", *lines.splitlines()])
+
+
+def _end_of_output(command: Sequence[str]) -> tuple[int, str]:
+    """Returns the status, which is negative after a time-out, and the end of an output of any length."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with machine.current().spawn(command, **streams) as client:
+        assert client.stdout
+        timer, end = threading.Timer(ANSWER_TIME, client.kill), b""
+        timer.start()
+        try:
+            while block := client.stdout.read(2**16):
+                end = (end + block)[-OUTPUT_KEPT:]
+            client.wait()
+        finally:
+            timer.cancel()
+            client.kill()
+    return client.returncode, end.decode("utf-8", "replace").strip()
