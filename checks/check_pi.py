@@ -7,10 +7,11 @@ import posixpath
 import re
 from collections import defaultdict
 
+import pytest
 from testinfra.host import Host
 
 from .check_settings import Entries
-from .expected import Package, expected
+from .expected import Package, advise, expected
 from .links import Links
 from .probe_result import ProbeResult
 from .settings import Settings, entry_of
@@ -71,6 +72,36 @@ def check_loaded(
     if as_configured and (idle := _idle_filters(package, probe_result)):
         fail(f"Nothing loads for {', '.join(idle)}. {_contents(package, probe_result)}.")
     say(_contents(package, probe_result))
+
+
+def check_no_tool_lost(
+    remembered: Package, host: Host, probe_result: ProbeResult, settings: Settings, entries: Entries, say: Say
+) -> None:
+    """Compares with the lock's memory. If the package lists expect.tools, only those can make verify fail."""
+    if probe_result.report is None or remembered.name in probe_result.faults():
+        pytest.skip()  # pi.loaded says why
+    memory, has = expected().provided[remembered.name], probe_result.names("tools", remembered)
+    lost, absent = ([name for name in memory[kind] if name not in has] for kind in ("lost", "tools"))
+    verdict = warn if remembered.expect.get("tools") else fail
+    if lost:
+        accept = advise("lock --accept-lost-tools")
+        verdict(f"It no longer provides {_tools(lost)}. If you expected that, run `{accept}`.")
+    entry = None if settings.fault else entry_of(remembered, entries())
+    is_users_choice = (entry and entry["filters"] != remembered.filters) or (
+        remembered.link and Links(host, remembered, settings).off
+    )
+    if absent and is_users_choice:
+        warn(f"pi's settings switch off {_tools(absent)}.")
+    if absent:
+        verdict(
+            f"pi did not load {_tools(absent)}, which this package provided when it was built. If you have switched "
+            "that off on purpose, list the tools that you need in expect.tools."
+        )
+    say(f"it still provides {_tools(memory['tools'])}" if memory["tools"] else "its tools are back")
+
+
+def _tools(names: list[str]) -> str:
+    return f"the tool{'s' if names[1:] else ''} {', '.join(names)}"
 
 
 def check_warnings(probe_result: ProbeResult, say: Say) -> None:

@@ -45,12 +45,19 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         "with_files": [
             package for package in expected().packages if package.programs or package.writable or not package.register
         ],
+        "remembered": [package for package in registered if _has_remembered_tools(package)],
         "known": [known for known in expected().catalog if known.traps],
         "custom": expected().checks,
+        "tool": expected().tools,
         "service": expected().services,
     }
     for name in set(subjects) & set(metafunc.fixturenames):
         metafunc.parametrize(name, subjects[name])
+
+
+def _has_remembered_tools(package: Package) -> bool:
+    remembered = expected().provided.get(package.name)
+    return bool(remembered and (remembered["tools"] or remembered["lost"]))
 
 
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:

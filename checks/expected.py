@@ -83,6 +83,8 @@ class Expected:
     unapproved: list[str]  # the config keys with a change that the user has not approved
     unfinished: list[str]  # what an interrupted command was changing, such as "the box"
     uncreated: list[str]  # the commands of on_create that have not succeeded in it
+    provided: dict[str, dict[str, Any]]  # by package: the `tools` that its build had, and the ones that were `lost`
+    tools: list[dict[str, Any]]  # each has a `name`, and the files of its `builds` for each platform
     services: list[dict[str, Any]]  # see check_services.py
     git: dict[str, Any]  # see check_git.py
     packages: list[Package]

@@ -1,7 +1,12 @@
 #!/bin/sh
 # The image's last step.
 set -eu
-chmod -R u=rwX,go=rX /opt/pibox
+# npm's global settings, with installs going to the home volume. The user's own ~/.npmrc takes priority.
+node=$(readlink -f "$(command -v node)")
+{ cat "${node%/bin/*}/etc/npmrc" 2>/dev/null || true; printf '\nprefix=/home/developer/.local\n'; } >/opt/pibox/npmrc
+# A change of mode would copy every tool into this layer.
+chmod 755 /opt/pibox
+find /opt/pibox -mindepth 1 -maxdepth 1 ! -name tools -exec chmod -R u=rwX,go=rX {} +
 chmod 755 /opt/pibox/bin/*
 /usr/bin/python3 -IS -m compileall -q --invalidation-mode unchecked-hash /opt/pibox/lib
 
@@ -18,6 +23,7 @@ mv /etc/ssh/ssh_config /etc/ssh/ssh_config.debian
 printf '\nMatch all\nInclude /dev/shm/pibox/ssh-seal\n' >>/etc/ssh/ssh_config.debian
 echo 'Include /home/developer/.ssh-local/config' >/etc/ssh/ssh_config
 ln -sf /opt/pibox/bin/dssh /opt/pibox/bin/dscp /usr/local/bin/
+ln -sf /opt/pibox/bin/open-url /usr/local/bin/xdg-open
 mkdir -p /run/sshd /run/pibox/relay
 chmod 1777 /run/pibox/relay # Podman gives a new volume the mode of the first folder that it covers
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import zlib
 from typing import Any, NamedTuple
 
 from .actions import Obstacle
@@ -41,6 +42,11 @@ class Manifest(NamedTuple):
         """Returns, as JSON, what the installer needs to know about a package besides its pin."""
         package = next((package for package in self.packages if package.name == name), Package(name, "", "", {}, ""))
         return json.dumps({"programs": sorted(package.programs.values()), "writable": package.writable}, sort_keys=True)
+
+    def home_digest(self) -> str:
+        """Is the same for two images only if converge writes the same for both."""
+        written = self._replace(pi="", packages=[package._replace(programs={}) for package in self.packages]).to_json()
+        return f"{zlib.crc32(written.encode()):08x}{zlib.adler32(written.encode()):08x}"  # hashlib is slow to import
 
     def to_json(self) -> str:
         packages = [package._asdict() for package in self.packages]

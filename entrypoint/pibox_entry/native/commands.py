@@ -16,7 +16,7 @@ from ..converge import converge
 from ..manifest import Manifest, parse_manifest, read_manifest
 from ..places import Places
 from ..vendor.npm import VendorError
-from . import generation, removal
+from . import generation, removal, tool_store
 from .generation import Generation
 from .layout import OWN, Layout
 from .programs import Programs
@@ -36,8 +36,14 @@ class Install:
         new = Generation(self.layout, programs, self.places, wanted) if wanted and programs.node else None
         packages: Wanted = wanted["packages"] if wanted else {}
         lacking = new.store.lacking(packages) if new else list(packages)
-        is_current = bool(new and new.is_current and not lacking and not programs.lacking)
-        answer = {"lacks_programs": programs.lacking, "lacks_packages": lacking, "is_current": is_current}
+        tools = tool_store.lacking(self.layout, wanted["tools"] if wanted else {})
+        is_current = bool(new and new.is_current and not (lacking or tools or programs.lacking))
+        answer = {
+            "lacks_programs": programs.lacking,
+            "lacks_packages": lacking,
+            "lacks_tools": tools,
+            "is_current": is_current,
+        }
         if is_current and apply:
             with self.layout.alone():
                 generation.tidy(self.layout)
@@ -57,6 +63,10 @@ class Install:
             for name in programs.lacking:
                 programs.unpack(name, archives[name])
         return {}
+
+    def add_tools(self, tools: dict[str, str], source: dict[str, str]) -> Answer:
+        with self.layout.alone():
+            return {"failed": tool_store.fill(self.layout, tools, source)}
 
     def resolve(self, requests: dict[str, Any], sources: dict[str, str], access: dict[str, str]) -> Answer:
         with self.layout.alone():

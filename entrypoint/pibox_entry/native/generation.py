@@ -15,6 +15,7 @@ from ..actions import Obstacle
 from ..manifest import parse_manifest
 from ..places import Places
 from ..programs import write_programs
+from . import tool_store
 from .layout import Layout, Moved, remove
 from .programs import Programs
 from .store import Store
@@ -41,6 +42,8 @@ class Generation:
         self.store = Store(layout, programs.node)
         self.links = {f"opt/{name}": str(self.store.place(name, each)) for name, each in wanted["packages"].items()}
         self.links |= {f"bin/{name}": str(path) for name, path in programs.search.items()}
+        self.tools = {name: tool_store.place(layout, name, pin) for name, pin in wanted["tools"].items()}
+        self.links |= {f"opt/pibox/tools/{name}": str(place) for name, place in self.tools.items()}
         decisive = [wanted["digest"], self.links, programs.node, places.agent, ENTER, LAUNCHER]
         self.id = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:12]
         self.folder = layout.generations / self.id
@@ -55,13 +58,15 @@ class Generation:
         remove(self.folder)
         own, moved = self.folder / "opt/pibox", Moved(self.layout, self.folder)
         (own / "files").mkdir(parents=True)
-        (self.folder / "bin").mkdir()
         for name, target in self.links.items():
+            (self.folder / name).parent.mkdir(exist_ok=True)
             (self.folder / name).symlink_to(target)
         for digest, source in files.items():
             shutil.copyfile(source, own / "files" / digest)
         (own / "manifest.json").write_text(self.wanted["manifest"], encoding="utf-8")
         write_programs(parse_manifest(moved.in_json(self.wanted["manifest"])), str(self.folder / "bin"))
+        for prefix in self.tools.values():
+            tool_store.link_programs(prefix, self.folder / "bin")
         if not os.path.exists(self.layout.modules):  # so that the first generation is probed with it too
             _point(self.layout.modules, f"{self.links['opt/pi']}/supplied")
         defaults = {"PI_CODING_AGENT_DIR": self.places.agent}

@@ -1,7 +1,7 @@
 """An install's folder.
 
 install.json         what the install knows of itself
-store/NAME-KEY/NAME  a vendored package. Generations share it, and it counts once `done` stands beside it
+store/NAME-KEY/NAME  a vendored package or a tool. Generations share it, and it counts once `done` stands beside it
 programs/SET         Node, or rg and fd, from conda-forge
 generations/ID       links into the store, as opt/NAME, with a manifest and a launcher
 current, previous    links to generations. packages[] names current/opt/NAME, so one rename switches all

@@ -30,13 +30,16 @@ def before_switching() -> Iterator[None]:
         raise
 
 
-def lock(workspace: Workspace, ask: Ask, *, locked: bool, update: bool, only: list[str]) -> tuple[Pinning, list[Path]]:
+def lock(
+    workspace: Workspace, ask: Ask, *, locked: bool, update: bool, only: list[str], accept_lost_tools: bool = False
+) -> tuple[Pinning, list[Path]]:
     """Returns the pins, and the lock files that were written."""
     with turn(workspace) as (target, _), pins_turn(workspace):
         project = approved_project(workspace, ask)
         moving = pins_named(project, only) if update or only else []
         with before_switching():
             pinning = target.resolve(project, LockOptions(locked, moving, whole=True))
+        pinning = pinning.accepting_lost_tools() if accept_lost_tools else pinning
         return pinning, pinning.save()
 
 
@@ -47,24 +50,32 @@ def build(workspace: Workspace, ask: Ask, *, locked: bool) -> Build:
 
 def lock_and_build(target: Target, ask: Ask, *, locked: bool, to_start: bool = True) -> tuple[ApprovedProject, Build]:
     """Loads the config, and returns it with its build. The lock is written only after the build has passed."""
-    with _project_to_build(target.workspace, ask) as project:
+
+    def resolved(project: ApprovedProject) -> Pinning:
         if to_start:
             target.prepare(project)
         with before_switching():
-            pinning = target.resolve(project, LockOptions(locked))
-            built = target.build(pinning)
-        pinning.save()
-    return project, built
+            return target.resolve(project, LockOptions(locked))
 
-
-@contextmanager
-def _project_to_build(workspace: Workspace, ask: Ask) -> Iterator[ApprovedProject]:
-    """If the lock needs writing, one of several hosts does so. The others wait, and then build side by side."""
-    project = approved_project(workspace, ask)
+    project = approved_project(target.workspace, ask)
+    pinning = None if outdated(project, current_lock(project)) else resolved(project)
     with ExitStack() as writing:
-        if outdated(project, current_lock(project)):
-            writing.enter_context(pins_turn(workspace))
-            project = approved_project(workspace, ask)
-            if not outdated(project, current_lock(project)):
+        # If the lock needs writing, one of several hosts does so. The others wait, and then build side by side.
+        if not pinning or pinning.will_write:
+            writing.enter_context(pins_turn(target.workspace))
+            pinning = resolved(approved_project(target.workspace, ask))
+            if not pinning.will_write:
                 writing.close()
-        yield project
+        with before_switching():
+            built = target.build(pinning)
+            pinning = with_provided(target, pinning, built)
+        pinning.save()
+    return pinning.project, built
+
+
+def with_provided(target: Target, pinning: Pinning, built: Build) -> Pinning:
+    """Adds the tools that the build provides. One that existed already is probed only if the lock does not know it."""
+    verify_report = built.verify_report
+    if not verify_report and pinning.lacks_provided and not pinning.locked:
+        verify_report = target.probe(built, pinning.project, pinning.new, user_files=False, custom=False)
+    return pinning.remembering(verify_report.packages) if verify_report and verify_report.tools is not None else pinning

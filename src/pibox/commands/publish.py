@@ -3,6 +3,7 @@
 from pibox.commands.turn import pins_turn, turn
 from pibox.core.errors import BadInput
 from pibox.image import publishing
+from pibox.image.node import conda_platform
 from pibox.image.publishing import Published
 from pibox.image.resolver import pin
 from pibox.project.approved import ApprovedProject
@@ -18,7 +19,8 @@ def publish(workspace: Workspace, ask: Ask, reference: str | None, platform: str
             ours = approved_project(workspace, ask).building
             team = _team_of(ours)
             foreign = publishing.foreign_platform(team, platform)
-            pin(ours, LockOptions(locked, whole=True)).save()
+            tools_for = conda_platform(foreign) if foreign and team.config.tools else None
+            pin(ours, LockOptions(locked, whole=True, platform=tools_for)).save()
         return publishing.publish(team, ours, reference, foreign)
 
 

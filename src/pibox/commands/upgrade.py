@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from pibox.commands.lock import before_switching
+from pibox.commands.lock import before_switching, with_provided
 from pibox.commands.pending_upgrade import PendingUpgrade
 from pibox.commands.turn import pins_turn, turn
 from pibox.project.file_changes import require_unchanged
@@ -47,6 +47,7 @@ def upgrade(workspace: Workspace, ask: Ask, *, only: list[str], check: bool) -> 
                 if old:
                     log.info("Asking the old pi for its tools")
                     tools_before = target.probe(old, project, pinning.old, user_files=True, custom=False).tools
+                pinning = with_provided(target, pinning, new)
                 require_unchanged(changes := pinning.changes())
             pending.record(changes=changes, is_switching=True)
             instance = target.switch(new, project)

@@ -11,8 +11,10 @@ from pibox.targets.kinds import cached_instance, target_of
 from pibox.verify.probe import Probe, probing
 
 if TYPE_CHECKING:
+    from pibox.project.approved import ApprovedProject
     from pibox.project.trust import Ask
     from pibox.verify.report import VerifyReport
+    from pibox.verify.runner import FromOutside
 
 
 def early_probe(workspace: Workspace) -> AbstractContextManager[Probe | None]:
@@ -22,9 +24,10 @@ def early_probe(workspace: Workspace) -> AbstractContextManager[Probe | None]:
 
 
 def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None) -> VerifyReport:
+    from dataclasses import replace
+
     from pibox.commands.status import unfinished
     from pibox.project import trust
-    from pibox.verify.runner import FromOutside
 
     target, project = target_of(workspace), trust.as_approved(workspace)
     if workspace.config_is_lost:
@@ -33,7 +36,7 @@ def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None
         project.require_native()
         target.running()
         project = trust.approved_project(workspace, ask)
-    known = FromOutside(unapproved=project.unapproved, unfinished=unfinished(target, project))
+    known = replace(_known(project), unfinished=unfinished(target, project))
     try:
         return target.verify(project, known, connect=connect, probe=probe)
     except NotRunning as error:
@@ -45,7 +48,14 @@ def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None
 def verify_container(workspace: Workspace, name: str) -> VerifyReport:
     from pibox.project import trust
     from pibox.targets.container import verification
-    from pibox.verify.runner import FromOutside
 
     project = trust.as_approved(workspace)
-    return verification.verify_container(project, FromOutside(unapproved=project.unapproved), name)
+    return verification.verify_container(project, _known(project), name)
+
+
+def _known(project: ApprovedProject) -> FromOutside:
+    from pibox.project.lock.pair import LockPair
+    from pibox.verify.runner import FromOutside
+
+    provided = {name: each.model_dump() for name, each in LockPair(project).provided.items()}
+    return FromOutside(unapproved=project.unapproved, provided=provided)

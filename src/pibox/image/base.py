@@ -29,6 +29,7 @@ class Base:
     identity: str  # the registry's digest, else this engine's image id
     pinned: bool
     unconfirmed_digest: bool = False  # whether a registry may have `identity` as a digest
+    dockerfile: str = ""  # the project's own, if the image was built from that
 
     @property
     def reference(self) -> str:
@@ -86,25 +87,26 @@ def _registry_has(base: Base, *, ask_again: bool) -> bool:
     return False
 
 
-def make_usable(base: Base) -> None:
+def make_usable(base: Base) -> bool:
+    """Pulls the base if it is missing, and refuses one without apt. Returns whether pi can use its Node."""
     if not docker_api.image(base.reference):
         _fetch(base.reference)
-    script = "node --version || echo none; command -v npm apt-get >/dev/null && command -v apt-get"
+    script = "command -v npm >/dev/null && node --version; command -v apt-get >/dev/null"
     done = owned.run("base", ContainerSpec(base.reference, ["-c", script], entrypoint="/bin/sh"), check=False)
     if done.status == ENGINE_FAILED:
         raise docker_cli.failure(done)
-    version = re.match(r"v(\d+)\.(\d+)\S*", done.text)
-    if version and (int(version[1]), int(version[2])) >= OLDEST_NODE and not done.status:
-        return
-    docker_cli.require()
-    found = f"Node {version[0]}" if version else "no Node"
-    found += ", and no npm or apt-get" if done.status else ""
-    raise BadInput(
-        "base-unusable",
-        f"The base image {base.name} has {found}. pi needs Node {'.'.join(map(str, OLDEST_NODE))} or later, "
-        "on Debian or Ubuntu. Nothing was installed.",
-        'Set image.base to such an image, for example "node:24-trixie-slim".',
-    )
+    if done.status:
+        docker_cli.require()
+        named = f"The image of {base.dockerfile}" if base.dockerfile else f"The base image {base.name}"
+        raise BadInput(
+            "base-unusable",
+            f"{named} has no apt-get, so it is not based on Debian or Ubuntu. Nothing was installed.",
+            "Choose another stage with image.target, or change its FROM line."
+            if base.dockerfile
+            else 'Set image.base to such an image, for example "node:24-trixie-slim".',
+        )
+    version = re.match(r"v(\d+)\.(\d+)", done.text)
+    return bool(version and (int(version[1]), int(version[2])) >= OLDEST_NODE)
 
 
 def _present(name: str) -> Image:

@@ -3,11 +3,12 @@
 import logging
 from typing import NamedTuple
 
-from pibox.image import pushed
-from pibox.image.base import known_base, make_usable, obtain_base
+from pibox.image import node, own_base, pushed
+from pibox.image.base import make_usable
 from pibox.image.builder import built, one_build_of
 from pibox.image.recipe import Recipe
 from pibox.project.approved import ApprovedProject
+from pibox.project.config import schema
 from pibox.project.lock.file import Lock
 from pibox.project.lock.npmrc import read_npmrc
 from pibox.project.lock.pair import current_lock
@@ -36,16 +37,16 @@ class Image(NamedTuple):
 def current_image(project: ApprovedProject) -> Image | None:
     """Returns the image for the current config and lock, if it has been built."""
     lock = current_lock(project)
-    if not lock or outdated(project, lock):
+    if not lock or outdated(project, lock, node.conda_platform() if lock.tools else None):
         return None
     if project.config.image.from_:
         return _tagged(tag) if (tag := pushed.tag_for(project, lock)) else None
-    return _tagged(Recipe(project, lock, base).tag) if (base := known_base(project.base, lock.base)) else None
+    return _tagged(Recipe(project, lock, base).tag) if (base := own_base.known(project, lock)) else None
 
 
 def build(project: ApprovedProject, lock: Lock) -> Image:
     if not project.config.image.from_:
-        return build_from(Recipe(project, lock, obtain_base(project.base, lock.base)), project)
+        return build_from(Recipe(project, lock, own_base.obtain(project, lock)), project)
     if (tag := pushed.tag_for(project, lock)) and (image := _tagged(tag)):
         return image
     pushed.obtain(project, lock)
@@ -62,10 +63,10 @@ def build_from(recipe: Recipe, ours: ApprovedProject) -> Image:
 
 def _build(recipe: Recipe, ours: ApprovedProject) -> Image:
     log.info("Building %s", recipe.tag)
-    if not recipe.platform:  # for another platform the builder pulls the base, and the local copy must stay
-        make_usable(recipe.base)
+    # For another platform the builder pulls the base, and the local copy must stay. So its Node cannot be asked.
+    has_node = recipe.base.name == schema.Image().base if recipe.platform else make_usable(recipe.base)
     npmrc = read_npmrc(recipe.project.workspace)
-    with built(ours, recipe.context(npmrc, probe_timeout()), npmrc, recipe.platform) as candidate:
+    with built(ours, recipe.context(npmrc, probe_timeout(), has_node=has_node), npmrc, recipe.platform) as candidate:
         return _probe_and_tag(candidate, recipe.tag, recipe.project, recipe.lock)
 
 
@@ -80,7 +81,7 @@ def _probe_and_tag(candidate: str, tag: str, project: ApprovedProject, lock: Loc
 
 def retag(image: Image, project: ApprovedProject, lock: Lock) -> None:
     """Reuses an image for a config that differs only in expecting what the image's probe found."""
-    if (tag := Recipe(project, lock, obtain_base(project.base, lock.base)).tag) != image.tag:
+    if (tag := Recipe(project, lock, own_base.obtain(project, lock)).tag) != image.tag:
         docker_api.tag(image.id, tag)
         if image.built:
             owned.untag(image.tag)

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from pibox.core.content import Content, copy_to
 from pibox.core.drafts import scratch_folder
@@ -25,6 +25,7 @@ from pibox.image import proxies
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npm_errors import vendor_failure
 from pibox.project.lock.npmrc import Npmrc
+from pibox.project.lock.tools import install_failure
 from pibox.system import machine
 from pibox.system.engine import docker_cli, owned
 from pibox.system.machine.ssh import Remote
@@ -46,7 +47,7 @@ class _Output(NamedTuple):
 
 
 def one_build_of(tag: str) -> AbstractContextManager[None]:
-    """Lets only one process build this tag, because boxes can share a volume only if they have the same image."""
+    """Lets only one process build this tag, so that a second one neither repeats the work nor replaces the image."""
     file = state_folder() / "builds" / (machine.current().host or "") / f"{tag.rpartition(':')[2]}.lock"
     return flock(file, f"the build of {tag}")
 
@@ -59,9 +60,25 @@ def built(
 
     The id that `--iidfile` reports will not do: the containerd image store does not know it.
     """
+    options = [f"--platform={platform}"] if platform else []
+    with _temporary_tag() as tag:
+        with _laid_out(context) as folder:
+            _run_build(project, folder, npmrc, [f"--tag={tag}", *options])
+        yield tag
+
+
+@contextmanager
+def built_from_archive(project: ApprovedProject, archive: IO[bytes], options: list[str]) -> Iterator[str]:
+    """Like `built`, for a context whose modes and links matter."""
+    with _temporary_tag() as tag:
+        _run_build(project, "-", Npmrc("", ""), [f"--tag={tag}", *options], archive)
+        yield tag
+
+
+@contextmanager
+def _temporary_tag() -> Iterator[str]:
     tag = f"pibox:building-{int(time.time())}-{os.urandom(4).hex()}"
     with owned.TemporaryTag(tag).running():
-        _run_build(project, context, npmrc, [f"--tag={tag}", *([f"--platform={platform}"] if platform else [])])
         yield tag
 
 
@@ -71,21 +88,23 @@ def is_abandoned(tag: str) -> bool:
     return bool(match and time.time() - int(match[1]) > ABANDONED_AFTER)
 
 
-def _run_build(project: ApprovedProject, context: Mapping[str, Content], npmrc: Npmrc, options: list[str]) -> None:
+def _run_build(
+    project: ApprovedProject, context: str, npmrc: Npmrc, options: list[str], stdin: IO[bytes] | None = None
+) -> None:
     there, buildkit = machine.current(), has_buildkit()
     if npmrc.secret and not buildkit:
         message = "A build can use the token in ~/.npmrc only with BuildKit, and your docker has no buildx plugin."
         raise StepFailed("no-buildkit", message, buildx_hint())
     environment = os.environ | proxies.for_containers(project.build_network)
-    with _laid_out(context) as folder, there.private_file(npmrc.secret.encode()) as secret:
+    with there.private_file(npmrc.secret.encode()) as secret:
         options = [*options, f"--network={project.build_network}", "--force-rm"]
         options += [f"--build-arg={name}" for name in there.proxies]  # the builder keeps these out of the history
         options += [f"--secret=id=npmrc,src={secret}"] if npmrc.secret else []
-        command = [*there.prefix(), "env", *_variables(buildkit), docker_cli.program(), "build", *options, folder]
+        command = [*there.prefix(), "env", *_variables(buildkit), docker_cli.program(), "build", *options, context]
         for attempt in range(TRIES):
             if attempt:
                 log.info("BuildKit gave up because of a bug of its own. Trying the build again")
-            output = _follow(command, environment, npmrc)
+            output = _follow(command, environment, npmrc, stdin)
             if not output.status:
                 return
             if not any(BUILDKIT_RACE in line for line in output.lines):
@@ -108,9 +127,9 @@ def buildx_hint() -> str:
     return install_hint("buildx", there.facts.installer) if isinstance(there, Remote) else local_install_hint("buildx")
 
 
-def _follow(command: list[str], environment: dict[str, str], npmrc: Npmrc) -> _Output:
+def _follow(command: list[str], environment: dict[str, str], npmrc: Npmrc, stdin: IO[bytes] | None) -> _Output:
     lines, events = deque[str](maxlen=KEPT_LINES), deque[dict[str, str]](maxlen=KEPT_LINES)
-    with _started(command, environment) as build:
+    with _started(command, environment, stdin) as build:
         assert build.stdout
         while raw := build.stdout.readline(LINE_LIMIT):
             lines.append(line := npmrc.redact(re.sub(r"\x1b\[[\d;]*m", "", raw)).rstrip())
@@ -148,12 +167,17 @@ def _laid_out(context: Mapping[str, Content]) -> Iterator[str]:
 
 
 @contextmanager
-def _started(command: list[str], environment: dict[str, str]) -> Iterator[subprocess.Popen[str]]:
+def _started(
+    command: list[str], environment: dict[str, str], stdin: IO[bytes] | None
+) -> Iterator[subprocess.Popen[str]]:
     """Starts the build in its own process group, so that buildx can be stopped with it."""
+    if stdin:
+        stdin.flush()
+        os.lseek(stdin.fileno(), 0, os.SEEK_SET)
     with subprocess.Popen(
         command,
         env=environment,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin or subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
@@ -185,6 +209,8 @@ def _failure(project: ApprovedProject, lines: list[str], events: list[dict[str, 
     fault = next((event for event in events if "code" in event), {})
     if "package" in fault:
         return vendor_failure(fault["package"], fault["code"], fault["message"])
+    if "tool" in fault:
+        return install_failure(fault["tool"], fault["code"], fault["message"])
     if fault.get("code") == "old-python":
         hint = "Use a base of Debian 11 or Ubuntu 22.04, or a later one."
         return StepFailed("base-unusable", "The base image is too old: its system has no Python 3.9.", hint)

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 from pibox.core.errors import BadInput
+from pibox.image import own_base
 from pibox.image.base import known_base
 from pibox.image.build import current_image
 from pibox.image.builder import is_abandoned
@@ -13,7 +14,7 @@ from pibox.project.lock.pair import LockPair
 from pibox.system.engine import docker_api, labels, owned
 
 # An image that someone builds on one of ours has our label too, so the tag must be ours as well.
-OURS = r"pibox:(tools-|gateway-)?[0-9a-f]{16}"
+OURS = r"pibox:(tools-|gateway-|base-)?[0-9a-f]{16}"
 
 
 def prune(project: ApprovedProject | None, *, dry_run: bool) -> list[str]:
@@ -31,5 +32,6 @@ def _is_ours(tag: str) -> bool:
 def _current(project: ApprovedProject | None) -> list[str]:
     with suppress(BadInput):
         if project and (image := current_image(project)) and (base := known_base(project.base, LockPair(project).base)):
-            return [image.tag, *(tools_tag(project, base, kind) for kind in CONTEXTS)]
+            own = [own_base.tag_of(project)] if project.config.image.dockerfile else []
+            return [image.tag, *own, *(tools_tag(project, base, kind) for kind in CONTEXTS)]
     return []

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from pibox.core import process
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.templates import render
-from pibox.image import bootstrap
-from pibox.image.base import obtain_base
+from pibox.image import bootstrap, own_base
 from pibox.image.build import Image, build_from
 from pibox.image.builder import built
 from pibox.image.recipe import Recipe
@@ -45,7 +44,7 @@ def foreign_platform(team: ApprovedProject, platform: str | None) -> str | None:
     """Returns the platform, unless it is the engine's own."""
     own = f"linux/{engine_info().architecture}"
     foreign = platform if platform and not f"{platform}/".startswith(f"{own}/") else None
-    if foreign and team.base == bootstrap.NAME:
+    if foreign and team.base == bootstrap.NAME and not team.config.image.dockerfile:
         raise BadInput("usage", f"{bootstrap.NAME} is made for {own} only.", "Use a base from a registry.")
     return foreign
 
@@ -54,7 +53,7 @@ def publish(team: ApprovedProject, ours: ApprovedProject, reference: str | None,
     """`ours` gives this machine's build network and log folder."""
     lock = LockPair(ours).shared
     assert lock
-    recipe = Recipe(team, lock, obtain_base(team.base, lock.base), platform)
+    recipe = Recipe(team, lock, own_base.obtain(team, lock, platform), platform)
     image = build_from(recipe, ours)
     return Published(image, reference, _push(image, recipe, ours, reference) if reference else None)
 
@@ -68,7 +67,7 @@ def _push(image: Image, recipe: Recipe, ours: ApprovedProject, reference: str) -
         "version": image.tag.rpartition(":")[2],
         "revision": _git(workspace, "rev-parse", "--verify", "--quiet", "HEAD"),
         "source": remote if re.fullmatch(r"https://\S+", remote) else "",
-        "base.name": recipe.base.name,
+        "base.name": "" if recipe.base.dockerfile else recipe.base.name,
         "base.digest": recipe.base.identity if recipe.base.pinned else "",
     }
     file = render("labels.Dockerfile.j2", image=image.tag, labels={key: text for key, text in labels.items() if text})

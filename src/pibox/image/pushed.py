@@ -20,7 +20,8 @@ def tag_for(project: ApprovedProject, lock: Lock) -> str | None:
     """Returns the tag that the image gets once it has been checked, or None if it has not been pulled."""
     found = docker_api.image(project.config.image.from_)
     expected = {name: package.expect.model_dump() for name, package in project.config.packages.items()}
-    return f"pibox:{digest_of({}, found.id, manifest(project, lock)[0].to_json(), expected)}" if found else None
+    tools = [pin.fingerprint for pin in lock.tools.values()]
+    return f"pibox:{digest_of({}, found.id, manifest(project, lock)[0].to_json(), expected, *tools)}" if found else None
 
 
 def obtain(project: ApprovedProject, lock: Lock) -> None:

@@ -8,13 +8,17 @@ from functools import cached_property
 from pibox.core import resources
 from pibox.core.content import Content
 from pibox.core.templates import render
+from pibox.image import node
 from pibox.image.base import Base
 from pibox.project import certificates
 from pibox.project.approved import ApprovedProject
+from pibox.project.lock import tools
 from pibox.project.lock.file import Lock
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.update import source_archive
 from pibox.project.manifest import manifest
+from pibox.system import conda
+from pibox_entry.manifest import Manifest
 
 Context = dict[str, bytes]
 
@@ -34,19 +38,24 @@ def system_context(project: ApprovedProject, base: Base) -> Context:
 
 def tools_context(project: ApprovedProject, base: Base) -> Context:
     context = system_context(project, base)
-    tools = render("tools.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
+    file = _render("tools.Dockerfile.j2", base, context)
     scripts = {"converge": "bin/converge", "relay": "relay.sh"}
     return {
         **context,
-        "Dockerfile": tools,
+        "Dockerfile": file,
         **{name: (resources.IMAGES / at).read_bytes() for name, at in scripts.items()},
     }
 
 
 def gateway_context(project: ApprovedProject, base: Base) -> Context:
     context = {name: content for name, content in system_context(project, base).items() if not name.startswith("lib/")}
-    file = render("gateway.Dockerfile.j2", base=base.reference, certificates=bool(context["certificates.crt"]))
+    file = _render("gateway.Dockerfile.j2", base, context)
     return {**context, "Dockerfile": file, "gateway": (resources.IMAGES / "gateway.sh").read_bytes()}
+
+
+def _render(template: str, base: Base, context: Context, **variables: object) -> bytes:
+    has_certificates = bool(context["certificates.crt"])
+    return render(template, base=base.reference, certificates=has_certificates, node=node.FOLDER, **variables)
 
 
 def digest_of(context: Context, *more: object) -> str:
@@ -68,20 +77,35 @@ class Recipe:
         inputs = {**self._files, "Dockerfile": self._dockerfile(secret=False, probe_timeout=0)}
         return f"pibox:{digest_of(inputs, self.base.identity, expected, *filter(None, [self.platform]))}"
 
-    def context(self, npmrc: Npmrc, probe_timeout: int) -> dict[str, Content]:
+    def context(self, npmrc: Npmrc, probe_timeout: int, *, has_node: bool) -> dict[str, Content]:
         archives = {name: source_archive(self.project, name, pin) for name, pin in self.lock.pins.items()}
         return {
             **self._files,
+            **node.node_context(is_needed=not has_node, platform=self.platform),
+            **(self._installer() if self.lock.tools else {}),
             **{f"packages/{name}/source.tar": archive for name, archive in archives.items() if archive},
             "npmrc": npmrc.public.encode(),
             "Dockerfile": self._dockerfile(secret=bool(npmrc.secret), probe_timeout=probe_timeout),
         }
 
+    def _installer(self) -> dict[str, Content]:
+        return {
+            "installer/micromamba.tar.gz": conda.installer(node.conda_platform(self.platform)),
+            "installer/channel": conda.channel().encode(),
+        }
+
+    @cached_property
+    def _manifest(self) -> tuple[Manifest, dict[str, bytes]]:
+        return manifest(self.project, self.lock)
+
     @cached_property
     def _files(self) -> Context:
-        wanted, contents = manifest(self.project, self.lock)
+        wanted, contents = self._manifest
+        pins = tools.installable(self.lock, node.conda_platform(self.platform)) if self.lock.tools else {}
+        versions = {name: self.lock.tools[name].platforms[node.conda_platform(self.platform)].version for name in pins}
         return {
             **system_context(self.project, self.base),
+            **{f"tools/{name}.json": pin.encode() for name, pin in pins.items()},
             **{f"packages/{name}/pin.json": pin.installable() for name, pin in self.lock.pins.items()},
             **{f"packages/{name}/fit.json": wanted.fit(name).encode() for name in self.lock.pins},
             **{f"packages/{name}/scripts": b"" for name in self._scripted},
@@ -91,7 +115,9 @@ class Recipe:
             "warm/manifest.json": wanted._replace(settings={}, files={}, note=None).to_json().encode(),
             **{f"pibox/files/{digest}": content for digest, content in contents.items()},
             **{f"pibox/bin/{name}": content for name, content in resources.files(resources.IMAGES / "bin").items()},
-            "pibox/note/SKILL.md": render("note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins),
+            "pibox/note/SKILL.md": render(
+                "note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins, tools=versions
+            ),
             **{f"pibox/{name}": (resources.IMAGES / name).read_bytes() for name in ("finish.sh", "tmux.conf")},
             "pibox/manifest.json": wanted.to_json().encode(),
         }
@@ -102,10 +128,12 @@ class Recipe:
 
     def _dockerfile(self, *, secret: bool, probe_timeout: int) -> bytes:
         config = self.project.config
-        return render(
+        return _render(
             "Dockerfile.j2",
-            base=self.base.reference,
-            certificates=bool(self._files["certificates.crt"]),
+            self.base,
+            self._files,
+            tools=list(self.lock.tools),
+            home_digest=self._manifest[0].home_digest(),
             image=config.image,
             vendored=list(self.lock.pins),
             scripted=self._scripted,

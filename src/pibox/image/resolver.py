@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from pibox.core.content import Content, tar_of
-from pibox.image import proxies
+from pibox.image import node, own_base, proxies
 from pibox.image.base import Base, obtain_base
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
@@ -17,11 +17,18 @@ from pibox.system.engine import owned
 from pibox.system.engine.spec import ContainerSpec
 
 TIME_LIMIT = 3600
-SCRIPT = "tar -xf - -C / --no-same-owner && exec /usr/bin/python3 -BS -m pibox_entry.vendor resolve /requests"
+SCRIPT = f"""
+PATH={node.FOLDER}/bin:$PATH
+tar -xf - -C / --no-same-owner && exec /usr/bin/python3 -BS -m pibox_entry.vendor resolve /requests
+"""
 
 
 def pin(project: ApprovedProject, options: LockOptions) -> Pinning:
+    if project.config.tools and not options.platform:
+        options = options._replace(platform=node.conda_platform())
     pair = starting_pair(project, options)
+    if project.config.image.dockerfile and options.whole and BASE in options.moving:
+        own_base.build(project)
     # Someone who runs a pushed image may never need the base image, so it is fetched only when it is used.
     base = cache(lambda: obtain_base(project.base, pair.base, refresh=BASE in options.moving and not options.dry_run))
     keeps_base = (options.locked and not pair.is_own_base) or (project.config.image.from_ and not options.whole)

@@ -2,6 +2,7 @@
 
 from pibox.image.base import Base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
+from pibox.image.node import node_context
 from pibox.image.recipe import digest_of, gateway_context, tools_context
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import Npmrc
@@ -19,7 +20,7 @@ def tools_image(project: ApprovedProject, base: Base | None = None, kind: str = 
     base = base or obtain_base(project.base, LockPair(project).base)
     with one_build_of(tag := tools_tag(project, base, kind)):
         if not docker_api.image(tag):
-            make_usable(base)
-            with built(project, CONTEXTS[kind](project, base), Npmrc("", "")) as candidate:
+            node = node_context(is_needed=not make_usable(base) and kind == "tools")
+            with built(project, {**CONTEXTS[kind](project, base), **node}, Npmrc("", "")) as candidate:
                 docker_api.tag(candidate, tag)
     return tag

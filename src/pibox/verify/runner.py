@@ -51,6 +51,7 @@ class FromOutside:
     unfinished: Sequence[str] = ()
     ssh: SshWanted = field(default_factory=SshWanted)
     uncreated: Sequence[str] = ()
+    provided: dict[str, dict[str, Any]] = field(default_factory=dict)
     services: Sequence[dict[str, Any]] = ()
     git: dict[str, Any] = field(default_factory=dict)
     port_obstacles: Sequence[str] | None = None
@@ -121,6 +122,11 @@ def expectations(
         "command_prefix": [*machine.current().prefix(), *subject.command_prefix],
         "pi_version": lock.pi.version if lock else None,
         "packages": [_package(project, name, pins.get(name), subject.opt) for name in names],
+        "tools": [
+            {"name": name, "builds": [list(build.packages) for build in pin.platforms.values()]}
+            for name, pin in (lock.tools if lock else {}).items()
+            if name in project.config.tools
+        ],
         "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
         "checks": [check.model_dump() for check in project.config.checks if custom],
         "probe_timeout": probe_timeout(),

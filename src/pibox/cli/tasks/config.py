@@ -71,10 +71,10 @@ def catalog() -> Result:
 @command(
     at=ANYWHERE,
     check="Only list the newer versions.",
-    package="NAME: Upgrade only this package, or `pi`. Can be repeated.",
+    package="NAME: Upgrade only this package or tool, or `pi`. Can be repeated.",
 )
 def upgrade(where: TargetSelector, check: bool = False, package: list[str] | None = None) -> Result:
-    """Upgrade pi and its packages, if they still work with your settings.
+    """Upgrade pi, its packages and your tools, if they still work with your settings.
 
     The new versions are first tried on a copy of your settings and extensions. If that fails, nothing changes.
 
@@ -95,10 +95,18 @@ def upgrade(where: TargetSelector, check: bool = False, package: list[str] | Non
 @command(
     at=("native", "host"),
     update="Move every pin to the newest version that pibox.toml allows.",
-    package="NAME: Move only this package's pin. Can be repeated.",
+    package="NAME: Move only this package's or tool's pin. Can be repeated.",
+    accept_lost_tools="Accept that a package no longer provides a tool that it once had.",
 )
-def lock(workspace: Workspace, update: bool = False, package: list[str] | None = None, locked: bool = False) -> Result:
-    """Pin the versions of pi and its packages in pibox.lock.
+def lock(
+    workspace: Workspace,
+    update: bool = False,
+    package: list[str] | None = None,
+    locked: bool = False,
+    *,
+    accept_lost_tools: bool = False,
+) -> Result:
+    """Pin the versions of pi, its packages and your tools in pibox.lock.
 
     A pin that still fits pibox.toml stays as it is. Nothing is built: `upgrade` also tests the new versions.
 
@@ -110,7 +118,11 @@ def lock(workspace: Workspace, update: bool = False, package: list[str] | None =
     from pibox.commands.lock import lock
 
     one_of(locked=locked, update=update or package)
-    return lock_result(*lock(workspace, ask, locked=locked, update=update, only=package or []))
+    one_of(locked=locked, accept_lost_tools=accept_lost_tools)
+    pinning, written = lock(
+        workspace, ask, locked=locked, update=update, only=package or [], accept_lost_tools=accept_lost_tools
+    )
+    return lock_result(pinning, written)
 
 
 @command()

@@ -14,8 +14,9 @@ from pibox.core.files import read_limited, write_atomically
 from pibox.core.nesting import DEPTH_LIMIT, require_shallow
 from pibox.project.config.lines import dotted
 
-FORMAT = 1
+FORMAT = 2
 SIZE_LIMIT = 16  # MiB
+CONDA_FILE = r"^[a-z0-9-]+/[A-Za-z0-9_][A-Za-z0-9_.+!-]*\.(conda|tar\.bz2)$"
 SHA256 = r"^sha256:[0-9a-f]{64}$"
 
 
@@ -52,10 +53,39 @@ class BasePin(_Stored):
     digest: Annotated[str, Field(pattern=SHA256)]
 
 
+class ToolBuild(_Stored):
+    version: Annotated[str, Field(pattern=r"^[\w.!+]+$")]
+    # The SHA-256 of each file, by its path in the channel, in the order of installing.
+    packages: dict[Annotated[str, Field(pattern=CONDA_FILE)], Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]]
+
+
+class ToolPin(_Stored):
+    wanted: str  # as the config gave it
+    platforms: dict[Annotated[str, Field(pattern=r"^(linux|osx)-[a-z0-9]+$")], ToolBuild]
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+    @property
+    def label(self) -> str:
+        return " and ".join(dict.fromkeys(build.version for build in self.platforms.values()))
+
+
+class Provided(_Stored):
+    """The tools that pi loaded from a package when it was last built."""
+
+    tools: list[str] = []
+    lost: list[str] = []  # those that an earlier build had, until the user accepts their loss
+    selection: str = ""  # a digest of the package's filters at the time
+
+
 class Lock(_Stored):
     base: BasePin | None = None
     pi: Pin
     packages: dict[str, Pin] = {}
+    tools: dict[str, ToolPin] = {}
+    provided: dict[str, Provided] = {}
 
     @property
     def pins(self) -> dict[str, Pin]:
@@ -67,13 +97,19 @@ class OwnLock(_Stored):
 
     base: BasePin | None = None
     pins: dict[str, Pin] = {}
+    tools: dict[str, ToolPin] = {}
+    provided: dict[str, Provided] = {}
 
 
 Stored = TypeVar("Stored", Lock, OwnLock)
 
 
-def lock_of(pins: dict[str, Pin], base: BasePin | None) -> Lock:
-    return Lock(base=base, pi=pins["pi"], packages={name: pins[name] for name in sorted(pins) if name != "pi"})
+def lock_of(
+    pins: dict[str, Pin], base: BasePin | None, tools: dict[str, ToolPin], provided: dict[str, Provided]
+) -> Lock:
+    packages = {name: pins[name] for name in sorted(pins) if name != "pi"}
+    provided = {name: provided[name] for name in packages if name in provided}
+    return Lock(base=base, pi=pins["pi"], packages=packages, tools=dict(sorted(tools.items())), provided=provided)
 
 
 def read_bytes(file: Path) -> bytes | None:
@@ -116,7 +152,9 @@ def parse(text: bytes | None, file: Path, kind: type[Stored]) -> Stored | None:
 
 
 def encoded(lock: Lock | OwnLock) -> bytes:
-    return (json.dumps({"format": FORMAT, **lock.model_dump(exclude_defaults=True)}, indent=2) + "\n").encode()
+    """A lock with nothing that format 1 lacks keeps that format, so that a teammate's older pibox can read it."""
+    version = FORMAT if lock.tools or lock.provided else 1
+    return (json.dumps({"format": version, **lock.model_dump(exclude_defaults=True)}, indent=2) + "\n").encode()
 
 
 def write_lock(file: Path, lock: Lock | OwnLock) -> None:

@@ -8,9 +8,8 @@ import stat
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator
-from itertools import filterfalse
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.nesting import DEPTH_LIMIT
@@ -29,20 +28,31 @@ NATIVE_LINK = re.compile(r"/pibox/native[^/]*/current/")  # made in ~/.pi/agent,
 Member = tuple[tarfile.TarInfo, IO[bytes]]  # the file is open until the next member is taken
 
 
-def files_in(folder: Path) -> Iterator[tuple[Path, os.stat_result, int]]:
+class Selection(NamedTuple):
+    """Which files of a folder are packed, and what their names in the archive start with."""
+
+    prefix: str
+    leaves_out: Callable[[Path], bool]
+
+
+PACKAGE = Selection("package", lambda path: bool(LEFT_OUT.fullmatch(path.name)))
+
+
+def files_in(folder: Path, selection: Selection = PACKAGE) -> Iterator[tuple[Path, os.stat_result, int]]:
     """Yields what is not left out: each path, what it is, and the descriptor of its folder. Links are not followed."""
     count = 0
     for parent, folders, files, descriptor in os.fwalk(folder):
-        folders[:] = sorted(filterfalse(LEFT_OUT.fullmatch, folders))
+        kept = [name for name in sorted(folders + files) if not selection.leaves_out(Path(parent, name))]
+        folders[:] = sorted(set(folders) & set(kept))
         if (count := count + len(folders) + len(files)) > COUNT_LIMIT:
             raise _too_large(folder, f"{COUNT_LIMIT:,} files")
         if len(Path(parent).parts) - len(folder.parts) > DEPTH_LIMIT:
             raise _too_large(folder, f"{DEPTH_LIMIT} levels of folders")
-        for name in sorted(filterfalse(LEFT_OUT.fullmatch, folders + files)):
+        for name in kept:
             yield Path(parent, name), os.lstat(name, dir_fd=descriptor), descriptor
 
 
-def _members(folder: Path) -> Iterator[Member]:
+def _members(folder: Path, selection: Selection = PACKAGE) -> Iterator[Member]:
     """Yields the files to pack. Symlinks stay links, so they cannot bring another file into the image."""
     if folder.is_file():
         member = tarfile.TarInfo(f"package/{folder.name}")
@@ -51,8 +61,8 @@ def _members(folder: Path) -> Iterator[Member]:
             yield member, file
         return
     total = 0
-    for path, found, descriptor in files_in(folder):
-        member = tarfile.TarInfo(str("package" / path.relative_to(folder)))
+    for path, found, descriptor in files_in(folder, selection):
+        member = tarfile.TarInfo(str(selection.prefix / path.relative_to(folder)))
         if stat.S_ISLNK(found.st_mode):
             member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path.name, dir_fd=descriptor)
             if not NATIVE_LINK.search(member.linkname):
@@ -72,25 +82,25 @@ def _within_limit(folder: Path, size: int) -> int:
 
 def _too_large(folder: Path, limit: str) -> BadInput:
     message = f"{folder} is over the limit of {limit} for a source. Nothing was changed."
-    return BadInput("config", message, "Name a smaller folder, with only the files that pi needs.")
+    return BadInput("config", message, "Name a smaller folder, with only the files that are needed.")
 
 
-def digest(folder: Path) -> str:
+def digest(folder: Path, selection: Selection = PACKAGE) -> str:
     """Hashes the members, and not an archive, whose bytes could differ between Python versions."""
-    return _hashed(folder, lambda _: None)
+    return _hashed(folder, selection, lambda _: None)
 
 
-def archive(folder: Path) -> tuple[IO[bytes], str]:
+def archive(folder: Path, selection: Selection = PACKAGE) -> tuple[IO[bytes], str]:
     """Returns a temporary tar file, and the digest of the very bytes that went into it."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
-    packed_digest = _hashed(folder, file.write)
+    packed_digest = _hashed(folder, selection, file.write)
     file.write(bytes(tarfile.RECORDSIZE))
     return file, packed_digest
 
 
-def _hashed(folder: Path, write_tar: Callable[[bytes], object]) -> str:
+def _hashed(folder: Path, selection: Selection, write_tar: Callable[[bytes], object]) -> str:
     total = hashlib.sha256()
-    for member, file in _members(folder):
+    for member, file in _members(folder, selection):
         total.update(os.fsencode(f"{member.name}\0{member.mode:o}\0{member.linkname}\0{member.size}\0"))
         write_tar(member.tobuf(tarfile.GNU_FORMAT))
         for offset in range(0, member.size, BLOCK):

@@ -1,7 +1,9 @@
 """A project has two locks: pibox.lock pins what pibox.toml asks for, and a private one pins everything else."""
 
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from pibox.core.mutex import flock
 from pibox.core.paths import state_folder
@@ -12,6 +14,8 @@ from pibox.project.lock.file import (
     Lock,
     OwnLock,
     Pin,
+    Provided,
+    ToolPin,
     encoded,
     lock_of,
     parse,
@@ -19,7 +23,10 @@ from pibox.project.lock.file import (
     read_own_lock,
     write_lock,
 )
+from pibox.project.lock.provided import selections, still_valid
 from pibox.project.lock.update import locked_packages
+
+T = TypeVar("T")
 
 
 def current_lock(project: Project) -> Lock | None:
@@ -48,6 +55,10 @@ class LockPair:
         self.overridden = [name for name in teams if teams[name] != mine.get(name)]
         self.is_own_base = project.base != project.team.config.image.base or not self.has_shared
         self.team_names = list(teams)
+        self.team_tools = project.team.config.tools if self.has_shared else {}
+        self.own_tools = [name for name, wanted in project.config.tools.items() if wanted != self.team_tools.get(name)]
+        chosen, teams_chosen = selections(project), selections(project.team)
+        self._own_provided = {*self.own_names, *(name for name in chosen if chosen[name] != teams_chosen.get(name))}
         self._last_used = state_folder() / "last-used.lock"
 
     @property
@@ -57,6 +68,15 @@ class LockPair:
         return teams | {name: pin for name, pin in self.own.pins.items() if name in self.own_names}
 
     @property
+    def tools(self) -> dict[str, ToolPin]:
+        return _chosen(self.shared.tools if self.shared else {}, self.own.tools, self.own_tools)
+
+    @property
+    def provided(self) -> dict[str, Provided]:
+        both = _chosen(self.shared.provided if self.shared else {}, self.own.provided, self._own_provided)
+        return still_valid(self.project, both)
+
+    @property
     def base(self) -> BasePin | None:
         if self.is_own_base:
             return self.own.base if self.own.base and self.own.base.image == self.project.base else None
@@ -64,7 +84,7 @@ class LockPair:
 
     @property
     def lock(self) -> Lock | None:
-        return lock_of(self.pins, self.base) if "pi" in self.pins else None
+        return lock_of(self.pins, self.base, self.tools, self.provided) if "pi" in self.pins else None
 
     def seeds(self) -> dict[str, Pin]:
         """Returns the pins that the user last used for these sources, so that a new project can reuse that image."""
@@ -72,15 +92,16 @@ class LockPair:
         found = {name: used.get(_key(packages[name].source, packages[name].path)) for name in self.own_names}
         return {name: pin for name, pin in found.items() if pin}
 
-    def changes(self, new: Lock, for_the_team: dict[str, Pin], *, locked: bool) -> list[FileChange]:
+    def changes(self, new: Lock, for_the_team: OwnLock, *, locked: bool) -> list[FileChange]:
         """Returns the changes to both lock files. `for_the_team` pins what the user overrides."""
         workspace, changed = self.project.workspace, dict[Path, Lock | OwnLock]()
         if self.has_shared and not locked:
             before = self.shared.pins if self.shared else {}
             pins = {name: pin for name, pin in new.pins.items() if name not in self.own_names}
-            pins |= {name: before[name] for name in self.overridden if name in before} | for_the_team
+            pins |= {name: before[name] for name in self.overridden if name in before} | for_the_team.pins
             base = self.shared.base if self.shared and self.is_own_base else None if self.is_own_base else new.base
-            shared = lock_of(pins, base if base and base.image == self.project.team.config.image.base else None)
+            base = base if base and base.image == self.project.team.config.image.base else None
+            shared = lock_of(pins, base, self._team_tools(new) | for_the_team.tools, self._team_provided(new))
             if shared != self.shared:
                 changed[workspace.lock_file] = shared
         if (own := self._own_part(new)) != self.own:
@@ -96,7 +117,24 @@ class LockPair:
                 used = {_key(pin.source, pin.path): pin for pin in own.pins.values()}
                 write_lock(self._last_used, OwnLock(pins=read_own_lock(self._last_used).pins | used))
 
+    def _team_tools(self, new: Lock) -> dict[str, ToolPin]:
+        tools = _chosen(new.tools, self.shared.tools if self.shared else {}, self.own_tools)
+        return {name: pin for name, pin in tools.items() if name in self.team_tools}
+
+    def _team_provided(self, new: Lock) -> dict[str, Provided]:
+        not_seen_here = {*self._own_provided, *(set(selections(self.project.team)) - set(selections(self.project)))}
+        return _chosen(new.provided, self.shared.provided if self.shared else {}, not_seen_here)
+
     def _own_part(self, new: Lock) -> OwnLock:
         return OwnLock(
-            base=new.base if self.is_own_base else None, pins={name: new.pins[name] for name in self.own_names}
+            base=new.base if self.is_own_base else None,
+            pins={name: new.pins[name] for name in self.own_names},
+            tools={name: new.tools[name] for name in self.own_tools},
+            provided=_chosen({}, new.provided, self._own_provided),
         )
+
+
+def _chosen(usual: dict[str, T], other: dict[str, T], names: Collection[str]) -> dict[str, T]:
+    """Takes these names from `other`, and all the rest from `usual`."""
+    rest = {name: each for name, each in usual.items() if name not in names}
+    return rest | {name: each for name, each in other.items() if name in names}

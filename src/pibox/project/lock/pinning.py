@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
@@ -13,7 +13,8 @@ from pibox.project import file_changes
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.sources import Npm
 from pibox.project.file_changes import FileChange
-from pibox.project.lock.file import BasePin, Lock, Pin, lock_of
+from pibox.project.lock import provided, tools
+from pibox.project.lock.file import BasePin, Lock, OwnLock, Provided, lock_of
 from pibox.project.lock.pair import LockPair
 from pibox.project.lock.update import Request, Resolver, locked_packages, outdated, repin
 from pibox.project.trust import following, withholding
@@ -31,16 +32,46 @@ class Pinning:
     new: Lock
     resolve: Resolver
     locked: bool
-    for_the_team: dict[str, Pin]
+    for_the_team: OwnLock  # the pins of pibox.toml that the user overrides
 
     @property
     def old(self) -> Lock | None:
         return self.pair.lock
 
+    @property
+    def lacks_provided(self) -> bool:
+        """Whether the lock has yet to learn which tools the packages provide."""
+        has_moved = self.new.pins != self.pair.pins
+        return bool(provided.selections(self.project)) and (has_moved or provided.is_incomplete(self.project, self.new))
+
+    @property
+    def will_write(self) -> bool:
+        return bool(self._lock_changes) or (self.lacks_provided and not self.locked)
+
+    def remembering(self, seen: list[dict[str, Any]]) -> "Pinning":
+        """Adds what pi has loaded from each package, and warns of each tool that is gone."""
+        memory = provided.after_probe(self.project, self.new.provided, seen)
+        for name, each in memory.items():
+            if each.lost:
+                log.warning(
+                    "%s no longer provides %s. If you expected that, run: %s",
+                    name,
+                    f"the tool{'s' if each.lost[1:] else ''} {', '.join(each.lost)}",
+                    advise("lock", "--accept-lost-tools"),
+                )
+        return self._with_provided(memory)
+
+    def accepting_lost_tools(self) -> "Pinning":
+        return self._with_provided(provided.accepted(self.new.provided))
+
+    def _with_provided(self, memory: dict[str, Provided]) -> "Pinning":
+        return replace(self, new=self.new.model_copy(update={"provided": memory}))
+
     def changes(self, *moves: Move) -> list[FileChange]:
         """Returns the changes to the locks and to the approvals. `moves` are approved with them."""
         if locks := self._lock_changes:
-            old, new = pin_grants(self.pair.pins, self.pair.base), pin_grants(self.new.pins, self.new.base)
+            old = pin_grants(self.pair.pins, self.pair.base, self.pair.tools)
+            new = pin_grants(self.new.pins, self.new.base, self.new.tools)
             moves = (*moves, following.of_pins(self.project, old, new))
         return [*locks, *following.approval_changes(self.project.workspace, *moves)]
 
@@ -71,19 +102,22 @@ class Pinning:
 
 def pins_named(project: ApprovedProject, only: list[str]) -> list[str]:
     """Returns the names in `only` after checking them, or all names if it is empty."""
-    names = [BASE, *locked_packages(project)]
+    names = [BASE, *locked_packages(project), *(tools.PREFIX + name for name in project.config.tools)]
+    only = [tools.PREFIX + name if name not in names and name in project.config.tools else name for name in only]
     if unknown := [name for name in only if name not in names]:
-        raise BadInput("usage", f"There is no package {unknown[0]}.", f"Choose from: {', '.join(names)}")
+        raise BadInput("usage", f"There is no package or tool {unknown[0]}.", f"Choose from: {', '.join(names)}")
     return only or names
 
 
-def require_current(project: ApprovedProject) -> None:
+def require_current(project: ApprovedProject, platform: str | None = None) -> None:
     """Fails if pibox.lock is out of date. The user's private lock is not checked."""
     pair = LockPair(project)
-    in_use = lock_of({"pi": pair.shared.pi, **pair.pins}, pair.base) if pair.shared else None
-    names = [name for name in outdated(project, in_use) if name not in pair.own_names] if in_use else pair.team_names
-    if names:
+    in_use = lock_of({"pi": pair.shared.pi, **pair.pins}, pair.base, pair.tools, {}) if pair.shared else None
+    own = [*pair.own_names, *(tools.PREFIX + name for name in pair.own_tools)]
+    teams = [*pair.team_names, *pair.team_tools]
+    if names := [name for name in outdated(project, in_use, platform) if name not in own] if in_use else teams:
         found = f"is out of date for {', '.join(names)}" if pair.shared else "does not exist"
+        found += f" on {platform}" if in_use and not outdated(project, in_use) else ""
         message = f"{project.workspace.lock_file} {found}, and --locked forbids writing it."
         raise StepFailed("lock-outdated", message, f"Run: {advise('lock')}")
 
@@ -95,6 +129,7 @@ class LockOptions(NamedTuple):
     moving: Collection[str] = ()  # pins to update even though they still fit the config
     whole: bool = False  # also pin the packages of pibox.toml that the user overrides
     dry_run: bool = False  # pull no newer base image
+    platform: str | None = None  # conda's name for the one on which the tools will run
 
 
 def pin_with(
@@ -102,18 +137,24 @@ def pin_with(
 ) -> Pinning:
     shared = pair.shared.pins if pair.shared else {}
     kept = {name: pin for name, pin in (pair.seeds() | pair.pins).items() if name not in options.moving}
-    new = lock_of(repin(project, locked_packages(project), kept, resolve), base)
+    own_tools = tools.repin(project.config.tools, pair.tools, options.platform, options.moving)
+    new = lock_of(repin(project, locked_packages(project), kept, resolve), base, own_tools, pair.provided)
+    overridden = {name: wanted for name, wanted in pair.team_tools.items() if name in pair.own_tools and options.whole}
+    team_tools = (
+        {} if options.locked else tools.repin(overridden, pair.shared.tools if pair.shared else {}, options.platform)
+    )
     # A lock always has a pi.
     others = [name for name in pair.overridden if options.whole or (name == "pi" and not shared)]
     if options.locked or not others:
-        return Pinning(project, pair, new, resolve, options.locked, {})
+        return Pinning(project, pair, new, resolve, options.locked, OwnLock(tools=team_tools))
     team = withholding.for_the_team(project)
     for name in (name for name in others if name != "pi" and name not in team.config.packages):
         log.warning("%s is not pinned for your team, because its source in pibox.toml has never been approved.", name)
-    return Pinning(project, pair, new, resolve, options.locked, repin(team, others, shared, resolve))
+    for_the_team = OwnLock(pins=repin(team, others, shared, resolve), tools=team_tools)
+    return Pinning(project, pair, new, resolve, options.locked, for_the_team)
 
 
 def starting_pair(project: ApprovedProject, options: LockOptions) -> LockPair:
     if options.locked:
-        require_current(project)
+        require_current(project, options.platform)
     return LockPair(project)

@@ -12,7 +12,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project
 from pibox.project.config.schema import Package
 from pibox.project.config.sources import Folder, Git, Npm
-from pibox.project.lock import folder, git
+from pibox.project.lock import folder, git, tools
 from pibox.project.lock.file import Lock, Pin
 from pibox.project.lock.npm_errors import vendor_failure
 
@@ -43,10 +43,14 @@ def locked_packages(project: Project) -> dict[str, Package]:
     return {"pi": Package(source=f"npm:{PI}@{project.config.pi.version}"), **vendored}
 
 
-def outdated(project: ApprovedProject, lock: Lock | None) -> list[str]:
+def outdated(project: ApprovedProject, lock: Lock | None, platform: str | None = None) -> list[str]:
+    """Returns the pins that do not fit the config. `platform` is the one for which the tools must be pinned."""
     pins, packages = lock.pins if lock else {}, locked_packages(project)
     names = [name for name, package in packages.items() if not _pin_fits(project, name, package, pins.get(name))]
     names += [name for name in pins if name not in packages]
+    names += [
+        tools.PREFIX + name for name in tools.outdated(project.config.tools, lock.tools if lock else {}, platform)
+    ]
     return names + (["the base image"] if lock and lock.base and lock.base.image != project.base else [])
 
 

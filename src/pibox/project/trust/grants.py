@@ -9,11 +9,12 @@ from pibox.project.config.mounts import parse_mount
 from pibox.project.config.project import Project
 from pibox.project.config.schema import FREE, Table
 from pibox.project.config.sources import Folder, Git
-from pibox.project.lock.file import BasePin, Pin
+from pibox.project.lock.file import BasePin, Pin, ToolPin
 
 Grants = dict[str, Any]
 
 ON_THIS_HOST = " (on this host)"  # ends the key of the grant that says where a config key's paths lead
+DOCKERFILE = "image.dockerfile (its files)"
 IN_THE_LOCK = " in pibox.lock"  # ends the key of a pin's grant
 
 
@@ -65,14 +66,18 @@ def guarded_values(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def image_grants(project: Project) -> Grants:
-    """Returns the rest of [image]. It needs approval in a confined project, because a build has the network."""
+    """Returns the keys that a confined project must approve too, because a build or a pull has the network."""
     image = project.config.image.model_dump(exclude_defaults=True, exclude={"network", "ca_certificates"})
-    return {f"image.{key}": value for key, value in image.items()}
+    pulled = {f"services.{name}.image": each.image for name, each in project.config.services.items() if each.image}
+    return {f"image.{key}": value for key, value in image.items()} | pulled
 
 
 def package_grants(project: Project) -> Grants:
     packages = project.config.packages.items()
-    found = {f"packages.{name}": each.model_dump(exclude_defaults=True, exclude={"expect"}) for name, each in packages}
+    found: Grants = {
+        f"packages.{name}": each.model_dump(exclude_defaults=True, exclude={"expect"}) for name, each in packages
+    }
+    found |= {f"tools.{name}": version for name, version in project.config.tools.items()}
     return {"pi.version": project.config.pi.version, **found}
 
 
@@ -85,6 +90,7 @@ def native_grants(project: Project) -> Grants:
     return found | {f"checks[{index}].run": check.run for index, check in enumerate(config.checks) if check.run}
 
 
-def pin_grants(pins: dict[str, Pin], base: BasePin | None) -> Grants:
-    found = {name + IN_THE_LOCK: f"{pin.label}, {pin.fingerprint[:32]}" for name, pin in pins.items()}
+def pin_grants(pins: dict[str, Pin], base: BasePin | None, tools: dict[str, ToolPin]) -> Grants:
+    named: dict[str, Pin | ToolPin] = {**pins, **{f"tools.{name}": pin for name, pin in tools.items()}}
+    found = {name + IN_THE_LOCK: f"{pin.label}, {pin.fingerprint[:32]}" for name, pin in named.items()}
     return found | ({f"image.base{IN_THE_LOCK}": base.digest} if base else {})

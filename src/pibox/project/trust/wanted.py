@@ -7,12 +7,14 @@ from pibox.core.paths import data_folder
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project
 from pibox.project.config.sources import Folder
+from pibox.project.dockerfile import own_dockerfile
 from pibox.project.lock.pair import LockPair
 from pibox.project.lock.update import folder_digest
 from pibox.project.manifest import manifest
 from pibox.project.trust import approvals
 from pibox.project.trust.approvals import Approvals
 from pibox.project.trust.grants import (
+    DOCKERFILE,
     ON_THIS_HOST,
     Grants,
     access_grants,
@@ -33,9 +35,12 @@ def wanted(project: Project, readable: Grants, *, native: bool) -> Approvals:
     paths = {key: value for key, value in found["grants"].items() if key.endswith(ON_THIS_HOST)}
     unread = [key.removesuffix(ON_THIS_HOST) for key, value in paths.items() if readable.get(key) != value]
     pair = LockPair(project)
-    sources = package_grants(project) | _contents(whole(without(project, unread))) | pin_grants(pair.pins, pair.base)
+    sources = package_grants(project) | _contents(whole(without(project, unread)))
+    sources |= pin_grants(pair.pins, pair.base, pair.tools)
     if project.config.is_confined:  # a build has the network, and reads the workspace
         found["grants"] |= image_grants(project) | sources
+        if project.config.image.dockerfile:
+            found["grants"][DOCKERFILE] = own_dockerfile(whole(project)).digest
     return found | ({"native": sources | native_grants(project)} if native else {})
 
 

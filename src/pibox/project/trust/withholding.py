@@ -8,6 +8,7 @@ from pibox.project.config.project import Project
 from pibox.project.config.schema import FREE, Box, Config
 from pibox.project.trust.approvals import differing_keys
 from pibox.project.trust.grants import (
+    DOCKERFILE,
     IN_THE_LOCK,
     ON_THIS_HOST,
     Grants,
@@ -25,7 +26,8 @@ def whole(project: Project) -> ApprovedProject:
 def approved_part(project: Project, approved: Grants) -> ApprovedProject:
     """Gives each changed key its approved value, and drops each key with a path that does not lead where it did."""
     is_confined = {"seal", "box.hide"} & set(approved)
-    asked = access_grants(project) | (image_grants(project) if is_confined else {})
+    image = {key: value for key, value in image_grants(project).items() if is_confined and _is_access(key)}
+    asked = access_grants(project) | image
     approved = {key: value for key, value in approved.items() if _is_access(key)}
     if not (changed := differing_keys(approved, asked)):
         return whole(project)
@@ -63,7 +65,8 @@ def for_the_team(ours: ApprovedProject) -> ApprovedProject:
     kept = without(ours.team, overridden_paths(ours)).config
     image = kept.image.model_copy(update={"network": ours.config.image.network})
     box = Box().model_copy(update={"hide": ours.hidden})
-    config = Config(pi=kept.pi, image=image, packages=kept.packages, settings=kept.settings, files=kept.files, box=box)
+    inputs = {name: getattr(kept, name) for name in ("pi", "tools", "packages", "settings", "files")}
+    config = Config(image=image, box=box, **inputs)
     return whole(Project(ours.workspace, ours.team.layers, config, ours.readings))
 
 
@@ -83,7 +86,7 @@ def _is_access(key: str) -> bool:
     if key.endswith(ON_THIS_HOST):
         return True
     field = Config.model_fields.get(key.partition(".")[0])
-    return bool(field and FREE not in field.metadata) and not key.endswith(IN_THE_LOCK)
+    return bool(field and FREE not in field.metadata) and not key.endswith((IN_THE_LOCK, DOCKERFILE))
 
 
 def _set(content: dict[str, Any], key: str, value: Any) -> None:

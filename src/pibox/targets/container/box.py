@@ -16,7 +16,7 @@ from pibox.targets.protocol import Report, Status
 class Sharing(NamedTuple):
     """Two boxes may run on one volume at the same time only if this is equal."""
 
-    image_id: str
+    home: str  # a digest of what converge writes. For an image of the first release, its id
     ssh: str
     seal: str  # without seal.allow, which only the gateway uses
 
@@ -32,7 +32,7 @@ class Box(Container):
 
     @property
     def sharing(self) -> Sharing:
-        return Sharing(self.image_id, self.label("ssh"), self.label("seal"))
+        return Sharing(self.label("home") or self.image_id, self.label("ssh"), self.label("seal"))
 
     def has_home(self, volume: str) -> bool:
         return any((each.source, each.target) == (volume, BOX_HOME) and not each.read_only for each in self.mounts)

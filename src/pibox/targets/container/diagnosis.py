@@ -52,8 +52,8 @@ def _disk() -> Iterator[Row]:
 def _base(project: ApprovedProject) -> Iterator[Row]:
     known = known_base(project.base, LockPair(project).base)
     if known and docker_api.image(known.reference):
-        make_usable(known)
-        yield Row("base", "pass", f"{project.base} is present, and its Node is new enough for pi")
+        node = "its Node is new enough for pi" if make_usable(known) else "pibox adds a Node for pi"
+        yield Row("base", "pass", f"{project.base} is present, and {node}")
     elif project.base == bootstrap.NAME:
         bootstrap.require_tools()
         yield Row("base", "skip", f"{project.base} has not been built yet.", f"`{advise('build')}` builds it.")

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def stop_others(volume: str, *, own: Box | None, beside: Sharing | None, allowing: str | None = None) -> None:
     """Stops the idle boxes on a volume that may not run `beside` this one, and fails if such a box is busy.
 
-    Each image registers its own packages, so two on one volume would undo each other's.
+    Two boxes that register different packages or defaults would undo each other's changes.
     """
     others = [box for box in containers_on(volume) if box.state != "stopped" and not (own and box.id == own.id)]
     others = [box for box in others if box.sharing != beside or _allows_otherwise(box, own, allowing)]
@@ -38,7 +38,7 @@ def stop_others(volume: str, *, own: Box | None, beside: Sharing | None, allowin
 
 
 def _busy(other: Box, command: str, volume: str, *, differs: bool) -> StepFailed:
-    difference = " with a different image, [ssh] or [seal]" if differs else ""
+    difference = " with other packages, [settings], [files], [ssh] or [seal]" if differs else ""
     message = (
         f"The box {other.name} of {other.label('workspace')} uses the volume {volume}{difference}, "
         f"and is busy with `{command[:80]}`."

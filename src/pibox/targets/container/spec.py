@@ -41,11 +41,15 @@ class BoxSpec:
     def mount_plan(self) -> workspace_mounts.MountPlan:
         return workspace_mounts.plan_mounts(self.project)
 
-    @property
+    @cached_property
     def sharing(self) -> Sharing:
         """What must match to share the volume. [ssh] and [seal] count, because pibox writes files there for them."""
-        ssh, seal = self.project.ssh, box_variables(self.project.config).get("PIBOX_SEAL", "")
-        return Sharing(self.image.id, ssh.model_dump_json(exclude_defaults=True) if ssh.is_used else "", seal)
+        image, seal = docker_api.image(self.image.id), box_variables(self.project.config).get("PIBOX_SEAL", "")
+        return Sharing((image and image.labels.get(f"{labels.PREFIX}.home")) or self.image.id, self._ssh, seal)
+
+    @property
+    def _ssh(self) -> str:
+        return self.project.ssh.model_dump_json(exclude_defaults=True) if self.project.ssh.is_used else ""
 
     @cached_property
     def container(self) -> ContainerSpec:
@@ -93,7 +97,7 @@ class BoxSpec:
     @property
     def _digest(self) -> str:
         return hashlib.sha256(
-            ascii([self.container, self.sharing.ssh, self.mount_plan.fingerprint, self.access]).encode()
+            ascii([self.container, self._ssh, self.mount_plan.fingerprint, self.access]).encode()
         ).hexdigest()
 
     def was_used_for(self, box: Box) -> bool:

@@ -9,10 +9,13 @@ from typing import Any
 from pibox.core.content import Content
 from pibox.project import certificates
 from pibox.project.approved import ApprovedProject
+from pibox.project.lock import tools
 from pibox.project.lock.file import Lock
 from pibox.project.lock.npmrc import Npmrc, read_npmrc
 from pibox.project.lock.update import Request, source_archive
 from pibox.project.manifest import manifest
+from pibox.system import conda
+from pibox.system.machine.uploads import disk_full
 from pibox.targets.native.install import NativeInstall
 
 
@@ -35,7 +38,22 @@ class DesiredState:
         expected = {name: package.expect.model_dump() for name, package in config.packages.items()}
         decisive = json.dumps([self.manifest, config.box.env, expected]).encode() + certificates.bundle(self.project)
         digest = hashlib.sha256(decisive).hexdigest()
-        return {"digest": digest, "manifest": self.manifest, "packages": packages, "variables": config.box.env}
+        described = {"digest": digest, "manifest": self.manifest, "packages": packages, "variables": config.box.env}
+        return described | {"tools": tools.installable(self.lock, str(self.install.platform))}
+
+    def install_tools(self) -> None:
+        """Installs the missing tools into the store."""
+        install, archive = self.install, conda.installer(str(self.install.platform))
+        access = _send(install, self.project, Npmrc("", ""), [archive])
+        source = {
+            "channel": conda.channel(),
+            "installer": install.uploads.path(archive),
+            "certificates": access["certificates"],
+        }
+        if failed := install.ask("add_tools", tools=self.described["tools"], source=source)["failed"]:
+            if "No space left" in failed["message"]:
+                raise disk_full(install.machine, f"{install.root} has no room for {failed['tool']}.")
+            raise tools.install_failure(failed["tool"], failed["code"], failed["message"], native=True)
 
     def prepare(self, lacking: list[str]) -> dict[str, Any]:
         """Uploads the `lacking` packages, and prepares a generation. The answer's `packages` are those that failed."""

@@ -17,7 +17,7 @@ from pibox.targets.protocol import Report, Status, UserCommand
 from pibox.verify.probe import Subject
 
 log = logging.getLogger(__name__)
-CONTAINER_TABLES = ("image", "box", "ssh")
+CONTAINER_TABLES = ("image", "box", "services", "ssh")
 STILL_APPLIED = ("image.ca_certificates", "box.env", "box.pass_env")
 # ssh passes on no signal, and exits with 255 for any command that a signal ended. This shell stays around the command,
 # so that pibox can signal its process group and learn the real status.

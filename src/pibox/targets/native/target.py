@@ -67,6 +67,9 @@ class NativeTarget:
             programs.equip(self.install, self.install.ask("look", wanted=None, apply=False))
             return resolve(self.install, project, requests)
 
+        if project.config.tools:
+            programs.require_platform_for_tools(self.install)
+            options = options._replace(platform=self.install.platform)
         pair = starting_pair(project, options)
         base = pair.base if pair.base and pair.base.image == project.base else None
         return pin_with(with_its_npm, project, pair, base, options)
@@ -79,6 +82,9 @@ class NativeTarget:
             self._unchanged = seen
             return Build(seen["generation"])
         programs.equip(install, seen)
+        if seen["lacks_tools"]:
+            log.info("Installing the tools %s", ", ".join(seen["lacks_tools"]))
+            desired.install_tools()
         if seen["lacks_packages"]:
             log.info("Installing %s", ", ".join(seen["lacks_packages"]))
         answer = desired.prepare(seen["lacks_packages"])
@@ -140,9 +146,12 @@ class NativeTarget:
             self.install.uploads.clear()
         return report
 
+    def _outdated(self, project: ApprovedProject) -> list[str]:
+        return outdated(project, current_lock(project), self.install.platform or "no platform")
+
     def _look(self, project: ApprovedProject) -> dict[str, Any]:
         lock = current_lock(project)
-        desired = DesiredState(self.install, project, lock).described if lock and not outdated(project, lock) else None
+        desired = DesiredState(self.install, project, lock).described if lock and not self._outdated(project) else None
         return self.install.ask("look", leave_no_trace=True, wanted=desired, apply=False)
 
     def current(self, project: ApprovedProject) -> tuple[Build | None, bool]:
@@ -166,9 +175,9 @@ class NativeTarget:
         programs.require_obtainable(self.install, seen["lacks_programs"])
         lock = current_lock(project)
         steps = [f"fetch {programs.NAMES[name]}" for name in seen["lacks_programs"]]
-        missing: Sequence[str] = [*locked_packages(project)]
+        missing: Sequence[str] = [*locked_packages(project), *project.config.tools]
         if seen["generation"]:
-            missing = outdated(project, lock) or seen["lacks_packages"]
+            missing = self._outdated(project) or [*seen["lacks_packages"], *seen["lacks_tools"]]
         if missing:
             steps.append(f"install {', '.join(missing)}")
         planned = manifest(project, lock, self.install.root)[0].to_json()
@@ -194,7 +203,7 @@ class NativeTarget:
         seen, lock = self._look(project), current_lock(project)
         if not seen["generation"]:
             raise self._not_installed()
-        outside = replace(known, outdated_pins=outdated(project, lock), stale=not seen["is_current"])
+        outside = replace(known, outdated_pins=self._outdated(project), stale=not seen["is_current"])
         return verify(ActiveInstall(self.install).subject(), project, lock, outside, probe=probe)
 
     def run_script(
