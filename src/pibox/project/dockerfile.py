@@ -90,17 +90,23 @@ class Dockerfile:
             raise self.project.refusal(["image", "dockerfile"], f"needs {file} to be saved as UTF-8") from None
 
     def _selection(self, sources: list[Source]) -> folder.Selection:
-        root, has_exceptions = self.project.workspace.root, any(each.exclusion for each in self.ignored.patterns)
+        root = self.project.workspace.root
+        exceptions = [_source(each.cleaned_pattern) for each in self.ignored.patterns if each.exclusion]
         unseen = {str(root / path).casefold() for path in (*self.project.hidden, *self.project.config.box.private)}
 
         def leaves_out(path: Path) -> bool:
             inner = path.relative_to(self.context)
-            if str(path).casefold() in unseen or not any(all(map(fnmatchcase, inner.parts, each)) for each in sources):
+            if str(path).casefold() in unseen or not _touches(inner, sources):
                 return True
-            may_hold_an_exception = has_exceptions and path.is_dir() and not path.is_symlink()
+            may_hold_an_exception = _touches(inner, exceptions) and path.is_dir() and not path.is_symlink()
             return bool(self.ignored.matches(inner)) and not may_hold_an_exception
 
         return folder.Selection("", leaves_out)
+
+
+def _touches(path: Path, sources: list[Source]) -> bool:
+    """Whether the path is one of the sources, is inside one, or is on the way to one."""
+    return any(all(map(fnmatchcase, path.parts, source)) for source in sources)
 
 
 def sources_in(text: str) -> Iterator[Source]:
