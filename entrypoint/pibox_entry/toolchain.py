@@ -17,7 +17,7 @@ from typing import Any
 
 LAUNCHERS = ".pibox-bin"  # in the prefix. Only these go on PATH, so no library's program hides one of the system's
 TIME_LIMIT = 3600
-NOT_FROM_ACTIVATION = re.compile(r"(_?CONDA|MAMBA)_.*|PATH|PS1|PWD|OLDPWD|SHLVL|_|HOME|TMPDIR|[^A-Z].*")
+NOT_FROM_ACTIVATION = re.compile(r"(_?CONDA|MAMBA|LC)_.*|PATH|PS1|PWD|OLDPWD|SHLVL|_|HOME|TMPDIR|[^A-Z].*")
 # conda-forge's Go expects conda-forge's C compiler, and without that it cannot build even net/http.
 CORRECTIONS = {
     "go": [

@@ -1,10 +1,12 @@
-"""A base image from a registry, as the default one is."""
+"""Base images: from a registry as the default one is, without Node, and from the project's Dockerfile."""
 
 import json
 
 import pytest
 
-from tests.support.project import docker
+from pibox.image.bootstrap import NODE_FOLDER
+from tests.support.packages import declare, simple, tool
+from tests.support.project import docker, package
 
 pytestmark = pytest.mark.matrix
 
@@ -60,3 +62,47 @@ def test_a_base_that_was_only_built_here_is_not_pinned_and_a_rebuild_is_followed
     assert docker("inspect", "--format={{json .RepoDigests}}", base).count(
         json.loads(project.lock.read_text())["base"]["digest"]
     )
+
+
+def test_a_base_without_node_can_lock_and_build(project):
+    name = "pibox-test:no-node"
+    docker("build", f"--tag={name}", "-", input=f"FROM pibox:bootstrap\nRUN rm -r {NODE_FOLDER} /usr/local/bin/n*\n")
+    try:
+        project.configure(declare("pi-aliases", source="npm:pi-aliases@1.0.7")).env["PIBOX_BASE"] = name
+        assert package(project.json("setup"), "pi-aliases")["loaded"]
+        assert project.sh("node --version; find /usr/local/lib/pibox/node ! -user 0").startswith("v24.")
+    finally:
+        project.remove()
+        docker("rmi", name, status=None)
+
+
+OWN_DOCKERFILE = f"""
+FROM pibox:bootstrap AS dev
+COPY . /src/
+RUN /src/setup.sh && rm -r {NODE_FOLDER} /usr/local/bin/n* && cp /src/old-node /usr/local/bin/node
+USER nobody
+ENTRYPOINT ["false"]
+FROM dev AS release
+RUN false
+"""
+
+
+def test_the_projects_dockerfile_keeps_its_old_node_and_sees_no_hidden_file(project):
+    scripts = {"setup.sh": "#!/bin/sh\nls /src >/seen\n", "old-node": "#!/bin/sh\necho v18.0.0\n"}
+    config = '[image]\ndockerfile = "ci/Dockerfile"\ntarget = "{}"\n[box]\nhide = ["secret"]\n' + declare(
+        "x", "scripts = true"
+    )
+    files = simple("x", tool("x"), scripts={"postinstall": "node --version >built-with"})
+    project.configure(
+        config.format("dev"), {"ci/Dockerfile": OWN_DOCKERFILE, "secret/key": "hunter2", **scripts, **files}
+    )
+    for name in scripts:
+        (project.root / name).chmod(0o755)
+    project.pibox("trust", "setup")
+    assert project.sh("node --version; cut -c-3 /opt/x/built-with; grep -e secret -e ci /seen").split() == [
+        "v18.0.0",
+        "v24",
+        "ci",
+    ]
+    said = project.configure(config.format("release")).pibox("trust", "up", status=1).stderr
+    assert "A build step failed" in said and project.sh("echo kept") == "kept"

@@ -2,13 +2,10 @@
 
 import os
 import re
-import shutil
 import signal
 
 import pytest
 
-from pibox.image.bootstrap import NODE_FOLDER
-from pibox.system import conda
 from tests.support.packages import KIT, declare, extension, simple, skill, tool
 from tests.support.project import docker, package, run, write_files
 from tests.support.servers import eventually, free_port
@@ -153,19 +150,6 @@ def test_ctrl_c_in_a_build(box):
         assert up.stderr.read().startswith("pibox: Interrupted.")
     assert (box.configure(KIT).json("status"), box.lock.read_bytes()) == before
     eventually(lambda: os.system("pgrep -fx 'sleep 601' >/dev/null"))
-
-
-@pytest.mark.matrix
-def test_a_base_with_node_20_is_refused_before_anything_is_installed(project, tmp_path):
-    conda.install(tmp_path / "node", NODE_FOLDER, "nodejs=20")
-    (tmp_path / "Dockerfile").write_text(f"FROM pibox:bootstrap\nRUN rm -r {NODE_FOLDER}\nCOPY node {NODE_FOLDER}\n")
-    docker("build", "--tag=pibox-test:node20", tmp_path)
-    shutil.rmtree(tmp_path / "node")
-    try:
-        said = project.configure("").pibox("build", status=2, env={"PIBOX_BASE": "pibox-test:node20"}).stderr
-    finally:
-        docker("rmi", "pibox-test:node20")
-    assert "has Node v20." in said and "22.19" in said and "Installing" not in said
 
 
 @pytest.mark.matrix

@@ -97,6 +97,16 @@ def test_an_upgrade_is_tried_on_a_copy_of_the_users_own_files(edited, tmp_path):
     assert len(list((edited.root / "generations").iterdir())) == 2
 
 
+def test_tools_are_on_the_agents_path_and_pi_keeps_its_node(edited):
+    config = edited.project.root / "pibox.toml"
+    config.write_text(config.read_text() + '[tools]\nnodejs = "20"\n')
+    answer = edited.json("setup")
+    assert findings(answer, "pass")["tools.runs", "nodejs"].startswith("v20.")
+    assert answer["native"]["node"]["version"].startswith("24.")
+    assert edited.pibox("exec", "--", "node", "--version").stdout.startswith("v20.")
+    assert not (edited.project.home / ".conda").exists()
+
+
 def test_each_native_check_can_fail(edited):
     opt, home = Path(edited.opt), edited.project.home
     (home / "bin/hello").rename(home / "bin/pi")

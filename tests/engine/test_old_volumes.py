@@ -244,7 +244,7 @@ def test_two_images_are_never_live_on_one_volume(box, projects):
     other.image = other.json("build")["image"]["tag"]
     try:
         plain = ["run", "--rm", "--network=none", f"--volume={box.volume}:/home/developer", other.image, "true"]
-        assert "another image or seal is running" in run("docker", *plain, status=1).stderr
+        assert "or another seal is running" in run("docker", *plain, status=1).stderr
         with box.start("exec", "sh", "-c", "echo working; exec sleep 600") as work:
             work.stdout.readline()
             assert box.container in other.json("up", status=1)["error"]["message"]

@@ -36,6 +36,8 @@ def test_an_upgrade_switches_only_after_it_passed_on_a_copy(project, tmp_path):
     answer = project.json("upgrade", *only)
     assert answer["tools"] == {"added": ["new_tool"], "removed": ["old_tool"]}
     assert answer["container"]["id"] != before[0]["container"]["id"] and not answer["stale"]
+    assert "no longer provides the tool old_tool" in project.pibox("verify", status=1).stdout
+    project.pibox("lock", "--accept-lost-tools")
     assert package(project.json("verify"), "tools")["tools"] == ["new_tool"], "todo is still off"
     project.pibox("up", "--locked")
 

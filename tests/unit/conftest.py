@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from pibox.image import build
 from pibox.project.config.project import load_project
 from pibox.project.trust.withholding import whole
 from pibox.project.workspace import find_workspace
@@ -9,7 +10,7 @@ from pibox.system import machine
 from tests.support.fake_machine import FakeMachine
 from tests.support.homes import Home
 from tests.support.in_process import InProcess, OnFakeMachine
-from tests.support.world import World
+from tests.support.world import World, _passing
 
 
 @pytest.fixture
@@ -24,6 +25,7 @@ def fake(tmp_path, monkeypatch):
     """A workspace with pi locked, whose commands run in this process on a fake machine."""
     made = OnFakeMachine(tmp_path, FakeMachine(tmp_path / "volumes")).with_pi_locked().configure("")
     made.env["PIBOX_ENGINE"] = "docker"
+    monkeypatch.setattr(build, "verify", _passing)  # there is no pi to ask what an image provides
     with machine.working_on(made.machine):
         yield _made_current(made, tmp_path, monkeypatch)
 

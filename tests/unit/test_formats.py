@@ -115,3 +115,10 @@ def test_record_1_undoes_all_that_it_names(home):
     assert set(snapshot(home.folder)) == {
         f".pi/agent/{n}" for n in ("settings.json", "pibox/record.json", "extensions/old.ts")
     }
+
+
+def test_lock_2():
+    lock = lock_file.read_lock(FORMATS / "2/pibox.lock")
+    assert lock_file.encoded(lock) == (FORMATS / "2/pibox.lock").read_bytes()
+    assert lock.tools["uv"].platforms["osx-arm64"].packages == {"osx-arm64/uv-0.9.0-h0_0.conda": "e" * 64}
+    assert (lock.provided["from-git"].tools, lock.provided["from-git"].lost) == (["fork"], ["spoon"])

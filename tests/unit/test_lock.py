@@ -41,7 +41,7 @@ def test_what_makes_a_lock_out_of_date(load):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda text: text.replace('"format": 1', '"format": 2'), "newer pibox"),
+        (lambda text: text.replace('"format": 1', '"format": 3'), "newer pibox"),
         (lambda text: "<<<<<<< HEAD\n" + text, "line 1"),
         (lambda text: text.replace('"source"', '"commit": "--output=x", "source"'), "pi.commit"),
     ],
@@ -121,6 +121,6 @@ def test_the_tag_follows_the_images_inputs_and_nothing_else(load, project):
     assert recipe().tag == recipe("[box]\nmemory = '1g'\n[image]\nnetwork = 'host'").tag
     others = [recipe(), recipe(base="sha256:2"), recipe("[settings]\na = 1"), recipe("[image]\napt = ['jq']")]
     assert len({each.tag for each in others}) == 4
-    context = recipe().context(Npmrc("", "//a/:_authToken=secret\n"), 30)
+    context = recipe().context(Npmrc("", "//a/:_authToken=secret\n"), 30, has_node=True)
     assert not any(b"_authToken=secret" in content for content in context.values())
     assert json.loads(context["pibox/manifest.json"])["format"] == 1

@@ -99,7 +99,7 @@ class Dockerfile:
             if str(path).casefold() in unseen or not _touches(inner, sources):
                 return True
             may_hold_an_exception = _touches(inner, exceptions) and path.is_dir() and not path.is_symlink()
-            return bool(self.ignored.matches(inner)) and not may_hold_an_exception
+            return self.ignored.matches(str(inner)) and not may_hold_an_exception  # type: ignore[arg-type]
 
         return folder.Selection("", leaves_out)
 

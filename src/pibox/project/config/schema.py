@@ -36,7 +36,7 @@ class Image(Table):
     """How the box's image is built."""
 
     base: Annotated[v.ImageName, FREE] = "node:24-trixie-slim"
-    """Any Debian or Ubuntu image, or [`pibox:bootstrap`](image.md#the-bootstrap-base)."""
+    """[Any Debian or Ubuntu image](tools.md#your-own-base), or [`pibox:bootstrap`](image.md#the-bootstrap-base)."""
     dockerfile: Annotated[v.InnerPathOrNone, FREE] = ""
     """A Dockerfile in the workspace. pibox builds it first, and uses the result in place of `base`."""
     target: Annotated[v.StageName, FREE] = ""
@@ -295,7 +295,7 @@ class Config(Table):
     pi: Annotated[Pi, FREE] = Field(default_factory=Pi)
     image: Image = Field(default_factory=Image)
     tools: Annotated[dict[v.ToolName, v.ToolVersion], FREE, Field(max_length=TOOL_LIMIT)] = {}
-    """Programs from conda-forge to put on `PATH`, each with its version: `go = "1.25"`, or `uv = "*"` for any."""
+    """[Programs from conda-forge](tools.md), each with its version: `go = "1.25"`, or `uv = "*"` for any."""
     packages: Annotated[dict[v.PackageName, Package], FREE, Field(max_length=PACKAGE_LIMIT)] = {}
     settings: Annotated[dict[v.SettingName, v.JsonValue], FREE] = {}
     """[Defaults](volume.md#defaults) for pi's `settings.json`, with any key except `packages`. Your own edits win."""
