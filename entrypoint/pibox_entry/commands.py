@@ -1,7 +1,7 @@
 """What the host asks of a volume. Each answer is JSON.
 
 apply                 converge a running box
-warn                  the same, with its problems on stderr
+warn [COMMAND...]     the same, before this command starts pi. Problems and a missing key go to stderr
 plan                  what `apply` would do
 plan-start            as root: what a start would do. A manifest on stdin stands for an image that is not built yet
 settings [KEY...]     reset these, then give the differences from the defaults
@@ -17,7 +17,7 @@ from typing import Any
 from pibox_ssh.sidecar import last_notes, make_sidecar
 from pibox_ssh.spec import Layout
 
-from . import defaults, privilege, ready, surroundings
+from . import default_key, defaults, privilege, ready, surroundings
 from .converge import converge
 from .manifest import IMAGE_MANIFEST, parse_manifest, read_manifest
 from .places import Places
@@ -31,8 +31,9 @@ def _apply(*reset: str) -> dict[str, Any]:
     return report._asdict()
 
 
-def _warn() -> None:
+def _warn(*command: str) -> None:
     sys.stderr.writelines(f"warning: {problem}\n" for problem in _apply()["problems"])
+    default_key.warn_before(command)
 
 
 def _plan() -> dict[str, Any]:

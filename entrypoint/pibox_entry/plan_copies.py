@@ -50,6 +50,7 @@ def plan_entry_copies(
             package = by_name[name]
             if not is_off:
                 report.changes.append(f"switch off {source}, another copy of {name}")
+                report.notes.append(f"{source} is switched off in packages[]: {package.path} loads in its place.")
                 planned[index] = with_source(entries[index], switched_off(source))
                 # A copy that the user keeps switched off beside the vendored one says nothing about that one.
                 speaks = package.path not in already_there or _loads_extensions(entries[index])
@@ -57,7 +58,6 @@ def plan_entry_copies(
                     ours = first[package.path]
                     planned[ours] = _inherit(planned[ours], entries[index], registered[package.path]["filters"], report)
             copies[source] = name
-            report.notes.append(f"{source} is switched off in packages[]: {package.path} loads in its place.")
     return planned, copies
 
 
@@ -94,8 +94,8 @@ def plan_file_copies(
     on_disk = seen.settings.get("extensions")
     on_disk = on_disk if isinstance(on_disk, list) else []
     for override, name in needed.items():
-        report.notes.append(f'{override[1:]} is switched off in "extensions": {name} loads in its place.')
         if override not in on_disk:
+            report.notes.append(f'{override[1:]} is switched off in "extensions": {name} loads in its place.')
             report.changes.append(f"switch off {override[1:]}, another copy of {name}")
     report.changes.extend(f"switch {old[1:]} on again" for old in last if old not in needed and old in on_disk)
     return {**settings, "extensions": [*items, *overrides]} if overrides else settings, overrides

@@ -46,6 +46,7 @@ def test_an_entry_is_switched_off_and_comes_back(home, source, files):
     assert home.read()["packages"] == [off, "npm:other", {"source": foo.path, "skills": ["a"]}]
     assert any(source in note and foo.path in note for note in report.notes)
     assert json.loads(home.record.read_text())["copies"] == {source: "foo"}
+    assert home.converge(image(foo)).notes == [], "it is said once"
     home.converge(image())
     assert home.read() == theirs
     assert all((home.agent / name).exists() for name in files)

@@ -126,7 +126,7 @@ def test_init_describes_a_pi_that_was_set_up_by_hand(project):
             "a": {"source": "npm:a@1"},
             "b": {"source": "git:github.com/o/b@v2", "skills": []},
             "c": {"source": "~/src/c"},
-            "mine": {"source": "~/.pi/agent/extensions/mine.ts", "path": "mine.ts", "link": True},
+            "mine": {"source": "./pi-packages/mine", "path": "mine.ts", "link": True},
             "kit": {"source": "~/src/kit", "link": ["todo"]},
         },
         "settings": {
@@ -149,7 +149,7 @@ def test_no_login_is_vendored_with_an_extension_beside_it(project):
     assert "auth.json" in project.json("add", "~/.pi/agent", status=2)["error"]["message"]
     assert "would copy auth.json" in project.pibox("init", "--from", "~/.pi").stdout
     written = tomllib.loads((project.root / "pibox.toml").read_text())
-    assert written == {"packages": {"a": {"source": "~/.pi/agent/a.ts", "path": "a.ts"}}}
+    assert written == {"packages": {"a": {"source": "./pi-packages/a", "path": "a.ts"}}}
 
 
 def test_init_does_not_approve_what_the_agent_could_have_written(project):

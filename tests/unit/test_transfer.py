@@ -139,3 +139,23 @@ def test_a_rehearsal_copies_what_pi_loads_and_no_login_or_transcript(source, tmp
     assert {"src/tool/index.ts", ".pi/agent/npm/node_modules/x/binary", ".pi/agent/skills/s/SKILL.md"} <= set(copy)
     assert json.loads(copy[".pi/agent/settings.json"]) == {"packages": ["~/src/tool"]}, "a file, not the link"
     assert not [name for name in copy if name.endswith((".jsonl", "/auth.json", "/big", "/id"))]
+
+
+def test_a_store_that_a_package_has_only_begun_gives_way(source, home):
+    store = home.folder / ".agent/agent-handoff/-new-my-app"
+    begun = {"main/handoff.md": "# Current Goal\n\n# Progress\n", "main/events.jsonl": "", "main/meta.json": {"pid": 1}}
+    write_files(store, begun | {"project.md": "# Rules\n\n- Written in the box.\n", "../../../.pi/agent/notes": ""})
+    old = {"main/events.jsonl": "{}\n", "project.md": "old", "dev/handoff.md": "# Progress\n"}
+    write_files(source.folder / ".agent/agent-handoff/-old-app", old | {"../../../.pi/agent/notes": "months"})
+    assert transfer(source.folder, home)["kept"] == ["~/.agent/agent-handoff/-new-my-app/project.md"]
+    after = snapshot(store)
+    assert (after["main/handoff.md"], after["main/events.jsonl"]) == (b"goal", b"{}\n")
+    assert b"projectPath" in after["main/meta.json"] and b"in the box" in after["project.md"]
+    assert (home.agent / "notes").read_text() == "months" and "dev/handoff.md" not in after
+
+
+def test_an_extension_that_was_switched_off_stays_off_beside_a_default(source, home):
+    source.write({"extensions": ["-extensions/off.ts"]})
+    home.write({"extensions": ["-builtin:mcp"]})
+    transfer(source.folder, home)
+    assert home.read() == {"extensions": ["-builtin:mcp", "-extensions/off.ts"]}

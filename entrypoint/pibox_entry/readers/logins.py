@@ -33,7 +33,7 @@ def tables(holder: Any) -> dict[str, dict[str, Any]]:
     return {name: each for name, each in holder.items() if isinstance(each, dict)} if isinstance(holder, dict) else {}
 
 
-def main(*variables: str) -> None:
+def logins(*variables: str) -> dict[str, Any]:
     agent = os.path.expanduser(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
     faults: list[str] = []
     auth, models, settings = (read(f"{agent}/{name}.json", faults) for name in ("auth", "models", "settings"))
@@ -46,15 +46,14 @@ def main(*variables: str) -> None:
         name: kind_of(each["apiKey"]) for name, each in tables(models.get("providers")).items() if each.get("apiKey")
     }
     named = [kind[1:] for kind in (*stored.values(), *custom.values()) if kind.startswith("$")]
-    answer = {
+    return {
         "auth.json": stored,
         "models.json": custom,
         "variables": [name for name in (*variables, *named) if os.environ.get(name)],
         "default": str(settings.get("defaultProvider") or ""),
         "faults": faults,
     }
-    json.dump(answer, sys.stdout)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    json.dump(logins(*sys.argv[1:]), sys.stdout)

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from .. import exact_json, settings_file, writing
-from ..identity import identity, source_of, switched_on
+from ..identity import PATH_SETTINGS, identity, source_of, switched_on
 from ..places import Places
 
 
@@ -42,6 +42,11 @@ class Merger:
             elif key not in ours:
                 merged[key] = value
                 self.added.append(f"the setting {prefix}{key}")
+            elif prefix + key in PATH_SETTINGS and isinstance(value, list) and isinstance(ours[key], list):
+                # Among these items are the ones that keep an imported extension or skill switched off.
+                missing = [item for item in value if isinstance(item, str) and item not in ours[key]]
+                merged[key] = [*ours[key], *missing]
+                self.added += [f"{item} in the setting {key}" for item in missing]
             elif isinstance(value, dict) and isinstance(ours[key], dict):
                 merged[key] = self._settings(ours[key], value, f"{prefix}{key}.")
             elif not exact_json.same(ours[key], value):

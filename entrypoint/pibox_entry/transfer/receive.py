@@ -1,4 +1,4 @@
-"""Takes a sender's stream into a home, in two steps. It overwrites nothing, so it can be run again.
+"""Takes a sender's stream into a home, in two steps. It overwrites only placeholders, so it can be run again.
 
 `stage` puts the new files into a folder on the same volume, and changes nothing else. `finish` links them into place
 and merges the settings. That needs almost no room, and continues where a killed one stopped.
@@ -16,8 +16,11 @@ from typing import IO, Any
 
 from .. import exact_json
 from ..actions import Obstacle
+from ..discovery import read_small
+from ..observe_files import file_state
 from ..places import Places
 from .merge import Merger
+from .placeholders import is_placeholder
 from .send import AUTH, SETTINGS, SUMMARY
 from .survey import AGENT, HANDOFFS
 
@@ -32,6 +35,7 @@ class Receiver:
         self.places, self.dry_run = places, dry_run
         self.folder = f"{places.home}/{STAGED}"
         self.staged: list[str] = []  # the place of each staged file, whose name is its index here
+        self.placeholders: dict[str, str | None] = {}  # the digest of each one that a staged file replaces
         self.merger = Merger(places)
         self.copied: dict[str, int] = {}
         self.other: list[str] = []  # the copied files that are of no known kind
@@ -60,8 +64,11 @@ class Receiver:
         if os.path.exists(index := f"{self.folder}/index"):
             with open(index, encoding="utf-8") as file:
                 places: list[str] = json.load(file)
+            placeholders = json.loads(read_small(f"{self.folder}/placeholders") or "{}")
             for number, place in enumerate(places):
                 staged, path = f"{self.folder}/{number}", self._path(place)
+                if place in placeholders and file_state(path) == placeholders[place]:
+                    os.unlink(path)
                 if place in (SETTINGS, AUTH):
                     with open(staged, encoding="utf-8") as file, suppress(Obstacle):  # `stage` has reported it
                         self.merger.merge(path, exact_json.loads(file.read()), dry_run=False)
@@ -78,9 +85,11 @@ class Receiver:
 
     def _conclude(self, summary: dict[str, Any]) -> dict[str, Any]:
         if not self.dry_run:
-            with open(f"{self.folder}/index", "w", encoding="utf-8") as file:
-                json.dump(self.staged, file)
-        own = {"copied": self.copied, "other": self.other, "identical": self.identical, "added": self.merger.added}
+            for name, content in (("placeholders", self.placeholders), ("index", self.staged)):
+                with open(f"{self.folder}/{name}", "w", encoding="utf-8") as file:
+                    json.dump(content, file)
+        identical = self.identical + summary["identical"]
+        own = {"copied": self.copied, "other": self.other, "identical": identical, "added": self.merger.added}
         return {**summary, **own, "kept": self.kept + self.merger.kept, "problems": summary["problems"] + self.problems}
 
     def _path(self, place: str) -> str:
@@ -90,9 +99,11 @@ class Receiver:
 
     def _take(self, member: tarfile.TarInfo, content: IO[bytes]) -> None:
         path = self._path(member.name)
+        if member.size and is_placeholder(member.name, path):
+            self.placeholders[member.name] = file_state(path)
         if _is_switched_off(path) or _is_blocked(path):
             self.kept.append(f"~/{member.name}")
-        elif os.path.lexists(path):
+        elif os.path.lexists(path) and member.name not in self.placeholders:
             if _same_content(path, content):
                 self.identical += 1
             else:

@@ -11,15 +11,16 @@ from typing import IO, Any
 
 from .. import discovery, exact_json, settings_file
 from ..actions import Obstacle
-from ..identity import PATH_SETTINGS, source_of, switched_on, with_source
-from ..record import NewerRecord, parse_record
 from . import survey
+from .old_pi import OldPi
 from .paths import PathMap, handoff_folder, session_folder
+from .placeholders import is_placeholder
+from .settings import IN_THE_CONFIG, SettingsFilter
+from .supplied import NOTHING, Supplied
 from .survey import AGENT, HANDOFFS
 
 SUMMARY = "summary.json"  # the last member, so its arrival says that the stream is whole
 SETTINGS, AUTH, SESSIONS = f"{AGENT}/settings.json", f"{AGENT}/auth.json", f"{AGENT}/sessions"
-PROGRAM_SETTINGS = ("shellPath", "npmCommand")
 HEADER_LIMIT = 2**16
 
 
@@ -35,12 +36,16 @@ class _Joined(io.BufferedIOBase):
 
 
 class Sender:
-    def __init__(self, source: str, pairs: list[list[str]], home: str, *, confined: bool) -> None:
-        self.home, self.map = home, PathMap(pairs)
+    def __init__(
+        self, source: str, pairs: list[list[str]], home: str, *, confined: bool, supplied: Supplied = NOTHING
+    ) -> None:
+        self.home, self.map, self.supplied = home, PathMap(pairs), supplied
+        self.old = OldPi.at(source, confined=confined)
+        self.identical = 0  # files that the config puts there
         self.left: dict[str, str] = {}
         self.problems: list[str] = []
         self.workspaces: dict[str, int] = {}
-        self.files = dict(survey.files(source, confined, self.left))
+        self.files = dict(survey.files(source, confined, self.left, self._stays_behind))
         self.moved = {place: self._new_place(place) for place in self.files}
 
     def send(self, sink: IO[bytes]) -> None:
@@ -60,8 +65,19 @@ class Sender:
             unused = [old for old, _ in self.map.pairs if old not in self.map.used]
             summary = {"left": self.left, "problems": self.problems, "workspaces": self.workspaces, "unused": unused}
             member = tarfile.TarInfo(SUMMARY)
-            member.size = len(content := json.dumps(summary).encode())
+            member.size = len(content := json.dumps({**summary, "identical": self.identical}).encode())
             tar.addfile(member, io.BytesIO(content))
+
+    def _stays_behind(self, place: str, path: str) -> bool:
+        if place in self.supplied.handled or (place.startswith(f"{HANDOFFS}/") and is_placeholder(place, path)):
+            return True
+        if self.supplied.has_file(place, path):
+            self.identical += 1
+            return True
+        if os.path.dirname(place) in (f"{AGENT}/extensions", f"{AGENT}/skills") and self.supplied.loads(path):
+            self.left[place] = IN_THE_CONFIG
+            return True
+        return False
 
     def _new_place(self, place: str) -> str:
         # A transcript, or what is in the folder of its name.
@@ -95,7 +111,10 @@ class Sender:
         if place in (SETTINGS, AUTH):
             content = settings_file.parse(settings_file.read(self.files[place]), f"The source's {place}")
             file.seek(0, os.SEEK_END)
-            return exact_json.encode(self._settings(content) if place == SETTINGS else self._keys(content))
+            if place == AUTH:
+                return exact_json.encode(self._keys(content))
+            kept = SettingsFilter(self.old, self.supplied, self.map, list(self.files), self.left).apply(content)
+            return exact_json.encode(kept)
         old: dict[str, Any] = {}
         if place.startswith(f"{SESSIONS}/") and place.endswith(".jsonl"):
             old = _header(file)
@@ -118,25 +137,6 @@ class Sender:
         keys = {name: item for name, item in logins.items() if isinstance(item, dict) and item.get("type") == "api_key"}
         self.left.update({f"the login to {name}": survey.OAUTH for name in logins if name not in keys})
         return keys
-
-    def _settings(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """Returns the settings without those that apply only to the other machine or to another pibox image."""
-        agent = os.path.dirname(self.files[SETTINGS])
-        try:
-            record = parse_record(discovery.read_small(f"{agent}/pibox/record.json")).record
-            theirs = {*(path for path, each in record.packages.items() if each.get("added") is True), *record.overrides}
-        except (ValueError, NewerRecord):
-            theirs = set()
-
-        for key in (key for key in PROGRAM_SETTINGS if settings.pop(key, None)):
-            self.left[f"the setting {key}"] = "it names a program of the other machine"
-
-        def moved(item: Any) -> Any:
-            source = source_of(item)
-            return with_source(item, self.map(switched_on(source))) if source else item
-
-        lists = {key: items for key, items in settings.items() if key in PATH_SETTINGS and isinstance(items, list)}
-        return settings | {key: [moved(x) for x in items if source_of(x) not in theirs] for key, items in lists.items()}
 
 
 def _header(file: IO[bytes]) -> dict[str, Any]:

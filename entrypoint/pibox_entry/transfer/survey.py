@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..actions import Obstacle
 from ..discovery import read_small
@@ -41,7 +41,7 @@ def _is_agent_folder(folder: str) -> bool:
     return any(os.path.exists(f"{folder}/{name}") for name in ("sessions", "settings.json", "auth.json"))
 
 
-def _secret_in(place: str, path: str) -> str | None:
+def secret_in(place: str, path: str) -> str | None:
     """Recognises a secret by its content, because a copy of auth.json or of a key can have any name."""
     if place.startswith(f"{AGENT}/sessions/") or place in (f"{AGENT}/auth.json", f"{AGENT}/settings.json"):
         return None
@@ -52,7 +52,9 @@ def _secret_in(place: str, path: str) -> str | None:
     return OAUTH if is_json and re.search(rb'"refresh(_token|Token)?"\s*:\s*"', content) else None
 
 
-def files(source: str, confined: bool, left: dict[str, str]) -> Iterator[tuple[str, str]]:
+def files(
+    source: str, confined: bool, left: dict[str, str], stays_behind: Callable[[str, str], bool]
+) -> Iterator[tuple[str, str]]:
     """Yields each file's path in a home, and its real path. If `confined`, links may not leave the source."""
     within = os.path.realpath(source) + "/" if confined else "/"
 
@@ -65,10 +67,12 @@ def files(source: str, confined: bool, left: dict[str, str]) -> Iterator[tuple[s
             left[place] = "a link that is broken, circular, or points outside the source"
         elif not os.access(path, os.R_OK):
             left[place] = "you may not read it"
+        elif stays_behind(place, path):
+            return
         elif os.path.isdir(path):
             for child in sorted(os.listdir(path)):
                 yield from walk(f"{place}/{child}", f"{path}/{child}", (*above, real))
-        elif secret := _secret_in(place, path):
+        elif secret := secret_in(place, path):
             left[place] = secret
         elif os.path.isfile(path):
             yield place, path

@@ -1,16 +1,17 @@
 """`pi`, `shell`, `exec` and a plain `up`. They are typed all day, so they skip Invoke, which is slow to import."""
 
+import sys
 from typing import NamedTuple
 
-from pibox.cli.render.console import Result, ask, present, printable
+from pibox.cli.render.console import Result, ask, present, printable, tell
 from pibox.cli.render.status import status_result
 from pibox.cli.selector import Needs, TargetSelector
 from pibox.commands.up import up
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
-from pibox.targets.kinds import target_of
-from pibox.targets.protocol import UserCommand
+from pibox.targets.kinds import cached_instance, target_of
+from pibox.targets.protocol import Instance, UserCommand
 
 SHARED_SWITCHES = ("--locked", "--debug", "--native")
 SWITCHES = {
@@ -71,6 +72,8 @@ def _enter(name: str, arguments: Arguments) -> Result:
     def step(workspace: Workspace) -> Result:
         if command.attach and not command.detach:  # replacing the box would lose the detached pi's last screen
             instance = target_of(workspace).running()
+        elif name == "pi":
+            instance = cached_instance(workspace) or _up_for_pi(workspace, arguments, command)
         else:
             instance = up(workspace, ask, locked="--locked" in arguments.flags)
         with instance.session(command) as session:
@@ -84,6 +87,18 @@ def _enter(name: str, arguments: Arguments) -> Result:
     if selector.is_several and result.error:  # there is no single status to pass on
         return Result(result.text, status=result.error.status)
     return result
+
+
+def _up_for_pi(workspace: Workspace, arguments: Arguments, command: UserCommand) -> Instance:
+    """Also warns of a missing key. On the fast path the box does that, as part of the converge before pi."""
+    from pibox.commands.default_key import warn_of_other_provider
+    from pibox_entry.default_key import QUESTION, uses_default_model
+
+    instance = up(workspace, ask, locked="--locked" in arguments.flags)
+    if uses_default_model(arguments.rest) and warn_of_other_provider(workspace) and command.on_terminal:
+        tell(QUESTION)  # or pi's own screen would cover the warning
+        sys.stdin.readline()
+    return instance
 
 
 def _user_command(name: str, arguments: Arguments, *, several: bool) -> UserCommand:

@@ -76,7 +76,7 @@ def _described(entry: catalog.Entry) -> dict[str, Any]:
 
 
 def edit_result(done: Edited, verb: str, following: str) -> Result:
-    rows = [(verb, name + _expecting(expect)) for name, expect in done.packages.items()]
+    rows = [(verb, name + expecting(expect)) for name, expect in done.packages.items()]
     rows += [("wrote", str(file)) for file in done.files] or [("note", "The config had all of this already.")]
     rows += [*(("approved", line) for line in done.approved), *(("note", note) for note in done.notes)]
     fields = {
@@ -102,7 +102,7 @@ def approval_result(approved: Approved) -> Result:
     return Result(printable("\n".join(lines)) or "The config is approved.", fields)
 
 
-def _expecting(expect: dict[str, list[str]]) -> str:
+def expecting(expect: dict[str, list[str]]) -> str:
     parts = [
         f"{len(names)} {kind}" if names[1:] else f"the {kind.removesuffix('s')} {names[0]}"
         for kind, names in expect.items()

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from pibox.cli.everyday import UP_NEEDS, brought_up
-from pibox.cli.render.console import Result
+from pibox.cli.render.console import Result, ask
 from pibox.cli.selector import TargetSelector
 from pibox.cli.tasks.box import planned
 from pibox.cli.tasks.checks import verified
 from pibox.cli.tasks.running import ANYWHERE, command
+from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace, checked, placeholder_workspace
 
 
@@ -32,20 +33,73 @@ def init(preset: list[str] | None = None, from_: str | None = None, personal: bo
 
 
 def set_up(where: TargetSelector, *, locked: bool) -> Result:
-    return where.run(lambda workspace: brought_up(workspace, locked=locked).then(verified(workspace)), UP_NEEDS)
+    def step(workspace: Workspace) -> Result:
+        from pibox.commands.default_key import warn_of_other_provider
+
+        result = brought_up(workspace, locked=locked).then(verified(workspace))
+        warn_of_other_provider(workspace)
+        return result
+
+    return where.run(step, UP_NEEDS)
 
 
-@command(at=(*ANYWHERE, "sudo"))
-def setup(where: TargetSelector, locked: bool = False, dry_run: bool = False) -> Result:
+@command(
+    at=(*ANYWHERE, "sudo"),
+    from_="SOURCE: First move in from the pi in this folder, such as ~/.pi, or on this Docker volume.",
+    map="OLD=NEW: With --from: the project that was at the path OLD is now at NEW. Can be repeated.",
+    without="NAME: With --from: leave this package or extension behind. Can be repeated.",
+    pass_env="NAME: With --from: pass this variable to all your boxes, without a question. Can be repeated.",
+)
+def setup(
+    where: TargetSelector,
+    locked: bool = False,
+    dry_run: bool = False,
+    *,
+    from_: str | None = None,
+    map: list[str] | None = None,
+    without: list[str] | None = None,
+    pass_env: list[str] | None = None,
+) -> Result:
     """Build and start the box, and check that pi's tools load.
 
     This is `up` followed by `verify`. It is safe to run again at any time.
 
+    With --from, it first adds the packages, settings and files of your old pi to your personal config, and imports its
+    transcripts. It ends by comparing the tools of the two. The source is only read.
+
     Examples:
         pibox setup
+        pibox setup --from ~/.pi
         pibox setup --host nas
     """
-    return planned(where, locked=locked) if dry_run else set_up(where, locked=locked)
+    if from_ is None:
+        for flag, given in {"map": map, "without": without, "pass-env": pass_env}.items():
+            if given:
+                raise BadInput("usage", f"--{flag} is for moving in, so it needs --from.", "Add --from ~/.pi.")
+        return planned(where, locked=locked) if dry_run else set_up(where, locked=locked)
+    _require_local_box(where)
+    from pibox.cli.render.moving import move_result, planned_move_result
+    from pibox.commands.moving import moving_in
+
+    request = moving_in.Request(from_, map or [], without or [], pass_env or [], locked)
+
+    def step(workspace: Workspace) -> Result:
+        if dry_run:
+            return planned_move_result(moving_in.plan(workspace, ask, request), str(workspace.folder))
+        return move_result(moving_in.move_in(workspace, ask, request))
+
+    return where.run(step)
+
+
+def _require_local_box(where: TargetSelector) -> None:
+    if where.native:
+        message = "--from moves pi into a box, and a native install goes on using your own ~/.pi."
+        hint = "To pin its packages, run `pibox init --personal --from ~/.pi`, and then `pibox setup --native`."
+        raise BadInput("usage", message, hint)
+    if where.hosts:
+        message = "--from writes your personal config on this machine, so it cannot be used with --host."
+        hint = "Move in without --host first. Then run `pibox import SOURCE --host NAME` and `pibox setup --host NAME`."
+        raise BadInput("usage", message, hint)
 
 
 @command()

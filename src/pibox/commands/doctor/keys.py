@@ -14,29 +14,55 @@ from pibox.targets.container.network.upstreams import Upstream, upstreams_of
 from pibox.targets.container.start import keys_of
 from pibox.targets.diagnosis import Row
 from pibox.targets.protocol import Target
+from pibox_entry.default_key import MissingKey, missing_key
+from pibox_entry.provider_keys import ALL_VARIABLES
 
 FILES = ("auth.json", "models.json")
 NOTHING: dict[str, Any] = {"auth.json": {}, "models.json": {}, "variables": [], "default": "", "faults": []}
 KINDS = {"login": "the login", "key": "the key", "command": "the output of the command"}
 
 
+def stored_logins(project: ApprovedProject, target: Target) -> dict[str, Any]:
+    return dict(json.loads(b"".join(target.run_script(project, resources.reader("logins"), *ALL_VARIABLES))))
+
+
+def missing_default_key(project: ApprovedProject, target: Target) -> MissingKey | None:
+    """Asks a target that is up. If its files cannot be read, verify and doctor say so."""
+    try:
+        found = stored_logins(project, target)
+    except Unreachable:
+        return None
+    return missing_key(found, _variables_of_pi(project, target, found))
+
+
+def _written(project: ApprovedProject, target: Target) -> dict[str, str]:
+    return {**({} if target.ignores("image.env") else project.config.image.env), **project.config.box.env}
+
+
+def _variables_of_pi(project: ApprovedProject, target: Target, found: dict[str, Any]) -> set[str]:
+    stored = _written(project, target)
+    there = {*found["variables"], *filter(stored.get, stored), *filter(os.environ.get, project.config.box.pass_env)}
+    if not target.ignores("box.env_file"):
+        there |= {name for name, value in keys_of(project).for_box()[1].items() if value}
+    return there
+
+
 def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
     config, known, found = project.config, key_variables(), NOTHING
     names = list(dict.fromkeys(name for each in known.values() for name in each))
     try:
-        found = json.loads(b"".join(target.run_script(project, resources.reader("logins"), *names)))
+        found = stored_logins(project, target)
     except Unreachable as error:
         if error.code != "no-volume":
             yield Row(
                 "keys", "skip", f"Could not read pi's stored logins, which take priority: {error.message}", error.hint
             )
-    stored = {**({} if target.ignores("image.env") else config.image.env), **config.box.env}
-    there = {*found["variables"], *filter(stored.get, stored), *filter(os.environ.get, config.box.pass_env)}
-    given = keys_of(project)
-    if not target.ignores("box.env_file"):
-        there |= {name for name, value in given.for_box()[1].items() if value}
+    stored, there, given = _written(project, target), _variables_of_pi(project, target, found), keys_of(project)
     upstreams = {each.name: each for each in upstreams_of(project.config)}
-    there -= {name for each in upstreams.values() for name in each.placeholders}
+    placeholders = {name for each in upstreams.values() for name in each.placeholders}
+    default = found["default"] or str(config.settings.get("defaultProvider", ""))
+    missing = missing_key({**found, "default": default}, there | placeholders)
+    there -= placeholders
     for file in found["faults"]:
         yield Row(
             "keys" if file in FILES else "settings",
@@ -72,8 +98,8 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
     remedy = "Type /login in pi, or add the provider's variable to box.pass_env."
     if not providers:
         yield Row("keys", "warn", "pi has no key and no login.", remedy)
-    elif (default := found["default"] or config.settings.get("defaultProvider")) in known and default not in providers:
-        yield Row(f"keys.{default}", "warn", "pi has no key for this provider, which is its default.", remedy)
+    elif missing and default not in providers:
+        yield Row(f"keys.{default}", "warn", missing.problem, missing.remedy)
 
 
 def _sealed(upstream: Upstream, found: dict[str, Any], is_set: bool) -> Row:

@@ -8,6 +8,15 @@ VALUE = re.compile(
     r"""(?x) //[^/\s"]+:[^/\s"]+@ | \b(sk-|gh[opsu]_|xox[abp]-|AKIA|AIza|Bearer\ )[\w-]{12,} | PRIVATE\ KEY
     | (?i: ([?&]|(^|\s)--?)[\w-]*(key|token|secret|password|sig)\b | //[^\s]*(hooks\.|/webhooks?/) )"""
 )
+# In code and prose, where words such as `--token` are common, only the shape of a real key counts.
+KEY_SHAPE = re.compile(
+    rb"""(?x) \b(sk-(?=[\w-]*\d)[\w-]{24,} | (gh[opsu]_|github_pat_|gsk_|hf_|xai-|AIza)(?=\w*\d)[\w-]{30,}
+    | xox[abp]-\d[\w-]{20,} | AKIA(?!\w*EXAMPLE)[A-Z0-9]{16}\b)"""
+)
+
+
+def holds_key(content: bytes) -> bool:
+    return KEY_SHAPE.search(content) is not None
 
 
 def looks_secret(name: str, value: object) -> bool:

@@ -18,6 +18,7 @@ from pibox.system.engine import docker_api
 from pibox.targets.container.volume.helper import PYTHON, Helper, VolumeOperation, blocks
 from pibox_entry.actions import Obstacle
 from pibox_entry.transfer.send import Sender
+from pibox_entry.transfer.supplied import NOTHING, Supplied
 
 TRANSFER = ["env", "--chdir=/opt/pibox/lib", PYTHON, "-BS", "-m", "pibox_entry.transfer"]
 
@@ -63,12 +64,18 @@ class Import(VolumeOperation):
 
 
 def copy_in(
-    helper: Helper, source: Path | str, pairs: list[list[str]], workspace: Workspace, *, dry_run: bool
+    helper: Helper,
+    source: Path | str,
+    pairs: list[list[str]],
+    workspace: Workspace,
+    *,
+    dry_run: bool,
+    supplied: Supplied = NOTHING,
 ) -> dict[str, Any]:
     send = (
-        partial(_send_volume, helper.image, source, pairs)
+        partial(_send_volume, helper.image, source, pairs, supplied)
         if isinstance(source, str)
-        else _folder(source, pairs, workspace)
+        else _folder(source, pairs, workspace, supplied)
     )
     if dry_run:
         return _stage(helper, send, dry_run=True)
@@ -87,16 +94,20 @@ def _stage(helper: Helper, send: Callable[[IO[bytes]], None], *, dry_run: bool) 
     return dict(json.loads(answer))
 
 
-def _folder(source: Path, pairs: list[list[str]], workspace: Workspace) -> Callable[[IO[bytes]], None]:
+def _folder(
+    source: Path, pairs: list[list[str]], workspace: Workspace, supplied: Supplied
+) -> Callable[[IO[bytes]], None]:
     try:
         # The agent can plant links in the workspace, so there they must not lead out of the source.
         confined = workspace.holds(source) or source.is_relative_to(workspace.root)
-        return Sender(str(source), pairs, BOX_HOME, confined=confined).send
+        return Sender(str(source), pairs, BOX_HOME, confined=confined, supplied=supplied).send
     except Obstacle as obstacle:
         raise StepFailed("import", f"{source}: {obstacle}", "Nothing was changed.") from None
 
 
-def _send_volume(image: str, source: str, pairs: list[list[str]], sink: IO[bytes]) -> None:
-    with Helper(image, source).running([*TRANSFER, "send", json.dumps(pairs)]) as sender:
-        assert sender.process.stdout
+def _send_volume(image: str, source: str, pairs: list[list[str]], supplied: Supplied, sink: IO[bytes]) -> None:
+    with Helper(image, source).running([*TRANSFER, "send", json.dumps(pairs)], stdin=subprocess.PIPE) as sender:
+        assert sender.process.stdin and sender.process.stdout
+        sender.process.stdin.write(json.dumps(supplied).encode())
+        sender.process.stdin.close()
         sink.writelines(blocks(sender.process.stdout, f"Reading {source}"))

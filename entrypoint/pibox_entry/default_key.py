@@ -1,0 +1,85 @@
+"""Without a key for the default model, pi silently takes another provider's. This finds that out before it does."""
+
+from __future__ import annotations
+
+import binascii
+import os
+import re
+import sys
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from .provider_keys import ALL_VARIABLES, CLOUD_VARIABLES, LOGIN_ONLY, VARIABLES
+from .readers.logins import logins
+
+# With one of these first, pi sends no prompt. With one of the flags, it does not use the default model.
+PI_COMMANDS = ("install", "remove", "uninstall", "update", "list", "config", "auth", "mcp")
+PI_FLAGS = ("--provider", "--model", "--models", "--help", "-h", "--version", "-v", "--list-models", "--export")
+QUESTION = "Press Enter to start pi anyway, or Ctrl-C to stop. "
+
+
+class MissingKey(NamedTuple):
+    provider: str
+    variables: list[str]  # those that pi would look at. The usual one is last
+    others: list[str]  # the providers that do have a key
+
+    @property
+    def problem(self) -> str:
+        instead = f" It will send your prompts to {' or '.join(self.others)} instead." if self.others else ""
+        return f"pi has no key for {self.provider}, the provider of your default model.{instead}"
+
+    @property
+    def remedy(self) -> str:
+        if not self.variables:
+            return "Type /login in pi."
+        return f"Export {self.variables[-1]} and add it to box.pass_env, or type /login in pi."
+
+
+def missing_key(found: dict[str, Any], there: Collection[str]) -> MissingKey | None:
+    """`found` is the answer of readers/logins.py, and `there` are the variables that pi gets."""
+
+    def kinds(provider: str) -> list[str]:
+        return [found[file][provider] for file in ("auth.json", "models.json") if provider in found[file]]
+
+    def variables(provider: str) -> list[str]:
+        named = [kind[1:] for kind in kinds(provider) if kind.startswith("$")]
+        return [*CLOUD_VARIABLES.get(provider, []), *VARIABLES.get(provider, []), *named]
+
+    def has_key(provider: str) -> bool:
+        is_stored = any(not kind.startswith("$") for kind in kinds(provider))
+        return is_stored or any(name in there for name in variables(provider))
+
+    # An extension can bring a provider of its own, about which nothing is known here.
+    known = {*VARIABLES, *CLOUD_VARIABLES, *LOGIN_ONLY, *found["auth.json"], *found["models.json"]}
+    if found["default"] not in known or has_key(found["default"]):
+        return None
+    return MissingKey(found["default"], variables(found["default"]), sorted(filter(has_key, known)))
+
+
+def uses_default_model(arguments: Sequence[str]) -> bool:
+    is_command = bool(arguments) and arguments[0] in PI_COMMANDS
+    return not is_command and not any(word.partition("=")[0] in PI_FLAGS for word in arguments)
+
+
+def warn_before(command: Sequence[str]) -> None:
+    """Runs in a box, with the variables of the command that is about to start pi."""
+    if not uses_default_model(command[1:]):
+        return
+    found = logins(*ALL_VARIABLES)
+    exports = binascii.a2b_base64(os.environ.get("PIBOX_EXPORTS", "")).decode("utf-8", "replace")
+    there = {*found["variables"], *re.findall(r"(?m)^export (\w+)=(?!''$)", exports)}
+    if (missing := missing_key(found, there)) and missing.others:
+        sys.stderr.write(f"warning: {missing.problem} {missing.remedy}\n")
+        if os.environ.get("PIBOX_SIZE"):  # there is a terminal, and pi's own screen would cover the warning
+            _wait_for_enter()
+
+
+def _wait_for_enter() -> None:
+    sys.stderr.write(QUESTION)
+    sys.stderr.flush()
+    try:
+        with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+            terminal.readline()
+    except KeyboardInterrupt:  # the shell that would start pi has got the signal too
+        sys.exit(130)

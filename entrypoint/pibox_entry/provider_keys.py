@@ -1,0 +1,61 @@
+"""Where pi 1.10.0 looks for each provider's key in the environment."""
+
+# The variables of each provider, first to last.
+VARIABLES = {
+    "ant-ling": ["ANT_LING_API_KEY"],
+    "anthropic": ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_OAUTH_TOKEN", "ANTHROPIC_API_KEY"],
+    "azure": ["AZURE_OPENAI_API_KEY"],
+    "baseten": ["BASETEN_API_KEY"],
+    "cerebras": ["CEREBRAS_API_KEY"],
+    "cloudflare-ai-gateway": ["CLOUDFLARE_API_KEY"],
+    "cloudflare-workers-ai": ["CLOUDFLARE_API_KEY"],
+    "deepseek": ["DEEPSEEK_API_KEY"],
+    "fireworks": ["FIREWORKS_API_KEY"],
+    "github-copilot": ["COPILOT_GITHUB_TOKEN"],
+    "google": ["GEMINI_API_KEY"],
+    "google-vertex": ["GOOGLE_CLOUD_API_KEY"],
+    "groq": ["GROQ_API_KEY"],
+    "huggingface": ["HF_TOKEN"],
+    "kimi-coding": ["KIMI_API_KEY"],
+    "meta": ["META_API_KEY"],
+    "minimax": ["MINIMAX_API_KEY"],
+    "minimax-cn": ["MINIMAX_CN_API_KEY"],
+    "mistral": ["MISTRAL_API_KEY"],
+    "moonshotai": ["MOONSHOT_API_KEY"],
+    "moonshotai-cn": ["MOONSHOT_API_KEY"],
+    "nvidia": ["NVIDIA_API_KEY"],
+    "openai": ["OPENAI_API_KEY"],
+    "opencode": ["OPENCODE_API_KEY"],
+    "opencode-go": ["OPENCODE_API_KEY"],
+    "openrouter": ["OPENROUTER_API_KEY"],
+    "qwen-token-plan": ["QWEN_TOKEN_PLAN_TEAM_API_KEY", "QWEN_TOKEN_PLAN_API_KEY"],
+    "qwen-token-plan-cn": ["QWEN_TOKEN_PLAN_TEAM_CN_API_KEY", "QWEN_TOKEN_PLAN_CN_API_KEY"],
+    "qwen-token-plan-individual": ["QWEN_TOKEN_PLAN_INDIVIDUAL_API_KEY", "QWEN_TOKEN_PLAN_API_KEY"],
+    "qwen-token-plan-individual-cn": ["QWEN_TOKEN_PLAN_INDIVIDUAL_CN_API_KEY", "QWEN_TOKEN_PLAN_CN_API_KEY"],
+    "radius": ["RADIUS_API_KEY"],
+    "together": ["TOGETHER_API_KEY"],
+    "typesafe": ["TYPESAFE_API_KEY"],
+    "vercel-ai-gateway": ["AI_GATEWAY_API_KEY"],
+    "xai": ["XAI_API_KEY"],
+    "xiaomi": ["XIAOMI_API_KEY"],
+    "xiaomi-token-plan-ams": ["XIAOMI_TOKEN_PLAN_AMS_API_KEY"],
+    "xiaomi-token-plan-cn": ["XIAOMI_TOKEN_PLAN_CN_API_KEY"],
+    "xiaomi-token-plan-sgp": ["XIAOMI_TOKEN_PLAN_SGP_API_KEY"],
+    "zai": ["ZAI_API_KEY"],
+    "zai-coding-cn": ["ZAI_CODING_CN_API_KEY"],
+}
+# Any of these may stand for a cloud's own credentials.
+CLOUD_VARIABLES = {
+    "amazon-bedrock": [
+        "AWS_BEARER_TOKEN_BEDROCK",
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "AWS_PROFILE",
+    ],
+    "google-vertex": ["GOOGLE_CLOUD_LOCATION", "GCLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT"],
+}
+LOGIN_ONLY = ("openai-codex", "google-ai-ultra")
+ALL_VARIABLES = list(dict.fromkeys(name for each in (*VARIABLES.values(), *CLOUD_VARIABLES.values()) for name in each))

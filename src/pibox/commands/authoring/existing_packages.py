@@ -1,0 +1,174 @@
+"""The packages and loose extensions of another pi, as packages for a config."""
+
+import os
+import re
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pibox.commands.authoring.existing_settings import texts_in
+from pibox.commands.authoring.own_copies import Copies, read_tree
+from pibox.core.errors import BadInput
+from pibox.project.config import catalog
+from pibox.project.config.schema import FILTERS
+from pibox.project.config.sources import Folder, name_for, parse_source
+from pibox.project.lock.folder import NATIVE_LINK, secret_in
+from pibox.project.workspace import with_tilde
+from pibox_entry import discovery
+from pibox_entry.identity import identity, local_path, source_of, switched_on
+from pibox_entry.record import NewerRecord, parse_record
+from pibox_entry.transfer.mirror import IMPORTS_A_NEIGHBOUR
+from pibox_entry.transfer.old_pi import OldPi, is_excluded
+from pibox_entry.transfer.portable import SWITCHED_OFF, is_pattern
+from pibox_entry.transfer.survey import AGENT
+
+RESERVED = ("pi", "pibox", "node", "node_modules")
+IMPORTS_FROM_ABOVE = re.compile(rb"""\b(from|import|require)[\s(]*["']\.\./""")
+NATIVE_STORE = re.compile(r"/pibox/native[^/]*/store/")
+
+
+class Found(NamedTuple):
+    name: str
+    source: str | Path
+    keys: dict[str, Any]  # of its table, beside the source
+    files: Copies  # if the config needs a copy of its own
+    known_as: list[str]  # to the other pi: an item of its settings, or a path in its home
+
+
+class ExistingPackages:
+    def __init__(self, old: OldPi, settings: dict[str, Any], *, copying: bool) -> None:
+        self.old, self.copying = old, copying
+        self.found: list[Found] = []
+        self.notes: list[str] = []
+        entries = settings.get("packages")
+        self._add_entries(entries if isinstance(entries, list) else [])
+        self._add_loose(texts_in(settings, "extensions"))
+
+    def _add(self, source: str | Path, keys: dict[str, Any], files: Copies, known_as: list[str]) -> None:
+        origin = parse_source(source) if isinstance(source, str) else Folder(str(source))
+        entry = catalog.entry_for(origin)
+        name = entry.name if entry else name_for(origin, keys.get("path"))
+        while name in (*(each.name for each in self.found), *RESERVED):
+            name += "-2"
+        self.found.append(Found(name, source, keys, files, known_as))
+
+    def _add_entries(self, entries: list[Any]) -> None:
+        seen = set()
+        for index, entry in enumerate(entries):
+            source, options = switched_on(source_of(entry) or ""), entry if isinstance(entry, dict) else {}
+            kind, name = which = identity(source, self.old.places)
+            filters = {each: options[each] for each in FILTERS if isinstance(options.get(each), list)}
+            try:
+                if not source or which in seen:
+                    raise ValueError("is invalid, or repeats an earlier entry")
+                seen.add(which)
+                if self.old.is_switched_off({**options, "source": source}):
+                    self.notes.append(f"Left out the package {re.sub('//[^/]*@', '//', source)}: {SWITCHED_OFF}.")
+                elif kind == "local":
+                    self._add_local(self._entry_path(source), filters, [source], is_loose=False)
+                else:
+                    self._add(_remote_source(source.strip(), kind, name), filters, {}, [source])
+            except ValueError as error:  # its source is not repeated, since it may hold a login
+                self.notes.append(f"Left out packages[{index}], which {error}.")
+
+    def _entry_path(self, source: str) -> Path:
+        if not (path := self.old.find(source)):
+            name = os.path.basename(source.rstrip("/"))
+            offer = f". To get that package, run: pibox add {name}" if name in catalog.entries() else ""
+            raise ValueError(f"names {source}, a path that does not exist{offer}")
+        if NATIVE_LINK.search(path):
+            raise ValueError(f"names {source}, a folder that pibox installed")
+        return Path(path)
+
+    def _add_local(self, path: Path, keys: dict[str, Any], known_as: list[str], *, is_loose: bool) -> None:
+        """A single file is taken alone, unless it imports its neighbours or their dependencies."""
+        source = path
+        if path.is_file():
+            path = path.resolve()
+            has_dependencies = is_loose and "dependencies" in discovery.package_json(str(path.parent))
+            needs_folder = has_dependencies or IMPORTS_A_NEIGHBOUR.search(discovery.read_small(str(path)))
+            source, keys = path.parent if needs_folder else path, {"path": path.name, **keys}
+        if Path.home().is_relative_to(source):
+            raise ValueError(f"would copy your whole home directory from {source} into the image")
+        if self.copying and (self._goes_with_the_old_pi(source) or (is_loose and source.is_file())):
+            self._add(source, keys, self._copy_of(source, path), known_as)
+            return
+        try:
+            secret = secret_in(source)
+        except BadInput:
+            secret = "over 512 MiB"
+        if secret:
+            raise ValueError(f"would copy {secret} from {source} into the image")
+        self._add(source, keys, {}, known_as)
+
+    def _copy_of(self, source: Path, entry: Path) -> Copies:
+        files = read_tree(source, self.old)
+        files = {Path(source.name): copy for copy in files.values()} if source.is_file() else files
+        if secret := next((path for path, copy in files.items() if copy.holds_secret), None):
+            raise ValueError(f"would copy {secret} into the image, and that file holds a key")
+        starts = (file for file in discovery.extension_files(str(entry)) if Path(file).parent == source)
+        if any(IMPORTS_FROM_ABOVE.search(discovery.read_small(file)) for file in starts):
+            raise ValueError("imports a file from outside its folder")
+        if not files:
+            raise ValueError("has no file that can be read")
+        return files
+
+    def _goes_with_the_old_pi(self, path: Path) -> bool:
+        """Whether it is in the old ~/.pi, on a volume, or in the home directory of another machine."""
+        folders = [self.old.agent, self.old.agent.removesuffix("/agent")]
+        folders += [folder for folder in (self.old.home, self.old.within) if not Path.home().is_relative_to(folder)]
+        return any(path.is_relative_to(each) or path.resolve().is_relative_to(Path(each).resolve()) for each in folders)
+
+    def _add_loose(self, items: list[str]) -> None:
+        """Adds the loose extensions. Those that link into one repository become one package."""
+        repositories: dict[Path, dict[str, str]] = defaultdict(dict)
+        own = Path(self.old.agent, "extensions").resolve()
+        for real, known_as in self._loose(items).items():
+            folder = real.parent
+            if folder.name == "extensions" and folder != own and not (folder.parent / "settings.json").exists():
+                repositories[folder.parent][re.sub(r"\.[jt]s$", "", real.name)] = known_as
+            else:
+                self._try(real, {"link": True} if real.is_file() else {}, [known_as])
+        for repository, links in repositories.items():
+            self._try(repository, {"link": list(links)}, list(links.values()))
+
+    def _try(self, path: Path, keys: dict[str, Any], known_as: list[str]) -> None:
+        try:
+            self._add_local(path, keys, known_as, is_loose=True)
+        except ValueError as error:
+            self.notes.append(f"Left out {self._shown(path)}, which {error}.")
+
+    def _shown(self, path: Path) -> str:
+        return str(path.relative_to(self.old.agent)) if path.is_relative_to(self.old.agent) else with_tilde(path)
+
+    def _loose(self, items: list[str]) -> dict[Path, str]:
+        """Returns the real path of each loose extension that is switched on, with what the other pi calls it."""
+        agent = self.old.agent
+        with suppress(ValueError, NewerRecord):  # an extension that pibox switched off still counts
+            ours = parse_record(discovery.read_small(self.old.places.record)).record.overrides
+            items = [item for item in items if item not in ours]
+        own = discovery.loose_extensions(f"{agent}/extensions")
+        paths = {path: f"{AGENT}/extensions/{os.path.basename(path)}" for path in own}
+        for item in (item for item in items if not is_pattern(item)):
+            if not (named := self.old.find(item)):
+                self.notes.append(f"Left out {item} in the setting extensions: it does not exist.")
+            elif os.path.isfile(named) or discovery.entry_files(named):
+                paths.setdefault(named, item)
+            else:
+                paths = dict.fromkeys(discovery.loose_extensions(named), item) | paths
+        minus = [local_path(item[1:], self.old.places) + "/" for item in items if item[0] in "-!"]
+        found: dict[Path, str] = {}
+        for path, known_as in paths.items():
+            files = [os.path.relpath(file, agent) for file in discovery.extension_files(path)]
+            if any(each.startswith(f"{path}/") for each in minus) or all(is_excluded(each, items) for each in files):
+                self.notes.append(f"Left out {self._shown(Path(path))}: {SWITCHED_OFF}.")
+            elif self.old.may_read(path) and not NATIVE_STORE.search(os.path.realpath(path)):
+                found.setdefault(Path(path).resolve(), known_as)
+        return found
+
+
+def _remote_source(source: str, kind: str, name: str) -> str:
+    if kind == "git" and re.match(r"git:(\w+:(?!//)|[^./:]+/)", source):  # pi's short forms
+        return f"git:{name}" + "".join(f"@{ref}" for ref in re.findall(r"[@#](.+)", source))
+    return source

@@ -1,0 +1,1 @@
+"""`setup --from`: moves the user in from a pi that was set up by hand."""

@@ -1,0 +1,96 @@
+"""Opens the folder or the volume to move in from. Neither is ever written."""
+
+import json
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pibox.core import drafts
+from pibox.core.errors import BadInput
+from pibox.image.tools import tools_image
+from pibox.project.approved import ApprovedProject
+from pibox.targets.container.volume import importing
+from pibox.targets.container.volume.helper import Helper, blocks
+from pibox_entry.actions import Obstacle
+from pibox_entry.transfer import mirror
+from pibox_entry.transfer.old_pi import OldPi
+
+HINT = "Give --from the folder of your pi, such as ~/.pi, or the name of a Docker volume."
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """An archive from pibox_entry.transfer.mirror, with its summary."""
+
+    file: Path
+    agent: str
+    home: str
+    absent: list[str]
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: Path | str  # a folder, or a volume's name
+    helper_image: str
+    scratch: Path
+
+    def read(self) -> OldPi:
+        """Returns the set-up as files on this machine. For a volume, they are a copy."""
+        if isinstance(self.origin, Path):
+            try:
+                return OldPi.at(str(self.origin), confined=False)
+            except Obstacle:
+                raise BadInput("usage", f"{self.origin} has no settings, logins or transcripts of pi.", HINT) from None
+        copy, folder = self.mirror([]), self.scratch.resolve() / "files"
+        _unpack(copy.file, folder)
+        return OldPi(str(folder / copy.agent), str(folder / copy.home), str(folder))
+
+    def mirror(self, without: list[str]) -> Mirror:
+        with (file := self.scratch / "mirror.tar").open("wb") as sink:
+            if isinstance(self.origin, Path):
+                mirror.write_mirror(self.read(), without, sink)
+            else:
+                command = [*importing.TRANSFER, "mirror", json.dumps(without)]
+                with Helper(self.helper_image, self.origin).running(command) as helper:
+                    assert helper.process.stdout
+                    sink.writelines(blocks(helper.process.stdout, f"Reading {self.origin}"))
+        with tarfile.open(file) as tar:
+            summary = tar.extractfile(mirror.SUMMARY)
+            assert summary
+            return Mirror(file, **json.load(summary))
+
+
+@contextmanager
+def opened(text: str, project: ApprovedProject) -> Iterator[Source]:
+    if not text.strip():
+        raise BadInput("usage", "--from is empty.", HINT)
+    origin, workspace = importing.locate(text, project.volume), project.workspace
+    if isinstance(origin, Path) and (workspace.holds(origin) or origin.is_relative_to(workspace.root)):
+        message = f"{origin} is in the workspace, where the agent can write, so it cannot become your personal config."
+        raise BadInput("usage", message, f"Move it elsewhere. To copy it into this box only, run: pibox import {text}")
+    with drafts.scratch_folder("moving") as scratch:
+        yield Source(origin, tools_image(project) if isinstance(origin, str) else "", scratch)
+
+
+def _unpack(file: Path, folder: Path) -> None:
+    """Makes the links last, so that no file is written through one. Python before 3.11.4 has no filter for that."""
+    with tarfile.open(file) as tar:
+        for member in sorted(filter(_is_read, tar), key=tarfile.TarInfo.issym):
+            if not (path := folder / member.name).resolve().is_relative_to(folder):
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if member.issym():
+                path.symlink_to(member.linkname)
+            elif content := tar.extractfile(member):
+                with path.open("wb") as written:
+                    shutil.copyfileobj(content, written)
+                path.chmod(member.mode & 0o755)
+
+
+def _is_read(member: tarfile.TarInfo) -> bool:
+    """Of the installed dependencies, pibox looks only at the packages that pi's settings can name."""
+    depth = member.name.split("/").count("node_modules")
+    return depth == 0 or (depth == 1 and "/npm/node_modules/" in member.name)
