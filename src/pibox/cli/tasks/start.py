@@ -15,21 +15,26 @@ from pibox.project.workspace import Workspace, checked, placeholder_workspace
 @command(
     preset="NAME: Start with this group of packages. `pibox catalog` lists them. Can be repeated.",
     from_="FOLDER: Copy the packages and settings of the pi in this folder, such as ~/.pi.",
+    empty="Do not read the project's files.",
 )
-def init(preset: list[str] | None = None, from_: str | None = None, personal: bool = False) -> Result:
+def init(
+    preset: list[str] | None = None, from_: str | None = None, personal: bool = False, *, empty: bool = False
+) -> Result:
     """Write a pibox.toml in this folder.
+
+    pibox reads the project's devcontainer.json, version files and lock files, and writes the tools, private folders,
+    commands and ports that follow from them. It runs nothing that it finds.
 
     Examples:
         pibox init
         pibox init --from ~/.pi
     """
-    from pibox.cli.render.config import edit_result
+    from pibox.cli.render.init import init_result
     from pibox.commands.authoring import initializing
 
     workspace = placeholder_workspace() if personal else checked(Workspace(Path.cwd(), None))
-    done = initializing.init(workspace, "personal" if personal else "project", preset or [], from_)
-    following = "pibox setup" if done.packages else "pibox add NAME, or pibox setup for pi with no packages"
-    return edit_result(done, "package", following + (", in any project" if personal else ""))
+    done = initializing.init(workspace, "personal" if personal else "project", preset or [], from_, empty=empty)
+    return init_result(done, personal=personal)
 
 
 def set_up(where: TargetSelector, *, locked: bool) -> Result:

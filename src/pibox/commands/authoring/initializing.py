@@ -50,7 +50,8 @@ def init(
     asked_for = edit.applied(before, reduce(extended, additions, text))
     text = reduce(extended, additions, text + config_text(detected))
     after = edit.applied(before, text)
-    done = Initialized([file], detected=detected, needs_approval=keys_in(following.of_edit(asked_for, after).lines))
+    written = [file, *(existing.save_copies() if existing else ())]  # the approvals below may read the copies
+    done = Initialized(written, detected=detected, needs_approval=keys_in(following.of_edit(asked_for, after).lines))
     done.notes = [*detected.notes, *(existing.notes if existing else ()), *(e.advice for e in entries if e.advice)]
     own = next(each.content for each in after.layers if each.name == layer)
     done.packages = {name: package.get("expect", {}) for name, package in own.get("packages", {}).items()}
