@@ -28,6 +28,14 @@ mkdir -p /run/sshd /run/pibox/relay
 chmod 1777 /run/pibox/relay # Podman gives a new volume the mode of the first folder that it covers
 
 git config --system --add include.path /dev/shm/pibox/gitconfig
+rm -f /usr/share/git-core/templates/hooks/*.sample # `git init` would fail to copy them into the read-only hooks
+# For a repository that uses Git LFS and lacks its hook. The hooks that only a server runs are left out.
+mkdir -m 755 /opt/pibox/git-hooks
+git config --file /opt/pibox/git-hooks/config core.hooksPath /opt/pibox/git-hooks
+for hook in applypatch-msg commit-msg prepare-commit-msg reference-transaction pre-applypatch pre-auto-gc pre-commit \
+    pre-merge-commit pre-push pre-rebase post-applypatch post-checkout post-commit post-index-change post-merge post-rewrite; do
+    ln -s ../bin/git-hook "/opt/pibox/git-hooks/$hook"
+done
 # Before whatever image.run has put there, which then wins.
 { echo 'source-file /opt/pibox/tmux.conf'; [ ! -f /etc/tmux.conf ] || cat /etc/tmux.conf; } >/etc/tmux.conf.new
 mv /etc/tmux.conf.new /etc/tmux.conf

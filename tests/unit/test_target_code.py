@@ -8,7 +8,7 @@ from pibox.core import resources
 
 @pytest.mark.parametrize(
     "file",
-    [*sorted(resources.ENTRY.rglob("*.py")), *sorted(resources.SSH.glob("*.py")), resources.CHECKS / "ask_pi.py"],
+    [*sorted(resources.ENTRY.rglob("*.py")), *sorted(resources.SSH.glob("*.py")), *resources.CHECKS.glob("ask_*.py")],
     ids=lambda file: file.name,
 )
 def test_code_for_targets_is_python_3_9_and_its_standard_library(file):

@@ -21,7 +21,7 @@ from pibox.system.engine.spec import ContainerSpec
 from pibox.system.time_zone import time_zone
 from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box, Sharing
-from pibox.targets.container.mounts import git, workspace_mounts
+from pibox.targets.container.mounts import git_settings, workspace_mounts
 from pibox.targets.container.network import relay
 from pibox.targets.container.network.upstreams import box_variables
 from pibox.targets.container.processes import IDLE_COMMAND
@@ -42,6 +42,14 @@ class BoxSpec:
         return workspace_mounts.plan_mounts(self.project)
 
     @cached_property
+    def git(self) -> git_settings.GitSettings:
+        return git_settings.for_box(self.project, self.mount_plan)
+
+    def git_for(self, box: Box) -> git_settings.GitSettings:
+        """Returns the settings for a box that exists, and may be out of date."""
+        return git_settings.for_box(self.project, self.mount_plan.with_masks_of(box))
+
+    @cached_property
     def sharing(self) -> Sharing:
         """What must match to share the volume. [ssh] and [seal] count, because pibox writes files there for them."""
         image, seal = docker_api.image(self.image.id), box_variables(self.project.config).get("PIBOX_SEAL", "")
@@ -60,8 +68,7 @@ class BoxSpec:
             mounts.append(relay.sockets_mount(workspace.name)._replace(read_only=True, no_copy=True))
         env = {
             "PIBOX_SEAL": "",
-            "PIBOX_GITCONFIG": git.config_for_box(workspace, self.mount_plan.repository),
-            "PIBOX_GITEXCLUDES": self.mount_plan.git_excludes,
+            **self.git.variables,
             **({"TZ": zone} if "TZ" not in box.env | project.config.image.env and (zone := time_zone()) else {}),
             **({"SSH_AUTH_SOCK": f"{relay.FOLDER}/agent"} if project.ssh.keys == "agent" else {}),
             **box_variables(project.config),
@@ -96,8 +103,11 @@ class BoxSpec:
 
     @property
     def _digest(self) -> str:
+        """Leaves out git's settings, which `up` updates in the running box."""
+        env = {name: value for name, value in self.container.env.items() if name not in self.git.variables}
+        container = replace(self.container, env=env)
         return hashlib.sha256(
-            ascii([self.container, self._ssh, self.mount_plan.fingerprint, self.access]).encode()
+            ascii([container, self._ssh, self.mount_plan.fingerprint, self.access]).encode()
         ).hexdigest()
 
     def was_used_for(self, box: Box) -> bool:

@@ -19,7 +19,7 @@ from pibox.targets.container.mounts import git
 # Locked, so that a `git worktree prune` in a box that cannot see it leaves it alone.
 ADD = """
 folder=$1 branch=$2
-git() { command git -c safe.directory='*' -c core.hooksPath=/dev/null "$@"; }
+git() { command git -c safe.directory='*' -c core.hooksPath=/dev/null -c lfs.skipDownloadErrors=true "$@"; }
 if [ -e "$folder/.git" ]; then
     [ "$(git -C "$folder" branch --show-current)" = "$branch" ] || { echo "it has one, on another branch" >&2; exit 1; }
     exit
