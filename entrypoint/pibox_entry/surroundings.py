@@ -7,6 +7,7 @@ import json
 import os
 from typing import Any
 
+from . import git_files
 from .actions import Report
 from .places import Places
 from .ready import FOLDER, NOTE
@@ -20,17 +21,14 @@ def _seal() -> dict[str, Any]:
 
 def lay_out() -> None:
     """Writes files that the system's git and ssh configs include, so the user's own configs take priority."""
-    excludes, git = os.environ.get("PIBOX_GITEXCLUDES", ""), os.environ.get("PIBOX_GITCONFIG", "")
-    files = {
-        "gitconfig": f"{git}\n[core] excludesFile = {FOLDER}/gitignore" if excludes else git,
-        "gitignore": excludes,
-    }
+    files = {}
     if seal := _seal():
         through = f"socat - PROXY:127.0.0.1:%h:%p,proxyport={seal['proxy_port']}"
         files["ssh-seal"] = f"Match !host localhost,127.0.0.1,::1\n  ProxyCommand {through}"
     with open("/opt/pibox/note/SKILL.md", encoding="utf-8") as note:
         files["note/SKILL.md"] = note.read()
     os.makedirs(NOTE, exist_ok=True)
+    git_files.write(os.environ)
     for name, text in files.items():
         with open(f"{FOLDER}/{name}", "wb") as file:
             file.write(os.fsencode(text) + b"\n")

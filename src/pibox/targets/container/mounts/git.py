@@ -1,7 +1,6 @@
 """Mounts the workspace's git repository: writable, except for its hooks and other worktrees' data."""
 
 import os
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -118,25 +117,3 @@ def _tracked(folder: str, paths: list[str]) -> tuple[list[str], str | None]:
 def memory_limit(mebibytes: int) -> str:
     """Returns a line of sh that keeps git from loading a huge file. macOS enforces only the limit on one allocation."""
     return f"ulimit -d {mebibytes * 1024} 2>/dev/null; export GIT_ALLOC_LIMIT={mebibytes // 2}m\n"
-
-
-def config_for_box(workspace: Workspace, repository: Repository) -> str:
-    """Returns the box's git config. It takes only the name and the email from the user's own."""
-    lines = []
-    for key, value in [*inputs.read(_identity, str(workspace.root)).items(), *repository.settings]:
-        section, _, name = key.partition(".")
-        quoted = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", "\\n")
-        lines.append(f'[{section}] {name} = "{quoted}"')
-    return "\n".join(lines)
-
-
-def _identity(folder: str) -> dict[str, str]:
-    """Returns the user's git name and email in this folder, which an includeIf may change."""
-    git = ["sh", "-c", memory_limit(128) + 'exec git "$@"', "sh"]
-    ask = [*git, "-C", folder, "config", "--show-scope", "-z", "--get-regexp", r"^user\.(name|email)$"]
-    try:
-        words = process.run(ask, cwd="/", timeout=TIME_LIMIT, check=False).text.split("\0")
-    except process.TimedOut:
-        return {}
-    pairs = zip(words[::2], words[1::2], strict=False)
-    return dict(setting.partition("\n")[::2] for scope, setting in pairs if scope in ("global", "system"))
