@@ -188,7 +188,7 @@ def missing_in_script(script: str) -> str | None:
 def why_unsigned(config: Config) -> list[str]:
     if not is_true(config.get("commit.gpgsign", "")):
         reason = config.get("pibox.unsigned") if "commit.gpgsign" not in config else None
-        return [f"git in the box does not sign as yours does, because {reason}"] if reason else []
+        return [f"Commits and tags in the box are not signed, because {reason}"] if reason else []
     start, key = "git in the box cannot commit, because it must sign", config.get("user.signingkey", "")
     if config.get("gpg.format") != "ssh":
         if shutil.which(config.get("gpg.program", "gpg")) and os.path.isdir(os.path.expanduser("~/.gnupg")):
@@ -196,6 +196,8 @@ def why_unsigned(config: Config) -> list[str]:
         return [f'{start} and has no key. A box signs with an SSH key: set gpg.format to ssh, and ssh.keys to "agent".']
     if not shutil.which(program := config.get("gpg.ssh.program", "ssh-keygen")):
         return [f"{start} with {program}, which the box lacks. Move gpg.ssh.program to your global git config."]
+    if key.endswith(".pub") and not os.path.exists(os.path.expanduser(key.removesuffix(".pub"))):
+        key = f"key::{public}" if (public := text_of(os.path.expanduser(key))) else key
     if not key.startswith(("key::", "ssh-")):
         if os.path.isfile(os.path.expanduser(key)) or (not key and "gpg.ssh.defaultkeycommand" in config):
             return []

@@ -103,7 +103,7 @@ def test_a_push_that_would_leave_lfs_files_out_is_named(repo):
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({"pibox.unsigned": "of this."}, "does not sign as yours does, because of this."),
+        ({"pibox.unsigned": "of this."}, "are not signed, because of this."),
         ({"pibox.unsigned": "of this.", "commit.gpgSign": "false"}, None),
         ({"commit.gpgSign": "true"}, "has no key"),
         (SSH | {"gpg.ssh.program": "/opt/op-ssh-sign"}, "/opt/op-ssh-sign, which the box lacks"),

@@ -18,12 +18,19 @@ from pibox_entry import git_files
 SETTINGS_LIMIT = 8 * 2**10
 FILES_LIMIT = 64 * 2**10
 FILTER_LIMIT = 50
-# For each setting that names a file: the name of the box's copy, and the file that git reads by default.
-FILES = {
-    "core.excludesfile": ("gitignore", "ignore"),
-    "core.attributesfile": ("gitattributes", "attributes"),
-    "commit.template": ("gitmessage", None),
-    "gpg.ssh.allowedsignersfile": ("gitsigners", None),
+# The settings whose file is copied, each with the name of the file that git reads by default.
+COPIED = {
+    "core.excludesfile": "ignore",
+    "core.attributesfile": "attributes",
+    "commit.template": None,
+    "gpg.ssh.allowedsignersfile": None,
+}
+NAME_IN_BOX = {
+    "core.excludesfile": "gitignore",
+    "core.attributesfile": "gitattributes",
+    "commit.template": "gitmessage",
+    "gpg.ssh.allowedsignersfile": "gitsigners",
+    "user.signingkey": "gitkey.pub",
 }
 LFS_HOOKS = "/opt/pibox/git-hooks/config"
 
@@ -44,15 +51,19 @@ def for_box(project: ApprovedProject, mount_plan: MountPlan) -> GitSettings:
     found, failure = users_git.settings_in(project.workspace.root)
     users, reach = {each.key: each for each in found if each.is_users}, _reach(project, mount_plan)
     settings = {key: users[key].value for key in users_git.DATA_KEYS if key in users}
-    settings |= git_signing.settings_for_box(users, reach, has_agent=project.ssh.keys == "agent")
+    if settings.get("merge.conflictstyle") == "zdiff3":  # with it, the git of Ubuntu 22.04 cannot even check out
+        settings["merge.conflictstyle"] = "diff3"
     if len(_config(settings.items()).encode()) > SETTINGS_LIMIT:
         message = "The git settings that pibox copies into a box are over the limit of 8 KiB."
         raise BadInput("git", message, "Shorten the longest values in `git config --global --list`.")
-    settings |= _required_filters(found)
+    signing, public_key = git_signing.for_box(users, reach, has_agent=project.ssh.keys == "agent")
+    settings |= signing | _required_filters(found)
     files, notes = _files(users, reach)
+    if public_key:
+        files["user.signingkey"] = f"{public_key}\n".encode()
     if excludes := mount_plan.git_excludes:  # last, so that no pattern of the user's takes them back
         files["core.excludesfile"] = files.get("core.excludesfile", b"") + f"\n{excludes}\n".encode()
-    settings |= {key: f"{git_files.FOLDER}/{FILES[key][0]}" for key in files}
+    settings |= {key: f"{git_files.FOLDER}/{NAME_IN_BOX[key]}" for key in files}
     if failure:
         notes.append(f"The box has none of your git settings, because git could not list them: {failure}")
     if "core.hookspath" in users:
@@ -73,13 +84,14 @@ def _reach(project: ApprovedProject, mount_plan: MountPlan) -> Reach:
 def _files(users: dict[str, Setting], reach: Reach) -> tuple[dict[str, bytes], list[str]]:
     """Returns the files that are not empty, and a note for each that is left out."""
     files, notes = {}, []
-    for key, (_, default) in FILES.items():
+    for key, default in COPIED.items():
         setting = users.get(key) or (users_git.default_file(default) if default else None)
+        if not setting:
+            continue
         try:
-            if setting and (content := users_git.named_file(setting, reach)):
+            if content := users_git.named_file(setting, reach):
                 files[key] = content
         except users_git.NotCopied as reason:
-            assert setting
             notes.append(f"git in the box goes without your {key}, {setting.value}, because {reason}.")
     return files, notes
 
@@ -100,7 +112,7 @@ def _required_filters(found: list[Setting]) -> dict[str, str]:
 
 
 def _variables(settings: dict[str, str], files: dict[str, bytes], mount_plan: MountPlan) -> dict[str, str]:
-    named = {FILES[key][0]: content for key, content in files.items()}
+    named = {NAME_IN_BOX[key]: content for key, content in files.items()}
     entries = [*settings.items(), *mount_plan.repository.settings]
     if folders := mount_plan.repository.without_lfs_hook:
         named["gitlfs"] = _config(each for folder in folders for each in _lfs_hook(folder)).encode()

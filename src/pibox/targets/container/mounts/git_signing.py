@@ -13,8 +13,8 @@ class CannotSign(Exception):
     """The reason, and what the user can do."""
 
 
-def settings_for_box(users: dict[str, Setting], reach: Reach, *, has_agent: bool) -> dict[str, str]:
-    """Returns the settings for signing. If the box cannot sign, pibox.unsigned has the reason for `up` and verify."""
+def for_box(users: dict[str, Setting], reach: Reach, *, has_agent: bool) -> tuple[dict[str, str], str | None]:
+    """Returns the settings and the public key. If the box cannot sign, pibox.unsigned tells `up` and verify why."""
     switches = {key: users[key].value for key in SWITCHES if key in users}
     try:
         if "gpg.format" not in users or users["gpg.format"].value != "ssh":
@@ -24,8 +24,8 @@ def settings_for_box(users: dict[str, Setting], reach: Reach, *, has_agent: bool
         key = _public_key(users.get("user.signingkey"), reach)
     except CannotSign as reason:
         signs = any(value.lower() not in ("false", "no", "off", "0", "") for value in switches.values())
-        return {"pibox.unsigned": str(reason)} if signs else {}
-    return {"gpg.format": "ssh", "user.signingkey": f"key::{key}", **switches}
+        return {"pibox.unsigned": str(reason)} if signs else {}, None
+    return {"gpg.format": "ssh", **switches}, key
 
 
 def _public_key(setting: Setting | None, reach: Reach) -> str:
