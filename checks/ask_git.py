@@ -175,7 +175,7 @@ def missing_for_hook(path: str) -> str | None:
 def missing_in_script(script: str) -> str | None:
     """Returns a missing program among the plain commands at the start of a shell script."""
     with suppress(ValueError):  # a quote that spans lines
-        for line in map(str.strip, script.splitlines()):
+        for line in map(str.strip, script.splitlines()[:100]):
             words = [word for word in shlex.split(line, comments=True) if word != "exec"]
             if words and re.match(NOT_PLAIN, line):
                 break

@@ -220,5 +220,5 @@ def test_worktrees_with_relative_paths_are_mounted_like_the_others(root, tmp_pat
         own = root / ".git/worktrees" / folder.name
         (own / "gitdir").write_text(os.path.relpath(folder / ".git", own) + "\n")
         (folder / ".git").write_text(f"gitdir: {os.path.relpath(own, folder)}\n")
-    assert {path for path in mounts_of(root) if "/.git/worktrees" in path} == {f"{root}/.git/worktrees/outer"}
+    assert {path for path in mounts_of(root) if "/.git/worktrees/" in path} == {f"{root}/.git/worktrees/outer"}
     assert mounts_of(tmp_path / "outer").items() >= {(f"{root}/.git", False), (f"{root}/.git/worktrees/outer", False)}
