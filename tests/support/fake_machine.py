@@ -364,6 +364,8 @@ class FakeEngine:
                 return json.dumps(self.report)
             case ("stat", _, "/dev/shm/pibox/started"):
                 return container["Config"]["Labels"]["dev.pibox.user"].replace(":", " ")
+            case ("/usr/bin/python3", "-IS", "-c", _):  # a script about git, which finds nothing wrong
+                return "{}"
             case ("cat", "/proc/self/mountinfo"):
                 paths = (each["Destination"] for each in container["Mounts"])
                 kept = (path for path in paths if (container["Id"], path) not in self.lost_mounts)

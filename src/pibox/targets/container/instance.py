@@ -12,7 +12,7 @@ from pibox.system.terminal import Session
 from pibox.targets import sessions
 from pibox.targets.container.box import Box, box_status, converge, not_running, run_converge
 from pibox.targets.container.env import Keys
-from pibox.targets.container.mounts import git_watch, workspace_mounts
+from pibox.targets.container.mounts import git_in_box, git_watch, workspace_mounts
 from pibox.targets.container.services.status import ServiceStatus, with_services
 from pibox.targets.container.session import session_in
 from pibox.targets.protocol import Report, Status, UserCommand
@@ -33,9 +33,12 @@ class RunningBox(NamedTuple):
     report: Report | None = None  # None unless this command has converged the volume already
     stale: bool = False
     services: Sequence[ServiceStatus] = ()
+    git_obstacles: Sequence[str] = ()
 
     def converged(self) -> Status:
-        report = (self.report or converge(self.box)).plus(notes=self.notes, problems=self.problems)
+        # What the cache remembers of git may have been put right in the box since.
+        git = git_in_box.obstacles(self.box) if self.git_obstacles and not self.report else self.git_obstacles
+        report = (self.report or converge(self.box)).plus(notes=[*git, *self.notes], problems=self.problems)
         status = box_status(self.workspace, self.box, report, stale=self.stale, tag=self.tag)
         status = with_services(status, self.services)
         if self.workspace.worktree:

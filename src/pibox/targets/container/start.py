@@ -14,7 +14,7 @@ from pibox.targets.container.box import Box, converge
 from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import box_names, existing_box, find_box
-from pibox.targets.container.mounts import dropped_mounts, git_watch, workspace_mounts
+from pibox.targets.container.mounts import dropped_mounts, git_in_box, git_watch, workspace_mounts
 from pibox.targets.container.network import ports, relay, sealing
 from pibox.targets.container.network.gateway import Gateway
 from pibox.targets.container.network.upstreams import upstreams_of
@@ -46,6 +46,9 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
         relay.remove(workspace.name, [relay.AGENT])
     running = _start(spec, old, force)
     notes = [*ssh.notes, *spec.mount_plan.notes, *sealing.try_other_spellings(spec.mount_plan, running.box)]
+    notes += spec.git.notes
+    if old and old.id == running.box.id:
+        git_in_box.update(running.box, spec.git_for(running.box).variables)
     with ThreadPoolExecutor(1) as meanwhile:
         connecting = meanwhile.submit(copy_context().run, ports.connect, project, running.box)
         notes += sealing.open_gateway(gateway, running.box, keys) if gateway else []
@@ -68,6 +71,8 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     services = states.after_start(project, running.box, has_failed=bool(failed_services))
     if services and running.box.network == "host":
         notes.append('With network = "host", the services listen on the machine\'s own ports and addresses.')
+    if spec.mount_plan.repository.is_there:
+        running = running._replace(git_obstacles=git_in_box.obstacles(running.box))
     running = running._replace(keys=keys, notes=notes + passing_notes, problems=problems, services=services)
     if not (running.stale or problems or passing_notes):
         up_cache.save(running, helpers)

@@ -38,6 +38,7 @@ def save(running: RunningBox, helpers: list[str]) -> None:
         "keys": running.keys,
         "tag": running.tag,
         "notes": running.notes,
+        "git": running.git_obstacles,
     }
     write_atomically(_file(running.workspace), json.dumps(content).encode())
 
@@ -72,7 +73,8 @@ def load(workspace: Workspace) -> RunningBox | None:
     if any(saved["service_runs"].get(each.name, each.run_id) != each.run_id for each in containers):
         return None
     services = [ServiceStatus(*each) for each in saved["services"]]
-    return RunningBox(workspace, box, Keys(*saved["keys"]), saved["tag"], saved["notes"], services=services)
+    keys, git = Keys(*saved["keys"]), saved["git"]
+    return RunningBox(workspace, box, keys, saved["tag"], saved["notes"], services=services, git_obstacles=git)
 
 
 def _key(workspace: Workspace) -> str:

@@ -16,7 +16,7 @@ from pibox.targets.container import differences, on_create
 from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import existing_box, find_container
-from pibox.targets.container.mounts import workspace_mounts
+from pibox.targets.container.mounts import git_settings, workspace_mounts
 from pibox.targets.container.network import ports, sealing
 from pibox.targets.container.network.gateway import held_keys
 from pibox.targets.container.network.upstreams import PROXY_PORT
@@ -64,6 +64,7 @@ def verify_box(project: ApprovedProject, known: FromOutside, *, connect: bool, p
         mounted=list(Access.of(box).sources),
         stale=stale,
         ssh=ssh,
+        git=spec.git_for(box).for_checks | {"exported": False},
         services=states.for_checks(project, box),
         port_obstacles=ports.obstacles(project, box) if has_ports else None,
         port_doubt=ports.host_network_doubt(project, box),
@@ -86,6 +87,9 @@ def verify_container(project: ApprovedProject, known: FromOutside, name: str) ->
         )
     target = UserExec(box.id, int(ids[0]), int(ids[1]), box.workdir or BOX_HOME)
     outside = _from_outside(project, known, box, target)
+    if box.workdir == str(project.workspace.folder):
+        git = git_settings.for_box(project, workspace_mounts.plan_mounts(project))
+        outside = replace(outside, git=git.for_checks | {"exported": True})
     return verify(Subject.in_container(target), project, current_lock(project), outside)
 
 
