@@ -180,6 +180,20 @@ def test_a_busy_outdated_box_gets_no_new_service_with_its_mounts(fake):
     assert "web runs in the box's image" in done.stderr and service(fake, "db") and not service(fake, "web")
 
 
+def test_a_changed_service_in_the_image_of_a_busy_outdated_box_keeps_running(up):
+    make_busy(up)
+    answer = up.configure('[box]\nmemory = "1g"\n' + DB + WEB.replace('"serve"', '"other"')).json("up")
+    assert events(up) == [] and [each["stale"] for each in answer["services"]] == [False, True]
+
+
+def test_a_confined_project_pulls_an_image_only_once_it_is_approved(fake):
+    sealed = "[box]\nhide = ['.env']\n"
+    fake.configure(sealed + DB, {".env": ""}).pibox("trust", "up")
+    assert fake.json("status")["unapproved"] == []
+    fake.configure(sealed + DB.replace("postgres", "other"))
+    assert fake.json("up", status=2)["error"]["code"] == "not-approved" and list(fake.engine.pulled) == ["postgres"]
+
+
 @pytest.mark.parametrize(
     ("config", "words"),
     [

@@ -143,7 +143,7 @@ def down_with_volumes(workspace: Workspace, ask: trust.Ask) -> tuple[Box | None,
         with volume_turn(home):
             for each in (each for each in containers_on(home) if each.state == "stopped"):
                 owned.remove_container(labels.HELPER, each.name)  # a stray helper, if that is what it is
-            users = {each.labels.get(labels.SERVICE, each.name) for each in containers_on(home)}
+            users = {services.box_of(each) or each.name for each in containers_on(home)}
             if others := sorted(users - {workspace.name}):
                 hint = "Nothing was changed. Leave out --volume, or first remove those boxes. `pibox list` shows them."
                 raise StepFailed("volume-busy", f"The volume {home} is also used by {', '.join(others)}.", hint)

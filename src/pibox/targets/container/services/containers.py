@@ -24,6 +24,11 @@ def of_box(box: str) -> dict[str, Container]:
     return {each.name.removeprefix(prefix): each for each in found if each.name.startswith(prefix)}
 
 
+def box_of(container: Container) -> str | None:
+    """Returns the name of the box, if this is a service. A box is none, whatever labels it has from its image."""
+    return None if labels.WORKSPACE in container.labels else container.labels.get(labels.SERVICE)
+
+
 def is_attached(service: Container, box: Container) -> bool:
     """Whether the service has the box's present network. A box gets a new one at each start."""
     is_later = _start_time(service) >= _start_time(box)
@@ -45,7 +50,7 @@ def _stop(services: Iterable[Container]) -> None:
 
 def stop_strays(containers: Iterable[Container]) -> None:
     """Stops the services among these containers whose box has been stopped or removed."""
-    for name in {each.labels[labels.SERVICE] for each in containers if labels.SERVICE in each.labels}:
+    for name in set(filter(None, map(box_of, containers))):
         if not (box := docker_api.container(name)) or box.state == "stopped":
             stop(name)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pibox.core.errors import StepFailed
 from pibox.system.engine import docker_api, docker_cli, labels, owned
+from pibox.targets.container.services.containers import box_of
 
 
 def volume_of(box: str, service: str) -> str:
@@ -30,7 +31,7 @@ def require_unshared(box: str, volumes: Iterable[str], *, also_by_stopped: bool 
     """Refuses data that a container other than the box's services is using."""
     for volume in volumes:
         for user in docker_api.containers(volume=volume):
-            if user.labels.get(labels.SERVICE) != box and (also_by_stopped or user.state != "stopped"):
+            if box_of(user) != box and (also_by_stopped or user.state != "stopped"):
                 message = f"The container {user.name}, which is not a service of this box, is using {volume}."
                 command = f"{docker_cli.program()} {'rm --force' if also_by_stopped else 'stop'} {user.name}"
                 raise StepFailed("volume-busy", message, f"The data is unchanged. First run: {command}")

@@ -1,11 +1,14 @@
 """Asks a service whether it is ready, and waits until it is."""
 
+import logging
+import math
 import subprocess
 import threading
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from pibox.core.advice import advise
 from pibox.project.config.schema import Service
 from pibox.system import machine
 from pibox.system.engine import docker_api, docker_cli
@@ -14,10 +17,11 @@ from pibox.system.engine.objects import Container
 from pibox.system.engine.user_exec import UserExec
 from pibox.targets.container.services.spec import ready_command
 
+log = logging.getLogger(__name__)
 TIME_LIMIT = 120  # for a service to become ready
 ANSWER_TIME = 15  # for one run of its `ready` command
 EXIT_LIMIT = 3
-SETTLING_TIME = 0.5
+SETTLING_TIME, QUIET_TIME = 0.5, 5
 LINES_SHOWN, OUTPUT_KEPT = 15, 3000
 
 
@@ -29,14 +33,15 @@ def command_prefix(service: Service, container: Container, options: Sequence[str
 
 
 def why_not_ready(service: Service, container: Container) -> str | None:
-    """Runs the `ready` command once, if there is one."""
-    if not service.ready:
+    """Runs the `ready` command once. Without one, a service in the box's image must still have begun its command."""
+    if service.image and not service.ready:
         return None
-    status, output = _end_of_output([*command_prefix(service, container), *ready_command(service)])
+    command = ready_command(service) if service.ready else ["true"]
+    status, output = _end_of_output([*command_prefix(service, container), *command])
     if not status:
         return None
     ending = f"gave no answer in {ANSWER_TIME} s" if status < 0 else f"exited with status {status}"
-    return f"`{service.ready}` {ending}" + (f": {output.splitlines()[-1][:300]}" if output else "")
+    return f"`{service.ready or 'true'}` {ending}" + (f": {output.splitlines()[-1][:300]}" if output else "")
 
 
 def wait(name: str, service: Service, container_id: str, *, is_new: bool, on_host: bool = False) -> str | None:
@@ -48,16 +53,21 @@ def wait(name: str, service: Service, container_id: str, *, is_new: bool, on_hos
     deadline, most_exits = time.monotonic() + TIME_LIMIT - age, EXIT_LIMIT if is_new else found.restarts + 1
     # On the host's network, another program may be answering on the port that this service is about to miss.
     must_last = (is_new or found.restarts > 0) and (on_host or not service.ready)
-    pause = 0.02
+    pause, tell_at = 0.02, time.monotonic() + QUIET_TIME
     while found and found.restarts < most_exits:
         cause = why_not_ready(service, found) if found.running else "It is not running"
         if not cause and (not must_last or _lasts(found)):
             return None
         if cause and time.monotonic() > deadline:
             return _with_last_lines(f"The service {name} was not ready within {TIME_LIMIT} s. {cause}", container_id)
+        if time.monotonic() > tell_at:
+            logs, tell_at = advise("logs", "--service", name), math.inf
+            log.info("Waiting up to %s s for the service %s. To see its log, run: %s", TIME_LIMIT, name, logs)
         time.sleep(pause := min(pause * 1.3, 1))
         found = docker_api.container(container_id)
-    return _with_last_lines(f"The service {name} keeps exiting" if found else f"{name} was removed", container_id)
+    return _with_last_lines(
+        f"The service {name} keeps exiting" if found else f"The service {name} was removed", container_id
+    )
 
 
 def _lasts(before: Container) -> bool:

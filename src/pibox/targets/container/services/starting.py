@@ -36,13 +36,14 @@ def _start_all(box_spec: BoxSpec, box: Box, found: dict[str, Container], is_stal
     if turn.unfinished(workspace=box.name):
         return "No service was started, because an interrupted command may have left their data half changed."
     obtain_images(box_spec.project)  # first, so that a wrong name costs no running service
-    for name in [name for name in found if not states.is_current(services[name], found[name], box)]:
+    outdated = [name for name in found if not states.is_current(services[name], found[name], box)]
+    for name in (name for name in outdated if services[name].image or not is_stale):
         containers.remove_one(found.pop(name))
     for name, service in services.items():
         old = found.get(name)
         is_running = bool(old and old.state != "stopped" and containers.is_attached(old, box))
-        if is_stale and not service.image and not is_running:
-            log.warning("The service %s runs in the box's image, so it starts only once the box is replaced.", name)
+        if is_stale and not service.image and (name in outdated or not is_running):
+            log.warning("The service %s runs in the box's image, so it has to wait until the box is replaced.", name)
             continue
         if old and is_running:
             if old.state == "paused":
