@@ -5,7 +5,7 @@ import os
 import platform
 from pathlib import Path
 
-from benchmarks import commands, hosts, scale, seal, ssh, starting, usage, volumes
+from benchmarks import commands, hosts, scale, seal, services, ssh, starting, usage, volumes
 from benchmarks.bench import running_bench
 from benchmarks.chart import chart
 from benchmarks.measure import Row
@@ -21,6 +21,7 @@ GROUPS = {
     "hosts": hosts.measure,
     "usage": usage.measure,
     "seal": seal.measure,
+    "services": services.measure,
     "scale": scale.measure,
 }
 

@@ -95,12 +95,16 @@ def status(workspace: Workspace) -> Result:
     at=ON_HOSTS,
     follow="Keep printing new lines.",
     network="List the hosts that a sealed box has tried to reach, and which were denied.",
+    service="NAME: Show the log of this service.",
 )
-def logs(where: TargetSelector, follow: bool = False, network: bool = False, json: bool = False) -> Result:
-    """Show what the box printed when it started.
+def logs(
+    where: TargetSelector, follow: bool = False, network: bool = False, json: bool = False, service: str | None = None
+) -> Result:
+    """Show what the box printed when it started, and the last lines of its services.
 
     Examples:
         pibox logs
+        pibox logs --service db --follow
         pibox logs --network
     """
 
@@ -111,10 +115,11 @@ def logs(where: TargetSelector, follow: bool = False, network: bool = False, jso
         if network:
             return network_result(*logs.requests(workspace))
         if follow:
-            return Result(status=logs.follow(workspace, show_line))
-        return Result(printable(logs.text(workspace)))
+            return Result(status=logs.follow(workspace, show_line, service))
+        return Result(printable(logs.text(workspace, service)))
 
     one_of(follow=follow, network=network)
+    one_of(service=service, network=network)
     if json and not network:
         raise BadInput("usage", "logs takes --json only with --network.")
     if follow and where.is_several:

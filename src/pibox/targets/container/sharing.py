@@ -11,6 +11,7 @@ from pibox.targets.container.box import Box, Sharing
 from pibox.targets.container.lookup import containers_on
 from pibox.targets.container.network import relay
 from pibox.targets.container.processes import work_in
+from pibox.targets.container.services import containers as services
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,9 @@ def stop_others(volume: str, *, own: Box | None, beside: Sharing | None, allowin
 
     Two boxes that register different packages or defaults would undo each other's changes.
     """
-    others = [box for box in containers_on(volume) if box.state != "stopped" and not (own and box.id == own.id)]
+    services.stop_strays(found := containers_on(volume))
+    others = [box for box in found if box.state != "stopped" and not (own and box.id == own.id)]
+    others = [box for box in others if not services.box_of(box)]  # a service goes with its box
     others = [box for box in others if box.sharing != beside or _allows_otherwise(box, own, allowing)]
     # A container that only reads the volume, or has it elsewhere than as its home, does not mind a start.
     others = [box for box in others if beside is None or box.has_home(volume)]
@@ -34,6 +37,7 @@ def stop_others(volume: str, *, own: Box | None, beside: Sharing | None, allowin
         log.info("Stopping %s, which is idle and uses the volume %s", other.name, volume)
         effects.report(Effect(other.name, f"The box {other.name} was stopped."))
         docker_api.stop(other)
+        services.stop(other.name)
         relay.remove(other.name)
 
 
