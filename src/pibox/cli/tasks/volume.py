@@ -69,9 +69,9 @@ def import_(where: TargetSelector, source: str, map: list[str] | None = None, dr
 
     def step(workspace: Workspace) -> Result:
         from pibox.cli.render.volume import import_result
-        from pibox.commands import home
+        from pibox.commands.importing import import_from
 
-        outcome = home.import_from(workspace, ask, source, map or [], dry_run=dry_run)
+        outcome = import_from(workspace, ask, source, map or [], dry_run=dry_run)
         return import_result(outcome, str(workspace.folder), dry_run=dry_run)
 
     return where.run(step, Needs(container=True, folder=not dry_run))

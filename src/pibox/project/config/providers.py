@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from pibox.core import resources
+from pibox_entry import provider_keys
 
 REGISTRIES = ("npm", "pip")  # groups whose hosts come from the user's npm or pip config
 
@@ -15,7 +16,7 @@ def _tables() -> dict[str, Any]:
 
 
 def key_variables() -> dict[str, list[str]]:
-    return dict(_tables()["variables"])
+    return dict(provider_keys.VARIABLES)
 
 
 def sealable() -> dict[str, dict[str, str]]:
