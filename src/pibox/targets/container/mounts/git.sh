@@ -98,7 +98,12 @@ main_worktree() {
         watch "$each"
         back=$(first_line "$each/gitdir")
         case $back in "$workspace"/* | "") continue ;; /*) ;; *) ! is_inside "$(from "$each" "${back%/.git}")" || continue ;; esac
-        [ -e "$each/locked" ] || [ ! -e "$(cd "$each" && realpath "$(first_line gitdir)")" ] || { mount ro "$each"; say foreign "$each"; }
+        [ -e "$each/locked" ] || [ ! -e "$(cd "$each" && realpath "$(first_line gitdir)")" ] || {
+            [ -n "${has_foreign:-}" ] || mount rw "$1/worktrees" # or it could be renamed, and a link put in its place
+            has_foreign=1
+            mount ro "$each"
+            say foreign "$each"
+        }
     done
 }
 
