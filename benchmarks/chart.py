@@ -12,7 +12,7 @@ def chart(rows: list[Row]) -> str:
     rows = [row for row in rows if math.isfinite(row.limit)]
     height, parts = STEP * (len(rows) + 2), []
     for number, row in enumerate(rows, 2):
-        share, y = row.value / row.peer_value / row.limit, number * STEP
+        share, y = row.value / row.peer_value / (row.limit or 1), number * STEP
         label = escape(f"{row.what}, beside {row.peer}" if row.peer else row.what)
         parts += [
             f'<text x="{LEFT - 8}" y="{y}" text-anchor="end">{label}</text>',

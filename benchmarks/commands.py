@@ -40,6 +40,9 @@ def measure(bench: Bench) -> Iterator[Row]:
 def _recreate(bench: Bench) -> Row:
     """The release has a box of its own. On the containerd image store, it can build only with the classic builder."""
     folder = shutil.copytree(bench.workspace, bench.folder / "released")
+    lock = json.loads((folder / "pibox.lock").read_bytes())
+    del lock["provided"]  # which the release does not know
+    (folder / "pibox.lock").write_text(json.dumps(lock | {"format": 1}))
     variables = [f"PIBOX_CONFIG={folder}/pibox.toml", f"XDG_DATA_HOME={bench.folder}", "DOCKER_BUILDKIT=0"]
     released: Command = ["env", *variables, released_pibox()]
     try:

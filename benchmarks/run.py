@@ -5,7 +5,7 @@ import os
 import platform
 from pathlib import Path
 
-from benchmarks import commands, hosts, scale, seal, services, ssh, starting, usage, volumes
+from benchmarks import commands, hosts, scale, seal, services, ssh, starting, tools, usage, volumes
 from benchmarks.bench import running_bench
 from benchmarks.chart import chart
 from benchmarks.measure import Row
@@ -22,6 +22,7 @@ GROUPS = {
     "usage": usage.measure,
     "seal": seal.measure,
     "services": services.measure,
+    "tools": tools.measure,
     "scale": scale.measure,
 }
 
@@ -46,7 +47,12 @@ def benchmark(only: list[str], runs: int, chart_file: str | None) -> Result:
 
 
 def _line(row: Row) -> str:
-    cells = [f"{row.value:.{int(row.value < 10)}f} {row.unit}", "", "", f"{row.limit:g} {row.unit}"]
+    cells = [
+        f"{row.value:.{int(0 < row.value < 10)}f} {row.unit}",
+        "",
+        "",
+        f"{row.limit:g} {row.unit}" if math.isfinite(row.limit) else "",
+    ]
     if row.peer:
         ratio, limit = row.value / row.peer_value, f"{row.limit:.3g}" if math.isfinite(row.limit) else ""
         cells = [f"{row.value:.3g} s", f"{row.peer}, {row.peer_value:.3g} s", f"{ratio:.2f}", limit]

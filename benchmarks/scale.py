@@ -27,7 +27,7 @@ def measure(bench: Bench) -> Iterator[Row]:
 
 def _large_source(bench: Bench) -> float:
     folder = bench.folder / "scale-large"
-    pibox = _workspace(bench, folder, ["large"])
+    pibox = workspace(bench, folder, ["large"])
     with (folder / "large/data.bin").open("wb") as file:
         file.writelines(os.urandom(2**20) for _ in range(300))
     peak = peak_mib([*pibox, "build"])
@@ -35,7 +35,7 @@ def _large_source(bench: Bench) -> float:
     return peak
 
 
-def _workspace(bench: Bench, folder: Path, names: list[str]) -> list[str]:
+def workspace(bench: Bench, folder: Path, names: list[str]) -> list[str]:
     """Makes a workspace with a local package for each name, and returns the command that runs pibox on it."""
     for name in names:
         (folder / name).mkdir(parents=True)
@@ -49,7 +49,7 @@ def _workspace(bench: Bench, folder: Path, names: list[str]) -> list[str]:
 
 def _measure(bench: Bench, count: int) -> dict[str, float]:
     folder = bench.folder / f"scale-{count}"
-    pibox = _workspace(bench, folder, [f"p{number}" for number in range(count)])
+    pibox = workspace(bench, folder, [f"p{number}" for number in range(count)])
     began = time.perf_counter()
     image = json.loads(run([*pibox, "build", "--json"]))["image"]["tag"]
     times = {"build": time.perf_counter() - began}

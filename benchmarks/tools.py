@@ -1,0 +1,43 @@
+"""Adding a tool must reinstall no package, and adding a package must reinstall no tool."""
+
+import json
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from math import inf
+
+from benchmarks.bench import Bench
+from benchmarks.measure import Row, peak_mib, run
+from benchmarks.scale import workspace
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    folder, images = bench.folder / "tools", list[str]()
+    pibox = workspace(bench, folder, ["first", "second"])
+    with_both = (folder / "pibox.toml").read_text()
+    with_one = with_both.partition("[packages.second]")[0]
+
+    def build(config: str) -> tuple[float, list[str]]:
+        """Returns the time, and what was installed. A step that the builder has cached prints nothing."""
+        (folder / "pibox.toml").write_text(config)
+        began = time.perf_counter()
+        done = subprocess.run([*pibox, "build", "--json"], capture_output=True, text=True, check=True)
+        images.append(json.loads(done.stdout)["image"]["tag"])
+        return time.perf_counter() - began, re.findall(r"(?m)^Installing (.*)", done.stderr)
+
+    try:
+        build(f'{with_one}[tools]\npython = "3.12"\n')
+        tools = '[tools]\npython = "3.12"\nuv = "*"\n'
+        for what, config, new in (("tool", with_one, "the tool uv"), ("package", with_both, "second")):
+            seconds, installed = build(config + tools)
+            again = [each for each in installed if each != new]
+            yield Row(f"Installed again when a {what} is added", len(again), 0, unit="steps")
+            yield Row(f"The build that adds a {what}", seconds, inf, unit="s")
+        yield Row(
+            "Peak memory of locking two tools",
+            peak_mib([*pibox, "lock", "--package", "python", "--package", "uv"]),
+            120,
+        )
+    finally:
+        run(["docker", "rmi", *images])
