@@ -17,7 +17,7 @@ from typing import Any
 from pibox_ssh.sidecar import last_notes, make_sidecar
 from pibox_ssh.spec import Layout
 
-from . import default_key, defaults, privilege, ready, surroundings
+from . import defaults, privilege, ready, surroundings
 from .converge import converge
 from .manifest import IMAGE_MANIFEST, parse_manifest, read_manifest
 from .places import Places
@@ -32,6 +32,8 @@ def _apply(*reset: str) -> dict[str, Any]:
 
 
 def _warn(*command: str) -> None:
+    from . import default_key  # no other command has a use for it
+
     sys.stderr.writelines(f"warning: {problem}\n" for problem in _apply()["problems"])
     default_key.warn_before(command)
 

@@ -33,7 +33,7 @@ class MissingKey(NamedTuple):
     def remedy(self) -> str:
         if not self.variables:
             return "Type /login in pi."
-        return f"Export {self.variables[-1]} and add it to box.pass_env, or type /login in pi."
+        return f"Make sure that {self.variables[-1]} is set in your shell and listed in box.pass_env, or type /login."
 
 
 def missing_key(found: dict[str, Any], there: Collection[str]) -> MissingKey | None:

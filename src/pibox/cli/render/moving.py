@@ -27,7 +27,8 @@ def move_result(moved: Moved) -> Result:
     result = result.then(report_result(moved.report, verbose=False)).then(_comparison_result(moved.comparison))
     # Both the import and `up` have these fields.
     lists = {key: [*moved.imported[key], *getattr(moved.status.report, key)] for key in ("notes", "problems")}
-    return result.then(Result("" if result.error else labelled([("next", str(advise("pi")))]), lists))
+    rows = [*(("warning", each) for each in moved.warnings), *([] if result.error else [("next", str(advise("pi")))])]
+    return result.then(Result(labelled(rows), {**lists, "warnings": moved.warnings}))
 
 
 def planned_move_result(planned: Planned, here: str) -> Result:

@@ -66,7 +66,9 @@ class ExistingPackages:
                 if self.old.is_switched_off({**options, "source": source}):
                     self.notes.append(f"Left out the package {re.sub('//[^/]*@', '//', source)}: {SWITCHED_OFF}.")
                 elif kind == "local":
-                    self._add_local(self._entry_path(source), filters, [source], is_loose=False)
+                    path = self._entry_path(source)
+                    place = os.path.normpath(f"{AGENT}/{os.path.relpath(path, self.old.agent)}")
+                    self._add_local(path, filters, [source, place], is_loose=False)
                 else:
                     self._add(_remote_source(source.strip(), kind, name), filters, {}, [source])
             except ValueError as error:  # its source is not repeated, since it may hold a login
@@ -112,6 +114,7 @@ class ExistingPackages:
             raise ValueError("imports a file from outside its folder")
         if not files:
             raise ValueError("has no file that can be read")
+        self.notes += [f"Left out {self._shown(each)}, which may hold secrets." for each in source.glob(".env")]
         return files
 
     def _goes_with_the_old_pi(self, path: Path) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pibox.core import resources
 from pibox.core.advice import advise
-from pibox.core.errors import Unreachable
+from pibox.core.errors import PiboxError, Unreachable
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import key_variables
 from pibox.targets.container.network.upstreams import Upstream, upstreams_of
@@ -27,12 +27,12 @@ def stored_logins(project: ApprovedProject, target: Target) -> dict[str, Any]:
 
 
 def missing_default_key(project: ApprovedProject, target: Target) -> MissingKey | None:
-    """Asks a target that is up. If its files cannot be read, verify and doctor say so."""
+    """Asks a target that is up. If a file cannot be read, doctor says so."""
     try:
         found = stored_logins(project, target)
-    except Unreachable:
+        return missing_key(found, _variables_of_pi(project, target, found)) if found["default"] else None
+    except PiboxError:
         return None
-    return missing_key(found, _variables_of_pi(project, target, found))
 
 
 def _written(project: ApprovedProject, target: Target) -> dict[str, str]:

@@ -44,7 +44,8 @@ class Additions:
         for found in wanted:
             self._add_package(found)
         linked = [Path(each.source).resolve() for each in wanted if isinstance(each.keys.get("link"), list)]
-        parts = [self._pi(settings), config_text(self.packages, self._settings(settings)), self._programs()]
+        self.settings = self._settings(settings)
+        parts = [self._pi(settings), config_text(self.packages, self.settings), self._programs()]
         self.text = "\n".join(filter(None, [*parts, self._files(settings, linked)]))
 
     def _pi(self, settings: dict[str, Any]) -> str:

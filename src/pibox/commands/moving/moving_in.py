@@ -1,6 +1,5 @@
 """The steps of moving in. Each does nothing if it is done already, so a second run finishes an interrupted one."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,8 +24,7 @@ from pibox.targets.container.volume.importing import parse_map
 from pibox.targets.kinds import target_of
 from pibox.targets.protocol import Status
 from pibox.verify.report import VerifyReport
-
-log = logging.getLogger(__name__)
+from pibox_entry.plan_settings import leaves
 
 
 class Request(NamedTuple):
@@ -43,6 +41,7 @@ class Moved(NamedTuple):
     status: Status
     report: VerifyReport
     comparison: Comparison
+    warnings: list[str]
 
 
 class Planned(NamedTuple):
@@ -58,6 +57,9 @@ def plan(workspace: Workspace, ask: trust.Ask, request: Request) -> Planned:
     with opened(request.source, project) as source:
         additions = Additions(source.read(), project, request.without)
     imported = import_from(workspace, ask, request.source, request.maps, dry_run=True, handled=additions.handled)
+    # The import has seen the config as it is now. These settings will be defaults by the time that it runs.
+    defaults = tuple(f"the setting {'.'.join(path)}." for path, _ in leaves(additions.settings))
+    imported["added"] = [each for each in imported["added"] if not any(d.startswith(f"{each}.") for d in defaults)]
     return Planned(workspace.layer_files["personal"], additions, request.pass_env, imported)
 
 
@@ -71,12 +73,14 @@ def move_in(workspace: Workspace, ask: trust.Ask, request: Request) -> Moved:
         _pass(workspace, ask, request.pass_env, config)
         # pi has so far started only on an empty home, so no package has yet made a store of its own.
         imported = import_from(workspace, ask, request.source, request.maps, dry_run=False, handled=additions.handled)
+        if any(each.startswith("the API key of") for each in imported["added"]):
+            config.notes.append("Only this project's box gets the keys of auth.json. Other projects need box.pass_env.")
         status = up(workspace, ask, locked=request.locked).converged()
-        if _offer_key(workspace, ask, imported, config):
-            up(workspace, ask, locked=request.locked)
+        warnings = _offer_key(workspace, ask, imported, config)
         report = verify.verify(workspace, ask, connect=False, probe=None)
         image = str(target_of(workspace).build_in_use())
-        return Moved(config, imported, status, report, compare(source, additions.unwanted, image, report.tools))
+        comparison = compare(source, additions.unwanted, image, report.tools)
+    return Moved(config, imported, status, report, comparison, warnings)
 
 
 def _require_valid(request: Request) -> None:
@@ -97,26 +101,20 @@ def _pass(workspace: Workspace, ask: trust.Ask, names: list[str], config: Edited
         config.notes += done.notes
 
 
-def _offer_key(workspace: Workspace, ask: trust.Ask, imported: dict[str, Any], config: Edited) -> bool:
-    """Offers to pass the variables that the default model needs. Returns whether the user agreed."""
+def _offer_key(workspace: Workspace, ask: trust.Ask, imported: dict[str, Any], config: Edited) -> list[str]:
+    """Offers to pass the variables that the default model needs. Returns a warning if it still has no key."""
     project, target = trust.as_approved(workspace), target_of(workspace)
     if not (missing := missing_default_key(project, target)):
-        return False
-    had_login = f"the login to {missing.provider}" in imported["left"]
-    names = [name for name in missing.variables if os.environ.get(name)] or (
-        [] if had_login else missing.variables[-1:]
-    )
-    names = [name for name in names if name not in project.config.box.pass_env]
-    question = f"Your default model, from {missing.provider}, needs {' and '.join(names)}. Pass it to all your boxes?"
-    is_agreed = bool(names and ask(question))
-    if is_agreed:
-        _pass(workspace, ask, names, config)
-        missing = missing_default_key(trust.as_approved(workspace), target)
-    if missing:
+        return []
+    names = [name for name in missing.variables if os.environ.get(name)]
+    if not names and f"the login to {missing.provider}" in imported["left"]:
+        return [f"{missing.problem} Your old login cannot be copied, so type /login in pi."]
+    names = [name for name in names or missing.variables[-1:] if name not in project.config.box.pass_env]
+    if not names:
+        return [f"{missing.problem} {missing.remedy}"]
+    if not ask(f"Your default model, from {missing.provider}, needs {' and '.join(names)}. Pass it to all your boxes?"):
         flags = " ".join(f"--pass-env {name}" for name in names)
-        remedy = f"To pass the key from your shell, run this again with: {flags}" if names and not is_agreed else ""
-        remedy = remedy or ("Log in again: type /login in pi." if had_login else missing.remedy)
-        warning = f"{missing.problem} {remedy}"
-        log.warning("%s", warning)
-        config.notes.append(warning)
-    return is_agreed
+        return [f"{missing.problem} To pass the key from your shell, run this again with: {flags}"]
+    _pass(workspace, ask, names, config)
+    missing = missing_default_key(trust.as_approved(workspace), target)
+    return [f"{missing.problem} {missing.remedy}"] if missing else []

@@ -1,0 +1,112 @@
+"""`setup --from` with real pi, and the warning that the default model has no key."""
+
+import json
+import re
+import shutil
+import tomllib
+
+from tests.support.homes import snapshot
+from tests.support.packages import extension, simple, skill, tool
+from tests.support.project import AGENT, docker, findings, package, write_files
+from tests.support.terminal import Terminal
+
+KEY = "literal-key-0f-my-own"
+STORE = ".agent/agent-handoff/-project/main"
+# As pi-handoff does, it begins its store at each start of pi.
+BEGINS_A_STORE = f"""
+    const store = `${{process.env.HOME}}/{STORE}`;
+    fs.mkdirSync(store, {{ recursive: true }});
+    if (!fs.existsSync(`${{store}}/handoff.md`)) fs.writeFileSync(`${{store}}/handoff.md`, "# Current Goal\\n");
+"""
+OWN_MODEL = {"baseUrl": "http://127.0.0.1:1/v1", "api": "openai-completions", "apiKey": KEY, "models": [{"id": "m"}]}
+OLD = {
+    ".pi/agent/settings.json": {
+        "lastChangelogVersion": "1.10.0",
+        "defaultProvider": "anthropic",
+        "defaultModel": "claude",
+        "skills": ["~/elsewhere"],
+        "packages": ["npm:pi-aliases", {"source": "npm:pibox-test-off", "autoload": False}, "/gone"],
+    },
+    ".pi/agent/models.json": {"providers": {"own": OWN_MODEL}},
+    ".pi/agent/AGENTS.md": "Be brief.\n",
+    ".pi/agent/extensions/handoff.ts": extension(tool("handoff") + BEGINS_A_STORE, 'import fs from "node:fs";'),
+    "kit/extensions/todo.ts": extension(tool("todo", "answer"), 'import { answer } from "../answer.ts";'),
+    "kit/answer.ts": 'export const answer = "42";',
+    "elsewhere/far/SKILL.md": skill("far"),
+    f"{STORE}/handoff.md": "# Current Goal\nMonths of work.\n",
+    **simple("pi-aliases", "", folder=".pi/agent/npm/node_modules/pi-aliases/", version="1.0.7"),
+}
+
+
+def without_keys(project):
+    project.env = {name: value for name, value in project.env.items() if not re.search("_(KEY|TOKEN)$|^AWS_", name)}
+
+
+def test_one_command_moves_in_and_the_old_folder_can_go(project, projects):
+    without_keys(project)
+    project.configure("").pibox("lock")
+    write_files(project.home, OLD)
+    (project.home / ".pi/agent/extensions/todo.ts").symlink_to(project.home / "kit/extensions/todo.ts")
+    old = snapshot(project.home / ".pi")
+
+    with Terminal(project, "setup", "--from", "~/.pi", env={"ANTHROPIC_API_KEY": "sk-ant-mine"}) as terminal:
+        terminal.expect("needs ANTHROPIC_API_KEY. Pass it", seconds=800)
+        terminal.type("y\n")
+        terminal.expect("tools that pi loads from the old set-up", seconds=400)
+        assert terminal.status() == 0
+    assert snapshot(project.home / ".pi") == old
+    personal = tomllib.loads((project.home / ".config/pibox/pibox.toml").read_text())
+    assert {name: each["expect"] for name, each in personal["packages"].items()} == {
+        "pi-aliases": {"commands": ["clear", "exit"]},
+        "handoff": {"tools": ["handoff"]},
+        "kit": {"tools": ["todo"]},
+    }
+    assert (personal["pi"], personal["box"]["pass_env"]) == ({"version": "1.10.0"}, ["ANTHROPIC_API_KEY"])
+    assert "Months of work" in project.sh(f"cat ~/{STORE}/handoff.md")
+    assert project.settings()["packages"] == ["/opt/pi-aliases"]
+    assert project.sh(f"grep -rl {KEY} /opt/pibox ~ || true") == ""
+    assert project.pibox("pi", "auth", "print-api-key", "--provider", "own").stdout.strip() == KEY
+
+    # A tool that only the old set-up has, because the file that holds a key stays out of the config.
+    write_files(project.home, {"keyed/index.ts": extension(tool("keyed"), f"// ghp_{'a1' * 18}")})
+    (project.home / ".pi/agent/settings.json").write_text(
+        json.dumps(OLD[".pi/agent/settings.json"] | {"extensions": ["~/keyed/index.ts"]})
+    )
+    config, box = snapshot(project.home / ".config"), docker("inspect", "--format={{.Id}}", project.container)
+    again = project.json("setup", "--from", "~/.pi", status=1)
+    assert {"handoff", "todo", "read"} <= set(again["tools"]["old"]) and again["tools"]["missing"] == ["keyed"]
+    assert again["tools"]["unasked"] == ["/gone"] and not findings(again, "fail")
+    assert (again["copied"], again["added"], again["changes"], again["notes"]) == ({}, [], [], [])
+    assert (snapshot(project.home / ".config"), again["container"]["id"]) == (config, box)
+
+    for folder in (".pi", "elsewhere"):
+        shutil.rmtree(project.home / folder)
+    other = projects("other").configure("")
+    other.env = project.env
+    other.pibox("trust")
+    done = other.pibox("setup", "--json")
+    assert package(json.loads(done.stdout), "handoff")["tools"] == ["handoff"] and "Building" not in done.stderr
+    assert "no key for anthropic" in done.stderr and "your prompts to own" in done.stderr
+    assert other.sh(f"cat {AGENT}/AGENTS.md; ls {AGENT}/skills").split() == ["Be", "brief.", "far", "pibox"]
+
+    # The other way in: this box has started pi before the import.
+    assert "Months" not in other.sh(f"cat ~/{STORE}/handoff.md")
+    assert other.json("import", project.volume)["notes"] == []
+    assert "Months of work" in other.sh(f"cat ~/{STORE}/handoff.md")
+    assert other.settings()["packages"] == ["/opt/pi-aliases"]
+
+
+def test_pi_warns_before_a_prompt_goes_to_another_provider(idle):
+    without_keys(idle)
+    idle.local('[box]\npass_env = ["ANTHROPIC_API_KEY"]\nenv_file = "keys"\n')
+    write_files(idle.root, {"keys": "GROQ_API_KEY=gsk\n"})
+    idle.seed({".pi/agent/settings.json": {"defaultProvider": "anthropic", "defaultModel": "claude"}})
+    for _ in ("the first start", "the fast path"):
+        with Terminal(idle, "pi") as terminal:
+            assert "your prompts to groq" in terminal.expect("Press Enter")
+            terminal.type("\x03")
+            assert terminal.status() == 130
+    unknown_flag = ("pi", "--", "--no-such-flag")  # pi ends before it would call a model
+    assert "no key" in idle.pibox(*unknown_flag, status=None).stderr
+    assert "no key" not in idle.pibox(*unknown_flag, status=None, env={"ANTHROPIC_API_KEY": "sk"}).stderr
+    assert "no key" not in idle.pibox("pi", "--", "--version").stderr
