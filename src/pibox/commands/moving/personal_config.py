@@ -50,6 +50,7 @@ def write(
             text = with_additions(text, section(("packages", name), expected[name]))
         after = trust.with_own_edit(before, edit.applied(before, text))
         edits, move = [*keys, *edit.changes(text)], following.of_edit(before, after)
+        pinning = pinning.remembering(report.packages) if report else pinning
         pinning.save(edits, move)
         target.keep(build, after.building, pinning.new)
     tables = tomllib.loads(text).get("packages", {})
