@@ -101,6 +101,7 @@ def test_each_file_gives_its_tools(init, files, tools):
         ({"package-lock.json": "{}"}, "", "without a package.json"),
         ({"uv.lock": "version = 1"}, "", "without a pyproject.toml"),
         ({"pyproject.toml": '[project]\nrequires-python = "^3.11"'}, "requires-python", "not a range"),
+        ({"pyproject.toml": f'[project]\nrequires-python = ">={"9" * 5000}"'}, "requires-python", "200 characters"),
         ({"yarn.lock": ""}, "", "box.on_create"),
         ({"web/package-lock.json": "{}"}, "", "top folder"),
     ],
@@ -202,7 +203,7 @@ def test_a_devcontainer_with_comments_gives_its_settings(init, place):
     ],
 )
 def test_a_dockerfile_is_found_from_the_devcontainers_folder(init, content, image):
-    config, unused = init({DEVCONTAINER: content, ".devcontainer/Dockerfile": "FROM alpine\nFROM debian AS dev"})
+    config, unused = init({DEVCONTAINER: content, ".devcontainer/Dockerfile": "ARG\nFROM alpine\nFROM debian AS dev"})
     assert (config, unused) == ({"image": {"dockerfile": ".devcontainer/Dockerfile", **image}}, {})
 
 
@@ -309,6 +310,7 @@ def test_only_plain_files_inside_the_project_are_read(init, project):
         (DEVCONTAINER, json.dumps({"forwardPorts": [*range(2000, 2600)]}), "over the limit of 500 settings"),
         ("package.json", '{\n"a": 1,\n<<<<<<< HEAD', "package.json:3: not valid JSON"),
         ("mise.toml", "[tools]\nnode = \n", "line 2"),
+        ("mise.toml", f"[tools]\nnode = 0x{'9' * 5000}", "a number in it is too long"),
         (".nvmrc", "22".encode("utf-16"), ".nvmrc:1: not UTF-8"),
         (".tool-versions", "#" * 2**21, "over the limit of 1 MiB"),
     ],

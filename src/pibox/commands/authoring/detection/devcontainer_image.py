@@ -9,7 +9,7 @@ from typing import Any
 from dockerfile_parse import DockerfileParser
 
 from pibox.commands.authoring.detection.files import ProjectFiles
-from pibox.commands.authoring.detection.findings import Findings, Unusable, Wanted, expect
+from pibox.commands.authoring.detection.findings import Findings, Unusable, Wanted, expect, one_line
 from pibox.commands.authoring.detection.tool_names import conda_version
 
 KEYS = ("image", "build", "dockerFile", "context")
@@ -58,10 +58,11 @@ def _add_dockerfile(files: ProjectFiles, found: Findings, file: str, build: dict
     dockerfile = _in_workspace(files, file, build["dockerfile"])
     context = _in_workspace(files, file, build["context"]) if build["context"] else posixpath.dirname(dockerfile)
     if not files.has(dockerfile):
-        raise Unusable(f"There is no file {dockerfile}.")
+        raise Unusable(f"There is no file {one_line(dockerfile)}.")
     if not os.path.isdir(files.root / context):
-        raise Unusable(f"Its context {context} is not a folder.")
-    bases = DockerfileParser(fileobj=io.BytesIO((files.text(dockerfile) or "").encode())).parent_images
+        raise Unusable(f"Its context {one_line(context)} is not a folder.")
+    steps = DockerfileParser(fileobj=io.BytesIO((files.text(dockerfile) or "").encode())).structure
+    bases = [step["value"] for step in steps if step["instruction"] == "FROM"]
     if bases and all(map(OTHER_SYSTEMS.search, bases)):
         raise Unusable(NOT_DEBIAN)
     found.set(file, ("image", "dockerfile"), dockerfile)

@@ -79,9 +79,13 @@ class ProjectFiles:
         if (text := self.text(name, mebibytes)) is None:
             return None
         try:
-            return parse_layer(name, self.root / name, text).content
+            content = parse_layer(name, self.root / name, text).content
+            repr(content)  # which Python refuses for a hexadecimal number of thousands of digits
         except BadInput as error:
             raise BadInput("config", error.message, HINT) from None
+        except ValueError:
+            raise self.refusal(name, None, "a number in it is too long") from None
+        return content
 
     def json(self, name: str, mebibytes: int = SIZE_LIMIT) -> dict[str, Any] | None:
         text = self.text(name, mebibytes)

@@ -7,12 +7,11 @@ import nodesemver
 
 from pibox.commands.authoring.detection.files import LOCK_LIMIT, ProjectFiles
 from pibox.commands.authoring.detection.findings import Findings, Install, Unusable, expect
-from pibox.commands.authoring.detection.tool_names import BASE_NODE, conda_version
+from pibox.commands.authoring.detection.tool_names import BASE_NODE, RANGE_LIMIT, conda_version
 
 MANIFEST = "package.json"
 LOCKS = ("npm-shrinkwrap.json", "package-lock.json")  # npm takes the first
 MAJORS = (BASE_NODE, "22", "20", "18", "16", "14", "26", "28")  # in the order of preference
-RANGE_LIMIT = 200
 INSTALLS = r"\b(npm (ci|install|i)|(pnpm|yarn|bun) (install|i)|yarn)( +--(?!global)[\w=-]+)* *($|[;&|\n)])"
 
 

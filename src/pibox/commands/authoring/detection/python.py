@@ -8,7 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from pibox.commands.authoring.detection.files import LOCK_LIMIT, ProjectFiles
 from pibox.commands.authoring.detection.findings import Findings, Install, Unusable, expect
-from pibox.commands.authoring.detection.tool_names import conda_version
+from pibox.commands.authoring.detection.tool_names import RANGE_LIMIT, conda_version
 
 PIN, LOCK, MANIFEST = ".python-version", "uv.lock", "pyproject.toml"
 TEST_EXTRAS = ("dev", "test", "tests", "testing")
@@ -70,6 +70,8 @@ def _table(content: Any, *path: str) -> dict[str, Any]:
 
 def _range(given: object) -> SpecifierSet:
     text = expect(str, given).strip()
+    if len(text) > RANGE_LIMIT:
+        raise Unusable(f"It is over the limit of {RANGE_LIMIT} characters.")
     try:
         return SpecifierSet(f"=={text}" if text[:1].isdigit() else text)
     except InvalidSpecifier:

@@ -26,6 +26,7 @@ CONDA_NAMES = {name: name for name in SAME_NAME.split()} | {
 }
 # conda-forge lacks many releases of these, and each of their major versions is compatible with itself.
 BY_MAJOR = ("nodejs", "openjdk", "postgresql", "pnpm", "yarn", "erlang", "awscli", "gh")
+RANGE_LIMIT = 200  # characters
 NEWEST = ("latest", "stable", "current", "node", "*")
 BASE_NODE = "24"  # in the default base, and a release with long-term support
 NODE_LTS = {"erbium": "12", "fermium": "14", "gallium": "16", "hydrogen": "18", "iron": "20", "jod": "22"}
