@@ -107,6 +107,12 @@ def test_a_service_that_never_gets_ready_fails_up_and_leaves_the_box(fake, monke
     assert states(fake.json("up")) == {"db": "ready", "web": "ready"}
 
 
+def test_a_service_that_the_engine_does_not_restart_fails_up_before_the_limit(fake, monkeypatch):
+    monkeypatch.setattr(readiness, "RESTART_TIME", 0)
+    monkeypatch.setattr(readiness, "why_not_ready", lambda _, found: fake.engine.cli("stop", found.id) or "no")
+    assert "has exited, and was not restarted" in fake.configure(DB).pibox("up", status=1).stderr
+
+
 def test_an_image_that_cannot_be_pulled_costs_no_running_service(up):
     done = up.configure(DB.replace("postgres", "missing") + WEB).pibox("up", status=1)
     assert "missing of the service db cannot be pulled" in done.stderr and events(up) == []

@@ -27,7 +27,7 @@ def status(project: ApprovedProject) -> Status:
     found = _status(project, box, current_image(project))
     found = with_services(found, services := _services(project, box, found))
     if found.state == "running" and not found.stale and any(each.state != "ready" for each in services):
-        found.rows.append(("warning", f"Not every service is ready. Run: {advise('up')}"))
+        found.rows.append(("warning", f"Not every service is ready. See `{advise('logs')}`, and run: {advise('up')}"))
     found.fields["git_changed"] = changed = git_watch.changed(project.workspace)
     if changed:
         found.rows.append(("warning", git_watch.warning(changed)))

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 TIME_LIMIT = 120  # for a service to become ready
 ANSWER_TIME = 15  # for one run of its `ready` command
 EXIT_LIMIT = 3
+RESTART_TIME = 20  # for the engine to restart it
 SETTLING_TIME, QUIET_TIME = 0.5, 5
 LINES_SHOWN, OUTPUT_KEPT = 15, 3000
 
@@ -46,28 +47,33 @@ def why_not_ready(service: Service, container: Container) -> str | None:
 
 def wait(name: str, service: Service, container_id: str, *, is_new: bool, on_host: bool = False) -> str | None:
     """Returns None once the service is ready, or else a problem with the service's last lines."""
+    removed = f"The service {name} was removed while it was starting."
     if not (found := docker_api.container(container_id)):
-        return f"The service {name} was removed while it was starting."
+        return removed
     # A service that has had its time does not hold up each later command for as long again.
     age = 0 if is_new else max(0, (datetime.now(UTC) - datetime.fromisoformat(found.started_at)).total_seconds())
     deadline, most_exits = time.monotonic() + TIME_LIMIT - age, EXIT_LIMIT if is_new else found.restarts + 1
     # On the host's network, another program may be answering on the port that this service is about to miss.
     must_last = (is_new or found.restarts > 0) and (on_host or not service.ready)
-    pause, tell_at = 0.02, time.monotonic() + QUIET_TIME
+    pause, last_seen, tell_at = 0.02, time.monotonic(), time.monotonic() + QUIET_TIME
     while found and found.restarts < most_exits:
+        if found.running:
+            last_seen = time.monotonic()
+        elif time.monotonic() > last_seen + RESTART_TIME:
+            return _with_last_lines(f"The service {name} has exited, and was not restarted", container_id)
         cause = why_not_ready(service, found) if found.running else "It is not running"
-        if not cause and (not must_last or _lasts(found)):
+        if not cause and must_last and not _lasts(found):
+            cause = "It does not stay running"
+        if not cause:
             return None
-        if cause and time.monotonic() > deadline:
+        if time.monotonic() > deadline:
             return _with_last_lines(f"The service {name} was not ready within {TIME_LIMIT} s. {cause}", container_id)
         if time.monotonic() > tell_at:
             logs, tell_at = advise("logs", "--service", name), math.inf
             log.info("Waiting up to %s s for the service %s. To see its log, run: %s", TIME_LIMIT, name, logs)
         time.sleep(pause := min(pause * 1.3, 1))
         found = docker_api.container(container_id)
-    return _with_last_lines(
-        f"The service {name} keeps exiting" if found else f"The service {name} was removed", container_id
-    )
+    return _with_last_lines(f"The service {name} keeps exiting", container_id) if found else removed
 
 
 def _lasts(before: Container) -> bool:
