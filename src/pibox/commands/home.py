@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from pibox.commands.lock import lock_and_build
 from pibox.commands.turn import turn
@@ -22,20 +21,20 @@ from pibox.project.trust import approved_project
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, labels, owned
 from pibox.targets.container import replacement
-from pibox.targets.container.box import Box, converge
+from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import containers_on, find_box
 from pibox.targets.container.services import containers as services
 from pibox.targets.container.services import data as service_data
 from pibox.targets.container.services import starting
 from pibox.targets.container.sharing import stop_others
 from pibox.targets.container.spec import ensure_volume
-from pibox.targets.container.volume import archive, importing, private
+from pibox.targets.container.volume import archive, private
 from pibox.targets.container.volume.backup import Backup, back_up, destination
 from pibox.targets.container.volume.deletion import Deletion
-from pibox.targets.container.volume.helper import Helper, pi_folders
+from pibox.targets.container.volume.helper import Helper
 from pibox.targets.container.volume.swap import HomeSwap, is_empty
 from pibox.targets.container.volume.turn import volume_turn
-from pibox.targets.protocol import Report, Status
+from pibox.targets.protocol import Status
 
 log = logging.getLogger(__name__)
 
@@ -192,22 +191,3 @@ def _safety_backup(helper: Helper, volume: str, data: Mapping[str, str]) -> Back
     archive.check(made.file)
     log.info("The %s backed up in %s", "volumes are" if data else "volume is", made.file)
     return made
-
-
-def import_from(workspace: Workspace, ask: trust.Ask, source: str, maps: list[str], *, dry_run: bool) -> dict[str, Any]:
-    pairs = importing.parse_map(maps)
-    with turn(workspace):
-        project = approved_project(workspace, ask)
-        effects.untouched(HomeSwap.subject, "Nothing was imported.")
-        origin = importing.locate(source, project.volume)
-        helper = Helper(tools_image(project), project.volume, env=pi_folders(project))
-        with volume_turn(project.volume):
-            if dry_run and not docker_api.volume(project.volume):
-                helper = replace(helper, volume=None)
-            else:
-                ensure_volume(project)
-            outcome = importing.copy_in(helper, origin, pairs, workspace, dry_run=dry_run)
-        box = find_box(workspace)
-        # The import may have brought another copy of a vendored package.
-        report = converge(box) if box and box.running and not dry_run else Report()
-    return {**outcome, "notes": report.notes, "problems": [*outcome["problems"], *report.problems]}
