@@ -1,13 +1,14 @@
 """What git commits and pushes in a box is what it would on the user's machine, or pibox says why not."""
 
 import hashlib
+import json
 import os
 
 import pytest
 
 from tests.engine.test_git import inside
 from tests.engine.test_ssh import agent_with, private_keys_stored
-from tests.support.project import findings, run, write_files
+from tests.support.project import docker, findings, run, write_files
 from tests.support.sshd import make_key
 
 USER = "[user]\nname = A\nemail = a@example.com\n"
@@ -121,3 +122,19 @@ def test_what_the_box_lacks_is_named_and_the_advice_works(repo, tmp_path):
     repo.git("repack", "-a", "-d")
     (store / "objects/info/alternates").unlink()
     assert inside(repo, f"test ! -e {lender}; git log --format=%s").stdout == "First\n"
+
+
+def test_an_export_has_the_settings_and_one_of_the_first_release_still_works(repo):
+    first_commit(repo)
+    write_files(repo.home, {".config/git/ignore": "${x}\n"})
+    options = json.loads(repo.pibox("export", "devcontainer").stdout)["runArgs"]
+    released = [each for each in options if "PIBOX_GIT" not in each]
+    released += ['--env=PIBOX_GITCONFIG=[user] name = "A"', "--env=PIBOX_GITEXCLUDES="]
+    start = ["run", "--detach", f"--name={repo.container}"]
+    docker(*start, *options, repo.image, "sleep", "600")
+    assert repo.sh("/opt/pibox/bin/enter - git check-ignore '${x}'") == "${x}"
+    docker("rm", "--force", repo.container)
+    docker(*start, *released, repo.image, "sleep", "600")
+    assert repo.sh("/opt/pibox/bin/enter - git config user.name") == "A"
+    answer = repo.json("verify", "--container", repo.container)
+    assert "in core.excludesfile, user.email. Export the box again" in about_git(answer, "warn")["git.settings"]
