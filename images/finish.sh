@@ -27,8 +27,9 @@ ln -sf /opt/pibox/bin/open-url /usr/local/bin/xdg-open
 mkdir -p /run/sshd /run/pibox/relay
 chmod 1777 /run/pibox/relay # Podman gives a new volume the mode of the first folder that it covers
 
-git config --system --add include.path /dev/shm/pibox/gitconfig
-rm -f /usr/share/git-core/templates/hooks/*.sample # `git init` would fail to copy them into the read-only hooks
+git config --file /etc/gitconfig --add include.path /dev/shm/pibox/gitconfig # every git reads it: see GIT_CONFIG_SYSTEM
+# `git init` would fail to copy these into the read-only hooks. The git on PATH may not be Debian's.
+rm -f /usr/share/git-core/templates/hooks/*.sample "$(git --exec-path)"/../../share/git-core/templates/hooks/*.sample
 # For a repository that uses Git LFS and lacks its hook. The hooks that only a server runs are left out.
 mkdir -m 755 /opt/pibox/git-hooks
 git config --file /opt/pibox/git-hooks/config core.hooksPath /opt/pibox/git-hooks
