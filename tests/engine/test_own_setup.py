@@ -6,7 +6,7 @@ import re
 from pibox.project.config.providers import key_variables
 from tests.support.packages import PI as PI_PACKAGE
 from tests.support.packages import command, declare, extension, simple, tool
-from tests.support.project import AGENT, PI, package, write_files
+from tests.support.project import AGENT, PI, package, run, write_files
 
 TEAM = "# Ours.\r\n" + (PI + declare("pi-aliases", source="npm:pi-aliases@1.0.7")).replace("\n", "\r\n")
 
@@ -15,7 +15,8 @@ def test_each_person_adds_their_own_and_the_teams_files_stay(project, projects):
     project.configure(TEAM, pi="").pibox("lock")
     shared = {name: (project.root / name).read_bytes() for name in ("pibox.toml", "pibox.lock")}
     write_files(project.home, {"loose/todo.ts": extension(tool("todo") + command("todos")), "loose/notes": ""})
-    write_files(project.root, {**simple("broken", 'throw new Error("no luck");'), ".git/HEAD": ""})
+    write_files(project.root, simple("broken", 'throw new Error("no luck");'))
+    run("git", "init", project.root)
 
     refused = project.json("add", "./broken", status=1)["error"]
     assert "no luck" in refused["message"] and "unchanged" in refused["hint"]

@@ -226,6 +226,7 @@ def test_a_volume_gives_no_file_of_this_machine(mover):
     mover.old_tools = []
     answer = mover.json("setup", "--from", "old")
     assert set(files_of(mover)[0]) == {f"pibox/{name}" for name in ("pibox.toml", *simple("pi-packages/there", ""))}
+    assert "the package /home/node/src/there" not in answer["left"]
     assert "pibox add pi-fork" in str(answer["personal"]["notes"]) and "/opt/pi-fork" in answer["tools"]["unasked"]
 
 

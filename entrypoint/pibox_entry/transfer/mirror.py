@@ -39,6 +39,7 @@ class _Mirror:
         self.done = {f"{self.agent}/{name}" for name in (*LEFT_OUT, "settings.json.lock", "trust.json.lock")}
         self.done.update(f"{self.agent}/extensions/{name}" for name in without)
         self.absent: list[str] = []  # the entries of packages[] whose files are not there
+        self.originals: dict[str, str] = {}  # each path of the new settings, as the old ones wrote it
         self.size = 0
 
     def write(self) -> None:
@@ -55,7 +56,7 @@ class _Mirror:
                 self.done.add(path)
                 self._add(path)
         summary = {"agent": self.agent.lstrip("/"), "home": self.home.lstrip("/"), "absent": self.absent}
-        self._add_content(SUMMARY, json.dumps(summary).encode())
+        self._add_content(SUMMARY, json.dumps({**summary, "originals": self.originals}).encode())
 
     def _item(self, key: str, item: Any) -> Any:
         if not (source := source_of(item)) or source != switched_on(source):
@@ -71,7 +72,9 @@ class _Mirror:
             return with_source(item, switched_off(source)) if key == "packages" or source[0] == "/" else item
         real = os.path.join(os.path.realpath(os.path.dirname(found)), os.path.basename(found))
         self.pending += [] if sign else [real, *self._surroundings(real)]
-        return with_source(item, sign + os.path.relpath(real, self.agent))
+        relative = sign + os.path.relpath(real, self.agent)
+        self.originals[relative] = source
+        return with_source(item, relative)
 
     def _surroundings(self, path: str) -> list[str]:
         """Returns the folder that an extension may import from, unless that is a whole home directory."""

@@ -56,7 +56,8 @@ def plan(workspace: Workspace, ask: trust.Ask, request: Request) -> Planned:
     project = trust.approved_project(workspace, ask)
     with opened(request.source, project) as source:
         additions = Additions(source.read(), project, request.without)
-    imported = import_from(workspace, ask, request.source, request.maps, dry_run=True, handled=additions.handled)
+    handled = source.as_written(additions.handled)
+    imported = import_from(workspace, ask, request.source, request.maps, dry_run=True, handled=handled)
     # The import has seen the config as it is now. These settings will be defaults by the time that it runs.
     defaults = tuple(f"the setting {'.'.join(path)}." for path, _ in leaves(additions.settings))
     imported["added"] = [each for each in imported["added"] if not any(d.startswith(f"{each}.") for d in defaults)]
@@ -71,15 +72,16 @@ def move_in(workspace: Workspace, ask: trust.Ask, request: Request) -> Moved:
             workspace, ask, lambda project: Additions(old, project, request.without), locked=request.locked
         )
         _pass(workspace, ask, request.pass_env, config)
+        handled = source.as_written(additions.handled)
         # pi has so far started only on an empty home, so no package has yet made a store of its own.
-        imported = import_from(workspace, ask, request.source, request.maps, dry_run=False, handled=additions.handled)
+        imported = import_from(workspace, ask, request.source, request.maps, dry_run=False, handled=handled)
         if any(each.startswith("the API key of") for each in imported["added"]):
             config.notes.append("Only this project's box gets the keys of auth.json. Other projects need box.pass_env.")
         status = up(workspace, ask, locked=request.locked).converged()
         warnings = _offer_key(workspace, ask, imported, config)
         report = verify.verify(workspace, ask, connect=False, probe=None)
         image = str(target_of(workspace).build_in_use())
-        comparison = compare(source, additions.unwanted, image, report.tools)
+        comparison = compare(source, source.as_written(additions.unwanted), image, report.tools)
     return Moved(config, imported, status, report, comparison, warnings)
 
 

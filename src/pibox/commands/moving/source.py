@@ -5,7 +5,7 @@ import shutil
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pibox.core import drafts
@@ -29,6 +29,7 @@ class Mirror:
     agent: str
     home: str
     absent: list[str]
+    originals: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ class Source:
     origin: Path | str  # a folder, or a volume's name
     helper_image: str
     scratch: Path
+    _originals: dict[str, str] = field(default_factory=dict)
+
+    def as_written(self, items: list[str]) -> list[str]:
+        """Turns items of the settings that `read` gave into those of the source, whose paths can differ."""
+        return [self._originals.get(item, item) for item in items]
 
     def read(self) -> OldPi:
         """Returns the set-up as files on this machine. For a volume, they are a copy."""
@@ -46,6 +52,7 @@ class Source:
                 raise BadInput("usage", f"{self.origin} has no settings, logins or transcripts of pi.", HINT) from None
         copy, folder = self.mirror([]), self.scratch.resolve() / "files"
         _unpack(copy.file, folder)
+        self._originals.update(copy.originals)
         return OldPi(str(folder / copy.agent), str(folder / copy.home), str(folder))
 
     def mirror(self, without: list[str]) -> Mirror:
