@@ -22,7 +22,9 @@ DOCKERFILE = f"""
 FROM {NAME}
 COPY system.sh /tmp/
 COPY authorities /usr/local/share/ca-certificates/pibox.crt
-RUN sh /tmp/system.sh ca-certificates libpcre2-32-0 openssh-server sudo
+# system.sh asks for the version of Python, and a bare host has none.
+RUN ln -s true /usr/bin/python3 && sh /tmp/system.sh ca-certificates libpcre2-32-0 openssh-server sudo \\
+    && rm /usr/bin/python3
 # Debian's fish would bring Python along, and runs without it.
 RUN cd /tmp && apt-get update && apt-get download fish fish-common && for deb in *.deb; do dpkg -x $deb /; done
 RUN cp /etc/ssl/certs/ca-certificates.crt /apt-authorities && rm /usr/local/share/ca-certificates/* \\
