@@ -44,7 +44,7 @@ def install(pin: dict[str, Any], prefix: Path, channel: str, installer: str, cer
         # With a home of its own, micromamba does not add the tool to the user's list of conda environments.
         variables = {name: value for name, value in os.environ.items() if not name.startswith(("CONDA", "MAMBA"))}
         variables |= {"HOME": scratch, "XDG_CACHE_HOME": scratch}
-        create = ["create", "--yes", "--quiet", f"--prefix={prefix}", f"--file={scratch}/packages.txt"]
+        create = ["create", "--yes", f"--prefix={prefix}", f"--file={scratch}/packages.txt"]
         _run("download", [*micromamba, *create, *([f"--ssl-verify={certificates}"] if certificates else [])], variables)
         activation = _activation([*micromamba, "run", f"--prefix={prefix}"], scratch)
     _write_launchers(prefix, _programs(prefix, pin["names"]), [*activation, *CORRECTIONS.get(pin["names"][0], [])])
@@ -64,8 +64,9 @@ def _run(code: str, command: list[str], variables: dict[str, str]) -> str:
     except subprocess.TimeoutExpired:
         raise ToolError(code, f"It did not finish in {TIME_LIMIT} s.") from None
     if done.returncode:
-        output = (done.stdout + done.stderr).strip()[-1000:]
-        raise ToolError("integrity" if re.search(r"(?i)sha-?256", output) else code, output)
+        lines = (line for line in (done.stderr or done.stdout).splitlines() if line.strip())
+        output = "\n".join(line for line in lines if "Security Warning" not in line)[-1000:]
+        raise ToolError("integrity" if re.search(r"incorrect SHA256|SHA256 doesn", output) else code, output)
     return done.stdout
 
 

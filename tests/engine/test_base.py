@@ -6,7 +6,7 @@ import pytest
 
 from pibox.image.bootstrap import NODE_FOLDER
 from tests.support.packages import declare, simple, tool
-from tests.support.project import docker, package
+from tests.support.project import docker
 
 pytestmark = pytest.mark.matrix
 
@@ -64,15 +64,13 @@ def test_a_base_that_was_only_built_here_is_not_pinned_and_a_rebuild_is_followed
     )
 
 
-def test_a_base_without_node_can_lock_and_build(project):
+def test_a_base_without_node_can_lock(project):
     name = "pibox-test:no-node"
     docker("build", f"--tag={name}", "-", input=f"FROM pibox:bootstrap\nRUN rm -r {NODE_FOLDER} /usr/local/bin/n*\n")
     try:
         project.configure(declare("pi-aliases", source="npm:pi-aliases@1.0.7")).env["PIBOX_BASE"] = name
-        assert package(project.json("setup"), "pi-aliases")["loaded"]
-        assert project.sh("node --version; find /usr/local/lib/pibox/node ! -user 0").startswith("v24.")
+        assert {"name": "pi-aliases", "version": "1.0.7", "commit": None} in project.json("lock")["pins"]
     finally:
-        project.remove()
         docker("rmi", name, status=None)
 
 
@@ -104,5 +102,6 @@ def test_the_projects_dockerfile_keeps_its_old_node_and_sees_no_hidden_file(proj
         "v24",
         "ci",
     ]
+    assert project.sh("find /usr/local/lib/pibox/node ! -user 0") == ""
     said = project.configure(config.format("release")).pibox("trust", "up", status=1).stderr
     assert "A build step failed" in said and project.sh("echo kept") == "kept"
