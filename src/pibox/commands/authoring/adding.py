@@ -43,7 +43,8 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
         after = trust.with_own_edit(before, edit.applied(before, text))
         edits, move = edit.changes(text), following.of_edit(before, after)
         ignoring = ignoring_local_file(workspace.root) if layer == "local" else []
-        pinning = pinning.remembering(found.packages)
+        # Only these, so that adding a personal package leaves pibox.lock as it is.
+        pinning = pinning.remembering([each for each in found.packages if each["name"] in names])
         locks = pinning.save([*edits, *ignoring], move)
         target.keep(build, after.building, pinning.new)
     files = [*([edit.file] if edits else []), *locks, *(Path(change.path) for change in ignoring)]
