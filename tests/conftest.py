@@ -4,7 +4,20 @@ import signal
 import pytest
 from hypothesis import settings
 
-LONGEST = ("engines", "build", "verify", "sources", "container_host", "seal", "native", "catalog", "old_volumes", "box")
+LONGEST = (
+    "engines",
+    "real_projects",
+    "base",
+    "build",
+    "verify",
+    "sources",
+    "container_host",
+    "seal",
+    "native",
+    "catalog",
+    "old_volumes",
+    "box",
+)
 
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)

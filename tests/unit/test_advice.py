@@ -61,8 +61,8 @@ def test_no_message_spells_out_a_command_that_changes_a_box():
         docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
         texts = (node for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings)
         found += [(file.name, match[0]) for node in texts if (match := literal.search(str(node.value)))]
-    # These two are about a box that the user has yet to choose.
-    assert sorted(found) == [("existing_pi.py", "pibox import"), ("listing.py", "pibox import")]
+    # These are about a box that the user has yet to choose.
+    assert sorted(found) == [(file, "pibox import") for file in ("existing_pi.py", "listing.py", "start.py")]
 
 
 def test_a_mistyped_box_name_is_pointed_out(fake):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project import trust
-from pibox.project.lock.file import read_lock, write_lock
+from pibox.project.lock.file import OwnLock, read_lock, write_lock
 from pibox.project.lock.pair import LockPair
 from pibox.project.lock.pinning import Pinning
 from pibox.system.machine import HERE
@@ -102,7 +102,7 @@ def test_only_pins_that_pibox_moved_stay_approved(load, project):
 
     def move_to(lock):
         loaded = load("")
-        Pinning(loaded, LockPair(loaded), lock, None, False, {}).save()
+        Pinning(loaded, LockPair(loaded), lock, None, False, OwnLock()).save()
 
     trust.approve(load(""))
     move_to(moved)

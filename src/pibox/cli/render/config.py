@@ -91,7 +91,7 @@ def edit_result(done: Edited, verb: str, following: str) -> Result:
 def approval_result(approved: Approved) -> Result:
     lines = ["\n  ".join(["Approved:", *approved.changes])] if approved.changes else []
     if approved.changes:
-        lines.append("A running box gets these changes with the next `pibox up`, `pi`, `shell` or `exec`.")
+        lines.append("A running box gets these changes with its next `up`, `pi`, `shell` or `exec`.")
     if approved.native and approved.uses_native:
         lines.append(f"Approved for native installs: {', '.join(keys_in(approved.native))}")
     if approved.git:

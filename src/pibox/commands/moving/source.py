@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pibox.core import drafts
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
@@ -77,7 +78,9 @@ def opened(text: str, project: ApprovedProject) -> Iterator[Source]:
     origin, workspace = importing.locate(text, project.volume), project.workspace
     if isinstance(origin, Path) and (workspace.holds(origin) or origin.is_relative_to(workspace.root)):
         message = f"{origin} is in the workspace, where the agent can write, so it cannot become your personal config."
-        raise BadInput("usage", message, f"Move it elsewhere. To copy it into this box only, run: pibox import {text}")
+        raise BadInput(
+            "usage", message, f"Move it elsewhere. To copy it into this box only, run: {advise('import', text)}"
+        )
     with drafts.scratch_folder("moving") as scratch:
         yield Source(origin, tools_image(project) if isinstance(origin, str) else "", scratch)
 
