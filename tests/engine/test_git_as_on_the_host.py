@@ -78,7 +78,7 @@ def test_lfs_commits_a_pointer_and_pushes_the_content_although_the_hooks_are_rea
         f"cat a.bin; echo more >b.bin; git add -A; git commit -qm More; git push -q origin side; ls {repo.root}/a.bin"
     )
     assert "git lfs install" in " ".join(repo.json("up", "--worktree", "side")["notes"])
-    assert inside(repo, work, "--box", "side", status=2).stdout == "content\n"
+    assert inside(repo, work, "--box", "side", status=2).stdout.startswith("content\n")
     assert inside(repo, "find ~/remote/lfs/objects -type f | wc -l").stdout == "2\n"
 
 

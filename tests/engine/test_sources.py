@@ -92,6 +92,8 @@ def test_a_private_registry_whose_latest_moves(project, registry, tmp_path):
     registry.publish(private_tool("2.0.0") | {"extra.js": "// published again under the same version"})
     assert project.json("build", status=1)["error"]["code"] == "integrity"
     project.pibox("lock", "--update", "--package", "tool")
+    assert "tool no longer provides the tool v1" in project.pibox("build").stderr
+    project.pibox("lock", "--accept-lost-tools")
     second = project.json("setup")
     assert (package(second, "tool")["tools"], package(second, "tool")["commands"]) == (["v2"], ["helper-1.1.0"])
 
