@@ -84,7 +84,7 @@ def check_no_tool_lost(
     lost, absent = ([name for name in memory[kind] if name not in has] for kind in ("lost", "tools"))
     verdict = warn if remembered.expect.get("tools") else fail
     if lost:
-        accept = advise("lock --accept-lost-tools")
+        accept = advise("lock", "--accept-lost-tools")
         verdict(f"It no longer provides {_tools(lost)}. If you expected that, run `{accept}`.")
     entry = None if settings.fault else entry_of(remembered, entries())
     is_users_choice = (entry and entry["filters"] != remembered.filters) or (

@@ -106,9 +106,9 @@ class Expected:
         return next((package.name for package in self.packages if package.owns(file)), file)
 
 
-def advise(command: str) -> str:
+def advise(*words: str) -> str:
     """Returns a pibox command for the target that is being checked."""
-    return " ".join(["pibox", command, *expected().target_flags])
+    return " ".join(["pibox", *words, *expected().target_flags])
 
 
 @cache

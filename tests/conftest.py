@@ -5,18 +5,8 @@ import pytest
 from hypothesis import settings
 
 LONGEST = (
-    "engines",
-    "real_projects",
-    "base",
-    "build",
-    "verify",
-    "sources",
-    "container_host",
-    "seal",
-    "native",
-    "catalog",
-    "old_volumes",
-    "box",
+    *("engines", "sources", "real_projects", "base", "interruptions", "build", "container_host", "hosts"),
+    *("whole_operations", "gate", "seal", "native", "verify", "catalog", "old_volumes", "one_pi", "any_sequence"),
 )
 
 pytest.register_assert_rewrite("tests.support")
@@ -32,13 +22,14 @@ for number in (signal.SIGINT, signal.SIGHUP):
 
 def pytest_collection_modifyitems(items):
     """Starts the longest modules first, so that no worker is left with one at the end."""
-    order = {f"engine/test_{name}.py": place for place, name in enumerate(LONGEST)}
+    order = {f"{tier}/test_{name}.py": place for place, name in enumerate(LONGEST) for tier in ("engine", "unit")}
     items.sort(key=lambda item: order.get(item.nodeid.partition("::")[0].removeprefix("tests/"), len(order)))
 
 
 def pytest_sessionfinish(session):
     """Removes the images that the run built. Their layers stay in the builder's cache."""
-    if hasattr(session.config, "workerinput"):
+    is_private = "/pibox-engine-" in os.environ.get("DOCKER_HOST", "")  # so it is deleted as a whole
+    if is_private or hasattr(session.config, "workerinput"):
         return
     from tests.support.project import docker
 

@@ -134,4 +134,7 @@ def take_it_down(user, theirs):
 
 def test_the_unit_tests_pass_on_the_newest_python(python):
     assert run(python, "-c", "import sys; print(sys.version_info >= (3, 14))").stdout == "True\n"
-    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not matrix", "tests/unit", cwd=ROOT)
+    # These repeat commands that the other tests run too, hundreds of times.
+    repeating = ("gate", "whole_operations", "any_sequence", "kills", "converge_properties")
+    options = ["-p", "no:cacheprovider", *(f"--ignore=tests/unit/test_{name}.py" for name in repeating)]
+    run(python, "-m", "pytest", "-q", *options, "-m", "not matrix", "tests/unit", cwd=ROOT)

@@ -78,7 +78,9 @@ def test_ctrl_c_during_the_swap_of_30000_files_leaves_the_new_home_and_says_so(b
         docker(*watch, "-c", "until [ -d /v/.pibox-outgoing ] || [ -d /v/new ]; do sleep 0.005; done", timeout=120)
         os.killpg(restore.pid, signal.SIGINT)
         message = restore.stderr.read()
-    assert box.on_volume(LISTING) == new and leftovers(box) == []
+    assert box.on_volume(LISTING) == new
+    box.pibox("down")  # after Ctrl-C, the next command looks once more for a helper that the engine created late
+    assert leftovers(box) == []
     assert restore.returncode == 0 or (restore.returncode == 130 and f"was restored from {file}" in message)
 
 

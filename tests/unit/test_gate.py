@@ -126,11 +126,18 @@ def run_no_checks(project, expected_file, keys):
 
 
 @pytest.mark.parametrize(
-    "confined", [pytest.param(False, id="open"), pytest.param(True, id="confined", marks=pytest.mark.matrix)]
+    ("key", "value", "confined"),
+    [
+        *(pytest.param(key, value, False, id=f"{key}-open") for key, value in (SAMPLES | PATH_SAMPLES).items()),
+        *(
+            pytest.param(key, value, True, id=f"{key}-confined", marks=pytest.mark.matrix)
+            for key, value in (SAMPLES | PATH_SAMPLES).items()
+            if key in PATH_SAMPLES or OUTSIDE in str(value)
+        ),
+    ],
 )
-@pytest.mark.parametrize(("key", "value"), (SAMPLES | PATH_SAMPLES).items(), ids=[*SAMPLES, *PATH_SAMPLES])
 def test_no_command_acts_on_a_key_that_is_not_approved(started, key, value, confined):
-    """A confined project also has the files of its sources approved, so there pibox reads them to compare."""
+    """A confined project also has the files of its sources approved, so each key with a path is tried there too."""
     project = started.project
     approved = PI + declare("old", source="npm:old") + ("[box]\nhide = ['.env']\n" if confined else "")
     project.configure(approved, pi="").pibox("trust", "up", "backup", "--to", "../backup.tar")

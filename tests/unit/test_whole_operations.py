@@ -73,6 +73,8 @@ def data(world, case):
     """What the user would call the state: the files, and the versions that are in use."""
     project = world.project
     files = [(project.root / name).read_text() for name in ("pibox.toml", "pibox.lock")]
+    if case.command.startswith("up "):  # it notes the tools of a build in the lock, whether or not it then switches
+        files[1] = json.loads(files[1]) | {"provided": None, "format": None}
     approvals = [json.loads(file.read_text()) for file in project.home.rglob("approved.json")]
     if "--native" in case.command:
         current = os.readlink(project.home / ".local/share/pibox/native/current")
