@@ -90,7 +90,10 @@ def _folder() -> Iterator[Path]:
         mounts = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()]
         for mount in reversed([mount for mount in mounts if mount.startswith(f"{folder}/")]):
             subprocess.run(["umount", mount])
-        shutil.rmtree(folder, ignore_errors=True)
+        # In the background, because the layers of a whole test run take minutes to delete.
+        subprocess.Popen(
+            ["rm", "-rf", folder], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+        )
 
 
 def _install_client(engine: Engine, programs: Path, release: Release) -> None:

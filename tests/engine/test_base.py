@@ -6,7 +6,7 @@ import pytest
 
 from pibox.image.bootstrap import NODE_FOLDER
 from tests.support.packages import declare, simple, tool
-from tests.support.project import docker
+from tests.support.project import docker, package
 
 pytestmark = pytest.mark.matrix
 
@@ -64,44 +64,40 @@ def test_a_base_that_was_only_built_here_is_not_pinned_and_a_rebuild_is_followed
     )
 
 
-def test_a_base_without_node_can_lock(project):
-    name = "pibox-test:no-node"
-    docker("build", f"--tag={name}", "-", input=f"FROM pibox:bootstrap\nRUN rm -r {NODE_FOLDER} /usr/local/bin/n*\n")
-    try:
-        project.configure(declare("pi-aliases", source="npm:pi-aliases@1.0.7")).env["PIBOX_BASE"] = name
-        assert {"name": "pi-aliases", "version": "1.0.7", "commit": None} in project.json("lock")["pins"]
-    finally:
-        docker("rmi", name, status=None)
-
-
-OWN_DOCKERFILE = f"""
-FROM pibox:bootstrap AS dev
-COPY . /src/
-RUN /src/setup.sh && rm -r {NODE_FOLDER} /usr/local/bin/n* && cp /src/old-node /usr/local/bin/node
+OLD_NODE = f"""
+FROM pibox:bootstrap
+RUN rm -r {NODE_FOLDER} /usr/local/bin/n* && for name in node npm; do \\
+    printf '#!/bin/sh\\necho v18.0.0\\n' >/usr/local/bin/$name && chmod 755 /usr/local/bin/$name; done
+"""
+OWN_DOCKERFILE = """
+FROM pibox-test:old-node AS dev
+ENV STAGE=dev
 USER nobody
 ENTRYPOINT ["false"]
-FROM dev AS release
-RUN false
+FROM dev AS failing
+COPY . /src/
+RUN /src/look.sh
 """
+OWN_CONFIG = '[image]\ndockerfile = "ci/Dockerfile"\ntarget = "{}"\n[box]\nhide = ["secret"]\n'
 
 
-def test_the_projects_dockerfile_keeps_its_old_node_and_sees_no_hidden_file(project):
-    scripts = {"setup.sh": "#!/bin/sh\nls /src >/seen\n", "old-node": "#!/bin/sh\necho v18.0.0\n"}
-    config = '[image]\ndockerfile = "ci/Dockerfile"\ntarget = "{}"\n[box]\nhide = ["secret"]\n' + declare(
-        "x", "scripts = true"
-    )
-    files = simple("x", tool("x"), scripts={"postinstall": "node --version >built-with"})
-    project.configure(
-        config.format("dev"), {"ci/Dockerfile": OWN_DOCKERFILE, "secret/key": "hunter2", **scripts, **files}
-    )
-    for name in scripts:
-        (project.root / name).chmod(0o755)
-    project.pibox("trust", "setup")
-    assert project.sh("node --version; cut -c-3 /opt/x/built-with; grep -e secret -e ci /seen").split() == [
-        "v18.0.0",
-        "v24",
-        "ci",
-    ]
-    assert project.sh("find /usr/local/lib/pibox/node ! -user 0") == ""
-    said = project.configure(config.format("release")).pibox("trust", "up", status=1).stderr
-    assert "A build step failed" in said and project.sh("echo kept") == "kept"
+@pytest.fixture
+def old_node(project):
+    project.env["PIBOX_BASE"] = name = "pibox-test:old-node"
+    docker("build", f"--tag={name}", "-", input=OLD_NODE)
+    yield
+    docker("rmi", name, status=None)
+
+
+def test_pi_gets_a_node_of_its_own_on_the_projects_dockerfile_which_sees_no_hidden_file(project, old_node):
+    files = {"ci/Dockerfile": OWN_DOCKERFILE, "secret/key": "hunter2", "look.sh": "#!/bin/sh\necho /src/*; exit 1\n"}
+    files |= simple("x", tool("x"), scripts={"postinstall": "node --version >built-with"})
+    packages = declare("x", "scripts = true")
+    project.configure(OWN_CONFIG.format("dev") + packages, files).pibox("trust")
+    assert package(project.json("setup"), "x")["tools"] == ["x"]
+    seen = project.sh("echo $STAGE; node --version; cut -c-3 /opt/x/built-with; find /usr/local/lib/pibox ! -user 0")
+    assert seen.split() == ["dev", "v18.0.0", "v24"]
+
+    (project.root / "look.sh").chmod(0o755)
+    said = project.configure(OWN_CONFIG.format("failing") + packages).pibox("trust", "up", status=1).stderr
+    assert "/src/ci /src/look.sh" in said and "/src/secret" not in said and project.sh("echo kept") == "kept"

@@ -127,13 +127,13 @@ def test_a_ref_that_does_not_exist_is_an_error(project, tmp_path):
     assert project.lock.read_bytes() == lock
 
 
-def test_install_scripts_run_only_where_allowed_and_either_builder_will_do(project):
+def test_install_scripts_run_only_where_allowed(project):
     for name in ("allowed", "denied"):
         scripts = {"scripts": {"postinstall": "touch ran"}}
         write_files(project.root, simple(name, tool(name), dependencies={"inner": "file:inner"}, **scripts))
         write_files(project.root / name / "inner", library("inner", "1.0.0", **scripts))
     project.configure(declare("allowed", "scripts = true") + declare("denied"))
-    assert "Step 1/" in project.pibox("--debug", "setup", env={"DOCKER_BUILDKIT": "0"}).stderr
+    project.pibox("setup")
     assert sorted(project.sh("find /opt/allowed /opt/denied -name ran").split()) == [
         "/opt/allowed/inner/ran",
         "/opt/allowed/ran",

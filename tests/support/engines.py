@@ -74,7 +74,7 @@ def docker_28_and_a_uid_without_a_name(folder, pibox, registry):
 def docker_20(folder, pibox, registry):
     with engines.private_engine(engines.DOCKER_20) as engine:
         user = User(folder, pibox, "docker")
-        user.env |= engine.environment
+        user.env |= engine.environment | {"DOCKER_BUILDKIT": "0"}  # so that one engine tries the classic builder
         yield user
 
 

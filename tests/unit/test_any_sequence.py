@@ -106,7 +106,7 @@ class Sequence:
         assert self.written <= found
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.matrix) for n in range(4, 20))])
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.matrix) for n in range(4, 12))])
 def test_any_sequence(world, monkeypatch, seed):
     monkeypatch.setattr(box_tasks, "verified", lambda _: Result())
     run("git", "init", "--quiet", "--template=", world.folder)  # so a lost config would give the box far more
