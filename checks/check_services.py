@@ -17,7 +17,7 @@ ANSWER_TIME = 15
 
 
 def check_ready(service: dict[str, Any], say: Say) -> None:
-    up, logs = f"Run `{advise('up')}`.", f"See `{advise('logs --service ' + service['name'])}`."
+    up, logs = f"Run `{advise('up')}`.", f"See `{advise('logs', '--service', service['name'])}`."
     if not service["is_configured"]:
         fail(f"The service is no longer in the config, but its container is still there. {up}")
     if service["state"] == "absent":

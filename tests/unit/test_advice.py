@@ -11,7 +11,8 @@ from pibox.core.advice import Selection, advise, selecting
 from pibox.tasks import namespace
 
 FLAGS = {context.name: set(context.flags) for context in namespace.to_contexts()}
-TREES = {file: ast.parse(file.read_text()) for file in resources.HOST_SIDE.rglob("*.py")}
+FILES = {*resources.HOST_SIDE.rglob("*.py"), *resources.CHECKS.glob("*.py")}
+TREES = {file: ast.parse(file.read_text()) for file in FILES}
 
 
 @pytest.mark.parametrize(
