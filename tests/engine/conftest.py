@@ -4,6 +4,7 @@ import ipaddress
 import json
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -97,6 +98,14 @@ def caches():
 @pytest.fixture(scope="session")
 def host_image(tmp_path_factory):
     return hosts.host_image(tmp_path_factory.mktemp("host-image"))
+
+
+@pytest.fixture(scope="module")
+def folder():
+    """A temporary folder that any user can reach, unlike tmp_path."""
+    with tempfile.TemporaryDirectory(prefix="pibox-tests-", dir="/var/tmp") as made:
+        Path(made).chmod(0o755)
+        yield Path(made)
 
 
 @pytest.fixture

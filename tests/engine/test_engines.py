@@ -3,8 +3,6 @@
 import json
 import os
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -30,14 +28,6 @@ RUN mv {NODE_FOLDER}/lib/node_modules /usr/local/lib/ \\
 ENTRYPOINT ["docker-entrypoint.sh"]
 CMD ["node"]
 """
-
-
-@pytest.fixture(scope="module")
-def folder():
-    """Where any user can reach."""
-    with tempfile.TemporaryDirectory(prefix="pibox-engines-", dir="/var/tmp") as made:
-        Path(made).chmod(0o755)
-        yield Path(made)
 
 
 @pytest.fixture(scope="module")

@@ -2,9 +2,7 @@
 
 import os
 import sys
-import tempfile
 import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -89,14 +87,6 @@ func TestIsLocal(t *testing.T) {
 }
 """,
 }
-
-
-@pytest.fixture(scope="module")
-def folder():
-    """Where any user can reach."""
-    with tempfile.TemporaryDirectory(prefix="pibox-projects-", dir="/var/tmp") as made:
-        Path(made).chmod(0o755)
-        yield Path(made)
 
 
 @pytest.fixture(scope="module")

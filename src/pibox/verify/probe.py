@@ -40,11 +40,18 @@ def probe_timeout() -> int:
     return int(text)
 
 
+def ask_pi_arguments() -> list[str]:
+    """Returns what follows `python -c` to run checks/ask_pi.py."""
+    return [
+        *((resources.CHECKS / name).read_text("utf-8") for name in ("ask_pi.py", "probe.mjs")),
+        str(probe_timeout()),
+    ]
+
+
 @contextmanager
 def probing(subject: Subject) -> Iterator[Probe]:
     """Runs checks/ask_pi.py on the target. The checks read its output, and judge it."""
-    sources = [(resources.CHECKS / name).read_text("utf-8") for name in ("ask_pi.py", "probe.mjs")]
-    command = [*subject.command_prefix, subject.python, "-IS", "-c", *sources, str(probe_timeout())]
+    command = [*subject.command_prefix, subject.python, "-IS", "-c", *ask_pi_arguments()]
     with subprocess.Popen(
         [*machine.current().prefix(), *command],
         stdin=subprocess.DEVNULL,

@@ -6,7 +6,7 @@ from pibox.cli.render.console import Result, printable
 from pibox.core.advice import advise
 from pibox.project.lock.file import Pin, ToolPin
 from pibox.project.lock.pinning import BASE, Pinning
-from pibox.project.lock.tools import PREFIX
+from pibox.project.lock.tools import all_pins
 from pibox.targets.protocol import Build
 
 
@@ -17,15 +17,11 @@ def image_result(image: Build) -> Result:
 
 def pin_changes(pinning: Pinning) -> dict[str, str]:
     """Returns a line for each pin that has changed."""
-    old, new = _named(pinning.pair.pins, pinning.pair.tools), _named(pinning.new.pins, pinning.new.tools)
+    old, new = all_pins(pinning.pair.pins, pinning.pair.tools), all_pins(pinning.new.pins, pinning.new.tools)
     lines = {name: _change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
     if pinning.new.base and pinning.new.base != (pinning.old and pinning.old.base):
         lines[BASE] = f"~ {pinning.new.base.image} at {pinning.new.base.digest[:19]}"
     return lines
-
-
-def _named(pins: dict[str, Pin], tools: dict[str, ToolPin]) -> dict[str, Pin | ToolPin]:
-    return {**pins, **{PREFIX + name: pin for name, pin in tools.items()}}
 
 
 def lock_result(pinning: Pinning, written: list[Path]) -> Result:

@@ -2,6 +2,8 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,15 +30,12 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
         edit, names = Edit(before, layer), _names(package_spec)
         text = _with_package(before, edit, package_spec)
         trial = trust.with_own_edit(before, edit.applied(before, text))
-        try:
+        with trying_packages(
+            f"{edit.file} and the lock are unchanged.", "Check the source and its version, or fix the package."
+        ):
             pinning = target.resolve(trial.building, LockOptions())
             build = target.build(pinning)
             found = build.verify_report or target.probe(build, trial, pinning.new, user_files=False, custom=False)
-        except PiboxError as error:
-            is_the_packages = error.code in ("probe-failed", "unknown-package", "vendor")
-            hint = "Check the source and its version, or fix the package." if is_the_packages else error.hint
-            error.hint = f"{edit.file} and the lock are unchanged. {hint}".strip()
-            raise
         own = tomllib.loads(text).get("packages", {})
         for seen in (each for each in found.packages if each["name"] in names and each["name"] in own):
             text = with_additions(text, section(("packages", seen["name"]), expectation(seen)))
@@ -50,6 +49,17 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
     files = [*([edit.file] if edits else []), *locks, *(Path(change.path) for change in ignoring)]
     packages = {name: after.config.packages[name].expect.model_dump(exclude_defaults=True) for name in names}
     return Edited(files, packages, move.lines, package_spec.notes)
+
+
+@contextmanager
+def trying_packages(unchanged: str, remedy: str) -> Iterator[None]:
+    """Starts an error's hint with what is `unchanged`. If a package is at fault, `remedy` replaces the rest."""
+    try:
+        yield
+    except PiboxError as error:
+        is_the_packages = error.code in ("probe-failed", "unknown-package", "vendor")
+        error.hint = f"{unchanged} {remedy if is_the_packages else error.hint}".strip()
+        raise
 
 
 def _names(package_spec: PackageSpec) -> list[str]:

@@ -39,8 +39,7 @@ def init(
     before, text = trust.as_written(workspace), (resources.TEMPLATES / "pibox.toml").read_text("utf-8")
     edit, existing = Edit(before, layer), Existing(source, workspace, layer) if source else None
     detected = detect(before) if layer == "project" and not empty else Detected()
-    personal = (each.content for each in before.layers if each.name == "personal")
-    extended = partial(with_additions, earlier=next(personal, {}))
+    extended = partial(with_additions, earlier=before.content_of("personal"))
     additions = [existing.text] if existing else []
     copied = edit.applied(before, reduce(extended, additions, text))
     have = {catalog.entry_for(each.origin) for each in copied.config.packages.values()}
@@ -53,7 +52,7 @@ def init(
     written = [file, *(existing.save_copies() if existing else ())]  # the approvals below may read the copies
     done = Initialized(written, detected=detected, needs_approval=keys_in(following.of_edit(asked_for, after).lines))
     done.notes = [*detected.notes, *(existing.notes if existing else ()), *(e.advice for e in entries if e.advice)]
-    own = next(each.content for each in after.layers if each.name == layer)
+    own = after.content_of(layer)
     done.packages = {name: package.get("expect", {}) for name, package in own.get("packages", {}).items()}
     changes = ignoring_local_file(workspace.root) if layer == "project" else []
     done.files += [Path(change.path) for change in changes]

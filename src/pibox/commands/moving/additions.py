@@ -28,7 +28,7 @@ from pibox_entry.transfer.survey import AGENT
 class Additions:
     def __init__(self, old: OldPi, project: ApprovedProject, without: list[str]) -> None:
         self.old, self.project = old, project
-        self.personal = merged(layer.content for layer in project.layers if layer.name == "personal")
+        self.personal = merged([project.content_of("personal")])
         self.packages: dict[str, dict[str, Any]] = {}  # the new tables
         self.names: list[str] = []  # all of the old packages that the personal config will have
         self.copies, self.keys = Copies(), KeysFile()

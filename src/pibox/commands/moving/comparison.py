@@ -5,12 +5,11 @@ import logging
 from dataclasses import dataclass, field
 
 from pibox.commands.moving.source import Mirror, Source
-from pibox.core import resources
 from pibox.core.errors import StepFailed
 from pibox.system.engine import owned
 from pibox.system.engine.spec import ContainerSpec
 from pibox.targets.container.volume.helper import PYTHON
-from pibox.verify.probe import TIME_LIMIT, probe_timeout
+from pibox.verify.probe import TIME_LIMIT, ask_pi_arguments
 from pibox_entry.actions import Obstacle
 
 log = logging.getLogger(__name__)
@@ -55,8 +54,7 @@ def compare(source: Source, without: list[str], image: str, new: list[str] | Non
 
 def _tools_of(mirror: Mirror, image: str) -> list[str]:
     """Runs the image's pi in a container that has the copy, and no network, mount or key."""
-    scripts = [(resources.CHECKS / name).read_text("utf-8") for name in ("ask_pi.py", "probe.mjs")]
-    command = ["-c", ON_THE_COPY, "sh", mirror.agent, mirror.home, *scripts, str(probe_timeout())]
+    command = ["-c", ON_THE_COPY, "sh", mirror.agent, mirror.home, *ask_pi_arguments()]
     container = ContainerSpec(image, command, entrypoint="/bin/sh", user=(1000, 1000), extra=["--no-healthcheck"])
     with mirror.file.open("rb") as archive:
         done = owned.run("old-pi", container, stdin=archive, timeout=TIME_LIMIT, check=False)

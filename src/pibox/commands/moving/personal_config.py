@@ -5,11 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pibox.commands.authoring import own_copies
-from pibox.commands.authoring.adding import expectation
+from pibox.commands.authoring.adding import expectation, trying_packages
 from pibox.commands.moving.additions import Additions
 from pibox.commands.turn import pins_turn, turn
 from pibox.core import effects
-from pibox.core.errors import PiboxError
 from pibox.project import file_changes, trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.edit import Edit, Edited
@@ -18,7 +17,8 @@ from pibox.project.lock.pinning import LockOptions
 from pibox.project.trust import following
 from pibox.project.workspace import Workspace
 
-PACKAGE_FAULTS = ("probe-failed", "unknown-package", "vendor")
+UNCHANGED = "Your personal config is unchanged."
+REMEDY = "Fix the package, or add --without NAME to leave it behind."
 PINNED = "The config keeps the versions that you had. To move on, remove a version there, and run: pibox upgrade"
 
 
@@ -27,24 +27,18 @@ def write(
 ) -> tuple[Additions, Edited]:
     with turn(workspace) as (target, _), pins_turn(workspace):
         before = trust.approved_project(workspace, ask)
-        effects.untouched(file_changes.SUBJECT, "Your personal config is unchanged.")
+        effects.untouched(file_changes.SUBJECT, UNCHANGED)
         edit, additions = Edit(before, "personal"), additions_to(before)
         text = with_additions(edit.text, additions.text)
         trial = trust.with_own_edit(before, edit.applied(before, text))
         keys = additions.keys.changes()
-        with own_copies.saved(additions.copies) as copied:
-            try:
-                pinning = target.resolve(trial.building, LockOptions(locked))
-                build = target.build(pinning)
-                unknown = _without_expect(additions.names, trial)
-                report = build.verify_report
-                if unknown and not report:
-                    report = target.probe(build, trial, pinning.new, user_files=False, custom=False)
-            except PiboxError as error:
-                is_the_packages = error.code in PACKAGE_FAULTS
-                hint = "Fix the package, or add --without NAME to leave it behind." if is_the_packages else error.hint
-                error.hint = f"Your personal config is unchanged. {hint}".strip()
-                raise
+        with own_copies.saved(additions.copies) as copied, trying_packages(UNCHANGED, REMEDY):
+            pinning = target.resolve(trial.building, LockOptions(locked))
+            build = target.build(pinning)
+            unknown = _without_expect(additions.names, trial)
+            report = build.verify_report
+            if unknown and not report:
+                report = target.probe(build, trial, pinning.new, user_files=False, custom=False)
         expected = {each["name"]: expectation(each) for each in report.packages} if report else {}
         for name in (name for name in unknown if expected.get(name)):
             text = with_additions(text, section(("packages", name), expected[name]))
@@ -62,7 +56,7 @@ def write(
 
 def _without_expect(names: list[str], project: ApprovedProject) -> list[str]:
     """Returns those of the packages that the build has as the personal config describes them."""
-    own = next((layer.content for layer in project.layers if layer.name == "personal"), {}).get("packages", {})
+    own = project.content_of("personal").get("packages", {})
     later = [layer.content.get("packages", {}) for layer in project.layers if layer.name != "personal"]
     changed = {name for each in later for name, table in each.items() if _overrides(table, own.get(name, {}))}
     return [name for name in names if "expect" not in own[name] and name not in changed]

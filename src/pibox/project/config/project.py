@@ -16,7 +16,7 @@ from pibox.project.config import values
 from pibox.project.config.explain import explain
 from pibox.project.config.layer import HINT, Layer, read_layer, written_at
 from pibox.project.config.lines import KeyPath, dotted
-from pibox.project.config.merge import merged
+from pibox.project.config.merge import Content, merged
 from pibox.project.config.schema import Config, Ssh
 from pibox.project.config.sources import Folder
 from pibox.project.workspace import Workspace
@@ -49,6 +49,10 @@ class Project:
         """The project as teammates see it: pibox.toml without the local and personal config."""
         alone = tuple(layer for layer in self.layers if layer.name == "project")
         return self if alone == self.layers else project_of(self.workspace, alone, self.readings)
+
+    def content_of(self, layer: str) -> Content:
+        """Returns what one file says by itself, which is nothing if the file does not exist."""
+        return next((each.content for each in self.layers if each.name == layer), {})
 
     def with_layer(self, new: Layer) -> "Project":
         layers = {layer.name: layer for layer in (*self.layers, new)}

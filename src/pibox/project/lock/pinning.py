@@ -137,8 +137,8 @@ def pin_with(
 ) -> Pinning:
     shared = pair.shared.pins if pair.shared else {}
     kept = {name: pin for name, pin in (pair.seeds() | pair.pins).items() if name not in options.moving}
-    own_tools = tools.repin(project.config.tools, pair.tools, options.platform, options.moving)
-    new = lock_of(repin(project, locked_packages(project), kept, resolve), base, own_tools, pair.provided)
+    tool_pins = tools.repin(project.config.tools, pair.tools, options.platform, options.moving)
+    new = lock_of(repin(project, locked_packages(project), kept, resolve), base, tool_pins, pair.provided)
     overridden = {name: wanted for name, wanted in pair.team_tools.items() if name in pair.own_tools and options.whole}
     team_tools = (
         {} if options.locked else tools.repin(overridden, pair.shared.tools if pair.shared else {}, options.platform)

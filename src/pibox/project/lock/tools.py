@@ -8,13 +8,17 @@ from typing import Any
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
-from pibox.project.lock.file import Lock, ToolBuild, ToolPin
+from pibox.project.lock.file import Lock, Pin, ToolBuild, ToolPin
 from pibox.system import conda
 
 log = logging.getLogger(__name__)
 PREFIX = "tools."  # starts a tool's name among the names of all pins
 BRINGS = {"python": ["pip"]}  # conda itself adds these, and py-rattler does not
 OTHER_NAMES = {"node": "nodejs", "golang": "go", "java": "openjdk", "postgres": "postgresql", "cargo": "rust"}
+
+
+def all_pins(pins: dict[str, Pin], tools: dict[str, ToolPin]) -> dict[str, Pin | ToolPin]:
+    return {**pins, **{PREFIX + name: pin for name, pin in tools.items()}}
 
 
 def outdated(wanted: dict[str, str], pins: dict[str, ToolPin], platform: str | None) -> list[str]:

@@ -10,6 +10,7 @@ from pibox.project.config.project import Project
 from pibox.project.config.schema import FREE, Table
 from pibox.project.config.sources import Folder, Git
 from pibox.project.lock.file import BasePin, Pin, ToolPin
+from pibox.project.lock.tools import all_pins
 
 Grants = dict[str, Any]
 
@@ -91,6 +92,6 @@ def native_grants(project: Project) -> Grants:
 
 
 def pin_grants(pins: dict[str, Pin], base: BasePin | None, tools: dict[str, ToolPin]) -> Grants:
-    named: dict[str, Pin | ToolPin] = {**pins, **{f"tools.{name}": pin for name, pin in tools.items()}}
+    named = all_pins(pins, tools)
     found = {name + IN_THE_LOCK: f"{pin.label}, {pin.fingerprint[:32]}" for name, pin in named.items()}
     return found | ({f"image.base{IN_THE_LOCK}": base.digest} if base else {})

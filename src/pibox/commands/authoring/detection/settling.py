@@ -77,9 +77,8 @@ def _require_private(project: Project, folders: list[str]) -> None:
 
 def _valid(project: Project, content: Content) -> Content:
     """The config must hold on its own, and between the user's personal and local config."""
-    layers = {layer.name: layer.content for layer in project.layers}
     try:
-        for contents in ([content], [layers.get("personal", {}), content, layers.get("local", {})]):
+        for contents in ([content], [project.content_of("personal"), content, project.content_of("local")]):
             Config.model_validate(merged(contents))
     except ValidationError as invalid:
         path, problem = explain(invalid.errors()[0])
@@ -90,12 +89,11 @@ def _valid(project: Project, content: Content) -> Content:
 
 def _start_of(project: Project, path: tuple[str, ...]) -> list[str]:
     """A new array keeps the items that the user's personal config has."""
-    personal = next((layer.content for layer in project.layers if layer.name == "personal"), {})
-    return [] if value_at(personal, path) is ABSENT else [EARLIER]
+    return [] if value_at(project.content_of("personal"), path) is ABSENT else [EARLIER]
 
 
 def _overridden(project: Project, content: Content) -> Iterator[str]:
-    local = next((layer.content for layer in project.layers if layer.name == "local"), {})
+    local = project.content_of("local")
     for path, _ in leaves(content):
         own = value_at(local, path)
         if own is not ABSENT and not (isinstance(own, list) and EARLIER in own):
