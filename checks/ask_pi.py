@@ -1,4 +1,6 @@
-"""ask_pi.py PROBE_SOURCE TIMEOUT: runs on the target, starts its pi with the probe, and prints what happened.
+"""ask_pi.py PROBE_SOURCE TIMEOUT [turn]: runs on the target, starts its pi with the probe, and prints what happened.
+
+With `turn`, pi also gets prompts, as the JSON on stdin describes. See turn.mjs.
 
 Standard library of Python 3.9 only. pi is ended once it has had TIMEOUT seconds without adding to the probe's journal.
 The time that pi waits for a CPU or for the disk does not count, so a busy machine does not make it look hung.
@@ -17,7 +19,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 TIME_LIMIT = 900
 JOURNAL_LIMIT = 16 * 2**20
@@ -26,6 +28,11 @@ OUTPUT_SHOWN = 4000
 FIRST_SAMPLE = 1.0  # seconds after the journal last grew
 SAMPLE_INTERVAL = 0.25
 LONGEST_SAMPLE = 0.5  # a longer gap means that the box was paused, or the machine suspended
+# For a turn. Without a container there is no way to take the network away, but most programs obey these.
+NO_NETWORK = {
+    **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), "http://127.0.0.1:0"),
+    **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1,localhost"),
+}
 
 
 class Activity(NamedTuple):
@@ -117,36 +124,58 @@ def wait(pi: subprocess.Popen[bytes], journal: IO[bytes], output: IO[bytes], tim
     return {}
 
 
-def main(probe_source: str, probe_timeout: str) -> None:
+def start_pi(folder: str, timeout: float, prompts: list[str], **variables: str) -> dict[str, Any]:
+    """Runs pi once. The probe's command comes first, and again after each prompt."""
     nonce = os.urandom(8).hex()
+    environment = {**os.environ, **variables, "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
+    environment.update(PIBOX_PROBE_JOURNAL=f"{folder}/journal", PIBOX_PROBE_NONCE=nonce)
+    arguments = ["--no-session", "-e", f"{folder}/probe.mjs", "--provider", "pibox-probe", "--model", "none"]
+    command = f"/pibox-probe-{nonce}"
+    with open(f"{folder}/journal", "w+b") as journal, open(f"{folder}/output", "w+b") as output:
+        pi = subprocess.Popen(
+            ["env", "pi", *arguments, "-p", command, *(each for prompt in prompts for each in (prompt, command))],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        exceeded = wait(pi, journal, output, timeout)
+        status = pi.poll()  # None if pi has to be killed
+        with suppress(ProcessLookupError):
+            os.killpg(pi.pid, signal.SIGKILL)  # also whatever an extension started
+        pi.wait()
+        events = [json.loads(line) for line in journal.read(JOURNAL_LIMIT).split(b"\n")[:-1]]
+        output.seek(max(size_of(output) - OUTPUT_SHOWN, 0))
+        return {
+            "status": status,
+            "exceeded": exceeded,
+            "output": output.read(OUTPUT_SHOWN).decode("utf-8", "replace"),
+            "events": [event for event in events if event.pop("nonce", None) == nonce],
+        }
+
+
+def run_turn(folder: str, timeout: float, plan: dict[str, Any]) -> dict[str, Any]:
+    """Adds the times of further starts to the turn's answer, if the plan asks for them."""
+    for name, source in plan["modules"].items():
+        Path(folder, name).write_text(source, encoding="utf-8")
+    Path(folder, "steps.json").write_text(json.dumps(plan["steps"]))
+    variables = {**NO_NETWORK, "PI_TIMING": "1"}
+    prompts = [step["prompt"] for step in plan["steps"]]
+    answer = start_pi(folder, timeout, prompts, PIBOX_PROBE_MODE="turn", **variables)
+    for _ in range(plan["starts"] - 1 if any("report" in event for event in answer["events"]) else 0):
+        events = start_pi(folder, timeout, [], PIBOX_PROBE_MODE="timing", **variables)["events"]
+        answer["events"] += [event for event in events if "times" in event]
+    return answer
+
+
+def main(probe_source: str, probe_timeout: str, mode: str = "") -> None:
     with tempfile.TemporaryDirectory(prefix="pibox-probe-") as folder:
-        probe = Path(folder, "probe.mjs")
-        probe.write_text(probe_source, encoding="utf-8")
-        environment = {**os.environ, "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
-        environment.update(PIBOX_PROBE_JOURNAL=f"{folder}/journal", PIBOX_PROBE_NONCE=nonce)
-        arguments = ["--no-session", "-e", str(probe), "--provider", "pibox-probe", "--model", "none"]
-        with open(f"{folder}/journal", "w+b") as journal, open(f"{folder}/output", "w+b") as output:
-            pi = subprocess.Popen(
-                ["env", "pi", *arguments, "-p", f"/pibox-probe-{nonce}"],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-            exceeded = wait(pi, journal, output, float(probe_timeout))
-            status = pi.poll()  # None if pi has to be killed
-            with suppress(ProcessLookupError):
-                os.killpg(pi.pid, signal.SIGKILL)  # also whatever an extension started
-            pi.wait()
-            events = [json.loads(line) for line in journal.read(JOURNAL_LIMIT).split(b"\n")[:-1]]
-            output.seek(max(size_of(output) - OUTPUT_SHOWN, 0))
-            answer = {
-                "status": status,
-                "exceeded": exceeded,
-                "output": output.read(OUTPUT_SHOWN).decode("utf-8", "replace"),
-                "events": [event for event in events if event.pop("nonce", None) == nonce],
-            }
+        Path(folder, "probe.mjs").write_text(probe_source, encoding="utf-8")
+        if mode == "turn":
+            answer = run_turn(folder, float(probe_timeout), json.load(sys.stdin))
+        else:
+            answer = start_pi(folder, float(probe_timeout), [])
     sys.stdout.write(json.dumps(answer) + "\n")
 
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
-import posixpath
-import re
+import shlex
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from testinfra.host import Host
 
+from . import remedies
 from .check_settings import Entries
 from .expected import Package, advise, expected
 from .links import Links
 from .probe_result import ProbeResult
 from .settings import Settings, entry_of
+from .turn_result import TurnResult
 from .verdicts import Say, could_not_ask, fail, warn
 
 EXPECTABLE = ("tools", "commands", "skills", "flags", "extensions")
@@ -23,7 +25,11 @@ EXPECTABLE = ("tools", "commands", "skills", "flags", "extensions")
 def check_starts(probe_result: ProbeResult, say: Say) -> None:
     faults = probe_result.faults()
     ours = {package.name for package in expected().packages}
-    others = " ".join(f"{file}: {fault}" for file, fault in faults.items() if file not in ours)
+    others = " ".join(
+        f"{file}: {fault}{remedies.for_conflict_in(fault, file, probe_result)}"
+        for file, fault in faults.items()
+        if file not in ours
+    )
     if probe_result.report is None:
         fail(
             f"pi does not start, because of {', '.join(faults)}. {others}".strip() if faults else probe_result.ending()
@@ -37,11 +43,12 @@ def check_no_conflict(probe_result: ProbeResult, say: Say) -> None:
     """pi itself stops for a tool that is registered twice, unless that happens in session_start."""
     if probe_result.report is None:
         could_not_ask("pi did not start.")
-    owners: dict[str, set[str]] = defaultdict(set)
+    owners: dict[str, dict[str, str]] = defaultdict(dict)  # of each tool, with the file that registers it
     for tool in probe_result.report["registered_tools"]:
-        owners[tool["name"]].add(expected().owner(tool["file"]))
-    if twice := [f"{name} ({' and '.join(sorted(who))})" for name, who in owners.items() if len(who) > 1]:
-        fail(f"Registered more than once, so one hides the other: {', '.join(twice)}.")
+        owners[tool["name"]][expected().owner(tool["file"])] = tool["file"]
+    if twice := {f"{name} ({' and '.join(sorted(who))})": who for name, who in owners.items() if len(who) > 1}:
+        remedy = remedies.for_conflict(list(next(iter(twice.values())).values()), probe_result)
+        fail(f"Registered more than once, so one hides the other: {', '.join(twice)}.{remedy}")
     say("no tool is registered twice")
 
 
@@ -49,15 +56,17 @@ def check_loaded(
     package: Package, host: Host, probe_result: ProbeResult, settings: Settings, entries: Entries, say: Say
 ) -> None:
     if fault := probe_result.faults().get(package.name):
-        fail(f"{fault}{_remedy(package, fault) or _versions(package)}")
+        remedy = remedies.for_conflict_in(fault, package.name, probe_result) or remedies.for_fault(package, fault)
+        fail(f"{fault.removesuffix('.')}.{remedy}" if remedy else f"{fault}{_versions(package)}")
     if probe_result.report is None:
         could_not_ask("pi did not start.")
+    remedy = remedies.for_skipped_scripts(package)
     if lacking := _lacking(package, probe_result):
-        fail(f"pi did not load the {', '.join(lacking)} from this package. {_contents(package, probe_result)}.")
+        fail(f"pi did not load the {', '.join(lacking)} from this package. {_contents(package, probe_result)}.{remedy}")
     entry = None if settings.fault else entry_of(package, entries())
     as_configured = entry is None or entry["filters"] == package.filters
     if (missing := probe_result.names("missing", package)) and "extensions" not in package.filters:
-        fail(f"Its package.json or a link names {', '.join(missing)}, which does not exist.")
+        fail(f"Its package.json or a link names {', '.join(missing)}, which does not exist.{remedy}")
     if not probe_result.loaded(package):
         if package.link and Links(host, package, settings).off:
             warn("Its links are switched off.")
@@ -68,7 +77,7 @@ def check_loaded(
             if host.run("test -e %s", package.path).rc
             else "it has no extension, skill, prompt or theme"
         )
-        fail(f"pi loads nothing from {package.path}: {lack}.")
+        fail(f"pi loads nothing from {package.path}: {lack}.{remedy}")
     if as_configured and (idle := _idle_filters(package, probe_result)):
         fail(f"Nothing loads for {', '.join(idle)}. {_contents(package, probe_result)}.")
     say(_contents(package, probe_result))
@@ -108,7 +117,7 @@ def check_warnings(probe_result: ProbeResult, say: Say) -> None:
     """Warns of anything that pi ignores or renames while it starts."""
     if probe_result.report is None:
         could_not_ask("pi did not start.")
-    found = [f"{item['file']}: {item['name']}" for item in probe_result.report["warnings"]]
+    found = [f"{item['file']}: {item['name'].removesuffix('.')}" for item in probe_result.report["warnings"]]
     found += [
         f"{item['file']} is listed in a package.json, but does not exist"
         for item in probe_result.report["missing_resources"]
@@ -122,7 +131,37 @@ def check_warnings(probe_result: ProbeResult, say: Say) -> None:
     ]
     if found:
         warn(f"{'; '.join(found)}.")
-    say("pi drops no skill, prompt or theme, and renames no command")
+    say("pi warns of no package, drops no skill, prompt or theme, and renames no command")
+
+
+def check_mcp(host: Host, probe_result: ProbeResult, settings: Settings, say: Say) -> None:
+    files = [f"{settings.agent}/mcp.json"]
+    if probe_result.report and probe_result.report["project"][0]["name"] == "trusted":
+        files.append(f"{probe_result.report['project'][0]['file']}/.pi/mcp.json")
+    script = Path(__file__).with_name("ask_mcp.py").read_text("utf-8")
+    found = json.loads(host.check_output(shlex.join([expected().python, "-IS", "-c", script, *files])))
+    if not found:
+        pytest.skip()
+    if problems := [f"In {file}, {problem}." for file, problems in found.items() for problem in problems]:
+        warn(" ".join(problems))
+    say("mcp.json is valid, and its programs are there")
+
+
+def check_turn(in_turn: str, turn: TurnResult, say: Say) -> None:
+    """`in_turn` is a package, or "pi" for everything else."""
+    must_pass = expected().turn_must_pass
+    if turn.probe_result.report is None and not must_pass:
+        pytest.skip()  # pi.starts says why
+    if messages := [fault.message.removesuffix(".") + "." for fault in turn.faults if fault.subject == in_turn]:
+        package = next((each for each in expected().packages if each.name == in_turn), None)
+        (fail if must_pass else warn)(
+            " ".join(messages) + (remedies.for_fault(package, messages[0]) if package else "")
+        )
+    if not turn.is_complete and must_pass:
+        could_not_ask("The turn did not finish.")
+    if not turn.is_complete:
+        pytest.skip()  # as the check of whatever ended the turn says
+    say("two prompts went through pi" if in_turn == "pi" else "its hooks and its tools' schemas passed in a turn")
 
 
 def _idle_filters(package: Package, probe_result: ProbeResult) -> list[str]:
@@ -161,19 +200,6 @@ def _contents(package: Package, probe_result: ProbeResult) -> str:
     if not found and (files := probe_result.names("extensions", package)):
         found = [f"extensions {', '.join(files)}"]
     return f"It provides {'; '.join(found) or 'nothing'}"
-
-
-def _remedy(package: Package, fault: str) -> str:
-    if package.dev:
-        return f" Install its dependencies with `npm install` in {package.root}." if "Cannot find" in fault else ""
-    refused = re.search(r"(?:EACCES|EROFS|EPERM)[^']*'([^']+)'", fault)
-    if not refused or not package.owns(refused[1]):
-        return ""
-    path = posixpath.relpath(refused[1], package.root) + ("/" if "mkdir" in refused[0] else "")
-    return (
-        " The package writes into its own folder. To allow that, set: writable = "
-        f"{json.dumps([*package.writable, path])}"
-    )
 
 
 def _versions(package: Package) -> str:

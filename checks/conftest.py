@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ import pytest
 from testinfra.host import Host
 
 from .backend import connect
+from .costs import Costs
 from .expected import Known, Package, expected
 from .places import Disk, Item, Places
 from .probe_result import ProbeResult, read_answer
 from .settings import Settings
+from .turn_result import TurnResult
 from .verdicts import Say, Verdict
 
 PROBE_RESULT = pytest.StashKey[Future[ProbeResult]]()
@@ -46,6 +49,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             package for package in expected().packages if package.programs or package.writable or not package.register
         ],
         "remembered": [package for package in registered if _has_remembered_tools(package)],
+        "in_turn": ["pi", *(package.name for package in registered)] if expected().prompts else [],
         "known": [known for known in expected().catalog if known.traps],
         "custom": expected().checks,
         "tool": expected().tools,
@@ -75,6 +79,14 @@ def host() -> Iterator[Host]:
 @pytest.fixture(scope="session")
 def probe_result(request: pytest.FixtureRequest) -> ProbeResult:
     return request.session.stash[PROBE_RESULT].result()
+
+
+@pytest.fixture(scope="session")
+def turn(probe_result: ProbeResult) -> TurnResult:
+    return _turn_of(probe_result)
+
+
+_turn_of = cache(TurnResult)
 
 
 @pytest.fixture(scope="session")
@@ -132,7 +144,7 @@ def _subject(item: pytest.Function) -> str | None:
 def pytest_sessionfinish(session: pytest.Session) -> None:
     asked = session.stash[PROBE_RESULT]
     probe_result = None if asked.exception() else asked.result()
-    results = {
+    results: dict[str, Any] = {
         "checks": session.stash[RESULTS],
         "packages": [probe_result.summary(package) for package in expected().packages] if probe_result else [],
         "tools": [tool["name"] for tool in probe_result.report["tools"]]
@@ -140,4 +152,8 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
         else None,
         "found": [vars(item) for item in session.stash.get(FOUND, [])],
     }
+    if probe_result and expected().prompts:
+        turn = _turn_of(probe_result)
+        results["turn_faults"] = [fault._asdict() for fault in turn.faults]
+        results["costs"] = Costs(turn).summary() if turn.of_step(1, "request") else None
     Path(expected().results_file).write_text(json.dumps(results))

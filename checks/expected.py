@@ -26,7 +26,8 @@ class Package:
     register: bool
     programs: dict[str, str]  # the path of each in the root, by its name on PATH
     writable: list[str]
-    dev: bool  # its root is in the workspace
+    dev: bool  # its root is a folder of the user's
+    skipped_scripts: list[str]  # the package itself and its dependencies, if their install scripts have not run
 
     def owns(self, file: str) -> bool:
         return file == self.root or file.startswith(f"{self.root}/")
@@ -98,6 +99,9 @@ class Expected:
     port_doubt: str | None  # why the host cannot tell whether some ports are connected
     is_named_box: bool
     probe_timeout: int
+    supported_pi: list[str]  # the oldest and the newest version that pibox is tested with
+    prompts: list[str]  # those of the turn. Empty if pi gets none
+    turn_must_pass: bool  # otherwise a fault in the turn is a warning
     target_flags: list[str]  # such as --host NAME
     results_file: str
 

@@ -6,7 +6,7 @@ import os from "node:os";
 import path from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 
-const { PIBOX_PROBE_JOURNAL: journal, PIBOX_PROBE_NONCE: nonce } = process.env;
+const { PIBOX_PROBE_JOURNAL: journal, PIBOX_PROBE_NONCE: nonce, PIBOX_PROBE_MODE: mode } = process.env;
 const note = (event) => fs.appendFileSync(journal, `${JSON.stringify({ nonce, ...event })}\n`);
 
 function real(file) {
@@ -29,22 +29,38 @@ function noteSourcesRead() {
   return () => (fs.readFileSync = read);
 }
 
-function noteStartHooks(extension) {
-  for (const event of ["session_start", "resources_discover"]) {
-    const handlers = extension.handlers.get(event) ?? [];
-    handlers.forEach((handler, index) => {
-      handlers[index] = async (...args) => {
-        const file = real(extension.path);
-        note({ hook: file });
-        try {
-          return await handler(...args);
-        } catch (error) {
-          note({ thrown: { file, message: `${event}: ${error?.message ?? error}` } });
-          throw error;
-        }
-      };
+// Passes each call of an extension's hooks through `around`, also for the hooks that the extension adds later.
+function watchHooks(extension, around) {
+  const get = extension.handlers.get.bind(extension.handlers);
+  const originals = new WeakMap();
+  const file = real(extension.path);
+  extension.handlers.get = (hook) => {
+    const handlers = get(hook);
+    handlers?.forEach((handler, index) => {
+      if (originals.has(handler)) return;
+      handlers[index] = (event, ...rest) => around({ file, hook, index }, event, () => handler(event, ...rest));
+      originals.set(handlers[index], handler);
     });
+    // This is how pi finds a hook that the extension takes away again.
+    if (handlers) handlers.indexOf = (wanted) => handlers.findIndex((each) => originals.get(each) === wanted);
+    return handlers;
+  };
+}
+
+async function noteStartHook({ file, hook }, run) {
+  note({ hook: file });
+  try {
+    return await run();
+  } catch (error) {
+    note({ thrown: { file, message: `${hook}: ${error?.message ?? error}` } });
+    throw error;
   }
+}
+
+// The probe reads parts of pi that are not in its extension API, and that a new version may move.
+function giveUp(error) {
+  note({ unsupported: String(error?.message ?? error) });
+  process.exit(0);
 }
 
 // The extension API lists tools and commands only. Hooks, flags, themes and errors are with pi's resource loader.
@@ -52,9 +68,14 @@ async function watchLoader(onLoaded) {
   const sdk = await import(pathToFileURL(path.join(path.dirname(real(process.argv[1])), "index.js")));
   const { prototype } = sdk.DefaultResourceLoader;
   const getExtensions = prototype.getExtensions;
+  if (!getExtensions) throw new Error("DefaultResourceLoader has no getExtensions");
   prototype.getExtensions = function () {
     prototype.getExtensions = getExtensions;
-    onLoaded(this);
+    try {
+      onLoaded(this);
+    } catch (error) {
+      giveUp(error);
+    }
     return getExtensions.call(this);
   };
 }
@@ -110,7 +131,7 @@ function report(pi, loader, context) {
   const origin = ({ sourceInfo: { source, path: file, scope } }) => ({ ...item(source, file), given: file, scope });
   const active = new Set(pi.getActiveTools());
   const commands = pi.getCommands().filter((command) => command.source !== "skill");
-  const extensions = loader.getExtensions().extensions;
+  const { extensions, warnings = [] } = loader.getExtensions();
   const { skills } = loader.getSkills();
   const each = (pick) => extensions.flatMap((e) => [...pick(e).keys()].map((name) => item(name, e.path)));
   const { themes } = loader.getThemes();
@@ -118,6 +139,7 @@ function report(pi, loader, context) {
   const roots = [...new Set(packaged.filter((x) => x.sourceInfo.source !== x.path).map((x) => x.sourceInfo.baseDir))];
   const missing = (kind) => roots.flatMap((root) => missingFiles(root, kind)).map((file) => ({ name: file, file }));
   const diagnostics = [loader.getSkills(), loader.getPrompts(), loader.getThemes()].flatMap((x) => x.diagnostics);
+  diagnostics.push(...warnings.map(({ path, warning }) => ({ path, message: warning })));
   // pi's own words are left out, as they can quote a key from the file.
   if (context.modelRegistry.getError?.()) diagnostics.push({ path: "models.json", message: "pi reports an error in it" });
   return {
@@ -142,23 +164,36 @@ function report(pi, loader, context) {
 export default async function (pi) {
   let loader;
   let stopNotingSources;
+  let hasReported = false;
+  const turn = mode ? await (await import("./turn.mjs")).prepare(pi, { note, real }) : undefined;
   await watchLoader((found) => {
     loader = found;
     stopNotingSources();
-    const { extensions, errors } = loader.getExtensions();
+    const { extensions, errors, runtime } = loader.getExtensions();
     note({ errors: errors.map((error) => ({ file: real(error.path), message: error.error })) });
-    extensions.forEach(noteStartHooks);
-  });
+    note({ loaded: extensions.map((extension) => real(extension.path)) });
+    turn?.watch(extensions, runtime);
+    for (const extension of extensions) {
+      watchHooks(extension, (call, event, run) => {
+        const watched = turn ? () => turn.aroundHook(call, event, run) : run;
+        const isStarting = !hasReported && ["session_start", "resources_discover"].includes(call.hook);
+        return isStarting ? noteStartHook(call, watched) : watched();
+      });
+    }
+  }).catch(giveUp);
   stopNotingSources = noteSourcesRead();
 
-  // The model that pi is started with. It answers nothing, so no prompt can reach one of the user's logins.
-  pi.registerProvider("pibox-probe", {
+  // The model that pi is started with, so that no prompt can reach one of the user's logins.
+  const answersNothing = {
     api: "pibox-probe",
     baseUrl: "pibox-probe:",
-    apiKey: "none",
     streamSimple() {
       throw new Error("pibox's probe has no model");
     },
+  };
+  pi.registerProvider("pibox-probe", {
+    ...(turn?.provider ?? answersNothing),
+    apiKey: "none",
     models: [
       {
         id: "none",
@@ -174,8 +209,14 @@ export default async function (pi) {
 
   pi.registerCommand(`pibox-probe-${nonce}`, {
     description: "Report what pi loaded",
-    handler(_, context) {
-      note({ report: report(pi, loader, context) });
+    async handler(_, context) {
+      try {
+        if (!hasReported && mode !== "timing") note({ report: report(pi, loader, context) });
+        hasReported = true;
+        if (await turn?.nextStep(context)) return;
+      } catch (error) {
+        giveUp(error);
+      }
       process.exit(0);
     },
   });

@@ -48,6 +48,13 @@ class ProbeResult:
         self.output: str = probe_result["output"].strip()
         self.events: list[dict[str, Any]] = probe_result["events"]
         self.report: dict[str, list[dict[str, str]]] | None = next(iter(self._all("report")), None)
+        if causes := self._all("unsupported"):
+            oldest, newest = expected.supported_pi
+            could_not_ask(
+                f"pi {expected.pi_version or 'of this version'} has changed a part that pibox's probe reads "
+                f"({causes[0][:200]}). This pibox supports pi {oldest} to {newest}. "
+                "Upgrade pibox, or choose such a version with pi.version."
+            )
         if self.report is None and "time" in self.exceeded:
             could_not_ask(
                 f"pi had not started after the limit of {self.exceeded['time']} s, although it did not count as hung. "
@@ -67,11 +74,18 @@ class ProbeResult:
     def loaded(self, package: Package) -> bool:
         return any(self.names(kind, package) for kind in EVIDENCE)
 
+    def errors(self) -> list[dict[str, str]]:
+        """Returns the `file` and the `message` of each error during pi's start."""
+        return [error for errors in self._all("errors") for error in errors] + self._all("thrown")
+
+    def extension_files(self) -> list[str]:
+        """Returns the extensions that pi has imported, even if it then did not start."""
+        return [file for files in self._all("loaded") for file in files]
+
     def faults(self) -> dict[str, str]:
         """Returns each error, by the package or file that caused it."""
-        errors = [error for errors in self._all("errors") for error in errors] + self._all("thrown")
         faults: dict[str, str] = {}
-        for error in errors:
+        for error in self.errors():
             faults.setdefault(self.expected.owner(error["file"]), error["message"].split("\nRequire stack:")[0].strip())
         if self.report is None and not any(self._all("errors")) and (culprit := self._last_to_run()):
             faults[culprit] = self.ending()

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from pibox.commands import own_setup
 from pibox.core import journal
 from pibox.core.process import Done
 from pibox.image import build
@@ -61,6 +62,7 @@ class World:
         project.machine.ids = os.getuid(), os.getgid()  # a helper's chown really runs
         for module in (build, rehearsal, native_target):
             monkeypatch.setattr(module, "verify", _passing)
+        monkeypatch.setattr(own_setup, "run_turn", _passing)
         monkeypatch.setattr(project.machine, "run", self._with_native_install(project.machine.run))
         monkeypatch.setattr(programs, "describe_node", lambda _: {"path": "/bin/sh", "version": "24", "stamp": ""})
         monkeypatch.setattr(programs.Programs, "lacking", [])
@@ -203,7 +205,7 @@ def _as_a_step(function):
 
 
 def _passing(_subject, project, *_, **__):
-    kinds = ("commands", "skills", "flags", "extensions")
+    kinds = ("commands", "skills", "flags", "extensions", "hooks")
     packages = [{"name": name, "tools": [name], **{kind: [] for kind in kinds}} for name in project.config.packages]
     return VerifyReport([{"id": "pi.starts", "subject": "pi", "status": "pass", "message": ""}], packages, [], [])
 

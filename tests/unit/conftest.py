@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from pibox.commands import own_setup
 from pibox.image import build
 from pibox.project.config.project import load_project
 from pibox.project.trust.withholding import whole
@@ -26,6 +27,7 @@ def fake(tmp_path, monkeypatch):
     made = OnFakeMachine(tmp_path, FakeMachine(tmp_path / "volumes")).with_pi_locked().configure("")
     made.env["PIBOX_ENGINE"] = "docker"
     monkeypatch.setattr(build, "verify", _passing)  # there is no pi to ask what an image provides
+    monkeypatch.setattr(own_setup, "run_turn", _passing)
     with machine.working_on(made.machine):
         yield _made_current(made, tmp_path, monkeypatch)
 

@@ -18,7 +18,7 @@ from ..places import Places
 from ..vendor.npm import VendorError
 from . import generation, removal, tool_store
 from .generation import Generation
-from .layout import OWN, Layout
+from .layout import OWN, Layout, remove
 from .programs import Programs
 from .store import Store, Wanted
 
@@ -89,6 +89,11 @@ class Install:
         with self.layout.alone():
             like = self.places if with_users_files else None
             return trial_home(self.layout, self.layout.generations / generation, like)
+
+    def end_trials(self) -> Answer:
+        with self.layout.alone():
+            remove(self.layout.scratch)
+        return {}
 
     def discard(self) -> Answer:
         with self.layout.alone():

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ..vendor.install import install, run_scripts
-from ..vendor.npm import VendorError
-from ..vendor.pi import hook_source
+from ..vendor.npm import AGE_KEYS, VendorError
+from ..vendor.pi import LAUNCHER, hook_source
 from ..vendor.resolve import resolve_all
 from .layout import Layout, remove
 
@@ -31,7 +31,7 @@ class Store:
         It depends on Node for pi's launcher, and for install scripts that compile code.
         """
         node = self.node["path"] if name == "pi" else self.node["version"] if package["scripts"] else ""
-        inputs = [package["pin"], package["fit"], node, *([hook_source().decode()] if name == "pi" else [])]
+        inputs = [package["pin"], package["fit"], node, *([hook_source().decode(), LAUNCHER] if name == "pi" else [])]
         key = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:12]
         return self.layout.store / f"{name}-{key}" / name
 
@@ -87,6 +87,8 @@ class Store:
         ):
             Path(private, "npmrc").write_text(access["npmrc"], encoding="utf-8")
             os.environ["NPM_CONFIG_GLOBALCONFIG"] = f"{private}/npmrc"
+            Path(private, "own").write_bytes(_own_npmrc())
+            os.environ["NPM_CONFIG_USERCONFIG"] = f"{private}/own"
             os.environ["PATH"] = f"{os.path.dirname(self.node['path'])}:{os.environ['PATH']}"
             os.environ.setdefault("NPM_CONFIG_CACHE", f"{scratch}/cache")
             if access["certificates"]:
@@ -96,6 +98,16 @@ class Store:
                 yield Path(scratch)
             finally:
                 tempfile.tempdir = None
+
+
+def _own_npmrc() -> bytes:
+    """Returns this machine's ~/.npmrc without a minimum release age. A request brings the one that applies."""
+    named = [os.environ.pop(name) for name in list(os.environ) if name.lower() == "npm_config_userconfig"]
+    file = Path(os.path.expanduser(next(filter(None, named), "~/.npmrc")))
+    lines = file.read_bytes().splitlines(keepends=True) if file.is_file() else []
+    return b"".join(
+        line for line in lines if line.partition(b"=")[0].decode("utf-8-sig", "replace").strip(" \t'\"") not in AGE_KEYS
+    )
 
 
 def _write_inputs(folder: Path, package: dict[str, Any]) -> None:

@@ -35,9 +35,15 @@ FORMATS = {
 
 
 def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -> str:
-    if kind not in FORMATS:
-        raise BadInput("usage", f"There is no format {kind}.", f"Choose from: {', '.join(FORMATS)}")
+    if kind not in (*FORMATS, "sbom"):
+        raise BadInput("usage", f"There is no format {kind}.", f"Choose from: {', '.join(FORMATS)}, sbom")
+    if kind == "sbom" and image:
+        raise BadInput("usage", "A bill of materials is made from the lock, so it takes no --image.")
     project = trust.approved_project(workspace, ask)
+    if kind == "sbom":
+        from pibox.commands.sbom import sbom  # slow to import
+
+        return sbom(project)
     _require_supported(project, kind)
     box, image = project.config.box, image or project.config.image.from_
     if kind == "kubernetes" and not image:

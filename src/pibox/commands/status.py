@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pibox.commands.pending_upgrade import PendingUpgrade
+from pibox.commands.upgrading.pending import PendingUpgrade
 from pibox.core.advice import advise
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock

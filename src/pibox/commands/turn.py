@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-from pibox.commands.pending_upgrade import PendingUpgrade
+from pibox.commands.upgrading.pending import PendingUpgrade
 from pibox.core import drafts, inputs, journal
 from pibox.core.mutex import flock
 from pibox.core.operation import Operation

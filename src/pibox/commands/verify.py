@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pibox.core.errors import NotRunning
 from pibox.project.workspace import Workspace
 from pibox.targets.kinds import cached_instance, target_of
-from pibox.verify.probe import Probe, probing
+from pibox.verify.probe import Probe, TurnPlan, probing
 
 if TYPE_CHECKING:
     from pibox.project.approved import ApprovedProject
@@ -23,7 +23,7 @@ def early_probe(workspace: Workspace) -> AbstractContextManager[Probe | None]:
     return probing(cached.subject()) if cached else nullcontext()
 
 
-def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None) -> VerifyReport:
+def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None, turn: bool = False) -> VerifyReport:
     from dataclasses import replace
 
     from pibox.commands.status import unfinished
@@ -38,11 +38,17 @@ def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None
         project = trust.approved_project(workspace, ask)
     known = replace(_known(project), unfinished=unfinished(target, project))
     try:
-        return target.verify(project, known, connect=connect, probe=probe)
+        verify_report = target.verify(project, known, connect=connect, probe=probe)
     except NotRunning as error:
         if known.unfinished:
             error.message = f"An interrupted pibox command was changing {known.unfinished[0]}, and no box is running."
         raise
+    if not turn:
+        return verify_report
+    from pibox.commands.own_setup import turn_on_own_setup
+    from pibox.verify.turn import tool_checks
+
+    return verify_report.with_turn(turn_on_own_setup(target, project, TurnPlan(tool_checks(project), must_pass=True)))
 
 
 def verify_container(workspace: Workspace, name: str) -> VerifyReport:

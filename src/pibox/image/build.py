@@ -17,7 +17,7 @@ from pibox.system.engine import docker_api, owned, spec
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.engine.user_exec import UserExec
-from pibox.verify.probe import Subject, probe_timeout
+from pibox.verify.probe import Subject, TurnPlan, probe_timeout
 from pibox.verify.report import VerifyReport
 from pibox.verify.runner import PROBE_HINT, TIME_LIMIT, verify
 
@@ -100,4 +100,7 @@ def probe(image: str, project: ApprovedProject, lock: Lock | None) -> VerifyRepo
         "probe", ContainerSpec(image, ["sleep", str(TIME_LIMIT)], extra=extra).for_user()
     ) as container:
         spec.launch(container)
-        return verify(Subject.in_container(UserExec(container.name, *host_ids())), project, lock, custom=False)
+        subject = Subject.in_container(UserExec(container.name, *host_ids()))
+        verify_report = verify(subject, project, lock, custom=False, turn=TurnPlan())
+    verify_report.warn_of_turn()
+    return verify_report

@@ -138,6 +138,8 @@ def _follow(command: list[str], environment: dict[str, str], npmrc: Npmrc, stdin
                 events.append(json.loads(event[1]))
                 if "step" in events[-1]:
                     log.info("%s", events[-1]["step"].splitlines()[0])
+                if "warning" in events[-1]:
+                    log.warning("%s", events[-1]["warning"])
         return _Output(build.wait(), list(lines), list(events))
 
 
@@ -231,4 +233,4 @@ def _failed_step_output(lines: list[str]) -> list[str]:
     start = max((index for index, line in enumerate(own) if EVENT.fullmatch(line)), default=None)
     if start is None:
         return own[-12:]
-    return [json.loads(own[start].removeprefix("::pibox "))["step"], *own[start + 1 :][-12:]]
+    return [json.loads(own[start].removeprefix("::pibox ")).get("step", ""), *own[start + 1 :][-12:]]

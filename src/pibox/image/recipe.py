@@ -109,10 +109,7 @@ class Recipe:
             **{f"packages/{name}/pin.json": pin.installable() for name, pin in self.lock.pins.items()},
             **{f"packages/{name}/fit.json": wanted.fit(name).encode() for name in self.lock.pins},
             **{f"packages/{name}/scripts": b"" for name in self._scripted},
-            **{f"warm/{name}": (resources.CHECKS / name).read_bytes() for name in ("ask_pi.py", "probe.mjs")},
-            "warm/warm.sh": (resources.IMAGES / "warm.sh").read_bytes(),
-            # Without the defaults, so that changing one does not warm the cache again.
-            "warm/manifest.json": wanted._replace(settings={}, files={}, note=None).to_json().encode(),
+            **(self._warming(wanted) if self.project.config.pi.accelerate else {}),
             **{f"pibox/files/{digest}": content for digest, content in contents.items()},
             **{f"pibox/bin/{name}": content for name, content in resources.files(resources.IMAGES / "bin").items()},
             "pibox/note/SKILL.md": render(
@@ -120,6 +117,17 @@ class Recipe:
             ),
             **{f"pibox/{name}": (resources.IMAGES / name).read_bytes() for name in ("finish.sh", "tmux.conf")},
             "pibox/manifest.json": wanted.to_json().encode(),
+        }
+
+    def _warming(self, wanted: Manifest) -> Context:
+        packages = self.project.config.packages.items()
+        never_change = [f"/opt/{name}" for name, package in packages if not (package.dev or package.writable)]
+        return {
+            **{f"warm/{name}": (resources.CHECKS / name).read_bytes() for name in ("ask_pi.py", "probe.mjs")},
+            **{f"warm/{name}": (resources.IMAGES / name).read_bytes() for name in ("warm.py", "start-cache.mjs")},
+            "warm/fixed.json": json.dumps(never_change).encode(),
+            # Without the defaults, so that changing one does not warm the cache again.
+            "warm/manifest.json": wanted._replace(settings={}, files={}, note=None).to_json().encode(),
         }
 
     @property
@@ -135,6 +143,7 @@ class Recipe:
             tools=list(self.lock.tools),
             home_digest=self._manifest[0].home_digest(),
             image=config.image,
+            accelerate=config.pi.accelerate,
             vendored=list(self.lock.pins),
             scripted=self._scripted,
             secret=secret,

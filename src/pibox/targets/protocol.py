@@ -96,7 +96,13 @@ class Target(Protocol):
     def probe(
         self, build: Build, project: ApprovedProject, lock: Lock | None, *, user_files: bool, custom: bool
     ) -> VerifyReport:
-        """Checks a build on an empty home, or on a copy of the user's files. `custom` adds their [[checks]]."""
+        """Checks a build with a turn on an empty home, or without one on a copy of the user's files.
+
+        `custom` adds their [[checks]].
+        """
+
+    def throwaway(self, build: Build, project: ApprovedProject) -> AbstractContextManager[Subject]:
+        """Runs a build offline, in a home that is a copy of the user's settings and extensions, and is then deleted."""
 
     def activate(self, build: Build, project: ApprovedProject, *, force: bool = False) -> Instance:
         """Puts the build to use. Without `force`, it does not end anyone's work to do so."""

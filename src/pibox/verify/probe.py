@@ -1,10 +1,11 @@
 """Starts pi with the probe. pi's start takes most of a verify, so this module imports nothing slow."""
 
+import json
 import os
 import subprocess
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 from pibox.core import resources
@@ -13,6 +14,14 @@ from pibox.system import machine
 from pibox.system.engine.user_exec import UserExec
 
 TIME_LIMIT = 930  # checks/ask_pi.py gives up 30 s earlier, so this ends only a docker or ssh client that is stuck
+
+SUPPORTED_PI = ("0.83.0", "1.11.0")  # the tests run on the oldest and the newest
+# The first prompt has pi run a tool, so that the hooks around a call run too. See checks/turn.mjs.
+SCRIPT: Sequence[dict[str, Any]] = (
+    {"prompt": "Please read one small file.", "tool": "read"},
+    {"prompt": "Now say that you are done."},
+)
+TURN_MODULES = ("turn.mjs", "turn-edits.mjs", "turn-model.mjs")
 
 Probe = IO[bytes]  # the output of a probe that is running
 
@@ -32,6 +41,23 @@ class Subject(NamedTuple):
         return cls(container.prefix(["--interactive"]), container.uid, container.gid)
 
 
+class TurnPlan(NamedTuple):
+    """Has the probe also send prompts through pi, to a scripted model. Only for a home that will be thrown away."""
+
+    calls: Sequence[dict[str, Any]] = ()  # the [[checks]] that have a `tool`
+    starts: int = 1  # how often pi's start is timed
+    must_pass: bool = False  # otherwise a fault is a warning
+
+    @property
+    def steps(self) -> list[dict[str, Any]]:
+        calls = ({"tool": each["tool"], "input": each["input"]} for each in self.calls)
+        return [*SCRIPT, *({"prompt": "Call a tool.", "is_check": True, **call} for call in calls)]
+
+    def encoded(self) -> bytes:
+        modules = {name: (resources.CHECKS / name).read_text("utf-8") for name in TURN_MODULES}
+        return json.dumps({"modules": modules, "steps": self.steps, "starts": self.starts}).encode()
+
+
 def probe_timeout() -> int:
     """Seconds that pi may go without progress before the probe calls it hung."""
     text = os.environ.get("PIBOX_PROBE_TIMEOUT") or "30"
@@ -49,12 +75,12 @@ def ask_pi_arguments() -> list[str]:
 
 
 @contextmanager
-def probing(subject: Subject) -> Iterator[Probe]:
+def probing(subject: Subject, turn: TurnPlan | None = None) -> Iterator[Probe]:
     """Runs checks/ask_pi.py on the target. The checks read its output, and judge it."""
-    command = [*subject.command_prefix, subject.python, "-IS", "-c", *ask_pi_arguments()]
+    command = [*subject.command_prefix, subject.python, "-IS", "-c", *ask_pi_arguments(), *(["turn"] if turn else [])]
     with subprocess.Popen(
         [*machine.current().prefix(), *command],
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE if turn else subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     ) as client:
@@ -62,6 +88,9 @@ def probing(subject: Subject) -> Iterator[Probe]:
         timer = threading.Timer(TIME_LIMIT, client.kill)
         timer.start()
         try:
+            if turn and client.stdin:
+                with suppress(BrokenPipeError), client.stdin:  # the client's output then says what happened
+                    client.stdin.write(turn.encoded())
             yield client.stdout
         finally:
             timer.cancel()

@@ -18,7 +18,7 @@ from pibox.project.config import catalog
 from pibox.project.config.sources import Git
 from pibox.project.lock.file import Lock, Pin
 from pibox.system import machine
-from pibox.verify.probe import Probe, Subject, probe_timeout, probing
+from pibox.verify.probe import SUPPORTED_PI, Probe, Subject, TurnPlan, probe_timeout, probing
 from pibox.verify.report import VerifyReport
 
 LAYERS = ("settings", "system", "tools", "services", "git", "ssh", "seal", "places", "links", "pi", "files", "config")
@@ -72,6 +72,7 @@ def verify(
     custom: bool = True,
     layers: Sequence[str] = LAYERS,
     probe: Probe | None = None,
+    turn: TurnPlan | None = None,
 ) -> VerifyReport:
     """Runs the checks. Without `custom`, it leaves out those that need the user's workspace or settings.
 
@@ -79,11 +80,11 @@ def verify(
     """
     outside = outside or FromOutside()
     with (
-        _answer_of_pi(subject, probe, outside) as answer,
+        _answer_of_pi(subject, probe, outside, turn) as answer,
         scratch_folder("verify") as folder,
     ):
         results, expected_file = Path(folder, "results.json"), Path(folder, "expected.json")
-        content = expectations(subject, project, lock, outside, custom=custom)
+        content = expectations(subject, project, lock, outside, custom=custom, turn=turn)
         expected_file.write_text(json.dumps({**content, "results_file": str(results)}))
         done = _pytest(
             expected_file, WITHOUT_PI if outside.reaches_too_much else map(_file_of, layers), outside.keys, answer
@@ -100,18 +101,26 @@ def verify(
     return verify_report
 
 
-def _answer_of_pi(subject: Subject, probe: Probe | None, outside: FromOutside) -> AbstractContextManager[Probe]:
+def _answer_of_pi(
+    subject: Subject, probe: Probe | None, outside: FromOutside, turn: TurnPlan | None
+) -> AbstractContextManager[Probe]:
     if outside.reaches_too_much:
         return open(os.devnull, "rb")
-    return nullcontext(probe) if probe else probing(subject)
+    return nullcontext(probe) if probe else probing(subject, turn)
 
 
 def _file_of(layer: str) -> str:
-    return f"check_{layer}.py"
+    return "check_pi.py::check_turn" if layer == "turn" else f"check_{layer}.py"
 
 
 def expectations(
-    subject: Subject, project: ApprovedProject, lock: Lock | None, outside: FromOutside, *, custom: bool
+    subject: Subject,
+    project: ApprovedProject,
+    lock: Lock | None,
+    outside: FromOutside,
+    *,
+    custom: bool,
+    turn: TurnPlan | None = None,
 ) -> dict[str, Any]:
     """Returns what the checks are told. checks/expected.py describes each field."""
     pins = lock.pins if lock else {}
@@ -128,7 +137,10 @@ def expectations(
             if name in project.config.tools
         ],
         "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
-        "checks": [check.model_dump() for check in project.config.checks if custom],
+        "checks": list(turn.calls) if turn else [check.model_dump() for check in project.config.checks if custom],
+        "prompts": [step["prompt"] for step in turn.steps] if turn else [],
+        "turn_must_pass": bool(turn and turn.must_pass),
+        "supported_pi": SUPPORTED_PI,
         "probe_timeout": probe_timeout(),
         "target_flags": advice.selected().flags(),
     }
@@ -149,6 +161,7 @@ def _package(project: ApprovedProject, name: str, pin: Pin | None, opt: str) -> 
         "programs": package.programs,
         "writable": package.writable,
         "dev": package.dev,
+        "skipped_scripts": pin.with_install_scripts(name) if pin and not package.scripts else [],
         "filters": package.filters,
         "link": package.link,
         "expect": package.expect.model_dump(),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from pibox.cli.render import cost
 from pibox.cli.render.console import Result, printable
 from pibox.cli.render.status import labelled
 from pibox.cli.render.tables import rendered, text_table
@@ -77,6 +78,7 @@ def _described(entry: catalog.Entry) -> dict[str, Any]:
 
 def edit_result(done: Edited, verb: str, following: str) -> Result:
     rows = [(verb, name + expecting(expect)) for name, expect in done.packages.items()]
+    rows += [("cost", f"{each['name']}: {cost.described(each)}") for each in done.costs]
     rows += [("wrote", str(file)) for file in done.files] or [("note", "The config had all of this already.")]
     rows += [*(("approved", line) for line in done.approved), *(("note", note) for note in done.notes)]
     fields = {
@@ -84,6 +86,7 @@ def edit_result(done: Edited, verb: str, following: str) -> Result:
         "packages": [{"name": name, "expect": expect} for name, expect in done.packages.items()],
         "approved": done.approved,
         "notes": done.notes,
+        "costs": list(done.costs),
     }
     return Result(labelled([*rows, ("next", following)]), fields)
 

@@ -2,34 +2,120 @@
 
 from typing import Any
 
+from pibox.cli.render import cost
 from pibox.cli.render.console import Result, printable
 from pibox.cli.render.image import pin_changes
 from pibox.cli.render.status import status_result
-from pibox.commands.upgrade import Upgrade
+from pibox.commands.upgrading.news import News, news_of
+from pibox.commands.upgrading.upgrade import Upgrade
 from pibox.core.advice import advise
+from pibox.verify.report import VerifyReport
+
+CHANGELOG_LINES, NAMES_SHOWN = 15, 10
 
 
 def upgrade_result(upgrade: Upgrade, *, check: bool) -> Result:
-    pins = pin_changes(upgrade.pinning)
-    lines = list(pins.values()) or ["There is nothing to upgrade."]
+    pins, news = pin_changes(upgrade.pinning), _news(upgrade)
+    lines = [line for name, change in pins.items() for line in (change, *_details(news.get(name, {})))]
+    if not (pins or upgrade.failed or upgrade.other_projects):
+        lines.append("There is nothing to upgrade.")
+    for name, failure in upgrade.failed.items():
+        lines.append(f"Held back {' '.join(filter(None, [name, failure['version']]))}: {failure['reason']}")
     for name, latest in upgrade.held_back.items():
         lines.append(f"pibox.toml keeps {name} at {upgrade.pinning.new.pins[name].version}; the latest is {latest}.")
+    lines += _other_projects(upgrade, "would get" if check else "will get")
     fields: dict[str, Any] = {
         "changed": list(pins),
         "held_back": upgrade.held_back,
+        "failed": upgrade.failed,
+        "news": news,
+        "other_projects": upgrade.other_projects,
         "upgraded": upgrade.build is not None,
     }
-    if not (build := upgrade.build):
-        return Result(
-            printable("\n".join(lines + ([f"To upgrade, run: {advise('upgrade')}"] if check and pins else []))), fields
-        )
+    if check and pins:
+        lines.append(f"To upgrade, run: {advise('upgrade')}")
+    if upgrade.build:
+        before, after = (report.tools if report else None for report in (upgrade.before, upgrade.after))
+        fields["tools"] = None if before is None or after is None else _difference(before, after)
+        lines += [f"Tools {how}: {', '.join(names) or 'none'}" for how, names in (fields["tools"] or {}).items()]
+        if not upgrade.before:
+            lines.append("pi was not set up before, so there are no old tools to compare with.")
+        if pins and upgrade.pinning.old:
+            lines.append(f"To go back, run: {advise('upgrade', '--undo')}")
+    return _with_status(upgrade, lines, fields)
 
-    fields |= {"image": {"id": build.id, "tag": build.tag} if build.tag else None, "tools": None}
-    if upgrade.tools_before is not None and upgrade.tools_after is not None:
-        before, after = set(upgrade.tools_before), set(upgrade.tools_after)
-        fields["tools"] = {"added": sorted(after - before), "removed": sorted(before - after)}
-        lines += [f"Tools {how}: {', '.join(names) or 'none'}" for how, names in fields["tools"].items()]
-    else:
-        lines.append("pi was not set up before, so there are no old tools to compare with.")
+
+def undo_result(undone: Upgrade) -> Result:
+    pins = pin_changes(undone.pinning)
+    lines = [*pins.values(), *_other_projects(undone, "will get back")]
+    lines += [
+        f"{name} stays as it is, because its pin or its source has changed since the upgrade."
+        for name in undone.left_alone
+    ]
+    fields = {
+        "changed": list(pins),
+        "left_alone": list(undone.left_alone),
+        "other_projects": undone.other_projects,
+        "undone": bool(undone.build or undone.other_projects),
+    }
+    return _with_status(undone, lines or ["The pins are those from before the last upgrade already."], fields)
+
+
+def _with_status(upgrade: Upgrade, lines: list[str], fields: dict[str, Any]) -> Result:
+    if not (build := upgrade.build):
+        return Result(printable("\n".join(lines)), fields)
+    fields["image"] = {"id": build.id, "tag": build.tag} if build.tag else None
     status = status_result(upgrade.status, applied=True) if upgrade.status else Result(f"Built {build.tag}.")
     return Result(printable("\n".join([*lines, status.text])), (status.fields or {}) | fields, status.error)
+
+
+def _other_projects(upgrade: Upgrade, verb: str) -> list[str]:
+    if not (count := upgrade.other_projects):
+        return []
+    return [f"{count} other {'projects' if count > 1 else 'project'} {verb} these personal packages at the next `up`."]
+
+
+def _difference(before: list[str], after: list[str]) -> dict[str, list[str]]:
+    return {"added": sorted(set(after) - set(before)), "removed": sorted(set(before) - set(after))}
+
+
+def _news(upgrade: Upgrade) -> dict[str, dict[str, Any]]:
+    """Hooks, tools and costs are None unless pi has run with both versions."""
+
+    def of(name: str, news: News) -> dict[str, Any]:
+        found: dict[str, Any] = {**news._asdict(), "hooks": None, "tools": None, "cost": None}
+        (was, cost_before), (now, cost_after) = (_seen(report, name) for report in (upgrade.before, upgrade.after))
+        if was and now:
+            found |= {kind: _difference(was[kind], now[kind])["added"] for kind in ("hooks", "tools")}
+        if cost_before and cost_after:
+            found["cost"] = {"before": cost_before, "after": cost_after}
+        return found
+
+    return {name: of(name, news) for name, news in news_of(upgrade.pinning).items()}
+
+
+def _seen(report: VerifyReport | None, name: str) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
+    if not report or report.tools is None:
+        return None, None
+    packages, costs = (
+        {each["name"]: each for each in kind} for kind in (report.packages, (report.costs or {}).get("packages", []))
+    )
+    return packages.get(name), costs.get(name)
+
+
+def _details(news: dict[str, Any]) -> list[str]:
+    lines = []
+    for kind in ("dependencies", "install_scripts", "hooks", "tools"):
+        if names := news.get(kind):
+            more = f" and {len(names) - NAMES_SHOWN} more" if names[NAMES_SHOWN:] else ""
+            lines.append(f"New {kind.replace('_', ' ')}: {', '.join(names[:NAMES_SHOWN])}{more}")
+    if news.get("cost"):
+        lines.append(f"Cost: {cost.change(**news['cost'])}")
+    if changelog := [line for line in news.get("changelog", "").splitlines() if line.strip()]:
+        lines += [
+            "Changelog:",
+            *(f"  {line if len(line) <= 160 else line[:157] + '...'}" for line in changelog[:CHANGELOG_LINES]),
+        ]
+        if hidden := len(changelog[CHANGELOG_LINES:]):
+            lines.append(f"  --json has the other {hidden} lines.")
+    return [f"    {line}" for line in lines]

@@ -8,7 +8,7 @@ GROUPS = {
     "Get started": [start.init, start.setup, start.trust],
     "Work": [work.pi, work.shell, work.exec_, work.forward],
     "Packages and config": [config.add, config.remove, config.catalog, config.upgrade, config.lock, config.config],
-    "Check": [checks.verify, checks.doctor, checks.status, checks.logs, checks.usage],
+    "Check": [checks.verify, checks.doctor, checks.status, checks.logs, checks.usage, checks.cost],
     "Start and stop": [box.up, box.recreate, box.down, box.list_, box.prune, box.uninstall],
     "Your data": [volume.backup, volume.restore, volume.import_, volume.settings],
     "Images and other tools": [share.build, share.export],

@@ -1,4 +1,4 @@
-"""Looking at things: verify, doctor, status, logs, usage."""
+"""Looking at things: verify, doctor, status, logs, usage, cost."""
 
 from functools import reduce
 from pathlib import Path
@@ -14,17 +14,20 @@ from pibox.project.workspace import Workspace
 ONLY_LOOKS = Needs(runs_pi=False, host_summary=True)
 
 
-def verified(workspace: Workspace, *, connect: bool = False, verbose: bool = False) -> Result:
+def verified(workspace: Workspace, *, connect: bool = False, verbose: bool = False, turn: bool = False) -> Result:
     with verifying.early_probe(workspace) as probe:
         from pibox.cli.render.verify import verify_result  # slow to import, so pi starts first
 
-        return verify_result(lambda: verifying.verify(workspace, ask, connect=connect, probe=probe), verbose=verbose)
+        return verify_result(
+            lambda: verifying.verify(workspace, ask, connect=connect, probe=probe, turn=turn), verbose=verbose
+        )
 
 
 @command(
     at=ANYWHERE,
     verbose="List every check, and every tool, command and skill.",
     junit="FILE: Also write the checks to this file, as JUnit XML.",
+    turn="Also send two prompts through pi to a built-in model, in a throwaway copy of your set-up.",
     connect="Also test the SSH login from the box to its host.",
     container="NAME: Check this container, which another tool such as Compose has started.",
 )
@@ -35,24 +38,28 @@ def verify(
     container: str | None = None,
     json: bool = False,  # named here, so that it keeps its place for a caller in Python
     verbose: bool = False,
+    *,
+    turn: bool = False,
 ) -> Result:
     """Start pi in the box, and check that every package loads.
 
     It also checks settings.json, the system and your own [[checks]]. It builds and repairs nothing, and calls no model.
+    With --turn, it also finds hooks that throw or hang, and tools with an invalid schema.
 
     Examples:
         pibox verify
+        pibox verify --turn
         pibox verify --junit report.xml
     """
 
     def step(workspace: Workspace) -> Result:
         if not container:
-            return verified(workspace, connect=connect, verbose=verbose)
+            return verified(workspace, connect=connect, verbose=verbose, turn=turn)
         from pibox.cli.render.verify import verify_result
 
         return verify_result(lambda: verifying.verify_container(workspace, container), verbose=verbose)
 
-    for flag, value in {"native": where.native, "box": where.box, "connect": connect}.items():
+    for flag, value in {"native": where.native, "box": where.box, "connect": connect, "turn": turn}.items():
         one_of(container=container, **{flag: value})
     result = outcome(lambda: where.run(step, Needs(container=bool(container))))
     from pibox.cli.render.verify import with_checks, write_junit
@@ -163,3 +170,18 @@ def usage(where: TargetSelector, root: list[str] | None = None, since: str | Non
     elif all(each.error for each in read) and not roots and not where.is_several:
         return read[0]
     return reduce(Result.then, [*read, usage_result(tally, gathering.guesses(), start)])
+
+
+@command(at=ANYWHERE)
+def cost(workspace: Workspace) -> Result:
+    """Show what each package adds to pi's start and to every request.
+
+    pi runs two prompts against a built-in model, in a throwaway copy of your set-up. That needs no API key.
+
+    Examples:
+        pibox cost
+    """
+    from pibox.cli.render.cost import cost_result
+    from pibox.commands.cost import measure
+
+    return cost_result(measure(workspace, ask))

@@ -72,23 +72,41 @@ def catalog() -> Result:
     at=ANYWHERE,
     check="Only list the newer versions.",
     package="NAME: Upgrade only this package or tool, or `pi`. Can be repeated.",
+    keep_going="Hold back each new version that fails, and upgrade the rest.",
+    personal="Upgrade the packages of your personal config, for all your projects.",
+    undo="Return to the versions from before the last upgrade.",
 )
-def upgrade(where: TargetSelector, check: bool = False, package: list[str] | None = None) -> Result:
+def upgrade(
+    where: TargetSelector,
+    check: bool = False,
+    package: list[str] | None = None,
+    *,
+    keep_going: bool = False,
+    personal: bool = False,
+    undo: bool = False,
+) -> Result:
     """Upgrade pi, its packages and your tools, if they still work with your settings.
 
     The new versions are first tried on a copy of your settings and extensions. If that fails, nothing changes.
 
     Examples:
         pibox upgrade --check
+        pibox upgrade --keep-going
         pibox upgrade --package pi
+        pibox upgrade --undo
     """
 
     def step(workspace: Workspace) -> Result:
-        from pibox.cli.render.upgrade import upgrade_result
-        from pibox.commands.upgrade import upgrade
+        from pibox.cli.render.upgrade import undo_result, upgrade_result
+        from pibox.commands.upgrading import upgrade as upgrading
 
-        return upgrade_result(upgrade(workspace, ask, only=package or [], check=check), check=check)
+        if undo:
+            return undo_result(upgrading.undo(workspace, ask))
+        options = upgrading.Options(package or (), check, keep_going, personal)
+        return upgrade_result(upgrading.upgrade(workspace, ask, options), check=check)
 
+    for flag, value in {"check": check, "package": package, "keep_going": keep_going, "personal": personal}.items():
+        one_of(undo=undo, **{flag: value})
     return where.run(step, Needs(folder=not check))
 
 

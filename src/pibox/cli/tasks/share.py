@@ -35,14 +35,15 @@ def build(workspace: Workspace, push: str | None = None, platform: str | None = 
 
 @command(
     has_json=False,
-    format="FORMAT: compose, devcontainer or kubernetes.",
+    format="FORMAT: compose, devcontainer, kubernetes or sbom.",
     image="IMAGE: Use this pushed image, not one that is built here.",
 )
 def export(workspace: Workspace, format: str, image: str | None = None) -> Result:
-    """Print the box as a Compose, devcontainer or Kubernetes file.
+    """Print the box as a Compose, devcontainer or Kubernetes file, or as a bill of materials.
 
     Examples:
         pibox export compose
+        pibox export sbom
         pibox export kubernetes --image registry.example.com/team/box:7
     """
     from pibox.commands.export import export

@@ -48,7 +48,8 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
         target.keep(build, after.building, pinning.new)
     files = [*([edit.file] if edits else []), *locks, *(Path(change.path) for change in ignoring)]
     packages = {name: after.config.packages[name].expect.model_dump(exclude_defaults=True) for name in names}
-    return Edited(files, packages, move.lines, package_spec.notes)
+    costs = [each for each in (found.costs or {}).get("packages", []) if each["name"] in names]
+    return Edited(files, packages, move.lines, package_spec.notes, costs)
 
 
 @contextmanager

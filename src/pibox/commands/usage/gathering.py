@@ -12,11 +12,13 @@ from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, NotRunning
 from pibox.project import trust
+from pibox.project.approved import ApprovedProject
 from pibox.project.config import catalog
 from pibox.project.config.project import Project, load_project
 from pibox.project.workspace import Workspace, find_workspace
 from pibox.system.machine import scripts
 from pibox.targets.kinds import target_of
+from pibox.targets.protocol import Target
 from pibox.verify.runner import verify
 
 log = logging.getLogger(__name__)
@@ -60,12 +62,16 @@ def from_any_config(tally: Tally) -> None:
         _from_config(tally, load_project(find_workspace()))
 
 
+def read_transcripts(
+    tally: Tally, since: str, target: Target, project: ApprovedProject, *, may_build: bool = False
+) -> None:
+    reader, folder = resources.reader("transcripts"), str(project.workspace.folder)
+    tally.take(target.run_script(project, reader, since, folder, may_build=may_build))
+
+
 def from_target(tally: Tally, since: str, workspace: Workspace) -> None:
     target, project = target_of(workspace), trust.as_approved(workspace)
-    may_build = trust.is_approved(workspace)
-    tally.take(
-        target.run_script(project, resources.reader("transcripts"), since, str(workspace.folder), may_build=may_build)
-    )
+    read_transcripts(tally, since, target, project, may_build=trust.is_approved(workspace))
     _from_config(tally, project)
     if target.reaches_too_much(project):  # so pi is not asked for its tools
         return

@@ -63,3 +63,4 @@ class Edited:
     packages: dict[str, dict[str, Any]] = field(default_factory=dict)  # added or removed, with their `expect`
     approved: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    costs: list[dict[str, Any]] = field(default_factory=list)  # of the added packages

@@ -17,6 +17,7 @@ from pibox.project.config.explain import explain
 from pibox.project.config.layer import HINT, Layer, read_layer, written_at
 from pibox.project.config.lines import KeyPath, dotted
 from pibox.project.config.merge import Content, merged
+from pibox.project.config.mounts import Mount, parse_mount
 from pibox.project.config.schema import Config, Ssh
 from pibox.project.config.sources import Folder
 from pibox.project.workspace import Workspace
@@ -108,9 +109,29 @@ class Project:
     def root_of(self, name: str, opt: str) -> str:
         """Returns the folder in which pi finds this package."""
         package = self.config.packages[name]
-        if package.dev and isinstance(origin := package.origin, Folder):
+        if not (package.dev and isinstance(origin := package.origin, Folder)):
+            return f"{opt}/{name}"
+        if name not in self.dev_outside:
             return str(self.workspace.folder / self.host_path(origin.path).relative_to(self.workspace.root))
-        return f"{opt}/{name}"
+        return f"/opt/{name}" if opt == "/opt" else str(self.path_there(origin.path))
+
+    @property
+    def dev_outside(self) -> dict[str, str]:
+        """The source of each `dev` package that is outside the workspace, as the config gives it."""
+        origins = {name: package.origin for name, package in self.config.packages.items() if package.dev}
+        sources = {name: origin.path for name, origin in origins.items() if isinstance(origin, Folder)}
+        root = self.workspace.root
+        return {name: source for name, source in sources.items() if not self.host_path(source).is_relative_to(root)}
+
+    @property
+    def mounts(self) -> list[tuple[KeyPath, Mount]]:
+        """What a box gets beside its home and workspace, each with the key that asks for it."""
+        found: list[tuple[KeyPath, Mount]] = [
+            (["box", "mounts", index], parse_mount(text)) for index, text in enumerate(self.config.box.mounts)
+        ]
+        for name, source in self.dev_outside.items():
+            found.append((["packages", name, "source"], Mount(source, f"/opt/{name}", read_only=True)))
+        return found
 
     def refusal(self, path: KeyPath, problem: str) -> BadInput:
         """Returns a config error for a problem that the schema cannot see, such as a missing folder."""
@@ -140,10 +161,11 @@ def project_of(workspace: Workspace, layers: tuple[Layer, ...], readings: Readin
         raise BadInput("config", "\n".join(found + more), HINT) from None
     for name, package in project.config.packages.items():
         folder = project.host_path(origin.path) if isinstance(origin := package.origin, Folder) else workspace.root
-        if package.dev and (
-            folder.is_file() or not (workspace.holds(folder) and folder.is_relative_to(workspace.root))
-        ):
-            raise project.refusal(["packages", name, "dev"], "needs a source that is a folder inside the workspace")
+        if package.dev and folder.is_file():
+            raise project.refusal(["packages", name, "dev"], "needs a source that is a folder")
+        if package.dev and folder.is_relative_to(workspace.root) and not workspace.holds(folder):
+            problem = "has a source that is a link out of the workspace. Name the folder that the link points to"
+            raise project.refusal(["packages", name, "dev"], problem)
         if workspace.folder.is_relative_to(f"/opt/{name}"):
             raise project.refusal(["packages", name], f"would be installed at /opt/{name}, where the workspace is")
     return project

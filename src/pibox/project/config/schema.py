@@ -26,10 +26,14 @@ class Table(BaseModel):
 
 
 class Pi(Table):
-    """Which pi to install."""
+    """Which pi to install, and how."""
 
     version: v.VersionRange = "latest"
     """A version, a range or a tag of pi. `pibox.lock` pins the exact version."""
+    min_release_age: v.Age | None = None
+    """Lock no npm release that is [younger than this](upgrade.md#a-minimum-release-age), such as `"3d"`."""
+    accelerate: bool = True
+    """With `false`, the image has none of the [caches that make pi start faster](image.md#start-up-caches)."""
 
 
 class Image(Table):
@@ -101,7 +105,7 @@ class Package(Table):
     writable: list[v.WritablePath] = []
     """Paths in the source that the package [writes to](config.md#writable-paths). End a folder with `/`."""
     dev: bool = False
-    """With `true`, pi loads a `./folder` [straight from the workspace](config.md#developing-a-package)."""
+    """With `true`, pi loads a folder source [in place](config.md#developing-a-package), and sees your edits."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -275,7 +279,7 @@ class Host(Table):
 
 
 class Check(Table):
-    """A check of your own, which `pibox verify` runs. It has either `jq` or `run`."""
+    """A check of your own, which `pibox verify` runs. It has one of `jq`, `run` and `tool`."""
 
     name: v.Words
     """The name that `verify` shows."""
@@ -283,11 +287,19 @@ class Check(Table):
     """A jq program that must give exactly one `true` for `settings.json`."""
     run: v.Words | None = None
     """A bash command that must exit with 0 within 120 s. It runs in the workspace, without `pass_env` values."""
+    tool: v.Words | None = None
+    """A tool that [pi really calls](turn.md#calling-a-tool), in `verify --turn` and in `upgrade`."""
+    input: dict[str, v.JsonValue] = {}
+    """The arguments for that tool."""
+    contains: v.Words | None = None
+    """Text that the tool's result must contain. Without it, the call must not be an error."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.jq is None) == (self.run is None):
-            raise ValueError("needs either jq or run, and not both")
+        if [self.jq, self.run, self.tool].count(None) != 2:
+            raise ValueError("needs exactly one of jq, run and tool")
+        if not self.tool and (self.input or self.contains):
+            raise ValueError(f"has {'input' if self.input else 'contains'}, which only a check with a tool can have")
         return self
 
 

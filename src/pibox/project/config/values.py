@@ -184,6 +184,7 @@ VolumeName = Annotated[str, _matching(VOLUME_NAME, "must be a volume's name: let
 AptPackage = Annotated[str, _matching(r"[a-z0-9][\w.+:=~/-]+", "must be one Debian package, as NAME or NAME=VERSION")]
 PathEntry = Annotated[str, _matching(r"/[^:\r\n\x00]*", "must be one absolute path, without a colon")]
 Memory = Annotated[str, _matching(r"(?i)\d+(\.\d+)?[kmgt]i?b?", 'must be a size such as "512m" or "8g"')]
+Age = Annotated[str, _matching(r"0|\d{1,4}[mhdw]", 'must be a time such as "12h", "3d" or "2w", or "0"')]
 Duration = Annotated[str, _matching(DURATION, 'must be a time such as "30m" or "4h", or "yes" or "no"')]
 UserName = Annotated[str, _matching(r"\w[\w.@ -]*", "must be a user's name")]
 Destination = Annotated[

@@ -44,6 +44,20 @@ class Pin(_Stored):
         return hashlib.sha256(self.installable()).hexdigest()
 
     @property
+    def dependencies(self) -> dict[str, tuple[str, str]]:
+        """The name and version of the package at each place in the tree, apart from links and the source's own."""
+        nodes = {place: node for place, node in self.tree.items() if "node_modules/" in place and not node.get("link")}
+        return {
+            place: (str(node.get("name") or place.rpartition("node_modules/")[2]), str(node.get("version", "")))
+            for place, node in nodes.items()
+        }
+
+    def with_install_scripts(self, own_name: str) -> list[str]:
+        """Returns the dependencies that have an install script, and `own_name` if the source itself has one."""
+        names = {place: name for place, (name, _) in self.dependencies.items()}
+        return sorted({names.get(place, own_name) for place, node in self.tree.items() if node.get("hasInstallScript")})
+
+    @property
     def label(self) -> str:
         return " ".join(filter(None, [self.version, self.commit and f"at {self.commit[:10]}"])) or "folder"
 
@@ -51,6 +65,10 @@ class Pin(_Stored):
 class BasePin(_Stored):
     image: str
     digest: Annotated[str, Field(pattern=SHA256)]
+
+    @property
+    def label(self) -> str:
+        return f"at {self.digest[:19]}"
 
 
 class ToolBuild(_Stored):
@@ -101,7 +119,15 @@ class OwnLock(_Stored):
     provided: dict[str, Provided] = {}
 
 
-Stored = TypeVar("Stored", Lock, OwnLock)
+class LastUpgrade(_Stored):
+    """What `upgrade --undo` needs. Both locks include the user's own pins."""
+
+    before: Lock
+    after: Lock
+    elsewhere: dict[str, dict[str, Pin]] = {}  # the pins that it replaced in other projects' private locks, by file
+
+
+Stored = TypeVar("Stored", Lock, OwnLock, LastUpgrade)
 
 
 def lock_of(
@@ -153,7 +179,8 @@ def parse(text: bytes | None, file: Path, kind: type[Stored]) -> Stored | None:
 
 def encoded(lock: Lock | OwnLock) -> bytes:
     """A lock with nothing that format 1 lacks keeps that format, so that a teammate's older pibox can read it."""
-    version = FORMAT if lock.tools or lock.provided else 1
+    has_monorepo = any(pin.tree.get("", {}).get("workspaces") for pin in lock.pins.values())
+    version = FORMAT if lock.tools or lock.provided or has_monorepo else 1
     return (json.dumps({"format": version, **lock.model_dump(exclude_defaults=True)}, indent=2) + "\n").encode()
 
 

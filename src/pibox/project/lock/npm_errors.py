@@ -27,9 +27,18 @@ def vendor_failure(package: str, code: str, detail: str, *, native: bool = False
     elif "CERT" in code or code == "UNABLE_TO_VERIFY_LEAF_SIGNATURE":
         kind, cause = "certificate", "the npm registry's certificate is not trusted"
         hint = "Set NODE_EXTRA_CA_CERTS or image.ca_certificates to the PEM file of its certificate authority."
+    elif code == "too-new":
+        kind, cause = "too-new", "it needs a release that is younger than the minimum release age"
+        hint = "Wait, choose an older version, or lower pi.min_release_age. By default that comes from ~/.npmrc."
+    elif code == "workspace":
+        kind, cause = "vendor", "it could not be installed"
+        hint = (
+            "Make the whole repository the source, and name the package's folder with path. If only pnpm can install "
+            "the repository, use the package's npm release."
+        )
     elif code == "EINTEGRITY":
         kind, cause = "integrity", "a download differs from what pibox.lock pins"
         hint = f"If you trust the new content, run: {advise('lock', '--update', '--package', package)}"
     else:
         kind, cause, hint = "vendor", "it could not be installed", "Correct its source or path in pibox.toml."
-    return StepFailed(kind, f"{package}: {cause}: {detail}", hint)
+    return StepFailed(kind, f"{package}: {cause}: {detail}", hint, package=package)

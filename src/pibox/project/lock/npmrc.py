@@ -1,4 +1,4 @@
-"""The user's own npm registry and its token. A workspace's .npmrc is never read: the agent can write it."""
+"""The user's own npm config. A workspace's .npmrc is never read: the agent can write it."""
 
 import json
 import os
@@ -10,10 +10,15 @@ from typing import Any
 
 from pibox.core import inputs
 from pibox.core.errors import BadInput
+from pibox.core.files import read_limited
+from pibox.project.certificates import CERTIFICATE
 from pibox.project.workspace import Workspace
+from pibox_entry.vendor.npm import AGE_KEYS, FILE_LINE
 
 ADDRESS = re.compile(r"(@[^:]+:)?registry|proxy|https-proxy|noproxy")
 LOGIN = re.compile(r"//.+:(_authToken|_auth|_password|username|email)")
+CLIENT_FILE = re.compile(r"//.+:(certfile|keyfile)")
+TLS = ("ca", "cafile", "cert", "key")
 SIZE_LIMIT = 2**20
 # What JavaScript's trim() removes.
 _SPACE = " \t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -50,23 +55,56 @@ def npmrc_file() -> Path:
     return Path(inputs.read(_variables).get("userconfig", "~/.npmrc")).expanduser()
 
 
-def read_npmrc(workspace: Workspace) -> Npmrc:
+def _settings(workspace: Workspace) -> dict[str, str]:
     file, variables = inputs.watch(npmrc_file()), inputs.read(_variables)
     settings = _parse(file) if file.is_file() and not workspace.holds(file) else {}
-    settings |= {key: value for key, value in variables.items() if ADDRESS.fullmatch(key)}
-    public, secret = "", ""
+    return settings | {key: value for key, value in variables.items() if _is_used(key) and not LOGIN.fullmatch(key)}
+
+
+def _is_used(key: str) -> bool:
+    return key in (*TLS, *AGE_KEYS) or any(pattern.fullmatch(key) for pattern in (ADDRESS, LOGIN, CLIENT_FILE))
+
+
+def age_settings(workspace: Workspace) -> dict[str, str]:
+    return {key: value for key, value in _settings(workspace).items() if key in AGE_KEYS}
+
+
+def read_npmrc(workspace: Workspace) -> Npmrc:
+    settings = _settings(workspace)
+    public, secret = _authorities(settings, workspace), ""
     for key, value in sorted(settings.items()):
         name = json.dumps(key).replace("=", r"\u003d") if "=" in key else _quoted(key)
         line = f"{name}={_quoted(value)}\n"
-        if LOGIN.fullmatch(key) or (ADDRESS.fullmatch(key) and re.search(r"//[^/]*@", value)):
+        if CLIENT_FILE.fullmatch(key):
+            secret += f"{FILE_LINE}{json.dumps({'key': key, 'content': _named_file(key, value, workspace)})}\n"
+        elif (
+            key in ("cert", "key") or LOGIN.fullmatch(key) or (ADDRESS.fullmatch(key) and re.search(r"//[^/]*@", value))
+        ):
             secret += line
         elif ADDRESS.fullmatch(key):
             public += line
     return Npmrc(public, secret)
 
 
+def _authorities(settings: dict[str, str], workspace: Workspace) -> str:
+    """Returns a `ca` line, because a build cannot open the file that `cafile` names."""
+    text = _named_file("cafile", settings["cafile"], workspace) if "cafile" in settings else ""
+    blocks = CERTIFICATE.findall((text or settings.get("ca", "")).encode("utf-8", "replace"))
+    pem = b"\n".join(blocks).decode()
+    return f"ca={json.dumps(pem)}\n" if pem else ""
+
+
+def _named_file(key: str, path: str, workspace: Workspace) -> str:
+    """As for npm, a missing file counts as an empty one."""
+    file = Path(path).expanduser().absolute()
+    if file.is_relative_to(workspace.root) or workspace.holds(file):
+        message = f"{key} in your npm config names {file}, which the agent can change, as it is in the workspace."
+        raise BadInput("npmrc", message, "Move the file out of the workspace, and give its whole path.")
+    return (read_limited(inputs.watch(file), 1, "npmrc") or b"").decode("utf-8", "replace")
+
+
 def _parse(file: Path) -> dict[str, str]:
-    """Returns the addresses and logins in an .npmrc, as npm reads them. An unset variable is taken as empty."""
+    """Returns the settings that pibox uses from an .npmrc, as npm reads them. An unset variable is taken as empty."""
     values: dict[str, list[str]] = {}
     lists = set()
     for line in re.split(r"[\r\n]+", _text_of(file)):
@@ -80,7 +118,7 @@ def _parse(file: Path) -> dict[str, str]:
             values[key] = []
         values.setdefault(key, []).append(_unquoted(value).strip(_SPACE))
     settings = {_expanded(key): ",".join(items) for key, items in values.items()}
-    wanted = {key: _expanded(text) for key, text in settings.items() if ADDRESS.fullmatch(key) or LOGIN.fullmatch(key)}
+    wanted = {key: _expanded(text) for key, text in settings.items() if _is_used(key)}
     return {key: value for key, value in wanted.items() if value.strip()}
 
 

@@ -13,8 +13,8 @@ from pibox.project import file_changes
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.sources import Npm
 from pibox.project.file_changes import FileChange
-from pibox.project.lock import provided, tools
-from pibox.project.lock.file import BasePin, Lock, OwnLock, Provided, lock_of
+from pibox.project.lock import provided, release_age, tools
+from pibox.project.lock.file import BasePin, Lock, OwnLock, Pin, Provided, ToolPin, lock_of
 from pibox.project.lock.pair import LockPair
 from pibox.project.lock.update import Request, Resolver, locked_packages, outdated, repin
 from pibox.project.trust import following, withholding
@@ -33,6 +33,7 @@ class Pinning:
     resolve: Resolver
     locked: bool
     for_the_team: OwnLock  # the pins of pibox.toml that the user overrides
+    changelogs: dict[str, str]  # of the sources that were fetched just now
 
     @property
     def old(self) -> Lock | None:
@@ -60,6 +61,26 @@ class Pinning:
                     advise("lock", "--accept-lost-tools"),
                 )
         return self._with_provided(memory)
+
+    @property
+    def moved(self) -> list[str]:
+        """The names of the pins that have changed, although the old ones still fit the config."""
+        if not self.old:
+            return []
+        old, new, unfit = named_pins(self.old), named_pins(self.new), outdated(self.project, self.old)
+        unfit += [BASE] if "the base image" in unfit else []
+        return [name for name in new if name in old and old[name] != new[name] and name not in unfit]
+
+    def taking(self, names: Collection[str], source: Lock) -> "Pinning":
+        """Takes these pins from another lock, with the tools that it remembers for them."""
+        new = self.new
+        pins = new.pins | {name: pin for name, pin in source.pins.items() if name in names}
+        tool_pins = new.tools | {name: pin for name, pin in source.tools.items() if tools.PREFIX + name in names}
+        memory = {name: each for name, each in new.provided.items() if name not in names}
+        memory |= provided.still_valid(
+            self.project, {name: each for name, each in source.provided.items() if name in names}
+        )
+        return replace(self, new=lock_of(pins, source.base if BASE in names else new.base, tool_pins, memory))
 
     def accepting_lost_tools(self) -> "Pinning":
         return self._with_provided(provided.accepted(self.new.provided))
@@ -91,13 +112,17 @@ class Pinning:
         """Returns the latest version of each package that pibox.toml keeps at an older one."""
         origins = {name: package.origin for name, package in locked_packages(self.project).items() if name in names}
         requests = {
-            name: Request(f"{origin.name}@latest", None, None, {}, peek=True)
+            name: Request(f"{origin.name}@latest", None, None, {}, peek=True, before=release_age.cutoff(self.project))
             for name, origin in origins.items()
             if isinstance(origin, Npm) and origin.range != "latest"
         }
         answers = self.resolve(requests) if requests else {}
         latest = {name: answer["version"] for name, answer in answers.items() if "version" in answer}
         return {name: version for name, version in latest.items() if version != self.new.pins[name].version}
+
+
+def named_pins(lock: Lock) -> dict[str, Pin | ToolPin | BasePin]:
+    return {**tools.all_pins(lock.pins, lock.tools), **({BASE: lock.base} if lock.base else {})}
 
 
 def pins_named(project: ApprovedProject, only: list[str]) -> list[str]:
@@ -136,9 +161,17 @@ def pin_with(
     resolve: Resolver, project: ApprovedProject, pair: LockPair, base: BasePin | None, options: LockOptions
 ) -> Pinning:
     shared = pair.shared.pins if pair.shared else {}
-    kept = {name: pin for name, pin in (pair.seeds() | pair.pins).items() if name not in options.moving}
+    seeds = {name: pin for name, pin in pair.seeds().items() if name not in options.moving}
+    changelogs: dict[str, str] = {}
+
+    def keeping_changelogs(requests: dict[str, Request]) -> dict[str, Any]:
+        answers = resolve(requests)
+        changelogs.update({name: answer.get("changelog", "") for name, answer in answers.items()})
+        return answers
+
     tool_pins = tools.repin(project.config.tools, pair.tools, options.platform, options.moving)
-    new = lock_of(repin(project, locked_packages(project), kept, resolve), base, tool_pins, pair.provided)
+    pins = repin(project, locked_packages(project), seeds | pair.pins, keeping_changelogs, options.moving)
+    new = lock_of(pins, base, tool_pins, pair.provided)
     overridden = {name: wanted for name, wanted in pair.team_tools.items() if name in pair.own_tools and options.whole}
     team_tools = (
         {} if options.locked else tools.repin(overridden, pair.shared.tools if pair.shared else {}, options.platform)
@@ -146,12 +179,12 @@ def pin_with(
     # A lock always has a pi.
     others = [name for name in pair.overridden if options.whole or (name == "pi" and not shared)]
     if options.locked or not others:
-        return Pinning(project, pair, new, resolve, options.locked, OwnLock(tools=team_tools))
+        return Pinning(project, pair, new, resolve, options.locked, OwnLock(tools=team_tools), changelogs)
     team = withholding.for_the_team(project)
     for name in (name for name in others if name != "pi" and name not in team.config.packages):
         log.warning("%s is not pinned for your team, because its source in pibox.toml has never been approved.", name)
     for_the_team = OwnLock(pins=repin(team, others, shared, resolve), tools=team_tools)
-    return Pinning(project, pair, new, resolve, options.locked, for_the_team)
+    return Pinning(project, pair, new, resolve, options.locked, for_the_team, changelogs)
 
 
 def starting_pair(project: ApprovedProject, options: LockOptions) -> LockPair:

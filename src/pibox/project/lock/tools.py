@@ -102,9 +102,12 @@ def install_failure(name: str, code: str, detail: str, *, native: bool = False) 
     """Explains an error of pibox_entry.toolchain."""
     if code == "integrity":
         hint = f"If you trust the new content, run: {advise('lock', '--package', PREFIX + name)}"
-        return StepFailed("integrity", f"{name}: a download differs from what pibox.lock pins: {detail}", hint)
+        return StepFailed(
+            "integrity", f"{name}: a download differs from what pibox.lock pins: {detail}", hint, package=PREFIX + name
+        )
     if code == "download":
         in_a_build = "" if native else " If only this machine's network can reach it, set PIBOX_BUILD_NETWORK=host."
         message = f"The tool {name} could not be downloaded and installed: {detail}"
         return StepFailed("conda-forge", message, conda.UNREACHABLE_HINT + in_a_build)
-    return StepFailed("tool", f"The tool {name} could not be installed: {detail}", "Correct [tools] in your config.")
+    message = f"The tool {name} could not be installed: {detail}"
+    return StepFailed("tool", message, "Correct [tools] in your config.", package=PREFIX + name)

@@ -2,19 +2,22 @@
 
 import logging
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
 from pibox.core import inputs
-from pibox.core.errors import StepFailed
+from pibox.core.errors import PiboxError, StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project
 from pibox.project.config.schema import Package
 from pibox.project.config.sources import Folder, Git, Npm
-from pibox.project.lock import folder, git, tools
+from pibox.project.lock import folder, git, release_age, tools
 from pibox.project.lock.file import Lock, Pin
 from pibox.project.lock.npm_errors import vendor_failure
+from pibox_entry.vendor import manifests, monorepo
+from pibox_entry.vendor.npm import VendorError
+from pibox_entry.vendor.source import read_json
 
 log = logging.getLogger(__name__)
 PI = "@earendil-works/pi-coding-agent"
@@ -27,11 +30,12 @@ class Request:
     path: str | None
     tree: dict[str, Any]  # versions to keep where they still fit
     peek: bool = False  # only the version that the registry has for `spec`
+    before: str | None = None  # the time by which each release must have been published
 
     @property
     def listed(self) -> dict[str, Any]:
         """The request's entry in requests.json."""
-        return {"spec": self.spec, "path": self.path, "tree": self.tree, "peek": self.peek}
+        return {"spec": self.spec, "path": self.path, "tree": self.tree, "peek": self.peek, "before": self.before}
 
 
 Resolver = Callable[[dict[str, Request]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is
@@ -62,22 +66,61 @@ def _pin_fits(project: ApprovedProject, name: str, package: Package, pin: Pin | 
     return bool(pin.commit if isinstance(origin, Git) else pin.integrity and pin.name and pin.version)
 
 
-def repin(project: ApprovedProject, names: Collection[str], old: dict[str, Pin], resolve: Resolver) -> dict[str, Pin]:
-    """Returns a pin for each name. An old pin is kept if it still fits the config."""
-    kept, packages = dict(old), {name: package for name, package in locked_packages(project).items() if name in names}
-    requests, own = {}, {}
-    for name, package in packages.items():
-        if not _pin_fits(project, name, package, kept.get(name)):
-            requests[name], own[name] = _request(project, name, package, kept.get(name))
-    if requests:
-        log.info("Locking %s", ", ".join(requests))
-    for name, answer in (resolve(requests) if requests else {}).items():
-        if "error" in answer:
-            raise vendor_failure(
-                name, answer["error"]["code"], answer["error"]["message"], native=answer.get("native", False)
-            )
-        kept[name] = Pin(source=packages[name].source, path=packages[name].path, **own[name], **answer)
-    return {name: kept[name] for name in packages}
+def repin(
+    project: ApprovedProject,
+    names: Collection[str],
+    old: dict[str, Pin],
+    resolve: Resolver,
+    moving: Collection[str] = (),
+) -> dict[str, Pin]:
+    """Returns a pin for each name. An old pin is kept if it still fits the config, unless it is `moving`."""
+    packages = {name: package for name, package in locked_packages(project).items() if name in names}
+    pins = {name: old[name] for name, package in packages.items() if _pin_fits(project, name, package, old.get(name))}
+    if not (wanted := [name for name in packages if name in moving or name not in pins]):
+        return pins
+    requests, own, before = {}, {}, release_age.cutoff(project)
+    for name in wanted:
+        try:
+            request, own[name] = _request(project, name, packages[name], None if name in moving else old.get(name))
+        except PiboxError as error:
+            error.fields["package"] = name
+            raise
+        requests[name] = replace(request, before=before)
+    log.info(
+        "Locking %s%s",
+        ", ".join(requests),
+        f", with releases up to {before[:16].replace('T', ' ')} UTC" if before else "",
+    )
+    for name, answer in resolve(requests).items():
+        if before and name in pins and _is_kept_by_age(pins[name], answer):
+            continue
+        if failed := answer.get("error"):
+            raise vendor_failure(name, failed["code"], failed["message"], native=answer.get("native", False))
+        fields = {key: value for key, value in answer.items() if key in Pin.model_fields}
+        pins[name] = Pin(source=packages[name].source, path=packages[name].path, **own[name], **fields)
+        _warn_of_skipped_scripts(name, packages[name], pins[name], old.get(name))
+    return {name: pins[name] for name in packages}
+
+
+def _is_kept_by_age(pin: Pin, answer: dict[str, Any]) -> bool:
+    """A minimum release age never takes back what is locked already."""
+    if "error" in answer:
+        return bool(answer["error"]["code"] == "too-new")
+    return bool(pin.integrity) and release_age.is_older(answer["version"], than=pin.version or "")
+
+
+def _warn_of_skipped_scripts(name: str, package: Package, pin: Pin, old: Pin | None) -> None:
+    known = old.with_install_scripts(name) if old else []
+    if (
+        name != "pi"
+        and not package.scripts
+        and (new := [each for each in pin.with_install_scripts(name) if each not in known])
+    ):
+        log.warning(
+            "%s is installed without running the install script of %s. If it needs that, set scripts = true for it.",
+            name,
+            ", ".join(new),
+        )
 
 
 def _request(project: ApprovedProject, name: str, package: Package, old: Pin | None) -> tuple[Request, dict[str, Any]]:
@@ -87,9 +130,26 @@ def _request(project: ApprovedProject, name: str, package: Package, old: Pin | N
     if isinstance(origin, Git):
         commit = git.resolve(origin)
         return Request(None, git.archive(origin, commit), package.path, {}), {"commit": commit}
+    _require_siblings(project, name, _place_of(project, name, origin))
     digest = folder_digest(project, name, origin)
     archive = _folder_archive(project, name, origin, digest)
     return Request(None, archive, package.path, old.tree if old else {}), {"digest": digest}
+
+
+def _require_siblings(project: ApprovedProject, name: str, place: Path) -> None:
+    """Refuses one package of a monorepo without the others, which npm would look up in the registry."""
+    root = project.workspace.root
+    try:
+        top = monorepo.top_of(place, root if place.is_relative_to(root) else Path("/")) if place.is_dir() else None
+        if not top or top == place:
+            return
+        package, siblings = read_json(place / "package.json"), monorepo.names_of(monorepo.members(top))
+    except (VendorError, OSError):  # npm could not use that file either
+        return
+    if needed := [each for field in manifests.RUNTIME for each in package.get(field) or {} if each in siblings]:
+        source = project.workspace.spelled(top, "project")
+        problem = f'needs {needed[0]} from its monorepo. Set source = "{source}" and path = "{place.relative_to(top)}"'
+        raise project.refusal(["packages", name, "source"], problem)
 
 
 def source_archive(project: ApprovedProject, name: str, pin: Pin) -> IO[bytes] | None:

@@ -29,6 +29,8 @@ def host_paths(project: Project) -> dict[str, list[Path]]:
     named |= {f"files.{destination}": [source] for destination, source in config.files.items()}
     named |= {f"hosts.{name}.ssh_config": [host.ssh_config] for name, host in config.hosts.items() if host.ssh_config}
     paths = {key: list(map(project.host_path, texts)) for key, texts in named.items() if texts}
+    # Apart from its source, because a copy of a folder leaves out the secrets that a mount shows.
+    paths |= {f"packages.{name}.dev": [project.host_path(source)] for name, source in project.dev_outside.items()}
     for name, package in config.packages.items():
         origin = package.origin
         if isinstance(origin, Folder):
@@ -88,7 +90,12 @@ def native_grants(project: Project) -> Grants:
     found = {f"settings.{key}": value for key, value in config.settings.items()}
     # A value may be a secret, and the diff is printed.
     found |= {f"box.env.{name}": sha256(value.encode()).hexdigest()[:16] for name, value in config.box.env.items()}
-    return found | {f"checks[{index}].run": check.run for index, check in enumerate(config.checks) if check.run}
+    for index, check in enumerate(config.checks):
+        if check.run:
+            found[f"checks[{index}].run"] = check.run
+        if check.tool:
+            found[f"checks[{index}].tool"] = {"tool": check.tool, "input": check.input}
+    return found
 
 
 def pin_grants(pins: dict[str, Pin], base: BasePin | None, tools: dict[str, ToolPin]) -> Grants:

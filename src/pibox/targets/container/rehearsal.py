@@ -1,6 +1,7 @@
 """Checks an image against a copy of the user's settings and extensions. The real volume is only read."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from pibox.core.paths import BOX_HOME
 from pibox.project.approved import ApprovedProject
@@ -9,6 +10,7 @@ from pibox.system.engine import docker_api, owned, spec
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.user_exec import UserExec
+from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_container
 from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.readonly_helper import readonly_helper
@@ -24,26 +26,53 @@ COPY = "/pibox-rehearsal"
 
 
 def rehearse(project: ApprovedProject, image: str, lock: Lock | None, *, custom: bool = True) -> VerifyReport:
+    """Runs the checks with the box's own workspace and network, and with copies of its services."""
     mount_plan = workspace_mounts.plan_mounts(project)
     private.create(mount_plan)
-    granted = [each for each in granted_mounts(project, read_only=True) if not each.target.startswith(f"{BOX_HOME}/")]
     with_services = custom and copies.are_needed(project)
-    data = copies.data_mounts(project) if with_services else []
+    mounts = [*mount_plan.mounts(), *(copies.data_mounts(project) if with_services else [])]
+    network = "none" if project.config.seal else project.config.box.network
+    with (
+        _on_a_copy(project, image, mounts, network) as (named, container),
+        copies.running(project, named, container) if with_services else nullcontext(),
+    ):
+        return verify(_subject(project, container), project, lock, custom=custom)
+
+
+@contextmanager
+def throwaway(project: ApprovedProject, image: str) -> Iterator[Subject]:
+    """The container has no network, and can write to nothing that outlives it."""
+    mount_plan = workspace_mounts.plan_mounts(project)
+    private.create(mount_plan)
+    with _on_a_copy(project, image, [each._replace(read_only=True) for each in mount_plan.mounts()], "none") as (
+        _,
+        container,
+    ):
+        yield _subject(project, container)
+
+
+def _subject(project: ApprovedProject, container: Box) -> Subject:
+    return Subject.in_container(UserExec(container.id, *host_ids(), str(project.workspace.folder)))
+
+
+@contextmanager
+def _on_a_copy(
+    project: ApprovedProject, image: str, mounts: list[Mount], network: str
+) -> Iterator[tuple[spec.ContainerSpec, Box]]:
+    granted = [each for each in granted_mounts(project, read_only=True) if not each.target.startswith(f"{BOX_HOME}/")]
     like_the_box = spec.ContainerSpec(
         image,
         ["sleep", str(TIME_LIMIT)],
         private_env=project.config.box.env,
-        mounts=[*granted, *mount_plan.mounts(), Mount("volume", "", BOX_HOME), *data],
-        network="none" if project.config.seal else project.config.box.network,
-        extra=["--no-healthcheck", "--rm"],
+        mounts=[*granted, *mounts, Mount("volume", "", BOX_HOME)],
+        network=network,
+        extra=["--no-healthcheck", "--rm", "--stop-timeout=0"],
     )
     with owned.throwaway("rehearsal", like_the_box.for_user()) as named:
         container = find_container(spec.create(named))
         assert container
         if docker_api.volume(project.volume):
             home = next(mount for mount in container.mounts if mount.target == BOX_HOME)
-            readonly_helper(project, None, home._replace(target=COPY)).output([*TRANSFER, "rehearse", COPY])
+            readonly_helper(project, image, home._replace(target=COPY)).output([*TRANSFER, "rehearse", COPY])
         docker_api.start(container.id)
-        as_user = UserExec(container.id, *host_ids(), str(project.workspace.folder))
-        with copies.running(project, named, container) if with_services else nullcontext():
-            return verify(Subject.in_container(as_user), project, lock, custom=custom)
+        yield named, container

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pibox.core.errors import BadInput
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.mounts import parse_mount
+from pibox.project.config.lines import KeyPath
 from pibox.system import machine
 from pibox.system.engine import docker_api
 from pibox.targets.container.mounts import git, workspace_mounts
@@ -32,8 +32,7 @@ def require_startable(project: ApprovedProject, *, only_look: bool = False) -> N
     sealing.require_one_spelling(project, prepared)
     targets = {str(project.workspace.folder / path) for path in (".", *prepared.private, *prepared.hidden)}
     targets |= {mount.target for mount in prepared.repository.mounts}
-    for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):
-        key: list[str | int] = ["box", "mounts", index]
+    for key, mount in project.mounts:
         if not mount.is_volume:
             _require_source(project, key, project.path_there(mount.source))
         if mount.target in targets:
@@ -43,7 +42,7 @@ def require_startable(project: ApprovedProject, *, only_look: bool = False) -> N
         services.require_valid(project, [*prepared.mounts(), *granted_mounts(project), *ssh_setup.mounts(project)])
 
 
-def _require_source(project: ApprovedProject, key: list[str | int], source: Path) -> None:
+def _require_source(project: ApprovedProject, key: KeyPath, source: Path) -> None:
     there, folder = machine.current(), project.workspace.folder
     if (found := machine.identify(str(source))) is None:
         raise project.refusal(key, f"names {source}, which does not exist on {there.label}")

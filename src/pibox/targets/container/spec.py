@@ -12,7 +12,6 @@ from pibox.core.advice import advise
 from pibox.core.paths import BOX_HOME
 from pibox.image.build import Image
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.mounts import parse_mount
 from pibox.system import machine
 from pibox.system.engine import docker_api, labels, owned, spec
 from pibox.system.engine.info import host_ids
@@ -158,7 +157,7 @@ def _point_to_orphans(project: ApprovedProject) -> None:
 
 
 def granted_mounts(project: ApprovedProject, *, read_only: bool = False) -> list[Mount]:
-    """Returns the mounts in box.mounts."""
+    """Returns the mounts in box.mounts, and those of `dev` packages."""
     return [
         Mount(
             "volume" if mount.is_volume else "bind",
@@ -166,7 +165,7 @@ def granted_mounts(project: ApprovedProject, *, read_only: bool = False) -> list
             mount.target,
             read_only or mount.read_only,
         )
-        for mount in map(parse_mount, project.config.box.mounts)
+        for _, mount in project.mounts
     ]
 
 

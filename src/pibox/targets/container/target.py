@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, Unreachable
@@ -22,7 +22,7 @@ from pibox.targets.container import diagnosis, preview, up_cache, worktree
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import existing_box, find_box
 from pibox.targets.container.network import sealing
-from pibox.targets.container.rehearsal import rehearse
+from pibox.targets.container.rehearsal import rehearse, throwaway
 from pibox.targets.container.replacement import Replacement, remove_box
 from pibox.targets.container.requirements import require_startable
 from pibox.targets.container.spec import BoxSpec
@@ -32,7 +32,7 @@ from pibox.targets.container.volume import private, turn
 from pibox.targets.container.volume.helper import PYTHON, Helper, pi_folders
 from pibox.targets.diagnosis import Row
 from pibox.targets.protocol import Build, Report, Status
-from pibox.verify.probe import Probe
+from pibox.verify.probe import Probe, Subject
 from pibox.verify.report import VerifyReport
 from pibox.verify.runner import FromOutside
 
@@ -83,6 +83,9 @@ class ContainerTarget:
         if user_files:
             return rehearse(project, build.id, lock, custom=custom)
         return images.probe(build.id, project, lock)
+
+    def throwaway(self, build: Build, project: ApprovedProject) -> AbstractContextManager[Subject]:
+        return throwaway(project, build.id)
 
     def activate(self, build: Build, project: ApprovedProject, *, force: bool = False) -> RunningBox:
         return start(BoxSpec(project, Image(*build)), force=force)

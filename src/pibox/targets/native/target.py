@@ -33,7 +33,7 @@ from pibox.targets.native.desired_state import DesiredState, resolve
 from pibox.targets.native.install import NativeInstall
 from pibox.targets.native.instance import ActiveInstall, install_status, is_ignored
 from pibox.targets.protocol import Build, Report, Status
-from pibox.verify.probe import Probe
+from pibox.verify.probe import Probe, Subject, TurnPlan
 from pibox.verify.report import VerifyReport
 from pibox.verify.runner import PROBE_HINT, FromOutside, verify
 
@@ -111,7 +111,19 @@ class NativeTarget:
             raise StepFailed("probe-failed", "\n".join(trial["problems"]), PROBE_HINT)
         workdir = str(self.workspace.folder) if user_files else trial["home"]
         subject = self.install.subject(trial["generation"], trial["home"], trial["agent"], workdir)
-        return verify(subject, project, lock, custom=custom)
+        verify_report = verify(subject, project, lock, custom=custom, turn=None if user_files else TurnPlan())
+        verify_report.warn_of_turn()
+        return verify_report
+
+    @contextmanager
+    def throwaway(self, build: Build, project: ApprovedProject) -> Iterator[Subject]:
+        with self.turn():  # another command would clear the temporary home away
+            try:
+                trial = self.install.ask("trial", generation=build.id, with_users_files=True)
+                yield self.install.subject(trial["generation"], trial["home"], trial["agent"], trial["home"])
+            finally:
+                with suppress(PiboxError):
+                    self.install.ask("end_trials")
 
     def activate(self, build: Build, project: ApprovedProject, *, force: bool = False) -> ActiveInstall:
         if self._unchanged and self._unchanged["generation"] == build.id:

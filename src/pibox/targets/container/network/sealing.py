@@ -6,7 +6,6 @@ import os
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.mounts import parse_mount
 from pibox.project.config.ports import parse_ports
 from pibox.targets.container import access
 from pibox.targets.container.box import Box
@@ -42,9 +41,9 @@ def _require_sealable(project: ApprovedProject) -> None:
 
 
 def _require_hideable(project: ApprovedProject) -> None:
-    for index, mount in enumerate(map(parse_mount, project.config.box.mounts)):
+    for key, mount in project.mounts:
         if not mount.is_volume and (path := project.hidden_in(project.host_path(mount.source))):
-            raise project.refusal(["box", "mounts", index], f"would expose the hidden {path}")
+            raise project.refusal(key, f"would expose the hidden {path}")
     for path, private in itertools.product(project.hidden, project.config.box.private):
         if f"{path}/".startswith(f"{private}/") or private.startswith(f"{path}/"):
             raise project.refusal(["box", "private"], f"has {private}, which overlaps the hidden {path}")

@@ -1,0 +1,102 @@
+"""warm.py TIMEOUT: a build step that starts pi on the packages at their final paths, and keeps what it compiled.
+
+Standard library of Python 3.9 only. Extensions run as nobody, in a home that is thrown away. If pi does not start,
+the probe that follows the build names the cause.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+BAKED = Path("/var/cache/pibox")
+SCRATCH = Path("/tmp/pibox-warm")
+START_CACHE = "/opt/pibox/start-cache.mjs"
+NOBODY = 65534
+COMPARED = ("tools", "commands", "flags", "hooks", "skills", "extensions")
+CONVERGE = """
+import sys; sys.path.append("/opt/pibox/lib")
+from pibox_entry import converge, manifest, places
+converge.converge(manifest.read_manifest(sys.argv[1]), places.Places.of_this_user())
+"""
+
+
+def tell(**event: str) -> None:
+    sys.stdout.write(f"::pibox {json.dumps(event)}\n")
+    sys.stdout.flush()
+
+
+def as_nobody(*arguments: str, **variables: str) -> str:
+    home = SCRATCH / "home"
+    places = {"HOME": str(home), "PI_CODING_AGENT_DIR": f"{home}/agent", "TMPDIR": f"{SCRATCH}/tmp"}
+    command = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", sys.executable, "-IS", *arguments]
+    environment = {**os.environ, **places, **variables}
+    return subprocess.run(command, cwd=home, env=environment, stdout=subprocess.PIPE, encoding="utf-8").stdout
+
+
+def what_pi_loads(timeout: str, **variables: str) -> set[tuple[str, str, str]] | None:
+    """Starts pi in a new home. Returns the kind, name and file of all that it loaded, or None if it did not start."""
+    shutil.rmtree(SCRATCH / "home", ignore_errors=True)
+    for folder in (SCRATCH / "home", SCRATCH / "home/agent", SCRATCH / "tmp"):
+        folder.mkdir(parents=True, exist_ok=True)
+        os.chown(folder, NOBODY, NOBODY)
+    as_nobody("-c", CONVERGE, f"{HERE}/manifest.json")
+    answer = as_nobody(f"{HERE}/ask_pi.py", (HERE / "probe.mjs").read_text("utf-8"), timeout, **variables)
+    events = json.loads(answer)["events"] if answer else []
+    report = next((event["report"] for event in events if "report" in event), None)
+    if not report:
+        return None
+    loaded = {(kind, item["name"], item["file"]) for kind in COMPARED for item in report[kind]}
+    thrown = {("errors", "", event["thrown"]["file"]) for event in events if "thrown" in event}
+    return {each for each in loaded | thrown if not each[2].startswith(f"{SCRATCH}/tmp/")}  # without the probe itself
+
+
+def keep(cache: str) -> None:
+    if (SCRATCH / "tmp" / cache).is_dir():
+        subprocess.run(["cp", "-R", f"{SCRATCH}/tmp/{cache}", str(BAKED)], check=True)
+        subprocess.run(["chmod", "-R", "a+rX,go-w", str(BAKED / cache)], check=True)
+
+
+def add_start_cache(roots: list[str], timeout: str) -> None:
+    """Records one start. The record is kept only if pi loads the same with it as without it."""
+    hook = Path("/opt/pi/one-pi.mjs")
+    plain = hook.read_bytes()
+    shutil.copyfile(HERE / "start-cache.mjs", START_CACHE)
+    hook.write_bytes(plain + f'import "{START_CACHE}";\n'.encode())
+    recording = json.dumps({"folder": f"{SCRATCH}/tmp/start", "roots": ["/opt/pi", *roots]})
+    if without := what_pi_loads(timeout, PIBOX_RECORD_START=recording):
+        keep("start")
+        differences = without ^ (what_pi_loads(timeout) or set())
+        if not differences:
+            return
+        files = ", ".join(sorted({file for _, _, file in differences if file.startswith("/")})[:3])
+        tell(
+            warning=f"pi loaded {files} differently with pibox's start-up cache, so the image goes without that cache."
+        )
+    hook.write_bytes(plain)
+    os.unlink(START_CACHE)
+    shutil.rmtree(BAKED / "start", ignore_errors=True)
+
+
+def main(timeout: str) -> None:
+    tell(step="Warming pi's cache")
+    BAKED.mkdir(parents=True, exist_ok=True)
+    if roots := json.loads((HERE / "fixed.json").read_bytes()):
+        add_start_cache(roots, timeout)
+    else:
+        what_pi_loads(timeout)
+    keep("jiti")
+    keep("node-compile-cache")
+    for folder in BAKED.glob("node-compile-cache/*"):  # a box uses Node's cache in place
+        folder.chmod(0o777)
+    shutil.rmtree(SCRATCH)
+    shutil.rmtree(HERE)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
