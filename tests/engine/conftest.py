@@ -14,7 +14,7 @@ from tests.support import hosts
 from tests.support.bystanders import bystanders
 from tests.support.packages import KIT, KIT_FILES
 from tests.support.project import Project, docker
-from tests.support.servers import registry_in
+from tests.support.servers import Registry, registry_in
 from tests.support.sshd import Sshd
 
 
@@ -112,3 +112,10 @@ def folder():
 def image_registry(tmp_path):
     with registry_in(tmp_path) as address:
         yield address
+
+
+@pytest.fixture
+def registry(tmp_path):
+    with Registry(tmp_path) as server:
+        yield server
+        server.shutdown()

@@ -27,7 +27,8 @@ def everything(projects):
         with (project.home / ".gitconfig").open("a") as config:
             config.write(f'[url "{repository.url}"]\ninsteadOf = {url}\n')
     project.configure(text, pi="").pibox("trust")
-    project.first = project.json("setup")
+    project.pibox("up")
+    project.first = project.json("verify", "--turn")
     yield project
     project.remove()
 
@@ -39,6 +40,7 @@ def test_every_entry_loads_and_passes_its_own_traps(everything):
     assert {each["name"] for each in answer["packages"] if each["loaded"]} == set(packaged) - {"pi-toolkit"}
     real = {each["name"] for each in answer["packages"] if each["version"] not in (None, "1.0.0")}
     assert real == {name for name, entry in packaged.items() if entry.tested == "real"}
+    assert real < {subject for check, subject in findings(answer, "pass") if check == "pi.turn"}
     trapped = {subject for check, subject in findings(answer, "pass") if check == "places.traps"}
     assert trapped == {name for name, entry in catalog.entries().items() if entry.traps}
 

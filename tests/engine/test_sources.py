@@ -6,22 +6,15 @@ import re
 
 import pytest
 
-from tests.support.packages import PI, declare, simple, tool
+from tests.support.packages import PI, declare, library, simple, tool
 from tests.support.project import docker, package, run, write_files
-from tests.support.servers import Registry, Repository
+from tests.support.servers import Repository
 from tests.support.sshd import Sshd
 
 pytestmark = pytest.mark.matrix
 
 TRUST = {"PIBOX_TRUST": "1"}
 OPT = "find /opt -type f -print0 | sort -z | xargs -0 sha256sum; find /opt -printf '%p %m %U %l\\n' | sort"
-
-
-def library(name, version, **manifest):
-    return {
-        "package.json": json.dumps({"name": name, "version": version, **manifest}),
-        "index.js": f"module.exports = {json.dumps(version)};",
-    }
 
 
 def private_tool(version):
@@ -33,13 +26,6 @@ def private_tool(version):
         **{f"node_modules/bundled/{name}": text for name, text in library("bundled", "1.0.0").items()},
         f"node_modules/{PI}/package.json": json.dumps({"name": PI, "version": "0.1.0"}),
     }
-
-
-@pytest.fixture
-def registry(tmp_path):
-    with Registry(tmp_path) as server:
-        yield server
-        server.shutdown()
 
 
 def use(project, registry, tmp_path):
@@ -61,6 +47,11 @@ def test_a_private_registry_whose_latest_moves(project, registry, tmp_path):
     bundle.write_text(extra + registry.authority.read_text() + (tmp_path / "authority.key").read_text())
     project.env["NODE_EXTRA_CA_CERTS"] = str(bundle)
     assert project.json("lock", status=1, env={"CORP_TOKEN": "wrong"})["error"]["code"] == "registry-refused"
+    registry.needs_certificate = True
+    assert project.json("lock", status=1)["error"]["code"] == "registry-refused"
+    with (tmp_path / "npmrc").open("a") as npmrc:
+        for key, file in {"certfile": "server.pem", "keyfile": "key.pem"}.items():
+            npmrc.write(f"{registry.url.removeprefix('https:')}:{key}={tmp_path / file}\n")
     first = project.json("setup")
     assert (package(first, "tool")["tools"], package(first, "tool")["commands"]) == (["v1"], ["helper-1.0.0"])
 
@@ -71,6 +62,7 @@ def test_a_private_registry_whose_latest_moves(project, registry, tmp_path):
         assert "401" in project.pibox("exec", "--", *client, registry.url).stdout, "the box trusts the authority"
     assert "://" not in project.lock.read_text() and "127.0.0.1" not in project.lock.read_text()
     image = first["image"]["id"]
+    project.sh(f"! grep -rqsF -e '{(tmp_path / 'key.pem').read_text().splitlines()[1]}' /opt /tmp /etc /run", root=True)
     run("docker", "save", "-o", tmp_path / "image.tar", image)
     key_line = (tmp_path / "authority.key").read_text().splitlines()[1]
     run("grep", "-qF", "-e", registry.token, "-e", registry.url, "-e", key_line, tmp_path / "image.tar", status=1)
@@ -100,7 +92,11 @@ def test_a_private_registry_whose_latest_moves(project, registry, tmp_path):
 
 def test_a_git_source_follows_the_remotes_head_and_then_the_lock(project, tmp_path):
     repository = Repository(tmp_path / "remote/tool.git", branch="master")
-    files = simple("tool", tool("old"), folder="packages/tool/", dependencies={"is-number": "^7"})
+    needs = {"is-number": "^7", "is-odd": "*"}  # the second is a sibling, and also a package on npm
+    imports = 'import sibling from "is-odd"; if (sibling !== "0.0.1") throw new Error("not the sibling");'
+    files = simple("tool", tool("old"), imports, folder="packages/tool/", dependencies=needs)
+    files |= {f"packages/shared/{name}": text for name, text in library("is-odd", "0.0.1").items()}
+    files["package.json"] = {"workspaces": ["packages/*"]}
     first = repository.commit(files | {".gitattributes": "*.ts export-ignore\n"})
     repository.git("checkout", "-b", "main")
     repository.commit({"packages/tool/index.ts": "not this branch"})
@@ -112,7 +108,7 @@ def test_a_git_source_follows_the_remotes_head_and_then_the_lock(project, tmp_pa
         repository.commit(simple("tool", tool("new"), folder="packages/tool/"))
         run("rm", "-r", project.home / ".cache")  # as on a teammate's machine
         assert package(project.json("setup", "--locked"), "tool")["tools"] == ["old"]
-        project.sh("test -d /opt/tool/packages/tool/node_modules/is-number")
+        project.sh("test -d /opt/tool/node_modules/is-number")
         project.pibox("lock", "--package", "tool")
         assert package(project.json("setup"), "tool")["tools"] == ["new"]
 
@@ -130,12 +126,44 @@ def test_a_ref_that_does_not_exist_is_an_error(project, tmp_path):
 def test_install_scripts_run_only_where_allowed(project):
     for name in ("allowed", "denied"):
         scripts = {"scripts": {"postinstall": "touch ran"}}
-        write_files(project.root, simple(name, tool(name), dependencies={"inner": "file:inner"}, **scripts))
+        own = {"scripts": {"postinstall": "touch ran", "prepare": "echo once >>prepared"}}
+        write_files(project.root, simple(name, tool(name), dependencies={"inner": "file:inner"}, **own))
         write_files(project.root / name / "inner", library("inner", "1.0.0", **scripts))
     project.configure(declare("allowed", "scripts = true") + declare("denied"))
-    project.pibox("setup")
+    said = project.pibox("setup").stderr
+    assert "denied is installed without running the install script of denied" in said and "allowed is" not in said
+    assert project.sh("cat /opt/allowed/prepared; test ! -e /opt/denied/prepared") == "once"
     assert sorted(project.sh("find /opt/allowed /opt/denied -name ran").split()) == [
         "/opt/allowed/inner/ran",
         "/opt/allowed/ran",
     ]
     assert re.fullmatch(r"1\.0\.0", project.sh("cd /opt/denied && node -p 'require(\"inner\")'"))
+
+
+def test_a_minimum_release_age_holds_for_packages_and_their_dependencies(project, registry, tmp_path):
+    for version, days_ago in (("1.0.0", 30), ("1.1.0", 1)):
+        registry.publish(library("@corp/helper", version), days_ago)
+        registry.publish(library("@corp/tool", version, dependencies={"@corp/helper": "^1"}), days_ago)
+    use(project, registry, tmp_path)
+    with (tmp_path / "npmrc").open("a") as npmrc:  # nothing else trusts the registry's authority
+        npmrc.write(f"cafile={registry.authority}\nmin-release-age=7\n")
+
+    def locked(*options):
+        project.pibox("lock", *options)
+        pin = json.loads(project.lock.read_text())["packages"]["tool"]
+        return pin["version"], pin["tree"]["node_modules/@corp/helper"]["version"]
+
+    project.configure(config := declare("tool", source="npm:@corp/tool"))
+    assert locked() == ("1.0.0", "1.0.0")
+    project.configure('min_release_age = "12h"\n' + config)
+    assert locked("--package", "tool") == ("1.1.0", "1.1.0")
+    project.configure(config)
+    assert locked("--package", "tool") == ("1.1.0", "1.1.0"), "what is locked is not taken back"
+
+    project.configure(declare("tool", source="npm:@corp/tool@1.1.0"))
+    assert project.json("lock", status=1)["error"]["code"] == "too-new"
+    integrity = registry.packuments["@corp/helper"]["versions"]["1.1.0"]["dist"]["integrity"]
+    shipped = {"packages": {"node_modules/@corp/helper": {"version": "1.1.0", "integrity": integrity}}}
+    files = simple("own", "", dependencies={"@corp/helper": "^1"}) | {"own/package-lock.json": shipped}
+    error = project.configure(declare("own"), files).json("lock", status=1)["error"]
+    assert error["code"] == "too-new" and "@corp/helper@1.1.0" in error["message"]

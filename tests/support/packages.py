@@ -14,6 +14,10 @@ def tool(name, answer='"done"'):
     }});"""
 
 
+def hook(event, body):
+    return f'pi.on("{event}", async (event, context) => {{ {body} }});'
+
+
 def command(*names):
     return "".join(f'pi.registerCommand("{name}", {{ handler() {{}} }});' for name in names)
 
@@ -33,6 +37,13 @@ def simple(name, body, imports="", folder=None, **manifest):
     return {f"{folder}package.json": json.dumps(manifest), f"{folder}index.ts": extension(body, imports)}
 
 
+def library(name, version, **manifest):
+    return {
+        "package.json": json.dumps({"name": name, "version": version, **manifest}),
+        "index.js": f"module.exports = {json.dumps(version)};",
+    }
+
+
 def declare(name, *lines, source=None):
     return "\n".join([f"[packages.{name}]", f"source = {json.dumps(source or f'./{name}')}", *lines, ""])
 
@@ -44,7 +55,8 @@ KIT_FILES = {
         "pi-fork",
         tool("fork", '`forked ${input.task}: ${isNumber("7")}`'),
         'import isNumber from "is-number";',
-        dependencies={"is-number": "7.0.0", "@earendil-works/pi-tui": "*"},
+        dependencies={"is-number": "7.0.0"},
+        optionalDependencies={"@earendil-works/pi-tui": "*"},
         peerDependencies={PI: "*"},
         devDependencies={PI: "*", "pibox-test-no-such-package": "1.0.0"},
     ),

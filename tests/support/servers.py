@@ -12,6 +12,7 @@ import tarfile
 import threading
 import time
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -65,8 +66,8 @@ def forget_images_of(registry):
             docker("rmi", f"{name}:{tag}", f"{name}@{digest}", status=None)
 
 
-def with_tls(listener, folder, name):
-    """Behind a new authority, which is `authority.pem` in the folder."""
+def with_tls(listener, folder, name, *, asks_for_certificate=False):
+    """Behind a new authority, which is `authority.pem` in the folder. A client can use the server's own certificate."""
     folder.mkdir(exist_ok=True)
     make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
     run(*make, "-subj", "/CN=Test authority", "-keyout", "authority.key", "-out", "authority.pem", cwd=folder)
@@ -74,6 +75,9 @@ def with_tls(listener, folder, name):
     run(*make, *signed, "-subj", "/CN=Test server", "-keyout", "key.pem", "-out", "server.pem", cwd=folder)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "server.pem", folder / "key.pem")
+    if asks_for_certificate:
+        context.verify_mode = ssl.CERT_OPTIONAL
+        context.load_verify_locations(folder / "authority.pem")
     return context.wrap_socket(listener, server_side=True)
 
 
@@ -85,11 +89,12 @@ class Registry(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _RegistryHandler)
         self.authority, self.url = folder / "authority.pem", f"https://127.0.0.1:{self.server_port}/"
+        self.needs_certificate = False
         self.packuments, self.tarballs, self.requests = {}, {}, []
-        self.socket = with_tls(self.socket, folder, "IP:127.0.0.1")
+        self.socket = with_tls(self.socket, folder, "IP:127.0.0.1", asks_for_certificate=True)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def publish(self, files):
+    def publish(self, files, days_ago=100):
         manifest, buffer = json.loads(files["package.json"]), io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
             for name, text in files.items():
@@ -103,13 +108,16 @@ class Registry(ThreadingHTTPServer):
         packument = self.packuments.setdefault(name, {"name": name, "versions": {}})
         packument["versions"][version] = {**manifest, "dist": {"tarball": self.url + path, "integrity": integrity}}
         packument["dist-tags"] = {"latest": version}
+        published = datetime.now(UTC) - timedelta(days=days_ago)
+        packument.setdefault("time", {})[version] = published.isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
 class _RegistryHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         registry, path = self.server, unquote(self.path[1:])
         registry.requests.append(path)
-        if self.headers["Authorization"] != f"Bearer {registry.token}":
+        lacks_certificate = registry.needs_certificate and not self.connection.getpeercert()
+        if lacks_certificate or self.headers["Authorization"] != f"Bearer {registry.token}":
             status, body = 401, b"{}"
         elif path in registry.packuments:
             status, body = 200, json.dumps(registry.packuments[path]).encode()

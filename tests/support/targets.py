@@ -9,7 +9,7 @@ import signal
 import pytest
 
 from tests.support.model import turn
-from tests.support.packages import AWKWARD, KIT, declare, extension, simple, tool
+from tests.support.packages import AWKWARD, KIT, declare, extension, hook, simple, tool
 from tests.support.project import findings, package, run
 from tests.support.terminal import Terminal
 
@@ -91,6 +91,15 @@ class ConvergeCases:
         assert (counted["todo"], counted["fork"]) == (("linked", 1, 0, True), ("pi-fork", 0, 0, True))
         said = target.pibox("doctor").stdout
         assert "the key in auth.json" in said and "gsk-stored" not in said
+
+    def test_a_turn_runs_on_a_copy(self, target):
+        body = 'process.getBuiltinModule("fs").writeFileSync(`${process.env.HOME}/made`, ""); throw new Error("mine")'
+        target.put({".pi/agent/extensions/mine.ts": extension(hook("turn_end", body))})
+        target.pibox("up")
+        ((where, message),) = findings(target.json("verify", "--turn", status=1), "fail").items()
+        assert where == ("pi.turn", "pi") and "mine.ts: Its turn_end hook threw Error: mine" in message
+        assert package(target.json("cost"), "pi-fork")["prompt_tokens"] > 0
+        target.sh("test ! -e made && ! ls -d .local/share/pibox/native/scratch/trial-*")
 
     def test_settings_that_pi_would_ignore(self, target):
         text, place = '{\n  // mine\n  "a": 1\n}', "line 2, column 3"

@@ -34,7 +34,11 @@ from tests.support.packages import KIT, declare
         ("[box]\nmounts = ['~/x:/x:readonly']", 2, "followed by :ro or :rw"),
         ("[settings]\ntheme = 'dark'\npackages = []", 3, "settings.packages is managed by pibox"),
         ("[settings]\nwhen = { day = 2026-01-01 }", 2, "not valid in JSON"),
-        ("[[checks]]\nname = 'a'\nrun = 'x'\n[pi]\n[[checks]]\nname = 'b'", 5, "checks[1] needs either jq or run"),
+        (
+            "[[checks]]\nname = 'a'\nrun = 'x'\n[pi]\n[[checks]]\nname = 'b'",
+            5,
+            "checks[1] needs exactly one of jq, run and tool",
+        ),
         ("[[checks]]\nname = 'a'\njq = '.'\n[[checks]]\nname = 'b'\njq = '.a =='", 6, "is not a jq program"),
         ("[[checks]]\nname = 'a'\njq = '1), (2'", 3, "is not a jq program"),
         ("[[checks]]\nname = 'a'\njq = 'import \"x\" as $x; $x'", 3, "is not a jq program"),

@@ -25,7 +25,7 @@ def check(tmp_path, monkeypatch):
 
         def check(jq=None, run=None):
             try:
-                check_config.check_custom({"jq": jq, "run": run}, host, Settings(host), print)
+                check_config.check_custom({"jq": jq, "run": run, "tool": None}, host, Settings(host), None, print)
             except Verdict as verdict:
                 return verdict.status, str(verdict)
             return "pass", ""

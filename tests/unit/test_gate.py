@@ -54,6 +54,7 @@ PATH_SAMPLES = {
     "packages.x.source": OUTSIDE,
     "packages.y.source": "./link",
     "packages.z.source": f"file://HOME/{MARK}/repository",
+    "packages.live": {"source": OUTSIDE, "dev": True},
     "files.notes": f"{OUTSIDE}/file",
 }
 # A required argument, by its parameter's name. Other values that a command needs to get as far as it can.
@@ -108,7 +109,7 @@ def started(world, monkeypatch):
     write_files(world.folder, {"other-pi/settings.json": {}})
     (project.root / "link").symlink_to(project.home / MARK)
     project.env[MARK] = f"{MARK}-value"
-    monkeypatch.setattr(runner, "probing", lambda _: nullcontext())
+    monkeypatch.setattr(runner, "probing", lambda *_: nullcontext())
     monkeypatch.setattr(verify_command, "probing", lambda _: nullcontext())
     monkeypatch.setattr(runner, "_pytest", lambda file, _, keys, __: run_no_checks(project, file, keys))
     return world

@@ -102,7 +102,7 @@ def test_only_pins_that_pibox_moved_stay_approved(load, project):
 
     def move_to(lock):
         loaded = load("")
-        Pinning(loaded, LockPair(loaded), lock, None, False, OwnLock()).save()
+        Pinning(loaded, LockPair(loaded), lock, None, False, OwnLock(), {}).save()
 
     trust.approve(load(""))
     move_to(moved)

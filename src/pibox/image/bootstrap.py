@@ -21,9 +21,11 @@ NAME = "pibox:bootstrap"
 NODE_FOLDER = "/usr/local/lib/nodejs"  # apart from /usr/local/lib, where conda's libraries would shadow Debian's
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 TIME_LIMIT = 1200
+# As in the official image, dpkg does not wait for the disk after each file.
 LAYOUT = f"""
     useradd --uid 1000 --user-group --create-home --shell /bin/bash node
     ln -s {NODE_FOLDER}/bin/node {NODE_FOLDER}/bin/npm {NODE_FOLDER}/bin/npx /usr/local/bin/
+    echo force-unsafe-io >/etc/dpkg/dpkg.cfg.d/no-sync
 """
 
 
