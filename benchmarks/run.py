@@ -5,7 +5,7 @@ import os
 import platform
 from pathlib import Path
 
-from benchmarks import commands, hosts, scale, seal, services, ssh, starting, tools, usage, volumes
+from benchmarks import commands, cost, hosts, scale, seal, services, ssh, starting, tools, usage, volumes
 from benchmarks.bench import running_bench
 from benchmarks.chart import chart
 from benchmarks.measure import Row
@@ -16,6 +16,7 @@ from pibox.system.engine import docker_cli
 GROUPS = {
     "starting": starting.measure,
     "commands": commands.measure,
+    "cost": cost.measure,
     "ssh": ssh.measure,
     "volumes": volumes.measure,
     "hosts": hosts.measure,

@@ -54,7 +54,9 @@ def _measure(bench: Bench, count: int) -> dict[str, float]:
     image = json.loads(run([*pibox, "build", "--json"]))["image"]["tag"]
     times = {"build": time.perf_counter() - began}
     try:
-        return times | medians({name: [*pibox, name] for name in ("recreate", "up", "verify")}, min(bench.runs, 3))
+        return times | medians(
+            {name: [*pibox, name] for name in ("recreate", "up", "verify", "cost")}, min(bench.runs, 3)
+        )
     finally:
         run(["env", f"XDG_DATA_HOME={folder}", *pibox, "down", "--volume"])
         run(["docker", "rmi", image])

@@ -12,6 +12,7 @@ const { crc32 } = process.getBuiltinModule("node:zlib");
 
 const BAKED = "/var/cache/pibox/start";
 const JITI_MODULE = /^\((async )?function \(exports, require, module, __filename, __dirname, jitiImport, jitiESMResolve\) /;
+const STAMP_LENGTH = 64; // at most, with what follows it
 const CHANGES_RESOLUTION = /(^|\s)(-r|--require|--import|--(experimental-)?loader|--preserve-symlinks)/;
 
 // What the build recorded.
@@ -89,11 +90,16 @@ class Recording {
 
 const requestOf = (specifier, context) => `${[...context.conditions]} ${specifier}`;
 
+// jiti ends a module with a comment when it comes from jiti's cache, and not when it has just been transpiled.
+function withoutStamp(source) {
+  return source.slice(0, -STAMP_LENGTH) + source.slice(-STAMP_LENGTH).replace(/ \/\* v\d+-\w+ \*\/\n/, "");
+}
+
 function install(cache) {
   const { runInThisContext } = vm;
   vm.runInThisContext = function (source, options) {
     if (!options?.filename?.startsWith("/opt/") || !JITI_MODULE.test(source)) return runInThisContext(source, options);
-    const run = cache.compile(source, options).runInThisContext(options);
+    const run = cache.compile(withoutStamp(source), options).runInThisContext(options);
     return (exports, require, module, file, folder, jitiImport, resolve) => {
       const load = (specifier, ...rest) => {
         const isPlain = typeof specifier === "string" && !rest.length;

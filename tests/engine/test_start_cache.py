@@ -17,7 +17,8 @@ import(process.argv[1]);
 """
 RELOADING = """
 pi.registerCommand("change", { async handler(_, context) {
-    (await import("node:fs")).writeFileSync("/opt/loose/lib/answer.ts", 'console.error("reloaded"); export const answer = "";');
+    const fs = await import("node:fs");
+    fs.writeFileSync("/opt/loose/lib/answer.ts", 'console.error("reloaded"); export const answer = "";');
     await context.reload();
 } });
 """

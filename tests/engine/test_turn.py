@@ -18,8 +18,8 @@ contains = "forked it's $HOME: true"
 [[checks]]
 name = "writes"
 tool = "bash"
-input = { command = "cat notes/skills/*/SKILL.md && touch made ~/made && ! touch REAL/made && ls /sys/class/net" }
-contains = "Do nothing.\\nlo\\n"
+input = { command = "touch made ~/made && ! touch REAL/made && echo $(cat agent/AGENTS.md; ls /sys/class/net)." }
+contains = "Be brief. lo."
 
 [[checks]]
 name = "is inactive"

@@ -4,11 +4,12 @@ Each recording but `healthy` has another fault in the package `hooks`. The engin
 """
 
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
 
-from checks import check_pi
+from checks import check_pi, remedies
 from checks.expected import expected
 from checks.probe_result import ProbeResult
 from checks.verdicts import Verdict
@@ -99,6 +100,11 @@ def test_when_pi_does_not_start_the_culprit_fails_and_nothing_passes(judge, reco
 def test_an_error_that_pi_survives_fails_only_its_package(judge):
     found = judge("throws-at-session-start")
     assert set(found) - having("pass", found) == {"hooks"} and "session_start: no luck" in found["hooks"][1]
+
+
+def test_a_failure_names_an_install_script_that_was_skipped():
+    package = SimpleNamespace(dev=False, skipped_scripts=["sharp"])
+    assert re.search(r"sharp was not run.*scripts = true", remedies.for_fault(package, "Cannot find module 'x.node'"))
 
 
 def test_a_tool_that_hides_another_names_both_packages(judge):

@@ -278,3 +278,12 @@ def test_a_source_that_an_override_keeps_from_approval_is_neither_pinned_nor_pus
     assert "x is not pinned for your team" in fake.pibox("lock").stderr
     assert "x" not in json.loads(fake.lock.read_text()).get("packages", {})
     assert fake.json("build", "--push", "registry.test/box", status=2)["error"]["code"] == "not-approved"
+
+
+def test_a_folder_that_was_approved_as_a_copy_is_not_approved_as_a_mount(fake):
+    write_files(fake.home, simple("x", ""))
+    fake.configure(declare("x", source="~/x")).pibox("trust", "up")
+    fake.configure(declare("x", "dev = true", source="~/x"))
+    assert "packages.x.dev" in fake.json("up", status=2)["error"]["message"]
+    fake.pibox("trust", "up")
+    assert [each["RW"] for each in fake.box["Mounts"] if each["Destination"] == "/opt/x"] == [False]

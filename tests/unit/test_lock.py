@@ -124,3 +124,11 @@ def test_the_tag_follows_the_images_inputs_and_nothing_else(load, project):
     context = recipe().context(Npmrc("", "//a/:_authToken=secret\n"), 30, has_node=True)
     assert not any(b"_authToken=secret" in content for content in context.values())
     assert json.loads(context["pibox/manifest.json"])["format"] == 1
+
+
+def test_one_folder_of_a_monorepo_is_not_sent_to_npm_without_its_siblings(fake):
+    files = {"package.json": {"workspaces": ["packages/*"]}, "packages/shared/package.json": {"name": "shared"}}
+    files["packages/tool/package.json"] = {"name": "tool", "dependencies": {"shared": "*"}}
+    fake.configure('[packages.tool]\nsource = "./packages/tool"\n', files)
+    assert 'Set source = "." and path = "packages/tool"' in fake.json("lock", status=2)["error"]["message"]
+    assert fake.engine.created == []

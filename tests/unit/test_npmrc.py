@@ -1,9 +1,12 @@
 """The user's .npmrc. The expected values are those that npm 11 reads from the same text."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from pibox.core.errors import BadInput
 from pibox.project.lock.npmrc import SIZE_LIMIT, read_npmrc
+from pibox.project.lock.release_age import cutoff
 from tests.support.project import write_files
 
 
@@ -59,3 +62,36 @@ def test_a_file_over_the_limit_is_refused(read):
     assert read("proxy=a".rjust(SIZE_LIMIT, "\n")).public == "proxy=a\n"
     with pytest.raises(BadInput, match="limit of 1 MiB"):
         read("\n" * (SIZE_LIMIT + 1))
+
+
+def test_a_client_key_is_a_secret_and_an_authority_is_not(read, project):
+    certificate = "-----BEGIN CERTIFICATE-----\nQUJD\n-----END CERTIFICATE-----"
+    write_files(project.home, {"ca.pem": f"a private key\n{certificate}\n", "key.pem": "the key"})
+    npmrc = read("cafile=~/ca.pem\n//a/:keyfile=~/key.pem\nkey=inline")
+    assert npmrc.public == 'ca="{}"\n'.format(certificate.replace("\n", "\\n"))
+    assert "the key" in npmrc.secret and "key=inline" in npmrc.secret
+    with pytest.raises(BadInput, match="in the workspace"):
+        read("//a/:keyfile=key.pem")
+
+
+@pytest.mark.parametrize(
+    ("npmrc", "key", "days"),
+    [
+        ("", None, None),
+        ("min-release-age=7", None, 7),
+        ("min-release-age=7", "2w", 14),
+        ("before=2020-01-01", "0", None),
+    ],
+)
+def test_the_config_overrides_npms_minimum_release_age(load, project, npmrc, key, days):
+    write_files(project.home, {".npmrc": npmrc})
+    found = cutoff(load(f'[pi]\nmin_release_age = "{key}"' if key else ""))
+    assert (found and round((datetime.now(UTC) - datetime.fromisoformat(found)) / timedelta(days=1))) == days
+
+
+def test_npms_before_is_a_date(load, project):
+    write_files(project.home, {".npmrc": "before=2020-01-01"})
+    assert cutoff(load("")) == "2020-01-01T00:00:00.000Z"
+    write_files(project.home, {".npmrc": "before=soon"})
+    with pytest.raises(BadInput, match="before=soon"):
+        cutoff(load(""))
