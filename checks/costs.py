@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -12,16 +11,7 @@ from typing import Any
 from .turn_result import TurnResult
 
 CHARACTERS_PER_TOKEN = 4
-Request = dict[str, list[dict[str, Any]]]  # its `tools` and `messages`, in OpenAI's format
-
-
-def _compact(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-
-
-def _text(message: dict[str, Any]) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+Request = dict[str, list[dict[str, str]]]  # `tools` with a name and their JSON, and `messages` with a role and text
 
 
 def _tokens(characters: int) -> int:
@@ -34,7 +24,7 @@ class Costs:
     def __init__(self, turn: TurnResult) -> None:
         self.turn, self.report = turn, turn.probe_result.report or {}
         self.request: Request = turn.of_step(1, "request")[0]
-        self.text = "".join(map(_text, self.request["messages"]))
+        self.text = "".join(message["text"] for message in self.request["messages"])
         self.tool_files = {tool["name"]: tool["file"] for tool in reversed(turn.definitions)}
 
     def owner(self, file: str) -> str | None:
@@ -68,7 +58,7 @@ class Costs:
             }
             for name in dict.fromkeys(names)
         ]
-        total = len(self.text) + sum(len(_compact(tool)) for tool in self.request["tools"])
+        total = len(self.text) + sum(len(tool["json"]) for tool in self.request["tools"])
         return {"packages": packages, "request_tokens": _tokens(total), "prefix_changes": self._prefix_changes()}
 
     def _start_times(self) -> list[dict[str | None, float]]:
@@ -81,10 +71,10 @@ class Costs:
 
     def _additions(self) -> Iterator[tuple[str, str, int]]:
         """Yields the file, the kind and the length of everything that is in the request because of an extension."""
-        offered = {tool["function"]["name"]: tool for tool in self.request["tools"]}
+        offered = {tool["name"]: tool["json"] for tool in self.request["tools"]}
         for tool in (tool for tool in self.turn.definitions if tool["name"] in offered):
             in_the_prompt = sum(len(text) for text in tool["texts"] if text in self.text)
-            yield tool["file"], "tools", len(_compact(offered[tool["name"]])) + in_the_prompt
+            yield tool["file"], "tools", len(offered[tool["name"]]) + in_the_prompt
         blocks = {
             block[1]: block[0] for block in re.finditer(r"(?s)\s*<skill>\s*<name>(.*?)</name>.*?</skill>", self.text)
         }
@@ -120,7 +110,7 @@ class Costs:
                 for tool in (*earlier["tools"], *later["tools"])
                 if tool not in earlier["tools"] or tool not in later["tools"]
             ]
-            for name in {tool["function"]["name"] for tool in changed}:
+            for name in {tool["name"] for tool in changed}:
                 yield self.tool_files.get(name) or self._last_to_choose_tools()
         runs = defaultdict(list)
         for edit in (each for each in self.turn.of_prompts("edit") if each["hook"] != "input"):
@@ -145,6 +135,6 @@ def _within(edit: dict[str, Any], length: int) -> tuple[int, str, str] | None:
 def _starts_with(later: Request, earlier: Request, prompts: list[str]) -> bool:
     """Ignores the messages that extensions put after the last prompt or tool result. Those cost only their own size."""
     messages = earlier["messages"]
-    is_scripted = [each["role"] == "tool" or any(prompt in _text(each) for prompt in prompts) for each in messages]
+    is_scripted = [each["role"] == "tool" or any(prompt in each["text"] for prompt in prompts) for each in messages]
     kept = max((number for number, scripted in enumerate(is_scripted, 1) if scripted), default=len(messages))
     return later["tools"] == earlier["tools"] and later["messages"][:kept] == messages[:kept]

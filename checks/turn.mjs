@@ -22,6 +22,15 @@ function moveClock(milliseconds) {
   });
 }
 
+// A hook may have put anything into the request.
+function described({ tools, messages }) {
+  const list = (given) => (Array.isArray(given) ? given : []);
+  return {
+    tools: list(tools).map((tool) => ({ name: String(tool?.function?.name ?? ""), json: String(JSON.stringify(tool)) })),
+    messages: list(messages).map((message) => ({ role: String(message?.role), text: textOf(message?.content) })),
+  };
+}
+
 class Turn {
   steps = process.env.PIBOX_PROBE_MODE === "turn" ? JSON.parse(fs.readFileSync(STEPS, "utf8")) : [];
   step = -1; // while pi starts
@@ -40,7 +49,7 @@ class Turn {
     });
     pi.on("message_end", ({ message }) => {
       if (message.toolCallId === `call-${this.step}`) {
-        this.note({ result: { is_error: message.isError, text: textOf(message.content).slice(0, RESULT_LIMIT) } });
+        this.note({ result: { is_error: Boolean(message.isError), text: textOf(message.content).slice(0, RESULT_LIMIT) } });
       } else if (message.stopReason === "error") {
         this.note({ refused: message.errorMessage ?? "" });
       }
@@ -118,20 +127,20 @@ class Turn {
     if (!this.isRequestComing) return undefined;
     this.isRequestComing = false;
     const { tool, input = { path: STEPS }, is_check: isCheck } = this.steps[this.step] ?? {};
-    this.note({ request: isCheck || this.requests > 1 ? {} : { tools: request.tools ?? [], messages: request.messages } });
+    this.note({ request: isCheck || this.requests > 1 ? {} : described(request) });
     if (++this.requests > REQUEST_LIMIT) {
       this.note({ endless: REQUEST_LIMIT });
       process.exit(0);
     }
-    const isOffered = request.tools?.some((each) => each.function?.name === tool);
+    const isOffered = tool && described(request).tools.some(({ name }) => name === tool);
     return this.requests === 1 && (isOffered || isCheck) ? { id: `call-${this.step}`, tool, input } : undefined;
   }
 
   noteDefinitions() {
     const definitions = this.extensions.flatMap((extension) =>
       [...extension.tools.values()].map(({ definition: { name, parameters, promptSnippet, promptGuidelines } }) => {
-        const texts = [promptSnippet, ...(promptGuidelines ?? [])].filter((text) => typeof text === "string");
-        return { file: this.real(extension.path), name, parameters, texts };
+        const texts = [promptSnippet, promptGuidelines].flat().filter((text) => typeof text === "string");
+        return { file: this.real(extension.path), name: String(name), parameters, texts };
       }),
     );
     this.note({ definitions });

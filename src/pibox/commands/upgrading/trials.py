@@ -102,6 +102,8 @@ class Trials:
 def _with_new_faults_failing(report: VerifyReport, before: VerifyReport | None) -> VerifyReport:
     """A fault that the old versions have too stays a warning, as does any fault if there is nothing to compare with."""
     known = {(fault["subject"], fault["kind"]) for fault in (before or report).turn_faults}
+    if before and before.tools is None:  # the old pi does not start, and this upgrade may be the way out
+        return report
     new = [
         {"id": "pi.turn", "subject": fault["subject"], "status": "fail", "message": fault["message"]}
         for fault in report.turn_faults
