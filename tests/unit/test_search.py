@@ -32,8 +32,8 @@ def test_packages_that_are_named_take_one_more_build():
 
 
 def test_pi_is_held_back_for_a_package_that_has_no_new_version():
-    found, tried = search(lambda moved: ["old"] if "pi" in moved else [])
-    assert (list(found.failed), found.accepted, len(tried)) == (["pi"], {"a", "b", "c", "d"}, 2)
+    found, tried = search(lambda moved: ["old", "pi"] if "pi" in moved else [])
+    assert (found.failed, found.accepted, len(tried)) == ({"pi": "it failed"}, {"a", "b", "c", "d"}, 2)
 
 
 def test_a_package_that_fails_only_with_the_new_pi_is_upgraded_without_it():

@@ -52,7 +52,8 @@ class Search:
                 self._suspects += self.failed
                 self.failed = {}
         elif len(group) == 1:
-            self.failed[group[0]] = failure.blamed.get(group[0]) or failure.reason
+            own_reason = None if group == ["pi"] else failure.blamed.get(group[0])  # pi's names no package's error
+            self.failed[group[0]] = own_reason or failure.reason
         else:
             self._blamed |= {(name, "pi" in moved): why for name, why in failure.blamed.items() if name in group}
             self._divide(group, failure)
