@@ -10,12 +10,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from .pi_arguments import uses_default_model
 from .provider_keys import ALL_VARIABLES, CLOUD_VARIABLES, LOGIN_ONLY, VARIABLES
 from .readers.logins import logins
 
-# With one of these first, pi sends no prompt. With one of the flags, it does not use the default model.
-PI_COMMANDS = ("install", "remove", "uninstall", "update", "list", "config", "auth", "mcp")
-PI_FLAGS = ("--provider", "--model", "--models", "--help", "-h", "--version", "-v", "--list-models", "--export")
 QUESTION = "Press Enter to start pi anyway, or Ctrl-C to stop. "
 
 
@@ -36,30 +34,36 @@ class MissingKey(NamedTuple):
         return f"Make sure that {self.variables[-1]} is set in your shell and listed in box.pass_env, or type /login."
 
 
-def missing_key(found: dict[str, Any], there: Collection[str]) -> MissingKey | None:
-    """`found` is the answer of readers/logins.py, and `there` are the variables that pi gets."""
+class Credentials(NamedTuple):
+    found: dict[str, Any]  # the answer of readers/logins.py
+    there: Collection[str]  # the variables that pi gets
 
-    def kinds(provider: str) -> list[str]:
-        return [found[file][provider] for file in ("auth.json", "models.json") if provider in found[file]]
+    @property
+    def known(self) -> set[str]:
+        """An extension can bring a provider of its own, about which nothing is known here."""
+        return {*VARIABLES, *CLOUD_VARIABLES, *LOGIN_ONLY, *self.found["auth.json"], *self.found["models.json"]}
 
-    def variables(provider: str) -> list[str]:
-        named = [kind[1:] for kind in kinds(provider) if kind.startswith("$")]
+    @property
+    def usable(self) -> list[str]:
+        return sorted(filter(self._has_key, self.known))
+
+    def variables(self, provider: str) -> list[str]:
+        named = [kind[1:] for kind in self._kinds(provider) if kind.startswith("$")]
         return [*CLOUD_VARIABLES.get(provider, []), *VARIABLES.get(provider, []), *named]
 
-    def has_key(provider: str) -> bool:
-        is_stored = any(not kind.startswith("$") for kind in kinds(provider))
-        return is_stored or any(name in there for name in variables(provider))
+    def _kinds(self, provider: str) -> list[str]:
+        return [self.found[file][provider] for file in ("auth.json", "models.json") if provider in self.found[file]]
 
-    # An extension can bring a provider of its own, about which nothing is known here.
-    known = {*VARIABLES, *CLOUD_VARIABLES, *LOGIN_ONLY, *found["auth.json"], *found["models.json"]}
-    if found["default"] not in known or has_key(found["default"]):
+    def _has_key(self, provider: str) -> bool:
+        is_stored = any(not kind.startswith("$") for kind in self._kinds(provider))
+        return is_stored or any(name in self.there for name in self.variables(provider))
+
+
+def missing_key(found: dict[str, Any], there: Collection[str]) -> MissingKey | None:
+    credentials, default = Credentials(found, there), found["default"]
+    if default not in credentials.known or default in credentials.usable:
         return None
-    return MissingKey(found["default"], variables(found["default"]), sorted(filter(has_key, known)))
-
-
-def uses_default_model(arguments: Sequence[str]) -> bool:
-    is_command = bool(arguments) and arguments[0] in PI_COMMANDS
-    return not is_command and not any(word.partition("=")[0] in PI_FLAGS for word in arguments)
+    return MissingKey(default, credentials.variables(default), credentials.usable)
 
 
 def warn_before(command: Sequence[str]) -> None:

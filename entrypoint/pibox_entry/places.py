@@ -6,6 +6,7 @@ import os
 from typing import NamedTuple
 
 PRIVATE = "/run/pibox/private"  # a second mount of each volume that covers a folder of the workspace
+RUN_FOLDER = f"{PRIVATE}/run"  # in the box of a run: its task, log and progress
 
 
 class Places(NamedTuple):

@@ -15,7 +15,8 @@ from pibox.project.manifest import manifest
 from pibox.project.trust import as_approved
 from pibox.project.workspace import find_workspace
 from pibox.verify.report import VerifyReport
-from pibox_entry.default_key import missing_key, uses_default_model
+from pibox_entry.default_key import missing_key
+from pibox_entry.pi_arguments import uses_default_model
 from tests.support.homes import snapshot
 from tests.support.packages import declare, extension, simple, skill, tool
 from tests.support.project import write_files

@@ -52,6 +52,7 @@ def logins(*variables: str) -> dict[str, Any]:
         "variables": [name for name in (*variables, *named) if os.environ.get(name)],
         "default": str(settings.get("defaultProvider") or ""),
         "faults": faults,
+        "expires": {name: auth[name].get("expires") for name, kind in stored.items() if kind == "login"},
     }
 
 

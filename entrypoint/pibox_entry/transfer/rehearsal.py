@@ -16,7 +16,7 @@ LEFT_OUT = ("sessions", "auth.json", "mcp-auth.json", "oauth.json", "settings.js
 
 def copy_for_rehearsal(places: Places, destination: str) -> None:
     if not os.path.realpath(places.agent).startswith(f"{places.home}/"):
-        raise Obstacle(f"{places.agent} is outside the home volume, so the upgrade cannot be tried on a copy.")
+        raise Obstacle(f"{places.agent} is outside the home volume, so pibox cannot make a copy of it.")
     pending, done = [f"{places.home}/.pi", places.agent, f"{places.home}/.agents", *_named_in_settings(places)], set()
     left_out = {f"{agent}/{name}" for agent in (places.agent, os.path.realpath(places.agent)) for name in LEFT_OUT}
     while pending:

@@ -1,6 +1,7 @@
 """`pi`, `shell`, `exec` and a plain `up`. They are typed all day, so they skip Invoke, which is slow to import."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from pibox.cli.render.console import Result, ask, present, printable, tell
@@ -76,7 +77,7 @@ def _enter(name: str, arguments: Arguments) -> Result:
             instance = cached_instance(workspace) or _up_for_pi(workspace, arguments, command)
         else:
             instance = up(workspace, ask, locked="--locked" in arguments.flags)
-        with instance.session(command) as session:
+        with _protected(workspace, instance, command, name) as guarded, instance.session(guarded) as session:
             if not selector.is_several:
                 return Result(status=terminal.attend(session))
             status, output = terminal.capture(session)
@@ -89,15 +90,33 @@ def _enter(name: str, arguments: Arguments) -> Result:
     return result
 
 
+def _protected(
+    workspace: Workspace, instance: Instance, command: UserCommand, name: str
+) -> AbstractContextManager[UserCommand]:
+    if name != "pi" or (command.attach and not command.detach):
+        return nullcontext(command)
+    from pibox.cli.render.changes import summary_line
+    from pibox.commands.snapshots.before_pi import with_snapshot
+
+    return with_snapshot(workspace, instance, command, pause=_pause, report=lambda found: tell(summary_line(found)))
+
+
+def _pause() -> None:
+    """Otherwise pi's own screen would cover a warning."""
+    from pibox_entry.default_key import QUESTION
+
+    tell(QUESTION)
+    sys.stdin.readline()
+
+
 def _up_for_pi(workspace: Workspace, arguments: Arguments, command: UserCommand) -> Instance:
     """Also warns of a missing key. On the fast path the box does that, as part of the converge before pi."""
     from pibox.commands.default_key import warn_of_other_provider
-    from pibox_entry.default_key import QUESTION, uses_default_model
+    from pibox_entry.pi_arguments import uses_default_model
 
     instance = up(workspace, ask, locked="--locked" in arguments.flags)
     if uses_default_model(arguments.rest) and warn_of_other_provider(workspace) and command.on_terminal:
-        tell(QUESTION)  # or pi's own screen would cover the warning
-        sys.stdin.readline()
+        _pause()
     return instance
 
 

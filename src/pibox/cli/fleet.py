@@ -11,7 +11,9 @@ from pibox.cli.selector import Needs, Step, TargetSelector
 from pibox.core import advice
 from pibox.core.errors import BadInput
 from pibox.project import trust
+from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
+from pibox.system import machine
 from pibox.targets.hosts.host_session import HostSession, chosen
 from pibox.targets.kinds import target_of
 
@@ -20,7 +22,7 @@ log = logging.getLogger(__name__)
 
 def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: Needs) -> Result:
     """Runs `step` on the selected hosts."""
-    project = trust.as_written(workspace)
+    project = trust.as_written(workspace) if needs.config else trust.last_approved(workspace)
     names = chosen(list(project.config.hosts), list(selector.hosts))
     native = [name for name in names if project.config.hosts[name].native]
     if needs.container and native:
@@ -30,7 +32,9 @@ def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: 
         log.info("Skipping the native hosts, which have no box: %s", ", ".join(native))
     # With [seal] or box.hide, each native host refuses by itself.
     runs_natively = bool(native) and needs.runs_pi and not needs.container and not project.config.is_confined
-    approved = trust.require_approval(project, ask, native=runs_natively)
+    approved = (
+        project if isinstance(project, ApprovedProject) else trust.require_approval(project, ask, native=runs_natively)
+    )
     may_prompt = not selector.is_several and sys.stderr.isatty()
     host_sessions = [HostSession(approved, name, may_prompt=may_prompt) for name in names]
 
@@ -49,9 +53,10 @@ def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: 
 
 
 def _side_by_side(host_sessions: list[HostSession], on: Callable[[HostSession], Result], jobs: int) -> Result:
-    from pibox.cli.render.fleet import Progress, fleet_result
+    from pibox.cli.render.fleet import fleet_result
+    from pibox.cli.render.progress import Progress
 
-    progress = Progress([host_session.name for host_session in host_sessions])
+    progress = Progress([host_session.name for host_session in host_sessions], lambda: machine.current().host or "")
 
     def with_progress(host_session: HostSession) -> tuple[str, Result]:
         progress.show(host_session.name, "Logging in")

@@ -44,8 +44,8 @@ def command_help(namespace: Collection, name: str) -> CommandHelp:
         # A help text starts with the name of its value, if it takes one: "FILE: Write to this file."
         described = task.descriptions[argument.name]
         value, _, text = described.partition(": ") if argument.takes_value else ("", "", described)
-        if argument.positional:
-            positional[value] = text
+        if argument.positional or argument.name == task.bare:
+            positional[value if argument.positional else f"[{value}{'...' if argument.kind is list else ''}]"] = text
         else:
             flags[f"{flag} {value}".strip()] = text
     usage = " ".join(["pibox", name, *positional, "[FLAGS]", task.trailing]).strip()

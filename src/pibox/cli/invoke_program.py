@@ -64,7 +64,7 @@ def run_program(given: Collection | None) -> int:
     program = _Pibox(namespace=namespace, name="pibox", binary="pibox", binary_names=["pibox"])
     try:
         with redirect_stdout(io.StringIO()) as printed:
-            program.parse(["pibox", *_with_root_flags(words)])
+            program.parse(["pibox", *_with_bare_flags(words, namespace)])
     except Exit as ended:  # Invoke has answered one of its core flags
         return present(lambda: Result(printed.getvalue().rstrip("\n"))) or ended.code
     except (ParseError, ValueError) as error:
@@ -86,13 +86,25 @@ def _help(namespace: Collection, words: list[str]) -> str:
     return help.of_command(namespace, names[0])
 
 
-def _with_root_flags(words: list[str]) -> Iterator[str]:
-    """Invoke cannot take a list of bare arguments, so each one after `usage` is given its flag."""
-    takes_roots = False
-    for before, word in zip(["", *words], words, strict=False):
-        is_value = before in ("--root", "--since", "--host", "--jobs", "--box", "--name")
-        yield f"--root={word}" if takes_roots and not is_value and not word.startswith("-") else word
-        takes_roots |= word == "usage" and not is_value and before not in ("add", "remove")
+def _with_bare_flags(words: list[str], namespace: Collection) -> Iterator[str]:
+    """Invoke has no optional arguments, so each bare one is given its flag."""
+    contexts = {context.name: context for context in namespace.to_contexts()}
+    context, bare, missing, is_value, given = None, "", 0, False, 0
+    for word in words:
+        if is_value or word.startswith("-"):
+            is_value = bool(not is_value and context and word in context.flags and context.flags[word].takes_value)
+        elif context and bare:
+            if given and context.args[bare].kind is not list:
+                raise ParseError(f"{context.name} takes one {bare.upper()}, and also got {word!r}")
+            given += 1
+            yield from (f"--{bare}", word)
+            continue
+        elif missing:
+            missing -= 1
+        elif word in contexts:
+            context = contexts[word]
+            bare, missing = namespace[word].bare, len(context.positional_args)
+        yield word
 
 
 def _refusal(message: str, words: list[str], namespace: Collection) -> BadInput:
@@ -113,5 +125,8 @@ def _refusal(message: str, words: list[str], namespace: Collection) -> BadInput:
         message = f"{missing[1]} needs a {missing[2].upper()}."
     elif number := re.match(r"invalid literal for int.*: (.*)", message):
         message = f"{number[1]} is not a number."
+    elif extra := re.match(r"\w+ takes one (PROMPT|SNAPSHOT)", message):
+        advice = {"PROMPT": "Put the prompt in quotes.", "SNAPSHOT": "Paths come after `--`."}
+        return BadInput("usage", f"{message}.", advice[extra[1]])
     hint = f"Did you mean `pibox {near[0]}`?" if near else f"See: pibox {f'{command} ' if command else ''}--help"
     return BadInput("usage", message, hint)

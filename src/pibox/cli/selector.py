@@ -18,6 +18,7 @@ class Needs(NamedTuple):
     project: bool = True  # without one it also runs where no workspace may be, such as in the home directory
     folder: bool = False  # the workspace's folder is created on a host that has none
     runs_pi: bool = True  # running pi natively needs an approval of its own
+    config: bool = True  # without one, it reaches a host by what was last approved
     host_summary: bool = False  # the output starts with a line about the host
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
+from pibox.commands.snapshots.pending import PendingUndo
 from pibox.commands.upgrading.pending import PendingUpgrade
 from pibox.core import drafts, inputs, journal
 from pibox.core.mutex import flock
@@ -31,6 +32,7 @@ def turn(workspace: Workspace) -> Iterator[Turn]:
         if PendingUpgrade.abandoned(place=PendingUpgrade.place_of(workspace)):
             with pins_turn(workspace):
                 PendingUpgrade.settle_abandoned({"_target": target}, place=PendingUpgrade.place_of(workspace))
+        PendingUndo.settle_abandoned({"_target": target}, place=PendingUndo.place_of(workspace))
         file_changes.settle_abandoned(workspace)
         inputs.read(journal.abandoned_names)  # so that the fast path notices the next kill
         yield Turn(target, settled)

@@ -3,6 +3,9 @@
 from pibox.commands.turn import turn
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api
+from pibox.targets import snapshot_state
+from pibox.targets.container import snapshots
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.replacement import remove_box
@@ -24,6 +27,17 @@ def down(workspace: Workspace, *, with_private: bool) -> tuple[Box | None, list[
         box = remove_box(workspace)
         deleted = private.remove_unused(private.of_box(workspace)) if with_private else []
         return box, deleted + private.remove_orphans(workspace), private.of_box(workspace)
+
+
+def has_snapshots(workspace: Workspace) -> bool:
+    return docker_api.volume(snapshots.volume_of(workspace)) is not None
+
+
+def delete_snapshots(workspace: Workspace) -> str | None:
+    with turn(workspace):
+        for file in workspace._replace(box=None).box_state.rglob(snapshot_state.HELPER_FILE):
+            file.unlink()  # or the next pi would have the engine create the volume, without pibox's label
+        return snapshots.delete(workspace)
 
 
 def uninstall(workspace: Workspace, *, dry_run: bool) -> Report | None:

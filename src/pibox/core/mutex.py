@@ -45,6 +45,15 @@ def flock(path: Path, subject: str = "a shared file") -> Iterator[None]:
             _held.set(_held.get() - {path})
 
 
+def is_held(path: Path) -> bool:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def _acquire(file: BinaryIO, subject: str) -> None:
     began, announced = time.monotonic(), ""
     while True:

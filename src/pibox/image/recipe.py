@@ -21,6 +21,7 @@ from pibox.system import conda
 from pibox_entry.manifest import Manifest
 
 Context = dict[str, bytes]
+COPIED = ("finish.sh", "snapshot-gate.mjs", "tmux.conf")  # to /opt/pibox
 
 
 def system_context(project: ApprovedProject, base: Base) -> Context:
@@ -115,7 +116,7 @@ class Recipe:
             "pibox/note/SKILL.md": render(
                 "note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins, tools=versions
             ),
-            **{f"pibox/{name}": (resources.IMAGES / name).read_bytes() for name in ("finish.sh", "tmux.conf")},
+            **{f"pibox/{name}": (resources.IMAGES / name).read_bytes() for name in COPIED},
             "pibox/manifest.json": wanted.to_json().encode(),
         }
 

@@ -7,6 +7,7 @@ from typing import Self
 
 from pibox.core.errors import StepFailed
 from pibox.project.config.project import Project
+from pibox.project.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class ApprovedProject(Project):
                 "source-changed", message, "pibox did not follow it. Look at that link, and run this again."
             )
         return path
+
+    def for_run(self, workspace: Workspace, mounts: list[str]) -> Self:
+        """The project in a run's box, which has a home of its own and publishes no port."""
+        box = self.config.box.model_copy(update={"volume": f"{workspace.name}-home", "ports": [], "mounts": mounts})
+        return replace(self, workspace=workspace, config=self.config.model_copy(update={"box": box}))
 
     @property
     def building(self) -> Self:

@@ -15,6 +15,7 @@ from pibox.system import machine
 CONFIG_NAME = "pibox.toml"
 LOCAL_NAME = "pibox.local.toml"
 BOX_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
+RUN_PREFIX = "run."
 # In the box, a mount on one of these, or on a folder above one, would cover what pibox installs.
 INSTALLED = (
     *(BOX_HOME, "/opt/pi", "/opt/pibox", "/var/cache/pibox", "/tmp/jiti", "/etc/passwd", "/etc/profile.d"),
@@ -54,6 +55,14 @@ class Workspace(NamedTuple):
         named = self._replace(box=box)
         found = machine.current().identify(str(named.worktree_place))
         return named._replace(worktree=Worktree(Path(found[0]), found[1]) if found else None)
+
+    def for_run(self, name: str) -> "Workspace":
+        """The dot keeps a run's box apart from every box that --box can name."""
+        return self._replace(box=f"{RUN_PREFIX}{name}", worktree=None)
+
+    @property
+    def is_run(self) -> bool:
+        return (self.box or "").startswith(RUN_PREFIX)
 
     @property
     def worktree_place(self) -> Path:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # the fast path imports this module, and must not wait for py
     from pibox.verify.probe import Probe, Subject
     from pibox.verify.report import VerifyReport
     from pibox.verify.runner import FromOutside
+    from pibox_entry.snapshots.scope import Scope
 
 
 class Report(NamedTuple):
@@ -58,6 +59,38 @@ class UserCommand(NamedTuple):
     login_shell: bool = False  # `argv` then holds only the shell's arguments
     detach: bool = False
     attach: bool = False
+    gate: str = ""  # from `Instance.gate`
+
+
+class SnapshotHelper(NamedTuple):
+    """How to start pibox_entry.snapshots.commands."""
+
+    command: list[str]  # on the current machine
+    store: str  # the folder of the snapshots, as that command sees it
+    restic: str
+
+
+class Snapshots(Protocol):
+    """Where a target keeps its snapshots. Only `scope` depends on the config, which the agent may have deleted."""
+
+    def scope(self, project: ApprovedProject) -> Scope:
+        """Returns what a snapshot covers."""
+
+    def beside_pi(self, scope: Scope, project: ApprovedProject) -> SnapshotHelper:
+        """Returns a helper that only reads, and ends by itself when its stdin closes. It can be started many times."""
+
+    def helper(
+        self, scope: Scope, project: ApprovedProject, *, writes: str = ""
+    ) -> AbstractContextManager[SnapshotHelper]:
+        """Yields a helper for one command. `writes` is the part of a snapshot that it may change."""
+
+    def work_on(self, scope: Scope, part: str) -> str | None:
+        """Returns a sentence about any work that could write to this part."""
+
+
+class Gate(NamedTuple):
+    name: str  # for `UserCommand.gate`
+    opener: list[str]  # a command that opens it once it has read the JSON for images/snapshot-gate.mjs
 
 
 class Instance(Protocol):
@@ -68,6 +101,13 @@ class Instance(Protocol):
 
     def session(self, command: UserCommand) -> AbstractContextManager[Session]:
         """Prepares the user's command, with their variables and terminal."""
+
+    @property
+    def id(self) -> str:
+        """Differs once it has been replaced."""
+
+    def gate(self) -> Gate | None:
+        """Returns a way to let pi load but not work. Without one, pi has to start after its snapshot."""
 
     def settings(self, reset: list[str]) -> dict[str, Any]:
         """Compares the home directory with [settings] and [files], after restoring the defaults in `reset`."""
@@ -148,6 +188,8 @@ class Target(Protocol):
         self, project: ApprovedProject, source: str, *arguments: str, may_build: bool = False
     ) -> Iterator[bytes]:
         """Runs Python source where pi keeps its files, and yields its lines. The target need not be up."""
+
+    def snapshots(self) -> Snapshots: ...
 
     def python(self) -> list[str]:
         """Returns a command that starts Python on pi's network, with its stdin connected."""

@@ -1,5 +1,6 @@
 """Progress, questions, results, and the one handler of errors."""
 
+import io
 import json
 import logging
 import os
@@ -123,6 +124,8 @@ def _show(result: Result, in_json: bool) -> None:
         print(json.dumps({"schema": SCHEMA, **as_json(result)}, indent=2), flush=True)
         return
     if result.text:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a patch or a file's name may hold any bytes
+            sys.stdout.reconfigure(errors="surrogateescape")
         print(result.text, flush=True)
     if error:
         tell(f"pibox: {error.message}\n{error.hint}".strip())

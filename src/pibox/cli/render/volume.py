@@ -55,6 +55,17 @@ def down_with_volumes_result(
     return removed.then(restore_advice(backup))
 
 
+def with_deleted_snapshots(result: Result, volume: str | None) -> Result:
+    fields = result.fields or {}
+    text = f"Removed the snapshots in the volume {volume}." if volume else "There are no snapshots."
+    return result.then(Result(text, {"volumes": [*fields["volumes"], *filter(None, [volume])]}))
+
+
+def with_kept_snapshots(result: Result) -> Result:
+    command = advise("down", "--snapshots")
+    return result.then(Result(f"The snapshots are kept, and hold transcripts too. To delete them, run: {command}"))
+
+
 def _no_box(workspace: Workspace) -> str:
     return f"There is no box named {workspace.box}." if workspace.box else "There is no box."
 

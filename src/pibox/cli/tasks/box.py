@@ -68,8 +68,11 @@ def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = Fals
     needs=CONTAINER,
     volume="Also back up and delete the home volume and the services' data, and delete the folders in box.private.",
     private="Also delete this box's folders in box.private, but keep the home volume.",
+    snapshots="Also delete all snapshots of this workspace, so that nothing can be undone any more.",
 )
-def down(workspace: Workspace, volume: bool = False, json: bool = False, private: bool = False) -> Result:
+def down(
+    workspace: Workspace, volume: bool = False, json: bool = False, private: bool = False, *, snapshots: bool = False
+) -> Result:
     """Stop and remove the box's container, and its services.
 
     The home volume is kept, so `pibox up` brings the box back with your transcripts and settings.
@@ -78,14 +81,23 @@ def down(workspace: Workspace, volume: bool = False, json: bool = False, private
         pibox down
         pibox down --box review
     """
-    from pibox.cli.render.volume import down_result, down_with_volumes_result
+    from pibox.cli.render.volume import (
+        down_result,
+        down_with_volumes_result,
+        with_deleted_snapshots,
+        with_kept_snapshots,
+    )
     from pibox.commands import home, uninstall
     from pibox.targets.container.services import data
 
     uninstall.require_one_box(workspace)
     if volume:
-        return down_with_volumes_result(workspace, *home.down_with_volumes(workspace, ask))
-    return down_result(workspace, *uninstall.down(workspace, with_private=private), data.of_box(workspace.name))
+        result = down_with_volumes_result(workspace, *home.down_with_volumes(workspace, ask))
+    else:
+        result = down_result(workspace, *uninstall.down(workspace, with_private=private), data.of_box(workspace.name))
+    if snapshots:
+        return with_deleted_snapshots(result, uninstall.delete_snapshots(workspace))
+    return with_kept_snapshots(result) if volume and uninstall.has_snapshots(workspace) else result
 
 
 @command("list", at=("host", "jobs"), needs=ENGINE_ONLY)

@@ -103,9 +103,16 @@ def status(workspace: Workspace) -> Result:
     follow="Keep printing new lines.",
     network="List the hosts that a sealed box has tried to reach, and which were denied.",
     service="NAME: Show the log of this service.",
+    run="NAME: Show what the agent of this run has done.",
 )
 def logs(
-    where: TargetSelector, follow: bool = False, network: bool = False, json: bool = False, service: str | None = None
+    where: TargetSelector,
+    follow: bool = False,
+    network: bool = False,
+    json: bool = False,
+    service: str | None = None,
+    *,
+    run: str | None = None,
 ) -> Result:
     """Show what the box printed when it started, and the last lines of its services.
 
@@ -113,12 +120,19 @@ def logs(
         pibox logs
         pibox logs --service db --follow
         pibox logs --network
+        pibox logs --run fix-the-failing-tests
     """
 
     def step(workspace: Workspace) -> Result:
         from pibox.cli.render.network import network_result
         from pibox.commands import logs
 
+        if run is not None:
+            from pibox.commands.runs.managing import Runs
+
+            runs = Runs(workspace)
+            runs.read_log(runs.records.require(run), show_line, follow=follow)
+            return Result()
         if network:
             return network_result(*logs.requests(workspace))
         if follow:
@@ -126,7 +140,8 @@ def logs(
         return Result(printable(logs.text(workspace, service)))
 
     one_of(follow=follow, network=network)
-    one_of(service=service, network=network)
+    one_of(service=service, network=network, run=run)
+    one_of(run=run, box=where.box)
     if json and not network:
         raise BadInput("usage", "logs takes --json only with --network.")
     if follow and where.is_several:
@@ -136,8 +151,8 @@ def logs(
 
 @command(
     at=ANYWHERE,
-    trailing="[FOLDER...]",
-    root="FOLDER: Read the transcripts in this folder, not the box's. Can be repeated. The flag itself is optional.",
+    bare="root",
+    root="FOLDER: Read the transcripts in this folder, not the box's. Can be repeated.",
     since="TIME: Count only from this date, or for this long back: 2026-03-01, 12h, 7d or 4w.",
 )
 def usage(where: TargetSelector, root: list[str] | None = None, since: str | None = None) -> Result:

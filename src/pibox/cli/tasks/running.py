@@ -43,6 +43,7 @@ class Command(Task[Any]):
 
     descriptions: dict[str, str]
     trailing: str
+    bare: str
 
 
 def command(
@@ -52,12 +53,14 @@ def command(
     needs: Needs = ANY_TARGET,
     has_json: bool = True,
     trailing: str = "",
+    bare: str = "",
     **flags: str,
 ) -> Callable[[Callable[..., Result]], Command]:
     """Makes a task from a function that returns a result. `flags` has the help for each of its parameters.
 
     `at` names the flags that choose a target. A function that takes `workspace` is called once for each chosen target,
     which must meet its `needs`. One that takes `where` gets the choice itself. `trailing` ends the usage line.
+    `bare` names an optional parameter whose value can be given without its flag.
     """
 
     def make(body: Callable[..., Result]) -> Command:
@@ -75,7 +78,7 @@ def command(
         repeated = ["host", *(flag for flag, parameter in own.items() if parameter.annotation == list[str] | None)]
         # No flag gets a short form, because Invoke would shift those when a flag is added.
         task = Command(run, name=called, iterable=repeated, auto_shortflags=False)
-        task.descriptions, task.trailing = SHARED_HELP | flags, trailing
+        task.descriptions, task.trailing, task.bare = SHARED_HELP | flags, trailing, bare
         return task
 
     return make

@@ -18,7 +18,14 @@ from pibox_entry.default_key import MissingKey, missing_key
 from pibox_entry.provider_keys import ALL_VARIABLES
 
 FILES = ("auth.json", "models.json")
-NOTHING: dict[str, Any] = {"auth.json": {}, "models.json": {}, "variables": [], "default": "", "faults": []}
+NOTHING: dict[str, Any] = {
+    "auth.json": {},
+    "models.json": {},
+    "variables": [],
+    "default": "",
+    "faults": [],
+    "expires": {},
+}
 KINDS = {"login": "the login", "key": "the key", "command": "the output of the command"}
 
 
@@ -30,7 +37,7 @@ def missing_default_key(project: ApprovedProject, target: Target) -> MissingKey 
     """Asks a target that is up. If a file cannot be read, doctor says so."""
     try:
         found = stored_logins(project, target)
-        return missing_key(found, _variables_of_pi(project, target, found)) if found["default"] else None
+        return missing_key(found, variables_of_pi(project, target, found)) if found["default"] else None
     except PiboxError:
         return None
 
@@ -39,7 +46,7 @@ def _written(project: ApprovedProject, target: Target) -> dict[str, str]:
     return {**({} if target.ignores("image.env") else project.config.image.env), **project.config.box.env}
 
 
-def _variables_of_pi(project: ApprovedProject, target: Target, found: dict[str, Any]) -> set[str]:
+def variables_of_pi(project: ApprovedProject, target: Target, found: dict[str, Any]) -> set[str]:
     stored = _written(project, target)
     there = {*found["variables"], *filter(stored.get, stored), *filter(os.environ.get, project.config.box.pass_env)}
     if not target.ignores("box.env_file"):
@@ -57,7 +64,7 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
             yield Row(
                 "keys", "skip", f"Could not read pi's stored logins, which take priority: {error.message}", error.hint
             )
-    stored, there, given = _written(project, target), _variables_of_pi(project, target, found), keys_of(project)
+    stored, there, given = _written(project, target), variables_of_pi(project, target, found), keys_of(project)
     upstreams = {each.name: each for each in upstreams_of(project.config)}
     placeholders = {name for each in upstreams.values() for name in each.placeholders}
     default = found["default"] or str(config.settings.get("defaultProvider", ""))

@@ -7,15 +7,17 @@ import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+from pibox.commands.runs.records import transcripts_folder
 from pibox.commands.usage.tally import Tally
 from pibox.core import resources
 from pibox.core.advice import advise
-from pibox.core.errors import BadInput, NotRunning
+from pibox.core.errors import BadInput, NotRunning, Unreachable
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.config import catalog
 from pibox.project.config.project import Project, load_project
 from pibox.project.workspace import Workspace, find_workspace
+from pibox.system import machine
 from pibox.system.machine import scripts
 from pibox.targets.kinds import target_of
 from pibox.targets.protocol import Target
@@ -65,8 +67,17 @@ def from_any_config(tally: Tally) -> None:
 def read_transcripts(
     tally: Tally, since: str, target: Target, project: ApprovedProject, *, may_build: bool = False
 ) -> None:
-    reader, folder = resources.reader("transcripts"), str(project.workspace.folder)
-    tally.take(target.run_script(project, reader, since, folder, may_build=may_build))
+    """Also reads those of the runs on that target, which are kept on this machine."""
+    workspace, reader = project.workspace, resources.reader("transcripts")
+    of_runs = transcripts_folder(workspace, workspace.remote.host if workspace.remote else None)
+    if has_runs := not workspace.native and of_runs.is_dir():
+        with machine.working_on(machine.HERE):
+            from_folders(tally, since, [str(of_runs)])
+    try:
+        tally.take(target.run_script(project, reader, since, str(workspace.folder), may_build=may_build))
+    except Unreachable as error:
+        if not (has_runs and error.code == "no-volume"):
+            raise
 
 
 def from_target(tally: Tally, since: str, workspace: Workspace) -> None:

@@ -179,6 +179,8 @@ class Box(Table):
     """The most processes and threads that may exist in the box at one time."""
     gpus: v.Gpus | None = None
     """`"all"`, a number, or `"device=0,1"`."""
+    snapshots: bool = True
+    """With `false`, `pibox pi` takes no [snapshot](undo.md), so its work cannot be undone."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -7,7 +7,7 @@ from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.project import file_changes, last_use
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.project import Project, load_project
+from pibox.project.config.project import Project, load_project, project_of
 from pibox.project.lock.pair import LockPair
 from pibox.project.trust import approvals
 from pibox.project.trust.approvals import Approvals
@@ -41,6 +41,14 @@ def as_approved(workspace: Workspace) -> ApprovedProject:
     """Loads the config for a command that only looks. It never asks, and leaves out what is not approved."""
     with _loading(workspace) as project:
         return approved_part_of(project)
+
+
+def last_approved(workspace: Workspace) -> ApprovedProject:
+    """Like `as_approved`, but if the config cannot be read, it returns only the keys that were approved."""
+    try:
+        return as_approved(workspace)
+    except BadInput:
+        return approved_part(project_of(workspace, (), {}), approvals.read(workspace)["grants"])
 
 
 def approved_part_of(project: Project) -> ApprovedProject:

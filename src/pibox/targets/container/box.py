@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pibox.core.advice import advise
 from pibox.core.errors import NotRunning
 from pibox.core.paths import BOX_HOME
-from pibox.project.workspace import Workspace
+from pibox.project.workspace import RUN_PREFIX, Workspace
 from pibox.system.engine import labels
 from pibox.system.engine.objects import Container
 from pibox.system.engine.user_exec import UserExec
@@ -24,6 +24,13 @@ class Sharing(NamedTuple):
 class Box(Container):
     def label(self, name: str) -> str:
         return self.labels.get(f"{labels.PREFIX}.{name}", "")
+
+    @property
+    def is_run(self) -> bool:
+        return self.label("box").startswith(RUN_PREFIX)
+
+    def has_feature(self, name: str) -> bool:
+        return name in self.labels.get(labels.FEATURES, "").split()
 
     @property
     def as_user(self) -> UserExec:

@@ -1,6 +1,7 @@
 """A running box. The fast path imports this module, so it must import nothing slow."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -15,12 +16,14 @@ from pibox.targets.container.env import Keys
 from pibox.targets.container.mounts import git_in_box, git_watch, workspace_mounts
 from pibox.targets.container.services.status import ServiceStatus, with_services
 from pibox.targets.container.session import session_in
-from pibox.targets.protocol import Report, Status, UserCommand
+from pibox.targets.protocol import Gate, Report, Status, UserCommand
 from pibox.verify.probe import Subject
 
 log = logging.getLogger(__name__)
 BOX_GONE = (1, 126, 137)  # what the docker CLI exits with when the box has stopped. A command can exit with them too
 NOTES_SHOWN = 5
+GATE = "/opt/pibox/snapshot-gate.mjs"
+OPEN_GATE = 'IFS= read -r line && printf %s "$line" >"$0+" && mv "$0+" "$0"'
 
 
 class RunningBox(NamedTuple):
@@ -56,11 +59,24 @@ class RunningBox(NamedTuple):
         argv = ["bash", "-l", *command.argv] if command.login_shell else command.argv
         # pi must not start without a tool that a converge would bring back. Other commands do not wait for one.
         converging = not self.report and argv[0] == "pi" and (command.detach or not command.attach)
+        variables = {"PIBOX_CONVERGE": "1"} if converging else {}  # this saves a separate `docker exec`
+        if command.gate:
+            argv, variables = ["pi", "-e", GATE, *argv[1:]], variables | {"PIBOX_GATE": command.gate}
         keys = self.keys._replace(pass_env=[*self.keys.pass_env, "COLORTERM"]) if command.detach else self.keys
         argv = sessions.in_tmux_if_asked(command._replace(argv=argv), self.workspace, ["/opt/pibox/bin/suspendable"])
         folder = workspace_mounts.nearest_to(self.box, sessions.starting_folder(self.workspace))
-        with session_in(self.box, folder, argv, keys, command.on_terminal, converging=converging) as session:
+        with session_in(self.box, folder, argv, keys, command.on_terminal, variables) as session:
             yield session._replace(on_exit=self._after_session)
+
+    @property
+    def id(self) -> str:
+        return self.box.id
+
+    def gate(self) -> Gate | None:
+        if not self.box.has_feature("snapshot-gate"):
+            return None
+        file = f"/tmp/pibox-gate-{os.urandom(8).hex()}"
+        return Gate(file, [*self.box.as_user.prefix(["--interactive"]), "sh", "-c", OPEN_GATE, file])
 
     def _after_session(self, status: int) -> None:
         if changed := git_watch.changed(self.workspace):

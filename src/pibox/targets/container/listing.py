@@ -10,7 +10,13 @@ from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import all_boxes
 
 CONTAINER_KINDS = {labels.SERVICE: "service", labels.RELAY: "relay container", labels.HELPER: "helper container"}
-VOLUME_KINDS = {labels.SERVICE_DATA: "service data", labels.PRIVATE: "private folder", labels.RELAY: "relay volume"}
+VOLUME_KINDS = {
+    labels.SERVICE_DATA: "service data",
+    labels.PRIVATE: "private folder",
+    labels.RELAY: "relay volume",
+    labels.SNAPSHOTS: "snapshots",
+    labels.RUN: "volume of a run",
+}
 
 
 class Listed(NamedTuple):

@@ -1,8 +1,10 @@
 """Finds boxes on the engine."""
 
+from contextlib import suppress
+
 from pibox.core.errors import StepFailed
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api, docker_cli, labels
+from pibox.system.engine import docker_api, docker_cli, labels, owned
 from pibox.targets.container.box import Box, not_running
 
 
@@ -33,15 +35,23 @@ def all_boxes() -> list[Box]:
 
 
 def boxes_on(folder: str) -> list[Box]:
-    return [Box(*each) for each in docker_api.containers(label=f"{labels.WORKSPACE}={folder}")]
+    boxes = (Box(*each) for each in docker_api.containers(label=f"{labels.WORKSPACE}={folder}"))
+    return [box for box in boxes if not box.is_run]
 
 
 def box_names(workspace: Workspace) -> list[str]:
     """Returns the names of the workspace's named boxes."""
     boxes = (Box(*each) for each in docker_api.containers(label=f"{labels.PREFIX}.main={workspace.main_folder}"))
-    return sorted(filter(None, (box.label("box") for box in boxes)))
+    return sorted(filter(None, (box.label("box") for box in boxes if not box.is_run)))
 
 
 def containers_on(volume: str) -> list[Box]:
-    """Returns every container that mounts the volume, whoever created it and whether or not it runs."""
-    return [Box(*each) for each in docker_api.containers(volume=volume)]
+    """Returns every container that mounts the volume, running or not, except for the snapshot helper of a pi."""
+    return [Box(*each) for each in docker_api.containers(volume=volume) if labels.SNAPSHOTS not in each.labels]
+
+
+def end_snapshot_helpers(volume: str) -> None:
+    """Such a helper waits for its pi to end. It only reads the volume, but keeps it from being deleted."""
+    for each in docker_api.containers(volume=volume):
+        with suppress(StepFailed):  # the engine may be removing it already
+            owned.remove_container(labels.SNAPSHOTS, each.name)

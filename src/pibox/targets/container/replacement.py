@@ -93,7 +93,7 @@ def remove_box(workspace: Workspace) -> Box | None:
     """Removes the box with its services and helper containers."""
     box = find_box(workspace)
     remove_successor(workspace)
-    if box and (work := processes.work_in(box)):
+    if box and not box.is_run and (work := processes.work_in(box)):
         log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
     _remove_container(workspace.name)
     services.remove(workspace.name)  # also if something else has removed the box

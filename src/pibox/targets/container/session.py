@@ -17,11 +17,12 @@ DETACH_KEYS = "ctrl-^,ctrl-],ctrl-^"  # Docker's own begin with Ctrl-P, which pi
 
 @contextmanager
 def session_in(
-    box: Box, folder: Path, command: list[str], keys: Keys, on_terminal: bool, *, converging: bool = False
+    box: Box, folder: Path, command: list[str], keys: Keys, on_terminal: bool, variables: dict[str, str] | None = None
 ) -> Iterator[Session]:
+    """`variables` are pibox's own, and hold no secret."""
     options, there = ["--interactive", f"--detach-keys={DETACH_KEYS}"], machine.current()
     passed, filed = keys.for_box()
-    options += ["--env=PIBOX_CONVERGE=1"] if converging else []  # this saves a separate `docker exec`
+    options += [f"--env={name}={value}" for name, value in (variables or {}).items()]
     if on_terminal:
         options += ["--tty", *(f"--env={n}={os.environ[n]}" for n in terminal.VARIABLES if n in os.environ)]
         options.append("--env=PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))

@@ -41,7 +41,8 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     gateway, keys = Gateway(project) if project.config.seal else None, keys_of(project)
     if gateway:
         gateway.require_usable(keys.for_gateway())
-    git_watch.begin(workspace)
+    if not workspace.is_run:
+        git_watch.begin(workspace)
     if old and old.label("ssh") and project.ssh.keys != "agent":  # the agent is taken away, even from a busy box
         relay.remove(workspace.name, [relay.AGENT])
     running = _start(spec, old, force)
@@ -105,7 +106,7 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
             box = existing_box(workspace)
     if box:
         workspace_mounts.warn_of_unhidden_paths(box)
-    elif workspace.box:
+    elif workspace.box and not workspace.is_run:
         log.info("Creating the box %s on %s", workspace.box, workspace.folder)
         for near in difflib.get_close_matches(workspace.box, box_names(workspace), n=1, cutoff=0.85):
             log.info("If you meant the box %s, remove this new one with: %s", near, advise("down"))

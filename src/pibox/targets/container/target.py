@@ -25,6 +25,7 @@ from pibox.targets.container.network import sealing
 from pibox.targets.container.rehearsal import rehearse, throwaway
 from pibox.targets.container.replacement import Replacement, remove_box
 from pibox.targets.container.requirements import require_startable
+from pibox.targets.container.snapshots import VolumeSnapshots
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.start import start
 from pibox.targets.container.verification import verify_box
@@ -154,6 +155,9 @@ class ContainerTarget:
         helper = Helper(build.id if build else tools_image(project), volume, env=pi_folders(project))
         with helper.running([PYTHON, "-IS", "-c", source, *arguments]) as running:
             yield from running.process.stdout or ()
+
+    def snapshots(self) -> VolumeSnapshots:
+        return VolumeSnapshots(self.workspace)
 
     def python(self) -> list[str]:
         container = self.running().box.as_user._replace(container=self.workspace.name)  # the name outlasts a recreate

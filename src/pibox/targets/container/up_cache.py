@@ -13,6 +13,7 @@ from pibox.core.files import write_atomically
 from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.system.engine import docker_cli
+from pibox.targets import snapshot_state
 from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
@@ -53,6 +54,7 @@ def _runs_of(services: Sequence[ServiceStatus]) -> dict[str, str] | None:
 
 def invalidate(workspace: Workspace) -> None:
     _file(workspace).unlink(missing_ok=True)
+    snapshot_state.forget_helper(workspace)
 
 
 def load(workspace: Workspace) -> RunningBox | None:

@@ -106,12 +106,18 @@ class NativeInstall:
             raise disk_full(self.machine, error["message"]) if is_full else StepFailed(error["code"], error["message"])
         return answer
 
+    def python_running(self, statement: str) -> list[str]:
+        """Returns a command that runs Python code which imports pibox_entry."""
+        paths = [str(resources.ENTRY.parent), str(resources.SSH.parent)]
+        if self.machine.host:
+            self.uploads.send([code_archive()])
+            paths = [self.uploads.path(code_archive())]
+        return [self.python, "-IS", "-X", "utf8", "-c", f"import sys; sys.path += {paths!r}; {statement}"]
+
     def _run(self, request: bytes, leave_no_trace: bool) -> Done:
-        python = [self.python, "-IS"]
         if not self.machine.host:
-            paths = [str(resources.ENTRY.parent), str(resources.SSH.parent)]
-            program = f"import sys; sys.path += {paths!r}; {MAIN}"
-            return self.machine.run([*python, "-c", program], stdin=request, timeout=TIME_LIMIT, check=False)
+            return self.machine.run(self.python_running(MAIN), stdin=request, timeout=TIME_LIMIT, check=False)
+        python = [self.python, "-IS"]
         code = self.uploads.path(code_archive())
         if_sent = ["sh", "-c", f'[ -f "$0" ] || exit {NOT_SENT}; exec "$@" "$0"', code, *python]
         done = self.machine.run(if_sent, stdin=request, timeout=TIME_LIMIT, check=False)

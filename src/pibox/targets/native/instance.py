@@ -18,7 +18,7 @@ from pibox.verify.probe import Subject
 
 log = logging.getLogger(__name__)
 CONTAINER_TABLES = ("image", "box", "services", "ssh")
-STILL_APPLIED = ("image.ca_certificates", "box.env", "box.pass_env")
+STILL_APPLIED = ("image.ca_certificates", "box.env", "box.pass_env", "box.snapshots")
 # ssh passes on no signal, and exits with 255 for any command that a signal ended. This shell stays around the command,
 # so that pibox can signal its process group and learn the real status.
 SUPERVISE = """
@@ -81,6 +81,13 @@ class ActiveInstall:
                 return not there.run(["sh", "-c", SIGNAL, file, name], timeout=30, check=False).status
 
             yield Session(["sh", "-c", SUPERVISE, file, *argv], command.on_terminal, send_signal)
+
+    @property
+    def id(self) -> str:
+        return self.install.root
+
+    def gate(self) -> None:
+        return None
 
     def _argv(self, command: UserCommand) -> list[str]:
         if command.login_shell:  # it is not started as one, since that would reset PATH and so lose this pi

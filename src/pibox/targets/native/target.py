@@ -32,6 +32,7 @@ from pibox.targets.native import programs
 from pibox.targets.native.desired_state import DesiredState, resolve
 from pibox.targets.native.install import NativeInstall
 from pibox.targets.native.instance import ActiveInstall, install_status, is_ignored
+from pibox.targets.native.snapshots import FolderSnapshots
 from pibox.targets.protocol import Build, Report, Status
 from pibox.verify.probe import Probe, Subject, TurnPlan
 from pibox.verify.report import VerifyReport
@@ -222,6 +223,9 @@ class NativeTarget:
         self, project: ApprovedProject, source: str, *arguments: str, may_build: bool = False
     ) -> Iterator[bytes]:
         return scripts.lines_of(self.python(), source, *arguments)
+
+    def snapshots(self) -> FolderSnapshots:
+        return FolderSnapshots(self.install)
 
     def python(self) -> list[str]:
         return [self.install.python]

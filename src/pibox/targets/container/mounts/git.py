@@ -46,6 +46,9 @@ class Repository(NamedTuple):
         return bool(self.own or self.notes)
 
 
+NO_REPOSITORY = Repository([], None, None, [], [], [])
+
+
 def records(folder: str, mode: str) -> list[tuple[str, str]]:
     """Runs git.sh, and returns its records."""
     there = machine.current()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pibox.core import inputs
 from pibox.core.advice import advise
-from pibox.core.errors import BadInput
+from pibox.core.errors import BadInput, StepFailed
 from pibox.core.paths import data_folder
 from pibox.project.workspace import Workspace
 from pibox.system import machine
@@ -20,7 +20,7 @@ from pibox.system.engine.objects import Mount
 from pibox.targets.container.box import Box
 from pibox.targets.container.mounts import git, spellings
 from pibox_entry.mounts import mount_points
-from pibox_entry.places import PRIVATE
+from pibox_entry.places import PRIVATE, RUN_FOLDER
 
 if TYPE_CHECKING:  # the fast path imports this module, and must not wait for pydantic
     from pibox.project.approved import ApprovedProject
@@ -81,6 +81,9 @@ class MountPlan(NamedTuple):
     def mounts(self) -> list[Mount]:
         """Returns the workspace as a container may see it. No container gets the workspace in any other way."""
         folder = str(self.workspace.folder)
+        if self.workspace.is_run:  # it sees nothing of the user's folder. Its clone is at the same path
+            clone, state = (f"{self.workspace.name}-{kind}" for kind in ("clone", "state"))
+            return [Mount("volume", clone, folder, no_copy=True), Mount("volume", state, RUN_FOLDER, no_copy=True)]
         masks = {path: kind for path, kind in self.hidden.items() if kind != "absent"}
         # Each folder above a mask is a mount too. Otherwise the box could rename it, and read it after the next start.
         parents = sorted({str(folder / up) for path in masks for up in PurePosixPath(path).parents} | {folder})
@@ -118,6 +121,8 @@ def plan_mounts(project: ApprovedProject, *, prepare: bool = False) -> MountPlan
     """Works out the mounts inside the workspace. With `prepare`, it first creates the folders that they need."""
     workspace, private, hidden = project.workspace, project.config.box.private, project.hidden
     there, folder = machine.current(), str(workspace.folder)
+    if workspace.is_run:
+        return MountPlan(workspace, git.NO_REPOSITORY, {}, {})
     for path in private if prepare else ():
         there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60, check=False)
     if prepare and hidden:
@@ -139,6 +144,24 @@ def plan_mounts(project: ApprovedProject, *, prepare: bool = False) -> MountPlan
     return MountPlan(
         workspace, repository, {path: kinds[path] for path in private}, {path: kinds[path] for path in hidden}
     )
+
+
+def plan_without_config(workspace: Workspace, git_folder: str | None, left_out: list[str]) -> MountPlan:
+    """Returns the mounts for a helper that must also work after the agent has destroyed the config and the repository.
+
+    `git_folder` is where the repository was, and the paths in `left_out` are masked.
+    """
+    there, folder = machine.current(), str(workspace.folder)
+    mounts = []
+    if git_folder and not git_folder.startswith(f"{folder}/"):
+        there.run(["sh", "-c", MAKE, "sh", "/", *git_folder.split("/")[1:]], timeout=60, check=False)
+        if (there.identify(git_folder) or ("",))[0] != git_folder:
+            raise StepFailed("git", f"{git_folder} is no longer a plain folder.", "Move what is there out of the way.")
+        mounts = [Mount("bind", git_folder, git_folder)]
+    kinds = _kinds(folder, [path.removeprefix(f"{folder}/") for path in left_out])
+    if masks := {path: kind for path, kind in kinds.items() if kind in ("file", "folder")}:
+        _make_empties(workspace)
+    return MountPlan(workspace, git.NO_REPOSITORY._replace(mounts=mounts), {}, masks)
 
 
 def _kinds(folder: str, paths: list[str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pibox.core import effects
 from pibox.core.effects import Effect
 from pibox.system.engine import docker_api, labels, owned
+from pibox.targets.container.lookup import end_snapshot_helpers
 from pibox.targets.container.network import relay
 from pibox.targets.container.volume import private
 from pibox.targets.container.volume.helper import VolumeOperation
@@ -26,6 +27,7 @@ class Deletion(VolumeOperation):
             effects.report(Effect("the box", "The box was removed."))
             relay.remove(self.workspace)
         if self.is_due and not self._is_abandoned:
+            end_snapshot_helpers(self.volume)
             owned.remove_volume(labels.WORKSPACE, self.volume)
         if not self.is_due or owned.has_volume(labels.WORKSPACE, self.volume):
             data = ", the data of the services" if self.data_volumes else ""

@@ -1,0 +1,69 @@
+"""Reads the events of `pi --mode json`: what the agent has spent, what it answered, and lines for the log."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+TOKENS = {"input": "input", "output": "output", "cacheRead": "cache_read", "cacheWrite": "cache_write"}
+ANSWER_LIMIT = 64 * 2**10
+LINE_WIDTH = 300
+
+
+class Events:
+    def __init__(self) -> None:
+        self.tokens, self.cost = dict.fromkeys(TOKENS.values(), 0), 0.0
+        self.answer, self.error = "", ""
+        self.wants_more = True  # whether pi is about to spend again
+
+    def take(self, event: dict[str, Any]) -> str | None:
+        """Returns a line for the log, if the event is worth one."""
+        kind, message = event.get("type"), _table(event.get("message"))
+        if kind in ("turn_start", "compaction_start"):
+            self.wants_more = True
+        elif kind == "compaction_end":
+            self._count(_table(event.get("result")))
+        elif kind == "message_end":
+            self._count(message)  # a tool that asks a model, as a subagent does, may report that too
+            return self._reply(message) if message.get("role") == "assistant" else None
+        elif kind == "tool_execution_start":
+            given = _table(event.get("args"))
+            return _one_line(
+                f"{event.get('toolName')}: {given.get('command') or given.get('path') or json.dumps(given)}"
+            )
+        elif kind == "tool_execution_end" and event.get("isError"):
+            return _one_line(f"  failed: {_text_of(_table(event.get('result')))}")
+        elif kind == "auto_retry_start":
+            return _one_line(f"Trying again after: {event.get('errorMessage')}")
+        return None
+
+    def _count(self, holder: dict[str, Any]) -> None:
+        usage = _table(holder.get("usage"))
+        for theirs, ours in TOKENS.items():
+            self.tokens[ours] += int(_number(usage.get(theirs)))
+        self.cost += _number(_table(usage.get("cost")).get("total"))
+
+    def _reply(self, message: dict[str, Any]) -> str | None:
+        text, ending = _text_of(message)[:ANSWER_LIMIT], message.get("stopReason")
+        self.answer, self.wants_more = text or self.answer, ending != "stop"
+        self.error = str(message.get("errorMessage") or ending)[:2000] if ending in ("error", "aborted") else ""
+        return text or (f"The model failed: {self.error}" if self.error else None)
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _number(value: Any) -> float:
+    return value if isinstance(value, (int, float)) and 0 < value < 1e15 else 0
+
+
+def _text_of(message: dict[str, Any]) -> str:
+    content = message.get("content")
+    items = map(_table, content if isinstance(content, list) else [])
+    return "\n".join(str(item.get("text")) for item in items if item.get("type") == "text").strip()
+
+
+def _one_line(text: str) -> str:
+    first = text.strip("\n").partition("\n")[0][:LINE_WIDTH]
+    return first if first == text.strip("\n") else f"{first} ..."

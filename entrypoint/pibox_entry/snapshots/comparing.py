@@ -1,0 +1,116 @@
+"""Finds what differs between a snapshot and the files that are there now."""
+
+from __future__ import annotations
+
+import filecmp
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..actions import Obstacle
+from .scan import Entry, is_under, scan
+from .scope import HOME, Scope
+from .store import Snapshot, Store
+
+BLOCK = 2**20
+
+
+class Change(NamedTuple):
+    path: str
+    old: Entry | None
+    new: Entry | None
+
+    @property
+    def name(self) -> str:
+        return "added" if not self.old else "removed" if not self.new else "modified"
+
+
+class Comparison:
+    def __init__(
+        self, store: Store, scope: Scope, snapshot: Snapshot, part: str, only: Sequence[str] = (), unlock: bool = False
+    ) -> None:
+        """`only` limits it to these paths. With `unlock`, a path that has been made unreadable is opened up again."""
+        self.store, self.scope, self.snapshot, self.part, self.only = store, scope, snapshot, part, set(only)
+        self.roots, self.then = snapshot.parts[part].roots, store.listing(snapshot, part)
+        self._extracted: set[str] = set()
+        if linked := [root for root in self.roots if os.path.realpath(up := os.path.dirname(root)) != up]:
+            raise Obstacle(f"A folder above {linked[0]} has become a link. Remove that link first.")
+        self.left_out = {*self.then.left_out, *self.then.unreadable, *scope.leave_out(part)}
+        self.now = scan(
+            self.roots, self.left_out, known=self.then.entries, may_unlock=lambda path: unlock and self._is_wanted(path)
+        )
+        self.changes = self._changes()
+
+    def _is_wanted(self, path: str) -> bool:
+        return not self.only or is_under(path, self.only) or any(each.startswith(f"{path}/") for each in self.only)
+
+    @property
+    def unreadable(self) -> list[str]:
+        return sorted(filter(self._is_wanted, self.now.unreadable))
+
+    def _changes(self) -> list[Change]:
+        """Returns each folder before what is in it."""
+        unknown = {*self.left_out, *self.now.unreadable}
+        changes: list[Change] = []
+        suspects: list[Change] = []
+        for path in {*self.then.entries, *self.now.entries}:
+            old, new = self.then.entries.get(path), self.now.entries.get(path)
+            if (old and old == new and (old.stamp or not old.is_file)) or not self._counts(path, old, new, unknown):
+                continue
+            is_alike = old and new and old.is_file and (old.mode, old.size) == (new.mode, new.size)
+            (suspects if is_alike else changes).append(Change(path, old, new))
+        self.extract(each.path for each in suspects)
+        changes += [each for each in suspects if not self._has_same_content(each.path)]
+        return sorted(changes, key=lambda change: change.path.split("/"))
+
+    def _counts(self, path: str, old: Entry | None, new: Entry | None, unknown: set[str]) -> bool:
+        if not self._is_wanted(path) or is_under(path, unknown):
+            return False
+        if old and not (old.is_file or old.is_folder or old.is_link or stat.S_ISFIFO(old.mode)):
+            return False  # a socket cannot be brought back
+        if self.only and not is_under(path, self.only):  # it is above a wanted path, and must only be a folder
+            return bool(old and old.is_folder and not (new and new.is_folder))
+        return True
+
+    def _has_same_content(self, path: str) -> bool:
+        try:
+            return filecmp.cmp(self.old_file(path), path, shallow=False)
+        except FileNotFoundError:
+            return False
+
+    def extract(self, paths: Iterable[str]) -> None:
+        """Makes `old_file` work for these files."""
+        if wanted := set(paths) - self._extracted:
+            self.store.restic.extract(self.snapshot.parts[self.part].restic, wanted, self._folder)
+            self._extracted |= wanted
+
+    @property
+    def _folder(self) -> str:
+        return f"{os.path.realpath(self.store.scratch)}/{self.snapshot.id}"
+
+    def old_file(self, path: str) -> str:
+        copy = self._folder + path
+        if os.path.realpath(copy) != copy or not os.path.isfile(copy):
+            raise Obstacle(f"The snapshot {self.snapshot.id} lacks {path}, which changed while it was being taken.")
+        return copy
+
+    def without_newer_transcripts(self) -> list[Change]:
+        """Returns the changes, less each transcript that is new or has only grown. An undo must not cost those."""
+        if self.part != HOME:
+            return self.changes
+        sessions = {os.path.realpath(f"{self.scope.agent}/sessions")}
+        inside = [each for each in self.changes if is_under(each.path, sessions)]
+        longer = [path for path, old, new in inside if old and new and old.is_file and new.size > old.size]
+        self.extract(longer)
+        kept = {each.path for each in inside if not each.old}
+        kept |= {path for path in longer if _starts_with(path, self.old_file(path))}
+        return [each for each in self.changes if each.path not in kept]
+
+
+def _starts_with(path: str, start: str) -> bool:
+    with open(path, "rb") as whole, open(start, "rb") as part:
+        while block := part.read(BLOCK):
+            if whole.read(len(block)) != block:
+                return False
+    return True

@@ -1,0 +1,59 @@
+"""Puts changes to files and branches into words. The fast path imports this module."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from pibox.core.advice import advise
+
+Found = Mapping[str, Any]
+KINDS = ("added", "removed", "modified")
+HIDDEN = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def visible(text: str) -> str:
+    """Shows the characters that a terminal would act on, since someone reviewing a change must see them."""
+    return re.sub(HIDDEN, lambda found: ascii(found[0])[1:-1], text)
+
+
+def path_text(path: str) -> str:
+    return visible(path).replace("\n", "\\n")
+
+
+def counted(number: int, one: str, several: str = "") -> str:
+    return f"{number:,} {one if number == 1 else several or f'{one}s'}"
+
+
+def totals(found: Found) -> list[str]:
+    """Returns a phrase for each kind of change."""
+    counts = Counter(found["counts"] if "counts" in found else (each["change"] for each in found["changes"]))
+    phrases = []
+    if counts:
+        detail = ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS if counts[kind])
+        phrases.append(f"{counted(counts.total(), 'file')} changed ({detail})")
+    if moved := [path_text(each["name"]) for each in found["branches"]]:
+        phrases.append(
+            f"{', '.join(moved) if len(moved) < 4 else counted(len(moved), 'branch', 'branches')} changed in git"
+        )
+    if found["unreadable"]:
+        phrases.append(f"{counted(len(found['unreadable']), 'path')} became unreadable")
+    return phrases
+
+
+def summary_line(summary: Found) -> str:
+    """What pibox says when pi ends."""
+    found, lost = summary["workspace"], summary.get("home", {}).get("removed")
+    phrases = totals(found)
+    if found["git_files"]["removed"]:
+        phrases.append(f"{counted(found['git_files']['removed'], 'file')} removed from git's folder")
+    if later := found["runs_later"]:
+        named = path_text(later[0]) + (f" and {len(later) - 1} more" if later[1:] else "")
+        phrases.append(f"{named} may run outside the box")
+    commands = [f"`{advise('diff')}` or `{advise('undo')}`"] if phrases else []
+    if lost:
+        phrases.append(f"{counted(lost, 'file')} removed from pi's folder")
+        commands.append(f"`{advise('undo', '--home')}`")
+    if not phrases:
+        return "pibox: No file in the workspace has changed."
+    return f"pibox: {'; '.join(phrases)}. See {', and '.join(commands)}."

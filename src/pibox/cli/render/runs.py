@@ -1,0 +1,149 @@
+"""Renders the receipt of a run, and the table of several."""
+
+from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
+from typing import Any
+
+from rich.text import Text
+
+from pibox.cli.render.changes import counted
+from pibox.cli.render.console import Result, printable
+from pibox.cli.render.progress import Progress
+from pibox.cli.render.tables import rendered, text_table
+from pibox.commands.runs.attending import agent_log, current_run
+from pibox.commands.runs.records import Records, Run
+from pibox.core.errors import StepFailed
+
+COLOURS = {"passed": "green", "running": "cyan", "queued": ""}
+OUTPUT_LINES = 10
+
+
+def showing(names: list[str]) -> AbstractContextManager[object]:
+    """A single run prints all that its agent does."""
+    return Progress(names, current_run.get, only_live=agent_log.name).showing() if names[1:] else nullcontext()
+
+
+def _fields(run: Run, records: Records) -> dict[str, Any]:
+    progress, transcripts = run.progress, records.transcripts(run)
+    return {
+        **run.model_dump(include={"name", "state", "reason", "prompt", "commits", "denied", "notes"}),
+        **progress.model_dump(include={"answer", "tokens", "checks"}),
+        "branch": run.branch if run.is_fetched else None,
+        "base": run.order.base,
+        "diff": run.size.model_dump(),
+        "cost": round(progress.cost, 6),
+        "seconds": round(progress.seconds, 1),
+        "created": datetime.fromtimestamp(run.created, UTC).isoformat(timespec="seconds"),
+        "host": run.order.host,
+        "transcripts": str(transcripts) if transcripts.exists() else None,
+        "volume": run.clone,
+    }
+
+
+def runs_result(runs: list[Run], records: Records, *, judged: Collection[str] = (), as_table: bool = False) -> Result:
+    """The command fails unless each run in `judged` has passed and has its branch."""
+    text = _table(runs) if as_table or len(runs) != 1 else _receipt(runs[0], records)
+    bad = [run.name for run in runs if run.name in judged and run.has_ended and not _is_good(run)]
+    message = f"{len(bad)} of {len(judged)} runs did not pass." if len(judged) > 1 else "The run did not pass."
+    if bad and all(run.state == "passed" for run in runs if run.name in bad):
+        message = f"The work of {', '.join(bad)} could not be fetched."
+    fields = {"runs": [_fields(run, records) for run in runs]}
+    return Result(text, fields, StepFailed("run-failed", message) if bad else None)
+
+
+def _is_good(run: Run) -> bool:
+    return run.state == "passed" and run.is_fetched
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60} h {minutes % 60} min"
+        if minutes >= 60
+        else f"{minutes} min {rest} s"
+        if minutes
+        else f"{rest} s"
+    )
+
+
+def _size(run: Run) -> str:
+    size = run.size
+    return f"{counted(size.files, 'file')}, +{size.insertions:,} -{size.deletions:,}" if size.files else "no change"
+
+
+def _receipt(run: Run, records: Records) -> str:
+    progress = run.progress
+    rows = [("run", run.name), ("state", f"{run.state}. {run.reason}" if run.reason else run.state)]
+    if run.is_fetched:
+        rows.append(("branch", f"{run.branch}: {counted(run.commits, 'commit')}, {_size(run)}"))
+    for check in progress.checks:
+        rows.append(("check", f"{'passed' if check.passed else 'FAILED'}: {check.command}"))
+        rows += [("", f"  {line}") for line in check.output.splitlines()[-OUTPUT_LINES:] if not check.passed]
+    if run.has_ended and run.launched:
+        tokens = f"{sum(progress.tokens.values()):,} tokens"
+        rows += [("time", _duration(progress.seconds)), ("cost", f"${progress.cost:.2f}, {tokens}")]
+    rows += [("denied", ", ".join(run.denied[:20]))] if run.denied else []
+    rows += [("transcript", str(records.transcripts(run)))] if records.transcripts(run).exists() else []
+    rows += [("note", note) for note in run.notes]
+    facts = "\n".join(f"{label:<12}{text}" for label, text in rows)
+    return printable("\n\n".join(filter(None, [progress.answer, facts, _next_steps([run])])))
+
+
+def _table(runs: list[Run]) -> str:
+    if not runs:
+        return 'There are no runs. To start one, run: pibox run "Fix the failing tests"'
+    has_hosts = any(run.order.host for run in runs)
+    rows = (
+        (
+            run.name,
+            *([run.order.host or "-"] if has_hosts else []),
+            Text(run.state, COLOURS.get(run.state, "bold red")),
+            _size(run) if run.is_fetched else "-",
+            f"{sum(each.passed for each in run.progress.checks)}/{len(run.order.checks)}" if run.order.checks else "-",
+            _duration(run.progress.seconds) if run.progress.seconds else "-",
+            f"${run.progress.cost:.2f}" if run.launched else "-",
+            _start_of(run.prompt),
+        )
+        for run in runs
+    )
+    headings = ("Run", *(["Host"] if has_hosts else []), "State", "Changes", "Checks", "Time", "Cost", "Task")
+    remarks = [f"{run.name}: {text}" for run in runs for text in (run.reason, *run.notes, _denied(run)) if text]
+    parts = [rendered(text_table(headings, rows)), printable("\n".join(remarks)), _next_steps(runs)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _denied(run: Run) -> str:
+    return f"The seal denied {', '.join(run.denied[:5])}." if run.denied else ""
+
+
+def _start_of(prompt: str) -> str:
+    line = " ".join(prompt.split())
+    return line if len(line) <= 40 else f"{line[:37]}..."
+
+
+def _next_steps(runs: list[Run]) -> str:
+    def name_of(some: list[Run]) -> str:
+        return some[0].name if len(runs) == 1 else "NAME"
+
+    steps: dict[str, object] = {}
+    if active := [run for run in runs if not run.has_ended]:
+        steps["To watch"] = active[0].advise("logs", "--run", name_of(active), "--follow")
+        is_queued = any(run.state == "queued" for run in active)
+        steps["To see the queue through" if is_queued else "To wait"] = active[0].advise("runs", "--wait")
+    if changed := [run for run in runs if run.size.files]:
+        steps |= {"To review": f"pibox diff --run {name_of(changed)}", "To keep": f"git merge pibox/{name_of(changed)}"}
+    if ended := [run for run in runs if run.has_ended]:
+        steps["To clean up"] = ended[0].advise("runs", "--discard", name_of(ended))
+    width = max(map(len, steps), default=0) + 1
+    return "\n".join(f"{f'{purpose}:':<{width}} {command}" for purpose, command in steps.items())
+
+
+def discarded_result(discarded: list[tuple[Run, str | None]]) -> Result:
+    lines = [
+        f"Discarded the run {run.name}." + (f" Its branch {run.branch} was at {commit[:12]}." if commit else "")
+        for run, commit in discarded
+    ]
+    return Result(
+        "\n".join(lines), {"runs": [], "discarded": [{"name": run.name, "commit": at} for run, at in discarded]}
+    )

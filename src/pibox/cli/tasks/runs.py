@@ -1,0 +1,116 @@
+"""Unattended tasks: run, runs."""
+
+from pibox.cli.render.console import Result, ask
+from pibox.cli.selector import Needs, TargetSelector
+from pibox.cli.tasks.running import command, one_of, passed_on
+from pibox.core.errors import BadInput, Interrupted
+from pibox.project.workspace import Workspace
+
+PLACES = ("native", "host", "box")
+NO_NATIVE, NO_BOX = "Not for a run, which needs a container.", "Not for a run, which has its own box."
+WITHOUT_CONFIG = Needs(container=True, config=False)
+
+
+def require_one_engine(where: TargetSelector) -> None:
+    if where.native:
+        raise BadInput(
+            "usage", "A run needs a container, which is what keeps it away from your files.", "Leave out --native."
+        )
+    if where.box is not None:
+        raise BadInput("usage", "A run has a box of its own, so it takes no --box.", "To name the run, use --name.")
+    if where.is_several:
+        raise BadInput("usage", "Runs are handled on one host at a time.")
+
+
+@command(
+    at=PLACES,
+    bare="prompt",
+    trailing="[-- PI_ARGUMENT...]",
+    prompt="PROMPT: The task.",
+    name="NAME: The name of the run, and of its branch pibox/NAME. By default, it is made from the prompt.",
+    detach="Return at once. The run goes on after this terminal closes.",
+    timeout="TIME: Stop the agent and the checks after this long, such as 90s, 30m or 8h. The default is 2h.",
+    max_cost="DOLLARS: Stop the agent once it has spent this much. Each run has its own limit.",
+    check="COMMAND: Run this in the box afterwards. The run passes only if it succeeds. Can be repeated.",
+    count="N: Make this many attempts at each task.",
+    tasks="FILE: Run one task for each line of this file.",
+    jobs="N: Work on this many runs at a time. The default is 4.",
+    native=NO_NATIVE,
+    box=NO_BOX,
+)
+def run(
+    where: TargetSelector,
+    prompt: str | None = None,
+    name: str | None = None,
+    detach: bool = False,
+    timeout: str | None = None,
+    max_cost: str | None = None,
+    check: list[str] | None = None,
+    count: int = 1,
+    tasks: str | None = None,
+    jobs: int = 4,
+    locked: bool = False,
+) -> Result:
+    """Give pi a task to do by itself, and get the result as a git branch.
+
+    The task runs in a box of its own, on a private clone of your last commit and a copy of your pi set-up. It can
+    change neither your files nor your home volume. Ctrl-C stops it, and keeps the work so far.
+
+    Examples:
+        pibox run "Fix the failing tests" --check "npm test"
+        pibox run "Speed up the parser" --count 3 --max-cost 2
+        pibox run --tasks tasks.txt --detach -- --model sonnet
+    """
+    from pibox.cli.render.runs import runs_result, showing
+    from pibox.commands.runs import request
+    from pibox.commands.runs.records import Records
+    from pibox.commands.runs.run import run
+
+    def step(workspace: Workspace) -> Result:
+        runs, is_interrupted = run(workspace, ask, wanted, showing, detach=detach, locked=locked)
+        result = runs_result(runs, Records(workspace), judged=[each.name for each in runs])
+        return result._replace(error=Interrupted("interrupted", "Interrupted.")) if is_interrupted else result
+
+    require_one_engine(where)
+    limits = request.seconds_of(timeout or request.DEFAULT_TIMEOUT), request.dollars_of(max_cost)
+    wanted = request.Request(request.prompts_of(prompt, tasks, count), name, passed_on(), check or [], *limits, jobs)
+    wanted.require_valid()
+    return where.run(step, Needs(container=True))
+
+
+@command(
+    at=PLACES,
+    wait="Wait until all runs have ended, and start those that are queued. Fails if one of them does not pass.",
+    stop="NAME: Stop this run, and fetch its work so far. Can be repeated.",
+    discard="NAME: Delete this run, with its box, its volumes and its branch. Can be repeated.",
+    native=NO_NATIVE,
+    box=NO_BOX,
+)
+def runs(
+    where: TargetSelector, wait: bool = False, stop: list[str] | None = None, discard: list[str] | None = None
+) -> Result:
+    """List the runs, and fetch the work of those that have ended.
+
+    Examples:
+        pibox runs
+        pibox runs --wait
+        pibox runs --discard fix-the-failing-tests
+    """
+    from pibox.cli.render.runs import discarded_result, runs_result, showing
+    from pibox.commands.runs import run as running
+    from pibox.commands.runs.managing import Runs
+
+    def step(workspace: Workspace) -> Result:
+        found = Runs(workspace)
+        named = [found.require_here(found.records.require(name)) for name in dict.fromkeys(stop or discard or ())]
+        if discard:
+            return discarded_result([(each, found.discard(each)) for each in named])
+        if stop:
+            return runs_result([found.stop(each) for each in named], found.records)
+        listed, awaited = running.wait(workspace, ask, showing) if wait else (found.listed(), [])
+        found.warn_of_others(listed)
+        return runs_result(listed, found.records, judged=awaited, as_table=True)
+
+    require_one_engine(where)
+    one_of(wait=wait, stop=stop, discard=discard)
+    return where.run(step, WITHOUT_CONFIG)

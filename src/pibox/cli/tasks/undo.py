@@ -1,0 +1,100 @@
+"""Looking at what an agent did, and taking it back: diff, undo."""
+
+from typing import Any
+
+from pibox.cli.render.console import Result, ask, tell
+from pibox.cli.selector import Needs, TargetSelector
+from pibox.cli.tasks.running import ANYWHERE, command, one_of, passed_on
+from pibox.core.errors import BadInput, StepFailed
+from pibox.project.workspace import Workspace
+
+WITHOUT_PI = Needs(runs_pi=False, config=False)
+SNAPSHOT = "SNAPSHOT: The id of a snapshot, or its first letters. By default, the one before the last pi."
+
+
+@command(
+    at=ANYWHERE,
+    bare="snapshot",
+    trailing="[-- PATH...]",
+    snapshot=SNAPSHOT,
+    stat="List the changes, without the patch.",
+    home="Compare pi's folder, and not the workspace.",
+    run="NAME: Show the work of this run.",
+)
+def diff(
+    where: TargetSelector, snapshot: str | None = None, stat: bool = False, home: bool = False, run: str | None = None
+) -> Result:
+    """Show what has changed since pi last started.
+
+    It covers ignored files and git's branches too, and points out files that may run outside the box.
+
+    Examples:
+        pibox diff
+        pibox diff --stat
+        pibox diff 4f9c02ab -- src
+    """
+    from pibox.cli.render.snapshots import diff_result
+    from pibox.commands.snapshots import undo
+
+    if run is not None:
+        from pibox.commands.runs.reviewing import work_of
+
+        for flag, value in {"snapshot": snapshot, "home": home, "native": where.native, "box": where.box}.items():
+            one_of(run=True, **{flag: value})
+        here = where._replace(hosts=())  # the branch is on this machine, wherever the run was
+        return here.run(lambda workspace: diff_result(work_of(workspace, run, passed_on(), with_patch=not stat)))
+    selection = undo.Selection(snapshot, passed_on(), home)
+    return where.run(lambda workspace: diff_result(undo.diff(workspace, selection, with_patch=not stat)), WITHOUT_PI)
+
+
+@command(
+    at=ANYWHERE,
+    bare="snapshot",
+    trailing="[-- PATH...]",
+    snapshot=SNAPSHOT,
+    list_="List the snapshots.",
+    home="Restore pi's folder, with its transcripts and settings, and not the workspace.",
+    yes="Do not ask.",
+)
+def undo(
+    where: TargetSelector,
+    snapshot: str | None = None,
+    list_: bool = False,
+    home: bool = False,
+    dry_run: bool = False,
+    yes: bool = False,
+) -> Result:
+    """Put the workspace back as it was when pi last started.
+
+    It shows its plan and asks first. It also takes a snapshot, so that you can take the undo back.
+
+    Examples:
+        pibox undo
+        pibox undo -- src/main.py
+        pibox undo --list
+        pibox undo 4f9c02ab --home
+    """
+    from pibox.cli.render import snapshots as render
+    from pibox.commands.snapshots import undo
+
+    def confirm(plan: dict[str, Any]) -> None:
+        tell(render.plan_text(plan))
+        if (answer := ask("Undo these changes?")) is None:
+            raise BadInput("usage", "There is no terminal to ask on.", "Nothing was changed. To go ahead, add --yes.")
+        if not answer:
+            raise StepFailed("declined", "Nothing was changed.")
+
+    def step(workspace: Workspace) -> Result:
+        if list_:
+            return render.list_result([*undo.snapshots(workspace)])
+        if dry_run:
+            return render.plan_result(undo.plan(workspace, selection))
+        return render.undo_result(undo.undo(workspace, selection, None if yes else confirm), home=home)
+
+    selection = undo.Selection(snapshot, passed_on(), home)
+    if list_ and (snapshot or selection.paths):
+        raise BadInput("usage", "--list takes no snapshot and no path.")
+    one_of(list=list_, yes=yes)
+    if where.is_several and not (list_ or dry_run):
+        raise BadInput("usage", "undo works on one host at a time.")
+    return where.run(step, WITHOUT_PI)

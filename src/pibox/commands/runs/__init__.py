@@ -1,0 +1,1 @@
+"""`run` and `runs`: unattended tasks, each in a box of its own on a private clone."""

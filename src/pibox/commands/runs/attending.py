@@ -1,0 +1,140 @@
+"""Sees runs through: starts each when it has a free place, follows it, and fetches its work.
+
+The records say what is left to do, so any later command can take over from one that was killed.
+"""
+
+import logging
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar, copy_context
+
+from pibox.commands.runs.managing import GRACE_TIME, Runs, show_lines
+from pibox.commands.runs.records import Records, Run
+from pibox.commands.runs.starting import Starter
+from pibox.core import advice
+from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.project.workspace import Workspace
+
+log = logging.getLogger(__name__)
+agent_log = logging.getLogger(f"{__name__}.agent")  # what happens inside a box
+POLL_TIME = 0.3
+MAIN = "from pibox.cli.main import main; main()"
+
+current_run: ContextVar[str] = ContextVar("current_run", default="")  # the name of the run that this thread sees to
+
+
+class Attendant:
+    def __init__(self, runs: Runs, starter: Starter | None) -> None:
+        """Without a `starter`, none of the runs may be queued."""
+        self.runs, self.records, self.starter = runs, runs.records, starter
+        self._leaving = threading.Event()
+        self._starting: set[str] = set()
+        self._clients: set[subprocess.Popen[bytes]] = set()
+
+    def see_through(self, runs: Sequence[Run]) -> None:
+        self._side_by_side(self._see_through, runs)
+
+    def start_first(self, runs: Sequence[Run]) -> None:
+        self._side_by_side(self._start, runs[: runs[0].order.jobs])
+
+    def _side_by_side(self, step: Callable[[str], object], runs: Sequence[Run]) -> None:
+        def on_its_own(name: str) -> None:
+            current_run.set(name)
+            step(name)
+
+        with ExitStack() as stack:
+            orders = {run.order.id: run.order.jobs for run in runs}
+            pools = {order: stack.enter_context(ThreadPoolExecutor(jobs)) for order, jobs in orders.items()}
+            try:
+                in_order = sorted(runs, key=lambda run: run.state == "queued")
+                pending = [pools[run.order.id].submit(copy_context().run, on_its_own, run.name) for run in in_order]
+                for each in as_completed(pending):
+                    each.result()
+            except BaseException:
+                self._leave()
+                raise
+
+    def _leave(self) -> None:
+        """Makes the threads end. Agents that are at work go on, and a run that was starting is queued again."""
+        self._leaving.set()
+        for client in [*self._clients]:
+            client.terminate()
+        for name in [*self._starting]:
+            if (run := self.records.get(name)) and not run.launched:
+                with suppress(PiboxError):
+                    self.runs.box_of(run).halt()
+
+    def _see_through(self, name: str) -> None:
+        while not self._leaving.is_set() and (run := self.records.get(name)) and not run.has_ended:
+            if run.state == "queued" and self._start(name):
+                continue
+            if run.launched:
+                self._follow(run)
+            if not self._leaving.is_set() and (run := self.runs.refresh(name)) and not run.has_ended:
+                self._leaving.wait(POLL_TIME)
+        if not self._leaving.is_set():
+            with self.records.turn(name):  # another command may still be fetching it
+                log.info("%s", run.state.capitalize() if (run := self.records.get(name)) else "Discarded")
+
+    def _start(self, name: str) -> bool:
+        """Returns False if the run has to wait for a free place, or another command has taken it."""
+        if not self.starter or self._leaving.is_set() or self.records.is_busy(name):
+            return False
+        with self.records.turn(name):
+            with self.records.counting():
+                if not (run := self.records.get(name)) or run.state != "queued" or not self._has_place(run):
+                    return False
+                run = self.records.save(run, state="running")
+            self._starting.add(name)
+            try:
+                self.starter.start(self.records, run)
+            except (StepFailed, BadInput) as error:
+                self._after_failed_start(self.records.require(name), error)
+            finally:
+                self._starting.discard(name)
+        return True
+
+    def _has_place(self, run: Run) -> bool:
+        running = sum(each.order.id == run.order.id and each.state == "running" for each in self.records.all())
+        return running < run.order.jobs and not self.records.stop_file(run).exists()
+
+    def _after_failed_start(self, run: Run, error: PiboxError) -> None:
+        if run.launched:  # the agent may be at work all the same, and `refresh` finds that out
+            log.warning("%s", error.message)
+            return
+        self.runs.box_of(run).remove()
+        if self._leaving.is_set() or self.records.stop_file(run).exists():
+            self.records.save(run, state="queued")
+        else:
+            reason = f"It could not be started. {error.message} {error.hint}".strip()
+            self.records.save(run, state="failed", reason=reason, is_settled=True)
+
+    def _follow(self, run: Run) -> None:
+        """Returns when the runner has ended, or is long overdue."""
+        if not ((box := self.runs.box_of(run).find()) and box.running and run.launched):
+            return
+        log.info("Working")
+        with self.runs.box_of(run).log(box, follow=True) as client:
+            timer = threading.Timer(run.launched + run.order.timeout + GRACE_TIME - time.time(), client.terminate)
+            self._clients.add(client)
+            timer.start()
+            try:
+                if not self._leaving.is_set():
+                    show_lines(client.stdout, lambda line: agent_log.info("%s", line))
+            finally:
+                timer.cancel()
+                self._clients.discard(client)
+
+
+def attend_in_background(workspace: Workspace) -> None:
+    """Starts a `pibox runs --wait` that outlives this terminal. It has this shell's keys, and stores none."""
+    command = [sys.executable, "-P", "-c", MAIN, "runs", *advice.selected().flags(), "--wait"]
+    with (Records(workspace).folder / "background.log").open("wb") as file:
+        subprocess.Popen(
+            command, cwd=workspace.root, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True
+        )

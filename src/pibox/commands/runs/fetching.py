@@ -1,0 +1,119 @@
+"""Brings a run's work back as a branch, and removes its box. It can be repeated after a kill at any step."""
+
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import IO
+
+from pibox.commands.runs.records import Ending, Progress, Records, Run, Size
+from pibox.commands.runs.repository import SUBMODULE, Repository
+from pibox.core.drafts import scratch_folder
+from pibox.core.errors import BadInput, StepFailed
+from pibox.project import trust
+from pibox.project.workspace import Workspace
+from pibox.targets.container.run_box import RunBox
+
+LIMITS = {"progress": 2**20, "log": 16 * 2**20, "transcript": 2**30, "bundle": 2 * 2**30}  # for all of a kind
+FILE_LIMIT = 10_000
+BLOCK = 2**20
+FILES_ONLY = "The agent destroyed its clone's repository. The branch has its files, but not its commits."
+UNREAD = "pibox could not read what the run has left."
+NOT_FETCHED = "Its work has not been fetched:"
+
+
+def finish(workspace: Workspace, records: Records, run: Run, ending: Ending, reason: str) -> Run:
+    """The caller has the run's turn. `ending` counts only if the run had not come to an end by itself."""
+    box = RunBox(workspace, run.box)
+    if not run.has_ended:
+        if run.launched and (found := box.find()) and found.running:
+            run = run.model_copy(update={"progress": Progress(seconds=max(0, time.time() - run.launched))})
+        box.halt()
+    if run.launched and not run.is_fetched:
+        try:
+            run = _fetch(workspace, records, run, box, ending, reason)
+        except (StepFailed, BadInput) as error:
+            run = records.get(run.name) or run
+            if not run.has_ended:
+                run = records.save(run, state="failed", reason=UNREAD)
+            if error.code != "run-lost":  # everything is kept, and the next `pibox runs` tries again
+                note = f"{NOT_FETCHED} {error.message} {error.hint}".strip()
+                return records.save(run, notes=[note], clone=box.volume("clone"))
+            run = records.save(run, reason=error.message, notes=[], clone=None)
+    box.remove(keep_clone=run.is_fetched)
+    return records.save(run, is_settled=True)
+
+
+def _fetch(workspace: Workspace, records: Records, run: Run, box: RunBox, ending: Ending, reason: str) -> Run:
+    with scratch_folder("run", str(records.folder)) as folder:
+        with box.results(trust.last_approved(workspace), run.image) as stream:
+            files, notes = _receive(stream, folder)
+        progress = _progress_in(files["progress"])
+        _keep(records, run, files)
+        if not progress.state:  # the runner saves its time only after each message
+            progress = progress.model_copy(update={"seconds": max(progress.seconds, run.progress.seconds)})
+        if not run.has_ended or run.reason == UNREAD:
+            state, reason = (progress.state, progress.reason) if progress.state else (ending, reason)
+            denied = box.denied_hosts(is_sealed=run.is_sealed)
+            run = records.save(run, state=state, reason=reason, progress=progress, denied=denied)
+        if not (work := progress.work):
+            raise StepFailed("git", progress.problem or "The box reported no commit.")
+        repository, base = Repository(workspace), run.order.base
+        if not (run.tip and repository.commit_of(run.tip)):
+            for bundle in files["bundle"]:
+                repository.take_in(bundle)
+            if repository.commit_of(work.tip) != work.tip:
+                raise StepFailed("git", " ".join([f"The commit {work.tip[:8]} did not arrive.", *notes]))
+            tip = repository.commit_files(work.tip, base, FILES_ONLY) if work.is_files_only else work.tip
+            run = records.save(run, tip=tip)
+    assert run.tip
+    changes, (insertions, deletions) = repository.changes(base, run.tip), repository.lines_changed(base, run.tip)
+    notes += [*work.notes, *([FILES_ONLY] if work.is_files_only else [])]
+    for nested in [each.path for each in changes if each.mode == SUBMODULE and each.change == "added"][:3]:
+        notes.append(f"{nested} is a repository of its own, so its files are only in the volume {box.volume('clone')}.")
+    if run.order.max_cost and not progress.cost and any(progress.tokens.values()):
+        notes.append("pi knows no price for this model, so --max-cost had no effect.")
+    repository.create_branch(run.branch, run.tip)
+    size = Size(files=len(changes), insertions=insertions, deletions=deletions)
+    commits = repository.count(base, run.tip)
+    return records.save(run, is_fetched=True, commits=commits, size=size, notes=notes, clone=box.volume("clone"))
+
+
+def _receive(stream: IO[bytes], folder: Path) -> tuple[dict[str, list[Path]], list[str]]:
+    """Returns the files of each kind, and a note for each kind that is over its limit. pibox chooses their names."""
+    files: dict[str, list[Path]] = {kind: [] for kind in LIMITS}
+    room, notes = dict(LIMITS), dict[str, str]()
+    for number in range(FILE_LIMIT):
+        if not (header := stream.readline(200)):
+            return files, [*notes.values()]
+        try:
+            kind, size = json.loads(header)
+            fits = 0 <= int(size) <= room[kind]
+        except (ValueError, TypeError, KeyError, OverflowError):
+            break
+        with open(folder / str(number) if fits else os.devnull, "wb") as file:
+            left = int(size)
+            while left > 0 and (block := stream.read(min(left, BLOCK))):
+                left -= file.write(block)
+        if fits:
+            files[kind].append(folder / str(number))
+            room[kind] -= int(size)
+        else:
+            notes[kind] = f"The run's {kind} is over the limit of {LIMITS[kind] >> 20:,} MiB."
+    raise StepFailed("run", "The box sent too many files, or something that is no file.")
+
+
+def _progress_in(files: list[Path]) -> Progress:
+    try:
+        return Progress.read(json.loads(files[0].read_bytes()))
+    except (IndexError, ValueError, RecursionError):
+        return Progress.read(None)
+
+
+def _keep(records: Records, run: Run, files: dict[str, list[Path]]) -> None:
+    for log in files["log"]:
+        log.replace(records.log_file(run))
+    for number, transcript in enumerate(files["transcript"], 1):
+        records.transcripts(run).mkdir(mode=0o700, parents=True, exist_ok=True)
+        shutil.move(transcript, records.transcripts(run) / f"{number}.jsonl")

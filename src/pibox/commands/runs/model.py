@@ -1,0 +1,92 @@
+"""Refuses a run whose pi would have no model, or would fall back to another provider without a word."""
+
+import itertools
+import logging
+import time
+from contextlib import suppress
+from datetime import datetime
+
+from pibox.commands.doctor import keys
+from pibox.core.advice import advise
+from pibox.core.errors import BadInput, StepFailed, Unreachable
+from pibox.project.approved import ApprovedProject
+from pibox.system import machine, terminal
+from pibox.targets.container.network.upstreams import upstreams_of
+from pibox.targets.container.start import keys_of
+from pibox.targets.protocol import Build, Target
+from pibox_entry.default_key import Credentials, MissingKey
+
+log = logging.getLogger(__name__)
+SHORTEST_LOGIN = 300
+REMEDY = "Set a provider's API key in your shell and list it in box.pass_env, or type /login in `{}`."
+
+
+def require_model(target: Target, project: ApprovedProject, build: Build, arguments: list[str], timeout: float) -> None:
+    found = keys.NOTHING
+    with suppress(Unreachable):  # there is no home volume yet
+        found = keys.stored_logins(project, target)
+    sealed, held = upstreams_of(project.config), keys_of(project).for_gateway()
+    credentials = Credentials(found, keys.variables_of_pi(project, target, found))
+    usable = {*credentials.usable} - {each.name for each in sealed} | {e.name for e in sealed if e.key_env in held}
+    default = found["default"] or str(project.config.settings.get("defaultProvider", ""))
+    provider = _chosen(arguments, credentials.known, default)
+    if gateway := next((each for each in sealed if each.name == provider and provider not in usable), None):
+        raise BadInput(
+            "no-model", f"The gateway needs {gateway.key_env}, which is not set.", "Export it in your shell."
+        )
+    if provider in usable or (usable and not provider):
+        logins = {name: when for name, when in found["expires"].items() if name not in {each.name for each in sealed}}
+        if not (wanted := {provider} if provider else usable) - set(logins):
+            _require_fresh(max(wanted, key=lambda name: _seconds(logins[name])), logins, timeout)
+    elif provider in credentials.known:
+        remedy = MissingKey(provider, credentials.variables(provider), []).remedy
+        raise BadInput("no-model", f"pi has no key for {provider}, so the run would not get its model.", remedy)
+    elif not (offered := _providers_of_pi(target, project, build, arguments)) or provider not in ("", *offered):
+        message = f"pi has no model of the provider {provider}." if provider else "pi has no model that it can use."
+        raise BadInput("no-model", message, REMEDY.format(advise("pi")))
+
+
+def _chosen(arguments: list[str], known: set[str], default: str) -> str:
+    """Returns the provider that pi will use, or nothing if any one may do."""
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    given = dict(itertools.pairwise(words))
+    if "--provider" in given:
+        return given["--provider"]
+    if "--model" in given:
+        prefix = given["--model"].partition("/")[0]
+        return prefix if prefix in known else ""
+    return default
+
+
+def _seconds(expires: object) -> float:
+    return min(expires / 1000, time.time() + 1e9) if isinstance(expires, int | float) else 0
+
+
+def _require_fresh(provider: str, logins: dict[str, object], timeout: float) -> None:
+    """A run gets a login's access token, but cannot renew it."""
+    left = (ends := _seconds(logins[provider])) - time.time()
+    command = advise("pi", "auth", "print-bearer-token", "--provider", provider, "--min-expiry", "1h")
+    renewal = f"To renew it, run: {command} >/dev/null"
+    if left < SHORTEST_LOGIN:
+        raise BadInput("no-model", f"Your login for {provider} has expired, and a run cannot renew it.", renewal)
+    if left < timeout:
+        log.warning(
+            "Your login for %s expires at %s, and a run cannot renew it.",
+            provider,
+            f"{datetime.fromtimestamp(ends):%H:%M}",
+        )
+
+
+def _providers_of_pi(target: Target, project: ApprovedProject, build: Build, arguments: list[str]) -> set[str]:
+    """Only pi knows of a provider that an extension brings. The keys reach it on stdin."""
+    passed, filed = keys_of(project).for_box()
+    script = terminal.exports(filed | passed) + b'PI_OFFLINE=1 exec pi "$@" --list-models </dev/null 2>&1\n'
+    log.info("Asking pi which models it has")
+    with target.throwaway(build, project) as subject:
+        command = [*subject.command_prefix, "sh", "-s", "--", *arguments]
+        done = machine.current().run(command, stdin=script, timeout=300, check=False)
+    if done.status:
+        raise StepFailed("no-model", f"pi does not start: {done.stderr_tail}", f"To see why, run: {advise('verify')}")
+    rows = [line.split() for line in done.text.splitlines()]
+    heading = next((index for index, row in enumerate(rows) if row[:2] == ["provider", "model"]), len(rows))
+    return {row[0] for row in rows[heading + 1 :] if row}

@@ -1,0 +1,182 @@
+"""What pibox knows of each run. The records are on this machine, where no box can write them."""
+
+import difflib
+import json
+import re
+import shutil
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pibox.core.advice import Advice, Selection
+from pibox.core.errors import BadInput, StepFailed
+from pibox.core.files import write_atomically
+from pibox.core.mutex import flock, is_held
+from pibox.core.paths import data_folder
+from pibox.project.workspace import Workspace
+
+NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
+Ending = Literal["passed", "failed", "timeout", "over-budget", "stopped"]
+Amount = Annotated[float, Field(ge=0, lt=1e15)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Check(Model):
+    command: str
+    passed: bool
+    status: int | None  # None if the time ran out
+    output: str  # its end
+
+
+class Work(Model):
+    tip: Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
+    notes: list[str]
+    is_files_only: bool  # the agent destroyed its repository, so the commit has no parent
+
+
+class Progress(Model):
+    """What the runner reports from inside the box."""
+
+    state: Ending | None = None
+    reason: str = ""
+    answer: str = ""
+    tokens: dict[Literal["input", "output", "cache_read", "cache_write"], int] = {}
+    cost: Amount = 0
+    seconds: Amount = 0
+    checks: list[Check] = []
+    work: Work | None = None
+    problem: str = ""  # why there is no work
+
+    @classmethod
+    def read(cls, reported: object) -> "Progress":
+        try:
+            return cls.model_validate(reported)
+        except ValidationError:
+            return cls(state="failed", reason="Something in the box overwrote the record of the run's progress.")
+
+
+class Size(Model):
+    files: int = 0
+    insertions: int = 0
+    deletions: int = 0
+
+
+class Order(Model):
+    """What the runs of one `pibox run` have in common."""
+
+    id: str
+    base: str
+    pi_arguments: list[str]
+    checks: list[str]
+    timeout: float
+    max_cost: float | None
+    jobs: int
+    host: str | None
+    engine: str
+
+
+class Run(Model):
+    format: Literal[1] = 1
+    name: str
+    prompt: str
+    order: Order
+    created: float
+    state: Literal["queued", "running"] | Ending = "queued"
+    reason: str = ""
+    launched: float | None = None  # when its agent was set to work
+    image: str = ""
+    is_sealed: bool = False
+    progress: Progress = Progress()
+    tip: str | None = None  # in the user's repository
+    is_fetched: bool = False  # whether it has its branch
+    commits: int = 0
+    size: Size = Size()
+    denied: list[str] = []
+    notes: list[str] = []
+    clone: str | None = None  # the volume that is kept until --discard
+    is_settled: bool = False  # whether nothing is left to fetch or to remove
+
+    @property
+    def branch(self) -> str:
+        return f"pibox/{self.name}"
+
+    @property
+    def box(self) -> str:
+        """With the order's id, so that a new run never finds the volumes of an old one."""
+        return f"{self.name}.{self.order.id}"
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    def advise(self, command: str, *arguments: str) -> Advice:
+        return Advice(command, arguments, Selection(host=self.order.host))
+
+
+class Records:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.folder = workspace, workspace.state / "runs"
+
+    def all(self) -> list[Run]:
+        found = (self.get(file.parent.name) for file in self.folder.glob("*/run.json"))
+        return sorted(filter(None, found), key=lambda run: run.created)
+
+    def get(self, name: str) -> Run | None:
+        try:
+            return Run.model_validate(json.loads((file := self.folder / name / "run.json").read_bytes()))
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            hint = "If a newer pibox wrote it, upgrade pibox. Otherwise delete its folder."
+            raise StepFailed("run-record", f"{file} cannot be read.", hint) from None
+
+    def require(self, name: str) -> Run:
+        name = name.removeprefix("pibox/")
+        if re.fullmatch(NAME, name) and (run := self.get(name)):
+            return run
+        near = difflib.get_close_matches(name, [run.name for run in self.all()], n=1)
+        hint = f"Did you mean {near[0]}?" if near else "To list the runs, run: pibox runs"
+        raise BadInput("no-run", f"There is no run named {name}.", hint)
+
+    def save(self, run: Run, **changes: object) -> Run:
+        run = run.model_copy(update=changes)
+        write_atomically(self.folder / run.name / "run.json", json.dumps(run.model_dump()).encode())
+        return run
+
+    def remove(self, run: Run) -> None:
+        (self.folder / run.name / "run.json").unlink(missing_ok=True)
+        shutil.rmtree(self.folder / run.name, ignore_errors=True)
+
+    def log_file(self, run: Run) -> Path:
+        return self.folder / run.name / "log"
+
+    def stop_file(self, run: Run) -> Path:
+        """It exists once the user has asked for a stop. Writing it needs no lock."""
+        return self.folder / run.name / "stop"
+
+    def transcripts(self, run: Run) -> Path:
+        return transcripts_folder(self.workspace, run.order.host) / run.box
+
+    def turn(self, name: str) -> AbstractContextManager[None]:
+        """Held while a run is started, fetched or discarded."""
+        return flock(self._lock(name), f"the run {name}")
+
+    def is_busy(self, name: str) -> bool:
+        return is_held(self._lock(name))
+
+    def _lock(self, name: str) -> Path:
+        return self.folder / f"{name}.lock"
+
+    def counting(self) -> AbstractContextManager[None]:
+        """Held while names or free places are given out."""
+        return flock(self.folder / ".lock", "the list of runs")
+
+
+def transcripts_folder(workspace: Workspace, host: str | None) -> Path:
+    """Transcripts are the user's data, and outlast the run's record."""
+    return data_folder() / "transcripts" / workspace.state.name / (f"on-{host}" if host else "here")

@@ -1,0 +1,44 @@
+"""`diff --run`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pibox.commands.runs.records import Records
+from pibox.commands.runs.repository import Changed, Repository
+from pibox.core.errors import BadInput
+from pibox.project.workspace import Workspace
+from pibox_entry.snapshots import runs_later
+
+PATCH_LIMIT = 16 * 2**20
+
+
+def work_of(workspace: Workspace, name: str, paths: list[str], *, with_patch: bool) -> dict[str, Any]:
+    """Returns what a run has changed, in the form that the comparison with a snapshot has."""
+    run = Records(workspace).require(name)
+    if not (run.tip and run.is_fetched):
+        message = f"The run {run.name} has no branch{'' if run.is_settled else ' yet'}."
+        hint = run.reason if run.is_settled else f"To wait for it, run: {run.advise('runs', '--wait')}"
+        raise BadInput("no-branch", message, hint)
+    repository, base, tip = Repository(workspace), run.order.base, run.tip
+    only = [os.path.relpath(Path(each).absolute(), workspace.root) for each in paths]
+
+    def why(change: Changed) -> str | None:
+        if change.change == "removed":
+            return None
+        if os.path.basename(change.path) == runs_later.PACKAGE:
+            return runs_later.why_scripts_run(*(repository.content(commit, change.path) for commit in (base, tip)))
+        return runs_later.why_it_runs(change.path)
+
+    changes = [
+        {"path": each.path, "change": each.change, "runs_later": why(each)}
+        for each in repository.changes(base, tip, only)
+    ]
+    found: dict[str, Any] = {"run": run.name, "changes": changes, "branches": [], "git_files": {}, "unreadable": []}
+    if with_patch:
+        if len(patch := repository.patch(base, tip, only, PATCH_LIMIT + 1)) > PATCH_LIMIT:
+            raise BadInput(
+                "usage", "The patch is over the limit of 16 MiB.", "Add --stat, or name some paths after `--`."
+            )
+        found["patch"] = os.fsdecode(patch)
+    return found

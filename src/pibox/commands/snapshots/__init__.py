@@ -1,0 +1,1 @@
+"""The snapshot before each pi, and `diff` and `undo`."""

@@ -1,0 +1,45 @@
+"""Finishes an undo that was interrupted."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pibox.commands.snapshots.asking import ask_helper
+from pibox.core.advice import advise
+from pibox.core.operation import Operation
+from pibox.project.workspace import Workspace
+from pibox.targets.protocol import Target
+from pibox_entry.snapshots.scope import Scope
+
+
+@dataclass
+class PendingUndo(Operation):
+    """The snapshots' own folder records whether files have been changed yet. Until then, there is nothing to finish."""
+
+    kind, subject = "undo", "the undo"
+
+    place: str
+    scope: list[Any]
+    part: str
+    has_ended: bool = False
+
+    _target: Target = field(init=False, repr=False)
+
+    @staticmethod
+    def place_of(workspace: Workspace) -> str:
+        return (
+            f"{'native' if workspace.native else 'box'} {workspace.remote and workspace.remote.host} {workspace.folder}"
+        )
+
+    @classmethod
+    def of(cls, target: Target, scope: Scope, part: str) -> "PendingUndo":
+        pending = cls(cls.place_of(target.workspace), [*scope], part)
+        pending._target = target
+        return pending
+
+    def settle(self) -> str:
+        if self.has_ended:
+            return "The undo was completed."
+        if not (answer := ask_helper(self._target, Scope(*self.scope), "finish", writes=self.part)):
+            return "No undo is half done: it had either not begun, or been completed."
+        back = advise("undo", answer["saved"], *(["--home"] if self.part == "home" else []))
+        return " ".join(["The undo was completed.", *answer["failures"][:3], f"To take it back, run: {back}"])

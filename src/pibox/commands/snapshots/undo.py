@@ -1,0 +1,110 @@
+"""`diff` and `undo`. Neither needs the config."""
+
+import logging
+import os
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from pibox.commands.snapshots.asking import ask_helper
+from pibox.commands.snapshots.conversation import Answer
+from pibox.commands.snapshots.pending import PendingUndo
+from pibox.commands.turn import turn
+from pibox.core import effects
+from pibox.core.advice import advise
+from pibox.core.errors import BadInput, StepFailed
+from pibox.project.workspace import Workspace
+from pibox.targets import snapshot_state
+from pibox.targets.kinds import target_of
+from pibox.targets.protocol import Target
+from pibox_entry.snapshots.scope import HOME, WORKSPACE, Scope
+
+log = logging.getLogger(__name__)
+
+
+class Selection(NamedTuple):
+    snapshot: str | None  # None for the last one before pi
+    paths: list[str]  # as the user typed them
+    home: bool = False
+
+    @property
+    def part(self) -> str:
+        return HOME if self.home else WORKSPACE
+
+
+def snapshots(workspace: Workspace) -> list[Answer]:
+    last = snapshot_state.last_start(workspace)
+    return list(ask_helper(target_of(workspace), last.scope, "list")["snapshots"]) if last else []
+
+
+def diff(workspace: Workspace, selection: Selection, *, with_patch: bool) -> Answer:
+    scope = _scope(workspace, selection)
+    _warn_if_half_undone(workspace)
+    return ask_helper(target_of(workspace), scope, "diff", with_patch=with_patch, **_request(workspace, selection))
+
+
+def plan(workspace: Workspace, selection: Selection) -> Answer:
+    scope = _scope(workspace, selection)
+    _warn_if_half_undone(workspace)
+    return ask_helper(target_of(workspace), scope, "plan", **_request(workspace, selection))
+
+
+def undo(workspace: Workspace, selection: Selection, confirm: Callable[[Answer], None] | None) -> Answer:
+    """`confirm` gets the plan, and raises unless the user agrees."""
+    scope, request = _scope(workspace, selection), _request(workspace, selection)
+    with turn(workspace) as (target, _):
+        effects.untouched(PendingUndo.subject, "Nothing was changed.")
+        _require_idle(target, scope, selection.part)
+        if confirm:
+            planned = ask_helper(target, scope, "plan", **request)
+            if not (planned["changes"] or planned["unreadable"] or any(planned["git_files"].values())):
+                return {**planned, "saved": None, "failures": []}
+            confirm(planned)
+            _require_idle(target, scope, selection.part)
+            request["snapshot"] = planned["snapshot"]["id"]
+        with PendingUndo.of(target, scope, selection.part).running() as pending:
+            answer = ask_helper(target, scope, "undo", writes=selection.part, **request)
+            pending.record(has_ended=True)
+    return answer
+
+
+def _require_idle(target: Target, scope: Scope, part: str) -> None:
+    if work := target.snapshots().work_on(scope, part):
+        raise StepFailed("busy", work, f"Nothing was changed. End that work, or remove the box with: {advise('down')}")
+
+
+def _warn_if_half_undone(workspace: Workspace) -> None:
+    if PendingUndo.abandoned(place=PendingUndo.place_of(workspace)):
+        log.warning("An undo was interrupted, and may be half done. `%s` finishes it.", advise("up"))
+
+
+def _scope(workspace: Workspace, selection: Selection) -> Scope:
+    if not (last := snapshot_state.last_start(workspace)):
+        raise BadInput("no-snapshot", "There is no snapshot yet.", f"`{advise('pi')}` takes one each time it starts.")
+    if not selection.snapshot and selection.part not in last.parts:  # or an older snapshot would pass for its own
+        message = f"The last pi, on {datetime.fromtimestamp(last.time):%Y-%m-%d at %H:%M}, started without a snapshot."
+        raise BadInput("no-snapshot", message, f"To use an older one, name it. See: {advise('undo', '--list')}")
+    return last.scope
+
+
+def _request(workspace: Workspace, selection: Selection) -> Answer:
+    only = [_in_home(each) if selection.home else _in_workspace(each, workspace) for each in selection.paths]
+    return {"snapshot": selection.snapshot, "part": selection.part, "only": only}
+
+
+def _in_home(given: str) -> str:
+    """The user's shell has put their own home directory in place of `~`."""
+    return os.path.normpath(given).removeprefix(f"{Path.home()}/").removeprefix("~/")
+
+
+def _in_workspace(given: str, workspace: Workspace) -> str:
+    """Returns the path as the target has it. A link at its end is the path itself, and is not followed."""
+    path = Path(os.path.abspath(given))
+    for each in (path, Path(os.path.realpath(path.parent), path.name)):
+        if each.is_relative_to(workspace.folder):
+            return str(each)
+        if each.is_relative_to(workspace.root):
+            return str(workspace.folder / each.relative_to(workspace.root))
+    hint = "For a path in pi's folder, add --home."
+    raise BadInput("usage", f"{given} is outside the workspace {workspace.root}.", hint)

@@ -1,0 +1,127 @@
+"""A box's snapshots are on a volume of their own, which only short-lived helpers mount."""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pibox.core import inputs
+from pibox.core.advice import advise
+from pibox.core.errors import BadInput, StepFailed
+from pibox.core.files import write_atomically
+from pibox.core.paths import BOX_HOME
+from pibox.image.base import obtain_base
+from pibox.image.tools import tools_image
+from pibox.project.approved import ApprovedProject
+from pibox.project.lock.pair import LockPair
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
+from pibox.system.engine.info import host_ids
+from pibox.system.engine.objects import Mount
+from pibox.system.engine.spec import ContainerSpec
+from pibox.targets.container.lookup import all_boxes, end_snapshot_helpers
+from pibox.targets.container.mounts import git, workspace_mounts
+from pibox.targets.container.processes import work_in
+from pibox.targets.container.volume.helper import PYTHON, pi_folders
+from pibox.targets.protocol import SnapshotHelper
+from pibox_entry.snapshots.scope import HOME, WORKSPACE, Scope
+
+FOLDER = "/run/pibox/snapshots"
+MAIN = "import sys; sys.path.append('/opt/pibox/lib'); from pibox_entry.snapshots.commands import main; main()"
+
+
+def volume_of(workspace: Workspace) -> str:
+    """All boxes of a workspace share it, so that a file which their worktrees have in common is stored once."""
+    return f"{workspace._replace(box=None).name}-snapshots"
+
+
+class VolumeSnapshots:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+
+    def scope(self, project: ApprovedProject) -> Scope:
+        folder = self.workspace.folder
+        left_out = [str(folder / path) for path in (*project.config.box.private, *project.hidden)]
+        named = pi_folders(project).get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
+        agent = posixpath.normpath(posixpath.join(BOX_HOME, named.removeprefix("~/")))
+        return Scope(str(folder), git.look(self.workspace).common, left_out, BOX_HOME, agent, project.volume)
+
+    def beside_pi(self, scope: Scope, project: ApprovedProject) -> SnapshotHelper:
+        marks = {labels.HELPER: "1", labels.SNAPSHOTS: volume_of(self.workspace)}
+        return _helper(replace(self._container(scope, project, writes=""), labels=marks))
+
+    @contextmanager
+    def helper(self, scope: Scope, project: ApprovedProject, *, writes: str = "") -> Iterator[SnapshotHelper]:
+        with owned.throwaway("snapshots", self._container(scope, project, writes)) as named:
+            yield _helper(named)
+
+    def _container(self, scope: Scope, project: ApprovedProject, writes: str) -> ContainerSpec:
+        """It runs as the user, so it can read and write no more than the box."""
+        image, volume = self._image(project), volume_of(self.workspace)
+        owned.create_volume(labels.SNAPSHOTS, volume, str(self.workspace.main_folder))
+        mount_plan = workspace_mounts.plan_without_config(self.workspace, scope.git_folder, scope.left_out)
+        mounts = mount_plan.mounts() if writes == WORKSPACE else mount_plan.read_only_mounts()
+        if docker_api.volume(scope.volume):
+            mounts.append(Mount("volume", scope.volume, BOX_HOME, read_only=writes != HOME, no_copy=True))
+        elif writes == HOME:
+            raise StepFailed("no-volume", f"There is no volume {scope.volume}.", f"First run: {advise('up')}")
+        return ContainerSpec(
+            image,
+            ["-IS", "-X", "utf8", "-c", MAIN],
+            entrypoint=PYTHON,
+            user=host_ids(),
+            mounts=[*mounts, Mount("volume", volume, FOLDER)],
+            extra=["--rm", "--interactive", "--log-driver=none", "--no-healthcheck"],
+        )
+
+    def _image(self, project: ApprovedProject) -> str:
+        """The agent can choose image.base. So the helper keeps the base with which it took the first snapshot."""
+        file, pin = _base_file(self.workspace), None
+        base = inputs.variable("PIBOX_BASE") or (file.read_text("utf-8") if file.exists() else project.base)
+        with suppress(BadInput):
+            pin = LockPair(project).base
+        try:
+            image = tools_image(project, obtain_base(base, pin))
+        except StepFailed as error:
+            if base != project.base:
+                error.hint = f"Snapshots use the base image with which they began. To use yours, delete {file}."
+            raise
+        if not file.exists():
+            write_atomically(file, base.encode())
+        return image
+
+    def work_on(self, scope: Scope, part: str) -> str | None:
+        places = [scope.volume] if part == HOME else scope.roots(WORKSPACE)
+        for box in (box for box in all_boxes() if not box.is_run):
+            written = [mount.source for mount in box.mounts if not mount.read_only]
+            # Docker Desktop reports the source of a bind mount under another path. The target is the host's.
+            written += [each.target for each in box.mounts if each.type == "bind" and not each.read_only]
+            if any(_overlap(path, place) for path in written for place in places) and (work := work_in(box)):
+                return f"The box {box.label('box') or box.name} is busy with `{work[0][:80]}`."
+        return None
+
+
+def _overlap(one: str, other: str) -> bool:
+    return f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")
+
+
+def _helper(container: ContainerSpec) -> SnapshotHelper:
+    with spec.arguments(container) as words:
+        return SnapshotHelper([docker_cli.program(), "run", *words], f"{FOLDER}/store", "/usr/bin/restic")
+
+
+def _base_file(workspace: Workspace) -> Path:
+    return workspace.state / "snapshot-base"
+
+
+def delete(workspace: Workspace) -> str | None:
+    """Deletes all snapshots of the workspace, and returns the volume that held them."""
+    volume = volume_of(workspace)
+    if not docker_api.volume(volume):
+        return None
+    end_snapshot_helpers(volume)
+    if not owned.remove_volume(labels.SNAPSHOTS, volume):
+        hint = f"To delete it, run: {docker_cli.program()} volume rm {volume}"
+        raise StepFailed("name-taken", f"The volume {volume} is kept, because it lacks pibox's label.", hint)
+    return volume
