@@ -67,5 +67,5 @@ def running_bench(runs: int) -> Iterator[Bench]:
             try:
                 yield Bench(folder, up["image"]["tag"], up["container"]["name"], up["volume"]["name"], stock, runs)
             finally:
-                run([PIBOX, "down"])
+                run([PIBOX, "down", "--snapshots"])
                 run(["docker", "volume", "rm", up["volume"]["name"]])

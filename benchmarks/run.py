@@ -5,7 +5,7 @@ import os
 import platform
 from pathlib import Path
 
-from benchmarks import commands, cost, hosts, scale, seal, services, ssh, starting, tools, usage, volumes
+from benchmarks import commands, cost, hosts, scale, seal, services, ssh, starting, tools, unattended, usage, volumes
 from benchmarks.bench import running_bench
 from benchmarks.chart import chart
 from benchmarks.measure import Row
@@ -17,6 +17,7 @@ GROUPS = {
     "starting": starting.measure,
     "commands": commands.measure,
     "cost": cost.measure,
+    "unattended": unattended.measure,
     "ssh": ssh.measure,
     "volumes": volumes.measure,
     "hosts": hosts.measure,

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from devtools.obedient_model import ObedientModel
 from pibox.image import bootstrap
 from tests.support import hosts
 from tests.support.bystanders import bystanders
 from tests.support.packages import KIT, KIT_FILES
-from tests.support.project import Project, docker
+from tests.support.project import Project, docker, write_files
 from tests.support.servers import Registry, registry_in
 from tests.support.sshd import Sshd
 
@@ -80,6 +81,24 @@ def gateway():
     """The host's address on the engine's bridge, where a box reaches a server of the tests' own."""
     bridge = json.loads(docker("network", "inspect", "bridge"))[0]["IPAM"]["Config"][0]
     return bridge.get("Gateway") or str(ipaddress.ip_network(bridge["Subnet"])[1])
+
+
+@pytest.fixture
+def model(gateway):
+    with ObedientModel(gateway) as running:
+        yield running
+
+
+@pytest.fixture
+def repository(idle, model):
+    """A workspace with one commit, whose pi has the obedient model as its default."""
+    idle.seed({f".pi/agent/{name}": content for name, content in model.pi_files().items()})
+    write_files(idle.home, {".gitconfig": "[user]\nname = Test\nemail = test@example.com\n"})
+    write_files(idle.root, {"work.txt": "one\n", ".gitignore": "*.log\npibox.local.toml\n", "ignored.log": "kept\n"})
+    idle.git("init", "--quiet", "--initial-branch=main")
+    idle.git("add", "--all")
+    idle.git("commit", "--quiet", "--message=one")
+    return idle
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A host with an engine of its own, and no Python."""
 
+import json
 import os
 import shlex
 import shutil
@@ -13,7 +14,7 @@ from devtools.engines import private_engine
 from pibox.image import bootstrap
 from tests.support.hosts import UID, Host, with_hosts
 from tests.support.ports import COUNTING, ask, forwarded
-from tests.support.project import AGENT, docker, package, run
+from tests.support.project import AGENT, ROOT, docker, package, run
 from tests.support.servers import eventually
 from tests.support.targets import WITH_KEY, ConvergeCases, SessionCases, Target
 
@@ -96,6 +97,23 @@ def test_a_backup_moves_a_box_there_and_back(target, box, tmp_path):
     assert (
         run("tar", "-xOf", tmp_path / "there.tar", "./.pi/agent/sessions/a.jsonl").stdout == "months of work, and more"
     )
+
+
+def test_a_run_works_there_and_its_branch_arrives_here(target):
+    project, model = target.project, (ROOT / "devtools/scripted-model.mjs").read_text()
+    calls = json.dumps([{"name": "bash", "input": {"command": "echo $WHERE >where"}}])
+    target.put({f"{AGENT}/extensions/model.js": model.replace('process.env.MOCK_CALLS ?? "[]"', json.dumps(calls))})
+    project.git("init", "--quiet")
+    project.git("-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "--allow-empty", "--message=one")
+    try:
+        target.pibox("run", "Go", "--name=far", "--detach", "--", "--provider", "mock", "--model", "mock")
+        assert "Add --host builder" in project.pibox("runs", "--stop=far", status=2).stderr
+        assert [run["state"] for run in target.json("runs", "--wait")["runs"]] == ["passed"]
+        assert project.git("show", "pibox/far:where") == "far away"
+        target.pibox("runs", "--discard=far")
+    finally:
+        target.start_over()
+        shutil.rmtree(project.root / ".git")
 
 
 def test_what_would_expose_the_hosts_home_is_refused(target, builder, project):

@@ -111,6 +111,9 @@ class Project:
         assert (answer["schema"], answer["ok"]) == (1, status == 0)
         return answer
 
+    def git(self, *arguments, **options):
+        return run("git", *arguments, cwd=self.root, env=self.env, **options).stdout.strip()
+
     def sh(self, script, *, root=False, **options):
         """In the box, around pibox."""
         user = "0" if root else f"{os.getuid()}:{os.getgid()}"
@@ -146,6 +149,9 @@ class Project:
     def remove(self):
         """Its further boxes and all helpers too."""
         boxes = docker("ps", "--all", "--format={{.Names}}", f"--filter=label=dev.pibox.main={self.root}").split()
+        runs = [file.parent.name for file in self.home.glob(".local/state/pibox/workspaces/*/runs/*/run.json")]
+        if runs:
+            self.pibox("runs", *(f"--discard={name}" for name in runs), status=None)
         named = [f"--filter=name={name}" for name in {self.container, *boxes}]
         docker("rm", "--force", *docker("ps", "--all", "--quiet", *named).split(), status=None)
         docker("volume", "rm", "--force", *docker("volume", "ls", "--quiet", *named).split(), status=None)

@@ -145,6 +145,14 @@ class SessionCases:
         target.pibox("exec", "no-such-command", status=127)
         target.pibox("exec", "--", "bash", "-l", "-c", "shopt -q login_shell")
 
+    def test_what_changes_after_the_start_of_pi_can_be_undone(self, target):
+        target.pibox("exec", "--", "sh", "-c", "echo old >undone")
+        assert "No file in the workspace has changed" in target.pibox("pi", "-p", "hi", status=1).stderr
+        target.pibox("exec", "--", "sh", "-c", "echo new >undone")
+        assert "-old\n+new" in target.pibox("diff").stdout
+        target.pibox("undo", "--yes", "--", "undone")
+        assert target.pibox("exec", "--", "sh", "-c", "cat undone; rm undone").stdout == "old\n"
+
     def test_a_key_is_passed_and_is_in_no_argv(self, target):
         key = f"sk-{os.urandom(8).hex()} 'a' \"b\" $c\nd"
         seconds = 600 + os.getpid()

@@ -38,6 +38,7 @@ SAMPLES = {
     "box.host_ports": [47123],
     "box.hide": [MARK],
     "box.gpus": f"device={MARK}",
+    "box.snapshots": False,
     "seal.allow": [f"{MARK}.test", "@npm"],
     "seal.providers": {"anthropic": {"key_env": MARK}},
     "ssh.keys": "mount",
@@ -59,7 +60,7 @@ PATH_SAMPLES = {
 }
 # A required argument, by its parameter's name. Other values that a command needs to get as far as it can.
 ARGUMENTS = {"source": "npm:new", "name": "old", "file": "../backup.tar", "format": "compose", "port": "47124"}
-MORE = {"exec": ["true"], "import": ["../other-pi"]}
+MORE = {"exec": ["true"], "import": ["../other-pi"], "run": ["a task"]}
 NOT_SWITCHES = ("json", "follow", "locked", "sudo", "verbose", "personal", "local")
 OPENED = []  # an audit hook cannot be removed, so a test puts a list here while it wants to know
 READS = ("open", "os.listdir", "os.scandir", "os.fwalk", "subprocess.Popen")

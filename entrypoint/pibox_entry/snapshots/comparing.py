@@ -5,6 +5,7 @@ from __future__ import annotations
 import filecmp
 import os
 import stat
+import tempfile
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ class Comparison:
         """`only` limits it to these paths. With `unlock`, a path that has been made unreadable is opened up again."""
         self.store, self.scope, self.snapshot, self.part, self.only = store, scope, snapshot, part, set(only)
         self.roots, self.then = snapshot.parts[part].roots, store.listing(snapshot, part)
-        self._extracted: set[str] = set()
+        self._copies: dict[str, str] = {}
         if linked := [root for root in self.roots if os.path.realpath(up := os.path.dirname(root)) != up]:
             raise Obstacle(f"A folder above {linked[0]} has become a link. Remove that link first.")
         self.left_out = {*self.then.left_out, *self.then.unreadable, *scope.leave_out(part)}
@@ -81,16 +82,13 @@ class Comparison:
 
     def extract(self, paths: Iterable[str]) -> None:
         """Makes `old_file` work for these files."""
-        if wanted := set(paths) - self._extracted:
-            self.store.restic.extract(self.snapshot.parts[self.part].restic, wanted, self._folder)
-            self._extracted |= wanted
-
-    @property
-    def _folder(self) -> str:
-        return f"{os.path.realpath(self.store.scratch)}/{self.snapshot.id}"
+        if wanted := set(paths) - set(self._copies):
+            folder = tempfile.mkdtemp(dir=os.path.realpath(self.store.scratch))  # an earlier one may be read-only now
+            self.store.restic.extract(self.snapshot.parts[self.part].restic, wanted, folder)
+            self._copies.update({path: folder + path for path in wanted})
 
     def old_file(self, path: str) -> str:
-        copy = self._folder + path
+        copy = self._copies[path]
         if os.path.realpath(copy) != copy or not os.path.isfile(copy):
             raise Obstacle(f"The snapshot {self.snapshot.id} lacks {path}, which changed while it was being taken.")
         return copy

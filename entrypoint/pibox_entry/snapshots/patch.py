@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -13,6 +14,7 @@ from .scan import Entry
 
 FILE_LIMIT, TOTAL_LIMIT = 2 * 2**20, 16 * 2**20
 TIME_LIMIT = 600
+ONE_SIDED = r'(?m)^diff --git ("?)([ab])/(.*) \1\2/\3$'  # how git heads a file that only one folder has
 GIT_DIFF = ("git", "diff", "--no-index", "--no-prefix", "--no-renames", "--no-ext-diff", "--no-textconv", "--text")
 
 
@@ -39,7 +41,7 @@ def patch_of(comparison: Comparison, changes: list[Change]) -> tuple[str, dict[s
         for side, entry, file in sides:
             if entry and (entry.is_file or entry.is_link):
                 _copy(entry, file, f"{top}/{side}/{name.lstrip('/')}")
-    return os.fsdecode(_git_diff(top)), left_out
+    return re.sub(ONE_SIDED, r"diff --git \1a/\3 \1b/\3", os.fsdecode(_git_diff(top))), left_out
 
 
 def _is_binary(path: str) -> bool:

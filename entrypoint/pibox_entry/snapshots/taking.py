@@ -79,7 +79,9 @@ def take(store: Store, scope: Scope, reason: str, found: dict[str, Found]) -> tu
         given = found.values() if WORKSPACE in changed else [found[HOME]]
         excluded = [path for each in given for path in (*each.tree.left_out, *each.tree.unreadable)]
         roots = [root for each in given for root in each.roots if os.path.lexists(root)]
-        made, complaints = store.restic.back_up(roots, sorted(excluded, key=len), next(iter(parents), None))
+        made = f"empty-{os.urandom(4).hex()}"  # if the folder has been deleted, restic has nothing to store
+        if roots:
+            made, complaints = store.restic.back_up(roots, sorted(excluded, key=len), next(iter(parents), None))
         ids.update(dict.fromkeys(changed, made))
         changed = {part: _still_there(tree) if complaints else tree for part, tree in changed.items()}
     refs = {WORKSPACE: read_refs(scope.git_folder), HOME: {}}

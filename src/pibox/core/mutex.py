@@ -48,7 +48,7 @@ def flock(path: Path, subject: str = "a shared file") -> Iterator[None]:
 def is_held(path: Path) -> bool:
     with suppress(FileNotFoundError), path.open("rb") as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
     return False

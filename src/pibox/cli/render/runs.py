@@ -11,7 +11,7 @@ from pibox.cli.render.changes import counted
 from pibox.cli.render.console import Result, printable
 from pibox.cli.render.progress import Progress
 from pibox.cli.render.tables import rendered, text_table
-from pibox.commands.runs.attending import agent_log, current_run
+from pibox.commands.runs.attending import agent_log, current_run, state_log
 from pibox.commands.runs.records import Records, Run
 from pibox.core.errors import StepFailed
 
@@ -21,6 +21,7 @@ OUTPUT_LINES = 10
 
 def showing(names: list[str]) -> AbstractContextManager[object]:
     """A single run prints all that its agent does."""
+    state_log.disabled = len(names) == 1  # its receipt follows at once
     return Progress(names, current_run.get, only_live=agent_log.name).showing() if names[1:] else nullcontext()
 
 
@@ -75,6 +76,7 @@ def _size(run: Run) -> str:
 def _receipt(run: Run, records: Records) -> str:
     progress = run.progress
     rows = [("run", run.name), ("state", f"{run.state}. {run.reason}" if run.reason else run.state)]
+    rows += [("" if number else "answer", line) for number, line in enumerate(progress.answer.splitlines())]
     if run.is_fetched:
         rows.append(("branch", f"{run.branch}: {counted(run.commits, 'commit')}, {_size(run)}"))
     for check in progress.checks:
@@ -86,8 +88,8 @@ def _receipt(run: Run, records: Records) -> str:
     rows += [("denied", ", ".join(run.denied[:20]))] if run.denied else []
     rows += [("transcript", str(records.transcripts(run)))] if records.transcripts(run).exists() else []
     rows += [("note", note) for note in run.notes]
-    facts = "\n".join(f"{label:<12}{text}" for label, text in rows)
-    return printable("\n\n".join(filter(None, [progress.answer, facts, _next_steps([run])])))
+    facts = "\n".join(f"{label:<12}{text}".rstrip() for label, text in rows)
+    return printable("\n\n".join(filter(None, [facts, _next_steps([run])])))
 
 
 def _table(runs: list[Run]) -> str:
@@ -129,8 +131,7 @@ def _next_steps(runs: list[Run]) -> str:
     steps: dict[str, object] = {}
     if active := [run for run in runs if not run.has_ended]:
         steps["To watch"] = active[0].advise("logs", "--run", name_of(active), "--follow")
-        is_queued = any(run.state == "queued" for run in active)
-        steps["To see the queue through" if is_queued else "To wait"] = active[0].advise("runs", "--wait")
+        steps["To wait"] = active[0].advise("runs", "--wait")
     if changed := [run for run in runs if run.size.files]:
         steps |= {"To review": f"pibox diff --run {name_of(changed)}", "To keep": f"git merge pibox/{name_of(changed)}"}
     if ended := [run for run in runs if run.has_ended]:

@@ -48,7 +48,7 @@ def diff_result(found: Found) -> Result:
     for each in found["changes"]:
         note = f" ({NO_PATCH[notes[each['path']]]})" if each["path"] in notes else ""
         lines.append(f"  {each['change']:<10}{path_text(each['path'])}{note}")
-    lines += [f"  {'git':<10}{_movement(each['name'], each['before'], each['after'])}" for each in found["branches"]]
+    lines += [f"  {'git':<10}{_movement(**each)}" for each in found["branches"]]
     if any(found["git_files"].values()):
         counts = ", ".join(f"{number:,} {kind}" for kind, number in found["git_files"].items() if number)
         lines.append(f"  {'git':<10}its own files: {counts}")
@@ -72,16 +72,25 @@ def _for_a_terminal(patch: str) -> str:
 
 
 def _movement(name: str, before: str | None, after: str | None) -> str:
-    old, new = (path_text(re.sub(r"^([0-9a-f]{8})[0-9a-f]{32,}$", r"\1", each or "")) for each in (before, after))
+    old, new = _short(before), _short(after)
     how = f"moved from {old} to {new}" if old and new else f"removed (was {old})" if old else f"added at {new}"
     return f"{path_text(name)} {how}"
+
+
+def _movement_back(name: str, before: str | None, after: str | None) -> str:
+    name, old, new = path_text(name), _short(before), _short(after)
+    return f"move {name} from {new} back to {old}" if old and new else f"bring back {name}" if old else f"delete {name}"
+
+
+def _short(commit: str | None) -> str:
+    return path_text(re.sub(r"^([0-9a-f]{8})[0-9a-f]{32,}$", r"\1", commit or ""))
 
 
 def plan_text(found: Found, *, whole: bool = False) -> str:
     steps = [f"  {UNDOING[each['change']]:<12}{path_text(each['path'])}" for each in found["changes"]]
     if not whole and steps[PLAN_LINES:]:
         steps[PLAN_LINES:] = [f"  and {len(steps) - PLAN_LINES:,} more. To see them all, add --dry-run."]
-    steps += [f"  {'in git':<12}{_movement(each['name'], each['after'], each['before'])}" for each in found["branches"]]
+    steps += [f"  {'in git':<12}{_movement_back(**each)}" for each in found["branches"]]
     if number := sum(found["git_files"].values()):
         steps.append(f"  {'restore':<12}{counted(number, 'file')} in git's folder")
     steps += [f"  {'unlock':<12}{path_text(path)}, and restore what is in it" for path in found["unreadable"]]

@@ -108,7 +108,7 @@ def runs(
         if stop:
             return runs_result([found.stop(each) for each in named], found.records)
         listed, awaited = running.wait(workspace, ask, showing) if wait else (found.listed(), [])
-        found.warn_of_others(listed)
+        found.warn_of_stalls(listed)
         return runs_result(listed, found.records, judged=awaited, as_table=True)
 
     require_one_engine(where)

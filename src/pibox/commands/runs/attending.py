@@ -22,6 +22,7 @@ from pibox.project.workspace import Workspace
 
 log = logging.getLogger(__name__)
 agent_log = logging.getLogger(f"{__name__}.agent")  # what happens inside a box
+state_log = logging.getLogger(f"{__name__}.state")
 POLL_TIME = 0.3
 MAIN = "from pibox.cli.main import main; main()"
 
@@ -47,7 +48,7 @@ class Attendant:
             current_run.set(name)
             step(name)
 
-        with ExitStack() as stack:
+        with self.records.attending(), ExitStack() as stack:
             orders = {run.order.id: run.order.jobs for run in runs}
             pools = {order: stack.enter_context(ThreadPoolExecutor(jobs)) for order, jobs in orders.items()}
             try:
@@ -70,16 +71,19 @@ class Attendant:
                     self.runs.box_of(run).halt()
 
     def _see_through(self, name: str) -> None:
+        state = ""
         while not self._leaving.is_set() and (run := self.records.get(name)) and not run.has_ended:
             if run.state == "queued" and self._start(name):
                 continue
             if run.launched:
+                if state != run.state:
+                    state_log.info("%s", state := run.state)
                 self._follow(run)
             if not self._leaving.is_set() and (run := self.runs.refresh(name)) and not run.has_ended:
                 self._leaving.wait(POLL_TIME)
         if not self._leaving.is_set():
             with self.records.turn(name):  # another command may still be fetching it
-                log.info("%s", run.state.capitalize() if (run := self.records.get(name)) else "Discarded")
+                state_log.info("%s", run.state if (run := self.records.get(name)) else "discarded")
 
     def _start(self, name: str) -> bool:
         """Returns False if the run has to wait for a free place, or another command has taken it."""
@@ -118,7 +122,6 @@ class Attendant:
         """Returns when the runner has ended, or is long overdue."""
         if not ((box := self.runs.box_of(run).find()) and box.running and run.launched):
             return
-        log.info("Working")
         with self.runs.box_of(run).log(box, follow=True) as client:
             timer = threading.Timer(run.launched + run.order.timeout + GRACE_TIME - time.time(), client.terminate)
             self._clients.add(client)
@@ -134,7 +137,14 @@ class Attendant:
 def attend_in_background(workspace: Workspace) -> None:
     """Starts a `pibox runs --wait` that outlives this terminal. It has this shell's keys, and stores none."""
     command = [sys.executable, "-P", "-c", MAIN, "runs", *advice.selected().flags(), "--wait"]
-    with (Records(workspace).folder / "background.log").open("wb") as file:
+    records = Records(workspace)
+    with records.attending() as lock, (records.folder / "background.log").open("ab") as file:
         subprocess.Popen(
-            command, cwd=workspace.root, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True
+            command,
+            cwd=workspace.root,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+            pass_fds=[lock],
         )

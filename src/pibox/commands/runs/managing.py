@@ -9,7 +9,7 @@ from typing import IO
 from pibox.commands.runs import fetching
 from pibox.commands.runs.records import Progress, Records, Run
 from pibox.commands.runs.repository import Repository
-from pibox.core.advice import Advice, Selection
+from pibox.core.advice import Advice, Selection, advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project.workspace import Workspace
 from pibox.system.engine.info import engine_info
@@ -51,7 +51,11 @@ class Runs:
         current = (self.refresh(run.name) if not run.is_settled and self.is_here(run) else run for run in found)
         return [run for run in current if run]
 
-    def warn_of_others(self, runs: list[Run]) -> None:
+    def warn_of_stalls(self, runs: list[Run]) -> None:
+        if any(run.state == "queued" and self.is_here(run) for run in runs) and not self.records.is_attended:
+            log.warning(
+                "No pibox is at work to start the queued runs. To start them, run: %s", advise("runs", "--wait")
+            )
         for host in {run.order.host for run in runs if not run.is_settled and not self.is_here(run)}:
             command = Advice("runs", (), Selection(host=host))
             log.warning("Some runs are on another engine, and may have got further. To ask it, run: %s", command)

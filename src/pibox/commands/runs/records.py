@@ -1,10 +1,12 @@
 """What pibox knows of each run. The records are on this machine, where no box can write them."""
 
 import difflib
+import fcntl
 import json
 import re
 import shutil
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -171,6 +173,17 @@ class Records:
 
     def _lock(self, name: str) -> Path:
         return self.folder / f"{name}.lock"
+
+    @contextmanager
+    def attending(self) -> Iterator[int]:
+        """Shared by the commands that start queued runs. Yields a descriptor, which a child process can inherit."""
+        with (self.folder / ".attending").open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            yield file.fileno()
+
+    @property
+    def is_attended(self) -> bool:
+        return is_held(self.folder / ".attending")
 
     def counting(self) -> AbstractContextManager[None]:
         """Held while names or free places are given out."""

@@ -1,0 +1,182 @@
+"""`run` and `runs`, with real pi and a model that does as it is told."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import AGENT, docker, write_files
+from tests.support.servers import eventually
+from tests.support.snapshots import tree_of
+
+REFRESH = "refresh-token-that-works-once"
+
+
+def only(answer):
+    (run,) = answer["runs"]
+    return run
+
+
+def objects_of(project, name):
+    """Returns the containers and volumes of a run."""
+    listed = docker("ps", "--all", "--format={{.Names}}").split() + docker("volume", "ls", "--quiet").split()
+    return [each for each in listed if f"-run.{name}." in each]
+
+
+def wait_for_log(project, name, text):
+    eventually(lambda: text in project.pibox("logs", "--run", name, status=None).stdout, 180)
+
+
+def test_a_run_brings_back_a_branch_and_can_change_nothing_else(repository):
+    login = {"type": "oauth", "access": "a", "refresh": REFRESH, "expires": 0}
+    repository.seed({".pi/agent/auth.json": {"anthropic": login}, ".pi/agent/sessions/x/old.jsonl": ""})
+    repository.local(
+        '[box]\nmounts = [".:/again"]\nprivate = ["built"]\non_create = ["mkdir -p built; date >built/x"]\n'
+    )
+    write_files(repository.root, {"work.txt": "not committed\n"})
+    files, main = tree_of(repository.root), repository.git("rev-parse", "main")
+    steps = [
+        "cat work.txt >copy; git add copy; git commit -qm mine",
+        f"git update-ref refs/heads/main HEAD; grep -rl {REFRESH} ~",
+        "rm -rf /again/* ~/.pi/agent/sessions; echo x >.envrc",
+        "(sleep 2; touch late) >/dev/null 2>&1 & echo finished",
+    ]
+    checks = [
+        "--check",
+        "sleep 3; test -e built/x -a ! -e late; touch of-a-check",
+        "--check",
+        f"test ! -e {AGENT}/sessions",
+    ]
+    done = repository.pibox("run", " ;; ".join(steps), "--name", "whole", *checks, "--json")
+    run = only(json.loads(done.stdout))
+    assert "without your uncommitted changes to work.txt" in done.stderr
+    assert (run["state"], run["branch"], run["commits"], run["answer"]) == (
+        "passed",
+        "pibox/whole",
+        2,
+        "Done. finished",
+    )
+    assert (run["cost"], sum(run["tokens"].values()), [each["passed"] for each in run["checks"]]) == (
+        0.05,
+        5000,
+        [True, True],
+    )
+    assert run["diff"] == {"files": 2, "insertions": 2, "deletions": 0}
+    assert (repository.git("show", "pibox/whole:copy"), repository.git("rev-parse", "main")) == ("one", main)
+    assert {path: each for path, each in tree_of(repository.root).items() if not path.startswith(".git/")} == {
+        path: each for path, each in files.items() if not path.startswith(".git/")
+    }
+    assert repository.on_volume(f"ls {AGENT}/sessions/x") == "old.jsonl"
+    (transcript,) = Path(run["transcripts"]).iterdir()
+    assert "auth.json" not in transcript.read_text()
+    assert ".envrc: your shell may run it" in repository.pibox("diff", "--run", "whole").stdout
+    assert "bash: cat work.txt" in repository.pibox("logs", "--run", "whole").stdout
+    assert objects_of(repository, "whole") == [run["volume"]]
+
+    assert repository.json("run", "x", "--name", "whole", status=2)["error"]["code"] == "name-taken"
+    repository.pibox("runs", "--discard", "whole")
+    assert (objects_of(repository, "whole"), repository.git("branch", "--list", "pibox/*")) == ([], "")
+    assert {each["name"]: each["calls"] for each in repository.json("usage")["tools"]}["bash"] == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "state"),
+    [(["--max-cost", "0.03"], "over-budget"), pytest.param(["--timeout", "20s"], "timeout", marks=pytest.mark.matrix)],
+)
+def test_an_agent_that_never_ends_is_stopped_and_its_work_is_kept(repository, model, flags, state):
+    run = only(repository.json("run", "echo so far >work.txt ;; forever", "--check", "true", *flags, status=1))
+    assert (run["state"], run["checks"], repository.git("show", f"{run['branch']}:work.txt")) == (state, [], "so far")
+    assert state == "timeout" or len(model.requests) == 3
+
+
+def test_a_failing_check_or_on_create_fails_the_run(repository):
+    done = repository.pibox(
+        "run", "rm -rf .git work.txt", "--check", "echo the reason; exit 3", "--name", "a", status=1
+    )
+    assert all(words in done.stdout for words in ("exited with status 3", "the reason", "1 commit, 1 file, +0 -1"))
+    repository.local('[box]\non_create = ["false"]\n')
+    run = only(repository.json("run", "true", "--name", "no-start", status=1))
+    assert (run["state"], run["branch"], "on_create" in run["reason"]) == ("failed", None, True)
+    assert objects_of(repository, "no-start") == []
+
+
+def test_without_a_usable_model_nothing_starts(repository):
+    login = {"type": "oauth", "access": "a", "refresh": REFRESH, "expires": 1000}
+    repository.seed({".pi/agent/auth.json": {"anthropic": login}})
+    for provider, words in {"groq": "GROQ_API_KEY", "anthropic": "has expired", "made-up": "no model of the"}.items():
+        error = json.loads(repository.pibox("run", "x", "--json", "--", "--provider", provider, status=2).stdout)[
+            "error"
+        ]
+        assert (error["code"], words in error["message"] + error["hint"]) == ("no-model", True)
+    assert repository.json("runs")["runs"] == []
+
+
+def test_ctrl_c_stops_the_runs_and_keeps_their_work(repository):
+    with repository.start("run", "echo x >new ;; forever", "--name=c", "--count=2", "--jobs=1", "--json") as pibox:
+        wait_for_log(repository, "c-1", "sleep")
+        pibox.send_signal(signal.SIGINT)
+        first, second = json.loads(pibox.communicate(timeout=120)[0])["runs"]
+    assert (pibox.returncode, first["state"], first["commits"]) == (130, "stopped", 1)
+    assert (second["state"], second["branch"], objects_of(repository, "c-2")) == ("stopped", None, [])
+
+
+@pytest.mark.matrix
+def test_after_a_kill_and_a_stopped_container_runs_tells_the_truth(repository):
+    tasks = "echo x >new ;; forever\ntouch went-on ;; until [ -e /tmp/go ]; do sleep 0.1; done\ntouch late\n"
+    write_files(repository.home, {"tasks": tasks})
+    with repository.start("run", "--tasks", "~/tasks", "--name=k", "--jobs=2") as pibox:
+        wait_for_log(repository, "k-1", "sleep")
+        wait_for_log(repository, "k-2", "until")
+        pibox.kill()
+    done = repository.pibox("runs", "--json")
+    assert [run["state"] for run in json.loads(done.stdout)["runs"]] == ["running", "running", "queued"]
+    assert "No pibox is at work" in done.stderr
+    docker("kill", objects_of(repository, "k-1")[0])  # as a restart of the engine would
+    docker("exec", objects_of(repository, "k-2")[0], "touch", "/tmp/go")
+    repository.git("branch", "pibox/k-1")
+    config = (repository.root / "pibox.toml").rename(repository.home / "away")
+    first = repository.json("runs")["runs"][0]
+    assert (first["state"], first["branch"], "exists already" in first["notes"][0]) == ("stopped", None, True)
+    repository.git("branch", "--move", "pibox/k-1", "mine")
+    config.rename(repository.root / "pibox.toml")
+    runs = repository.json("runs", "--wait", status=1)["runs"]
+    assert [(run["state"], run["commits"], run["notes"]) for run in runs] == [
+        ("stopped", 1, []),
+        *[("passed", 1, [])] * 2,
+    ]
+
+
+@pytest.mark.matrix
+def test_ten_detached_runs_at_once_all_come_back(repository, model):
+    write_files(repository.home, {"tasks": "".join(f"echo {number} >result\n" for number in range(11))})
+    started = repository.json("run", "--tasks", "~/tasks", "--name=ten", "--jobs=10", "--detach")["runs"]
+    assert len(started) == 11
+    branches = repository.root / ".git/refs/heads/pibox"
+    eventually(lambda: len(list(branches.glob("ten-*"))) == 11, 600)  # with no command of the user's
+    runs = repository.json("runs", "--wait")["runs"]
+    assert [(run["state"], repository.git("show", f"{run['branch']}:result")) for run in runs] == [
+        ("passed", str(number)) for number in range(11)
+    ]
+
+
+@pytest.mark.matrix
+def test_the_seal_and_the_services_apply(repository, model):
+    key, files = "sk-real-Zx81kQp0Lm4", model.pi_files("$MOCK_API_KEY")
+    repository.seed({".pi/agent/models.json": files["models.json"]})
+    repository.local(f"""
+        [seal.providers.obedient]
+        url = "{model.url}"
+        key_env = "MOCK_API_KEY"
+        [services.web]
+        run = "python3 -m http.server 8123"
+        data = "/data"
+        ready = "curl -fs localhost:8123"
+    """)
+    assert repository.json("run", "x", status=2)["error"]["code"] == "no-model"
+    task = "curl -s https://denied.test; curl -fs localhost:8123/work.txt >served; env >variables"
+    run = only(repository.json("run", task, "--name=sealed", env={"MOCK_API_KEY": key}))
+    assert (run["denied"], repository.git("show", "pibox/sealed:served")) == (["denied.test:443"], "one")
+    assert key not in repository.git("show", "pibox/sealed:variables")
+    assert {sent for _, sent in model.requests} == {f"Bearer {key}"}
+    assert objects_of(repository, "sealed") == [run["volume"]]

@@ -1,0 +1,218 @@
+"""The parts of a run that need no box: its request, its meter, its logins, and git on both sides."""
+
+import io
+import json
+import os
+
+import pytest
+
+from pibox.commands.runs import fetching, request
+from pibox.commands.runs.records import Progress
+from pibox.commands.runs.repository import Repository
+from pibox.core.errors import BadInput, StepFailed
+from pibox.project.workspace import Workspace
+from pibox_entry.places import Places
+from pibox_entry.runs.clone import Clone
+from pibox_entry.runs.events import Events
+from pibox_entry.runs.folder import RunFolder, Task
+from pibox_entry.runs.setup_copy import copy_setup
+from tests.support.project import run, write_files
+
+WHO = {f"GIT_{who}_{what}": "t" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+
+
+def sh(folder, script):
+    return run("sh", "-ec", script, cwd=folder, env=os.environ | WHO).stdout.strip()
+
+
+@pytest.fixture
+def repository(project):
+    sh(project.root, "git init -q -b main; echo 1 >a; git add a; git commit -qm one; echo 2 >a; git commit -qam two")
+    return project
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "either a prompt or --tasks"),
+        (["fix", "it"], "Put the prompt in quotes"),
+        ([" "], "The prompt is empty"),
+        (["x", "--tasks", "file"], "either a prompt or --tasks"),
+        (["--tasks", "absent"], "cannot be read"),
+        (["x", "--count", "0"], "from 1 to 200"),
+        (["x", "--jobs", "0"], "1 or more"),
+        (["x", "--name", "../up"], "A run's name"),
+        (["x", "--timeout", "soon"], "not a duration"),
+        (["x", "--max-cost", "nan"], "not an amount"),
+        (["x", "--max-cost", "0"], "not an amount"),
+        (["x", "--check", " "], "needs a command"),
+        (["x", "--", "--api-key=k"], "box.pass_env"),
+        (["x", "--native"], "needs a container"),
+        (["x", "--box", "b"], "use --name"),
+        (["status"], "not the top folder of a git repository"),
+    ],
+)
+def test_a_bad_request_is_refused_without_an_engine(project, words, message):
+    assert message in project.pibox("run", *words, status=2).stderr
+
+
+def test_no_commit_and_a_taken_name_are_refused_without_an_engine(project):
+    sh(project.root, "git init -q")
+    assert project.json("run", "x", status=2)["error"]["code"] == "no-commit"
+    sh(project.root, "git commit -qm one --allow-empty; git branch pibox/fix-2")
+    assert project.json("run", "x", "--name", "fix", "--count", "2", status=2)["error"]["code"] == "name-taken"
+    assert project.json("runs")["runs"] == []
+
+
+def test_a_file_of_tasks_reads_the_same_however_it_was_saved(tmp_path):
+    file = tmp_path / "tasks"
+    for content in ("#1 één\ntwo\n", "\ufeff#1 één\r\n\r\n  two", "#1 één\rtwo\r"):
+        file.write_bytes(content.encode())
+        assert request.prompts_of(None, str(file), 2) == ["#1 één", "#1 één", "two", "two"]
+    for content in ("één".encode("utf-16"), "one".encode("utf-16-le"), "één".encode("cp1252")):
+        file.write_bytes(content)
+        with pytest.raises(BadInput, match="not UTF-8"):
+            request.prompts_of(None, str(file), 1)
+
+
+def test_names_are_made_from_the_prompts_and_are_free():
+    prompts = ["Fix the failing tests, please", "Again", "Again", "日本語", "Fix the failing tests!"]
+    wanted = request.Request(prompts, None, [], [], 1, None, 1)
+    assert request.names_for(wanted, {"again-1"}) == [
+        *("fix-the-failing-tests", "again-2", "again-3", "task", "fix-the-failing-tests-2")
+    ]
+
+
+def test_the_meter_counts_replies_tools_and_compactions_and_survives_nonsense():
+    events, usage = Events(), {"input": 10, "cacheRead": 5, "cost": {"total": 0.5}}
+    reply = {"role": "assistant", "usage": usage, "content": [{"type": "text", "text": "Hi"}], "stopReason": "stop"}
+    for event in (
+        {"type": "message_update", "usage": usage},
+        {"type": "message_end", "message": {"role": "toolResult", "usage": usage}},
+        {"type": "compaction_end", "result": {"usage": usage}},
+        {"type": "message_end", "message": {"role": "assistant", "usage": {"cost": {"total": -9}}, "content": 7}},
+        {"type": "message_end", "message": reply},
+        {"type": "turn_end", "message": reply},
+    ):
+        events.take(event)
+    assert (events.cost, events.tokens["input"], events.tokens["cache_read"]) == (1.5, 30, 15)
+    assert (events.answer, events.wants_more) == ("Hi", False)
+
+
+def test_the_copy_of_the_set_up_has_keys_and_no_refresh_token(tmp_path):
+    login = {"type": "oauth", "access": "usable", "refresh": "ONLY-ONCE", "expires": 5, "extra": "ONLY-ONCE"}
+    auth = {"a": login, "b": {"type": "api_key", "key": "k"}, "c": {**login, "access": "ONLY-ONCE"}}
+    others = {"auth.json.bak": auth, "mcp-oauth/x/tokens.json": {"refresh_token": "ONLY-ONCE"}, "settings.json": {}}
+    write_files(tmp_path / "home/.pi/agent", {"auth.json": auth, **others})
+    copy_setup(Places(str(tmp_path / "home"), str(tmp_path / "home/.pi/agent")), str(tmp_path / "copy"))
+    files = {path.name: path.read_text() for path in (tmp_path / "copy").rglob("*") if path.is_file()}
+    assert (sorted(files), "ONLY-ONCE" in str(files)) == (["auth.json", "settings.json"], False)
+    assert json.loads(files["auth.json"]) == {
+        "a": {"type": "oauth", "access": "usable", "expires": 5, "refresh": ""},
+        "b": auth["b"],
+    }
+
+
+def round_trip(root, folder, script):
+    """Returns the user's repository, and the commit with the work of an agent that runs this script."""
+    users, (clone, state) = Repository(Workspace(root, None)), (folder / "clone", folder / "state")
+    clone.mkdir(), state.mkdir()
+    base, run_folder = users.commit_of("HEAD"), RunFolder(str(state))
+    run_folder.set_task(
+        Task("pibox/x", base, "", [], [], 1, None, ["*.log"], users.own_lines("shallow"), users.author())
+    )
+    users.pack(base, folder / "pack")
+    with (folder / "pack").open("rb") as pack:
+        Clone(str(clone), run_folder).create(pack.fileno())
+    sh(clone, script)
+    work = Clone(str(clone), run_folder).commit_the_rest()
+    if bundle := Clone(str(clone), run_folder).bundle(work):
+        users.take_in(state / os.path.basename(bundle))
+    return users, work
+
+
+@pytest.mark.parametrize(
+    ("script", "files", "is_files_only"),
+    [
+        ("true", "a", False),
+        ("echo 3 >b; git add b; git commit -qm mine; echo 4 >c; echo x >ignored.log", "a b c", False),
+        ("git reset -q --hard HEAD^", "a", False),
+        ("git checkout -q --orphan other; echo 3 >b; : >.git/index.lock", "a b", False),
+        ("git init -q nested; echo 3 >b", "a b", False),
+        ("rm -rf .git; echo 3 >b", "a b", True),
+        ("rm -rf .git/objects/pack; echo 3 >b", "a b", True),
+        ("echo nonsense >.git/index; echo 3 >b", "a b", True),
+    ],
+)
+def test_the_work_comes_back_whatever_the_agent_did_to_its_repository(
+    repository, tmp_path, script, files, is_files_only
+):
+    users, work = round_trip(repository.root, tmp_path, script)
+    assert (" ".join(users.files_at(work["tip"])), work["is_files_only"]) == (files, is_files_only)
+    assert bool(work["notes"]) == ("nested" in script)
+    sh(repository.root, "git fsck")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git clone -q --depth 1 file://$PWD ../other",
+        "git config uploadpack.allowFilter true; git clone -q --filter=blob:none file://$PWD ../other",
+        "git worktree add -q ../other",
+        "git init -q --object-format=sha256 ../other; cd ../other; echo 2 >a; git add a; git commit -qm one",
+    ],
+)
+def test_other_kinds_of_repository_work_too(repository, tmp_path, script):
+    sh(repository.root, script)
+    users, work = round_trip(repository.root.parent / "other", tmp_path, "test $(cat a) = 2; echo 3 >a")
+    users.create_branch("pibox/x", work["tip"])
+    assert sh(users.root, "git merge -q pibox/x; cat a") == "3"
+
+
+def test_a_commit_that_would_write_into_git_is_refused(repository, tmp_path):
+    evil = """inner=$(printf '100644 blob %s\\tconfig' $(git rev-parse HEAD:a) | git mktree)
+        tree=$(printf '040000 tree %s\\t.git' $inner | git mktree)
+        git update-ref HEAD $(git commit-tree -p HEAD -m evil $tree)"""
+    with pytest.raises(StepFailed, match="hasDotgit"):
+        round_trip(repository.root, tmp_path, evil)
+
+
+def test_git_on_the_host_runs_nothing_that_the_repository_names(repository, tmp_path):
+    mark = tmp_path / "ran"
+    sh(
+        repository.root,
+        f"""printf '#!/bin/sh\\necho "$0" >>{mark}; cat' >evil; chmod +x evil
+        for hook in reference-transaction post-index-change; do cp evil .git/hooks/$hook; done
+        for key in core.fsmonitor 'filter.x=y.clean' diff.x.textconv diff.external gpg.program core.pager; do
+            git config "$key" "$PWD/evil"; done
+        git config commit.gpgsign true; echo '* filter=x=y diff=x' >.git/info/attributes; echo 9 >a""",
+    )
+    users, work = round_trip(repository.root, tmp_path, "echo 3 >a")
+    base = users.commit_of("HEAD")
+    assert users.uncommitted() == ["a", "evil"]
+    users.create_branch("pibox/x", users.commit_files(work["tip"], base, "again"))
+    assert (b"+3" in users.patch(base, work["tip"], [], 999), users.lines_changed(base, work["tip"])) == (True, (1, 1))
+    assert users.delete_branch("pibox/x")
+    assert not mark.exists()
+    sh(repository.root, "git status </dev/null")
+    assert mark.exists()
+
+
+def test_the_branch_is_not_written_through_a_link_or_over_another(repository, tmp_path):
+    users = Repository(Workspace(repository.root, None))
+    sh(repository.root, "git branch pibox/taken HEAD^")
+    with pytest.raises(StepFailed, match="exists already"):
+        users.create_branch("pibox/taken", users.commit_of("HEAD"))
+    sh(repository.root, f"ln -s {tmp_path}/victim .git/logs/refs/heads/pibox/x")
+    with pytest.raises(StepFailed, match="has a link"):
+        users.create_branch("pibox/x", users.commit_of("HEAD"))
+
+
+def test_what_a_box_reports_is_bounded_and_checked(tmp_path, monkeypatch):
+    monkeypatch.setitem(fetching.LIMITS, "log", 2)
+    files, notes = fetching._receive(io.BytesIO(b'["log", 3]\nabc["transcript", 1]\nx'), tmp_path)
+    assert (files["log"], files["transcript"][0].read_text(), len(notes)) == ([], "x", 1)
+    with pytest.raises(StepFailed):
+        fetching._receive(io.BytesIO(b'["../escape", 1]\nx'), tmp_path)
+    for reported in ([], {"state": "passed", "work": {"tip": "--output=x"}}, {"state": "passed", "cost": -1}):
+        assert Progress.read(reported).state == "failed"
