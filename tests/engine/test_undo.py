@@ -29,10 +29,8 @@ def test_an_agent_deletes_everything_and_it_all_comes_back(repository):
     # This pi loads while its snapshot is being taken, and has a lot to be saved.
     (repository.root / "large").write_bytes(large := os.urandom(2**26))
     before["large"] = tree_of(repository.root)["large"][0], large
-    said = agent(
-        repository,
-        "rm -rf large ;; git reset --hard ;; rm -rf ./* .git .gitignore; ls -t ~/.pi/agent/sessions/*/* | tail -n 1 | xargs rm",
-    )
+    old_transcript = "ls -t ~/.pi/agent/sessions/*/* | tail -n 1"
+    said = agent(repository, f"rm large ;; git reset --hard ;; rm -rf ./* .git .gitignore $({old_transcript})")
     assert "removed from pi's folder" in said.splitlines()[-1]
     assert not (repository.root / "pibox.toml").exists()
     found = repository.json("diff", "--stat")

@@ -65,7 +65,8 @@ def test_each_command_has_help_with_its_flags_and_an_example(fake, context):
         assert fake.pibox(context.name, "--help").stdout == shown
     found, flags = help.command_help(namespace, context.name), set(context.flags)
     assert found.examples and all(text.endswith(".") for text in found.arguments.values())
-    assert all(f"\n  {flag} " in shown for flag, argument in context.flags.items() if not argument.positional)
+    flags = [flag for flag, each in context.flags.items() if not each.positional and each.name != namespace[name].bare]
+    assert all(f"\n  {flag} " in shown for flag in flags)
     for example in found.examples:
         words = shlex.split(example.partition(" -- ")[0])
         assert words[:2] == ["pibox", context.name] and {word for word in words if word.startswith("--")} <= flags

@@ -164,6 +164,8 @@ def test_no_command_acts_on_a_key_that_is_not_approved(started, key, value, conf
         assert "hit a bug" not in done.stderr, f"pibox {' '.join(words)}: {done.stderr}"
     assert (statuses["up"], statuses["exec true"], statuses["status"], statuses["down"]) == (2, 125, 0, 0)
     started.go_back_to(start)
+    assert project.json("run", "a task", status=2)["error"]["code"] in ("not-approved", "config")
+    started.go_back_to(start)
     project.pibox("verify")
     assert key.split(".")[0] in {each.split(".")[0] for each in project.told["unapproved"]}
 

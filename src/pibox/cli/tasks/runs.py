@@ -7,7 +7,7 @@ from pibox.core.errors import BadInput, Interrupted
 from pibox.project.workspace import Workspace
 
 PLACES = ("native", "host", "box")
-NO_NATIVE, NO_BOX = "Not for a run, which needs a container.", "Not for a run, which has its own box."
+NO_NATIVE, NO_BOX = "Not for a run, which needs a container.", "NAME: Not for a run, which has its own box."
 WITHOUT_CONFIG = Needs(container=True, config=False)
 
 

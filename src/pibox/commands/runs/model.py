@@ -65,8 +65,8 @@ def _seconds(expires: object) -> float:
 def _require_fresh(provider: str, logins: dict[str, object], timeout: float) -> None:
     """A run gets a login's access token, but cannot renew it."""
     left = (ends := _seconds(logins[provider])) - time.time()
-    command = advise("pi", "auth", "print-bearer-token", "--provider", provider, "--min-expiry", "1h")
-    renewal = f"To renew it, run: {command} >/dev/null"
+    arguments = f"auth print-bearer-token --provider {provider} --min-expiry 30m"
+    renewal = f"To renew it, run: {advise('pi')} {arguments} >/dev/null"
     if left < SHORTEST_LOGIN:
         raise BadInput("no-model", f"Your login for {provider} has expired, and a run cannot renew it.", renewal)
     if left < timeout:

@@ -13,7 +13,7 @@ from pibox.commands.runs.starting import Starter
 from pibox.commands.turn import turn
 from pibox.core.errors import BadInput
 from pibox.project.approved import ApprovedProject
-from pibox.project.trust import Ask
+from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
 from pibox.system.engine.info import engine_info
 from pibox.targets.container.run_box import require_runnable
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def submit(workspace: Workspace, ask: Ask, request: Request, *, locked: bool) -> tuple[list[Run], Starter]:
+    approved_project(workspace, ask)
     repository, records = Repository(workspace), Records(workspace)
     if not (base := repository.commit_of("HEAD")):
         message = f"A run starts from the last commit, and the repository in {workspace.root} has none yet."
