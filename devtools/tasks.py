@@ -10,7 +10,7 @@ from pibox.cli.render.console import Result
 from pibox.cli.tasks.running import command, one_of, passed_on
 
 ROOT = Path(__file__).resolve().parents[1]
-TIERS = {None: ["-m", "not matrix"], "matrix": ["-m", "matrix"], "all": []}
+TIERS = {None: ["-m", "not matrix"], "matrix": ["-m", "matrix"], "all": [], "ci": ["-m", "not long"], "long": ["-m", "long"]}
 
 
 def _tool(name: str, *arguments: str) -> int:
@@ -39,16 +39,18 @@ def demo(native: bool = False, pi: bool = False) -> Result:
     trailing="[-- PYTEST_ARGUMENT...]",
     unit="Run only the tests that need no engine.",
     matrix="Run only the slow tests: other engines, hosts, installs, exports and real time-outs.",
-    all_="Run the tests of all three tiers.",
+    all_="Run every test.",
+    ci="Run every test except the longest ones, which takes under an hour on two cores.",
+    long="Run only those longest tests.",
 )
-def test(unit: bool = False, matrix: bool = False, all_: bool = False) -> Result:
+def test(unit: bool = False, matrix: bool = False, all_: bool = False, ci: bool = False, long: bool = False) -> Result:
     """Run the tests, after installing and starting what they need.
 
     With no flag, it runs the unit tests and the tests on Docker 28. docs/testing.md describes the tiers.
     """
     from devtools.machine import test_bench
 
-    tier = one_of(unit=unit, matrix=matrix, all=all_)
+    tier = one_of(unit=unit, matrix=matrix, all=all_, ci=ci, long=long)
     if tier == "unit":
         return Result(status=_tool("pytest", "tests/unit", "-n", "2", "--dist=worksteal", *TIERS[None], *passed_on()))
     # A test mostly waits for the engine, so there are more workers than a small machine has cores.

@@ -6,7 +6,19 @@ from hypothesis import settings
 
 LONGEST = (
     *("engines", "sources", "real_projects", "base", "interruptions", "build", "container_host", "hosts"),
-    *("whole_operations", "gate", "seal", "native", "verify", "catalog", "old_volumes", "one_pi", "any_sequence"),
+    *("whole_operations", "gate", "runs", "undo", "seal", "native", "verify", "catalog", "old_volumes", "one_pi", "any_sequence"),
+)
+# With these, the suite takes over an hour on two cores. CI runs them as a job of their own.
+LONG = (
+    *(f"engine/test_engines.py::test_the_main_job[{name}" for name in ("docker_20", "rootless_podman", "podman_5")),
+    "engine/test_engines.py::test_the_unit_tests_pass_on_the_newest_python",
+    "engine/test_real_projects.py",
+    "engine/test_base.py",
+    "engine/test_interruptions.py",
+    "engine/test_sources.py::test_a_private_registry",
+    "engine/test_turn.py::test_the_oldest_and_the_newest_supported_pi",
+    "engine/test_build.py::test_many_packages",
+    "engine/test_catalog.py",
 )
 
 pytest.register_assert_rewrite("tests.support")
@@ -20,8 +32,12 @@ for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Starts the longest modules first, so that no worker is left with one at the end."""
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(LONG):
+            item.add_marker("long")
     order = {f"{tier}/test_{name}.py": place for place, name in enumerate(LONGEST) for tier in ("engine", "unit")}
     items.sort(key=lambda item: order.get(item.nodeid.partition("::")[0].removeprefix("tests/"), len(order)))
 

@@ -74,6 +74,7 @@ def test_the_main_job(user, base):
     assert json.loads(user.project.lock.read_text())["base"] == {"image": base[0], "digest": base[1]}
     with bystanders(user.cli, answer["image"]["tag"]) as theirs:
         work_with_files_and_ports(user)
+        undo_and_run(user)
         work_on_after_a_pause(user)
         work_behind_a_seal(user)
         take_it_down(user, theirs)
@@ -91,6 +92,21 @@ def work_with_files_and_ports(user):
     assert (made.st_uid, made.st_gid) == user.ids and (user.root / "theirs").stat().st_uid == 0
     user.pibox("recreate")
     assert statuses(user.json("verify")) == {"pass"}
+
+
+def undo_and_run(user):
+    calls = json.dumps([{"name": "bash", "input": {"command": "echo changed >work"}}])
+    model = (ROOT / "devtools/scripted-model.mjs").read_text()
+    write_files(user.root, {"model.mjs": model.replace('process.env.MOCK_CALLS ?? "[]"', json.dumps(calls))})
+    commit = "git init -q; git add work model.mjs; git -c user.name=t -c user.email=t@example.com commit -qm one"
+    user.run("sh", "-ec", f"echo old >work; {commit}")
+    with_model = ["-e", "model.mjs", "--provider", "mock", "--model", "mock"]
+    user.pibox("pi", *with_model, "-p", "Go")
+    assert [each["path"] for each in user.json("undo", "--yes")["changes"]] == ["work"]
+    assert ((user.root / "work").read_text(), (user.root / "work").stat().st_uid) == ("old\n", user.ids[0])
+    user.pibox("run", "Go", "--name=one", "--", *with_model)
+    assert user.run("git", "show", "pibox/one:work") == "changed\n"
+    user.pibox("runs", "--discard=one")
 
 
 def work_on_after_a_pause(user):
@@ -113,8 +129,8 @@ def work_behind_a_seal(user):
 
 def take_it_down(user, theirs):
     name = user.project.container
-    gone = user.json("down", "--volume")
-    assert gone["backup"]["bytes"] and len(gone["volumes"]) == 2
+    gone = user.json("down", "--volume", "--snapshots")
+    assert gone["backup"]["bytes"] and len(gone["volumes"]) == 3
     assert name not in user.cli("ps", "--all") + user.cli("volume", "ls")
     # Podman answers to the start of a volume's name.
     write_files(user.root, {"pibox.local.toml": f'[box]\nvolume = "{theirs["volume"][:-3]}"\n'})
@@ -125,6 +141,6 @@ def take_it_down(user, theirs):
 def test_the_unit_tests_pass_on_the_newest_python(python):
     assert run(python, "-c", "import sys; print(sys.version_info >= (3, 14))").stdout == "True\n"
     # These repeat commands that the other tests run too, hundreds of times.
-    repeating = ("gate", "whole_operations", "any_sequence", "kills", "converge_properties")
+    repeating = ("gate", "whole_operations", "any_sequence", "kills", "converge_properties", "snapshots")
     options = ["-p", "no:cacheprovider", *(f"--ignore=tests/unit/test_{name}.py" for name in repeating)]
     run(python, "-m", "pytest", "-q", *options, "-m", "not matrix", "tests/unit", cwd=ROOT)

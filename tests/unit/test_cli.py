@@ -65,8 +65,10 @@ def test_each_command_has_help_with_its_flags_and_an_example(fake, context):
         assert fake.pibox(context.name, "--help").stdout == shown
     found, flags = help.command_help(namespace, context.name), set(context.flags)
     assert found.examples and all(text.endswith(".") for text in found.arguments.values())
-    flags = [flag for flag, each in context.flags.items() if not each.positional and each.name != namespace[name].bare]
-    assert all(f"\n  {flag} " in shown for flag in flags)
+    bare = namespace[context.name].bare
+    assert all(
+        f"\n  {flag} " in shown for flag, each in context.flags.items() if not each.positional and each.name != bare
+    )
     for example in found.examples:
         words = shlex.split(example.partition(" -- ")[0])
         assert words[:2] == ["pibox", context.name] and {word for word in words if word.startswith("--")} <= flags
