@@ -10,7 +10,13 @@ from pibox.cli.render.console import Result
 from pibox.cli.tasks.running import command, one_of, passed_on
 
 ROOT = Path(__file__).resolve().parents[1]
-TIERS = {None: ["-m", "not matrix"], "matrix": ["-m", "matrix"], "all": [], "ci": ["-m", "not long"], "long": ["-m", "long"]}
+TIERS = {
+    None: ["-m", "not matrix"],
+    "matrix": ["-m", "matrix"],
+    "all": [],
+    "ci": ["-m", "not long"],
+    "long": ["-m", "long"],
+}
 
 
 def _tool(name: str, *arguments: str) -> int:

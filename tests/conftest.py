@@ -6,7 +6,19 @@ from hypothesis import settings
 
 LONGEST = (
     *("engines", "sources", "real_projects", "base", "interruptions", "build", "container_host", "hosts"),
-    *("whole_operations", "gate", "runs", "undo", "seal", "native", "verify", "catalog", "old_volumes", "one_pi", "any_sequence"),
+    *(
+        "whole_operations",
+        "gate",
+        "runs",
+        "undo",
+        "seal",
+        "native",
+        "verify",
+        "catalog",
+        "old_volumes",
+        "one_pi",
+        "any_sequence",
+    ),
 )
 # With these, the suite takes over an hour on two cores. CI runs them as a job of their own.
 LONG = (

@@ -1,8 +1,10 @@
 """Runs the user's own command, wherever that is, with its streams, signals and status."""
 
 import os
+import select
 import shlex
 import signal
+import stat
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -34,6 +36,19 @@ class Session(NamedTuple):
 
 def is_attached() -> bool:
     return os.isatty(0) and os.isatty(1)
+
+
+def has_empty_input(descriptor: int = 0) -> bool:
+    """Whether stdin is known to be at its end: /dev/null, an empty file, or a drained pipe with no writer."""
+    try:
+        found = os.fstat(descriptor)
+    except OSError:  # it is closed
+        return True
+    if stat.S_ISFIFO(found.st_mode):
+        poller = select.poll()
+        poller.register(descriptor, select.POLLIN)
+        return [events for _, events in poller.poll(0)] == [select.POLLHUP]
+    return os.path.samestat(found, os.stat(os.devnull)) or (stat.S_ISREG(found.st_mode) and not found.st_size)
 
 
 def exports(values: Mapping[str, str]) -> bytes:

@@ -20,7 +20,9 @@ def session_in(
     box: Box, folder: Path, command: list[str], keys: Keys, on_terminal: bool, variables: dict[str, str] | None = None
 ) -> Iterator[Session]:
     """`variables` are pibox's own, and hold no secret."""
-    options, there = ["--interactive", f"--detach-keys={DETACH_KEYS}"], machine.current()
+    options, there = [f"--detach-keys={DETACH_KEYS}"], machine.current()
+    # On a busy machine Docker can lose the end of an empty input, and pi would wait for it for good: moby/moby#37870.
+    options += [] if terminal.has_empty_input() else ["--interactive"]
     passed, filed = keys.for_box()
     options += [f"--env={name}={value}" for name, value in (variables or {}).items()]
     if on_terminal:
