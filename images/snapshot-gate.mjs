@@ -12,7 +12,7 @@ async function wait(file, context) {
     if (waited === QUIET_MS) tell("Waiting for pibox to finish its snapshot", "info");
     await sleep(POLL_MS);
   }
-  const { warnings, is_protected } = JSON.parse(fs.readFileSync(file, "utf8"));
+  const { warnings = [], is_protected = true } = JSON.parse(fs.readFileSync(file, "utf8") || "{}");
   fs.rmSync(file);
   for (const warning of warnings) tell(`warning: ${warning}`, "warning");
   const canAsk = context.hasUI && process.stdin.isTTY;

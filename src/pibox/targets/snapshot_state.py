@@ -24,18 +24,25 @@ class LastStart(NamedTuple):
 
 def last_start(workspace: Workspace) -> LastStart | None:
     """Another box on the same folder shares the snapshots, so its start counts too."""
-    try:
-        scope, parts, moment = json.loads(_start_file(workspace).read_bytes())
-        return LastStart(Scope(*scope), parts, moment)
-    except (OSError, ValueError, TypeError):
-        return None
+    file = _start_file(workspace)
+    for each in (file, file.with_suffix(".old")):
+        with suppress(OSError, ValueError, TypeError):
+            scope, parts, moment = json.loads(each.read_bytes())
+            found = LastStart(Scope(*scope), parts, moment)
+            return found if each == file else found._replace(parts=[], time=each.stat().st_ctime)
+    return None
 
 
 def note_start(workspace: Workspace, scope: Scope, parts: list[str]) -> None:
     """A git folder is remembered after the agent has destroyed it, because older snapshots hold it."""
     if not scope.git_folder and (last := last_start(workspace)):
         scope = scope._replace(git_folder=last.scope.git_folder)
-    write_atomically(_start_file(workspace), json.dumps(LastStart(scope, parts, time.time())).encode())
+    file = _start_file(workspace)
+    try:
+        write_atomically(file, json.dumps(LastStart(scope, parts, time.time())).encode())
+    except OSError:  # on a full disk a rename still works, and keeps an older start from passing for this one
+        with suppress(OSError):
+            file.replace(file.with_suffix(".old"))
 
 
 def _start_file(workspace: Workspace) -> Path:

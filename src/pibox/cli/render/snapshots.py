@@ -95,8 +95,12 @@ def plan_text(found: Found, *, whole: bool = False) -> str:
         steps.append(f"  {'restore':<12}{counted(number, 'file')} in git's folder")
     steps += [f"  {'unlock':<12}{path_text(path)}, and restore what is in it" for path in found["unreadable"]]
     if not steps:
-        return f"Nothing has changed since {_named(found['snapshot'])}."
+        return _nothing_changed(found["snapshot"])
     return "\n".join([f"To go back to {_named(found['snapshot'])}:", *steps])
+
+
+def _nothing_changed(snapshot: Found) -> str:
+    return f"Nothing has changed since {_named(snapshot)}. To see the older ones, run: {advise('undo', '--list')}"
 
 
 def _undo_fields(found: Found) -> dict[str, Any]:
@@ -110,7 +114,7 @@ def plan_result(found: Found) -> Result:
 
 def undo_result(found: Found, *, home: bool) -> Result:
     snapshot, saved, failures = found["snapshot"], found["saved"], found["failures"]
-    text = f"Nothing has changed since {_named(snapshot)}."
+    text = _nothing_changed(snapshot)
     if saved:
         done = [counted(len(found["changes"]), "file")] if found["changes"] else []
         done += ["git's folder"] if any(found["git_files"].values()) else []

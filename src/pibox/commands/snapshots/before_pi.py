@@ -65,7 +65,8 @@ def with_snapshot(
                 pause()
             yield command
         if not command.detach and (summary := session.summary()):
-            report(summary)
+            with suppress(OSError):  # the terminal may have been closed
+                report(summary)
     finally:
         if session.helper:
             session.helper.leave()
@@ -108,8 +109,7 @@ class _Session:
                 self._read_answer()
         last = snapshot_state.last_start(self.workspace)
         if known := self.prepared or last:
-            with self._failure_as_warning():
-                snapshot_state.note_start(self.workspace, known.scope, [*self.taken.parts])
+            snapshot_state.note_start(self.workspace, known.scope, [*self.taken.parts])
 
     def _read_answer(self) -> None:
         if self.helper:
@@ -147,7 +147,8 @@ class _Session:
                 line = json.dumps({"warnings": warnings, "is_protected": self.taken.is_protected})
                 _, error = opener.communicate(f"{line}\n".encode())
             if opener.returncode:
-                log.warning("pi cannot be told that its snapshot is done: %s", error.decode("utf-8", "replace").strip())
+                log.warning("pi could not be told about its snapshot: %s", error.decode("utf-8", "replace").strip())
+                self.warn()
 
         thread = threading.Thread(target=copy_context().run, args=[finish], daemon=True)
         thread.start()

@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 BOX_GONE = (1, 126, 137)  # what the docker CLI exits with when the box has stopped. A command can exit with them too
 NOTES_SHOWN = 5
 GATE = "/opt/pibox/snapshot-gate.mjs"
-OPEN_GATE = 'IFS= read -r line && printf %s "$line" >"$0+" && mv "$0+" "$0"'
+# The gate is in memory, because the disk may be full. If that memory is full too, an empty file opens it.
+OPEN_GATE = 'IFS= read -r line || exit; printf %s "$line" >"$0+"; status=$?; mv "$0+" "$0" && exit $status'
 
 
 class RunningBox(NamedTuple):
@@ -75,7 +76,7 @@ class RunningBox(NamedTuple):
     def gate(self) -> Gate | None:
         if not self.box.has_feature("snapshot-gate"):
             return None
-        file = f"/tmp/pibox-gate-{os.urandom(8).hex()}"
+        file = f"/dev/shm/pibox/gate-{os.urandom(8).hex()}"
         return Gate(file, [*self.box.as_user.prefix(["--interactive"]), "sh", "-c", OPEN_GATE, file])
 
     def _after_session(self, status: int) -> None:

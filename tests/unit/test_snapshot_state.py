@@ -1,0 +1,26 @@
+"""What the host remembers of the last start of pi."""
+
+import errno
+
+from pibox.project.workspace import find_workspace
+from pibox.targets import snapshot_state
+from pibox_entry.snapshots.scope import Scope
+
+SCOPE = Scope("/work", "/elsewhere/.git", [], "/home", "/home/.pi/agent")
+
+
+def test_a_start_that_cannot_be_recorded_counts_as_one_without_a_snapshot(project, monkeypatch):
+    def on_a_full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    snapshot_state.note_start(find_workspace(), SCOPE, ["workspace"])
+    monkeypatch.setattr(snapshot_state, "write_atomically", on_a_full_disk)
+    snapshot_state.note_start(find_workspace(), SCOPE, [])
+    assert "started without a snapshot" in project.pibox("undo", "--yes", status=2).stderr
+    assert snapshot_state.last_start(find_workspace()).scope == SCOPE
+
+
+def test_a_git_folder_is_remembered_after_it_has_been_destroyed(project):
+    for scope in (SCOPE, SCOPE._replace(git_folder=None)):
+        snapshot_state.note_start(find_workspace(), scope, ["workspace"])
+    assert snapshot_state.last_start(find_workspace().for_box("review")).scope == SCOPE
