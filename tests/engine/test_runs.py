@@ -1,6 +1,7 @@
 """`run` and `runs`, with real pi and a model that does as it is told."""
 
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -119,6 +120,18 @@ def test_ctrl_c_stops_the_runs_and_keeps_their_work(repository):
         first, second = json.loads(pibox.communicate(timeout=120)[0])["runs"]
     assert (pibox.returncode, first["state"], first["commits"]) == (130, "stopped", 1)
     assert (second["state"], second["branch"], objects_of(repository, "c-2")) == ("stopped", None, [])
+
+
+@pytest.mark.matrix
+def test_a_run_that_is_interrupted_while_it_starts_is_queued_again(repository):
+    repository.local('[box]\non_create = ["echo waiting; sleep 600"]\n')
+    for words, number in ((["run", "true", "--name=early"], signal.SIGKILL), (["runs", "--wait"], signal.SIGINT)):
+        with repository.start(*words, start_new_session=True) as pibox:
+            assert any(line.strip() == "waiting" for line in pibox.stderr)
+            os.killpg(pibox.pid, number)
+            pibox.communicate(timeout=120)
+        assert (only(repository.json("runs"))["state"], objects_of(repository, "early")) == ("queued", [])
+    assert only(repository.json("runs", "--stop=early"))["state"] == "stopped"
 
 
 @pytest.mark.matrix

@@ -65,10 +65,12 @@ class Attendant:
         self._leaving.set()
         for client in [*self._clients]:
             client.terminate()
-        for name in [*self._starting]:
-            if (run := self.records.get(name)) and not run.launched:
+        while self._starting:  # a box may not exist yet, and would then go on to run on_create
+            for run in filter(None, map(self.records.get, [*self._starting])):
                 with suppress(PiboxError):
-                    self.runs.box_of(run).halt()
+                    if not run.launched:
+                        self.runs.box_of(run).halt()
+            time.sleep(POLL_TIME)
 
     def _see_through(self, name: str) -> None:
         state = ""
@@ -96,7 +98,7 @@ class Attendant:
                 run = self.records.save(run, state="running")
             self._starting.add(name)
             try:
-                self.starter.start(self.records, run)
+                self.starter.start(self.records, run, self._leaving)
             except (StepFailed, BadInput) as error:
                 self._after_failed_start(self.records.require(name), error)
             finally:

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -27,7 +28,7 @@ class Starter:
     build: Build
     repository: Repository
 
-    def start(self, records: Records, run: Run) -> Run:
+    def start(self, records: Records, run: Run, given_up: threading.Event) -> Run:
         """The caller has the run's turn. Until `launched` is saved, there is no work that could be lost."""
         box = RunBox(self.project.workspace, run.box)
         log.info("Cloning %s", run.order.base[:8])
@@ -35,7 +36,7 @@ class Starter:
             self.repository.pack(run.order.base, folder / "pack")
             box.fill(self.project, self.build, self._task(run), folder / "pack")
         with box.started(self.project, self.build):
-            if records.stop_file(run).exists():
+            if given_up.is_set() or records.stop_file(run).exists():
                 raise StepFailed("stopped", "It was stopped.")
             is_sealed = self.project.config.seal is not None
             return records.save(run, launched=time.time(), image=self.build.id, is_sealed=is_sealed)

@@ -62,7 +62,10 @@ def _run(project: ApprovedProject, box: Box, command: list[str]) -> int:
         terminal.ending_with_us(session) as ended_by_itself,
     ):
         argv, pipe = [*machine.current().prefix(), *session.command], subprocess.PIPE
-        client = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT)
+        # In its own session, because after Ctrl-C the client would exit with 0, as if the command had succeeded.
+        client = subprocess.Popen(
+            argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True
+        )
         assert client.stdout
         while line := client.stdout.readline(LINE_LIMIT):
             log.info("  %s", line.decode("utf-8", "replace").rstrip())
