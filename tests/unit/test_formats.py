@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from devtools.programs import from_conda
+from pibox.commands.runs.records import Run
 from pibox.project import trust
 from pibox.project.lock import file as lock_file
 from pibox.project.trust import approvals
@@ -17,6 +19,7 @@ from pibox.targets.container.volume import archive
 from pibox_entry import manifest, models, record
 from pibox_entry.native import layout
 from pibox_entry.plan_settings import leaves, value_at
+from pibox_entry.snapshots import store
 from tests.support.homes import image, snapshot
 from tests.support.project import FIXTURES, run, write_files
 
@@ -30,6 +33,8 @@ NEWEST = {
     "backup.tar": archive.FORMAT,
     "install.json": layout.FORMAT,
     "approved.json": approvals.FORMAT,
+    "snapshots.tar": store.FORMAT,
+    "run.json": Run.model_fields["format"].default,
 }
 
 
@@ -68,6 +73,19 @@ def test_boxes_and_volumes_keep_their_names():
     main, named = (Workspace(Path("/srv/My Project é"), None, box=box) for box in (None, "review"))
     assert (main.name, named.name) == ("pibox-my-project-e05c039935", "pibox-my-project-review-8be95c5d4c")
     assert main.volume == named.volume == "pibox-my-project-e05c039935-home"
+
+
+def test_snapshots_1_still_give_their_files(tmp_path):
+    run("tar", "-xf", FORMATS / "1/snapshots.tar", "-C", tmp_path)
+    with store.opened(str(tmp_path), str(from_conda("restic"))) as opened:
+        (taken,) = opened.snapshots("/srv/project/work")
+        assert opened.listing(taken, "workspace").entries["/srv/project/work/link"].target == "notes.txt"
+        opened.restic.extract(taken.parts["workspace"].restic, ["/srv/project/work/notes.txt"], f"{tmp_path}/out")
+    assert (tmp_path / "out/srv/project/work/notes.txt").read_text() == "kept\n"
+
+
+def test_run_1_is_read_whole():
+    assert Run.model_validate_json(stored("run.json")).model_dump(exclude_unset=True) == json.loads(stored("run.json"))
 
 
 def test_manifest_1_is_read_whole():
