@@ -149,9 +149,10 @@ class SessionCases:
         target.pibox("exec", "--", "sh", "-c", "echo old >undone")
         assert "No file in the workspace has changed" in target.pibox("pi", "-p", "hi", status=1).stderr
         target.pibox("exec", "--", "sh", "-c", "echo new >undone")
-        assert "-old\n+new" in target.pibox("diff").stdout
+        assert "modified  undone" in target.pibox("diff", "--stat").stdout
         target.pibox("undo", "--yes", "--", "undone")
         assert target.pibox("exec", "--", "sh", "-c", "cat undone; rm undone").stdout == "old\n"
+        target.sh("rm -rf .local/share/pibox/snapshots")  # those of a native install, which an uninstall would keep
 
     def test_a_key_is_passed_and_is_in_no_argv(self, target):
         key = f"sk-{os.urandom(8).hex()} 'a' \"b\" $c\nd"

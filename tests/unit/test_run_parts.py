@@ -49,6 +49,7 @@ def repository(project):
         (["x", "--", "--api-key=k"], "box.pass_env"),
         (["x", "--native"], "needs a container"),
         (["x", "--box", "b"], "use --name"),
+        (["- a list"], "not the top folder of a git repository"),
         (["status"], "not the top folder of a git repository"),
     ],
 )
@@ -167,6 +168,14 @@ def test_other_kinds_of_repository_work_too(repository, tmp_path, script):
     users, work = round_trip(repository.root.parent / "other", tmp_path, "test $(cat a) = 2; echo 3 >a")
     users.create_branch("pibox/x", work["tip"])
     assert sh(users.root, "git merge -q pibox/x; cat a") == "3"
+
+
+def test_commits_on_another_branch_and_in_the_stash_arrive_too(repository, tmp_path):
+    script = """git branch old HEAD^; git checkout -qb side; echo 3 >a; git commit -qam side
+        git checkout -q -; echo 4 >a; git stash -q"""
+    users, work = round_trip(repository.root, tmp_path, script)
+    contents = {ref: users.content(commit, "a") for ref, commit in work["others"].items()}
+    assert (work["tip"], contents) == (users.commit_of("HEAD"), {"refs/heads/side": b"3\n", "refs/stash": b"4\n"})
 
 
 def test_a_commit_that_would_write_into_git_is_refused(repository, tmp_path):

@@ -175,6 +175,48 @@ def test_a_path_that_is_hidden_only_since_the_snapshot_is_not_shown(place):
     assert (place.diff()["changes"], place.undo()["saved"]) == ([], None)
 
 
+def test_what_is_left_out_is_kept_when_its_folder_has_been_renamed(place):
+    place.left_out = ["web/key", "web/cache"]
+    write_files(place.root, dict.fromkeys(["web/key", "web/cache/x", "web/node_modules/x", "web/code"], "only copy"))
+    place.take()
+    place.sh("mv web front")
+    assert changes(place.diff()) == {"front/code": "added", "web/code": "removed"}
+    assert place.undo()["kept"] == ["front/cache", "front/key", "front/node_modules"]
+    assert place.sh("cat web/code front/key front/cache/x front/node_modules/x") == "only copy" * 4
+
+
+def test_a_folder_with_tracked_files_cannot_be_built_again(place):
+    write_files(place.root, dict.fromkeys(["test/node_modules/fixture", "node_modules/built"], ""))
+    place.sh("git init -q; git add test")
+    place.take()
+    place.sh("rm -r test node_modules")
+    assert changes(place.undo()) == {"test/node_modules/fixture": "removed"}
+
+
+def test_the_branch_of_a_run_and_a_worktree_elsewhere_outlast_an_undo(place):
+    place.sh("git init -q -b main; git commit -q --allow-empty -m one")
+    place.take()
+    place.sh("""git branch pibox/run $(git commit-tree -p main -m run main^{tree}); git worktree add -q ../theirs
+        git -C ../theirs commit -q --allow-empty -m theirs
+        git commit -q --allow-empty -m agent; git worktree add -q own""")
+    undone = place.undo()
+    assert undone["kept"] == ["pibox/run", "theirs", "worktree theirs"]
+    assert [each["name"] for each in undone["branches"]] == ["main", "own", "worktree own"]
+    subjects = place.sh(
+        "git fsck --no-dangling; git -C ../theirs log -1 --format=%s; git log --all --format=%s"
+    ).split()
+    assert (subjects[0], sorted(subjects[1:])) == ("theirs", ["one", "run", "theirs"])
+    assert place.undo()["saved"] is None
+
+
+def test_a_commit_in_a_submodule_is_named(place):
+    place.sh("""git init -q ../lib; git -C ../lib commit -q --allow-empty -m one; git init -q
+        git -c protocol.file.allow=always submodule add -q "$PWD/../lib" vendor/lib""")
+    place.take()
+    place.sh("git -C vendor/lib commit -q --allow-empty -m two")
+    assert [each["name"] for each in place.diff()["branches"]] == ["submodule vendor/lib"]
+
+
 def test_some_paths_come_back_alone_and_never_through_a_link(place):
     place.sh("mkdir -p src/deep ../outside/deep; echo 1 >src/deep/a; echo 2 >src/b; echo 3 >c")
     place.take()

@@ -12,6 +12,7 @@ from ..actions import Obstacle
 from .folder import RunFolder
 
 TIME_LIMIT = 600
+OTHERS_LIMIT = 20
 RESULT = "refs/pibox/result"
 MESSAGE = "Commit what the agent left uncommitted"
 QUIET = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "safe.directory=*")
@@ -63,10 +64,20 @@ class Clone:
             self._git(self.own, "cat-file", "-e", self.task.base)
             work = self._commit(self.own, self._head())
             self._git(self.own, "rev-list", "--quiet", "--objects", work["tip"], f"^{self.task.base}")
-            return work
+            return {**work, "others": self._others(work["tip"])}
         shutil.rmtree(self.spare, ignore_errors=True)
         self._init(self.spare)
         return {**self._commit(self.spare, None), "is_files_only": True}
+
+    def _others(self, tip: str) -> dict[str, str]:
+        """Returns the branches and the stash that have commits which the result lacks."""
+        options = [f"--no-merged={tip}", f"--no-merged={self.task.base}", f"--count={OTHERS_LIMIT}"]
+        with suppress(Obstacle):
+            listed = self._git(
+                self.own, "for-each-ref", *options, "--format=%(refname) %(objectname)", "refs/heads", "refs/stash"
+            )
+            return dict(line.partition(" ")[::2] for line in listed.splitlines())
+        return {}
 
     def _head(self) -> str:
         with suppress(Obstacle):
@@ -97,13 +108,15 @@ class Clone:
     def bundle(self, work: dict[str, Any]) -> str | None:
         """Returns the file, or None if the user's repository has every commit already."""
         git_folder, known = (self.spare, []) if work["is_files_only"] else (self.own, [f"^{self.task.base}"])
-        if not self._git(git_folder, "rev-list", "--max-count=1", work["tip"], *known):
+        tips = {f"{RESULT}-{number}": tip for number, tip in enumerate([work["tip"], *work.get("others", {}).values()])}
+        if not self._git(git_folder, "rev-list", "--max-count=1", *tips.values(), *known):
             return None
         file = f"{self.run.path}/result.bundle"
         with suppress(FileNotFoundError):
             os.unlink(f"{file}.lock")
-        self._git(git_folder, "update-ref", RESULT, work["tip"])
-        self._git(git_folder, "bundle", "create", "--quiet", file, RESULT, *known)
+        for ref, tip in tips.items():
+            self._git(git_folder, "update-ref", ref, tip)
+        self._git(git_folder, "bundle", "create", "--quiet", file, *tips, *known)
         return file
 
 

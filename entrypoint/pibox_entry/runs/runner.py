@@ -59,7 +59,7 @@ class Runner:
         ]
         status = self._wait(pi, readers)
         if self.is_over_budget:
-            return "over-budget", f"It had spent ${self.events.cost:.2f}, and the limit is ${self.task.max_cost:.2f}."
+            return "over-budget", f"It had spent ${self.events.cost:.2f}, which reached its --max-cost."
         if status is None:
             return "timeout", "The agent was still working when the time was up."
         if self.events.error:

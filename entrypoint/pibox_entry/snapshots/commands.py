@@ -17,7 +17,7 @@ from typing import Any
 
 from ..actions import Obstacle, describe
 from ..flock import try_lock
-from . import describing, taking, undoing
+from . import describing, planning, taking, undoing
 from .comparing import Comparison
 from .scan import is_under
 from .scope import HOME, WORKSPACE, Scope
@@ -87,8 +87,7 @@ class Commands:
     def plan(self, snapshot: str | None, part: str, only: Paths) -> Iterator[Answer]:
         with self._store() as store:
             comparison = self._compare(store, snapshot, part, only)
-            changes = undoing.planned(comparison)
-            yield {"snapshot": _described(comparison.snapshot), **describing.describe(comparison, changes)}
+            yield {"snapshot": _described(comparison.snapshot), **planning.plan(comparison).described}
 
     def undo(self, snapshot: str | None, part: str, only: Paths) -> Iterator[Answer]:
         with self._store() as store, self._presence(fcntl.LOCK_EX):

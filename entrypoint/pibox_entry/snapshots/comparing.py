@@ -11,10 +11,8 @@ from typing import NamedTuple
 
 from ..actions import Obstacle
 from .scan import Entry, is_under, scan
-from .scope import HOME, Scope
+from .scope import Scope
 from .store import Snapshot, Store
-
-BLOCK = 2**20
 
 
 class Change(NamedTuple):
@@ -38,10 +36,20 @@ class Comparison:
         if linked := [root for root in self.roots if os.path.realpath(up := os.path.dirname(root)) != up]:
             raise Obstacle(f"A folder above {linked[0]} has become a link. Remove that link first.")
         self.left_out = {*self.then.left_out, *self.then.unreadable, *scope.leave_out(part)}
+        moved = self._names_that_may_have_moved()
         self.now = scan(
-            self.roots, self.left_out, known=self.then.entries, may_unlock=lambda path: unlock and self._is_wanted(path)
+            self.roots,
+            self.left_out,
+            is_needed=self.then.entries.__contains__,
+            also_leave_out=lambda path: os.path.basename(path) in moved and path not in self.then.entries,
+            may_unlock=lambda path: unlock and self._is_wanted(path),
         )
         self.changes = self._changes()
+
+    def _names_that_may_have_moved(self) -> set[str]:
+        """A hidden or private path goes along when a folder above it is renamed. It must not count as new there."""
+        homeless = (path for path in self.scope.left_out if not os.path.isdir(os.path.dirname(path)))
+        return {os.path.basename(path) for path in homeless if os.path.dirname(path) in self.then.entries}
 
     def _is_wanted(self, path: str) -> bool:
         return not self.only or is_under(path, self.only) or any(each.startswith(f"{path}/") for each in self.only)
@@ -92,23 +100,3 @@ class Comparison:
         if os.path.realpath(copy) != copy or not os.path.isfile(copy):
             raise Obstacle(f"The snapshot {self.snapshot.id} lacks {path}, which changed while it was being taken.")
         return copy
-
-    def without_newer_transcripts(self) -> list[Change]:
-        """Returns the changes, less each transcript that is new or has only grown. An undo must not cost those."""
-        if self.part != HOME:
-            return self.changes
-        sessions = {os.path.realpath(f"{self.scope.agent}/sessions")}
-        inside = [each for each in self.changes if is_under(each.path, sessions)]
-        longer = [path for path, old, new in inside if old and new and old.is_file and new.size > old.size]
-        self.extract(longer)
-        kept = {each.path for each in inside if not each.old}
-        kept |= {path for path in longer if _starts_with(path, self.old_file(path))}
-        return [each for each in self.changes if each.path not in kept]
-
-
-def _starts_with(path: str, start: str) -> bool:
-    with open(path, "rb") as whole, open(start, "rb") as part:
-        while block := part.read(BLOCK):
-            if whole.read(len(block)) != block:
-                return False
-    return True

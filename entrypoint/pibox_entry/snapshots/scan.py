@@ -63,24 +63,25 @@ def scan(
     roots: Iterable[str],
     leave_out: Collection[str],
     *,
-    known: Container[str] = (),
+    is_needed: Callable[[str], bool],
+    also_leave_out: Callable[[str], bool] = lambda _: False,
     may_unlock: Callable[[str], bool] = lambda _: False,
     limit: float = float("inf"),
 ) -> Tree:
-    """A folder in `known` never counts as one that can be built again.
+    """A folder that looks as if it can be built again is left out, unless it `is_needed`.
 
     A path that the user owns but cannot read is made readable if `may_unlock` says so.
     """
     tree, pending, now, user = Tree({}, [], []), list(roots), time.time_ns(), os.getuid()
     while pending:
         path = pending.pop()
-        if path in leave_out:
+        if path in leave_out or also_leave_out(path):
             tree.left_out.append(path)
             continue
         try:
             found = os.lstat(path)
             is_folder = stat.S_ISDIR(found.st_mode)
-            if is_folder and path not in known and _is_rebuildable(path):
+            if is_folder and _is_rebuildable(path) and not is_needed(path):
                 tree.left_out.append(path)
                 continue
             needed = 0o500 if is_folder else 0o400 if stat.S_ISREG(found.st_mode) else 0

@@ -9,7 +9,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ..actions import Obstacle
-from .refs import read_refs
+from .refs import Tracked, read_refs
 from .scan import Entry, TooMany, Tree, scan
 from .scope import HOME, WORKSPACE, Scope
 from .store import Part, Snapshot, Store
@@ -43,7 +43,7 @@ def before_pi(store: Store, scope: Scope) -> tuple[Snapshot, list[str]]:
 def _within_limits(part: str, scope: Scope) -> Found:
     roots = scope.roots(part)
     try:
-        tree = scan(roots, scope.leave_out(part), limit=FILE_LIMIT)
+        tree = scan(roots, scope.leave_out(part), is_needed=Tracked(scope).has_files_in, limit=FILE_LIMIT)
     except TooMany as error:
         tree, excess = error.tree, f"has over {FILE_LIMIT:,} files"
         weights = dict.fromkeys(tree.entries, 1)

@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from ..actions import Obstacle, describe
-from . import describing
 from .comparing import Change, Comparison
+from .planning import plan
 from .scan import Entry, Tree, is_under
 from .scope import Scope
 from .taking import Found, take
@@ -28,8 +28,8 @@ def marker_of(scope: Scope) -> str:
 def undo(comparison: Comparison) -> dict[str, Any]:
     """Nothing is changed until the present state is saved, and every old file has been read from the repository."""
     store, scope, part = comparison.store, comparison.scope, comparison.part
-    changes, marker = planned(comparison), marker_of(scope)
-    answer: dict[str, Any] = {**describing.describe(comparison, changes), "saved": None, "failures": []}
+    (changes, described), marker = plan(comparison), marker_of(scope)
+    answer: dict[str, Any] = {**described, "saved": None, "failures": []}
     if changes:
         comparison.extract(each.path for each in changes if each.old and each.old.is_file)
         sources = {path: comparison.old_file(path) for path, old, _ in changes if old and old.is_file}
@@ -47,15 +47,6 @@ def undo(comparison: Comparison) -> dict[str, Any]:
         store.remove(marker)
     answer["failures"] += [f"{path} cannot be read, so it is left as it is." for path in comparison.unreadable]
     return answer
-
-
-def planned(comparison: Comparison) -> list[Change]:
-    """A new folder stays if something in it has to stay."""
-    changes = comparison.without_newer_transcripts()
-    staying = {each.path for each in comparison.changes} - {each.path for each in changes}
-    staying |= {path for path in (*comparison.now.left_out, *comparison.now.unreadable) if os.path.lexists(path)}
-    holders = {"/".join(path.split("/")[:depth]) for path in staying for depth in range(2, path.count("/") + 1)}
-    return [each for each in changes if each.old or each.path not in holders]
 
 
 class _Writer:

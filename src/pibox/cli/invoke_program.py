@@ -91,7 +91,7 @@ def _with_bare_flags(words: list[str], namespace: Collection) -> Iterator[str]:
     contexts = {context.name: context for context in namespace.to_contexts()}
     context, bare, missing, is_value, given = None, "", 0, False, 0
     for word in words:
-        if is_value or word.startswith("-"):
+        if is_value or re.match(r"-\S*$|--[\w-]+=", word):  # a prompt may start with a dash too
             is_value = bool(not is_value and context and word in context.flags and context.flags[word].takes_value)
         elif context and bare:
             if given and context.args[bare].kind is not list:

@@ -42,7 +42,16 @@ def printable(text: str) -> str:
 
 
 def show_line(text: str) -> None:
-    print(printable(text), flush=True)
+    try:
+        print(printable(text), flush=True)
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        _drop_output()
+        sys.exit(0)
+
+
+def _drop_output() -> None:
+    """Otherwise Python would try to write it again when it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def tell(text: str) -> None:
@@ -72,7 +81,7 @@ def present(command: Callable[[], Result], *, as_json: bool = False, debug: bool
     try:
         _show(result, as_json)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again when it exits
+        _drop_output()
         if not isinstance(error, BrokenPipeError):  # a reader such as `head` may leave early
             result = Result(error=StepFailed("os", f"Could not write to standard output: {error.strerror}."))
         _show(Result(error=result.error), in_json=False)

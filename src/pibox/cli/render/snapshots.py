@@ -8,6 +8,7 @@ from typing import Any
 from pibox.cli.render.changes import Found, counted, path_text, totals, visible
 from pibox.cli.render.console import Result
 from pibox.cli.render.tables import rendered, text_table
+from pibox.commands.snapshots.undo import NO_SNAPSHOT_HINT
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 
@@ -36,7 +37,7 @@ def list_result(snapshots: list[Found]) -> Result:
         for each in snapshots
     )
     table = rendered(text_table(("Snapshot", "Time", "Taken", "Holds"), rows))
-    none = f"There is no snapshot yet. `{advise('pi')}` takes one each time it starts."
+    none = f"There is no snapshot yet. {NO_SNAPSHOT_HINT}"
     return Result(table if snapshots else none, {"snapshots": list(map(_snapshot_fields, snapshots))})
 
 
@@ -79,7 +80,7 @@ def _movement(name: str, before: str | None, after: str | None) -> str:
 
 def _movement_back(name: str, before: str | None, after: str | None) -> str:
     name, old, new = path_text(name), _short(before), _short(after)
-    return f"move {name} from {new} back to {old}" if old and new else f"bring back {name}" if old else f"delete {name}"
+    return f"move {name} from {new} back to {old}" if old and new else f"bring back {name}" if old else f"remove {name}"
 
 
 def _short(commit: str | None) -> str:
@@ -96,7 +97,11 @@ def plan_text(found: Found, *, whole: bool = False) -> str:
     steps += [f"  {'unlock':<12}{path_text(path)}, and restore what is in it" for path in found["unreadable"]]
     if not steps:
         return _nothing_changed(found["snapshot"])
-    return "\n".join([f"To go back to {_named(found['snapshot'])}:", *steps])
+    return "\n".join([f"To go back to {_named(found['snapshot'])}:", *steps, *_kept(found)])
+
+
+def _kept(found: Found) -> list[str]:
+    return [f"  {'keep':<12}{path_text(name)}" for name in found["kept"][:PLAN_LINES]]
 
 
 def _nothing_changed(snapshot: Found) -> str:
@@ -104,7 +109,7 @@ def _nothing_changed(snapshot: Found) -> str:
 
 
 def _undo_fields(found: Found) -> dict[str, Any]:
-    return {name: found[name] for name in ("changes", "branches", "git_files")}
+    return {name: found[name] for name in ("changes", "branches", "git_files", "kept")}
 
 
 def plan_result(found: Found) -> Result:
@@ -119,7 +124,11 @@ def undo_result(found: Found, *, home: bool) -> Result:
         done = [counted(len(found["changes"]), "file")] if found["changes"] else []
         done += ["git's folder"] if any(found["git_files"].values()) else []
         back = advise("undo", saved, *(["--home"] if home else []))
-        text = f"Restored {' and '.join(done)} from {_named(snapshot)}.\nTo take that back, run: {back}"
+        lines = [f"Restored {' and '.join(done)} from {_named(snapshot)}."]
+        lines += [
+            f"  {'in git':<12}{_movement(each['name'], each['after'], each['before'])}" for each in found["branches"]
+        ]
+        text = "\n".join([*lines, *_kept(found), f"To take that back, run: {back}"])
     message = "\n  ".join([f"{counted(len(failures), 'path')} could not be restored:", *failures[:10]])
     error = StepFailed("undo-incomplete", message, "Put that right, and run this again.") if failures else None
     fields = {"restored": snapshot["id"], "saved": saved, "snapshot": _snapshot_fields(snapshot), "dry_run": False}

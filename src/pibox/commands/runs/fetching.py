@@ -70,6 +70,15 @@ def _fetch(workspace: Workspace, records: Records, run: Run, box: RunBox, ending
     assert run.tip
     changes, (insertions, deletions) = repository.changes(base, run.tip), repository.lines_changed(base, run.tip)
     notes += [*work.notes, *([FILES_ONLY] if work.is_files_only else [])]
+    for ref, commit in work.others.items():
+        what, command = (
+            ("a stash", "stash store")
+            if ref == "refs/stash"
+            else (f"the branch {ref.removeprefix('refs/heads/')}", "branch NAME")
+        )
+        notes.append(
+            f"The agent also left {what}, which is not in the result. To keep it, run: git {command} {commit[:12]}"
+        )
     for nested in [each.path for each in changes if each.mode == SUBMODULE and each.change == "added"][:3]:
         notes.append(f"{nested} is a repository of its own, so its files are only in the volume {box.volume('clone')}.")
     if run.order.max_cost and not progress.cost and any(progress.tokens.values()):

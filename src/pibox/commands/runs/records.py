@@ -21,6 +21,7 @@ from pibox.project.workspace import Workspace
 
 NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
 Ending = Literal["passed", "failed", "timeout", "over-budget", "stopped"]
+Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
 Amount = Annotated[float, Field(ge=0, lt=1e15)]
 
 
@@ -36,7 +37,8 @@ class Check(Model):
 
 
 class Work(Model):
-    tip: Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
+    tip: Commit
+    others: dict[str, Commit] = {}  # the refs with commits that `tip` lacks
     notes: list[str]
     is_files_only: bool  # the agent destroyed its repository, so the commit has no parent
 

@@ -39,7 +39,9 @@ class Repository:
             found = git.look(Workspace(workspace.root, None))
         if not (found.own and found.common):
             message = f"A run works on a clone, and {self.root} is not the top folder of a git repository."
-            raise BadInput("no-repository", message, "Run `git init` there, and commit your files.")
+            top = next((folder for folder in self.root.parents if (folder / ".git").exists()), None)
+            hint = f"Move pibox.toml to {top}." if top else "Run `git init` there, and commit your files."
+            raise BadInput("no-repository", message, hint)
         self.own, self.common = Path(found.own), Path(found.common)
 
     @cached_property

@@ -22,6 +22,14 @@ def work_of(workspace: Workspace, name: str, paths: list[str], *, with_patch: bo
         raise BadInput("no-branch", message, hint)
     repository, base, tip = Repository(workspace), run.order.base, run.tip
     only = [os.path.relpath(Path(each).absolute(), workspace.root) for each in paths]
+    if not repository.commit_of(tip):
+        message = f"The repository no longer has the commit {tip[:8]}, with which the run {run.name} ended."
+        raise BadInput("no-branch", message, "If an undo removed it, take that undo back. See: pibox undo --list")
+    for path in only:
+        if not (repository.files_at(base, [path]) or repository.files_at(tip, [path])):
+            raise BadInput(
+                "usage", f"The run {run.name} has no {path}, and neither has the commit that it started from."
+            )
 
     def why(change: Changed) -> str | None:
         if change.change == "removed":

@@ -64,7 +64,7 @@ class Conversation:
 
 def _refusal(code: str, message: str) -> PiboxError:
     if code == "no-snapshot":
-        return BadInput(code, message, f"`{advise('pi')}` takes one. To list them, run: {advise('undo', '--list')}")
+        return BadInput(code, message, f"`{advise('undo', '--list')}` lists the snapshots. Paths come after `--`.")
     if code == "left-out":
         return BadInput("usage", message, "It is private or hidden, holds a login, or can be built again.")
     if code == "no-path":

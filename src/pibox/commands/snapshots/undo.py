@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -21,6 +22,10 @@ from pibox.targets.protocol import Target
 from pibox_entry.snapshots.scope import HOME, WORKSPACE, Scope
 
 log = logging.getLogger(__name__)
+NO_SNAPSHOT_HINT = (
+    "`pibox pi` takes one each time it starts. If pi worked with --box, --host or --native, add the same flag here, "
+    "in the project's main folder."
+)
 
 
 class Selection(NamedTuple):
@@ -80,8 +85,13 @@ def _warn_if_half_undone(workspace: Workspace) -> None:
 
 
 def _scope(workspace: Workspace, selection: Selection) -> Scope:
+    if selection.snapshot and not re.fullmatch(r"[0-9a-f]+", selection.snapshot):
+        message = f"{selection.snapshot} is not the id of a snapshot."
+        raise BadInput(
+            "no-snapshot", message, f"If it is a path, put `--` before it. For the ids, run: {advise('undo', '--list')}"
+        )
     if not (last := snapshot_state.last_start(workspace)):
-        raise BadInput("no-snapshot", "There is no snapshot yet.", f"`{advise('pi')}` takes one each time it starts.")
+        raise BadInput("no-snapshot", f"{workspace.folder} has no snapshot yet.", NO_SNAPSHOT_HINT)
     if not selection.snapshot and selection.part not in last.parts:  # or an older snapshot would pass for its own
         message = f"The last pi, on {datetime.fromtimestamp(last.time):%Y-%m-%d at %H:%M}, started without a snapshot."
         raise BadInput("no-snapshot", message, f"To use an older one, name it. See: {advise('undo', '--list')}")
