@@ -21,7 +21,8 @@ def become_user() -> Report:
     _name_user(uid, gid)
     report = hand_over(uid, gid)
     for volume in os.scandir(PRIVATE) if os.path.isdir(PRIVATE) else ():
-        os.chown(volume.path, uid, gid, follow_symlinks=False)
+        if not os.statvfs(volume.path).f_flag & os.ST_RDONLY:  # as it is in a throwaway copy of the box
+            os.chown(volume.path, uid, gid, follow_symlinks=False)
     os.setgroups([gid, *(group for group in os.getgroups() if group not in (0, gid))])
     os.setgid(gid)
     os.setuid(uid)

@@ -54,7 +54,7 @@ def with_schema(name, schema):
 
 
 def test_pi_really_calls_tools_in_a_copy(box):
-    write_files(box.root, {"pibox.local.toml": CHECKS.replace("REAL", str(box.root))})
+    box.local('[box]\nprivate = ["cache"]\n' + CHECKS.replace("REAL", str(box.root))).pibox("up")
     write_files(box.root, {".pi/extensions/ours.ts": extension(hook("turn_end", "throw new Error('trusted')"))})
     box.put(f"{AGENT}/trust.json", {str(box.root.parent): True})
     put_extensions(box, marks=hook("agent_start", 'fs.writeFileSync("made", "")'))

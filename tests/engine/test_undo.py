@@ -38,6 +38,7 @@ def test_an_agent_deletes_everything_and_it_all_comes_back(repository):
     assert not [path for path in changes(found) if path.startswith(("secrets", "cache", "node_modules"))]
     assert [each["after"] for each in found["branches"] if each["name"] == "main"] == [None]
 
+    repository.sh(f"echo rebuilt >{repository.root}/cache/x")  # a private folder is not undo's to change
     damaged = tree_of(repository.root)
     assert "bring back  ignored.log" in repository.pibox("undo", status=2).stderr
     assert repository.json("undo", "--dry-run")["restored"] is None
@@ -49,7 +50,7 @@ def test_an_agent_deletes_everything_and_it_all_comes_back(repository):
     assert tree_of(repository.root) == before
     assert repository.json("undo", "--home", "--yes")["changes"]
     assert "echo built" in repository.pibox("exec", "--", "sh", "-c", f"cat {AGENT}/sessions/*/*").stdout
-    assert repository.pibox("exec", "--", "cat", "cache/x").stdout == "built\n"
+    assert repository.pibox("exec", "--", "cat", "cache/x").stdout == "rebuilt\n"
 
     listed = repository.json("undo", "--list")["snapshots"]
     assert [each["reason"] for each in listed] == ["undo", "undo", "pi", "pi"]

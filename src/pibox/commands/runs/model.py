@@ -86,7 +86,8 @@ def _providers_of_pi(target: Target, project: ApprovedProject, build: Build, arg
         command = [*subject.command_prefix, "sh", "-s", "--", *arguments]
         done = machine.current().run(command, stdin=script, timeout=300, check=False)
     if done.status:
-        raise StepFailed("no-model", f"pi does not start: {done.stderr_tail}", f"To see why, run: {advise('verify')}")
+        reason = done.stderr_tail or f"it ended with status {done.status}."
+        raise StepFailed("no-model", f"pi does not start: {reason}", f"To see why, run: {advise('verify')}")
     rows = [line.split() for line in done.text.splitlines()]
     heading = next((index for index, row in enumerate(rows) if row[:2] == ["provider", "model"]), len(rows))
     return {row[0] for row in rows[heading + 1 :] if row}
