@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
@@ -26,7 +27,7 @@ awk '$NF != "lo" { print $NF }' /proc/net/ipv6_route
 """
 # The box is told only how a key begins and how long it is. What fits that is compared here.
 SEARCH = """
-search() { rg --no-config --text --only-matching --with-filename --no-line-number --no-messages --no-unicode "$@"; }
+search() { rg --no-config --text --only-matching --with-filename --null -N --no-messages --no-unicode "$@"; }
 search -e "$1" /proc/[0-9]*/environ /proc/[0-9]*/cmdline
 search -uu --max-filesize 50M -g '!node_modules' -g '!.git' -g '!jiti' -e "$1" \\
     ~ "$PWD" /tmp /var/tmp /dev/shm /opt/pibox /etc | sort -u
@@ -51,12 +52,20 @@ def seal() -> Seal:
 
 
 def check_no_route(seal: Seal, host: Host, say: Say) -> None:
+    if not seal.proxy_port:
+        pytest.skip()
     if ways := set(host.run(ROUTES).stdout.split()):
         fail(f"The box has direct network access, through {', '.join(sorted(ways))}. Run `{advise('recreate')}`.")
     say("the box has no route but loopback")
 
 
 def check_gateway(seal: Seal, host: Host, say: Say) -> None:
+    if not seal.proxy_port:
+        asking = "curl -q -s -m 20 -o /dev/null -w %s --noproxy '*' %s"
+        if host.run(asking, "%{http_code}", f"http://127.0.0.1:{seal.providers_port}/").stdout != "404":
+            fail(f"The gateway does not answer, so pi cannot reach its providers. To start it, run `{advise('up')}`.")
+        say("the gateway answers")
+        return
     name = f"{secrets.token_hex(4)}.pibox-verify.invalid"
     proxy = f"http://127.0.0.1:{seal.proxy_port}"
     status = host.run(
@@ -73,8 +82,12 @@ def check_gateway(seal: Seal, host: Host, say: Say) -> None:
 
 
 def check_gateway_keys(seal: Seal, say: Say) -> None:
-    if not seal.key_names:
+    if not (seal.key_names or seal.logins):
         pytest.skip()
+    if not seal.has_login_helper:
+        fail(f"The helper that renews your logins does not run. To start it, run `{advise('up')}`.")
+    if seal.absent_logins:
+        fail(f"You are not logged in to {seal.absent_logins[0]}. Run `pibox login {seal.absent_logins[0]}`.")
     if seal.gateway_lacks:
         fail(
             f"The gateway does not have {', '.join(seal.gateway_lacks)}. Run `{advise('up')}` in a shell where "
@@ -89,25 +102,26 @@ def check_gateway_keys(seal: Seal, say: Say) -> None:
 
 
 def check_no_key(seal: Seal, host: Host, say: Say) -> None:
-    if not seal.key_names:
+    if not (seal.key_names or seal.logins):
         pytest.skip()
-    keys: dict[str, str] = json.loads(os.environ["PIBOX_SEALED_KEYS"])
-    beginnings = {key[: min(3, len(key) // 8)]: len(key) for key in sorted(keys.values(), key=len, reverse=True)}
-    pattern = "|".join(
-        rf"{re.escape(start)}[!#-&*-:=@-Z^_a-z|~]{{{size - len(start)},}}" for start, size in beginnings.items()
-    )
+    keys: dict[str, tuple[str, int, str]] = json.loads(os.environ["PIBOX_SEALED_KEYS"])
+    shapes = sorted({(size, start) for start, size, _ in keys.values()})
+    pattern = "|".join(rf"{re.escape(start)}[!#-&*-:=@-Z^_a-z|~]{{{size - len(start)},}}" for size, start in shapes)
     done = host.run(f"set -- {shlex.quote(pattern or '$^')}\n{SEARCH}\nrg -V", timeout=SEARCH_TIME) if keys else None
     if done and done.rc:
         could_not_ask(f"The box could not be searched: {done.stderr.strip()[-200:]}")
+    found = [line.partition("\0") for line in done.stdout.splitlines()] if done else []
     for name, key in keys.items():
-        lines = done.stdout.splitlines() if done else []
-        if places := sorted({line.partition(key)[0].rpartition(":")[0] for line in lines if key in line}):
-            fail(
-                f"The real {name} is in the box: {', '.join(places[:5])}. Remove or hide it there, and rotate the key."
-            )
+        if places := sorted({path for path, _, text in found if _holds(text, *key)}):
+            fail(f"The real {name} is in the box: {', '.join(places[:5])}. Remove or hide it there, and rotate it.")
     if unset := [name for name in seal.key_names if name not in keys]:
         warn(f"{', '.join(unset)} is not set here, so the box was not searched for it.")
-    say(f"no process, and no file in the home or the workspace, has {', '.join(keys)}")
+    say(f"no process, and no file in the home or the workspace, has {', '.join(keys) or 'a login'}")
+
+
+def _holds(text: str, start: str, size: int, digest: str) -> bool:
+    places = (each.start() for each in re.finditer(f"(?={re.escape(start)})", text))
+    return any(hashlib.sha256(text[place : place + size].encode()).hexdigest() == digest for place in places)
 
 
 def check_logins(seal: Seal, host: Host, settings: Settings, say: Say) -> None:

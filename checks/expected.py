@@ -54,10 +54,14 @@ class Ssh:
 
 @dataclass(frozen=True)
 class Seal:
-    proxy_port: int
-    key_names: list[str]  # the keys themselves are in the environment, and never reach the target
+    proxy_port: int | None  # None if the box keeps its network
+    providers_port: int
+    key_names: list[str]  # the fingerprints of the secrets are in the environment
     gateway_lacks: list[str]
     gateway_differs: list[str]
+    logins: list[str]
+    absent_logins: list[str]
+    has_login_helper: bool
 
 
 @dataclass(frozen=True)

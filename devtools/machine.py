@@ -21,6 +21,7 @@ NEEDED = {
     "podman": "podman",
     "rsync": "rsync",
     "sshd": "openssh-server",
+    "zstd": "zstd",
 }
 
 

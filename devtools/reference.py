@@ -60,7 +60,7 @@ def _keys(table: type[Table] = Config, prefix: str = "", *, free: bool = False) 
                 heading = f"[[{name}]]"
             yield from (f"## `{heading}`", inner.__doc__)
             yield _table(["Key", "Default", "Meaning"], list(_rows(inner, free=is_free)))
-            yield from _keys(inner, f"{name}.", free=is_free)
+            yield from _keys(inner, heading.strip("[]") + ".", free=is_free)
 
 
 def _rows(table: type[Table], prefix: str = "", *, free: bool) -> Iterator[list[str]]:

@@ -25,6 +25,9 @@ echo 'Include /home/developer/.ssh-local/config' >/etc/ssh/ssh_config
 ln -sf /opt/pibox/bin/dssh /opt/pibox/bin/dscp /usr/local/bin/
 ln -sf /opt/pibox/bin/open-url /usr/local/bin/xdg-open
 mkdir -p /run/sshd /run/pibox/relay
+if [ ! -e /.cargo ]; then # cargo takes a mirror only from a file, and looks for one in every folder up to /
+    mkdir -m 755 /.cargo && ln -s /dev/shm/pibox/cargo.toml /.cargo/config.toml
+fi
 chmod 1777 /run/pibox/relay # Podman gives a new volume the mode of the first folder that it covers
 
 git config --file /etc/gitconfig --add include.path /dev/shm/pibox/gitconfig # every git reads it: see GIT_CONFIG_SYSTEM

@@ -12,6 +12,8 @@ LONGEST = (
         "runs",
         "undo",
         "seal",
+        "login",
+        "spending",
         "native",
         "verify",
         "catalog",
@@ -31,6 +33,7 @@ LONG = (
     "engine/test_turn.py::test_the_oldest_and_the_newest_supported_pi",
     "engine/test_build.py::test_many_packages",
     "engine/test_catalog.py",
+    "engine/test_registries.py::test_uv_go_and_cargo",
 )
 
 pytest.register_assert_rewrite("tests.support")

@@ -22,7 +22,9 @@ def _seal() -> dict[str, Any]:
 def lay_out() -> None:
     """Writes files that the system's git and ssh configs include, so the user's own configs take priority."""
     files = {}
-    if seal := _seal():
+    if mirror := os.environ.get("PIBOX_CARGO_MIRROR"):
+        files["cargo.toml"] = f'source.crates-io.replace-with = "mirror"\nsource.mirror.registry = {json.dumps(mirror)}'
+    if "proxy_port" in (seal := _seal()):
         through = f"socat - PROXY:127.0.0.1:%h:%p,proxyport={seal['proxy_port']}"
         files["ssh-seal"] = f"Match !host localhost,127.0.0.1,::1\n  ProxyCommand {through}"
     with open("/opt/pibox/note/SKILL.md", encoding="utf-8") as note:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import os
 import re
 import sys
 import tempfile
@@ -13,8 +14,11 @@ from devtools.obedient_model import ObedientModel
 from pibox.image import bootstrap
 from tests.support import hosts
 from tests.support.bystanders import bystanders
+from tests.support.internet import Internet
 from tests.support.packages import KIT, KIT_FILES
 from tests.support.project import Project, docker, write_files
+from tests.support.provider import KEY
+from tests.support.sealed import certificates
 from tests.support.servers import Registry, registry_in
 from tests.support.sshd import Sshd
 
@@ -68,6 +72,31 @@ def idle(project, kit):
 def box(idle):
     idle.pibox("up")
     return idle
+
+
+@pytest.fixture(scope="session")
+def trusting(projects):
+    """Built once, with no package. Its image trusts the certificate of the tests' own servers."""
+    made = projects().configure("")
+    authorities = [os.environ.get("NODE_EXTRA_CA_CERTS", os.devnull), certificates() / "authority.pem"]
+    write_files(made.home, {"bundle.pem": "".join(Path(each).read_text() for each in authorities)})
+    made.env["NODE_EXTRA_CA_CERTS"] = str(made.home / "bundle.pem")
+    made.image = made.json("build")["image"]["tag"]
+    return made
+
+
+@pytest.fixture
+def to_seal(project, trusting):
+    """A workspace with that image, and a key in its shell."""
+    project.image = trusting.image
+    project.env |= {"NODE_EXTRA_CA_CERTS": trusting.env["NODE_EXTRA_CA_CERTS"], "THE_KEY": KEY}
+    return project.copy_of(trusting)
+
+
+@pytest.fixture
+def internet(gateway):
+    with Internet(gateway) as running:
+        yield running
 
 
 @pytest.fixture

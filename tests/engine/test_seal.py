@@ -1,15 +1,16 @@
 """A sealed box, against servers of the tests' own on their bridge and on loopback."""
 
 import json
-import os
 import subprocess
 from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support.ports import COUNTING, ask, forwarded, web_server
-from tests.support.project import AGENT, docker, findings, run, write_files
-from tests.support.provider import KEY, NAME, WORDS, Provider
+from tests.support.project import AGENT, docker, findings, write_files
+from tests.support.provider import KEY, Provider
+from tests.support.replies import WORDS
+from tests.support.sealed import NAME, allowing, assert_nowhere, base_urls, inside, status_of
 from tests.support.servers import Repository, eventually, free_port
 
 MINE = '{\n  // my own\n  "providers": {"local": {"api": "openai-completions", "baseUrl": "http://localhost:1/v1",'
@@ -22,38 +23,13 @@ def provider(gateway, tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="module")
-def built(projects, provider):
-    made = projects().configure('[image]\napt = ["python3-pip"]\n')
-    bundle = made.home / "bundle.pem"
-    extra = run("cat", made.env.get("NODE_EXTRA_CA_CERTS", os.devnull)).stdout
-    bundle.write_text(extra + (provider.folder / "authority.pem").read_text())
-    made.env["NODE_EXTRA_CA_CERTS"] = str(bundle)
-    made.image = made.json("build")["image"]["tag"]
-    return made
-
-
 @pytest.fixture
-def box(project, built):
-    project.image = built.image
-    project.env |= {"NODE_EXTRA_CA_CERTS": built.env["NODE_EXTRA_CA_CERTS"], "THE_KEY": KEY}
-    return project.copy_of(built)
-
-
-def allowing(*entries):
-    return f"[seal]\nallow = {json.dumps(entries)}\n"
+def box(to_seal):
+    return to_seal
 
 
 def keyed(**urls):
     return "".join(f'[seal.providers.{name}]\nkey_env = "THE_KEY"\nurl = "{url}"\n' for name, url in urls.items())
-
-
-def inside(box, script, **options):
-    return box.pibox("exec", "--", "bash", "-o", "pipefail", "-ec", script, **options).stdout.strip()
-
-
-def status_of(box, url, options=""):
-    return inside(box, f"curl -s -m 30 -o /dev/null -w '%{{http_code}}' {options} '{url}' || true")
 
 
 def test_only_what_is_allowed_gets_through(box, gateway):
@@ -62,13 +38,13 @@ def test_only_what_is_allowed_gets_through(box, gateway):
         box.local(allowing()).pibox("up")
         container = box.json("status")["container"]
         assert status_of(box, f"http://{name}/") == "403"
-        assert f'allow = ["{name}"]' in box.pibox("logs", "--network").stdout
+        assert f"pibox allow {name} " in box.pibox("logs", "--network").stdout
 
         write_files(box.root, {"pibox.local.toml": allowing(name)})
         assert "seal.allow" in box.json("up", status=2)["error"]["message"]
         box.pibox("trust")
         assert status_of(box, f"http://{name}/") == "403", "the name leads to a private address"
-        assert f'allow = ["{name}", "{gateway}:{port}"]' in box.pibox("logs", "--network").stdout
+        assert f"pibox allow {gateway}:{port} " in box.pibox("logs", "--network").stdout
         assert listed.asked == []
 
         box.local(allowing(name, f"{gateway}:1"))
@@ -81,9 +57,10 @@ def test_only_what_is_allowed_gets_through(box, gateway):
         assert inside(box, f"curl -s http://{NAME}:{other.server_port}/ http://{gateway}:{port}/") == "otherhello"
 
         assert box.json("status")["container"] == container
-        assert f"- {gateway}:{port}" in inside(box, f"cat {AGENT}/skills/pibox/SKILL.md")
+        assert "/run/pibox/relay/allowed" in inside(box, f"cat {AGENT}/skills/pibox/SKILL.md")
+        assert f"{gateway}:{port}" in inside(box, "cat /run/pibox/relay/allowed").split()
         seen = {(row["host"], row["port"], row["verdict"]) for row in box.json("logs", "--network")["requests"]}
-        assert seen >= {(NAME, port, "denied"), (NAME, port, "allowed"), (gateway, port, "denied")}
+        assert seen >= {(NAME, port, "denied"), (NAME, port, "allowed")} and (gateway, port, "denied") not in seen
         assert {check["status"] for check in box.json("verify")["checks"]} == {"pass"}
 
         docker("kill", f"{box.container}-gateway")
@@ -121,23 +98,20 @@ def test_everyday_tools_and_ports_work_through_it(box, provider, gateway, server
     repository = Repository(provider.folder / "repository")
     commit = repository.commit({"file": ""})
     repository.git("update-server-info")
-    write_files(provider.folder, {"thing": {"name": "thing", "version": "4.5.6"}, "simple/thing/index.html": ""})
+    write_files(provider.folder, {"thing": {"name": "thing", "version": "4.5.6"}})
     server.let_in(box.home / ".ssh/id_ed25519")
     write_files(box.home, {".ssh/config": server.alias("far")})
-    box.env["NPM_CONFIG_REGISTRY"] = box.env["PIP_INDEX_URL"] = provider.url
+    site = f"{NAME}:{provider.server_port}"
     published, clone = free_port(), f"git ls-remote far:{repository.folder} HEAD"
     with web_server("the model") as model:
         config = f'[box]\nports = ["{published}:8080"]\nhost_ports = [{model.server_port}]\n[ssh]\nkeys = "mount"\n'
-        box.local(config + allowing("@npm", "@pip", f"{gateway}:1"))
+        box.local(config + allowing(site, f"{gateway}:1"))
         inside(box, clone, status=128)
-        box.local(config + allowing("@npm", "@pip", f"{gateway}:{server.port}"))
+        box.local(config + allowing(site, f"{gateway}:{server.port}"))
         assert inside(box, f"curl -s http://localhost:{model.server_port}/") == "the model"
     assert inside(box, clone).startswith(commit)
     assert inside(box, f"git ls-remote {provider.url}/repository/.git HEAD").startswith(commit)
     assert "4.5.6" in inside(box, f"node -e 'fetch(\"{provider.url}/thing\").then(r => r.text()).then(console.log)'")
-    inside(box, f"npm --registry {provider.url} view from-npm", status=1)
-    inside(box, f"pip download --disable-pip-version-check --index-url {provider.url}/simple from-pip", status=1)
-    assert all(any(asked.startswith(path) for asked in provider.asked) for path in ("/from-npm", "/simple/from-pip"))
     docker("exec", "--detach", box.container, "sh", "-c", COUNTING.format(8080))
     with forwarded(box, 8080) as port:
         eventually(lambda: ask(published) == ask(port) == "5")
@@ -156,15 +130,8 @@ def test_pi_streams_from_each_provider_and_the_box_has_no_trace_of_the_key(box, 
             assert inside(box, f"PI_OFFLINE=1 pi --model {model} -p Go") == WORDS
     assert not any("/v1/v1" in asked or "placeholder" in asked for asked in provider.asked)
 
-    everything = (
-        "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; tar -cf- ~ . /tmp /run /dev/shm /etc /opt/pibox; true"
-    )
-    found = box.pibox("exec", "--", "sh", "-c", everything, text=False).stdout
-    assert b"PLAIN=kept" in found and b"my own" in found and KEY.encode() not in found
-    for name in docker("ps", "--quiet", f"--filter=name={box.container}").split():
-        logs = run("docker", "logs", name, status=None)
-        assert KEY not in docker("inspect", name) + docker("top", name) + logs.stdout + logs.stderr
-    assert KEY not in box.said + run("grep", "-r", "", box.home).stdout
+    found = assert_nowhere(box, KEY)
+    assert "PLAIN=kept" in found and "my own" in found
     assert docker("exec", f"{box.container}-gateway", "id", "-u") == "65534"
     assert {check["status"] for check in box.json("verify")["checks"]} == {"pass"}
 
@@ -179,18 +146,16 @@ def test_pi_streams_from_each_provider_and_the_box_has_no_trace_of_the_key(box, 
 
 
 def test_the_key_goes_to_its_provider_alone(box, provider, gateway, tmp_path):
-    with Provider(gateway, tmp_path) as stranger:
+    with Provider(gateway, tmp_path, trusted=False) as stranger:
         by_address = f"https://{gateway}:{provider.server_port}"
         box.local(keyed(good=f"{provider.url}/api", untrusted=stranger.url, misnamed=by_address)).pibox("up")
-        urls = {
-            name: each["baseUrl"] for name, each in json.loads(box.sh(f"cat {AGENT}/models.json"))["providers"].items()
-        }
+        urls = base_urls(box)
         provider.asked.clear()
         assert [status_of(box, f"{urls[name]}/x", "-d ''") for name in urls] == ["200", "502", "502"]
         assert (len(provider.asked), stranger.asked) == (1, [])
     good = urls["good"]
     assert status_of(box, f"{good}/away", "-d ''") == "307"
-    for path in ("/../x", "/%2e%2e/x"):
+    for path in ("/../x", "/%2e%2e/x", "/../../good/host.docker.internal/x", "/a%2F..%2Fx", "/..%5cx", "/..;/x"):
         assert status_of(box, good + path, "--path-as-is -d ''") == "404"
     assert status_of(box, f"{good}/x", "-H 'Host: elsewhere.test' -d ''") == "200"
     assert [asked.split()[0] for asked in provider.asked] == ["/api/x", "/api/away", "/api/x"]

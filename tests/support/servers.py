@@ -66,15 +66,24 @@ def forget_images_of(registry):
             docker("rmi", f"{name}:{tag}", f"{name}@{digest}", status=None)
 
 
-def with_tls(listener, folder, name, *, asks_for_certificate=False):
-    """Behind a new authority, which is `authority.pem` in the folder. A client can use the server's own certificate."""
-    folder.mkdir(exist_ok=True)
+def make_certificates(folder, name):
+    folder.mkdir(parents=True, exist_ok=True)
     make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
     run(*make, "-subj", "/CN=Test authority", "-keyout", "authority.key", "-out", "authority.pem", cwd=folder)
     signed = ["-CA", "authority.pem", "-CAkey", "authority.key", "-addext", f"subjectAltName={name}"]
     run(*make, *signed, "-subj", "/CN=Test server", "-keyout", "key.pem", "-out", "server.pem", cwd=folder)
+
+
+def tls_context(folder):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "server.pem", folder / "key.pem")
+    return context
+
+
+def with_tls(listener, folder, name, *, asks_for_certificate=False):
+    """Behind a new authority, which is `authority.pem` in the folder. A client can use the server's own certificate."""
+    make_certificates(folder, name)
+    context = tls_context(folder)
     if asks_for_certificate:
         context.verify_mode = ssl.CERT_OPTIONAL
         context.load_verify_locations(folder / "authority.pem")

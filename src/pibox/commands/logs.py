@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, NotRunning, StepFailed
+from pibox.project import trust
 from pibox.project.config.project import load_project
 from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.system.engine import docker_cli
 from pibox.targets.container.lookup import existing_box
-from pibox.targets.container.network import journal
+from pibox.targets.container.network import journal, rules
 from pibox.targets.container.services import containers as services
 
 LINE_LIMIT = 5000  # the agent can write to the log
@@ -70,8 +71,8 @@ def _read_log(arguments: list[str], show: Callable[[str], None]) -> int:
     return client.returncode
 
 
-def requests(workspace: Workspace) -> tuple[list[journal.Row], list[str]]:
-    """Returns what the box has asked its gateway for, and the current seal.allow."""
-    if not (seal := load_project(workspace).config.seal):
+def requests(workspace: Workspace) -> list[journal.Row]:
+    """Returns what the box has asked its gateway for."""
+    if not (project := trust.as_approved(workspace)).config.seal:
         raise BadInput("usage", "Only a sealed box has a log of its network requests.", "Add [seal] to pibox.toml.")
-    return journal.rows(workspace), seal.allow
+    return journal.rows(workspace, rules.named_hosts(project))

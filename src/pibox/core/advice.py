@@ -6,7 +6,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-WITHOUT_BOX = ("lock",)  # a workspace has one lock for all its boxes
+WITHOUT_BOX = (
+    "login",
+    "lock",
+)  # a workspace has one lock for all its boxes
 
 
 class Selection(NamedTuple):

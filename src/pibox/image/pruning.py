@@ -14,7 +14,7 @@ from pibox.project.lock.pair import LockPair
 from pibox.system.engine import docker_api, labels, owned
 
 # An image that someone builds on one of ours has our label too, so the tag must be ours as well.
-OURS = r"pibox:(tools-|gateway-|base-)?[0-9a-f]{16}"
+OURS = r"pibox:(tools-|gateway-|meter-|base-)?[0-9a-f]{16}"
 
 
 def prune(project: ApprovedProject | None, *, dry_run: bool) -> list[str]:

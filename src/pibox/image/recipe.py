@@ -48,9 +48,11 @@ def tools_context(project: ApprovedProject, base: Base) -> Context:
     }
 
 
-def gateway_context(project: ApprovedProject, base: Base) -> Context:
+def gateway_context(project: ApprovedProject, base: Base, *, with_meter: bool = False) -> Context:
     context = {name: content for name, content in system_context(project, base).items() if not name.startswith("lib/")}
-    file = _render("gateway.Dockerfile.j2", base, context)
+    file = _render("gateway.Dockerfile.j2", base, context, with_meter=with_meter)
+    if with_meter:
+        context |= {f"meter/{name}": text for name, text in resources.files(resources.IMAGES / "meter").items()}
     return {**context, "Dockerfile": file, "gateway": (resources.IMAGES / "gateway.sh").read_bytes()}
 
 

@@ -1,15 +1,23 @@
 """The images of helper containers and of the seal's gateway. Neither has pi."""
 
+from collections.abc import Callable
+from functools import partial
+
 from pibox.image.base import Base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
 from pibox.image.node import node_context
-from pibox.image.recipe import digest_of, gateway_context, tools_context
+from pibox.image.recipe import Context, digest_of, gateway_context, tools_context
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.pair import LockPair
 from pibox.system.engine import docker_api
 
-CONTEXTS = {"tools": tools_context, "gateway": gateway_context}
+# The meter has an image of its own, because some bases have no Lua for nginx.
+CONTEXTS: dict[str, Callable[[ApprovedProject, Base], Context]] = {
+    "tools": tools_context,
+    "gateway": gateway_context,
+    "meter": partial(gateway_context, with_meter=True),
+}
 
 
 def tools_tag(project: ApprovedProject, base: Base, kind: str = "tools") -> str:

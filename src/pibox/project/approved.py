@@ -6,8 +6,12 @@ from pathlib import Path
 from typing import Self
 
 from pibox.core.errors import StepFailed
+from pibox.core.paths import state_folder
 from pibox.project.config.project import Project
+from pibox.project.config.schema import Config
 from pibox.project.workspace import Workspace
+
+LOGIN_IMAGE_KEYS = ("base", "network", "ca_certificates")
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class ApprovedProject(Project):
     """
 
     unapproved: tuple[str, ...] = ()  # the keys whose changes are left out of `config`, for a command that only looks
+    run_budget: float | None = None  # a run's --max-cost
 
     def host_path(self, text: str) -> Path:
         """Also refuses a path that no longer leads where it did at the approval, which may have been minutes ago."""
@@ -33,6 +38,19 @@ class ApprovedProject(Project):
         """The project in a run's box, which has a home of its own and publishes no port."""
         box = self.config.box.model_copy(update={"volume": f"{workspace.name}-home", "ports": [], "mounts": mounts})
         return replace(self, workspace=workspace, config=self.config.model_copy(update={"box": box}))
+
+    def with_run_budget(self, dollars: float | None) -> Self:
+        return replace(self, run_budget=dollars)
+
+    def for_logins(self, pi_version: str) -> Self:
+        """The project of the pi that holds the logins. It has nothing that a workspace could have written."""
+        personal = self.content_of("personal")
+        image = {key: value for key, value in personal.get("image", {}).items() if key in LOGIN_IMAGE_KEYS}
+        pi = personal.get("pi", {}) | {"version": pi_version, "accelerate": False}
+        config = Config.model_validate({"pi": pi, "image": image})
+        return replace(
+            self, workspace=Workspace(state_folder() / "logins", None), layers=(), config=config, readings={}
+        )
 
     @property
     def building(self) -> Self:

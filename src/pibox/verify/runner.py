@@ -21,6 +21,7 @@ from pibox.system import machine
 from pibox.verify.probe import SUPPORTED_PI, Probe, Subject, TurnPlan, probe_timeout, probing
 from pibox.verify.report import VerifyReport
 
+Fingerprint = tuple[str, int, str]  # how a secret begins, its length, and its SHA-256
 LAYERS = ("settings", "system", "tools", "services", "git", "ssh", "seal", "places", "links", "pi", "files", "config")
 # These run nothing of the agent's: no extension, no shell profile and none of the [[checks]].
 WITHOUT_PI = ("check_system.py::check_access", "check_seal.py")
@@ -60,7 +61,7 @@ class FromOutside:
     hidden: Sequence[str] = ()
     not_there: Sequence[str] = ()
     seal: dict[str, Any] | None = None
-    keys: dict[str, str] = field(default_factory=dict, repr=False)  # never written to a file
+    keys: dict[str, Fingerprint] = field(default_factory=dict, repr=False)  # never written to a file
 
 
 def verify(
@@ -169,7 +170,7 @@ def _package(project: ApprovedProject, name: str, pin: Pin | None, opt: str) -> 
     }
 
 
-def _pytest(expected_file: Path, checks: Iterable[str], keys: dict[str, str], probe: Probe) -> process.Done:
+def _pytest(expected_file: Path, checks: Iterable[str], keys: dict[str, Fingerprint], probe: Probe) -> process.Done:
     """Runs pytest in a temporary folder, so that it finds no conftest.py, plugin or module of the workspace."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     environment |= {"PIBOX_EXPECTED": str(expected_file), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}

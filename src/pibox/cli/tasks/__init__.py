@@ -2,12 +2,13 @@
 
 from invoke.collection import Collection
 
-from pibox.cli.tasks import box, checks, config, runs, share, ssh, start, undo, volume, work
+from pibox.cli.tasks import box, checks, config, runs, seal, share, ssh, start, undo, volume, work
 
 GROUPS = {
     "Get started": [start.init, start.setup, start.trust],
     "Work": [work.pi, work.shell, work.exec_, work.forward],
     "Undo, and unattended work": [undo.diff, undo.undo, runs.run, runs.runs],
+    "Network and credentials": [seal.allow, seal.login],
     "Packages and config": [config.add, config.remove, config.catalog, config.upgrade, config.lock, config.config],
     "Check": [checks.verify, checks.doctor, checks.status, checks.logs, checks.usage, checks.cost],
     "Start and stop": [box.up, box.recreate, box.down, box.list_, box.prune, box.uninstall],

@@ -134,7 +134,7 @@ def logs(
             runs.read_log(runs.records.require(run), show_line, follow=follow)
             return Result()
         if network:
-            return network_result(*logs.requests(workspace))
+            return network_result(logs.requests(workspace))
         if follow:
             return Result(status=logs.follow(workspace, show_line, service))
         return Result(printable(logs.text(workspace, service)))

@@ -66,7 +66,7 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
             )
     stored, there, given = _written(project, target), variables_of_pi(project, target, found), keys_of(project)
     upstreams = {each.name: each for each in upstreams_of(project.config)}
-    placeholders = {name for each in upstreams.values() for name in each.placeholders}
+    placeholders = {name for each in upstreams.values() for name in each.variables}
     default = found["default"] or str(config.settings.get("defaultProvider", ""))
     missing = missing_key({**found, "default": default}, there | placeholders)
     there -= placeholders
@@ -90,6 +90,8 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
     )
     yield from (_provider(provider, found, there) for provider in providers if provider not in upstreams)
     yield from (_sealed(each, found, each.key_env in given.for_gateway()) for each in upstreams.values())
+    for name in {*given.sealed} - {*given.for_gateway(), *(each.key_env for each in upstreams.values())}:
+        yield Row("keys", "warn", f"The gateway needs {name}, which is not set in your shell.", "Export it there.")
     providers, there = [*providers, *upstreams], there | set(given.sealed)
     if unpassed := [name for name in names if os.environ.get(name) and name not in there]:
         is_needed = not providers
@@ -110,10 +112,10 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
 
 
 def _sealed(upstream: Upstream, found: dict[str, Any], is_set: bool) -> Row:
-    name, variable = f"keys.{upstream.name}", upstream.key_env
+    name, variable = f"keys.{upstream.name}", upstream.key_env or "the login from `pibox login`"
     if upstream.name in found["auth.json"]:
         return Row(name, "warn", f"The gateway replaces the key in auth.json with {variable}.", "Type /logout in pi.")
-    if not is_set:
+    if not (is_set or upstream.has_login):
         return Row(
             name, "warn", f"The gateway needs {variable}, which is not set in your shell.", "Export it in your shell."
         )

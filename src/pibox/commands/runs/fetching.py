@@ -13,6 +13,7 @@ from pibox.core.drafts import scratch_folder
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project import trust
 from pibox.project.workspace import Workspace
+from pibox.targets.container.network import spending
 from pibox.targets.container.run_box import RunBox
 
 LIMITS = {"progress": 2**20, "log": 16 * 2**20, "transcript": 2**30, "bundle": 2 * 2**30}  # for all of a kind
@@ -55,6 +56,10 @@ def _fetch(workspace: Workspace, records: Records, run: Run, box: RunBox, ending
             progress = progress.model_copy(update={"seconds": max(progress.seconds, run.progress.seconds)})
         if not run.has_ended or run.reason == UNREAD:
             state, reason = (progress.state, progress.reason) if progress.state else (ending, reason)
+            if run.is_sealed and run.order.max_cost:  # the gateway also sees what pi does not report
+                progress = progress.model_copy(update={"cost": max(progress.cost, box.metered_cost(run.image))})
+            if state == "failed" and (refusal := spending.refusal_in(reason)):
+                state, reason = "over-budget", refusal
             denied = box.denied_hosts(is_sealed=run.is_sealed)
             run = records.save(run, state=state, reason=reason, progress=progress, denied=denied)
         if not (work := progress.work):

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from datetime import datetime
 
+from pibox.commands import login
 from pibox.commands.doctor import keys
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed, Unreachable
@@ -27,10 +28,14 @@ def require_model(target: Target, project: ApprovedProject, build: Build, argume
         found = keys.stored_logins(project, target)
     sealed, held = upstreams_of(project.config), keys_of(project).for_gateway()
     credentials = Credentials(found, keys.variables_of_pi(project, target, found))
-    usable = {*credentials.usable} - {each.name for each in sealed} | {e.name for e in sealed if e.key_env in held}
+    logged_in = login.listed(project.workspace) if any(each.has_login for each in sealed) else {}
+    served = {each.name for each in sealed if (each.name in logged_in if each.has_login else each.key_env in held)}
+    usable = {*credentials.usable} - {each.name for each in sealed} | served
     default = found["default"] or str(project.config.settings.get("defaultProvider", ""))
     provider = _chosen(arguments, credentials.known, default)
     if gateway := next((each for each in sealed if each.name == provider and provider not in usable), None):
+        if gateway.has_login:
+            raise BadInput("no-model", f"You are not logged in to {provider}.", f"Run: {advise('login', provider)}")
         raise BadInput(
             "no-model", f"The gateway needs {gateway.key_env}, which is not set.", "Export it in your shell."
         )

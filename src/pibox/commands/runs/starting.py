@@ -35,7 +35,7 @@ class Starter:
         with scratch_folder("run") as folder:
             self.repository.pack(run.order.base, folder / "pack")
             box.fill(self.project, self.build, self._task(run), folder / "pack")
-        with box.started(self.project, self.build):
+        with box.started(self.project.with_run_budget(run.order.max_cost), self.build):
             if given_up.is_set() or records.stop_file(run).exists():
                 raise StepFailed("stopped", "It was stopped.")
             is_sealed = self.project.config.seal is not None

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from contextlib import suppress
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 DEFAULT_PORTS = (80, 443)
 FORMS = 'a host name such as "github.com", a domain such as ".example.com", or an IP address, with an optional :PORT'
@@ -23,6 +24,10 @@ class Destination(NamedTuple):
         with suppress(ValueError):
             return ipaddress.ip_address(self.host)
         return None
+
+    @property
+    def is_on_loopback(self) -> bool:
+        return self.host in ("localhost", "127.0.0.1", "::1")
 
     def takes(self, host: str, port: int) -> bool:
         is_below = self.host.startswith(".") and f".{host}".endswith(self.host)
@@ -44,3 +49,9 @@ def parse_destination(text: str) -> Destination:
     if match[1] or re.fullmatch(r"(.*\.)?(\d+|0x[0-9a-f]*)", found.host):
         raise ValueError("looks like an IP address, but is not a complete one")
     return found
+
+
+def destination_of(url: str) -> Destination:
+    """Returns the host and the port of an http or https address."""
+    parts = urlsplit(url)
+    return Destination(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))

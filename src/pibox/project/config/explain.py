@@ -16,7 +16,9 @@ TYPES = {
     "model_type": "a table",
     "bool_type": "true or false",
     "int_type": "a whole number",
+    "float_type": "a number, without quotes or a currency sign",
 }
+COUNTED: dict[object, str] = {"git": "repositories"}
 
 
 def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
@@ -27,7 +29,7 @@ def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
     if kind == "missing":
         return path, "is missing"
     if kind == "too_long":
-        return path, f"has more than the limit of {error['ctx']['max_length']} {path[-1]}"
+        return path, f"has more than the limit of {error['ctx']['max_length']} {COUNTED.get(path[-1], path[-1])}"
     if kind == "string_type" and path[0] == "files" and isinstance(error["input"], dict):
         return path, "must be text in quotes. A path with a dot needs quotes on the left of = too"
     if kind == "list_type" and path == ["checks"]:

@@ -18,6 +18,7 @@ from pibox.project.config.sources import Folder, Source, parse_source
 
 FREE = "stays inside the container"
 PACKAGE_LIMIT, CHECK_LIMIT, TOOL_LIMIT, SERVICE_LIMIT = 200, 200, 30, 20
+PRICE_LIMIT, REPOSITORY_LIMIT = 200, 30
 FILTERS = ("extensions", "skills", "prompts", "themes")
 
 
@@ -217,13 +218,58 @@ class Service(Table):
         return self
 
 
+class Price(Table):
+    """[What a model costs](spending.md#prices), in US dollars for a million tokens. NAME is the model's id."""
+
+    input: v.Dollars
+    """The price of input."""
+    output: v.Dollars
+    """The price of output, including reasoning."""
+    cache_read: v.Dollars | None = None
+    """The price of input that is read from the provider's cache. By default, that of `input`."""
+    cache_write: v.Dollars | None = None
+    """The price of input that is written to that cache. By default, that of `input`."""
+
+
 class Provider(Table):
-    """A model provider whose API key [stays outside the box](seal.md#keeping-a-key-outside-the-box)."""
+    """A model provider whose API key or login [stays outside the box](credentials.md)."""
 
     key_env: v.Variable | None = None
     """The variable with the key, in your shell or in `box.env_file`. By default, the provider's usual one."""
+    login: bool = False
+    """With `true`, the gateway uses the subscription from [`pibox login`](credentials.md#subscriptions), not a key."""
     url: v.ProviderUrl | None = None
-    """The address of the API. pibox knows it for `anthropic`, `openai`, `google` and `openrouter`."""
+    """The address of the API. pibox knows it for [most providers](credentials.md#providers)."""
+    header: v.Header | None = None
+    """The header that gets the key, such as `"api-key"`, for a provider that takes no bearer token."""
+    prices: Annotated[dict[v.Words, Price], Field(max_length=PRICE_LIMIT)] = {}
+
+    def problem(self, name: str) -> str:
+        """Returns why this table does not work for the provider, as the rest of a sentence about seal.providers."""
+        known = providers.sealable().get(name, {})
+        if reason := providers.unsealable().get(name):
+            return f"has {name}, which cannot be sealed, because {reason}. Add its hosts to seal.allow instead"
+        if self.login and name not in providers.LOGINS:
+            return f"has login = true for {name}. pibox keeps the logins of anthropic, and of openai-codex for ChatGPT"
+        if self.login and (other := next((key for key in ("key_env", "url", "header") if getattr(self, key)), "")):
+            return f"has both login and {other} for {name}. A login goes only to its provider's own address"
+        if name == "openai-codex" and not self.login:
+            return "needs login = true for openai-codex, which has no API keys"
+        if not (self.url or "url" in known):
+            example = f', such as "{known["example"]}"' if known else ", because pibox does not know its address"
+            return f"needs a url for {name}{example}"
+        return "" if self.login or self.key_env or providers.usual_variable(name) else f"needs a key_env for {name}"
+
+
+class GitRepository(Table):
+    """A repository that git can use [with the token outside the box](credentials.md#git). NAME is `"HOST/PATH"`."""
+
+    token_env: v.Variable
+    """The variable with the token, in your shell or in `box.env_file`."""
+    push: bool = False
+    """With `true`, the box can push too."""
+    user: v.GitUser = "x-access-token"
+    """The user name that is sent with the token. GitHub, GitLab and Gitea accept the default."""
 
 
 class Seal(Table):
@@ -231,16 +277,25 @@ class Seal(Table):
 
     allow: list[v.Allowed] = []
     """The [hosts](seal.md#allowing-hosts) that the box may connect to."""
+    open: bool = False
+    """With `true`, the box [keeps its network](credentials.md#with-an-open-network). Only credentials stay outside."""
+    max_cost: v.Dollars | None = None
+    """The most that the box may [spend in a day](spending.md) at its providers, in US dollars."""
+    proxy: v.ProxyUrl | None = None
+    """An HTTP [proxy](seal.md#behind-a-proxy) through which the gateway connects."""
+    proxy_login_env: v.Variable | None = None
+    """The variable with that proxy's `USER:PASSWORD`, in your shell or in `box.env_file`."""
+    no_proxy: list[v.HostPattern] = []
+    """Hosts to which the gateway connects directly, in the same form as in `allow`."""
     providers: dict[v.ProviderName, Provider] = {}
+    git: Annotated[dict[v.Repository, GitRepository], Field(max_length=REPOSITORY_LIMIT)] = {}
 
     @field_validator("providers")
     @classmethod
     def _complete(cls, given: dict[str, Provider]) -> dict[str, Provider]:
         for name, provider in given.items():
-            if not provider.url and name not in providers.sealable():
-                raise ValueError(f"needs a url for {name}. Only {', '.join(providers.sealable())} have one by default")
-            if not provider.key_env and name not in providers.key_variables():
-                raise ValueError(f"needs a key_env for {name}")
+            if problem := provider.problem(name):
+                raise ValueError(problem)
         return given
 
 
@@ -326,6 +381,11 @@ class Config(Table):
     def is_confined(self) -> bool:
         """Whether the config restricts the box, with [seal] or box.hide."""
         return self.seal is not None or bool(self.box.hide)
+
+    @property
+    def box_network(self) -> str:
+        """The network that the box itself is on. That of a sealed box is its gateway's alone."""
+        return "none" if self.seal and not self.seal.open else self.box.network
 
     @field_validator("packages")
     @classmethod

@@ -69,12 +69,26 @@ def _ports(value: Any) -> Any:
     return value
 
 
-def _allowed(text: str) -> None:
-    known = [f"@{name}" for name in sorted([*providers.groups(), *providers.REGISTRIES])]
+def parse_allowed(text: str) -> None:
     if not text.startswith("@"):
         parse_destination(text)
-    elif text not in known:
-        raise ValueError(f"is not a known group. The groups are: {', '.join(known)}")
+    elif text[1:] not in providers.REGISTRIES and not providers.group(text):
+        raise ValueError(f"is not a known group. The groups are: {', '.join(providers.group_names())}")
+
+
+def _proxy_url(text: str) -> None:
+    if "@" in text:
+        raise ValueError("must not hold a login. Put USER:PASSWORD in a variable, and name it in seal.proxy_login_env")
+    match = re.fullmatch(r"http://([^/.][^/]*)/?", text)
+    if not match or not parse_destination(match[1]).port:
+        raise ValueError('must be an http address with a port, such as "http://proxy.example.com:3128"')
+
+
+def _repository(text: str) -> None:
+    match = re.fullmatch(r"([^/.@][^/@]*)(/\.?[\w~+-][\w.~+-]{0,99}){1,10}", text, re.ASCII)
+    if not match or match[1].endswith(":"):
+        raise ValueError('must be a repository such as "github.com/owner/repo", in quotes and without https://')
+    parse_destination(match[1])
 
 
 def _provider_url(text: str) -> None:
@@ -167,7 +181,17 @@ WorkspacePath = Annotated[Words, AfterValidator(_workspace_path)]
 PortPair = Annotated[int | str, BeforeValidator(_ports)]
 Cpus = Annotated[int | float | str, BeforeValidator(_cpus)]
 Gpus = Annotated[int | str, BeforeValidator(_gpus)]
-Allowed = Annotated[str, _parsed_by(_allowed)]
+Allowed = Annotated[str, _parsed_by(parse_allowed)]
+HostPattern = Annotated[str, _parsed_by(parse_destination)]
+ProxyUrl = Annotated[str, _parsed_by(_proxy_url)]
+Repository = Annotated[str, _parsed_by(_repository)]
+GitUser = Annotated[str, _matching(r"[\w.@+-]{1,100}", "must be a user's name")]
+Header = Annotated[
+    str,
+    _matching(r"[A-Za-z][A-Za-z0-9-]{0,63}", "must be the name of an HTTP header"),
+    _matching(r"(?i)(?!(host|connection|upgrade|content-.*|.*-encoding)$).*", "is a header that cannot hold a key"),
+]
+Dollars = Annotated[float, Field(ge=0, le=1_000_000, allow_inf_nan=False)]
 ProviderUrl = Annotated[str, _parsed_by(_provider_url)]
 ProviderName = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]{0,39}", "must be the name of one of pi's providers")]
 HomePath = Annotated[Words, AfterValidator(_home_path)]

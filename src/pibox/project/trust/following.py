@@ -39,3 +39,11 @@ def approval_changes(workspace: Workspace, *moves: Move) -> list[FileChange]:
     for move in moves:
         approved = approvals.followed(approved, *move)
     return approvals.changes_to(workspace, approved)
+
+
+def with_allowed(workspace: Workspace, listed: list[str], entries: list[str]) -> list[FileChange]:
+    """Approves these entries of seal.allow, which is now `listed`, and no other change to it."""
+    approved = approvals.read(workspace)
+    wanted = [*approved["grants"].get("seal.allow", []), *entries]
+    allow = [entry for entry in listed if entry in wanted] + [entry for entry in wanted if entry not in listed]
+    return approvals.changes_to(workspace, approved | {"grants": approved["grants"] | {"seal.allow": allow}})

@@ -9,7 +9,7 @@ from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
 from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.network import ports, relay
-from pibox.targets.container.network.gateway import allows_as_configured
+from pibox.targets.container.network.gateway import Gateway
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import bundle
 
@@ -36,9 +36,8 @@ def of_helpers(project: ApprovedProject, box: Box) -> list[str]:
         running = docker_api.container(f"{box.name}-{role}")
         if running and running.running and not (role in wanted and relay.is_as_described(wanted[role], running)):
             found.append("The ports that are connected are not the ones in the config.")
-    gateway = docker_api.container(f"{box.name}-{relay.GATEWAY}") if project.config.seal else None
-    if gateway and gateway.running and not allows_as_configured(project, gateway):
-        found.append("The gateway allows other hosts than seal.allow.")
+    if project.config.seal:
+        found += Gateway(project, box.image_id).differences(box)
     if project.ssh.is_used:
         found += [f"The box has an outdated copy of {path}." for path in bundle.outdated_files(project)[:3]]
     return list(dict.fromkeys(found))

@@ -19,6 +19,7 @@ class Keys(NamedTuple):
     pass_env: Sequence[str] = ()
     env_file: str | None = None  # its real path, as it was approved
     sealed: Sequence[str] = ()  # the variables whose values only the gateway gets
+    replaced: Sequence[str] = ()  # the variables that the seal sets in the box
 
     def for_box(self) -> tuple[dict[str, str], dict[str, str]]:
         """Returns the values from box.pass_env and from box.env_file. Any value that has a sealed key is left out."""
@@ -27,10 +28,9 @@ class Keys(NamedTuple):
             key for name in self.sealed for each in (os.environ, filed) if len(key := each.get(name, "").strip()) > 7
         ]
         for values in (passed, filed):
-            for name in [
-                name for name, value in values.items() if name in self.sealed or any(k in value for k in secrets)
-            ]:
-                del values[name]
+            for name, value in list(values.items()):
+                if name in (*self.sealed, *self.replaced) or any(key in value for key in secrets):
+                    del values[name]
         return passed, {name: value for name, value in filed.items() if name not in passed}
 
     def for_gateway(self) -> dict[str, str]:

@@ -39,10 +39,14 @@ def boxes_on(folder: str) -> list[Box]:
     return [box for box in boxes if not box.is_run]
 
 
+def boxes_of(workspace: Workspace) -> list[Box]:
+    """Returns all boxes of the workspace, including those of its runs."""
+    return [Box(*each) for each in docker_api.containers(label=f"{labels.PREFIX}.main={workspace.main_folder}")]
+
+
 def box_names(workspace: Workspace) -> list[str]:
     """Returns the names of the workspace's named boxes."""
-    boxes = (Box(*each) for each in docker_api.containers(label=f"{labels.PREFIX}.main={workspace.main_folder}"))
-    return sorted(filter(None, (box.label("box") for box in boxes if not box.is_run)))
+    return sorted(filter(None, (box.label("box") for box in boxes_of(workspace) if not box.is_run)))
 
 
 def containers_on(volume: str) -> list[Box]:

@@ -8,7 +8,7 @@ from pibox.image.build import Image, current_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.manifest import manifest
 from pibox.system.engine import docker_api
-from pibox.targets.container import differences, on_create, processes
+from pibox.targets.container import differences, on_create, processes, seal_status
 from pibox.targets.container.box import Box, box_status, converge
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.mounts import git_watch, workspace_mounts
@@ -28,6 +28,8 @@ def status(project: ApprovedProject) -> Status:
     found = with_services(found, services := _services(project, box, found))
     if found.state == "running" and not found.stale and any(each.state != "ready" for each in services):
         found.rows.append(("warning", f"Not every service is ready. See `{advise('logs')}`, and run: {advise('up')}"))
+    if project.config.seal:
+        seal_status.add_to(found, project, box)
     found.fields["git_changed"] = changed = git_watch.changed(project.workspace)
     if changed:
         found.rows.append(("warning", git_watch.warning(changed)))

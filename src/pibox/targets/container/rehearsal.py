@@ -31,9 +31,8 @@ def rehearse(project: ApprovedProject, image: str, lock: Lock | None, *, custom:
     private.create(mount_plan)
     with_services = custom and copies.are_needed(project)
     mounts = [*mount_plan.mounts(), *(copies.data_mounts(project) if with_services else [])]
-    network = "none" if project.config.seal else project.config.box.network
     with (
-        _on_a_copy(project, image, mounts, network) as (named, container),
+        _on_a_copy(project, image, mounts, project.config.box_network) as (named, container),
         copies.running(project, named, container) if with_services else nullcontext(),
     ):
         return verify(_subject(project, container), project, lock, custom=custom)

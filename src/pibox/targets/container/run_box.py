@@ -22,7 +22,7 @@ from pibox.targets.container import replacement
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.mounts import git
-from pibox.targets.container.network import journal
+from pibox.targets.container.network import journal, spending
 from pibox.targets.container.readonly_helper import readonly_helper
 from pibox.targets.container.requirements import require_startable
 from pibox.targets.container.services import data as service_data
@@ -148,6 +148,10 @@ class RunBox:
     def denied_hosts(self, *, is_sealed: bool) -> list[str]:
         rows = journal.rows(self.workspace) if is_sealed else []
         return [f"{row.host}:{row.port}" for row in rows if row.verdict == "denied"]
+
+    def metered_cost(self, image: str) -> float:
+        """Returns what the gateway has counted for this run, which is nothing without --max-cost."""
+        return spending.spent_by_run(self.workspace, image) or 0
 
     def remove(self, *, keep_clone: bool = False) -> None:
         name = self.workspace.name

@@ -1,22 +1,26 @@
 """Decides which containers may use a home volume at the same time."""
 
 import logging
+from collections.abc import Sequence
 
 from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
 from pibox.core.errors import StepFailed
-from pibox.system.engine import docker_api, labels
+from pibox.project.config.destinations import Destination
+from pibox.system.engine import docker_api
 from pibox.targets.container.box import Box, Sharing
 from pibox.targets.container.lookup import containers_on
-from pibox.targets.container.network import relay
+from pibox.targets.container.network import relay, running_gateway
 from pibox.targets.container.processes import work_in
 from pibox.targets.container.services import containers as services
 
 log = logging.getLogger(__name__)
 
 
-def stop_others(volume: str, *, own: Box | None, beside: Sharing | None, allowing: str | None = None) -> None:
+def stop_others(
+    volume: str, *, own: Box | None, beside: Sharing | None, allowing: Sequence[Destination] | None = None
+) -> None:
     """Stops the idle boxes on a volume that may not run `beside` this one, and fails if such a box is busy.
 
     Two boxes that register different packages or defaults would undo each other's changes.
@@ -51,9 +55,9 @@ def _busy(other: Box, command: str, volume: str, *, differs: bool) -> StepFailed
     return StepFailed("volume-busy", message, f"Nothing was changed. Stop that work, or run `{down}` in that project.")
 
 
-def _allows_otherwise(other: Box, own: Box | None, allowing: str | None) -> bool:
+def _allows_otherwise(other: Box, own: Box | None, allowing: Sequence[Destination] | None) -> bool:
     """Whether another project's box has a different seal.allow. Through the volume, each could use the other's."""
     if allowing is None or not own or other.label("main") == own.label("main"):
         return False
-    gateway = docker_api.container(f"{other.name}-{relay.GATEWAY}")
-    return bool(gateway and gateway.labels.get(labels.ALLOW) != allowing)
+    theirs = running_gateway.allowed_by(other.name)
+    return theirs is not None and {*theirs} != {*allowing}

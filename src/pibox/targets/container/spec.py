@@ -21,7 +21,7 @@ from pibox.system.time_zone import time_zone
 from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box, Sharing
 from pibox.targets.container.mounts import git_settings, workspace_mounts
-from pibox.targets.container.network import relay
+from pibox.targets.container.network import registries, relay
 from pibox.targets.container.network.upstreams import box_variables
 from pibox.targets.container.processes import IDLE_COMMAND
 from pibox.targets.container.ssh import ssh_setup
@@ -61,7 +61,8 @@ class BoxSpec:
     @cached_property
     def container(self) -> ContainerSpec:
         project, workspace = self.project, self.project.workspace
-        box, is_sealed = project.config.box, project.config.seal is not None
+        box, network = project.config.box, project.config.box_network
+        is_sealed = project.config.seal is not None and not project.config.seal.open
         mounts = [Mount("volume", project.volume, BOX_HOME), *self.mount_plan.mounts(), *granted_mounts(project)]
         if self._needs_relay_sockets:
             mounts.append(relay.sockets_mount(workspace.name)._replace(read_only=True, no_copy=True))
@@ -71,6 +72,7 @@ class BoxSpec:
             **({"TZ": zone} if "TZ" not in box.env | project.config.image.env and (zone := time_zone()) else {}),
             **({"SSH_AUTH_SOCK": f"{relay.FOLDER}/agent"} if project.ssh.keys == "agent" else {}),
             **box_variables(project.config),
+            **registries.box_variables(project),
         }
         gpus = f'"{box.gpus}"' if "," in str(box.gpus) else box.gpus  # the option is read as CSV
         limits = {"memory": box.memory, "cpus": box.cpus, "gpus": gpus, "shm-size": box.shm, "pids-limit": box.pids}
@@ -81,7 +83,7 @@ class BoxSpec:
             env=env,
             private_env=box.env,
             mounts=[*mounts, *ssh_setup.mounts(project)],
-            network="none" if is_sealed else box.network,
+            network=network,
             reaches_host=project.ssh.host_access and box.network != "host" and not is_sealed,
             # As root, the sshd behind `pibox ssh-config` also changes its root and writes audit records.
             capabilities=() if host_ids()[0] else ("SYS_CHROOT", "AUDIT_WRITE"),

@@ -15,7 +15,7 @@ from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import box_names, existing_box, find_box
 from pibox.targets.container.mounts import dropped_mounts, git_in_box, git_watch, workspace_mounts
-from pibox.targets.container.network import ports, relay, sealing
+from pibox.targets.container.network import gateway_files, outside, ports, relay, sealing
 from pibox.targets.container.network.gateway import Gateway
 from pibox.targets.container.network.upstreams import upstreams_of
 from pibox.targets.container.processes import work_in
@@ -27,8 +27,10 @@ log = logging.getLogger(__name__)
 
 
 def keys_of(project: ApprovedProject) -> Keys:
-    file, sealed = project.config.box.env_file, [each.key_env for each in upstreams_of(project.config)]
-    return Keys(project.config.box.pass_env, str(project.real_path(project.host_path(file))) if file else None, sealed)
+    config = project.config
+    file = str(project.real_path(project.host_path(config.box.env_file))) if config.box.env_file else None
+    replaced = [name for each in upstreams_of(config) for name in each.variables]
+    return Keys(config.box.pass_env, file, outside.secret_variables(config), replaced)
 
 
 def start(spec: BoxSpec, *, force: bool) -> RunningBox:
@@ -38,9 +40,9 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     ssh, old = ssh_setup.prepare(project), find_box(workspace)
     worktree.require_not_lost(workspace, old)
     replacement.remove_successor(workspace)
-    gateway, keys = Gateway(project) if project.config.seal else None, keys_of(project)
+    gateway, keys = Gateway(project, spec.image.id) if project.config.seal else None, keys_of(project)
     if gateway:
-        gateway.require_usable(keys.for_gateway())
+        gateway_files.require_usable(project.config, keys.for_gateway())
     if not workspace.is_run:
         git_watch.begin(workspace)
     if old and old.label("ssh") and project.ssh.keys != "agent":  # the agent is taken away, even from a busy box
@@ -52,17 +54,20 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
         git_in_box.update(running.box, spec.git_for(running.box).variables)
     with ThreadPoolExecutor(1) as meanwhile:
         connecting = meanwhile.submit(copy_context().run, ports.connect, project, running.box)
-        notes += sealing.open_gateway(gateway, running.box, keys) if gateway else []
+        unset_keys, absent_logins = sealing.open_gateway(gateway, running.box, keys) if gateway else ([], [])
+    notes += unset_keys
     helpers, ports_in_use = connecting.result()
     if project.ssh.keys == "agent":
         helpers.append(f"{workspace.name}-{relay.AGENT}")
     if gateway:
         helpers.append(gateway.name)
+    if outside.login_providers(project.config):
+        helpers.append(f"{workspace.name}-{relay.LOGINS}")
     if obstacle := ssh_setup.host_obstacle(project, running.box):
         notes.append(f"ssh: {obstacle}")
     if doubt := ports.host_network_doubt(project, running.box):
         notes.append(doubt)
-    passing_notes, problems = sealing.other_boxes(spec.mount_plan), ssh.problems
+    passing_notes, problems = [*absent_logins, *sealing.other_boxes(spec.mount_plan)], ssh.problems
     # All boxes of a workspace ask for the same ports, so a named box is expected to go without them.
     (passing_notes if workspace.box else problems).extend(ports_in_use)
     failed_services = starting.bring_up(spec, running.box, is_stale=running.stale)
@@ -148,5 +153,5 @@ def _withdraw_access(spec: BoxSpec, box: Box, work: str) -> None:
         error.message += f" It is busy with `{work[:80]}`."
         ports.connect(project, box)  # what already runs in the box still loses its ports and its allowed hosts
         if project.config.seal and box.label("seal"):
-            sealing.open_gateway(Gateway(project), box, keys_of(project))
+            sealing.open_gateway(Gateway(project, spec.image.id), box, keys_of(project))
         raise

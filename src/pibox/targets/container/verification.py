@@ -12,19 +12,16 @@ from pibox.project.lock.update import outdated
 from pibox.system.engine import docker_cli
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.user_exec import UserExec
-from pibox.targets.container import differences, on_create
+from pibox.targets.container import differences, on_create, seal_facts
 from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import existing_box, find_container
 from pibox.targets.container.mounts import git_settings, workspace_mounts
 from pibox.targets.container.network import ports, sealing
-from pibox.targets.container.network.gateway import held_keys
-from pibox.targets.container.network.upstreams import PROXY_PORT
 from pibox.targets.container.services import states
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import bundle
 from pibox.targets.container.ssh.ssh_setup import host_obstacle
-from pibox.targets.container.start import keys_of
 from pibox.verify.probe import Probe, Subject
 from pibox.verify.report import VerifyReport
 from pibox.verify.runner import FromOutside, SshWanted, verify
@@ -102,14 +99,4 @@ def _from_outside(project: ApprovedProject, known: FromOutside, box: Box, create
         hidden=mount_plan.masked if mount_plan else [],
         not_there=mount_plan.absent if mount_plan else [],
     )
-    if not project.config.seal:
-        return found
-    keys, held = keys_of(project), held_keys(box.name)
-    here = keys.for_gateway()
-    seal = {
-        "proxy_port": PROXY_PORT,
-        "key_names": list(dict.fromkeys(keys.sealed)),
-        "gateway_lacks": [name for name in dict.fromkeys(keys.sealed) if name not in held],
-        "gateway_differs": [name for name in held if here.get(name, held[name]) != held[name]],
-    }
-    return replace(found, seal=seal, keys=here | held, differences=differences.of_keys(keys, held))
+    return seal_facts.added_to(found, project, box) if project.config.seal else found

@@ -12,6 +12,7 @@ from pibox.project.config.mounts import parse_mount
 from pibox.targets.container.mounts import git_signing, users_git
 from pibox.targets.container.mounts.users_git import Reach, Setting
 from pibox.targets.container.mounts.workspace_mounts import MountPlan
+from pibox.targets.container.network.repositories import git_settings_for
 from pibox_entry import git_files
 
 # A variable holds 128 KiB, and so does the whole command that creates a container on a host.
@@ -68,7 +69,7 @@ def for_box(project: ApprovedProject, mount_plan: MountPlan) -> GitSettings:
         notes.append(f"The box has none of your git settings, because git could not list them: {failure}")
     if "core.hookspath" in users:
         notes.append(f"Your global git hooks in {users['core.hookspath'].value} do not run in the box.")
-    return GitSettings(settings, files, notes, _variables(settings, files, mount_plan))
+    return GitSettings(settings, files, notes, _variables(settings, files, mount_plan, project))
 
 
 def _reach(project: ApprovedProject, mount_plan: MountPlan) -> Reach:
@@ -111,9 +112,11 @@ def _required_filters(found: list[Setting]) -> dict[str, str]:
     return settings
 
 
-def _variables(settings: dict[str, str], files: dict[str, bytes], mount_plan: MountPlan) -> dict[str, str]:
+def _variables(
+    settings: dict[str, str], files: dict[str, bytes], mount_plan: MountPlan, project: ApprovedProject
+) -> dict[str, str]:
     named = {NAME_IN_BOX[key]: content for key, content in files.items()}
-    entries = [*settings.items(), *mount_plan.repository.settings]
+    entries = [*settings.items(), *mount_plan.repository.settings, *git_settings_for(project.config)]
     if folders := mount_plan.repository.without_lfs_hook:
         named["gitlfs"] = _config(each for folder in folders for each in _lfs_hook(folder)).encode()
         entries.append(("include.path", f"{git_files.FOLDER}/gitlfs"))

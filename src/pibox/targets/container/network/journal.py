@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -10,9 +11,9 @@ from pibox.core.files import write_atomically
 from pibox.project.config.destinations import DEFAULT_PORTS, Destination, parse_destination
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, labels, owned
-from pibox.targets.container.network import relay, rules
+from pibox.targets.container.network import relay, rules, running_gateway
+from pibox.targets.container.network.gateway_files import MARK
 
-MARK = "pibox-request"
 KEPT = 50_000
 VERIFY_DOMAIN = ".pibox-verify.invalid"
 
@@ -43,9 +44,10 @@ def remove_gateway(workspace: Workspace) -> None:
         owned.remove_container(labels.RELAY, f"{workspace.name}-{relay.GATEWAY}")
 
 
-def rows(workspace: Workspace) -> list[Row]:
-    gateway = docker_api.container(f"{workspace.name}-{relay.GATEWAY}")
-    allowed = list(map(parse_destination, gateway.labels[labels.ALLOW].split())) if gateway else []
+def rows(workspace: Workspace, configured: Sequence[Destination] = ()) -> list[Row]:
+    """Leaves out the denials of a host that has since been allowed. `configured` stands in for a stopped gateway."""
+    allowed = running_gateway.allowed_by(workspace.name)
+    allowed = list(configured) if allowed is None else allowed
     counts, last = Counter[tuple[str, int, str]](), {}
     for line in _lines(workspace):
         match = re.fullmatch(rf"{MARK} (\d+)\S* (\S+) \[?(\S+?)\]? (\d+)\s*", line.decode("utf-8", "replace"))
@@ -59,13 +61,18 @@ def rows(workspace: Workspace) -> list[Row]:
         Row(*key, counts[key], last[key], _lacking(workspace, *key[:2], allowed) if key[2] == "denied" else [])
         for key in counts
     ]
+    found = [row for row in found if row.verdict != "denied" or row.allow or not _takes(allowed, row.host, row.port)]
     return sorted(found, key=lambda row: (row.verdict == "denied", row.last))
+
+
+def _takes(allowed: list[Destination], host: str, port: int) -> bool:
+    return any(each.takes(host, port) for each in allowed)
 
 
 def _lacking(workspace: Workspace, host: str, port: int, allowed: list[Destination]) -> list[str]:
     """Returns the entries that would allow a request. Only allowed names are resolved: the agent chose the others."""
     hosts = [host]
-    if any(each.takes(host, port) for each in allowed):
+    if _takes(allowed, host, port):
         output = docker_cli.run("exec", f"{workspace.name}-{relay.GATEWAY}", "getent", "ahosts", host, check=False).text
         addresses = (Destination(line.split()[0], None).address for line in output.splitlines() if line.strip())
         closed = rules.forbidden(allowed)

@@ -8,9 +8,8 @@ from pibox.project.config.ports import Ports, parse_ports
 from pibox.system import machine
 from pibox.system.engine.info import engine_info
 from pibox.targets.container.box import Box
-from pibox.targets.container.network import relay, sealing
+from pibox.targets.container.network import outside, relay, sealing
 from pibox.targets.container.network.relay import Relay, serving_port, serving_socket, to_socket
-from pibox.targets.container.network.upstreams import upstreams_of
 
 
 def relays(project: ApprovedProject, box: Box) -> list[Relay]:
@@ -24,9 +23,7 @@ def relays(project: ApprovedProject, box: Box) -> list[Relay]:
     inner += [(serving_port(pair.box), to_socket(f"out-{pair.box}")) for pair in reached] + sealing.inner_routes(box)
     # The gateway runs as another user than the relays, so its sockets must be open to all.
     sockets = {serving_socket(f"out-{pair.box}"): pair.host for pair in reached}
-    sockets |= {
-        serving_socket(f"provider-{e.port}", 0o666): e.port for e in upstreams_of(project.config) if e.is_on_loopback
-    }
+    sockets |= {serving_socket(f"provider-{port}", 0o666): port for port in outside.loopback_ports(project.config)}
     found = [_outer(name, published, sockets)] if published or sockets else []
     found += [Relay(name, relay.INNER, inner, f"container:{box.id}", box.run_id)] if inner else []
     if not box.label("seal"):
@@ -63,6 +60,7 @@ def connect(project: ApprovedProject, box: Box) -> tuple[list[str], list[str]]:
     # A busy box that is no longer sealed keeps its gateway, unless it is now to have no network at all.
     has_gateway = box.label("seal") and (project.config.seal or project.config.box.network != "none")
     needed = [*(each.role for each in wanted), relay.AGENT, *([relay.GATEWAY] if has_gateway else [])]
+    needed += [relay.LOGINS] if box.label("seal") and outside.login_providers(project.config) else []
     if spare := [role for role in relay.ROLES if role not in needed]:
         relay.remove(project.workspace.name, spare)
     return [each.name for each in wanted], [_taken(each, port) for each in wanted for port in relay.ensure(each, image)]

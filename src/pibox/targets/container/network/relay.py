@@ -23,7 +23,8 @@ AGENT = "relay"  # passes on the SSH agent
 OUTER = "outer"  # is on the host's loopback
 INNER = "inner"  # is on the box's loopback
 GATEWAY = "gateway"  # is the seal's
-ROLES = (AGENT, OUTER, INNER, GATEWAY)
+LOGINS = "logins"  # gives the gateway the tokens of the user's logins
+ROLES = (AGENT, OUTER, INNER, GATEWAY, LOGINS)
 Route = tuple[str, str]  # socat's two addresses
 
 
@@ -52,6 +53,11 @@ def serving_socket(name: str, mode: int = 0o600) -> str:
 
 def to_socket(name: str) -> str:
     return f"UNIX-CONNECT:{FOLDER}/{name}"
+
+
+def to_loopback(port: int) -> str:
+    """Leads from the gateway to that port of the user's machine."""
+    return to_socket(f"provider-{port}")
 
 
 def serving_port(port: int, address: str = "127.0.0.1") -> str:
@@ -140,10 +146,12 @@ def require_answer(relay: Relay, what: str) -> None:
 def remove(box: str, roles: Sequence[str] = ROLES) -> None:
     for role in roles:
         with suppress(StepFailed):
+            if role == LOGINS and (found := owned.container(labels.RELAY, f"{box}-{role}")):
+                docker_api.stop(found)  # a renewal that is cut short would lose the login
             owned.remove_container(labels.RELAY, f"{box}-{role}")
-    if roles == ROLES:
-        with suppress(StepFailed):  # the volume stays for as long as a container has it
-            owned.remove_volume(labels.RELAY, sockets_mount(box).source)
+    for role in (AGENT, LOGINS) if roles == ROLES else ():
+        with suppress(StepFailed):  # a volume stays for as long as a container has it
+            owned.remove_volume(labels.RELAY, f"{box}-{role}")
     if OUTER in roles and engine_info().host_in_a_vm:
         with suppress(StepFailed):
             owned.remove_network(labels.RELAY, f"{box}-{OUTER}")

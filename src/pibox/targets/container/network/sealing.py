@@ -1,20 +1,25 @@
 """Gives a sealed box its gateway, and keeps commands out of a box that is less confined than its config says."""
 
 import itertools
+import json
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
+from pibox.project.config.destinations import Destination, parse_destination
 from pibox.project.config.ports import parse_ports
 from pibox.targets.container import access
 from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
 from pibox.targets.container.lookup import boxes_on
 from pibox.targets.container.mounts import git, spellings, workspace_mounts
-from pibox.targets.container.network import relay
-from pibox.targets.container.network.gateway import Gateway, held_keys
-from pibox.targets.container.network.upstreams import PROVIDERS_PORT, PROXY_PORT, upstreams_of
+from pibox.targets.container.network import gateway_files, logins, outside, relay, running_gateway
+from pibox.targets.container.network.gateway import Gateway
+from pibox.targets.container.network.repositories import repositories_of
+from pibox.targets.container.network.upstreams import PROVIDERS_PORT, PROXY_PORT
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.volume.turn import claimed
 from pibox_entry.ready import NOTE
@@ -30,10 +35,27 @@ def require_valid(project: ApprovedProject) -> None:
 
 def _require_sealable(project: ApprovedProject) -> None:
     config = project.config
-    for upstream, table in itertools.product(upstreams_of(config), ("box", "image")):
-        if upstream.key_env in getattr(config, table).env:
-            problem = "is a provider's API key, which must stay out of a sealed box. Export it in your shell instead"
-            raise project.refusal([table, "env", upstream.key_env], problem)
+    assert config.seal
+    for name, table in itertools.product(outside.secret_variables(config), ("box", "image")):
+        if name in getattr(config, table).env:
+            problem = "is an API key or token, which must stay out of a sealed box. Export it in your shell instead"
+            raise project.refusal([table, "env", name], problem)
+    names = [each.name for each in repositories_of(config)]
+    conflicts = [
+        ("allow", config.seal.open, "has no effect with open = true, which lets the box reach every host"),
+        (
+            "open",
+            config.box.network == "host",
+            'with network = "host" would let every user of the machine use your keys',
+        ),
+        ("max_cost", not config.seal.providers, "counts only what goes through the gateway. Add [seal.providers.NAME]"),
+        ("proxy_login_env", not config.seal.proxy, "needs seal.proxy"),
+        ("no_proxy", not config.seal.proxy, "needs seal.proxy"),
+        ("git", len({*names}) < len(names), "names a repository twice"),
+    ]
+    for key, is_conflict, problem in conflicts:
+        if is_conflict and key in config.seal.model_dump(exclude_defaults=True):
+            raise project.refusal(["seal", key], problem)
     for key in ("ports", "host_ports"):
         if {PROXY_PORT, PROVIDERS_PORT} & {parse_ports(each).box for each in getattr(config.box, key)}:
             problem = f"uses port {PROXY_PORT} or {PROVIDERS_PORT}, which a sealed box needs for its gateway"
@@ -121,20 +143,48 @@ def is_confined(spec: BoxSpec, box: Box) -> bool:
     return True
 
 
-def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> list[str]:
-    """Starts the gateway if needed, and gives it the keys. Returns a note for each key that is missing."""
-    given = keys.for_gateway()
-    if not gateway.is_current(box.run_id):
-        given = held_keys(box.name) | given  # a change to `allow` may come from a shell that has none
-        with claimed(box.label("volume"), own=box, beside=box.sharing, allowing=gateway.allow_label):
-            gateway.start(box.run_id)
-        write = f"cat /opt/pibox/note/SKILL.md - >{NOTE}/SKILL.md"
-        box.as_user.run("sh", "-c", write, stdin=gateway.note)
-    return [
-        f"{name} is not set in your shell, so the gateway cannot add it to requests." for name in gateway.load(given)
-    ]
+def open_gateway(gateway: Gateway, box: Box, keys: Keys) -> tuple[list[str], list[str]]:
+    """Starts the gateway if needed, and loads it. Returns a note for each key, and for each login, that is missing."""
+    project, given = gateway.project, keys.for_gateway()
+    if {*keys.sealed} - {*given}:  # a key that this shell lacks stays as an earlier one gave it
+        given = running_gateway.held_keys(box.name) | given
+    with ThreadPoolExecutor(2) as meanwhile:
+        wanted = outside.login_providers(project.config)
+        serving = meanwhile.submit(copy_context().run, logins.serve, project, box, given) if wanted else None
+        is_new = not gateway.is_reusable(box)
+        telling = meanwhile.submit(copy_context().run, _tell_the_agent, project, box) if is_new else None
+        with claimed(box.label("volume"), own=box, beside=box.sharing, allowing=gateway.allowed):
+            if is_new:
+                gateway.start(box)
+            gateway.load(given)
+    if telling:
+        telling.result()
+    unset = [name for name in keys.sealed if name not in given]
+    absent = [name for name in wanted if serving and name not in serving.result()]
+    return (
+        [f"{name} is not set in your shell, so the gateway cannot add it to requests." for name in unset],
+        [f"You are not logged in to {name}. Run: {advise('login', name)}" for name in absent],
+    )
+
+
+def _tell_the_agent(project: ApprovedProject, box: Box) -> None:
+    write = f"cat /opt/pibox/note/SKILL.md - >{NOTE}/SKILL.md"
+    box.as_user.run("sh", "-c", write, stdin=gateway_files.note(project.config))
+
+
+def allow_at_once(box: Box, more: list[Destination]) -> bool:
+    """Adds to what the box's gateway allows, and closes no connection. Returns False if that needs a new gateway."""
+    if (listed := running_gateway.read(box.name, "allowed")) is None:
+        return False
+    allowed = list(dict.fromkeys([*map(parse_destination, listed.decode().split()), *more]))
+    with claimed(box.label("volume"), own=box, beside=box.sharing, allowing=allowed):
+        running_gateway.load(box.name, gateway_files.allowing(allowed))
+    return True
 
 
 def inner_routes(box: Box) -> list[relay.Route]:
-    ports = {"proxy": PROXY_PORT, "providers": PROVIDERS_PORT} if box.label("seal") else {}
+    if not box.label("seal"):
+        return []
+    ports = {"proxy": PROXY_PORT} if "proxy_port" in json.loads(box.label("seal")) else {}
+    ports["providers"] = PROVIDERS_PORT
     return [(relay.serving_port(port), relay.to_socket(name)) for name, port in ports.items()]

@@ -6,7 +6,7 @@ from pibox.core import effects
 from pibox.core.effects import Effect
 from pibox.system.engine import docker_api, labels, owned
 from pibox.targets.container.lookup import end_snapshot_helpers
-from pibox.targets.container.network import relay
+from pibox.targets.container.network import relay, spending
 from pibox.targets.container.volume import private
 from pibox.targets.container.volume.helper import VolumeOperation
 
@@ -36,4 +36,5 @@ class Deletion(VolumeOperation):
             for name in self.data_volumes:
                 owned.remove_volume(labels.SERVICE_DATA, name)
         private.remove_unused(self.private_volumes)
+        spending.remove(self.workspace)
         return "The volumes were deleted." + (f" The home is in {self.backup}." if self.backup else "")

@@ -1,10 +1,11 @@
 """Makes the commands on one home volume take turns, whichever workspace they are for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pibox.core.mutex import flock
 from pibox.core.paths import state_folder
+from pibox.project.config.destinations import Destination
 from pibox.system import machine
 from pibox.system.engine import owned
 from pibox.targets.container.box import Box, Sharing
@@ -27,7 +28,9 @@ def volume_turn(volume: str) -> Iterator[list[VolumeOperation]]:
 
 
 @contextmanager
-def claimed(volume: str, *, own: Box | None, beside: Sharing | None, allowing: str | None = None) -> Iterator[None]:
+def claimed(
+    volume: str, *, own: Box | None, beside: Sharing | None, allowing: Sequence[Destination] | None = None
+) -> Iterator[None]:
     """Takes the volume's turn, and stops the idle boxes that may not run `beside` this one."""
     with volume_turn(volume):
         stop_others(volume, own=own, beside=beside, allowing=allowing)

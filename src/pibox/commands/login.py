@@ -1,0 +1,69 @@
+"""`login`: runs pi's own login in a helper, whose volume no box can see."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pibox.core.errors import BadInput, Interrupted, StepFailed
+from pibox.project import trust
+from pibox.project.approved import ApprovedProject
+from pibox.project.config.providers import LOGINS
+from pibox.project.workspace import Workspace
+from pibox.system import terminal
+from pibox.system.engine import docker_api, docker_cli, owned
+from pibox.system.terminal import Session
+from pibox.targets.container.network import logins
+from pibox.targets.container.network.logins import Logins
+from pibox.targets.container.session import DETACH_KEYS
+from pibox.targets.container.start import keys_of
+
+
+def listed(workspace: Workspace) -> Logins:
+    if not docker_api.volume(logins.volume()):
+        return {}
+    with _helper(trust.as_approved(workspace), renew=False) as helper:
+        return logins.listed(helper)
+
+
+def log_in(workspace: Workspace, ask: trust.Ask, provider: str) -> Logins:
+    _require_known(provider)
+    if not terminal.is_attached():
+        raise BadInput("usage", "Logging in needs a terminal, because pi asks you for a code.")
+    with _helper(trust.approved_project(workspace, ask), renew=True) as helper:
+        entering = [docker_cli.program(), "exec", "--interactive", "--tty", f"--detach-keys={DETACH_KEYS}", helper]
+        command = [*entering, *logins.command("pi", "auth", "login", provider, "--no-browser")]
+        status = terminal.attend(Session(command, on_terminal=True, signal=None))
+        found = logins.listed(helper)
+    if status == Interrupted.status:
+        raise Interrupted("interrupted", "Interrupted.")
+    if status or provider not in found:
+        kept = " Your earlier login is kept." if provider in found else ""
+        raise StepFailed("login", f"pi did not log in to {provider}.{kept}", "pi's own message is above.")
+    return found
+
+
+def log_out(workspace: Workspace, provider: str) -> Logins:
+    _require_known(provider)
+    if not docker_api.volume(logins.volume()):
+        return {}
+    with _helper(trust.as_approved(workspace), renew=False) as helper:
+        docker_cli.run("exec", helper, *logins.command("pi", "auth", "logout", provider), timeout=120)
+        return logins.listed(helper)
+
+
+def is_used_by(workspace: Workspace, provider: str) -> bool:
+    seal = trust.as_written(workspace).config.seal
+    return bool(seal and provider in seal.providers and seal.providers[provider].login)
+
+
+def _require_known(provider: str) -> None:
+    if provider not in LOGINS:
+        known = " and ".join(f"{name} ({plan})" for name, plan in LOGINS.items())
+        hint = "For another provider, keep its API key outside with [seal.providers.NAME], or type /login in pi."
+        raise BadInput("usage", f"pibox cannot keep a login for {provider[:40]!r}. It can for {known}.", hint)
+
+
+@contextmanager
+def _helper(project: ApprovedProject, *, renew: bool) -> Iterator[str]:
+    owned.remove_abandoned()
+    with logins.for_a_command(project, keys_of(project).for_gateway(), renew=renew) as name:
+        yield name

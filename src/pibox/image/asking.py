@@ -1,0 +1,24 @@
+"""Asks a program in an image. An image never changes, so each answer is kept."""
+
+import hashlib
+from contextlib import suppress
+
+from pibox.core.files import write_atomically
+from pibox.core.paths import cache_folder
+from pibox.image import node
+from pibox.system.engine import owned
+from pibox.system.engine.spec import ContainerSpec
+
+WITH_PIS_NODE = f"PATH={node.FOLDER}/bin:${{PATH#/opt/pibox/tools-bin:}}"  # a start for a script
+
+
+def ask(image_id: str, script: str, *arguments: str) -> str:
+    """Returns what the shell script prints, in a container with no network. An empty answer is not kept."""
+    file = cache_folder() / "answers" / hashlib.sha256(ascii([image_id, script, arguments]).encode()).hexdigest()
+    with suppress(FileNotFoundError):
+        return file.read_text("utf-8")
+    command = ["-c", f'export HOME="$(mktemp -d)" && cd || exit\n{script}', "sh", *arguments]
+    asking = ContainerSpec(image_id, command, entrypoint="/bin/sh", extra=["--no-healthcheck"])
+    if answer := owned.run("question", asking).text:
+        write_atomically(file, answer.encode())
+    return answer

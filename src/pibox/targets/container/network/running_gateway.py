@@ -1,0 +1,46 @@
+"""Reads and changes the config of a gateway that runs."""
+
+import re
+
+from pibox.core.content import tar_of
+from pibox.core.errors import PiboxError, StepFailed
+from pibox.project.config.destinations import Destination, parse_destination
+from pibox.system.engine import docker_api, docker_cli, labels
+from pibox.targets.container.network import relay
+from pibox.targets.container.network.gateway_files import FOLDER, Files
+
+SCRIPT = "/opt/pibox/bin/gateway"
+
+
+def name_of(box: str) -> str:
+    return f"{box}-{relay.GATEWAY}"
+
+
+def read(box: str, file: str) -> bytes | None:
+    done = docker_cli.run("exec", name_of(box), "cat", f"{FOLDER}/{file}", check=False)
+    return None if done.status else done.stdout
+
+
+def allowed_by(box: str) -> list[Destination] | None:
+    """Returns None if the box has no gateway that runs."""
+    found = docker_api.container(name_of(box))
+    if not (found and found.running):
+        return None
+    listed = found.labels[labels.ALLOW].encode() if labels.ALLOW in found.labels else read(box, "allowed")
+    return None if listed is None else list(map(parse_destination, listed.decode().split()))
+
+
+def held_keys(box: str) -> dict[str, str]:
+    done = docker_cli.run("exec", name_of(box), "sh", "-c", f"cd {FOLDER} && grep -H . key-*", check=False)
+    return dict(re.findall(r'(?m)^key-(\w+):set \$key "(.+)";$', done.text))
+
+
+def load(box: str, files: Files) -> None:
+    """Sends the files through stdin, and returns once they apply. Connections that are open stay open."""
+    try:
+        with tar_of(files) as archive:
+            docker_cli.run("exec", "-i", name_of(box), SCRIPT, "load", stdin=archive, timeout=90)
+    except PiboxError:
+        docker_cli.require()
+        output = docker_cli.run("logs", "--tail=10", name_of(box), check=False).stderr_tail
+        raise StepFailed("gateway", f"The gateway did not start, so the box has no network. {output}".strip()) from None
