@@ -14,9 +14,18 @@ from benchmarks.measure import Row, container_mib, medians, run
 CHUNKS = 300
 # A box and its host share the monotonic clock.
 CLIENT = """
-import statistics, sys, time, urllib.request
-with urllib.request.urlopen(sys.argv[1]) as stream:
-    print(statistics.median(time.monotonic() - float(line) for line in stream) * 1000)
+import json, statistics, sys, time, urllib.request
+with urllib.request.urlopen(sys.argv[1] + "/chat/completions", b'{"model": "m"}') as stream:
+    sent = (float(json.loads(line[5:])["choices"][0]["delta"]["content"]) for line in stream if line.strip())
+    print(statistics.median(time.monotonic() - when for when in sent) * 1000)
+"""
+CHUNK = b'data: {"model": "m", "choices": [{"index": 0, "delta": {"content": "%.6f"}, "finish_reason": null}]}\n\n'
+CONFIG = """[seal]
+max_cost = 100
+[seal.providers.mock]
+key_env = "THE_KEY"
+url = "{}"
+prices.m = {{ input = 1, output = 1 }}
 """
 
 
@@ -30,7 +39,9 @@ def _streaming() -> Iterator[int]:
                 client.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n")
                 for _ in range(CHUNKS):
                     time.sleep(0.01)
-                    client.sendall(b"%.6f\n" % time.monotonic())
+                    client.sendall(CHUNK % time.monotonic())
+                client.shutdown(socket.SHUT_WR)
+                client.recv(2**16)  # a request body that is left unread would reset the connection
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=serve, daemon=True).start()
@@ -43,7 +54,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     there = ["env", f"PIBOX_CONFIG={sealed}/pibox.toml", "THE_KEY=sk-for-the-benchmark", str(PIBOX)]
     with _streaming() as port:
         url = f"http://127.0.0.1:{port}"
-        (sealed / "pibox.local.toml").write_text(f'[seal.providers.mock]\nkey_env = "THE_KEY"\nurl = "{url}"\n')
+        (sealed / "pibox.local.toml").write_text(CONFIG.format(url))
         run([*there, "trust"])
         try:
             box = json.loads(run([*there, "up", "--json"]))["container"]["name"]
@@ -51,8 +62,8 @@ def measure(bench: Bench) -> Iterator[Row]:
                 [*there, "exec", "--", "jq", "-r", ".providers.mock.baseUrl", "/home/developer/.pi/agent/models.json"]
             )
             direct = float(run([sys.executable, "-c", CLIENT, url]))
-            through = float(run([*there, "exec", "--", "python3", "-c", CLIENT, f"{base}/"]))
-            yield Row("Added to a streamed chunk", through - direct, 5, unit="ms")
+            through = float(run([*there, "exec", "--", "python3", "-c", CLIENT, base]))
+            yield Row("Added to a streamed chunk, with the meter", through - direct, 2, unit="ms")
             yield Row("The gateway's memory", container_mib(f"{box}-gateway"), 64)
 
             def both_down() -> None:
@@ -61,8 +72,9 @@ def measure(bench: Bench) -> Iterator[Row]:
 
             both_down()
             times = medians({"open": [PIBOX, "up"], "sealed": [*there, "up"]}, bench.runs, both_down)
-            yield Row("up of a sealed box", times["sealed"], 2.5, "an open one", times["open"])
+            yield Row("up of a sealed box", times["sealed"], 2, "an open one", times["open"])
         finally:
             run([*there, "down"])
-            run(["docker", "volume", "rm", json.loads(run([*there, "status", "--json"]))["volume"]["name"]])
+            home = json.loads(run([*there, "status", "--json"]))["volume"]["name"]
+            run(["docker", "volume", "rm", "--force", home, home.removesuffix("home") + "spending"])
             run([PIBOX, "up"])

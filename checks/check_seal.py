@@ -32,6 +32,10 @@ search -e "$1" /proc/[0-9]*/environ /proc/[0-9]*/cmdline
 search -uu --max-filesize 50M -g '!node_modules' -g '!.git' -g '!jiti' -e "$1" \\
     ~ "$PWD" /tmp /var/tmp /dev/shm /opt/pibox /etc | sort -u
 """
+PAST_THE_GATEWAY = """
+(env.PIBOX_SEAL | fromjson | .providers) as $sealed | .providers | to_entries[] | $sealed[.key].baseUrl as $gateway
+| select($gateway) | .value.models[]? | select((.baseUrl // $gateway) != $gateway) | .id
+"""
 STORED = r"""
 import json, re, sys
 def read(name):
@@ -81,7 +85,7 @@ def check_gateway(seal: Seal, host: Host, say: Say) -> None:
     say("the gateway refuses a host that is not allowed")
 
 
-def check_gateway_keys(seal: Seal, say: Say) -> None:
+def check_gateway_keys(seal: Seal, host: Host, settings: Settings, say: Say) -> None:
     if not (seal.key_names or seal.logins):
         pytest.skip()
     if not seal.has_login_helper:
@@ -98,6 +102,8 @@ def check_gateway_keys(seal: Seal, say: Say) -> None:
             f"The gateway has another {', '.join(seal.gateway_differs)} than your shell. To update the "
             f"gateway, run `{advise('up')}`."
         )
+    if models := host.run("jq -r %s %s", PAST_THE_GATEWAY, f"{settings.agent}/models.json").stdout.split():
+        warn(f"{models[0]} has its own baseUrl in models.json, so it goes past the gateway and gets no key. Remove it.")
     say("the gateway has each key")
 
 

@@ -90,7 +90,7 @@ local function examine(provider, path)
   if not models[name] then
     local table_name = string.format("[seal.providers.%q.prices.%q]", provider, name):gsub('"([%w_-]+)"', "%1")
     return nil, "This box has a spending cap, and the model " .. name .. " has no price. Choose another model, or give "
-      .. "its input and output prices under " .. table_name .. " in pibox.toml, and run: pibox up"
+      .. "its input and output prices under " .. table_name .. " in pibox.toml, and run: " .. config.up_command
   end
   local output_limit = (json.count(api.limit(body)) or models[name].maxTokens) * apis.answers_wanted(body)
   return { api = api, models = models, model = models[name], bytes = bytes, output_limit = output_limit }

@@ -82,7 +82,7 @@ def test_a_login_outside_gives_the_same_requests_as_one_inside(user, internet):
     said = talk(user, *internet.logins)
     assert [each["said"] for each in said] == [[WORDS, WORDS]] * 2
     when_sealed = comparable(internet.asked)
-    assert when_sealed[-1]["headers"]["chatgpt-account-id"] == ACCOUNT
+    assert when_sealed[-1]["chatgpt-account-id"] == ACCOUNT
 
     assert talk(sealed(user, internet, "max_cost = 100\nopen = true"), *internet.logins) == said
     assert user.json("status")["spending"]["today"] == pytest.approx(sum(each["cost"] for each in said), abs=2e-6)
@@ -111,7 +111,7 @@ def test_five_boxes_and_a_detached_run_work_through_several_expiries(user, inter
         user.pibox("up", *flags)
     login.lifetime = 6
     assert log_in(user, "anthropic")[0] == 0
-    loop = f'while :; do answer=$({ASK}); case $answer in *input_tokens*) sleep 0.5;; "{{}}") exit;; *) exit 1;; esac; done'
+    loop = f'while answer=$({ASK}); echo "$answer" | grep -q input_tokens; do sleep 0.5; done; [ "$answer" = {{}} ]'
     user.pibox("run", "Go", "--detach", "--name=long", "--check", loop, "--", "--model", "anthropic/claude-haiku-5-5")
     eventually(lambda: any("x-plain" in each.headers for each in internet.asked[-3:]))
     with ExitStack() as stack:

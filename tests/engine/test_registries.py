@@ -16,7 +16,7 @@ CRATE = (
     "cargo init -q --lib --name app --vcs none && echo 'thing = \"1\"' >>Cargo.toml && CARGO_NET_RETRY=0 cargo fetch"
 )
 INSTALLS = {
-    "npm": "npm install --fetch-retries=0 thing && test -e node_modules/thing/package.json",
+    "npm": "npm init -y && npm install --fetch-retries=0 thing && test -e node_modules/thing/package.json",
     "pip": "python3 -m venv v && PIP_RETRIES=0 v/bin/pip install thing && v/bin/python -c 'import thing'",
     "uv": "uv venv && UV_HTTP_RETRIES=0 uv pip install thing && .venv/bin/python -c 'import thing'",
     "go": "go mod init app && go get example.com/thing@v1.0.0 && grep thing go.sum",

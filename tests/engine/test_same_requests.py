@@ -1,7 +1,9 @@
 """A provider gets the same request from a sealed pi as from an open one."""
 
+import json
+
 from pibox.project.config import providers
-from tests.support.project import AGENT
+from tests.support.project import AGENT, findings
 from tests.support.replies import WORDS
 from tests.support.sealed import AZURE, BEDROCK, comparable, inside, status_of, talk
 
@@ -22,7 +24,7 @@ def test_for_every_provider_and_api_over_two_turns(to_seal, internet, gateway):
     box, variables = to_seal, sorted({providers.usual_variable(name) for name in WITH_KEYS})
     box.env |= {name: f"sk-the-real-{name}" for name in variables}
     box.env |= {"AZURE_OPENAI_BASE_URL": AZURE, "AWS_REGION": "eu-west-1"}
-    own = {"models": [{"id": ARN, "api": "bedrock-converse-stream", "baseUrl": BEDROCK}]}
+    own = {"models": [{"id": ARN}]}
     box.seed({".pi/agent/models.json": {"providers": {"amazon-bedrock": own}}})
     passed = f"[box]\npass_env = {[*variables, 'AZURE_OPENAI_BASE_URL', 'AWS_REGION']}\n"
     wanted = [*WITH_KEYS, ["amazon-bedrock", ARN]]
@@ -39,8 +41,15 @@ def test_for_every_provider_and_api_over_two_turns(to_seal, internet, gateway):
     box.local(f'{passed}[seal]\nproxy = "{internet.url}"\n{tables}')
     assert "the-real" not in inside(box, "env")
     assert talk(box, *wanted) == said
-    for sealed, opened in zip(comparable(internet.asked), when_open, strict=True):
-        assert sealed == opened
+    pairs = zip(comparable(internet.asked), when_open, strict=True)
+    assert [
+        (opened["url"], {*sealed.items()} ^ {*opened.items()}) for sealed, opened in pairs if sealed != opened
+    ] == []
+
+    models = json.loads(box.sh(f"cat {AGENT}/models.json"))
+    models["providers"]["amazon-bedrock"]["models"][0]["baseUrl"] = BEDROCK
+    box.put(f"{AGENT}/models.json", models)
+    assert ARN in findings(box.json("verify"), "warn")["seal.gateway_keys", "seal"]
 
 
 def test_aws_sso_works_through_its_group(to_seal, internet):
@@ -49,8 +58,7 @@ def test_aws_sso_works_through_its_group(to_seal, internet):
     box.pibox("up")
     box.put("~/.aws/config", SSO)
     box.put("~/.aws/sso/cache/$(printf work | sha1sum | cut -c-40).json", cached)
-    box.put(f"{AGENT}/settings.json", {"retry": {"enabled": False}})
-    assert WORDS not in talk(box, "amazon-bedrock")[0]["said"] and not internet.asked
+    assert status_of(box, "https://portal.sso.eu-west-1.amazonaws.com/") == "000" and not internet.asked
     box.pibox("allow", "@aws:eu-west-1")
     assert talk(box, "amazon-bedrock")[0]["said"] == [WORDS, WORDS]
     assert "AKIAFROMSSO" in internet.asked[-1].headers["authorization"]

@@ -55,7 +55,8 @@ def test_plain_failed_and_cut_off_replies(box, internet):
     plain = ["/v1/messages", "/responses", "/chat/completions", "/models/m:generateContent", "/model/m/converse"]
     inside(capped(box, internet, 100), ";".join(curl(path, "X-Plain: 1") for path in plain))
     inside(box, curl("/responses", "X-Status: 429"))
-    assert (before := spent(box)) == pytest.approx(len(plain) * ONE_REPLY)
+    before = spent(box)
+    assert before == pytest.approx(len(plain) * ONE_REPLY)
 
     # Anthropic reports the input first, and the mock then holds back the rest.
     held_back = curl("/v1/messages", "X-Pause-After: 3", max_tokens=50)
@@ -63,7 +64,8 @@ def test_plain_failed_and_cut_off_replies(box, internet):
         assert any(WORDS in line for line in client.stdout), "a chunk is passed on before the reply ends"
         client.terminate()
     eventually(lambda: spent(box) > before + 0.12)
-    assert (cut := spent(box)) <= before + 0.12 + 0.05 + 1e-6
+    cut = spent(box)
+    assert cut <= before + 0.12 + 0.05 + 1e-6
 
     with box.start("exec", "--", "sh", "-c", curl("/responses", "X-Pause-After: 1", input="x" * 30_000)) as client:
         client.stdout.readline()
@@ -98,7 +100,7 @@ def test_what_cannot_be_metered_is_refused(box, internet):
 def test_past_the_cap_pi_is_told_once_and_a_raise_applies_at_once(box, internet):
     capped(box, internet, 0.5).pibox("up")
     answers = inside(box, " & ".join([curl("/chat/completions", max_tokens=600)] * 8) + " & wait")
-    assert (len(internet.asked), answers.count("has reached its spending cap")) == (2, 6)
+    assert (len(internet.asked), answers.count("billing_error")) == (2, 6)
     assert 0.5 <= spent(box) <= 0.5 + ONE_REPLY
     assert "The spending cap is reached" in box.pibox("status").stdout
     events = box.pibox("pi", "--offline", "--model", "mine/m", "--mode", "json", "-p", "Go", status=None).stdout
@@ -126,7 +128,8 @@ def test_a_run_uses_the_same_meter(box, internet):
     box.seed({".pi/agent/extensions/spender.js": spender})
 
     def run_with(*flags):
-        return box.json("run", "Go", *flags, "--", "--model", "mine/m", status=1)["runs"][0]
+        done = box.pibox("run", "Go", "--json", *flags, "--", "--model", "mine/m", status=1)
+        return json.loads(done.stdout)["runs"][0]
 
     first = run_with("--max-cost", "0.5")
     assert (first["state"], first["cost"]) == ("over-budget", pytest.approx(2 * ONE_REPLY))

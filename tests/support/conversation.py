@@ -1,6 +1,7 @@
 """Has one real pi talk to many models, for two turns each. It is run in the box, with this file on stdin."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -45,4 +46,5 @@ def main(wanted):
 
 
 if __name__ == "__main__":
+    signal.alarm(240)
     main(json.loads(sys.argv[1]))

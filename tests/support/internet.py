@@ -1,4 +1,4 @@
-"""A proxy that connects nowhere. It answers for every host itself: as each model provider, its login, and a git host."""
+"""A proxy that connects nowhere. It answers for every host itself: as a model provider, its login, or a git host."""
 
 import base64
 import json

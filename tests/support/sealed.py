@@ -79,8 +79,12 @@ def _described(request):
     headers = {
         name: value for name, value in request.headers.items() if name not in ("connection", "sec-websocket-key")
     }
+    if headers.get("accept-encoding", "").startswith("br, gzip, deflate"):  # Node offers more over https than over http
+        headers["accept-encoding"] = "gzip, deflate"
+    if "aws-sdk" in headers.get("user-agent", ""):  # N says that the SDK was given an address
+        headers["user-agent"] = headers["user-agent"].replace(" m/N,", " m/")
     body = request.body
     if headers.get("content-encoding") == "zstd":
         body = run("zstd", "--decompress", input=body, text=False).stdout
         del headers["content-length"]
-    return {"method": request.method, "url": request.url, "headers": headers, "body": body.decode()}
+    return {"method": request.method, "url": request.url, **headers, "body": body.decode()}

@@ -46,7 +46,7 @@ def test_the_generated_pages_are_current():
 def test_each_key_has_a_row_with_its_own_description(table):
     described, rows = descriptions(table), PAGES[DOCS / "keys.md"].splitlines()
     for name, field in table.model_fields.items():
-        if name not in ("expect", "providers"):  # tables, whose own keys have rows
+        if name not in ("expect", "providers", "prices", "git"):  # tables, whose own keys have rows
             assert any(f"{field.alias or name}` | " in row and described[name] in row for row in rows)
 
 

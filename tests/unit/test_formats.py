@@ -15,6 +15,7 @@ from pibox.project import trust
 from pibox.project.lock import file as lock_file
 from pibox.project.trust import approvals
 from pibox.project.workspace import Workspace
+from pibox.targets.container.network import spending
 from pibox.targets.container.volume import archive
 from pibox_entry import manifest, models, record
 from pibox_entry.native import layout
@@ -140,3 +141,7 @@ def test_lock_2():
     assert lock_file.encoded(lock) == (FORMATS / "2/pibox.lock").read_bytes()
     assert lock.tools["uv"].platforms["osx-arm64"].packages == {"osx-arm64/uv-0.9.0-h0_0.conda": "e" * 64}
     assert (lock.provided["from-git"].tools, lock.provided["from-git"].lost) == (["fork"], ["spoon"])
+
+
+def test_spending_1():
+    assert float(run("sh", "-c", spending.SUM, "sh", FORMATS / "1/spending").stdout) == 0.42

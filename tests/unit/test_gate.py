@@ -41,6 +41,12 @@ SAMPLES = {
     "box.snapshots": False,
     "seal.allow": [f"{MARK}.test", "@npm"],
     "seal.providers": {"anthropic": {"key_env": MARK}},
+    "seal.open": True,
+    "seal.max_cost": 47123,
+    "seal.proxy": f"http://{MARK}.test:1",
+    "seal.proxy_login_env": MARK,
+    "seal.no_proxy": [f"{MARK}.test"],
+    "seal.git": {f"{MARK}.test/repository": {"token_env": MARK}},
     "ssh.keys": "mount",
     "ssh.dir": OUTSIDE,
     "ssh.include": [f"{OUTSIDE}/file"],
@@ -60,7 +66,7 @@ PATH_SAMPLES = {
 }
 # A required argument, by its parameter's name. Other values that a command needs to get as far as it can.
 ARGUMENTS = {"source": "npm:new", "name": "old", "file": "../backup.tar", "format": "compose", "port": "47124"}
-MORE = {"exec": ["true"], "import": ["../other-pi"], "run": ["a task"]}
+MORE = {"exec": ["true"], "import": ["../other-pi"], "run": ["a task"], "allow": ["a.test"]}
 NOT_SWITCHES = ("json", "follow", "locked", "sudo", "verbose", "personal", "local")
 OPENED = []  # an audit hook cannot be removed, so a test puts a list here while it wants to know
 READS = ("open", "os.listdir", "os.scandir", "os.fwalk", "subprocess.Popen")

@@ -8,7 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pibox.core.errors import BadInput
+from pibox.project import trust
 from pibox.project.config.destinations import parse_destination
+from pibox.project.config.project import load_project
+from pibox.project.config.schema import Price
+from pibox.project.trust.grants import access_grants
+from pibox.project.workspace import find_workspace
+from pibox.targets.container.network import gateway_files, registries, sealing, spending
 from pibox.targets.container.network.rules import allowed, forbidden
 from pibox_entry.models import converge_models
 from pibox_entry.places import Places
@@ -70,19 +76,145 @@ def test_what_an_entry_takes(entry, host, port, taken):
         ('providers.openai.url = "https://me:key@example.com"', "no login"),
         ('providers.openai.url = "https://example.com/v1;x"', "must be an address"),
         ('providers.openai.keyenv = "A"', "key_env"),
+        ('allow = ["@aws:moon"]', "@aws:REGION"),
+        ("providers.azure = {}", "RESOURCE.openai.azure.com"),
+        ('providers.cloudflare-ai-gateway.url = "https://example.com"', "cannot be sealed"),
+        ("providers.openai.login = true", "openai-codex for ChatGPT"),
+        ("providers.openai-codex = {}", "needs login = true"),
+        ('providers.anthropic = { login = true, url = "https://example.com" }', "its provider's own address"),
+        ('providers.openai.header = "a;b"', "name of an HTTP header"),
+        ('providers.openai.header = "Host"', "cannot hold a key"),
+        ("providers.openai.prices.m = { input = 1 }", "output is missing"),
+        ("providers.openai.prices.m = { input = 1, output = 1, cach_read = 1 }", "prices.m.cache_read?"),
+        ('max_cost = "$20"', "must be a number"),
+        ("max_cost = nan", "seal.max_cost"),
+        ("max_cost = -1", "seal.max_cost"),
+        ('proxy = "http://me:hunter2@proxy.test:1"', "proxy_login_env"),
+        ('proxy = "https://proxy.test:1"', "must be an http address"),
+        ('git."https://github.com/a/b".token_env = "T"', "without https://"),
+        ('git."github.com/a/../b".token_env = "T"', "must be a repository"),
+        ('git."github.com/a/b;c".token_env = "T"', "must be a repository"),
+        ('git."github.com/a/b".push = true', "token_env is missing"),
     ],
 )
 def test_a_bad_seal_is_named(load, text, words):
     with pytest.raises(BadInput) as refused:
         load(f"[seal]\n{text}\n")
-    assert words in refused.value.message
+    assert words in refused.value.message and "hunter2" not in refused.value.message
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[seal]\nmax_cost = 0", "only what goes through the gateway"),
+        ("[seal]\nopen = true\nallow = ['a.test']", "has no effect"),
+        ("[box]\nnetwork = 'host'\n[seal]\nopen = true", "every user of the machine"),
+        ("[seal]\nproxy_login_env = 'A'", "needs seal.proxy"),
+        ("[box]\nenv.T = 'x'\n[seal.git.'a.test/b']\ntoken_env = 'T'", "must stay out"),
+        ("[seal.git]\n'a.test/b'.token_env = 'T'\n'a.test/b.git'.token_env = 'T'", "twice"),
+    ],
+)
+def test_a_seal_that_would_not_do_what_it_says_is_refused(load, text, words):
+    with pytest.raises(BadInput, match=words):
+        sealing.require_valid(load(text))
+
+
+@pytest.mark.parametrize("value", ['a";return 200 $key;#', "a b", "no-colon"])
+def test_a_secret_cannot_become_config(load, value):
+    config = load("[seal]\nproxy = 'http://proxy.test:1'\nproxy_login_env = 'LOGIN'").config
+    with pytest.raises(BadInput) as refused:
+        gateway_files.require_usable(config, {"LOGIN": value})
+    assert value not in refused.value.message
+
+
+def test_a_provider_is_approved_in_the_form_of_the_first_release(load):
+    grants = access_grants(load("[seal.providers.openai]"))
+    assert grants["seal.providers"] == {"openai": {"key_env": None, "url": None}}
+    assert access_grants(load("[seal.providers.openai]\nprices.m = { input = 0, output = 0 }")) != grants
+
+
+def test_a_model_without_a_known_price_has_none():
+    def costing(price, **more):
+        return {"cost": {"input": price, "output": price, "cacheRead": 0, "cacheWrite": 0, **more}, "maxTokens": 7}
+
+    catalog = {"known": costing(1), "zero": costing(0), "router": costing(-1), "image": costing(1, imageOutput=9)}
+    assert list(spending.priced(catalog, {})) == ["known"]
+    own = spending.priced(catalog, {"zero": Price(input=2, output=3, cache_read=0)})["zero"]
+    assert (own["cost"], own["maxTokens"]) == ({"input": 2, "output": 3, "cacheRead": 0, "cacheWrite": 2}, 7)
+
+
+def test_no_project_decides_what_is_in_the_image_for_logins(load, project):
+    write_files(project.home, {".config/pibox/pibox.toml": "[image]\nnetwork = 'mine'\nrun = ['mine']"})
+    bare = load(declare("a", source="npm:a") + "[image]\nbase = 'theirs'\nnetwork = 'theirs'").for_logins("1.10.0")
+    expected = {"pi": {"version": "1.10.0", "accelerate": False}, "image": {"network": "mine"}}
+    assert bare.config.model_dump(exclude_defaults=True) == expected
+
+
+@pytest.mark.parametrize(
+    ("team", "own", "flags", "edited"),
+    [
+        ("[seal]\nallow = ['a.test']", "", [], "pibox.toml"),
+        ("[seal.providers.openai]", "", [], "pibox.toml"),
+        ("[seal]\nallow = ['a.test']", "", ["--local"], "pibox.local.toml"),
+        ("[seal]\nallow = ['a.test']", "[seal]\nallow = ['b.test']", [], "pibox.local.toml"),
+        ("", "[seal]", [], "pibox.local.toml"),
+    ],
+)
+def test_allow_edits_the_file_that_counts_and_approves_that(fake, team, own, flags, edited):
+    fake.configure(team, {"pibox.local.toml": own}).pibox("trust")
+    before = load_project(find_workspace()).config.seal.allow
+    for _ in range(2):
+        assert fake.json("allow", "new.test, @github", *flags)["allowed"] == ["new.test", "@github"]
+        assert load_project(find_workspace()).config.seal.allow == [*before, "new.test", "@github"]
+    assert "new.test" in (fake.root / edited).read_text() and fake.json("status")["unapproved"] == []
+
+
+def test_allow_approves_nothing_else(fake):
+    fake.configure("[seal]").pibox("trust")
+    fake.configure("[seal]\nallow = ['theirs.test', 'asked.test']\n[box]\nmounts = ['/:/host']")
+    fake.pibox("allow", "asked.test")
+    approved = trust.as_approved(find_workspace()).config
+    assert (approved.seal.allow, approved.box.mounts) == (["asked.test"], [])
+
+
+@pytest.mark.parametrize(
+    ("config", "entry", "words"),
+    [("", "a.test", "not sealed"), ("[seal]\nopen = true", "a.test", "open = true"), ("[seal]", "http://a/", "scheme")],
+)
+def test_allow_refuses_and_changes_nothing(fake, config, entry, words):
+    fake.configure(config).pibox("trust")
+    assert words in fake.json("allow", entry, status=2)["error"]["message"]
+    assert (fake.root / "pibox.toml").read_text().endswith(config)
 
 
 def test_a_registrys_group_is_what_the_users_own_config_names(load, project):
     write_files(project.home, {".npmrc": "@corp:registry=https://me:pw@npm.corp.test:8443/x\n"})
     sealed = load('[seal]\nallow = ["@npm", "@openrouter"]\n', {".npmrc": "registry=https://agent.test\n"})
-    found = allowed(sealed, lambda: "https://default.test/")
+    found = allowed(sealed, lambda _: "https://default.test/")
     assert list(map(str, found)) == ["default.test", "npm.corp.test:8443", "openrouter.ai"]
+
+
+@pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_the_box_is_pointed_to_the_users_mirrors_without_their_logins(load, project, monkeypatch, saved):
+    for name in ("NPM_CONFIG_REGISTRY", "PIP_INDEX_URL", "GOPROXY", "GOSUMDB", "CARGO_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    own = {
+        ".npmrc": "registry=https://me:pw@npm.test/x/\n",
+        ".config/pip/pip.conf": "[global]\nindex-url = https://me:p%40w@pip.test/simple\n",
+        ".config/go/env": "GOPROXY=https://go.test,direct\n",
+        ".cargo/config.toml": "[source.crates-io]\nreplace-with = 'm'\n[source.m]\nregistry = 'sparse+https://c.test/'\n",
+    }
+    write_files(project.home, {name: saved(text) for name, text in own.items()})
+    sealed = load('[box]\nenv.UV_DEFAULT_INDEX = "own"\n[seal]\nallow = ["@npm", "@pip", "@go", "@cargo"]\n')
+    hosts = allowed(sealed, lambda _: "https://default.test https://checksums.test")
+    assert list(map(str, hosts)) == ["npm.test", "pip.test", "checksums.test", "go.test", "c.test"]
+    assert registries.box_variables(sealed) == {
+        "NPM_CONFIG_REGISTRY": "https://npm.test/x/",
+        "PIP_INDEX_URL": "https://pip.test/simple",
+        "GOPROXY": "https://go.test,direct",
+        "PIBOX_CARGO_MIRROR": "sparse+https://c.test/",
+    }
+    assert registries.box_variables(load("[seal]")) == {}
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,8 @@ def for_box(project: ApprovedProject, mount_plan: MountPlan) -> GitSettings:
         notes.append(f"The box has none of your git settings, because git could not list them: {failure}")
     if "core.hookspath" in users:
         notes.append(f"Your global git hooks in {users['core.hookspath'].value} do not run in the box.")
-    return GitSettings(settings, files, notes, _variables(settings, files, mount_plan, project))
+    entries = [*settings.items(), *git_settings_for(project.config)]
+    return GitSettings(dict(entries), files, notes, _variables(entries, files, mount_plan))
 
 
 def _reach(project: ApprovedProject, mount_plan: MountPlan) -> Reach:
@@ -112,11 +113,9 @@ def _required_filters(found: list[Setting]) -> dict[str, str]:
     return settings
 
 
-def _variables(
-    settings: dict[str, str], files: dict[str, bytes], mount_plan: MountPlan, project: ApprovedProject
-) -> dict[str, str]:
+def _variables(settings: list[tuple[str, str]], files: dict[str, bytes], mount_plan: MountPlan) -> dict[str, str]:
     named = {NAME_IN_BOX[key]: content for key, content in files.items()}
-    entries = [*settings.items(), *mount_plan.repository.settings, *git_settings_for(project.config)]
+    entries = [*settings, *mount_plan.repository.settings]
     if folders := mount_plan.repository.without_lfs_hook:
         named["gitlfs"] = _config(each for folder in folders for each in _lfs_hook(folder)).encode()
         entries.append(("include.path", f"{git_files.FOLDER}/gitlfs"))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.core.templates import render
 from pibox.project.config.destinations import Destination
@@ -51,6 +52,7 @@ def lasting(name: str, config: Config, *, is_metered: bool) -> Files:
             servers=servers,
             is_metered=is_metered,
             unreached=f"does not answer{', seal.proxy refuses it' if proxy else ''}, or its certificate is not trusted",
+            login_command=advise("login"),
             git_route=repositories.ROUTE,
             token_socket=login_helper.SOCKET,
             folder=relay.FOLDER,

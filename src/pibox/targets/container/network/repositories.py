@@ -43,6 +43,6 @@ def git_settings_for(config: Config) -> list[tuple[str, str]]:
     for each in repositories_of(config):
         through, host = f"{GATEWAY_URL}{ROUTE}/{each.name}", each.server.host
         for address in (f"https://{each.name}", f"git@{host}:{each.path[1:]}", f"ssh://git@{host}{each.path}"):
-            settings.append((f"url.{through}.insteadOf", address))
+            settings.append((f"url.{through}.insteadof", address))
     # Otherwise Git LFS warns at every push, even of no LFS file, that it cannot ask for locks.
     return [*settings, (f"lfs.{GATEWAY_URL}.locksverify", "false")] if settings else []

@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import date
 from typing import Any, NamedTuple
 
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.image.asking import WITH_PIS_NODE, ask
 from pibox.project.approved import ApprovedProject
@@ -42,7 +43,7 @@ def budgets(project: ApprovedProject) -> list[Budget]:
     if seal and seal.max_cost is not None:
         message = (
             f"This box has reached its spending cap of ${seal.max_cost:.2f} for today. To go on, raise max_cost under "
-            "[seal] in pibox.toml, and run on your machine: pibox up"
+            f"[seal] in pibox.toml, and run on your machine: {advise('up')}"
         )
         found.append(Budget(f"{FOLDER}/day-", True, seal.max_cost, message))
     return found
@@ -63,7 +64,8 @@ def meter_config(project: ApprovedProject, box_image: str) -> bytes:
     assert project.config.seal
     catalog = json.loads(ask(box_image, CATALOG))
     models = {name: priced(catalog.get(name, {}), each.prices) for name, each in project.config.seal.providers.items()}
-    return json.dumps({"budgets": [each._asdict() for each in budgets(project)], "models": models}).encode()
+    limits = [each._asdict() for each in budgets(project)]
+    return json.dumps({"budgets": limits, "models": models, "up_command": str(advise("up"))}).encode()
 
 
 def priced(catalog: dict[str, Any], own: dict[str, Price]) -> dict[str, Any]:
