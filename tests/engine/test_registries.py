@@ -94,6 +94,7 @@ def try_each(box, mirror, gateway, tools, more=""):
 
 def test_npm_and_pip(to_seal, mirror, gateway):
     try_each(to_seal, mirror, gateway, ["npm", "pip"])
+    (to_seal.home / ".config/go/env").unlink()
     assert "the box has no go" in to_seal.json("allow", "@go", status=2)["error"]["message"]
 
 

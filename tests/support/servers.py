@@ -71,6 +71,7 @@ def make_certificates(folder, name):
     make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
     run(*make, "-subj", "/CN=Test authority", "-keyout", "authority.key", "-out", "authority.pem", cwd=folder)
     signed = ["-CA", "authority.pem", "-CAkey", "authority.key", "-addext", f"subjectAltName={name}"]
+    signed += ["-addext", "basicConstraints=critical,CA:FALSE"]
     run(*make, *signed, "-subj", "/CN=Test server", "-keyout", "key.pem", "-out", "server.pem", cwd=folder)
 
 

@@ -9,7 +9,8 @@ from pibox.image import node
 from pibox.system.engine import owned
 from pibox.system.engine.spec import ContainerSpec
 
-WITH_PIS_NODE = f"PATH={node.FOLDER}/bin:${{PATH#/opt/pibox/tools-bin:}}"  # a start for a script
+# Goes before a command, which then finds the Node that pi uses, and not one from [tools].
+WITH_PIS_NODE = f'PATH="{node.FOLDER}/bin:$(echo "$PATH" | sed s,/opt/pibox/tools-bin:,,)"'
 
 
 def ask(image_id: str, script: str, *arguments: str) -> str:

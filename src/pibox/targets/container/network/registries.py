@@ -29,7 +29,8 @@ from pip._internal.models.index import PyPI
 print(PyPI.simple_url, "https://" + PyPI.file_storage_domain)'""",
     "go": "! command -v go >/dev/null || echo $(go env GOPROXY) https://$(go env GOSUMDB | sed 's/+.*//')",
     # cargo names its index only in an error. It downloads from another host of the same domain.
-    "cargo": r"""cargo init --lib --name asking --vcs none >/dev/null 2>&1 && echo 'any = "*"' >>Cargo.toml
+    "cargo": r"""cargo new --lib asking --vcs none >/dev/null 2>&1 && cd asking && echo 'any = "*"' >>Cargo.toml
+unset http_proxy https_proxy all_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY
 CARGO_NET_RETRY=0 cargo fetch 2>&1 | sed -n 's|.*resolve host: [^.]*\([a-z0-9.-]*\).*|https://\1|p' | head -n 1""",
 }
 
