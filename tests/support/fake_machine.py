@@ -370,7 +370,14 @@ class FakeEngine:
                 paths = (each["Destination"] for each in container["Mounts"])
                 kept = (path for path in paths if (container["Id"], path) not in self.lost_mounts)
                 return "\n".join("1 1 0:1 / " + path.replace(" ", r"\040") + " rw" for path in kept)
-            case ("/opt/pibox/bin/relay", "--taken") | ("/opt/pibox/bin/gateway", "load") | ("sh", "-c", _):
+            case ("/opt/pibox/bin/gateway", "load"):
+                with tarfile.open(fileobj=io.BytesIO(self.stdin)) as archive:
+                    files = {each.name: archive.extractfile(each).read().decode() for each in archive if each.isfile()}
+                container["Loaded"] = container.get("Loaded", {}) | files
+                return ""
+            case ("sh", "-c", _, "sh", path) if path.startswith("/dev/shm/gateway/"):
+                return container.get("Loaded", {}).get(path.rpartition("/")[2], "")
+            case ("/opt/pibox/bin/relay", "--taken") | ("sh", "-c", _):
                 return ""
         raise AssertionError(f"the fake engine does not know {command}")
 

@@ -70,7 +70,7 @@ def test_a_refused_box_still_loses_its_ports_and_its_allowed_hosts(fake):
     assert len(differences.of_helpers(project, find_box(project.workspace))) == 2
     fake.pibox("up", status=1)
     assert fake.engine.container(f"{fake.container}-outer") is None
-    assert fake.engine.container(f"{fake.container}-gateway")["Config"]["Labels"]["dev.pibox.allow"] == "a.test"
+    assert fake.engine.container(f"{fake.container}-gateway")["Loaded"]["allowed"] == "a.test\n"
     assert differences.of_helpers(project, find_box(project.workspace)) == []
 
 
@@ -165,3 +165,13 @@ def test_the_log_of_a_box_cannot_drive_the_terminal(fake, flags):
     fake.pibox("up")
     fake.engine.log = "one\x1b]0;title\x07 \x1b[2J\x1b[31mtwo\x1b]52;c;AAAA\x1b\\\x9b\r\n"
     assert fake.pibox("logs", *flags).stdout == "one two\n"
+
+
+def test_a_gateway_is_kept_for_one_more_host_and_replaced_for_one_less(fake):
+    def gateway_after(hosts):
+        fake.local(f"[seal]\nallow = {hosts}").pibox("up")
+        found = fake.engine.container(f"{fake.container}-gateway")
+        assert found["Loaded"]["allowed"].split() == hosts
+        return found["Id"]
+
+    assert gateway_after(["a.test"]) == gateway_after(["a.test", "b.test"]) != gateway_after(["b.test"])

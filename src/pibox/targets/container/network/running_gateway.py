@@ -10,6 +10,8 @@ from pibox.targets.container.network import relay
 from pibox.targets.container.network.gateway_files import FOLDER, Files
 
 SCRIPT = "/opt/pibox/bin/gateway"
+ABSENT = 3
+READ = f'[ -e "$1" ] || exit {ABSENT}; exec cat "$1"'
 
 
 def name_of(box: str) -> str:
@@ -17,7 +19,10 @@ def name_of(box: str) -> str:
 
 
 def read(box: str, file: str) -> bytes | None:
-    done = docker_cli.run("exec", name_of(box), "cat", f"{FOLDER}/{file}", check=False)
+    """Returns None if the gateway does not run, or does not have the file yet."""
+    done = docker_cli.run("exec", name_of(box), "sh", "-c", READ, "sh", f"{FOLDER}/{file}", check=False)
+    if done.status not in (0, ABSENT) and (found := docker_api.container(name_of(box))) and found.running:
+        raise docker_cli.failure(done)
     return None if done.status else done.stdout
 
 
