@@ -56,7 +56,7 @@ def test_logging_in_and_out(user, internet):
     assert user.json("login")["logins"] == []
     assert "terminal" in user.json("login", "anthropic", status=2)["error"]["message"]
     assert "pibox login anthropic" in " ".join(user.json("up")["notes"])
-    assert "not logged in" in inside(user, ASK)
+    assert "not logged in" in inside(user, ASK) and "not logged in" in user.pibox("doctor", status=None).stdout
     assert "not logged in" in findings(user.json("verify", status=1), "fail")["seal.gateway_keys", "seal"]
 
     status, screen = log_in(user, "anthropic", "a-wrong-code")

@@ -65,6 +65,7 @@ def test_only_what_is_allowed_gets_through(box, gateway):
 
         docker("kill", f"{box.container}-gateway")
         assert box.sh(f"curl -s http://{gateway}:{port}/ || echo none") == "none"
+        assert "The gateway is not running" in box.pibox("status").stdout
         assert set(findings(box.json("verify", status=1), "fail")) == {("seal.gateway", "seal")}
         assert inside(box, f"curl -s http://{gateway}:{port}/") == "hello"
     docker("stop", box.container)

@@ -91,6 +91,7 @@ def test_what_cannot_be_metered_is_refused(box, internet):
     for command, words in refused.items():
         assert words in inside(box, command)
     assert internet.asked == []
+    assert [row["verdict"] for row in box.json("logs", "--network")["requests"]] == ["refused"]
     inside(box, "curl -sf http://127.0.0.1:18129/mine/model.test/models")
     inside(capped(box, internet, None), ";".join(refused))
     assert len(internet.asked) == 1 + len(refused), "without a cap, each of them is passed on"

@@ -269,7 +269,7 @@ class FakeEngine:
         container = {
             "Id": hashlib.sha256(str(next(NUMBERS)).encode()).hexdigest(),
             "Name": f"/{name}",
-            "Image": image,
+            "Image": (_image(image) or {"Id": image})["Id"],
             "ImageID": image,
             "State": {"Status": "created", "Running": False, "Pid": INIT, "StartedAt": "0001-01-01T00:00:00Z"},
             "NetworkSettings": {},

@@ -13,6 +13,7 @@ from pibox.core.effects import Effect
 from pibox.core.errors import BadInput
 from pibox.image.asking import ask
 from pibox.project import file_changes, trust
+from pibox.project.config.destinations import parse_destination
 from pibox.project.config.edit import Edit, ignoring_local_file
 from pibox.project.config.editing import section, with_additions
 from pibox.project.config.merge import merged
@@ -38,6 +39,7 @@ def offer(workspace: Workspace, agrees: Callable[[Row], bool | None], *, local: 
     _require_sealed(trust.as_approved(workspace))
     denied = [*{tuple(row.allow): row for row in reversed(logs.requests(workspace)) if row.allow}.values()]
     chosen = []
+    effects.untouched("the seal", "No host was allowed.")
     for row in denied[:OFFERED]:
         if (answer := agrees(row)) is None:
             hint = f"To see which hosts were denied, run: {advise('logs', '--network')}"
@@ -69,7 +71,9 @@ def allow(workspace: Workspace, entries: list[str], *, local: bool) -> Allowed:
         file = _edit(trust.as_written(workspace), entries, local)
         effects.report(Effect("the seal", f"seal.allow has {', '.join(entries)}."))
         waiting = [box.name for box in boxes if not sealing.allow_at_once(box, hosts[box.name])]
-    notes = [f"{name} gets this with its next pibox command." for name in waiting]
+    notes = [f"The gateway of {name} is not ready for this. That box gets it with its next `up`." for name in waiting]
+    if any(parse_destination(entry).is_on_loopback for entry in entries if not entry.startswith("@")):
+        notes.append("In the box, localhost is the box itself. To reach a port of your machine, use box.host_ports.")
     if boxes and file and registries.mirror_variables(filter(None, map(registries.tool_of, entries)), workspace):
         notes.append(f"Only a new container is told to use your mirror. When the box is idle, run: {advise('up')}")
     if unapproved := trust.as_approved(workspace).unapproved:
@@ -95,6 +99,7 @@ def _edit(before: Project, entries: list[str], local: bool) -> Path | None:
         order = list(workspace.layer_files)
         earlier = merged(map(before.content_of, order[: order.index(edit.layer)]))
         text = with_additions(edit.text, section(("seal",), {"allow": missing}), earlier=earlier)
+        text = text if edit.text else text.lstrip()
         after, changes = edit.applied(before, text), edit.changes(text)
         changes += ignoring_local_file(workspace.root) if edit.layer == "local" else []
     assert after.config.seal

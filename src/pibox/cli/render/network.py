@@ -16,6 +16,7 @@ VERDICTS = {
     "allowed": ("allowed", "green"),
     "keyed": ("sent with the key", "green"),
     "failed": ("no answer", "yellow"),
+    "refused": ("refused by the gateway", "yellow"),
     "denied": ("DENIED", "bold red"),
 }
 

@@ -5,11 +5,13 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from pibox.commands import login
 from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.errors import PiboxError, Unreachable
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import key_variables
+from pibox.targets.container.network.outside import login_providers
 from pibox.targets.container.network.upstreams import Upstream, upstreams_of
 from pibox.targets.container.start import keys_of
 from pibox.targets.diagnosis import Row
@@ -89,7 +91,8 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
         {*found["auth.json"], *found["models.json"], *(p for p, each in known.items() if there & {*each})}
     )
     yield from (_provider(provider, found, there) for provider in providers if provider not in upstreams)
-    yield from (_sealed(each, found, each.key_env in given.for_gateway()) for each in upstreams.values())
+    outside = {*given.for_gateway(), *(login.listed(project.workspace) if login_providers(config) else ())}
+    yield from (_sealed(each, found, (each.key_env or each.name) in outside) for each in upstreams.values())
     for name in {*given.sealed} - {*given.for_gateway(), *(each.key_env for each in upstreams.values())}:
         yield Row("keys", "warn", f"The gateway needs {name}, which is not set in your shell.", "Export it there.")
     providers, there = [*providers, *upstreams], there | set(given.sealed)
@@ -115,7 +118,9 @@ def _sealed(upstream: Upstream, found: dict[str, Any], is_set: bool) -> Row:
     name, variable = f"keys.{upstream.name}", upstream.key_env or "the login from `pibox login`"
     if upstream.name in found["auth.json"]:
         return Row(name, "warn", f"The gateway replaces the key in auth.json with {variable}.", "Type /logout in pi.")
-    if not (is_set or upstream.has_login):
+    if not is_set and upstream.has_login:
+        return Row(name, "warn", f"You are not logged in to {upstream.name}.", f"Run: {advise('login', upstream.name)}")
+    if not is_set:
         return Row(
             name, "warn", f"The gateway needs {variable}, which is not set in your shell.", "Export it in your shell."
         )

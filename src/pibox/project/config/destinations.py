@@ -40,6 +40,8 @@ class Destination(NamedTuple):
 def parse_destination(text: str) -> Destination:
     if text.startswith("*."):
         raise ValueError(f'starts with *. To allow a domain and its subdomains, write "{text[1:]}"')
+    if re.fullmatch(r"[0-9a-f.:]+/\d+", text):
+        raise ValueError("is a range of addresses, which pibox does not support. List each address or name")
     match = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|(\.?[\w-]+(?:\.[\w-]+)*)\.?)(?::(\d{1,5}))?", text.lower(), re.ASCII)
     if not match or not 0 < int(match[3] or 1) < 2**16 or len(text) > 260 or text.startswith("-"):
         raise ValueError(f"must be {FORMS}. Leave out the scheme and the path")

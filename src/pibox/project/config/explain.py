@@ -24,6 +24,8 @@ COUNTED: dict[object, str] = {"git": "repositories"}
 def explain(error: ErrorDetails) -> tuple[KeyPath, str]:
     """Returns the key, and the rest of a sentence about it. It never repeats a value, which may be a secret."""
     path, kind = [step for step in error["loc"] if step != "[key]"], error["type"]
+    if kind == "extra_forbidden" and path[-3:-2] == ["prices"] and isinstance(error["input"], dict):
+        return path, "is not a key that pibox knows. A model's id with a dot in it needs quotes"
     if kind == "extra_forbidden":
         return path, f"is not a key that pibox knows. {_suggestion(path)}"
     if kind == "missing":

@@ -3,6 +3,7 @@
 `./dev docs` makes docs/keys.md from these classes and their docstrings.
 """
 
+import difflib
 import posixpath
 from collections import Counter
 from itertools import permutations
@@ -255,6 +256,8 @@ class Provider(Table):
             return f"has both login and {other} for {name}. A login goes only to its provider's own address"
         if name == "openai-codex" and not self.login:
             return "needs login = true for openai-codex, which has no API keys"
+        if not (self.url or known) and (near := difflib.get_close_matches(name, providers.sealable(), 1, 0.8)):
+            return f"needs a url for {name}, because pibox does not know its address. Did you mean {near[0]}?"
         if not (self.url or "url" in known):
             example = f', such as "{known["example"]}"' if known else ", because pibox does not know its address"
             return f"needs a url for {name}{example}"
@@ -264,7 +267,7 @@ class Provider(Table):
 class GitRepository(Table):
     """A repository that git can use [with the token outside the box](credentials.md#git). NAME is `"HOST/PATH"`."""
 
-    token_env: v.Variable
+    token_env: v.TokenVariable
     """The variable with the token, in your shell or in `box.env_file`."""
     push: bool = False
     """With `true`, the box can push too."""

@@ -252,3 +252,6 @@ Variable = Annotated[
 SettingName = Annotated[
     str, _matching(r"(?s)(?!packages$).*", "is managed by pibox. Write a [packages.NAME] table for each package")
 ]
+TokenVariable = Annotated[
+    Variable, _matching(r"(?!gh[pousr]_|github_pat_).*", "must be the name of a variable, and not the token itself")
+]

@@ -16,8 +16,10 @@ from pibox.system.engine import docker_api, docker_cli
 from pibox.system.engine.info import engine_info
 from pibox.system.machine.facts import gather_facts
 from pibox.targets.container.lookup import find_box
+from pibox.targets.container.network import gateway_files, sealing
 from pibox.targets.container.ssh import bundle, host_sshd, ssh_setup
 from pibox.targets.container.ssh.agent import agent_socket
+from pibox.targets.container.start import keys_of
 from pibox.targets.diagnosis import Row, disk_space, examined, not_examined
 
 
@@ -27,6 +29,7 @@ def diagnose(workspace: Workspace, project: ApprovedProject | None) -> list[Row]
     rows += examined("builder", lambda: _builder(workspace)) if has_engine else not_examined("builder")
     rows += examined("disk", _disk) if has_engine else not_examined("disk")
     rows += examined("base", lambda: _base(project)) if has_engine and project else not_examined("base")
+    rows += examined("seal", lambda: _seal(project)) if project and project.config.seal else []
     return rows + (examined("ssh", lambda: _ssh(project, has_engine)) if project else not_examined("ssh"))
 
 
@@ -62,6 +65,12 @@ def _base(project: ApprovedProject) -> Iterator[Row]:
             f"`{advise('build')}` pulls it. If you cannot reach an image registry, set PIBOX_BASE={bootstrap.NAME}."
         )
         yield Row("base", "skip", f"{project.base} has not been pulled yet.", remedy)
+
+
+def _seal(project: ApprovedProject) -> Iterator[Row]:
+    sealing.require_valid(project)
+    gateway_files.require_usable(project.config, keys_of(project).for_gateway())
+    yield Row("seal", "pass", "the keys of [seal] fit together")
 
 
 def _ssh(project: ApprovedProject, has_engine: bool) -> Iterator[Row]:

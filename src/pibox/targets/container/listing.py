@@ -16,6 +16,8 @@ VOLUME_KINDS = {
     labels.RELAY: "relay volume",
     labels.SNAPSHOTS: "snapshots",
     labels.RUN: "volume of a run",
+    labels.SPENDING: "count of spending",
+    labels.LOGINS: "logins",
 }
 
 

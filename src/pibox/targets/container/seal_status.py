@@ -1,10 +1,11 @@
-"""What `status` says about a seal: today's spending, and the hosts that were denied."""
+"""What `status` says about a seal: today's spending, a helper that has died, and the hosts that were denied."""
 
 from pibox.core.advice import advise
 from pibox.image.build import current_image
 from pibox.project.approved import ApprovedProject
+from pibox.system.engine import docker_api
 from pibox.targets.container.box import Box
-from pibox.targets.container.network import journal, rules, spending
+from pibox.targets.container.network import journal, outside, relay, rules, spending
 from pibox.targets.protocol import Status
 
 HOSTS_SHOWN = 3
@@ -20,7 +21,13 @@ def add_to(status: Status, project: ApprovedProject, box: Box | None) -> None:
         if spent is not None and spent >= cap:
             remedy = f"To go on today, raise seal.max_cost, and run: {advise('up')}"
             status.rows.append(("warning", f"The spending cap is reached. {remedy}"))
-    rows = journal.rows(project.workspace, rules.named_hosts(project))
+    if box and box.running and box.label("seal"):
+        helpers = {relay.GATEWAY: "The gateway"}
+        helpers |= {relay.LOGINS: "The helper for your logins"} if outside.login_providers(project.config) else {}
+        for role, name in helpers.items():
+            if not ((found := docker_api.container(f"{box.name}-{role}")) and found.running):
+                status.rows.append(("warning", f"{name} is not running. To start it, run: {advise('up')}"))
+    rows = journal.rows(project.workspace, rules.named_hosts(project)) if box and not project.config.seal.open else []
     status.fields["denied"] = denied = [f"{row.host}:{row.port}" for row in reversed(rows) if row.verdict == "denied"]
     if denied:
         more = f" and {len(denied) - HOSTS_SHOWN} more" if denied[HOSTS_SHOWN:] else ""

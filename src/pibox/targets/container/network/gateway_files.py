@@ -52,6 +52,7 @@ def lasting(name: str, config: Config, *, is_metered: bool) -> Files:
             servers=servers,
             is_metered=is_metered,
             unreached=f"does not answer{', seal.proxy refuses it' if proxy else ''}, or its certificate is not trusted",
+            up_command=advise("up"),
             login_command=advise("login"),
             git_route=repositories.ROUTE,
             token_socket=login_helper.SOCKET,
@@ -96,7 +97,8 @@ def secret(name: str, config: Config, keys: Mapping[str, str]) -> Files:
     files = {f"key-{variable}": text for variable, text in lines.items()}
     if (proxy := outer_proxy_of(config)) and (address := _proxy_address(name, config)):
         login = f" login={proxy.escaped_login(keys)}" if proxy.login(keys) else ""
-        files["peer.conf"] = f"cache_peer {address.host} parent {address.port} 0 no-query no-digest default{login}\n"
+        options = f"default no-query no-digest no-netdb-exchange{login}"
+        files["peer.conf"] = f"cache_peer {address.host} parent {address.port} 0 {options}\n"
         files["proxy-login"] = proxy.login(keys)
     return {file: text.encode() for file, text in files.items()}
 

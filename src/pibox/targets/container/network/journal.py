@@ -21,7 +21,7 @@ VERIFY_DOMAIN = ".pibox-verify.invalid"
 class Row(NamedTuple):
     host: str
     port: int
-    verdict: str  # allowed or denied. For a provider: keyed, or failed where it gave no answer
+    verdict: str  # allowed or denied. For a provider: keyed, failed if it gave no answer, or refused by the gateway
     requests: int
     last: int  # seconds since 1970
     allow: list[str]  # the entries that would let a denied one through
@@ -52,9 +52,7 @@ def rows(workspace: Workspace, configured: Sequence[Destination] = ()) -> list[R
     for line in _lines(workspace):
         match = re.fullmatch(rf"{MARK} (\d+)\S* (\S+) \[?(\S+?)\]? (\d+)\s*", line.decode("utf-8", "replace"))
         if match and match[3] != "-" and not match[3].endswith(VERIFY_DOMAIN):
-            verdict = "denied" if "DENIED" in match[2] else "keyed" if match[2].startswith("KEY") else "allowed"
-            verdict = "failed" if match[2] in ("KEY_502", "KEY_504") else verdict
-            key = match[3], int(match[4]), verdict
+            key = match[3], int(match[4]), _verdict(match[2])
             counts[key] += 1
             last[key] = int(match[1])
     found = [
@@ -63,6 +61,15 @@ def rows(workspace: Workspace, configured: Sequence[Destination] = ()) -> list[R
     ]
     found = [row for row in found if row.verdict != "denied" or row.allow or not _takes(allowed, row.host, row.port)]
     return sorted(found, key=lambda row: (row.verdict == "denied", row.last))
+
+
+def _verdict(logged: str) -> str:
+    """nginx logs KEY or REFUSED, with the status. The other words are squid's."""
+    if logged.startswith("KEY"):
+        return "failed" if logged in ("KEY_502", "KEY_504") else "keyed"
+    if logged.startswith("REFUSED"):
+        return "refused"
+    return "denied" if "DENIED" in logged else "allowed"
 
 
 def _takes(allowed: list[Destination], host: str, port: int) -> bool:
