@@ -24,16 +24,18 @@ LONGEST = (
 )
 # With these, the suite takes over an hour on two cores. CI runs them as a job of their own.
 LONG = (
-    *(f"engine/test_engines.py::test_the_main_job[{name}" for name in ("docker_20", "rootless_podman", "podman_5")),
-    "engine/test_engines.py::test_the_unit_tests_pass_on_the_newest_python",
-    "engine/test_real_projects.py",
-    "engine/test_base.py",
-    "engine/test_interruptions.py",
-    "engine/test_sources.py::test_a_private_registry",
-    "engine/test_turn.py::test_the_oldest_and_the_newest_supported_pi",
+    *(f"engine/test_{name}.py" for name in ("engines", "desktop", "hosts", "container_host", "installed", "base")),
+    *(f"engine/test_{name}.py" for name in ("real_projects", "ordinary_machine", "own_setup", "scarcity", "ssh_edges")),
+    *(f"engine/test_{name}.py" for name in ("catalog", "sources", "vendoring", "package_keys", "interruptions")),
     "engine/test_build.py::test_many_packages",
-    "engine/test_catalog.py",
+    "engine/test_build.py::test_an_extension_that_needs_a_newer_pi",
+    "engine/test_build.py::test_packages_that_pi_takes_nothing_or_too_little_from",
+    "engine/test_login.py::test_five_boxes",
+    "engine/test_many_boxes.py::test_twenty_boxes",
+    "engine/test_native.py::test_the_demo_with_no_engine",
     "engine/test_registries.py::test_uv_go_and_cargo",
+    "engine/test_turn.py::test_the_oldest_and_the_newest_supported_pi",
+    "unit/test_whole_operations.py::test_after_ctrl_c_at_any_step",
 )
 
 pytest.register_assert_rewrite("tests.support")

@@ -86,7 +86,10 @@ local KNOWN = {
   {
     path = [[^(?:/v1)?/chat/completions$]],
     read = read_completions,
-    limit = function(body) return count(body.max_completion_tokens) or body.max_tokens end,
+    limit = function(body) -- a provider heeds only one of the two
+      local new, old = count(body.max_completion_tokens), count(body.max_tokens)
+      return new and old and math.max(new, old) or new or old
+    end,
   },
   {
     path = [[^(?:/v1\w*)?(?:/publishers/google)?/models/([^/:]+):(?:streamG|g)enerateContent$]],

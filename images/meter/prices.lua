@@ -32,10 +32,10 @@ function prices.estimated_usage(model, request)
   if usage.is_final and usage.input and usage.output then
     return usage
   end
-  local written = math.max(request.bytes_written / BYTES_IN_A_TOKEN, (ngx.now() - request.began) * TOKENS_IN_A_SECOND)
+  local by_time = math.min((ngx.now() - request.began) * TOKENS_IN_A_SECOND, request.output_limit)
   return setmetatable({
     input = usage.input or math.min(request.bytes / BYTES_IN_A_TOKEN, model.contextWindow),
-    output = math.max(usage.output or 0, math.min(written, request.output_limit)),
+    output = math.max(usage.output or 0, request.bytes_written / BYTES_IN_A_TOKEN, by_time),
   }, { __index = usage })
 end
 

@@ -67,6 +67,10 @@ def test_plain_failed_and_cut_off_replies(box, internet):
     cut = spent(box)
     assert cut <= before + 0.12 + 0.05 + 1e-6
 
+    # What has arrived counts, also from a provider that has ignored the request's limit.
+    inside(box, curl("/chat/completions", "X-Pause-After: 1", max_tokens=1) + " -m 5", status=28)
+    eventually(lambda: spent(box) > cut + len(WORDS) / 3 * 1000 / 1e6)
+
     with box.start("exec", "--", "sh", "-c", curl("/responses", "X-Pause-After: 1", input="x" * 30_000)) as client:
         client.stdout.readline()
         docker("kill", f"{box.container}-gateway")

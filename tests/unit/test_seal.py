@@ -12,6 +12,7 @@ from pibox.project import trust
 from pibox.project.config.destinations import parse_destination
 from pibox.project.config.project import load_project
 from pibox.project.config.schema import Price
+from pibox.project.trust import approvals
 from pibox.project.trust.grants import access_grants
 from pibox.project.workspace import find_workspace
 from pibox.targets.container.network import gateway_files, registries, sealing, spending
@@ -171,6 +172,11 @@ def test_allow_edits_the_file_that_counts_and_approves_that(fake, team, own, fla
         assert fake.json("allow", "new.test, @github", *flags)["allowed"] == ["new.test", "@github"]
         assert load_project(find_workspace()).config.seal.allow == [*before, "new.test", "@github"]
     assert "new.test" in (fake.root / edited).read_text() and fake.json("status")["unapproved"] == []
+
+
+def test_allow_stores_no_approval_for_a_seal_that_has_none(fake):
+    fake.configure("[seal]").pibox("allow", "a.test", env={"PIBOX_TRUST": "1"})
+    assert approvals.read(find_workspace())["grants"] == {}
 
 
 def test_allow_approves_nothing_else(fake):

@@ -44,6 +44,8 @@ def approval_changes(workspace: Workspace, *moves: Move) -> list[FileChange]:
 def with_allowed(workspace: Workspace, listed: list[str], entries: list[str]) -> list[FileChange]:
     """Approves these entries of seal.allow, which is now `listed`, and no other change to it."""
     approved = approvals.read(workspace)
+    if "seal" not in approved["grants"]:  # the box was started with PIBOX_TRUST=1
+        return []
     wanted = [*approved["grants"].get("seal.allow", []), *entries]
     allow = [entry for entry in listed if entry in wanted] + [entry for entry in wanted if entry not in listed]
     return approvals.changes_to(workspace, approved | {"grants": approved["grants"] | {"seal.allow": allow}})
