@@ -103,7 +103,7 @@ def check_gateway_keys(seal: Seal, host: Host, settings: Settings, say: Say) -> 
             f"gateway, run `{advise('up')}`."
         )
     if models := host.run("jq -r %s %s", PAST_THE_GATEWAY, f"{settings.agent}/models.json").stdout.split():
-        warn(f"{models[0]} has its own baseUrl in models.json, so it goes past the gateway and gets no key. Remove it.")
+        warn(f"The model {models[0]} bypasses the gateway, and so gets no key. Remove its baseUrl from models.json.")
     say("the gateway has each key")
 
 

@@ -71,7 +71,10 @@ def allow(workspace: Workspace, entries: list[str], *, local: bool) -> Allowed:
         file = _edit(trust.as_written(workspace), entries, local)
         effects.report(Effect("the seal", f"seal.allow has {', '.join(entries)}."))
         waiting = [box.name for box in boxes if not sealing.allow_at_once(box, hosts[box.name])]
-    notes = [f"The gateway of {name} is not ready for this. That box gets it with its next `up`." for name in waiting]
+    notes = [
+        f"The gateway of {name} is not running, or is from an older pibox. That box gets the hosts with its next `up`."
+        for name in waiting
+    ]
     if any(parse_destination(entry).is_on_loopback for entry in entries if not entry.startswith("@")):
         notes.append("In the box, localhost is the box itself. To reach a port of your machine, use box.host_ports.")
     if boxes and file and registries.mirror_variables(filter(None, map(registries.tool_of, entries)), workspace):

@@ -6,10 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-WITHOUT_BOX = (
-    "login",
-    "lock",
-)  # a workspace has one lock for all its boxes
+WITHOUT_BOX = ("lock", "login")  # all boxes of a workspace share the lock and the logins
 
 
 class Selection(NamedTuple):

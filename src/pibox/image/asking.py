@@ -13,12 +13,12 @@ from pibox.system.engine.spec import ContainerSpec
 WITH_PIS_NODE = f'PATH="{node.FOLDER}/bin:$(echo "$PATH" | sed s,/opt/pibox/tools-bin:,,)"'
 
 
-def ask(image_id: str, script: str, *arguments: str) -> str:
+def ask(image_id: str, script: str) -> str:
     """Returns what the shell script prints, in a container with no network. An empty answer is not kept."""
-    file = cache_folder() / "answers" / hashlib.sha256(ascii([image_id, script, arguments]).encode()).hexdigest()
+    file = cache_folder() / "answers" / hashlib.sha256(ascii([image_id, script]).encode()).hexdigest()
     with suppress(FileNotFoundError):
         return file.read_text("utf-8")
-    command = ["-c", f'export HOME="$(mktemp -d)" && cd || exit\n{script}', "sh", *arguments]
+    command = ["-c", f'export HOME="$(mktemp -d)" && cd || exit\n{script}']
     asking = ContainerSpec(image_id, command, entrypoint="/bin/sh", extra=["--no-healthcheck"])
     if answer := owned.run("question", asking).text:
         write_atomically(file, answer.encode())

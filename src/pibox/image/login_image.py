@@ -1,4 +1,4 @@
-"""The image of the pi that holds the user's logins. It has no package, and no project decides what is in it."""
+"""The image of the pi that holds the user's logins. It has no package, and a project decides only pi's version."""
 
 import hashlib
 import logging

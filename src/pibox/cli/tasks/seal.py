@@ -33,7 +33,7 @@ def allow(where: TargetSelector, entry: str | None = None, local: bool = False) 
         return allow_result(allowing.allow(workspace, [each.strip() for each in entry.split(",")], local=local))
 
     if entry is None and where.is_several:
-        raise BadInput("usage", "Without a host to allow, allow works on one machine at a time.")
+        raise BadInput("usage", "allow can ask about denied hosts on only one machine at a time.", "Give one --host.")
     return where.run(step, Needs(container=True, runs_pi=False))
 
 

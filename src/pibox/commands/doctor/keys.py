@@ -91,9 +91,10 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
         {*found["auth.json"], *found["models.json"], *(p for p, each in known.items() if there & {*each})}
     )
     yield from (_provider(provider, found, there) for provider in providers if provider not in upstreams)
-    outside = {*given.for_gateway(), *(login.listed(project.workspace) if login_providers(config) else ())}
+    in_shell = given.for_gateway()
+    outside = {*in_shell, *(login.listed(project.workspace) if login_providers(config) else ())}
     yield from (_sealed(each, found, (each.key_env or each.name) in outside) for each in upstreams.values())
-    for name in {*given.sealed} - {*given.for_gateway(), *(each.key_env for each in upstreams.values())}:
+    for name in {*given.sealed} - {*in_shell, *(each.key_env for each in upstreams.values())}:
         yield Row("keys", "warn", f"The gateway needs {name}, which is not set in your shell.", "Export it there.")
     providers, there = [*providers, *upstreams], there | set(given.sealed)
     if unpassed := [name for name in names if os.environ.get(name) and name not in there]:

@@ -12,6 +12,7 @@ from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed, Unreachable
 from pibox.project.approved import ApprovedProject
 from pibox.system import machine, terminal
+from pibox.targets.container.network.outside import login_providers
 from pibox.targets.container.network.upstreams import upstreams_of
 from pibox.targets.container.start import keys_of
 from pibox.targets.protocol import Build, Target
@@ -28,7 +29,7 @@ def require_model(target: Target, project: ApprovedProject, build: Build, argume
         found = keys.stored_logins(project, target)
     sealed, held = upstreams_of(project.config), keys_of(project).for_gateway()
     credentials = Credentials(found, keys.variables_of_pi(project, target, found))
-    logged_in = login.listed(project.workspace) if any(each.has_login for each in sealed) else {}
+    logged_in = login.listed(project.workspace) if login_providers(project.config) else {}
     served = {each.name for each in sealed if (each.name in logged_in if each.has_login else each.key_env in held)}
     usable = {*credentials.usable} - {each.name for each in sealed} | served
     default = found["default"] or str(project.config.settings.get("defaultProvider", ""))

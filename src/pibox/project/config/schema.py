@@ -387,7 +387,7 @@ class Config(Table):
 
     @property
     def box_network(self) -> str:
-        """The network that the box itself is on. That of a sealed box is its gateway's alone."""
+        """The network that the box itself is on. Unless a seal is open, only its gateway is on box.network."""
         return "none" if self.seal and not self.seal.open else self.box.network
 
     @field_validator("packages")

@@ -70,7 +70,7 @@ def _base(project: ApprovedProject) -> Iterator[Row]:
 def _seal(project: ApprovedProject) -> Iterator[Row]:
     sealing.require_valid(project)
     gateway_files.require_usable(project.config, keys_of(project).for_gateway())
-    yield Row("seal", "pass", "the keys of [seal] fit together")
+    yield Row("seal", "pass", "the settings in [seal] do not conflict")
 
 
 def _ssh(project: ApprovedProject, has_engine: bool) -> Iterator[Row]:

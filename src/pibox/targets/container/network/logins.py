@@ -17,9 +17,9 @@ from pibox.system.engine.spec import ContainerSpec
 from pibox.targets.container.box import Box
 from pibox.targets.container.network import relay
 from pibox.targets.container.network.outer_proxy import outer_proxy_of
+from pibox.targets.container.volume.helper import PYTHON
 from pibox_entry import login_helper
 
-PYTHON = "/usr/bin/python3"
 TOKENS = login_helper.SOCKET.rpartition("/")[0]
 RENEWAL_TIME = 30  # pi gives a renewal 15 s
 LOGIN_TIME = 3600
@@ -31,14 +31,11 @@ def volume() -> str:
     return f"pibox-logins-{user_id()}"
 
 
-def tokens_mount(box: str) -> Mount:
-    """The helper's socket has a volume of its own, because the box can connect to any socket that it sees."""
-    return Mount("volume", f"{box}-{relay.LOGINS}", TOKENS, no_copy=True)
-
-
 def create_tokens_volume(box: str) -> Mount:
-    owned.create_volume(labels.RELAY, tokens_mount(box).source, box)
-    return tokens_mount(box)
+    """The helper's socket has a volume of its own, because the box can connect to any socket that it sees."""
+    mount = Mount("volume", f"{box}-{relay.LOGINS}", TOKENS, no_copy=True)
+    owned.create_volume(labels.RELAY, mount.source, box)
+    return mount
 
 
 def command(*arguments: str) -> list[str]:

@@ -39,7 +39,7 @@ class Mirror(NamedTuple):
     """What the user's own config says for one tool."""
 
     urls: list[str]
-    variables: dict[str, str]  # that tell the tool in the box. They hold no login
+    variables: dict[str, str]  # that point the tool in the box to it. `mirror_variables` removes any login
     needs_default: bool
 
 
