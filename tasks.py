@@ -5,13 +5,13 @@ from pathlib import Path
 
 from invoke.collection import Collection
 
-from devtools.tasks import bench, demo, docs, engine, lint, test
+from devtools.tasks import bench, cluster, demo, docs, engine, lint, test
 from pibox.cli import tasks
 from pibox.cli.main import main
 
 os.environ.setdefault("PIBOX_CONFIG", str(Path(__file__).resolve().parent / "examples/starter/pibox.toml"))
 
-namespace = Collection(*tasks.namespace.tasks.values(), demo, test, docs, engine, lint, bench)
+namespace = Collection(*tasks.namespace.tasks.values(), demo, test, docs, engine, cluster, lint, bench)
 
 if __name__ == "__main__":
     main(namespace)

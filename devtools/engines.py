@@ -70,7 +70,7 @@ def private_engine(release: Release = DOCKER_28) -> Iterator[Engine]:
     debian.install({"runc": "runc", "ip": "iproute2", "iptables": "iptables"})
     programs = debian.unpacked(release.debian, *release.packages)
     with ExitStack() as stack:
-        engine = Engine(stack.enter_context(_folder()))
+        engine = Engine(stack.enter_context(temporary_folder("engine")))
         _install_client(engine, programs, release)
         tell(f"Starting a private {release.name}")
         # An engine takes the first subnet that has no route yet, so two must not start at the same moment.
@@ -80,8 +80,8 @@ def private_engine(release: Release = DOCKER_28) -> Iterator[Engine]:
 
 
 @contextmanager
-def _folder() -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(prefix="pibox-engine-", dir="/var/tmp"))
+def temporary_folder(kind: str) -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix=f"pibox-{kind}-", dir="/var/tmp"))
     folder.chmod(0o755)
     try:
         yield folder

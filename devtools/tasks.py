@@ -1,4 +1,4 @@
-"""The developer's tasks: demo, test, docs, engine, lint, bench."""
+"""The developer's tasks: demo, test, docs, engine, cluster, lint, bench."""
 
 import shlex
 import signal
@@ -87,8 +87,23 @@ def engine() -> Result:
     from devtools.machine import test_bench
 
     with test_bench() as variables:
-        print("export", *(shlex.quote(f"{name}={value}") for name, value in variables.items()), flush=True)
-        signal.pause()
+        return _offer(variables)
+
+
+@command(has_json=False)
+def cluster() -> Result:
+    """Run the tests' Kubernetes cluster until Ctrl-C, and print how to use it from another shell."""
+    from devtools.cluster import CONTEXT, private_cluster
+
+    with private_cluster() as running:
+        table = {"context": CONTEXT, "namespace": running.new_namespace(), "image": f"{running.registry}/box"}
+        print("[clusters.test]", *(f'{key} = "{value}"' for key, value in table.items()), sep="\n")
+        return _offer(running.environment)
+
+
+def _offer(variables: dict[str, str]) -> Result:
+    print("export", *(shlex.quote(f"{name}={value}") for name, value in variables.items()), flush=True)
+    signal.pause()
     return Result()
 
 
