@@ -5,7 +5,21 @@ import os
 import platform
 from pathlib import Path
 
-from benchmarks import commands, cost, hosts, scale, seal, services, ssh, starting, tools, unattended, usage, volumes
+from benchmarks import (
+    cluster,
+    commands,
+    cost,
+    hosts,
+    scale,
+    seal,
+    services,
+    ssh,
+    starting,
+    tools,
+    unattended,
+    usage,
+    volumes,
+)
 from benchmarks.bench import running_bench
 from benchmarks.chart import chart
 from benchmarks.measure import Row
@@ -26,6 +40,7 @@ GROUPS = {
     "services": services.measure,
     "tools": tools.measure,
     "scale": scale.measure,
+    "cluster": cluster.measure,
 }
 
 

@@ -13,6 +13,7 @@ from .places import Places
 from .ready import FOLDER, NOTE
 
 RELAY = "/run/pibox/relay"
+BOX_NOTE, POD_NOTE = "/opt/pibox/note/SKILL.md", "/opt/pibox/pod-note.md"
 
 
 def _seal() -> dict[str, Any]:
@@ -27,7 +28,7 @@ def lay_out() -> None:
     if "proxy_port" in (seal := _seal()):
         through = f"socat - PROXY:127.0.0.1:%h:%p,proxyport={seal['proxy_port']}"
         files["ssh-seal"] = f"Match !host localhost,127.0.0.1,::1\n  ProxyCommand {through}"
-    with open("/opt/pibox/note/SKILL.md", encoding="utf-8") as note:
+    with open(POD_NOTE if os.environ.get("PIBOX_POD") else BOX_NOTE, encoding="utf-8") as note:
         files["note/SKILL.md"] = note.read()
     os.makedirs(NOTE, exist_ok=True)
     git_files.write(os.environ)

@@ -10,16 +10,18 @@ from pathlib import Path
 
 import pytest
 
+from devtools.cluster import private_cluster
 from devtools.obedient_model import ObedientModel
 from pibox.image import bootstrap
 from tests.support import hosts
 from tests.support.bystanders import bystanders
+from tests.support.cluster import OnCluster
 from tests.support.internet import Internet
 from tests.support.packages import KIT, KIT_FILES
 from tests.support.project import Project, docker, write_files
 from tests.support.provider import KEY
 from tests.support.sealed import certificates
-from tests.support.servers import Registry, registry_in
+from tests.support.servers import Registry, forget_images_of, registry_in
 from tests.support.sshd import Sshd
 
 
@@ -167,3 +169,17 @@ def registry(tmp_path):
     with Registry(tmp_path) as server:
         yield server
         server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with private_cluster() as running:
+        yield running
+    forget_images_of(running.registry)
+
+
+@pytest.fixture
+def on_cluster(idle, cluster):
+    """A workspace with one commit, and a namespace that enforces the restricted profile."""
+    yield (made := OnCluster(idle, cluster))
+    made.remove()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pibox.core.errors import StepFailed
-from pibox.targets.container.volume import archive
+from pibox.targets.backups import archive
 from pibox.targets.container.volume.swap import HomeSwap
 from tests.support.homes import snapshot
 from tests.support.model import turn

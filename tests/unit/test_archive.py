@@ -10,7 +10,7 @@ import zlib
 import pytest
 
 from pibox.core.errors import PiboxError
-from pibox.targets.container.volume import archive, tar_headers
+from pibox.targets.backups import archive, tar_headers
 from tests.support.project import run
 
 
@@ -58,7 +58,7 @@ REFUSED = {
     "plain, cut in a file": (PLAIN[:1500], "unexpected end"),
     "plain, cut between files": (PLAIN[:3072], "truncated"),
     "plain, a header damaged": (PLAIN.replace(b"./b", b"./B"), "damaged"),
-    "newer": (BACKUP.replace(b"format=1", b"format=3"), "newer pibox"),
+    "newer": (BACKUP.replace(b"format=1", b"format=4"), "newer pibox"),
     "no tar": (b"hello" * 1000, "not a tar file"),
     "empty": (b"", "not a tar file"),
     "no files": (tar_of(), "no files"),

@@ -15,8 +15,8 @@ from pibox.project import trust
 from pibox.project.lock import file as lock_file
 from pibox.project.trust import approvals
 from pibox.project.workspace import Workspace
+from pibox.targets.backups import archive
 from pibox.targets.container.network import spending
-from pibox.targets.container.volume import archive
 from pibox_entry import manifest, models, record
 from pibox_entry.native import layout
 from pibox_entry.plan_settings import leaves, value_at
@@ -123,6 +123,13 @@ def test_backup_1():
 def test_backup_2(fake):
     fake.machine.ids = os.getuid(), os.getgid()
     assert fake.json("restore", FORMATS / "2/backup.tar")["services"] == ["db"]
+    assert (fake.engine.folder_of(fake.volume) / ".pi/agent/notes").read_text() == "home"
+    assert (fake.engine.folder_of(f"{fake.container}-data-db") / "base/rows").read_text() == "data"
+
+
+def test_backup_3(fake):
+    fake.machine.ids = os.getuid(), os.getgid()
+    assert "a pod's workspace" in fake.pibox("restore", FORMATS / "3/backup.tar").stderr
     assert (fake.engine.folder_of(fake.volume) / ".pi/agent/notes").read_text() == "home"
     assert (fake.engine.folder_of(f"{fake.container}-data-db") / "base/rows").read_text() == "data"
 

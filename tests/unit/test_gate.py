@@ -54,6 +54,7 @@ SAMPLES = {
     "ssh.host_user": MARK,
     "ssh.host_port": 47123,
     "ssh.control_persist": "47123s",
+    "clusters": {"nas": {"context": MARK, "namespace": MARK, "image": f"{MARK}.test/box"}},
     "hosts": {"nas": {"ssh": MARK, "ssh_config": f"{OUTSIDE}/file"}},
 }
 # These tables are free, but a path in them that leaves the workspace is not.
@@ -95,7 +96,7 @@ def command_lines():
         for flag, argument in context.flags.items():
             if argument.kind is bool and flag[2:] not in NOT_SWITCHES:
                 yield [words[0], flag, *words[1:]]
-            elif flag in ("--host", "--worktree", "--push", "--container"):
+            elif flag in ("--host", "--cluster", "--worktree", "--push", "--container"):
                 yield [
                     words[0],
                     flag,

@@ -8,9 +8,9 @@ import pytest
 
 from pibox.commands.runs import fetching, request
 from pibox.commands.runs.records import Progress
-from pibox.commands.runs.repository import Repository
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project.workspace import Workspace
+from pibox.targets.repository import Repository
 from pibox_entry.places import Places
 from pibox_entry.runs.clone import Clone
 from pibox_entry.runs.events import Events

@@ -15,7 +15,8 @@ from pibox.project.config.schema import Price
 from pibox.project.trust import approvals
 from pibox.project.trust.grants import access_grants
 from pibox.project.workspace import find_workspace
-from pibox.targets.container.network import gateway_files, registries, sealing, spending
+from pibox.targets.container import seal_conflicts
+from pibox.targets.container.network import gateway_files, registries, spending
 from pibox.targets.container.network.rules import allowed, forbidden
 from pibox_entry.models import converge_models
 from pibox_entry.places import Places
@@ -121,7 +122,7 @@ def test_a_bad_seal_is_named(load, text, words):
 )
 def test_a_seal_that_would_not_do_what_it_says_is_refused(load, text, words):
     with pytest.raises(BadInput, match=words):
-        sealing.require_valid(load(text))
+        seal_conflicts.require_valid(load(text))
 
 
 @pytest.mark.parametrize("value", ['a";return 200 $key;#', "a b", "no-colon"])

@@ -321,10 +321,9 @@ def test_an_upgrade_runs_the_checks_beside_copies_of_the_services(world, fake, m
     ("kind", "config", "key"),
     [
         ("devcontainer", DB, "services"),
-        ("kubernetes", WEB, "services"),
         ("kubernetes", "[box]\npids = 500", "box.pids"),
     ],
 )
 def test_an_export_refuses_what_its_format_cannot_hold(fake, kind, config, key):
     done = fake.configure(config).pibox("export", kind, "--image", "team/box", status=2)
-    assert f"{key} is not supported" in done.stderr
+    assert f": {key} " in done.stderr

@@ -37,15 +37,16 @@ def _prepare() -> None:
     (run := RunFolder(f"{IN_A_HELPER}/state")).set_task(Task(**json.loads(line)))
     copy_setup(Places.of_this_user(), f"{IN_A_HELPER}/home")
     subprocess.run(["chown", "-hR", "{}:{}".format(*privilege.wanted_ids()), IN_A_HELPER], check=True)
-    _become_user()
+    become_user()
     Clone(f"{IN_A_HELPER}/clone", run).create(0)
 
 
-def _become_user() -> None:
-    uid, gid = privilege.wanted_ids()
-    os.setgroups([])
-    os.setgid(gid)
-    os.setuid(uid)
+def become_user() -> None:
+    if not os.getuid():  # in a pod, nothing runs as root
+        uid, gid = privilege.wanted_ids()
+        os.setgroups([])
+        os.setgid(gid)
+        os.setuid(uid)
     os.environ["HOME"] = "/nonexistent"  # so that git reads no config from a home volume
 
 
@@ -86,7 +87,7 @@ def _log(follow: str = "") -> None:
 
 def _collect() -> None:
     agent = Places.of_this_user().agent
-    _become_user()
+    become_user()
     run = RunFolder(f"{IN_A_HELPER}/state")
     progress, bundle = run.progress(), None
     try:

@@ -1,9 +1,11 @@
-"""swap.py HOME COMMAND: replaces everything in a home directory with what is staged in it. It runs as root.
+"""swap.py HOME COMMAND: replaces everything in a home directory with what is staged in it.
 
     is-empty   prints "yes" or "no"
     clear      deletes what is staged
     switch     does the swap. It continues one that was killed at any point
     finish     the same, but prints "untouched" and does nothing if no swap has begun
+
+It runs as root, except in a pod. There the top folder and its lost+found are root's, and stay as they are.
 
 pibox sends this file as text, so that it also runs in an image that an older pibox built. It imports nothing of pibox.
 """
@@ -12,6 +14,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import stat
 import subprocess
 import sys
 
@@ -33,28 +36,50 @@ def switch() -> None:
         if os.path.islink(OUTGOING) or not os.path.isdir(OUTGOING):
             _delete(OUTGOING)
             os.mkdir(OUTGOING)
-        for name in set(os.listdir(".")) - {STAGED, OUTGOING}:
+        for name in _own_files() - {STAGED, OUTGOING}:
             _move_out(name)
         os.rename(STAGED, INCOMING)
     if os.path.isdir(INCOMING):
-        for name in os.listdir(INCOMING):
+        for name in set(os.listdir(INCOMING)) - _of_root():
             if os.path.lexists(name):  # something was started on the unfinished home
                 _move_out(name)
-            os.rename(f"{INCOMING}/{name}", name)
-        top = os.stat(INCOMING)
-        os.chown(".", top.st_uid, top.st_gid)
-        os.chmod(".", top.st_mode & 0o7777)
-        os.rmdir(INCOMING)
+            _move(f"{INCOMING}/{name}", name)
+        if not os.getuid():
+            top = os.stat(INCOMING)
+            os.chown(".", top.st_uid, top.st_gid)
+        if os.stat(".").st_uid == os.getuid() or not os.getuid():
+            os.chmod(".", os.stat(INCOMING).st_mode & 0o7777)
+        _delete(INCOMING)
     if os.path.isdir(OUTGOING):
         os.rename(OUTGOING, TRASH)
     _delete(TRASH)
 
 
+def _of_root() -> set[str]:
+    return {"lost+found"} if os.getuid() else set()
+
+
+def _own_files() -> set[str]:
+    return set(os.listdir(".")) - _of_root()
+
+
+def _move(source: str, destination: str) -> None:
+    """Only root can move a folder that is read-only."""
+    mode = os.lstat(source).st_mode
+    if is_read_only := stat.S_ISDIR(mode) and not os.access(source, os.W_OK):
+        os.chmod(source, mode | stat.S_IWUSR)
+    os.rename(source, destination)
+    if is_read_only:
+        os.chmod(destination, stat.S_IMODE(mode))
+
+
 def _move_out(name: str) -> None:
-    os.rename(name, f"{OUTGOING}/{os.urandom(8).hex()}")
+    _move(name, f"{OUTGOING}/{os.urandom(8).hex()}")
 
 
 def _delete(*paths: str) -> None:
+    if os.getuid() and (folders := [path for path in paths if os.path.isdir(path) and not os.path.islink(path)]):
+        subprocess.run(["chmod", "-Rf", "u+rwX", "--", *folders])  # Go's module cache, for one, is read-only
     subprocess.run(["rm", "-rf", "--", *paths], check=True)  # rm copes with a path of any length
 
 
@@ -62,7 +87,7 @@ def main(home: str, command: str) -> None:
     os.chdir(home)
     fcntl.flock(os.open(".", os.O_RDONLY), fcntl.LOCK_EX)  # the helper of a killed command may still be running
     if command == "is-empty":
-        sys.stdout.write("no" if set(os.listdir(".")) - {STAGED} else "yes")
+        sys.stdout.write("no" if _own_files() - {STAGED} else "yes")
     elif command == "clear":
         _delete(STAGED)
     elif command == "finish" and os.path.isdir(STAGED) and not os.path.isdir(OUTGOING):

@@ -34,5 +34,6 @@ def _values(after: str) -> list[str]:
     with suppress(PiboxError):
         config = load_project(find_workspace()).config
         named = {"remove": [*config.packages], "--package": ["pi", *config.packages], "--host": [*config.hosts, "all"]}
+        named["--cluster"] = [*config.clusters]
         return named.get(after, [])
     return []

@@ -21,7 +21,7 @@ SWITCHES = {
     "exec": SHARED_SWITCHES,
     "up": (*SHARED_SWITCHES, "--json"),
 }
-OPTIONS = ("--host", "--jobs", "--box")
+OPTIONS = ("--host", "--jobs", "--box", "--cluster")
 OWN_FAILURE = 125  # so that a script can tell pibox's failure from the command's
 UP_NEEDS = Needs(folder=True, host_summary=True)
 
@@ -34,8 +34,8 @@ class Arguments(NamedTuple):
         hosts, jobs = self.flags.get("--host", []), self.flags.get("--jobs", [str(TargetSelector().jobs)])[-1]
         if "" in hosts or not jobs.isdecimal():
             raise BadInput("usage", "--host needs a name, and --jobs needs a number.")
-        box = self.flags["--box"][-1] if "--box" in self.flags else None
-        return TargetSelector("--native" in self.flags, tuple(hosts), int(jobs), box=box)
+        box, cluster = (self.flags[flag][-1] if flag in self.flags else None for flag in ("--box", "--cluster"))
+        return TargetSelector("--native" in self.flags, tuple(hosts), int(jobs), box=box, cluster=cluster)
 
 
 def parse(name: str, words: list[str]) -> Arguments:
@@ -93,7 +93,7 @@ def _enter(name: str, arguments: Arguments) -> Result:
 def _protected(
     workspace: Workspace, instance: Instance, command: UserCommand, name: str
 ) -> AbstractContextManager[UserCommand]:
-    if name != "pi" or (command.attach and not command.detach):
+    if name != "pi" or (command.attach and not command.detach) or not instance.takes_snapshots:
         return nullcontext(command)
     from pibox.cli.render.changes import summary_line
     from pibox.commands.snapshots.before_pi import with_snapshot

@@ -1,4 +1,4 @@
-"""The flags that choose where a command works: in a local box, in a native install, or on hosts."""
+"""The flags that choose where a command works: in a local box, in a native install, on hosts, or on a cluster."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -32,6 +32,7 @@ class TargetSelector(NamedTuple):
     jobs: int = 4
     sudo: bool = False
     box: str | None = None
+    cluster: str | None = None
 
     @property
     def is_several(self) -> bool:
@@ -46,6 +47,15 @@ class TargetSelector(NamedTuple):
             raise BadInput("usage", "--sudo is for a host.", "Add --host NAME.")
         if self.jobs < 1:
             raise BadInput("usage", "--jobs must be 1 or more.")
+        if self.cluster is not None:
+            from pibox.cli.cluster import on_cluster
+
+            for flag, is_given in {"native": self.native, "host": self.hosts, "box": self.box is not None}.items():
+                if is_given:
+                    raise BadInput("usage", f"--cluster and --{flag} cannot be used together.", "Give one of them.")
+            if not self.cluster:
+                raise BadInput("usage", "--cluster needs a name.")
+            return on_cluster(self.cluster, find_workspace(), step, needs)
         workspace = find_workspace() if self.hosts or needs.project else workspace_or_placeholder()
 
         def with_advice(workspace: Workspace) -> Result:

@@ -1,9 +1,11 @@
 """`export`: writes a box as a file for another tool. A key that the tool does not support is an error."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
-from pibox.commands.lock import build
+from pibox.commands.lock import build, lock_and_build
+from pibox.commands.turn import turn
 from pibox.core.errors import BadInput
 from pibox.core.paths import BOX_HOME
 from pibox.core.templates import render
@@ -12,6 +14,7 @@ from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.ports import parse_ports
 from pibox.project.config.schema import Service
+from pibox.project.config.values import POD_BOX_NAME
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, spec
 from pibox.system.engine.info import engine_info, host_ids
@@ -23,6 +26,10 @@ from pibox.targets.container.services.readiness import TIME_LIMIT
 from pibox.targets.container.services.spec import container_for, ready_command
 from pibox.targets.container.spec import BoxSpec, ensure_volume
 from pibox.targets.container.volume import private
+from pibox.targets.pod.export import as_yaml, named_image
+from pibox.targets.pod.requirements import require_supported
+from pibox.targets.pod.spec import PodSpec, size_in_bytes
+from pibox.targets.pod.target import PodTarget
 from pibox_entry.ready import READY
 
 # These keys work only while the pibox command manages the box.
@@ -30,25 +37,27 @@ NEVER = ("seal", "ssh", "box.hide", "box.host_ports", "box.env_file")
 FORMATS = {
     "compose": NEVER,
     "devcontainer": (*NEVER, "services"),
-    "kubernetes": (*NEVER, "services", "box.mounts", "box.network", "box.pids", "box.private", "box.volume"),
+    "kubernetes": ("box.env_file",),  # and what no pod can honour
 }
 
 
-def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -> str:
+def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None, name: str | None = None) -> str:
     if kind not in (*FORMATS, "sbom"):
         raise BadInput("usage", f"There is no format {kind}.", f"Choose from: {', '.join(FORMATS)}, sbom")
     if kind == "sbom" and image:
         raise BadInput("usage", "A bill of materials is made from the lock, so it takes no --image.")
+    if kind != "kubernetes" and (workspace.cluster or name is not None):
+        raise BadInput("usage", "--cluster and --name are only for `export kubernetes`.")
     project = trust.approved_project(workspace, ask)
     if kind == "sbom":
         from pibox.commands.sbom import sbom  # slow to import
 
         return sbom(project)
-    _require_supported(project, kind)
+    if not workspace.cluster:
+        _require_supported(project, kind)
+    if kind == "kubernetes":
+        return _for_kubernetes(project, ask, image, name).rstrip("\n")
     box, image = project.config.box, image or project.config.image.from_
-    if kind == "kubernetes" and not image:
-        hint = "Run `pibox build --push IMAGE`, then give that name to --image or image.from."
-        raise BadInput("usage", "A cluster needs an image that it can pull.", hint)
     given: dict[str, Any] = {
         "name": workspace.name,
         "image": image or build(workspace, ask, locked=False).tag,
@@ -56,23 +65,41 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None) -
         "home": BOX_HOME,
         "ready": READY,
         "ports": list(map(parse_ports, box.ports)),
-        "memory": _bytes(box.memory) if box.memory else None,
-        "shm": _bytes(box.shm),
+        "memory": size_in_bytes(box.memory) if box.memory else None,
+        "shm": size_in_bytes(box.shm),
         "on_create": on_create.script(project),
         "idle": " ".join(IDLE_COMMAND),
     }
-    if kind != "kubernetes":
-        require_startable(project)
-        wanted = BoxSpec(project, Image("", given["image"]))
-        given |= _local_fields(wanted)
-        if kind == "devcontainer":
-            _require_literal(given["variables"])
-        ensure_volume(project)
-        private.create(wanted.mount_plan)
-        for mount in wanted.container.mounts:
-            if mount.type == "volume" and not docker_api.volume(mount.source):
-                docker_api.create_volume(mount.source, {})
+    require_startable(project)
+    wanted = BoxSpec(project, Image("", given["image"]))
+    given |= _local_fields(wanted)
+    if kind == "devcontainer":
+        _require_literal(given["variables"])
+    ensure_volume(project)
+    private.create(wanted.mount_plan)
+    for mount in wanted.container.mounts:
+        if mount.type == "volume" and not docker_api.volume(mount.source):
+            docker_api.create_volume(mount.source, {})
     return render(f"exports/{kind}.j2", **given).decode().rstrip("\n")
+
+
+def _for_kubernetes(project: ApprovedProject, ask: trust.Ask, image: str | None, name: str | None) -> str:
+    """Without a cluster to look at, the name stays the local box's, so that claims of an earlier export are found."""
+    workspace = project.workspace
+    require_supported(project)
+    if name is not None and not re.fullmatch(POD_BOX_NAME, name):
+        raise BadInput("usage", '--name must be "pibox-" followed by at most 35 of a-z, 0-9 and -.')
+    if workspace.cluster:
+        found = (target := PodTarget(workspace)).find()
+        name = name or found.name
+        if not image:
+            with turn(workspace):
+                project, built = lock_and_build(target, ask, locked=False)
+                return as_yaml(replace(target.spec(found, built, project), name=name))
+    if not (image := image or project.config.image.from_):
+        hint = "Add --cluster NAME. Or run `pibox build --push IMAGE`, and give that name to --image or image.from."
+        raise BadInput("usage", "A cluster needs an image that it can pull.", hint)
+    return as_yaml(PodSpec(project, name or workspace.name, named_image(image)))
 
 
 def _local_fields(wanted: BoxSpec) -> dict[str, Any]:
@@ -124,20 +151,7 @@ def _require_supported(project: ApprovedProject, kind: str) -> None:
     for path in (key.split(".") for key in FORMATS[kind]):
         if given.get(path[0], {}).get(path[1]) if path[1:] else path[0] in given:
             raise project.refusal(path, f"is not supported in a {kind} file, so nothing was exported")
-    if kind == "kubernetes":
-        for name, package in config.packages.items():
-            if package.dev:
-                raise project.refusal(
-                    ["packages", name, "dev"], "needs the workspace on this machine, which a pod cannot mount"
-                )
-        if not str(config.box.gpus or 1).isdecimal():
-            raise project.refusal(["box", "gpus"], "must be a number for kubernetes")
     if kind == "devcontainer":
         for key, value in given.get("box", {}).items():
             if "${" in str(value):
                 raise project.refusal(["box", key], "has a ${, which a devcontainer.json cannot hold as text")
-
-
-def _bytes(size: str) -> int:
-    number, unit = re.findall(r"([\d.]+)(.)", size.lower())[0]
-    return int(float(number) * 1024 ** ("kmgt".index(unit) + 1))

@@ -33,7 +33,9 @@ def status(workspace: Workspace) -> Status:
 
 
 def _changes_the_box(keys: Iterable[str]) -> bool:
-    return any(not key.startswith(("hosts.", "image.network", "box.pass_env", "box.env_file")) for key in keys)
+    return any(
+        not key.startswith(("hosts.", "clusters.", "image.network", "box.pass_env", "box.env_file")) for key in keys
+    )
 
 
 def unfinished(target: Target, project: ApprovedProject) -> list[str]:

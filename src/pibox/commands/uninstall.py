@@ -1,17 +1,15 @@
-"""`down` and `uninstall`. Neither reads the config, so a broken config never keeps a box running."""
+"""`down` and `uninstall`. A broken config never keeps a box running."""
 
 from pibox.commands.turn import turn
 from pibox.core.errors import BadInput
+from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api
 from pibox.targets import snapshot_state
 from pibox.targets.container import snapshots
-from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_box
-from pibox.targets.container.replacement import remove_box
-from pibox.targets.container.volume import private
-from pibox.targets.kinds import target_of
+from pibox.targets.kinds import box_target_of, target_of
 from pibox.targets.protocol import Report
+from pibox.targets.storage import Removed
 
 
 def require_one_box(workspace: Workspace) -> None:
@@ -21,16 +19,18 @@ def require_one_box(workspace: Workspace) -> None:
         raise BadInput("usage", "--box takes the name of one box, and no box is named all.", hint)
 
 
-def down(workspace: Workspace, *, with_private: bool) -> tuple[Box | None, list[str], list[str]]:
-    """Returns the box that was removed, its private volumes that were deleted, and those that are kept."""
+def down(workspace: Workspace, *, with_private: bool) -> Removed:
     with turn(workspace):
-        box = remove_box(workspace)
-        deleted = private.remove_unused(private.of_box(workspace)) if with_private else []
-        return box, deleted + private.remove_orphans(workspace), private.of_box(workspace)
+        return box_target_of(workspace).storage().remove_box(with_private=with_private)
+
+
+def down_with_volumes(workspace: Workspace, ask: Ask) -> Removed:
+    with turn(workspace):
+        return box_target_of(workspace).storage().remove_with_volumes(lambda: approved_project(workspace, ask))
 
 
 def has_snapshots(workspace: Workspace) -> bool:
-    return docker_api.volume(snapshots.volume_of(workspace)) is not None
+    return box_target_of(workspace).storage().has_snapshots()
 
 
 def delete_snapshots(workspace: Workspace) -> str | None:

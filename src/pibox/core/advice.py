@@ -7,14 +7,21 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 WITHOUT_BOX = ("lock", "login")  # all boxes of a workspace share the lock and the logins
+ON_A_CLUSTER = (
+    *("setup", "up", "recreate", "down", "status", "verify", "logs", "pi", "shell", "exec", "forward"),
+    *("backup", "restore", "settings", "usage", "run", "runs"),
+)
 
 
 class Selection(NamedTuple):
     native: bool = False
     host: str | None = None
     box: str | None = None
+    cluster: str | None = None
 
     def flags(self) -> list[str]:
+        if self.cluster:
+            return ["--cluster", self.cluster]
         flags = ["--host", self.host] if self.host else ["--native"] if self.native else []
         return [*flags, "--box", self.box] if self.box else flags
 
@@ -29,6 +36,7 @@ class Advice(NamedTuple):
 
     def __str__(self) -> str:
         target = self.target._replace(box=None) if self.command in WITHOUT_BOX else self.target
+        target = target._replace(cluster=None) if self.command not in ON_A_CLUSTER else target
         return shlex.join(["pibox", self.command, *target.flags(), *self.arguments])
 
 

@@ -82,6 +82,11 @@ def _push(image: Image, recipe: Recipe, ours: ApprovedProject, reference: str) -
             owned.untag(reference if ":" in reference.rpartition("/")[2] else f"{reference}:latest")
         hint = "Check the name, and that you have run `docker login`."
         raise StepFailed("push", f"Could not push {reference}: {done.stderr_tail}", hint)
+    return digest_in_registry(reference)
+
+
+def digest_in_registry(reference: str) -> str:
+    """Returns the digest under which the engine has pushed or pulled this image, or nothing."""
     digests = pushed.digests if (pushed := docker_api.image(reference)) else []
     repository = re.sub(r":[^/]+$", "", reference).removeprefix("docker.io/")
     return next((str(each).partition("@")[2] for each in digests if f"{repository}@" in each), "")

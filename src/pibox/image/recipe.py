@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from pibox.core import resources
 from pibox.core.content import Content
@@ -106,6 +106,9 @@ class Recipe:
         wanted, contents = self._manifest
         pins = tools.installable(self.lock, node.conda_platform(self.platform)) if self.lock.tools else {}
         versions = {name: self.lock.tools[name].platforms[node.conda_platform(self.platform)].version for name in pins}
+        note = partial(
+            render, "note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins, tools=versions
+        )
         return {
             **system_context(self.project, self.base),
             **{f"tools/{name}.json": pin.encode() for name, pin in pins.items()},
@@ -115,9 +118,8 @@ class Recipe:
             **(self._warming(wanted) if self.project.config.pi.accelerate else {}),
             **{f"pibox/files/{digest}": content for digest, content in contents.items()},
             **{f"pibox/bin/{name}": content for name, content in resources.files(resources.IMAGES / "bin").items()},
-            "pibox/note/SKILL.md": render(
-                "note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins, tools=versions
-            ),
+            "pibox/note/SKILL.md": note(in_pod=False),
+            "pibox/pod-note.md": note(in_pod=True),
             **{f"pibox/{name}": (resources.IMAGES / name).read_bytes() for name in COPIED},
             "pibox/manifest.json": wanted.to_json().encode(),
         }

@@ -33,6 +33,21 @@ class RemotePaths(NamedTuple):
     data: Path  # pibox's own
 
 
+class Cluster(NamedTuple):
+    """An approved [clusters.NAME] table. The schema describes each field."""
+
+    name: str
+    context: str
+    namespace: str
+    image: str
+    box: str  # the key `name`
+    platform: str
+    pull_secret: str
+    storage: str
+    storage_class: str
+    start_timeout: int
+
+
 class Worktree(NamedTuple):
     folder: Path
     folder_id: str
@@ -46,6 +61,11 @@ class Workspace(NamedTuple):
     worktree: Worktree | None = None  # set if that box has its own git worktree
     native: bool = False  # whether the command works on a native install, and not on a container
     displaced: Path | None = None  # what would be the workspace, if pibox did not remember a pibox.toml in `root`
+    cluster: Cluster | None = None  # set if the command works on a pod
+
+    def require_cluster(self) -> Cluster:
+        assert self.cluster
+        return self.cluster
 
     def for_box(self, box: str) -> "Workspace":
         if self.native:
@@ -126,6 +146,8 @@ class Workspace(NamedTuple):
 
     @property
     def box_state(self) -> Path:
+        if self.cluster:
+            return self.state / "clusters" / self.cluster.name
         of_machine = self.state / "hosts" / self.remote.host if self.remote else self.state
         return of_machine / "boxes" / self.box if self.box else of_machine
 
@@ -143,10 +165,13 @@ def with_tilde(path: Path) -> str:
     return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
 
 
+def slug_of(folder: Path) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:24].strip("-") or "box"
+
+
 def _name_of(folder: Path, box: str | None = None) -> str:
-    slug = re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:24].strip("-") or "box"
     digest = hashlib.sha256(os.fsencode(f"{folder}\0{box}" if box else folder)).hexdigest()[:10]
-    return "-".join(filter(None, ["pibox", slug, box, digest]))
+    return "-".join(filter(None, ["pibox", slug_of(folder), box, digest]))
 
 
 def find_workspace() -> Workspace:

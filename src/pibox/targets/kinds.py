@@ -1,8 +1,7 @@
 """Chooses the kind of target. Each kind is imported only when it is used, which keeps the fast path fast."""
 
 from pibox.project.workspace import Workspace
-from pibox.targets.container import up_cache
-from pibox.targets.protocol import Instance, Target
+from pibox.targets.protocol import BoxTarget, Instance, Target
 
 
 def target_of(workspace: Workspace) -> Target:
@@ -10,11 +9,25 @@ def target_of(workspace: Workspace) -> Target:
         from pibox.targets.native.target import NativeTarget
 
         return NativeTarget(workspace)
+    return box_target_of(workspace)
+
+
+def box_target_of(workspace: Workspace) -> BoxTarget:
+    if workspace.cluster:
+        from pibox.targets.pod.target import PodTarget
+
+        return PodTarget(workspace)
     from pibox.targets.container.target import ContainerTarget
 
     return ContainerTarget(workspace)
 
 
 def cached_instance(workspace: Workspace) -> Instance | None:
-    """Returns what the last `up` returned, if nothing that it read has changed. Only containers have a cache."""
+    """Returns what the last `up` returned, if nothing that it read has changed. A native install has no cache."""
+    if workspace.cluster:
+        from pibox.targets.pod import up_cache as pod_cache
+
+        return pod_cache.load(workspace)
+    from pibox.targets.container import up_cache
+
     return None if workspace.native else up_cache.load(workspace)

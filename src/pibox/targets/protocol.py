@@ -1,4 +1,4 @@
-"""What every kind of target offers. A target is a place where pi is set up: a container, or a native install."""
+"""What every kind of target offers. A target is where pi is set up: a container, a pod, or a native install."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # the fast path imports this module, and must not wait for py
     from pibox.project.workspace import Workspace
     from pibox.system.terminal import Session
     from pibox.targets.diagnosis import Row
+    from pibox.targets.storage import Storage
     from pibox.verify.probe import Probe, Subject
     from pibox.verify.report import VerifyReport
     from pibox.verify.runner import FromOutside
@@ -105,6 +106,10 @@ class Instance(Protocol):
     @property
     def id(self) -> str:
         """Differs once it has been replaced."""
+
+    @property
+    def takes_snapshots(self) -> bool:
+        """Whether `undo` can work here."""
 
     def gate(self) -> Gate | None:
         """Returns a way to let pi load but not work. Without one, pi has to start after its snapshot."""
@@ -199,3 +204,23 @@ class Target(Protocol):
 
     def diagnose(self, project: ApprovedProject | None) -> list[Row]:
         """Returns doctor's findings about what this kind of target needs. `project` is None for a broken config."""
+
+
+class Log(NamedTuple):
+    command: list[str]  # on the current machine. It takes --tail and --follow
+    source: str  # its last argument
+
+
+class BoxTarget(Target, Protocol):
+    """A target that is a box: a container or a pod."""
+
+    def storage(self) -> Storage: ...
+
+    def log(self) -> Log:
+        """Returns the box's own log, or raises NotRunning."""
+
+    def service_logs(self) -> dict[str, Log]:
+        """Returns the log of each service that has been started."""
+
+    def require_reachable(self) -> None:
+        """Raises if the engine or the cluster does not answer."""

@@ -90,6 +90,37 @@ class Repository:
     def branches(self) -> set[str]:
         return set(self._git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/pibox").text.split())
 
+    def branch(self) -> str:
+        """Returns the branch that is checked out, or nothing."""
+        return self._git("symbolic-ref", "--quiet", "HEAD", check=False).text.removeprefix("refs/heads/")
+
+    def origin(self) -> str:
+        """Returns the address of the remote `origin` without a login, or nothing if that is on this machine."""
+        address = re.sub(r"(?<=://)(?!git@)[^/]*@", "", self._git("config", "remote.origin.url", check=False).text)
+        return address if re.fullmatch(r"(https?|ssh|git)://[^\s?]+|\w[\w.@-]*:(?!//|:)\S+", address) else ""
+
+    def first_commit(self) -> str:
+        """Returns what all full clones of a project share, or nothing if that is not known."""
+        if self.own_lines("shallow"):
+            return ""
+        return self._git("rev-list", "--max-parents=0", "--first-parent", "HEAD", check=False).text
+
+    def left_out_of_a_clone(self, commit: str, clone: str) -> list[str]:
+        """Returns a sentence about each thing that the user has and a clone of this commit lacks."""
+        sentences = []
+        if changed := self.uncommitted():
+            others = f" and {len(changed) - 1:,} more" if changed[1:] else ""
+            sentences.append(
+                f"{clone} has the commit {commit[:8]}, without your uncommitted changes to {changed[0]}{others}."
+            )
+        files = self.files_at(commit)
+        if SUBMODULE in files.values():
+            sentences.append(f"{clone} has no submodules.")
+        attributes = [path for path in files if os.path.basename(path) == ".gitattributes"]
+        if any(b"filter=" in self.content(commit, path) for path in attributes[:20]):
+            sentences.append(f"{clone} has no git filters, such as Git LFS. It has the files as git stores them.")
+        return sentences
+
     def uncommitted(self) -> list[str]:
         items = self._items("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty")
         return [item[3:] for item in items]
@@ -133,12 +164,13 @@ class Repository:
                     "git", f"The path {path} has a link, which pibox does not follow.", "Remove that link."
                 )
 
-    def pack(self, commit: str, file: Path) -> None:
-        """Writes a commit with its history. Of a partial clone, it writes the objects that are there."""
+    def pack(self, commit: str, file: Path, known: str | None = None) -> None:
+        """Writes a commit with its history back to `known`. Of a partial clone, it writes what is there."""
         self._require_plain("objects")
         options = ["--revs", "--stdout", "--quiet", "--delta-base-offset", "--missing=allow-promisor"]
+        revisions = f"{commit}\n^{known}\n" if known else f"{commit}\n"
         with file.open("wb") as sink:
-            self._git("pack-objects", *options, stdin=f"{commit}\n".encode(), stdout=sink)
+            self._git("pack-objects", *options, stdin=revisions.encode(), stdout=sink)
 
     def take_in(self, bundle: Path) -> None:
         """Stores a bundle's objects once git has checked them. The names of refs in it are ignored."""
@@ -188,3 +220,8 @@ class Repository:
     def patch(self, base: str, tip: str, paths: Sequence[str], limit: int) -> bytes:
         options = ["-r", "-p", "--no-renames", "--no-ext-diff", "--no-textconv"]
         return self._limited(limit, "diff-tree", *options, base, tip, "--", *paths)
+
+
+def ignore_rule(path: str) -> str:
+    """Returns the line of a gitignore that matches just this path."""
+    return "/" + re.sub(r"[\\\[ *?]", r"\\\g<0>", path)

@@ -8,9 +8,18 @@ from pathlib import Path
 from pibox.core import resources
 from pibox.project.workspace import Workspace
 from pibox.system import machine
-from pibox.targets.protocol import UserCommand
+from pibox.targets.protocol import Report, UserCommand
 
 log = logging.getLogger(__name__)
+NOTES_SHOWN = 5
+
+
+def tell_of(report: Report) -> None:
+    """Shows what `up` has found, when it ran only because the command needed it."""
+    for note in report.notes[:NOTES_SHOWN]:
+        log.info("note: %s", note)
+    for problem in report.problems:
+        log.warning("%s", problem)
 
 
 def starting_folder(workspace: Workspace) -> Path:
@@ -24,13 +33,13 @@ def starting_folder(workspace: Workspace) -> Path:
     return workspace.folder
 
 
-def in_tmux_if_asked(command: UserCommand, workspace: Workspace, suspendable: list[str]) -> list[str]:
+def in_tmux_if_asked(command: UserCommand, box: str, suspendable: list[str]) -> list[str]:
     """Returns the command inside tmux if it asks for that. `suspendable` is the wrapper that makes Ctrl-Z work."""
     if not (command.detach or command.attach):
         return command.argv
     script, config = (
         file.read_text("utf-8") for file in (resources.TEMPLATES / "detached.sh", resources.IMAGES / "tmux.conf")
     )
-    server = f"pibox-detached-{hashlib.sha256(workspace.name.encode()).hexdigest()[:8]}"
+    server = f"pibox-detached-{hashlib.sha256(box.encode()).hexdigest()[:8]}"
     to_start = shlex.join([*suspendable, *command.argv]) if command.detach else ""
     return ["sh", "-c", script, "sh", server, config, to_start, "yes" if command.attach else ""]

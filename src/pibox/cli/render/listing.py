@@ -2,8 +2,8 @@
 
 from pibox.cli.render.console import Result
 from pibox.cli.render.tables import rendered, text_table
+from pibox.core.streams import size_text
 from pibox.targets.container.listing import Listed, Other
-from pibox.targets.container.volume.helper import size_text
 
 GONE = (
     "A box keeps its data after its workspace is gone. To copy that data into another project's box, run "

@@ -11,7 +11,7 @@ from pibox.cli.render.changes import counted
 from pibox.cli.render.console import Result, printable
 from pibox.cli.render.progress import Progress
 from pibox.cli.render.tables import rendered, text_table
-from pibox.commands.runs.attending import agent_log, current_run, state_log
+from pibox.commands.runs.managing import agent_log, current_run, state_log
 from pibox.commands.runs.records import Records, Run
 from pibox.core.errors import StepFailed
 
@@ -37,6 +37,7 @@ def _fields(run: Run, records: Records) -> dict[str, Any]:
         "seconds": round(progress.seconds, 1),
         "created": datetime.fromtimestamp(run.created, UTC).isoformat(timespec="seconds"),
         "host": run.order.host,
+        "cluster": run.order.selection.cluster,
         "transcripts": str(transcripts) if transcripts.exists() else None,
         "volume": run.clone,
     }
@@ -95,21 +96,21 @@ def _receipt(run: Run, records: Records) -> str:
 def _table(runs: list[Run]) -> str:
     if not runs:
         return 'There are no runs. To start one, run: pibox run "Fix the failing tests"'
-    has_hosts = any(run.order.host for run in runs)
+    has_places = any(run.order.place for run in runs)
     rows = (
         (
             run.name,
-            *([run.order.host or "-"] if has_hosts else []),
+            *([run.order.place or "-"] if has_places else []),
             Text(run.state, COLOURS.get(run.state, "bold red")),
             _size(run) if run.is_fetched else "-",
             f"{sum(each.passed for each in run.progress.checks)}/{len(run.order.checks)}" if run.order.checks else "-",
             _duration(run.progress.seconds) if run.progress.seconds else "-",
-            f"${run.progress.cost:.2f}" if run.launched else "-",
+            f"${run.progress.cost:.2f}" if run.launched and (run.has_ended or not run.order.job) else "-",
             _start_of(run.prompt),
         )
         for run in runs
     )
-    headings = ("Run", *(["Host"] if has_hosts else []), "State", "Changes", "Checks", "Time", "Cost", "Task")
+    headings = ("Run", *(["On"] if has_places else []), "State", "Changes", "Checks", "Time", "Cost", "Task")
     remarks = [f"{run.name}: {text}" for run in runs for text in (run.reason, *run.notes, _denied(run)) if text]
     parts = [rendered(text_table(headings, rows)), printable("\n".join(remarks)), _next_steps(runs)]
     return "\n\n".join(filter(None, parts))

@@ -1,17 +1,14 @@
 """Renders the results of the commands on the home volume."""
 
 import shlex
-from collections.abc import Sequence
 from typing import Any
 
 from pibox.cli.render.console import Result, printable
-from pibox.commands.home import Restored
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.core.streams import size_text
 from pibox.project.workspace import Workspace
-from pibox.targets.container.box import Box
-from pibox.targets.container.volume.backup import Backup
-from pibox.targets.container.volume.helper import size_text
+from pibox.targets.storage import Backup, Removed, Restored
 
 SHOWN = 20
 
@@ -20,8 +17,10 @@ def backup_fields(backup: Backup | None) -> dict[str, Any]:
     return {"backup": {"file": str(backup.file), "bytes": backup.size} if backup else None}
 
 
-def _and_data_of(services: Sequence[str]) -> str:
-    return f" and the data of {', '.join(services)}" if services else ""
+def _beside_home(of: Backup | Restored) -> str:
+    parts = ["the workspace"] if of.has_workspace else []
+    parts += [f"the data of {', '.join(of.services)}"] if of.services else []
+    return "".join(f" and {part}" for part in parts)
 
 
 def restore_advice(backup: Backup | None) -> Result:
@@ -29,30 +28,26 @@ def restore_advice(backup: Backup | None) -> Result:
     if not backup:
         return Result("", backup_fields(None))
     command = advise("restore", str(backup.file), "--replace")
-    return Result(f"To restore the old home{_and_data_of(backup.services)}, run: {command}", backup_fields(backup))
+    return Result(f"To restore the old home{_beside_home(backup)}, run: {command}", backup_fields(backup))
 
 
-def down_result(
-    workspace: Workspace, box: Box | None, deleted: list[str], kept: list[str], data: dict[str, str]
-) -> Result:
-    """`deleted` and `kept` are the volumes for box.private. `data` has those of the services."""
-    text = f"Removed {box.name}. The volume {box.label('volume')} is kept." if box else _no_box(workspace)
-    lines = [text, *(f"Removed the private folder in the volume {name}." for name in deleted)]
-    lines += [f"The data of the service {service} is kept in the volume {name}." for service, name in data.items()]
-    if kept and workspace.box:
+def down_result(workspace: Workspace, removed: Removed) -> Result:
+    text = f"Removed {removed.box}. The volume {removed.home} is kept." if removed.box else _no_box(workspace)
+    lines = [text, *(f"Removed the private folder in the volume {name}." for name in removed.deleted)]
+    lines += [f"{what} is kept in the volume {name}." for what, name in removed.kept.items()]
+    if removed.has_private_folders and workspace.box:
         lines.append(f"Its private folders are kept. To delete them, run: {advise('down', '--private')}")
-    return Result(
-        "\n".join(lines) + _worktree_note(workspace), {"removed": box is not None, "volumes": deleted}, summary=text
-    )
+    return Result("\n".join(lines) + _worktree_note(workspace), _removal_fields(removed), summary=text)
 
 
-def down_with_volumes_result(
-    workspace: Workspace, box: Box | None, volumes: list[str], backup: Backup | None
-) -> Result:
-    gone = [*([box.name] if box else []), *(f"the volume {name}" for name in volumes)]
+def down_with_volumes_result(workspace: Workspace, removed: Removed) -> Result:
+    gone = [*filter(None, [removed.box]), *(f"the volume {name}" for name in removed.deleted)]
     text = f"Removed {', '.join(gone)}." if gone else _no_box(workspace)
-    removed = Result(text + _worktree_note(workspace), {"removed": box is not None, "volumes": volumes})
-    return removed.then(restore_advice(backup))
+    return Result(text + _worktree_note(workspace), _removal_fields(removed)).then(restore_advice(removed.backup))
+
+
+def _removal_fields(removed: Removed) -> dict[str, Any]:
+    return {"removed": removed.box is not None, "volumes": removed.deleted}
 
 
 def with_deleted_snapshots(result: Result, volume: str | None) -> Result:
@@ -77,7 +72,7 @@ def _worktree_note(workspace: Workspace) -> str:
 
 
 def backup_result(volume: str, backup: Backup) -> Result:
-    text = f"Backed up {volume}{_and_data_of(backup.services)} ({size_text(backup.size)}) to {backup.file}"
+    text = f"Backed up {volume}{_beside_home(backup)} ({size_text(backup.size)}) to {backup.file}"
     return Result(
         text, {"volume": {"name": volume}, "services": backup.services, **backup_fields(backup)}, summary=text
     )
@@ -85,7 +80,7 @@ def backup_result(volume: str, backup: Backup) -> Result:
 
 def restore_result(restored: Restored) -> Result:
     lines = [f"The volume's previous contents are backed up in {restored.previous.file}"] if restored.previous else []
-    done = f"Restored {restored.members} files and folders to {restored.volume}{_and_data_of(restored.services)}."
+    done = f"Restored {restored.members} files and folders to {restored.volume}{_beside_home(restored)}."
     fields = {"volume": {"name": restored.volume}, "members": restored.members, "services": restored.services}
     return Result("\n".join([done, *lines, f"Next: {advise('up')}"]), fields | backup_fields(restored.previous))
 

@@ -29,6 +29,7 @@ def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, workt
         pibox up
         pibox up --worktree fix-login
     """
+    one_of(worktree=worktree, cluster=where.cluster)
     if one_of(worktree=worktree, dry_run=dry_run) == "dry-run":
         return planned(where, locked=locked)
     if not worktree:
@@ -53,6 +54,7 @@ def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = Fals
     Examples:
         pibox recreate
     """
+    one_of(fresh_home=fresh_home, cluster=workspace.cluster)
     if not fresh_home:
         return brought_up(workspace, locked=locked, force=True)
     from pibox.cli.render.volume import restore_advice
@@ -87,14 +89,15 @@ def down(
         with_deleted_snapshots,
         with_kept_snapshots,
     )
-    from pibox.commands import home, uninstall
-    from pibox.targets.container.services import data
+    from pibox.commands import uninstall
 
+    one_of(private=private, cluster=workspace.cluster)
+    one_of(snapshots=snapshots, cluster=workspace.cluster)
     uninstall.require_one_box(workspace)
     if volume:
-        result = down_with_volumes_result(workspace, *home.down_with_volumes(workspace, ask))
+        result = down_with_volumes_result(workspace, uninstall.down_with_volumes(workspace, ask))
     else:
-        result = down_result(workspace, *uninstall.down(workspace, with_private=private), data.of_box(workspace.name))
+        result = down_result(workspace, uninstall.down(workspace, with_private=private))
     if snapshots:
         return with_deleted_snapshots(result, uninstall.delete_snapshots(workspace))
     return with_kept_snapshots(result) if volume and uninstall.has_snapshots(workspace) else result

@@ -61,6 +61,8 @@ def verify(
 
     for flag, value in {"native": where.native, "box": where.box, "connect": connect, "turn": turn}.items():
         one_of(container=container, **{flag: value})
+    one_of(cluster=where.cluster, container=container)
+    one_of(cluster=where.cluster, turn=turn)
     result = outcome(lambda: where.run(step, Needs(container=bool(container))))
     from pibox.cli.render.verify import with_checks, write_junit
 
@@ -128,9 +130,9 @@ def logs(
         from pibox.commands import logs
 
         if run is not None:
-            from pibox.commands.runs.managing import Runs
+            from pibox.commands.runs.run import runs_of
 
-            runs = Runs(workspace)
+            runs = runs_of(workspace)
             runs.read_log(runs.records.require(run), show_line, follow=follow)
             return Result()
         if network:
@@ -140,6 +142,7 @@ def logs(
         return Result(printable(logs.text(workspace, service)))
 
     one_of(follow=follow, network=network)
+    one_of(cluster=where.cluster, network=network)
     one_of(service=service, network=network, run=run)
     one_of(run=run, box=where.box)
     if json and not network:
@@ -178,7 +181,7 @@ def usage(where: TargetSelector, root: list[str] | None = None, since: str | Non
         gathering.from_folders(tally, start, roots)
     # Here --native and --host add up.
     places = [where._replace(hosts=()), where._replace(native=False)] if where.native and where.hosts else [where]
-    only_folders = roots and not (where.native or where.hosts)
+    only_folders = roots and not (where.native or where.hosts or where.cluster)
     read = [] if only_folders else [place.run(step, Needs(runs_pi=False)) for place in places]
     if only_folders:
         gathering.from_any_config(tally)

@@ -13,6 +13,7 @@ from invoke.tasks import Task
 
 from pibox.cli.render.console import Result, present
 from pibox.cli.selector import ANY_TARGET, Needs, TargetSelector
+from pibox.core.advice import ON_A_CLUSTER
 from pibox.core.errors import BadInput
 
 SHARED_HELP = {
@@ -24,6 +25,7 @@ SHARED_HELP = {
     "native": "Work on this machine, with no container.",
     "host": "NAME: Work on this host from pibox.toml, or on `all`. Can be repeated.",
     "box": "NAME: Work on this named box, not on the workspace's main box.",
+    "cluster": "NAME: Work on this Kubernetes cluster from pibox.toml.",
     "jobs": "N: Work on this many hosts at a time. The default is 4.",
     "sudo": "Use sudo on the host to install what it lacks.",
 }
@@ -33,6 +35,7 @@ SELECTOR_FLAGS: dict[str, Any] = {
     "jobs": TargetSelector().jobs,
     "sudo": False,
     "box": None,
+    "cluster": None,
 }
 ON_HOSTS = ("host", "jobs", "box")
 ANYWHERE = ("native", *ON_HOSTS)
@@ -58,19 +61,22 @@ def command(
 ) -> Callable[[Callable[..., Result]], Command]:
     """Makes a task from a function that returns a result. `flags` has the help for each of its parameters.
 
-    `at` names the flags that choose a target. A function that takes `workspace` is called once for each chosen target,
+    `at` names the flags that choose a target, and ON_A_CLUSTER says whether --cluster is one of them.
+
+    A function that takes `workspace` is called once for each chosen target,
     which must meet its `needs`. One that takes `where` gets the choice itself. `trailing` ends the usage line.
     `bare` names an optional parameter whose value can be given without its flag.
     """
 
     def make(body: Callable[..., Result]) -> Command:
-        own, signature = inspect.signature(body).parameters, _signature(body, at, has_json)
+        places = [*at, *(["cluster"] if at and body.__name__.rstrip("_") in ON_A_CLUSTER else [])]
+        own, signature = inspect.signature(body).parameters, _signature(body, places, has_json)
 
         @functools.wraps(body)
         def run(*positional: Any, **named: Any) -> None:
             given = signature.bind(*positional, **named).arguments
-            native, hosts, jobs, sudo, box = (given.get(flag, default) for flag, default in SELECTOR_FLAGS.items())
-            where = given["where"] = TargetSelector(native, tuple(hosts or ()), jobs, sudo, box)
+            native, hosts, *others = (given.get(flag, default) for flag, default in SELECTOR_FLAGS.items())
+            where = given["where"] = TargetSelector(native, tuple(hosts or ()), *others)
             work = functools.partial(body, **{name: value for name, value in given.items() if name in own})
             _show(lambda: where.run(work, needs) if "workspace" in own else work(), given.get("json", False))
 

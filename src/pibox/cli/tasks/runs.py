@@ -60,6 +60,7 @@ def run(
         pibox run "Fix the failing tests" --check "npm test"
         pibox run "Speed up the parser" --count 3 --max-cost 2
         pibox run --tasks tasks.txt --detach -- --model sonnet
+        pibox run --tasks tasks.txt --cluster work --jobs 10 --detach
     """
     from pibox.cli.render.runs import runs_result, showing
     from pibox.commands.runs import request
@@ -98,16 +99,15 @@ def runs(
     """
     from pibox.cli.render.runs import discarded_result, runs_result, showing
     from pibox.commands.runs import run as running
-    from pibox.commands.runs.managing import Runs
 
     def step(workspace: Workspace) -> Result:
-        found = Runs(workspace)
+        found = running.runs_of(workspace)
         named = [found.require_here(found.records.require(name)) for name in dict.fromkeys(stop or discard or ())]
         if discard:
-            return discarded_result([(each, found.discard(each)) for each in named])
+            return discarded_result(list(zip(named, found.discard(named), strict=True)))
         if stop:
-            return runs_result([found.stop(each) for each in named], found.records)
-        listed, awaited = running.wait(workspace, ask, showing) if wait else (found.listed(), [])
+            return runs_result(found.stop(named), found.records)
+        listed, awaited = running.wait(found, ask, showing) if wait else (found.listed(), [])
         found.warn_of_stalls(listed)
         return runs_result(listed, found.records, judged=awaited, as_table=True)
 

@@ -34,11 +34,14 @@ def build(workspace: Workspace, push: str | None = None, platform: str | None = 
 
 
 @command(
+    at=("cluster",),
     has_json=False,
+    name="NAME: For Kubernetes: the name of the box, and so of its claims. It starts with pibox-.",
+    cluster="NAME: For Kubernetes: push the image, and print what `up --cluster NAME` would apply.",
     format="FORMAT: compose, devcontainer, kubernetes or sbom.",
     image="IMAGE: Use this pushed image, not one that is built here.",
 )
-def export(workspace: Workspace, format: str, image: str | None = None) -> Result:
+def export(workspace: Workspace, format: str, image: str | None = None, *, name: str | None = None) -> Result:
     """Print the box as a Compose, devcontainer or Kubernetes file, or as a bill of materials.
 
     Examples:
@@ -48,4 +51,4 @@ def export(workspace: Workspace, format: str, image: str | None = None) -> Resul
     """
     from pibox.commands.export import export
 
-    return Result(export(workspace, ask, format, image))
+    return Result(export(workspace, ask, format, image, name))

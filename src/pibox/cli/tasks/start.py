@@ -8,6 +8,7 @@ from pibox.cli.selector import TargetSelector
 from pibox.cli.tasks.box import planned
 from pibox.cli.tasks.checks import verified
 from pibox.cli.tasks.running import ANYWHERE, command
+from pibox.core.advice import Advice, Selection, advise
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace, checked, placeholder_workspace
 
@@ -101,6 +102,12 @@ def _require_local_box(where: TargetSelector) -> None:
         message = "--from moves pi into a box, and a native install goes on using your own ~/.pi."
         hint = "To pin its packages, run `pibox init --personal --from ~/.pi`, and then `pibox setup --native`."
         raise BadInput("usage", message, hint)
+    if where.cluster is not None:
+        restore = Advice("restore", ("FILE",), Selection(cluster=where.cluster))
+        hint = f"Move in without --cluster. Then run `{advise('backup')}`, and `{restore}`."
+        raise BadInput(
+            "usage", "--from moves pi into a box on this machine, so it cannot be used with --cluster.", hint
+        )
     if where.hosts:
         message = "--from writes your personal config on this machine, so it cannot be used with --host."
         hint = "Move in without --host first. Then run `pibox import SOURCE --host NAME` and `pibox setup --host NAME`."

@@ -10,8 +10,9 @@ from pibox.core.errors import BadInput, Interrupted
 def _enter(name: str, where: TargetSelector, **switches: bool) -> Result:
     flags: dict[str, list[str]] = {"--jobs": [str(where.jobs)], "--host": list(where.hosts)}
     flags |= {f"--{flag}": [] for flag, is_set in {**switches, "native": where.native}.items() if is_set}
-    if where.box is not None:
-        flags["--box"] = [where.box]
+    flags |= {
+        flag: [name] for flag, name in {"--box": where.box, "--cluster": where.cluster}.items() if name is not None
+    }
     return Result(status=everyday.run(name, everyday.Arguments(flags, passed_on()), debug=debugging()))
 
 

@@ -11,10 +11,11 @@ from pathlib import Path
 from pibox.core import drafts
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput
+from pibox.core.streams import blocks
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.targets.container.volume import importing
-from pibox.targets.container.volume.helper import Helper, blocks
+from pibox.targets.container.volume.helper import Helper
 from pibox_entry.actions import Obstacle
 from pibox_entry.transfer import mirror
 from pibox_entry.transfer.old_pi import OldPi

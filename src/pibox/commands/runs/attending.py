@@ -1,4 +1,4 @@
-"""Sees runs through: starts each when it has a free place, follows it, and fetches its work.
+"""Sees an engine's runs through: starts each when it has a free place, follows it, and fetches its work.
 
 The records say what is left to do, so any later command can take over from one that was killed.
 """
@@ -11,26 +11,28 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
+from typing import TYPE_CHECKING
 
-from pibox.commands.runs.managing import GRACE_TIME, Runs, show_lines
+from pibox.commands.runs.managing import agent_log, current_run, state_log
 from pibox.commands.runs.records import Records, Run
 from pibox.commands.runs.starting import Starter
 from pibox.core import advice
 from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.core.streams import show_lines
 from pibox.project.workspace import Workspace
 
+if TYPE_CHECKING:
+    from pibox.commands.runs.on_engine import EngineRuns
+
 log = logging.getLogger(__name__)
-agent_log = logging.getLogger(f"{__name__}.agent")  # what happens inside a box
-state_log = logging.getLogger(f"{__name__}.state")
+GRACE_TIME = 900  # past its time limit, for the last commit. Then pibox itself stops a run
 POLL_TIME = 0.3
 MAIN = "from pibox.cli.main import main; main()"
 
-current_run: ContextVar[str] = ContextVar("current_run", default="")  # the name of the run that this thread sees to
-
 
 class Attendant:
-    def __init__(self, runs: Runs, starter: Starter | None) -> None:
+    def __init__(self, runs: "EngineRuns", starter: Starter | None) -> None:
         """Without a `starter`, none of the runs may be queued."""
         self.runs, self.records, self.starter = runs, runs.records, starter
         self._leaving = threading.Event()
@@ -81,7 +83,7 @@ class Attendant:
                 if state != run.state:
                     state_log.info("%s", state := run.state)
                 self._follow(run)
-            if not self._leaving.is_set() and (run := self.runs.refresh(name)) and not run.has_ended:
+            if not self._leaving.is_set() and (run := self.runs.refresh(run)) and not run.has_ended:
                 self._leaving.wait(POLL_TIME)
         if not self._leaving.is_set():
             with self.records.turn(name):  # another command may still be fetching it

@@ -1,20 +1,19 @@
-"""Brings a run's work back as a branch, and removes its box. It can be repeated after a kill at any step."""
+"""Brings a run's work back as a branch. It can be repeated after a kill at any step."""
 
 import json
 import os
 import shutil
-import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from pibox.commands.runs.records import Ending, Progress, Records, Run, Size
-from pibox.commands.runs.repository import SUBMODULE, Repository
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import BadInput, StepFailed
-from pibox.project import trust
 from pibox.project.workspace import Workspace
 from pibox.targets.container.network import spending
-from pibox.targets.container.run_box import RunBox
+from pibox.targets.repository import SUBMODULE, Repository
 
 LIMITS = {"progress": 2**20, "log": 16 * 2**20, "transcript": 2**30, "bundle": 2 * 2**30}  # for all of a kind
 FILE_LIMIT = 10_000
@@ -24,31 +23,35 @@ UNREAD = "pibox could not read what the run has left."
 NOT_FETCHED = "Its work has not been fetched:"
 
 
-def finish(workspace: Workspace, records: Records, run: Run, ending: Ending, reason: str) -> Run:
-    """The caller has the run's turn. `ending` counts only if the run had not come to an end by itself."""
-    box = RunBox(workspace, run.box)
-    if not run.has_ended:
-        if run.launched and (found := box.find()) and found.running:
-            run = run.model_copy(update={"progress": Progress(seconds=max(0, time.time() - run.launched))})
-        box.halt()
-    if run.launched and not run.is_fetched:
-        try:
-            run = _fetch(workspace, records, run, box, ending, reason)
-        except (StepFailed, BadInput) as error:
-            run = records.get(run.name) or run
-            if not run.has_ended:
-                run = records.save(run, state="failed", reason=UNREAD)
-            if error.code != "run-lost":  # everything is kept, and the next `pibox runs` tries again
-                note = f"{NOT_FETCHED} {error.message} {error.hint}".strip()
-                return records.save(run, notes=[note], clone=box.volume("clone"))
-            run = records.save(run, reason=error.message, notes=[], clone=None)
-    box.remove(keep_clone=run.is_fetched)
-    return records.save(run, is_settled=True)
+class Source(NamedTuple):
+    """Where a run's work comes from."""
+
+    results: Callable[[], AbstractContextManager[IO[bytes]]]  # yields what `collect` printed
+    clone: str | None = None  # the volume that keeps the run's files
+    metered_cost: Callable[[], float] = lambda: 0
+    denied_hosts: Callable[[], list[str]] = list
+    notes: Sequence[str] = ()
 
 
-def _fetch(workspace: Workspace, records: Records, run: Run, box: RunBox, ending: Ending, reason: str) -> Run:
+def fetch(
+    workspace: Workspace, records: Records, run: Run, source: Source, ending: Ending, reason: str
+) -> tuple[Run, bool]:
+    """Returns the run, and whether nothing is left to fetch. `ending` counts only if the run reports none itself."""
+    try:
+        return _fetch(workspace, records, run, source, ending, reason), True
+    except (StepFailed, BadInput) as error:
+        run = records.get(run.name) or run
+        if not run.has_ended:
+            run = records.save(run, state="failed", reason=UNREAD)
+        if error.code == "run-lost":
+            return records.save(run, reason=error.message, notes=[], clone=None), True
+        note = f"{NOT_FETCHED} {error.message} {error.hint}".strip()  # the next `pibox runs` tries again
+        return records.save(run, notes=[note], clone=source.clone), False
+
+
+def _fetch(workspace: Workspace, records: Records, run: Run, source: Source, ending: Ending, reason: str) -> Run:
     with scratch_folder("run", str(records.folder)) as folder:
-        with box.results(trust.last_approved(workspace), run.image) as stream:
+        with source.results() as stream:
             files, notes = _receive(stream, folder)
         progress = _progress_in(files["progress"])
         _keep(records, run, files)
@@ -57,11 +60,10 @@ def _fetch(workspace: Workspace, records: Records, run: Run, box: RunBox, ending
         if not run.has_ended or run.reason == UNREAD:
             state, reason = (progress.state, progress.reason) if progress.state else (ending, reason)
             if run.is_sealed and run.order.max_cost:  # the gateway also sees what pi does not report
-                progress = progress.model_copy(update={"cost": max(progress.cost, box.metered_cost(run.image))})
+                progress = progress.model_copy(update={"cost": max(progress.cost, source.metered_cost())})
             if state == "failed" and (refusal := spending.refusal_in(reason)):
                 state, reason = "over-budget", refusal
-            denied = box.denied_hosts(is_sealed=run.is_sealed)
-            run = records.save(run, state=state, reason=reason, progress=progress, denied=denied)
+            run = records.save(run, state=state, reason=reason, progress=progress, denied=source.denied_hosts())
         if not (work := progress.work):
             raise StepFailed("git", progress.problem or "The box reported no commit.")
         repository, base = Repository(workspace), run.order.base
@@ -74,7 +76,7 @@ def _fetch(workspace: Workspace, records: Records, run: Run, box: RunBox, ending
             run = records.save(run, tip=tip)
     assert run.tip
     changes, (insertions, deletions) = repository.changes(base, run.tip), repository.lines_changed(base, run.tip)
-    notes += [*work.notes, *([FILES_ONLY] if work.is_files_only else [])]
+    notes += [*source.notes, *work.notes, *([FILES_ONLY] if work.is_files_only else [])]
     for ref, commit in work.others.items():
         what, command = (
             ("a stash", "stash store")
@@ -85,13 +87,14 @@ def _fetch(workspace: Workspace, records: Records, run: Run, box: RunBox, ending
             f"The agent also left {what}, which is not in the result. To keep it, run: git {command} {commit[:12]}"
         )
     for nested in [each.path for each in changes if each.mode == SUBMODULE and each.change == "added"][:3]:
-        notes.append(f"{nested} is a repository of its own, so its files are only in the volume {box.volume('clone')}.")
+        where = f"only in the volume {source.clone}" if source.clone else "not in the result"
+        notes.append(f"{nested} is a repository of its own, so its files are {where}.")
     if run.order.max_cost and not progress.cost and any(progress.tokens.values()):
         notes.append("pi knows no price for this model, so --max-cost had no effect.")
     repository.create_branch(run.branch, run.tip)
     size = Size(files=len(changes), insertions=insertions, deletions=deletions)
     commits = repository.count(base, run.tip)
-    return records.save(run, is_fetched=True, commits=commits, size=size, notes=notes, clone=box.volume("clone"))
+    return records.save(run, is_fetched=True, commits=commits, size=size, notes=notes, clone=source.clone)
 
 
 def _receive(stream: IO[bytes], folder: Path) -> tuple[dict[str, list[Path]], list[str]]:

@@ -3,30 +3,35 @@
 import itertools
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import datetime
+from typing import Any
 
 from pibox.commands import login
 from pibox.commands.doctor import keys
+from pibox.commands.runs.request import Request
 from pibox.core.advice import advise
-from pibox.core.errors import BadInput, StepFailed, Unreachable
+from pibox.core.errors import BadInput, StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.system import machine, terminal
 from pibox.targets.container.network.outside import login_providers
 from pibox.targets.container.network.upstreams import upstreams_of
 from pibox.targets.container.start import keys_of
-from pibox.targets.protocol import Build, Target
+from pibox.targets.protocol import Target
 from pibox_entry.default_key import Credentials, MissingKey
 
 log = logging.getLogger(__name__)
+OnACopy = Callable[[], AbstractContextManager[list[str]]]  # yields a prefix that runs a command on a copy of the home
 SHORTEST_LOGIN = 300
 REMEDY = "Set a provider's API key in your shell and list it in box.pass_env, or type /login in `{}`."
 
 
-def require_model(target: Target, project: ApprovedProject, build: Build, arguments: list[str], timeout: float) -> None:
-    found = keys.NOTHING
-    with suppress(Unreachable):  # there is no home volume yet
-        found = keys.stored_logins(project, target)
+def require_model(
+    target: Target, project: ApprovedProject, found: dict[str, Any], on_a_copy: OnACopy, request: Request
+) -> None:
+    """`found` is what pibox_entry.readers.logins says of the home that the run gets a copy of."""
+    arguments, timeout = request.pi_arguments, request.timeout
     sealed, held = upstreams_of(project.config), keys_of(project).for_gateway()
     credentials = Credentials(found, keys.variables_of_pi(project, target, found))
     logged_in = login.listed(project.workspace) if login_providers(project.config) else {}
@@ -47,7 +52,7 @@ def require_model(target: Target, project: ApprovedProject, build: Build, argume
     elif provider in credentials.known:
         remedy = MissingKey(provider, credentials.variables(provider), []).remedy
         raise BadInput("no-model", f"pi has no key for {provider}, so the run would not get its model.", remedy)
-    elif not (offered := _providers_of_pi(target, project, build, arguments)) or provider not in ("", *offered):
+    elif not (offered := _providers_of_pi(project, on_a_copy, arguments)) or provider not in ("", *offered):
         message = f"pi has no model of the provider {provider}." if provider else "pi has no model that it can use."
         raise BadInput("no-model", message, REMEDY.format(advise("pi")))
 
@@ -83,13 +88,13 @@ def _require_fresh(provider: str, logins: dict[str, object], timeout: float) -> 
         )
 
 
-def _providers_of_pi(target: Target, project: ApprovedProject, build: Build, arguments: list[str]) -> set[str]:
+def _providers_of_pi(project: ApprovedProject, on_a_copy: OnACopy, arguments: list[str]) -> set[str]:
     """Only pi knows of a provider that an extension brings. The keys reach it on stdin."""
     passed, filed = keys_of(project).for_box()
     script = terminal.exports(filed | passed) + b'PI_OFFLINE=1 exec pi "$@" --list-models </dev/null 2>&1\n'
     log.info("Asking pi which models it has")
-    with target.throwaway(build, project) as subject:
-        command = [*subject.command_prefix, "sh", "-s", "--", *arguments]
+    with on_a_copy() as prefix:
+        command = [*prefix, "sh", "-s", "--", *arguments]
         done = machine.current().run(command, stdin=script, timeout=300, check=False)
     if done.status:
         reason = done.stderr_tail or f"it ended with status {done.status}."

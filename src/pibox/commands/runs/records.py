@@ -70,6 +70,15 @@ class Size(Model):
     deletions: int = 0
 
 
+class Job(Model):
+    """Where the runs of an order are, on a cluster."""
+
+    cluster: str
+    context: str
+    namespace: str
+    name: str
+
+
 class Order(Model):
     """What the runs of one `pibox run` have in common."""
 
@@ -82,6 +91,15 @@ class Order(Model):
     jobs: int
     host: str | None
     engine: str
+    job: Job | None = None
+
+    @property
+    def place(self) -> str | None:
+        return self.job.cluster if self.job else self.host
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(host=self.host, cluster=self.job.cluster if self.job else None)
 
 
 class Run(Model):
@@ -89,6 +107,7 @@ class Run(Model):
     name: str
     prompt: str
     order: Order
+    index: int = 0  # among the runs of its order
     created: float
     state: Literal["queued", "running"] | Ending = "queued"
     reason: str = ""
@@ -119,7 +138,7 @@ class Run(Model):
         return self.state not in ("queued", "running")
 
     def advise(self, command: str, *arguments: str) -> Advice:
-        return Advice(command, arguments, Selection(host=self.order.host))
+        return Advice(command, arguments, self.order.selection)
 
 
 class Records:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from pibox.commands.runs.records import Records
-from pibox.commands.runs.repository import Changed, Repository
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace
+from pibox.targets.repository import Changed, Repository
 from pibox_entry.snapshots import runs_later
 
 PATCH_LIMIT = 16 * 2**20

@@ -1,22 +1,23 @@
-"""Starts a queued run."""
+"""Starts a queued run on an engine."""
 
 import logging
-import os
-import re
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
+from pibox.commands.lock import lock_and_build
 from pibox.commands.runs.records import Records, Run
-from pibox.commands.runs.repository import Repository
+from pibox.commands.runs.submitting import require_feature, task_of
+from pibox.commands.turn import turn
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
+from pibox.project.trust import Ask
+from pibox.project.workspace import Workspace
 from pibox.targets.container.mounts import git_settings, workspace_mounts
-from pibox.targets.container.run_box import RunBox
+from pibox.targets.container.run_box import RunBox, require_runnable
 from pibox.targets.protocol import Build, Target
-from pibox_entry.runs.folder import Task
+from pibox.targets.repository import Repository
 
 log = logging.getLogger(__name__)
 
@@ -32,36 +33,22 @@ class Starter:
         """The caller has the run's turn. Until `launched` is saved, there is no work that could be lost."""
         box = RunBox(self.project.workspace, run.box)
         log.info("Cloning %s", run.order.base[:8])
+        git = git_settings.for_box(self.project, workspace_mounts.plan_mounts(self.project))
         with scratch_folder("run") as folder:
             self.repository.pack(run.order.base, folder / "pack")
-            box.fill(self.project, self.build, self._task(run), folder / "pack")
+            box.fill(self.project, self.build, task_of(run, self.project, self.repository, git), folder / "pack")
         with box.started(self.project.with_run_budget(run.order.max_cost), self.build):
             if given_up.is_set() or records.stop_file(run).exists():
                 raise StepFailed("stopped", "It was stopped.")
             is_sealed = self.project.config.seal is not None
             return records.save(run, launched=time.time(), image=self.build.id, is_sealed=is_sealed)
 
-    def _task(self, run: Run) -> Task:
-        order, repository = run.order, self.repository
-        return Task(
-            branch=run.branch,
-            base=order.base,
-            prompt=run.prompt,
-            pi_arguments=order.pi_arguments,
-            checks=order.checks,
-            timeout=order.timeout,
-            max_cost=order.max_cost,
-            ignored=self._ignored(),
-            shallow=repository.own_lines("shallow"),
-            author=repository.author(),
-        )
 
-    def _ignored(self) -> list[str]:
-        """Returns the user's own ignore rules, and the paths that belong in no commit."""
-        project, folder = self.project, self.project.workspace.folder
-        users = git_settings.for_box(project, workspace_mounts.plan_mounts(project)).files.get("core.excludesfile", b"")
-        targets = (PurePosixPath(mount.target) for _, mount in project.mounts)
-        mounted = [str(target.relative_to(folder)) for target in targets if target.is_relative_to(folder)]
-        paths = (*project.config.box.private, *project.hidden, *mounted)
-        rules = [*os.fsdecode(users).splitlines(), *self.repository.own_lines("info/exclude")]
-        return [*rules, *("/" + re.sub(r"[\\\[ *?]", r"\\\g<0>", path) for path in paths)]
+def starter_for(workspace: Workspace, ask: Ask, repository: Repository, *, locked: bool = False) -> Starter:
+    with turn(workspace) as (target, _):
+        project, build = lock_and_build(target, ask, locked=locked, to_start=False)
+        require_feature(project, build, "runs")
+        require_runnable(project)
+    if project.config.is_confined:
+        repository.require_self_contained()
+    return Starter(target, project, build, repository)

@@ -1,86 +1,84 @@
-"""Turns a request into queued runs. Everything that can be refused is refused here."""
+"""Turns a request into queued runs, and a run into the task that its box gets."""
 
 import logging
 import os
 import time
+from pathlib import PurePosixPath
 
-from pibox.commands.lock import lock_and_build
-from pibox.commands.runs.model import require_model
-from pibox.commands.runs.records import Order, Records, Run
-from pibox.commands.runs.repository import SUBMODULE, Repository
+from pibox.commands.runs.records import Job, Order, Records, Run
 from pibox.commands.runs.request import Request, names_for
-from pibox.commands.runs.starting import Starter
-from pibox.commands.turn import turn
-from pibox.core.errors import BadInput
+from pibox.core.errors import BadInput, StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
-from pibox.system.engine.info import engine_info
-from pibox.targets.container.run_box import require_runnable
+from pibox.system.engine import docker_api, labels
+from pibox.targets.container.mounts.git_settings import GitSettings
+from pibox.targets.protocol import Build
+from pibox.targets.repository import Repository, ignore_rule
+from pibox_entry.runs.folder import Task
 
 log = logging.getLogger(__name__)
 
 
-def submit(workspace: Workspace, ask: Ask, request: Request, *, locked: bool) -> tuple[list[Run], Starter]:
-    approved_project(workspace, ask)
-    repository, records = Repository(workspace), Records(workspace)
-    if not (base := repository.commit_of("HEAD")):
-        message = f"A run starts from the last commit, and the repository in {workspace.root} has none yet."
-        raise BadInput("no-commit", message, "Commit your files first.")
-    _names(request, repository, records)
-    starter = starter_for(workspace, ask, repository, locked=locked)
-    _require_nothing_hidden(starter.project, repository, base)
-    require_model(starter.target, starter.project, starter.build, request.pi_arguments, request.timeout)
-    _say_what_is_missing(repository, base)
-    order = Order(
-        **request._asdict(),
-        id=os.urandom(2).hex(),
-        base=base,
-        host=workspace.remote.host if workspace.remote else None,
-        engine=engine_info().id,
+class Submission:
+    """Creating one refuses whatever can be refused before a build."""
+
+    def __init__(self, workspace: Workspace, ask: Ask, request: Request) -> None:
+        approved_project(workspace, ask)
+        self.workspace, self.request = workspace, request
+        self.repository, self.records = Repository(workspace), Records(workspace)
+        if not (base := self.repository.commit_of("HEAD")):
+            message = f"A run starts from the last commit, and the repository in {workspace.root} has none yet."
+            raise BadInput("no-commit", message, "Commit your files first.")
+        self.base = base
+        self._names()
+
+    def _names(self) -> list[str]:
+        if "pibox" in (branches := self.repository.branches()):
+            message = "A run's branch is pibox/NAME, which git does not allow beside your branch pibox."
+            raise BadInput("name-taken", message, "Rename that branch.")
+        taken = {*(each.split("/")[1].lower() for each in branches), *(run.name for run in self.records.all())}
+        return names_for(self.request, taken)
+
+    def require_nothing_hidden(self, project: ApprovedProject) -> None:
+        if project.hidden and (found := self.repository.files_at(self.base, project.hidden)):
+            message = f"{next(iter(found))} is hidden, but the last commit has it, so the run's clone would show it."
+            raise BadInput("config", message, "Commit its removal from git first.")
+
+    def queue(self, order_id: str, *, engine: str = "", job: Job | None = None) -> list[Run]:
+        for sentence in self.repository.left_out_of_a_clone(self.base, "The run's clone"):
+            log.warning("%s", sentence)
+        host = self.workspace.remote.host if self.workspace.remote else None
+        order = Order(**self.request._asdict(), id=order_id, base=self.base, host=host, engine=engine, job=job)
+        with self.records.counting():
+            named = enumerate(zip(self._names(), self.request.prompts, strict=True))
+            return [
+                self.records.save(Run(name=name, prompt=prompt, order=order, index=index, created=time.time()))
+                for index, (name, prompt) in named
+            ]
+
+
+def require_feature(project: ApprovedProject, build: Build, feature: str) -> None:
+    image = docker_api.image(build.id)
+    if image and feature not in image.labels.get(labels.FEATURES, "").split():
+        message = f"The image {project.config.image.from_} is from an older pibox, and cannot carry out this run."
+        raise StepFailed("image-differs", message, "Push a new one with `pibox build --push`.")
+
+
+def task_of(run: Run, project: ApprovedProject, repository: Repository, git: GitSettings) -> Task:
+    return Task(
+        **run.order.model_dump(include={"base", "pi_arguments", "checks", "timeout", "max_cost"}),
+        branch=run.branch,
+        prompt=run.prompt,
+        ignored=_ignored(project, repository, git),
+        shallow=repository.own_lines("shallow"),
+        author=repository.author(),
     )
-    with records.counting():
-        named = zip(_names(request, repository, records), request.prompts, strict=True)
-        return [
-            records.save(Run(name=name, prompt=prompt, order=order, created=time.time())) for name, prompt in named
-        ], starter
 
 
-def starter_for(workspace: Workspace, ask: Ask, repository: Repository, *, locked: bool = False) -> Starter:
-    with turn(workspace) as (target, _):
-        project, build = lock_and_build(target, ask, locked=locked, to_start=False)
-        require_runnable(project, build)
-    if project.config.is_confined:
-        repository.require_self_contained()
-    return Starter(target, project, build, repository)
-
-
-def _names(request: Request, repository: Repository, records: Records) -> list[str]:
-    if "pibox" in (branches := repository.branches()):
-        message = "A run's branch is pibox/NAME, which git does not allow beside your branch pibox."
-        raise BadInput("name-taken", message, "Rename that branch.")
-    return names_for(
-        request, {*(each.split("/")[1].lower() for each in branches), *(run.name for run in records.all())}
-    )
-
-
-def _require_nothing_hidden(project: ApprovedProject, repository: Repository, base: str) -> None:
-    if project.hidden and (found := repository.files_at(base, project.hidden)):
-        message = f"{next(iter(found))} is hidden, but the last commit has it, so the run's clone would show it."
-        raise BadInput("config", message, "Commit its removal from git first.")
-
-
-def _say_what_is_missing(repository: Repository, base: str) -> None:
-    if changed := repository.uncommitted():
-        others = f" and {len(changed) - 1:,} more" if changed[1:] else ""
-        log.warning(
-            "The run starts from the commit %s, without your uncommitted changes to %s%s.", base[:8], changed[0], others
-        )
-    files = repository.files_at(base)
-    if SUBMODULE in files.values():
-        log.warning("The run's clone has no submodules.")
-    attributes = [path for path in files if os.path.basename(path) == ".gitattributes"]
-    if any(b"filter=" in repository.content(base, path) for path in attributes[:20]):
-        log.warning(
-            "The run's clone has no git filters, such as Git LFS. It reads and commits files as git stores them."
-        )
+def _ignored(project: ApprovedProject, repository: Repository, git: GitSettings) -> list[str]:
+    """Returns the user's own ignore rules, and the paths that belong in no commit."""
+    folder, targets = project.workspace.folder, (PurePosixPath(mount.target) for _, mount in project.mounts)
+    mounted = [str(target.relative_to(folder)) for target in targets if target.is_relative_to(folder)]
+    rules = [*os.fsdecode(git.files.get("core.excludesfile", b"")).splitlines(), *repository.own_lines("info/exclude")]
+    return [*rules, *map(ignore_rule, (*project.config.box.private, *project.hidden, *mounted))]

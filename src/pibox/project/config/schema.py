@@ -338,6 +338,29 @@ class Host(Table):
     """The folder in which pi works there. By default, the project's name under `~/pibox-workspaces/`."""
 
 
+class Cluster(Table):
+    """A Kubernetes cluster, for [`--cluster NAME`](clusters.md)."""
+
+    context: v.Context
+    """A context of your own kubeconfig."""
+    namespace: v.ObjectName
+    """The only namespace that pibox works in. It must exist."""
+    image: v.ImageRepository = ""
+    """Where to push the image, without a tag. It is required, unless `image.from` is set."""
+    name: v.PodBoxName = ""
+    """[The box's name](clusters.md#the-boxs-name). By default, from the folder's name and your git address."""
+    platform: v.Platform = ""
+    """The nodes' platform, such as `"linux/amd64"`. By default, that of your own engine."""
+    pull_secret: v.ObjectName = ""
+    """The Secret with which the nodes log in to the registry."""
+    storage: v.Quantity = "10Gi"
+    """The size of each new claim."""
+    storage_class: v.ObjectName = ""
+    """The storage class of each new claim. By default, the cluster's own default."""
+    start_timeout: v.Seconds = 120
+    """The seconds for which a pod may be stuck, for example waiting for a node, before that is an error."""
+
+
 class Check(Table):
     """A check of your own, which `pibox verify` runs. It has one of `jq`, `run` and `tool`."""
 
@@ -378,6 +401,7 @@ class Config(Table):
     seal: Seal | None = None
     ssh: Ssh = Field(default_factory=Ssh)
     hosts: dict[v.HostName, Host] = {}
+    clusters: dict[v.ClusterName, Cluster] = {}
     checks: Annotated[list[Check], FREE, Field(max_length=CHECK_LIMIT)] = []
 
     @property

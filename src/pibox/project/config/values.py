@@ -167,6 +167,7 @@ OWN_PROGRAMS = (".", "pi", "node", "npm", "npx", "rg", "fd", "dssh", "dscp", "sh
 SHORT_JQ_PROGRAM = 1000  # characters. The time to compile grows faster than the length
 VALUE_LIMIT = 127 * 2**10  # Linux allows 128 KiB for a variable, with its name
 VERSION_BOUND = r"(==|!=|<=?|>=?|~=)? *\d[\w.]{0,39}\*?"
+POD_BOX_NAME = r"pibox-[a-z0-9-]{1,35}(?<!-)"
 DURATION = r"(\d{1,6}[smhdw]?)+|yes|no"
 
 Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
@@ -255,3 +256,17 @@ SettingName = Annotated[
 TokenVariable = Annotated[
     Variable, _matching(r"(?!gh[pousr]_|github_pat_).*", "must be the name of a variable, and not the token itself")
 ]
+ClusterName = Annotated[str, _matching(r"[A-Za-z0-9][\w-]{0,62}", "must be a name of letters, digits, _ and -")]
+Context = Annotated[str, _matching(r"[^\x00-\x1f]+", "must be the name of a context in your kubeconfig")]
+ObjectName = Annotated[str, _matching(r"[a-z0-9][a-z0-9.-]{0,252}", "must be a name of a-z, 0-9, . and -")]
+PodBoxName = Annotated[str, _matching(POD_BOX_NAME, 'must be "pibox-" followed by at most 35 of a-z, 0-9 and -')]
+ImageRepository = Annotated[
+    str,
+    _matching(
+        r"[A-Za-z0-9][\w.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)+",
+        'must be a repository without a tag, such as "registry.example.com/team/box"',
+    ),
+]
+Platform = Annotated[str, _matching(r"linux/\w+(/\w+)?", 'must be a platform such as "linux/amd64"')]
+Quantity = Annotated[str, _matching(r"[1-9]\d{0,8}[MGT]i?", 'must be a size such as "10Gi"')]
+Seconds = Annotated[int, Field(ge=5, le=86400)]

@@ -62,8 +62,8 @@ def guarded_values(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
         if isinstance(value, Table):
             yield from [(name, "is on")] if name == "seal" else []
             yield from guarded_values(value, f"{prefix}{name}.")
-        elif name == "hosts":
-            yield from ((f"hosts.{host}", each.model_dump(exclude_defaults=True)) for host, each in value.items())
+        elif name in ("hosts", "clusters"):
+            yield from ((f"{name}.{key}", each.model_dump(exclude_defaults=True)) for key, each in value.items())
         elif name == "providers" and value:  # stored approvals have these two keys even where they are not set
             unset = {"key_env": None, "url": None}
             yield prefix + name, {n: unset | each.model_dump(exclude_defaults=True) for n, each in value.items()}

@@ -29,7 +29,7 @@ from pibox.project.workspace import Workspace
 
 def wanted(project: Project, readable: Grants, *, native: bool) -> Approvals:
     """Returns what has to be approved. A file outside the workspace is opened only if `readable` has its path."""
-    found = {"grants": access_grants(project) | _nesting(project)}
+    found = {"grants": access_grants(project) | _nesting(project) | _pushed_files(project)}
     if not (native or project.config.is_confined):
         return found
     paths = {key: value for key, value in found["grants"].items() if key.endswith(ON_THIS_HOST)}
@@ -50,6 +50,13 @@ def _contents(project: ApprovedProject) -> Grants:
         if isinstance(origin := package.origin, Folder) and not package.dev:
             found[f"packages.{name} (its files)"] = folder_digest(project, name, origin)
     return found
+
+
+def _pushed_files(project: Project) -> Grants:
+    """A cluster's image has the user's own [files] too, and whoever can pull it can read them."""
+    own = sorted(path for path, source in project.config.files.items() if project.team.config.files.get(path) != source)
+    is_pushed = any(cluster.image for cluster in project.config.clusters.values())
+    return {"your own [files], pushed in a cluster's image": own} if own and is_pushed else {}
 
 
 def _nesting(project: Project) -> Grants:

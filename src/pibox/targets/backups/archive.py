@@ -1,7 +1,7 @@
 """The backup format: a plain tar of the volume, whose pax comment holds its format, length and checksum.
 
 Format 1 has the home directory at its top. Format 2 is only for a box with service data: it has the folders `home`
-and `services/NAME`.
+and `services/NAME`. Format 3 is only for a pod, and also has the folder `workspace`.
 """
 
 import errno
@@ -18,12 +18,12 @@ from typing import IO, Self, cast
 
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
-from pibox.targets.container.volume import tar_headers
-from pibox.targets.container.volume.helper import blocks
-from pibox.targets.container.volume.tar_headers import DAMAGED, start_of
+from pibox.core.streams import blocks
+from pibox.targets.backups import tar_headers
+from pibox.targets.backups.tar_headers import DAMAGED, start_of
 
-FORMAT = 2
-HOME_PART, SERVICE_PART = "home", "services/"
+FORMAT = 3
+HOME_PART, WORKSPACE_PART, SERVICE_PART = "home", "workspace", "services/"
 HEADER_SIZE = 1024
 UNTOUCHED = "The volume is untouched."
 PATH_LIMIT, NAME_LIMIT = 4095, 255  # Linux's, in bytes. tar packs a longer path, but cannot extract it
@@ -35,6 +35,12 @@ class Contents:
     members: int
     owner: tuple[int, int] | None  # of the home directory
     services: tuple[str, ...] = ()  # whose data it holds
+    has_workspace: bool = False
+
+    @property
+    def home_part(self) -> str:
+        """The folder that has the home directory, or nothing if that is at the top."""
+        return HOME_PART if self.services or self.has_workspace else ""
 
 
 def header(length: int, checksum: int, version: int = 1) -> bytes:
@@ -68,7 +74,7 @@ def check(file: Path) -> Contents:
         version = _check_sum(file)
         with plain_bytes(file) as stream:
             members = tar_headers.members(stream)
-            return _check_parts(members) if version == 2 else _check_members(members, is_home=version == 1)
+            return _check_parts(members, version) if version and version > 1 else _check_members(members, version == 1)
     except tarfile.ReadError:
         cause = "it is not a tar file"
     except tarfile.TarError:
@@ -102,21 +108,25 @@ def _check_sum(file: Path) -> int | None:
     return version
 
 
-def _check_parts(members: Iterator[tarfile.TarInfo]) -> Contents:
+def _check_parts(members: Iterator[tarfile.TarInfo], version: int) -> Contents:
     """Checks each part as the tar file that it becomes when it is extracted to its own volume."""
     parts: dict[str, Contents] = {}
     for part, its_members in itertools.groupby(members, _part_of):
         if part in parts:
             raise ValueError(DAMAGED)
         parts[part] = _check_members((_inside(part, member) for member in its_members), is_home=True)
-    services = tuple(part.removeprefix(SERVICE_PART) for part in parts if part != HOME_PART)
-    if HOME_PART not in parts or not services:
+    services = tuple(part.removeprefix(SERVICE_PART) for part in parts if part.startswith(SERVICE_PART))
+    if HOME_PART not in parts or (version == 2 and not services):
         raise ValueError("it lacks the home directory, or the data of its services")
-    return Contents(sum(each.members for each in parts.values()), parts[HOME_PART].owner, services)
+    if (has_workspace := WORKSPACE_PART in parts) != (version == 3):
+        raise ValueError(DAMAGED)
+    return Contents(sum(each.members for each in parts.values()), parts[HOME_PART].owner, services, has_workspace)
 
 
 def _part_of(member: tarfile.TarInfo) -> str:
-    if not (part := re.match(rf"({HOME_PART}|{SERVICE_PART}[a-z][a-z0-9-]{{0,29}})(?=/|\Z)", member.name)):
+    if not (
+        part := re.match(rf"({HOME_PART}|{WORKSPACE_PART}|{SERVICE_PART}[a-z][a-z0-9-]{{0,29}})(?=/|\Z)", member.name)
+    ):
         raise ValueError(f"{start_of(member.name)} belongs to neither the home directory nor a service")
     return part[1]
 

@@ -15,8 +15,9 @@ from pibox.system import machine
 from pibox.system.engine import docker_api, docker_cli
 from pibox.system.engine.info import engine_info
 from pibox.system.machine.facts import gather_facts
+from pibox.targets.container import seal_conflicts
 from pibox.targets.container.lookup import find_box
-from pibox.targets.container.network import gateway_files, sealing
+from pibox.targets.container.network import gateway_files
 from pibox.targets.container.ssh import bundle, host_sshd, ssh_setup
 from pibox.targets.container.ssh.agent import agent_socket
 from pibox.targets.container.start import keys_of
@@ -68,7 +69,7 @@ def _base(project: ApprovedProject) -> Iterator[Row]:
 
 
 def _seal(project: ApprovedProject) -> Iterator[Row]:
-    sealing.require_valid(project)
+    seal_conflicts.require_valid(project)
     gateway_files.require_usable(project.config, keys_of(project).for_gateway())
     yield Row("seal", "pass", "the settings in [seal] do not conflict")
 

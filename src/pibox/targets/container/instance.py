@@ -21,7 +21,6 @@ from pibox.verify.probe import Subject
 
 log = logging.getLogger(__name__)
 BOX_GONE = (1, 126, 137)  # what the docker CLI exits with when the box has stopped. A command can exit with them too
-NOTES_SHOWN = 5
 GATE = "/opt/pibox/snapshot-gate.mjs"
 # The gate is in memory, because the disk may be full. If that memory is full too, an empty file opens it.
 OPEN_GATE = 'IFS= read -r line || exit; printf %s "$line" >"$0+"; status=$?; mv "$0+" "$0" && exit $status'
@@ -52,11 +51,7 @@ class RunningBox(NamedTuple):
     @contextmanager
     def session(self, command: UserCommand) -> Iterator[Session]:
         if self.report:
-            report = self.converged().report
-            for note in report.notes[:NOTES_SHOWN]:
-                log.info("note: %s", note)
-            for problem in report.problems:
-                log.warning("%s", problem)
+            sessions.tell_of(self.converged().report)
         argv = ["bash", "-l", *command.argv] if command.login_shell else command.argv
         # pi must not start without a tool that a converge would bring back. Other commands do not wait for one.
         converging = not self.report and argv[0] == "pi" and (command.detach or not command.attach)
@@ -64,7 +59,9 @@ class RunningBox(NamedTuple):
         if command.gate:
             argv, variables = ["pi", "-e", GATE, *argv[1:]], variables | {"PIBOX_GATE": command.gate}
         keys = self.keys._replace(pass_env=[*self.keys.pass_env, "COLORTERM"]) if command.detach else self.keys
-        argv = sessions.in_tmux_if_asked(command._replace(argv=argv), self.workspace, ["/opt/pibox/bin/suspendable"])
+        argv = sessions.in_tmux_if_asked(
+            command._replace(argv=argv), self.workspace.name, ["/opt/pibox/bin/suspendable"]
+        )
         folder = workspace_mounts.nearest_to(self.box, sessions.starting_folder(self.workspace))
         with session_in(self.box, folder, argv, keys, command.on_terminal, variables) as session:
             yield session._replace(on_exit=self._after_session)
@@ -72,6 +69,10 @@ class RunningBox(NamedTuple):
     @property
     def id(self) -> str:
         return self.box.id
+
+    @property
+    def takes_snapshots(self) -> bool:
+        return True
 
     def gate(self) -> Gate | None:
         if not self.box.has_feature("snapshot-gate"):

@@ -4,10 +4,10 @@ import hashlib
 import logging
 import shlex
 import subprocess
+from collections.abc import Callable, Iterable
 
 from pibox.project.approved import ApprovedProject
 from pibox.system import machine, terminal
-from pibox.system.engine.user_exec import UserExec
 from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
 from pibox.targets.container.session import session_in
@@ -22,33 +22,38 @@ timeout --foreground --kill-after=10 {TIME_LIMIT} bash -o pipefail -c "$1" && mk
 """
 
 
-def _by_mark(commands: list[str]) -> dict[str, str]:
+def by_mark(commands: list[str]) -> dict[str, str]:
     return {
         hashlib.sha256(f"{commands[:index].count(command)} {command}".encode()).hexdigest()[:16]: command
         for index, command in enumerate(commands)
     }
 
 
-def pending(project: ApprovedProject, target: UserExec) -> dict[str, str]:
+def pending(project: ApprovedProject, run: Callable[..., str]) -> dict[str, str]:
+    """`run` runs a command in the box, and returns its output."""
     commands = project.config.box.on_create
-    done = target.run("sh", "-c", f"ls {MARKS} 2>/dev/null; true").split() if commands else []
-    return {mark: command for mark, command in _by_mark(commands).items() if mark not in done}
+    done = run("sh", "-c", f"ls {MARKS} 2>/dev/null; true").split() if commands else []
+    return {mark: command for mark, command in by_mark(commands).items() if mark not in done}
 
 
-def script(project: ApprovedProject) -> str:
+def script(project: ApprovedProject, more_keys: Iterable[str] = ()) -> str:
     """Returns on_create as a script for an exported container. It unsets the API keys, which that container stores."""
     box = project.config.box
-    keyless = ["env", *(f"--unset={name}" for name in box.pass_env), "sh", "-c", RUN.strip().replace("\n", "; "), "sh"]
-    steps = (
-        f"{{ [ -e {MARKS}/{mark} ] || {shlex.join([*keyless, each, mark])}; }}"
-        for mark, each in _by_mark(box.on_create).items()
-    )
-    return " && ".join(steps) or "true"
+    keys = dict.fromkeys([*box.pass_env, *more_keys])
+    keyless = ["env", *(f"--unset={name}" for name in keys), "sh", "-c", RUN.strip().replace("\n", "; "), "sh"]
+
+    def step(mark: str, command: str) -> str:
+        tell = f"printf 'pibox: on_create: %s%s\\n' {shlex.quote(command)}"
+        failing = f'{tell} " exited with status $?" >&2; false'
+        running = shlex.join([*keyless, command, mark])
+        return f"{{ [ -e {MARKS}/{mark} ] || {{ {tell}; {running}; }} || {{ {failing}; }}; }}"
+
+    return " && ".join(step(mark, command) for mark, command in by_mark(box.on_create).items()) or "true"
 
 
 def run_pending(project: ApprovedProject, box: Box) -> list[str]:
     """Runs the pending commands in order. It stops at the first failure, and returns that as a problem."""
-    for mark, command in pending(project, box.as_user).items():
+    for mark, command in pending(project, box.as_user.run).items():
         log.info("on_create: %s", command)
         if status := _run(project, box, ["sh", "-c", RUN, "sh", command, mark]):
             ending = f"did not finish in {TIME_LIMIT} s" if status == 124 else f"exited with status {status}"

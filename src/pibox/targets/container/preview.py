@@ -8,11 +8,11 @@ from pibox.image.build import Image, current_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.manifest import manifest
 from pibox.system.engine import docker_api
-from pibox.targets.container import differences, on_create, processes, seal_status
+from pibox.targets.container import confinement, differences, on_create, processes, seal_status
 from pibox.targets.container.box import Box, box_status, converge
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.mounts import git_watch, workspace_mounts
-from pibox.targets.container.network import ports, sealing
+from pibox.targets.container.network import ports
 from pibox.targets.container.readonly_helper import readonly_helper
 from pibox.targets.container.services import states
 from pibox.targets.container.services.status import ServiceStatus, with_services
@@ -38,7 +38,7 @@ def status(project: ApprovedProject) -> Status:
 
 def _services(project: ApprovedProject, box: Box | None, found: Status) -> list[ServiceStatus]:
     """No `ready` command runs beside a box that can reach too much."""
-    is_unsafe = box and found.stale and not sealing.is_confined(BoxSpec(project, Image(box.image_id, "")), box)
+    is_unsafe = box and found.stale and not confinement.is_confined(BoxSpec(project, Image(box.image_id, "")), box)
     return states.look(project, box, ask=not is_unsafe)
 
 
@@ -56,7 +56,7 @@ def _status(project: ApprovedProject, box: Box | None, image: Image | None) -> S
     if box.running:
         waiting = (
             f"This on_create command has not succeeded yet: {each}"
-            for each in on_create.pending(project, box.as_user).values()
+            for each in on_create.pending(project, box.as_user.run).values()
         )
         report = report.plus(notes=[*waiting, *ports.obstacles(project, box)])
     return box_status(project.workspace, box, report, tag=image.tag)

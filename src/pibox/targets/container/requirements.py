@@ -7,8 +7,8 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.lines import KeyPath
 from pibox.system import machine
 from pibox.system.engine import docker_api
+from pibox.targets.container import seal_conflicts
 from pibox.targets.container.mounts import git, workspace_mounts
-from pibox.targets.container.network import sealing
 from pibox.targets.container.services import spec as services
 from pibox.targets.container.spec import granted_mounts
 from pibox.targets.container.ssh import ssh_setup
@@ -17,7 +17,7 @@ from pibox.targets.container.ssh import ssh_setup
 def require_startable(project: ApprovedProject, *, only_look: bool = False) -> None:
     """Checks the config's paths and network. Unless `only_look` is set, it creates the folders that get a mount."""
     ssh_setup.require_valid(project)
-    sealing.require_valid(project)
+    seal_conflicts.require_valid(project)
     network = project.config.box.network
     if network not in ("bridge", "host", "none") and not docker_api.network(network):
         raise project.refusal(["box", "network"], "names a Docker network that does not exist")
@@ -29,7 +29,7 @@ def require_startable(project: ApprovedProject, *, only_look: bool = False) -> N
         problem = f"contains {tracked[0]}, which git tracks. In the box that file would look deleted"
         raise project.refusal(["box", "private"], problem)
     prepared = workspace_mounts.plan_mounts(project, prepare=not only_look)
-    sealing.require_one_spelling(project, prepared)
+    seal_conflicts.require_one_spelling(project, prepared)
     targets = {str(project.workspace.folder / path) for path in (".", *prepared.private, *prepared.hidden)}
     targets |= {mount.target for mount in prepared.repository.mounts}
     for key, mount in project.mounts:

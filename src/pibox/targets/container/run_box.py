@@ -39,12 +39,8 @@ COMMAND = (PYTHON, "-IS", "-X", "utf8", "-c", MAIN)
 VOLUMES = ("home", "clone", "state")
 
 
-def require_runnable(project: ApprovedProject, build: Build) -> None:
+def require_runnable(project: ApprovedProject) -> None:
     require_startable(_project_in(project.workspace.for_run("any"), project))
-    image = docker_api.image(build.id)
-    if image and "runs" not in image.labels.get(labels.FEATURES, "").split():
-        message = f"The image {project.config.image.from_} is from an older pibox, and cannot carry out a run."
-        raise StepFailed("image-differs", message, "Push a new one with `pibox build --push`.")
     with volume_turn(project.volume):  # so that no run copies a half-restored home
         pass
 

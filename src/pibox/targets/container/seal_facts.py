@@ -37,4 +37,4 @@ def added_to(known: FromOutside, project: ApprovedProject, box: Box) -> FromOuts
 
 
 def _fingerprint(secret: str) -> Fingerprint:
-    return secret[: min(3, len(secret) // 4)], len(secret), hashlib.sha256(secret.encode()).hexdigest()
+    return secret[: min(3, len(secret) // 8)], len(secret), hashlib.sha256(secret.encode()).hexdigest()

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
-from pibox.targets.container import on_create, replacement, up_cache, worktree
+from pibox.targets.container import confinement, on_create, replacement, up_cache, worktree
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
@@ -48,7 +48,7 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     if old and old.label("ssh") and project.ssh.keys != "agent":  # the agent is taken away, even from a busy box
         relay.remove(workspace.name, [relay.AGENT])
     running = _start(spec, old, force)
-    notes = [*ssh.notes, *spec.mount_plan.notes, *sealing.try_other_spellings(spec.mount_plan, running.box)]
+    notes = [*ssh.notes, *spec.mount_plan.notes, *confinement.try_other_spellings(spec.mount_plan, running.box)]
     notes += spec.git.notes
     if old and old.id == running.box.id:
         git_in_box.update(running.box, spec.git_for(running.box).variables)
@@ -67,7 +67,7 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
         notes.append(f"ssh: {obstacle}")
     if doubt := ports.host_network_doubt(project, running.box):
         notes.append(doubt)
-    passing_notes, problems = [*absent_logins, *sealing.other_boxes(spec.mount_plan)], ssh.problems
+    passing_notes, problems = [*absent_logins, *confinement.other_boxes(spec.mount_plan)], ssh.problems
     # All boxes of a workspace ask for the same ports, so a named box is expected to go without them.
     (passing_notes if workspace.box else problems).extend(ports_in_use)
     failed_services = starting.bring_up(spec, running.box, is_stale=running.stale)
@@ -135,7 +135,7 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
 
 def _require_confined(spec: BoxSpec, box: Box) -> None:
     try:
-        sealing.require_confined(spec, box)
+        confinement.require_confined(spec, box)
     except StepFailed:
         starting.withdraw(box)
         raise

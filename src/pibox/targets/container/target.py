@@ -15,24 +15,25 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.project.lock.pinning import LockOptions, Pinning
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api, owned
+from pibox.system.engine import docker_api, docker_cli, owned
 from pibox.system.machine import scripts
 from pibox.system.machine.ssh import clear_uploads
-from pibox.targets.container import diagnosis, preview, up_cache, worktree
+from pibox.targets.container import confinement, diagnosis, preview, up_cache, worktree
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import existing_box, find_box
-from pibox.targets.container.network import sealing
 from pibox.targets.container.rehearsal import rehearse, throwaway
 from pibox.targets.container.replacement import Replacement, remove_box
 from pibox.targets.container.requirements import require_startable
+from pibox.targets.container.services import containers as services
 from pibox.targets.container.snapshots import VolumeSnapshots
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.start import start
 from pibox.targets.container.verification import verify_box
 from pibox.targets.container.volume import private, turn
 from pibox.targets.container.volume.helper import PYTHON, Helper, pi_folders
+from pibox.targets.container.volume.storage import VolumeStorage
 from pibox.targets.diagnosis import Row
-from pibox.targets.protocol import Build, Report, Status
+from pibox.targets.protocol import Build, Log, Report, Status
 from pibox.verify.probe import Probe, Subject
 from pibox.verify.report import VerifyReport
 from pibox.verify.runner import FromOutside
@@ -119,7 +120,7 @@ class ContainerTarget:
 
     def reaches_too_much(self, project: ApprovedProject) -> bool:
         box = find_box(self.workspace)
-        return bool(box and not sealing.is_confined(BoxSpec(project, Image(box.image_id, "")), box))
+        return bool(box and not confinement.is_confined(BoxSpec(project, Image(box.image_id, "")), box))
 
     def unfinished(self, project: ApprovedProject) -> list[Operation]:
         return [*Replacement.abandoned(workspace=self.workspace.name), *turn.unfinished(volume=project.volume)]
@@ -168,3 +169,16 @@ class ContainerTarget:
 
     def diagnose(self, project: ApprovedProject | None) -> list[Row]:
         return diagnosis.diagnose(self.workspace, project)
+
+    def storage(self) -> VolumeStorage:
+        return VolumeStorage(self.workspace)
+
+    def log(self) -> Log:
+        return Log([docker_cli.program(), "logs"], existing_box(self.workspace).id)
+
+    def service_logs(self) -> dict[str, Log]:
+        found = services.of_box(self.workspace.name).items()
+        return {name: Log([docker_cli.program(), "logs"], container.id) for name, container in found}
+
+    def require_reachable(self) -> None:
+        docker_cli.require()

@@ -12,12 +12,12 @@ from pibox.project.lock.update import outdated
 from pibox.system.engine import docker_cli
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.user_exec import UserExec
-from pibox.targets.container import differences, on_create, seal_facts
+from pibox.targets.container import confinement, differences, on_create, seal_facts
 from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import existing_box, find_container
 from pibox.targets.container.mounts import git_settings, workspace_mounts
-from pibox.targets.container.network import ports, sealing
+from pibox.targets.container.network import ports
 from pibox.targets.container.services import states
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import bundle
@@ -57,7 +57,7 @@ def verify_box(project: ApprovedProject, known: FromOutside, *, connect: bool, p
             *differences.of_helpers(project, box),
             *outside.differences,
         ],
-        reaches_too_much=stale and not sealing.is_confined(spec, box),
+        reaches_too_much=stale and not confinement.is_confined(spec, box),
         mounted=list(Access.of(box).sources),
         stale=stale,
         ssh=ssh,
@@ -95,7 +95,7 @@ def _from_outside(project: ApprovedProject, known: FromOutside, box: Box, create
     found = replace(
         known,
         outdated_pins=outdated(project, current_lock(project)),
-        uncreated=list(on_create.pending(project, created_in).values()) if created_in else [],
+        uncreated=list(on_create.pending(project, created_in.run).values()) if created_in else [],
         hidden=mount_plan.masked if mount_plan else [],
         not_there=mount_plan.absent if mount_plan else [],
     )

@@ -86,6 +86,10 @@ class ActiveInstall:
     def id(self) -> str:
         return self.install.root
 
+    @property
+    def takes_snapshots(self) -> bool:
+        return True
+
     def gate(self) -> None:
         return None
 
@@ -94,7 +98,7 @@ class ActiveInstall:
             is_interactive = command.on_terminal and not command.argv
             return [self.install.facts.variables.get("SHELL", "sh")] if is_interactive else ["bash", *command.argv]
         suspendable = [self.install.python, "-IS", "-c", (resources.IMAGES / "bin/suspendable").read_text("utf-8")]
-        argv = sessions.in_tmux_if_asked(command, self.install.workspace, suspendable)
+        argv = sessions.in_tmux_if_asked(command, self.install.workspace.name, suspendable)
         return [*suspendable, *argv] if self.install.machine.host and command.on_terminal and argv[0] == "pi" else argv
 
     def settings(self, reset: list[str]) -> dict[str, Any]:

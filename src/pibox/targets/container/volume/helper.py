@@ -1,18 +1,16 @@
 """A short-lived container on a volume, with no network."""
 
-import logging
 import subprocess
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import IO
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.paths import BOX_HOME
+from pibox.core.streams import BLOCK
 from pibox.project.approved import ApprovedProject
 from pibox.system import machine
 from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
@@ -20,9 +18,7 @@ from pibox.system.engine.objects import Mount
 from pibox.system.engine.operation import EngineOperation
 from pibox.system.engine.spec import ContainerSpec
 
-log = logging.getLogger(__name__)
 TIME_LIMIT = 12 * 3600
-BLOCK = 2**20
 PYTHON = "/usr/bin/python3"
 PI_FOLDERS = ("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR")
 # The image has the variables of [image], which the agent can choose. A helper keeps only these.
@@ -129,19 +125,3 @@ def pi_folders(project: ApprovedProject) -> dict[str, str]:
     """Returns the only variables of the config that a helper gets: those that move pi's folders."""
     given = project.config.image.env | project.config.box.env
     return {name: given[name] for name in PI_FOLDERS if name in given}
-
-
-def size_text(size: float) -> str:
-    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"
-
-
-def blocks(source: IO[bytes], doing: str) -> Iterator[bytes]:
-    """Yields a stream in blocks, and logs the progress every few seconds."""
-    log.info("%s", doing)
-    total, next_word = 0, time.monotonic() + 2
-    while block := source.read(BLOCK):
-        yield block
-        total += len(block)
-        if time.monotonic() > next_word:
-            log.info("%s: %s", doing, size_text(total))
-            next_word = time.monotonic() + 5

@@ -12,10 +12,11 @@ from typing import IO, Any
 
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.paths import BOX_HOME
+from pibox.core.streams import blocks
 from pibox.project.config.mounts import VOLUME_NAME
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api
-from pibox.targets.container.volume.helper import PYTHON, Helper, VolumeOperation, blocks
+from pibox.targets.container.volume.helper import PYTHON, Helper, VolumeOperation
 from pibox_entry.actions import Obstacle
 from pibox_entry.transfer.send import Sender
 from pibox_entry.transfer.supplied import NOTHING, Supplied

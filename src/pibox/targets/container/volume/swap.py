@@ -8,13 +8,14 @@ from pathlib import Path
 from pibox.core import effects, resources
 from pibox.core.effects import Effect
 from pibox.core.paths import BOX_HOME
+from pibox.core.streams import blocks
 from pibox.system.engine import docker_api, labels, owned
 from pibox.system.engine.info import host_ids
+from pibox.targets.backups import archive
 from pibox.targets.container.network import relay
 from pibox.targets.container.services import containers as services
 from pibox.targets.container.sharing import stop_others
-from pibox.targets.container.volume import archive
-from pibox.targets.container.volume.helper import PYTHON, Helper, VolumeOperation, blocks
+from pibox.targets.container.volume.helper import PYTHON, Helper, VolumeOperation
 from pibox_entry.transfer.swap import STAGED
 
 PREPARE = f"cd {BOX_HOME}; rm -rf {STAGED}; mkdir {STAGED}"
@@ -56,7 +57,7 @@ class HomeSwap(VolumeOperation):
 
     def restore(self, contents: archive.Contents, as_user: Collection[str] = ()) -> None:
         """The files of the backup's user become this user's, in the home and for the services in `as_user`."""
-        self._stage(self.volume, archive.HOME_PART if self.data else "", contents.owner)
+        self._stage(self.volume, contents.home_part, contents.owner)
         for service, volume in self.data.items():
             self._stage(volume, f"{archive.SERVICE_PART}{service}", contents.owner if service in as_user else None)
         self._switch()

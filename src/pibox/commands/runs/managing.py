@@ -1,0 +1,98 @@
+"""What runs have in common, wherever they are. Only starting one needs the config."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+
+from pibox.commands.runs.records import Records, Run
+from pibox.commands.runs.request import Request
+from pibox.core import advice
+from pibox.core.errors import BadInput, StepFailed
+from pibox.core.streams import show_lines
+from pibox.project.trust import Ask
+from pibox.project.workspace import Workspace
+from pibox.targets.repository import Repository
+
+log = logging.getLogger(__name__)
+agent_log = logging.getLogger(f"{__name__}.agent")  # what happens inside a box
+state_log = logging.getLogger(f"{__name__}.state")
+current_run: ContextVar[str] = ContextVar("current_run", default="")  # the name of the run that this thread sees to
+STOPPED, STOPPED_EARLY = "You stopped it.", "You stopped it before it began."
+
+
+class Runs(ABC):
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.records = workspace, Records(workspace)
+
+    @abstractmethod
+    def is_here(self, run: Run) -> bool:
+        """Whether it is on the engine or the cluster that this command works on."""
+
+    @abstractmethod
+    def submit(self, ask: Ask, request: Request, *, locked: bool) -> list[Run]:
+        """Turns a request into queued runs. Everything that can be refused is refused here."""
+
+    @abstractmethod
+    def attend(self, runs: Sequence[Run], ask: Ask, *, detach: bool = False) -> None:
+        """Returns once the runs have ended and are fetched. With `detach`, once they go on without this command."""
+
+    @abstractmethod
+    def listed(self) -> list[Run]:
+        """Returns every run, and fetches the work of those here that have ended."""
+
+    @abstractmethod
+    def refresh(self, run: Run) -> Run | None:
+        """Does the same for one run. Returns None if it has been discarded."""
+
+    @abstractmethod
+    def stop(self, runs: Sequence[Run]) -> list[Run]:
+        """Also fetches their work so far."""
+
+    @abstractmethod
+    def discard(self, runs: Sequence[Run]) -> list[str | None]:
+        """Returns the commit at which each deleted branch was. A record goes last, so this can be run again."""
+
+    @abstractmethod
+    def show_live_log(self, run: Run, show: Callable[[str], None], *, follow: bool) -> bool:
+        """Returns False if the run's box is not running."""
+
+    def require_here(self, run: Run) -> Run:
+        if self.is_here(run):
+            return run
+        there, job, record = run.order.selection, run.order.job, self.records.folder / run.name
+        if there != advice.selected():
+            hint = f"Add {' '.join(there.flags())}." if there.flags() else "Leave out --host and --cluster."
+            raise BadInput("usage", f"The run {run.name} is on {run.order.place or 'this machine'}.", hint)
+        if job:
+            hint = f"Put those into [clusters.{job.cluster}] again. If they are gone, delete {record}."
+            raise BadInput("usage", f"The run {run.name} is in the namespace {job.namespace} of {job.context}.", hint)
+        hint = f"Choose that engine with DOCKER_HOST or `docker context use`. If it is gone, delete {record}."
+        raise BadInput("usage", f"The run {run.name} is on another engine.", hint)
+
+    def warn_of_stalls(self, runs: list[Run]) -> None:
+        elsewhere = (run for run in runs if not run.is_settled and not self.is_here(run))
+        for command in {run.advise("runs") for run in elsewhere}:
+            log.warning("Some runs are elsewhere, and may have got further. To ask there, run: %s", command)
+
+    def delete_branch(self, run: Run) -> str | None:
+        try:
+            repository = Repository(self.workspace)
+        except BadInput:  # there is no repository any more, and so no branch
+            return None
+        is_ours = run.is_fetched or (run.tip and repository.commit_of(f"refs/heads/{run.branch}") == run.tip)
+        try:
+            return repository.delete_branch(run.branch) if is_ours else None
+        except StepFailed as error:
+            error.hint = f"Nothing was deleted. {error.hint or 'Switch to another branch, and run this again.'}"
+            raise
+
+    def read_log(self, run: Run, show: Callable[[str], None], *, follow: bool) -> None:
+        if not run.has_ended and self.show_live_log(run, show, follow=follow):
+            return
+        run = (self.refresh(run) if not run.has_ended and self.is_here(run) else None) or self.records.require(run.name)
+        with suppress(FileNotFoundError), self.records.log_file(run).open("rb") as file:
+            show_lines(file, show)
+        if run.reason or not run.launched:
+            show(run.reason or "Its agent has not started yet.")

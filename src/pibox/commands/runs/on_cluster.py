@@ -1,0 +1,268 @@
+"""Runs on a cluster. Kubernetes starts them and sees them through. pibox submits them, and fetches their work."""
+
+import json
+import logging
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import datetime
+from functools import partial
+
+from pibox.commands.lock import lock_and_build
+from pibox.commands.runs import fetching
+from pibox.commands.runs.managing import STOPPED, STOPPED_EARLY, Runs, agent_log, current_run, state_log
+from pibox.commands.runs.model import require_model
+from pibox.commands.runs.records import Ending, Job, Progress, Run
+from pibox.commands.runs.request import Request
+from pibox.commands.runs.submitting import Submission, require_feature, task_of
+from pibox.commands.turn import turn
+from pibox.core import resources
+from pibox.core.advice import advise
+from pibox.core.drafts import scratch_folder
+from pibox.core.errors import PiboxError, StepFailed
+from pibox.core.streams import show_lines
+from pibox.project.trust import Ask
+from pibox.project.workspace import Workspace
+from pibox.targets.container.start import keys_of
+from pibox.targets.pod.batch import Batch, Survey
+from pibox.targets.pod.helper import PYTHON, Shell, helper
+from pibox.targets.pod.jobs import DELIVER
+from pibox.targets.pod.kubectl import TRANSFER_TIME
+from pibox.targets.pod.lookup import Found
+from pibox.targets.pod.objects import BOX, Pod
+from pibox.targets.pod.spec import PodSpec
+from pibox.targets.pod.target import PodTarget
+from pibox.targets.pod.waiting import Patience, furthest, stage_of, why_ended
+from pibox_entry.provider_keys import ALL_VARIABLES
+from pibox_entry.runs.in_pod import PROGRAM
+
+log = logging.getLogger(__name__)
+POLL_TIME = 1
+DELETED = "Its pod was deleted or evicted before it was done."
+
+
+class ClusterRuns(Runs):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.target, self.cluster = PodTarget(workspace), workspace.require_cluster()
+        self._batches: dict[str, Batch] = {}
+        self._surveys: dict[str, Survey] = {}
+
+    def is_here(self, run: Run) -> bool:
+        job, cluster = run.order.job, self.cluster
+        return bool(job and (job.context, job.namespace) == (cluster.context, cluster.namespace))
+
+    def _batch_of(self, run: Run) -> Batch:
+        assert run.order.job
+        return self._batches.setdefault(run.order.id, Batch(self.target.kubectl, run.order.job.name))
+
+    def _turn(self, order: str) -> AbstractContextManager[None]:
+        """The runs of one order share their objects, and so they share a lock."""
+        return self.records.turn(f"order.{order}")
+
+    def _of_order(self, order: str) -> list[Run]:
+        return [run for run in self.records.all() if run.order.id == order]
+
+    def submit(self, ask: Ask, request: Request, *, locked: bool) -> list[Run]:
+        submission, order = Submission(self.workspace, ask, request), os.urandom(3).hex()
+        with scratch_folder("run") as folder:
+            with turn(self.workspace):
+                project, build = lock_and_build(self.target, ask, locked=locked)
+                require_feature(project, build, "jobs")
+                spec = self.target.spec(found := self.target.find(), build, project)
+                with self._own_box(found, spec) as shell, (folder / "setup.tar").open("wb") as file:
+                    logins = json.loads(shell.run(*PYTHON, resources.reader("logins"), *ALL_VARIABLES))
+                    on_a_copy = [*shell.prefix("--stdin"), PROGRAM, "on-a-copy"]
+                    require_model(self.target, project, logins, lambda: nullcontext(on_a_copy), request)
+                    shell.run(PROGRAM, "pack-setup", stdout=file, timeout=TRANSFER_TIME)
+            submission.repository.pack(submission.base, folder / "pack")
+            name = f"{found.name}-run{order}"
+            job = Job(
+                cluster=self.cluster.name, context=self.cluster.context, namespace=self.cluster.namespace, name=name
+            )
+            with self._turn(order):
+                runs = submission.queue(order, job=job)
+                first = task_of(runs[0], project, submission.repository, spec.git)
+                tasks = [first._replace(branch=run.branch, prompt=run.prompt) for run in runs]
+                passed, filed = keys_of(project).for_box()
+                with self._withdrawn_on_failure(runs) as batch:
+                    log.info("Submitting the Job %s", name)
+                    batch.submit(spec, filed | passed, tasks, [folder / "setup.tar", folder / "pack"], request.jobs)
+        return runs
+
+    @contextmanager
+    def _own_box(self, found: Found, spec: PodSpec) -> Iterator[Shell]:
+        """Yields a pod with the home of the user's box, which is empty if they have no box on this cluster."""
+        if not found.running:
+            if found.stateful_set:
+                found.require_running()
+            with helper(found, spec) as shell:
+                yield shell
+            return
+        shell = Shell(found.kubectl, found.pod_name)
+        if not shell.run("sh", "-c", f"ls {PROGRAM} 2>/dev/null; true"):
+            message = "A run copies the pi set-up of your box, whose image is too old for that."
+            raise StepFailed("image-differs", message, f"Run: {advise('up')}")
+        yield shell
+
+    @contextmanager
+    def _withdrawn_on_failure(self, runs: list[Run]) -> Iterator[Batch]:
+        try:
+            yield (batch := self._batch_of(runs[0]))
+        except (PiboxError, KeyboardInterrupt):
+            with suppress(PiboxError):  # then the records stay, and the next `pibox runs` cleans up
+                batch.remove()
+                for run in runs:
+                    self.records.remove(run)
+            raise
+
+    def listed(self) -> list[Run]:
+        unsettled = (run for run in self.records.all() if not run.is_settled and self.is_here(run))
+        current = {run.name: run for order in {run.order.id for run in unsettled} for run in self._refresh(order)}
+        return [current.get(run.name, run) for run in self.records.all()]
+
+    def _refresh(self, order: str) -> list[Run]:
+        """Fetches the work that is ready. The order's objects are removed with its last run."""
+        with self._turn(order):
+            if not (runs := [run for run in self._of_order(order) if not run.is_settled]):
+                return self._of_order(order)
+            batch = self._batch_of(runs[0])
+            survey = self._surveys[order] = batch.survey()
+            updated = [self._updated(run, batch, survey) for run in runs]
+            finished = [run for run, is_done in updated if is_done]
+            if len(finished) == len(runs):
+                batch.remove()
+            current = {run.name: run for run, _ in updated}
+            current |= {run.name: self.records.save(run, is_settled=True) for run in finished}
+            return [current.get(run.name, run) for run in self._of_order(order)]
+
+    def _updated(self, run: Run, batch: Batch, survey: Survey) -> tuple[Run, bool]:
+        """Returns the run, and whether nothing is left to fetch."""
+        pods, is_stopped = survey.pods.get(run.index, []), self.records.stop_file(run).exists()
+        if run.is_fetched:
+            return run, True
+        if attempts := survey.results.get(run.index):
+            ending: tuple[Ending, str] = ("stopped", STOPPED) if is_stopped else _ending_of(pods)
+            notes = ["An earlier pod was lost, so it began again. Its cost is only that of the last attempt."]
+            source = fetching.Source(partial(batch.result, run.index), notes=notes if attempts > 1 else [])
+            launched = run.model_copy(update={"launched": run.launched or run.created})
+            return fetching.fetch(self.workspace, self.records, launched, source, *ending)
+        pod = survey.active(run.index)
+        if is_stopped and not (pod and "running" in pod.state_of(DELIVER)):
+            return self.records.save(run, state="stopped", reason=STOPPED_EARLY), True
+        if survey.is_given_up(run.index) or not survey.has_depot:
+            return self.records.save(run, state="failed", reason=_why_lost(survey, pods)), True
+        if pod and "terminated" in pod.state_of(BOX) and "running" in pod.state_of(DELIVER):
+            reason = f"It is sending its work to the depot. If that lasts, see: kubectl logs {pod.name} -c {DELIVER}"
+            return run.model_copy(update={"state": "running", "reason": reason}), False
+        if not (pod and (began := pod.state_of(BOX).get("running"))):
+            stage = stage_of(pod, self.cluster.name)
+            reason = f"Its pod {stage.step}. {stage.reason}" if stage.reason and not run.launched else ""
+            return run.model_copy(update={"reason": reason}), False
+        if not run.launched:
+            run = self.records.save(
+                run, state="running", launched=datetime.fromisoformat(began["startedAt"]).timestamp()
+            )
+        return run.model_copy(update={"progress": Progress(seconds=max(0, time.time() - (run.launched or 0)))}), False
+
+    def attend(self, runs: Sequence[Run], ask: Ask, *, detach: bool = False) -> None:
+        states, orders = {run.name: run.state for run in runs}, {run.order.id for run in runs}
+        patience: dict[str, Patience] = {}
+        watcher = threading.Thread(target=self._show_agent, args=[runs[0]], daemon=True)
+        while orders:
+            for order in [*orders]:
+                current = self._refresh(order)
+                for run in (run for run in current if states.get(run.name, run.state) != run.state):
+                    current_run.set(run.name)
+                    state_log.info("%s", run.state)
+                    states[run.name] = run.state
+                    if len(runs) == 1 and run.state == "running" and not detach:
+                        watcher.start()
+                if detach or all(run.has_ended for run in current):
+                    orders.remove(order)
+                else:
+                    self._require_progress(current, patience)
+            time.sleep(POLL_TIME if orders else 0)
+
+    def _require_progress(self, runs: list[Run], patience: dict[str, Patience]) -> None:
+        """A pod may wait for as long as another of its order is at work, and will then make room."""
+        order, batch, waiting = runs[0].order.id, self._batch_of(runs[0]), [run for run in runs if not run.has_ended]
+        active = [pod for run in waiting if (pod := self._surveys[order].active(run.index))]
+        step = f"{order} {len(waiting)}"  # the time limit starts again when a run has ended
+        if any(pod.is_ending or "running" in pod.state_of(DELIVER) for pod in active):
+            patience.pop(step, None)
+            return
+        try:
+            patience.setdefault(step, Patience(batch.kubectl, batch.name)).check(furthest(active))
+        except StepFailed as error:
+            error.hint = f"The runs stay on the cluster, and start when they can. {error.hint}".strip()
+            raise
+
+    def _show_agent(self, run: Run) -> None:
+        with suppress(PiboxError):
+            self.show_live_log(run, lambda line: agent_log.info("%s", line), follow=True)
+
+    def show_live_log(self, run: Run, show: Callable[[str], None], *, follow: bool) -> bool:
+        batch = self._batch_of(self.require_here(run))
+        while not ((pod := (survey := batch.look()).active(run.index)) and pod.is_running):
+            if not follow or survey.is_given_up(run.index) or (pod and "terminated" in pod.state_of(BOX)):
+                return False
+            time.sleep(POLL_TIME)
+        command = [*batch.kubectl.exec_prefix(pod.name, BOX), PROGRAM, "log", *(["follow"] if follow else [])]
+        quiet = subprocess.DEVNULL
+        with subprocess.Popen(command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet) as client:
+            try:
+                show_lines(client.stdout, show)
+            finally:
+                client.kill()
+        return True
+
+    def refresh(self, run: Run) -> Run | None:
+        return next((each for each in self._refresh(run.order.id) if each.name == run.name), None)
+
+    def stop(self, runs: Sequence[Run]) -> list[Run]:
+        for order in {run.order.id for run in runs if not run.is_settled}:
+            going = [run for run in runs if run.order.id == order and not run.has_ended]
+            self._halt(going)
+            self._refresh(order)
+        return [self.records.require(run.name) for run in runs]
+
+    def _halt(self, runs: Sequence[Run]) -> None:
+        if runs and (batch := self._batch_of(runs[0])).look().has_depot:
+            for run in runs:
+                self.records.stop_file(run).touch()
+            batch.stop([run.index for run in runs])
+
+    def discard(self, runs: Sequence[Run]) -> list[str | None]:
+        commits, names = dict[str, str | None](), {run.name for run in runs}
+        for order in {run.order.id for run in runs}:
+            with self._turn(order):
+                unsettled = [run for run in self._of_order(order) if not run.is_settled]
+                chosen = [run for run in self._of_order(order) if run.name in names]
+                commits |= {run.name: self.delete_branch(run) for run in chosen}
+                if unsettled and all(run.name in names for run in unsettled):
+                    self._batch_of(unsettled[0]).remove()
+                else:
+                    self._halt([run for run in chosen if not run.has_ended])
+                for run in chosen:
+                    self.records.remove(run)
+        return [commits.get(run.name) for run in runs]
+
+
+def _ending_of(pods: list[Pod]) -> tuple[Ending, str]:
+    """Returns why a run that has delivered its work did not come to its own end."""
+    pod = next((pod for pod in reversed(pods) if pod.has_begun), None)
+    if not pod or pod.is_ending:
+        return "stopped", DELETED
+    if pod.status.get("reason") == "DeadlineExceeded":
+        return "timeout", "It went on after its time was up."
+    return "failed", why_ended(pod) or "The program that watches the agent in the box was killed."
+
+
+def _why_lost(survey: Survey, pods: list[Pod]) -> str:
+    if not (survey.job and survey.has_depot):
+        return "It is no longer on the cluster. Its Job was deleted, or `pibox run` was killed while it submitted that."
+    return f"None of its pods delivered a result. {why_ended(pods[-1]) if pods else 'They were deleted.'}".strip()

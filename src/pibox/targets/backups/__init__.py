@@ -1,0 +1,1 @@
+"""The backup file, which is the same for every kind of box."""

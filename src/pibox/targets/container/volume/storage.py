@@ -1,0 +1,183 @@
+"""Backs up, restores and deletes a container's volumes. Each backs them up before it deletes anything."""
+
+import logging
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from pibox.core import effects
+from pibox.core.advice import advise
+from pibox.core.effects import Effect
+from pibox.core.errors import StepFailed
+from pibox.image.build import current_image
+from pibox.image.tools import tools_image
+from pibox.project.approved import ApprovedProject
+from pibox.project.workspace import Workspace
+from pibox.system.engine import docker_api, docker_cli, labels, owned
+from pibox.targets.backups import archive
+from pibox.targets.backups.writing import destination
+from pibox.targets.container import replacement, snapshots
+from pibox.targets.container.box import Box
+from pibox.targets.container.lookup import containers_on, find_box
+from pibox.targets.container.services import containers as services
+from pibox.targets.container.services import data as service_data
+from pibox.targets.container.services import starting
+from pibox.targets.container.sharing import stop_others
+from pibox.targets.container.spec import ensure_volume
+from pibox.targets.container.volume import private
+from pibox.targets.container.volume.backup import back_up
+from pibox.targets.container.volume.deletion import Deletion
+from pibox.targets.container.volume.helper import Helper
+from pibox.targets.container.volume.swap import HomeSwap, is_empty
+from pibox.targets.container.volume.turn import volume_turn
+from pibox.targets.storage import UNCHANGED, Backup, Removed, Restored
+
+log = logging.getLogger(__name__)
+
+
+class VolumeStorage:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+
+    def home(self, project: ApprovedProject) -> str:
+        return project.volume
+
+    def backup_needs_turn(self, project: ApprovedProject) -> bool:
+        """The turn keeps an `up` from starting a service while its data is being read."""
+        return bool(project.config.services or service_data.of_box(self.workspace.name))
+
+    def back_up(self, project: ApprovedProject, to: str | None) -> Backup:
+        _require_volume(project.volume)
+        box, helper = self.workspace.name, _tar_helper(project)
+        with volume_turn(project.volume):
+            _require_volume(project.volume)  # the command before this one may have deleted it
+            file, data = destination(project.volume, to), service_data.of_box(box)
+            service_data.require_unshared(box, data.values())
+            with services.stopped(box, data) as restarted:
+                made = back_up(helper, file, data)
+                effects.report(Effect("the backup", f"The backup is in {made.file}."))
+        starting.wait_again(project, restarted)
+        return made
+
+    def restore(self, project: ApprovedProject, file: Path, *, replacing: bool) -> Restored:
+        workspace, volume = self.workspace, project.volume
+        effects.untouched(HomeSwap.subject, UNCHANGED)
+        docker_cli.require()
+        contents = archive.check(file)
+        if contents.has_workspace:
+            command = shlex.join(["tar", "-xf", str(file), archive.WORKSPACE_PART])
+            log.warning("The backup also has a pod's workspace, which is left out here. To unpack it, run: %s", command)
+        helper = _tar_helper(project)
+        with volume_turn(volume):
+            ensure_volume(project)
+            in_the_way = [
+                each for name, each in service_data.of_box(workspace.name).items() if name in contents.services
+            ]
+            for each in () if replacing else (volume, *in_the_way):
+                if not is_empty(replace(helper, volume=each)):
+                    hint = "Nothing was changed. To back the volume up and then replace its contents, add --replace."
+                    raise StepFailed("volume-not-empty", f"The volume {each} is not empty.", hint)
+            service_data.require_unshared(workspace.name, in_the_way)
+            stop_others(volume, own=None, beside=None)
+            services.stop(workspace.name)
+            data = {service: service_data.create(workspace.name, service) for service in contents.services}
+            previous = _safety_backup(helper, volume, data)
+            swap = HomeSwap(workspace.name, volume, helper.image, _path_of(previous), str(file.absolute()), data=data)
+            with swap.running():
+                swap.restore(contents, [name for name, each in project.config.services.items() if not each.image])
+        return Restored(volume, contents.members, previous, contents.services)
+
+    def remove_box(self, *, with_private: bool) -> Removed:
+        workspace = self.workspace
+        box = replacement.remove_box(workspace)
+        deleted = private.remove_unused(private.of_box(workspace)) if with_private else []
+        deleted += private.remove_orphans(workspace)
+        data = {f"The data of the service {name}": each for name, each in service_data.of_box(workspace.name).items()}
+        name, home = (box.name, box.label("volume")) if box else (None, "")
+        return Removed(name, deleted, home, data, has_private_folders=bool(private.of_box(workspace)))
+
+    def remove_with_volumes(self, load: Callable[[], ApprovedProject]) -> Removed:
+        workspace = self.workspace
+        box = find_box(workspace)
+        helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(load())
+        home, previous = str(helper.volume), None
+        effects.untouched(HomeSwap.subject, UNCHANGED)
+        with volume_turn(home):
+            for each in (each for each in containers_on(home) if each.state == "stopped"):
+                owned.remove_container(labels.HELPER, each.name)  # a stray helper, if that is what it is
+            users = {services.box_of(each) or each.name for each in containers_on(home)}
+            if others := sorted(users - {workspace.name}):
+                hint = "Nothing was changed. Leave out --volume, or first remove those boxes. `pibox list` shows them."
+                raise StepFailed("volume-busy", f"The volume {home} is also used by {', '.join(others)}.", hint)
+            data = service_data.of_box(workspace.name)
+            service_data.require_unshared(workspace.name, data.values(), also_by_stopped=True)
+            if data or owned.has_volume(labels.WORKSPACE, home):  # only such a volume is deleted
+                _stop(workspace, box)
+                previous = _safety_backup(
+                    helper if docker_api.volume(home) else replace(helper, volume=None), home, data
+                )
+            folders = private.of_workspace(workspace)
+            volumes = [name for name in (home, *data.values(), *folders) if docker_api.volume(name)]
+            deletion = Deletion(
+                workspace.name, home, helper.image, _path_of(previous), folders, data_volumes=list(data.values())
+            )
+            with deletion.running():
+                replacement.remove_box(workspace)
+                deletion.record(is_due=True)
+        kept = [name for name in volumes if docker_api.volume(name)]
+        for name in kept:
+            command = f"{docker_cli.program()} volume rm {name}"
+            log.warning("The volume %s is kept, because it lacks pibox's label. To delete it, run: %s", name, command)
+        return Removed(box.name if box else None, [name for name in volumes if name not in kept], backup=previous)
+
+    def has_snapshots(self) -> bool:
+        return docker_api.volume(snapshots.volume_of(self.workspace)) is not None
+
+
+def empty_home(project: ApprovedProject, image: str, stack: ExitStack) -> HomeSwap:
+    """Stops the box, backs the home volume up, and empties it. The operation lasts until `stack` is closed."""
+    workspace, volume = project.workspace, project.volume
+    with volume_turn(volume):
+        box = find_box(workspace)
+        ensure_volume(project)
+        stop_others(volume, own=box, beside=None)
+        _stop(workspace, box)
+        previous = _safety_backup(Helper(image, volume), volume, {})
+        swap = HomeSwap(workspace.name, volume, image, _path_of(previous), old_box=workspace.name)
+        stack.enter_context(swap.running()).empty()
+    return swap
+
+
+def _tar_helper(project: ApprovedProject) -> Helper:
+    """Returns a helper on any image that is present, so that a backup needs no build and no network."""
+    box = find_box(project.workspace)
+    image = None if box else current_image(project)
+    return Helper(box.image_id if box else image.id if image else tools_image(project), project.volume)
+
+
+def _require_volume(volume: str) -> None:
+    if not docker_api.volume(volume):
+        raise StepFailed("no-volume", f"There is no volume {volume} to back up.", f"`{advise('up')}` creates it.")
+
+
+def _stop(workspace: Workspace, box: Box | None) -> None:
+    if box and box.state != "stopped":
+        effects.report(Effect("the box", "The box was stopped."))
+        docker_api.stop(box)
+    services.stop(workspace.name)
+
+
+def _path_of(made: Backup | None) -> str | None:
+    return str(made.file) if made else None
+
+
+def _safety_backup(helper: Helper, volume: str, data: Mapping[str, str]) -> Backup | None:
+    """Backs up the volume and that data of services, and checks the file, which is about to be the only copy."""
+    if all(is_empty(replace(helper, volume=each)) for each in (helper.volume, *data.values())):
+        return None
+    made = back_up(helper, destination(volume, None), data)
+    archive.check(made.file)
+    log.info("The %s backed up in %s", "volumes are" if data else "volume is", made.file)
+    return made

@@ -1,0 +1,144 @@
+"""Submits the runs of one `pibox run --cluster`, finds out how they are doing, and removes them."""
+
+import json
+import os
+import tarfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from pibox.core.drafts import scratch_folder
+from pibox.core.errors import StepFailed
+from pibox.targets.pod import jobs
+from pibox.targets.pod.helper import Shell
+from pibox.targets.pod.kubectl import TRANSFER_TIME, Kubectl, Object
+from pibox.targets.pod.objects import COMPONENT, Pod, labels_of
+from pibox.targets.pod.spec import PodSpec
+from pibox.targets.pod.waiting import wait_for, wait_for_any
+from pibox_entry.runs import depot
+from pibox_entry.runs.folder import Task
+
+INDEX = "batch.kubernetes.io/job-completion-index"
+SURVEY = f"cd {depot.FOLDER}; for index in $(ls results); do echo $index $(wc -l <attempts/$index); done"
+
+
+class Survey(NamedTuple):
+    """What the cluster has of a batch. Runs are known by their index."""
+
+    job: Object | None
+    pods: dict[int, list[Pod]]  # the oldest first
+    has_depot: bool
+    results: dict[int, int]  # how many pods have taken the task
+
+    def is_given_up(self, index: int) -> bool:
+        """Whether no further pod will work on this run."""
+        if self.active(index):
+            return False
+        status = self.job.get("status", {}) if self.job else {}
+        ended = ",".join(filter(None, [status.get("completedIndexes"), status.get("failedIndexes")]))
+        spans = (span.split("-") for span in ended.split(",") if span)
+        is_over = any(each["type"] in ("Complete", "Failed") for each in status.get("conditions", ()))
+        return not self.job or is_over or any(int(span[0]) <= index <= int(span[-1]) for span in spans)
+
+    def active(self, index: int) -> Pod | None:
+        return next((pod for pod in reversed(self.pods.get(index, [])) if not pod.has_ended), None)
+
+
+class Batch:
+    def __init__(self, kubectl: Kubectl, name: str) -> None:
+        self.kubectl, self.name = kubectl, name
+        self._depot, self._address = Shell(kubectl, f"{name}-0", jobs.DEPOT), ""
+
+    @property
+    def _selector(self) -> str:
+        return "--selector=" + ",".join([*(f"{key}={value}" for key, value in labels_of(self.name).items()), COMPONENT])
+
+    def submit(
+        self, spec: PodSpec, keys: Mapping[str, str], tasks: Sequence[Task], inputs: Sequence[Path], at_once: int
+    ) -> None:
+        """The number of kubectl calls does not depend on the number of tasks. `inputs` are setup.tar and pack."""
+        self.kubectl.create(jobs.depot_objects(spec, self.name, keys))
+        self._reach_depot(None)
+        with scratch_folder("run") as folder, (folder / "tar").open("w+b") as file:
+            with tarfile.open(fileobj=file, mode="w") as tar:
+                for path in inputs:
+                    tar.add(path, path.name)
+                for index, task in enumerate(tasks):
+                    member, content = tarfile.TarInfo(f"tasks/{index}"), json.dumps(task._asdict()).encode()
+                    member.size = len(content)
+                    tar.addfile(member, BytesIO(content))
+            file.seek(0)
+            unpack = f"cd {depot.FOLDER}; tar -xmf-; cat >/dev/null; test -s tasks/{len(tasks) - 1}; sync -f ."
+            self._depot.run("sh", "-ec", unpack, stdin=file, timeout=TRANSFER_TIME)
+        self.kubectl.create(
+            [jobs.job(spec, self.name, keys, count=len(tasks), at_once=at_once, timeout=tasks[0].timeout)]
+        )
+        # Once one pod has started, the others can too. So the user learns of a problem before they leave.
+        wait_for_any(self.kubectl, f"{self._selector}=run", self.name, lambda pod: pod.has_begun)
+
+    def _reach_depot(self, pod: Pod | None) -> None:
+        """Pods try the depot's name too, which follows it by itself. Its address is for a cluster without DNS."""
+
+        def is_up(pod: Pod) -> bool:
+            return "running" in pod.state_of(jobs.DEPOT) and "podIP" in pod.status and not pod.is_ending
+
+        address = (pod if pod and is_up(pod) else wait_for(self.kubectl, self._depot.pod, is_up)).status["podIP"]
+        if address != self._address:
+            patch = {"stringData": {"addresses": f"{address} {self._depot.pod}.{self.name}"}}
+            self.kubectl.run("patch", f"secret/{self.name}", "--type=merge", f"--patch={json.dumps(patch)}")
+            self._address = address
+
+    def look(self) -> Survey:
+        """Returns the Job and its pods, without the results."""
+        return self._look()[0]
+
+    def _look(self) -> tuple[Survey, Pod | None]:
+        found = self.kubectl.get("jobs,statefulsets,pods", self._selector)
+        by_kind = {each["kind"]: each for each in found}
+        pods = sorted(
+            (each for each in found if each["kind"] == "Pod"), key=lambda x: x["metadata"]["creationTimestamp"]
+        )
+        by_index: dict[int, list[Pod]] = {}
+        for pod in (each for each in pods if INDEX in each["metadata"].get("annotations", {})):
+            by_index.setdefault(int(pod["metadata"]["annotations"][INDEX]), []).append(Pod(pod))
+        server = next((Pod(each) for each in pods if each["metadata"]["name"] == self._depot.pod), None)
+        return Survey(by_kind.get("Job"), by_index, "StatefulSet" in by_kind, {}), server
+
+    def survey(self) -> Survey:
+        """The results are listed last, so a pod that was seen to have ended has delivered all that it will."""
+        found, server = self._look()
+        if not found.has_depot:
+            self._require_no_claim()
+            return found
+        self._reach_depot(server)
+        results = (line.split() for line in self._depot.run("sh", "-ec", SURVEY).splitlines())
+        return found._replace(results={int(index): int(attempts) for index, attempts in results})
+
+    def _require_no_claim(self) -> None:
+        if self.kubectl.get(claim := f"persistentvolumeclaim/results-{self._depot.pod}"):
+            hint = f"Results may still be on {claim}, so it is kept. To give them up, run `pibox runs --discard`."
+            raise StepFailed("cluster", f"The StatefulSet {self.name}, which holds the runs' results, is gone.", hint)
+
+    @contextmanager
+    def result(self, index: int) -> Iterator[IO[bytes]]:
+        path = f"{depot.FOLDER}/results/{index}"
+        with scratch_folder("run") as folder, (folder / "result").open("w+b") as file:
+            self._depot.run("sh", "-ec", 'stat --format=%s "$0"; cat "$0"', path, stdout=file, timeout=TRANSFER_TIME)
+            file.seek(0)
+            if int(file.readline() or -1) != os.fstat(file.fileno()).st_size - file.tell():
+                raise StepFailed("cluster", "The connection to the cluster was lost during the download.")
+            yield file
+
+    def stop(self, indexes: Sequence[int]) -> None:
+        """No pod takes these tasks any more. A pod that has one is deleted, and delivers its work so far."""
+        self._depot.run("touch", *(f"{depot.FOLDER}/stopped/{index}" for index in indexes))
+        found = self.look()
+        if pods := [f"pod/{pod.name}" for index in indexes if (pod := found.active(index))]:
+            self.kubectl.delete(*pods, timeout=jobs.DELIVERY_TIME + 60)
+
+    def remove(self) -> None:
+        """Nothing is left to deliver, so the pods get no time for that."""
+        self.kubectl.delete("jobs,statefulsets,services", self._selector, "--cascade=orphan")
+        self.kubectl.delete("pods,secrets,persistentvolumeclaims", self._selector, "--grace-period=1", "--wait=false")

@@ -1,0 +1,127 @@
+"""A running box in a pod. The fast path imports this module, so it must import nothing slow."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pibox.core import process
+from pibox.core.advice import advise
+from pibox.core.errors import NotRunning
+from pibox.project.workspace import Workspace
+from pibox.system import terminal
+from pibox.system.terminal import Session
+from pibox.targets import sessions
+from pibox.targets.container.services.status import ServiceStatus, with_services
+from pibox.targets.pod.kubectl import ANSWER_TIME, Kubectl
+from pibox.targets.pod.objects import BOX, UID, WORKSPACE, Pod
+from pibox.targets.protocol import Gate, Report, Status, UserCommand
+from pibox.verify.probe import Subject
+
+ENTER = "/opt/pibox/bin/enter"
+POD_GONE = (1, 137)  # what kubectl exits with when it has lost the pod. A command can exit with them too
+# KEYS FOLDER COMMAND...
+WITH_KEYS = f'[ ! -f "$0" ] || . "$0"; cd "$1" 2>/dev/null || cd {WORKSPACE}; shift; exec env "$@"'
+
+
+class RunningPod(NamedTuple):
+    workspace: Workspace
+    kubectl: Kubectl
+    pod: Pod
+    keys_file: str = "none"  # in the pod's memory. It exports box.pass_env and box.env_file
+    found: Report = Report()  # by `up`, beside what the converge reports
+    report: Report | None = None  # None unless this command has converged the home already
+    stale: bool = False
+
+    def prefix(self, *options: str) -> list[str]:
+        return self.kubectl.exec_prefix(self.pod.name, BOX, *options)
+
+    def run_converge(self, *arguments: str) -> dict[str, Any]:
+        command = [*self.prefix(), ENTER, "-", "/opt/pibox/bin/converge", *arguments]
+        return dict(json.loads(self.kubectl.call(command, timeout=120).stdout))
+
+    def converged(self) -> Status:
+        report = self.report or Report(**self.run_converge("apply"))
+        report = report.plus(notes=self.found.notes, problems=self.found.problems)
+        report = report._replace(changes=[*self.found.changes, *report.changes])
+        name = self.pod.name.removesuffix("-0")
+        return pod_status(self.workspace, name, self.pod, "running", report, stale=self.stale)
+
+    @contextmanager
+    def session(self, command: UserCommand) -> Iterator[Session]:
+        if self.report:
+            sessions.tell_of(self.converged().report)
+        argv = ["bash", "-l", *command.argv] if command.login_shell else command.argv
+        converging = not self.report and argv[0] == "pi" and (command.detach or not command.attach)
+        variables = ["PIBOX_CONVERGE=1"] if converging else []
+        options = [] if terminal.has_empty_input() else ["--stdin"]
+        if command.on_terminal:
+            options.append("--tty")
+            variables += [f"{name}={os.environ[name]}" for name in terminal.VARIABLES if name in os.environ]
+            variables.append("PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))
+        argv = sessions.in_tmux_if_asked(command._replace(argv=argv), self.pod.name, ["/opt/pibox/bin/suspendable"])
+        inside = Path.cwd().relative_to(self.workspace.root) if self.workspace.holds(Path.cwd()) else "."
+        name = os.urandom(8).hex()
+        wrapper = ["sh", "-c", WITH_KEYS, self.keys_file, f"{WORKSPACE}/{inside}", *variables, ENTER, name]
+        signalling = [*self.prefix(), "/opt/pibox/bin/signal", name]
+        yield Session(
+            [*self.prefix(*options), *wrapper, *argv],
+            command.on_terminal,
+            lambda which: not process.run([*signalling, which], timeout=ANSWER_TIME, check=False).status,
+            [*signalling, "END"],
+            self._after_session,
+        )
+
+    def _after_session(self, status: int) -> None:
+        if status in POD_GONE:
+            now = [Pod(each) for each in self.kubectl.get(f"pod/{self.pod.name}")]
+            if not (now and now[0].is_running and now[0].state_of(BOX) == self.pod.state_of(BOX)):
+                message = f"The pod {self.pod.name} was stopped or restarted while the command ran."
+                raise NotRunning("box-stopped", message, f"Its files are kept. Run: {advise('up')}")
+
+    @property
+    def id(self) -> str:
+        return self.pod.run_id
+
+    @property
+    def takes_snapshots(self) -> bool:
+        return False
+
+    def gate(self) -> Gate | None:
+        return None
+
+    def settings(self, reset: list[str]) -> dict[str, Any]:
+        return self.run_converge("settings", *reset)
+
+    def subject(self) -> Subject:
+        return Subject([*self.prefix("--stdin"), ENTER, "-"], UID, UID)
+
+
+def pod_status(
+    workspace: Workspace, name: str, pod: Pod | None, state: str, report: Report, *, stale: bool = False
+) -> Status:
+    cluster = workspace.require_cluster()
+    node, volume = pod.content["spec"].get("nodeName") if pod else None, f"home-{name}-0"
+    described = ", ".join([f"{name}-0", state, *([f"on {node}"] if node else []), *(["out of date"] if stale else [])])
+    rows = [
+        ("cluster", f"{cluster.name}: the namespace {cluster.namespace} of {cluster.context}"),
+        ("box", "absent" if state == "absent" else described),
+        *([("image", pod.image)] if pod else []),
+        ("volume", volume),
+    ]
+    fields = {
+        "box": None,
+        "container": {"id": pod.content["metadata"]["uid"], "name": pod.name} if pod else None,
+        "image": {"id": pod.image.partition("@")[2], "tag": pod.image.partition("@")[0]} if pod else None,
+        "volume": {"name": volume},
+    }
+    return with_services(Status(workspace, state, stale, report, rows, fields), _services(pod, stale) if pod else [])
+
+
+def _services(pod: Pod, stale: bool) -> Sequence[ServiceStatus]:
+    def state(container: dict[str, Any]) -> str:
+        return "ready" if container.get("started") else "not-ready" if "running" in container["state"] else "stopped"
+
+    return [ServiceStatus(name, state(each), stale, each["name"], None) for name, each in pod.services.items()]

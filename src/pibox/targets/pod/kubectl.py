@@ -1,0 +1,113 @@
+"""The user's kubectl, held to one context and one namespace. The fast path imports this module."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from pibox.core import inputs, process
+from pibox.core.errors import BadInput, PiboxError, StepFailed, Unreachable
+from pibox.core.process import Done, Input
+from pibox.project.workspace import Cluster, Workspace
+
+Object = dict[str, Any]
+ANSWER_TIME, REQUEST_TIME = 60, 15
+TRANSFER_TIME = 12 * 3600
+DENIED = r"is forbidden: User|\(Unauthorized\)|must be logged in|asked for the client to provide|getting credentials"
+SILENT = r"Unable to connect|connection to the server|connection refused|context deadline|Client\.Timeout|dial tcp"
+
+
+class Kubectl(NamedTuple):
+    cluster: Cluster
+    prefix: list[str]
+
+    def run(self, *arguments: str, stdin: Input = b"", timeout: float = ANSWER_TIME) -> str:
+        return self.call([*self.prefix, *arguments], stdin=stdin, timeout=timeout).text
+
+    def call(
+        self,
+        command: Sequence[str],
+        *,
+        stdin: Input = b"",
+        timeout: float = ANSWER_TIME,
+        stdout: IO[bytes] | None = None,
+    ) -> Done:
+        """Runs a whole command line, which starts with `prefix`."""
+        try:
+            done = process.run(command, stdin=stdin, timeout=timeout, check=False, stdout=stdout)
+        except process.TimedOut:
+            raise self._unreachable(f"kubectl got no answer in {timeout:.0f} s.") from None
+        if done.status:
+            raise self.failure(done.stderr.decode("utf-8", "replace"))
+        return done
+
+    def get(self, *arguments: str) -> list[Object]:
+        """Returns the objects that exist."""
+        text = self.run("get", *arguments, "--ignore-not-found", "--output=json", f"--request-timeout={REQUEST_TIME}s")
+        found = json.loads(text) if text else {"items": []}
+        return list(found.get("items", [found]))
+
+    def create(self, objects: Iterable[Object], *options: str) -> None:
+        """Unlike `apply`, this stores no copy of an object in its annotations, so it is safe for a Secret."""
+        self.run("create", "--filename=-", *options, stdin=_as_list(objects))
+
+    def apply(self, objects: Iterable[Object]) -> None:
+        self.run("apply", "--filename=-", stdin=_as_list(objects))
+
+    def delete(self, *arguments: str, timeout: int = 180) -> None:
+        self.run("delete", *arguments, "--ignore-not-found", f"--timeout={timeout}s", timeout=timeout + ANSWER_TIME)
+
+    def exec_prefix(self, pod: str, container: str, *options: str) -> list[str]:
+        return [*self.prefix, "exec", pod, f"--container={container}", *options, "--"]
+
+    def failure(self, stderr: str) -> PiboxError:
+        """Returns kubectl's own reason as an error, without its log lines."""
+        noise = r"[EWI]\d{4} \d\d:|Warning: |command terminated with exit code"
+        lines = dict.fromkeys(line for line in stderr.strip().splitlines() if not re.match(noise, line))
+        reason, cluster = "\n  ".join(lines)[-1500:] or stderr.strip()[-300:] or "kubectl was ended.", self.cluster
+        if re.search(r"context (was not found|\".*\" does not exist)|no context exists", reason):
+            hint = f"Correct clusters.{cluster.name}.context. To list your contexts, run: kubectl config get-contexts"
+            return BadInput("cluster-context", f"Your kubeconfig has no context named {cluster.context}.", hint)
+        if re.search(DENIED, reason):
+            hint = f"Log in to the cluster again, or ask for the role `edit` in the namespace {cluster.namespace}."
+            return Unreachable("cluster-denied", f"The cluster {cluster.name} does not allow this: {reason}", hint)
+        if re.search(SILENT, reason):
+            return self._unreachable(reason)
+        if f'namespaces "{cluster.namespace}" not found' in reason:
+            hint = f"pibox does not create namespaces. Create it, or correct clusters.{cluster.name}.namespace."
+            return BadInput("config", f"The cluster {cluster.name} has no namespace {cluster.namespace}.", hint)
+        return StepFailed("cluster", f"On the cluster {cluster.name}: {reason}")
+
+    def _unreachable(self, reason: str) -> Unreachable:
+        hint = f"To try it yourself, run: kubectl --context {self.cluster.context} get pods"
+        return Unreachable("cluster-unreachable", f"The cluster {self.cluster.name} cannot be reached: {reason}", hint)
+
+
+def _as_list(objects: Iterable[Object]) -> bytes:
+    return json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)}).encode()
+
+
+def kubectl_for(workspace: Workspace) -> Kubectl:
+    """A kubeconfig can name any program to run. So neither it nor a program may come from where an agent writes."""
+    cluster = workspace.require_cluster()
+    folders = [each for each in os.get_exec_path() if os.path.isabs(each) and not _is_inside(workspace, each)]
+    programs = (f"{folder}/kubectl" for folder in folders)
+    program = next((each for each in programs if os.access(each, os.X_OK) and not _is_inside(workspace, each)), None)
+    if not program:
+        hint = "Install kubectl. pibox never runs one from the workspace, because an agent could have written it."
+        raise Unreachable("no-kubectl", "--cluster needs kubectl, and there is none on your PATH.", hint)
+    configs = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
+    for file in filter(None, [*configs, os.environ.get("KUBERC") or "~/.kube/kuberc"]):
+        if _is_inside(workspace, os.path.expanduser(file)):
+            message = f"kubectl would read {file}, which is in the workspace. An agent could make it run any program."
+            raise BadInput("kubeconfig", message, "Move that file out of the workspace, and point KUBECONFIG to it.")
+    chosen = [f"--context={cluster.context}", f"--namespace={cluster.namespace}"]
+    return Kubectl(cluster, ["/usr/bin/env", f"PATH={os.pathsep.join(folders)}", program, *chosen])
+
+
+def _is_inside(workspace: Workspace, path: str) -> bool:
+    """A link in the workspace counts too, wherever it leads now."""
+    steps = [whole := Path(path).absolute(), *(whole.parents if ".." not in whole.parts else ())]
+    return any(inputs.real_path(step).is_relative_to(workspace.root) for step in steps)

@@ -1,0 +1,70 @@
+"""The objects of a box. `export kubernetes` prints them, and `up --cluster` applies them."""
+
+import hashlib
+import json
+import shlex
+from collections.abc import Sequence
+
+from pibox.project.config.ports import parse_ports
+from pibox.targets.container import on_create
+from pibox.targets.container.processes import IDLE_COMMAND
+from pibox.targets.pod.kubectl import Object
+from pibox.targets.pod.objects import SPEC, labels_of
+from pibox.targets.pod.spec import ENTER, PodSpec, script, words
+
+CREATION_ENDED = "pibox: on_create has ended."
+
+
+def claim_name(volume: str, box: str) -> str:
+    """Returns the name that Kubernetes gives a claim of a StatefulSet's first pod."""
+    return f"{volume}-{box}-0"
+
+
+def creation_command(spec: PodSpec) -> list[str]:
+    """Runs what is left of on_create, after any attempt that is under way."""
+    return ["flock", "--close", on_create.MARKS, "sh", "-c", on_create.script(spec.project)]
+
+
+def box_objects(spec: PodSpec) -> list[Object]:
+    commands = spec.project.config.box.on_create
+    creating = f"{shlex.join(creation_command(spec))}; echo '{CREATION_ENDED}'; " if commands else ""
+    ready = words(*ENTER, "sh", "-c", script("ready.sh"), on_create.MARKS, *on_create.by_mark(commands))
+    ports = dict.fromkeys(parse_ports(each).box for each in spec.project.config.box.ports)
+    box = spec.box(
+        args=words("sh", "-c", f"{creating}exec {shlex.join(IDLE_COMMAND)}"),
+        readinessProbe={"exec": {"command": ready}, "periodSeconds": 3, "timeoutSeconds": 30},
+        ports=[{"containerPort": port} for port in ports],
+    )
+    pod = spec.pod([spec.claims_step(spec.volumes), *spec.services()], [box])
+    return stateful_objects(spec, spec.name, labels_of(spec.name), pod, spec.volumes)
+
+
+def stateful_objects(spec: PodSpec, name: str, labels: Object, pod: Object, volumes: Sequence[str]) -> list[Object]:
+    """Returns a StatefulSet of one pod with a claim for each volume, after the Service that names the pod."""
+    digest = hashlib.sha256(json.dumps(pod).encode()).hexdigest()[:16]
+    metadata = {"name": name, "labels": labels}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": metadata,
+            "spec": {"clusterIP": "None", "selector": labels},
+        },
+        {
+            "apiVersion": "apps/v1",
+            "kind": "StatefulSet",
+            "metadata": metadata,
+            "spec": {
+                "serviceName": name,
+                "replicas": 1,
+                "podManagementPolicy": "Parallel",  # or a corrected file would never replace a pod that is not ready
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels, "annotations": {SPEC: digest}}, "spec": pod},
+                "volumeClaimTemplates": [{"metadata": {"name": volume}, "spec": spec.claim} for volume in volumes],
+            },
+        },
+    ]
+
+
+def spec_digest(stateful_set: Object) -> str:
+    return str(stateful_set["spec"]["template"]["metadata"].get("annotations", {}).get(SPEC, ""))

@@ -1,0 +1,196 @@
+"""Brings a box up in its pod."""
+
+import hashlib
+import json
+import logging
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pibox.core import effects, inputs
+from pibox.core.advice import advise
+from pibox.core.effects import Effect
+from pibox.core.errors import PiboxError, StepFailed
+from pibox.core.streams import LINE_LIMIT
+from pibox.project.approved import ApprovedProject
+from pibox.system import terminal
+from pibox.targets.container import on_create
+from pibox.targets.container.processes import work_among
+from pibox.targets.container.start import keys_of
+from pibox.targets.pod import up_cache
+from pibox.targets.pod.clone import bring_in, repository_of
+from pibox.targets.pod.helper import Shell, helper, remove_helper
+from pibox.targets.pod.instance import RunningPod
+from pibox.targets.pod.lookup import Found, point_to_similar
+from pibox.targets.pod.manifests import CREATION_ENDED, box_objects, claim_name, creation_command, spec_digest
+from pibox.targets.pod.objects import BOX, REPOSITORY, SPEC, Pod, annotation
+from pibox.targets.pod.spec import ENTER, PodSpec
+from pibox.targets.pod.waiting import wait_for
+from pibox.targets.protocol import Report
+from pibox_entry.ready import FOLDER, STARTED
+
+log = logging.getLogger(__name__)
+PROCESSES = "ps -eo pid=,ppid=,args= -ww; echo; sleep 0.5; ps -eo pid=,ppid=,args= -ww"
+READY_TIME = 10
+NO_SNAPSHOTS = "pibox takes no snapshots in a pod, so `pibox undo` cannot take back what pi does there."
+
+
+def is_current(found: Found, spec: PodSpec) -> bool:
+    there = found.stateful_set
+    return bool(there and there["spec"]["replicas"] == 1 and spec_digest(there) == spec_digest(box_objects(spec)[1]))
+
+
+def work_in(found: Found) -> list[str]:
+    """Returns the commands that someone runs in the box. A probe comes and goes, so it looks twice."""
+    if not found.running:
+        return []
+    listings = Shell(found.kubectl, found.pod_name).run("sh", "-c", PROCESSES).split("\n\n")
+    first, last = (work_among([line.split(None, 2) for line in each.splitlines()], "1") for each in listings)
+    lasting = (command for pid, command in last.items() if pid in first and PROCESSES not in command)
+    return [command.partition("/suspendable ")[2] or command for command in lasting]
+
+
+def start(found: Found, spec: PodSpec, *, force: bool) -> RunningPod:
+    """`force` replaces the pod even if it is busy."""
+    project, kubectl = spec.project, found.kubectl
+    up_cache.invalidate(project.workspace)
+    is_kept = is_current(found, spec) and not force
+    work = [] if force else work_in(found)
+    if stale := bool(work) and not is_kept:
+        log.warning(
+            "The box is out of date, but busy with `%s`. To replace it now, run: %s", work[0][:80], advise("recreate")
+        )
+    if is_kept or stale:
+        pod = found.running or wait_for(kubectl, found.pod_name)
+        brought, shell = bring_in(project, Shell(kubectl, pod.name), is_busy=bool(work)), Shell(kubectl, pod.name)
+        report = Report(**json.loads(shell.run(*ENTER, "/opt/pibox/bin/converge", "apply")))
+        if not stale and on_create.pending(project, shell.run):
+            _show([*shell.prefix(), *ENTER, *creation_command(spec)])
+    else:
+        pod, brought = _replace(found, spec, force=force)
+        shell, brought = Shell(kubectl, pod.name), brought.plus(notes=_notes(found, project))
+        report = Report(**json.loads(shell.run(*ENTER, "cat", STARTED)))
+        if project.config.box.on_create:
+            _show([*kubectl.prefix, "logs", pod.name, f"--container={BOX}", "--follow"])
+    failed = [] if stale else list(on_create.pending(project, shell.run).values())
+    problems = [f"on_create: `{command}` failed. The next pibox command tries it again." for command in failed[:1]]
+    running = RunningPod(
+        project.workspace, kubectl, pod, _hand_over_keys(project, shell), brought.plus(problems=problems), report, stale
+    )
+    if not (stale or problems):
+        if not (pod.is_ready or report.problems):
+            _wait_until_ready(found)
+        up_cache.save(running)
+    return running
+
+
+def require_same_project(found: Found, project: ApprovedProject) -> None:
+    """Two projects whose folders have the same name would otherwise take turns with one box."""
+    theirs = _known_identity(found)
+    if theirs and not found.kubectl.cluster.box and _identity(project) not in ("", theirs):
+        key = f"clusters.{found.kubectl.cluster.name}.name"
+        hint = f'Give this project a box of its own with {key} = "pibox-NAME". To use that box, set it to {found.name}.'
+        raise StepFailed("name-taken", f"The box {found.name} holds another git repository. Nothing was changed.", hint)
+
+
+def _known_identity(found: Found) -> str:
+    return annotation(found.claims["workspace"], REPOSITORY) if "workspace" in found.claims else ""
+
+
+def _identity(project: ApprovedProject) -> str:
+    repository = repository_of(project.workspace)
+    return repository.first_commit() if repository else ""
+
+
+def _replace(found: Found, spec: PodSpec, *, force: bool) -> tuple[Pod, Report]:
+    """A StatefulSet's claims and policy cannot be changed, so it is made anew. If that fails, the old one returns."""
+    project, kubectl = spec.project, found.kubectl
+    found.require_ours()
+    if not found.claims:
+        point_to_similar(found)
+    if found.running:
+        brought = _supply(project, Shell(kubectl, found.pod_name), force=force)
+    effects.report(Effect("the box", f"The box's claims are kept. To start it, run: {advise('up')}"))
+    log.info("%s the pod %s", "Replacing" if found.stateful_set else "Starting", found.pod_name)
+    found.remove_box()
+    try:
+        if found.running:
+            remove_helper(found)
+        else:  # on_create and the services need the project's files as soon as they start
+            with helper(found, spec, creating=spec.volumes) as shell:
+                brought = _supply(project, shell, force=force)
+        kubectl.apply(objects := box_objects(spec))
+        digest = spec_digest(objects[1])
+        pod = wait_for(kubectl, found.pod_name, lambda pod: pod.is_running and annotation(pod.content, SPEC) == digest)
+    except PiboxError:
+        effects.report(Effect("the box", "", is_news=False))
+        if found.running:
+            with suppress(PiboxError):
+                found.again().remove_box()
+                found.put_back()
+                effects.report(Effect("the box", "The previous box is being started again."))
+        raise
+    effects.report(Effect("the box", "The box is running.", is_news=False))
+    if not _known_identity(found) and (identity := _identity(project)):
+        kubectl.run("annotate", f"pvc/{claim_name('workspace', found.name)}", f"{REPOSITORY}={identity}")
+    return pod, brought
+
+
+def _supply(project: ApprovedProject, shell: Shell, *, force: bool) -> Report:
+    if force:
+        shell.run("sh", "-c", f"rm -f {on_create.MARKS}/*")
+    return bring_in(project, shell, is_busy=force)
+
+
+def _notes(found: Found, project: ApprovedProject) -> list[str]:
+    box, cluster = project.config.box, found.kubectl.cluster
+    notes = [NO_SNAPSHOTS] if box.snapshots else []
+    if box.ports:
+        ports = ",".join(map(str, box.ports))
+        notes.append(f"A pod's ports are forwarded only while you run: {advise('forward', ports)}")
+    if found.claims and found.name == project.workspace.name and not cluster.box:
+        notes.append(
+            "This box has the claims of `pibox export kubernetes`, whose name comes from this folder's path. To find "
+            f'them from any folder, add this to [clusters.{cluster.name}] in pibox.local.toml: name = "{found.name}"'
+        )
+    return notes
+
+
+def _show(command: list[str]) -> None:
+    """Shows the output of on_create until it has ended. pibox's other lines in the pod's log are in the report."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, **streams) as client:  # type: ignore[call-overload]
+        try:
+            while (
+                line := client.stdout.readline(LINE_LIMIT).decode("utf-8", "replace")
+            ) and CREATION_ENDED not in line:
+                if line.startswith("pibox: on_create"):
+                    log.info("%s", line.removeprefix("pibox: ").rstrip())
+                elif not line.startswith(("pibox: ", "command terminated with exit code")):
+                    log.info("  %s", line.rstrip())
+        finally:
+            client.kill()
+
+
+def _hand_over_keys(project: ApprovedProject, shell: Shell) -> str:
+    """kubectl has no way to give one command a variable, except as an argument. So values go to a file in memory."""
+    keys = keys_of(project)
+    for name in keys.pass_env:
+        inputs.variable(name)
+    if keys.env_file:
+        inputs.watch(Path(keys.env_file))
+    passed, filed = keys.for_box()
+    clone = f"{socket.gethostname()} {project.workspace.state}"
+    file = f"{FOLDER}/keys-{hashlib.sha256(clone.encode(errors='replace')).hexdigest()[:12]}"
+    shell.run(
+        "sh", "-c", 'umask 077; cat >"$0+" && mv "$0+" "$0"', file, stdin=terminal.exports(filed | passed) + b"\n"
+    )
+    return file
+
+
+def _wait_until_ready(found: Found) -> None:
+    """The cluster learns it only with the next probe."""
+    deadline = time.monotonic() + READY_TIME
+    wait_for(found.kubectl, found.pod_name, lambda pod: pod.is_ready or time.monotonic() > deadline)

@@ -1,0 +1,188 @@
+"""A pod as a target. Its image is locked, built and probed with the local engine."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+from pibox.core.advice import advise
+from pibox.core.errors import BadInput, Unreachable
+from pibox.core.operation import Operation
+from pibox.image import build as images
+from pibox.image.node import conda_platform
+from pibox.image.resolver import pin
+from pibox.project.approved import ApprovedProject
+from pibox.project.lock.file import Lock
+from pibox.project.lock.pair import current_lock
+from pibox.project.lock.pinning import LockOptions, Pinning
+from pibox.project.lock.update import outdated
+from pibox.project.workspace import Workspace
+from pibox.system.machine import scripts
+from pibox.targets.container import on_create
+from pibox.targets.container.services.spec import ready_command
+from pibox.targets.pod import pushing, start
+from pibox.targets.pod.helper import PYTHON, Shell
+from pibox.targets.pod.instance import RunningPod, pod_status
+from pibox.targets.pod.kubectl import Kubectl, kubectl_for
+from pibox.targets.pod.lookup import Found, find_box
+from pibox.targets.pod.manifests import box_objects
+from pibox.targets.pod.objects import BOX, SERVICE_PREFIX, Pod
+from pibox.targets.pod.requirements import require_supported
+from pibox.targets.pod.spec import PodImage, PodSpec
+from pibox.targets.pod.storage import ClaimStorage
+from pibox.targets.pod.waiting import stage_of
+from pibox.targets.protocol import Build, Log, Report, Status
+from pibox.verify.probe import Probe
+from pibox.verify.report import VerifyReport
+from pibox.verify.runner import FromOutside, verify
+
+
+class PodTarget:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+
+    @cached_property
+    def kubectl(self) -> Kubectl:
+        return kubectl_for(self.workspace)
+
+    def find(self) -> Found:
+        return find_box(self.kubectl, self.workspace)
+
+    def turn(self) -> AbstractContextManager[list[Operation]]:
+        return nullcontext([])
+
+    def prepare(self, project: ApprovedProject, *, dry_run: bool = False) -> None:
+        require_supported(project)
+        cluster = self.kubectl.cluster
+        if not (cluster.image or project.config.image.from_):
+            problem = 'needs an image, such as "registry.example.com/team/box", to which pibox can push'
+            raise project.refusal(["clusters", cluster.name], problem)
+        (found := self.find()).require_ours()
+        start.require_same_project(found, project)
+        if not (found.service or found.stateful_set):  # this finds a missing namespace or permission
+            self.kubectl.create(box_objects(PodSpec(project, found.name, PodImage("any"))), "--dry-run=server")
+
+    def resolve(self, project: ApprovedProject, options: LockOptions) -> Pinning:
+        platform = pushing.foreign_platform(project) if project.config.tools else None
+        return pin(project, options._replace(platform=conda_platform(platform)) if platform else options)
+
+    def build(self, pinning: Pinning) -> Build:
+        return Build(*pushing.build(pinning.project, pinning.new))
+
+    def probe(
+        self, build: Build, project: ApprovedProject, lock: Lock | None, *, user_files: bool, custom: bool
+    ) -> VerifyReport:
+        return self._refuse() if user_files else images.probe(build.id, project, lock)
+
+    def spec(self, found: Found, build: Build, project: ApprovedProject) -> PodSpec:
+        return PodSpec(project, found.name, pushing.pushed(project, build.tag, found.running))
+
+    def activate(self, build: Build, project: ApprovedProject, *, force: bool = False) -> RunningPod:
+        found = self.find()
+        return start.start(found, self.spec(found, build, project), force=force)
+
+    def _is_stale(self, found: Found, project: ApprovedProject) -> bool:
+        """Without a local engine, only what is not part of the image is compared."""
+        if not found.pod:
+            return False
+        with suppress(Unreachable):
+            if not pushing.foreign_platform(project):
+                image = images.current_image(project)
+                if not (image and pushing.runs(found.pod, project, image.tag)):
+                    return True
+        return not start.is_current(found, PodSpec(project, found.name, pushing.image_of(found.pod)))
+
+    def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
+        found = self.find()
+        stale, report = self._is_stale(found, project), Report()
+        if pod := found.running:
+            report = Report(**RunningPod(self.workspace, self.kubectl, pod).run_converge("plan"))
+            failed = {} if stale else on_create.pending(project, Shell(self.kubectl, pod.name).run)
+            report = report._replace(changes=[*report.changes, *(f"run `{each}`" for each in failed.values())])
+        status = pod_status(self.workspace, found.name, found.pod, found.state, report, stale=stale)
+        if found.state == "stopped":
+            stage = stage_of(found.pod, self.kubectl.cluster.name)
+            status.rows.append(("warning", f"The pod {stage.step}. {stage.reason}".strip()))
+        steps = [f"create the pod {found.pod_name}"] if not found.stateful_set else []
+        steps += [f"replace the pod {found.pod_name}, unless it is busy"] if stale else []
+        return status._replace(steps=["build and push the image, if it has changed", *steps] if plan and steps else ())
+
+    def running(self) -> RunningPod:
+        return RunningPod(self.workspace, self.kubectl, self.find().require_running())
+
+    def verify(
+        self, project: ApprovedProject, known: FromOutside, *, connect: bool, probe: Probe | None
+    ) -> VerifyReport:
+        require_supported(project)
+        found, lock = self.find(), current_lock(project)
+        pod = found.require_running()
+        stale, spec = self._is_stale(found, project), PodSpec(project, found.name, pushing.image_of(pod))
+        outside = replace(
+            known,
+            stale=stale,
+            outdated_pins=outdated(project, lock),
+            uncreated=[] if stale else list(on_create.pending(project, Shell(self.kubectl, pod.name).run).values()),
+            git={} if stale else spec.git.for_checks | {"exported": False},
+            services=self._services_for_checks(project, pod),
+            ssh=replace(known.ssh, connect=connect),
+        )
+        return verify(RunningPod(self.workspace, self.kubectl, pod).subject(), project, lock, outside, probe=probe)
+
+    def _services_for_checks(self, project: ApprovedProject, pod: Pod) -> list[dict[str, Any]]:
+        told = []
+        for name in {**project.config.services, **pod.services}:
+            service, container = project.config.services.get(name), pod.services.get(name)
+            facts = {
+                "name": name,
+                "state": "absent" if not container else "running" if "running" in container["state"] else "stopped",
+                "stale": False,
+                "is_configured": service is not None,
+                "restarts": container["restartCount"] if container else 0,
+                "ready": service and service.ready,
+                "ready_command": ready_command(service) if service and service.ready else None,
+                "command_prefix": self.kubectl.exec_prefix(pod.name, SERVICE_PREFIX + name, "--stdin"),
+            }
+            told.append(facts)
+        return told
+
+    def run_script(
+        self, project: ApprovedProject, source: str, *arguments: str, may_build: bool = False
+    ) -> Iterator[bytes]:
+        return scripts.lines_of([*self.running().prefix(), PYTHON[0]], source, *arguments)
+
+    def python(self) -> list[str]:
+        return [*self.running().prefix("--stdin"), PYTHON[0]]
+
+    def storage(self) -> ClaimStorage:
+        return ClaimStorage(self.workspace)
+
+    def _log(self, pod: Pod, container: str) -> Log:
+        return Log([*self.kubectl.prefix, "logs", f"--container={container}"], pod.name)
+
+    def log(self) -> Log:
+        found = self.find()
+        return self._log(found.pod or found.require_running(), BOX)
+
+    def service_logs(self) -> dict[str, Log]:
+        pod = self.find().pod
+        return {name: self._log(pod, SERVICE_PREFIX + name) for name in pod.services} if pod else {}
+
+    def require_reachable(self) -> None:
+        self.find()
+
+    def reaches_too_much(self, project: ApprovedProject) -> bool:
+        return False
+
+    def unfinished(self, project: ApprovedProject) -> list[Operation]:
+        return []
+
+    def ignores(self, key: str) -> bool:
+        return key == "box.snapshots"
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        hint = f"Leave out --cluster. To check that the pod's tools load, run: {advise('verify')}"
+        raise BadInput("usage", "This needs a copy of the box or a snapshot, which pibox cannot make in a pod.", hint)
+
+    # Only commands that take no --cluster need these.
+    throwaway = switch = keep = discard = remove = current = build_in_use = snapshots = diagnose = _refuse

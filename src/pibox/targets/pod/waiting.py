@@ -1,0 +1,141 @@
+"""Waits for a pod to start. One that is stuck is an error with the cluster's own reason, within a time limit."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from pibox.core.errors import PiboxError, StepFailed
+from pibox.targets.container.services import readiness
+from pibox.targets.pod.kubectl import Kubectl, Object
+from pibox.targets.pod.objects import BOX, SERVICE_PREFIX, Pod
+from pibox.targets.pod.watching import watch
+
+log = logging.getLogger(__name__)
+PULL_TIME = 1800
+RETRY_TIME = 15  # in which the kubelet tries a failed pull again
+QUIET_TIME = 4
+PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+STARTING = ("ContainerCreating", "PodInitializing")
+
+
+class Stage(NamedTuple):
+    """How far a pod has got."""
+
+    step: str  # the time limit starts again with each new step
+    reason: str = ""  # the cluster's own
+    hint: str = ""
+    code: str = "pod-start"
+    time_limit: float | None = None  # by default, the cluster's start_timeout
+    running: str = ""  # the container that it is waiting for, whose log may say why
+
+
+def stage_of(pod: Pod | None, cluster: str) -> Stage:
+    if not pod:
+        return Stage("has not been created")
+    for condition in pod.failed_conditions():
+        if condition["type"] == "PodScheduled":
+            keys = f"box.memory, box.cpus and box.gpus, and the platform and storage_class of [clusters.{cluster}]"
+            hint = f"Check {keys}. If the cluster needs longer to add a node, raise its start_timeout."
+            return Stage("cannot be scheduled", condition.get("message", ""), hint, "pod-unschedulable")
+    if pod.has_ended:
+        return Stage("has ended", why_ended(pod), time_limit=0)
+    for name, container in pod.containers.items():
+        if stage := _stage_of_container(name, container, cluster):
+            return stage
+    return Stage("has not started")
+
+
+def _stage_of_container(name: str, container: Object, cluster: str) -> Stage | None:
+    state, is_service = container.get("state", {}), name.startswith(SERVICE_PREFIX)
+    what = f"the service {name.removeprefix(SERVICE_PREFIX)}" if is_service else f"its container {name}"
+    waiting = state.get("waiting", {})
+    if waiting.get("reason") in PULL_FAILURES:
+        hint = f"The nodes must reach the registry. If it needs a login, set clusters.{cluster}.pull_secret."
+        return Stage(f"cannot pull the image of {what}", waiting.get("message", ""), hint, "pod-pull", RETRY_TIME)
+    has_finished = state.get("terminated", {}).get("exitCode") == 0 and not is_service
+    if has_finished or (container.get("started") and (is_service or name == BOX)):
+        return None
+    hint = "In a pod, a service runs as uid 1000, and never as root." if is_service else ""
+    if ending := state.get("terminated") or container.get("lastState", {}).get("terminated"):
+        is_final = container.get("restartCount", 0) >= 2 or ending["exitCode"] in (137, 143)
+        return Stage(f"cannot keep {what} running", _ending(ending), hint, time_limit=0 if is_final else None)
+    if "running" in state:
+        limit = readiness.TIME_LIMIT + 30 if is_service else None
+        return Stage(f"is waiting for {what}", time_limit=limit, running=name)
+    return Stage(f"has not started {what}", "" if waiting.get("reason") in STARTING else waiting.get("message", ""))
+
+
+def _ending(terminated: Object) -> str:
+    cause = "It ran out of memory" if terminated.get("reason") == "OOMKilled" else "It exited"
+    lines = terminated.get("message", "").strip().splitlines()[-readiness.LINES_SHOWN :]
+    return "\n  ".join([f"{cause} with status {terminated['exitCode']}.", *lines])
+
+
+def why_ended(pod: Pod) -> str:
+    if message := pod.status.get("message"):
+        return str(message)
+    endings = ((name, each.get("state", {}).get("terminated")) for name, each in pod.containers.items())
+    failed = ((name, each) for name, each in endings if each and each["exitCode"] and SERVICE_PREFIX not in name)
+    return next((f"Its container {name} failed. {_ending(ending)}" for name, ending in failed), "")
+
+
+class Patience:
+    """Follows one pod's start. `owner` is the object that creates the pod, whose events say why it could not."""
+
+    def __init__(self, kubectl: Kubectl, owner: str) -> None:
+        self.kubectl, self.owner = kubectl, owner
+        self._since: dict[str, float] = {}
+        self._reasons: dict[str, str] = {}
+        self._told: set[str] = set()
+
+    def check(self, pod: Pod | None) -> None:
+        """Raises once the pod has been stuck for too long."""
+        stage = stage_of(pod, self.kubectl.cluster.name)
+        waited = time.monotonic() - self._since.setdefault(stage.step, time.monotonic())
+        subject = f"The pod {pod.name}" if pod else f"The pod of {self.owner}"
+        # A later "back-off" of a pull may leave out the cause.
+        reason = self._reasons[stage.step] = max(self._reasons.get(stage.step, ""), stage.reason, key=len)
+        if waited > QUIET_TIME and stage.step not in self._told:
+            self._told.add(stage.step)
+            log.info("Waiting: %s %s. %s", subject.replace("The", "the"), stage.step, reason.partition("\n")[0])
+        limit = self.kubectl.cluster.start_timeout if stage.time_limit is None else stage.time_limit
+        if waited < limit:
+            return
+        events = self._events(pod.name if pod else self.owner)
+        if not reason and events and events[-1]["reason"] == "Pulling" and waited < PULL_TIME:
+            time.sleep(2)
+            return
+        if pod and stage.running:
+            with suppress(PiboxError):
+                lines = self.kubectl.run("logs", pod.name, f"--container={stage.running}", "--tail=5").splitlines()
+                reason = "\n  ".join(["Its last lines were:", *lines]) if lines else ""
+        warnings = [each.get("message", "") for each in events if each.get("type") == "Warning"]
+        message = (
+            f"{subject} {stage.step}{f', after {waited:.0f} s' if limit else ''}. {reason or ''.join(warnings[-1:])}"
+        )
+        raise StepFailed(stage.code, message.strip(), stage.hint)
+
+    def _events(self, name: str) -> list[Object]:
+        with suppress(PiboxError):  # the user may not be allowed to read them
+            found = self.kubectl.get("events", f"--field-selector=involvedObject.name={name}")
+            return sorted(found, key=lambda each: int(each["metadata"]["resourceVersion"]))
+        return []
+
+
+def wait_for(kubectl: Kubectl, name: str, is_there: Callable[[Pod], bool] = lambda pod: pod.is_running) -> Pod:
+    """Waits for the pod of this name."""
+    return wait_for_any(kubectl, f"--field-selector=metadata.name={name}", name.removesuffix("-0"), is_there)
+
+
+def wait_for_any(kubectl: Kubectl, selector: str, owner: str, is_there: Callable[[Pod], bool]) -> Pod:
+    patience = Patience(kubectl, owner)
+    with closing(watch(kubectl, selector)) as changes:
+        while not (found := next(filter(is_there, pods := next(changes)), None)):
+            patience.check(furthest(pods))
+    return found
+
+
+def furthest(pods: Iterable[Pod]) -> Pod | None:
+    return min(pods, key=lambda pod: ("nodeName" not in pod.content["spec"], pod.name), default=None)

@@ -1,0 +1,43 @@
+"""Follows pods with one kubectl, for however long that takes."""
+
+import json
+import os
+import select
+import subprocess
+import tempfile
+from collections.abc import Generator
+
+from pibox.targets.pod.kubectl import Kubectl
+from pibox.targets.pod.objects import Pod
+
+
+def watch(kubectl: Kubectl, selector: str) -> Generator[list[Pod], None, None]:
+    """Yields the pods that are not being deleted, after each change and at least once a second. It never ends."""
+    command = [*kubectl.prefix, "get", "pods", selector, "--watch", "--output-watch-events", "--output=json"]
+    while True:  # the cluster ends a watch after a while
+        with tempfile.TemporaryFile() as stderr:
+            with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr) as client:
+                try:
+                    assert client.stdout
+                    yield from _changes(client.stdout.fileno())
+                    client.wait()
+                finally:
+                    client.kill()
+            if client.returncode:
+                stderr.seek(0)
+                raise kubectl.failure(stderr.read().decode("utf-8", "replace"))
+
+
+def _changes(descriptor: int) -> Generator[list[Pod], None, None]:
+    pods: dict[str, Pod] = {}
+    rest = b""
+    while True:
+        if select.select([descriptor], [], [], 1)[0]:
+            if not (block := os.read(descriptor, 2**20)):
+                return
+            *lines, rest = (rest + block).split(b"\n")
+            for event in (event for event in map(json.loads, lines) if event["object"]["kind"] == "Pod"):
+                pod = pods[event["object"]["metadata"]["name"]] = Pod(event["object"])
+                if event["type"] == "DELETED" or pod.is_ending:
+                    del pods[pod.name]
+        yield list(pods.values())

@@ -1,0 +1,55 @@
+"""What `backup`, `restore` and `down` ask of a box, whether it is a container or a pod."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from pibox.project.approved import ApprovedProject
+
+UNCHANGED = "The home volume is unchanged."
+
+
+class Backup(NamedTuple):
+    file: Path
+    size: int
+    services: tuple[str, ...] = ()  # whose data it holds
+    has_workspace: bool = False
+
+
+class Restored(NamedTuple):
+    volume: str
+    members: int
+    previous: Backup | None
+    services: tuple[str, ...]  # whose data was restored
+    has_workspace: bool = False
+
+
+class Removed(NamedTuple):
+    box: str | None  # its name, if there was one
+    deleted: Sequence[str] = ()  # the volumes
+    home: str = ""  # the volume, if it is kept
+    kept: Mapping[str, str] = {}  # other volumes, by what they hold
+    has_private_folders: bool = False
+    backup: Backup | None = None
+
+
+class Storage(Protocol):
+    """Whatever changes a box or its volumes runs in the box's turn."""
+
+    def home(self, project: ApprovedProject) -> str:
+        """Returns the name of the home volume."""
+
+    def backup_needs_turn(self, project: ApprovedProject) -> bool:
+        """Whether a backup may stop or start something."""
+
+    def back_up(self, project: ApprovedProject, to: str | None) -> Backup: ...
+
+    def restore(self, project: ApprovedProject, file: Path, *, replacing: bool) -> Restored:
+        """Leaves the box stopped. What is replaced is backed up first."""
+
+    def remove_box(self, *, with_private: bool) -> Removed: ...
+
+    def remove_with_volumes(self, load: Callable[[], ApprovedProject]) -> Removed:
+        """Backs the volumes up first. It loads the config only if it needs it."""
+
+    def has_snapshots(self) -> bool: ...

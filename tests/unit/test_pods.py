@@ -1,0 +1,191 @@
+"""What pibox decides about a cluster without reaching one."""
+
+import json
+import os
+import sys
+
+import pytest
+import yaml
+
+from pibox.core import resources
+from pibox.core.errors import PiboxError
+from pibox.project.workspace import Cluster, find_workspace
+from pibox.targets.pod.batch import Survey
+from pibox.targets.pod.kubectl import Kubectl, kubectl_for
+from pibox.targets.pod.objects import Pod
+from pibox.targets.pod.waiting import stage_of
+from pibox_entry.runs import depot
+from tests.support.project import run, write_files
+
+TABLE = '[clusters.work]\ncontext = "mine"\nnamespace = "agents"\nimage = "registry.test/box"\n'
+CLUSTER = Cluster("work", "mine", "agents", "registry.test/box", "", "", "", "10Gi", "", 120)
+DIGEST = f"registry.test/box@sha256:{'0' * 64}"
+
+
+def program(file):
+    write_files(file.parent, {file.name: f"#!/bin/sh\ntouch {file}.ran\n"})
+    file.chmod(0o755)
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("[seal]", "seal"),
+        ('[ssh]\nkeys = "agent"', "ssh"),
+        ('[box]\nhide = [".env"]', "box.hide"),
+        ("[box]\nhost_ports = [5432]", "box.host_ports"),
+        ('[box]\nmounts = ["cache:/cache"]', "box.mounts"),
+        ('[box]\nnetwork = "none"', "box.network"),
+        ('[box]\nvolume = "mine"', "box.volume"),
+        ('[box]\ngpus = "all"', "box.gpus"),
+        ('[packages.live]\nsource = "./live"\ndev = true', "packages.live.dev"),
+    ],
+)
+@pytest.mark.parametrize("command", ["up", "verify"])
+def test_a_key_that_a_pod_cannot_honour_is_refused(project, command, text, key):
+    project.configure(f"{text}\n{TABLE}", {"live/index.ts": ""}).pibox("trust")
+    assert f": {key} " in project.pibox(command, "--cluster", "work", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["up", "--cluster", "wrok"], "The clusters are: work"),
+        (["up", "--cluster"], "needs a name"),
+        (["up", "--cluster", "work", "--box", "two"], "cannot be used together"),
+        (["status", "--cluster", "work", "--native"], "cannot be used together"),
+        (["verify", "--cluster", "work", "--turn"], "cannot be used together"),
+        (["down", "--cluster", "work", "--snapshots"], "cannot be used together"),
+        (["recreate", "--cluster", "work", "--fresh-home"], "cannot be used together"),
+        (["setup", "--cluster", "work", "--from", "x"], "pibox restore --cluster work FILE"),
+        (["export", "compose", "--cluster", "work"], "only for `export kubernetes`"),
+        (["export", "kubernetes", "--image", DIGEST, "--name", "Mine"], "pibox-"),
+    ],
+)
+def test_wrong_flags(project, words, said):
+    project.configure(TABLE).pibox("trust")
+    assert said in project.pibox(*words, status=2).stderr
+
+
+def test_a_changed_table_needs_approval_even_after_it_was_used(project):
+    project.env["PATH"] = str(project.home)
+    project.configure(TABLE).pibox("trust")
+    assert project.json("status", "--cluster", "work", status=3)["error"]["code"] == "no-kubectl"
+    project.configure(TABLE.replace("agents", "production"))
+    assert project.json("down", "--cluster", "work", status=2)["error"]["code"] == "not-approved"
+
+
+def test_personal_files_in_a_pushed_image_need_approval(project):
+    project.configure(TABLE, {"notes.md": ""}).pibox("trust")
+    write_files(project.root, {"pibox.local.toml": '[files]\n"notes.md" = "./notes.md"'})
+    assert "pushed in a cluster's image" in project.pibox("up", "--cluster", "work", status=2).stderr
+
+
+def test_no_program_and_no_kubeconfig_comes_from_the_workspace(project, monkeypatch):
+    workspace, tools = find_workspace()._replace(cluster=CLUSTER), project.home / "tools"
+    for folder in (project.root / "bin", project.root, tools):
+        program(folder / "kubectl")
+    (project.root / "out").symlink_to(tools)
+    (project.home / "links").mkdir()
+    (project.home / "links/kubectl").symlink_to(project.root / "kubectl")
+    folders = [project.root / "bin", ".", "", project.root / "out", project.home / "links", tools]
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
+    assert kubectl_for(workspace).prefix[1:3] == [f"PATH={project.home}/links:{tools}", f"{tools}/kubectl"]
+
+    (project.home / "link").symlink_to(project.root / "config")
+    for value in ("config", f"{project.home}/own:{project.root}/config", project.home / "link", project.root / "out/x"):
+        monkeypatch.setenv("KUBECONFIG", str(value))
+        with pytest.raises(PiboxError, match="in the workspace"):
+            kubectl_for(workspace)
+
+
+@pytest.mark.parametrize(
+    ("stderr", "code"),
+    [
+        ("error: You must be logged in to the server (Unauthorized)", "cluster-denied"),
+        ("Unable to connect to the server: getting credentials: exec: executable aws not found", "cluster-denied"),
+        (
+            'E1230 05:00:00.1 7 memcache.go:265] "noise"\nUnable to connect to the server: i/o timeout',
+            "cluster-unreachable",
+        ),
+        ('Error from server (Forbidden): pods "x" is forbidden: exceeded quota: small', "cluster"),
+    ],
+)
+def test_kubectls_reason_is_kept(stderr, code):
+    error = Kubectl(CLUSTER, []).failure(stderr)
+    assert error.code == code and stderr.splitlines()[-1] in error.message and "noise" not in error.message
+
+
+def exported(project, *flags):
+    service, stateful_set = yaml.safe_load_all(project.pibox("export", "kubernetes", *flags).stdout)
+    assert service["metadata"]["name"] == stateful_set["metadata"]["name"]
+    return stateful_set
+
+
+def test_the_export_keeps_the_released_names_and_reserves_less_than_its_limits(project):
+    project.configure('[box]\nmemory = "8g"\ncpus = 0.05')
+    made = exported(project, "--image", DIGEST)
+    assert made["metadata"]["name"] == project.container
+    assert [each["metadata"]["name"] for each in made["spec"]["volumeClaimTemplates"]] == ["home", "workspace"]
+    (box,) = made["spec"]["template"]["spec"]["containers"]
+    assert box["resources"] == {
+        "requests": {"memory": str(2**28), "cpu": "0.05"},
+        "limits": {"memory": str(2**33), "cpu": "0.05"},
+    }
+    assert "imagePullPolicy" not in box
+    made = exported(project, "--image", "registry.test/box:7", "--name", "pibox-ours")
+    assert made["metadata"]["name"] == "pibox-ours"
+    assert made["spec"]["template"]["spec"]["containers"][0]["imagePullPolicy"] == "Always"
+
+
+def test_a_claim_that_cannot_be_written_is_explained(tmp_path):
+    script = (resources.TEMPLATES / "pod/claims.sh").read_text().replace("/claims", str(tmp_path / "none"))
+    assert "fsGroup" in run("sh", "-ec", script, "sh", "image", status=1).stderr
+
+
+def test_an_interrupted_move_of_a_released_workspace_is_finished(tmp_path):
+    write_files(tmp_path, {"workspace/.pibox-moving/moved": "", "workspace/.left": "", "workspace/lost+found/x": ""})
+    script = (resources.TEMPLATES / "pod/claims.sh").read_text().replace("/claims", str(tmp_path))
+    for image, is_kept in (("one", False), ("one", True), ("two", False)):
+        run("sh", "-ec", script, "sh", image)
+        assert sorted(os.listdir(tmp_path / "workspace/.pibox-workspace")) == [".left", "moved"]
+        mark = tmp_path / "workspace/.pibox-created/mark"
+        assert mark.exists() == is_kept
+        mark.touch()
+
+
+def test_a_crash_is_final_only_once_it_has_repeated():
+    def stage(restarts):
+        ended = {"terminated": {"exitCode": 1, "message": "no such port"}}
+        container = {"name": "service-db", "restartCount": restarts, "state": {"waiting": {}}, "lastState": ended}
+        return stage_of(Pod({"metadata": {}, "status": {"initContainerStatuses": [container]}}), "work")
+
+    assert (stage(1).time_limit, stage(2).time_limit) == (None, 0)
+    assert "the service db" in stage(2).step and "no such port" in stage(2).reason
+
+
+def test_which_runs_a_job_has_given_up():
+    job = {"status": {"completedIndexes": "0,2-4", "failedIndexes": "6"}}
+    ending = {4: [Pod({"status": {"phase": "Running"}})], 5: [Pod({"status": {"phase": "Failed"}})]}
+    assert [index for index in range(8) if Survey(job, ending, True, {}).is_given_up(index)] == [0, 2, 3, 6]
+    assert Survey(None, {}, True, {}).is_given_up(0)
+
+
+def test_the_depot_keeps_one_whole_result_of_the_last_attempt(tmp_path):
+    write_files(tmp_path, {"tasks/0": "task", "tasks/1": "task", "stopped/1": "", "attempts/x": "", "results/x": ""})
+
+    def ask(request, given="", status=0):
+        code = f"from pibox_entry.runs import depot; depot.FOLDER = {json.dumps(str(tmp_path))}; depot.answer()"
+        environment = {"SSH_ORIGINAL_COMMAND": request}
+        return run(sys.executable, "-c", code, env=environment, input=given, status=status).stdout
+
+    assert ask("take 0 first") == ask("take 0 second") == "task"
+    ask("put 0 first 4", "late")
+    ask("put 0 second 9", "cut", status=1)
+    assert os.listdir(tmp_path / "results") == ["x"]
+    ask("put 0 second 5", "whole")
+    ask("put 0 second 5", "again")
+    assert (tmp_path / "results/0").read_text() == "whole"
+    ask("take 0 third", status=depot.NOT_NEEDED)
+    ask("take 1 first", status=depot.NOT_NEEDED)
+    ask("read results/0", status=2)
