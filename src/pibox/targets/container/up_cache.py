@@ -4,7 +4,8 @@ With it, `pi`, `shell`, `exec` and an idle `up` need neither the config's valida
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from pibox.core import inputs, resources
@@ -12,7 +13,8 @@ from pibox.core.errors import PiboxError
 from pibox.core.files import write_atomically
 from pibox.project.workspace import Workspace
 from pibox.system import machine
-from pibox.system.engine import docker_cli
+from pibox.system.engine import docker_cli, local_socket
+from pibox.system.engine.objects import Container
 from pibox.targets import snapshot_state
 from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
@@ -31,6 +33,7 @@ def save(running: RunningBox, helpers: list[str]) -> None:
         inputs.watch_tree(folder)
     content = {
         "key": _key(running.workspace),
+        "socket": local_socket.leading_to(running.box),
         "inputs": recorded,
         "run_id": running.box.run_id,
         "helpers": [*helpers, *runs],
@@ -60,11 +63,10 @@ def invalidate(workspace: Workspace) -> None:
 def load(workspace: Workspace) -> RunningBox | None:
     try:
         saved = json.loads(_file(workspace).read_bytes())
-        inspect = docker_cli.inspect_command(workspace.name, *saved["helpers"])
-        with machine.current().running(inspect, timeout=docker_cli.ANSWER_TIME) as wait:
+        with _inspecting(saved["socket"], [workspace.name, *saved["helpers"]]) as answer:
             if saved["key"] != _key(workspace) or not inputs.unchanged(saved["inputs"]):  # while the engine answers
                 return None
-            containers = docker_cli.inspected(wait())
+            containers = answer()
     except (OSError, ValueError, KeyError, TypeError, ImportError, AttributeError, PiboxError):
         return None  # the file is damaged or from another version, or something is wrong that `up` will explain
     if not containers or not all(each.running for each in containers):
@@ -77,6 +79,15 @@ def load(workspace: Workspace) -> RunningBox | None:
     services = [ServiceStatus(*each) for each in saved["services"]]
     keys, git = Keys(*saved["keys"]), saved["git"]
     return RunningBox(workspace, box, keys, saved["tag"], saved["notes"], services=services, git_obstacles=git)
+
+
+@contextmanager
+def _inspecting(socket: str | None, names: list[str]) -> Iterator[Callable[[], list[Container]]]:
+    if socket:
+        yield lambda: local_socket.inspect(socket, names)
+        return
+    with machine.current().running(docker_cli.inspect_command(*names), timeout=docker_cli.ANSWER_TIME) as wait:
+        yield lambda: docker_cli.inspected(wait())
 
 
 def _key(workspace: Workspace) -> str:
