@@ -180,3 +180,9 @@ def test_a_bad_key_of_the_box_is_named(load, line, words):
     with pytest.raises(BadInput) as refused:
         load(f"[box]\n{line}\n")
     assert words in refused.value.message
+
+
+def test_config_hides_a_password_of_a_service(project):
+    project.configure('[services.db]\nimage = "postgres"\nenv = { POSTGRES_PASSWORD = "hunter2hunter2" }')
+    shown = project.pibox("config").stdout
+    assert "POSTGRES_PASSWORD" in shown and "hunter2" not in shown

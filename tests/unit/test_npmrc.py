@@ -7,6 +7,8 @@ import pytest
 from pibox.core.errors import BadInput
 from pibox.project.lock.npmrc import SIZE_LIMIT, read_npmrc
 from pibox.project.lock.release_age import cutoff
+from pibox.project.workspace import find_workspace
+from pibox.targets.container.network.registries import mirror_variables
 from tests.support.project import write_files
 
 
@@ -95,3 +97,9 @@ def test_npms_before_is_a_date(load, project):
     write_files(project.home, {".npmrc": "before=soon"})
     with pytest.raises(BadInput, match="before=soon"):
         cutoff(load(""))
+
+
+def test_a_client_certificate_is_no_obstacle_to_finding_the_mirror(project):
+    settings = f"registry=https://mirror.test/\n//mirror.test/:certfile={project.home}/client.pem\n"
+    write_files(project.home, {".npmrc": settings, "client.pem": "certificate"})
+    assert mirror_variables(["npm"], find_workspace()) == {"NPM_CONFIG_REGISTRY": "https://mirror.test/"}

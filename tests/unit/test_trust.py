@@ -3,6 +3,7 @@ import pytest
 from pibox.core.errors import BadInput
 from pibox.project import trust
 from pibox.project.manifest import manifest
+from pibox.project.trust.approvals import keys_in
 from pibox.project.trust.grants import access_grants
 from tests.support.packages import KIT, declare
 
@@ -86,3 +87,9 @@ def test_the_path_that_is_approved_is_the_path_that_is_read(load, project):
     (project.root / "link").symlink_to("a/b/c")
     assert list(manifest(loaded, None)[1].values()) == [b"the host's"]
     assert trust.changes(loaded) == [f'+ files.x (on this host) = ["{project.home}/private"]']
+
+
+def test_each_kind_of_grant_is_named_in_full():
+    lines = ['+ box.mounts (on this host) = ["/a"]', '- box.mounts = ["a = b"]', '+ pi in pibox.lock = "1"']
+    lines.append('+ a workspace of its own inside /my app = "f"')
+    assert keys_in(lines) == ["box.mounts", "pibox.lock", "a workspace of its own inside /my app"]

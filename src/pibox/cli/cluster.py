@@ -1,14 +1,14 @@
 """Runs a command on a cluster. Unless the config has changed, this module imports nothing slow."""
 
-import json
 from contextlib import suppress
 
 from pibox.cli.render.console import Result, ask, outcome
 from pibox.cli.selector import Needs, Step
-from pibox.core import advice, inputs
+from pibox.core import advice, inputs, result_cache
 from pibox.core.errors import BadInput
-from pibox.core.files import write_atomically
 from pibox.project.workspace import Cluster, Workspace
+
+CACHE = "cluster.json"
 
 
 def on_cluster(name: str, workspace: Workspace, step: Step, needs: Needs) -> Result:
@@ -20,9 +20,8 @@ def on_cluster(name: str, workspace: Workspace, step: Step, needs: Needs) -> Res
 
 
 def _cached(workspace: Workspace, name: str) -> Cluster | None:
-    with suppress(OSError, ValueError, KeyError, TypeError, ImportError, AttributeError):
-        saved = json.loads((workspace.state / "cluster.json").read_bytes())
-        if saved["key"] == ascii([workspace, name]) and inputs.unchanged(saved["inputs"]):
+    with suppress(*result_cache.MISSES):
+        if result_cache.holds(saved := result_cache.read(workspace.state / CACHE), (workspace, name)):
             return Cluster(**saved["cluster"])
     return None
 
@@ -39,7 +38,5 @@ def _approved(workspace: Workspace, name: str, needs: Needs) -> Cluster:
         cluster = Cluster(**{**table.model_dump(), "name": name, "box": table.name})
         if needs.config:
             trust.require_approval(project, ask)
-            if (recorded := inputs.recorded()) is not None:
-                saved = {"key": ascii([workspace, name]), "inputs": recorded, "cluster": cluster._asdict()}
-                write_atomically(workspace.state / "cluster.json", json.dumps(saved).encode())
+            result_cache.save(workspace.state / CACHE, (workspace, name), cluster=cluster._asdict())
     return cluster

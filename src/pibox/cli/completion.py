@@ -30,10 +30,14 @@ def _values(after: str) -> list[str]:
     if after in ("add", "--preset"):
         return [*(catalog.entries() if after == "add" else ()), *catalog.presets()]
     if after == "export":
-        return ["compose", "devcontainer", "kubernetes"]
+        return ["compose", "devcontainer", "kubernetes", "sbom"]
     with suppress(PiboxError):
         config = load_project(find_workspace()).config
-        named = {"remove": [*config.packages], "--package": ["pi", *config.packages], "--host": [*config.hosts, "all"]}
+        named = {
+            "remove": [*config.packages],
+            "--package": ["pi", *config.packages, *config.tools],
+            "--host": [*config.hosts, "all"],
+        }
         named["--cluster"] = [*config.clusters]
         return named.get(after, [])
     return []

@@ -23,7 +23,7 @@ from pibox.project.trust import following
 from pibox.project.workspace import Workspace
 from pibox.targets.container.lookup import boxes_of
 from pibox.targets.container.network import registries, rules, sealing
-from pibox.targets.container.network.journal import Row
+from pibox.targets.container.network.request_log import Row
 
 OFFERED = 20
 

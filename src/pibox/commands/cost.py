@@ -6,6 +6,7 @@ from typing import Any
 from pibox.commands.own_setup import turn_on_own_setup
 from pibox.commands.usage import gathering
 from pibox.commands.usage.tally import Tally
+from pibox.commands.verify import project_for_pi
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed, Unreachable
 from pibox.project import trust
@@ -22,13 +23,7 @@ STARTS = 3  # a busy machine only ever adds time, so the shortest of these count
 
 def measure(workspace: Workspace, ask: trust.Ask) -> dict[str, Any]:
     """Returns the costs that checks/costs.py describes, with the most expensive package first."""
-    target, project = target_of(workspace), trust.as_approved(workspace)
-    if workspace.config_is_lost:
-        trust.require_config(project)
-    if workspace.native:  # pi runs with no container around it
-        project.require_native()
-        target.running()
-        project = trust.approved_project(workspace, ask)
+    project = project_for_pi(target := target_of(workspace), ask)
     log.info("Measuring on a throwaway copy of your set-up")
     verify_report = turn_on_own_setup(target, project, TurnPlan(starts=STARTS))
     if not (costs := verify_report.costs):

@@ -1,5 +1,6 @@
 """`export`: writes a box as a file for another tool. A key that the tool does not support is an error."""
 
+import logging
 import re
 from dataclasses import replace
 from typing import Any
@@ -32,6 +33,7 @@ from pibox.targets.pod.spec import PodSpec, size_in_bytes
 from pibox.targets.pod.target import PodTarget
 from pibox_entry.ready import READY
 
+log = logging.getLogger(__name__)
 # These keys work only while the pibox command manages the box.
 NEVER = ("seal", "ssh", "box.hide", "box.host_ports", "box.env_file")
 FORMATS = {
@@ -89,6 +91,8 @@ def _for_kubernetes(project: ApprovedProject, ask: trust.Ask, image: str | None,
     require_supported(project)
     if name is not None and not re.fullmatch(POD_BOX_NAME, name):
         raise BadInput("usage", '--name must be "pibox-" followed by at most 35 of a-z, 0-9 and -.')
+    if project.config.box.env_file:
+        log.warning("The file has nothing of box.env_file. Only pibox's own commands hand those values to the pod.")
     if workspace.cluster:
         found = (target := PodTarget(workspace)).find()
         name = name or found.name

@@ -10,7 +10,7 @@ from pibox.project import trust
 from pibox.project.config.project import load_project
 from pibox.project.workspace import Workspace
 from pibox.system import machine
-from pibox.targets.container.network import journal, rules
+from pibox.targets.container.network import request_log, rules
 from pibox.targets.kinds import box_target_of
 from pibox.targets.protocol import BoxTarget, Log
 
@@ -68,8 +68,8 @@ def _read(target: BoxTarget, log: Log, options: list[str], show: Callable[[str],
     return client.returncode
 
 
-def requests(workspace: Workspace) -> list[journal.Row]:
+def requests(workspace: Workspace) -> list[request_log.Row]:
     """Returns what the box has asked its gateway for."""
     if not (project := trust.as_approved(workspace)).config.seal:
         raise BadInput("usage", "Only a sealed box has a log of its network requests.", "Add [seal] to pibox.toml.")
-    return journal.rows(workspace, rules.named_hosts(project))
+    return request_log.rows(workspace, rules.named_hosts(project))

@@ -35,7 +35,8 @@ def sbom(project: ApprovedProject) -> str:
     )
     parts = [_add_package(bom, name, pin) for name, pin in lock.pins.items()]
     parts += [each for name, pin in lock.tools.items() for each in _tool_files(name, pin)]
-    parts.append(_base(project.base, lock.base))
+    dockerfile = project.config.image.dockerfile
+    parts.append(_base(dockerfile, None) if dockerfile else _base(project.base, lock.base))
     bom.components.update(parts)
     bom.register_dependency(box, parts)
     return JsonV1Dot6(bom).output_as_string(indent=2)

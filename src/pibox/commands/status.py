@@ -34,7 +34,8 @@ def status(workspace: Workspace) -> Status:
 
 def _changes_the_box(keys: Iterable[str]) -> bool:
     return any(
-        not key.startswith(("hosts.", "clusters.", "image.network", "box.pass_env", "box.env_file")) for key in keys
+        not key.startswith(("hosts.", "clusters.", "image.network", "box.pass_env", "box.env_file", "box.snapshots"))
+        for key in keys
     )
 
 

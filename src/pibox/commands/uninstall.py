@@ -37,7 +37,9 @@ def delete_snapshots(workspace: Workspace) -> str | None:
     with turn(workspace):
         for file in workspace._replace(box=None).box_state.rglob(snapshot_state.HELPER_FILE):
             file.unlink()  # or the next pi would have the engine create the volume, without pibox's label
-        return snapshots.delete(workspace)
+        volume = snapshots.delete(workspace)
+        snapshot_state.forget_starts(workspace)  # or `diff` would look for them, and so create the volume
+        return volume
 
 
 def uninstall(workspace: Workspace, *, dry_run: bool) -> Report | None:

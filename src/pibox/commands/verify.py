@@ -13,6 +13,7 @@ from pibox.verify.probe import Probe, TurnPlan, probing
 if TYPE_CHECKING:
     from pibox.project.approved import ApprovedProject
     from pibox.project.trust import Ask
+    from pibox.targets.protocol import Target
     from pibox.verify.report import VerifyReport
     from pibox.verify.runner import FromOutside
 
@@ -23,19 +24,26 @@ def early_probe(workspace: Workspace) -> AbstractContextManager[Probe | None]:
     return probing(cached.subject()) if cached else nullcontext()
 
 
+def project_for_pi(target: Target, ask: Ask, *, runs_pi: bool = True) -> ApprovedProject:
+    """Loads the config for a command that starts pi only to look at it."""
+    from pibox.project import trust
+
+    project = trust.as_approved(workspace := target.workspace)
+    if workspace.config_is_lost:
+        trust.require_config(project)
+    if not (workspace.native and runs_pi):
+        return project
+    project.require_native()  # pi and the [[checks]] run with no container around them
+    target.running()
+    return trust.approved_project(workspace, ask)
+
+
 def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None, turn: bool = False) -> VerifyReport:
     from dataclasses import replace
 
     from pibox.commands.status import unfinished
-    from pibox.project import trust
 
-    target, project = target_of(workspace), trust.as_approved(workspace)
-    if workspace.config_is_lost:
-        trust.require_config(project)
-    if workspace.native and not connect:  # pi and the [[checks]] run with no container around them
-        project.require_native()
-        target.running()
-        project = trust.approved_project(workspace, ask)
+    project = project_for_pi(target := target_of(workspace), ask, runs_pi=not connect)
     known = replace(_known(project), unfinished=unfinished(target, project))
     try:
         verify_report = target.verify(project, known, connect=connect, probe=probe)

@@ -2,7 +2,9 @@
 
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import IO, NamedTuple
 
 from pibox.core.errors import StepFailed
@@ -71,3 +73,15 @@ def run(
 
 def _name(command: Sequence[str]) -> str:
     return " ".join([os.path.basename(command[0]), *(word for word in command[1:2] if word.isalpha())])
+
+
+@contextmanager
+def time_limit(seconds: float, end: Callable[[], object]) -> Iterator[None]:
+    """Calls `end` if the block lasts longer than that. It is for a process whose output is read as it comes."""
+    timer = threading.Timer(seconds, end)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

@@ -18,7 +18,6 @@ from pibox.system.engine.spec import ContainerSpec
 from pibox_entry.vendor.npm import OLDEST_NODE
 
 log = logging.getLogger(__name__)
-PULL_TIME = 1800
 ASK_TIME = 60
 ENGINE_FAILED = 125  # what `docker run` exits with when the fault is not the container's
 
@@ -141,12 +140,9 @@ def _fetch(reference: str) -> None:
     if reference == bootstrap.NAME:
         bootstrap.bootstrap()
         return
-    log.info("Pulling %s", reference)
-    done = docker_cli.run("pull", "--quiet", reference, timeout=PULL_TIME, check=False)
-    if done.status:
-        docker_cli.require()
+    if reason := docker_cli.pull(reference):
         raise StepFailed(
             "base-unreachable",
-            f"The base image {reference} cannot be pulled: {done.stderr_tail}",
+            f"The base image {reference} cannot be pulled: {reason}",
             f"Check image.base. If you cannot reach an image registry, set PIBOX_BASE={bootstrap.NAME}.",
         )

@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import subprocess
-import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -21,6 +20,7 @@ from pibox.core.files import write_atomically
 from pibox.core.install_hints import install_hint, local_install_hint
 from pibox.core.mutex import flock
 from pibox.core.paths import state_folder
+from pibox.core.process import time_limit
 from pibox.image import proxies
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npm_errors import vendor_failure
@@ -186,12 +186,10 @@ def _started(
         errors="replace",
         start_new_session=True,
     ) as build:
-        timer = threading.Timer(TIME_LIMIT, os.killpg, (build.pid, signal.SIGTERM))
-        timer.start()
         try:
-            yield build
+            with time_limit(TIME_LIMIT, lambda: os.killpg(build.pid, signal.SIGTERM)):
+                yield build
         finally:
-            timer.cancel()
             if build.poll() is None:
                 os.killpg(build.pid, signal.SIGTERM)
 

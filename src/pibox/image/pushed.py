@@ -3,7 +3,6 @@
 import logging
 
 from pibox.core.errors import StepFailed
-from pibox.image.base import PULL_TIME
 from pibox.image.recipe import digest_of
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
@@ -19,7 +18,7 @@ log = logging.getLogger(__name__)
 def tag_for(project: ApprovedProject, lock: Lock) -> str | None:
     """Returns the tag that the image gets once it has been checked, or None if it has not been pulled."""
     found = docker_api.image(project.config.image.from_)
-    expected = {name: package.expect.model_dump() for name, package in project.config.packages.items()}
+    expected = project.config.expectations
     tools = [pin.fingerprint for pin in lock.tools.values()]
     return f"pibox:{digest_of({}, found.id, manifest(project, lock)[0].to_json(), expected, *tools)}" if found else None
 
@@ -28,11 +27,9 @@ def obtain(project: ApprovedProject, lock: Lock) -> None:
     """Pulls the image if it is missing. A tag can move, so it also pulls if the local copy does not match."""
     reference = project.config.image.from_
     if not docker_api.image(reference) or _differences(project, lock):
-        log.info("Pulling %s", reference)
-        if (done := docker_cli.run("pull", "--quiet", reference, timeout=PULL_TIME, check=False)).status:
-            docker_cli.require()
+        if reason := docker_cli.pull(reference):
             hint = "Check image.from, and `docker login`."
-            raise StepFailed("image-unreachable", f"{reference} cannot be pulled: {done.stderr_tail}", hint)
+            raise StepFailed("image-unreachable", f"{reference} cannot be pulled: {reason}", hint)
         if differences := _differences(project, lock):
             hint = f'Push a new image with `pibox build --push {reference}`, or set image.from = "" to build your own.'
             raise StepFailed(

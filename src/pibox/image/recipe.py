@@ -24,7 +24,7 @@ Context = dict[str, bytes]
 COPIED = ("finish.sh", "snapshot-gate.mjs", "tmux.conf")  # to /opt/pibox
 
 
-def system_context(project: ApprovedProject, base: Base) -> Context:
+def system_context(project: ApprovedProject) -> Context:
     authorities = certificates.bundle(project)
     return {
         "certificates.crt": authorities,
@@ -38,7 +38,7 @@ def system_context(project: ApprovedProject, base: Base) -> Context:
 
 
 def tools_context(project: ApprovedProject, base: Base) -> Context:
-    context = system_context(project, base)
+    context = system_context(project)
     file = _render("tools.Dockerfile.j2", base, context)
     scripts = {"converge": "bin/converge", "relay": "relay.sh"}
     return {
@@ -49,7 +49,7 @@ def tools_context(project: ApprovedProject, base: Base) -> Context:
 
 
 def gateway_context(project: ApprovedProject, base: Base, *, with_meter: bool = False) -> Context:
-    context = {name: content for name, content in system_context(project, base).items() if not name.startswith("lib/")}
+    context = {name: content for name, content in system_context(project).items() if not name.startswith("lib/")}
     file = _render("gateway.Dockerfile.j2", base, context, with_meter=with_meter)
     if with_meter:
         context |= {f"meter/{name}": text for name, text in resources.files(resources.IMAGES / "meter").items()}
@@ -76,7 +76,7 @@ class Recipe:
     @cached_property
     def tag(self) -> str:
         """A digest of everything that affects the image or its checks. Registry addresses and tokens are left out."""
-        expected = {name: package.expect.model_dump() for name, package in self.project.config.packages.items()}
+        expected = self.project.config.expectations
         inputs = {**self._files, "Dockerfile": self._dockerfile(secret=False, probe_timeout=0)}
         return f"pibox:{digest_of(inputs, self.base.identity, expected, *filter(None, [self.platform]))}"
 
@@ -110,7 +110,7 @@ class Recipe:
             render, "note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins, tools=versions
         )
         return {
-            **system_context(self.project, self.base),
+            **system_context(self.project),
             **{f"tools/{name}.json": pin.encode() for name, pin in pins.items()},
             **{f"packages/{name}/pin.json": pin.installable() for name, pin in self.lock.pins.items()},
             **{f"packages/{name}/fit.json": wanted.fit(name).encode() for name in self.lock.pins},

@@ -89,7 +89,7 @@ class Dockerfile:
         except UnicodeDecodeError:
             raise self.project.refusal(["image", "dockerfile"], f"needs {file} to be saved as UTF-8") from None
 
-    def _selection(self, sources: list[Source]) -> folder.Selection:
+    def _selection(self, sources: list[Source]) -> folder.FileFilter:
         root = self.project.workspace.root
         exceptions = [_source(each.cleaned_pattern) for each in self.ignored.patterns if each.exclusion]
         unseen = {str(root / path).casefold() for path in (*self.project.hidden, *self.project.config.box.private)}
@@ -101,7 +101,7 @@ class Dockerfile:
             may_hold_an_exception = _touches(inner, exceptions) and path.is_dir() and not path.is_symlink()
             return self.ignored.matches(str(inner)) and not may_hold_an_exception  # type: ignore[arg-type]
 
-        return folder.Selection("", leaves_out)
+        return folder.FileFilter("", leaves_out)
 
 
 def _touches(path: Path, sources: list[Source]) -> bool:

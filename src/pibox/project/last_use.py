@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -37,9 +38,14 @@ def _file(workspace: Workspace) -> Path:
     return workspace.state / "last-use.json"
 
 
+def confine(grants: Iterable[str]) -> bool:
+    """Whether these approved keys restrict the box."""
+    return not {"seal", "box.hide"}.isdisjoint(grants)
+
+
 def _is_confined(workspace: Workspace) -> bool:
     """The first release kept no such record. There, an approved seal or hidden file stands for a config."""
     try:
-        return bool({"seal", "box.hide"} & set(json.loads(workspace.approvals_file.read_bytes())["grants"]))
+        return confine(json.loads(workspace.approvals_file.read_bytes())["grants"])
     except (OSError, ValueError, KeyError, TypeError):
         return False

@@ -160,6 +160,11 @@ class Workspace(NamedTuple):
     def holds(self, path: Path) -> bool:
         return inputs.real_path(path).is_relative_to(self.root)
 
+    def agent_can_change(self, path: Path) -> bool:
+        """Whether a path leads into the workspace, or through it. A link there counts, wherever it leads now."""
+        steps = [whole := path.absolute(), *(whole.parents if ".." not in whole.parts else ())]
+        return path.is_relative_to(self.root) or any(map(self.holds, steps))
+
 
 def with_tilde(path: Path) -> str:
     return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)

@@ -19,6 +19,8 @@ from pibox.core.paths import cache_folder
 log = logging.getLogger(__name__)
 TIME_LIMIT = 1200
 FRESH_FOR = 30 * 86400
+# By default, glibc keeps what each of the solver's threads has freed.
+LEAN_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "65536"}
 MIRROR = "PIBOX_CONDA_MIRROR"
 UNREACHABLE_HINT = f"Check that conda-forge can be reached, and run this again. To use a mirror, set {MIRROR}."
 # What a program may ask of the system, where pibox cannot know the machines that it will run on.
@@ -51,9 +53,14 @@ def archive(label: str, platform: str, system: str, *specs: str, fresh_for: floa
     with flock(file.with_suffix(".lock"), f"the download of {label}"):
         if not file.exists() or time.time() - file.stat().st_mtime > fresh_for:
             log.info("Fetching %s for %s from conda-forge", label, platform)
-            with draft_beside(file) as draft:
-                _run("conda-forge", "pack", str(draft), platform, system, *specs)
-                draft.replace(file)
+            try:
+                with draft_beside(file) as draft:
+                    _run("conda-forge", "pack", str(draft), platform, system, *specs)
+                    draft.replace(file)
+            except StepFailed as error:
+                if not file.exists():
+                    raise
+                log.warning("%s So pibox uses the %s that it fetched earlier.", error.message, label)
     return file
 
 
@@ -69,7 +76,7 @@ def _run(code: str, command: str, *arguments: str) -> str:
         raise BadInput("config", f"{MIRROR} must be an address such as https://mirror.example.com/conda-forge.", hint)
     script = [sys.executable, "-P", str(Path(__file__).with_name("conda_script.py"))]
     words = [*script, command, mirror or "conda-forge", *arguments]
-    done = process.run(words, cwd="/", timeout=TIME_LIMIT, check=False, code=code)
+    done = process.run(words, cwd="/", env=LEAN_MALLOC | os.environ, timeout=TIME_LIMIT, check=False, code=code)
     if done.status:
         raise StepFailed(code, f"The download from conda-forge failed: {done.stderr_tail}", UNREACHABLE_HINT)
     return done.text

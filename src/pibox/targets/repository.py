@@ -220,8 +220,3 @@ class Repository:
     def patch(self, base: str, tip: str, paths: Sequence[str], limit: int) -> bytes:
         options = ["-r", "-p", "--no-renames", "--no-ext-diff", "--no-textconv"]
         return self._limited(limit, "diff-tree", *options, base, tip, "--", *paths)
-
-
-def ignore_rule(path: str) -> str:
-    """Returns the line of a gitignore that matches just this path."""
-    return "/" + re.sub(r"[\\\[ *?]", r"\\\g<0>", path)

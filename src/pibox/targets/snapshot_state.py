@@ -45,6 +45,11 @@ def note_start(workspace: Workspace, scope: Scope, parts: list[str]) -> None:
             file.replace(file.with_suffix(".old"))
 
 
+def forget_starts(workspace: Workspace) -> None:
+    for file in (_start_file(workspace), _start_file(workspace).with_suffix(".old")):
+        file.unlink(missing_ok=True)
+
+
 def _start_file(workspace: Workspace) -> Path:
     of_folder = workspace if workspace.worktree else workspace._replace(box=None)
     return of_folder.box_state / ("native-snapshots.json" if workspace.native else "snapshots.json")

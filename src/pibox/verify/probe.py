@@ -3,13 +3,13 @@
 import json
 import os
 import subprocess
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 from pibox.core import resources
 from pibox.core.errors import BadInput
+from pibox.core.process import time_limit
 from pibox.system import machine
 from pibox.system.engine.user_exec import UserExec
 
@@ -85,13 +85,11 @@ def probing(subject: Subject, turn: TurnPlan | None = None) -> Iterator[Probe]:
         stderr=subprocess.STDOUT,
     ) as client:
         assert client.stdout
-        timer = threading.Timer(TIME_LIMIT, client.kill)
-        timer.start()
         try:
-            if turn and client.stdin:
-                with suppress(BrokenPipeError), client.stdin:  # the client's output then says what happened
-                    client.stdin.write(turn.encoded())
-            yield client.stdout
+            with time_limit(TIME_LIMIT, client.kill):
+                if turn and client.stdin:
+                    with suppress(BrokenPipeError), client.stdin:  # the client's output then says what happened
+                        client.stdin.write(turn.encoded())
+                yield client.stdout
         finally:
-            timer.cancel()
             client.terminate()

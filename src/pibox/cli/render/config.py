@@ -41,10 +41,10 @@ def _values(project: Project) -> Iterator[dict[str, Any]]:
     overrides["image", "network"] = "PIBOX_BUILD_NETWORK", project.build_network
     for path, written in leaves(project.config.model_dump(mode="json", exclude_none=True)):
         names, variable = _layers_giving(project, path) or ["default"], None
-        value = "***" if path[1:2] == ("env",) and looks_secret(path[-1], written) else written
+        value = "***" if path[-2:-1] == ("env",) and looks_secret(path[-1], written) else written
         if path in overrides and os.environ.get(overrides[path][0]):
             names, (variable, value) = ["environment"], overrides[path]
-        if names != ["default"] or (value and path[0] not in ("packages", "hosts")):
+        if names != ["default"] or (value and path[0] not in ("packages", "hosts", "clusters")):
             yield {"key": dotted(path), "value": value, "layer": names[-1], "layers": names, "variable": variable}
 
 
@@ -81,13 +81,7 @@ def edit_result(done: Edited, verb: str, following: str) -> Result:
     rows += [("cost", f"{each['name']}: {cost.described(each)}") for each in done.costs]
     rows += [("wrote", str(file)) for file in done.files] or [("note", "The config had all of this already.")]
     rows += [*(("approved", line) for line in done.approved), *(("note", note) for note in done.notes)]
-    fields = {
-        "files": list(map(str, done.files)),
-        "packages": [{"name": name, "expect": expect} for name, expect in done.packages.items()],
-        "approved": done.approved,
-        "notes": done.notes,
-        "costs": list(done.costs),
-    }
+    fields = edit_fields(done) | {"costs": list(done.costs)}
     return Result(labelled([*rows, ("next", following)]), fields)
 
 
@@ -112,3 +106,12 @@ def expecting(expect: dict[str, list[str]]) -> str:
         if names
     ]
     return f", expecting {', '.join(parts)}" if parts else ""
+
+
+def edit_fields(done: Edited) -> dict[str, Any]:
+    return {
+        "files": list(map(str, done.files)),
+        "packages": [{"name": name, "expect": expect} for name, expect in done.packages.items()],
+        "approved": done.approved,
+        "notes": done.notes,
+    }

@@ -2,9 +2,8 @@
 
 from pibox.cli.render.console import Result
 from pibox.cli.render.status import labelled
+from pibox.targets.diagnosis import DISK_LOW
 from pibox.targets.hosts.host_session import HostSession
-
-LOW_DISK = 2 * 2**30
 
 
 def host_result(host_session: HostSession, result: Result, *, described: bool) -> Result:
@@ -22,7 +21,7 @@ def host_result(host_session: HostSession, result: Result, *, described: bool) -
         has += [] if host_session.host.native else [f"Docker {engine}" if engine else "no engine"]
         has += [f"{facts.free / 2**30:.1f} GiB free"] if facts.free >= 0 else []
         rows = [("host", ", ".join([f"{host_session.name}: {facts.system}", facts.architecture, *has]))]
-        if not host_session.host.native and 0 <= facts.free < LOW_DISK:
+        if not host_session.host.native and 0 <= facts.free < DISK_LOW:
             rows.append(("note", "The engine's disk is nearly full. A first build takes about 2 GiB."))
     fields = {"host": host, **(result.fields or {})}
     if host_session.project.config.ssh.is_used and not host_session.host.native:

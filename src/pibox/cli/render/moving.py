@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from pibox.cli.render.config import expecting
+from pibox.cli.render.config import edit_fields, expecting
 from pibox.cli.render.console import Result, printable
 from pibox.cli.render.status import labelled, status_result
 from pibox.cli.render.verify import report_result
@@ -14,6 +14,7 @@ from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.paths import config_folder
 from pibox.project.config.edit import Edited
+from pibox.project.trust.approvals import keys_in
 from pibox.project.workspace import with_tilde
 
 
@@ -46,14 +47,9 @@ def planned_move_result(planned: Planned, here: str) -> Result:
 def _config_result(done: Edited) -> Result:
     rows = [("package", name + expecting(expect)) for name, expect in done.packages.items()]
     rows += [("wrote", line) for line in _grouped(done.files)] or [("note", "Your personal config has it all already.")]
-    keys = dict.fromkeys(line.split()[1] for line in done.approved)
+    keys = keys_in(done.approved)
     rows += [("approved", ", ".join(keys))] if keys else []
-    fields = {
-        "files": list(map(str, done.files)),
-        "packages": [{"name": name, "expect": expect} for name, expect in done.packages.items()],
-        "approved": done.approved,
-        "notes": done.notes,
-    }
+    fields = edit_fields(done)
     return Result(labelled([*rows, *(("note", note) for note in done.notes)]), {"personal": fields})
 
 

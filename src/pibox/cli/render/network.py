@@ -10,7 +10,7 @@ from pibox.cli.render.tables import rendered, text_table
 from pibox.commands.allow import Allowed
 from pibox.core.advice import advise
 from pibox.project.config import providers
-from pibox.targets.container.network.journal import Row
+from pibox.targets.container.network.request_log import Row
 
 VERDICTS = {
     "allowed": ("allowed", "green"),

@@ -181,7 +181,7 @@ def usage(where: TargetSelector, root: list[str] | None = None, since: str | Non
         gathering.from_folders(tally, start, roots)
     # Here --native and --host add up.
     places = [where._replace(hosts=()), where._replace(native=False)] if where.native and where.hosts else [where]
-    only_folders = roots and not (where.native or where.hosts or where.cluster)
+    only_folders = roots and not (where.native or where.hosts or where.box or where.cluster)
     read = [] if only_folders else [place.run(step, Needs(runs_pi=False)) for place in places]
     if only_folders:
         gathering.from_any_config(tally)

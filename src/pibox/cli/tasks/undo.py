@@ -43,7 +43,7 @@ def diff(
             one_of(run=True, **{flag: value})
         here = where._replace(hosts=())  # the branch is on this machine, wherever the run was
         return here.run(lambda workspace: diff_result(work_of(workspace, run, passed_on(), with_patch=not stat)))
-    selection = undo.Selection(snapshot, passed_on(), home)
+    selection = undo.UndoRequest(snapshot, passed_on(), home)
     return where.run(lambda workspace: diff_result(undo.diff(workspace, selection, with_patch=not stat)), WITHOUT_PI)
 
 
@@ -91,7 +91,7 @@ def undo(
             return render.plan_result(undo.plan(workspace, selection))
         return render.undo_result(undo.undo(workspace, selection, None if yes else confirm), home=home)
 
-    selection = undo.Selection(snapshot, passed_on(), home)
+    selection = undo.UndoRequest(snapshot, passed_on(), home)
     if list_ and (snapshot or selection.paths):
         raise BadInput("usage", "--list takes no snapshot and no path.")
     one_of(list=list_, yes=yes)

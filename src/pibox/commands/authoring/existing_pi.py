@@ -36,7 +36,7 @@ class Existing:
         self._folder = workspace.layer_files[layer].parent / COPIES_FOLDER
         old, settings = OldPi.of(str(file.parent)), read_settings(file)
         # The agent can plant links in the workspace, so nothing is copied for a pi that is there.
-        is_in_workspace = workspace.holds(file) or file.is_relative_to(workspace.root)
+        is_in_workspace = workspace.agent_can_change(file)
         packages = ExistingPackages(old, settings, copying=not is_in_workspace)
         self.packages = {each.name: package_table(each, workspace, layer, self.copies) for each in packages.found}
         self.settings, notes = config_settings(settings)

@@ -57,7 +57,7 @@ def init(
     changes = ignoring_local_file(workspace.root) if layer == "project" else []
     done.files += [Path(change.path) for change in changes]
     # The agent may have written a settings.json that is in the workspace.
-    is_agents = existing and (workspace.holds(existing.file) or existing.file.is_relative_to(workspace.root))
+    is_agents = existing and workspace.agent_can_change(existing.file)
     if layer == "project" and not is_agents:
         move = following.of_edit(before, asked_for)
         done.approved, changes = move.lines, [*changes, *following.approval_changes(workspace, move)]

@@ -77,7 +77,7 @@ def opened(text: str, project: ApprovedProject) -> Iterator[Source]:
     if not text.strip():
         raise BadInput("usage", "--from is empty.", HINT)
     origin, workspace = importing.locate(text, project.volume), project.workspace
-    if isinstance(origin, Path) and (workspace.holds(origin) or origin.is_relative_to(workspace.root)):
+    if isinstance(origin, Path) and workspace.agent_can_change(origin):
         message = f"{origin} is in the workspace, where the agent can write, so it cannot become your personal config."
         raise BadInput(
             "usage", message, f"Move it elsewhere. To copy it into this box only, run: {advise('import', text)}"

@@ -31,7 +31,7 @@ def pi_version(old: OldPi, settings: dict[str, Any], workspace: Workspace) -> tu
 
 def _version_on_path(workspace: Workspace) -> re.Match[str] | None:
     program = shutil.which("pi")
-    if not program or workspace.holds(Path(program)) or Path(program).absolute().is_relative_to(workspace.root):
+    if not program or workspace.agent_can_change(Path(program)):
         return None
     with drafts.scratch_folder("pi") as folder, suppress(OSError, StepFailed):
         env = {**os.environ, "PI_CODING_AGENT_DIR": str(folder), "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}

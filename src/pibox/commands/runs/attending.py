@@ -19,6 +19,7 @@ from pibox.commands.runs.records import Records, Run
 from pibox.commands.runs.starting import Starter
 from pibox.core import advice
 from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.core.process import time_limit
 from pibox.core.streams import show_lines
 from pibox.project.workspace import Workspace
 
@@ -127,14 +128,12 @@ class Attendant:
         if not ((box := self.runs.box_of(run).find()) and box.running and run.launched):
             return
         with self.runs.box_of(run).log(box, follow=True) as client:
-            timer = threading.Timer(run.launched + run.order.timeout + GRACE_TIME - time.time(), client.terminate)
             self._clients.add(client)
-            timer.start()
             try:
-                if not self._leaving.is_set():
-                    show_lines(client.stdout, lambda line: agent_log.info("%s", line))
+                with time_limit(run.launched + run.order.timeout + GRACE_TIME - time.time(), client.terminate):
+                    if not self._leaving.is_set():
+                        show_lines(client.stdout, lambda line: agent_log.info("%s", line))
             finally:
-                timer.cancel()
                 self._clients.discard(client)
 
 

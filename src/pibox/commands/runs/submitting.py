@@ -12,9 +12,10 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, labels
+from pibox.targets.container.mounts.git import ignore_rule
 from pibox.targets.container.mounts.git_settings import GitSettings
 from pibox.targets.protocol import Build
-from pibox.targets.repository import Repository, ignore_rule
+from pibox.targets.repository import Repository
 from pibox_entry.runs.folder import Task
 
 log = logging.getLogger(__name__)

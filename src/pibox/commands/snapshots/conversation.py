@@ -2,12 +2,12 @@
 
 import json
 import subprocess
-import threading
 from contextlib import suppress
 from typing import Any
 
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.core.process import time_limit
 from pibox.system import machine
 from pibox.targets.protocol import SnapshotHelper
 from pibox_entry.snapshots.scope import Scope
@@ -38,13 +38,8 @@ class Conversation:
 
     def answer(self) -> Answer:
         assert self.process.stdout and self.process.stderr
-        timer = threading.Timer(TIME_LIMIT, self.process.kill)
-        timer.daemon = True
-        timer.start()
-        try:
+        with time_limit(TIME_LIMIT, self.process.kill):
             line = self.process.stdout.readline()
-        finally:
-            timer.cancel()
         if not line.endswith(b"\n"):
             self.leave()
             output = self.process.stderr.read().decode("utf-8", "replace").strip()[-500:]

@@ -28,7 +28,7 @@ NO_SNAPSHOT_HINT = (
 )
 
 
-class Selection(NamedTuple):
+class UndoRequest(NamedTuple):
     snapshot: str | None  # None for the last one before pi
     paths: list[str]  # as the user typed them
     home: bool = False
@@ -43,19 +43,19 @@ def snapshots(workspace: Workspace) -> list[Answer]:
     return list(ask_helper(target_of(workspace), last.scope, "list")["snapshots"]) if last else []
 
 
-def diff(workspace: Workspace, selection: Selection, *, with_patch: bool) -> Answer:
+def diff(workspace: Workspace, selection: UndoRequest, *, with_patch: bool) -> Answer:
     scope = _scope(workspace, selection)
     _warn_if_half_undone(workspace)
     return ask_helper(target_of(workspace), scope, "diff", with_patch=with_patch, **_request(workspace, selection))
 
 
-def plan(workspace: Workspace, selection: Selection) -> Answer:
+def plan(workspace: Workspace, selection: UndoRequest) -> Answer:
     scope = _scope(workspace, selection)
     _warn_if_half_undone(workspace)
     return ask_helper(target_of(workspace), scope, "plan", **_request(workspace, selection))
 
 
-def undo(workspace: Workspace, selection: Selection, confirm: Callable[[Answer], None] | None) -> Answer:
+def undo(workspace: Workspace, selection: UndoRequest, confirm: Callable[[Answer], None] | None) -> Answer:
     """`confirm` gets the plan, and raises unless the user agrees."""
     scope, request = _scope(workspace, selection), _request(workspace, selection)
     with turn(workspace) as (target, _):
@@ -84,7 +84,7 @@ def _warn_if_half_undone(workspace: Workspace) -> None:
         log.warning("An undo was interrupted, and may be half done. `%s` finishes it.", advise("up"))
 
 
-def _scope(workspace: Workspace, selection: Selection) -> Scope:
+def _scope(workspace: Workspace, selection: UndoRequest) -> Scope:
     if selection.snapshot and not re.fullmatch(r"[0-9a-f]+", selection.snapshot):
         message = f"{selection.snapshot} is not the id of a snapshot."
         raise BadInput(
@@ -98,7 +98,7 @@ def _scope(workspace: Workspace, selection: Selection) -> Scope:
     return last.scope
 
 
-def _request(workspace: Workspace, selection: Selection) -> Answer:
+def _request(workspace: Workspace, selection: UndoRequest) -> Answer:
     only = [_in_home(each) if selection.home else _in_workspace(each, workspace) for each in selection.paths]
     return {"snapshot": selection.snapshot, "part": selection.part, "only": only}
 

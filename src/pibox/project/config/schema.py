@@ -156,7 +156,7 @@ class Box(Table):
     env: Annotated[dict[v.Variable, v.VariableValue], FREE] = {}
     """Variables that are stored in the container. Do not put secrets here."""
     pass_env: list[v.Variable] = []
-    """Variables that are passed from your shell to each command, and never stored. Use this for API keys."""
+    """Variables that are passed from your shell to each command, and not stored in the box. Use this for API keys."""
     mounts: list[v.MountText] = []
     """`SOURCE:TARGET`, optionally with `:ro`. A source is a path (`/a`, `./a`, `~/a`) or a volume's name."""
     env_file: v.Words | None = None
@@ -348,7 +348,7 @@ class Cluster(Table):
     image: v.ImageRepository = ""
     """Where to push the image, without a tag. It is required, unless `image.from` is set."""
     name: v.PodBoxName = ""
-    """[The box's name](clusters.md#the-boxs-name). By default, from the folder's name and your git address."""
+    """[The box's name](clusters.md#the-boxs-name). By default, from the folder's name and your git email."""
     platform: v.Platform = ""
     """The nodes' platform, such as `"linux/amd64"`. By default, that of your own engine."""
     pull_secret: v.ObjectName = ""
@@ -408,6 +408,11 @@ class Config(Table):
     def is_confined(self) -> bool:
         """Whether the config restricts the box, with [seal] or box.hide."""
         return self.seal is not None or bool(self.box.hide)
+
+    @property
+    def expectations(self) -> dict[str, dict[str, list[str]]]:
+        """Each package's `expect`. It is part of a build's identity, because a build is checked against it."""
+        return {name: package.expect.model_dump() for name, package in self.packages.items()}
 
     @property
     def box_network(self) -> str:

@@ -28,17 +28,17 @@ NATIVE_LINK = re.compile(r"/pibox/native[^/]*/current/")  # made in ~/.pi/agent,
 Member = tuple[tarfile.TarInfo, IO[bytes]]  # the file is open until the next member is taken
 
 
-class Selection(NamedTuple):
+class FileFilter(NamedTuple):
     """Which files of a folder are packed, and what their names in the archive start with."""
 
     prefix: str
     leaves_out: Callable[[Path], bool]
 
 
-PACKAGE = Selection("package", lambda path: bool(LEFT_OUT.fullmatch(path.name)))
+PACKAGE = FileFilter("package", lambda path: bool(LEFT_OUT.fullmatch(path.name)))
 
 
-def files_in(folder: Path, selection: Selection = PACKAGE) -> Iterator[tuple[Path, os.stat_result, int]]:
+def files_in(folder: Path, selection: FileFilter = PACKAGE) -> Iterator[tuple[Path, os.stat_result, int]]:
     """Yields what is not left out: each path, what it is, and the descriptor of its folder. Links are not followed."""
     count = 0
     for parent, folders, files, descriptor in os.fwalk(folder):
@@ -52,7 +52,7 @@ def files_in(folder: Path, selection: Selection = PACKAGE) -> Iterator[tuple[Pat
             yield Path(parent, name), os.lstat(name, dir_fd=descriptor), descriptor
 
 
-def _members(folder: Path, selection: Selection = PACKAGE) -> Iterator[Member]:
+def _members(folder: Path, selection: FileFilter = PACKAGE) -> Iterator[Member]:
     """Yields the files to pack. Symlinks stay links, so they cannot bring another file into the image."""
     if folder.is_file():
         member = tarfile.TarInfo(f"package/{folder.name}")
@@ -85,12 +85,12 @@ def _too_large(folder: Path, limit: str) -> BadInput:
     return BadInput("config", message, "Name a smaller folder, with only the files that are needed.")
 
 
-def digest(folder: Path, selection: Selection = PACKAGE) -> str:
+def digest(folder: Path, selection: FileFilter = PACKAGE) -> str:
     """Hashes the members, and not an archive, whose bytes could differ between Python versions."""
     return _hashed(folder, selection, lambda _: None)
 
 
-def archive(folder: Path, selection: Selection = PACKAGE) -> tuple[IO[bytes], str]:
+def archive(folder: Path, selection: FileFilter = PACKAGE) -> tuple[IO[bytes], str]:
     """Returns a temporary tar file, and the digest of the very bytes that went into it."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
     packed_digest = _hashed(folder, selection, file.write)
@@ -98,7 +98,7 @@ def archive(folder: Path, selection: Selection = PACKAGE) -> tuple[IO[bytes], st
     return file, packed_digest
 
 
-def _hashed(folder: Path, selection: Selection, write_tar: Callable[[bytes], object]) -> str:
+def _hashed(folder: Path, selection: FileFilter, write_tar: Callable[[bytes], object]) -> str:
     total = hashlib.sha256()
     for member, file in _members(folder, selection):
         total.update(os.fsencode(f"{member.name}\0{member.mode:o}\0{member.linkname}\0{member.size}\0"))

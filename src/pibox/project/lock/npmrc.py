@@ -97,7 +97,7 @@ def _authorities(settings: dict[str, str], workspace: Workspace) -> str:
 def _named_file(key: str, path: str, workspace: Workspace) -> str:
     """As for npm, a missing file counts as an empty one."""
     file = Path(path).expanduser().absolute()
-    if file.is_relative_to(workspace.root) or workspace.holds(file):
+    if workspace.agent_can_change(file):
         message = f"{key} in your npm config names {file}, which the agent can change, as it is in the workspace."
         raise BadInput("npmrc", message, "Move the file out of the workspace, and give its whole path.")
     return (read_limited(inputs.watch(file), 1, "npmrc") or b"").decode("utf-8", "replace")

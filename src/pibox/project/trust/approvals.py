@@ -1,6 +1,7 @@
 """The stored approvals of a workspace. The agent can edit pibox.toml, but not these."""
 
 import json
+import re
 
 from pibox.core import inputs
 from pibox.core.errors import BadInput
@@ -53,7 +54,8 @@ def differing_keys(old: Grants, new: Grants) -> list[str]:
 
 def keys_in(lines: list[str]) -> list[str]:
     """Returns the config keys that a diff names. All pins count as one, pibox.lock."""
-    return list(dict.fromkeys("pibox.lock" if f"{IN_THE_LOCK} = " in line else line.split()[1] for line in lines))
+    keys = (re.sub(r" \([^(]*\)$", "", line[2:].partition(" = ")[0]) for line in lines)
+    return list(dict.fromkeys("pibox.lock" if key.endswith(IN_THE_LOCK) else key for key in keys))
 
 
 def followed(approved: Approvals, before: Approvals, after: Approvals) -> Approvals:

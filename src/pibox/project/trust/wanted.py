@@ -8,6 +8,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project
 from pibox.project.config.sources import Folder
 from pibox.project.dockerfile import own_dockerfile
+from pibox.project.last_use import confine
 from pibox.project.lock.pair import LockPair
 from pibox.project.lock.update import folder_digest
 from pibox.project.manifest import manifest
@@ -62,7 +63,7 @@ def _pushed_files(project: Project) -> Grants:
 def _nesting(project: Project) -> Grants:
     """Makes a workspace inside a restricted one need approval, because the agent could have written its config."""
     parents, worktrees = project.workspace.root.parents, (data_folder() / "worktrees").resolve()
-    confined = (each for each in parents if {"seal", "box.hide"} & set(approvals.read(Workspace(each, None))["grants"]))
+    confined = (each for each in parents if confine(approvals.read(Workspace(each, None))["grants"]))
     outer = next(confined, None) or (worktrees if worktrees in parents else None)
     text = dumps([layer.text for layer in project.layers if layer.name != "personal"])
     return {f"a workspace of its own inside {outer}": sha256(text.encode()).hexdigest()[:16]} if outer else {}

@@ -6,6 +6,7 @@ from typing import Any
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project
 from pibox.project.config.schema import FREE, Box, Config
+from pibox.project.last_use import confine
 from pibox.project.trust.approvals import differing_keys
 from pibox.project.trust.grants import (
     DOCKERFILE,
@@ -25,7 +26,7 @@ def whole(project: Project) -> ApprovedProject:
 
 def approved_part(project: Project, approved: Grants) -> ApprovedProject:
     """Gives each changed key its approved value, and drops each key with a path that does not lead where it did."""
-    is_confined = {"seal", "box.hide"} & set(approved)
+    is_confined = confine(approved)
     image = {key: value for key, value in image_grants(project).items() if is_confined and _is_access(key)}
     asked = access_grants(project) | image
     approved = {key: value for key, value in approved.items() if _is_access(key)}

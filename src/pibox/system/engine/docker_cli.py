@@ -1,6 +1,7 @@
 """The engine's own command. It runs builds, commands in containers and the fast path, and reports a missing engine."""
 
 import json
+import logging
 import os
 from functools import cache
 
@@ -10,7 +11,8 @@ from pibox.core.process import Done, Input, TimedOut
 from pibox.system import machine
 from pibox.system.engine.objects import Container
 
-ANSWER_TIME = 30
+log = logging.getLogger(__name__)
+ANSWER_TIME, PULL_TIME = 30, 1800
 
 
 def program() -> str:
@@ -34,7 +36,8 @@ def _local_program(chosen: str, path: str) -> str:
 
 
 def _find(name: str, path: str) -> str | None:
-    return next((file for folder in path.split(":") if os.access(file := f"{folder}/{name}", os.X_OK)), None)
+    files = (f"{folder}/{name}" for folder in path.split(":"))
+    return next((file for file in files if os.path.isfile(file) and os.access(file, os.X_OK)), None)
 
 
 def run(*arguments: str, stdin: Input = b"", timeout: float = ANSWER_TIME, check: bool = True) -> Done:
@@ -67,6 +70,15 @@ def require() -> None:
     if done.status:
         hint = "Start Docker, or choose an engine with DOCKER_HOST or `docker context use`. Then run this again."
         raise Unreachable("no-engine", f"No Docker engine answers. {done.stderr_tail}", hint)
+
+
+def pull(reference: str) -> str | None:
+    """Returns the reason if the image cannot be pulled."""
+    log.info("Pulling %s", reference)
+    if not (done := run("pull", "--quiet", reference, timeout=PULL_TIME, check=False)).status:
+        return None
+    require()
+    return done.stderr_tail or "The engine gave no reason."
 
 
 def inspect_command(*names: str) -> list[str]:

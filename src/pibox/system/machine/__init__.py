@@ -107,6 +107,9 @@ class Machine:
         """Returns the real path and the inode, or None if the path does not exist."""
         return (os.path.realpath(path), str(os.stat(path).st_ino)) if os.path.exists(path) else None
 
+    def forget_paths(self) -> None:
+        """A host remembers its answers about paths. After this, it is asked again."""
+
     def port_may_be_free(self, port: int) -> bool:
         """False if something is known to hold this port on the loopback address."""
         import socket

@@ -2,10 +2,10 @@
 
 import subprocess
 import tempfile
-import threading
 from collections.abc import Iterator
 
 from pibox.core.errors import Unreachable
+from pibox.core.process import time_limit
 from pibox.system import machine
 
 TIME_LIMIT = 3600
@@ -20,13 +20,11 @@ def lines_of(python: list[str], source: str, *arguments: str) -> Iterator[bytes]
             command, cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
         ) as process,
     ):
-        timer = threading.Timer(TIME_LIMIT, process.kill)
-        timer.start()
         try:
-            yield from process.stdout or ()
-            process.wait()
+            with time_limit(TIME_LIMIT, process.kill):
+                yield from process.stdout or ()
+                process.wait()
         finally:
-            timer.cancel()
             process.kill()
         if process.returncode:
             machine.current().require()

@@ -83,6 +83,10 @@ class Remote(Machine):
             self._identities[path] = real, listed.split()[0]
         return self._identities.get(path)
 
+    def forget_paths(self) -> None:
+        self._real_paths.clear()
+        self._identities.clear()
+
     def port_may_be_free(self, port: int) -> bool:
         return True
 

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from collections.abc import Callable, Iterable
 
+from pibox.core.streams import show_lines
 from pibox.project.approved import ApprovedProject
 from pibox.system import machine, terminal
 from pibox.targets.container.box import Box
@@ -15,7 +16,6 @@ from pibox.targets.container.session import session_in
 log = logging.getLogger(__name__)
 MARKS = "/var/tmp/pibox-created"  # outside the volume, so a new container starts without them
 TIME_LIMIT = 3600
-LINE_LIMIT = 8192
 RUN = f"""
 exec </dev/null 2>&1
 timeout --foreground --kill-after=10 {TIME_LIMIT} bash -o pipefail -c "$1" && mkdir -p {MARKS} && : >{MARKS}/$2
@@ -71,9 +71,7 @@ def _run(project: ApprovedProject, box: Box, command: list[str]) -> int:
         client = subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True
         )
-        assert client.stdout
-        while line := client.stdout.readline(LINE_LIMIT):
-            log.info("  %s", line.decode("utf-8", "replace").rstrip())
+        show_lines(client.stdout, lambda line: log.info("  %s", line.rstrip()))
         if client.wait() >= 0:
             ended_by_itself()
     return client.returncode

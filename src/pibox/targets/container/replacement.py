@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.project.workspace import Workspace
+from pibox.system import machine
 from pibox.system.engine import docker_api, docker_cli, labels, owned
 from pibox.system.engine.operation import EngineOperation
 from pibox.targets.container import processes
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.lookup import find_box, find_container
-from pibox.targets.container.network import journal, relay
+from pibox.targets.container.network import relay, request_log
 from pibox.targets.container.services import containers as services
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.volume.turn import claimed
@@ -83,6 +84,7 @@ def replace_box(spec: BoxSpec, old: Box | None) -> Report:
         services.stop(name)
         new, report = _start(new_id)
         # Until the old box stopped, its agent could have put a link where the engine has now mounted something.
+        machine.current().forget_paths()
         if not BoxSpec(spec.project, spec.image).was_used_for(new):
             raise StepFailed("box-start", "A folder of the workspace changed during the start.", "Run this again.")
         operation.record(is_new_started=True)
@@ -97,7 +99,7 @@ def remove_box(workspace: Workspace) -> Box | None:
         log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
     _remove_container(workspace.name)
     services.remove(workspace.name)  # also if something else has removed the box
-    journal.remove_gateway(workspace)
+    request_log.remove_gateway(workspace)
     relay.remove(workspace.name)
     return box
 

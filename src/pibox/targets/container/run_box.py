@@ -3,13 +3,13 @@
 import json
 import shutil
 import subprocess
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from pibox.core.errors import StepFailed
+from pibox.core.process import time_limit
 from pibox.image.build import Image
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
@@ -22,7 +22,7 @@ from pibox.targets.container import replacement
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.mounts import git
-from pibox.targets.container.network import journal, spending
+from pibox.targets.container.network import request_log, spending
 from pibox.targets.container.readonly_helper import readonly_helper
 from pibox.targets.container.requirements import require_startable
 from pibox.targets.container.services import data as service_data
@@ -108,12 +108,8 @@ class RunBox:
     def _reading(self, box: Box, command: str) -> Iterator[IO[bytes]]:
         with self._exec(box, command) as client:
             assert client.stdout
-            timer = threading.Timer(docker_cli.ANSWER_TIME, client.kill)
-            timer.start()
-            try:
+            with time_limit(docker_cli.ANSWER_TIME, client.kill):
                 yield client.stdout
-            finally:
-                timer.cancel()
 
     @contextmanager
     def _exec(self, box: Box, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
@@ -142,7 +138,7 @@ class RunBox:
             yield running.process.stdout
 
     def denied_hosts(self, *, is_sealed: bool) -> list[str]:
-        rows = journal.rows(self.workspace) if is_sealed else []
+        rows = request_log.rows(self.workspace) if is_sealed else []
         return [f"{row.host}:{row.port}" for row in rows if row.verdict == "denied"]
 
     def metered_cost(self, image: str) -> float:

@@ -5,7 +5,7 @@ from pibox.image.build import current_image
 from pibox.project.approved import ApprovedProject
 from pibox.system.engine import docker_api
 from pibox.targets.container.box import Box
-from pibox.targets.container.network import journal, outside, relay, rules, spending
+from pibox.targets.container.network import outside, relay, request_log, rules, spending
 from pibox.targets.protocol import Status
 
 HOSTS_SHOWN = 3
@@ -27,7 +27,9 @@ def add_to(status: Status, project: ApprovedProject, box: Box | None) -> None:
         for role, name in helpers.items():
             if not ((found := docker_api.container(f"{box.name}-{role}")) and found.running):
                 status.rows.append(("warning", f"{name} is not running. To start it, run: {advise('up')}"))
-    rows = journal.rows(project.workspace, rules.named_hosts(project)) if box and not project.config.seal.open else []
+    rows = (
+        request_log.rows(project.workspace, rules.named_hosts(project)) if box and not project.config.seal.open else []
+    )
     status.fields["denied"] = denied = [f"{row.host}:{row.port}" for row in reversed(rows) if row.verdict == "denied"]
     if denied:
         more = f" and {len(denied) - HOSTS_SHOWN} more" if denied[HOSTS_SHOWN:] else ""

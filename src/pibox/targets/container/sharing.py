@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
 from pibox.core.errors import StepFailed
 from pibox.project.config.destinations import Destination
-from pibox.system.engine import docker_api
+from pibox.project.workspace import Workspace
+from pibox.system import machine
+from pibox.system.engine import docker_api, docker_cli
 from pibox.targets.container.box import Box, Sharing
 from pibox.targets.container.lookup import containers_on
-from pibox.targets.container.network import relay, running_gateway
+from pibox.targets.container.network import relay, request_log, running_gateway
 from pibox.targets.container.processes import work_in
 from pibox.targets.container.services import containers as services
 
@@ -34,7 +37,9 @@ def stop_others(
     for other in others:
         if not other.label("workspace"):
             message = f"The container {other.name}, which pibox did not create, is using the volume {volume}."
-            raise StepFailed("volume-busy", message, f"Nothing was changed. Stop it with: docker stop {other.name}")
+            raise StepFailed(
+                "volume-busy", message, f"Nothing was changed. Stop it with: {docker_cli.program()} stop {other.name}"
+            )
         if work := work_in(other):
             raise _busy(other, work[0], volume, differs=beside is not None)
     for other in others:
@@ -42,6 +47,8 @@ def stop_others(
         effects.report(Effect(other.name, f"The box {other.name} was stopped."))
         docker_api.stop(other)
         services.stop(other.name)
+        if not machine.current().host:  # there, nothing says which of this machine's folders the box is for
+            request_log.remove_gateway(Workspace(Path(other.label("main")), None, box=other.label("box") or None))
         relay.remove(other.name)
 
 

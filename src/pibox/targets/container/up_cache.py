@@ -3,14 +3,11 @@
 With it, `pi`, `shell`, `exec` and an idle `up` need neither the config's validator nor the docker SDK.
 """
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pibox.core import inputs, resources
-from pibox.core.errors import PiboxError
-from pibox.core.files import write_atomically
+from pibox.core import inputs, result_cache
 from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.system.engine import docker_cli, local_socket
@@ -25,26 +22,22 @@ from pibox.targets.container.services.status import ServiceStatus
 
 def save(running: RunningBox, helpers: list[str]) -> None:
     """`helpers` are the other containers that must be running. Nothing is saved unless inputs are being recorded."""
-    if (recorded := inputs.recorded()) is None:
+    if inputs.recorded() is None or (runs := _runs_of(running.services)) is None:
         return
-    if (runs := _runs_of(running.services)) is None:
-        return
-    for folder in resources.FOLDERS:
-        inputs.watch_tree(folder)
-    content = {
-        "key": _key(running.workspace),
-        "socket": local_socket.leading_to(running.box),
-        "inputs": recorded,
-        "run_id": running.box.run_id,
-        "helpers": [*helpers, *runs],
-        "service_runs": runs,
-        "services": running.services,
-        "keys": running.keys,
-        "tag": running.tag,
-        "notes": running.notes,
-        "git": running.git_obstacles,
-    }
-    write_atomically(_file(running.workspace), json.dumps(content).encode())
+    result_cache.watch_pibox()
+    result_cache.save(
+        _file(running.workspace),
+        _key(running.workspace),
+        socket=local_socket.leading_to(running.box),
+        run_id=running.box.run_id,
+        helpers=[*helpers, *runs],
+        service_runs=runs,
+        services=running.services,
+        keys=running.keys,
+        tag=running.tag,
+        notes=running.notes,
+        git=running.git_obstacles,
+    )
 
 
 def _runs_of(services: Sequence[ServiceStatus]) -> dict[str, str] | None:
@@ -62,13 +55,13 @@ def invalidate(workspace: Workspace) -> None:
 
 def load(workspace: Workspace) -> RunningBox | None:
     try:
-        saved = json.loads(_file(workspace).read_bytes())
+        saved = result_cache.read(_file(workspace))
         with _inspecting(saved["socket"], [workspace.name, *saved["helpers"]]) as answer:
-            if saved["key"] != _key(workspace) or not inputs.unchanged(saved["inputs"]):  # while the engine answers
+            if not result_cache.holds(saved, _key(workspace)):  # while the engine answers
                 return None
             containers = answer()
-    except (OSError, ValueError, KeyError, TypeError, ImportError, AttributeError, PiboxError):
-        return None  # the file is damaged or from another version, or something is wrong that `up` will explain
+    except result_cache.MISSES:
+        return None
     if not containers or not all(each.running for each in containers):
         return None
     box = Box(*containers[0])
@@ -90,9 +83,8 @@ def _inspecting(socket: str | None, names: list[str]) -> Iterator[Callable[[], l
         yield lambda: docker_cli.inspected(wait())
 
 
-def _key(workspace: Workspace) -> str:
-    """Returns what was settled before the recording began."""
-    return ascii([workspace, workspace.folder_id, machine.current().ids, resources.HOST_SIDE])
+def _key(workspace: Workspace) -> object:
+    return workspace, workspace.folder_id, machine.current().ids
 
 
 def _file(workspace: Workspace) -> Path:

@@ -74,7 +74,11 @@ def verify_container(project: ApprovedProject, known: FromOutside, name: str) ->
     """Verifies a container that another tool started, as that container's user and in its working folder."""
     box = find_container(name)
     if not box or not box.running:
-        raise Unreachable("box-stopped" if box else "box-absent", f"No container {name} is running.", "See: docker ps")
+        raise Unreachable(
+            "box-stopped" if box else "box-absent",
+            f"No container {name} is running.",
+            f"See: {docker_cli.program()} ps",
+        )
     ids = docker_cli.run("exec", box.id, "stat", "--format=%u %g", STARTED, check=False).stdout.split()
     if not ids:
         raise Unreachable(

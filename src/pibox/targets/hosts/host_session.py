@@ -42,7 +42,7 @@ class HostSession:
         if not self.host.ssh_config:
             return None
         file, key = self.project.host_path(self.host.ssh_config), ["hosts", self.name, "ssh_config"]
-        if self.project.workspace.holds(file) or file.is_relative_to(self.project.workspace.root):
+        if self.project.workspace.agent_can_change(file):
             raise self.project.refusal(key, "is inside the workspace, where the agent could make it run any program")
         if not file.is_file():
             raise self.project.refusal(key, f"names {file}, which is not a file")

@@ -35,7 +35,7 @@ class DesiredState:
             for name, pin in pins
         }
         # `expect` is included, so that a change to it is probed before it is used.
-        expected = {name: package.expect.model_dump() for name, package in config.packages.items()}
+        expected = config.expectations
         decisive = json.dumps([self.manifest, config.box.env, expected]).encode() + certificates.bundle(self.project)
         digest = hashlib.sha256(decisive).hexdigest()
         described = {"digest": digest, "manifest": self.manifest, "packages": packages, "variables": config.box.env}

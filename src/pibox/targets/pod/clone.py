@@ -9,11 +9,12 @@ from pibox.core.drafts import scratch_folder
 from pibox.core.errors import BadInput
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
+from pibox.targets.container.mounts.git import ignore_rule
 from pibox.targets.pod.helper import PYTHON, Shell
 from pibox.targets.pod.kubectl import TRANSFER_TIME
 from pibox.targets.pod.objects import WORKSPACE
 from pibox.targets.protocol import Report
-from pibox.targets.repository import Repository, ignore_rule
+from pibox.targets.repository import Repository
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from pibox.core import inputs, process
+from pibox.core import process
 from pibox.core.errors import BadInput, PiboxError, StepFailed, Unreachable
 from pibox.core.process import Done, Input
 from pibox.project.workspace import Cluster, Workspace
@@ -92,22 +92,20 @@ def _as_list(objects: Iterable[Object]) -> bytes:
 def kubectl_for(workspace: Workspace) -> Kubectl:
     """A kubeconfig can name any program to run. So neither it nor a program may come from where an agent writes."""
     cluster = workspace.require_cluster()
-    folders = [each for each in os.get_exec_path() if os.path.isabs(each) and not _is_inside(workspace, each)]
-    programs = (f"{folder}/kubectl" for folder in folders)
-    program = next((each for each in programs if os.access(each, os.X_OK) and not _is_inside(workspace, each)), None)
+    folders = [
+        each for each in os.get_exec_path() if os.path.isabs(each) and not workspace.agent_can_change(Path(each))
+    ]
+    programs = (f"{folder}/kubectl" for folder in folders if os.path.isfile(f"{folder}/kubectl"))
+    program = next(
+        (each for each in programs if os.access(each, os.X_OK) and not workspace.agent_can_change(Path(each))), None
+    )
     if not program:
         hint = "Install kubectl. pibox never runs one from the workspace, because an agent could have written it."
         raise Unreachable("no-kubectl", "--cluster needs kubectl, and there is none on your PATH.", hint)
     configs = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
     for file in filter(None, [*configs, os.environ.get("KUBERC") or "~/.kube/kuberc"]):
-        if _is_inside(workspace, os.path.expanduser(file)):
+        if workspace.agent_can_change(Path(os.path.expanduser(file))):
             message = f"kubectl would read {file}, which is in the workspace. An agent could make it run any program."
             raise BadInput("kubeconfig", message, "Move that file out of the workspace, and point KUBECONFIG to it.")
     chosen = [f"--context={cluster.context}", f"--namespace={cluster.namespace}"]
     return Kubectl(cluster, ["/usr/bin/env", f"PATH={os.pathsep.join(folders)}", program, *chosen])
-
-
-def _is_inside(workspace: Workspace, path: str) -> bool:
-    """A link in the workspace counts too, wherever it leads now."""
-    steps = [whole := Path(path).absolute(), *(whole.parents if ".." not in whole.parts else ())]
-    return any(inputs.real_path(step).is_relative_to(workspace.root) for step in steps)

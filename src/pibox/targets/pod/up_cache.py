@@ -3,9 +3,7 @@
 import json
 from pathlib import Path
 
-from pibox.core import inputs, resources
-from pibox.core.errors import PiboxError
-from pibox.core.files import write_atomically
+from pibox.core import result_cache
 from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.targets.pod.instance import RunningPod
@@ -15,18 +13,9 @@ from pibox.targets.protocol import Report
 
 
 def save(running: RunningPod) -> None:
-    if (recorded := inputs.recorded()) is None:
-        return
-    for folder in resources.FOLDERS:
-        inputs.watch_tree(folder)
-    content = {
-        "key": _key(running.workspace),
-        "inputs": recorded,
-        "pod": running.pod.name,
-        "run_id": running.pod.run_id,
-        "keys_file": running.keys_file,
-    }
-    write_atomically(_file(running.workspace), json.dumps(content).encode())
+    result_cache.watch_pibox()
+    pod, workspace = running.pod, running.workspace
+    result_cache.save(_file(workspace), workspace, pod=pod.name, run_id=pod.run_id, keys_file=running.keys_file)
 
 
 def invalidate(workspace: Workspace) -> None:
@@ -35,22 +24,18 @@ def invalidate(workspace: Workspace) -> None:
 
 def load(workspace: Workspace) -> RunningPod | None:
     try:
-        saved, kubectl = json.loads(_file(workspace).read_bytes()), kubectl_for(workspace)
+        saved, kubectl = result_cache.read(_file(workspace)), kubectl_for(workspace)
         # With a raw path, kubectl does not first load the list of the cluster's resources.
         path = f"/api/v1/namespaces/{kubectl.cluster.namespace}/pods/{saved['pod']}"
         with machine.HERE.running([*kubectl.prefix, "get", f"--raw={path}"], timeout=REQUEST_TIME) as wait:
-            if saved["key"] != _key(workspace) or not inputs.unchanged(saved["inputs"]):  # while the cluster answers
+            if not result_cache.holds(saved, workspace):  # while the cluster answers
                 return None
             pod = Pod(json.loads(wait().stdout))
-    except (OSError, ValueError, KeyError, TypeError, ImportError, AttributeError, PiboxError):
-        return None  # the file is damaged or from another version, or something is wrong that `up` will explain
+    except result_cache.MISSES:
+        return None
     if not pod.is_running or pod.run_id != saved["run_id"]:
         return None
     return RunningPod(workspace, kubectl, pod, saved["keys_file"], Report())
-
-
-def _key(workspace: Workspace) -> str:
-    return ascii([workspace, resources.HOST_SIDE])
 
 
 def _file(workspace: Workspace) -> Path:

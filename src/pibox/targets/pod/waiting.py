@@ -7,13 +7,13 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from pibox.core.errors import PiboxError, StepFailed
+from pibox.system.engine.docker_cli import PULL_TIME
 from pibox.targets.container.services import readiness
 from pibox.targets.pod.kubectl import Kubectl, Object
 from pibox.targets.pod.objects import BOX, SERVICE_PREFIX, Pod
 from pibox.targets.pod.watching import watch
 
 log = logging.getLogger(__name__)
-PULL_TIME = 1800
 RETRY_TIME = 15  # in which the kubelet tries a failed pull again
 QUIET_TIME = 4
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")

@@ -1,6 +1,7 @@
 """Mounts the workspace's git repository: writable, except for its hooks and other worktrees' data."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -120,3 +121,8 @@ def _tracked(folder: str, paths: list[str]) -> tuple[list[str], str | None]:
 def memory_limit(mebibytes: int) -> str:
     """Returns a line of sh that keeps git from loading a huge file. macOS enforces only the limit on one allocation."""
     return f"ulimit -d {mebibytes * 1024} 2>/dev/null; export GIT_ALLOC_LIMIT={mebibytes // 2}m\n"
+
+
+def ignore_rule(path: str) -> str:
+    """Returns the line of a gitignore that matches just this path."""
+    return "/" + re.sub(r"[\\\[ *?]", r"\\\g<0>", path)

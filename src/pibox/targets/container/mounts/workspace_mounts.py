@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import re
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
@@ -71,7 +70,7 @@ class MountPlan(NamedTuple):
     @property
     def git_excludes(self) -> str:
         """A gitignore for the hidden paths. Without it, `git add -A` in the box would stage them as empty files."""
-        return "\n".join("/" + re.sub(r"[\\\[ ]", r"\\\g<0>", path) for path in self.hidden)
+        return "\n".join(map(git.ignore_rule, self.hidden))
 
     def with_masks_of(self, box: Box) -> MountPlan:
         """Adds the paths that a busy box still hides, although the config no longer does."""

@@ -13,10 +13,10 @@ from pibox.system.time_zone import time_zone
 from pibox.targets.container.box import Box
 from pibox.targets.container.network import (
     gateway_files,
-    journal,
     logins,
     outside,
     relay,
+    request_log,
     rules,
     running_gateway,
     spending,
@@ -71,7 +71,7 @@ class Gateway:
 
     def start(self, box: Box) -> None:
         workspace, config = self.project.workspace, self.project.config
-        journal.remove_gateway(workspace)
+        request_log.remove_gateway(workspace)
         logging = ["--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2"]
         mounts = [relay.sockets_mount(box.name), *spending.mounts(self.project)]
         mounts += [logins.create_tokens_volume(box.name)] if outside.login_providers(config) else []

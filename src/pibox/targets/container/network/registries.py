@@ -18,6 +18,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.destinations import Destination, parse_destination
 from pibox.project.lock.npmrc import read_npmrc
 from pibox.project.workspace import Workspace
+from pibox_entry.vendor.npm import FILE_LINE
 
 Ask = Callable[[str], str]  # runs a shell script in the box's image
 URL = r"https?://[^\s,|\"']+"
@@ -87,7 +88,8 @@ def _mirror(tool: str, workspace: Workspace) -> Mirror:
 
 def _npm(workspace: Workspace) -> Mirror:
     npmrc = read_npmrc(workspace)
-    settings = dict(line.split("=", 1) for line in (npmrc.public + npmrc.secret).splitlines())
+    lines = (line for line in (npmrc.public + npmrc.secret).splitlines() if not line.startswith(FILE_LINE))
+    settings = dict(line.split("=", 1) for line in lines)
     named = {key: re.findall(URL, value)[:1] for key, value in settings.items() if key.endswith("registry")}
     main = "".join(named.get("registry", []))
     return Mirror([url for urls in named.values() for url in urls], {"NPM_CONFIG_REGISTRY": main}, not main)

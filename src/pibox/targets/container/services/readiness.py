@@ -3,12 +3,12 @@
 import logging
 import math
 import subprocess
-import threading
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from pibox.core.advice import advise
+from pibox.core.process import time_limit
 from pibox.project.config.schema import Service
 from pibox.system import machine
 from pibox.system.engine import docker_api, docker_cli
@@ -94,13 +94,12 @@ def _end_of_output(command: Sequence[str]) -> tuple[int, str]:
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with machine.current().spawn(command, **streams) as client:
         assert client.stdout
-        timer, end = threading.Timer(ANSWER_TIME, client.kill), b""
-        timer.start()
+        end = b""
         try:
-            while block := client.stdout.read(2**16):
-                end = (end + block)[-OUTPUT_KEPT:]
-            client.wait()
+            with time_limit(ANSWER_TIME, client.kill):
+                while block := client.stdout.read(2**16):
+                    end = (end + block)[-OUTPUT_KEPT:]
+                client.wait()
         finally:
-            timer.cancel()
             client.kill()
     return client.returncode, end.decode("utf-8", "replace").strip()

@@ -4,7 +4,6 @@ import logging
 from dataclasses import replace
 
 from pibox.core.errors import StepFailed
-from pibox.image.base import PULL_TIME
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import Service
 from pibox.system.engine import docker_api, docker_cli, labels, spec
@@ -89,12 +88,9 @@ def wait_again(project: ApprovedProject, names: list[str]) -> None:
 
 def obtain_images(project: ApprovedProject) -> None:
     for name, service in project.config.services.items():
-        if service.image and not docker_api.image(service.image):
-            log.info("Pulling %s", service.image)
-            if (done := docker_cli.run("pull", "--quiet", service.image, timeout=PULL_TIME, check=False)).status:
-                docker_cli.require()
-                message = f"The image {service.image} of the service {name} cannot be pulled: {done.stderr_tail}"
-                raise StepFailed("image-unreachable", message, f"\nCheck services.{name}.image, and `docker login`.")
+        if service.image and not docker_api.image(service.image) and (reason := docker_cli.pull(service.image)):
+            message = f"The image {service.image} of the service {name} cannot be pulled: {reason}"
+            raise StepFailed("image-unreachable", message, f"\nCheck services.{name}.image, and `docker login`.")
 
 
 def withdraw(box: Box, *, only_of_box_image: bool = False) -> None:

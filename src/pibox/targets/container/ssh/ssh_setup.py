@@ -34,7 +34,7 @@ def require_valid(project: ApprovedProject) -> None:
     ssh, folder = project.ssh, project.host_path(project.ssh.dir)
     if ssh.keys == "mount" and not folder.is_dir():
         raise project.refusal(["ssh", "dir"], f"is {folder}, which is not a folder")
-    if ssh.keys != "none" and (project.workspace.holds(folder) or folder.is_relative_to(project.workspace.root)):
+    if ssh.keys != "none" and project.workspace.agent_can_change(folder):
         raise project.refusal(["ssh", "dir"], "is inside the workspace, where the agent can read and change it")
     if ssh.host_access and not bundle.spec_of(project).host_user:
         raise project.refusal(["ssh", "host_access"], "needs ssh.host_user, because your user id has no name")

@@ -1,8 +1,8 @@
 """A short-lived container on a volume, with no network."""
 
+import re
 import subprocess
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.paths import BOX_HOME
+from pibox.core.process import time_limit
 from pibox.core.streams import BLOCK
 from pibox.project.approved import ApprovedProject
 from pibox.system import machine
@@ -20,6 +21,7 @@ from pibox.system.engine.spec import ContainerSpec
 
 TIME_LIMIT = 12 * 3600
 PYTHON = "/usr/bin/python3"
+WITH_PYTHON = re.compile(r"pibox:(tools-)?[0-9a-f]{16}")  # the tags of images that have pibox's own code
 PI_FOLDERS = ("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR")
 # The image has the variables of [image], which the agent can choose. A helper keeps only these.
 KEPT_VARIABLES = (*PI_FOLDERS, "PIBOX_UID", "PIBOX_GID", "PIBOX_SEAL")
@@ -74,18 +76,17 @@ class Helper:
             process = machine.current().spawn(
                 argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, pipesize=BLOCK, start_new_session=True
             )
-            running, timer = Running(process), threading.Timer(TIME_LIMIT, process.kill)
-            timer.start()
+            running = Running(process)
             try:
-                yield running
-                if process.stdin:
-                    process.stdin.close()
-                process.wait()
+                with time_limit(TIME_LIMIT, process.kill):
+                    yield running
+                    if process.stdin:
+                        process.stdin.close()
+                    process.wait()
             except BrokenPipeError:
                 if not process.stdin or process.wait() in fine:  # otherwise it failed, and its stderr says why
                     raise
             finally:
-                timer.cancel()
                 process.kill()
                 process.wait()
             stderr.seek(0)
@@ -115,7 +116,7 @@ class VolumeOperation(EngineOperation):
         """If the image has been deleted since, any other of pibox's with Python will do."""
         if docker_api.image(self.image):
             return Helper(self.image, self.volume)
-        usable = (each for each in docker_api.images(labels.IMAGE) if not any("gateway" in tag for tag in each.tags))
+        usable = (each for each in docker_api.images(labels.IMAGE) if any(map(WITH_PYTHON.fullmatch, each.tags)))
         if not (image := next(usable, None)):
             raise StepFailed("volume", "There is no image to work on the volume with.", f"Run: {advise('up')}")
         return Helper(image.id, self.volume)

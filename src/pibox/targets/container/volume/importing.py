@@ -15,7 +15,7 @@ from pibox.core.paths import BOX_HOME
 from pibox.core.streams import blocks
 from pibox.project.config.mounts import VOLUME_NAME
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api
+from pibox.system.engine import docker_api, docker_cli
 from pibox.targets.container.volume.helper import PYTHON, Helper, VolumeOperation
 from pibox_entry.actions import Obstacle
 from pibox_entry.transfer.send import Sender
@@ -45,7 +45,7 @@ def locate(source: str, own_volume: str) -> Path | str:
             raise BadInput("usage", f"{source} is both a volume and a folder here.", hint)
         return source
     if not folder.is_dir():
-        hint = "See `docker volume ls`, or name a folder such as ~/.pi."
+        hint = f"See `{docker_cli.program()} volume ls`, or name a folder such as ~/.pi."
         raise BadInput("usage", f"{source} is neither a folder nor a Docker volume.", hint)
     return folder.absolute()
 
@@ -100,7 +100,7 @@ def _folder(
 ) -> Callable[[IO[bytes]], None]:
     try:
         # The agent can plant links in the workspace, so there they must not lead out of the source.
-        confined = workspace.holds(source) or source.is_relative_to(workspace.root)
+        confined = workspace.agent_can_change(source)
         return Sender(str(source), pairs, BOX_HOME, confined=confined, supplied=supplied).send
     except Obstacle as obstacle:
         raise StepFailed("import", f"{source}: {obstacle}", "Nothing was changed.") from None
