@@ -7,9 +7,11 @@ from hypothesis import settings
 LONGEST = (
     *("engines", "sources", "real_projects", "base", "interruptions", "build", "container_host", "hosts"),
     *(
+        "cluster_runs",
         "whole_operations",
         "gate",
         "runs",
+        "cluster_box",
         "undo",
         "seal",
         "login",
@@ -27,6 +29,8 @@ LONG = (
     *(f"engine/test_{name}.py" for name in ("engines", "desktop", "hosts", "container_host", "installed", "base")),
     *(f"engine/test_{name}.py" for name in ("real_projects", "ordinary_machine", "own_setup", "scarcity", "ssh_edges")),
     *(f"engine/test_{name}.py" for name in ("catalog", "sources", "vendoring", "package_keys", "interruptions")),
+    *(f"engine/test_cluster_box.py::test_{name}" for name in ("daily", "services", "a_home_moves", "each_failure")),
+    *(f"engine/test_cluster_runs.py::test_{name}" for name in ("one_run", "what_cannot_start")),
     "engine/test_build.py::test_many_packages",
     "engine/test_build.py::test_an_extension_that_needs_a_newer_pi",
     "engine/test_build.py::test_packages_that_pi_takes_nothing_or_too_little_from",

@@ -1,7 +1,7 @@
 """pod_clone.py FOLDER COMMAND: keeps a pod's clone supplied with the user's commits.
 
-    look        prints the commit that was last brought, and whether the folder holds something else than that clone
-    take JSON   reads a git pack from stdin. It prints "kept" if the files stay at another commit
+    look        prints the commit that was last brought, whether HEAD has it, and whether the folder is no such clone
+    take JSON   reads a git pack from stdin, and checks its commit out unless that would disturb the pod's own work
 
 pibox sends this file as text, so that it also runs in an image that an older pibox built. It imports nothing of pibox.
 """
@@ -10,18 +10,21 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from typing import Any
 
 BROUGHT = "refs/remotes/pibox/yours"
+EARLIER = "refs/pibox/brought"  # every commit that was brought, so that an amended one is not taken for the pod's own
+FOLLOWED = "pibox.followed"  # the branch that pibox last checked out
 DRAFT = ".pibox-cloning"  # the git folder, until every file has been checked out
 QUIET = ("-c", "core.hooksPath=/dev/null", "-c", "safe.directory=*")
 
 
 def git(*arguments: str, stdin: int = subprocess.DEVNULL, check: bool = True) -> str:
-    done = subprocess.run(["git", *QUIET, *arguments], stdin=stdin, capture_output=True, text=True)
+    done = subprocess.run(["git", *QUIET, *arguments], stdin=stdin, capture_output=True, errors="replace")
     if done.returncode and check:
         sys.exit(f"`git {arguments[0]}` failed in the pod: {done.stderr.strip()[-500:]}")
     return "" if done.returncode else done.stdout.strip()
@@ -33,20 +36,36 @@ def brought() -> str:
 
 def look() -> dict[str, Any]:
     commit, names = brought(), set(os.listdir(".")) - {"lost+found"}
-    return {"brought": commit, "is_foreign": bool(names) and not commit and DRAFT not in names}
+    is_used = bool(commit) and not git("rev-list", "--max-count=1", commit, "^HEAD", "--", check=False)
+    return {"brought": commit, "is_used": is_used, "is_foreign": bool(names) and not commit and DRAFT not in names}
 
 
 def take(wanted: dict[str, Any]) -> None:
     commit, branch = wanted["commit"], f"refs/heads/{wanted['branch']}"
-    if not (before := brought()):
+    if not brought():
         _clone(wanted)
         return
     git("index-pack", "--stdin", stdin=0)
-    is_untouched = (git("symbolic-ref", "HEAD", check=False), git("rev-parse", "HEAD", check=False)) == (branch, before)
-    if wanted["may_merge"] and is_untouched:
-        git("merge", "--ff-only", "--no-autostash", "--no-overwrite-ignore", commit, check=False)
+    for shallow in wanted["shallow"]:
+        parents = re.findall(
+            r"(?m)^parent (\w+)$", git("cat-file", "commit", shallow, check=False).partition("\n\n")[0]
+        )
+        if not all(git("cat-file", "-t", parent, check=False) for parent in parents):
+            with open(".git/shallow", "a") as file:
+                file.write(f"{shallow}\n")
+    on = git("symbolic-ref", "HEAD", check=False)
+    tips = ["HEAD", *([branch] if git("rev-parse", "--verify", "--quiet", branch, check=False) else [])]
+    has_own_commits = git("rev-list", "--max-count=1", *tips, "--not", commit, f"--glob={EARLIER}/*", "--", check=False)
+    if wanted["may_merge"] and on in (branch, git("config", FOLLOWED, check=False)) and not has_own_commits:
+        git("checkout", "--quiet", "--no-overwrite-ignore", "-B", wanted["branch"], commit, check=False)
+    _remember(commit)
+
+
+def _remember(commit: str) -> None:
+    if git("rev-parse", "HEAD", check=False) == commit and (branch := git("symbolic-ref", "HEAD", check=False)):
+        git("config", FOLLOWED, branch)
+    git("update-ref", f"{EARLIER}/{commit}", commit)
     git("update-ref", BROUGHT, commit)
-    sys.stdout.write("" if git("rev-parse", "HEAD", check=False) == commit else "kept")
 
 
 def _clone(wanted: dict[str, Any]) -> None:
@@ -69,7 +88,7 @@ def _clone(wanted: dict[str, Any]) -> None:
     os.unlink(f"{folder}/info/attributes")
     if wanted["origin"]:
         git("remote", "add", "origin", wanted["origin"])
-    git("update-ref", BROUGHT, wanted["commit"])
+    _remember(wanted["commit"])
     os.rename(folder, ".git")
     os.rmdir(DRAFT)
 

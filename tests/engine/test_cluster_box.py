@@ -99,7 +99,7 @@ def test_daily_work(on_cluster):
     assert on.sh("cat work.txt; echo theirs >new.txt; git add .; git commit -qm theirs") == "two"
     write_files(project.root, {"work.txt": "three\n"})
     commit = on.commit()
-    assert "git merge pibox/yours" in " ".join(on.json("up")["notes"])
+    assert "as pibox/yours" in " ".join(on.json("up")["notes"])
     assert on.sh("cat work.txt; git rev-parse pibox/yours").split() == ["two", commit]
     remote = f"ext::{PIBOX} exec --cluster work -- git %s /workspace"
     project.git("-c", "protocol.ext.allow=user", "fetch", remote, "main:from-the-pod")
@@ -174,6 +174,13 @@ def test_a_home_moves_between_a_container_and_a_pod(on_cluster, tmp_path):
     project.pibox("exec", "--", "sh", "-c", "echo local >~/kept")
     on.pibox("restore", project.json("backup")["backup"]["file"])
     assert on.sh("cat ~/kept work.txt; echo pod >~/kept").split() == ["local", "one"]
+    on.sh("head -c 400M /dev/zero >large")
+    killed = on.start("backup", "--to", tmp_path / "killed.tar")
+    assert any("Backing up" in line for line in killed.stderr)
+    killed.send_signal(signal.SIGSTOP)
+    eventually(lambda: on.sh("pgrep -x tar || true"))
+    killed.kill()
+    eventually(lambda: not on.sh("pgrep -x tar || rm large"))
     on.pibox("backup", "--to", file := tmp_path / "pod.tar")
     assert archive.check(file).has_workspace
     assert "left out here" in project.pibox("restore", file, "--replace").stderr
@@ -252,6 +259,12 @@ def test_each_failure_has_the_clusters_own_reason(on_cluster, tmp_path):
     assert "no such port" in failure(1)[1]
     eventually(lambda: on.is_ready(pod))
     assert on.in_pod(pod, "cat ~/kept") == "months"
+
+    # A quota that the running pod predates does not cost that pod.
+    on.configure()
+    on.kubectl("create", "quota", "limits", "--hard=limits.memory=8Gi")
+    eventually(lambda: on.kubectl("get", "quota", "limits", "--output=jsonpath={.status.used}"))
+    assert "box.memory" in on.json("recreate", status=1)["error"]["hint"] and on.is_ready(pod)
 
     # Another project in a folder of the same name does not take the box over.
     on.configure()

@@ -105,6 +105,7 @@ def test_a_lost_pod_is_retried_or_reported(on):
     eventually(lambda: pod_of(on, 1) not in (lost, None), 180)
     wait_for_log(on, "task-2", "sleep 0.2")
 
+    on.kubectl("delete", "pods", "--selector=app.kubernetes.io/component=depot")  # it returns at another address
     on.pibox("runs", "--stop", "task-2", "--stop", "task-3")
     runs = by_name(on.json("runs"))
     assert (runs["task-1"]["state"], runs["task-1"]["reason"]) == (

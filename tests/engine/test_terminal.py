@@ -113,3 +113,12 @@ def test_a_detached_pi_outlives_its_terminals(box):
         assert pi.status() == 0
     with Terminal(box, "pi", "--attach") as pi:
         assert pi.status() == 125 and "No pi is detached" in pi.screen
+
+
+def test_ctrl_c_on_pi_ends_the_tool_that_it_was_running(repository):
+    running = repository.start("pi", "-p", "touch started; sleep 654; rm work.txt")
+    eventually((repository.root / "started").exists, 120)
+    running.send_signal(signal.SIGINT)
+    assert running.wait(60) == 130
+    eventually(lambda: not repository.sh("pgrep -f 'sleep 65[4]' || true"), 20)
+    assert (repository.root / "work.txt").exists()

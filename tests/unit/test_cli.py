@@ -80,6 +80,9 @@ def test_each_command_has_help_with_its_flags_and_an_example(fake, context):
     [
         ("verfy --help", "Unknown command: verfy"),
         ("up --frce", "Unknown flag: --frce"),
+        ("add one two", "add takes one package at a time"),
+        ("stop", "pibox down"),
+        ("upgrade --dry-run", "pibox upgrade --check"),
         ("up --dryrun", "Did you mean `pibox up --dry-run`?"),
         ("--box x status", "--box must come after the command."),
         ("restore", "restore needs a FILE."),

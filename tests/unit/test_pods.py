@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+import time
+from contextlib import nullcontext
 
 import pytest
 import yaml
@@ -13,7 +15,7 @@ from pibox.project.workspace import Cluster, find_workspace
 from pibox.targets.pod.batch import Survey
 from pibox.targets.pod.kubectl import Kubectl, kubectl_for
 from pibox.targets.pod.objects import Pod
-from pibox.targets.pod.waiting import stage_of
+from pibox.targets.pod.waiting import Patience, stage_of
 from pibox_entry.runs import depot
 from tests.support.project import run, write_files
 
@@ -167,8 +169,8 @@ def test_a_crash_is_final_only_once_it_has_repeated():
 def test_which_runs_a_job_has_given_up():
     job = {"status": {"completedIndexes": "0,2-4", "failedIndexes": "6"}}
     ending = {4: [Pod({"status": {"phase": "Running"}})], 5: [Pod({"status": {"phase": "Failed"}})]}
-    assert [index for index in range(8) if Survey(job, ending, True, {}).is_given_up(index)] == [0, 2, 3, 6]
-    assert Survey(None, {}, True, {}).is_given_up(0)
+    assert [index for index in range(8) if Survey(job, ending, True).is_given_up(index)] == [0, 2, 3, 6]
+    assert Survey(None, {}, True).is_given_up(0)
 
 
 def test_the_depot_keeps_one_whole_result_of_the_last_attempt(tmp_path):
@@ -189,3 +191,63 @@ def test_the_depot_keeps_one_whole_result_of_the_last_attempt(tmp_path):
     ask("take 0 third", status=depot.NOT_NEEDED)
     ask("take 1 first", status=depot.NOT_NEEDED)
     ask("read results/0", status=2)
+
+
+def test_a_pods_clone_follows_the_users_commits(project, tmp_path):
+    (pod := tmp_path / "pod").mkdir()
+    write_files(project.home, {".gitconfig": "[user]\nname = Test\nemail = test@example.com\n"})
+    project.git("init", "--quiet", "--initial-branch=main")
+
+    def commit(text):
+        write_files(project.root, {"file": text})
+        project.git("add", "--all")
+        project.git("commit", "--quiet", f"--message={text}")
+
+    def bring(source=project.root, may_merge=True):
+        head = project.git("-C", source, "rev-parse", "HEAD")
+        pack = run("git", "-C", source, "pack-objects", "--revs", "--stdout", input=f"{head}\n".encode(), text=False)
+        wanted = {"commit": head, "branch": "main", "origin": "", "ignored": [], "may_merge": may_merge}
+        wanted["shallow"] = [] if source == project.root else [head]
+        command = [sys.executable, resources.ENTRY / "pod_clone.py", pod, "take", json.dumps(wanted)]
+        run(*command, input=pack.stdout, text=False)
+        return (pod / "file").read_text()
+
+    commit("one")
+    assert bring() == "one"
+    commit("two")
+    assert bring(may_merge=False) == "one"
+    commit("three")
+    assert bring() == "three"
+    write_files(project.root, {"file": "amended"})
+    project.git("commit", "--quiet", "--all", "--amend", "--no-edit")
+    assert bring() == "amended"
+    project.git("-C", pod, "commit", "--quiet", "--allow-empty", "--message=the pod's own")
+    commit("four")
+    assert bring() == "amended"
+    commit("not brought")
+    commit("five")
+    project.git("clone", "--quiet", "--depth=1", f"file://{project.root}", tmp_path / "shallow")
+    bring(tmp_path / "shallow")
+    assert project.git("-C", pod, "log", "--format=%s", "pibox/yours") == "five"
+
+
+def test_a_slow_pull_is_waited_for_and_a_failed_mount_is_not(monkeypatch):
+    waiting = {"name": "claims", "state": {"waiting": {"reason": "PodInitializing"}}}
+    pod = Pod({"metadata": {"name": "box-0", "uid": "1"}, "status": {"initContainerStatuses": [waiting]}})
+    events = []
+    monkeypatch.setattr(Kubectl, "get", lambda *_: events)
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    patience = Patience(Kubectl(CLUSTER._replace(start_timeout=0), []), "box")
+    for number, reason in enumerate(("Pulling", "Pulled", "FailedMount")):
+        kind = "Warning" if reason == "FailedMount" else "Normal"
+        events.append({"metadata": {"resourceVersion": str(number)}, "reason": reason, "type": kind, "message": reason})
+        with pytest.raises(PiboxError, match="FailedMount") if kind == "Warning" else nullcontext():
+            patience.check(pod)
+
+
+def test_an_injected_sidecar_is_not_taken_for_the_box():
+    containers = [{"name": "linkerd-proxy", "image": "proxy"}, {"name": "box", "image": "ours"}]
+    statuses = [{"name": "linkerd-proxy", "started": True, "state": {"running": {}}}]
+    statuses.append({"name": "box", "state": {"waiting": {"reason": "ErrImagePull", "message": "not found"}}})
+    pod = Pod({"metadata": {}, "spec": {"containers": containers}, "status": {"containerStatuses": statuses}})
+    assert (pod.image, stage_of(pod, "work").code) == ("ours", "pod-pull")

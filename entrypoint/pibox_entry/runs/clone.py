@@ -14,7 +14,7 @@ from .folder import RunFolder
 TIME_LIMIT = 600
 OTHERS_LIMIT = 20
 RESULT = "refs/pibox/result"
-MESSAGE = "Commit what the agent left uncommitted"
+SUBJECT_WIDTH = 72
 QUIET = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "safe.directory=*")
 # The box has none of the user's filter programs, and nothing would bring new Git LFS objects back.
 WITHOUT_FILTERS = "* -filter\n"
@@ -100,10 +100,17 @@ class Clone:
             who = {f"GIT_{role}_NAME": name for role in ("AUTHOR", "COMMITTER")}
             who.update({f"GIT_{role}_EMAIL": address for role in ("AUTHOR", "COMMITTER")})
             parents = ["-p", parent] if parent else []
-            tip = self._git(git_folder, "commit-tree", "--no-gpg-sign", *parents, "-m", MESSAGE, tree, variables=who)
+            tip = self._git(
+                git_folder, "commit-tree", "--no-gpg-sign", *parents, "-m", self._message(), tree, variables=who
+            )
             with suppress(Obstacle):  # so that the checks find a clean working tree
                 self._git(git_folder, "update-ref", "HEAD", tip)
         return {"tip": tip, "notes": notes, "is_files_only": False}
+
+    def _message(self) -> str:
+        task = " ".join(self.task.prompt[:1000].replace("\0", "").split())
+        subject = task if len(task) <= SUBJECT_WIDTH else f"{task[: SUBJECT_WIDTH - 3]}..."
+        return f"{subject}\n\nThis is what the agent left uncommitted on {self.task.branch}."
 
     def bundle(self, work: dict[str, Any]) -> str | None:
         """Returns the file, or None if the user's repository has every commit already."""

@@ -37,11 +37,11 @@ def _prepare() -> None:
     (run := RunFolder(f"{IN_A_HELPER}/state")).set_task(Task(**json.loads(line)))
     copy_setup(Places.of_this_user(), f"{IN_A_HELPER}/home")
     subprocess.run(["chown", "-hR", "{}:{}".format(*privilege.wanted_ids()), IN_A_HELPER], check=True)
-    become_user()
+    drop_root()
     Clone(f"{IN_A_HELPER}/clone", run).create(0)
 
 
-def become_user() -> None:
+def drop_root() -> None:
     if not os.getuid():  # in a pod, nothing runs as root
         uid, gid = privilege.wanted_ids()
         os.setgroups([])
@@ -87,7 +87,7 @@ def _log(follow: str = "") -> None:
 
 def _collect() -> None:
     agent = Places.of_this_user().agent
-    become_user()
+    drop_root()
     run = RunFolder(f"{IN_A_HELPER}/state")
     progress, bundle = run.progress(), None
     try:

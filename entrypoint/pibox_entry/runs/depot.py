@@ -21,6 +21,7 @@ from typing import IO
 
 FOLDER = "/depot"
 SECRET = "/run/pibox/depot"  # `key`, which is the server's too, `key.pub`, `known_hosts` and `addresses`
+MOVED = "/tmp/depot-address"  # from pibox. A pod that is being deleted no longer gets changes to its Secret
 PORT = 2222
 NOT_NEEDED = 3  # the status with which a task is refused, because it has a result or was stopped
 BLOCK = 2**20
@@ -56,7 +57,11 @@ def _send(path: str) -> None:
 
 
 def _attempts(index: int) -> list[str]:
-    with suppress(FileNotFoundError), open(f"attempts/{index}") as file:
+    return _words_in(f"attempts/{index}")
+
+
+def _words_in(path: str) -> list[str]:
+    with suppress(FileNotFoundError), open(path) as file:
         return file.read().split()
     return []
 
@@ -93,9 +98,7 @@ def ask(*request: object, stdin: IO[bytes] | None = None, stdout: IO[bytes] | No
     settings += ["HostKeyAlias=depot", f"UserKnownHostsFile={SECRET}/known_hosts", f"IdentityFile={SECRET}/key"]
     ssh = ["/usr/bin/ssh", "-F", "none", "-T", f"-p{PORT}", "-ldeveloper", *(f"-o{each}" for each in settings)]
     while True:
-        with open(f"{SECRET}/addresses") as file:  # pibox updates them if the depot has moved
-            addresses = file.read().split()
-        for address in addresses:
+        for address in [*_words_in(MOVED), *_words_in(f"{SECRET}/addresses")]:
             for stream in filter(None, [stdin, stdout]):
                 os.lseek(stream.fileno(), 0, os.SEEK_SET)
             command = [*ssh, address, *map(str, request)]

@@ -21,7 +21,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from .. import ready
+from .. import privilege, ready
 from ..actions import Obstacle
 from ..converge import converge
 from ..manifest import IMAGE_MANIFEST, read_manifest
@@ -52,7 +52,7 @@ def _take() -> None:
             os.lseek(file.fileno(), 0, os.SEEK_SET)
         run.set_task(Task(**json.load(task)))
         subprocess.run(["tar", "-xf-", "-C", Places.of_this_user().home], stdin=setup, check=True)
-        commands.become_user()
+        commands.drop_root()
         Clone(f"{IN_A_HELPER}/clone", run).create(pack.fileno())
 
 
@@ -109,7 +109,7 @@ def main() -> None:
     steps: dict[str, Callable[..., None]] = {"take": _take, "work": _work, "deliver": _deliver}
     steps.update({"serve": lambda: depot.serve(f"{PROGRAM} answer"), "answer": depot.answer})
     steps.update({"pack-setup": _pack_setup, "on-a-copy": _on_a_copy})
-    os.environ["HOME"] = "/home/developer"
+    os.environ["HOME"] = privilege.HOME
     try:
         steps[sys.argv[1]](*sys.argv[2:]) if sys.argv[1] in steps else commands.main()
     except (Obstacle, OSError) as error:

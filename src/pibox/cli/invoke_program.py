@@ -21,6 +21,9 @@ from pibox.core.errors import BadInput
 
 # Invoke's other core flags are refused. To ignore --dry, for one, would do what the user wanted to avoid.
 CORE_FLAGS = ("version", "list", "debug", "print-completion-script")
+# What people type who know other tools.
+OTHER_WORDS = {"stop": "down", "start": "up", "restart": "recreate", "install": "add", "ps": "list", "ls": "list"}
+OTHER_WORDS |= {"update": "upgrade", "upgrade --dry-run": "upgrade --check"}
 
 
 class _NoFiles(Config):
@@ -115,7 +118,11 @@ def _refusal(message: str, words: list[str], namespace: Collection) -> BadInput:
     if unknown := re.fullmatch(r"No idea what '(.*)' is!", message):
         kind = "flag" if unknown[1].startswith("-") else "argument" if command else "command"
         message = f"Unknown {kind}: {unknown[1]}"
-        if command and unknown[1] in flags[command] and words[0] != command:
+        if meant := OTHER_WORDS.get(f"{command} {unknown[1]}" if command else unknown[1]):
+            near = [meant]
+        elif command in ("add", "remove") and kind == "argument":
+            message = f"{command} takes one package at a time, and also got {unknown[1]}."
+        elif command and unknown[1] in flags[command] and words[0] != command:
             message = f"{unknown[1]} must come after the command."
         elif command and kind == "flag":
             near = [f"{command} {flag}" for flag in difflib.get_close_matches(unknown[1], flags[command], 1, 0.8)]

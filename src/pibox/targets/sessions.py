@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import shlex
 from pathlib import Path
 
@@ -43,3 +44,15 @@ def in_tmux_if_asked(command: UserCommand, box: str, suspendable: list[str]) -> 
     server = f"pibox-detached-{hashlib.sha256(box.encode()).hexdigest()[:8]}"
     to_start = shlex.join([*suspendable, *command.argv]) if command.detach else ""
     return ["sh", "-c", script, "sh", server, config, to_start, "yes" if command.attach else ""]
+
+
+def tools_of_pi(command: UserCommand) -> tuple[dict[str, str], list[str]]:
+    """Returns a variable that marks what this pi starts, and a command in the box that ends all of that.
+
+    pi gives each tool a process group of its own, so a tool would go on changing files after Ctrl-C has ended pi.
+    """
+    if command.argv[:1] != ["pi"] or command.detach or command.attach:
+        return {}, []
+    mark = os.urandom(8).hex()
+    script = 'grep -lszx "PIBOX_PI=$0" /proc/[0-9]*/environ | cut -d/ -f3 | xargs -r kill 2>/dev/null; true'
+    return {"PIBOX_PI": mark}, ["sh", "-c", script, mark]

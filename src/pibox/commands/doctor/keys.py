@@ -90,7 +90,9 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
     providers = sorted(
         {*found["auth.json"], *found["models.json"], *(p for p, each in known.items() if there & {*each})}
     )
-    yield from (_provider(provider, found, there) for provider in providers if provider not in upstreams)
+    yield from (
+        _provider(provider, found, there, config.box.pass_env) for provider in providers if provider not in upstreams
+    )
     in_shell = given.for_gateway()
     outside = {*in_shell, *(login.listed(project.workspace) if login_providers(config) else ())}
     yield from (_sealed(each, found, (each.key_env or each.name) in outside) for each in upstreams.values())
@@ -128,7 +130,7 @@ def _sealed(upstream: Upstream, found: dict[str, Any], is_set: bool) -> Row:
     return Row(name, "pass", f"the gateway will add {variable}, and pi has a placeholder")
 
 
-def _provider(provider: str, found: dict[str, Any], there: set[str]) -> Row:
+def _provider(provider: str, found: dict[str, Any], there: set[str], pass_env: list[str]) -> Row:
     kinds = {file: found[file][provider] for file in FILES if provider in found[file]}
     sources = [f"{KINDS.get(kind, kind)} in {file}" for file, kind in kinds.items()]
     sources += [
@@ -140,7 +142,7 @@ def _provider(provider: str, found: dict[str, Any], there: set[str]) -> Row:
             f"keys.{provider}",
             "warn",
             f"{file} refers to {kind}, which is not passed to pi.",
-            "Add it to box.pass_env.",
+            "Export it in your shell." if kind[1:] in pass_env else "Add it to box.pass_env.",
         )
     if not sources[1:]:
         return Row(f"keys.{provider}", "pass", f"pi will use {sources[0]}")

@@ -11,13 +11,13 @@ from typing import IO, NamedTuple
 from pibox.commands.runs.records import Ending, Progress, Records, Run, Size
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import BadInput, StepFailed
+from pibox.core.streams import BLOCK
 from pibox.project.workspace import Workspace
 from pibox.targets.container.network import spending
 from pibox.targets.repository import SUBMODULE, Repository
 
 LIMITS = {"progress": 2**20, "log": 16 * 2**20, "transcript": 2**30, "bundle": 2 * 2**30}  # for all of a kind
 FILE_LIMIT = 10_000
-BLOCK = 2**20
 FILES_ONLY = "The agent destroyed its clone's repository. The branch has its files, but not its commits."
 UNREAD = "pibox could not read what the run has left."
 NOT_FETCHED = "Its work has not been fetched:"

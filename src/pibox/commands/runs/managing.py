@@ -20,6 +20,7 @@ agent_log = logging.getLogger(f"{__name__}.agent")  # what happens inside a box
 state_log = logging.getLogger(f"{__name__}.state")
 current_run: ContextVar[str] = ContextVar("current_run", default="")  # the name of the run that this thread sees to
 STOPPED, STOPPED_EARLY = "You stopped it.", "You stopped it before it began."
+RUNNER_GONE = "The program that watches the agent in the box was killed."
 
 
 class Runs(ABC):
@@ -34,8 +35,11 @@ class Runs(ABC):
     def submit(self, ask: Ask, request: Request, *, locked: bool) -> list[Run]:
         """Turns a request into queued runs. Everything that can be refused is refused here."""
 
+    def prepare(self, runs: Sequence[Run], ask: Ask) -> None:  # noqa: B027
+        """Gets what `attend` needs for the runs of an earlier command. That may ask for approval, and build."""
+
     @abstractmethod
-    def attend(self, runs: Sequence[Run], ask: Ask, *, detach: bool = False) -> None:
+    def attend(self, runs: Sequence[Run], *, detach: bool = False) -> None:
         """Returns once the runs have ended and are fetched. With `detach`, once they go on without this command."""
 
     @abstractmethod

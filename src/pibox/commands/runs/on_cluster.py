@@ -13,7 +13,7 @@ from functools import partial
 
 from pibox.commands.lock import lock_and_build
 from pibox.commands.runs import fetching
-from pibox.commands.runs.managing import STOPPED, STOPPED_EARLY, Runs, agent_log, current_run, state_log
+from pibox.commands.runs.managing import RUNNER_GONE, STOPPED, STOPPED_EARLY, Runs, agent_log, current_run, state_log
 from pibox.commands.runs.model import require_model
 from pibox.commands.runs.records import Ending, Job, Progress, Run
 from pibox.commands.runs.request import Request
@@ -29,10 +29,9 @@ from pibox.project.workspace import Workspace
 from pibox.targets.container.start import keys_of
 from pibox.targets.pod.batch import Batch, Survey
 from pibox.targets.pod.helper import PYTHON, Shell, helper
-from pibox.targets.pod.jobs import DELIVER
 from pibox.targets.pod.kubectl import TRANSFER_TIME
 from pibox.targets.pod.lookup import Found
-from pibox.targets.pod.objects import BOX, Pod
+from pibox.targets.pod.objects import BOX, DELIVER, Pod
 from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.target import PodTarget
 from pibox.targets.pod.waiting import Patience, furthest, stage_of, why_ended
@@ -61,7 +60,7 @@ class ClusterRuns(Runs):
 
     def _turn(self, order: str) -> AbstractContextManager[None]:
         """The runs of one order share their objects, and so they share a lock."""
-        return self.records.turn(f"order.{order}")
+        return self.records.turn(f"order.{order}", "these runs")
 
     def _of_order(self, order: str) -> list[Run]:
         return [run for run in self.records.all() if run.order.id == order]
@@ -120,8 +119,12 @@ class ClusterRuns(Runs):
             raise
 
     def listed(self) -> list[Run]:
-        unsettled = (run for run in self.records.all() if not run.is_settled and self.is_here(run))
-        current = {run.name: run for order in {run.order.id for run in unsettled} for run in self._refresh(order)}
+        current: dict[str, Run] = {}
+        for order in {run.order.id for run in self.records.all() if not run.is_settled and self.is_here(run)}:
+            try:
+                current |= {run.name: run for run in self._refresh(order)}
+            except StepFailed as error:  # the other orders can still be fetched
+                log.warning("Some runs could not be asked how they are doing. %s %s", error.message, error.hint)
         return [current.get(run.name, run) for run in self.records.all()]
 
     def _refresh(self, order: str) -> list[Run]:
@@ -129,14 +132,18 @@ class ClusterRuns(Runs):
         with self._turn(order):
             if not (runs := [run for run in self._of_order(order) if not run.is_settled]):
                 return self._of_order(order)
-            batch = self._batch_of(runs[0])
-            survey = self._surveys[order] = batch.survey()
-            updated = [self._updated(run, batch, survey) for run in runs]
-            finished = [run for run, is_done in updated if is_done]
-            if len(finished) == len(runs):
+            batch, all_fetched = self._batch_of(runs[0]), self.records.folder / f"order.{order}.fetched"
+            updated = [(run, True) for run in runs]
+            if not all_fetched.exists():  # otherwise the removal was interrupted, and the depot may be gone
+                survey = self._surveys[order] = batch.survey()
+                updated = [self._updated(run, batch, survey) for run in runs]
+            if all(is_done for _, is_done in updated):
+                all_fetched.touch()
                 batch.remove()
-            current = {run.name: run for run, _ in updated}
-            current |= {run.name: self.records.save(run, is_settled=True) for run in finished}
+            current = {
+                run.name: self.records.save(run, is_settled=True) if is_done else run for run, is_done in updated
+            }
+            all_fetched.unlink(missing_ok=True)
             return [current.get(run.name, run) for run in self._of_order(order)]
 
     def _updated(self, run: Run, batch: Batch, survey: Survey) -> tuple[Run, bool]:
@@ -144,17 +151,22 @@ class ClusterRuns(Runs):
         pods, is_stopped = survey.pods.get(run.index, []), self.records.stop_file(run).exists()
         if run.is_fetched:
             return run, True
-        if attempts := survey.results.get(run.index):
+        if run.index in survey.results:
             ending: tuple[Ending, str] = ("stopped", STOPPED) if is_stopped else _ending_of(pods)
             notes = ["An earlier pod was lost, so it began again. Its cost is only that of the last attempt."]
-            source = fetching.Source(partial(batch.result, run.index), notes=notes if attempts > 1 else [])
+            source = fetching.Source(
+                partial(batch.result, run.index), notes=notes if survey.attempts[run.index] > 1 else []
+            )
             launched = run.model_copy(update={"launched": run.launched or run.created})
             return fetching.fetch(self.workspace, self.records, launched, source, *ending)
         pod = survey.active(run.index)
         if is_stopped and not (pod and "running" in pod.state_of(DELIVER)):
-            return self.records.save(run, state="stopped", reason=STOPPED_EARLY), True
+            reason = f"{STOPPED} Its pod delivered no work." if run.index in survey.attempts else STOPPED_EARLY
+            return self.records.save(run, state="stopped", reason=reason), True
         if survey.is_given_up(run.index) or not survey.has_depot:
             return self.records.save(run, state="failed", reason=_why_lost(survey, pods)), True
+        if pod and pod.is_overdue:
+            return run.model_copy(update={"reason": _on_a_dead_node(pod)}), False
         if pod and "terminated" in pod.state_of(BOX) and "running" in pod.state_of(DELIVER):
             reason = f"It is sending its work to the depot. If that lasts, see: kubectl logs {pod.name} -c {DELIVER}"
             return run.model_copy(update={"state": "running", "reason": reason}), False
@@ -168,30 +180,45 @@ class ClusterRuns(Runs):
             )
         return run.model_copy(update={"progress": Progress(seconds=max(0, time.time() - (run.launched or 0)))}), False
 
-    def attend(self, runs: Sequence[Run], ask: Ask, *, detach: bool = False) -> None:
+    def attend(self, runs: Sequence[Run], *, detach: bool = False) -> None:
         states, orders = {run.name: run.state for run in runs}, {run.order.id for run in runs}
         patience: dict[str, Patience] = {}
-        watcher = threading.Thread(target=self._show_agent, args=[runs[0]], daemon=True)
+        if len(runs) == 1 and not detach:
+            threading.Thread(target=self._show_agent, args=[runs[0]], daemon=True).start()
         while orders:
             for order in [*orders]:
-                current = self._refresh(order)
+                current = self._refresh_patiently(order)
                 for run in (run for run in current if states.get(run.name, run.state) != run.state):
                     current_run.set(run.name)
                     state_log.info("%s", run.state)
                     states[run.name] = run.state
-                    if len(runs) == 1 and run.state == "running" and not detach:
-                        watcher.start()
                 if detach or all(run.has_ended for run in current):
                     orders.remove(order)
                 else:
                     self._require_progress(current, patience)
             time.sleep(POLL_TIME if orders else 0)
 
+    def _refresh_patiently(self, order: str) -> list[Run]:
+        """A wait of hours must outlast a moment in which the cluster does not answer."""
+        deadline, has_warned = time.monotonic() + self.cluster.start_timeout, False
+        while True:
+            try:
+                return self._refresh(order)
+            except PiboxError as error:
+                if error.code not in ("cluster", "cluster-unreachable") or time.monotonic() > deadline:
+                    raise
+                if not has_warned:
+                    log.warning("%s Trying again.", error.message)
+                has_warned = True
+                time.sleep(3 * POLL_TIME)
+
     def _require_progress(self, runs: list[Run], patience: dict[str, Patience]) -> None:
         """A pod may wait for as long as another of its order is at work, and will then make room."""
         order, batch, waiting = runs[0].order.id, self._batch_of(runs[0]), [run for run in runs if not run.has_ended]
         active = [pod for run in waiting if (pod := self._surveys[order].active(run.index))]
         step = f"{order} {len(waiting)}"  # the time limit starts again when a run has ended
+        if active and all(pod.is_overdue for pod in active):
+            raise StepFailed("pod-start", _on_a_dead_node(active[0]))
         if any(pod.is_ending or "running" in pod.state_of(DELIVER) for pod in active):
             patience.pop(step, None)
             return
@@ -232,9 +259,10 @@ class ClusterRuns(Runs):
 
     def _halt(self, runs: Sequence[Run]) -> None:
         if runs and (batch := self._batch_of(runs[0])).look().has_depot:
-            for run in runs:
+            batch.withhold(indexes := [run.index for run in runs])
+            for run in runs:  # only now is it certain that none of them begins
                 self.records.stop_file(run).touch()
-            batch.stop([run.index for run in runs])
+            batch.end(indexes)
 
     def discard(self, runs: Sequence[Run]) -> list[str | None]:
         commits, names = dict[str, str | None](), {run.name for run in runs}
@@ -259,7 +287,12 @@ def _ending_of(pods: list[Pod]) -> tuple[Ending, str]:
         return "stopped", DELETED
     if pod.status.get("reason") == "DeadlineExceeded":
         return "timeout", "It went on after its time was up."
-    return "failed", why_ended(pod) or "The program that watches the agent in the box was killed."
+    return "failed", why_ended(pod) or RUNNER_GONE
+
+
+def _on_a_dead_node(pod: Pod) -> str:
+    node, command = pod.content["spec"].get("nodeName"), f"kubectl delete pod {pod.name} --force"
+    return f"A run's pod does not end, so the node {node} may be down. To have that run start again, run: {command}"
 
 
 def _why_lost(survey: Survey, pods: list[Pod]) -> str:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pibox.commands.doctor import keys
 from pibox.commands.runs import fetching
 from pibox.commands.runs.attending import GRACE_TIME, Attendant, attend_in_background
-from pibox.commands.runs.managing import STOPPED, STOPPED_EARLY, Runs
+from pibox.commands.runs.managing import RUNNER_GONE, STOPPED, STOPPED_EARLY, Runs
 from pibox.commands.runs.model import require_model
 from pibox.commands.runs.records import Ending, Progress, Run
 from pibox.commands.runs.request import Request
@@ -26,7 +26,6 @@ from pibox.targets.repository import Repository
 
 log = logging.getLogger(__name__)
 CUT_OFF = "Its box stopped before it was done. The engine may have been restarted."
-RUNNER_GONE = "The program that watches the agent in the box was killed."
 
 
 class EngineRuns(Runs):
@@ -55,9 +54,11 @@ class EngineRuns(Runs):
         require_model(starter.target, starter.project, logins, on_a_copy, request)
         return submission.queue(os.urandom(2).hex(), engine=engine_info().id)
 
-    def attend(self, runs: Sequence[Run], ask: Ask, *, detach: bool = False) -> None:
-        if not self._starter and any(not run.launched for run in runs):
+    def prepare(self, runs: Sequence[Run], ask: Ask) -> None:
+        if any(not run.launched for run in runs):
             self._starter = starter_for(self.workspace, ask, Repository(self.workspace))
+
+    def attend(self, runs: Sequence[Run], *, detach: bool = False) -> None:
         if detach:
             Attendant(self, self._starter).start_first(runs)
             attend_in_background(self.workspace)

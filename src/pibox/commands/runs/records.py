@@ -185,9 +185,9 @@ class Records:
     def transcripts(self, run: Run) -> Path:
         return transcripts_folder(self.workspace, run.order.host) / run.box
 
-    def turn(self, name: str) -> AbstractContextManager[None]:
+    def turn(self, name: str, subject: str = "") -> AbstractContextManager[None]:
         """Held while a run is started, fetched or discarded."""
-        return flock(self._lock(name), f"the run {name}")
+        return flock(self._lock(name), subject or f"the run {name}")
 
     def is_busy(self, name: str) -> bool:
         return is_held(self._lock(name))

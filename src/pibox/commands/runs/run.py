@@ -36,7 +36,7 @@ def run(
     _say_how_to_go_on()
     try:
         with showing([each.name for each in queued]):
-            runs.attend(queued, ask, detach=detach)
+            runs.attend(queued, detach=detach)
     except KeyboardInterrupt:
         log.info("Stopping, and fetching the work so far")
         return runs.stop(_as_they_are(runs, queued)), True
@@ -47,9 +47,10 @@ def wait(runs: Runs, ask: Ask, showing: Showing) -> tuple[list[Run], list[str]]:
     """Returns every run, and the names of those that it has waited for."""
     before = [each.name for each in runs.records.all() if not each.is_settled and runs.is_here(each)]
     if unfinished := [each for each in runs.listed() if not each.has_ended and each.name in before]:
+        runs.prepare(unfinished, ask)
         _say_how_to_go_on()
         with showing([each.name for each in unfinished]):
-            runs.attend(unfinished, ask)
+            runs.attend(unfinished)
     return runs.records.all(), before
 
 

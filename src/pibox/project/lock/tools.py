@@ -60,6 +60,8 @@ def repin(
         name, there = str(request["name"]), str(request["platform"])
         if "version" in answer:
             builds[name][there] = ToolBuild(**answer)
+            if there == platform:
+                log.info("Locked %s %s", name, answer["version"])
         elif there == platform:
             raise _not_found(name, wanted[name], there, answer)
         else:

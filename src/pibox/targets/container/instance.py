@@ -4,9 +4,10 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
-from pibox.core.errors import PiboxError
+from pibox.core.errors import Interrupted, PiboxError
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_cli
 from pibox.system.terminal import Session
@@ -63,8 +64,9 @@ class RunningBox(NamedTuple):
             command._replace(argv=argv), self.workspace.name, ["/opt/pibox/bin/suspendable"]
         )
         folder = workspace_mounts.nearest_to(self.box, sessions.starting_folder(self.workspace))
-        with session_in(self.box, folder, argv, keys, command.on_terminal, variables) as session:
-            yield session._replace(on_exit=self._after_session)
+        mark, ending_tools = sessions.tools_of_pi(command)
+        with session_in(self.box, folder, argv, keys, command.on_terminal, variables | mark) as session:
+            yield session._replace(on_exit=partial(self._after_session, ending_tools))
 
     @property
     def id(self) -> str:
@@ -80,7 +82,10 @@ class RunningBox(NamedTuple):
         file = f"/dev/shm/pibox/gate-{os.urandom(8).hex()}"
         return Gate(file, [*self.box.as_user.prefix(["--interactive"]), "sh", "-c", OPEN_GATE, file])
 
-    def _after_session(self, status: int) -> None:
+    def _after_session(self, ending_tools: list[str], status: int) -> None:
+        if ending_tools and status == Interrupted.status:
+            with suppress(PiboxError):
+                self.box.as_user.run(*ending_tools)
         if changed := git_watch.changed(self.workspace):
             log.warning("%s", git_watch.warning(changed))
         if status in BOX_GONE:

@@ -3,8 +3,8 @@
 import json
 import os
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -14,14 +14,14 @@ from pibox.core.errors import StepFailed
 from pibox.targets.pod import jobs
 from pibox.targets.pod.helper import Shell
 from pibox.targets.pod.kubectl import TRANSFER_TIME, Kubectl, Object
-from pibox.targets.pod.objects import COMPONENT, Pod, labels_of
+from pibox.targets.pod.objects import COMPONENT, DELIVER, DEPOT, Pod, labels_of
 from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.waiting import wait_for, wait_for_any
 from pibox_entry.runs import depot
 from pibox_entry.runs.folder import Task
 
 INDEX = "batch.kubernetes.io/job-completion-index"
-SURVEY = f"cd {depot.FOLDER}; for index in $(ls results); do echo $index $(wc -l <attempts/$index); done"
+SURVEY = f"cd {depot.FOLDER}; for n in $(ls attempts); do echo $n $(wc -l <attempts/$n) $(ls results/$n 2>&-); done"
 
 
 class Survey(NamedTuple):
@@ -30,7 +30,8 @@ class Survey(NamedTuple):
     job: Object | None
     pods: dict[int, list[Pod]]  # the oldest first
     has_depot: bool
-    results: dict[int, int]  # how many pods have taken the task
+    attempts: Mapping[int, int] = {}  # how many pods have taken each task
+    results: Collection[int] = ()
 
     def is_given_up(self, index: int) -> bool:
         """Whether no further pod will work on this run."""
@@ -49,7 +50,7 @@ class Survey(NamedTuple):
 class Batch:
     def __init__(self, kubectl: Kubectl, name: str) -> None:
         self.kubectl, self.name = kubectl, name
-        self._depot, self._address = Shell(kubectl, f"{name}-0", jobs.DEPOT), ""
+        self._depot, self._address = Shell(kubectl, f"{name}-0", DEPOT), ""
 
     @property
     def _selector(self) -> str:
@@ -82,7 +83,7 @@ class Batch:
         """Pods try the depot's name too, which follows it by itself. Its address is for a cluster without DNS."""
 
         def is_up(pod: Pod) -> bool:
-            return "running" in pod.state_of(jobs.DEPOT) and "podIP" in pod.status and not pod.is_ending
+            return "running" in pod.state_of(DEPOT) and "podIP" in pod.status and not pod.is_ending
 
         address = (pod if pod and is_up(pod) else wait_for(self.kubectl, self._depot.pod, is_up)).status["podIP"]
         if address != self._address:
@@ -104,7 +105,7 @@ class Batch:
         for pod in (each for each in pods if INDEX in each["metadata"].get("annotations", {})):
             by_index.setdefault(int(pod["metadata"]["annotations"][INDEX]), []).append(Pod(pod))
         server = next((Pod(each) for each in pods if each["metadata"]["name"] == self._depot.pod), None)
-        return Survey(by_kind.get("Job"), by_index, "StatefulSet" in by_kind, {}), server
+        return Survey(by_kind.get("Job"), by_index, "StatefulSet" in by_kind), server
 
     def survey(self) -> Survey:
         """The results are listed last, so a pod that was seen to have ended has delivered all that it will."""
@@ -113,12 +114,13 @@ class Batch:
             self._require_no_claim()
             return found
         self._reach_depot(server)
-        results = (line.split() for line in self._depot.run("sh", "-ec", SURVEY).splitlines())
-        return found._replace(results={int(index): int(attempts) for index, attempts in results})
+        taken = {int(index): rest for index, *rest in map(str.split, self._depot.lines(SURVEY))}
+        attempts = {index: int(rest[0]) for index, rest in taken.items()}
+        return found._replace(attempts=attempts, results={index for index, rest in taken.items() if rest[1:]})
 
     def _require_no_claim(self) -> None:
         if self.kubectl.get(claim := f"persistentvolumeclaim/results-{self._depot.pod}"):
-            hint = f"Results may still be on {claim}, so it is kept. To give them up, run `pibox runs --discard`."
+            hint = f"Results may still be on {claim}, so it is kept. To give them up, delete that claim with kubectl."
             raise StepFailed("cluster", f"The StatefulSet {self.name}, which holds the runs' results, is gone.", hint)
 
     @contextmanager
@@ -131,14 +133,22 @@ class Batch:
                 raise StepFailed("cluster", "The connection to the cluster was lost during the download.")
             yield file
 
-    def stop(self, indexes: Sequence[int]) -> None:
-        """No pod takes these tasks any more. A pod that has one is deleted, and delivers its work so far."""
+    def withhold(self, indexes: Sequence[int]) -> None:
+        """No pod takes these tasks any more."""
+        self._reach_depot(None)
         self._depot.run("touch", *(f"{depot.FOLDER}/stopped/{index}" for index in indexes))
-        found = self.look()
-        if pods := [f"pod/{pod.name}" for index in indexes if (pod := found.active(index))]:
-            self.kubectl.delete(*pods, timeout=jobs.DELIVERY_TIME + 60)
+
+    def end(self, indexes: Sequence[int]) -> None:
+        """Deletes the pods of these runs, and waits until they have delivered their work so far."""
+        pods = list(filter(None, map(self.look().active, indexes)))
+        for pod in (pod for pod in pods if "running" in pod.state_of(DELIVER)):
+            with suppress(StepFailed):  # it has just ended
+                Shell(self.kubectl, pod.name, DELIVER).run("sh", "-c", f'echo "$0" >{depot.MOVED}', self._address)
+        if pods:
+            self.kubectl.delete(*(f"pod/{pod.name}" for pod in pods), timeout=jobs.DELIVERY_TIME + 60)
 
     def remove(self) -> None:
         """Nothing is left to deliver, so the pods get no time for that."""
-        self.kubectl.delete("jobs,statefulsets,services", self._selector, "--cascade=orphan")
+        self.kubectl.delete("jobs", self._selector, "--cascade=orphan")
+        self.kubectl.delete("statefulsets,services", self._selector)
         self.kubectl.delete("pods,secrets,persistentvolumeclaims", self._selector, "--grace-period=1", "--wait=false")

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 
 from pibox.core import inputs, resources
+from pibox.core.advice import advise
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import BadInput
 from pibox.project.approved import ApprovedProject
@@ -17,6 +18,7 @@ from pibox.targets.protocol import Report
 from pibox.targets.repository import Repository
 
 log = logging.getLogger(__name__)
+FOREIGN = f"Your commits are not copied, because {WORKSPACE} holds files that pibox did not put there."
 
 
 def repository_of(workspace: Workspace) -> Repository | None:
@@ -39,9 +41,10 @@ def bring_in(project: ApprovedProject, shell: Shell, *, is_busy: bool) -> Report
     command = [*PYTHON, (resources.ENTRY / "pod_clone.py").read_text("utf-8"), WORKSPACE]
     there = json.loads(shell.run(*command, "look"))
     if there["is_foreign"]:
-        return Report(notes=[f"{WORKSPACE} holds files that pibox did not put there, so your commits are not copied."])
+        return Report(notes=[f"{FOREIGN} To get a clone, move those files away, and run: {advise('recreate')}"])
+    not_used = Report(notes=[f"The pod has your commit {commit[:8]} as pibox/yours. Merge it there, or check it out."])
     if there["brought"] == commit:
-        return Report()
+        return Report() if there["is_used"] else not_used
     log.info("Copying the commit %s to the pod", commit[:8])
     wanted = {
         "commit": commit,
@@ -54,8 +57,7 @@ def bring_in(project: ApprovedProject, shell: Shell, *, is_busy: bool) -> Report
     with scratch_folder("clone") as folder:
         repository.pack(commit, folder / "pack", known=there["brought"] and repository.commit_of(there["brought"]))
         with (folder / "pack").open("rb") as pack:
-            outcome = shell.run(*command, "take", json.dumps(wanted), stdin=pack, timeout=TRANSFER_TIME)
-    notes = repository.left_out_of_a_clone(commit, "The pod's clone")
-    if outcome == "kept":
-        return Report(notes=[f"Your commit {commit[:8]} is in the pod. To use it, run there: git merge pibox/yours"])
-    return Report([f"check out {commit[:8]} in {WORKSPACE}"], notes)
+            shell.run(*command, "take", json.dumps(wanted), stdin=pack, timeout=TRANSFER_TIME)
+    if not json.loads(shell.run(*command, "look"))["is_used"]:
+        return not_used
+    return Report([f"check out {commit[:8]} in {WORKSPACE}"], repository.left_out_of_a_clone(commit, "The pod's clone"))

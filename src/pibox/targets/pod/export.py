@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from contextlib import suppress
 
 import yaml
@@ -38,5 +39,9 @@ def named_image(reference: str) -> PodImage:
 
 
 def as_yaml(spec: PodSpec) -> str:
-    heading = render("exports/kubernetes.j2", name=spec.name, keys=spec.project.config.box.pass_env).decode()
+    cluster = spec.project.workspace.cluster
+    kubectl = shlex.join(["kubectl", *([f"--context={cluster.context}", "-n", cluster.namespace] if cluster else [])])
+    heading = render(
+        "exports/kubernetes.j2", name=spec.name, keys=spec.project.config.box.pass_env, kubectl=kubectl
+    ).decode()
     return heading + yaml.dump_all(box_objects(spec), Dumper=_Dumper, sort_keys=False, width=2**20)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
 from pibox.core import resources
-from pibox.core.errors import PiboxError
+from pibox.core.errors import PiboxError, StepFailed
 from pibox.core.paths import BOX_HOME
 from pibox.core.process import Input
 from pibox.targets.container.on_create import MARKS
@@ -16,6 +16,7 @@ from pibox.targets.pod.manifests import claim_name
 from pibox.targets.pod.objects import BOX, COMPONENT, WORKSPACE, is_ours, labels_of
 from pibox.targets.pod.spec import PodSpec, mount, words
 from pibox.targets.pod.waiting import wait_for
+from pibox_entry.transfer.swap import STAGED
 
 log = logging.getLogger(__name__)
 SERVICES = "/services"  # where a helper has the data of services
@@ -25,6 +26,7 @@ SWITCHING = f"{MARKS}/.switching"
 SETTLE_RESTORE = f"""
 [ -e {SWITCHING} ] && step=switch || step=clear
 for folder in {BOX_HOME} {WORKSPACE} {SERVICES}/*; do
+    [ $step = switch ] || [ ! -e "$folder/{STAGED}" ] || echo dropped
     [ ! -w "$folder" ] || /usr/bin/python3 -IS -c "$0" "$folder" $step
 done
 [ $step = clear ] || {{ rm -f {MARKS}/* {SWITCHING}; echo switched; }}
@@ -45,10 +47,24 @@ class Shell(NamedTuple):
         argv = [*self.prefix(*(["--stdin"] if stdin else [])), *command]
         return self.kubectl.call(argv, stdin=stdin, stdout=stdout, timeout=timeout).text
 
-    def settle_restore(self) -> bool:
-        """Finishes a restore that has staged everything, and drops any other. Returns whether it finished one."""
-        source = (resources.ENTRY / "transfer/swap.py").read_text("utf-8")
-        return self.run("sh", "-ec", SETTLE_RESTORE, source, timeout=TRANSFER_TIME) == "switched"
+    def lines(self, script: str) -> list[str]:
+        """Returns a script's whole output. kubectl can exit with 0 after it has lost the end."""
+        *lines, last = self.run("sh", "-ec", f"{script}; echo end").splitlines() or [""]
+        if last != "end":
+            raise StepFailed("cluster", f"The answer of the pod {self.pod} was cut off.", "Run this again.")
+        return lines
+
+    def is_empty(self, folder: str) -> bool:
+        self.run("mkdir", "-p", folder)
+        return self.run(*PYTHON, _swap_source(), folder, "is-empty") == "yes"
+
+    def settle_restore(self) -> str:
+        """Finishes a restore that has staged everything, and drops any other. Returns "switched" or "dropped"."""
+        return self.run("sh", "-ec", SETTLE_RESTORE, _swap_source(), timeout=TRANSFER_TIME).partition("\n")[0]
+
+
+def _swap_source() -> str:
+    return (resources.ENTRY / "transfer/swap.py").read_text("utf-8")
 
 
 def remove_helper(found: Found) -> None:
@@ -83,8 +99,10 @@ def helper(found: Found, spec: PodSpec, *, creating: Sequence[str] = ()) -> Iter
     try:
         kubectl.create([*claims, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}])
         shell = Shell(kubectl, wait_for(kubectl, name).name)
-        if claimed and shell.settle_restore():
+        if (outcome := shell.settle_restore()) == "switched":
             log.info("Finished a restore that had been interrupted")
+        elif outcome:
+            log.warning("An earlier restore was interrupted before it had changed anything, so nothing was restored.")
         yield shell
     except BaseException:
         with suppress(PiboxError):

@@ -4,23 +4,23 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pibox.core import process
 from pibox.core.advice import advise
-from pibox.core.errors import NotRunning
+from pibox.core.errors import Interrupted, NotRunning
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
 from pibox.system.terminal import Session
 from pibox.targets import sessions
 from pibox.targets.container.services.status import ServiceStatus, with_services
 from pibox.targets.pod.kubectl import ANSWER_TIME, Kubectl
-from pibox.targets.pod.objects import BOX, UID, WORKSPACE, Pod
+from pibox.targets.pod.objects import BOX, ENTER, UID, WORKSPACE, Pod
 from pibox.targets.protocol import Gate, Report, Status, UserCommand
 from pibox.verify.probe import Subject
 
-ENTER = "/opt/pibox/bin/enter"
 POD_GONE = (1, 137)  # what kubectl exits with when it has lost the pod. A command can exit with them too
 # KEYS FOLDER COMMAND...
 WITH_KEYS = f'[ ! -f "$0" ] || . "$0"; cd "$1" 2>/dev/null || cd {WORKSPACE}; shift; exec env "$@"'
@@ -55,7 +55,11 @@ class RunningPod(NamedTuple):
             sessions.tell_of(self.converged().report)
         argv = ["bash", "-l", *command.argv] if command.login_shell else command.argv
         converging = not self.report and argv[0] == "pi" and (command.detach or not command.attach)
-        variables = ["PIBOX_CONVERGE=1"] if converging else []
+        mark, ending_tools = sessions.tools_of_pi(command)
+        variables = [
+            *(f"{name}={value}" for name, value in mark.items()),
+            *(["PIBOX_CONVERGE=1"] if converging else []),
+        ]
         options = [] if terminal.has_empty_input() else ["--stdin"]
         if command.on_terminal:
             options.append("--tty")
@@ -71,10 +75,12 @@ class RunningPod(NamedTuple):
             command.on_terminal,
             lambda which: not process.run([*signalling, which], timeout=ANSWER_TIME, check=False).status,
             [*signalling, "END"],
-            self._after_session,
+            partial(self._after_session, ending_tools),
         )
 
-    def _after_session(self, status: int) -> None:
+    def _after_session(self, ending_tools: list[str], status: int) -> None:
+        if ending_tools and status == Interrupted.status:
+            process.run([*self.prefix(), *ending_tools], timeout=ANSWER_TIME, check=False)
         if status in POD_GONE:
             now = [Pod(each) for each in self.kubectl.get(f"pod/{self.pod.name}")]
             if not (now and now[0].is_running and now[0].state_of(BOX) == self.pod.state_of(BOX)):

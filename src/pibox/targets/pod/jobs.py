@@ -10,15 +10,14 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from pibox.core.paths import BOX_HOME
 from pibox.targets.container import on_create
 from pibox.targets.pod.kubectl import Object
-from pibox.targets.pod.manifests import stateful_objects
-from pibox.targets.pod.objects import COMPONENT, labels_of
+from pibox.targets.pod.manifests import pod_metadata, stateful_objects
+from pibox.targets.pod.objects import COMPONENT, DELIVER, DEPOT, TAKE, labels_of
 from pibox.targets.pod.spec import FILES, PodSpec, from_secret, mount, words
 from pibox_entry.places import RUN_FOLDER
 from pibox_entry.runs import depot
 from pibox_entry.runs.folder import IN_A_HELPER
 from pibox_entry.runs.in_pod import ALIVE, BEGUN, PROGRAM
 
-DEPOT, DELIVER = "depot", "deliver"  # containers
 RETRIES = 2  # after a pod was lost without a result
 DELIVERY_TIME = 120  # that a deleted pod has to save its work
 # Beside the run's own time limit: for pulling, for on_create, and for a depot that is away for a while.
@@ -76,7 +75,7 @@ def job(spec: PodSpec, name: str, keys: Mapping[str, str], *, count: int, at_onc
     pod = spec.pod(
         [
             spec.claims_step(spec.volumes),
-            spec.container("take", command=[PROGRAM, "take"], **outside),
+            spec.container(TAKE, command=[PROGRAM, TAKE], **outside),
             *spec.services(),
         ],
         [box, spec.container(DELIVER, command=[PROGRAM, DELIVER], **outside)],
@@ -86,7 +85,7 @@ def job(spec: PodSpec, name: str, keys: Mapping[str, str], *, count: int, at_onc
         terminationGracePeriodSeconds=DELIVERY_TIME,
         activeDeadlineSeconds=int(timeout) + SPARE_TIME,
     )
-    not_needed = {"containerName": "take", "operator": "In", "values": [depot.NOT_NEEDED]}
+    not_needed = {"containerName": TAKE, "operator": "In", "values": [depot.NOT_NEEDED]}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -98,6 +97,6 @@ def job(spec: PodSpec, name: str, keys: Mapping[str, str], *, count: int, at_onc
             "backoffLimitPerIndex": RETRIES,
             "podReplacementPolicy": "Failed",  # so that a deleted pod can first deliver its work
             "podFailurePolicy": {"rules": [{"action": "FailIndex", "onExitCodes": not_needed}]},
-            "template": {"metadata": {"labels": labels(name, "run")}, "spec": pod},
+            "template": {"metadata": pod_metadata(labels(name, "run"), {}), "spec": pod},
         },
     }

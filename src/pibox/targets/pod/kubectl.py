@@ -71,18 +71,26 @@ class Kubectl(NamedTuple):
             hint = f"Correct clusters.{cluster.name}.context. To list your contexts, run: kubectl config get-contexts"
             return BadInput("cluster-context", f"Your kubeconfig has no context named {cluster.context}.", hint)
         if re.search(DENIED, reason):
-            hint = f"Log in to the cluster again, or ask for the role `edit` in the namespace {cluster.namespace}."
-            return Unreachable("cluster-denied", f"The cluster {cluster.name} does not allow this: {reason}", hint)
+            first = next((line for line in lines if re.search(DENIED, line)), reason)
+            hint = f"Check that the namespace {cluster.namespace} is right, and that you have the role `edit` in it."
+            hint = hint if "forbidden" in first else "Log in to the cluster again."
+            return Unreachable("cluster-denied", f"The cluster {cluster.name} does not allow this: {first}", hint)
         if re.search(SILENT, reason):
             return self._unreachable(reason)
         if f'namespaces "{cluster.namespace}" not found' in reason:
             hint = f"pibox does not create namespaces. Create it, or correct clusters.{cluster.name}.namespace."
             return BadInput("config", f"The cluster {cluster.name} has no namespace {cluster.namespace}.", hint)
-        return StepFailed("cluster", f"On the cluster {cluster.name}: {reason}")
+        return StepFailed("cluster", f"On the cluster {cluster.name}: {reason}", quota_hint(reason))
 
     def _unreachable(self, reason: str) -> Unreachable:
         hint = f"To try it yourself, run: kubectl --context {self.cluster.context} get pods"
         return Unreachable("cluster-unreachable", f"The cluster {self.cluster.name} cannot be reached: {reason}", hint)
+
+
+def quota_hint(reason: str) -> str:
+    return (
+        "The namespace's quota asks for limits. Set box.memory and box.cpus." if "must specify limits" in reason else ""
+    )
 
 
 def _as_list(objects: Iterable[Object]) -> bytes:

@@ -3,6 +3,7 @@
 import getpass
 import hashlib
 import logging
+import socket
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,7 +84,7 @@ def usual_name(workspace: Workspace) -> str:
     """The name is the same in each of the user's clones, on any machine, and differs from a teammate's."""
     settings, _ = users_git.settings_in(Path("/"))
     addresses = [each.value for each in settings if each.key == "user.email" and each.is_users]
-    owner = addresses[-1].lower() if addresses else getpass.getuser()
+    owner = addresses[-1].lower() if addresses else f"{getpass.getuser()}@{socket.gethostname()}"
     return f"pibox-{slug_of(workspace.root)}-{hashlib.sha256(owner.encode()).hexdigest()[:10]}"
 
 

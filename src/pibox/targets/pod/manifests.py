@@ -9,8 +9,8 @@ from pibox.project.config.ports import parse_ports
 from pibox.targets.container import on_create
 from pibox.targets.container.processes import IDLE_COMMAND
 from pibox.targets.pod.kubectl import Object
-from pibox.targets.pod.objects import SPEC, labels_of
-from pibox.targets.pod.spec import ENTER, PodSpec, script, words
+from pibox.targets.pod.objects import COMPONENT, ENTER, SPEC, labels_of
+from pibox.targets.pod.spec import PodSpec, script, words
 
 CREATION_ENDED = "pibox: on_create has ended."
 
@@ -28,7 +28,7 @@ def creation_command(spec: PodSpec) -> list[str]:
 def box_objects(spec: PodSpec) -> list[Object]:
     commands = spec.project.config.box.on_create
     creating = f"{shlex.join(creation_command(spec))}; echo '{CREATION_ENDED}'; " if commands else ""
-    ready = words(*ENTER, "sh", "-c", script("ready.sh"), on_create.MARKS, *on_create.by_mark(commands))
+    ready = words(ENTER, "-", "sh", "-c", script("ready.sh"), on_create.MARKS, *on_create.by_mark(commands))
     ports = dict.fromkeys(parse_ports(each).box for each in spec.project.config.box.ports)
     box = spec.box(
         args=words("sh", "-c", f"{creating}exec {shlex.join(IDLE_COMMAND)}"),
@@ -59,11 +59,20 @@ def stateful_objects(spec: PodSpec, name: str, labels: Object, pod: Object, volu
                 "replicas": 1,
                 "podManagementPolicy": "Parallel",  # or a corrected file would never replace a pod that is not ready
                 "selector": {"matchLabels": labels},
-                "template": {"metadata": {"labels": labels, "annotations": {SPEC: digest}}, "spec": pod},
+                "template": {"metadata": pod_metadata(labels, {SPEC: digest}), "spec": pod},
                 "volumeClaimTemplates": [{"metadata": {"name": volume}, "spec": spec.claim} for volume in volumes],
             },
         },
     ]
+
+
+def pod_metadata(labels: Object, annotations: Object) -> Object:
+    """A pod requests little, so an autoscaler would take its node for idle, and evict the agent."""
+    annotations = annotations | {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+    annotations["karpenter.sh/do-not-disrupt"] = "true"
+    if COMPONENT in labels:  # a mesh's proxy would start too late for a run, and keep its pod from ending
+        labels, annotations["linkerd.io/inject"] = labels | {"sidecar.istio.io/inject": "false"}, "disabled"
+    return {"labels": labels, "annotations": annotations}
 
 
 def spec_digest(stateful_set: Object) -> str:

@@ -1,6 +1,8 @@
 """What the cluster reports of a pod. The fast path imports this module."""
 
+import time
 from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from pibox.targets.pod.kubectl import Object
@@ -8,6 +10,9 @@ from pibox.targets.pod.kubectl import Object
 WORKSPACE = "/workspace"
 UID = 1000
 BOX = "box"  # the container in which pi works
+CLAIMS, TAKE, DELIVER, DEPOT = "claims", "take", "deliver", "depot"
+OWN_CONTAINERS = (BOX, CLAIMS, TAKE, DELIVER, DEPOT)  # a cluster may inject others
+ENTER = "/opt/pibox/bin/enter"
 SERVICE_PREFIX = "service-"
 KIND, INSTANCE, COMPONENT = (f"app.kubernetes.io/{name}" for name in ("name", "instance", "component"))
 SPEC, REPOSITORY = "dev.pibox/spec", "dev.pibox/repository"
@@ -39,6 +44,17 @@ class Pod(NamedTuple):
     @property
     def is_ending(self) -> bool:
         return "deletionTimestamp" in self.content["metadata"]
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it should have ended a minute ago. Its node may be down."""
+        due = self.content["metadata"].get("deletionTimestamp")
+        return bool(due) and datetime.fromisoformat(due).timestamp() + 60 < time.time()
+
+    @property
+    def is_retried(self) -> bool:
+        """Whether its owner replaces it when it has failed."""
+        return bool(self.content["metadata"].get("ownerReferences"))
 
     @property
     def has_ended(self) -> bool:
@@ -77,7 +93,7 @@ class Pod(NamedTuple):
 
     @property
     def image(self) -> str:
-        return str(self.content["spec"]["containers"][0]["image"])
+        return next(str(each["image"]) for each in self.content["spec"]["containers"] if each["name"] == BOX)
 
     def failed_conditions(self) -> Iterator[Object]:
         return (each for each in self.status.get("conditions", ()) if each["status"] == "False")

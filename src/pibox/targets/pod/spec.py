@@ -18,13 +18,13 @@ from pibox.targets.container.on_create import MARKS
 from pibox.targets.container.services import readiness
 from pibox.targets.container.services.spec import AS_THE_USER, data_folder, ready_command
 from pibox.targets.pod.kubectl import Object
-from pibox.targets.pod.objects import BOX, SERVICE_PREFIX, UID, WORKSPACE
+from pibox.targets.pod.objects import BOX, CLAIMS, DELIVER, DEPOT, SERVICE_PREFIX, UID, WORKSPACE
 
-ENTER = ("/opt/pibox/bin/enter", "-")
 # Folders in the workspace's claim. templates/pod/claims.sh creates them.
 FILES, CREATED = ".pibox-workspace", ".pibox-created"
 # What the scheduler sets aside for a container. Without these, it would set aside the whole of each limit.
 REQUESTED_MEMORY, REQUESTED_CORES = 256 * 2**20, 0.1
+WAITING_MEMORY = 2**30
 
 
 class PodImage(NamedTuple):
@@ -94,6 +94,8 @@ class PodSpec:
         box, image = self.project.config.box, fields.pop("image", None)
         memory, cores = size_in_bytes(box.memory) if box.memory else None, float(box.cpus) if box.cpus else None
         limits = {"memory": memory, "cpu": cores, "nvidia.com/gpu": box.gpus if name == BOX else None}
+        if name in (DELIVER, DEPOT):  # they would otherwise take the box's share of a quota for as long as they wait
+            limits = {"memory": memory and min(memory, WAITING_MEMORY), "cpu": cores and min(cores, 1)}
         requests = {
             "memory": min(REQUESTED_MEMORY, memory or REQUESTED_MEMORY),
             "cpu": min(REQUESTED_CORES, cores or REQUESTED_CORES),
@@ -141,7 +143,7 @@ class PodSpec:
     def claims_step(self, volumes: Sequence[str]) -> Object:
         command = words("/bin/sh", "-ec", script("claims.sh"), "sh", self.image.reference, *self.with_data)
         mounts = [mount(volume, f"/claims/{volume}") for volume in volumes]
-        return self.container("claims", command=command, volumeMounts=mounts)
+        return self.container(CLAIMS, command=command, volumeMounts=mounts)
 
     def pod(self, first: Sequence[Object], containers: Sequence[Object], *volumes: Object, **fields: Any) -> Object:
         """Returns a pod's spec. Its `first` containers start one after the other."""

@@ -15,6 +15,7 @@ from pibox.core.effects import Effect
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.core.streams import LINE_LIMIT
 from pibox.project.approved import ApprovedProject
+from pibox.project.workspace import Workspace
 from pibox.system import terminal
 from pibox.targets.container import on_create
 from pibox.targets.container.processes import work_among
@@ -23,10 +24,11 @@ from pibox.targets.pod import up_cache
 from pibox.targets.pod.clone import bring_in, repository_of
 from pibox.targets.pod.helper import Shell, helper, remove_helper
 from pibox.targets.pod.instance import RunningPod
+from pibox.targets.pod.kubectl import TRANSFER_TIME
 from pibox.targets.pod.lookup import Found, point_to_similar
 from pibox.targets.pod.manifests import CREATION_ENDED, box_objects, claim_name, creation_command, spec_digest
-from pibox.targets.pod.objects import BOX, REPOSITORY, SPEC, Pod, annotation
-from pibox.targets.pod.spec import ENTER, PodSpec
+from pibox.targets.pod.objects import BOX, ENTER, REPOSITORY, SPEC, Pod, annotation
+from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.waiting import wait_for
 from pibox.targets.protocol import Report
 from pibox_entry.ready import FOLDER, STARTED
@@ -65,15 +67,16 @@ def start(found: Found, spec: PodSpec, *, force: bool) -> RunningPod:
     if is_kept or stale:
         pod = found.running or wait_for(kubectl, found.pod_name)
         brought, shell = bring_in(project, Shell(kubectl, pod.name), is_busy=bool(work)), Shell(kubectl, pod.name)
-        report = Report(**json.loads(shell.run(*ENTER, "/opt/pibox/bin/converge", "apply")))
+        report = Report(**json.loads(shell.run(ENTER, "-", "/opt/pibox/bin/converge", "apply")))
         if not stale and on_create.pending(project, shell.run):
-            _show([*shell.prefix(), *ENTER, *creation_command(spec)])
+            _show([*shell.prefix(), ENTER, "-", *creation_command(spec)])
     else:
         pod, brought = _replace(found, spec, force=force)
         shell, brought = Shell(kubectl, pod.name), brought.plus(notes=_notes(found, project))
-        report = Report(**json.loads(shell.run(*ENTER, "cat", STARTED)))
+        report = Report(**json.loads(shell.run(ENTER, "-", "cat", STARTED)))
         if project.config.box.on_create:
             _show([*kubectl.prefix, "logs", pod.name, f"--container={BOX}", "--follow"])
+            shell.run("flock", on_create.MARKS, "true", timeout=TRANSFER_TIME)  # a quiet stream may have been cut
     failed = [] if stale else list(on_create.pending(project, shell.run).values())
     problems = [f"on_create: `{command}` failed. The next pibox command tries it again." for command in failed[:1]]
     running = RunningPod(
@@ -86,10 +89,10 @@ def start(found: Found, spec: PodSpec, *, force: bool) -> RunningPod:
     return running
 
 
-def require_same_project(found: Found, project: ApprovedProject) -> None:
+def require_same_project(found: Found, workspace: Workspace) -> None:
     """Two projects whose folders have the same name would otherwise take turns with one box."""
     theirs = _known_identity(found)
-    if theirs and not found.kubectl.cluster.box and _identity(project) not in ("", theirs):
+    if theirs and not found.kubectl.cluster.box and _identity(workspace) not in ("", theirs):
         key = f"clusters.{found.kubectl.cluster.name}.name"
         hint = f'Give this project a box of its own with {key} = "pibox-NAME". To use that box, set it to {found.name}.'
         raise StepFailed("name-taken", f"The box {found.name} holds another git repository. Nothing was changed.", hint)
@@ -99,8 +102,8 @@ def _known_identity(found: Found) -> str:
     return annotation(found.claims["workspace"], REPOSITORY) if "workspace" in found.claims else ""
 
 
-def _identity(project: ApprovedProject) -> str:
-    repository = repository_of(project.workspace)
+def _identity(workspace: Workspace) -> str:
+    repository = repository_of(workspace)
     return repository.first_commit() if repository else ""
 
 
@@ -111,6 +114,7 @@ def _replace(found: Found, spec: PodSpec, *, force: bool) -> tuple[Pod, Report]:
     if not found.claims:
         point_to_similar(found)
     if found.running:
+        _require_admitted(found, spec)
         brought = _supply(project, Shell(kubectl, found.pod_name), force=force)
     effects.report(Effect("the box", f"The box's claims are kept. To start it, run: {advise('up')}"))
     log.info("%s the pod %s", "Replacing" if found.stateful_set else "Starting", found.pod_name)
@@ -133,9 +137,25 @@ def _replace(found: Found, spec: PodSpec, *, force: bool) -> tuple[Pod, Report]:
                 effects.report(Effect("the box", "The previous box is being started again."))
         raise
     effects.report(Effect("the box", "The box is running.", is_news=False))
-    if not _known_identity(found) and (identity := _identity(project)):
+    if not _known_identity(found) and (identity := _identity(project.workspace)):
         kubectl.run("annotate", f"pvc/{claim_name('workspace', found.name)}", f"{REPOSITORY}={identity}")
     return pod, brought
+
+
+def _require_admitted(found: Found, spec: PodSpec) -> None:
+    """A policy or a quota that is newer than the running pod would also keep that pod from coming back."""
+    template = box_objects(spec)[1]["spec"]["template"]
+    claims = [
+        {"name": each, "persistentVolumeClaim": {"claimName": claim_name(each, found.name)}} for each in spec.volumes
+    ]
+    pod = template["spec"] | {"volumes": [*claims, *template["spec"]["volumes"]]}
+    trial = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"{found.name}-trial"}, "spec": pod}
+    try:
+        found.kubectl.create([trial], "--dry-run=server")
+    except StepFailed as error:
+        if "exceeded quota" not in error.message:  # the running pod still counts
+            error.hint = f"The running pod is kept. {error.hint}".strip()
+            raise
 
 
 def _supply(project: ApprovedProject, shell: Shell, *, force: bool) -> Report:

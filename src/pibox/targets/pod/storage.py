@@ -1,6 +1,7 @@
 """Backs up, restores and deletes a pod's claims. A backup has the workspace too, which exists nowhere else."""
 
 import logging
+import os
 import re
 import subprocess
 import tempfile
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pibox.core import effects, resources
+from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
 from pibox.core.errors import StepFailed
@@ -18,9 +19,11 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.update import outdated
 from pibox.project.workspace import Workspace
+from pibox.system import terminal
+from pibox.system.terminal import Session
 from pibox.targets.backups import archive, writing
 from pibox.targets.pod import pushing
-from pibox.targets.pod.helper import PYTHON, SERVICES, SWITCHING, Shell, helper, remove_helper
+from pibox.targets.pod.helper import SERVICES, SWITCHING, Shell, helper, remove_helper
 from pibox.targets.pod.kubectl import kubectl_for
 from pibox.targets.pod.lookup import Found, find_box
 from pibox.targets.pod.manifests import claim_name
@@ -28,10 +31,12 @@ from pibox.targets.pod.objects import UID, WORKSPACE, is_ours
 from pibox.targets.pod.spec import PodImage, PodSpec
 from pibox.targets.pod.start import require_same_project, work_in
 from pibox.targets.storage import Backup, Removed, Restored
+from pibox_entry.ready import FOLDER
 from pibox_entry.transfer.swap import STAGED
 
 log = logging.getLogger(__name__)
 UNCHANGED = "The box's claims are unchanged."
+SIGNALLABLE = f'mkdir -p {FOLDER}; true >"{FOLDER}/session-$0-$$"; exec "$@"'  # as `enter` does
 # FOLDER PART: stages that part of the tar file on stdin. The files become the user's, whoever owned them.
 UNPACK = f"""
 mkdir -p "$0/{STAGED}"
@@ -46,7 +51,8 @@ class ClaimStorage:
         self.workspace = workspace
 
     def _find(self) -> Found:
-        return find_box(kubectl_for(self.workspace), self.workspace)
+        require_same_project(found := find_box(kubectl_for(self.workspace), self.workspace), self.workspace)
+        return found
 
     def home(self, project: ApprovedProject) -> str:
         return claim_name("home", self._find().name)
@@ -73,7 +79,6 @@ class ClaimStorage:
     def restore(self, project: ApprovedProject, file: Path, *, replacing: bool) -> Restored:
         effects.untouched("the claims", UNCHANGED)
         found, contents = self._find(), archive.check(file)
-        require_same_project(found, project)
         parts = {BOX_HOME: contents.home_part} | ({WORKSPACE: archive.WORKSPACE_PART} if contents.has_workspace else {})
         parts |= {f"{SERVICES}/{service}": archive.SERVICE_PART + service for service in contents.services}
         home = claim_name("home", found.name)
@@ -88,7 +93,7 @@ class ClaimStorage:
         spec, volumes = _helper_spec(found, project), ["home", "workspace", *(["data"] if contents.services else [])]
         with _stopped(found, for_good=True), helper(found, spec, creating=volumes) as shell:
             previous = None
-            if not all(_is_empty(shell, folder) for folder in parts):
+            if not all(map(shell.is_empty, parts)):
                 if not replacing:
                     raise not_empty
                 previous = _safety_backup(shell, home)
@@ -117,8 +122,7 @@ class ClaimStorage:
             claims={name: each for name, each in found.claims.items() if each["spec"].get("volumeName")}
         )
         if bound.claims:
-            require_same_project(found, project := load())
-            spec = _helper_spec(found, project)
+            spec = _helper_spec(found, load())
             with _stopped(found, for_good=True), helper(bound, spec) as shell:
                 previous = _safety_backup(shell, claim_name("home", found.name))
             effects.report(Effect("the claims", f"The claims are backed up in {previous.file}."))
@@ -165,14 +169,8 @@ def _stopped(found: Found, *, for_good: bool = False) -> Iterator[None]:
 
 
 def _services_in(shell: Shell) -> list[str]:
-    listed = shell.run("sh", "-c", f"ls {SERVICES} 2>/dev/null; true").split()
+    listed = shell.lines(f"[ ! -d {SERVICES} ] || ls {SERVICES}")
     return [name for name in listed if re.fullmatch(r"[a-z][a-z0-9-]{0,29}", name)]
-
-
-def _is_empty(shell: Shell, folder: str) -> bool:
-    source = (resources.ENTRY / "transfer/swap.py").read_text("utf-8")
-    shell.run("mkdir", "-p", folder)
-    return shell.run(*PYTHON, source, folder, "is-empty") == "yes"
 
 
 def _safety_backup(shell: Shell, home: str) -> Backup:
@@ -189,12 +187,22 @@ def _back_up(shell: Shell, file: Path, services: Sequence[str]) -> Backup:
     options = [f"--transform=s,^{parts[0]},{archive.HOME_PART},S", f"--owner={UID}", f"--group={UID}", "--totals"]
     options += ["--anchored", *(f"--exclude={part}/lost+found" for part in parts[:2])]
     tar = ["env", "LC_ALL=C", "sh", "-c", writing.TAR, "sh", " ".join(folders), *options, "-C", "/", *parts]
-    with writing.new_file(file) as sink, _streaming(shell, tar, stdout=subprocess.PIPE) as (client, errors):
-        assert client.stdout
-        length = writing.write(sink, blocks(client.stdout, "Backing up the claims"), 3)
-        # kubectl can exit with 0 after it has lost the end of the output.
-        if client.wait() not in (0, writing.FILE_CHANGED) or f"Total bytes written: {length} " not in errors():
-            raise shell.kubectl.failure(re.sub(r"Total bytes written.*", "The backup is incomplete.", errors()))
+    with writing.new_file(file) as sink:
+        for is_last in (False, False, True):
+            with _streaming(shell, tar, stdout=subprocess.PIPE) as (client, errors):
+                assert client.stdout
+                length = writing.write(sink, blocks(client.stdout, "Backing up the claims"), 3)
+                # kubectl can exit with 0 after it has lost the end of the output.
+                is_fine, said = client.wait() in (0, writing.FILE_CHANGED), errors()
+            if is_fine and f"Total bytes written: {length} " in said:
+                break
+            if (reason := re.sub(r"Total bytes written.*", "", said).strip()) and not is_fine:
+                raise shell.kubectl.failure(reason)
+            if is_last:
+                raise StepFailed("cluster", "The connection to the pod was cut off three times. No backup was written.")
+            log.info("The connection to the pod was cut off, so the backup starts again")
+            sink.seek(0)
+            sink.truncate()
     if client.returncode:
         log.warning("Files changed during the backup. For a consistent backup, first run: %s", advise("down"))
     return Backup(file, archive.HEADER_SIZE + length, tuple(services), has_workspace=True)
@@ -219,12 +227,16 @@ def _stage(shell: Shell, file: Path, folder: str, part: str) -> None:
 def _streaming(
     shell: Shell, command: list[str], stdin: int = subprocess.DEVNULL, stdout: int = subprocess.DEVNULL
 ) -> Iterator[tuple["subprocess.Popen[bytes]", Callable[[], str]]]:
-    """Yields the client, and a function that returns its stderr."""
-    argv = [*shell.prefix(*([] if stdin == subprocess.DEVNULL else ["--stdin"])), *command]
-    with tempfile.NamedTemporaryFile() as stderr:
+    """Yields the client, and a function that returns its stderr. The command ends with pibox, however pibox ends."""
+    name, options = os.urandom(8).hex(), [] if stdin == subprocess.DEVNULL else ["--stdin"]
+    argv = [*shell.prefix(*options), "sh", "-c", SIGNALLABLE, name, *command]
+    session = Session(argv, False, None, [*shell.prefix(), "/opt/pibox/bin/signal", name, "END"])
+    with tempfile.NamedTemporaryFile() as stderr, terminal.ending_with_us(session) as ended_by_itself:
         client = subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, pipesize=BLOCK)
         try:
             yield client, lambda: Path(stderr.name).read_text("utf-8", "replace")
         finally:
             client.kill()
             client.wait()
+        if stderr.tell() or stdout == subprocess.DEVNULL:  # a download that was cut off has not printed its total
+            ended_by_itself()

@@ -31,7 +31,7 @@ from pibox.targets.pod.objects import BOX, SERVICE_PREFIX, Pod
 from pibox.targets.pod.requirements import require_supported
 from pibox.targets.pod.spec import PodImage, PodSpec
 from pibox.targets.pod.storage import ClaimStorage
-from pibox.targets.pod.waiting import stage_of
+from pibox.targets.pod.waiting import Patience
 from pibox.targets.protocol import Build, Log, Report, Status
 from pibox.verify.probe import Probe
 from pibox.verify.report import VerifyReport
@@ -59,7 +59,7 @@ class PodTarget:
             problem = 'needs an image, such as "registry.example.com/team/box", to which pibox can push'
             raise project.refusal(["clusters", cluster.name], problem)
         (found := self.find()).require_ours()
-        start.require_same_project(found, project)
+        start.require_same_project(found, self.workspace)
         if not (found.service or found.stateful_set):  # this finds a missing namespace or permission
             self.kubectl.create(box_objects(PodSpec(project, found.name, PodImage("any"))), "--dry-run=server")
 
@@ -102,8 +102,9 @@ class PodTarget:
             report = report._replace(changes=[*report.changes, *(f"run `{each}`" for each in failed.values())])
         status = pod_status(self.workspace, found.name, found.pod, found.state, report, stale=stale)
         if found.state == "stopped":
-            stage = stage_of(found.pod, self.kubectl.cluster.name)
-            status.rows.append(("warning", f"The pod {stage.step}. {stage.reason}".strip()))
+            status.rows.append(("warning", Patience(self.kubectl, found.name).explain(found.pod)))
+        claims = ", ".join(each["metadata"]["name"] for each in found.claims.values()) or "none"
+        status.rows[:] = [("claims", claims) if label == "volume" else (label, text) for label, text in status.rows]
         steps = [f"create the pod {found.pod_name}"] if not found.stateful_set else []
         steps += [f"replace the pod {found.pod_name}, unless it is busy"] if stale else []
         return status._replace(steps=["build and push the image, if it has changed", *steps] if plan and steps else ())

@@ -15,7 +15,14 @@ from pibox.targets.protocol import Report
 def save(running: RunningPod) -> None:
     result_cache.watch_pibox()
     pod, workspace = running.pod, running.workspace
-    result_cache.save(_file(workspace), workspace, pod=pod.name, run_id=pod.run_id, keys_file=running.keys_file)
+    result_cache.save(
+        _file(workspace),
+        workspace,
+        pod=pod.name,
+        run_id=pod.run_id,
+        keys_file=running.keys_file,
+        notes=running.found.notes,
+    )
 
 
 def invalidate(workspace: Workspace) -> None:
@@ -35,7 +42,7 @@ def load(workspace: Workspace) -> RunningPod | None:
         return None
     if not pod.is_running or pod.run_id != saved["run_id"]:
         return None
-    return RunningPod(workspace, kubectl, pod, saved["keys_file"], Report())
+    return RunningPod(workspace, kubectl, pod, saved["keys_file"], Report(notes=saved["notes"]))
 
 
 def _file(workspace: Workspace) -> Path:

@@ -9,14 +9,16 @@ from typing import NamedTuple
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.system.engine.docker_cli import PULL_TIME
 from pibox.targets.container.services import readiness
-from pibox.targets.pod.kubectl import Kubectl, Object
-from pibox.targets.pod.objects import BOX, SERVICE_PREFIX, Pod
+from pibox.targets.pod.kubectl import Kubectl, Object, quota_hint
+from pibox.targets.pod.objects import BOX, OWN_CONTAINERS, SERVICE_PREFIX, TAKE, Pod
 from pibox.targets.pod.watching import watch
 
 log = logging.getLogger(__name__)
 RETRY_TIME = 15  # in which the kubelet tries a failed pull again
+TAKE_TIME = 600  # in which a run's pod gets a large repository
 QUIET_TIME = 4
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+UNDER_WAY = ("Pulling", "Pulled", "Created", "Started")  # events, which come before the pod's status changes
 STARTING = ("ContainerCreating", "PodInitializing")
 
 
@@ -40,9 +42,10 @@ def stage_of(pod: Pod | None, cluster: str) -> Stage:
             hint = f"Check {keys}. If the cluster needs longer to add a node, raise its start_timeout."
             return Stage("cannot be scheduled", condition.get("message", ""), hint, "pod-unschedulable")
     if pod.has_ended:
-        return Stage("has ended", why_ended(pod), time_limit=0)
+        return Stage("has ended", why_ended(pod), time_limit=None if pod.is_retried else 0)
     for name, container in pod.containers.items():
-        if stage := _stage_of_container(name, container, cluster):
+        is_injected = container.get("started") and name not in OWN_CONTAINERS and not name.startswith(SERVICE_PREFIX)
+        if not is_injected and (stage := _stage_of_container(name, container, cluster)):
             return stage
     return Stage("has not started")
 
@@ -62,7 +65,7 @@ def _stage_of_container(name: str, container: Object, cluster: str) -> Stage | N
         is_final = container.get("restartCount", 0) >= 2 or ending["exitCode"] in (137, 143)
         return Stage(f"cannot keep {what} running", _ending(ending), hint, time_limit=0 if is_final else None)
     if "running" in state:
-        limit = readiness.TIME_LIMIT + 30 if is_service else None
+        limit = readiness.TIME_LIMIT + 30 if is_service else TAKE_TIME if name == TAKE else None
         return Stage(f"is waiting for {what}", time_limit=limit, running=name)
     return Stage(f"has not started {what}", "" if waiting.get("reason") in STARTING else waiting.get("message", ""))
 
@@ -89,39 +92,51 @@ class Patience:
         self._since: dict[str, float] = {}
         self._reasons: dict[str, str] = {}
         self._told: set[str] = set()
+        self._next_look = 0.0
 
     def check(self, pod: Pod | None) -> None:
         """Raises once the pod has been stuck for too long."""
         stage = stage_of(pod, self.kubectl.cluster.name)
         waited = time.monotonic() - self._since.setdefault(stage.step, time.monotonic())
-        subject = f"The pod {pod.name}" if pod else f"The pod of {self.owner}"
+        subject = f"pod {pod.name}" if pod else f"pod of {self.owner}"
         # A later "back-off" of a pull may leave out the cause.
         reason = self._reasons[stage.step] = max(self._reasons.get(stage.step, ""), stage.reason, key=len)
-        if waited > QUIET_TIME and stage.step not in self._told:
-            self._told.add(stage.step)
-            log.info("Waiting: %s %s. %s", subject.replace("The", "the"), stage.step, reason.partition("\n")[0])
+        if stage.step not in self._told and time.monotonic() > self._next_look and waited > QUIET_TIME:
+            self._next_look = time.monotonic() + 2 * QUIET_TIME
+            if why := reason or _last_news(self._events(pod)):
+                self._told.add(stage.step)
+                log.info("Waiting for the %s: %s", subject, why.partition("\n")[0])
         limit = self.kubectl.cluster.start_timeout if stage.time_limit is None else stage.time_limit
         if waited < limit:
             return
-        events = self._events(pod.name if pod else self.owner)
-        if not reason and events and events[-1]["reason"] == "Pulling" and waited < PULL_TIME:
+        events = [] if reason else self._events(pod)
+        if not stage.running and events and events[-1]["reason"] in UNDER_WAY and waited < PULL_TIME:
             time.sleep(2)
             return
         if pod and stage.running:
             with suppress(PiboxError):
                 lines = self.kubectl.run("logs", pod.name, f"--container={stage.running}", "--tail=5").splitlines()
                 reason = "\n  ".join(["Its last lines were:", *lines]) if lines else ""
-        warnings = [each.get("message", "") for each in events if each.get("type") == "Warning"]
-        message = (
-            f"{subject} {stage.step}{f', after {waited:.0f} s' if limit else ''}. {reason or ''.join(warnings[-1:])}"
-        )
-        raise StepFailed(stage.code, message.strip(), stage.hint)
+        message = f"The {subject} {stage.step}{f', after {waited:.0f} s' if limit else ''}."
+        reason = reason or _last_news(events)
+        raise StepFailed(stage.code, f"{message} {reason}".strip(), quota_hint(reason) or stage.hint)
 
-    def _events(self, name: str) -> list[Object]:
+    def explain(self, pod: Pod | None) -> str:
+        stage = stage_of(pod, self.kubectl.cluster.name)
+        return f"The pod {stage.step}. {stage.reason or _last_news(self._events(pod))}".strip()
+
+    def _events(self, pod: Pod | None) -> list[Object]:
+        about = f"uid={pod.content['metadata']['uid']}" if pod else f"name={self.owner}"
         with suppress(PiboxError):  # the user may not be allowed to read them
-            found = self.kubectl.get("events", f"--field-selector=involvedObject.name={name}")
+            found = self.kubectl.get("events", f"--field-selector=involvedObject.{about}")
+            found = [each for each in found if each.get("reason") != "MissingClusterDNS"]  # which stops no pod
             return sorted(found, key=lambda each: int(each["metadata"]["resourceVersion"]))
         return []
+
+
+def _last_news(events: list[Object]) -> str:
+    news = (each for each in reversed(events) if each.get("type") == "Warning" or each["reason"] == "Pulling")
+    return next((str(each.get("message", "")) for each in news), "")
 
 
 def wait_for(kubectl: Kubectl, name: str, is_there: Callable[[Pod], bool] = lambda pod: pod.is_running) -> Pod:
@@ -138,4 +153,4 @@ def wait_for_any(kubectl: Kubectl, selector: str, owner: str, is_there: Callable
 
 
 def furthest(pods: Iterable[Pod]) -> Pod | None:
-    return min(pods, key=lambda pod: ("nodeName" not in pod.content["spec"], pod.name), default=None)
+    return min(pods, key=lambda pod: (pod.has_ended, "nodeName" not in pod.content["spec"], pod.name), default=None)

@@ -42,6 +42,9 @@ def read_project(files: ProjectFiles, found: Findings) -> None:
             found.need(file, "python", _written(_with_wheels(required, lock or {})), required)
     if lock is not None:
         _add_uv(files, found, manifest, lock)
+    elif "name" in project and not found.runs(r"\binstall\b|\bsync\b"):
+        example = 'on_create = ["pip install -e . pytest"]'
+        found.skip(MANIFEST, "dependencies", f"pibox installs them only from a {LOCK}. Under [box], add: {example}")
 
 
 def _add_uv(files: ProjectFiles, found: Findings, manifest: dict[str, Any], lock: dict[str, Any]) -> None:
