@@ -64,8 +64,9 @@ def _plain_pod(bench: Bench, registry: str) -> str:
 
 
 def _count_calls(folder: Path, kubectl: Path) -> Path:
-    """Returns a file that gets a byte for each call of the kubectl beside it."""
+    """Returns a file that gets a byte for each call of the kubectl beside it, except a look at a slow pod's events."""
     (folder / "counting").mkdir()
-    (script := folder / "counting/kubectl").write_text(f'#!/bin/sh\necho >>"${{0%/*}}/calls"\nexec {kubectl} "$@"\n')
+    count = 'case $* in *" get events "*) ;; *) echo >>"${0%/*}/calls" ;; esac'
+    (script := folder / "counting/kubectl").write_text(f'#!/bin/sh\n{count}\nexec {kubectl} "$@"\n')
     script.chmod(0o755)
     return folder / "counting/calls"

@@ -163,13 +163,13 @@ def test_what_cannot_start_is_refused_and_leaves_nothing(on):
     assert on.json("runs")["runs"] == []
     eventually(lambda: not left_over(on))
 
-    # The same calls submit one run or a hundred.
+    # The same calls submit one run or a hundred. pibox also reads the events of a pod that is slow to start.
     on.configure(KEYED)
     calls, counts = on.recording_kubectl(), []
     for count in (1, 100):
         calls.write_text("")
         runs = by_name(on.json("run", "forever", f"--count={count}", f"--name=of{count}", "--jobs=1", "--detach"))
-        counts.append(len(calls.read_text().splitlines()))
+        counts.append(sum(" get events " not in line for line in calls.read_text().splitlines()))
         assert len(runs) == count
         on.pibox("runs", *(f"--discard={name}" for name in runs))
     assert counts[0] == counts[1] < 30

@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 import sys
+from importlib import import_module
+from operator import attrgetter
 
 import pytest
 
@@ -157,3 +160,14 @@ def test_a_damaged_cache_is_ignored(started, content):
     (cache,) = started.home.rglob("up-cache.json")
     cache.write_text(content)
     assert started.json("up")["state"] == "running" and not was_cached(started)
+
+
+def test_checking_an_input_imports_nothing_slow():
+    """This covers the inputs of a build too, which are cached only by the `up` that has built."""
+    modules = set()
+    for file in resources.HOST_SIDE.rglob("*.py"):
+        for name in re.findall(r"inputs\.read\(([\w.]+)", file.read_text()):
+            own = ".".join(file.relative_to(resources.HOST_SIDE.parent).with_suffix("").parts)
+            modules.add(attrgetter(name)(import_module(own.removesuffix(".__init__"))).__module__)
+    loaded = run(sys.executable, "-c", f"import sys, {', '.join(modules)}; print(*sys.modules)").stdout.split()
+    assert len(modules) > 3 and not {"pydantic", "jinja2", "rich", "invoke", "docker"} & set(loaded)

@@ -69,6 +69,11 @@ def variable(name: str) -> str | None:
     return read(_variable, name)
 
 
+def variables_starting_with(prefix: str) -> dict[str, str]:
+    """The prefix is in lower case, and matches any."""
+    return read(_variables_starting_with, prefix)
+
+
 def real_path(path: str | Path) -> Path:
     """Follows links. It also records whether anything is there."""
     return Path(read(_place, str(path))[0])
@@ -124,6 +129,10 @@ def _last_change(path: str) -> str:
 
 def _variable(name: str) -> str | None:
     return os.environ.get(name)
+
+
+def _variables_starting_with(prefix: str) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.lower().startswith(prefix)}
 
 
 def _place(path: str) -> tuple[str, bool]:

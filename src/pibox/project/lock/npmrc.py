@@ -1,7 +1,6 @@
 """The user's own npm config. A workspace's .npmrc is never read: the agent can write it."""
 
 import json
-import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,19 +43,16 @@ class Npmrc:
 
 
 def _variables() -> dict[str, str]:
-    return {
-        name.lower().removeprefix("npm_config_").replace("_", "-"): value
-        for name, value in os.environ.items()
-        if name.lower().startswith("npm_config_") and value
-    }
+    found = inputs.variables_starting_with("npm_config_").items()
+    return {name.lower().removeprefix("npm_config_").replace("_", "-"): value for name, value in found if value}
 
 
 def npmrc_file() -> Path:
-    return Path(inputs.read(_variables).get("userconfig", "~/.npmrc")).expanduser()
+    return Path(_variables().get("userconfig", "~/.npmrc")).expanduser()
 
 
 def _settings(workspace: Workspace) -> dict[str, str]:
-    file, variables = inputs.watch(npmrc_file()), inputs.read(_variables)
+    file, variables = inputs.watch(npmrc_file()), _variables()
     settings = _parse(file) if file.is_file() and not workspace.holds(file) else {}
     return settings | {key: value for key, value in variables.items() if _is_used(key) and not LOGIN.fullmatch(key)}
 
