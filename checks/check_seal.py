@@ -91,7 +91,7 @@ def check_gateway_keys(seal: Seal, host: Host, settings: Settings, say: Say) -> 
     if not seal.has_login_helper:
         fail(f"The helper that renews your logins does not run. To start it, run `{advise('up')}`.")
     if seal.absent_logins:
-        fail(f"You are not logged in to {seal.absent_logins[0]}. Run `pibox login {seal.absent_logins[0]}`.")
+        fail(f"You are not logged in to {seal.absent_logins[0]}. Run `{advise('login', seal.absent_logins[0])}`.")
     if seal.gateway_lacks:
         fail(
             f"The gateway does not have {', '.join(seal.gateway_lacks)}. Run `{advise('up')}` in a shell where "

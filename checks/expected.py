@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -116,7 +117,10 @@ class Expected:
 
 def advise(*words: str) -> str:
     """Returns a pibox command for the target that is being checked."""
-    return " ".join(["pibox", *words, *expected().target_flags])
+    flags = " ".join(expected().target_flags)
+    if words[0] in ("lock", "login"):  # all boxes of a workspace share these, and they take no --cluster
+        flags = re.sub(r"--(box|cluster) \S+", "", flags)
+    return " ".join(["pibox", *words, *flags.split()])
 
 
 @cache

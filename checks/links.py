@@ -16,7 +16,8 @@ LIST = """
 [ ! -f "$1" ] || echo "offered $1"
 for path in "$folder"/*.ts "$folder"/*.js; do [ ! -f "$path" ] || echo "offered $path"; done
 for path in "$folder"/*/; do
-    [ ! -f "$path/index.ts" ] && [ ! -f "$path/index.js" ] || echo "offered ${path%/}"
+    if [ -f "$path/index.ts" ] || [ -f "$path/index.js" ]; then echo "offered ${path%/}"
+    elif [ -f "$path/package.json" ]; then echo "declared ${path%/}"; fi
 done
 for path in "$2"/extensions/*.off; do echo "off $path"; echo "off $(readlink "$path")"; done
 """
@@ -31,6 +32,12 @@ class Links:
         output = host.run(f"set -- {shlex.join([package.path, settings.agent])}\n{LIST}").stdout
         lines = [line.partition(" ") for line in output.splitlines()]
         self.offered = {stem(path): path for kind, _, path in lines if kind == "offered"}
-        patterns = list(map(stem, package.link)) if isinstance(package.link, list) else ["*"] if self.offered else []
-        self.wanted = [name for each in patterns for name in fnmatch.filter(self.offered, each) or [each]]
+        patterns = package.link if isinstance(package.link, list) else ["*"] if self.offered else []
+        self.wanted = [name for each in patterns for name in self._matching(each) or [stem(each)]]
+        # A folder without an index file may name its extensions in its package.json.
+        self.offered |= {stem(path): path for kind, _, path in lines if kind == "declared" and stem(path) in patterns}
         self.off = [name for name in self.wanted if name in {stem(path) for kind, _, path in lines if kind == "off"}]
+
+    def _matching(self, pattern: str) -> list[str]:
+        files = {name: posixpath.basename(path) for name, path in self.offered.items()}
+        return [name for name, file in files.items() if fnmatch.filter([name, file], pattern)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+# In pi's folder. A refresh token works only once, so a copy that is used would log the original out.
+OAUTH_FILES = ("oauth.json", "oauth.json.migrated", "mcp-auth.json", "mcp-oauth")
 PRIVATE = "/run/pibox/private"  # a second mount of each volume that covers a folder of the workspace
 RUN_FOLDER = f"{PRIVATE}/run"  # in the box of a run: its task, log and progress
 

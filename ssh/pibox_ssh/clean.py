@@ -16,6 +16,7 @@ PUBLIC_OPTIONS = ("certificatefile", "userknownhostsfile", "globalknownhostsfile
 NO_FILE = ("none", "/dev/null")
 PROVIDERS = ("pkcs11provider", "securitykeyprovider")
 PROGRAM_OPTIONS = ("proxycommand", "knownhostscommand")
+PROGRAM = r"""^(\s*\w+[\s=]+(?:exec\s+)?)("[^"]*"|'[^']*'|\S+)"""
 
 
 class Drop(Exception):
@@ -108,7 +109,7 @@ class Cleaner:
         """Keeps the line even if its program is missing. Without it, ssh would bypass the user's proxy."""
         program = next((word for word in line.words if word != "exec"), "none")
         if re.search(r"[/\\]ssh(\.exe)?$|^ssh\.exe$", program):
-            return Line.of(re.sub(r"""^(\s*\w+[\s=]+)("[^"]*"|'[^']*'|\S+)""", r"\1ssh", line.text), line.origin)
+            return Line.of(re.sub(PROGRAM, r"\1ssh", line.text), line.origin)
         if program != "none":
             self._note_missing_program(line, line.rest)
         return line

@@ -11,12 +11,13 @@ import pytest
 
 from checks import check_pi, remedies
 from checks.expected import expected
+from checks.links import Links
 from checks.probe_result import ProbeResult
 from checks.verdicts import Verdict
 from pibox.verify.probe import Subject
 from pibox.verify.runner import FromOutside, expectations
 from tests.support.packages import KIT, KIT_FILES, declare
-from tests.support.project import FIXTURES
+from tests.support.project import FIXTURES, run, write_files
 
 NOTHING_THERE = SimpleNamespace(run=lambda *_: SimpleNamespace(rc=1, stdout=""))
 
@@ -117,3 +118,13 @@ def test_no_answer_is_unknown(output):
     with pytest.raises(Verdict) as raised:
         ProbeResult(output, NOTHING_THERE, None)
     assert raised.value.status == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("link", "wanted"), [(["*.ts"], ["one"]), (["two.js", "declared"], ["two", "declared"]), (True, ["one", "two"])]
+)
+def test_which_links_a_pattern_asks_for(tmp_path, link, wanted):
+    write_files(tmp_path, {"one.ts": "", "two.js": "", "declared/package.json": {"pi": {"extensions": ["main.ts"]}}})
+    host = SimpleNamespace(run=lambda script: run("sh", "-c", script))
+    links = Links(host, SimpleNamespace(path=str(tmp_path), link=link), SimpleNamespace(agent=str(tmp_path)))
+    assert links.wanted == wanted and {*wanted} <= {*links.offered}

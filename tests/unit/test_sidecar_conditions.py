@@ -163,3 +163,10 @@ def test_a_command_that_the_box_can_run_is_not_reported(side, command):
     write_files(Path(side.layout.home), {"bin/at-work": ""})
     Path(side.layout.home, "bin/at-work").chmod(0o755)
     assert side.make({"config": f'Match exec "{command}"'}) == []
+
+
+@pytest.mark.parametrize("start", ["", "exec "])
+def test_the_other_machines_ssh_becomes_the_boxs_own(side, start):
+    side.make({"config": f"Host a\nProxyCommand {start}/opt/homebrew/bin/ssh -W %h:%p jump"})
+    (config,) = Path(side.layout.runtime).glob("config-*")
+    assert f"ProxyCommand {start}ssh -W %h:%p jump" in config.read_text()

@@ -1,7 +1,7 @@
 """An install's folder.
 
 install.json         what the install knows of itself
-store/NAME-KEY/NAME  a vendored package or a tool. Generations share it, and it counts once `done` stands beside it
+store/NAME-KEY/NAME  a vendored package or a tool. Generations share it, and it counts once `.done` stands beside it
 programs/SET         Node, or rg and fd, from conda-forge
 generations/ID       links into the store, as opt/NAME, with a manifest and a launcher
 current, previous    links to generations. packages[] names current/opt/NAME, so one rename switches all
@@ -111,3 +111,12 @@ class Moved:
             old, new = (json.dumps(path, ensure_ascii=escape)[1:-1] for path in (self.old, self.new))
             text = text.replace(old, new)
         return text
+
+
+def is_done(place: Path) -> bool:
+    """Whether a folder in the store has been filled to the end."""
+    return place.is_dir() and place.with_name(".done").exists()
+
+
+def mark_done(place: Path) -> None:
+    place.with_name(".done").touch()

@@ -16,7 +16,7 @@ from ..vendor.install import install, run_scripts
 from ..vendor.npm import AGE_KEYS, VendorError
 from ..vendor.pi import LAUNCHER, hook_source
 from ..vendor.resolve import resolve_all
-from .layout import Layout, remove
+from .layout import Layout, is_done, mark_done, remove
 
 Wanted = dict[str, dict[str, Any]]  # by name: the pin, whether its scripts run, and its source's path once it is sent
 
@@ -37,7 +37,7 @@ class Store:
 
     def lacking(self, wanted: Wanted) -> list[str]:
         places = {name: self.place(name, package) for name, package in wanted.items()}
-        return [name for name, place in places.items() if not (place.is_dir() and place.with_name(".done").exists())]
+        return [name for name, place in places.items() if not is_done(place)]
 
     def resolve(self, requests: dict[str, Any], sources: dict[str, str], access: dict[str, str]) -> dict[str, Any]:
         with self._npm(access) as scratch:
@@ -70,7 +70,7 @@ class Store:
                 os.unlink(os.environ.pop("NPM_CONFIG_GLOBALCONFIG"))  # the token is not for install scripts
                 each(run_scripts, [name for name in names if wanted[name]["scripts"] and name not in errors])
             for name in set(names) - set(errors):
-                self.place(name, wanted[name]).with_name(".done").touch()
+                mark_done(self.place(name, wanted[name]))
         finally:
             for name in self.lacking(wanted):
                 remove(self.place(name, wanted[name]).parent)

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 from .. import toolchain
-from .layout import Layout, remove
+from .layout import Layout, is_done, mark_done, remove
 
 Pins = dict[str, str]  # by the tool's name, as JSON
 
@@ -18,7 +18,7 @@ def place(layout: Layout, name: str, pin: str) -> Path:
 
 def lacking(layout: Layout, pins: Pins) -> list[str]:
     places = {name: place(layout, name, pin) for name, pin in pins.items()}
-    return [name for name, each in places.items() if not (each.is_dir() and each.with_name(".done").exists())]
+    return [name for name, each in places.items() if not is_done(each)]
 
 
 def fill(layout: Layout, pins: Pins, source: dict[str, str]) -> dict[str, str] | None:
@@ -31,7 +31,7 @@ def fill(layout: Layout, pins: Pins, source: dict[str, str]) -> dict[str, str] |
         except toolchain.ToolError as error:
             remove(prefix.parent)
             return {"tool": name, "code": error.code, "message": str(error)}
-        prefix.with_name(".done").touch()
+        mark_done(prefix)
     return None
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+from ..places import OAUTH_FILES
+
 WORKSPACE, HOME = "workspace", "home"
 # A refresh token works once, so going back to an old login would log the user out.
-LOGINS = ("auth.json", "mcp-auth.json", "oauth.json", "mcp-oauth")
+LOGINS = ("auth.json", *OAUTH_FILES)
 LOCKS = ("settings.json.lock", "auth.json.lock", "trust.json.lock", "models-store.json.lock")
 
 

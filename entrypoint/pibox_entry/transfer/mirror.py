@@ -16,11 +16,12 @@ from typing import IO, Any
 from .. import discovery, exact_json, settings_file
 from ..actions import Obstacle
 from ..identity import PATH_SETTINGS, identity, source_of, switched_off, switched_on, with_source
+from ..places import OAUTH_FILES
 from .old_pi import OldPi
 
 SUMMARY = "summary.json"
 SIZE_LIMIT, COUNT_LIMIT = 4 * 2**30, 500_000
-LEFT_OUT = ("sessions", "tmp", "bin", "settings.json", "auth.json", "oauth.json", "mcp-auth.json", "mcp-oauth")
+LEFT_OUT = ("sessions", "tmp", "bin", "settings.json", "auth.json", *OAUTH_FILES)
 NEVER_LOADED = (".git", ".venv")
 IMPORTS_A_NEIGHBOUR = re.compile(rb"""\b(from|import|require)[\s(]*["']\.\.?/""")
 

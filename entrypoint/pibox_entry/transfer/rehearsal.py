@@ -8,10 +8,10 @@ import shutil
 from .. import settings_file
 from ..actions import Obstacle
 from ..identity import PATH_SETTINGS, local_path, source_of, switched_on
-from ..places import Places
+from ..places import OAUTH_FILES, Places
 
 # Transcripts are large and decide nothing. Logins must not be refreshed by a copy.
-LEFT_OUT = ("sessions", "auth.json", "mcp-auth.json", "oauth.json", "settings.json.lock")
+LEFT_OUT = ("sessions", "auth.json", *OAUTH_FILES, "settings.json.lock")
 
 
 def copy_for_rehearsal(places: Places, destination: str) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from ..actions import Obstacle
 from ..discovery import read_small
+from ..places import OAUTH_FILES
 
 AGENT = ".pi/agent"
 HANDOFFS = ".agent/agent-handoff"
@@ -16,7 +17,7 @@ STAYS = {
     **dict.fromkeys(
         ("npm", "git", "bin", "tools"), "it was installed for the other machine, and pi reinstalls what it needs"
     ),
-    **dict.fromkeys(("oauth.json", "oauth.json.migrated", "mcp-auth.json", "mcp-oauth"), OAUTH),
+    **dict.fromkeys(OAUTH_FILES, OAUTH),
     "trust.json": "pi asks again which projects you trust",
     **dict.fromkeys(("pibox", "tmp", "models-store.json", "crashes.json"), ""),  # not the user's, so not worth a word
 }

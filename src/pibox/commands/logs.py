@@ -2,9 +2,11 @@
 
 import subprocess
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, NotRunning, StepFailed
+from pibox.core.process import time_limit
 from pibox.core.streams import show_lines
 from pibox.project import trust
 from pibox.project.config.project import load_project
@@ -16,6 +18,7 @@ from pibox.targets.protocol import BoxTarget, Log
 
 LINE_LIMIT = 5000  # the agent can write to the log
 SERVICE_LINES = 20
+ANSWER_TIME = 60
 
 
 def text(workspace: Workspace, service: str | None = None) -> str:
@@ -42,8 +45,8 @@ def _log_of(target: BoxTarget, service: str) -> Log:
 
 def _last_lines(target: BoxTarget, log: Log, count: int) -> str:
     lines: list[str] = []
-    if _read(target, log, [f"--tail={count}"], lines.append):
-        raise StepFailed("engine", f"The log could not be read: {' '.join(lines[-1:])}")
+    if _read(target, log, [f"--tail={count}"], lines.append, ANSWER_TIME):
+        raise StepFailed("engine", f"The log could not be read: {' '.join(lines[-1:]) or 'no answer came.'}")
     return "\n".join(lines)
 
 
@@ -54,12 +57,13 @@ def follow(workspace: Workspace, show: Callable[[str], None], service: str | Non
     return _read(target, log, ["--follow", f"--tail={LINE_LIMIT}"], show)
 
 
-def _read(target: BoxTarget, log: Log, options: list[str], show: Callable[[str], None]) -> int:
+def _read(target: BoxTarget, log: Log, options: list[str], show: Callable[[str], None], seconds: float = 0) -> int:
     """Keeps stdout and stderr in the order in which they were written."""
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with machine.current().spawn([*log.command, *options, log.source], **streams) as client:
         try:
-            show_lines(client.stdout, show)
+            with time_limit(seconds, client.kill) if seconds else nullcontext():
+                show_lines(client.stdout, show)
         except BaseException:
             client.kill()
             raise

@@ -35,10 +35,10 @@ def has_snapshots(workspace: Workspace) -> bool:
 
 def delete_snapshots(workspace: Workspace) -> str | None:
     with turn(workspace):
-        for file in workspace._replace(box=None).box_state.rglob(snapshot_state.HELPER_FILE):
-            file.unlink()  # or the next pi would have the engine create the volume, without pibox's label
+        # Otherwise the next pi would have the engine create the volume, without pibox's label.
+        snapshot_state.forget_everywhere(workspace, snapshot_state.HELPER_FILE)
         volume = snapshots.delete(workspace)
-        snapshot_state.forget_starts(workspace)  # or `diff` would look for them, and so create the volume
+        snapshot_state.forget_everywhere(workspace, "snapshots.*")  # the last starts, for which `diff` would look
         return volume
 
 

@@ -45,9 +45,11 @@ def note_start(workspace: Workspace, scope: Scope, parts: list[str]) -> None:
             file.replace(file.with_suffix(".old"))
 
 
-def forget_starts(workspace: Workspace) -> None:
-    for file in (_start_file(workspace), _start_file(workspace).with_suffix(".old")):
-        file.unlink(missing_ok=True)
+def forget_everywhere(workspace: Workspace, pattern: str) -> None:
+    """Deletes these files for each of the workspace's boxes on the current machine."""
+    folder = workspace._replace(box=None).box_state
+    for file in (*folder.glob(pattern), *folder.glob(f"boxes/*/{pattern}")):
+        file.unlink()
 
 
 def _start_file(workspace: Workspace) -> Path:
