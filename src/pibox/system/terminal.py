@@ -51,6 +51,12 @@ def has_empty_input(descriptor: int = 0) -> bool:
     return os.path.samestat(found, os.stat(os.devnull)) or (stat.S_ISREG(found.st_mode) and not found.st_size)
 
 
+def settings_for_a_box() -> dict[str, str]:
+    """Returns the variables that tell a box what this terminal can do, and its size."""
+    size = "cols {} rows {}".format(*os.get_terminal_size(1))
+    return {**{name: os.environ[name] for name in VARIABLES if name in os.environ}, "PIBOX_SIZE": size}
+
+
 def exports(values: Mapping[str, str]) -> bytes:
     """Returns a shell script that exports the values, so that they need not be on a command line."""
     return os.fsencode("".join(f"export {name}={shlex.quote(value)}\n" for name, value in values.items()))

@@ -46,6 +46,14 @@ def in_tmux_if_asked(command: UserCommand, box: str, suspendable: list[str]) -> 
     return ["sh", "-c", script, "sh", server, config, to_start, "yes" if command.attach else ""]
 
 
+def in_a_box(command: UserCommand, *, is_converged: bool) -> tuple[list[str], dict[str, str]]:
+    """Returns the command for a container or a pod, and the variables that `enter` reads there."""
+    argv = ["bash", "-l", *command.argv] if command.login_shell else command.argv
+    # pi must not start without a tool that a converge would bring back. Other commands do not wait for one.
+    converging = not is_converged and argv[0] == "pi" and (command.detach or not command.attach)
+    return argv, {"PIBOX_CONVERGE": "1"} if converging else {}  # this saves a separate exec
+
+
 def tools_of_pi(command: UserCommand) -> tuple[dict[str, str], list[str]]:
     """Returns a variable that marks what this pi starts, and a command in the box that ends all of that.
 

@@ -53,10 +53,7 @@ class RunningBox(NamedTuple):
     def session(self, command: UserCommand) -> Iterator[Session]:
         if self.report:
             sessions.tell_of(self.converged().report)
-        argv = ["bash", "-l", *command.argv] if command.login_shell else command.argv
-        # pi must not start without a tool that a converge would bring back. Other commands do not wait for one.
-        converging = not self.report and argv[0] == "pi" and (command.detach or not command.attach)
-        variables = {"PIBOX_CONVERGE": "1"} if converging else {}  # this saves a separate `docker exec`
+        argv, variables = sessions.in_a_box(command, is_converged=bool(self.report))
         if command.gate:
             argv, variables = ["pi", "-e", GATE, *argv[1:]], variables | {"PIBOX_GATE": command.gate}
         keys = self.keys._replace(pass_env=[*self.keys.pass_env, "COLORTERM"]) if command.detach else self.keys

@@ -26,8 +26,7 @@ def session_in(
     passed, filed = keys.for_box()
     options += [f"--env={name}={value}" for name, value in (variables or {}).items()]
     if on_terminal:
-        options += ["--tty", *(f"--env={n}={os.environ[n]}" for n in terminal.VARIABLES if n in os.environ)]
-        options.append("--env=PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))
+        options += ["--tty", *(f"--env={name}={value}" for name, value in terminal.settings_for_a_box().items())]
     # No value may be on a command line or stored in the container. With a bare name, the CLI takes the value from its
     # own environment. That is unsafe for box.env_file, whose DOCKER_HOST or LD_PRELOAD would then act here.
     options += [] if there.host else [f"--env={name}" for name in passed]

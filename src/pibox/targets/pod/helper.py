@@ -102,7 +102,7 @@ def helper(found: Found, spec: PodSpec, *, creating: Sequence[str] = ()) -> Iter
         if (outcome := shell.settle_restore()) == "switched":
             log.info("Finished a restore that had been interrupted")
         elif outcome:
-            log.warning("An earlier restore was interrupted before it had changed anything, so nothing was restored.")
+            log.warning("An earlier `restore` was interrupted before it had changed anything. Run it again.")
         yield shell
     except BaseException:
         with suppress(PiboxError):

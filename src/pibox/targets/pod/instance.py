@@ -53,22 +53,18 @@ class RunningPod(NamedTuple):
     def session(self, command: UserCommand) -> Iterator[Session]:
         if self.report:
             sessions.tell_of(self.converged().report)
-        argv = ["bash", "-l", *command.argv] if command.login_shell else command.argv
-        converging = not self.report and argv[0] == "pi" and (command.detach or not command.attach)
+        argv, variables = sessions.in_a_box(command, is_converged=bool(self.report))
         mark, ending_tools = sessions.tools_of_pi(command)
-        variables = [
-            *(f"{name}={value}" for name, value in mark.items()),
-            *(["PIBOX_CONVERGE=1"] if converging else []),
-        ]
+        variables |= mark
         options = [] if terminal.has_empty_input() else ["--stdin"]
         if command.on_terminal:
             options.append("--tty")
-            variables += [f"{name}={os.environ[name]}" for name in terminal.VARIABLES if name in os.environ]
-            variables.append("PIBOX_SIZE=cols {} rows {}".format(*os.get_terminal_size(1)))
+            variables |= terminal.settings_for_a_box()
         argv = sessions.in_tmux_if_asked(command._replace(argv=argv), self.pod.name, ["/opt/pibox/bin/suspendable"])
         inside = Path.cwd().relative_to(self.workspace.root) if self.workspace.holds(Path.cwd()) else "."
         name = os.urandom(8).hex()
-        wrapper = ["sh", "-c", WITH_KEYS, self.keys_file, f"{WORKSPACE}/{inside}", *variables, ENTER, name]
+        assignments = (f"{variable}={value}" for variable, value in variables.items())
+        wrapper = ["sh", "-c", WITH_KEYS, self.keys_file, f"{WORKSPACE}/{inside}", *assignments, ENTER, name]
         signalling = [*self.prefix(), "/opt/pibox/bin/signal", name]
         yield Session(
             [*self.prefix(*options), *wrapper, *argv],

@@ -81,7 +81,7 @@ def _as_written(found: Object) -> Object:
 
 
 def usual_name(workspace: Workspace) -> str:
-    """The name is the same in each of the user's clones, on any machine, and differs from a teammate's."""
+    """The name depends on the folder's name and the user's git email address, and not on the folder's path."""
     settings, _ = users_git.settings_in(Path("/"))
     addresses = [each.value for each in settings if each.key == "user.email" and each.is_users]
     owner = addresses[-1].lower() if addresses else f"{getpass.getuser()}@{socket.gethostname()}"

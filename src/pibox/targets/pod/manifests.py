@@ -71,7 +71,8 @@ def pod_metadata(labels: Object, annotations: Object) -> Object:
     annotations = annotations | {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
     annotations["karpenter.sh/do-not-disrupt"] = "true"
     if COMPONENT in labels:  # a mesh's proxy would start too late for a run, and keep its pod from ending
-        labels, annotations["linkerd.io/inject"] = labels | {"sidecar.istio.io/inject": "false"}, "disabled"
+        labels = labels | {"sidecar.istio.io/inject": "false"}
+        annotations["linkerd.io/inject"] = "disabled"
     return {"labels": labels, "annotations": annotations}
 
 

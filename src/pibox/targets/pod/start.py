@@ -66,7 +66,8 @@ def start(found: Found, spec: PodSpec, *, force: bool) -> RunningPod:
         )
     if is_kept or stale:
         pod = found.running or wait_for(kubectl, found.pod_name)
-        brought, shell = bring_in(project, Shell(kubectl, pod.name), is_busy=bool(work)), Shell(kubectl, pod.name)
+        shell = Shell(kubectl, pod.name)
+        brought = bring_in(project, shell, is_busy=bool(work))
         report = Report(**json.loads(shell.run(ENTER, "-", "/opt/pibox/bin/converge", "apply")))
         if not stale and on_create.pending(project, shell.run):
             _show([*shell.prefix(), ENTER, "-", *creation_command(spec)])
