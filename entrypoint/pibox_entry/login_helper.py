@@ -44,7 +44,7 @@ def pi_environment() -> dict[str, str]:
     return environment
 
 
-def take_turn(kind: int = fcntl.LOCK_EX) -> Any:
+def take_mutex(kind: int = fcntl.LOCK_EX) -> Any:
     """Returns a file that holds the lock until it is closed. pi gives up on its own lock before a renewal ends."""
     file = open(f"{FOLDER}/.turn", "ab")  # noqa: SIM115
     fcntl.flock(file, kind)
@@ -60,7 +60,7 @@ class Tokens:
 
     def get(self, provider: str) -> tuple[int, str]:
         """Returns an HTTP status, and the token."""
-        with self.busy, take_turn():
+        with self.busy, take_mutex():
             if not (login := stored().get(provider)):
                 return 401, ""
             expires, token = self._known.get(provider, (0, ""))
@@ -137,7 +137,7 @@ def main(command: str, *arguments: str) -> None:
         os.execvpe("pi", ["pi", *arguments], pi_environment())
     if command == "load":
         load(wait="wait" in arguments)
-    with take_turn(fcntl.LOCK_SH):
+    with take_mutex(fcntl.LOCK_SH):
         kinds = {provider: login.get("type") for provider, login in stored().items()}
         json.dump(fingerprints() if command == "fingerprints" else kinds, sys.stdout)
 

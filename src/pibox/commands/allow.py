@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibox.commands import logs
-from pibox.commands.turn import pins_turn, turn
+from pibox.commands.mutex import box_mutex, pins_mutex
 from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
@@ -57,7 +57,7 @@ def allow(workspace: Workspace, entries: list[str], *, local: bool) -> Allowed:
             parse_allowed(entry)
         except ValueError as error:
             raise BadInput("usage", f"{entry[:100]!r} {error}.") from None
-    with turn(workspace), pins_turn(workspace):
+    with box_mutex(workspace), pins_mutex(workspace):
         approved = trust.as_approved(workspace)
         _require_sealed(approved)
         boxes = [box for box in boxes_of(workspace) if box.running and box.label("seal")]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pibox.commands.lock import build, lock_and_build
-from pibox.commands.turn import turn
+from pibox.commands.mutex import box_mutex
 from pibox.core.errors import BadInput
 from pibox.core.paths import BOX_HOME
 from pibox.core.templates import render
@@ -97,7 +97,7 @@ def _for_kubernetes(project: ApprovedProject, ask: trust.Ask, image: str | None,
         found = (target := PodTarget(workspace)).find()
         name = name or found.name
         if not image:
-            with turn(workspace):
+            with box_mutex(workspace):
                 project, built = lock_and_build(target, ask, locked=False)
                 return as_yaml(replace(target.spec(found, built, project), name=name))
     if not (image := image or project.config.image.from_):

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from pibox.commands.lock import lock_and_build
-from pibox.commands.turn import turn
+from pibox.commands.mutex import box_mutex
 from pibox.core import drafts, effects
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
@@ -29,12 +29,12 @@ def backup(workspace: Workspace, ask: Ask, to: str | None) -> tuple[str, Backup]
         log.warning("%s is in the workspace, and will contain your logins. Keep it out of version control.", file)
     effects.untouched("the backup", "No backup was written.")
     drafts.delete_abandoned()
-    with turn(workspace) if storage.backup_needs_turn(project) else nullcontext():
+    with box_mutex(workspace) if storage.backup_needs_mutex(project) else nullcontext():
         return volume, storage.back_up(project, to)
 
 
 def restore_file(workspace: Workspace, ask: Ask, file: Path, *, replacing: bool) -> Restored:
-    with turn(workspace):
+    with box_mutex(workspace):
         project = approved_project(workspace, ask)
         return box_target_of(workspace).storage().restore(project, file, replacing=replacing)
 
@@ -42,7 +42,7 @@ def restore_file(workspace: Workspace, ask: Ask, file: Path, *, replacing: bool)
 @contextmanager
 def fresh_home(workspace: Workspace, ask: Ask, *, locked: bool) -> Iterator[tuple[Status, Backup | None]]:
     """The command counts as interrupted until the block has ended. A second run then continues the first."""
-    with turn(workspace) as (target, settled), ExitStack() as stack:
+    with box_mutex(workspace) as (target, settled), ExitStack() as stack:
         swap = next((each for each in settled if isinstance(each, HomeSwap) and each.needs_repeating()), None)
         if swap:
             stack.enter_context(swap.running())

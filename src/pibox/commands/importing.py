@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pibox.commands.turn import turn
+from pibox.commands.mutex import box_mutex
 from pibox.core import effects
 from pibox.core.paths import BOX_HOME
 from pibox.image.tools import tools_image
@@ -21,8 +21,8 @@ from pibox.targets.container.lookup import find_box
 from pibox.targets.container.spec import ensure_volume
 from pibox.targets.container.volume import importing
 from pibox.targets.container.volume.helper import Helper, pi_folders
+from pibox.targets.container.volume.mutex import volume_mutex
 from pibox.targets.container.volume.swap import HomeSwap
-from pibox.targets.container.volume.turn import volume_turn
 from pibox.targets.protocol import Report
 from pibox_entry import discovery
 from pibox_entry.manifest import Package
@@ -35,12 +35,12 @@ def import_from(
 ) -> dict[str, Any]:
     """`handled` are paths in the home, and items of the settings, to leave out without a word."""
     pairs = importing.parse_map(maps)
-    with turn(workspace):
+    with box_mutex(workspace):
         project = trust.approved_project(workspace, ask)
         effects.untouched(HomeSwap.subject, "Nothing was imported.")
         origin, supplied = importing.locate(source, project.volume), _supplied_by(project, handled)
         helper = Helper(tools_image(project), project.volume, env=pi_folders(project))
-        with volume_turn(project.volume):
+        with volume_mutex(project.volume):
             if dry_run and not docker_api.volume(project.volume):
                 helper = replace(helper, volume=None)
             else:

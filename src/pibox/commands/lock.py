@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pibox.commands.turn import pins_turn, turn
+from pibox.commands.mutex import box_mutex, pins_mutex
 from pibox.core import effects
 from pibox.core.errors import BadInput, PiboxError
 from pibox.project import file_changes
@@ -34,7 +34,7 @@ def lock(
     workspace: Workspace, ask: Ask, *, locked: bool, update: bool, only: list[str], accept_lost_tools: bool = False
 ) -> tuple[Pinning, list[Path]]:
     """Returns the pins, and the lock files that were written."""
-    with turn(workspace) as (target, _), pins_turn(workspace):
+    with box_mutex(workspace) as (target, _), pins_mutex(workspace):
         project = approved_project(workspace, ask)
         moving = pins_named(project, only) if update or only else []
         with before_switching():
@@ -44,7 +44,7 @@ def lock(
 
 
 def build(workspace: Workspace, ask: Ask, *, locked: bool) -> Build:
-    with turn(workspace) as (target, _):
+    with box_mutex(workspace) as (target, _):
         return lock_and_build(target, ask, locked=locked, to_start=False)[1]
 
 
@@ -62,7 +62,7 @@ def lock_and_build(target: Target, ask: Ask, *, locked: bool, to_start: bool = T
     with ExitStack() as writing:
         # If the lock needs writing, one of several hosts does so. The others wait, and then build side by side.
         if not pinning or pinning.will_write:
-            writing.enter_context(pins_turn(target.workspace))
+            writing.enter_context(pins_mutex(target.workspace))
             pinning = resolved(approved_project(target.workspace, ask))
             if not pinning.will_write:
                 writing.close()

@@ -1,6 +1,6 @@
 """`build --push` and `build --platform`."""
 
-from pibox.commands.turn import pins_turn, turn
+from pibox.commands.mutex import box_mutex, pins_mutex
 from pibox.core.errors import BadInput
 from pibox.image import publishing
 from pibox.image.node import conda_platform
@@ -14,8 +14,8 @@ from pibox.project.workspace import Workspace
 
 def publish(workspace: Workspace, ask: Ask, reference: str | None, platform: str | None, *, locked: bool) -> Published:
     publishing.require_valid(reference, platform)
-    with turn(workspace):
-        with pins_turn(workspace):
+    with box_mutex(workspace):
+        with pins_mutex(workspace):
             ours = approved_project(workspace, ask).building
             team = _team_of(ours)
             foreign = publishing.foreign_platform(team, platform)

@@ -1,6 +1,6 @@
 """`down` and `uninstall`. A broken config never keeps a box running."""
 
-from pibox.commands.turn import turn
+from pibox.commands.mutex import box_mutex
 from pibox.core.errors import BadInput
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
@@ -20,12 +20,12 @@ def require_one_box(workspace: Workspace) -> None:
 
 
 def down(workspace: Workspace, *, with_private: bool) -> Removed:
-    with turn(workspace):
+    with box_mutex(workspace):
         return box_target_of(workspace).storage().remove_box(with_private=with_private)
 
 
 def down_with_volumes(workspace: Workspace, ask: Ask) -> Removed:
-    with turn(workspace):
+    with box_mutex(workspace):
         return box_target_of(workspace).storage().remove_with_volumes(lambda: approved_project(workspace, ask))
 
 
@@ -34,7 +34,7 @@ def has_snapshots(workspace: Workspace) -> bool:
 
 
 def delete_snapshots(workspace: Workspace) -> str | None:
-    with turn(workspace):
+    with box_mutex(workspace):
         # Otherwise the next pi would have the engine create the volume, without pibox's label.
         snapshot_state.forget_everywhere(workspace, snapshot_state.HELPER_FILE)
         volume = snapshots.delete(workspace)
@@ -45,5 +45,5 @@ def delete_snapshots(workspace: Workspace) -> str | None:
 def uninstall(workspace: Workspace, *, dry_run: bool) -> Report | None:
     if dry_run:
         return target_of(workspace).remove(dry_run=True)
-    with turn(workspace) as (target, _):
+    with box_mutex(workspace) as (target, _):
         return target.remove(dry_run=False)

@@ -18,8 +18,8 @@ def up(workspace: Workspace, ask: Ask, *, locked: bool = False, force: bool = Fa
     if not force and (cached := cached_instance(workspace)):
         return cached
     from pibox.commands.lock import lock_and_build
-    from pibox.commands.turn import turn
+    from pibox.commands.mutex import box_mutex
 
-    with inputs.recording(), turn(workspace) as (target, _):
+    with inputs.recording(), box_mutex(workspace) as (target, _):
         project, build = lock_and_build(target, ask, locked=locked)
         return target.activate(build, project, force=force)

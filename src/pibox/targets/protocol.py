@@ -124,7 +124,7 @@ class Instance(Protocol):
 class Target(Protocol):
     workspace: Workspace
 
-    def turn(self) -> AbstractContextManager[list[Operation]]:
+    def mutex(self) -> AbstractContextManager[list[Operation]]:
         """Waits for other workspaces that use the same place, settles what killed commands left, and yields that."""
 
     # From a config to a running pi.
@@ -176,7 +176,7 @@ class Target(Protocol):
         """Whether it still has access that the config has taken away. Then nothing of the agent's may be started."""
 
     def unfinished(self, project: ApprovedProject) -> list[Operation]:
-        """Returns the operations of killed commands that `turn` would settle."""
+        """Returns the operations of killed commands that `mutex` would settle."""
 
     def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
         """Returns the state of the target. With `plan`, it adds the steps that `up` would take after locking."""

@@ -34,12 +34,12 @@ class Removed(NamedTuple):
 
 
 class Storage(Protocol):
-    """Whatever changes a box or its volumes runs in the box's turn."""
+    """Whatever changes a box or its volumes holds the box's mutex."""
 
     def home(self, project: ApprovedProject) -> str:
         """Returns the name of the home volume."""
 
-    def backup_needs_turn(self, project: ApprovedProject) -> bool:
+    def backup_needs_mutex(self, project: ApprovedProject) -> bool:
         """Whether a backup may stop or start something."""
 
     def back_up(self, project: ApprovedProject, to: str | None) -> Backup: ...

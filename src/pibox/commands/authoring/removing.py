@@ -2,7 +2,7 @@
 
 import difflib
 
-from pibox.commands.turn import pins_turn
+from pibox.commands.mutex import pins_mutex
 from pibox.core import drafts
 from pibox.core.errors import BadInput
 from pibox.project import file_changes, trust
@@ -21,7 +21,7 @@ from pibox_entry.plan_settings import KeyPath, leaves, value_at
 
 
 def remove(workspace: Workspace, name: str, only: str | None) -> Edited:
-    with pins_turn(workspace):
+    with pins_mutex(workspace):
         drafts.delete_abandoned()
         before = after = trust.as_written(workspace)
         chosen, edits = _layers(before, name, only), {}

@@ -87,14 +87,14 @@ class Attendant:
             if not self._leaving.is_set() and (run := self.runs.refresh(run)) and not run.has_ended:
                 self._leaving.wait(POLL_TIME)
         if not self._leaving.is_set():
-            with self.records.turn(name):  # another command may still be fetching it
+            with self.records.mutex(name):  # another command may still be fetching it
                 state_log.info("%s", run.state if (run := self.records.get(name)) else "discarded")
 
     def _start(self, name: str) -> bool:
         """Returns False if the run has to wait for a free place, or another command has taken it."""
         if not self.starter or self._leaving.is_set() or self.records.is_busy(name):
             return False
-        with self.records.turn(name):
+        with self.records.mutex(name):
             with self.records.counting():
                 if not (run := self.records.get(name)) or run.state != "queued" or not self._has_place(run):
                     return False

@@ -12,13 +12,13 @@ from datetime import datetime
 from functools import partial
 
 from pibox.commands.lock import lock_and_build
+from pibox.commands.mutex import box_mutex
 from pibox.commands.runs import fetching
 from pibox.commands.runs.managing import RUNNER_GONE, STOPPED, STOPPED_EARLY, Runs, agent_log, current_run, state_log
 from pibox.commands.runs.model import require_model
 from pibox.commands.runs.records import Ending, Job, Progress, Run
 from pibox.commands.runs.request import Request
 from pibox.commands.runs.submitting import Submission, require_feature, task_of
-from pibox.commands.turn import turn
 from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.drafts import scratch_folder
@@ -58,9 +58,9 @@ class ClusterRuns(Runs):
         assert run.order.job
         return self._batches.setdefault(run.order.id, Batch(self.target.kubectl, run.order.job.name))
 
-    def _turn(self, order: str) -> AbstractContextManager[None]:
+    def _mutex(self, order: str) -> AbstractContextManager[None]:
         """The runs of one order share their objects, and so they share a lock."""
-        return self.records.turn(f"order.{order}", "these runs")
+        return self.records.mutex(f"order.{order}", "these runs")
 
     def _of_order(self, order: str) -> list[Run]:
         return [run for run in self.records.all() if run.order.id == order]
@@ -68,7 +68,7 @@ class ClusterRuns(Runs):
     def submit(self, ask: Ask, request: Request, *, locked: bool) -> list[Run]:
         submission, order = Submission(self.workspace, ask, request), os.urandom(3).hex()
         with scratch_folder("run") as folder:
-            with turn(self.workspace):
+            with box_mutex(self.workspace):
                 project, build = lock_and_build(self.target, ask, locked=locked)
                 require_feature(project, build, "jobs")
                 spec = self.target.spec(found := self.target.find(), build, project)
@@ -82,7 +82,7 @@ class ClusterRuns(Runs):
             job = Job(
                 cluster=self.cluster.name, context=self.cluster.context, namespace=self.cluster.namespace, name=name
             )
-            with self._turn(order):
+            with self._mutex(order):
                 runs = submission.queue(order, job=job)
                 first = task_of(runs[0], project, submission.repository, spec.git)
                 tasks = [first._replace(branch=run.branch, prompt=run.prompt) for run in runs]
@@ -129,7 +129,7 @@ class ClusterRuns(Runs):
 
     def _refresh(self, order: str) -> list[Run]:
         """Fetches the work that is ready. The order's objects are removed with its last run."""
-        with self._turn(order):
+        with self._mutex(order):
             if not (runs := [run for run in self._of_order(order) if not run.is_settled]):
                 return self._of_order(order)
             batch, all_fetched = self._batch_of(runs[0]), self.records.folder / f"order.{order}.fetched"
@@ -267,7 +267,7 @@ class ClusterRuns(Runs):
     def discard(self, runs: Sequence[Run]) -> list[str | None]:
         commits, names = dict[str, str | None](), {run.name for run in runs}
         for order in {run.order.id for run in runs}:
-            with self._turn(order):
+            with self._mutex(order):
                 unsettled = [run for run in self._of_order(order) if not run.is_settled]
                 chosen = [run for run in self._of_order(order) if run.name in names]
                 commits |= {run.name: self.delete_branch(run) for run in chosen}

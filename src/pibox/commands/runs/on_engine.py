@@ -79,7 +79,7 @@ class EngineRuns(Runs):
     def refresh(self, run: Run) -> Run | None:
         if self.records.is_busy(run.name):  # another command is starting or fetching it
             return self.records.get(run.name)
-        with self.records.turn(run.name):
+        with self.records.mutex(run.name):
             now = self.records.get(run.name)
             return self._refreshed(now) if now and not now.is_settled else now
 
@@ -121,7 +121,7 @@ class EngineRuns(Runs):
             self._ask_to_stop(run)
         stopped = []
         for name in (run.name for run in runs):
-            with self.records.turn(name):
+            with self.records.mutex(name):
                 run = self.records.require(name)
                 stopped.append(run if run.is_settled else self._stopped(run))
         return stopped
@@ -131,7 +131,7 @@ class EngineRuns(Runs):
 
     def _discard(self, run: Run) -> str | None:
         self._ask_to_stop(run)
-        with self.records.turn(run.name):
+        with self.records.mutex(run.name):
             commit = self.delete_branch(run := self.records.require(run.name))
             self.box_of(run).remove()
             self.records.remove(run)
@@ -149,7 +149,7 @@ class EngineRuns(Runs):
         return True
 
     def _finish(self, run: Run, ending: Ending, reason: str) -> Run:
-        """Fetches the run's work, and then removes its box. The caller has the run's turn."""
+        """Fetches the run's work, and then removes its box. The caller holds the run's mutex."""
         box, image, is_sealed = self.box_of(run), run.image, run.is_sealed
         if not run.has_ended:
             if run.launched and (found := box.find()) and found.running:

@@ -185,7 +185,7 @@ class Records:
     def transcripts(self, run: Run) -> Path:
         return transcripts_folder(self.workspace, run.order.host) / run.box
 
-    def turn(self, name: str, subject: str = "") -> AbstractContextManager[None]:
+    def mutex(self, name: str, subject: str = "") -> AbstractContextManager[None]:
         """Held while a run is started, fetched or discarded."""
         return flock(self._lock(name), subject or f"the run {name}")
 

@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass
 
 from pibox.commands.lock import lock_and_build
+from pibox.commands.mutex import box_mutex
 from pibox.commands.runs.records import Records, Run
 from pibox.commands.runs.submitting import require_feature, task_of
-from pibox.commands.turn import turn
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
@@ -30,7 +30,7 @@ class Starter:
     repository: Repository
 
     def start(self, records: Records, run: Run, given_up: threading.Event) -> Run:
-        """The caller has the run's turn. Until `launched` is saved, there is no work that could be lost."""
+        """The caller holds the run's mutex. Until `launched` is saved, there is no work that could be lost."""
         box = RunBox(self.project.workspace, run.box)
         log.info("Cloning %s", run.order.base[:8])
         git = git_settings.for_box(self.project, workspace_mounts.plan_mounts(self.project))
@@ -45,7 +45,7 @@ class Starter:
 
 
 def starter_for(workspace: Workspace, ask: Ask, repository: Repository, *, locked: bool = False) -> Starter:
-    with turn(workspace) as (target, _):
+    with box_mutex(workspace) as (target, _):
         project, build = lock_and_build(target, ask, locked=locked, to_start=False)
         require_feature(project, build, "runs")
         require_runnable(project)

@@ -8,10 +8,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from pibox.commands.mutex import box_mutex
 from pibox.commands.snapshots.asking import ask_helper
 from pibox.commands.snapshots.conversation import Answer
 from pibox.commands.snapshots.pending import PendingUndo
-from pibox.commands.turn import turn
 from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
@@ -58,7 +58,7 @@ def plan(workspace: Workspace, selection: UndoRequest) -> Answer:
 def undo(workspace: Workspace, selection: UndoRequest, confirm: Callable[[Answer], None] | None) -> Answer:
     """`confirm` gets the plan, and raises unless the user agrees."""
     scope, request = _scope(workspace, selection), _request(workspace, selection)
-    with turn(workspace) as (target, _):
+    with box_mutex(workspace) as (target, _):
         effects.untouched(PendingUndo.subject, "Nothing was changed.")
         _require_idle(target, scope, selection.part)
         if confirm:

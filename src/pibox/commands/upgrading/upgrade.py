@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pibox.commands.lock import before_switching, with_provided
-from pibox.commands.turn import pins_turn, turn
+from pibox.commands.mutex import box_mutex, pins_mutex
 from pibox.commands.upgrading import history
 from pibox.commands.upgrading.search import Failure, Search
 from pibox.commands.upgrading.trials import CAUSED_BY_A_PIN, Candidate, Trials, failure_of
@@ -49,7 +49,7 @@ class Upgrade:
 
 
 def upgrade(workspace: Workspace, ask: Ask, options: Options) -> Upgrade:
-    with turn(workspace) as (target, _), pins_turn(workspace), ExitStack() as held:
+    with box_mutex(workspace) as (target, _), pins_mutex(workspace), ExitStack() as held:
         project = approved_project(workspace, ask)
         target.prepare(project)
         moving = _personal(project, options.only) if options.personal else pins_named(project, list(options.only))
@@ -79,7 +79,7 @@ def upgrade(workspace: Workspace, ask: Ask, options: Options) -> Upgrade:
 
 def undo(workspace: Workspace, ask: Ask) -> Upgrade:
     """The old pins have worked before, so their build is not tried on a copy again."""
-    with turn(workspace) as (target, _), pins_turn(workspace), ExitStack() as held:
+    with box_mutex(workspace) as (target, _), pins_mutex(workspace), ExitStack() as held:
         project = approved_project(workspace, ask)
         if not (last := history.last_upgrade(workspace)):
             hint = "If pibox.lock came from someone else, restore the earlier one with git."

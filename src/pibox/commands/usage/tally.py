@@ -18,14 +18,14 @@ class Tool(NamedTuple):
 class Tally:
     def __init__(self) -> None:
         self.owners: dict[str, str] = {}  # the package of each tool that should be there
-        self._turn = threading.Lock()
+        self._mutex = threading.Lock()
         # A database with no name spills to a temporary file, so memory does not grow with the history.
         self._events = sqlite3.connect("", check_same_thread=False)
         self._events.execute("CREATE TABLE events (kind, key, name, number, PRIMARY KEY (kind, key)) WITHOUT ROWID")
 
     def take(self, lines: Iterable[bytes]) -> None:
         for line in (line for line in lines if line.endswith(b"\n")):  # a partial line means that its reader failed
-            with self._turn:
+            with self._mutex:
                 self._events.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", json.loads(line))
 
     def by_name(self, kind: str) -> dict[str, int]:

@@ -16,7 +16,7 @@ from pibox.targets.container.lookup import find_box, find_container
 from pibox.targets.container.network import relay, request_log
 from pibox.targets.container.services import containers as services
 from pibox.targets.container.spec import BoxSpec
-from pibox.targets.container.volume.turn import claimed
+from pibox.targets.container.volume.mutex import claimed
 from pibox.targets.protocol import Report
 from pibox_entry.ready import STARTED
 

@@ -30,7 +30,7 @@ from pibox.targets.container.session import session_in
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.start import start
 from pibox.targets.container.volume.helper import PYTHON, Helper, pi_folders
-from pibox.targets.container.volume.turn import volume_turn
+from pibox.targets.container.volume.mutex import volume_mutex
 from pibox.targets.protocol import Build
 from pibox_entry.runs.folder import IN_A_HELPER, Task
 
@@ -41,7 +41,7 @@ VOLUMES = ("home", "clone", "state")
 
 def require_runnable(project: ApprovedProject) -> None:
     require_startable(_project_in(project.workspace.for_run("any"), project))
-    with volume_turn(project.volume):  # so that no run copies a half-restored home
+    with volume_mutex(project.volume):  # so that no run copies a half-restored home
         pass
 
 

@@ -29,7 +29,7 @@ from pibox.targets.container.snapshots import VolumeSnapshots
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.start import start
 from pibox.targets.container.verification import verify_box
-from pibox.targets.container.volume import private, turn
+from pibox.targets.container.volume import mutex, private
 from pibox.targets.container.volume.helper import PYTHON, Helper, pi_folders
 from pibox.targets.container.volume.storage import VolumeStorage
 from pibox.targets.diagnosis import Row
@@ -46,12 +46,12 @@ class ContainerTarget:
         self.workspace = workspace
 
     @contextmanager
-    def turn(self) -> Iterator[list[Operation]]:
+    def mutex(self) -> Iterator[list[Operation]]:
         owned.remove_abandoned()
         settled: list[Operation] = [*Replacement.settle_abandoned(workspace=self.workspace.name)]
-        for volume in {each.volume for each in turn.unfinished(workspace=self.workspace.name)}:
+        for volume in {each.volume for each in mutex.unfinished(workspace=self.workspace.name)}:
             try:
-                with turn.volume_turn(volume) as on_volume:
+                with mutex.volume_mutex(volume) as on_volume:
                     settled += on_volume
             except PiboxError as error:  # `down` or a build may be the way out. No box starts until it is settled
                 log.warning("%s", error.message)
@@ -123,7 +123,7 @@ class ContainerTarget:
         return bool(box and not confinement.is_confined(BoxSpec(project, Image(box.image_id, "")), box))
 
     def unfinished(self, project: ApprovedProject) -> list[Operation]:
-        return [*Replacement.abandoned(workspace=self.workspace.name), *turn.unfinished(volume=project.volume)]
+        return [*Replacement.abandoned(workspace=self.workspace.name), *mutex.unfinished(volume=project.volume)]
 
     def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
         return preview.plan(project) if plan else preview.status(project)

@@ -53,7 +53,7 @@ class NativeTarget:
         return NativeInstall(self.workspace)
 
     @contextmanager
-    def turn(self) -> Iterator[list[Operation]]:
+    def mutex(self) -> Iterator[list[Operation]]:
         """All of a user's workspaces share one install. The install itself finishes a switch that was killed."""
         there = machine.current()
         name = quote(there.master.destination, safe="") if isinstance(there, Remote) else ""
@@ -118,7 +118,7 @@ class NativeTarget:
 
     @contextmanager
     def throwaway(self, build: Build, project: ApprovedProject) -> Iterator[Subject]:
-        with self.turn():  # another command would clear the temporary home away
+        with self.mutex():  # another command would clear the temporary home away
             try:
                 trial = self.install.ask("trial", generation=build.id, with_users_files=True)
                 yield self.install.subject(trial["generation"], trial["home"], trial["agent"], trial["home"])

@@ -57,7 +57,7 @@ class ClaimStorage:
     def home(self, project: ApprovedProject) -> str:
         return claim_name("home", self._find().name)
 
-    def backup_needs_turn(self, project: ApprovedProject) -> bool:
+    def backup_needs_mutex(self, project: ApprovedProject) -> bool:
         return True
 
     def has_snapshots(self) -> bool:

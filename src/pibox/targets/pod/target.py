@@ -49,7 +49,7 @@ class PodTarget:
     def find(self) -> Found:
         return find_box(self.kubectl, self.workspace)
 
-    def turn(self) -> AbstractContextManager[list[Operation]]:
+    def mutex(self) -> AbstractContextManager[list[Operation]]:
         return nullcontext([])
 
     def prepare(self, project: ApprovedProject, *, dry_run: bool = False) -> None:

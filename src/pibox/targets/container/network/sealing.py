@@ -12,7 +12,7 @@ from pibox.targets.container.env import Keys
 from pibox.targets.container.network import gateway_files, logins, outside, relay, running_gateway
 from pibox.targets.container.network.gateway import Gateway
 from pibox.targets.container.network.upstreams import PROVIDERS_PORT, PROXY_PORT
-from pibox.targets.container.volume.turn import claimed
+from pibox.targets.container.volume.mutex import claimed
 from pibox_entry.ready import NOTE
 
 

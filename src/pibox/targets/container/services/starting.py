@@ -12,7 +12,7 @@ from pibox.targets.container.box import Box
 from pibox.targets.container.services import containers, data, readiness, states
 from pibox.targets.container.services.spec import container_for, digest
 from pibox.targets.container.spec import BoxSpec
-from pibox.targets.container.volume import turn
+from pibox.targets.container.volume import mutex
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def bring_up(box_spec: BoxSpec, box: Box, *, is_stale: bool) -> list[str]:
 
 def _start_all(box_spec: BoxSpec, box: Box, found: dict[str, Container], is_stale: bool) -> str | None:
     services = box_spec.project.config.services
-    if turn.unfinished(workspace=box.name):
+    if mutex.unfinished(workspace=box.name):
         return "No service was started, because an interrupted command may have left their data half changed."
     obtain_images(box_spec.project)  # first, so that a wrong name costs no running service
     outdated = [name for name in found if not states.is_current(services[name], found[name], box)]

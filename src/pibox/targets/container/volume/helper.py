@@ -103,7 +103,7 @@ class Helper:
 
 @dataclass
 class VolumeOperation(EngineOperation):
-    """An operation on a home volume. It runs in the volume's turn."""
+    """An operation on a home volume. It holds the volume's mutex."""
 
     subject = "the home volume"
 

@@ -30,8 +30,8 @@ from pibox.targets.container.volume import private
 from pibox.targets.container.volume.backup import back_up
 from pibox.targets.container.volume.deletion import Deletion
 from pibox.targets.container.volume.helper import Helper
+from pibox.targets.container.volume.mutex import volume_mutex
 from pibox.targets.container.volume.swap import HomeSwap, is_empty
-from pibox.targets.container.volume.turn import volume_turn
 from pibox.targets.storage import UNCHANGED, Backup, Removed, Restored
 
 log = logging.getLogger(__name__)
@@ -44,14 +44,14 @@ class VolumeStorage:
     def home(self, project: ApprovedProject) -> str:
         return project.volume
 
-    def backup_needs_turn(self, project: ApprovedProject) -> bool:
-        """The turn keeps an `up` from starting a service while its data is being read."""
+    def backup_needs_mutex(self, project: ApprovedProject) -> bool:
+        """The mutex keeps an `up` from starting a service while its data is being read."""
         return bool(project.config.services or service_data.of_box(self.workspace.name))
 
     def back_up(self, project: ApprovedProject, to: str | None) -> Backup:
         _require_volume(project.volume)
         box, helper = self.workspace.name, _tar_helper(project)
-        with volume_turn(project.volume):
+        with volume_mutex(project.volume):
             _require_volume(project.volume)  # the command before this one may have deleted it
             file, data = destination(project.volume, to), service_data.of_box(box)
             service_data.require_unshared(box, data.values())
@@ -70,7 +70,7 @@ class VolumeStorage:
             command = shlex.join(["tar", "-xf", str(file), archive.WORKSPACE_PART])
             log.warning("The backup also has a pod's workspace, which is left out here. To unpack it, run: %s", command)
         helper = _tar_helper(project)
-        with volume_turn(volume):
+        with volume_mutex(volume):
             ensure_volume(project)
             in_the_way = [
                 each for name, each in service_data.of_box(workspace.name).items() if name in contents.services
@@ -104,7 +104,7 @@ class VolumeStorage:
         helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(load())
         home, previous = str(helper.volume), None
         effects.untouched(HomeSwap.subject, UNCHANGED)
-        with volume_turn(home):
+        with volume_mutex(home):
             for each in (each for each in containers_on(home) if each.state == "stopped"):
                 owned.remove_container(labels.HELPER, each.name)  # a stray helper, if that is what it is
             users = {services.box_of(each) or each.name for each in containers_on(home)}
@@ -139,7 +139,7 @@ class VolumeStorage:
 def empty_home(project: ApprovedProject, image: str, stack: ExitStack) -> HomeSwap:
     """Stops the box, backs the home volume up, and empties it. The operation lasts until `stack` is closed."""
     workspace, volume = project.workspace, project.volume
-    with volume_turn(volume):
+    with volume_mutex(volume):
         box = find_box(workspace)
         ensure_volume(project)
         stop_others(volume, own=box, beside=None)

@@ -19,7 +19,7 @@ OPERATIONS: tuple[type[VolumeOperation], ...] = (HomeSwap, Import, Deletion)
 
 
 @contextmanager
-def volume_turn(volume: str) -> Iterator[list[VolumeOperation]]:
+def volume_mutex(volume: str) -> Iterator[list[VolumeOperation]]:
     """First settles what a killed command left on the volume, and yields those operations."""
     file = state_folder() / "volumes" / (machine.current().host or "") / f"{volume}.lock"
     with flock(file, f"the volume {volume}"):
@@ -31,8 +31,8 @@ def volume_turn(volume: str) -> Iterator[list[VolumeOperation]]:
 def claimed(
     volume: str, *, own: Box | None, beside: Sharing | None, allowing: Sequence[Destination] | None = None
 ) -> Iterator[None]:
-    """Takes the volume's turn, and stops the idle boxes that may not run `beside` this one."""
-    with volume_turn(volume):
+    """Takes the volume's mutex, and stops the idle boxes that may not run `beside` this one."""
+    with volume_mutex(volume):
         stop_others(volume, own=own, beside=beside, allowing=allowing)
         yield
 
