@@ -1,4 +1,4 @@
-"""Makes the starts on one volume take turns. The kernel frees the lock of one that is killed."""
+"""Lets one process at a time change a folder. The kernel frees the lock of a process that is killed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from .actions import Obstacle
 from .places import Places
@@ -23,15 +23,18 @@ def try_lock(descriptor: int, kind: int) -> bool:
 
 
 @contextmanager
-def one_at_a_time(places: Places) -> Iterator[None]:
-    os.makedirs(places.ours, exist_ok=True)
-    descriptor = os.open(places.ours, os.O_RDONLY)
-    deadline = time.monotonic() + WAIT_LIMIT
+def folder_locked(folder: str, wait_limit: int) -> Iterator[None]:
+    os.makedirs(folder, exist_ok=True)
+    descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + wait_limit
     try:
         while not try_lock(descriptor, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
-                raise Obstacle(f"Another container or pibox command has kept {places.ours} locked for {WAIT_LIMIT} s.")
+                raise Obstacle(f"Another container or pibox command has kept {folder} locked for {wait_limit} s.")
             time.sleep(0.005)
         yield
     finally:
         os.close(descriptor)
+
+
+def one_at_a_time(places: Places) -> AbstractContextManager[None]:
+    return folder_locked(places.ours, WAIT_LIMIT)

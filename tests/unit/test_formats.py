@@ -22,6 +22,7 @@ from pibox_entry.native import layout
 from pibox_entry.plan_settings import leaves, value_at
 from pibox_entry.snapshots import store
 from tests.support.homes import image, snapshot
+from tests.support.locks import read_lock
 from tests.support.project import FIXTURES, run, write_files
 
 FORMATS = FIXTURES / "formats"
@@ -107,7 +108,7 @@ def test_install_1_is_read_whole_and_kept_by_an_update(tmp_path):
 
 
 def test_lock_1():
-    lock = lock_file.read_lock(FORMATS / "1/pibox.lock")
+    lock = read_lock(FORMATS / "1/pibox.lock")
     assert (lock.base.image, lock.pi.version) == ("node:24-trixie-slim", "1.10.0")
     assert (lock.packages["from-git"].commit, lock.packages["from-git"].path) == ("b" * 40, "sub")
     assert lock.packages["from-folder"].digest == "sha256:" + "c" * 64
@@ -144,7 +145,7 @@ def test_record_1_undoes_all_that_it_names(home):
 
 
 def test_lock_2():
-    lock = lock_file.read_lock(FORMATS / "2/pibox.lock")
+    lock = read_lock(FORMATS / "2/pibox.lock")
     assert lock_file.encoded(lock) == (FORMATS / "2/pibox.lock").read_bytes()
     assert lock.tools["uv"].platforms["osx-arm64"].packages == {"osx-arm64/uv-0.9.0-h0_0.conda": "e" * 64}
     assert (lock.provided["from-git"].tools, lock.provided["from-git"].lost) == (["fork"], ["spoon"])

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project import trust
-from pibox.project.lock.file import OwnLock, read_lock, write_lock
+from pibox.project.lock.file import OwnLock, write_lock
 from pibox.project.lock.pair import LockPair
 from pibox.project.lock.pinning import Pinning
 from pibox.system.machine import HERE
 from pibox.system.machine.ssh_exec import for_any_shell
 from pibox.system.machine.uploads import Uploads
+from tests.support.locks import read_lock
 from tests.support.packages import declare, simple
 from tests.support.project import write_files
 

@@ -9,9 +9,10 @@ from pibox.image.base import Base
 from pibox.image.recipe import Recipe
 from pibox.project.config.sources import Git
 from pibox.project.lock import folder, git
-from pibox.project.lock.file import read_lock, write_lock
+from pibox.project.lock.file import write_lock
 from pibox.project.lock.npmrc import Npmrc, read_npmrc
 from pibox.project.lock.update import outdated
+from tests.support.locks import read_lock
 from tests.support.packages import declare
 from tests.support.project import PI, ROOT, write_files
 from tests.support.servers import Repository

@@ -12,12 +12,10 @@ scratch              whatever is under way
 
 from __future__ import annotations
 
-import fcntl
 import glob
 import json
 import os
 import shutil
-import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +24,7 @@ from typing import Any
 
 from .. import writing
 from ..actions import Obstacle
-from ..flock import try_lock
+from ..flock import folder_locked
 
 FORMAT = 1
 OWN = ("current", "previous", "generations", "store", "programs", "scratch", "node_modules", "install.json")
@@ -87,17 +85,9 @@ class Layout:
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Locks the install. A step keeps running after its connection has dropped, so the next one has to wait."""
-        self.root.mkdir(parents=True, exist_ok=True)
-        descriptor, deadline = os.open(self.root, os.O_RDONLY), time.monotonic() + WAIT_LIMIT
-        try:
-            while not try_lock(descriptor, fcntl.LOCK_EX):
-                if time.monotonic() > deadline:
-                    raise Obstacle(f"Another pibox has been changing {self.root} for {WAIT_LIMIT} s.")
-                time.sleep(0.1)
+        with folder_locked(str(self.root), WAIT_LIMIT):
             self.state = read_json(self._file)
             yield
-        finally:
-            os.close(descriptor)
 
 
 class Moved:

@@ -17,6 +17,7 @@ from .. import discovery, exact_json, settings_file
 from ..actions import Obstacle
 from ..identity import PATH_SETTINGS, identity, source_of, switched_off, switched_on, with_source
 from ..places import OAUTH_FILES
+from ..urls import without_login
 from .old_pi import OldPi
 
 SUMMARY = "summary.json"
@@ -66,7 +67,7 @@ class _Mirror:
         is_local = identity(source[len(sign) :], self.old.places)[0] == "local"
         found = self.old.installed(source[len(sign) :])
         if key == "packages" and not found and not self.old.is_switched_off(item):
-            self.absent.append(re.sub(r"//[^/]*@", "//", source))  # without a login
+            self.absent.append(without_login(source))
         if not is_local:
             return item
         if not found:  # the box may have something else at that path

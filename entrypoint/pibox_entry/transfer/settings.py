@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 from typing import Any
 
 from .. import discovery, exact_json
 from ..identity import PATH_SETTINGS, identity, source_of, switched_on, with_source
 from ..record import NewerRecord, parse_record
+from ..urls import without_login
 from .old_pi import OldPi
 from .paths import PathMap
 from .portable import NOT_IN_THE_BOX, SWITCHED_OFF, is_pattern, portable
@@ -64,7 +64,7 @@ class SettingsFilter:
             return with_source(item, moved)
         else:
             reason = NOT_IN_THE_BOX
-        shown = re.sub(r"//[^/]*@", "//", source)  # without a login
+        shown = without_login(source)
         self.left[f"the package {shown}" if key == "packages" else f"{shown} in the setting {key}"] = reason
         return None
 

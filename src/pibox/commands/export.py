@@ -3,35 +3,19 @@
 import logging
 import re
 from dataclasses import replace
-from typing import Any
 
 from pibox.commands.lock import build, lock_and_build
 from pibox.commands.mutex import box_mutex
 from pibox.core.errors import BadInput
-from pibox.core.paths import BOX_HOME
-from pibox.core.templates import render
-from pibox.image.build import Image
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.ports import parse_ports
-from pibox.project.config.schema import Service
 from pibox.project.config.values import POD_BOX_NAME
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api, spec
-from pibox.system.engine.info import engine_info, host_ids
-from pibox.system.engine.spec import ContainerSpec
-from pibox.targets.container import on_create
-from pibox.targets.container.processes import IDLE_COMMAND
-from pibox.targets.container.requirements import require_startable
-from pibox.targets.container.services.readiness import TIME_LIMIT
-from pibox.targets.container.services.spec import container_for, ready_command
-from pibox.targets.container.spec import BoxSpec, ensure_volume
-from pibox.targets.container.volume import private
+from pibox.targets.container.export import as_file
 from pibox.targets.pod.export import as_yaml, named_image
 from pibox.targets.pod.requirements import require_supported
-from pibox.targets.pod.spec import PodSpec, size_in_bytes
+from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.target import PodTarget
-from pibox_entry.ready import READY
 
 log = logging.getLogger(__name__)
 # These keys work only while the pibox command manages the box.
@@ -59,30 +43,8 @@ def export(workspace: Workspace, ask: trust.Ask, kind: str, image: str | None, n
         _require_supported(project, kind)
     if kind == "kubernetes":
         return _for_kubernetes(project, ask, image, name).rstrip("\n")
-    box, image = project.config.box, image or project.config.image.from_
-    given: dict[str, Any] = {
-        "name": workspace.name,
-        "image": image or build(workspace, ask, locked=False).tag,
-        "box": box,
-        "home": BOX_HOME,
-        "ready": READY,
-        "ports": list(map(parse_ports, box.ports)),
-        "memory": size_in_bytes(box.memory) if box.memory else None,
-        "shm": size_in_bytes(box.shm),
-        "on_create": on_create.script(project),
-        "idle": " ".join(IDLE_COMMAND),
-    }
-    require_startable(project)
-    wanted = BoxSpec(project, Image("", given["image"]))
-    given |= _local_fields(wanted)
-    if kind == "devcontainer":
-        _require_literal(given["variables"])
-    ensure_volume(project)
-    private.create(wanted.mount_plan)
-    for mount in wanted.container.mounts:
-        if mount.type == "volume" and not docker_api.volume(mount.source):
-            docker_api.create_volume(mount.source, {})
-    return render(f"exports/{kind}.j2", **given).decode().rstrip("\n")
+    image = image or project.config.image.from_ or build(workspace, ask, locked=False).tag
+    return as_file(project, kind, image).rstrip("\n")
 
 
 def _for_kubernetes(project: ApprovedProject, ask: trust.Ask, image: str | None, name: str | None) -> str:
@@ -104,49 +66,6 @@ def _for_kubernetes(project: ApprovedProject, ask: trust.Ask, image: str | None,
         hint = "Add --cluster NAME. Or run `pibox build --push IMAGE`, and give that name to --image or image.from."
         raise BadInput("usage", "A cluster needs an image that it can pull.", hint)
     return as_yaml(PodSpec(project, name or workspace.name, named_image(image)))
-
-
-def _local_fields(wanted: BoxSpec) -> dict[str, Any]:
-    container = wanted.container
-    own = _own_variables(container)
-    services = wanted.project.config.services.items()
-    return {
-        "services": [_service_fields(name, service, wanted) for name, service in services],
-        "folder": container.workdir,
-        "variables": {**container.private_env, **own},
-        "mounts": container.mounts,
-        "capabilities": spec.START_UP_CAPABILITIES,
-        "options": container.options(engine_info()),
-    }
-
-
-def _own_variables(container: ContainerSpec) -> dict[str, str]:
-    kept = (name for name in container.env if name in ("PIBOX_UID", "PIBOX_GID", "TZ") or name.startswith("PIBOX_GIT"))
-    return {name: container.env[name] for name in kept}
-
-
-def _service_fields(name: str, service: Service, wanted: BoxSpec) -> dict[str, Any]:
-    """The data is on a volume of the Compose project's own, so that two databases never run on the same files."""
-    container = container_for(service, wanted.container, "", volume := f"service-{name}")
-    ready = ready_command(service) if service.ready else []
-    if ready and not service.image:  # a health check starts as root
-        uid, gid = host_ids()
-        ready = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", "/opt/pibox/bin/enter", "-", *ready]
-    return {
-        "name": f"service-{name}",
-        "image": service.image,
-        "container": container,
-        "variables": {**container.private_env, **_own_variables(container)},
-        "volume": volume if service.data else None,
-        "ready": ready,
-        "ready_time": TIME_LIMIT,
-    }
-
-
-def _require_literal(variables: dict[str, str]) -> None:
-    if names := [name for name, value in variables.items() if "${" in value]:
-        message = f"The box's {names[0]}, which comes from your git settings or this folder's path, has a ${{."
-        raise BadInput("config", message, "A devcontainer.json cannot hold that as text. Use `pibox export compose`.")
 
 
 def _require_supported(project: ApprovedProject, kind: str) -> None:

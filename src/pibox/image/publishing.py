@@ -17,6 +17,7 @@ from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, owned
 from pibox.system.engine.info import engine_info
+from pibox_entry.urls import without_login
 
 log = logging.getLogger(__name__)
 TIME_LIMIT = 2 * 3600
@@ -60,7 +61,7 @@ def publish(team: ApprovedProject, ours: ApprovedProject, reference: str | None,
 
 def _push(image: Image, recipe: Recipe, ours: ApprovedProject, reference: str) -> str:
     workspace = ours.workspace
-    remote = re.sub(r"//[^/]*@", "//", _git(workspace, "config", "--get", "remote.origin.url"))
+    remote = without_login(_git(workspace, "config", "--get", "remote.origin.url"))
     labels = {
         "title": workspace.root.name,
         "description": f"pi {recipe.lock.pi.version} with: {', '.join(recipe.lock.packages) or 'no package'}",

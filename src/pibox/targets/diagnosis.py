@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibox.core.errors import PiboxError
+from pibox_entry import urls
 
 DISK_FULL, DISK_LOW = 2**29, 2 * 2**30
 
@@ -45,5 +46,5 @@ def disk_space(free: int, advice: str = "") -> Row:
 
 def _safe(text: str) -> str:
     """Removes the user's home directory and any login in a URL, so that the output is safe to share."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text.replace("Nothing was changed.", ""))
+    text = urls.LOGIN.sub("***@", text.replace("Nothing was changed.", ""))
     return re.sub(rf"(?<![\w/]){re.escape(str(Path.home()))}(?![\w.-])", "~", text).strip()

@@ -22,6 +22,7 @@ from pibox_entry.transfer.mirror import IMPORTS_A_NEIGHBOUR
 from pibox_entry.transfer.old_pi import OldPi, is_excluded
 from pibox_entry.transfer.portable import SWITCHED_OFF, is_pattern
 from pibox_entry.transfer.survey import AGENT
+from pibox_entry.urls import without_login
 
 RESERVED = ("pi", "pibox", "node", "node_modules")
 IMPORTS_FROM_ABOVE = re.compile(rb"""\b(from|import|require)[\s(]*["']\.\./""")
@@ -64,7 +65,7 @@ class ExistingPackages:
                     raise ValueError("is invalid, or repeats an earlier entry")
                 seen.add(which)
                 if self.old.is_switched_off({**options, "source": source}):
-                    self.notes.append(f"Left out the package {re.sub('//[^/]*@', '//', source)}: {SWITCHED_OFF}.")
+                    self.notes.append(f"Left out the package {without_login(source)}: {SWITCHED_OFF}.")
                 elif kind == "local":
                     path = self._entry_path(source)
                     place = os.path.normpath(f"{AGENT}/{os.path.relpath(path, self.old.agent)}")

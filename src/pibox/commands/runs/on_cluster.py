@@ -25,11 +25,11 @@ from pibox.core.drafts import scratch_folder
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.core.streams import show_lines
 from pibox.project.trust import Ask
-from pibox.project.workspace import Workspace
+from pibox.project.workspace import Cluster, Workspace
 from pibox.targets.container.start import keys_of
 from pibox.targets.pod.batch import Batch, Survey
 from pibox.targets.pod.helper import PYTHON, Shell, helper
-from pibox.targets.pod.kubectl import TRANSFER_TIME
+from pibox.targets.pod.kubectl import TRANSFER_TIME, kubectl_advice
 from pibox.targets.pod.lookup import Found
 from pibox.targets.pod.objects import BOX, DELIVER, Pod
 from pibox.targets.pod.spec import PodSpec
@@ -130,8 +130,9 @@ class ClusterRuns(Runs):
     def _refresh(self, order: str) -> list[Run]:
         """Fetches the work that is ready. The order's objects are removed with its last run."""
         with self._mutex(order):
-            if not (runs := [run for run in self._of_order(order) if not run.is_settled]):
-                return self._of_order(order)
+            recorded = self._of_order(order)
+            if not (runs := [run for run in recorded if not run.is_settled]):
+                return recorded
             batch, all_fetched = self._batch_of(runs[0]), self.records.folder / f"order.{order}.fetched"
             updated = [(run, True) for run in runs]
             if not all_fetched.exists():  # otherwise the removal was interrupted, and the depot may be gone
@@ -144,7 +145,7 @@ class ClusterRuns(Runs):
                 run.name: self.records.save(run, is_settled=True) if is_done else run for run, is_done in updated
             }
             all_fetched.unlink(missing_ok=True)
-            return [current.get(run.name, run) for run in self._of_order(order)]
+            return [current.get(run.name, run) for run in recorded]
 
     def _updated(self, run: Run, batch: Batch, survey: Survey) -> tuple[Run, bool]:
         """Returns the run, and whether nothing is left to fetch."""
@@ -166,9 +167,10 @@ class ClusterRuns(Runs):
         if survey.is_given_up(run.index) or not survey.has_depot:
             return self.records.save(run, state="failed", reason=_why_lost(survey, pods)), True
         if pod and pod.is_overdue:
-            return run.model_copy(update={"reason": _on_a_dead_node(pod)}), False
+            return run.model_copy(update={"reason": _on_a_dead_node(pod, self.cluster)}), False
         if pod and "terminated" in pod.state_of(BOX) and "running" in pod.state_of(DELIVER):
-            reason = f"It is sending its work to the depot. If that lasts, see: kubectl logs {pod.name} -c {DELIVER}"
+            command = kubectl_advice(self.cluster, "logs", pod.name, "-c", DELIVER)
+            reason = f"It is sending its work to the depot. If that lasts, see: {command}"
             return run.model_copy(update={"state": "running", "reason": reason}), False
         if not (pod and (began := pod.state_of(BOX).get("running"))):
             stage = stage_of(pod, self.cluster.name)
@@ -218,7 +220,7 @@ class ClusterRuns(Runs):
         active = [pod for run in waiting if (pod := self._surveys[order].active(run.index))]
         step = f"{order} {len(waiting)}"  # the time limit starts again when a run has ended
         if active and all(pod.is_overdue for pod in active):
-            raise StepFailed("pod-start", _on_a_dead_node(active[0]))
+            raise StepFailed("pod-start", _on_a_dead_node(active[0], self.cluster))
         if any(pod.is_ending or "running" in pod.state_of(DELIVER) for pod in active):
             patience.pop(step, None)
             return
@@ -290,8 +292,8 @@ def _ending_of(pods: list[Pod]) -> tuple[Ending, str]:
     return "failed", why_ended(pod) or RUNNER_GONE
 
 
-def _on_a_dead_node(pod: Pod) -> str:
-    node, command = pod.content["spec"].get("nodeName"), f"kubectl delete pod {pod.name} --force"
+def _on_a_dead_node(pod: Pod, cluster: Cluster) -> str:
+    node, command = pod.content["spec"].get("nodeName"), kubectl_advice(cluster, "delete", "pod", pod.name, "--force")
     return f"A run's pod does not end, so the node {node} may be down. To have that run start again, run: {command}"
 
 

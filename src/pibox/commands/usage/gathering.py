@@ -2,14 +2,13 @@
 
 import logging
 import os
-import re
 import sys
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 from pibox.commands.runs.records import transcripts_folder
 from pibox.commands.usage.tally import Tally
-from pibox.core import resources
+from pibox.core import resources, times
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, NotRunning, Unreachable
 from pibox.project import trust
@@ -24,7 +23,6 @@ from pibox.targets.protocol import Target
 from pibox.verify.runner import verify
 
 log = logging.getLogger(__name__)
-UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 PI_BUILT_IN = ("read", "bash", "powershell", "edit", "write", "grep", "find", "ls", "codemode", "tool_search")
 
 
@@ -33,9 +31,7 @@ def moment(since: str | None) -> str:
     if not since:
         return ""
     try:
-        ago = re.fullmatch(r"(\d+)([mhdw])", since)
-        time = datetime.now(UTC) - timedelta(**{UNITS[ago[2]]: int(ago[1])}) if ago else datetime.fromisoformat(since)
-        return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        return times.as_text(times.ago(since) or datetime.fromisoformat(since))
     except (ValueError, OverflowError):
         raise BadInput(
             "usage", f"--since {since} is not a date or a duration.", "For example: 12h, 7d, 4w or 2026-03-01"

@@ -142,10 +142,6 @@ def read_bytes(file: Path) -> bytes | None:
     return read_limited(inputs.watch(file), SIZE_LIMIT, "lock")
 
 
-def read_lock(file: Path) -> Lock | None:
-    return parse(read_bytes(file), file, Lock)
-
-
 def read_own_lock(file: Path) -> OwnLock:
     return parse(read_bytes(file), file, OwnLock) or OwnLock()
 

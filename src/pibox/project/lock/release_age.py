@@ -5,21 +5,20 @@ from datetime import UTC, datetime, timedelta
 
 import nodesemver
 
+from pibox.core import times
 from pibox.core.errors import BadInput
 from pibox.project.config.project import Project
 from pibox.project.lock.npmrc import age_settings
-
-UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def cutoff(project: Project) -> str | None:
     """Returns the time by which a release must have been published, in the registry's format."""
     if age := project.config.pi.min_release_age:
-        span = timedelta(**{UNITS[age[-1]]: int(age[:-1])}) if age != "0" else None
-        times = [datetime.now(UTC) - span] if span else []
+        limits = [times.ago(age)]  # which is None for "0"
     else:
-        times = [time for key, text in age_settings(project.workspace).items() if (time := _from_npm(key, text))]
-    return min(times).isoformat(timespec="milliseconds").replace("+00:00", "Z") if times else None
+        limits = [_from_npm(key, text) for key, text in age_settings(project.workspace).items()]
+    earliest = min(filter(None, limits), default=None)
+    return times.as_text(earliest) if earliest else None
 
 
 def _from_npm(key: str, text: str) -> datetime | None:

@@ -2,13 +2,12 @@
 
 import json
 import os
-import tarfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from io import BytesIO
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from pibox.core.content import Content, tar_of
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
 from pibox.targets.pod import jobs
@@ -62,17 +61,11 @@ class Batch:
         """The number of kubectl calls does not depend on the number of tasks. `inputs` are setup.tar and pack."""
         self.kubectl.create(jobs.depot_objects(spec, self.name, keys))
         self._reach_depot(None)
-        with scratch_folder("run") as folder, (folder / "tar").open("w+b") as file:
-            with tarfile.open(fileobj=file, mode="w") as tar:
-                for path in inputs:
-                    tar.add(path, path.name)
-                for index, task in enumerate(tasks):
-                    member, content = tarfile.TarInfo(f"tasks/{index}"), json.dumps(task._asdict()).encode()
-                    member.size = len(content)
-                    tar.addfile(member, BytesIO(content))
-            file.seek(0)
-            unpack = f"cd {depot.FOLDER}; tar -xmf-; cat >/dev/null; test -s tasks/{len(tasks) - 1}; sync -f ."
-            self._depot.run("sh", "-ec", unpack, stdin=file, timeout=TRANSFER_TIME)
+        files: dict[str, Content] = {path.name: path for path in inputs}
+        files |= {f"tasks/{index}": json.dumps(task._asdict()).encode() for index, task in enumerate(tasks)}
+        unpack = f"cd {depot.FOLDER}; tar -xmf-; cat >/dev/null; test -s tasks/{len(tasks) - 1}; sync -f ."
+        with tar_of(files) as tar:
+            self._depot.run("sh", "-ec", unpack, stdin=tar, timeout=TRANSFER_TIME)
         self.kubectl.create(
             [jobs.job(spec, self.name, keys, count=len(tasks), at_once=at_once, timeout=tasks[0].timeout)]
         )

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import shlex
 from contextlib import suppress
 
 import yaml
@@ -10,6 +9,7 @@ import yaml
 from pibox.core.errors import Unreachable
 from pibox.core.templates import render
 from pibox.targets.pod import pushing
+from pibox.targets.pod.kubectl import kubectl_advice
 from pibox.targets.pod.manifests import box_objects
 from pibox.targets.pod.spec import PodImage, PodSpec
 
@@ -40,7 +40,7 @@ def named_image(reference: str) -> PodImage:
 
 def as_yaml(spec: PodSpec) -> str:
     cluster = spec.project.workspace.cluster
-    kubectl = shlex.join(["kubectl", *([f"--context={cluster.context}", "-n", cluster.namespace] if cluster else [])])
+    kubectl = kubectl_advice(cluster) if cluster else "kubectl"
     heading = render(
         "exports/kubernetes.j2", name=spec.name, keys=spec.project.config.box.pass_env, kubectl=kubectl
     ).decode()

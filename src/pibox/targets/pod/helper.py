@@ -12,7 +12,7 @@ from pibox.core.process import Input
 from pibox.targets.container.on_create import MARKS
 from pibox.targets.pod.kubectl import TRANSFER_TIME, Kubectl
 from pibox.targets.pod.lookup import Found
-from pibox.targets.pod.manifests import claim_name
+from pibox.targets.pod.manifests import claim_name, claimed_volumes
 from pibox.targets.pod.objects import BOX, COMPONENT, WORKSPACE, is_ours, labels_of
 from pibox.targets.pod.spec import PodSpec, mount, words
 from pibox.targets.pod.waiting import wait_for
@@ -78,7 +78,7 @@ def remove_helper(found: Found) -> None:
 def helper(found: Found, spec: PodSpec, *, creating: Sequence[str] = ()) -> Iterator[Shell]:
     """The box must not be running. The volumes in `creating` get a claim, and any other that has none is empty."""
     kubectl, name, claimed = found.kubectl, f"{found.name}-files", [*dict.fromkeys([*found.claims, *creating])]
-    volumes = [{"name": each, "persistentVolumeClaim": {"claimName": claim_name(each, found.name)}} for each in claimed]
+    volumes = claimed_volumes(claimed, found.name)
     volumes += [{"name": each, "emptyDir": {}} for each in ("home", "workspace") if each not in claimed]
     # It is like the box, so that a new claim is made on a node where the box fits.
     waits = spec.box(*([mount("data", SERVICES)] if "data" in claimed else []), command=words("sleep", TRANSFER_TIME))

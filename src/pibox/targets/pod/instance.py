@@ -102,8 +102,16 @@ class RunningPod(NamedTuple):
 
 
 def pod_status(
-    workspace: Workspace, name: str, pod: Pod | None, state: str, report: Report, *, stale: bool = False
+    workspace: Workspace,
+    name: str,
+    pod: Pod | None,
+    state: str,
+    report: Report,
+    *,
+    stale: bool,
+    claims: list[str] | None = None,
 ) -> Status:
+    """Without `claims`, it names only the home's claim."""
     cluster = workspace.require_cluster()
     node, volume = pod.content["spec"].get("nodeName") if pod else None, f"home-{name}-0"
     described = ", ".join([f"{name}-0", state, *([f"on {node}"] if node else []), *(["out of date"] if stale else [])])
@@ -111,7 +119,7 @@ def pod_status(
         ("cluster", f"{cluster.name}: the namespace {cluster.namespace} of {cluster.context}"),
         ("box", "absent" if state == "absent" else described),
         *([("image", pod.image)] if pod else []),
-        ("volume", volume),
+        ("volume", volume) if claims is None else ("claims", ", ".join(claims) or "none"),
     ]
     fields = {
         "box": None,

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -15,6 +16,7 @@ from pibox.project.workspace import Cluster, Workspace
 Object = dict[str, Any]
 ANSWER_TIME, REQUEST_TIME = 60, 15
 TRANSFER_TIME = 12 * 3600
+QUICK_START = "GOGC=400"  # by default, kubectl spends a third of its start collecting garbage
 DENIED = r"is forbidden: User|\(Unauthorized\)|must be logged in|asked for the client to provide|getting credentials"
 SILENT = r"Unable to connect|connection to the server|connection refused|context deadline|Client\.Timeout|dial tcp"
 
@@ -83,8 +85,13 @@ class Kubectl(NamedTuple):
         return StepFailed("cluster", f"On the cluster {cluster.name}: {reason}", quota_hint(reason))
 
     def _unreachable(self, reason: str) -> Unreachable:
-        hint = f"To try it yourself, run: kubectl --context {self.cluster.context} get pods"
+        hint = f"To try it yourself, run: {kubectl_advice(self.cluster, 'get', 'pods')}"
         return Unreachable("cluster-unreachable", f"The cluster {self.cluster.name} cannot be reached: {reason}", hint)
+
+
+def kubectl_advice(cluster: Cluster, *arguments: str) -> str:
+    """Returns a command for the user to run, whose current context and namespace may be others."""
+    return shlex.join(["kubectl", f"--context={cluster.context}", "-n", cluster.namespace, *arguments])
 
 
 def quota_hint(reason: str) -> str:
@@ -116,4 +123,4 @@ def kubectl_for(workspace: Workspace) -> Kubectl:
             message = f"kubectl would read {file}, which is in the workspace. An agent could make it run any program."
             raise BadInput("kubeconfig", message, "Move that file out of the workspace, and point KUBECONFIG to it.")
     chosen = [f"--context={cluster.context}", f"--namespace={cluster.namespace}"]
-    return Kubectl(cluster, ["/usr/bin/env", f"PATH={os.pathsep.join(folders)}", program, *chosen])
+    return Kubectl(cluster, ["/usr/bin/env", f"PATH={os.pathsep.join(folders)}", QUICK_START, program, *chosen])

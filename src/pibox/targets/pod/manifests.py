@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pibox.project.config.ports import parse_ports
 from pibox.targets.container import on_create
@@ -18,6 +18,11 @@ CREATION_ENDED = "pibox: on_create has ended."
 def claim_name(volume: str, box: str) -> str:
     """Returns the name that Kubernetes gives a claim of a StatefulSet's first pod."""
     return f"{volume}-{box}-0"
+
+
+def claimed_volumes(volumes: Iterable[str], box: str) -> list[Object]:
+    """Returns the entries with which a pod outside the StatefulSet gets the box's claims."""
+    return [{"name": each, "persistentVolumeClaim": {"claimName": claim_name(each, box)}} for each in volumes]
 
 
 def creation_command(spec: PodSpec) -> list[str]:

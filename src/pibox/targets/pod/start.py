@@ -26,7 +26,14 @@ from pibox.targets.pod.helper import Shell, helper, remove_helper
 from pibox.targets.pod.instance import RunningPod
 from pibox.targets.pod.kubectl import TRANSFER_TIME
 from pibox.targets.pod.lookup import Found, point_to_similar
-from pibox.targets.pod.manifests import CREATION_ENDED, box_objects, claim_name, creation_command, spec_digest
+from pibox.targets.pod.manifests import (
+    CREATION_ENDED,
+    box_objects,
+    claim_name,
+    claimed_volumes,
+    creation_command,
+    spec_digest,
+)
 from pibox.targets.pod.objects import BOX, ENTER, REPOSITORY, SPEC, Pod, annotation
 from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.waiting import wait_for
@@ -146,10 +153,7 @@ def _replace(found: Found, spec: PodSpec, *, force: bool) -> tuple[Pod, Report]:
 def _require_admitted(found: Found, spec: PodSpec) -> None:
     """A policy or a quota that is newer than the running pod would also keep that pod from coming back."""
     template = box_objects(spec)[1]["spec"]["template"]
-    claims = [
-        {"name": each, "persistentVolumeClaim": {"claimName": claim_name(each, found.name)}} for each in spec.volumes
-    ]
-    pod = template["spec"] | {"volumes": [*claims, *template["spec"]["volumes"]]}
+    pod = template["spec"] | {"volumes": [*claimed_volumes(spec.volumes, found.name), *template["spec"]["volumes"]]}
     trial = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"{found.name}-trial"}, "spec": pod}
     try:
         found.kubectl.create([trial], "--dry-run=server")

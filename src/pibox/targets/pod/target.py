@@ -100,11 +100,10 @@ class PodTarget:
             report = Report(**RunningPod(self.workspace, self.kubectl, pod).run_converge("plan"))
             failed = {} if stale else on_create.pending(project, Shell(self.kubectl, pod.name).run)
             report = report._replace(changes=[*report.changes, *(f"run `{each}`" for each in failed.values())])
-        status = pod_status(self.workspace, found.name, found.pod, found.state, report, stale=stale)
+        claims = [each["metadata"]["name"] for each in found.claims.values()]
+        status = pod_status(self.workspace, found.name, found.pod, found.state, report, stale=stale, claims=claims)
         if found.state == "stopped":
             status.rows.append(("warning", Patience(self.kubectl, found.name).explain(found.pod)))
-        claims = ", ".join(each["metadata"]["name"] for each in found.claims.values()) or "none"
-        status.rows[:] = [("claims", claims) if label == "volume" else (label, text) for label, text in status.rows]
         steps = [f"create the pod {found.pod_name}"] if not found.stateful_set else []
         steps += [f"replace the pod {found.pod_name}, unless it is busy"] if stale else []
         return status._replace(steps=["build and push the image, if it has changed", *steps] if plan and steps else ())

@@ -10,6 +10,7 @@ from pibox.core.errors import StepFailed
 from pibox.core.files import write_atomically
 from pibox.project.workspace import Workspace
 from pibox.targets.container.mounts import git
+from pibox_entry.urls import without_login
 
 RUNS = r"""(?x)
     core\.(fsmonitor|hookspath|sshcommand|editor|pager|askpass|gitproxy|alternaterefscommand)
@@ -45,7 +46,7 @@ def _look(workspace: Workspace) -> Seen:
         shared = configs.get(re.sub(r"(/worktrees/[^/]+)?/config\.worktree$", "/config", path), [])
         file = os.path.relpath(path, workspace.folder)
         for key, value in _risky(settings, _remotes(settings) | _remotes(shared)):
-            values.setdefault(f"{re.sub(r'//[^/]*@', '//', key)} in {file}", []).append(key + value)
+            values.setdefault(f"{without_login(key)} in {file}", []).append(key + value)
     return {name: hashlib.sha256(json.dumps(each).encode()).hexdigest() for name, each in values.items()}
 
 

@@ -18,6 +18,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.destinations import Destination, parse_destination
 from pibox.project.lock.npmrc import read_npmrc
 from pibox.project.workspace import Workspace
+from pibox_entry.urls import without_login
 from pibox_entry.vendor.npm import FILE_LINE
 
 Ask = Callable[[str], str]  # runs a shell script in the box's image
@@ -57,7 +58,7 @@ def hosts(tool: str, workspace: Workspace, ask: Ask) -> list[Destination]:
     if tool == "go" and mirror.urls:
         defaults = defaults[-1:]  # the checksum database
     try:
-        return [parse_destination(urlsplit(_without_login(url)).netloc) for url in (*defaults, *mirror.urls)]
+        return [parse_destination(urlsplit(without_login(url)).netloc) for url in (*defaults, *mirror.urls)]
     except ValueError as error:
         raise BadInput("config", f"A registry in your own config of {tool} {error}.") from None
 
@@ -75,11 +76,7 @@ def box_variables(project: ApprovedProject) -> dict[str, str]:
 
 def mirror_variables(tools: Iterable[str], workspace: Workspace) -> dict[str, str]:
     variables = (each for tool in tools for each in _mirror(tool, workspace).variables.items())
-    return {name: _without_login(value) for name, value in variables if value}
-
-
-def _without_login(text: str) -> str:
-    return re.sub(r"//[^/\s]*@", "//", text)
+    return {name: without_login(value) for name, value in variables if value}
 
 
 def _mirror(tool: str, workspace: Workspace) -> Mirror:
