@@ -15,7 +15,7 @@ import socket
 import sys
 import tarfile
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -137,8 +137,9 @@ class _Api(BaseHTTPRequestHandler):
         self.send_response_only(status)
         self.send_header("Api-Version", "1.51")
         self.send_header("Content-Length", str(len(text)))
-        self.end_headers()
-        self.wfile.write(text)
+        with suppress(BrokenPipeError):  # pibox has given up waiting
+            self.end_headers()
+            self.wfile.write(text)
 
     do_GET = do_POST = do_DELETE = answer
 

@@ -1,7 +1,10 @@
 """What `up`, `recreate` and `down` do with the container that they find."""
 
+import threading
+
 import pytest
 
+from pibox.targets.container import processes
 from pibox.targets.container.mounts import dropped_mounts
 from tests.support.project import run, write_files
 
@@ -61,6 +64,22 @@ def test_a_busy_box_is_kept_with_a_warning_until_recreate(fake, state):
     assert "busy with `pi --continue`" in said and "pibox recreate" in said
     assert (fake.box["Id"], fake.box["State"]["Status"]) == (before, "running")
     assert not fake.json("recreate")["stale"] and fake.box["Id"] != before
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_paused_box_whose_processes_docker_does_not_list_is_unpaused_and_asked_again(fake, monkeypatch, busy):
+    """Docker does this if the pause came just as a health check was starting."""
+    put_in(fake, "paused", busy=busy)
+    before, listing, unpausing, unpaused = (
+        fake.box["Id"],
+        fake.engine._processes,
+        fake.engine._unpause,
+        threading.Event(),
+    )
+    monkeypatch.setattr(processes, "PAUSED_ANSWER_TIME", 1)
+    monkeypatch.setattr(fake.engine, "_processes", lambda name: unpaused.wait() and listing(name))
+    monkeypatch.setattr(fake.engine, "_unpause", lambda *given: unpausing(*given) or unpaused.set())
+    assert fake.configure(CHANGED).json("up")["stale"] == busy == (fake.box["Id"] == before)
 
 
 def test_a_busy_box_that_can_read_a_newly_hidden_file_is_refused(fake):

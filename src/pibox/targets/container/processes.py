@@ -5,11 +5,14 @@ import re
 import time
 from typing import NamedTuple
 
-from pibox.system.engine import docker_api
+from pibox.core.errors import Unreachable
+from pibox.system.engine import docker_api, docker_cli
 from pibox.system.engine.objects import Container
 
 IDLE_COMMAND = ("/bin/sleep", "infinity")
 DETACHED = "tmux -L pibox-detached"  # it outlives its pi, to keep the last screen
+PAUSED_ANSWER_TIME = 5
+UNLISTED = "(paused processes, which the engine cannot list)"
 EMULATOR = re.compile(r"\[?(\S*/)?(rosetta|qemu-\w+(-static)?|\w+-binfmt-P)\]?")
 
 
@@ -23,14 +26,26 @@ def work_in(box: Container) -> list[str]:
     """Returns the commands that someone runs in a box, or ran when it was paused."""
     if box.state == "stopped":
         return []
-    if box.state == "paused" and docker_api.is_podman():
-        return ["(paused processes, which Podman cannot list)"]
+    if box.state == "running":
+        return _lasting_work(box, docker_cli.ANSWER_TIME)
+    if docker_api.is_podman():
+        return [UNLISTED]
+    try:
+        return _lasting_work(box, PAUSED_ANSWER_TIME)
+    except Unreachable as error:
+        # If the pause caught a health check or another exec as it started, Docker answers only after an unpause.
+        if error.code != "engine-timeout":
+            raise
+        return [UNLISTED]
+
+
+def _lasting_work(box: Container, timeout: int) -> list[str]:
     init = "1" if docker_api.is_podman() else str(box.pid)  # Podman counts ids inside the container, Docker outside
-    if not (first := work_among(docker_api.processes(box.id), init)):
+    if not (first := work_among(docker_api.processes(box.id, timeout), init)):
         return []
     time.sleep(0.3)  # a health check comes and goes
-    lasting = (command for pid, command in work_among(docker_api.processes(box.id), init).items() if pid in first)
-    return [command.partition("/suspendable ")[2] or command for command in lasting]
+    second = work_among(docker_api.processes(box.id, timeout), init)
+    return [command.partition("/suspendable ")[2] or command for pid, command in second.items() if pid in first]
 
 
 def work_among(rows: list[list[str]], init: str) -> dict[str, str]:
