@@ -8,7 +8,7 @@ from typing import Any
 from . import settings_file
 from .actions import Obstacle, Report
 from .exact_json import dumps, same
-from .manifest import Manifest
+from .manifest import MODELS, Manifest
 from .observe import Observation, observe
 from .places import Places
 from .plan_copies import without_overrides
@@ -31,6 +31,18 @@ def differences(manifest: Manifest, seen: Observation) -> list[dict[str, str | N
     return rows
 
 
+def _without_seal(seen: Observation) -> Observation:
+    """The gateway's lines in models.json are not an edit of the user's."""
+    if MODELS not in seen.files:
+        return seen
+    import hashlib  # most boxes need neither
+
+    from .models import unsealed
+
+    own = unsealed(seen.places)
+    return seen if own is None else seen._replace(files={**seen.files, MODELS: hashlib.sha256(own).hexdigest()})
+
+
 def unknown_keys(manifest: Manifest, keys: list[str]) -> list[str]:
     def is_known(key: str) -> bool:
         settings = any(is_named(path, [key]) for path, _ in leaves(manifest.settings))
@@ -44,7 +56,7 @@ def review(manifest: Manifest, places: Places, reset: list[str], apply: Callable
     unknown = unknown_keys(manifest, reset)
     answer = apply() if reset and not unknown else Report.empty()._asdict()
     try:
-        rows = differences(manifest, observe(manifest, places, settings_file.read(places.settings)))
+        rows = differences(manifest, _without_seal(observe(manifest, places, settings_file.read(places.settings))))
     except (Obstacle, OSError) as error:
         rows, answer["problems"] = [], [str(error)]
     return {**answer, "defaults": rows, "unknown": unknown}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .actions import Obstacle
 
 FORMAT = 1
+MODELS = ".pi/agent/models.json"  # as `files` names it
 IMAGE_MANIFEST = "/opt/pibox/manifest.json"
 
 

@@ -99,6 +99,14 @@ def converge_models(places: Places, wanted: Entries, *, dry_run: bool = False) -
     return Report([change] if new != text else [], [], [])
 
 
+def unsealed(places: Places) -> bytes | None:
+    """Returns models.json as it would be without the gateway, or None if the gateway is not in it."""
+    path, before = f"{places.agent}/models.json", _read(f"{places.ours}/seal.json")
+    if not (before and os.path.exists(path)):
+        return None
+    return (plan(settings_file.read(path).decode("utf-8", "replace"), before, {}, path)[0] or "").encode()
+
+
 def _read(record: str) -> Before | None:
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError), open(record, "rb") as file:
         stored = json.load(file)

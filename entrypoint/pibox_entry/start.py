@@ -12,7 +12,7 @@ from pibox_ssh.spec import Layout
 from . import caches, live, privilege, ready, surroundings
 from .actions import Obstacle
 from .converge import converge
-from .manifest import IMAGE_MANIFEST, read_manifest
+from .manifest import IMAGE_MANIFEST, MODELS, read_manifest
 from .places import Places
 
 
@@ -26,7 +26,7 @@ def main(command: list[str]) -> None:
         sys.exit(f"pibox: {obstacle}")
     caches.copy_in()
     surroundings.lay_out()
-    if ".pi/agent/models.json" in manifest.files:  # with the seal's lines in it, a default would count as edited
+    if MODELS in manifest.files:  # with the seal's lines in it, a default would count as edited
         surroundings.converge_seal(places, undo=True)
     report.extend(converge(manifest, places))
     report.extend(surroundings.converge_seal(places))

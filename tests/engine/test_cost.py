@@ -66,6 +66,8 @@ def test_costs_are_those_of_the_fixtures_and_of_the_real_requests(box):
         put(box, {name: body})
         added[name], received = (now := received_tokens(box)) - received, now
     put(box, OTHERS)
+    unused = box.pibox("cost").stdout
+    assert "no calls to count" in unused and "never called" not in unused
     turn(box, ("big", {}), ("big", {}))
     old = {"type": "message", "timestamp": "2020-01-01T00:00:00.000Z", "id": "1"}
     call = {"role": "assistant", "content": [{"type": "toolCall", "id": "c", "name": "idle", "arguments": {}}]}

@@ -58,6 +58,8 @@ def test_a_key_that_a_pod_cannot_honour_is_refused(project, command, text, key):
         (["status", "--cluster", "work", "--native"], "cannot be used together"),
         (["verify", "--cluster", "work", "--turn"], "cannot be used together"),
         (["down", "--cluster", "work", "--snapshots"], "cannot be used together"),
+        (["diff", "--cluster", "work"], "pibox shell --cluster work"),
+        (["diff", "--cluster", "work", "--run", "one"], "no run named one"),
         (["recreate", "--cluster", "work", "--fresh-home"], "cannot be used together"),
         (["setup", "--cluster", "work", "--from", "x"], "pibox restore --cluster work FILE"),
         (["export", "compose", "--cluster", "work"], "only for `export kubernetes`"),

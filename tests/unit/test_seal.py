@@ -1,12 +1,15 @@
 """The seal's rules as pure functions, its lines in models.json, and what it needs approved."""
 
+import hashlib
 import ipaddress
 import json
+import socket
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pibox.commands import login
 from pibox.core.errors import BadInput
 from pibox.project import trust
 from pibox.project.config.destinations import parse_destination
@@ -16,8 +19,10 @@ from pibox.project.trust import approvals
 from pibox.project.trust.grants import access_grants
 from pibox.project.workspace import find_workspace
 from pibox.targets.container import seal_conflicts
-from pibox.targets.container.network import gateway_files, registries, spending
+from pibox.targets.container.network import gateway_files, logins, registries, spending
 from pibox.targets.container.network.rules import allowed, forbidden
+from pibox_entry.defaults import review
+from pibox_entry.manifest import MODELS, File, Manifest
 from pibox_entry.models import converge_models
 from pibox_entry.places import Places
 from tests.support.packages import declare, simple
@@ -240,6 +245,35 @@ def test_models_json_comes_back_as_it_was(tmp_path, own):
     converge_models(places, {"other": {"baseUrl": "x"}})
     converge_models(places, {})
     assert (file.read_bytes().decode() if file.exists() else None) == own
+
+
+def test_the_gateway_in_a_default_models_json_does_not_count_as_an_edit(tmp_path):
+    places, default = Places(str(tmp_path), f"{tmp_path}/.pi/agent"), b'{"providers": {}} // the default\n'
+    manifest = Manifest("", [], {}, {MODELS: File("", hashlib.sha256(default).hexdigest(), False)})
+    write_files(tmp_path, {MODELS: default.decode()})
+    converge_models(places, OURS)
+    assert [row["state"] for row in review(manifest, places, [], dict)["defaults"]] == ["default"]
+    write_files(tmp_path, {MODELS: {"providers": {**OURS, "new": {"baseUrl": "n"}}}})
+    assert [row["state"] for row in review(manifest, places, [], dict)["defaults"]] == ["edited"]
+
+
+def test_doctor_tries_the_proxy(fake):
+    def status_of_proxy():
+        return next(row["status"] for row in fake.json("doctor")["checks"] if row["id"] == "seal.proxy")
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        fake.configure(f'[seal]\nproxy = "http://127.0.0.1:{proxy.getsockname()[1]}"').pibox("trust")
+        assert status_of_proxy() == "pass"
+    assert status_of_proxy() == "warn"
+
+
+def test_doctor_builds_no_image_to_list_the_logins(fake, monkeypatch):
+    fake.configure("[seal.providers.anthropic]\nlogin = true").pibox("trust")
+    fake.engine.volumes[logins.volume()] = {"Name": logins.volume(), "Labels": {}}
+    monkeypatch.setattr(login, "has_login_image", lambda: False)
+    rows = {row["id"]: row for row in fake.json("doctor")["checks"]}
+    assert rows["keys.anthropic"]["status"] == "skip" and "pibox login" in rows["keys.anthropic"]["remedy"]
+    assert "pibox-login" not in str(fake.engine.created)
 
 
 def test_an_edit_under_the_seal_survives_it(tmp_path):

@@ -4,6 +4,8 @@ import threading
 
 import pytest
 
+from pibox.commands.runs.records import Order, Records, Run
+from pibox.project.workspace import find_workspace
 from pibox.targets.container import processes
 from pibox.targets.container.mounts import dropped_mounts
 from tests.support.project import run, write_files
@@ -150,3 +152,13 @@ def test_down_needs_no_valid_config_and_keeps_the_volume(fake):
     assert "pi --continue" in fake.configure("[broken").pibox("down").stderr
     assert (fake.engine.containers, list(fake.engine.volumes)) == ([], [fake.volume])
     assert fake.json("down")["removed"] is False
+
+
+def test_down_with_the_volume_names_the_runs_that_keep_theirs(fake):
+    fake.pibox("up")
+    given = {"id": "1", "base": "", "pi_arguments": [], "checks": [], "timeout": 1, "max_cost": None, "jobs": 1}
+    records = Records(find_workspace())
+    for name, host, is_settled in (("going", None, False), ("fetched", None, True), ("elsewhere", "nas", False)):
+        order = Order(**given, host=host, engine="docker")
+        records.save(Run(name=name, prompt="", order=order, created=0, is_settled=is_settled))
+    assert "set-up: going. To delete a run" in fake.pibox("down", "--volume").stdout

@@ -36,13 +36,14 @@ def measure(workspace: Workspace, ask: trust.Ask) -> dict[str, Any]:
         )
         raise StepFailed("turn", message, f"Fix that, and check it with: {advise('verify', '--turn')}")
     verify_report.warn_of_turn()
-    calls = _calls(target, project)
+    used = _usage(target, project)
+    calls = used.by_name("call")
     packages = [each | {"calls": sum(calls.get(tool, 0) for tool in each["tools"])} for each in costs["packages"]]
     packages.sort(key=lambda each: (-each["breaks_cache"], -each["prompt_tokens"], -each["start_ms"]))
-    return costs | {"packages": packages}
+    return costs | {"packages": packages, "transcripts": used.count("transcript")}
 
 
-def _calls(target: Target, project: ApprovedProject) -> dict[str, int]:
+def _usage(target: Target, project: ApprovedProject) -> Tally:
     tally = Tally()
     try:
         gathering.read_transcripts(tally, gathering.moment(f"{DAYS}d"), target, project)
@@ -51,4 +52,4 @@ def _calls(target: Target, project: ApprovedProject) -> dict[str, int]:
             raise
     if unreadable := list(tally.by_name("unreadable")):
         log.warning("%s cannot be read, so the numbers of calls may be too low.", unreadable[0])
-    return tally.by_name("call")
+    return tally

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pibox.core.errors import BadInput, Interrupted, StepFailed
+from pibox.image.login_image import has_login_image
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import LOGINS
@@ -15,6 +16,10 @@ from pibox.targets.container.network import logins
 from pibox.targets.container.network.logins import Logins
 from pibox.targets.container.session import DETACH_KEYS
 from pibox.targets.container.start import keys_of
+
+
+def listing_needs_a_build() -> bool:
+    return bool(docker_api.volume(logins.volume())) and not has_login_image()
 
 
 def listed(workspace: Workspace) -> Logins:

@@ -1,6 +1,8 @@
 """`down` and `uninstall`. A broken config never keeps a box running."""
 
 from pibox.commands.mutex import box_mutex
+from pibox.commands.runs.records import Records, Run
+from pibox.core.advice import selected
 from pibox.core.errors import BadInput
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
@@ -27,6 +29,13 @@ def down(workspace: Workspace, *, with_private: bool) -> Removed:
 def down_with_volumes(workspace: Workspace, ask: Ask) -> Removed:
     with box_mutex(workspace):
         return box_target_of(workspace).storage().remove_with_volumes(lambda: approved_project(workspace, ask))
+
+
+def runs_with_volumes(workspace: Workspace) -> list[Run]:
+    place = selected()._replace(box=None)
+    return [
+        run for run in Records(workspace).all() if run.order.selection == place and (run.clone or not run.is_settled)
+    ]
 
 
 def has_snapshots(workspace: Workspace) -> bool:

@@ -24,10 +24,17 @@ def user_id() -> str:
     return hashlib.sha256(os.fsencode(data_folder())).hexdigest()[:10]
 
 
+def _tag() -> str:
+    return f"pibox:logins-{user_id()}"
+
+
+def has_login_image() -> bool:
+    return docker_api.image(_tag()) is not None
+
+
 def login_image(project: ApprovedProject, *, renew: bool = False) -> str:
     """Returns the image's id. It is built if there is none, or with `renew`, and then has the project's pi version."""
-    tag = f"pibox:logins-{user_id()}"
-    with one_build_of(tag):
+    with one_build_of(tag := _tag()):
         if (found := docker_api.image(tag)) and not renew:
             return found.id
         log.info("Preparing the pi that keeps your logins")

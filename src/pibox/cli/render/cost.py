@@ -28,10 +28,15 @@ def cost_result(costs: dict[str, Any]) -> Result:
     headings = ("Package", "Tokens", "Start (ms)", "Cache", "Calls")
     table: list[RenderableType] = [text_table(headings, rows), ""] if packages else []
     tokens, start = (sum(each[key] for each in packages) for key in ("prompt_tokens", "start_ms"))
+    about_calls = (
+        f"Calls are those of a package's tools in the last {DAYS} days."
+        if costs["transcripts"]
+        else f"There are no calls to count, because pi has not been used here in the last {DAYS} days."
+    )
     lines = [
         f"Packages add about {tokens:,} of the {costs['request_tokens']:,} tokens in every request, "
         f"and {start:,} ms to pi's start.",
-        *([f"Calls are those of a package's tools in the last {DAYS} days."] if packages else []),
+        *([about_calls] if packages else []),
         *_findings(costs),
     ]
     return Result(rendered(*table, *(Text(printable(line)) for line in lines)), costs, summary=lines[0])
@@ -54,7 +59,7 @@ def _findings(costs: dict[str, Any]) -> list[str]:
     if costs["prefix_changes"] and not lines:
         lines.append("The start of the prompt changes between turns, but pibox cannot tell which package does that.")
     expensive = (each for each in packages if each["prompt_tokens"] >= MANY_TOKENS or each["start_ms"] >= SLOW_START)
-    if idle := [each["name"] for each in expensive if each["tools"] and not each["calls"]]:
+    if costs["transcripts"] and (idle := [each["name"] for each in expensive if each["tools"] and not each["calls"]]):
         lines.append(f"Expensive, and never called in that time: {', '.join(idle)}.")
     return lines
 

@@ -37,8 +37,9 @@ def list_result(snapshots: list[Found]) -> Result:
         for each in snapshots
     )
     table = rendered(text_table(("Snapshot", "Time", "Taken", "Holds"), rows))
+    text = f"{table}\nTo see what has changed since a snapshot, run: {advise('diff', 'SNAPSHOT', '--stat')}"
     none = f"There is no snapshot yet. {NO_SNAPSHOT_HINT}"
-    return Result(table if snapshots else none, {"snapshots": list(map(_snapshot_fields, snapshots))})
+    return Result(text if snapshots else none, {"snapshots": list(map(_snapshot_fields, snapshots))})
 
 
 def diff_result(found: Found) -> Result:

@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from pibox.cli.render.console import Result, printable
+from pibox.commands.runs.records import Run
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.core.streams import size_text
@@ -59,6 +60,14 @@ def with_deleted_snapshots(result: Result, volume: str | None) -> Result:
 def with_kept_snapshots(result: Result) -> Result:
     command = advise("down", "--snapshots")
     return result.then(Result(f"The snapshots are kept, and hold transcripts too. To delete them, run: {command}"))
+
+
+def with_kept_runs(result: Result, runs: list[Run]) -> Result:
+    if not runs:
+        return result
+    names, command = ", ".join(run.name for run in runs), runs[0].advise("runs", "--discard", "NAME")
+    text = f"These runs keep volumes of their own, with a copy of your pi set-up: {names}."
+    return result.then(Result(f"{text} To delete a run with its branch, run: {command}"))
 
 
 def _no_box(workspace: Workspace) -> str:

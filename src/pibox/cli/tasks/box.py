@@ -87,6 +87,7 @@ def down(
         down_result,
         down_with_volumes_result,
         with_deleted_snapshots,
+        with_kept_runs,
         with_kept_snapshots,
     )
     from pibox.commands import uninstall
@@ -96,6 +97,7 @@ def down(
     uninstall.require_one_box(workspace)
     if volume:
         result = down_with_volumes_result(workspace, uninstall.down_with_volumes(workspace, ask))
+        result = with_kept_runs(result, uninstall.runs_with_volumes(workspace))
     else:
         result = down_result(workspace, uninstall.down(workspace, with_private=private))
     if snapshots:

@@ -5,6 +5,7 @@ from typing import Any
 from pibox.cli.render.console import Result, ask, tell
 from pibox.cli.selector import Needs, TargetSelector
 from pibox.cli.tasks.running import ANYWHERE, command, one_of, passed_on
+from pibox.core.advice import Advice, Selection
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project.workspace import Workspace
 
@@ -13,7 +14,7 @@ SNAPSHOT = "SNAPSHOT: The id of a snapshot, or its first letters. By default, th
 
 
 @command(
-    at=ANYWHERE,
+    at=(*ANYWHERE, "cluster"),
     bare="snapshot",
     trailing="[-- PATH...]",
     snapshot=SNAPSHOT,
@@ -41,8 +42,12 @@ def diff(
 
         for flag, value in {"snapshot": snapshot, "home": home, "native": where.native, "box": where.box}.items():
             one_of(run=True, **{flag: value})
-        here = where._replace(hosts=())  # the branch is on this machine, wherever the run was
+        here = where._replace(hosts=(), cluster=None)  # the branch is on this machine, wherever the run was
         return here.run(lambda workspace: diff_result(work_of(workspace, run, passed_on(), with_patch=not stat)))
+    if where.cluster is not None:
+        shell = Advice("shell", (), Selection(cluster=where.cluster))
+        hint = f"To see a run's work, add --run NAME. For the pod's own clone, use git in: {shell}"
+        raise BadInput("usage", "pibox takes no snapshots in a pod, so there is nothing to compare with.", hint)
     selection = undo.UndoRequest(snapshot, passed_on(), home)
     return where.run(lambda workspace: diff_result(undo.diff(workspace, selection, with_patch=not stat)), WITHOUT_PI)
 

@@ -1,1 +1,1 @@
-"""`doctor`: checks what a box or a native install needs. It builds, pulls, starts and repairs nothing."""
+"""`doctor`: checks what a box or a native install needs. It builds, pulls and repairs nothing."""

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from pibox.commands import login
@@ -94,8 +94,7 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
         _provider(provider, found, there, config.box.pass_env) for provider in providers if provider not in upstreams
     )
     in_shell = given.for_gateway()
-    outside = {*in_shell, *(login.listed(project.workspace) if login_providers(config) else ())}
-    yield from (_sealed(each, found, (each.key_env or each.name) in outside) for each in upstreams.values())
+    yield from _sealed_providers(project, upstreams.values(), found, in_shell)
     for name in {*given.sealed} - {*in_shell, *(each.key_env for each in upstreams.values())}:
         yield Row("keys", "warn", f"The gateway needs {name}, which is not set in your shell.", "Export it there.")
     providers, there = [*providers, *upstreams], there | set(given.sealed)
@@ -115,6 +114,20 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Row]:
         yield Row("keys", "warn", "pi has no key and no login.", remedy)
     elif missing and default not in providers:
         yield Row(f"keys.{default}", "warn", missing.problem, missing.remedy)
+
+
+def _sealed_providers(
+    project: ApprovedProject, upstreams: Iterable[Upstream], found: dict[str, Any], in_shell: Collection[str]
+) -> Iterator[Row]:
+    has_logins = bool(login_providers(project.config))
+    is_unknown = has_logins and login.listing_needs_a_build()
+    outside = {*in_shell, *(login.listed(project.workspace) if has_logins and not is_unknown else ())}
+    for each in upstreams:
+        if each.has_login and is_unknown:
+            message = "The image that reads your logins has been deleted, and doctor builds nothing."
+            yield Row(f"keys.{each.name}", "skip", message, f"To build it and list them, run: {advise('login')}")
+        else:
+            yield _sealed(each, found, (each.key_env or each.name) in outside)
 
 
 def _sealed(upstream: Upstream, found: dict[str, Any], is_set: bool) -> Row:

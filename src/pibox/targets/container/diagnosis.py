@@ -1,5 +1,6 @@
 """Doctor's findings about what a box needs: the engine, its builder, the disk, the base image and SSH."""
 
+import socket
 from collections.abc import Iterator
 
 from pibox.core import process
@@ -8,6 +9,7 @@ from pibox.image import bootstrap
 from pibox.image.base import known_base, make_usable
 from pibox.image.builder import buildx_hint, has_buildkit
 from pibox.project.approved import ApprovedProject
+from pibox.project.config.destinations import Destination
 from pibox.project.lock.npmrc import read_npmrc
 from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
@@ -18,10 +20,13 @@ from pibox.system.machine.facts import gather_facts
 from pibox.targets.container import seal_conflicts
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.network import gateway_files
+from pibox.targets.container.network.outer_proxy import outer_proxy_of
 from pibox.targets.container.ssh import bundle, host_sshd, ssh_setup
 from pibox.targets.container.ssh.agent import agent_socket
 from pibox.targets.container.start import keys_of
 from pibox.targets.diagnosis import Row, disk_space, examined, not_examined
+
+CONNECT_TIME = 5
 
 
 def diagnose(workspace: Workspace, project: ApprovedProject | None) -> list[Row]:
@@ -72,6 +77,18 @@ def _seal(project: ApprovedProject) -> Iterator[Row]:
     seal_conflicts.require_valid(project)
     gateway_files.require_usable(project.config, keys_of(project).for_gateway())
     yield Row("seal", "pass", "the settings in [seal] do not conflict")
+    if (proxy := outer_proxy_of(project.config)) and not machine.current().host:
+        yield _proxy(proxy.server)
+
+
+def _proxy(server: Destination) -> Row:
+    """Only a warning, because the gateway connects from a container, where a name may mean something else."""
+    try:
+        socket.create_connection((server.host, server.ports[0]), timeout=CONNECT_TIME).close()
+    except OSError as error:
+        message = f"This machine cannot connect to the proxy {server}: {error.strerror or error}."
+        return Row("seal.proxy", "warn", message, "Start the proxy, or correct seal.proxy.")
+    return Row("seal.proxy", "pass", f"{server} accepts connections")
 
 
 def _ssh(project: ApprovedProject, has_engine: bool) -> Iterator[Row]:
