@@ -12,7 +12,10 @@ import yaml
 from pibox.core import resources
 from pibox.core.errors import PiboxError
 from pibox.project.workspace import Cluster, find_workspace
+from pibox.targets.backups import archive
+from pibox.targets.pod import storage
 from pibox.targets.pod.batch import Survey
+from pibox.targets.pod.helper import Shell
 from pibox.targets.pod.kubectl import Kubectl, kubectl_for
 from pibox.targets.pod.objects import Pod
 from pibox.targets.pod.waiting import Patience, stage_of
@@ -253,3 +256,19 @@ def test_an_injected_sidecar_is_not_taken_for_the_box():
     statuses.append({"name": "box", "state": {"waiting": {"reason": "ErrImagePull", "message": "not found"}}})
     pod = Pod({"metadata": {}, "spec": {"containers": containers}, "status": {"containerStatuses": statuses}})
     assert (pod.image, stage_of(pod, "work").code) == ("ours", "pod-pull")
+
+
+@pytest.mark.parametrize("cuts", [2, 3])
+def test_a_backup_starts_again_if_kubectl_loses_its_end_and_exits_with_0(project, tmp_path, cuts):
+    write_files(tmp_path, {"home/a": "kept", "workspace/b": "kept", "calls": ""})
+    run("tar", "-cf", "whole", "home", "workspace", cwd=tmp_path)
+    kubectl = f"""
+        cd {tmp_path}; case $* in */signal*) exit ;; esac
+        echo >>calls; [ $(wc -l <calls) -gt {cuts} ] || exec head -c 1024 whole
+        cat whole; echo "Total bytes written: $(wc -c <whole) (10KiB, 1MiB/s)" >&2
+    """
+    shell, file = Shell(Kubectl(CLUSTER, ["sh", "-c", kubectl]), "pod"), tmp_path / "backups/one.tar"
+    with pytest.raises(PiboxError, match="cut off three times") if cuts == 3 else nullcontext():
+        storage._back_up(shell, file, [])
+        assert archive.check(file).members == 4
+    assert [*file.parent.iterdir()] == ([] if cuts == 3 else [file])

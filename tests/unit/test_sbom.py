@@ -40,3 +40,10 @@ def test_the_bill_of_materials_is_valid_and_has_every_pin(project):
 def test_an_outdated_lock_gives_no_bill(project):
     project.with_pi_locked().configure(declare("new", source="npm:new"))
     assert "out of date" in project.pibox("export", "sbom", status=1).stderr
+
+
+def test_a_base_from_a_dockerfile_is_not_listed_as_the_default_image(project):
+    project.with_pi_locked().configure('[image]\ndockerfile = "Dockerfile"', {"Dockerfile": "FROM debian:13\n"})
+    project.pibox("trust")
+    components = json.loads(project.pibox("export", "sbom").stdout)["components"]
+    assert [each["name"] for each in components if each["type"] == "container"] == ["Dockerfile"]

@@ -2,9 +2,11 @@
 
 import json
 from fnmatch import fnmatch
+from pathlib import Path
 
 import pytest
 
+from pibox.core.errors import StepFailed
 from pibox.project.lock.tools import nearest_versions
 from pibox.system import conda
 from tests.support.project import write_files
@@ -111,3 +113,18 @@ def test_a_mirror_with_a_login_is_refused_without_repeating_it(fake):
     mirror = {conda.MIRROR: "https://ann:hunter2@mirror.test/conda-forge"}
     said = fake.configure('[tools]\ngo = "*"').pibox("lock", status=2, env=mirror).stderr
     assert "must have no login" in said and "hunter2" not in said
+
+
+def test_an_old_download_is_used_if_it_cannot_be_fetched_again(project, monkeypatch):
+    def fetch(*given):
+        if not answers:
+            raise StepFailed("conda-forge", "There is no network.")
+        Path(given[2]).write_text(answers.pop())
+
+    monkeypatch.setattr(conda, "_run", fetch)
+    answers = []
+    with pytest.raises(StepFailed, match="no network"):
+        conda.archive("restic", "linux-64", "", "restic")
+    answers.append("old")
+    conda.archive("restic", "linux-64", "", "restic")
+    assert conda.archive("restic", "linux-64", "", "restic", fresh_for=-1).read_text() == "old"

@@ -12,8 +12,8 @@ from pibox.core.errors import StepFailed, Unreachable
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
-from pibox.targets.kinds import target_of
-from pibox.targets.protocol import Target
+from pibox.targets.kinds import machine_target_of
+from pibox.targets.protocol import MachineTarget
 from pibox.verify.probe import TurnPlan
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ STARTS = 3  # a busy machine only ever adds time, so the shortest of these count
 
 def measure(workspace: Workspace, ask: trust.Ask) -> dict[str, Any]:
     """Returns the costs that checks/costs.py describes, with the most expensive package first."""
-    project = project_for_pi(target := target_of(workspace), ask)
+    project = project_for_pi(target := machine_target_of(workspace), ask)
     log.info("Measuring on a throwaway copy of your set-up")
     verify_report = turn_on_own_setup(target, project, TurnPlan(starts=STARTS))
     if not (costs := verify_report.costs):
@@ -43,7 +43,7 @@ def measure(workspace: Workspace, ask: trust.Ask) -> dict[str, Any]:
     return costs | {"packages": packages, "transcripts": used.count("transcript")}
 
 
-def _usage(target: Target, project: ApprovedProject) -> Tally:
+def _usage(target: MachineTarget, project: ApprovedProject) -> Tally:
     tally = Tally()
     try:
         gathering.read_transcripts(tally, gathering.moment(f"{DAYS}d"), target, project)

@@ -6,7 +6,7 @@ pibox.lock, a build, a volume. A command reads the config only once it holds the
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from pibox.commands.snapshots.pending import PendingUndo
 from pibox.commands.upgrading.pending import PendingUpgrade
@@ -15,18 +15,29 @@ from pibox.core.mutex import flock
 from pibox.core.operation import Operation
 from pibox.project import file_changes
 from pibox.project.workspace import Workspace
-from pibox.targets.kinds import target_of
-from pibox.targets.protocol import Target
+from pibox.targets.kinds import machine_target_of, target_of
+from pibox.targets.protocol import MachineTarget, Target
+
+Kind = TypeVar("Kind", bound=Target)
 
 
-class Held(NamedTuple):
-    target: Target
+class Held(NamedTuple, Generic[Kind]):
+    target: Kind
     settled: list[Operation]  # what killed commands had left
 
 
+def box_mutex(workspace: Workspace) -> AbstractContextManager[Held[Target]]:
+    return _held(target_of(workspace))
+
+
+def machine_box_mutex(workspace: Workspace) -> AbstractContextManager[Held[MachineTarget]]:
+    """The same mutex, for a command that takes no --cluster."""
+    return _held(machine_target_of(workspace))
+
+
 @contextmanager
-def box_mutex(workspace: Workspace) -> Iterator[Held]:
-    target = target_of(workspace)
+def _held(target: Kind) -> Iterator[Held[Kind]]:
+    workspace = target.workspace
     with flock(workspace.box_state / "lock", "this workspace"), target.mutex() as settled:
         drafts.delete_abandoned()
         if PendingUpgrade.abandoned(place=PendingUpgrade.place_of(workspace)):

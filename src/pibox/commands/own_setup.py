@@ -5,13 +5,13 @@ from pibox.core.errors import NotRunning
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.project.lock.pair import current_lock
-from pibox.targets.protocol import Build, Target
+from pibox.targets.protocol import Build, MachineTarget
 from pibox.verify.probe import TurnPlan
 from pibox.verify.report import VerifyReport
 from pibox.verify.turn import run_turn
 
 
-def turn_on_own_setup(target: Target, project: ApprovedProject, plan: TurnPlan) -> VerifyReport:
+def turn_on_own_setup(target: MachineTarget, project: ApprovedProject, plan: TurnPlan) -> VerifyReport:
     """Uses the build that is in use."""
     build, _ = target.current(project)
     if not build:
@@ -20,7 +20,7 @@ def turn_on_own_setup(target: Target, project: ApprovedProject, plan: TurnPlan) 
 
 
 def turn_with(
-    build: Build, target: Target, project: ApprovedProject, lock: Lock | None, plan: TurnPlan
+    build: Build, target: MachineTarget, project: ApprovedProject, lock: Lock | None, plan: TurnPlan
 ) -> VerifyReport:
     with target.throwaway(build, project) as subject:
         return run_turn(subject, project, lock, plan)

@@ -1,6 +1,6 @@
 """`down` and `uninstall`. A broken config never keeps a box running."""
 
-from pibox.commands.mutex import box_mutex
+from pibox.commands.mutex import box_mutex, machine_box_mutex
 from pibox.commands.runs.records import Records, Run
 from pibox.core.advice import selected
 from pibox.core.errors import BadInput
@@ -9,7 +9,7 @@ from pibox.project.workspace import Workspace
 from pibox.targets import snapshot_state
 from pibox.targets.container import snapshots
 from pibox.targets.container.lookup import find_box
-from pibox.targets.kinds import box_target_of, target_of
+from pibox.targets.kinds import box_target_of, machine_target_of
 from pibox.targets.protocol import Report
 from pibox.targets.storage import Removed
 
@@ -53,6 +53,6 @@ def delete_snapshots(workspace: Workspace) -> str | None:
 
 def uninstall(workspace: Workspace, *, dry_run: bool) -> Report | None:
     if dry_run:
-        return target_of(workspace).remove(dry_run=True)
-    with box_mutex(workspace) as (target, _):
+        return machine_target_of(workspace).remove(dry_run=True)
+    with machine_box_mutex(workspace) as (target, _):
         return target.remove(dry_run=False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pibox.core.errors import NotRunning
 from pibox.project.workspace import Workspace
-from pibox.targets.kinds import cached_instance, target_of
+from pibox.targets.kinds import cached_instance, machine_target_of, target_of
 from pibox.verify.probe import Probe, TurnPlan, probing
 
 if TYPE_CHECKING:
@@ -56,7 +56,8 @@ def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None
     from pibox.commands.own_setup import turn_on_own_setup
     from pibox.verify.turn import tool_checks
 
-    return verify_report.with_turn(turn_on_own_setup(target, project, TurnPlan(tool_checks(project), must_pass=True)))
+    plan = TurnPlan(tool_checks(project), must_pass=True)
+    return verify_report.with_turn(turn_on_own_setup(machine_target_of(workspace), project, plan))
 
 
 def verify_container(workspace: Workspace, name: str) -> VerifyReport:

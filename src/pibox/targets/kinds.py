@@ -1,15 +1,23 @@
 """Chooses the kind of target. Each kind is imported only when it is used, which keeps the fast path fast."""
 
 from pibox.project.workspace import Workspace
-from pibox.targets.protocol import BoxTarget, Instance, Target
+from pibox.targets.protocol import BoxTarget, Instance, MachineTarget, Target
 
 
 def target_of(workspace: Workspace) -> Target:
+    return box_target_of(workspace) if workspace.cluster else machine_target_of(workspace)
+
+
+def machine_target_of(workspace: Workspace) -> MachineTarget:
+    """For a command that takes no --cluster."""
+    assert not workspace.cluster
     if workspace.native:
         from pibox.targets.native.target import NativeTarget
 
         return NativeTarget(workspace)
-    return box_target_of(workspace)
+    from pibox.targets.container.target import ContainerTarget
+
+    return ContainerTarget(workspace)
 
 
 def box_target_of(workspace: Workspace) -> BoxTarget:

@@ -146,31 +146,10 @@ class Target(Protocol):
         `custom` adds their [[checks]].
         """
 
-    def throwaway(self, build: Build, project: ApprovedProject) -> AbstractContextManager[Subject]:
-        """Runs a build offline, in a home that is a copy of the user's settings and extensions, and is then deleted."""
-
     def activate(self, build: Build, project: ApprovedProject, *, force: bool = False) -> Instance:
         """Puts the build to use. Without `force`, it does not end anyone's work to do so."""
 
-    def switch(self, build: Build, project: ApprovedProject) -> Instance | None:
-        """Like `activate`, but returns None in place of starting something that did not exist."""
-
-    def keep(self, build: Build, project: ApprovedProject, lock: Lock) -> None:
-        """Reuses a build for a config that differs only in expecting what the build's probe found."""
-
-    def discard(self, build: Build) -> None:
-        """Deletes a new build that is not going to be activated."""
-
-    def remove(self, *, dry_run: bool) -> Report | None:
-        """Uninstalls, without reading the config. Returns None if there was nothing."""
-
     # These only look.
-
-    def current(self, project: ApprovedProject) -> tuple[Build | None, bool]:
-        """Returns the build in use, and whether it is the one for the config and the lock."""
-
-    def build_in_use(self) -> str | None:
-        """Returns the id of that build. It needs no config."""
 
     def reaches_too_much(self, project: ApprovedProject) -> bool:
         """Whether it still has access that the config has taken away. Then nothing of the agent's may be started."""
@@ -194,13 +173,38 @@ class Target(Protocol):
     ) -> Iterator[bytes]:
         """Runs Python source where pi keeps its files, and yields its lines. The target need not be up."""
 
-    def snapshots(self) -> Snapshots: ...
-
     def python(self) -> list[str]:
         """Returns a command that starts Python on pi's network, with its stdin connected."""
 
     def ignores(self, key: str) -> bool:
         """Whether a config key, such as `box.memory`, has no effect here."""
+
+
+class MachineTarget(Target, Protocol):
+    """A target on this machine or on a host: a container or a native install, and not a pod."""
+
+    def throwaway(self, build: Build, project: ApprovedProject) -> AbstractContextManager[Subject]:
+        """Runs a build offline, in a home that is a copy of the user's settings and extensions, and is then deleted."""
+
+    def switch(self, build: Build, project: ApprovedProject) -> Instance | None:
+        """Like `activate`, but returns None in place of starting something that did not exist."""
+
+    def keep(self, build: Build, project: ApprovedProject, lock: Lock) -> None:
+        """Reuses a build for a config that differs only in expecting what the build's probe found."""
+
+    def discard(self, build: Build) -> None:
+        """Deletes a new build that is not going to be activated."""
+
+    def remove(self, *, dry_run: bool) -> Report | None:
+        """Uninstalls, without reading the config. Returns None if there was nothing."""
+
+    def current(self, project: ApprovedProject) -> tuple[Build | None, bool]:
+        """Returns the build in use, and whether it is the one for the config and the lock."""
+
+    def build_in_use(self) -> str | None:
+        """Returns the id of that build. It needs no config."""
+
+    def snapshots(self) -> Snapshots: ...
 
     def diagnose(self, project: ApprovedProject | None) -> list[Row]:
         """Returns doctor's findings about what this kind of target needs. `project` is None for a broken config."""

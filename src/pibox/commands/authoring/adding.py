@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pibox.commands.authoring.package_spec import PackageSpec
-from pibox.commands.mutex import box_mutex, pins_mutex
+from pibox.commands.mutex import machine_box_mutex, pins_mutex
 from pibox.core import effects
 from pibox.core.errors import BadInput, PiboxError
 from pibox.project import file_changes, trust
@@ -24,7 +24,7 @@ EARLIER_LAYERS = {"personal": (), "project": ("personal",), "local": ("personal"
 
 
 def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: str) -> Edited:
-    with box_mutex(workspace) as (target, _), pins_mutex(workspace):
+    with machine_box_mutex(workspace) as (target, _), pins_mutex(workspace):
         before = trust.approved_project(workspace, ask)
         effects.untouched(file_changes.SUBJECT, "The config and the lock are unchanged.")
         edit, names = Edit(before, layer), _names(package_spec)

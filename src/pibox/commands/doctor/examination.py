@@ -16,12 +16,12 @@ from pibox.project.manifest import manifest
 from pibox.project.trust.approvals import keys_in
 from pibox.project.workspace import Workspace
 from pibox.targets.diagnosis import Row, examined, not_examined
-from pibox.targets.kinds import target_of
+from pibox.targets.kinds import machine_target_of
 
 
 def examine(workspace: Workspace) -> list[Row]:
     """Returns every finding, in the order in which one thing needs another."""
-    target, loaded = target_of(workspace), list[ApprovedProject]()
+    target, loaded = machine_target_of(workspace), list[ApprovedProject]()
 
     def config() -> Iterator[Row]:
         project = trust.as_approved(workspace)

@@ -21,7 +21,7 @@ from pibox.project.config.edit import Edited
 from pibox.project.config.explain import explain
 from pibox.project.workspace import Workspace
 from pibox.targets.container.volume.importing import parse_map
-from pibox.targets.kinds import target_of
+from pibox.targets.kinds import machine_target_of, target_of
 from pibox.targets.protocol import Status
 from pibox.verify.report import VerifyReport
 from pibox_entry.plan_settings import leaves
@@ -80,7 +80,7 @@ def move_in(workspace: Workspace, ask: trust.Ask, request: Request) -> Moved:
         status = up(workspace, ask, locked=request.locked).converged()
         warnings = _offer_key(workspace, ask, imported, config)
         report = verify.verify(workspace, ask, connect=False, probe=None)
-        image = str(target_of(workspace).build_in_use())
+        image = str(machine_target_of(workspace).build_in_use())
         comparison = compare(source, source.as_written(additions.unwanted), image, report.tools)
     return Moved(config, imported, status, report, comparison, warnings)
 

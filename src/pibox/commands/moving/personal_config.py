@@ -7,7 +7,7 @@ from pathlib import Path
 from pibox.commands.authoring import own_copies
 from pibox.commands.authoring.adding import expectation, trying_packages
 from pibox.commands.moving.additions import Additions
-from pibox.commands.mutex import box_mutex, pins_mutex
+from pibox.commands.mutex import machine_box_mutex, pins_mutex
 from pibox.core import effects
 from pibox.project import file_changes, trust
 from pibox.project.approved import ApprovedProject
@@ -25,7 +25,7 @@ PINNED = "The config keeps the versions that you had. To move on, remove a versi
 def write(
     workspace: Workspace, ask: trust.Ask, additions_to: Callable[[ApprovedProject], Additions], *, locked: bool
 ) -> tuple[Additions, Edited]:
-    with box_mutex(workspace) as (target, _), pins_mutex(workspace):
+    with machine_box_mutex(workspace) as (target, _), pins_mutex(workspace):
         before = trust.approved_project(workspace, ask)
         effects.untouched(file_changes.SUBJECT, UNCHANGED)
         edit, additions = Edit(before, "personal"), additions_to(before)

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from pibox.commands.lock import lock_and_build
-from pibox.commands.mutex import box_mutex
+from pibox.commands.mutex import machine_box_mutex
 from pibox.commands.runs.records import Records, Run
 from pibox.commands.runs.submitting import require_feature, task_of
 from pibox.core.drafts import scratch_folder
@@ -16,7 +16,7 @@ from pibox.project.trust import Ask
 from pibox.project.workspace import Workspace
 from pibox.targets.container.mounts import git_settings, workspace_mounts
 from pibox.targets.container.run_box import RunBox, require_runnable
-from pibox.targets.protocol import Build, Target
+from pibox.targets.protocol import Build, MachineTarget
 from pibox.targets.repository import Repository
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Starter:
-    target: Target
+    target: MachineTarget
     project: ApprovedProject
     build: Build
     repository: Repository
@@ -45,7 +45,7 @@ class Starter:
 
 
 def starter_for(workspace: Workspace, ask: Ask, repository: Repository, *, locked: bool = False) -> Starter:
-    with box_mutex(workspace) as (target, _):
+    with machine_box_mutex(workspace) as (target, _):
         project, build = lock_and_build(target, ask, locked=locked, to_start=False)
         require_feature(project, build, "runs")
         require_runnable(project)

@@ -7,11 +7,11 @@ from typing import Any
 
 from pibox.commands.snapshots.conversation import Answer, Conversation
 from pibox.project import trust
-from pibox.targets.protocol import Target
+from pibox.targets.protocol import MachineTarget
 from pibox_entry.snapshots.scope import Scope
 
 
-def ask_helper(target: Target, scope: Scope, command: str, *, writes: str = "", **arguments: Any) -> Answer:
+def ask_helper(target: MachineTarget, scope: Scope, command: str, *, writes: str = "", **arguments: Any) -> Answer:
     with target.snapshots().helper(scope, trust.last_approved(target.workspace), writes=writes) as helper:
         conversation = Conversation(helper, scope, command, **arguments)
         try:

@@ -14,7 +14,7 @@ from pibox.core.errors import PiboxError
 from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.targets import snapshot_state
-from pibox.targets.kinds import target_of
+from pibox.targets.kinds import machine_target_of
 from pibox.targets.protocol import Gate, Instance, UserCommand
 from pibox.targets.snapshot_state import Prepared
 from pibox_entry.pi_arguments import may_run_tools
@@ -88,7 +88,7 @@ class _Session:
     def _prepare(self) -> Prepared:
         from pibox.project import trust
 
-        project, snapshots = trust.as_approved(self.workspace), target_of(self.workspace).snapshots()
+        project, snapshots = trust.as_approved(self.workspace), machine_target_of(self.workspace).snapshots()
         self.prepared = Prepared(scope := snapshots.scope(project), None)
         if project.config.box.snapshots:
             self.prepared = Prepared(scope, snapshots.beside_pi(scope, project))

@@ -7,7 +7,7 @@ from pibox.commands.snapshots.asking import ask_helper
 from pibox.core.advice import advise
 from pibox.core.operation import Operation
 from pibox.project.workspace import Workspace
-from pibox.targets.protocol import Target
+from pibox.targets.protocol import MachineTarget
 from pibox_entry.snapshots.scope import Scope
 
 
@@ -22,7 +22,7 @@ class PendingUndo(Operation):
     part: str
     has_ended: bool = False
 
-    _target: Target = field(init=False, repr=False)
+    _target: MachineTarget = field(init=False, repr=False)
 
     @staticmethod
     def place_of(workspace: Workspace) -> str:
@@ -31,7 +31,7 @@ class PendingUndo(Operation):
         )
 
     @classmethod
-    def of(cls, target: Target, scope: Scope, part: str) -> "PendingUndo":
+    def of(cls, target: MachineTarget, scope: Scope, part: str) -> "PendingUndo":
         pending = cls(cls.place_of(target.workspace), [*scope], part)
         pending._target = target
         return pending

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox.commands.mutex import box_mutex
+from pibox.commands.mutex import machine_box_mutex
 from pibox.commands.snapshots.asking import ask_helper
 from pibox.commands.snapshots.conversation import Answer
 from pibox.commands.snapshots.pending import PendingUndo
@@ -17,8 +17,8 @@ from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project.workspace import Workspace
 from pibox.targets import snapshot_state
-from pibox.targets.kinds import target_of
-from pibox.targets.protocol import Target
+from pibox.targets.kinds import machine_target_of
+from pibox.targets.protocol import MachineTarget
 from pibox_entry.snapshots.scope import HOME, WORKSPACE, Scope
 
 log = logging.getLogger(__name__)
@@ -40,25 +40,27 @@ class UndoRequest(NamedTuple):
 
 def snapshots(workspace: Workspace) -> list[Answer]:
     last = snapshot_state.last_start(workspace)
-    return list(ask_helper(target_of(workspace), last.scope, "list")["snapshots"]) if last else []
+    return list(ask_helper(machine_target_of(workspace), last.scope, "list")["snapshots"]) if last else []
 
 
 def diff(workspace: Workspace, selection: UndoRequest, *, with_patch: bool) -> Answer:
     scope = _scope(workspace, selection)
     _warn_if_half_undone(workspace)
-    return ask_helper(target_of(workspace), scope, "diff", with_patch=with_patch, **_request(workspace, selection))
+    return ask_helper(
+        machine_target_of(workspace), scope, "diff", with_patch=with_patch, **_request(workspace, selection)
+    )
 
 
 def plan(workspace: Workspace, selection: UndoRequest) -> Answer:
     scope = _scope(workspace, selection)
     _warn_if_half_undone(workspace)
-    return ask_helper(target_of(workspace), scope, "plan", **_request(workspace, selection))
+    return ask_helper(machine_target_of(workspace), scope, "plan", **_request(workspace, selection))
 
 
 def undo(workspace: Workspace, selection: UndoRequest, confirm: Callable[[Answer], None] | None) -> Answer:
     """`confirm` gets the plan, and raises unless the user agrees."""
     scope, request = _scope(workspace, selection), _request(workspace, selection)
-    with box_mutex(workspace) as (target, _):
+    with machine_box_mutex(workspace) as (target, _):
         effects.untouched(PendingUndo.subject, "Nothing was changed.")
         _require_idle(target, scope, selection.part)
         if confirm:
@@ -74,7 +76,7 @@ def undo(workspace: Workspace, selection: UndoRequest, confirm: Callable[[Answer
     return answer
 
 
-def _require_idle(target: Target, scope: Scope, part: str) -> None:
+def _require_idle(target: MachineTarget, scope: Scope, part: str) -> None:
     if work := target.snapshots().work_on(scope, part):
         raise StepFailed("busy", work, f"Nothing was changed. End that work, or remove the box with: {advise('down')}")
 

@@ -8,7 +8,7 @@ from pibox.core.operation import Operation
 from pibox.project import file_changes
 from pibox.project.file_changes import FileChange
 from pibox.project.workspace import Workspace
-from pibox.targets.protocol import Build, Target
+from pibox.targets.protocol import Build, MachineTarget
 
 
 @dataclass
@@ -24,14 +24,14 @@ class PendingUpgrade(Operation):
     is_switching: bool = False
     is_switched: bool = False
 
-    _target: Target = field(init=False, repr=False)
+    _target: MachineTarget = field(init=False, repr=False)
 
     @staticmethod
     def place_of(workspace: Workspace) -> str:
         return f"{'native' if workspace.native else 'box'} {workspace.box_state}"
 
     @classmethod
-    def of(cls, target: Target, build: Build) -> "PendingUpgrade":
+    def of(cls, target: MachineTarget, build: Build) -> "PendingUpgrade":
         pending = cls(cls.place_of(target.workspace), build.id, build.tag if build.verify_report else None)
         pending._target = target
         return pending

@@ -13,7 +13,7 @@ from pibox.core.errors import StepFailed
 from pibox.project.lock.file import Lock
 from pibox.project.lock.pinning import Pinning
 from pibox.project.lock.update import outdated
-from pibox.targets.protocol import Build, Target
+from pibox.targets.protocol import Build, MachineTarget
 from pibox.verify.probe import TurnPlan
 from pibox.verify.report import VerifyReport
 from pibox.verify.turn import tool_checks
@@ -45,7 +45,7 @@ class Candidate:
 class Trials:
     """Holds one candidate at a time. Unless that one is switched to, it is discarded when `held` is closed."""
 
-    def __init__(self, target: Target, start: Pinning, old: Build | None, held: ExitStack) -> None:
+    def __init__(self, target: MachineTarget, start: Pinning, old: Build | None, held: ExitStack) -> None:
         self.target, self.project, self.start, self.old, self._held = target, start.project, start, old, held
         self._candidate: Candidate | None = None
         self._passed: list[tuple[Lock, VerifyReport]] = []

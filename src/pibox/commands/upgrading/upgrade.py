@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pibox.commands.lock import before_switching, with_provided
-from pibox.commands.mutex import box_mutex, pins_mutex
+from pibox.commands.mutex import machine_box_mutex, pins_mutex
 from pibox.commands.upgrading import history
 from pibox.commands.upgrading.search import Failure, Search
 from pibox.commands.upgrading.trials import CAUSED_BY_A_PIN, Candidate, Trials, failure_of
@@ -20,7 +20,7 @@ from pibox.project.lock.pinning import LockOptions, Pinning, named_pins, pins_na
 from pibox.project.lock.update import outdated
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
-from pibox.targets.protocol import Build, Status, Target
+from pibox.targets.protocol import Build, MachineTarget, Status
 from pibox.verify.report import VerifyReport
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Upgrade:
 
 
 def upgrade(workspace: Workspace, ask: Ask, options: Options) -> Upgrade:
-    with box_mutex(workspace) as (target, _), pins_mutex(workspace), ExitStack() as held:
+    with machine_box_mutex(workspace) as (target, _), pins_mutex(workspace), ExitStack() as held:
         project = approved_project(workspace, ask)
         target.prepare(project)
         moving = _personal(project, options.only) if options.personal else pins_named(project, list(options.only))
@@ -79,7 +79,7 @@ def upgrade(workspace: Workspace, ask: Ask, options: Options) -> Upgrade:
 
 def undo(workspace: Workspace, ask: Ask) -> Upgrade:
     """The old pins have worked before, so their build is not tried on a copy again."""
-    with box_mutex(workspace) as (target, _), pins_mutex(workspace), ExitStack() as held:
+    with machine_box_mutex(workspace) as (target, _), pins_mutex(workspace), ExitStack() as held:
         project = approved_project(workspace, ask)
         if not (last := history.last_upgrade(workspace)):
             hint = "If pibox.lock came from someone else, restore the earlier one with git."
@@ -119,7 +119,7 @@ def _personal(project: ApprovedProject, only: Sequence[str]) -> list[str]:
     return list(only) or names
 
 
-def _resolved(target: Target, project: ApprovedProject, moving: list[str], options: Options) -> Upgrade:
+def _resolved(target: MachineTarget, project: ApprovedProject, moving: list[str], options: Options) -> Upgrade:
     """With --keep-going, a package whose new version cannot be locked keeps its pin."""
     failed: Failed = {}
     while True:
@@ -195,7 +195,7 @@ def _require_sound_start(trials: Trials, unmoved: Pinning) -> None:
         raise
 
 
-def _switch(target: Target, done: Upgrade, candidate: Candidate, more: list[FileChange]) -> Upgrade:
+def _switch(target: MachineTarget, done: Upgrade, candidate: Candidate, more: list[FileChange]) -> Upgrade:
     """`more` is written together with the lock."""
     pinning, pending = done.pinning, candidate.pending
     with before_switching():

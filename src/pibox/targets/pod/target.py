@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
-from pibox.core.advice import advise
-from pibox.core.errors import BadInput, Unreachable
+from pibox.core.errors import Unreachable
 from pibox.core.operation import Operation
 from pibox.image import build as images
 from pibox.image.node import conda_platform
@@ -73,7 +72,8 @@ class PodTarget:
     def probe(
         self, build: Build, project: ApprovedProject, lock: Lock | None, *, user_files: bool, custom: bool
     ) -> VerifyReport:
-        return self._refuse() if user_files else images.probe(build.id, project, lock)
+        assert not user_files  # only `upgrade` asks for that, and it takes no --cluster
+        return images.probe(build.id, project, lock)
 
     def spec(self, found: Found, build: Build, project: ApprovedProject) -> PodSpec:
         return PodSpec(project, found.name, pushing.pushed(project, build.tag, found.running))
@@ -179,10 +179,3 @@ class PodTarget:
 
     def ignores(self, key: str) -> bool:
         return key == "box.snapshots"
-
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        hint = f"Leave out --cluster. To check that the pod's tools load, run: {advise('verify')}"
-        raise BadInput("usage", "This needs a copy of the box or a snapshot, which pibox cannot make in a pod.", hint)
-
-    # Only commands that take no --cluster need these.
-    throwaway = switch = keep = discard = remove = current = build_in_use = snapshots = diagnose = _refuse
