@@ -58,12 +58,13 @@ def benchmark(only: list[str], runs: int, chart_file: str | None) -> Result:
         Path(chart_file).write_text(chart(rows))
     docker = docker_cli.run("version", "--format={{.Server.Version}}").text
     heading = f"{os.cpu_count()} cores, {platform.machine()}, Docker {docker}, medians of at least {runs} runs\n"
-    lines = [heading, "| What | pibox | Beside | Ratio | Target | |", "|---|---|---|---|---|---|", *map(_line, rows)]
+    lines = [heading, "| What | pibox | Compared with | Ratio | Target |", "|---|---|---|---|---|", *map(_line, rows)]
     missed = [row.what for row in rows if not row.met]
     return Result("\n".join(lines), error=StepFailed("bench", f"Missed: {'; '.join(missed)}.") if missed else None)
 
 
 def _line(row: Row) -> str:
+    """Returns a row of the table in docs/speed.md."""
     cells = [
         f"{row.value:.{int(0 < row.value < 10)}f} {row.unit}",
         "",
@@ -73,4 +74,5 @@ def _line(row: Row) -> str:
     if row.peer:
         ratio, limit = row.value / row.peer_value, f"{row.limit:.3g}" if math.isfinite(row.limit) else ""
         cells = [f"{row.value:.3g} s", f"{row.peer}, {row.peer_value:.3g} s", f"{ratio:.2f}", limit]
-    return f"| {' | '.join([row.what, *cells, 'met' if row.met else 'MISSED'])} |"
+    cells[-1] += "" if row.met else ", missed"
+    return f"| {' | '.join([row.what, *cells])} |".replace("  ", " ")

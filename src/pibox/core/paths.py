@@ -1,4 +1,4 @@
-"""Where pibox keeps things: its folders on this machine, and the home directory in a box."""
+"""Where pibox keeps things: its folders on this machine, and its paths in a box."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,9 @@ from pathlib import Path
 from pibox.core import inputs
 
 BOX_HOME = "/home/developer"
+# The scripts of images/bin, in a box.
+ENTER, CONVERGE = "/opt/pibox/bin/enter", "/opt/pibox/bin/converge"
+SIGNAL, SUSPENDABLE = "/opt/pibox/bin/signal", "/opt/pibox/bin/suspendable"
 
 
 def _xdg(variable: str, default: str) -> Path:

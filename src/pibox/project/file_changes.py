@@ -14,6 +14,7 @@ from pibox.core.mutex import flock
 from pibox.core.operation import Operation
 from pibox.project.workspace import Workspace
 
+UNCHANGED = "The config and the lock are unchanged."
 SUBJECT = "the config and the lock"
 LARGEST = 16  # MiB
 
@@ -61,7 +62,7 @@ class Transaction(Operation):
     def settle(self) -> str:
         changes = [FileChange(*each) for each in self.changes]
         if changes[0].state == "old":
-            return "The config and the lock are unchanged."
+            return UNCHANGED
         for change in changes[1:]:
             if change.state == "old":
                 change.write()

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 from pibox.core import resources
+from pibox.core.advice import advise
 from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.targets.protocol import Report, UserCommand
@@ -21,6 +22,10 @@ def tell_of(report: Report) -> None:
         log.info("note: %s", note)
     for problem in report.problems:
         log.warning("%s", problem)
+
+
+def warn_of_busy_box(work: str) -> None:
+    log.warning("The box is out of date, but busy with `%s`. To replace it now, run: %s", work[:80], advise("recreate"))
 
 
 def starting_folder(workspace: Workspace) -> Path:

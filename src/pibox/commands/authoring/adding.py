@@ -26,7 +26,7 @@ EARLIER_LAYERS = {"personal": (), "project": ("personal",), "local": ("personal"
 def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: str) -> Edited:
     with machine_box_mutex(workspace) as (target, _), pins_mutex(workspace):
         before = trust.approved_project(workspace, ask)
-        effects.untouched(file_changes.SUBJECT, "The config and the lock are unchanged.")
+        effects.untouched(file_changes.SUBJECT, file_changes.UNCHANGED)
         edit, names = Edit(before, layer), _names(package_spec)
         text = _with_package(before, edit, package_spec)
         trial = trust.with_own_edit(before, edit.applied(before, text))

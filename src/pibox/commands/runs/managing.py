@@ -20,6 +20,7 @@ agent_log = logging.getLogger(f"{__name__}.agent")  # what happens inside a box
 state_log = logging.getLogger(f"{__name__}.state")
 current_run: ContextVar[str] = ContextVar("current_run", default="")  # the name of the run that this thread sees to
 STOPPED, STOPPED_EARLY = "You stopped it.", "You stopped it before it began."
+OVERRAN = "It went on after its time was up."
 RUNNER_GONE = "The program that watches the agent in the box was killed."
 
 

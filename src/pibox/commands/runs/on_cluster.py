@@ -14,7 +14,16 @@ from functools import partial
 from pibox.commands.lock import lock_and_build
 from pibox.commands.mutex import box_mutex
 from pibox.commands.runs import fetching
-from pibox.commands.runs.managing import RUNNER_GONE, STOPPED, STOPPED_EARLY, Runs, agent_log, current_run, state_log
+from pibox.commands.runs.managing import (
+    OVERRAN,
+    RUNNER_GONE,
+    STOPPED,
+    STOPPED_EARLY,
+    Runs,
+    agent_log,
+    current_run,
+    state_log,
+)
 from pibox.commands.runs.model import require_model
 from pibox.commands.runs.records import Ending, Job, Progress, Run
 from pibox.commands.runs.request import Request
@@ -288,7 +297,7 @@ def _ending_of(pods: list[Pod]) -> tuple[Ending, str]:
     if not pod or pod.is_ending:
         return "stopped", DELETED
     if pod.status.get("reason") == "DeadlineExceeded":
-        return "timeout", "It went on after its time was up."
+        return "timeout", OVERRAN
     return "failed", why_ended(pod) or RUNNER_GONE
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pibox.commands.doctor import keys
 from pibox.commands.runs import fetching
 from pibox.commands.runs.attending import GRACE_TIME, Attendant, attend_in_background
-from pibox.commands.runs.managing import RUNNER_GONE, STOPPED, STOPPED_EARLY, Runs
+from pibox.commands.runs.managing import OVERRAN, RUNNER_GONE, STOPPED, STOPPED_EARLY, Runs
 from pibox.commands.runs.model import require_model
 from pibox.commands.runs.records import Ending, Progress, Run
 from pibox.commands.runs.request import Request
@@ -101,7 +101,7 @@ class EngineRuns(Runs):
                 return self._finish(run, "failed", RUNNER_GONE)
             return self._finish(run, "stopped", CUT_OFF)
         if (seconds := time.time() - run.launched) > run.order.timeout + GRACE_TIME and box.running:
-            return self._finish(run, "timeout", "It went on after its time was up.")
+            return self._finish(run, "timeout", OVERRAN)
         return run.model_copy(update={"progress": Progress.read(reported).model_copy(update={"seconds": seconds})})
 
     def _stopped(self, run: Run) -> Run:

@@ -14,6 +14,7 @@ from pibox.system.engine import docker_cli
 from pibox.system.engine.info import EngineInfo, engine_info, host_ids
 from pibox.system.engine.objects import Mount
 
+LIMITED_LOG = ("--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2")
 START_UP_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "SETGID", "SETUID")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pibox.core.paths import BOX_HOME
+from pibox.core.paths import BOX_HOME, ENTER
 from pibox.system.engine import docker_cli
 
 
@@ -16,7 +16,7 @@ class UserExec(NamedTuple):
     def prefix(self, options: Sequence[str] = (), session: str = "-") -> list[str]:
         """Returns the start of a command line for the engine's machine. It waits until the container has started."""
         where = [f"--user={self.uid}:{self.gid}", f"--workdir={self.workdir}"]
-        return [docker_cli.program(), "exec", *where, *options, self.container, "/opt/pibox/bin/enter", session]
+        return [docker_cli.program(), "exec", *where, *options, self.container, ENTER, session]
 
     def run(self, *command: str, stdin: bytes = b"") -> str:
         prefix = self.prefix(["--interactive"] if stdin else [])

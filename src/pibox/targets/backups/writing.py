@@ -1,6 +1,7 @@
 """Writes a backup file from a tar stream."""
 
 import hashlib
+import logging
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import IO
 
+from pibox.core.advice import advise
 from pibox.core.drafts import draft_beside
 from pibox.core.errors import BadInput
 from pibox.core.mutex import flock
@@ -17,6 +19,7 @@ from pibox.core.paths import data_folder, state_folder
 from pibox.system import machine
 from pibox.targets.backups import archive
 
+log = logging.getLogger(__name__)
 WRITE_BEHIND = 64 * 2**20
 # tar exits 1 when a file changed while it was read. So does a client that loses its engine or its cluster.
 FILE_CHANGED = 100
@@ -68,6 +71,10 @@ def new_file(file: Path) -> Iterator[IO[bytes]]:
             os.fsync(sink.fileno())
         _require_absent(file)
         draft.replace(file)
+
+
+def warn_of_changed_files() -> None:
+    log.warning("Files changed during the backup. For a consistent backup, first run: %s", advise("down"))
 
 
 def _require_absent(file: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pibox.core.advice import advise
 from pibox.core.errors import NotRunning
-from pibox.core.paths import BOX_HOME
+from pibox.core.paths import BOX_HOME, CONVERGE
 from pibox.project.workspace import RUN_PREFIX, Workspace
 from pibox.system.engine import labels
 from pibox.system.engine.objects import Container
@@ -80,4 +80,4 @@ def converge(box: Box, command: str = "apply") -> Report:
 
 def run_converge(box: Box, command: str, *arguments: str) -> dict[str, Any]:
     """Runs one of the commands in pibox_entry.commands."""
-    return dict(json.loads(box.as_user.run("/opt/pibox/bin/converge", command, *arguments)))
+    return dict(json.loads(box.as_user.run(CONVERGE, command, *arguments)))

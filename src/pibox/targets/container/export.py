@@ -3,7 +3,7 @@
 from typing import Any
 
 from pibox.core.errors import BadInput
-from pibox.core.paths import BOX_HOME
+from pibox.core.paths import BOX_HOME, ENTER
 from pibox.core.templates import render
 from pibox.image.build import Image
 from pibox.project.approved import ApprovedProject
@@ -76,7 +76,7 @@ def _service_fields(name: str, service: Service, wanted: BoxSpec) -> dict[str, A
     ready = ready_command(service) if service.ready else []
     if ready and not service.image:  # a health check starts as root
         uid, gid = host_ids()
-        ready = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", "/opt/pibox/bin/enter", "-", *ready]
+        ready = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", ENTER, "-", *ready]
     return {
         "name": f"service-{name}",
         "image": service.image,

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pibox.core.errors import Interrupted, PiboxError
+from pibox.core.paths import SUSPENDABLE
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_cli
 from pibox.system.terminal import Session
@@ -57,9 +58,7 @@ class RunningBox(NamedTuple):
         if command.gate:
             argv, variables = ["pi", "-e", GATE, *argv[1:]], variables | {"PIBOX_GATE": command.gate}
         keys = self.keys._replace(pass_env=[*self.keys.pass_env, "COLORTERM"]) if command.detach else self.keys
-        argv = sessions.in_tmux_if_asked(
-            command._replace(argv=argv), self.workspace.name, ["/opt/pibox/bin/suspendable"]
-        )
+        argv = sessions.in_tmux_if_asked(command._replace(argv=argv), self.workspace.name, [SUSPENDABLE])
         folder = workspace_mounts.nearest_to(self.box, sessions.starting_folder(self.workspace))
         mark, ending_tools = sessions.tools_of_pi(command)
         with session_in(self.box, folder, argv, keys, command.on_terminal, variables | mark) as session:

@@ -4,6 +4,7 @@ import json
 import tempfile
 
 from pibox.core.advice import advise
+from pibox.core.paths import CONVERGE
 from pibox.image.build import Image, current_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.manifest import manifest
@@ -91,5 +92,5 @@ def _planned_start(project: ApprovedProject, image: Image | None, has_volume: bo
 
 
 def _plan_in_helper(project: ApprovedProject, image: str | None, manifest_json: bytes) -> Report:
-    answer = readonly_helper(project, image).output(["/opt/pibox/bin/converge", "plan-start"], given=manifest_json)
+    answer = readonly_helper(project, image).output([CONVERGE, "plan-start"], given=manifest_json)
     return Report(**json.loads(answer))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from pibox.core.paths import SIGNAL
 from pibox.system import machine, terminal
 from pibox.system.engine import docker_cli
 from pibox.system.terminal import Session
@@ -32,7 +33,7 @@ def session_in(
     options += [] if there.host else [f"--env={name}" for name in passed]
     exports = terminal.exports(filed | passed if there.host else filed)
     name = os.urandom(8).hex()
-    signalling = [*box.as_user.prefix(), "/opt/pibox/bin/signal", name]
+    signalling = [*box.as_user.prefix(), SIGNAL, name]
     with ExitStack() as stack:
         if exports:
             file = stack.enter_context(there.private_file(b"PIBOX_EXPORTS=" + base64.b64encode(exports)))

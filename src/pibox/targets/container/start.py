@@ -9,6 +9,7 @@ from enum import Enum, auto
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
+from pibox.targets import sessions
 from pibox.targets.container import confinement, on_create, replacement, up_cache, worktree
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.env import Keys
@@ -122,9 +123,7 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
         return RunningBox(workspace, box, tag=spec.image.tag, report=converge(box))
     if box and action is Action.KEEP_BUSY:
         _withdraw_access(spec, box, work[0])
-        log.warning(
-            "The box is out of date, but busy with `%s`. To replace it now, run: %s", work[0][:80], advise("recreate")
-        )
+        sessions.warn_of_busy_box(work[0])
         return RunningBox(workspace, box, report=converge(box), stale=True)
     lost_before = bool(box and workspace_mounts.missing_mounts(box))
     report = replacement.resume(box) if box and action is Action.RESUME else replacement.replace_box(spec, box)

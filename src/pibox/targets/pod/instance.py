@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 from pibox.core import process
 from pibox.core.advice import advise
 from pibox.core.errors import Interrupted, NotRunning
+from pibox.core.paths import CONVERGE, ENTER, SIGNAL, SUSPENDABLE
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
 from pibox.system.terminal import Session
 from pibox.targets import sessions
 from pibox.targets.container.services.status import ServiceStatus, with_services
 from pibox.targets.pod.kubectl import ANSWER_TIME, Kubectl
-from pibox.targets.pod.objects import BOX, ENTER, UID, WORKSPACE, Pod
+from pibox.targets.pod.objects import BOX, UID, WORKSPACE, Pod
 from pibox.targets.protocol import Gate, Report, Status, UserCommand
 from pibox.verify.probe import Subject
 
@@ -39,7 +40,7 @@ class RunningPod(NamedTuple):
         return self.kubectl.exec_prefix(self.pod.name, BOX, *options)
 
     def run_converge(self, *arguments: str) -> dict[str, Any]:
-        command = [*self.prefix(), ENTER, "-", "/opt/pibox/bin/converge", *arguments]
+        command = [*self.prefix(), ENTER, "-", CONVERGE, *arguments]
         return dict(json.loads(self.kubectl.call(command, timeout=120).stdout))
 
     def converged(self) -> Status:
@@ -60,12 +61,12 @@ class RunningPod(NamedTuple):
         if command.on_terminal:
             options.append("--tty")
             variables |= terminal.settings_for_a_box()
-        argv = sessions.in_tmux_if_asked(command._replace(argv=argv), self.pod.name, ["/opt/pibox/bin/suspendable"])
+        argv = sessions.in_tmux_if_asked(command._replace(argv=argv), self.pod.name, [SUSPENDABLE])
         inside = Path.cwd().relative_to(self.workspace.root) if self.workspace.holds(Path.cwd()) else "."
         name = os.urandom(8).hex()
         assignments = (f"{variable}={value}" for variable, value in variables.items())
         wrapper = ["sh", "-c", WITH_KEYS, self.keys_file, f"{WORKSPACE}/{inside}", *assignments, ENTER, name]
-        signalling = [*self.prefix(), "/opt/pibox/bin/signal", name]
+        signalling = [*self.prefix(), SIGNAL, name]
         yield Session(
             [*self.prefix(*options), *wrapper, *argv],
             command.on_terminal,

@@ -5,11 +5,12 @@ import json
 import shlex
 from collections.abc import Iterable, Sequence
 
+from pibox.core.paths import ENTER
 from pibox.project.config.ports import parse_ports
 from pibox.targets.container import on_create
 from pibox.targets.container.processes import IDLE_COMMAND
 from pibox.targets.pod.kubectl import Object
-from pibox.targets.pod.objects import COMPONENT, ENTER, SPEC, labels_of
+from pibox.targets.pod.objects import COMPONENT, SPEC, labels_of
 from pibox.targets.pod.spec import PodSpec, script, words
 
 CREATION_ENDED = "pibox: on_create has ended."

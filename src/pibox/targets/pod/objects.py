@@ -12,7 +12,6 @@ UID = 1000
 BOX = "box"  # the container in which pi works
 CLAIMS, TAKE, DELIVER, DEPOT = "claims", "take", "deliver", "depot"
 OWN_CONTAINERS = (BOX, CLAIMS, TAKE, DELIVER, DEPOT)  # a cluster may inject others
-ENTER = "/opt/pibox/bin/enter"
 SERVICE_PREFIX = "service-"
 KIND, INSTANCE, COMPONENT = (f"app.kubernetes.io/{name}" for name in ("name", "instance", "component"))
 SPEC, REPOSITORY = "dev.pibox/spec", "dev.pibox/repository"

@@ -13,10 +13,12 @@ from pibox.core import effects, inputs
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
 from pibox.core.errors import PiboxError, StepFailed
+from pibox.core.paths import CONVERGE, ENTER
 from pibox.core.streams import LINE_LIMIT
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
+from pibox.targets import sessions
 from pibox.targets.container import on_create
 from pibox.targets.container.processes import work_among
 from pibox.targets.container.start import keys_of
@@ -34,7 +36,7 @@ from pibox.targets.pod.manifests import (
     creation_command,
     spec_digest,
 )
-from pibox.targets.pod.objects import BOX, ENTER, REPOSITORY, SPEC, Pod, annotation
+from pibox.targets.pod.objects import BOX, REPOSITORY, SPEC, Pod, annotation
 from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.waiting import wait_for
 from pibox.targets.protocol import Report
@@ -68,14 +70,12 @@ def start(found: Found, spec: PodSpec, *, force: bool) -> RunningPod:
     is_kept = is_current(found, spec) and not force
     work = [] if force else work_in(found)
     if stale := bool(work) and not is_kept:
-        log.warning(
-            "The box is out of date, but busy with `%s`. To replace it now, run: %s", work[0][:80], advise("recreate")
-        )
+        sessions.warn_of_busy_box(work[0])
     if is_kept or stale:
         pod = found.running or wait_for(kubectl, found.pod_name)
         shell = Shell(kubectl, pod.name)
         brought = bring_in(project, shell, is_busy=bool(work))
-        report = Report(**json.loads(shell.run(ENTER, "-", "/opt/pibox/bin/converge", "apply")))
+        report = Report(**json.loads(shell.run(ENTER, "-", CONVERGE, "apply")))
         if not stale and on_create.pending(project, shell.run):
             _show([*shell.prefix(), ENTER, "-", *creation_command(spec)])
     else:

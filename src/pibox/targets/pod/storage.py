@@ -13,7 +13,7 @@ from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
 from pibox.core.errors import StepFailed
-from pibox.core.paths import BOX_HOME
+from pibox.core.paths import BOX_HOME, SIGNAL
 from pibox.core.streams import BLOCK, blocks
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
@@ -204,7 +204,7 @@ def _back_up(shell: Shell, file: Path, services: Sequence[str]) -> Backup:
             sink.seek(0)
             sink.truncate()
     if client.returncode:
-        log.warning("Files changed during the backup. For a consistent backup, first run: %s", advise("down"))
+        writing.warn_of_changed_files()
     return Backup(file, archive.HEADER_SIZE + length, tuple(services), has_workspace=True)
 
 
@@ -230,7 +230,7 @@ def _streaming(
     """Yields the client, and a function that returns its stderr. The command ends with pibox, however pibox ends."""
     name, options = os.urandom(8).hex(), [] if stdin == subprocess.DEVNULL else ["--stdin"]
     argv = [*shell.prefix(*options), "sh", "-c", SIGNALLABLE, name, *command]
-    session = Session(argv, False, None, [*shell.prefix(), "/opt/pibox/bin/signal", name, "END"])
+    session = Session(argv, False, None, [*shell.prefix(), SIGNAL, name, "END"])
     with tempfile.NamedTemporaryFile() as stderr, terminal.ending_with_us(session) as ended_by_itself:
         client = subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, pipesize=BLOCK)
         try:

@@ -72,7 +72,6 @@ class Gateway:
     def start(self, box: Box) -> None:
         workspace, config = self.project.workspace, self.project.config
         request_log.remove_gateway(workspace)
-        logging = ["--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2"]
         mounts = [relay.sockets_mount(box.name), *spending.mounts(self.project)]
         mounts += [logins.create_tokens_volume(box.name)] if outside.login_providers(config) else []
         gateway = ContainerSpec(
@@ -86,7 +85,8 @@ class Gateway:
             network=config.box.network,
             reaches_host=config.box.network not in ("host", "none"),
             read_only=True,
-            extra=["--stop-timeout=0", "--ulimit=core=0", "--shm-size=256m", *logging],  # large requests wait there
+            # Large requests wait in /dev/shm.
+            extra=["--stop-timeout=0", "--ulimit=core=0", "--shm-size=256m", *spec.LIMITED_LOG],
         )
         spec.launch(gateway)
 

@@ -13,14 +13,14 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import Service
 from pibox.project.workspace import covered_by
 from pibox.system.engine.objects import Mount
-from pibox.system.engine.spec import ContainerSpec
+from pibox.system.engine.spec import LIMITED_LOG, ContainerSpec
 from pibox_entry.places import PRIVATE
 
 # An image such as postgres starts as root, takes over its data folder, and becomes its own user. nginx signals that.
 IMAGE_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID")
 OPTIONS = (
     *("--restart=unless-stopped", "--no-healthcheck"),
-    *("--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2"),
+    *LIMITED_LOG,
 )
 LIMITS = ("--memory=", "--cpus=", "--shm-size=", "--pids-limit=")
 # The box's entrypoint, less what the box does for both of them. It is sent as text, so it runs in a pushed image too.

@@ -1,11 +1,9 @@
 """Streams a volume into a tar file."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pibox.core.advice import advise
 from pibox.core.paths import BOX_HOME
 from pibox.core.streams import blocks
 from pibox.system.engine.objects import Mount
@@ -13,7 +11,6 @@ from pibox.targets.backups import archive, writing
 from pibox.targets.container.volume.helper import Helper
 from pibox.targets.storage import Backup
 
-log = logging.getLogger(__name__)
 DATA = "/pibox-backup"  # where the helper has the data of services
 
 
@@ -31,5 +28,5 @@ def back_up(helper: Helper, file: Path, data: Mapping[str, str]) -> Backup:
         assert tar.process.stdout
         length = writing.write(sink, blocks(tar.process.stdout, doing), 2 if parts else 1)
     if tar.process.returncode:
-        log.warning("Files changed during the backup. For a consistent backup, first run: %s", advise("down"))
+        writing.warn_of_changed_files()
     return Backup(file, archive.HEADER_SIZE + length, tuple(data))

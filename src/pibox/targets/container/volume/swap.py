@@ -16,6 +16,7 @@ from pibox.targets.container.network import relay
 from pibox.targets.container.services import containers as services
 from pibox.targets.container.sharing import stop_others
 from pibox.targets.container.volume.helper import PYTHON, Helper, VolumeOperation
+from pibox.targets.storage import UNCHANGED
 from pibox_entry.transfer.swap import STAGED
 
 PREPARE = f"cd {BOX_HOME}; rm -rf {STAGED}; mkdir {STAGED}"
@@ -109,7 +110,7 @@ class HomeSwap(VolumeOperation):
         if self.step == "staging":
             _run(self.helper, "clear")
             self._run_on_data("clear")
-            return "The home volume is unchanged." + (" So is the data of the services." if self.data else "")
+            return UNCHANGED + (" So is the data of the services." if self.data else "")
         data = f" So was the data of {', '.join(self.data)}." if self.data else ""
         return f"The home volume was {f'restored from {self.source}' if self.source else 'emptied'}.{kept}{data}"
 
