@@ -142,7 +142,8 @@ def test_arguments_streams_and_status_pass_unchanged(box):
     data = bytes(range(256)) * 4096
     done = box.pibox("exec", "sh", "-c", "cat; echo aside >&2; exit 42", input=data, text=False, status=42)
     assert (done.stdout, done.stderr) == (data, b"aside\n")
-    box.pibox("exec", "no-such-program", status=127)
+    assert "quotes" not in box.pibox("exec", "no-such-program", status=127).stderr
+    assert "Leave out the quotes" in box.pibox("exec", "git status", status=127).stderr
     box.pibox("exec", "false", status=1)
     assert box.pibox("pi", "--version").stdout == "1.10.0\n"
     assert box.pibox("exec", "pwd", cwd=box.root / "hooks").stdout == f"{box.root}/hooks\n"

@@ -54,6 +54,8 @@ def test_an_agent_deletes_everything_and_it_all_comes_back(repository):
 
     listed = repository.json("undo", "--list")["snapshots"]
     assert [each["reason"] for each in listed] == ["undo", "undo", "pi", "pi"]
+    assert listed[0]["changed"] is None and listed[2]["changed"]["removed"] > 0
+    assert f"{listed[2]['changed']['removed']} removed" in repository.pibox("undo", "--list").stdout
     assert repository.json("undo", listed[1]["id"][:6], "--yes")["restored"] == listed[1]["id"]
     assert tree_of(repository.root) == damaged
     assert "snapshots" not in docker("inspect", "--format={{json .Mounts}}", repository.container)

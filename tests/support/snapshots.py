@@ -73,8 +73,8 @@ class Place:
     def diff(self, *paths, snapshot=None, part="workspace"):
         return self.ask("diff", with_patch=True, **self._selected(paths, snapshot, part))
 
-    def undo(self, *paths, snapshot=None, part="workspace"):
-        return self.ask("undo", **self._selected(paths, snapshot, part))
+    def undo(self, *paths, snapshot=None, part="workspace", attempt=""):
+        return self.ask("undo", attempt=attempt, **self._selected(paths, snapshot, part))
 
     def sh(self, script):
         variables = {"PATH": os.environ["PATH"], "HOME": str(self.home)}

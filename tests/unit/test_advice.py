@@ -72,6 +72,15 @@ def test_a_mistyped_box_name_is_pointed_out(fake):
     said = fake.pibox("up", "--box", "fix-logn").stderr
     assert "If you meant the box fix-login, remove this new one with: pibox down --box fix-logn" in said
     assert "meant" not in fake.pibox("up", "--box", "review").stderr
+    assert "If you meant the box review," in fake.pibox("up", "--box", "reveiw").stderr
+    assert "run: pibox down --box review" in fake.pibox("down", "--box", "revew").stderr
+
+
+def test_down_with_the_volume_says_how_to_remove_the_other_boxes(fake):
+    fake.pibox("up")
+    container = fake.json("up", "--box", "review")["container"]["name"]
+    assert "those boxes with: pibox down --box review" in fake.pibox("down", "--volume", status=1).stderr
+    assert "run: pibox down --box review" in fake.pibox("down", "--box", container).stderr
 
 
 def test_status_says_what_to_do_about_an_outdated_box(fake):

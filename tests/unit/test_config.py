@@ -186,3 +186,9 @@ def test_config_hides_a_password_of_a_service(project):
     project.configure('[services.db]\nimage = "postgres"\nenv = { POSTGRES_PASSWORD = "hunter2hunter2" }')
     shown = project.pibox("config").stdout
     assert "POSTGRES_PASSWORD" in shown and "hunter2" not in shown
+
+
+@pytest.mark.parametrize("table", ["tools", "services.db"])
+def test_a_table_that_is_written_twice_is_named(project, table):
+    project.configure(f"[{table}]\n[{table}]\n", pi="")
+    assert f"pibox.toml:2: the table [{table}] is defined twice" in project.pibox("config", status=2).stderr

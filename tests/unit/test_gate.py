@@ -246,10 +246,22 @@ def test_a_seal_that_the_first_release_approved_also_keeps_its_workspace(fake):
     assert fake.json("up", status=2)["error"]["code"] == "config-missing"
 
 
-def test_at_the_top_of_a_repository_the_question_names_the_missing_config(fake):
-    fake.configure("[seal]").pibox("trust", "up")
-    (fake.root / "pibox.toml").unlink()
-    assert "pibox.toml is missing, which changes what the box can access" in fake.pibox("up", status=2).stderr
+def test_a_box_keeps_its_tools_when_git_clean_takes_the_config_and_the_lock(fake):
+    run("git", "init", "--quiet", fake.root)
+    fake.configure("[image]\napt = ['jq']").pibox("up")
+    box = fake.box
+    run("git", "-C", fake.root, "clean", "-fdx")
+    for words, status in ((["up"], 2), (["pi"], 125), (["verify"], 2), (["doctor"], 1), (["status"], 0)):
+        done = fake.pibox(*words, status=status)
+        assert "pibox.toml is missing" in " ".join((done.stdout + done.stderr).split()) and fake.box is box
+    fake.pibox("trust", "up")
+    assert fake.box is not box
+
+
+def test_a_local_config_that_has_disappeared_is_pointed_out_once(fake):
+    fake.local("[box]\nenv.A = '1'").pibox("up")
+    (fake.root / "pibox.local.toml").unlink()
+    assert ["pibox.local.toml is gone" in fake.pibox("up").stderr for _ in range(2)] == [True, False]
 
 
 def test_a_box_that_was_started_with_the_variable_can_be_looked_at_without_it(fake):

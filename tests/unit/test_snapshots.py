@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -120,11 +121,12 @@ def test_a_kill_at_any_step_leaves_the_old_tree_or_one_that_the_next_command_fin
         if tree_of(place.root) == wanted:
             place.sh(damage)
         damaged = tree_of(place.root)
-        if not killed_before_step(number, place.undo):
+        if not killed_before_step(number, partial(place.undo, attempt=str(number))):
+            assert place.ask("finish", attempt=str(number))["saved"], "a completed undo is known as such"
             break
         was_half_done = tree_of(place.root) not in (wanted, damaged)
-        finished = place.ask("finish")
-        assert tree_of(place.root) in ((wanted,) if finished or was_half_done else (wanted, damaged))
+        finished = place.ask("finish", attempt=str(number))
+        assert tree_of(place.root) == (wanted if finished else damaged)
         if was_half_done and "half done" not in outcomes:
             place.undo(snapshot=finished["saved"])
             assert tree_of(place.root) == damaged

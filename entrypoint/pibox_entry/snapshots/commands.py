@@ -63,11 +63,15 @@ class Commands:
         found = describing.describe(comparison, comparison.changes)
         changes = found.pop("changes")
         runs_later = [each["path"] for each in changes if each["runs_later"]]
-        return {**found, "counts": Counter(each["change"] for each in changes), "runs_later": runs_later}
+        counts = Counter(each["change"] for each in changes)
+        with suppress(OSError):  # the disk may be full
+            store.save_record(snapshot._replace(changed=counts))
+        return {**found, "counts": counts, "runs_later": runs_later}
 
     def list(self) -> Iterator[Answer]:
         with self._store() as store:
-            yield {"snapshots": [_described(each) for each in store.snapshots(self.scope.folder)]}
+            listed = store.snapshots(self.scope.folder)
+            yield {"snapshots": [{**_described(each), "changed": each.changed} for each in listed]}
 
     def diff(self, snapshot: str | None, part: str, only: Paths, with_patch: bool) -> Iterator[Answer]:
         from .patch import patch_of
@@ -89,19 +93,20 @@ class Commands:
             comparison = self._compare(store, snapshot, part, only)
             yield {"snapshot": _described(comparison.snapshot), **planning.plan(comparison).described}
 
-    def undo(self, snapshot: str | None, part: str, only: Paths) -> Iterator[Answer]:
+    def undo(self, snapshot: str | None, part: str, only: Paths, attempt: str = "") -> Iterator[Answer]:
         with self._store() as store, self._presence(fcntl.LOCK_EX):
-            yield _undone(self._compare(store, snapshot, part, only, unlock=True))
+            yield _undone(self._compare(store, snapshot, part, only, unlock=True), attempt)
 
-    def finish(self) -> Iterator[Answer]:
-        """Finishes an undo that was killed after it had begun to change files."""
+    def finish(self, attempt: str = "") -> Iterator[Answer]:
+        """Finishes an undo that was killed after it had begun to change files. If none had, the answer is empty."""
         with self._store() as store:
             if not store.has(marker := undoing.marker_of(self.scope)):
-                yield {}
+                last = store.read(receipt) if store.has(receipt := undoing.receipt_of(self.scope)) else {}
+                yield {"saved": last["saved"], "failures": []} if attempt and last.get("attempt") == attempt else {}
                 return
             begun = store.read(marker)
             chosen = self._choose(store, begun["snapshot"], begun["part"])
-            yield _undone(Comparison(store, self.scope, chosen, begun["part"], begun["only"], unlock=True))
+            yield _undone(Comparison(store, self.scope, chosen, begun["part"], begun["only"], unlock=True), attempt)
 
     @contextmanager
     def _presence(self, kind: int) -> Iterator[None]:
@@ -142,8 +147,8 @@ class Commands:
         return found[0]
 
 
-def _undone(comparison: Comparison) -> Answer:
-    return {"snapshot": _described(comparison.snapshot), **undoing.undo(comparison)}
+def _undone(comparison: Comparison, attempt: str) -> Answer:
+    return {"snapshot": _described(comparison.snapshot), **undoing.undo(comparison, attempt)}
 
 
 def _described(snapshot: Snapshot) -> Answer:

@@ -4,6 +4,7 @@ restic/           the repository
 snapshots/ID      a snapshot's record. It is written last, so a snapshot exists wholly or not at all
 listings/ID.PART  what `scan` found. It tells which files are unchanged, without reading them
 undoing/KEY       an undo that has begun to change files
+undone-KEY        the last such undo, once it is complete
 scratch/          emptied by whoever takes the lock
 """
 
@@ -42,6 +43,7 @@ class Snapshot(NamedTuple):
     reason: str
     folder: str  # a worktree has snapshots of its own
     parts: dict[str, Part]
+    changed: dict[str, int] | None = None  # how many files its pi added, removed and modified, if that is known
 
 
 class Store:
@@ -64,6 +66,9 @@ class Store:
     def add(self, snapshot: Snapshot, trees: dict[str, Tree]) -> None:
         for name, tree in trees.items():
             self.write(f"listings/{snapshot.parts[name].restic}.{name}", tree)
+        self.save_record(snapshot)
+
+    def save_record(self, snapshot: Snapshot) -> None:
         parts = {name: part._asdict() for name, part in snapshot.parts.items()}
         self.write(f"snapshots/{snapshot.id}", {**snapshot._asdict(), "parts": parts, "format": FORMAT})
 
@@ -98,6 +103,9 @@ class Store:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, f"{self.folder}/{name}")
+
+    def rename(self, name: str, new_name: str) -> None:
+        os.replace(f"{self.folder}/{name}", f"{self.folder}/{new_name}")
 
     def remove(self, name: str) -> None:
         os.unlink(f"{self.folder}/{name}")

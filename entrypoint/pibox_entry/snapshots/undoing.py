@@ -25,7 +25,12 @@ def marker_of(scope: Scope) -> str:
     return f"undoing/{hashlib.sha256(os.fsencode(scope.folder)).hexdigest()[:16]}"
 
 
-def undo(comparison: Comparison) -> dict[str, Any]:
+def receipt_of(scope: Scope) -> str:
+    """The marker of the last undo that was completed."""
+    return f"undone-{os.path.basename(marker_of(scope))}"
+
+
+def undo(comparison: Comparison, attempt: str) -> dict[str, Any]:
     """Nothing is changed until the present state is saved, and every old file has been read from the repository."""
     store, scope, part = comparison.store, comparison.scope, comparison.part
     (changes, described), marker = plan(comparison), marker_of(scope)
@@ -38,13 +43,12 @@ def undo(comparison: Comparison) -> dict[str, Any]:
             raise Obstacle(f"The files could not be saved as they are now. restic says: {complaints[0]}")
         # After a kill, the state to go back to is the one before the first attempt.
         first = store.read(marker)["saved"] if store.has(marker) else saved.id
-        store.write(
-            marker, {"snapshot": comparison.snapshot.id, "part": part, "only": [*comparison.only], "saved": first}
-        )
+        wanted = {"snapshot": comparison.snapshot.id, "part": part, "only": [*comparison.only]}
+        store.write(marker, {**wanted, "saved": first, "attempt": attempt})
         answer["failures"] = _Writer(comparison.then, changes, sources).run()
     if store.has(marker):
         answer["saved"] = store.read(marker)["saved"]
-        store.remove(marker)
+        store.rename(marker, receipt_of(scope))
     answer["failures"] += [f"{path} cannot be read, so it is left as it is." for path in comparison.unreadable]
     return answer
 

@@ -3,33 +3,41 @@
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pibox.core.advice import advise
 from pibox.core.files import write_atomically
 
 if TYPE_CHECKING:
     from pibox.project.workspace import Workspace
 
+log = logging.getLogger(__name__)
+
 
 class LastUse(NamedTuple):
     had_config: bool = False
     trusted_once: dict[str, Any] | None = None  # the grants that it ran with, if PIBOX_TRUST=1 approved them
+    had_local_config: bool = False
 
 
 def read(workspace: Workspace) -> LastUse:
     try:
         stored = json.loads(_file(workspace).read_bytes())
-        return LastUse(stored["had_config"], stored["trusted_once"])
+        return LastUse(stored["had_config"], stored["trusted_once"], stored.get("had_local_config", False))
     except (OSError, ValueError, KeyError, TypeError):
         return LastUse(had_config=_is_confined(workspace))
 
 
 def update(workspace: Workspace, trusted_once: dict[str, Any] | None = None, *, by_user: bool = False) -> None:
     """A config that has disappeared is forgotten only when the user approves that."""
-    before = read(workspace)
-    now = LastUse(workspace.has_usual_config or (before.had_config and not by_user), trusted_once)
+    before, local = read(workspace), workspace.layer_files["local"]
+    now = LastUse(workspace.has_usual_config or (before.had_config and not by_user), trusted_once, local.exists())
+    if before.had_local_config and not now.had_local_config:  # git ignores this file, so `git clean` deletes it
+        hint = f"If an agent deleted it, find the snapshot that has it with: {advise('undo', '--list')}"
+        log.warning("%s is gone, so the box no longer gets what it added. %s", local, hint)
     if now != before or (now.had_config and not _file(workspace).exists()):
         write_atomically(_file(workspace), json.dumps(now._asdict()).encode())
 

@@ -60,7 +60,7 @@ class Workspace(NamedTuple):
     box: str | None = None  # the name given with --box
     worktree: Worktree | None = None  # set if that box has its own git worktree
     native: bool = False  # whether the command works on a native install, and not on a container
-    displaced: Path | None = None  # what would be the workspace, if pibox did not remember a pibox.toml in `root`
+    displaced: Path | None = None  # set if the pibox.toml in `root` is gone: what would be the workspace without it
     cluster: Cluster | None = None  # set if the command works on a pod
 
     def require_cluster(self) -> Cluster:
@@ -188,10 +188,10 @@ def find_workspace() -> Workspace:
     upward = [Path.cwd(), *Path.cwd().parents]
     configured = next((folder for folder in upward if os.path.lexists(folder / CONFIG_NAME)), None)
     root = configured or next((folder for folder in upward if (folder / ".git").exists()), upward[0])
-    # Otherwise an agent could delete pibox.toml, and the next command would give it a larger folder and no seal.
+    # Otherwise an agent could delete pibox.toml, and the next box would lack its tools and its seal.
     for folder in upward[: upward.index(configured)] if configured else upward:
         if last_use.read(Workspace(folder, None)).had_config:
-            return checked(Workspace(folder, None, displaced=None if folder == root else root))
+            return checked(Workspace(folder, None, displaced=root))
     return checked(Workspace(root, root / CONFIG_NAME if configured else None))
 
 

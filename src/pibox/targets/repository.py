@@ -90,6 +90,11 @@ class Repository:
     def branches(self) -> set[str]:
         return set(self._git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/pibox").text.split())
 
+    def merged_branches(self) -> set[str]:
+        """Returns the branches of runs whose commits are all in HEAD."""
+        listing = ["for-each-ref", "--merged=HEAD", "--format=%(refname:lstrip=2)", "refs/heads/pibox"]
+        return set(self._git(*listing, check=False).text.split())
+
     def branch(self) -> str:
         """Returns the branch that is checked out, or nothing."""
         return self._git("symbolic-ref", "--quiet", "HEAD", check=False).text.removeprefix("refs/heads/")

@@ -25,13 +25,16 @@ def counted(number: int, one: str, several: str = "") -> str:
     return f"{number:,} {one if number == 1 else several or f'{one}s'}"
 
 
+def by_kind(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS if counts.get(kind))
+
+
 def totals(found: Found) -> list[str]:
     """Returns a phrase for each kind of change."""
     counts = Counter(found["counts"] if "counts" in found else (each["change"] for each in found["changes"]))
     phrases = []
     if counts:
-        detail = ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS if counts[kind])
-        phrases.append(f"{counted(counts.total(), 'file')} changed ({detail})")
+        phrases.append(f"{counted(counts.total(), 'file')} changed ({by_kind(counts)})")
     if moved := [path_text(each["name"]) for each in found["branches"]]:
         phrases.append(
             f"{', '.join(moved) if len(moved) < 4 else counted(len(moved), 'branch', 'branches')} changed in git"

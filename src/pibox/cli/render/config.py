@@ -94,7 +94,9 @@ def approval_result(approved: Approved) -> Result:
     if approved.git:
         lines.append(f"Approved these changes to git's config and hooks: {', '.join(approved.git)}")
     if approved.next_workspace:
-        lines.append(f"Without that pibox.toml, a box started here works on all of {approved.next_workspace}.")
+        lines.append(
+            f"pibox goes on without that pibox.toml. A box started here works on all of {approved.next_workspace}."
+        )
     fields = {"changes": approved.changes, "native": approved.native, "git": approved.git}
     return Result(printable("\n".join(lines)) or "The config is approved.", fields)
 

@@ -110,7 +110,7 @@ def _as_expected(error: BaseException) -> PiboxError:
     if isinstance(error, PiboxError):
         return error
     if isinstance(error, KeyboardInterrupt):
-        return Interrupted("interrupted", "Interrupted.", "To finish what it began, run the same command again.")
+        return Interrupted("interrupted", "Interrupted.", "To go on, run the same command again.")
     if isinstance(error, FileNotFoundError) and not error.filename and not os.path.exists(os.environ.get("PWD", ".")):
         folder = os.environ["PWD"]
         return BadInput("os", f"The current folder {folder} has been deleted.", "Change to a folder that exists.")

@@ -43,14 +43,21 @@ def _fields(run: Run, records: Records) -> dict[str, Any]:
     }
 
 
-def runs_result(runs: list[Run], records: Records, *, judged: Collection[str] = (), as_table: bool = False) -> Result:
+def runs_result(
+    runs: list[Run],
+    records: Records,
+    *,
+    judged: Collection[str] = (),
+    merged: Collection[str] = (),
+    as_table: bool = False,
+) -> Result:
     """The command fails unless each run in `judged` has passed and has its branch."""
-    text = _table(runs) if as_table or len(runs) != 1 else _receipt(runs[0], records)
+    text = _table(runs, merged) if as_table or len(runs) != 1 else _receipt(runs[0], records)
     bad = [run.name for run in runs if run.name in judged and run.has_ended and not _is_good(run)]
     message = f"{len(bad)} of {len(judged)} runs did not pass." if len(judged) > 1 else "The run did not pass."
     if bad and all(run.state == "passed" for run in runs if run.name in bad):
         message = f"The work of {', '.join(bad)} could not be fetched."
-    fields = {"runs": [_fields(run, records) for run in runs]}
+    fields = {"runs": [_fields(run, records) | {"merged": run.name in merged} for run in runs]}
     return Result(text, fields, StepFailed("run-failed", message) if bad else None)
 
 
@@ -93,7 +100,7 @@ def _receipt(run: Run, records: Records) -> str:
     return printable("\n\n".join(filter(None, [facts, _next_steps([run])])))
 
 
-def _table(runs: list[Run]) -> str:
+def _table(runs: list[Run], merged: Collection[str]) -> str:
     if not runs:
         return 'There are no runs. To start one, run: pibox run "Fix the failing tests"'
     has_places = any(run.order.place for run in runs)
@@ -102,7 +109,7 @@ def _table(runs: list[Run]) -> str:
             run.name,
             *([run.order.place or "-"] if has_places else []),
             Text(run.state, COLOURS.get(run.state, "bold red")),
-            _size(run) if run.is_fetched else "-",
+            "merged" if run.name in merged else _size(run) if run.is_fetched else "-",
             f"{sum(each.passed for each in run.progress.checks)}/{len(run.order.checks)}" if run.order.checks else "-",
             _duration(run.progress.seconds) if run.progress.seconds else "-",
             f"${run.progress.cost:.2f}" if run.launched and (run.has_ended or not run.order.job) else "-",
@@ -112,7 +119,7 @@ def _table(runs: list[Run]) -> str:
     )
     headings = ("Run", *(["On"] if has_places else []), "State", "Changes", "Checks", "Time", "Cost", "Task")
     remarks = [f"{run.name}: {text}" for run in runs for text in (run.reason, *run.notes, _denied(run)) if text]
-    parts = [rendered(text_table(headings, rows)), printable("\n".join(remarks)), _next_steps(runs)]
+    parts = [rendered(text_table(headings, rows)), printable("\n".join(remarks)), _next_steps(runs, merged)]
     return "\n\n".join(filter(None, parts))
 
 
@@ -125,7 +132,7 @@ def _start_of(prompt: str) -> str:
     return line if len(line) <= 40 else f"{line[:37]}..."
 
 
-def _next_steps(runs: list[Run]) -> str:
+def _next_steps(runs: list[Run], merged: Collection[str] = ()) -> str:
     def name_of(some: list[Run]) -> str:
         return some[0].name if len(runs) == 1 else "NAME"
 
@@ -133,7 +140,7 @@ def _next_steps(runs: list[Run]) -> str:
     if active := [run for run in runs if not run.has_ended]:
         steps["To watch"] = active[0].advise("logs", "--run", name_of(active), "--follow")
         steps["To wait"] = active[0].advise("runs", "--wait")
-    if changed := [run for run in runs if run.size.files]:
+    if changed := [run for run in runs if run.size.files and run.name not in merged]:
         steps |= {"To review": f"pibox diff --run {name_of(changed)}", "To keep": f"git merge pibox/{name_of(changed)}"}
     if ended := [run for run in runs if run.has_ended]:
         steps["To clean up"] = ended[0].advise("runs", "--discard", name_of(ended))

@@ -5,7 +5,7 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from pibox.cli.render.changes import Found, counted, path_text, totals, visible
+from pibox.cli.render.changes import Found, by_kind, counted, path_text, totals, visible
 from pibox.cli.render.console import Result
 from pibox.cli.render.tables import rendered, text_table
 from pibox.commands.snapshots.undo import NO_SNAPSHOT_HINT
@@ -33,20 +33,32 @@ def _named(snapshot: Found) -> str:
 def list_result(snapshots: list[Found]) -> Result:
     names = {"workspace": "workspace", "home": "pi's folder"}
     rows = (
-        (each["id"], _local_time(each), REASONS[each["reason"]], ", ".join(names[part] for part in each["parts"]))
+        (
+            each["id"],
+            _local_time(each),
+            REASONS[each["reason"]],
+            ", ".join(names[part] for part in each["parts"]),
+            _changed_by_pi(each["changed"]),
+        )
         for each in snapshots
     )
-    table = rendered(text_table(("Snapshot", "Time", "Taken", "Holds"), rows))
+    table = rendered(text_table(("Snapshot", "Time", "Taken", "Holds", "Files changed while that pi ran"), rows))
     text = f"{table}\nTo see what has changed since a snapshot, run: {advise('diff', 'SNAPSHOT', '--stat')}"
     none = f"There is no snapshot yet. {NO_SNAPSHOT_HINT}"
     return Result(text if snapshots else none, {"snapshots": list(map(_snapshot_fields, snapshots))})
+
+
+def _changed_by_pi(counts: dict[str, int] | None) -> str:
+    """It is not known for a pi that was detached or killed, or is still running."""
+    return "-" if counts is None else by_kind(counts) or "none"
 
 
 def diff_result(found: Found) -> Result:
     """Everything but the patch comes first, where `git apply` skips it."""
     since = f"Since {_named(found['snapshot'])}" if "snapshot" in found else f"In the run {found['run']}"
     notes = found.get("no_patch", {})
-    lines = [f"{since}: {'; '.join(totals(found)) or 'no file has changed'}."]
+    nothing = "only git's own files have changed" if any(found["git_files"].values()) else "no file has changed"
+    lines = [f"{since}: {'; '.join(totals(found)) or nothing}."]
     for each in found["changes"]:
         note = f" ({NO_PATCH[notes[each['path']]]})" if each["path"] in notes else ""
         lines.append(f"  {each['change']:<10}{path_text(each['path'])}{note}")

@@ -109,7 +109,7 @@ def runs(
             return runs_result(found.stop(named), found.records)
         listed, awaited = running.wait(found, ask, showing) if wait else (found.listed(), [])
         found.warn_of_stalls(listed)
-        return runs_result(listed, found.records, judged=awaited, as_table=True)
+        return runs_result(listed, found.records, judged=awaited, merged=found.merged(listed), as_table=True)
 
     require_one_engine(where)
     one_of(wait=wait, stop=stop, discard=discard)

@@ -81,6 +81,14 @@ class Runs(ABC):
         for command in {run.advise("runs") for run in elsewhere}:
             log.warning("Some runs are elsewhere, and may have got further. To ask there, run: %s", command)
 
+    def merged(self, runs: Sequence[Run]) -> set[str]:
+        """Returns the names of the runs that have made commits, all of which the user has merged."""
+        with suppress(BadInput):  # there is no repository any more
+            if with_commits := [run for run in runs if run.is_fetched and run.commits]:
+                branches = Repository(self.workspace).merged_branches()
+                return {run.name for run in with_commits if run.branch in branches}
+        return set()
+
     def delete_branch(self, run: Run) -> str | None:
         try:
             repository = Repository(self.workspace)

@@ -1,5 +1,6 @@
 """Finishes an undo that was interrupted."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,7 @@ class PendingUndo(Operation):
     scope: list[Any]
     part: str
     has_ended: bool = False
+    attempt: str = ""  # tells this undo from an earlier one
 
     _target: MachineTarget = field(init=False, repr=False)
 
@@ -32,14 +34,15 @@ class PendingUndo(Operation):
 
     @classmethod
     def of(cls, target: MachineTarget, scope: Scope, part: str) -> "PendingUndo":
-        pending = cls(cls.place_of(target.workspace), [*scope], part)
+        pending = cls(cls.place_of(target.workspace), [*scope], part, attempt=os.urandom(8).hex())
         pending._target = target
         return pending
 
     def settle(self) -> str:
         if self.has_ended:
             return "The undo was completed."
-        if not (answer := ask_helper(self._target, Scope(*self.scope), "finish", writes=self.part)):
-            return "No undo is half done: it had either not begun, or been completed."
+        answer = ask_helper(self._target, Scope(*self.scope), "finish", writes=self.part, attempt=self.attempt)
+        if not answer:
+            return "The undo had not begun, so no file was changed."
         back = advise("undo", answer["saved"], *(["--home"] if self.part == "home" else []))
         return " ".join(["The undo was completed.", *answer["failures"][:3], f"To take it back, run: {back}"])

@@ -71,7 +71,7 @@ def undo(workspace: Workspace, selection: UndoRequest, confirm: Callable[[Answer
             _require_idle(target, scope, selection.part)
             request["snapshot"] = planned["snapshot"]["id"]
         with PendingUndo.of(target, scope, selection.part).running() as pending:
-            answer = ask_helper(target, scope, "undo", writes=selection.part, **request)
+            answer = ask_helper(target, scope, "undo", writes=selection.part, attempt=pending.attempt, **request)
             pending.record(has_ended=True)
     return answer
 

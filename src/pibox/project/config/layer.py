@@ -80,6 +80,10 @@ def parse_layer(name: str, file: Path, text: str) -> Layer:
         content = tomllib.loads(text)
         require_shallow(content)
     except tomllib.TOMLDecodeError as error:
+        if twice := re.fullmatch(r"Cannot declare \((.*?),?\) twice \(at line (\d+),.*", str(error)):
+            table = twice[1].replace("', '", ".").strip("'")
+            message = f"{file}:{twice[2]}: the table [{table}] is defined twice, which TOML does not allow."
+            raise BadInput("config", message, "Move these keys to the earlier one.") from None
         raise BadInput("config", f"{file}: not valid TOML: {error}.{_odd_character(text, str(error))}", HINT) from None
     except RecursionError:
         raise BadInput("config", f"{file} is nested too deeply. The limit is {DEPTH_LIMIT} levels.", HINT) from None

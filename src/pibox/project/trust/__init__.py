@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from pibox.core import inputs
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.project import file_changes, last_use
 from pibox.project.approved import ApprovedProject
@@ -110,8 +111,11 @@ def require_config(project: Project) -> None:
     workspace = project.workspace
     if workspace.config_is_lost:
         message = f"{workspace.root / CONFIG_NAME} is missing, but this folder's box was set up from it."
+        without = "lack its packages and tools"
+        without += "" if workspace.displaced == workspace.root else f", and work on all of {workspace.displaced}"
         hint = (
-            f"Restore the file. Or run `pibox trust`, and a box started here will work on all of {workspace.displaced}."
+            f"Restore the file. If an agent deleted it, `{advise('undo')}` brings it back. To go on without it, run "
+            f"`pibox trust`. A box started here will then {without}."
         )
         raise BadInput("config-missing", message, hint)
     if workspace.config_file is None and (old := LockPair(project).shared) and old.packages:
@@ -142,6 +146,4 @@ def _heading(project: Project, native: bool) -> str:
             f"With no container, everything that {files} names runs with your own permissions. You have not "
             "approved this yet:"
         )
-    if workspace.config_file is None and last_use.read(workspace).had_config:
-        return f"{workspace.root / CONFIG_NAME} is missing, which changes what the box can access:"
     return f"{files} changes what the box can access:"

@@ -1,5 +1,6 @@
 """Finds boxes on the engine."""
 
+import difflib
 from contextlib import suppress
 
 from pibox.core.errors import StepFailed
@@ -47,6 +48,13 @@ def boxes_of(workspace: Workspace) -> list[Box]:
 def box_names(workspace: Workspace) -> list[str]:
     """Returns the names of the workspace's named boxes."""
     return sorted(filter(None, (box.label("box") for box in boxes_of(workspace) if not box.is_run)))
+
+
+def similar_box(workspace: Workspace) -> str | None:
+    """Returns the named box that --box may have been meant for. It may be mistyped, or be the container's name."""
+    typed, names = workspace.box or "", [name for name in box_names(workspace) if name != workspace.box]
+    alike = [name for name in names if sorted(name) == sorted(typed) or workspace._replace(box=name).name == typed]
+    return next(iter(alike or difflib.get_close_matches(typed, names, n=1, cutoff=0.85)), None)
 
 
 def containers_on(volume: str) -> list[Box]:

@@ -1,6 +1,5 @@
 """Brings a box up, with all that runs beside it."""
 
-import difflib
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -14,7 +13,7 @@ from pibox.targets.container import confinement, on_create, replacement, up_cach
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
-from pibox.targets.container.lookup import box_names, existing_box, find_box
+from pibox.targets.container.lookup import existing_box, find_box, similar_box
 from pibox.targets.container.mounts import dropped_mounts, git_in_box, git_watch, workspace_mounts
 from pibox.targets.container.network import gateway_files, outside, ports, relay, sealing
 from pibox.targets.container.network.gateway import Gateway
@@ -114,7 +113,7 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
         workspace_mounts.warn_of_unhidden_paths(box)
     elif workspace.box and not workspace.is_run:
         log.info("Creating the box %s on %s", workspace.box, workspace.folder)
-        for near in difflib.get_close_matches(workspace.box, box_names(workspace), n=1, cutoff=0.85):
+        if near := similar_box(workspace):
             log.info("If you meant the box %s, remove this new one with: %s", near, advise("down"))
     is_current = bool(box and not force and spec.describes(box))
     work = work_in(box) if box and not force and not is_current else []

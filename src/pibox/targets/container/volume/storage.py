@@ -20,7 +20,7 @@ from pibox.targets.backups import archive
 from pibox.targets.backups.writing import destination
 from pibox.targets.container import replacement, snapshots
 from pibox.targets.container.box import Box
-from pibox.targets.container.lookup import containers_on, find_box
+from pibox.targets.container.lookup import box_names, containers_on, find_box, similar_box
 from pibox.targets.container.services import containers as services
 from pibox.targets.container.services import data as service_data
 from pibox.targets.container.services import starting
@@ -92,6 +92,8 @@ class VolumeStorage:
     def remove_box(self, *, with_private: bool) -> Removed:
         workspace = self.workspace
         box = replacement.remove_box(workspace)
+        if not box and workspace.box and (near := similar_box(workspace)):
+            log.info("If you meant the box %s, run: %s", near, advise("down").for_box(near))
         deleted = private.remove_unused(private.of_box(workspace)) if with_private else []
         deleted += private.remove_orphans(workspace)
         data = {f"The data of the service {name}": each for name, each in service_data.of_box(workspace.name).items()}
@@ -109,7 +111,10 @@ class VolumeStorage:
                 owned.remove_container(labels.HELPER, each.name)  # a stray helper, if that is what it is
             users = {services.box_of(each) or each.name for each in containers_on(home)}
             if others := sorted(users - {workspace.name}):
-                hint = "Nothing was changed. Leave out --volume, or first remove those boxes. `pibox list` shows them."
+                own = [box for box in (None, *box_names(workspace)) if workspace._replace(box=box).name in others]
+                commands = "; ".join(str(advise("down").for_box(box)) for box in own)
+                how = f" with: {commands}" if len(own) == len(others) else ". `pibox list` shows them."
+                hint = f"Nothing was changed. Leave out --volume, or first remove those boxes{how}"
                 raise StepFailed("volume-busy", f"The volume {home} is also used by {', '.join(others)}.", hint)
             data = service_data.of_box(workspace.name)
             service_data.require_unshared(workspace.name, data.values(), also_by_stopped=True)
