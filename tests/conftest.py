@@ -34,11 +34,13 @@ LONG = (
     "engine/test_build.py::test_many_packages",
     "engine/test_build.py::test_an_extension_that_needs_a_newer_pi",
     "engine/test_build.py::test_packages_that_pi_takes_nothing_or_too_little_from",
+    "engine/test_login.py::test_a_login_outside_gives_the_same_requests",
     "engine/test_login.py::test_five_boxes",
     "engine/test_many_boxes.py::test_twenty_boxes",
     "engine/test_native.py::test_the_demo_with_no_engine",
     "engine/test_registries.py::test_uv_go_and_cargo",
     "engine/test_turn.py::test_the_oldest_and_the_newest_supported_pi",
+    "engine/test_upgrade.py::test_a_new_fault_in_a_turn",
     "unit/test_whole_operations.py::test_after_ctrl_c_at_any_step",
 )
 
