@@ -31,7 +31,9 @@ ENGINE_STATE = ("containers", "volumes", "networks", "work", "untagged")
 
 
 def _audit(event, details):
-    if LISTENERS and (event in WRITES or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR))):
+    is_write = LISTENERS and (event in WRITES or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)))
+    # Python writes a module's bytecode only on its first import, so a second run would have fewer steps.
+    if is_write and not sys._getframe(1).f_code.co_filename.startswith("<frozen importlib"):
         step()
 
 
