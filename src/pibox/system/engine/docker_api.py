@@ -92,8 +92,9 @@ def rename(container_id: str, name: str) -> None:
 
 def processes(container_id: str, timeout: int = docker_cli.ANSWER_TIME) -> list[list[str]]:
     """Returns the process id, the parent's id and the command of each process."""
+    columns = "pid,ppid,args" if is_podman() else "-o pid,ppid,args"
     with _request("top", timeout) as client:
-        rows = client.top(container_id, "pid,ppid,args" if is_podman() else "-o pid,ppid,args")["Processes"]
+        rows = client.top(container_id, columns)["Processes"]
     return [" ".join(row).strip().split(None, 2) for row in rows]
 
 
