@@ -97,7 +97,7 @@ def test_no_program_and_no_kubeconfig_comes_from_the_workspace(project, monkeypa
     (project.home / "links/kubectl").symlink_to(project.root / "kubectl")
     folders = [project.root / "bin", ".", "", project.root / "out", project.home / "links", tools]
     monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
-    assert {f"PATH={project.home}/links:{tools}", f"{tools}/kubectl"} < set(kubectl_for(workspace).prefix)
+    assert kubectl_for(workspace).prefix[1:4] == [f"PATH={project.home}/links:{tools}", "GOGC=400", f"{tools}/kubectl"]
 
     (project.home / "link").symlink_to(project.root / "config")
     for value in ("config", f"{project.home}/own:{project.root}/config", project.home / "link", project.root / "out/x"):

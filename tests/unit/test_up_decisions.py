@@ -72,12 +72,8 @@ def test_a_busy_box_is_kept_with_a_warning_until_recreate(fake, state):
 def test_a_paused_box_whose_processes_docker_does_not_list_is_unpaused_and_asked_again(fake, monkeypatch, busy):
     """Docker does this if the pause came just as a health check was starting."""
     put_in(fake, "paused", busy=busy)
-    before, listing, unpausing, unpaused = (
-        fake.box["Id"],
-        fake.engine._processes,
-        fake.engine._unpause,
-        threading.Event(),
-    )
+    before, unpaused = fake.box["Id"], threading.Event()
+    listing, unpausing = fake.engine._processes, fake.engine._unpause
     monkeypatch.setattr(processes, "PAUSED_ANSWER_TIME", 1)
     monkeypatch.setattr(fake.engine, "_processes", lambda name: unpaused.wait() and listing(name))
     monkeypatch.setattr(fake.engine, "_unpause", lambda *given: unpausing(*given) or unpaused.set())
@@ -161,4 +157,4 @@ def test_down_with_the_volume_names_the_runs_that_keep_theirs(fake):
     for name, host, is_settled in (("going", None, False), ("fetched", None, True), ("elsewhere", "nas", False)):
         order = Order(**given, host=host, engine="docker")
         records.save(Run(name=name, prompt="", order=order, created=0, is_settled=is_settled))
-    assert "set-up: going. To delete a run" in fake.pibox("down", "--volume").stdout
+    assert "The volumes of these runs are kept: going. To delete a run" in fake.pibox("down", "--volume").stdout

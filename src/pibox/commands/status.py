@@ -23,15 +23,8 @@ def status(workspace: Workspace) -> Status:
         found.rows.append(("warning", f"An interrupted command was changing {subject}. Run: {advise('up')}"))
     if workspace.config_is_lost:  # so there is nothing to compare the box with
         rows = [row for row in found.rows if row[0] != "because"]
-        return found._replace(
-            rows=[
-                *rows,
-                (
-                    "next",
-                    f"{workspace.root / CONFIG_NAME} is missing. Restore it, or see `{advise('undo', '--list')}`.",
-                ),
-            ]
-        )
+        remedy = f"{workspace.root / CONFIG_NAME} is missing. Restore it, or see `{advise('undo', '--list')}`."
+        return found._replace(rows=[*rows, ("next", remedy)])
     if project.unapproved:
         found.rows.append(("warning", f"Not approved: {', '.join(project.unapproved)}."))
         found.rows.append(("next", "Review that, and run: pibox trust"))

@@ -25,6 +25,8 @@ SWITCHED_OFF = {
 CONFINED = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"}
 SUBMODULE = "160000"
 
+RUN_BRANCHES = ("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/pibox")
+
 
 class Changed(NamedTuple):
     path: str
@@ -88,12 +90,11 @@ class Repository:
         return self._git("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}", check=False).text or None
 
     def branches(self) -> set[str]:
-        return set(self._git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/pibox").text.split())
+        return set(self._git(*RUN_BRANCHES).text.split())
 
     def merged_branches(self) -> set[str]:
         """Returns the branches of runs whose commits are all in HEAD."""
-        listing = ["for-each-ref", "--merged=HEAD", "--format=%(refname:lstrip=2)", "refs/heads/pibox"]
-        return set(self._git(*listing, check=False).text.split())
+        return set(self._git(*RUN_BRANCHES, "--merged=HEAD", check=False).text.split())
 
     def branch(self) -> str:
         """Returns the branch that is checked out, or nothing."""

@@ -68,9 +68,7 @@ def _comparison_result(found: Comparison) -> Result:
     else:
         had = len(found.old)
         share = f"{had - len(found.missing)} of the" if found.missing else "all"
-        rows = [
-            ("tools", f"The box has {share} {had} tools that pi loads from the old set-up, with pi's built-in ones.")
-        ]
+        rows = [("tools", f"The box has {share} {had} tools that pi loads from the old set-up, including pi's own.")]
     rows += [(label, ", ".join(names)) for label, names in (("missing", found.missing), ("new", found.added)) if names]
     if found.unasked:
         rows.append(("note", f"Not compared, because their files are not in the source: {', '.join(found.unasked)}"))

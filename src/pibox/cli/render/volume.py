@@ -66,7 +66,7 @@ def with_kept_runs(result: Result, runs: list[Run]) -> Result:
     if not runs:
         return result
     names, command = ", ".join(run.name for run in runs), runs[0].advise("runs", "--discard", "NAME")
-    text = f"These runs keep volumes of their own, with a copy of your pi set-up: {names}."
+    text = f"The volumes of these runs are kept: {names}."
     return result.then(Result(f"{text} To delete a run with its branch, run: {command}"))
 
 

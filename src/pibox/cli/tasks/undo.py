@@ -46,7 +46,7 @@ def diff(
         return here.run(lambda workspace: diff_result(work_of(workspace, run, passed_on(), with_patch=not stat)))
     if where.cluster is not None:
         shell = Advice("shell", (), Selection(cluster=where.cluster))
-        hint = f"To see a run's work, add --run NAME. For the pod's own clone, use git in: {shell}"
+        hint = f"To see a run's work, add --run NAME. To see what changed in the pod, run `git diff` in `{shell}`."
         raise BadInput("usage", "pibox takes no snapshots in a pod, so there is nothing to compare with.", hint)
     selection = undo.UndoRequest(snapshot, passed_on(), home)
     return where.run(lambda workspace: diff_result(undo.diff(workspace, selection, with_patch=not stat)), WITHOUT_PI)

@@ -83,7 +83,9 @@ def parse_layer(name: str, file: Path, text: str) -> Layer:
         if twice := re.fullmatch(r"Cannot declare \((.*?),?\) twice \(at line (\d+),.*", str(error)):
             table = twice[1].replace("', '", ".").strip("'")
             message = f"{file}:{twice[2]}: the table [{table}] is defined twice, which TOML does not allow."
-            raise BadInput("config", message, "Move these keys to the earlier one.") from None
+            raise BadInput(
+                "config", message, f"Move its keys under the first [{table}], and delete this line."
+            ) from None
         raise BadInput("config", f"{file}: not valid TOML: {error}.{_odd_character(text, str(error))}", HINT) from None
     except RecursionError:
         raise BadInput("config", f"{file} is nested too deeply. The limit is {DEPTH_LIMIT} levels.", HINT) from None

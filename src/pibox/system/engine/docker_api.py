@@ -90,9 +90,9 @@ def rename(container_id: str, name: str) -> None:
         client.rename(container_id, name)
 
 
-def processes(container_id: str, timeout: int = docker_cli.ANSWER_TIME) -> list[list[str]]:
+def processes(container_id: str, timeout: int) -> list[list[str]]:
     """Returns the process id, the parent's id and the command of each process."""
-    columns = "pid,ppid,args" if is_podman() else "-o pid,ppid,args"
+    columns = "pid,ppid,args" if is_podman() else "-o pid,ppid,args"  # first, as it resets the time-out
     with _request("top", timeout) as client:
         rows = client.top(container_id, columns)["Processes"]
     return [" ".join(row).strip().split(None, 2) for row in rows]
