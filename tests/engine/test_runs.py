@@ -79,6 +79,7 @@ def test_a_run_brings_back_a_branch_and_can_change_nothing_else(repository):
     assert not repository.json("runs")["runs"][0]["merged"]
     repository.git("merge", "--quiet", "pibox/whole")
     assert "merged" in (said := repository.pibox("runs").stdout) and "git merge" not in said
+    assert repository.json("runs", "--stop", repository.json("runs")["runs"][0]["name"])["runs"][0]["merged"]
     repository.pibox("runs", "--discard", "whole")
     assert (objects_of(repository, "whole"), repository.git("branch", "--list", "pibox/*")) == ([], "")
     assert {each["name"]: each["calls"] for each in repository.json("usage")["tools"]}["bash"] == 4

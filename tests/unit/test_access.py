@@ -160,6 +160,12 @@ def test_a_workspace_that_the_user_cannot_open_is_not_called_gone(fake, monkeypa
     assert "(gone)" in fake.pibox("list").stdout
 
 
+def test_list_says_why_a_size_is_missing(fake):
+    assert "did not report" not in fake.pibox("list").stdout
+    fake.pibox("up")
+    assert "did not report" in fake.pibox("list").stdout
+
+
 @pytest.mark.parametrize("flags", [[], ["--follow"]])
 def test_the_log_of_a_box_cannot_drive_the_terminal(fake, flags):
     fake.pibox("up")

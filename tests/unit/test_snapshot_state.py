@@ -24,3 +24,13 @@ def test_a_git_folder_is_remembered_after_it_has_been_destroyed(project):
     for scope in (SCOPE, SCOPE._replace(git_folder=None)):
         snapshot_state.note_start(find_workspace(), scope, ["workspace"])
     assert snapshot_state.last_start(find_workspace().for_box("review")).scope == SCOPE
+
+
+def test_deleting_the_snapshots_forgets_them_for_every_box(fake):
+    boxes = [find_workspace(), find_workspace().for_box("review")]
+    for box in boxes:
+        snapshot_state.note_start(box, SCOPE, ["workspace"])
+        snapshot_state.cache_helper(box, "id", snapshot_state.Prepared(SCOPE, None))
+        assert snapshot_state.last_start(box) and snapshot_state.cached_helper(box, "id")
+    fake.pibox("down", "--snapshots")
+    assert not any(snapshot_state.last_start(box) or snapshot_state.cached_helper(box, "id") for box in boxes)

@@ -6,6 +6,7 @@ import pytest
 
 from pibox.commands.runs.records import Order, Records, Run
 from pibox.project.workspace import find_workspace
+from pibox.system.engine import docker_api
 from pibox.targets.container import processes
 from pibox.targets.container.mounts import dropped_mounts
 from tests.support.project import run, write_files
@@ -158,3 +159,16 @@ def test_down_with_the_volume_names_the_runs_that_keep_theirs(fake):
         order = Order(**given, host=host, engine="docker")
         records.save(Run(name=name, prompt="", order=order, created=0, is_settled=is_settled))
     assert "The volumes of these runs are kept: going. To delete a run" in fake.pibox("down", "--volume").stdout
+
+
+def test_a_damaged_record_of_a_run_stops_down_before_it_deletes_the_volume(fake):
+    fake.pibox("up")
+    write_files(Records(find_workspace()).folder, {"damaged/run.json": "{"})
+    assert fake.json("down", "--volume", status=1)["error"]["code"] == "run-record"
+    assert fake.volume in fake.engine.volumes
+
+
+def test_a_request_keeps_its_time_limit_while_another_is_made(fake):
+    with docker_api._request("top", 5) as client:
+        docker_api.volumes()
+        assert client.timeout == 5

@@ -10,6 +10,7 @@ GONE = (
     "`pibox import VOLUME` there. To delete it, run `docker rm --force CONTAINER` and `docker volume rm "
     "VOLUME`."
 )
+NO_SIZE = "A size is shown as ? if the engine did not report it. That happens while it is counting for another command."
 
 
 def listing_result(boxes: list[Listed], others: list[Other]) -> Result:
@@ -26,6 +27,7 @@ def listing_result(boxes: list[Listed], others: list[Other]) -> Result:
     )
     table = text_table(("Workspace", "Box", "State", "Container", "Volume", "Size"), rows)
     advice = [] if all(each.workspace_exists for each in boxes) else ["", GONE]
+    advice += ["", NO_SIZE] if any(each.size is None for each in boxes) else []
     parts = [table, *advice] if boxes else ["There are no boxes."]
     if others:
         more = ((each.kind, each.name, "" if each.size is None else size_text(each.size)) for each in others)

@@ -52,7 +52,7 @@ def runs_result(
     as_table: bool = False,
 ) -> Result:
     """The command fails unless each run in `judged` has passed and has its branch."""
-    text = _table(runs, merged) if as_table or len(runs) != 1 else _receipt(runs[0], records)
+    text = _table(runs, merged) if as_table or len(runs) != 1 else _receipt(runs[0], records, merged)
     bad = [run.name for run in runs if run.name in judged and run.has_ended and not _is_good(run)]
     message = f"{len(bad)} of {len(judged)} runs did not pass." if len(judged) > 1 else "The run did not pass."
     if bad and all(run.state == "passed" for run in runs if run.name in bad):
@@ -81,7 +81,7 @@ def _size(run: Run) -> str:
     return f"{counted(size.files, 'file')}, +{size.insertions:,} -{size.deletions:,}" if size.files else "no change"
 
 
-def _receipt(run: Run, records: Records) -> str:
+def _receipt(run: Run, records: Records, merged: Collection[str]) -> str:
     progress = run.progress
     rows = [("run", run.name), ("state", f"{run.state}. {run.reason}" if run.reason else run.state)]
     rows += [("" if number else "answer", line) for number, line in enumerate(progress.answer.splitlines())]
@@ -97,7 +97,7 @@ def _receipt(run: Run, records: Records) -> str:
     rows += [("transcript", str(records.transcripts(run)))] if records.transcripts(run).exists() else []
     rows += [("note", note) for note in run.notes]
     facts = "\n".join(f"{label:<12}{text}".rstrip() for label, text in rows)
-    return printable("\n\n".join(filter(None, [facts, _next_steps([run])])))
+    return printable("\n\n".join(filter(None, [facts, _next_steps([run], merged)])))
 
 
 def _table(runs: list[Run], merged: Collection[str]) -> str:
@@ -132,7 +132,7 @@ def _start_of(prompt: str) -> str:
     return line if len(line) <= 40 else f"{line[:37]}..."
 
 
-def _next_steps(runs: list[Run], merged: Collection[str] = ()) -> str:
+def _next_steps(runs: list[Run], merged: Collection[str]) -> str:
     def name_of(some: list[Run]) -> str:
         return some[0].name if len(runs) == 1 else "NAME"
 

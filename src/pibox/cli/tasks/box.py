@@ -96,8 +96,8 @@ def down(
     one_of(snapshots=snapshots, cluster=workspace.cluster)
     uninstall.require_one_box(workspace)
     if volume:
-        result = down_with_volumes_result(workspace, uninstall.down_with_volumes(workspace, ask))
-        result = with_kept_runs(result, uninstall.runs_with_volumes(workspace))
+        runs = uninstall.runs_with_volumes(workspace)  # first, so that a failure here cannot hide where the backup is
+        result = with_kept_runs(down_with_volumes_result(workspace, uninstall.down_with_volumes(workspace, ask)), runs)
     else:
         result = down_result(workspace, uninstall.down(workspace, with_private=private))
     if snapshots:

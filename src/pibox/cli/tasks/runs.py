@@ -106,7 +106,8 @@ def runs(
         if discard:
             return discarded_result(list(zip(named, found.discard(named), strict=True)))
         if stop:
-            return runs_result(found.stop(named), found.records)
+            stopped = found.stop(named)
+            return runs_result(stopped, found.records, merged=found.merged(stopped))
         listed, awaited = running.wait(found, ask, showing) if wait else (found.listed(), [])
         found.warn_of_stalls(listed)
         return runs_result(listed, found.records, judged=awaited, merged=found.merged(listed), as_table=True)

@@ -20,6 +20,12 @@ from pibox.project.config.ports import parse_ports
 from pibox.project.config.sources import NPM_RANGE, parse_source
 
 
+def size_in_bytes(size: str) -> int:
+    """Takes a value that is valid as `Memory`."""
+    number, unit = re.findall(r"([\d.]+)(.)", size.lower())[0]
+    return int(float(number) * 1024 ** ("kmgt".index(unit) + 1))
+
+
 def _matching(pattern: str, refusal: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):

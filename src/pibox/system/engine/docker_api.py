@@ -3,6 +3,7 @@
 A lookup returns None only if the engine answers and has no such object. Only `owned` may call the removals.
 """
 
+import copy
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,7 +31,7 @@ class Missing(StepFailed):
 def _request(action: str, timeout: int = docker_cli.ANSWER_TIME) -> Iterator[docker.APIClient]:
     """Yields the client, and turns the SDK's errors into pibox's."""
     try:
-        client = connect(machine.current()).client
+        client = copy.copy(connect(machine.current()).client)  # which shares the connections, but not the time-out
         client.timeout = timeout
         yield client
     except APIError as error:
@@ -92,7 +93,7 @@ def rename(container_id: str, name: str) -> None:
 
 def processes(container_id: str, timeout: int) -> list[list[str]]:
     """Returns the process id, the parent's id and the command of each process."""
-    columns = "pid,ppid,args" if is_podman() else "-o pid,ppid,args"  # first, as it resets the time-out
+    columns = "pid,ppid,args" if is_podman() else "-o pid,ppid,args"
     with _request("top", timeout) as client:
         rows = client.top(container_id, columns)["Processes"]
     return [" ".join(row).strip().split(None, 2) for row in rows]

@@ -9,6 +9,7 @@ from pibox.image.build import Image
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.ports import parse_ports
 from pibox.project.config.schema import Service
+from pibox.project.config.values import size_in_bytes
 from pibox.system.engine import docker_api, spec
 from pibox.system.engine.info import engine_info, host_ids
 from pibox.system.engine.spec import ContainerSpec
@@ -19,7 +20,6 @@ from pibox.targets.container.services.readiness import TIME_LIMIT
 from pibox.targets.container.services.spec import container_for, ready_command
 from pibox.targets.container.spec import BoxSpec, ensure_volume
 from pibox.targets.container.volume import private
-from pibox.targets.pod.spec import size_in_bytes
 from pibox_entry.ready import READY
 
 

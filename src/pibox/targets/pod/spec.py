@@ -11,6 +11,7 @@ from pibox.core import resources
 from pibox.core.paths import BOX_HOME
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import Service
+from pibox.project.config.values import size_in_bytes
 from pibox.system.time_zone import time_zone
 from pibox.targets.container.mounts import git, git_settings
 from pibox.targets.container.mounts.workspace_mounts import MountPlan
@@ -43,11 +44,6 @@ def literal(text: object) -> str:
 
 def words(*texts: object) -> list[str]:
     return list(map(literal, texts))
-
-
-def size_in_bytes(size: str) -> int:
-    number, unit = re.findall(r"([\d.]+)(.)", size.lower())[0]
-    return int(float(number) * 1024 ** ("kmgt".index(unit) + 1))
 
 
 def mount(volume: str, path: str, folder: str = "") -> Object:
