@@ -286,6 +286,20 @@ def test_a_mount_that_becomes_a_link_after_the_approval_is_not_followed(fake, mo
     assert fake.json("up", status=1)["error"]["code"] == "source-changed" and fake.engine.created == []
 
 
+def test_a_mount_that_the_old_box_swaps_just_before_it_stops_is_not_kept(fake, monkeypatch):
+    def swap_and_stop(*arguments):
+        if not (fake.root / "data").is_symlink():
+            (fake.root / "data").rename(fake.root / "moved")
+            (fake.root / "data").symlink_to(fake.home)
+        stop(*arguments)
+
+    fake.configure("[box]\nmounts = ['./data:/data']", {"data/file": ""}).pibox("trust", "up")
+    old, stop = fake.box, fake.engine._stop
+    monkeypatch.setattr(fake.engine, "_stop", swap_and_stop)
+    assert fake.json("recreate", status=1)["error"]["code"] == "source-changed"
+    assert fake.engine.containers == [old]
+
+
 def test_a_source_that_changes_after_the_approval_is_not_sent_to_npm(fake, monkeypatch):
     from pibox.targets.container.target import ContainerTarget
 

@@ -171,3 +171,8 @@ def test_checking_an_input_imports_nothing_slow():
             modules.add(attrgetter(name)(import_module(own.removesuffix(".__init__"))).__module__)
     loaded = run(sys.executable, "-c", f"import sys, {', '.join(modules)}; print(*sys.modules)").stdout.split()
     assert len(modules) > 3 and not {"pydantic", "jinja2", "rich", "invoke", "docker"} & set(loaded)
+
+
+@pytest.mark.parametrize("module", ["cli.fleet", "targets.native.target"])
+def test_a_native_host_is_reached_without_importing_the_docker_sdk(module):
+    assert "docker" not in run(sys.executable, "-c", f"import sys, pibox.{module}; print(*sys.modules)").stdout.split()

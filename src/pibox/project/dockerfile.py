@@ -15,7 +15,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
-from docker.utils.build import PatternMatcher
 from dockerfile_parse import DockerfileParser
 
 from pibox.core import inputs
@@ -37,6 +36,8 @@ def own_dockerfile(project: ApprovedProject) -> "Dockerfile":
 
 class Dockerfile:
     def __init__(self, project: ApprovedProject) -> None:
+        from docker.utils.build import PatternMatcher  # the SDK is slow to import, and approvals import this module
+
         image, self.project = project.config.image, project
         file, self.context = self._inside("dockerfile", image.dockerfile), self._inside("context", image.context)
         if not file.is_file():

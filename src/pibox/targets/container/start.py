@@ -8,6 +8,7 @@ from enum import Enum, auto
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
+from pibox.system.engine import local_socket
 from pibox.targets import sessions
 from pibox.targets.container import confinement, on_create, replacement, up_cache, worktree
 from pibox.targets.container.box import Box, converge
@@ -77,11 +78,13 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     services = states.after_start(project, running.box, has_failed=bool(failed_services))
     if services and running.box.network == "host":
         notes.append('With network = "host", the services listen on the machine\'s own ports and addresses.')
-    if spec.mount_plan.repository.is_there:
-        running = running._replace(git_obstacles=git_in_box.obstacles(running.box))
+    with ThreadPoolExecutor(1) as meanwhile:
+        socket = meanwhile.submit(copy_context().run, local_socket.leading_to, running.box)
+        if spec.mount_plan.repository.is_there:
+            running = running._replace(git_obstacles=git_in_box.obstacles(running.box))
     running = running._replace(keys=keys, notes=notes + passing_notes, problems=problems, services=services)
     if not (running.stale or problems or passing_notes):
-        up_cache.save(running, helpers)
+        up_cache.save(running, helpers, socket.result())
     return running
 
 

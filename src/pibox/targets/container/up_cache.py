@@ -20,7 +20,7 @@ from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.services.status import ServiceStatus
 
 
-def save(running: RunningBox, helpers: list[str]) -> None:
+def save(running: RunningBox, helpers: list[str], socket: str | None) -> None:
     """`helpers` are the other containers that must be running. Nothing is saved unless inputs are being recorded."""
     if inputs.recorded() is None or (runs := _runs_of(running.services)) is None:
         return
@@ -28,7 +28,7 @@ def save(running: RunningBox, helpers: list[str]) -> None:
     result_cache.save(
         _file(running.workspace),
         _key(running.workspace),
-        socket=local_socket.leading_to(running.box),
+        socket=socket,
         run_id=running.box.run_id,
         helpers=[*helpers, *runs],
         service_runs=runs,
