@@ -72,6 +72,8 @@ def test_only_what_is_allowed_gets_through(box, gateway):
     eventually(lambda: not docker("ps", "--quiet", f"--filter=name={box.container}"))
     box.pibox("down")
     assert not docker("ps", "--all", "--quiet", f"--filter=name={box.container}")
+    kept = {(row["host"], row["port"], row["verdict"]) for row in box.json("logs", "--network")["requests"]}
+    assert (NAME, port, "allowed") in kept and (gateway, port, "denied") not in kept
 
 
 def test_no_query_leaves_for_a_name_that_is_not_listed(box):

@@ -1,4 +1,4 @@
-"""`pi`, `shell`, `exec` and a plain `up`. They are typed all day, so they skip Invoke, which is slow to import."""
+"""`pi`, `shell`, `exec`, and a plain `up` or `recreate`. They are typed all day, so they skip Invoke's slow import."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -20,10 +20,13 @@ SWITCHES = {
     "shell": SHARED_SWITCHES,
     "exec": SHARED_SWITCHES,
     "up": (*SHARED_SWITCHES, "--json"),
+    "recreate": ("--locked", "--debug", "--json"),
 }
 OPTIONS = ("--host", "--jobs", "--box", "--cluster")
 OWN_FAILURE = 125  # so that a script can tell pibox's failure from the command's
 UP_NEEDS = Needs(folder=True, host_summary=True)
+RECREATE_NEEDS = Needs(container=True, folder=True)
+STARTING = {"up": UP_NEEDS, "recreate": RECREATE_NEEDS}  # with any other argument, these go through Invoke
 
 
 class Arguments(NamedTuple):
@@ -53,13 +56,13 @@ def parse(name: str, words: list[str]) -> Arguments:
 def run(name: str, arguments: Arguments, *, debug: bool = False) -> int:
     flags = arguments.flags
     debug = debug or "--debug" in flags
-    if name != "up":
+    if name not in STARTING:
         return present(lambda: _enter(name, arguments), debug=debug, own=OWN_FAILURE)
 
     def step(workspace: Workspace) -> Result:
-        return brought_up(workspace, locked="--locked" in flags)
+        return brought_up(workspace, locked="--locked" in flags, force=name == "recreate")
 
-    return present(lambda: arguments.selector().run(step, UP_NEEDS), as_json="--json" in flags, debug=debug)
+    return present(lambda: arguments.selector().run(step, STARTING[name]), as_json="--json" in flags, debug=debug)
 
 
 def brought_up(workspace: Workspace, *, locked: bool, force: bool = False) -> Result:

@@ -26,7 +26,7 @@ def _run(namespace: "Collection | None") -> int:
     if name in everyday.SWITCHES:
         arguments = everyday.parse(name, words)
         wants_help = name != "pi" and words in (["--help"], ["-h"])  # `pibox pi --help` is pi's own help
-        if not wants_help and not (name == "up" and arguments.rest):
+        if not wants_help and not (name in everyday.STARTING and arguments.rest):
             return everyday.run(name, arguments, debug=debug)
     from pibox.cli.invoke_program import run_program
 

@@ -1,6 +1,6 @@
 """Starting and stopping: up, recreate, down, list, prune, uninstall."""
 
-from pibox.cli.everyday import UP_NEEDS, brought_up
+from pibox.cli.everyday import RECREATE_NEEDS, UP_NEEDS, brought_up
 from pibox.cli.render.console import Result, ask
 from pibox.cli.render.status import plan_result, removal_result, status_result
 from pibox.cli.selector import CONTAINER, Needs, TargetSelector
@@ -43,7 +43,7 @@ def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, workt
 
 @command(
     at=ON_HOSTS,
-    needs=Needs(container=True, folder=True),
+    needs=RECREATE_NEEDS,
     fresh_home="Also back up the home volume and empty it, then verify. The data of services is kept.",
 )
 def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = False) -> Result:
