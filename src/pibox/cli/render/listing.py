@@ -10,7 +10,10 @@ GONE = (
     "`pibox import VOLUME` there. To delete it, run `docker rm --force CONTAINER` and `docker volume rm "
     "VOLUME`."
 )
-NO_SIZE = "A size is shown as ? if the engine did not report it. That happens while it is counting for another command."
+NO_SIZE = (
+    "A size is shown as ? if the engine did not report it. The engine may be measuring the volumes for another "
+    "command, so run this again in a moment."
+)
 
 
 def listing_result(boxes: list[Listed], others: list[Other]) -> Result:
