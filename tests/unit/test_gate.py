@@ -7,6 +7,7 @@ The keys come from the schema and the commands from the namespace, so a new one 
 import ast
 import json
 import os
+import re
 import shutil
 import sys
 from contextlib import nullcontext
@@ -25,6 +26,8 @@ from tests.support.packages import declare, simple
 from tests.support.project import PI, run, write_files
 
 MARK = "forbidden"  # in every sample's value, and so in whatever is made from one
+# The samples' number counts only by itself, because a time or a digest may have the same digits.
+SIGNS = re.compile(rf"{MARK}|(?<![0-9a-f.])47123(?![0-9a-f])|/\.ssh/config|/project/link|add-host")
 OUTSIDE = f"~/{MARK}"
 SAMPLES = {
     "image.network": MARK,
@@ -166,8 +169,7 @@ def test_no_command_acts_on_a_key_that_is_not_approved(started, key, value, conf
         statuses[" ".join(words)] = done.returncode
         reached = "\n".join(map(str, [*opened, *project.machine.commands, *project.engine.created]))
         reached = reached.replace(str(started.folder), "")  # the test's folder is named after the test
-        for sign in (MARK, "47123", "/.ssh/config", "/project/link", "add-host"):
-            assert sign not in reached, f"pibox {' '.join(words)}"
+        assert not SIGNS.findall(reached), f"pibox {' '.join(words)}"
         assert "hit a bug" not in done.stderr, f"pibox {' '.join(words)}: {done.stderr}"
     assert (statuses["up"], statuses["exec true"], statuses["status"], statuses["down"]) == (2, 125, 0, 0)
     started.go_back_to(start)
@@ -196,6 +198,12 @@ def test_the_same_search_finds_a_key_that_is_approved(started):
     finally:
         OPENED.clear()
     assert f"{MARK}/file" in str(opened) and MARK in str(project.engine.created)
+
+
+def test_the_same_search_finds_the_number_in_a_port_and_not_in_a_time(started):
+    started.project.configure("[box]\nports = [47123]").pibox("trust", "up")
+    assert "47123" in SIGNS.findall(str(started.project.engine.created))
+    assert not SIGNS.findall("1970-01-01T00:00:00.471230 1798947123.5 sha256:e47123 47123a")
 
 
 def test_only_the_trust_package_creates_an_approved_project():
