@@ -46,7 +46,7 @@ def test_the_base_stays_at_its_digest_until_the_lock_is_updated(project, base):
 
 def test_a_base_that_was_only_built_here_is_not_pinned_and_a_rebuild_is_followed(project, base):
     def edition_of_a_build():
-        done = project.pibox("build", "--json")
+        done = project.pibox("up", "--json")
         assert json.loads(project.lock.read_text()).get("base") is None
         return docker("inspect", "--format={{.Config.Labels.edition}}", json.loads(done.stdout)["image"]["id"])
 
@@ -97,6 +97,9 @@ def test_pi_gets_a_node_of_its_own_on_the_projects_dockerfile_which_sees_no_hidd
     assert package(project.json("setup"), "x")["tools"] == ["x"]
     seen = project.sh("echo $STAGE; node --version; cut -c-3 /opt/x/built-with; find /usr/local/lib/pibox ! -user 0")
     assert seen.split() == ["dev", "v18.0.0", "v24"]
+
+    docker("build", "--tag=pibox-test:old-node", "-", input=f"{OLD_NODE}ENV EDITION=second\n")
+    assert project.pibox("exec", "printenv", "EDITION").stdout == "second\n"
 
     (project.root / "look.sh").chmod(0o755)
     said = project.configure(OWN_CONFIG.format("failing") + packages).pibox("trust", "up", status=1).stderr

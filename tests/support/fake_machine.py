@@ -249,6 +249,9 @@ class FakeEngine:
     def _version(self, *_):
         return self.info["ServerVersion"]
 
+    def _image(self, _, inspect, id_only, name):
+        return self.request("GET", f"/images/{name}/json", {})["Id"]
+
     def _container(self, _, inspect, *names):
         return json.dumps([_found(self.container(name)) for name in names])
 

@@ -48,7 +48,7 @@ from tests.support.packages import KIT, declare
         ("[files]\n'.pi/agent/settings.json' = 'x'", 2, "under [settings]"),
         ("[files]\nnotes.md = 'x'", 2, "needs quotes on the left"),
         ("[ssh]\nkeys = 'all'", 2, "ssh.keys must be 'none', 'agent' or 'mount'"),
-        ("[ssh]\ncontrol_persist = '4 hours'", 2, "must be a time"),
+        ("[ssh]\ncontrol_persist = '4 hours'", 2, "must be a duration"),
         ("[ssh]\nhost_port = 70000", 2, "65535"),
         ("[vault]\nallow = []", 1, "vault is not a key"),
     ],

@@ -56,7 +56,7 @@ def test_a_key_that_a_pod_cannot_honour_is_refused(project, command, text, key):
     ("words", "said"),
     [
         (["up", "--cluster", "wrok"], "The clusters are: work"),
-        (["up", "--cluster"], "needs a name"),
+        (["up", "--cluster"], "needs a value"),
         (["up", "--cluster", "work", "--box", "two"], "cannot be used together"),
         (["status", "--cluster", "work", "--native"], "cannot be used together"),
         (["verify", "--cluster", "work", "--turn"], "cannot be used together"),

@@ -36,7 +36,7 @@ def repository(project):
     [
         ([], "either a prompt or --tasks"),
         (["fix", "it"], "Put the prompt in quotes"),
-        ([" "], "The prompt is empty"),
+        ([" "], "The PROMPT of run is empty"),
         (["x", "--tasks", "file"], "either a prompt or --tasks"),
         (["--tasks", "absent"], "cannot be read"),
         (["x", "--count", "0"], "from 1 to 200"),
@@ -45,7 +45,7 @@ def repository(project):
         (["x", "--timeout", "soon"], "not a duration"),
         (["x", "--max-cost", "nan"], "not an amount"),
         (["x", "--max-cost", "0"], "not an amount"),
-        (["x", "--check", " "], "needs a command"),
+        (["x", "--check", " "], "--check needs a value"),
         (["x", "--", "--api-key=k"], "box.pass_env"),
         (["x", "--native"], "needs a container"),
         (["x", "--box", "b"], "use --name"),

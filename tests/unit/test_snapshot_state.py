@@ -1,9 +1,14 @@
 """What the host remembers of the last start of pi."""
 
 import errno
+import sys
 
+import pytest
+
+from pibox.commands.snapshots.conversation import Conversation, HelperFailed
 from pibox.project.workspace import find_workspace
 from pibox.targets import snapshot_state
+from pibox.targets.protocol import SnapshotHelper
 from pibox_entry.snapshots.scope import Scope
 
 SCOPE = Scope("/work", "/elsewhere/.git", [], "/home", "/home/.pi/agent")
@@ -34,3 +39,16 @@ def test_deleting_the_snapshots_forgets_them_for_every_box(fake):
         assert snapshot_state.last_start(box) and snapshot_state.cached_helper(box, "id")
     fake.pibox("down", "--snapshots")
     assert not any(snapshot_state.last_start(box) or snapshot_state.cached_helper(box, "id") for box in boxes)
+
+
+@pytest.mark.parametrize("ending", ["print('{}')", "sys.exit('the cause')"])
+@pytest.mark.usefixtures("project")
+def test_a_helper_can_write_any_amount_to_stderr(ending, monkeypatch):
+    monkeypatch.setattr("pibox.commands.snapshots.conversation.TIME_LIMIT", 20)
+    helper = SnapshotHelper([sys.executable, "-c", f"import sys; sys.stderr.write('x' * 2**22); {ending}"], "", "")
+    conversation = Conversation(helper, [], "list")
+    if "print" in ending:
+        assert conversation.answer() == {}
+    else:
+        with pytest.raises(HelperFailed, match="the cause"):
+            conversation.answer()

@@ -4,12 +4,16 @@ import json
 import os
 import re
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 from operator import attrgetter
 
 import pytest
 
 from pibox.core import resources
+from pibox.project.workspace import find_workspace
+from pibox.system.engine.objects import Container
+from pibox.targets.container import up_cache
 from tests.support.packages import declare, simple
 from tests.support.project import run, write_files
 
@@ -114,8 +118,8 @@ def test_the_full_path_records_every_file_and_variable_that_it_reads(fake, monke
     files, trees = ({call[1] for call in calls if call[0] == kind} for kind in ("fingerprint", "_tree_fingerprint"))
     users = {path for path in opened if path.startswith(str(fake.root.parent)) and "/pibox/" not in path}
     assert len(users) > 8 and {path for path in users - files if not path.startswith(tuple(trees))} == set()
-    # Every command reads these, also on the fast path: they choose and check the workspace, and choose the engine.
-    always_read = {"PIBOX_CONFIG", "XDG_CACHE_HOME", "PIBOX_ENGINE", "PATH"}
+    # Every command reads these, also on the fast path: they choose and check the workspace, and find the engine.
+    always_read = {"PIBOX_CONFIG", "XDG_CACHE_HOME", "PATH"}
     assert asked - {call[1] for call in calls if call[0] == "_variable"} == always_read
     assert "PIP_INDEX_URL" in asked
 
@@ -129,6 +133,33 @@ def test_a_changed_lock_variable_or_repository_is_noticed(started):
     assert not was_cached(started)
     started.pibox("up", env={"PIBOX_BASE": "node:25"})
     assert not was_cached(started)
+
+
+@pytest.mark.parametrize("variable", ["PIBOX_ENGINE", "PATH"])
+def test_the_cache_of_one_engine_is_not_used_for_another(fake, tmp_path, monkeypatch, variable):
+    def path_with(program):
+        write_files(tmp_path / program, {program: ""})
+        (tmp_path / program / program).chmod(0o755)
+        return str(tmp_path / program)
+
+    monkeypatch.setenv("PIBOX_ENGINE", fake.env.pop("PIBOX_ENGINE") * (variable == "PIBOX_ENGINE"))
+    fake.env["PATH"] = f"{path_with('docker')}:{os.environ['PATH']}"
+    fake.pibox("up")
+    monkeypatch.setenv("PATH", fake.env["PATH"])
+    monkeypatch.setattr(up_cache, "_inspecting", lambda *_: nullcontext(lambda: [Container.parse(fake.box)]))
+    assert up_cache.load(find_workspace())
+    monkeypatch.setenv(variable, {"PIBOX_ENGINE": "podman", "PATH": path_with("podman")}[variable])
+    assert up_cache.load(find_workspace()) is None
+
+
+def test_a_base_that_is_built_again_on_this_engine_is_followed(fake):
+    fake.configure("[image]\nbase = 'mine:dev'")
+    for image_id in ("sha256:1", "sha256:2"):
+        fake.engine.pulled["mine:dev"] = image_id
+        fake.pibox("up")
+        assert ("create", f"{fake.container}-next") in fake.engine.events
+        fake.pibox("up")
+        assert was_cached(fake)
 
 
 def test_a_restart_of_the_box_or_a_stopped_relay_is_noticed(fake):

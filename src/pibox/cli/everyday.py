@@ -4,6 +4,7 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+from pibox.cli.arguments import Flags, take_value
 from pibox.cli.render.console import Result, ask, present, printable, tell
 from pibox.cli.render.status import status_result
 from pibox.cli.selector import Needs, TargetSelector
@@ -30,27 +31,41 @@ STARTING = {"up": UP_NEEDS, "recreate": RECREATE_NEEDS}  # with any other argume
 
 
 class Arguments(NamedTuple):
-    flags: dict[str, list[str]]  # with each value that was given
+    flags: Flags
     rest: list[str]
 
     def selector(self) -> TargetSelector:
-        hosts, jobs = self.flags.get("--host", []), self.flags.get("--jobs", [str(TargetSelector().jobs)])[-1]
-        if "" in hosts or not jobs.isdecimal():
-            raise BadInput("usage", "--host needs a name, and --jobs needs a number.")
-        box, cluster = (self.flags[flag][-1] if flag in self.flags else None for flag in ("--box", "--cluster"))
-        return TargetSelector("--native" in self.flags, tuple(hosts), int(jobs), box=box, cluster=cluster)
+        (jobs,) = self.flags.get("--jobs", [str(TargetSelector().jobs)])
+        if not jobs.isdecimal():
+            raise BadInput("usage", f"{jobs!r} is not a number.")
+        box, cluster = (self.flags[flag][0] if flag in self.flags else None for flag in ("--box", "--cluster"))
+        hosts = tuple(self.flags.get("--host", ()))
+        return TargetSelector("--native" in self.flags, hosts, int(jobs), box=box, cluster=cluster)
 
 
 def parse(name: str, words: list[str]) -> Arguments:
     """pibox's flags come first. The rest begins at `--`, or at the first other argument."""
-    flags: dict[str, list[str]] = {}
+    flags: Flags = {}
     rest = list(words)
     while rest and (rest[0] in SWITCHES[name] or rest[0].partition("=")[0] in OPTIONS):
-        flag, joined, value = rest.pop(0).partition("=")
-        if flag in OPTIONS and not joined and rest and not rest[0].startswith("-"):
-            value = rest.pop(0)
-        flags.setdefault(flag, []).append(value)
-    return Arguments(flags, rest[1:] if rest[:1] == ["--"] else rest)
+        word = rest.pop(0)
+        if word in SWITCHES[name]:
+            flags[word] = []
+        else:
+            take_value(word, rest, flags, can_repeat=word.partition("=")[0] == "--host")
+    return Arguments(flags, rest[1:] if rest[:1] == ["--"] and name not in STARTING else rest)
+
+
+def run_words(name: str, words: list[str], *, debug: bool) -> int | None:
+    """Returns the exit status, or None if the command line is one for Invoke."""
+    if name != "pi" and words in (["--help"], ["-h"]):  # `pibox pi --help` is pi's own help
+        return None
+    try:
+        arguments = parse(name, words)
+    except BadInput as error:
+        refusal = Result(error=error)
+        return None if name in STARTING else present(lambda: refusal, own=OWN_FAILURE)
+    return None if name in STARTING and arguments.rest else run(name, arguments, debug=debug)
 
 
 def run(name: str, arguments: Arguments, *, debug: bool = False) -> int:

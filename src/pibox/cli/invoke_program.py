@@ -4,7 +4,6 @@ import difflib
 import io
 import re
 import sys
-from collections.abc import Iterator
 from contextlib import redirect_stdout
 from importlib.metadata import version
 
@@ -14,9 +13,9 @@ from invoke.exceptions import Exit, ParseError
 from invoke.executor import Executor
 from invoke.program import Program
 
-from pibox.cli import help, tasks
+from pibox.cli import arguments, help, tasks
 from pibox.cli.render.console import Result, present
-from pibox.cli.tasks.running import own_arguments
+from pibox.cli.tasks.running import own_arguments, passed_on
 from pibox.core.errors import BadInput
 
 # Invoke's other core flags are refused. To ignore --dry, for one, would do what the user wanted to avoid.
@@ -44,7 +43,7 @@ class _Pibox(Program):
 
     def parse(self, argv: list[str]) -> None:
         writes_bytecode = not sys.dont_write_bytecode
-        self.config = _NoFiles(lazy=True)
+        self.config = _NoFiles(overrides={"tasks": {"dedupe": False}}, lazy=True)  # `down up down` is three steps
         self.parse_core(argv)
         sys.dont_write_bytecode = not writes_bytecode  # Invoke turns it off, and every later import would be slow
         self.parse_collection()
@@ -67,17 +66,23 @@ def run_program(given: Collection | None) -> int:
     program = _Pibox(namespace=namespace, name="pibox", binary="pibox", binary_names=["pibox"])
     try:
         with redirect_stdout(io.StringIO()) as printed:
-            program.parse(["pibox", *_with_bare_flags(words, namespace)])
+            after = passed_on() if "--" in sys.argv else None
+            program.parse(["pibox", *arguments.for_invoke(words, after, namespace)])
+    except BadInput as error:
+        return _refuse(error, words)
     except Exit as ended:  # Invoke has answered one of its core flags
         return present(lambda: Result(printed.getvalue().rstrip("\n"))) or ended.code
     except (ParseError, ValueError) as error:
-        refusal = _refusal(str(error), words, namespace)
-        return present(lambda: Result(error=refusal), as_json="--json" in words)
+        return _refuse(_refusal(str(error), words, namespace), words)
     try:
         Executor(program.collection, program.config, program.core).execute(*program.tasks)
     except Exit as ended:
         return ended.code
     return 0
+
+
+def _refuse(error: BadInput, words: list[str]) -> int:
+    return present(lambda: Result(error=error), as_json="--json" in words)
 
 
 def _help(namespace: Collection, words: list[str]) -> str:
@@ -87,27 +92,6 @@ def _help(namespace: Collection, words: list[str]) -> str:
     if names[0] not in namespace.task_names:
         raise _refusal(f"No idea what {names[0]!r} is!", names, namespace)
     return help.of_command(namespace, names[0])
-
-
-def _with_bare_flags(words: list[str], namespace: Collection) -> Iterator[str]:
-    """Invoke has no optional arguments, so each bare one is given its flag."""
-    contexts = {context.name: context for context in namespace.to_contexts()}
-    context, bare, missing, is_value, given = None, "", 0, False, 0
-    for word in words:
-        if is_value or re.match(r"-\S*$|--[\w-]+=", word):  # a prompt may start with a dash too
-            is_value = bool(not is_value and context and word in context.flags and context.flags[word].takes_value)
-        elif context and bare:
-            if given and context.args[bare].kind is not list:
-                raise ParseError(f"{context.name} takes one {bare.upper()}, and also got {word!r}")
-            given += 1
-            yield from (f"--{bare}", word)
-            continue
-        elif missing:
-            missing -= 1
-        elif word in contexts:
-            context = contexts[word]
-            bare, missing = namespace[word].bare, len(context.positional_args)
-        yield word
 
 
 def _refusal(message: str, words: list[str], namespace: Collection) -> BadInput:
@@ -126,14 +110,12 @@ def _refusal(message: str, words: list[str], namespace: Collection) -> BadInput:
             message = f"{unknown[1]} must come after the command."
         elif command and kind == "flag":
             near = [f"{command} {flag}" for flag in difflib.get_close_matches(unknown[1], flags[command], 1, 0.8)]
-    elif flag := re.match(r"Flag <Argument: ([\w-]+)", message):
-        message = f"--{flag[1].strip('_').replace('_', '-')} needs a value."
+            if command == "run" and not near:
+                hint = 'pi\'s own flags follow `--`, as in: pibox run "Fix the tests" -- --model sonnet'
+                return BadInput("usage", message, hint)
     elif missing := re.match(r"'(.*)' did not receive required positional arguments: '(\w+)'", message):
         message = f"{missing[1]} needs a {missing[2].upper()}."
     elif number := re.match(r"invalid literal for int.*: (.*)", message):
         message = f"{number[1]} is not a number."
-    elif extra := re.match(r"\w+ takes one (PROMPT|SNAPSHOT)", message):
-        advice = {"PROMPT": "Put the prompt in quotes.", "SNAPSHOT": "Paths come after `--`."}
-        return BadInput("usage", f"{message}.", advice[extra[1]])
     hint = f"Did you mean `pibox {near[0]}`?" if near else f"See: pibox {f'{command} ' if command else ''}--help"
     return BadInput("usage", message, hint)

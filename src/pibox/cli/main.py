@@ -23,11 +23,8 @@ def _run(namespace: "Collection | None") -> int:
 
     debug = sys.argv[1:2] == ["--debug"]
     name, *words = sys.argv[2 if debug else 1 :] or ["--help"]
-    if name in everyday.SWITCHES:
-        arguments = everyday.parse(name, words)
-        wants_help = name != "pi" and words in (["--help"], ["-h"])  # `pibox pi --help` is pi's own help
-        if not wants_help and not (name in everyday.STARTING and arguments.rest):
-            return everyday.run(name, arguments, debug=debug)
+    if name in everyday.SWITCHES and (status := everyday.run_words(name, words, debug=debug)) is not None:
+        return status
     from pibox.cli.invoke_program import run_program
 
     return run_program(namespace)

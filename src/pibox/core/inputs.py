@@ -9,7 +9,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
@@ -20,6 +20,7 @@ from pibox.core.nesting import DEPTH_LIMIT
 
 T = TypeVar("T")
 Inputs = dict[str, str]
+Quicker = Mapping[Callable[..., Any], Callable[..., Any]]  # for a recorded function, another with the same result
 TREE_LIMIT = 200_000
 NOT_WATCHED = {"__pycache__", "node_modules", ".git"}
 _inputs: ContextVar[Inputs | None] = ContextVar("inputs", default=None)
@@ -49,17 +50,22 @@ def recorded() -> Inputs | None:
     return None if inputs is None or _WARNED in inputs else inputs
 
 
-def unchanged(inputs: Inputs) -> bool:
+def unchanged(inputs: Inputs, quicker: Quicker | None = None) -> bool:
     for call, digest in inputs.items():
         module, name, *arguments = json.loads(call)
-        if _digest(getattr(import_module(module), name)(*arguments)) != digest:
+        function = getattr(import_module(module), name)
+        if _digest((quicker or {}).get(function, function)(*arguments)) != digest:
             return False
     return True
 
 
 def read(function: Callable[..., T], *arguments: Any) -> T:
-    """Makes the call, and records it. The first result counts, so a change during the command is noticed later."""
-    result = function(*arguments)
+    """Makes the call, and records it."""
+    return record(function, *arguments, result=function(*arguments))
+
+
+def record(function: Callable[..., T], *arguments: Any, result: T) -> T:
+    """Records what the call would return. The first result counts, so a change during the command is noticed later."""
     if (inputs := _inputs.get()) is not None:
         inputs.setdefault(_call(function, *arguments), _digest(result))
     return result

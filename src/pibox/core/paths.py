@@ -11,6 +11,11 @@ ENTER, CONVERGE = "/opt/pibox/bin/enter", "/opt/pibox/bin/converge"
 SIGNAL, SUSPENDABLE = "/opt/pibox/bin/signal", "/opt/pibox/bin/suspendable"
 
 
+def user_path(text: str) -> Path:
+    """Expands `~` as a shell does: `~x.tar` is a file's name, unless there is such a user. pathlib would raise."""
+    return Path(os.path.expanduser(text))
+
+
 def _xdg(variable: str, default: str) -> Path:
     folder = inputs.variable(variable) or ""
     home = Path(inputs.variable("HOME") or Path.home())

@@ -75,6 +75,25 @@ def _name(command: Sequence[str]) -> str:
     return " ".join([os.path.basename(command[0]), *(word for word in command[1:2] if word.isalpha())])
 
 
+class LastOutput:
+    """Reads a pipe in the background and keeps its end. A program blocks once a pipe that nobody reads is full."""
+
+    def __init__(self, pipe: IO[bytes] | None) -> None:
+        assert pipe
+        self._end = b""
+        self._reader = threading.Thread(target=self._read, args=[pipe], daemon=True)
+        self._reader.start()
+
+    def _read(self, pipe: IO[bytes]) -> None:
+        while block := os.read(pipe.fileno(), 2**16):
+            self._end = (self._end + block)[-1500:]
+
+    def text(self) -> str:
+        """Call this once the program is ending. It waits only briefly, because a child of it may keep the pipe open."""
+        self._reader.join(5)
+        return self._end.decode("utf-8", "replace").strip()
+
+
 @contextmanager
 def time_limit(seconds: float, end: Callable[[], object]) -> Iterator[None]:
     """Calls `end` if the block lasts longer than that. It is for a process whose output is read as it comes."""

@@ -28,8 +28,8 @@ def read(file: Path) -> dict[str, Any]:
     return dict(json.loads(file.read_bytes()))
 
 
-def holds(saved: dict[str, Any], key: object) -> bool:
-    return saved["key"] == _text(key) and inputs.unchanged(saved["inputs"])
+def holds(saved: dict[str, Any], key: object, quicker: inputs.Quicker | None = None) -> bool:
+    return saved["key"] == _text(key) and inputs.unchanged(saved["inputs"], quicker)
 
 
 def _text(key: object) -> str:

@@ -1,15 +1,31 @@
-"""Ages such as 30d, and times as pi and npm write them."""
+"""Durations such as 90s or 1h30m, and times as pi and npm write them."""
 
 import re
 from datetime import UTC, datetime, timedelta
 
-UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+DURATION = r"(?:\d{1,9}(?:\.\d{1,9})?[smhdw]){1,5}"
+EXAMPLES = "90s, 30m, 1h30m, 7d or 2w"
 
 
-def ago(age: str) -> datetime | None:
-    """Returns the time that long ago, or None if the text is not an age."""
-    found = re.fullmatch(r"(\d+)([mhdw])", age)
-    return datetime.now(UTC) - timedelta(**{UNITS[found[2]]: int(found[1])}) if found else None
+def seconds_in(duration: str) -> float | None:
+    """Returns None if the text is not a duration. Every flag and key that takes a duration uses this."""
+    if not re.fullmatch(DURATION, duration, re.ASCII):
+        return None
+    return sum(float(number) * SECONDS[unit] for number, unit in re.findall(r"([\d.]+)(.)", duration))
+
+
+def ago(duration: str) -> datetime | None:
+    """Returns the time that long ago, or None if the text is not a duration. It is never before 1970."""
+    if (seconds := seconds_in(duration)) is None:
+        return None
+    now = datetime.now(UTC)
+    return now - timedelta(seconds=min(seconds, now.timestamp()))
+
+
+def for_ssh(text: str) -> str:
+    """ssh has the same units, but takes no fraction."""
+    return f"{seconds_in(text):.0f}s" if "." in text else text
 
 
 def as_text(time: datetime) -> str:

@@ -1,14 +1,16 @@
 """Chooses what the box's image is built on: the project's own Dockerfile, or else image.base."""
 
+import json
 import logging
 
+from pibox.core import inputs
 from pibox.image.base import Base, known_base, obtain_base
 from pibox.image.builder import built_from_archive, one_build_of
 from pibox.image.recipe import digest_of
 from pibox.project.approved import ApprovedProject
 from pibox.project.dockerfile import NAME_IN_ARCHIVE, own_dockerfile
 from pibox.project.lock.file import Lock
-from pibox.system.engine import docker_api, labels
+from pibox.system.engine import docker_api, docker_cli, labels
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,10 @@ def known(project: ApprovedProject, lock: Lock) -> Base | None:
 
 def obtain(project: ApprovedProject, lock: Lock, platform: str | None = None) -> Base:
     if not project.config.image.dockerfile:
-        return obtain_base(project.base, lock.base)
+        found = obtain_base(project.base, lock.base)
+        if not found.pinned:  # so the user may build it again at any time
+            inputs.record(docker_cli.image_id_of, found.name, result=found.identity)
+        return found
     tag = tag_of(project, platform)
     if not (base := _built(project, tag)):
         with one_build_of(tag):
@@ -34,12 +39,14 @@ def build(project: ApprovedProject, platform: str | None = None) -> Base:
     image, tag = project.config.image, tag_of(project, platform)
     log.info("Building %s", image.dockerfile)
     options = [f"--file={NAME_IN_ARCHIVE}", f"--label={labels.IMAGE}=1"]
+    parents = {name: found for name in own_dockerfile(project).images if (found := _present_id(name))}
+    options.append(f"--label={labels.PARENTS}={json.dumps(parents)}")
     options += [f"--{name}={value}" for name, value in (("target", image.target), ("platform", platform)) if value]
     with own_dockerfile(project).archive() as archive, built_from_archive(project, archive, options) as candidate:
         docker_api.tag(candidate, tag)
-    base = _built(project, tag)
-    assert base
-    return base
+    made = docker_api.image(tag)
+    assert made
+    return Base(tag, made.id, pinned=False, dockerfile=image.dockerfile)
 
 
 def tag_of(project: ApprovedProject, platform: str | None = None) -> str:
@@ -48,5 +55,15 @@ def tag_of(project: ApprovedProject, platform: str | None = None) -> str:
 
 
 def _built(project: ApprovedProject, tag: str) -> Base | None:
-    image = docker_api.image(tag)
-    return image and Base(tag, image.id, pinned=False, dockerfile=project.config.image.dockerfile)
+    """Returns None also if an image that the Dockerfile starts from has been built or pulled again since."""
+    if not (image := docker_api.image(tag)):
+        return None
+    parents = json.loads(image.labels.get(labels.PARENTS, "{}"))
+    if any(_present_id(name) not in (None, used) for name, used in parents.items()):
+        return None
+    return Base(tag, image.id, pinned=False, dockerfile=project.config.image.dockerfile)
+
+
+def _present_id(name: str) -> str | None:
+    image = docker_api.image(name)
+    return inputs.record(docker_cli.image_id_of, name, result=image.id if image else None)

@@ -61,6 +61,16 @@ class Dockerfile:
         decisive = [self.text, self.project.config.image.target, self.files_digest]
         return hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:16]
 
+    @property
+    def images(self) -> list[str]:
+        """The images that the Dockerfile starts from, or takes files from."""
+        parser = DockerfileParser(fileobj=io.BytesIO(self.text.encode()))
+        steps = " ".join(step["value"] for step in parser.structure if step["instruction"] != "COMMENT")
+        stages = {"scratch", *re.findall(r"(?im)^\s*FROM\s.*\sAS\s+(\S+)", self.text.lower())}
+        named = [*parser.parent_images, *re.findall(r"(?:--|[=,])from=[\"']?([^\s,\"']+)", steps)]
+        valid = (name for name in named if re.fullmatch(r"(?!\d+$)[a-z0-9][\w.:/@-]*", name, re.ASCII))
+        return list(dict.fromkeys(name for name in valid if name not in stages))
+
     def archive(self) -> IO[bytes]:
         """Returns the build context as a temporary tar file."""
         file, packed_digest = folder.archive(self.context, self._selection(self.sources))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pibox.core import inputs
 from pibox.core.errors import BadInput
-from pibox.core.paths import BOX_HOME, cache_folder, config_folder, data_folder, state_folder
+from pibox.core.paths import BOX_HOME, cache_folder, config_folder, data_folder, state_folder, user_path
 from pibox.project import last_use
 from pibox.system import machine
 
@@ -181,7 +181,7 @@ def _name_of(folder: Path, box: str | None = None) -> str:
 
 def find_workspace() -> Workspace:
     if named := os.environ.get("PIBOX_CONFIG"):
-        file = Path(named).expanduser().absolute()
+        file = user_path(named).absolute()
         if not file.is_file():
             raise BadInput("config-missing", f"PIBOX_CONFIG names {file}, which is not a file.", "Correct or unset it.")
         return checked(Workspace(file.parent.resolve(), file.parent.resolve() / file.name))

@@ -155,8 +155,9 @@ def logs(
 @command(
     at=ANYWHERE,
     bare="root",
+    trailing="[-- PATH...]",
     root="FOLDER: Read the transcripts in this folder, not the box's. Can be repeated.",
-    since="TIME: Count only from this date, or for this long back: 2026-03-01, 12h, 7d or 4w.",
+    since="TIME: Count only from this date, or for this long back: 2026-03-01, 90m, 12h or 7d.",
 )
 def usage(where: TargetSelector, root: list[str] | None = None, since: str | None = None) -> Result:
     """Count how often each tool was called, and how often it failed.

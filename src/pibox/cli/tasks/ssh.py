@@ -1,12 +1,13 @@
 """SSH: ssh-config, ssh-authorize, ssh-mux."""
 
 import re
-from pathlib import Path
 
 from pibox.cli.render.console import Result, ask, printable
 from pibox.cli.selector import CONTAINER
 from pibox.cli.tasks.running import command, one_of
+from pibox.core import times
 from pibox.core.errors import BadInput
+from pibox.core.paths import user_path
 from pibox.project.workspace import Workspace
 
 
@@ -80,13 +81,13 @@ def ssh_mux(
     """
     from pibox.cli.render.ssh import edit_result, masters_result
     from pibox.commands.ssh import mux
-    from pibox.project.config.values import DURATION
+    from pibox.project.config.values import SSH_TIME
 
-    path, action = Path(file).expanduser().absolute(), one_of(add=add, remove=remove, stop=stop)
-    if not re.fullmatch(DURATION, persist):
-        raise BadInput("usage", "--persist must be a time such as 30m or 4h.")
+    path, action = user_path(file).absolute(), one_of(add=add, remove=remove, stop=stop)
+    if not re.fullmatch(SSH_TIME, persist):
+        raise BadInput("usage", f"--persist must be a duration such as {times.EXAMPLES}.")
     if action in ("add", "remove"):
-        return edit_result(mux.edit(path, persist if add else None, dry_run=dry_run), dry_run=dry_run)
+        return edit_result(mux.edit(path, times.for_ssh(persist) if add else None, dry_run=dry_run), dry_run=dry_run)
     one_of(stop=stop, dry_run=dry_run)
     masters = mux.stop(path, stop) if stop else mux.masters(path)
     return masters_result(path, mux.has_block(path), masters, stopped=bool(stop))

@@ -1,11 +1,10 @@
 """The home volume: backup, restore, import, settings."""
 
-from pathlib import Path
-
 from pibox.cli.render.console import Result, ask
 from pibox.cli.selector import CONTAINER, Needs, TargetSelector
 from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command
 from pibox.core.errors import BadInput
+from pibox.core.paths import user_path
 from pibox.project.workspace import Workspace
 
 
@@ -26,7 +25,7 @@ def backup(where: TargetSelector, to: str | None = None) -> Result:
 
         return backup_result(*home.backup(workspace, ask, to))
 
-    if where.is_several and to and not to.endswith("/") and not Path(to).expanduser().is_dir():
+    if where.is_several and to and not to.endswith("/") and not user_path(to).is_dir():
         raise BadInput("usage", "Several hosts cannot share one file.", "Give --to a folder, with / at its end.")
     return where.run(step, CONTAINER)
 
@@ -48,7 +47,7 @@ def restore(workspace: Workspace, file: str, replace: bool = False) -> Result:
     from pibox.cli.render.volume import restore_result
     from pibox.commands import home
 
-    return restore_result(home.restore_file(workspace, ask, Path(file).expanduser(), replacing=replace))
+    return restore_result(home.restore_file(workspace, ask, user_path(file), replacing=replace))
 
 
 @command(

@@ -13,6 +13,7 @@ from pibox.commands.moving import versions
 from pibox.commands.moving.home_files import HomeFiles
 from pibox.commands.moving.keys_file import KeysFile
 from pibox.core.errors import BadInput
+from pibox.core.paths import user_path
 from pibox.project.approved import ApprovedProject
 from pibox.project.config import catalog
 from pibox.project.config.editing import section
@@ -99,7 +100,7 @@ class Additions:
     def _note_difference(self, name: str, found: Found, source: str) -> None:
         if not found.files or not source:
             return
-        folder = Path(source).expanduser()
+        folder = user_path(source)
         if folder.resolve() == Path(found.source).resolve():
             self.notes.append(
                 f"Your personal config loads {name} from the old folder. To get a copy instead, run "

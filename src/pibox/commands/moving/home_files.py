@@ -7,7 +7,7 @@ from typing import Any
 from pibox.commands.authoring.existing_settings import RESOURCES, resource_paths
 from pibox.commands.authoring.own_copies import SIZE_LIMIT, Copies, Copy, read_tree
 from pibox.commands.moving.keys_file import KeysFile
-from pibox.core.paths import config_folder
+from pibox.core.paths import config_folder, user_path
 from pibox.project.workspace import with_tilde
 from pibox_entry.transfer.old_pi import OldPi
 from pibox_entry.transfer.survey import AGENT
@@ -89,7 +89,7 @@ class HomeFiles:
 
     def _is_given_otherwise(self, key: str, top: Path) -> bool:
         for other, text in self.given.items():
-            place, source = Path(other.removeprefix("~/")), Path(text).expanduser()
+            place, source = Path(other.removeprefix("~/")), user_path(text)
             if place == Path(key) and source != top:
                 return True
             if place in Path(key).parents and (source / Path(key).relative_to(place)).exists():

@@ -3,16 +3,16 @@
 import itertools
 import re
 from collections.abc import Collection
-from pathlib import Path
 from typing import NamedTuple
 
 from pibox.commands.runs.records import NAME
+from pibox.core import times
 from pibox.core.errors import BadInput
+from pibox.core.paths import user_path
 
 RUN_LIMIT, CHECK_LIMIT, TEXT_LIMIT = 200, 20, 2**20
 DEFAULT_TIMEOUT = "2h"
 LONGEST = 7 * 86400
-SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 OWN_FLAGS = {
     "--mode": "A run reads pi's events itself, so it takes no --mode.",
     "--session-dir": "A run keeps its transcript itself, so it takes no --session-dir.",
@@ -55,7 +55,7 @@ def prompts_of(prompt: str | None, tasks: str | None, count: int) -> list[str]:
 
 def _lines_of(file: str) -> list[str]:
     try:
-        with open(0 if file == "-" else Path(file).expanduser(), "rb", closefd=file != "-") as source:
+        with open(0 if file == "-" else user_path(file), "rb", closefd=file != "-") as source:
             content = source.read(TEXT_LIMIT + 1)
     except OSError as error:
         raise BadInput("usage", f"--tasks names {file}, which cannot be read: {error.strerror}.") from None
@@ -71,11 +71,10 @@ def _lines_of(file: str) -> list[str]:
 
 
 def seconds_of(timeout: str) -> float:
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd]?)", timeout, re.ASCII)
-    if not found or not 0 < (seconds := float(found[1]) * SECONDS[found[2]]) <= LONGEST:
-        raise BadInput(
-            "usage", f"--timeout {timeout} is not a duration of up to 7 days.", "For example: 90s, 30m or 2h"
-        )
+    seconds = times.seconds_in(f"{timeout}s" if timeout[-1:].isdigit() else timeout)
+    if not seconds or seconds > LONGEST:
+        message = f"--timeout {timeout} is not a duration of up to 7 days."
+        raise BadInput("usage", message, "For example: 90s, 30m or 1h30m")
     return seconds
 
 

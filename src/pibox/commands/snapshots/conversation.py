@@ -7,7 +7,7 @@ from typing import Any
 
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, StepFailed
-from pibox.core.process import time_limit
+from pibox.core.process import LastOutput, time_limit
 from pibox.system import machine
 from pibox.targets.protocol import SnapshotHelper
 from pibox_entry.snapshots.scope import Scope
@@ -27,6 +27,7 @@ class Conversation:
         self.process = machine.current().spawn(
             helper.command, stdin=pipe, stdout=pipe, stderr=pipe, cwd="/", start_new_session=True
         )
+        self.errors = LastOutput(self.process.stderr)
         where = {"scope": scope, "store": helper.store, "restic": helper.restic}
         self.send(json.dumps({**where, "command": command, "arguments": arguments}))
 
@@ -37,12 +38,12 @@ class Conversation:
             self.process.stdin.flush()
 
     def answer(self) -> Answer:
-        assert self.process.stdout and self.process.stderr
+        assert self.process.stdout
         with time_limit(TIME_LIMIT, self.process.kill):
             line = self.process.stdout.readline()
         if not line.endswith(b"\n"):
             self.leave()
-            output = self.process.stderr.read().decode("utf-8", "replace").strip()[-500:]
+            output = self.errors.text()
             machine.current().require()
             raise HelperFailed("snapshot", f"The snapshot helper failed: {output or 'it was ended'}")
         answer: Answer = json.loads(line)

@@ -12,7 +12,7 @@ from pibox.commands.up import up
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.core.files import write_atomically
-from pibox.core.paths import BOX_HOME
+from pibox.core.paths import BOX_HOME, user_path
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
@@ -88,7 +88,7 @@ def authorization(
     if permit and shell:
         raise BadInput("usage", "--permit cannot limit a key that has a shell.", "Give one of them.")
     project = trust.approved_project(workspace, ask) if action != "remove" else trust.as_approved(workspace)
-    path, marker = Path(file or "~/.ssh/authorized_keys").expanduser().absolute(), f"pibox:{project.volume}"
+    path, marker = user_path(file or "~/.ssh/authorized_keys").absolute(), f"pibox:{project.volume}"
     before = user_file.read(path)
     present = authorize.find(before, marker)
     if action == "remove":

@@ -34,7 +34,7 @@ def moment(since: str | None) -> str:
         return times.as_text(times.ago(since) or datetime.fromisoformat(since))
     except (ValueError, OverflowError):
         raise BadInput(
-            "usage", f"--since {since} is not a date or a duration.", "For example: 12h, 7d, 4w or 2026-03-01"
+            "usage", f"--since {since} is not a date or a duration.", f"For example: 2026-03-01, {times.EXAMPLES}"
         ) from None
 
 

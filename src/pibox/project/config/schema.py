@@ -317,7 +317,7 @@ class Ssh(Table):
     """The user for those aliases. By default, you."""
     host_port: v.Port = 22
     """The port for those aliases."""
-    control_persist: v.Duration = "4h"
+    control_persist: v.SshTime = "4h"
     """How long an idle connection stays open."""
 
     @property

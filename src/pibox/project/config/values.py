@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from pibox.core import process, resources
+from pibox.core import process, resources, times
 from pibox.project.config import providers
 from pibox.project.config.destinations import parse_destination
 from pibox.project.config.mounts import VOLUME_NAME, parse_mount
@@ -174,7 +174,7 @@ SHORT_JQ_PROGRAM = 1000  # characters. The time to compile grows faster than the
 VALUE_LIMIT = 127 * 2**10  # Linux allows 128 KiB for a variable, with its name
 VERSION_BOUND = r"(==|!=|<=?|>=?|~=)? *\d[\w.]{0,39}\*?"
 POD_BOX_NAME = r"pibox-[a-z0-9-]{1,35}(?<!-)"
-DURATION = r"(\d{1,6}[smhdw]?)+|yes|no"
+SSH_TIME = rf"{times.DURATION}|(\d{{1,6}}[smhdw])*\d{{1,6}}|yes|no"  # to ssh, a bare number is seconds
 
 Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
 VariableValue = Annotated[Text, AfterValidator(_variable_value)]
@@ -215,8 +215,8 @@ VolumeName = Annotated[str, _matching(VOLUME_NAME, "must be a volume's name: let
 AptPackage = Annotated[str, _matching(r"[a-z0-9][\w.+:=~/-]+", "must be one Debian package, as NAME or NAME=VERSION")]
 PathEntry = Annotated[str, _matching(r"/[^:\r\n\x00]*", "must be one absolute path, without a colon")]
 Memory = Annotated[str, _matching(r"(?i)\d+(\.\d+)?[kmgt]i?b?", 'must be a size such as "512m" or "8g"')]
-Age = Annotated[str, _matching(r"0|\d{1,4}[mhdw]", 'must be a time such as "12h", "3d" or "2w", or "0"')]
-Duration = Annotated[str, _matching(DURATION, 'must be a time such as "30m" or "4h", or "yes" or "no"')]
+Age = Annotated[str, _matching(f"0|{times.DURATION}", f'must be a duration such as {times.EXAMPLES}, or "0"')]
+SshTime = Annotated[str, _matching(SSH_TIME, f'must be a duration such as {times.EXAMPLES}, or "yes" or "no"')]
 UserName = Annotated[str, _matching(r"\w[\w.@ -]*", "must be a user's name")]
 Destination = Annotated[
     str,

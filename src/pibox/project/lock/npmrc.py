@@ -10,6 +10,7 @@ from typing import Any
 from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.core.files import read_limited
+from pibox.core.paths import user_path
 from pibox.project.certificates import CERTIFICATE
 from pibox.project.workspace import Workspace
 from pibox_entry.vendor.npm import AGE_KEYS, FILE_LINE
@@ -48,7 +49,7 @@ def _variables() -> dict[str, str]:
 
 
 def npmrc_file() -> Path:
-    return Path(_variables().get("userconfig", "~/.npmrc")).expanduser()
+    return user_path(_variables().get("userconfig", "~/.npmrc"))
 
 
 def _settings(workspace: Workspace) -> dict[str, str]:
@@ -92,7 +93,7 @@ def _authorities(settings: dict[str, str], workspace: Workspace) -> str:
 
 def _named_file(key: str, path: str, workspace: Workspace) -> str:
     """As for npm, a missing file counts as an empty one."""
-    file = Path(path).expanduser().absolute()
+    file = user_path(path).absolute()
     if workspace.agent_can_change(file):
         message = f"{key} in your npm config names {file}, which the agent can change, as it is in the workspace."
         raise BadInput("npmrc", message, "Move the file out of the workspace, and give its whole path.")

@@ -5,11 +5,12 @@ import logging
 import os
 from functools import cache
 
+from pibox.core import inputs
 from pibox.core.errors import BadInput, StepFailed, Unreachable
 from pibox.core.install_hints import local_install_hint
 from pibox.core.process import Done, Input, TimedOut
 from pibox.system import machine
-from pibox.system.engine.objects import Container
+from pibox.system.engine.objects import Container, image_id
 
 log = logging.getLogger(__name__)
 ANSWER_TIME, PULL_TIME = 30, 1800
@@ -19,7 +20,7 @@ def program() -> str:
     """On a host it is always `docker`, which may stand for Podman there."""
     if machine.current().host:
         return "docker"
-    return _local_program(os.environ.get("PIBOX_ENGINE", ""), os.environ.get("PATH", ""))
+    return _local_program(inputs.variable("PIBOX_ENGINE") or "", os.environ.get("PATH", ""))
 
 
 @cache
@@ -79,6 +80,11 @@ def pull(reference: str) -> str | None:
         return None
     require()
     return done.stderr_tail or "The engine gave no reason."
+
+
+def image_id_of(name: str) -> str | None:
+    done = run("image", "inspect", "--format={{.Id}}", name, check=False)
+    return None if done.status else image_id(done.text)
 
 
 def inspect_command(*names: str) -> list[str]:

@@ -14,6 +14,7 @@ RUN = f"{PREFIX}.run"  # on the volumes of a run, with the name of its box
 FEATURES = f"{PREFIX}.features"  # what an image can do that one from an older pibox cannot
 HELPER = f"{PREFIX}.helper"  # on a short-lived container
 IMAGE = f"{PREFIX}.image"
+PARENTS = f"{PREFIX}.parents"  # on the image of image.dockerfile: the ids of the images that it was built from
 UNPUBLISHED = f"{PREFIX}.unpublished"  # the ports that were in use when a relay started
 ALLOW = f"{PREFIX}.allow"  # what a gateway of the first release lets through
 SPENDING = f"{PREFIX}.spending"  # on the volume with what a box has spent, with the name of that box

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from pibox.core.errors import StepFailed
-from pibox.core.process import Done, Input
+from pibox.core.process import Done, Input, LastOutput
 from pibox.system import machine
 from pibox.system.machine import Machine, ssh_exec
 from pibox.system.machine.control_master import ControlMaster
@@ -99,18 +99,19 @@ class Remote(Machine):
         command = [*self.prefix(), "sh", "-c", HOLD]
         holder = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
         assert holder.stdin and holder.stdout
+        errors = LastOutput(holder.stderr)
         try:
             with suppress(BrokenPipeError):
                 holder.stdin.write(f"{ssh_exec.escaped(content)}\n".encode())
                 holder.stdin.flush()
             if not (path := holder.stdout.readline().decode().rstrip("\n")):
                 self.require()
-                output = holder.communicate(timeout=30)[1].decode("utf-8", "replace").strip()
-                raise StepFailed("host-temp", f"No temporary file can be made on {self.host}: {output}")
+                raise StepFailed("host-temp", f"No temporary file can be made on {self.host}: {errors.text()}")
             yield path
         finally:
-            with suppress(subprocess.TimeoutExpired, ValueError):
-                holder.communicate(timeout=5)
+            with suppress(subprocess.TimeoutExpired, BrokenPipeError):
+                holder.stdin.close()
+                holder.wait(5)
             holder.terminate()
 
 

@@ -15,7 +15,7 @@ from pibox.core.advice import advise
 from pibox.core.drafts import draft_beside
 from pibox.core.errors import BadInput
 from pibox.core.mutex import flock
-from pibox.core.paths import data_folder, state_folder
+from pibox.core.paths import data_folder, state_folder, user_path
 from pibox.system import machine
 from pibox.targets.backups import archive
 
@@ -43,7 +43,7 @@ exit $(($? == 1 ? {FILE_CHANGED} : $?))
 
 
 def destination(volume: str, to: str | None) -> Path:
-    given = Path(to).expanduser().absolute() if to else data_folder() / "backups"
+    given = user_path(to).absolute() if to else data_folder() / "backups"
     if to and not to.endswith("/") and not given.is_dir():
         if given.suffix in (".gz", ".tgz", ".xz", ".bz2", ".zst", ".zip"):
             raise BadInput(

@@ -5,6 +5,7 @@ With it, `pi`, `shell`, `exec` and an idle `up` need neither the config's valida
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from pibox.core import inputs, result_cache
@@ -57,7 +58,9 @@ def load(workspace: Workspace) -> RunningBox | None:
     try:
         saved = result_cache.read(_file(workspace))
         with _inspecting(saved["socket"], [workspace.name, *saved["helpers"]]) as answer:
-            if not result_cache.holds(saved, _key(workspace)):  # while the engine answers
+            ask_the_socket = partial(local_socket.image_id_of, saved["socket"])
+            quicker: inputs.Quicker = {docker_cli.image_id_of: ask_the_socket} if saved["socket"] else {}
+            if not result_cache.holds(saved, _key(workspace), quicker):  # while the engine answers
                 return None
             containers = answer()
     except result_cache.MISSES:
@@ -84,7 +87,7 @@ def _inspecting(socket: str | None, names: list[str]) -> Iterator[Callable[[], l
 
 
 def _key(workspace: Workspace) -> object:
-    return workspace, workspace.folder_id, machine.current().ids
+    return workspace, workspace.folder_id, machine.current().ids, docker_cli.program()
 
 
 def _file(workspace: Workspace) -> Path:

@@ -7,7 +7,7 @@ import pwd
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pibox.core import inputs
+from pibox.core import inputs, times
 from pibox.core.files import write_atomically
 from pibox.project.approved import ApprovedProject
 from pibox_ssh.clean import KEY_OPTIONS, PUBLIC_OPTIONS
@@ -58,7 +58,7 @@ def spec_of(project: ApprovedProject) -> Spec:
         user=user,
         workspace=str(project.workspace.root),
         include=tuple(str(project.host_path(path)) for path in ssh.include),
-        control_persist=ssh.control_persist,
+        control_persist=times.for_ssh(ssh.control_persist),
         host_address=address if ssh.host_access else None,
         host_user=ssh.host_user or user,
         host_port=ssh.host_port,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from pibox.core.errors import BadInput, StepFailed
-from pibox.core.paths import BOX_HOME
+from pibox.core.paths import BOX_HOME, user_path
 from pibox.core.streams import blocks
 from pibox.project.config.mounts import VOLUME_NAME
 from pibox.project.workspace import Workspace
@@ -36,7 +36,7 @@ def parse_map(texts: list[str]) -> list[list[str]]:
 
 def locate(source: str, own_volume: str) -> Path | str:
     """Returns the source as a folder, or as the name of a volume."""
-    folder, is_name = Path(source).expanduser(), re.fullmatch(VOLUME_NAME, source)
+    folder, is_name = user_path(source), re.fullmatch(VOLUME_NAME, source)
     if is_name and docker_api.volume(source):
         if source == own_volume:
             raise BadInput("usage", f"{source} is this box's own volume.", "Name another volume, or a folder.")
