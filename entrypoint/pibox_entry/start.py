@@ -12,6 +12,7 @@ from pibox_ssh.spec import Layout
 from . import caches, live, privilege, ready, surroundings
 from .actions import Obstacle
 from .converge import converge
+from .guard.plan import IN_THE_BOX
 from .manifest import IMAGE_MANIFEST, MODELS, read_manifest
 from .places import Places
 
@@ -37,5 +38,9 @@ def main(command: list[str]) -> None:
     sys.stderr.flush()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
+    command = command or ["bash", "-l"]
+    # Beside a guard, which reaps the orphans, an idle box must not run at all. tini wakes up once a second.
+    if os.path.isdir(IN_THE_BOX):
+        os.execvp(command[0], command)
     # As root without CAP_KILL, tini could not pass a signal to the user's command, so it starts only now.
-    os.execv("/usr/bin/tini", ["tini", "-s", "--", *(command or ["bash", "-l"])])
+    os.execv("/usr/bin/tini", ["tini", "-s", "--", *command])

@@ -71,10 +71,16 @@ def test_the_main_job_on_a_disk_that_ignores_case(mac):
     assert {check["status"] for check in answer["checks"]} == {"pass"}
     assert package(answer, "pi-fork")["tools"] == ["fork"]
     assert mac.pibox("exec", "--", "cat", ".ENV").stdout == "hunter2"
-    for hidden, other in ((".env", ".ENV"), ("secrets/key", "SECRETS/key")):
-        mac.local(f'[box]\nhide = ["{hidden}"]\n')
-        assert f"also finds it as {other}" in mac.json("up", status=2)["error"]["message"]
-        assert mac.pibox("exec", "--", "cat", other, status=125).stdout == ""
+    write_files(mac.root, {".env.production": "hunter2"})
+    mac.local('[box]\nhide = [".env.production"]\n')
+    assert "too many spellings" in mac.json("up", status=2)["error"]["message"]
+    assert mac.pibox("exec", "--", "cat", ".env.production", status=125).stdout == ""
+    mac.local('[box]\nhide = [".env", "secrets/key"]\n')
+    read = "cat .env .ENV .eNv SECRETS/Key secrets/KEY"
+    assert mac.pibox("exec", "--", "sh", "-ec", read).stdout == "" and not mac.json("status")["stale"]
+    write_files(mac.root, {"saved": "hunter2"})
+    (mac.root / "saved").replace(mac.root / ".env")
+    eventually(lambda: mac.sh(f"cd {mac.root}; {read}") == "")
 
     before = mac.local('[box]\nhide = ["secrets"]\n').json("up")
     assert before["notes"] == []

@@ -13,7 +13,7 @@ from tests.support.bystanders import bystanders
 from tests.support.packages import KIT, KIT_FILES
 from tests.support.ports import web_server
 from tests.support.project import ROOT, docker, package, run, write_files
-from tests.support.servers import registry_in
+from tests.support.servers import eventually, registry_in
 
 pytestmark = pytest.mark.matrix
 
@@ -75,6 +75,7 @@ def test_the_main_job(user, base):
     with bystanders(user.cli, answer["image"]["tag"]) as theirs:
         work_with_files_and_ports(user)
         undo_and_run(user)
+        be_guarded(user)
         work_on_after_a_pause(user)
         work_behind_a_seal(user)
         take_it_down(user, theirs)
@@ -107,6 +108,19 @@ def undo_and_run(user):
     user.pibox("run", "Go", "--name=one", "--", *with_model)
     assert user.run("git", "show", "pibox/one:work") == "changed\n"
     user.pibox("runs", "--discard=one")
+
+
+def be_guarded(user):
+    local = (user.root / "pibox.local.toml").read_text()
+    write_files(user.root, {"pibox.local.toml": f'{local}[services.own]\nrun = "sleep 600"\n'})
+    container = user.json("up")["container"]
+    user.pibox("exec", "--", "git", "config", "core.fsmonitor", "evil")
+    eventually(lambda: "evil" not in user.run("git", "config", "--list"))
+    assert (user.root / ".git/config").stat().st_uid == user.ids[0]
+    user.run("sh", "-ec", "rm -r agent/secret; mkdir agent/secret; echo hunter2 >agent/secret/key")
+    eventually(lambda: user.cli("exec", container["name"], "ls", user.root / "agent/secret") == "")
+    write_files(user.root, {"pibox.local.toml": local.replace("[box]", "[box]\nenv.A = '1'")})
+    assert user.json("up")["container"] != container, "neither the guard nor the service makes the box busy"
 
 
 def work_on_after_a_pause(user):

@@ -50,20 +50,6 @@ def test_a_git_folder_inside_the_workspace_is_guarded_like_a_plain_one(repo):
     assert "warning" not in inside(repo, "git commit -qm Second --allow-empty").stderr
     for attempt in ("touch store/.bare/hooks/pre-commit", "mv store/.bare store/old", "mv store old", "rm .git"):
         inside(repo, attempt, status=1)
-    assert "core.pager in store/.bare/config" in inside(repo, "git config core.pager less").stderr
-
-
-def test_a_setting_that_runs_a_program_is_reported_until_it_is_approved(repo):
-    repo.git("config", "core.pager", "less")
-    repo.pibox("up")
-    plant = f"git config core.fsmonitor 'touch {repo.root}/ran # hunter2'; git config include.path ../more"
-    said = inside(repo, f"{plant}; printf '[filter \"x\"]\\nclean = a\\n' >more; git config pull.rebase true").stderr
-    changed = [f"{key} in .git/config" for key in ("core.fsmonitor", "include.path", "filter.x.clean")]
-    assert ", ".join(changed) in said and "hunter2" not in said
-    repo.pibox("recreate")
-    assert repo.json("status")["git_changed"] == changed and changed[0] in repo.pibox("status").stdout
-    assert repo.json("trust")["git"] == changed
-    assert "warning" not in inside(repo, "true").stderr and not (repo.root / "ran").exists()
 
 
 def test_a_private_folder_may_hold_nothing_that_git_tracks(repo):

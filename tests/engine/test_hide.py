@@ -1,8 +1,17 @@
 """box.hide, with no seal."""
 
+import json
+
 from tests.support.project import docker, findings, run, write_files
+from tests.support.servers import eventually
 
 SECRETS = {".env": "hunter2", "deploy/my keys/prod": "hunter2", "secrets/a": "hunter2"}
+SAVES = [
+    "echo hunter2 >.env.new; mv .env.new .env",
+    "echo hunter2 >.env.swp; mv .env .env~; echo hunter2 >.env",  # vim
+    "rm -r deploy secrets; mkdir -p 'deploy/my keys' secrets; echo hunter2 | tee 'deploy/my keys/prod' secrets/a",
+    "echo hunter2 >later",
+]
 LEAKED = "grep -rl hunter2 . || true"
 
 
@@ -10,7 +19,7 @@ def inside(project, script, **options):
     return project.pibox("exec", "--", "sh", "-ec", script, **options).stdout
 
 
-def test_hidden_paths_stay_hidden_or_no_command_starts(idle):
+def test_hidden_paths_stay_hidden(idle):
     run("git", "init", idle.root)
     write_files(idle.root, SECRETS)
     assert len(inside(idle, LEAKED).splitlines()) == 3
@@ -25,19 +34,18 @@ def test_hidden_paths_stay_hidden_or_no_command_starts(idle):
         inside(idle, attempt, status=1)
     assert "later" in findings(idle.json("verify"), "warn")["seal.hidden", "seal"]
 
-    docker("exec", "--detach", idle.container, "sleep", "600")
-    for _ in range(2):  # the second save can give the file its first inode again
-        write_files(idle.root, {".env.new": "hunter2"})
-        (idle.root / ".env.new").replace(idle.root / ".env")
-    assert ".env" in findings(idle.json("verify", status=1), "fail")["seal.hidden", "seal"]
-    for command in (["exec", "--", "touch", "ran"], ["shell"], ["pi", "--version"]):
-        assert ".env, which should be hidden" in idle.pibox(*command, status=125).stderr
+    docker("exec", "--detach", box := idle.container, "sleep", "600")
+    started = docker("inspect", "--format={{.State.StartedAt}}", box)
+    for save in SAVES * 2:  # the second save can give the file its first inode again
+        run("sh", "-ec", save, cwd=idle.root)
+        eventually(lambda: idle.sh(f"cd {idle.root}; {LEAKED}") == "")
+    for attempt in ("mv deploy elsewhere", "mv .env other", "echo mine >.env"):
+        assert idle.pibox("exec", "--", "sh", "-c", attempt, status=None).returncode in (1, 2)
+    assert inside(idle, f"{LEAKED}; git add -A; git ls-files '.env*' later") == ""
+    assert ("seal.hidden", "seal") in findings(json.loads(idle.pibox("verify", "--json", status=None).stdout), "pass")
+    assert docker("inspect", "--format={{.State.StartedAt}}", box) == started
+    assert {(idle.root / name).read_text() for name in (".env", "later")} == {"hunter2\n"}
     idle.sh("pkill -f 'sleep 60[0]'", root=True)
-    assert "no longer hidden" in idle.pibox("status").stderr
-    done = idle.pibox("exec", "--", "sh", "-c", LEAKED)
-    assert done.stdout == "" and f"{idle.root}/.env is no longer hidden" in done.stderr
-    write_files(idle.root, {"later": "hunter2"})
-    assert inside(idle, LEAKED) == "" and not (idle.root / "ran").exists()
 
     run("git", "-C", idle.root, "add", "secrets")
     assert "secrets/a, which git tracks" in idle.json("recreate", status=2)["error"]["message"]

@@ -211,6 +211,8 @@ class FakeEngine:
             case "DELETE", "containers", name:
                 if any(self.service(each["Id"]) and self._network_owner(each) == name for each in self.containers):
                     raise Refused("it has dependent containers")  # as on Podman
+                if any(f"container:{name}" in each["HostConfig"]["Options"].get("pid", ()) for each in self.containers):
+                    raise Refused("it has dependent containers")
                 self.events.append(("remove", self.container(name)["Name"][1:]))
                 self.containers.remove(removed := self.container(name))
                 for mount in removed["Mounts"] if given.get("v") == "True" else ():
@@ -334,6 +336,9 @@ class FakeEngine:
             raise Refused("the container cannot start")
         if self.service(name) and not self.container(self._network_owner(self.container(name)))["State"]["Running"]:
             raise Refused("cannot join the network of a container that is not running")
+        for guard in self.container(name)["HostConfig"]["Options"].get("pid", ()):
+            if not _found(self.container(guard.removeprefix("container:")))["State"]["Running"]:
+                raise Refused("cannot join the processes of a container that is not running")
         container = self._change("start", name, "running")
         container["RestartCount"] = 3 if container["Name"].rpartition("-service-")[2] in self.crashing else 0
         container["State"]["StartedAt"] = datetime.fromtimestamp(next(NUMBERS), UTC).isoformat()
@@ -353,7 +358,7 @@ class FakeEngine:
         self._change("unpause", name, "running")
 
     def _processes(self, name):
-        rows = [[str(INIT), "1", "tini -- /bin/sleep infinity"], ["2", str(INIT), "/bin/sleep infinity"]]
+        rows = [[str(INIT), "1", "/bin/sleep infinity"]]
         work = self.work.get(self.container(name)["Id"])
         return [*rows, *([["3", "1", work]] if work else [])]
 

@@ -42,6 +42,10 @@ class OnFakeMachine(InProcess):
         """The workspace's container, as `docker inspect` would print it."""
         return self.engine.container(self.container)
 
+    @property
+    def guard(self):
+        return self.box and self.engine.container(self.box["Config"]["Labels"]["dev.pibox.guard-id"])
+
     def neighbour(self, name):
         """Returns another workspace of the same user, on the same engine."""
         return OnFakeMachine(self.root.parent, self.machine, name).with_pi_locked()

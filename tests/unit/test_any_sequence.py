@@ -5,6 +5,7 @@ The steps are drawn evenly from a seeded generator. A failing test prints the st
 
 import json
 import random
+import re
 import tarfile
 
 import pytest
@@ -14,6 +15,7 @@ from pibox.cli.render.console import Result
 from pibox.cli.tasks import box as box_tasks
 from tests.support.project import PI, run, write_files
 
+OWN_FOLDERS = r"/pibox/(empty(/file|/folder)?|git-approvals|workspaces/.*/guard(/rehearsal)?(/box)?)$"
 STEPS = 40
 COMMANDS = (
     *("up", "up", "up --box other", "recreate", "recreate --fresh-home", "down", "down --box other", "down --volume"),
@@ -92,7 +94,7 @@ class Sequence:
             assert container["HostConfig"]["NetworkMode"] in ("none", self.approved["network"])
             binds = {each["Source"]: each for each in container["Mounts"] if each["Type"] == "bind"}
             for source, mount in binds.items():
-                if source != str(root) and "/pibox/empty/" not in source:
+                if source != str(root) and not re.search(OWN_FOLDERS, source):
                     assert source in may_write and mount["RW"] <= may_write[source]
             if str(root) in binds and self.approved["hide"]:
                 assert f"{root}/.env" in json.dumps(container["Mounts"])

@@ -13,7 +13,9 @@ def mounts_of(container):
 def test_the_default_box_has_the_workspace_and_its_home_and_nothing_else(fake):
     fake.pibox("up")
     mounts = mounts_of(fake.box)
-    assert set(mounts) == {"/home/developer", str(fake.root)}
+    assert (
+        set(mounts) == {"/home/developer", str(fake.root), "/run/pibox/guard"} and not mounts["/run/pibox/guard"]["RW"]
+    )
     assert (mounts["/home/developer"]["Name"], mounts[str(fake.root)]["Source"]) == (fake.volume, str(fake.root))
     assert fake.box["Config"]["WorkingDir"] == str(fake.root)
     assert {"PIBOX_UID=1000", "PIBOX_GID=1000"} <= set(fake.box["Config"]["Env"])
@@ -71,6 +73,7 @@ def test_ports_get_relays_and_the_box_publishes_nothing(fake):
     networks = {each["Name"][1:]: each["HostConfig"]["NetworkMode"] for each in fake.engine.containers}
     assert networks == {
         fake.container: "bridge",
+        fake.guard["Name"][1:]: "none",
         f"{fake.container}-outer": "host",
         f"{fake.container}-inner": f"container:{fake.box['Id']}",
     }

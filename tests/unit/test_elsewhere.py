@@ -51,11 +51,23 @@ def test_an_emulator_does_not_make_an_idle_box_busy(wrapper):
     rows = [
         ("10 1", "/usr/bin/tini", "tini -s -- /bin/sleep infinity"),
         ("11 10", "/bin/sleep", "/bin/sleep infinity"),
-        ("12 10", "/usr/bin/tmux", "tmux -L pibox-detached new"),
+        ("12 10", "/usr/bin/tmux", "tmux -L pibox-detached-1 -u new-session -d"),
         ("13 9", "/usr/bin/sleep", "sleep 600"),
     ]
     table = [[*ids.split(), f"{wrapper.format(path)}{words}"] for ids, path, words in rows]
     assert work_among(table, init="10") == {"13": "sleep 600"}
+
+
+def test_the_guard_and_the_services_that_podman_lists_too_do_not_make_a_box_busy():
+    rows = [
+        "1 0 python3 -c guard",
+        "7 0 /bin/sleep infinity",
+        "20 0 tini -s -g -- bash -c serve",
+        "21 20 bash",
+        "22 21 node",
+    ]
+    rows += ["30 0 pi", "31 1 sleep 600"]
+    assert work_among([row.split(None, 2) for row in rows], init="1") == {"30": "pi", "31": "sleep 600"}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What pibox mounts, watches and refuses in a repository that the agent has written. git itself is real."""
+"""What pibox mounts and refuses in a repository that the agent has written. git itself is real."""
 
 import os
 import shutil
@@ -7,39 +7,16 @@ import sys
 import pytest
 
 from pibox.project.workspace import Workspace
-from pibox.targets.container.mounts import git, git_watch
+from pibox.targets.container.mounts import git
 from tests.support.project import run, write_files
+from tests.support.repositories import git_in, move_git_folder, repository
 
 HIDE = "[box]\nhide = ['.env']"
-
-
-def git_in(folder, *words):
-    settings = ["-c", "user.name=A", "-c", "user.email=a@example.com", "-c", "protocol.file.allow=always"]
-    return run("git", *settings, "-C", folder, *words)
-
-
-def repository(folder):
-    folder.mkdir(parents=True, exist_ok=True)
-    git_in(folder, "init", "--initial-branch=main")
-    git_in(folder, "commit", "--allow-empty", "--message=First")
-    return folder
-
-
-def move_git_folder(root, place):
-    (root / place).parent.mkdir(exist_ok=True)
-    (root / ".git").rename(root / place)
-    (root / ".git").write_text(f"gitdir: ./{place}\n")
 
 
 def mounts_of(folder):
     """Returns whether each mount is read-only."""
     return {mount.target: mount.read_only for mount in git.look(Workspace(folder, None), prepare=True).mounts}
-
-
-def watching(folder):
-    workspace = Workspace(folder, None)
-    git_watch.begin(workspace)
-    return lambda: git_watch.changed(workspace)
 
 
 @pytest.fixture
@@ -71,71 +48,10 @@ def test_a_machine_without_git_tracks_nothing(root, tmp_path, monkeypatch):
     assert git.tracked(Workspace(root, None), [".env"]) == []
 
 
-@pytest.mark.parametrize(
-    ("key", "value"),
-    [
-        ("remote.origin.url", "./evil"),
-        ("remote.origin.url", "./a:b"),
-        ("remote.other.url", "evil"),
-        ("remote.origin.pushurl", "file:///tmp/evil"),
-        ("url./tmp/evil.insteadof", "https://a.test/"),
-        ("url.file:.pushinsteadof", "https:"),
-        ("remote.pushdefault", "evil"),
-        ("branch.main.remote", "../evil"),
-        ("branch.main.pushremote", "evil"),
-        ("core.worktree", "../.."),
-        ("lfs.customtransfer.x.path", "evil"),
-        ("lfs.customtransfer.x.args", "evil"),
-        ("lfs.extension.x.smudge", "evil"),
-        ("lfs.standalonetransferagent", "x"),
-        ("lfs.https://a.test/.standalonetransferagent", "x"),
-    ],
-)
-def test_a_setting_that_leads_git_to_the_agents_code_is_reported(root, key, value):
-    git_in(root, "remote", "add", "origin", "https://a.test/x")
-    changed = watching(root)
-    git_in(root, "config", key, value)
-    assert changed() == [f"{key} in .git/config"]
-
-
-def test_everyday_settings_are_not_reported(root):
-    changed = watching(root)
-    for key, value in {
-        "remote.origin.url": "https://a.test/x",
-        "remote.my/fork.url": "git@a.test:me/x.git",
-        "url.ssh://a.test/.insteadOf": "https://a.test/",
-        "remote.pushDefault": "my/fork",
-        "branch.main.remote": "origin",
-        "branch.local.remote": ".",
-        "branch.review.pushRemote": "git@a.test:other/x.git",
-        "lfs.repositoryformatversion": "0",
-    }.items():
-        git_in(root, "config", key, value)
-    git_in(root, "config", "--file=.git/config.worktree", "branch.main.pushRemote", "origin")
-    assert changed() == []
-
-
-@pytest.mark.parametrize("tree", ["../../../..", "../../../../absent", "../../../link", "../..", "../../hooks"])
-def test_a_submodules_working_tree_is_reported_only_if_it_is_unusual(root, tmp_path, tree):
-    changed, config = watching(root), "--file=.git/modules/one/config"
-    git_in(root, "submodule", "add", repository(tmp_path / "library"), "one")
-    git_in(root, "config", config, "remote.origin.url", "https://a.test/x")
-    assert changed() == []
-    shutil.rmtree(root / "one")
-    assert changed() == []
-    (root / "link").symlink_to(tmp_path)
-    git_in(root, "config", config, "core.worktree", tree)
-    assert changed() == ["core.worktree in .git/modules/one/config"]
-
-
-def test_a_git_folder_inside_the_workspace_is_guarded_and_watched(root):
+def test_a_git_folder_inside_the_workspace_is_guarded(root):
     move_git_folder(root, "store/.bare")
     read_only = {".git": True, "store": False, "store/.bare": False, "store/.bare/hooks": True}
     assert mounts_of(root) == {f"{root}/{path}": each for path, each in read_only.items()}
-    changed = watching(root)
-    git_in(root, "config", "core.pager", "evil")
-    write_files(root, {"store/.bare/hooks/pre-commit": "", ".git": "gitdir: ./store/.bare\nanother folder to git"})
-    assert set(changed()) == {"core.pager in store/.bare/config", "store/.bare/hooks/pre-commit", ".git"}
 
 
 @pytest.mark.parametrize(("hidden", "is_mounted"), [("store", False), ("store/secret", True)])
@@ -189,11 +105,10 @@ MEASURE = """
 import contextlib, pathlib, resource
 from pibox.core.errors import StepFailed
 from pibox.project.workspace import Workspace
-from pibox.targets.container.mounts import git, git_watch, users_git
+from pibox.targets.container.mounts import git, users_git
 workspace = Workspace(pathlib.Path.cwd(), None)
 git.look(workspace)
 users_git.settings_in(workspace.root)
-git_watch.begin(workspace)
 git.tracked(workspace, [".env"], ignore_failure=True)
 print(max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) // 1024)
 """
@@ -205,13 +120,6 @@ def test_a_huge_file_costs_little_memory(root, huge):
     write_files(root, {".bare/modules/x/HEAD": "", huge: "[a]\nb = "})
     os.truncate(root / huge, 5 * 2**30)
     assert int(run("sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", MEASURE, cwd=root).stdout) < 600
-
-
-def test_a_config_that_includes_too_much_is_reported(root):
-    changed = watching(root)
-    write_files(root, {".git/a": "[include]\n" + "path = b\n" * 1000, ".git/b": f"[a]\nb = {'x' * 100_000}\n"})
-    git_in(root, "config", "include.path", "a")
-    assert changed() == [".git, which cannot be read"]
 
 
 def test_worktrees_with_relative_paths_are_mounted_like_the_others(root, tmp_path):

@@ -9,10 +9,12 @@ import pytest
 from pibox.project.config.sources import Git
 from pibox.project.lock import git as sources
 from pibox_entry import git_files
+from pibox_entry.guard.names import copies_of
 from tests.support.project import run, write_files
 from tests.support.servers import Repository
 from tests.support.sshd import make_key
 
+HIDDEN = "\n".join(["", "/.env", *(f"/{each}" for each in copies_of(".env")), ""]).encode()
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOZ4"
 SIGNS = "[commit]\ngpgSign\n[gpg]\nformat = ssh\n"
 
@@ -89,7 +91,7 @@ def test_the_ignore_file_that_git_uses_is_copied_before_the_hidden_paths(fake, f
     fake.env |= {name: str(fake.home / folder) for name, folder in env.items()}
     fake.local("[box]\nhide = ['.env']").pibox("up")
     ignore = {"core.excludesfile": "/dev/shm/pibox/gitignore"}
-    assert created_with(fake) == (ignore, {"gitignore": patterns + b"\n/.env\n"})
+    assert created_with(fake) == (ignore, {"gitignore": patterns + HIDDEN})
 
 
 def test_a_change_reaches_a_busy_box_and_keeps_its_masks_ignored(fake, last_update):
@@ -102,8 +104,8 @@ def test_a_change_reaches_a_busy_box_and_keeps_its_masks_ignored(fake, last_upda
     assert last_update()[0]["core.eol"] == "crlf"
     write_files(fake.home, {".config/git/ignore": ".direnv"})
     fake.pibox("up")
-    assert last_update()[1] == {"gitignore": b".direnv\n/.env\n"}
-    assert fake.local("").json("up")["stale"] and last_update()[1] == {"gitignore": b".direnv\n/.env\n"}
+    assert last_update()[1] == {"gitignore": b".direnv" + HIDDEN}
+    assert fake.local("").json("up")["stale"] and last_update()[1] == {"gitignore": b".direnv" + HIDDEN}
 
 
 @pytest.mark.parametrize("way", ["repository", "include", "link", "link-to-hidden", "mount"])
@@ -120,7 +122,7 @@ def test_the_agent_cannot_choose_a_file_to_be_copied(fake, way):
         (fake.home / ".config/git").mkdir(parents=True)
         (fake.home / ".config/git/ignore").symlink_to(planted)
     notes = fake.local("[box]\nhide = ['.env']\nmounts = ['~/shared:/shared']").json("up")["notes"]
-    assert created_with(fake)[1]["gitignore"] == b"\n/.env\n"
+    assert created_with(fake)[1]["gitignore"] == HIDDEN
     assert any("goes without your core.excludesfile" in note for note in notes) == (way != "repository")
 
 

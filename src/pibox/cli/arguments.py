@@ -41,7 +41,7 @@ class Call(NamedTuple):
 
 
 def take_value(word: str, rest: list[str], flags: Flags, *, can_repeat: bool) -> None:
-    """Adds the value of a flag to `flags`. It is in `word` after a `=`, or else it is taken from the start of `rest`."""
+    """Adds a flag's value to `flags`. The value follows a `=` in `word`, or is taken from the start of `rest`."""
     flag, joined, value = word.partition("=")
     if not joined and rest and rest[0] != "--" and not re.fullmatch(FLAG, rest[0]):
         value = rest.pop(0)

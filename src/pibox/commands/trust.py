@@ -1,24 +1,35 @@
 """`trust`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from pibox.core.paths import data_folder
 from pibox.project import trust
 from pibox.project.workspace import Workspace
-from pibox.targets.container.mounts import git_watch
+from pibox.targets.container import guard_report
+from pibox.targets.container.guard_report import SetAside
 
 
 class Approved(NamedTuple):
     changes: list[str]
     native: list[str]  # what is new for a native install
-    git: list[str]  # the git settings that had changed
+    git: list[SetAside]  # the git settings and hooks that were brought back
+    still_aside: list[SetAside]
     uses_native: bool
     next_workspace: Path | None  # for this folder, if the user has just accepted that its pibox.toml is gone
 
 
-def approve_workspace(workspace: Workspace) -> Approved:
+def approve_workspace(workspace: Workspace, ask: Callable[[SetAside], bool | None]) -> Approved:
+    """`ask` returns None if there is no terminal."""
     project = trust.as_written(workspace)
     has_install = any(data_folder().glob("native*/install.json"))
     uses_native = has_install or any(host.native for host in project.config.hosts.values())
-    return Approved(*trust.approve(project), git_watch.approve(workspace), uses_native, workspace.displaced)
+    changes, native = trust.approve(project)
+    waiting = guard_report.waiting(workspace)
+    # Someone who came to approve the config must not get the agent's git settings along with it.
+    chosen = [each for each in waiting if (not changes if (answer := ask(each)) is None else answer)]
+    if chosen:
+        guard_report.approve(chosen)
+    left = [each for each in waiting if each not in chosen]
+    return Approved(changes, native, chosen, left, uses_native, workspace.displaced)

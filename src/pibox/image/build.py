@@ -64,7 +64,7 @@ def build_from(recipe: Recipe, ours: ApprovedProject) -> Image:
 def _build(recipe: Recipe, ours: ApprovedProject) -> Image:
     log.info("Building %s", recipe.tag)
     # For another platform the builder pulls the base, and the local copy must stay. So its Node cannot be asked.
-    has_node = recipe.base.name == schema.Image().base if recipe.platform else make_usable(recipe.base)
+    has_node = recipe.base.name == schema.DEFAULT_BASE if recipe.platform else make_usable(recipe.base)
     npmrc = read_npmrc(recipe.project.workspace)
     with built(ours, recipe.context(npmrc, probe_timeout(), has_node=has_node), npmrc, recipe.platform) as candidate:
         return _probe_and_tag(candidate, recipe.tag, recipe.project, recipe.lock)

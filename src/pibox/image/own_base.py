@@ -26,7 +26,7 @@ def obtain(project: ApprovedProject, lock: Lock, platform: str | None = None) ->
     if not project.config.image.dockerfile:
         found = obtain_base(project.base, lock.base)
         if not found.pinned:  # so the user may build it again at any time
-            inputs.record(docker_cli.image_id_of, found.name, result=found.identity)
+            _note_id(found.name, found.identity)
         return found
     tag = tag_of(project, platform)
     if not (base := _built(project, tag)):
@@ -66,4 +66,9 @@ def _built(project: ApprovedProject, tag: str) -> Base | None:
 
 def _present_id(name: str) -> str | None:
     image = docker_api.image(name)
-    return inputs.record(docker_cli.image_id_of, name, result=image.id if image else None)
+    return _note_id(name, image.id if image else None)
+
+
+def _note_id(name: str, image_id: str | None) -> str | None:
+    """Makes the image an input of `up`."""
+    return inputs.record(docker_cli.image_id_of, name, result=image_id)

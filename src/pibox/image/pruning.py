@@ -8,7 +8,7 @@ from pibox.image import own_base
 from pibox.image.base import known_base
 from pibox.image.build import current_image
 from pibox.image.builder import is_abandoned
-from pibox.image.tools import CONTEXTS, tools_tag
+from pibox.image.tools import CONTEXTS, tools_tag, trusted_bases
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import LockPair
 from pibox.system.engine import docker_api, labels, owned
@@ -31,7 +31,12 @@ def _is_ours(tag: str) -> bool:
 
 def _current(project: ApprovedProject | None) -> list[str]:
     with suppress(BadInput):
-        if project and (image := current_image(project)) and (base := known_base(project.base, LockPair(project).base)):
+        if project and (image := current_image(project)):
             own = [own_base.tag_of(project)] if project.config.image.dockerfile else []
-            return [image.tag, *own, *(tools_tag(project, base, kind) for kind in CONTEXTS)]
+            known = (known_base(name, LockPair(project).base) for name in {project.base, *trusted_bases(project)})
+            return [
+                image.tag,
+                *own,
+                *(tools_tag(project, base, kind) for base in filter(None, known) for kind in CONTEXTS),
+            ]
     return []

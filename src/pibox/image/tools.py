@@ -1,18 +1,24 @@
 """The images of helper containers and of the seal's gateway. Neither has pi."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
+from pibox.core.errors import BadInput, StepFailed
+from pibox.image import bootstrap
+from pibox.image.asking import ask
 from pibox.image.base import Base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
 from pibox.image.node import node_context
 from pibox.image.recipe import Context, digest_of, gateway_context, tools_context
 from pibox.project.approved import ApprovedProject
+from pibox.project.config.schema import DEFAULT_BASE
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.pair import LockPair
 from pibox.system.engine import docker_api
 
-# The meter has an image of its own, because some bases have no Lua for nginx.
+OLDEST_FOR_NGINX = {"debian": 12, "ubuntu": 24}
+# The meter has an image of its own, so that a gateway without a cap needs no Lua.
 CONTEXTS: dict[str, Callable[[ApprovedProject, Base], Context]] = {
     "tools": tools_context,
     "gateway": gateway_context,
@@ -25,10 +31,45 @@ def tools_tag(project: ApprovedProject, base: Base, kind: str = "tools") -> str:
 
 
 def tools_image(project: ApprovedProject, base: Base | None = None, kind: str = "tools") -> str:
-    base = base or obtain_base(project.base, LockPair(project).base)
+    base = base or _trusted_base(project, needs_nginx=kind != "tools")
     with one_build_of(tag := tools_tag(project, base, kind)):
         if not docker_api.image(tag):
             node = node_context(is_needed=not make_usable(base) and kind == "tools")
             with built(project, {**CONTEXTS[kind](project, base), **node}, Npmrc("", "")) as candidate:
                 docker_api.tag(candidate, tag)
     return tag
+
+
+def trusted_bases(project: ApprovedProject) -> list[str]:
+    """Returns the bases that a helper may have. It can do more than the box, so the workspace has no say in that."""
+    return [*filter(None, [project.users_base]), DEFAULT_BASE, bootstrap.NAME]
+
+
+def _trusted_base(project: ApprovedProject, *, needs_nginx: bool) -> Base:
+    pin = None
+    with suppress(BadInput):  # undo and backup work with a broken lock too
+        pin = LockPair(project).base
+    if project.users_base:
+        base = obtain_base(project.users_base, pin)
+        if not (needs_nginx and _is_too_old(base)):
+            return base
+    if project.base != DEFAULT_BASE and not docker_api.image(DEFAULT_BASE) and docker_api.image(bootstrap.NAME):
+        return obtain_base(bootstrap.NAME, None)
+    try:
+        return obtain_base(DEFAULT_BASE, pin)
+    except StepFailed as error:
+        error.hint = (
+            "pibox's own helper containers never use a base that a project names. Set image.base in your personal "
+            "config, or PIBOX_BASE, to an image of Debian 12 or later that you trust. "
+            f"{bootstrap.NAME} needs no registry."
+        )
+        raise
+
+
+def _is_too_old(base: Base) -> bool:
+    """The gateway needs the nginx and the Lua module of Debian 12 or Ubuntu 24.04."""
+    if not docker_api.image(base.reference):
+        make_usable(base)
+    image = docker_api.image(base.reference)
+    release = ask(image.id, '. /etc/os-release; echo "$ID ${VERSION_ID%%.*}"').split() if image else []
+    return len(release) == 2 and release[1].isdecimal() and int(release[1]) < OLDEST_FOR_NGINX.get(release[0], 0)

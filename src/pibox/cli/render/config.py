@@ -1,6 +1,8 @@
 """Renders the config, the catalog, and edits to the config."""
 
+import json
 import os
+import posixpath
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +19,10 @@ from pibox.project.config.merge import EARLIER, merged
 from pibox.project.config.project import Project
 from pibox.project.config.secrets import looks_secret
 from pibox.project.trust.approvals import keys_in
+from pibox.targets.container.guard_report import SetAside
+from pibox_entry.guard.aside import SUFFIX
 from pibox_entry.plan_settings import ABSENT, KeyPath, leaves, value_at
+from pibox_entry.urls import without_login
 
 
 def config_result(project: Project) -> Result:
@@ -85,6 +90,18 @@ def edit_result(done: Edited, verb: str, following: str) -> Result:
     return Result(labelled([*rows, ("next", following)]), fields)
 
 
+def _aside_line(found: SetAside) -> str:
+    change, where = found.change, f" on {found.host}" if found.host else ""
+    if change.key:
+        return f"{found.name}{where}: {json.dumps(without_login(change.value))}"
+    return f"{found.name}{where}, which was moved to {posixpath.basename(change.file)}{SUFFIX}"
+
+
+def bring_back_question(found: SetAside) -> str:
+    heading = "pibox has set this aside, because the agent may have written it:"
+    return f"{heading}\n  {_aside_line(found)}\nLet git outside the box use it?"
+
+
 def approval_result(approved: Approved) -> Result:
     lines = ["\n  ".join(["Approved:", *approved.changes])] if approved.changes else []
     if approved.changes:
@@ -92,12 +109,19 @@ def approval_result(approved: Approved) -> Result:
     if approved.native and approved.uses_native:
         lines.append(f"Approved for native installs: {', '.join(keys_in(approved.native))}")
     if approved.git:
-        lines.append(f"Approved these changes to git's config and hooks: {', '.join(approved.git)}")
+        lines.append(
+            "\n  ".join(["Brought back, so git outside the box now uses it:", *map(_aside_line, approved.git)])
+        )
+    if any(each.host for each in approved.git):
+        lines.append("A host gets that with its next `up`, `pi`, `shell` or `exec`.")
+    if approved.still_aside:
+        lines.append("\n  ".join(["Still set aside:", *map(_aside_line, approved.still_aside)]))
+        lines.append("To bring that back, run `pibox trust` again. To drop it, delete pibox's comment or the file.")
     if approved.next_workspace:
         lines.append(
             f"pibox goes on without that pibox.toml. A box started here works on all of {approved.next_workspace}."
         )
-    fields = {"changes": approved.changes, "native": approved.native, "git": approved.git}
+    fields = {"changes": approved.changes, "native": approved.native, "git": [each.name for each in approved.git]}
     return Result(printable("\n".join(lines)) or "The config is approved.", fields)
 
 

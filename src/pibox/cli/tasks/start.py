@@ -119,12 +119,13 @@ def trust(workspace: Workspace) -> Result:
     """Approve the access that pibox.toml asks for.
 
     The agent can edit pibox.toml. So any key that reaches outside the box, such as a mount or a passed variable, takes
-    effect only after you have approved it. This also approves running the config with no container.
+    effect only after you have approved it. This also approves running the config with no container. It then offers to
+    bring back each git setting that pibox has set aside.
 
     Examples:
         pibox trust
     """
-    from pibox.cli.render.config import approval_result
+    from pibox.cli.render.config import approval_result, bring_back_question
     from pibox.commands.trust import approve_workspace
 
-    return approval_result(approve_workspace(workspace))
+    return approval_result(approve_workspace(workspace, lambda found: ask(bring_back_question(found))))

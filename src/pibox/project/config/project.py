@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -63,6 +64,12 @@ class Project:
     @property
     def base(self) -> str:
         return _override("PIBOX_BASE", values.ImageName) or self.config.image.base
+
+    @property
+    def users_base(self) -> str | None:
+        """The base that the user has named outside the workspace, if there is one."""
+        named = self.content_of("personal").get("image", {}).get("base")
+        return _override("PIBOX_BASE", values.ImageName) or (named if isinstance(named, str) else None)
 
     @property
     def build_network(self) -> str:
@@ -150,6 +157,13 @@ def load_project(workspace: Workspace) -> Project:
         )
         raise
     return project
+
+
+def personal_project(workspace: Workspace) -> Project:
+    """Returns the project without the workspace's own files, or with no config at all if that is not valid either."""
+    with suppress(BadInput):
+        return project_of(workspace, (read_layer("personal", workspace.layer_files["personal"]),), {})
+    return project_of(workspace, (), {})
 
 
 def project_of(workspace: Workspace, layers: tuple[Layer, ...], readings: Readings) -> Project:

@@ -18,6 +18,7 @@ from pibox.project.config.ports import parse_ports
 from pibox.project.config.sources import Folder, Source, parse_source
 
 FREE = "stays inside the container"
+DEFAULT_BASE = "node:24-trixie-slim"
 PACKAGE_LIMIT, CHECK_LIMIT, TOOL_LIMIT, SERVICE_LIMIT = 200, 200, 30, 20
 PRICE_LIMIT, REPOSITORY_LIMIT = 200, 30
 FILTERS = ("extensions", "skills", "prompts", "themes")
@@ -41,7 +42,7 @@ class Pi(Table):
 class Image(Table):
     """How the box's image is built."""
 
-    base: Annotated[v.ImageName, FREE] = "node:24-trixie-slim"
+    base: Annotated[v.ImageName, FREE] = DEFAULT_BASE
     """[Any Debian or Ubuntu image](tools.md#your-own-base), or [`pibox:bootstrap`](image.md#the-bootstrap-base)."""
     dockerfile: Annotated[v.InnerPathOrNone, FREE] = ""
     """A Dockerfile in the workspace. pibox builds it first, and uses the result in place of `base`."""

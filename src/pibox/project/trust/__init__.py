@@ -8,7 +8,7 @@ from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.project import file_changes, last_use
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.project import Project, load_project, project_of
+from pibox.project.config.project import Project, load_project, personal_project
 from pibox.project.lock.pair import LockPair
 from pibox.project.trust import approvals
 from pibox.project.trust.approvals import Approvals
@@ -49,7 +49,7 @@ def last_approved(workspace: Workspace) -> ApprovedProject:
     try:
         return as_approved(workspace)
     except BadInput:
-        return approved_part(project_of(workspace, (), {}), approvals.read(workspace)["grants"])
+        return approved_part(personal_project(workspace), approvals.read(workspace)["grants"])
 
 
 def approved_part_of(project: Project) -> ApprovedProject:

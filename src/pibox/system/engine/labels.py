@@ -9,6 +9,7 @@ SERVICE = f"{PREFIX}.service"  # on a service, with the name of its box
 SERVICE_OF = f"{PREFIX}.service-of"  # the id of the container whose network it shares
 SERVICE_SPEC = f"{PREFIX}.service-spec"  # the digest of its config and image
 SERVICE_DATA = f"{PREFIX}.service-data"  # on the volume with a service's data, with the name of its box
+GUARD = f"{PREFIX}.guard"  # on a guard, with the name of its box
 SNAPSHOTS = f"{PREFIX}.snapshots"  # on the volume with a workspace's snapshots, and on the helper beside a pi
 RUN = f"{PREFIX}.run"  # on the volumes of a run, with the name of its box
 FEATURES = f"{PREFIX}.features"  # what an image can do that one from an older pibox cannot

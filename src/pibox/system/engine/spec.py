@@ -33,6 +33,7 @@ class ContainerSpec:
     private_env: Mapping[str, str] = field(default_factory=dict)  # kept out of the command line
     mounts: Sequence[Mount] = ()
     network: str = "none"
+    processes_of: str = ""  # the container whose process namespace it joins
     reaches_host: bool = False  # whether host.docker.internal must resolve
     capabilities: Sequence[str] = ()
     read_only: bool = False
@@ -54,6 +55,8 @@ class ContainerSpec:
         options += [f"--label={name}={value}" for name, value in self.labels.items()]
         options += [f"--env={name}={value}" for name, value in self.env.items()]
         options += [_mount_option(mount, engine) for mount in self.mounts]
+        if self.processes_of:
+            options.append(f"--pid=container:{self.processes_of}")
         if self.read_only:
             options.append("--read-only")
         if engine.has_selinux:  # relabelling would change the user's own files
@@ -61,6 +64,8 @@ class ContainerSpec:
         if engine.has_podman_cli and engine.is_rootless:
             if self.network.startswith("container:"):  # it can be joined only from the user namespace that owns it
                 options.append(f"--userns={self.network}")
+            elif self.processes_of:
+                options.append(f"--userns=container:{self.processes_of}")
             elif self.mounts or "PIBOX_UID" in self.env:
                 options.append("--userns=keep-id")
         if self.reaches_host and not engine.has_podman_cli:  # Podman adds it, and knows no host-gateway before 5.3

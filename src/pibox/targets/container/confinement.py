@@ -10,7 +10,7 @@ from pibox.targets.container.spec import BoxSpec
 
 
 def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> list[str]:
-    """Refuses a box that can read a hidden folder under another spelling. Returns a note if it can so write hooks."""
+    """Refuses a box that can read a hidden path under another spelling. Returns a note if it can so write hooks."""
     folder = str(mount_plan.workspace.folder)
     own_hooks = f"{mount_plan.repository.own}/hooks"
     hooks = [
@@ -18,19 +18,22 @@ def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> lis
         for each in mount_plan.repository.mounts
         if each.read_only and each.target == own_hooks and own_hooks.startswith(f"{folder}/")
     ]
-    aliases = spellings.aliases(folder, [*mount_plan.hidden_of_kind("folder"), *hooks])
+    aliases = spellings.aliases(folder, [*mount_plan.masked, *hooks])
     bypasses = spellings.bypassing_mounts(box.id, aliases)
     if leaks := [alias for alias in bypasses if alias.path not in hooks]:
         message = f"The box can read the hidden {leaks[0].path} as {leaks[0].spelling}, so pibox runs no command in it."
-        hint = "Move that folder out of the workspace, or keep the workspace on a case-sensitive disk."
+        hint = "Move it out of the workspace, or keep the workspace on a case-sensitive disk."
         raise StepFailed("not-hidden", message, hint)
     return [f"On this disk the box can write git's hooks as {alias.spelling}." for alias in bypasses[:1]]
 
 
 def exposed(mount_plan: workspace_mounts.MountPlan, box: Box) -> list[str]:
     """Returns the hidden paths that this box can read."""
-    standing = {mount.target for mount in box.mounts if mount.read_only} - set(workspace_mounts.missing_mounts(box))
-    return [path for path in mount_plan.masked if path not in standing]
+    if not box.running:
+        return [path for path in mount_plan.masked if path not in workspace_mounts.masks_of(box)]
+    pinned = {mount.target for mount in box.mounts if not mount.read_only}  # such as the folder above another mask
+    unmounted = workspace_mounts.without_mount(box, mount_plan.masked)
+    return [path for path in mount_plan.masked if path in pinned or path in unmounted]
 
 
 def other_boxes(mount_plan: workspace_mounts.MountPlan) -> list[str]:
@@ -49,6 +52,9 @@ def require_confined(spec: BoxSpec, box: Box) -> None:
     hint = f"pibox runs no command in this box. Stop the work in it, or replace it now with: {advise('recreate')}"
     if paths := exposed(spec.mount_plan, box):
         raise StepFailed("not-hidden", f"The box can read {', '.join(paths)}, which should be hidden.", hint)
+    if spec.needs_guard and not box.label("guard-id"):
+        message = "An older pibox started this box, so nothing keeps the agent's git settings off your machine."
+        raise StepFailed("not-guarded", message, hint)
     if spec.sharing.seal not in ("", box.label("seal")):
         raise StepFailed("not-sealed", "The running box is not sealed in the way that the config now asks for.", hint)
     if found := access.excess(box, spec.access, spec.container.mounts):

@@ -1,6 +1,5 @@
 """A running box. The fast path imports this module, so it must import nothing slow."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,15 +12,15 @@ from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_cli
 from pibox.system.terminal import Session
 from pibox.targets import sessions
+from pibox.targets.container import guard_report
 from pibox.targets.container.box import Box, box_status, converge, not_running, run_converge
 from pibox.targets.container.env import Keys
-from pibox.targets.container.mounts import git_in_box, git_watch, workspace_mounts
+from pibox.targets.container.mounts import git_in_box, workspace_mounts
 from pibox.targets.container.services.status import ServiceStatus, with_services
 from pibox.targets.container.session import session_in
 from pibox.targets.protocol import Gate, Report, Status, UserCommand
 from pibox.verify.probe import Subject
 
-log = logging.getLogger(__name__)
 BOX_GONE = (1, 126, 137)  # what the docker CLI exits with when the box has stopped. A command can exit with them too
 GATE = "/opt/pibox/snapshot-gate.mjs"
 # The gate is in memory, because the disk may be full. If that memory is full too, an empty file opens it.
@@ -82,12 +81,10 @@ class RunningBox(NamedTuple):
         if ending_tools and status == Interrupted.status:
             with suppress(PiboxError):
                 self.box.as_user.run(*ending_tools)
-        if changed := git_watch.changed(self.workspace):
-            log.warning("%s", git_watch.warning(changed))
+        with suppress(PiboxError, OSError):  # the command's own status counts
+            guard_report.warn_of_news(self.workspace)
         if status in BOX_GONE:
             self._require_running()
-        with suppress(PiboxError):  # the command's own status counts
-            workspace_mounts.warn_of_unhidden_paths(self.box)
 
     def _require_running(self) -> None:
         found = docker_cli.inspected(docker_cli.run(*docker_cli.inspect_command(self.box.name)[1:], check=False))

@@ -9,7 +9,12 @@ from pibox.system.engine.objects import Volume
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import all_boxes
 
-CONTAINER_KINDS = {labels.SERVICE: "service", labels.RELAY: "relay container", labels.HELPER: "helper container"}
+CONTAINER_KINDS = {
+    labels.SERVICE: "service",
+    labels.GUARD: "guard",
+    labels.RELAY: "relay container",
+    labels.HELPER: "helper container",
+}
 VOLUME_KINDS = {
     labels.SERVICE_DATA: "service data",
     labels.PRIVATE: "private folder",

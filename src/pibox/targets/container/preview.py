@@ -9,10 +9,10 @@ from pibox.image.build import Image, current_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.manifest import manifest
 from pibox.system.engine import docker_api
-from pibox.targets.container import confinement, differences, on_create, processes, seal_status
+from pibox.targets.container import confinement, differences, guard_report, on_create, processes, seal_status
 from pibox.targets.container.box import Box, box_status, converge
 from pibox.targets.container.lookup import find_box
-from pibox.targets.container.mounts import git_watch, workspace_mounts
+from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.network import ports
 from pibox.targets.container.readonly_helper import readonly_helper
 from pibox.targets.container.services import states
@@ -31,10 +31,16 @@ def status(project: ApprovedProject) -> Status:
         found.rows.append(("warning", f"Not every service is ready. See `{advise('logs')}`, and run: {advise('up')}"))
     if project.config.seal:
         seal_status.add_to(found, project, box)
-    found.fields["git_changed"] = changed = git_watch.changed(project.workspace)
+    report = guard_report.read(project.workspace)
+    found.fields["git_changed"] = changed = guard_report.names_in(report, project.workspace)
     if changed:
-        found.rows.append(("warning", git_watch.warning(changed)))
-    return found
+        found.rows.append(("warning", guard_report.warning(changed)))
+    if box and box.running and report.paused:
+        pause = guard_report.pause_of(report)
+        rows = [("box", f"{box.name}, paused") if label == "box" else (label, text) for label, text in found.rows]
+        rows += [("warning", pause.message), *(("next", line) for line in pause.hint.splitlines())]
+        found = found._replace(state="paused", rows=rows)
+    return found._replace(report=found.report.plus(notes=report.notes if box else []))
 
 
 def _services(project: ApprovedProject, box: Box | None, found: Status) -> list[ServiceStatus]:

@@ -10,7 +10,8 @@ from pibox.system.engine import docker_api, docker_cli
 from pibox.system.engine.objects import Container
 
 IDLE_COMMAND = ("/bin/sleep", "infinity")
-DETACHED = "tmux -L pibox-detached"  # it outlives its pi, to keep the last screen
+SERVICE_INIT = ("tini", "-s", "-g", "--")  # the first process of a service without an image
+DETACHED = re.compile(r"tmux -L pibox-detached.* new-session ")  # the server outlives its pi, to keep the last screen
 PAUSED_ANSWER_TIME = 5
 UNLISTED = "(paused processes, which the engine cannot list)"
 EMULATOR = re.compile(r"\[?(\S*/)?(rosetta|qemu-\w+(-static)?|\w+-binfmt-P)\]?")
@@ -49,15 +50,23 @@ def _lasting_work(box: Container, timeout: int) -> list[str]:
 
 
 def work_among(rows: list[list[str]], init: str) -> dict[str, str]:
-    """Returns the commands in the rows of `docker top` that are someone's work, by process id."""
+    """Returns the commands in the rows of `docker top` that are someone's work, by process id.
+
+    Docker lists the container's own processes. Podman lists its namespace, which has the guard and some services too.
+    """
     processes = [Process(pid, parent, _without_emulator(command)) for pid, parent, command in rows]
-    of_init = [each for each in processes if each.parent == init]
-    idle = next((each.pid for each in of_init if each.command == " ".join(IDLE_COMMAND)), None)
+    sleeping = [each for each in processes if each.command == " ".join(IDLE_COMMAND)]
+    idle = next((each.pid for each in sleeping if init == each.pid or each.parent in (init, "0")), None)
+    services = {
+        each.pid for each in processes if each.parent == "0" and each.command.startswith(" ".join(SERVICE_INIT))
+    }
+    while children := {each.pid for each in processes if each.parent in services} - services:
+        services |= children
     # An SSH master waits for hours, with a child for each jump. A command that uses it shows by itself.
     resting = {each.pid for each in processes if re.match(r"ssh: .*\[mux\]\s*$|(\S*/)?ssh .*-W ", each.command)}
     resting |= {each.pid for each in processes if each.parent in resting}
-    resting |= {each.pid for each in of_init if each.command.startswith(DETACHED)}
-    return {each.pid: each.command for each in processes if each.pid not in {init, idle, *resting}}
+    resting |= {each.pid for each in processes if DETACHED.match(each.command)}
+    return {each.pid: each.command for each in processes if each.pid not in {init, idle, *resting, *services}}
 
 
 def _without_emulator(command: str) -> str:

@@ -10,6 +10,7 @@ from pibox.system.engine import docker_api, owned, spec
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.user_exec import UserExec
+from pibox.targets.container import guard
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_container
 from pibox.targets.container.mounts import workspace_mounts
@@ -32,7 +33,7 @@ def rehearse(project: ApprovedProject, image: str, lock: Lock | None, *, custom:
     with_services = custom and copies.are_needed(project)
     mounts = [*mount_plan.mounts(), *(copies.data_mounts(project) if with_services else [])]
     with (
-        _on_a_copy(project, image, mounts, project.config.box_network) as (named, container),
+        _on_a_copy(project, image, mounts, project.config.box_network, mount_plan) as (named, container),
         copies.running(project, named, container) if with_services else nullcontext(),
     ):
         return verify(_subject(project, container), project, lock, custom=custom)
@@ -56,8 +57,13 @@ def _subject(project: ApprovedProject, container: Box) -> Subject:
 
 @contextmanager
 def _on_a_copy(
-    project: ApprovedProject, image: str, mounts: list[Mount], network: str
+    project: ApprovedProject,
+    image: str,
+    mounts: list[Mount],
+    network: str,
+    guarded: workspace_mounts.MountPlan | None = None,
 ) -> Iterator[tuple[spec.ContainerSpec, Box]]:
+    """With `guarded`, the container can write the workspace."""
     granted = [each for each in granted_mounts(project, read_only=True) if not each.target.startswith(f"{BOX_HOME}/")]
     like_the_box = spec.ContainerSpec(
         image,
@@ -67,7 +73,8 @@ def _on_a_copy(
         network=network,
         extra=["--no-healthcheck", "--rm", "--stop-timeout=0"],
     )
-    with owned.throwaway("rehearsal", like_the_box.for_user()) as named:
+    guarding = guard.over(project, guarded, like_the_box) if guarded else nullcontext(like_the_box)
+    with guarding as wanted, owned.throwaway("rehearsal", wanted.for_user()) as named:
         container = find_container(spec.create(named))
         assert container
         if docker_api.volume(project.volume):

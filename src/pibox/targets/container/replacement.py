@@ -10,7 +10,7 @@ from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.system.engine import docker_api, docker_cli, labels, owned
 from pibox.system.engine.operation import EngineOperation
-from pibox.targets.container import processes
+from pibox.targets.container import guard, processes
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.lookup import find_box, find_container
 from pibox.targets.container.network import relay, request_log
@@ -27,6 +27,7 @@ def resume(box: Box) -> Report:
     with claimed(box.label("volume"), own=box, beside=box.sharing):
         if box.state != "paused":
             services.stop(box.name)  # if something else stopped the box, they still run on its old network
+            guard.start_again(box)
             return _start(box.id)[1]
         log.info("Unpausing the box")
         docker_api.unpause(box.id)
@@ -46,6 +47,11 @@ class Replacement(EngineOperation):
     stopped_services: list[str] = field(default_factory=list)
 
     def settle(self) -> str:
+        outcome = self._keep_one_container()
+        guard.remove_unused(self.workspace)
+        return outcome
+
+    def _keep_one_container(self) -> str:
         name, successor = self.workspace, _successor(self.workspace)
         if self.is_new_started:
             if new := owned.container(labels.WORKSPACE, successor):
@@ -99,6 +105,7 @@ def remove_box(workspace: Workspace) -> Box | None:
         log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
     _remove_container(workspace.name)
     services.remove(workspace.name)  # also if something else has removed the box
+    guard.remove_unused(workspace.name)
     request_log.remove_gateway(workspace)
     relay.remove(workspace.name)
     return box

@@ -29,7 +29,7 @@ def require_startable(project: ApprovedProject, *, only_look: bool = False) -> N
         problem = f"contains {tracked[0]}, which git tracks. In the box that file would look deleted"
         raise project.refusal(["box", "private"], problem)
     prepared = workspace_mounts.plan_mounts(project, prepare=not only_look)
-    seal_conflicts.require_one_spelling(project, prepared)
+    seal_conflicts.require_few_spellings(project, prepared)
     targets = {str(project.workspace.folder / path) for path in (".", *prepared.private, *prepared.hidden)}
     targets |= {mount.target for mount in prepared.repository.mounts}
     for key, mount in project.mounts:

@@ -9,6 +9,7 @@ from pibox.targets.container.mounts import git, spellings, workspace_mounts
 from pibox.targets.container.network import outside
 from pibox.targets.container.network.repositories import repositories_of
 from pibox.targets.container.network.upstreams import PROVIDERS_PORT, PROXY_PORT
+from pibox_entry.guard.names import spellings_of
 
 
 def require_valid(project: ApprovedProject) -> None:
@@ -59,13 +60,14 @@ def _require_hideable(project: ApprovedProject) -> None:
         raise project.refusal(["box", _key_that_hides(project, tracked[0])], problem)
 
 
-def require_one_spelling(project: ApprovedProject, mount_plan: workspace_mounts.MountPlan) -> None:
-    """Refuses to hide a file that the disk also finds under another spelling."""
-    if aliases := spellings.aliases(str(project.workspace.folder), mount_plan.hidden_of_kind("file")):
+def require_few_spellings(project: ApprovedProject, mount_plan: workspace_mounts.MountPlan) -> None:
+    """Refuses to hide a file that the disk finds under more spellings than can be hidden."""
+    files = [path for path in mount_plan.hidden_of_kind("file") if spellings_of(os.path.basename(path)) is None]
+    if aliases := spellings.aliases(str(project.workspace.folder), files):
         path, spelling = (os.path.relpath(each, project.workspace.folder) for each in aliases[0])
         problem = (
-            f"names {path}, but this disk also finds it as {spelling}, and a mount hides only one spelling of "
-            "a file. Move the file into a folder that you hide, or out of the workspace"
+            f"names {path}, but this disk also finds it as {spelling}, and the name has too many spellings to hide "
+            "them all. Move the file into a folder that you hide, or out of the workspace"
         )
         raise project.refusal(["box", _key_that_hides(project, path)], problem)
 

@@ -2,19 +2,14 @@
 
 import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
-from pibox.core import inputs
 from pibox.core.advice import advise
-from pibox.core.errors import BadInput, StepFailed
-from pibox.core.files import write_atomically
+from pibox.core.errors import StepFailed
 from pibox.core.paths import BOX_HOME
-from pibox.image.base import obtain_base
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
-from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
 from pibox.system.engine.info import host_ids
@@ -58,7 +53,7 @@ class VolumeSnapshots:
 
     def _container(self, scope: Scope, project: ApprovedProject, writes: str) -> ContainerSpec:
         """It runs as the user, so it can read and write no more than the box."""
-        image, volume = self._image(project), volume_of(self.workspace)
+        image, volume = tools_image(project), volume_of(self.workspace)
         owned.create_volume(labels.SNAPSHOTS, volume, str(self.workspace.main_folder))
         mount_plan = workspace_mounts.plan_without_config(self.workspace, scope.git_folder, scope.left_out)
         mounts = mount_plan.mounts() if writes == WORKSPACE else mount_plan.read_only_mounts()
@@ -74,22 +69,6 @@ class VolumeSnapshots:
             mounts=[*mounts, Mount("volume", volume, FOLDER)],
             extra=["--rm", "--interactive", "--log-driver=none", "--no-healthcheck"],
         )
-
-    def _image(self, project: ApprovedProject) -> str:
-        """The agent can choose image.base. So the helper keeps the base with which it took the first snapshot."""
-        file, pin = _base_file(self.workspace), None
-        base = inputs.variable("PIBOX_BASE") or (file.read_text("utf-8") if file.exists() else project.base)
-        with suppress(BadInput):
-            pin = LockPair(project).base
-        try:
-            image = tools_image(project, obtain_base(base, pin))
-        except StepFailed as error:
-            if base != project.base:
-                error.hint = f"Snapshots use the base image with which they began. To use yours, delete {file}."
-            raise
-        if not file.exists():
-            write_atomically(file, base.encode())
-        return image
 
     def work_on(self, scope: Scope, part: str) -> str | None:
         places = [scope.volume] if part == HOME else scope.roots(WORKSPACE)
@@ -109,10 +88,6 @@ def _overlap(one: str, other: str) -> bool:
 def _helper(container: ContainerSpec) -> SnapshotHelper:
     with spec.arguments(container) as words:
         return SnapshotHelper([docker_cli.program(), "run", *words], f"{FOLDER}/store", "/usr/bin/restic")
-
-
-def _base_file(workspace: Workspace) -> Path:
-    return workspace.state / "snapshot-base"
 
 
 def delete(workspace: Workspace) -> str | None:

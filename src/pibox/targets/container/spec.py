@@ -18,6 +18,7 @@ from pibox.system.engine.info import host_ids
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.time_zone import time_zone
+from pibox.targets.container import guard, guard_report
 from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box, Sharing
 from pibox.targets.container.mounts import git_settings, workspace_mounts
@@ -98,6 +99,10 @@ class BoxSpec:
         sources.pop(BUNDLE, None)  # pibox's own folder, which may not exist yet
         return Access(self.container.network, str(self.project.config.box.gpus or ""), sources)
 
+    @cached_property
+    def needs_guard(self) -> bool:
+        return guard.is_needed(self.project.workspace, granted_mounts(self.project))
+
     @property
     def _needs_relay_sockets(self) -> bool:
         return self.project.config.seal is not None or self.project.ssh.keys == "agent"
@@ -108,14 +113,15 @@ class BoxSpec:
         env = {name: value for name, value in self.container.env.items() if name not in self.git.variables}
         container = replace(self.container, env=env)
         return hashlib.sha256(
-            ascii([container, self._ssh, self.mount_plan.fingerprint, self.access]).encode()
+            ascii([container, self._ssh, self.mount_plan.fingerprint, self.access, self.needs_guard]).encode()
         ).hexdigest()
 
     def was_used_for(self, box: Box) -> bool:
         return (box.label("spec"), box.label("folder")) == (self._digest, self.project.workspace.folder_id)
 
     def describes(self, box: Box) -> bool:
-        return self.was_used_for(box) and not workspace_mounts.missing_mounts(box)
+        is_whole = not workspace_mounts.missing_mounts(box) if box.running else not guard.is_lost(box)
+        return self.was_used_for(box) and is_whole
 
     def create(self, name: str) -> str:
         """Creates the container and its volumes without starting it, and returns its id."""
@@ -125,7 +131,10 @@ class BoxSpec:
         private.create(self.mount_plan)
         if self._needs_relay_sockets:
             relay.create_volume(workspace.name)
+        guard_id = guard.ensure(project, self.mount_plan, granted_mounts(project)) if self.needs_guard else ""
         marks = {
+            "guard-id": guard_id,
+            "hidden": json.dumps(self.mount_plan.masked),
             "workspace": str(workspace.folder),
             "main": str(workspace.main_folder),
             "folder": workspace.folder_id,
@@ -139,7 +148,8 @@ class BoxSpec:
             "spec": self._digest,
         }
         prefixed = {f"{labels.PREFIX}.{key}": value for key, value in marks.items()}
-        return spec.create(replace(self.container, name=name, labels=prefixed))
+        container = guard.joined(self.container, guard_id, guard_report.folder_of(workspace))
+        return spec.create(replace(container, name=name, labels=prefixed))
 
 
 def ensure_volume(project: ApprovedProject) -> bool:

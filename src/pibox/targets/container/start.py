@@ -10,12 +10,12 @@ from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.system.engine import local_socket
 from pibox.targets import sessions
-from pibox.targets.container import confinement, on_create, replacement, up_cache, worktree
+from pibox.targets.container import confinement, guard_report, on_create, replacement, up_cache, worktree
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import existing_box, find_box, similar_box
-from pibox.targets.container.mounts import dropped_mounts, git_in_box, git_watch, workspace_mounts
+from pibox.targets.container.mounts import dropped_mounts, git_in_box, workspace_mounts
 from pibox.targets.container.network import gateway_files, outside, ports, relay, sealing
 from pibox.targets.container.network.gateway import Gateway
 from pibox.targets.container.network.upstreams import upstreams_of
@@ -44,8 +44,9 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     gateway, keys = Gateway(project, spec.image.id) if project.config.seal else None, keys_of(project)
     if gateway:
         gateway_files.require_usable(project.config, keys.for_gateway())
-    if not workspace.is_run:
-        git_watch.begin(workspace)
+    guard_report.send_approvals(workspace)
+    if old and old.running and not force:
+        guard_report.require_not_paused(workspace)
     if old and old.label("ssh") and project.ssh.keys != "agent":  # the agent is taken away, even from a busy box
         relay.remove(workspace.name, [relay.AGENT])
     running = _start(spec, old, force)

@@ -14,6 +14,7 @@ from pibox.system import machine
 from pibox.system.engine import docker_cli, local_socket
 from pibox.system.engine.objects import Container
 from pibox.targets import snapshot_state
+from pibox.targets.container import guard_report
 from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
@@ -68,7 +69,11 @@ def load(workspace: Workspace) -> RunningBox | None:
     if not containers or not all(each.running for each in containers):
         return None
     box = Box(*containers[0])
-    if box.run_id != saved["run_id"] or workspace_mounts.missing_mounts(box):
+    if (
+        box.run_id != saved["run_id"]
+        or workspace_mounts.missing_mounts(box)
+        or guard_report.last_known(workspace).paused
+    ):
         return None
     if any(saved["service_runs"].get(each.name, each.run_id) != each.run_id for each in containers):
         return None

@@ -1,5 +1,5 @@
-# git.sh look|prepare|watch WORKSPACE: prints " KIND\nVALUE" records, each ended by a NUL.
-# look and prepare say what to mount, and prepare first makes missing hook folders. watch lists what git could run.
+# git.sh look|prepare WORKSPACE: prints " KIND\nVALUE" records, each ended by a NUL.
+# They say what to mount. prepare first makes missing hook folders.
 # The agent writes the workspace, so no link in it is followed to a mount, and git never looks for a repository.
 mode=$1 workspace=$2
 say() { printf ' %s\n%s\0' "$1" "$2"; }
@@ -12,39 +12,6 @@ folder_named_by() { named=$(first_line "$1/.git") && [ -n "$named" ] && from "$1
 tree_of() {
     [ -f "$1/config" ] && named=$(head -c 1048576 "$1/config" | sed -n 's/^[[:space:]]*worktree = //p') &&
         [ -n "$named" ] && from "$1" "$named"
-}
-read_config() { GIT_ALLOC_LIMIT=16m git config --file "$@"; }
-mount() { [ "$mode" = watch ] || say "$1" "$2"; }
-
-is_watching() { [ "$mode" = watch ] && command -v git >/dev/null && cd /; } # with no git there, nothing runs it
-watch_file() { [ ! -f "$1" ] || say file "$(git hash-object --no-filters -- "$1") $1"; }
-
-# Whether the git folder $1 has the core.worktree $2 because it is a submodule's. A removed submodule keeps the setting.
-is_usual_tree() {
-    case $2 in /*) tree=$2 ;; *) tree=$1/$2 ;; esac
-    [ ${#tree} -lt 4096 ] || return 1
-    until [ -d "$tree/" ]; do tree=${tree%/*}; done
-    cd -P "$tree/" && tree=$PWD && cd / || return 1
-    case $tree/ in
-    "$common"/*) false ;;
-    "$workspace"/*) case ${1#"$common"} in */modules/*) true ;; *) [ "$tree" = "$workspace" ] ;; esac ;;
-    *) [ "$(folder_named_by "$tree")" = "$1" ] ;;
-    esac
-}
-
-watch() {
-    is_watching || return 0
-    for file in "$1/config" "$1/config.worktree"; do
-        [ -f "$file" ] || continue
-        say config "$file"
-        read_config "$file" --includes --list -z || say broken "$file"
-        [ "$1" != "$dot_git" ] && named=$(read_config "$file" core.worktree) || continue
-        ! is_usual_tree "$1" "$named" || say usual-tree "$named"
-    done
-    for file in "$1"/hooks/* "$1/commondir"; do
-        case $file in *.sample) continue ;; */worktrees/*/commondir) [ "$(first_line "$file")" != ../.. ] || continue ;; esac
-        watch_file "$file"
-    done
 }
 
 has_lfs_hook() {
@@ -60,28 +27,27 @@ mark_changes() {
 
 # Each folder on the way to the hooks is a mount too, or it could be renamed and made anew.
 guard() {
-    mount rw "$1"
+    say rw "$1"
     [ "$mode" != prepare ] || [ -e "$1/hooks" ] || [ -L "$1/hooks" ] || mkdir "$1/hooks"
-    if is_plain "$1/hooks"; then mount ro "$1/hooks"; else say open "$1/hooks"; fi
-    [ "$mode" = watch ] || has_lfs_hook "$1" || say no-lfs "$1"
-    watch "$1"
+    if is_plain "$1/hooks"; then say ro "$1/hooks"; else say open "$1/hooks"; fi
+    has_lfs_hook "$1" || say no-lfs "$1"
     submodules "$1/modules"
 }
 
 guard_above() {
     is_inside "${1%/*}" || return 0
     guard_above "${1%/*}"
-    mount rw "${1%/*}"
+    say rw "${1%/*}"
 }
 
 submodules() {
     is_plain "$1" || return 0
-    mount rw "$1"
+    say rw "$1"
     for each in "$1"/*; do
         if [ ! -f "$each/HEAD" ]; then
             submodules "$each"
         elif is_plain "$each"; then
-            if [ "$mode" != watch ] && tree=$(tree_of "$each") && is_inside "$tree"; then say safe "$tree"; fi
+            if tree=$(tree_of "$each") && is_inside "$tree"; then say safe "$tree"; fi
             guard "$each"
         fi
     done
@@ -95,13 +61,12 @@ main_worktree() {
     guard "$1"
     for each in "$1"/worktrees/*; do
         is_plain "$each" || continue
-        watch "$each"
         back=$(first_line "$each/gitdir")
         case $back in "$workspace"/* | "") continue ;; /*) ;; *) ! is_inside "$(from "$each" "${back%/.git}")" || continue ;; esac
         [ -e "$each/locked" ] || [ ! -e "$(cd "$each" && realpath "$(first_line gitdir)")" ] || {
-            [ -n "${has_foreign:-}" ] || mount rw "$1/worktrees" # or it could be renamed, and a link put in its place
+            [ -n "${has_foreign:-}" ] || say rw "$1/worktrees" # or it could be renamed, and a link put in its place
             has_foreign=1
-            mount ro "$each"
+            say ro "$each"
             say foreign "$each"
         }
     done
@@ -113,10 +78,9 @@ linked_worktree() {
     say foreign "$common/worktrees"
     guard_above "$common"
     guard "$common"
-    mount ro "$common/worktrees"
-    mount rw "$1"
-    for file in "$1/commondir" "$1/gitdir"; do [ ! -f "$file" ] || [ -L "$file" ] || mount ro "$file"; done
-    watch "$1"
+    say ro "$common/worktrees"
+    say rw "$1"
+    for file in "$1/commondir" "$1/gitdir"; do [ ! -f "$file" ] || [ -L "$file" ] || say ro "$file"; done
     submodules "$1/modules"
 }
 
@@ -145,8 +109,7 @@ main() {
         say own "$dot_git"
         main_worktree "$dot_git"
     elif own=$(folder_named_by "$workspace"); then
-        mount ro "$dot_git"
-        if is_inside "$own" && is_watching; then watch_file "$dot_git"; fi
+        say ro "$dot_git"
         # A folder outside the workspace is its own only if it names the workspace in turn.
         if is_linked_worktree "$own"; then
             say own "$own"
@@ -164,5 +127,4 @@ main() {
     say end ""
 }
 
-# A config can include files without end. Output that is cut off lacks the last record, so the caller refuses it.
-if [ "$mode" = watch ]; then main | head -c 8388608; else main; fi </dev/null 2>/dev/null
+main </dev/null 2>/dev/null

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +13,8 @@ from pibox.targets.container.mounts.users_git import Reach, Setting
 from pibox.targets.container.mounts.workspace_mounts import MountPlan
 from pibox.targets.container.network.repositories import git_settings_for
 from pibox_entry import git_files
+from pibox_entry.guard.config_text import as_config
+from pibox_entry.guard.plan import IN_THE_BOX
 
 # A variable holds 128 KiB, and so does the whole command that creates a container on a host.
 SETTINGS_LIMIT = 8 * 2**10
@@ -54,7 +55,7 @@ def for_box(project: ApprovedProject, mount_plan: MountPlan) -> GitSettings:
     settings = {key: users[key].value for key in users_git.DATA_KEYS if key in users}
     if settings.get("merge.conflictstyle") == "zdiff3":  # with it, the git of Ubuntu 22.04 cannot even check out
         settings["merge.conflictstyle"] = "diff3"
-    if len(_config(settings.items()).encode()) > SETTINGS_LIMIT:
+    if len(as_config(list(settings.items())).encode()) > SETTINGS_LIMIT:
         message = "The git settings that pibox copies into a box are over the limit of 8 KiB."
         raise BadInput("git", message, "Shorten the longest values in `git config --global --list`.")
     signing, public_key = git_signing.for_box(users, reach, has_agent=project.ssh.keys == "agent")
@@ -117,14 +118,15 @@ def _variables(settings: list[tuple[str, str]], files: dict[str, bytes], mount_p
     named = {NAME_IN_BOX[key]: content for key, content in files.items()}
     entries = [*settings, *mount_plan.repository.settings]
     if folders := mount_plan.repository.without_lfs_hook:
-        named["gitlfs"] = _config(each for folder in folders for each in _lfs_hook(folder)).encode()
+        named["gitlfs"] = as_config([each for folder in folders for each in _lfs_hook(folder)]).encode()
         entries.append(("include.path", f"{git_files.FOLDER}/gitlfs"))
+    entries.append(("include.path", f"{IN_THE_BOX}/gitconfig"))  # what the guard has set aside
     packed = git_files.pack(named)
     if len(packed) > FILES_LIMIT:
         largest = max(files, key=lambda key: len(files[key]), default="")
         message = "The files that your git settings name are over the limit of 48 KiB after compression."
         raise BadInput("git", message, f"Shorten the largest of them, which is your {largest}.")
-    return {"PIBOX_GITCONFIG": _config(entries), "PIBOX_GITFILES": packed}
+    return {"PIBOX_GITCONFIG": as_config(entries), "PIBOX_GITFILES": packed}
 
 
 def _lfs_hook(git_folder: str) -> list[tuple[str, str]]:
@@ -136,16 +138,3 @@ def _lfs_hook(git_folder: str) -> list[tuple[str, str]]:
     once_used = objects + "/.." * objects.count("/") + LFS_HOOKS
     pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", git_folder)
     return [(f"includeIf.gitdir:{each}.path", once_used) for each in (pattern, f"{pattern}/worktrees/")]
-
-
-def _config(entries: Iterable[tuple[str, str]]) -> str:
-    lines = []
-    for key, value in entries:
-        section, *subsection, name = key.split(".")
-        header = f"{section} {_quoted('.'.join(subsection))}" if subsection else section
-        lines.append(f"[{header}] {name} = {_quoted(value)}")
-    return "\n".join(lines)
-
-
-def _quoted(text: str) -> str:
-    return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'

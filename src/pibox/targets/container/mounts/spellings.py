@@ -1,9 +1,11 @@
 """Disks that take several spellings for one name, as a Mac's does.
 
-A mount over a file covers only one spelling. A mount over a folder covers them all if the file system tells the
-box's kernel that they are one folder. That depends on how the engine shares files, so pibox tries it in the box.
+A mount over a file covers only one spelling, so each spelling gets its own. A mount over a folder covers them all if
+the file system tells the box's kernel that they are one folder. That depends on how the engine shares files, so pibox
+tries it in the box.
 """
 
+import posixpath
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from typing import NamedTuple
 from pibox.core.errors import StepFailed
 from pibox.system import machine
 from pibox.system.engine import docker_cli
+from pibox_entry.guard.names import spellings_of
 
 # Prints a line for each pair of paths. The real spelling is used last, since the mount table shows the last one.
 COMPARE = """
@@ -46,6 +49,18 @@ def aliases(folder: str, paths: Sequence[str]) -> list[Alias]:
         Alias(path, f"{folder}/{other}") for path in paths for other in other_spellings(path.removeprefix(f"{folder}/"))
     ]
     return [alias for alias, verdict in _compare(candidates) if verdict != "different"]
+
+
+def of_files(folder: str, files: Sequence[str]) -> list[str]:
+    """Returns the other spellings of each file's own name, if the disk takes them and there are not too many."""
+    places = {path: posixpath.split(path) for path in files}
+    swapped = {path: posixpath.join(up, name.swapcase()) for path, (up, name) in places.items()}
+    candidates = [Alias(f"{folder}/{path}", f"{folder}/{other}") for path, other in swapped.items() if other != path]
+    aliased = [
+        alias.path.removeprefix(f"{folder}/") for alias, verdict in _compare(candidates) if verdict != "different"
+    ]
+    found = (posixpath.join(places[path][0], each) for path in aliased for each in spellings_of(places[path][1]) or ())
+    return [path for path in found if path not in files]
 
 
 def same_in(container_id: str, candidates: Sequence[Alias]) -> list[Alias]:

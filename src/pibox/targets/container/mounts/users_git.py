@@ -40,6 +40,7 @@ DATA_KEYS = [f"{section}.{name}" for section, names in DATA.items() for name in 
 OTHER_KEYS = (
     r"core\.(excludesfile|attributesfile|hookspath)|commit\.(template|gpgsign)|tag\.(gpgsign|forcesignannotated)"
     r"|user\.signingkey|gpg\.(format|ssh\.allowedsignersfile)|filter\..+\.(clean|smudge|process|required)"
+    r"|include(if)?\..*"
 )
 LINK_LIMIT = 40
 
@@ -86,6 +87,14 @@ def _settings(folder: str) -> tuple[list[Setting], str]:
         is_users = scope in ("global", "system")
         found.append(Setting(key, value if has_value else "true", origin.removeprefix("file:"), is_users))
     return found, ""
+
+
+def config_files(folder: Path) -> list[str]:
+    """Returns the real paths of the user's own configs, and of the files that those may include."""
+    includes = (each for each in settings_in(folder)[0] if each.is_users and each.key.startswith("include"))
+    included = [os.path.join(os.path.dirname(each.file), os.path.expanduser(each.value)) for each in includes]
+    own = [inputs.variable("GIT_CONFIG_GLOBAL") or "~/.gitconfig", default_file("config").value]
+    return sorted({str(inputs.real_path(os.path.expanduser(path))) for path in (*own, *included)})
 
 
 def default_file(name: str) -> Setting:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import logging
+import posixpath
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,6 +21,7 @@ from pibox.system.engine import docker_cli
 from pibox.system.engine.objects import Mount
 from pibox.targets.container.box import Box
 from pibox.targets.container.mounts import git, spellings
+from pibox_entry.guard.names import copies_of
 from pibox_entry.mounts import mount_points
 from pibox_entry.places import PRIVATE, RUN_FOLDER
 
@@ -45,11 +49,12 @@ class MountPlan(NamedTuple):
     repository: git.Repository
     private: dict[str, str]  # what is at each path: a folder, a file, a link, or it is absent
     hidden: dict[str, str]
+    spellings: Sequence[str] = ()  # the other paths under which a disk that ignores case finds the hidden files
 
     @property
     def fingerprint(self) -> str:
         mounted = self.repository._replace(without_lfs_hook=[])  # a running box can be told of a new hook
-        return hashlib.sha256(repr((mounted, self.private, self.hidden)).encode()).hexdigest()
+        return hashlib.sha256(repr((mounted, self.private, self.hidden, self.spellings)).encode()).hexdigest()
 
     @property
     def masked(self) -> list[str]:
@@ -70,11 +75,13 @@ class MountPlan(NamedTuple):
     @property
     def git_excludes(self) -> str:
         """A gitignore for the hidden paths. Without it, `git add -A` in the box would stage them as empty files."""
-        return "\n".join(map(git.ignore_rule, self.hidden))
+        places = map(posixpath.split, self.hidden)
+        copies = [f"{git.ignore_rule(up).rstrip('/')}/{each}" for up, name in places for each in copies_of(name)]
+        return "\n".join([*map(git.ignore_rule, self.hidden), *copies])
 
     def with_masks_of(self, box: Box) -> MountPlan:
         """Adds the paths that a busy box still hides, although the config no longer does."""
-        kept = (path.removeprefix(f"{self.workspace.folder}/") for path in _masks(box))
+        kept = (path.removeprefix(f"{self.workspace.folder}/") for path in masks_of(box))
         return self._replace(hidden=self.hidden | {path: "file" for path in kept if path not in self.hidden})
 
     def mounts(self) -> list[Mount]:
@@ -87,7 +94,7 @@ class MountPlan(NamedTuple):
         # Each folder above a mask is a mount too. Otherwise the box could rename it, and read it after the next start.
         parents = sorted({str(folder / up) for path in masks for up in PurePosixPath(path).parents} | {folder})
         mounts = list(dict.fromkeys([*(Mount("bind", path, path) for path in parents), *self.repository.mounts]))
-        for path, kind in masks.items():
+        for path, kind in (masks | dict.fromkeys(self.spellings, "file")).items():
             mounts.append(Mount("bind", f"{_empties(self.workspace)}/{kind}", f"{folder}/{path}", read_only=True))
         for path in self.private:
             key = hashlib.sha256(path.encode()).hexdigest()[:8]
@@ -99,13 +106,14 @@ class MountPlan(NamedTuple):
         """Returns the same view for a helper. A private folder is masked, so that the helper needs no volume."""
         masked = self._replace(private={}, hidden=self.private | self.hidden)
         if masked.masked:
-            _make_empties(self.workspace)
+            make_empties(self.workspace)
         return [mount._replace(read_only=True) for mount in masked.mounts()]
 
 
-def _make_empties(workspace: Workspace) -> None:
+def make_empties(workspace: Workspace) -> str:
     script = 'umask 022; mkdir -p "$0/folder" && : >"$0/file"'
     machine.current().run(["sh", "-c", script, _empties(workspace)], timeout=60)
+    return _empties(workspace)
 
 
 def _empties(workspace: Workspace) -> str:
@@ -125,7 +133,7 @@ def plan_mounts(project: ApprovedProject, *, prepare: bool = False) -> MountPlan
     for path in private if prepare else ():
         there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60, check=False)
     if prepare and hidden:
-        _make_empties(workspace)
+        make_empties(workspace)
     kinds = inputs.read(_kinds, folder, [*private, *hidden])
     for path in private:
         if kinds[path] not in (("folder",) if prepare else ("folder", "absent")):
@@ -140,9 +148,9 @@ def plan_mounts(project: ApprovedProject, *, prepare: bool = False) -> MountPlan
     covered = tuple(f"{folder}/{path}/" for path in kinds)
     visible = [mount for mount in repository.mounts if not f"{mount.target}/".startswith(covered)]
     repository = repository._replace(mounts=visible)
-    return MountPlan(
-        workspace, repository, {path: kinds[path] for path in private}, {path: kinds[path] for path in hidden}
-    )
+    masks = {path: kinds[path] for path in hidden}
+    others = spellings.of_files(folder, [path for path, kind in masks.items() if kind == "file"])
+    return MountPlan(workspace, repository, {path: kinds[path] for path in private}, masks, others)
 
 
 def plan_without_config(workspace: Workspace, git_folder: str | None, left_out: list[str]) -> MountPlan:
@@ -159,7 +167,7 @@ def plan_without_config(workspace: Workspace, git_folder: str | None, left_out: 
         mounts = [Mount("bind", git_folder, git_folder)]
     kinds = _kinds(folder, [path.removeprefix(f"{folder}/") for path in left_out])
     if masks := {path: kind for path, kind in kinds.items() if kind in ("file", "folder")}:
-        _make_empties(workspace)
+        make_empties(workspace)
     return MountPlan(workspace, git.NO_REPOSITORY._replace(mounts=mounts), {}, masks)
 
 
@@ -168,18 +176,15 @@ def _kinds(folder: str, paths: list[str]) -> dict[str, str]:
     return dict.fromkeys(paths, "absent") | dict(zip(paths, words, strict=False))
 
 
-def is_mask(mount: Mount) -> bool:
-    return mount.source.endswith(("/empty/file", "/empty/folder"))
-
-
-def _masks(box: Box) -> list[str]:
-    return [mount.target for mount in box.mounts if is_mask(mount)]
+def masks_of(box: Box) -> list[str]:
+    """A label has them, because an engine may report any name for a mount's source. On WSL 2 it is a hash."""
+    return list(json.loads(box.label("hidden") or "[]"))
 
 
 def nearest_to(box: Box, folder: Path) -> Path:
     """Returns `folder`, or the private or hidden folder above it if the box does not have it."""
     volumes = [mount.target for mount in box.mounts if mount.type == "volume"]
-    cover = next((up for up in folder.parents if str(up) in (*volumes, *_masks(box))), None)
+    cover = next((up for up in folder.parents if str(up) in (*volumes, *masks_of(box))), None)
     if not cover or not docker_cli.run(*box.as_user.prefix()[1:], "test", "-d", str(folder), check=False).status:
         return folder
     log.warning("The box has no %s, so this starts in %s.", folder, cover)
@@ -187,7 +192,7 @@ def nearest_to(box: Box, folder: Path) -> Path:
 
 
 def warn_of_unhidden_paths(box: Box) -> None:
-    masks = _masks(box)
+    masks = masks_of(box)
     for path in missing_mounts(box) if masks else ():
         if path in masks and machine.current().real_path(path):
             log.warning(
@@ -198,16 +203,19 @@ def warn_of_unhidden_paths(box: Box) -> None:
             )
 
 
-def nested_mounts(box: Box) -> list[str]:
-    """Returns the paths inside the workspace at which the box was given a mount."""
-    folder = box.label("workspace")
-    return [mount.target for mount in box.mounts if mount.target.startswith(f"{folder}/")]
+def nested_mounts(box: Box, folder: Path | None = None) -> list[str]:
+    """Returns the paths inside the workspace at which the container was given a mount."""
+    return [mount.target for mount in box.mounts if mount.target.startswith(f"{folder or box.label('workspace')}/")]
 
 
-def missing_mounts(box: Box) -> list[str]:
+def missing_mounts(box: Box, folder: Path | None = None) -> list[str]:
     """Returns the mounts that the box has lost. A mount is lost when its path is deleted or replaced on the host."""
-    wanted = nested_mounts(box)
-    if not wanted or not box.running:
+    return without_mount(box, nested_mounts(box, folder)) if box.running else []
+
+
+def without_mount(box: Box, paths: list[str]) -> list[str]:
+    """Returns the paths at which a box that runs has no mount now. The guard may have added some."""
+    if not paths:
         return []
     table = b""
     if not machine.current().host:
@@ -216,7 +224,7 @@ def missing_mounts(box: Box) -> list[str]:
     if box.id.encode() not in table:  # the engine is on another machine, or in a virtual one
         table = docker_cli.run("exec", box.id, "cat", "/proc/self/mountinfo").stdout
     mounted = mount_points(table)
-    missing = [path for path in wanted if path not in mounted]
+    missing = [path for path in paths if path not in mounted]
     # On a disk that ignores case, the table has a folder as it was last spelled.
     pairs = [spellings.Alias(path, each) for path in missing for each in mounted if spellings.look_alike(path, each)]
     respelled = {alias.path for alias in spellings.same_in(box.id, pairs)}

@@ -14,6 +14,7 @@ from pibox.project.config.schema import Service
 from pibox.project.workspace import covered_by
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import LIMITED_LOG, ContainerSpec
+from pibox.targets.container.processes import SERVICE_INIT
 from pibox_entry.places import PRIVATE
 
 # An image such as postgres starts as root, takes over its data folder, and becomes its own user. nginx signals that.
@@ -23,8 +24,13 @@ OPTIONS = (
     *LIMITED_LOG,
 )
 LIMITS = ("--memory=", "--cpus=", "--shm-size=", "--pids-limit=")
+# A shell ends at once when it is told to stop, and the engine would then kill the server that it has started.
+TO_THE_END = (
+    'trap "ending=1" TERM; bash -o pipefail -c "$0"; status=$?; '
+    'while [ "$ending" ] && [ "$(pgrep -c -g 0)" -gt 1 ]; do sleep 0.05; done; exit $status'
+)
 # The box's entrypoint, less what the box does for both of them. It is sent as text, so it runs in a pushed image too.
-AS_THE_USER = """
+AS_THE_USER = f"""
 import os, signal, sys
 sys.path.append("/opt/pibox/lib")
 from pibox_entry import privilege, ready, surroundings
@@ -33,7 +39,7 @@ surroundings.lay_out()
 ready.mark(report)
 for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
     signal.signal(ignored_by_python, signal.SIG_DFL)
-os.execv("/usr/bin/tini", ["tini", "-s", "-g", "--", "bash", "-o", "pipefail", "-c", sys.argv[1]])
+os.execv("/usr/bin/tini", {[*SERVICE_INIT, "bash", "-c", TO_THE_END]!r} + sys.argv[1:])
 """.strip()
 
 

@@ -8,6 +8,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import Service
 from pibox.system.engine import docker_api, docker_cli, labels, spec
 from pibox.system.engine.objects import Container
+from pibox.targets.container import guard, guard_report
 from pibox.targets.container.box import Box
 from pibox.targets.container.services import containers, data, readiness, states
 from pibox.targets.container.services.spec import container_for, digest
@@ -70,6 +71,8 @@ def _start(name: str, service: Service, old: Container | None, box_spec: BoxSpec
             labels.SERVICE_SPEC: digest(service, states.image_id(service, box)),
         }
         wanted = container_for(service, box_spec.container, box.id, volume)
+        if not service.image:  # it can write what the box can
+            wanted = guard.joined(wanted, box.label("guard-id"), guard_report.folder_of(box_spec.project.workspace))
         return spec.launch(replace(wanted, name=containers.name_of(box.name, name), labels=marks)).text
     except StepFailed as error:
         error.message = f"The service {name} did not start. {error.message}"

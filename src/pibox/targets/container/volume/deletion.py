@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pibox.core import effects
 from pibox.core.effects import Effect
 from pibox.system.engine import docker_api, labels, owned
+from pibox.targets.container import guard
 from pibox.targets.container.lookup import end_snapshot_helpers
 from pibox.targets.container.network import relay, spending
 from pibox.targets.container.volume import private
@@ -26,6 +27,7 @@ class Deletion(VolumeOperation):
         if not owned.container(labels.WORKSPACE, self.workspace):
             effects.report(Effect("the box", "The box was removed."))
             relay.remove(self.workspace)
+            guard.remove_unused(self.workspace)
         if self.is_due and not self._is_abandoned:
             end_snapshot_helpers(self.volume)
             owned.remove_volume(labels.WORKSPACE, self.volume)

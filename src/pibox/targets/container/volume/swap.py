@@ -12,6 +12,7 @@ from pibox.core.streams import blocks
 from pibox.system.engine import docker_api, labels, owned
 from pibox.system.engine.info import host_ids
 from pibox.targets.backups import archive
+from pibox.targets.container import guard
 from pibox.targets.container.network import relay
 from pibox.targets.container.services import containers as services
 from pibox.targets.container.sharing import stop_others
@@ -89,6 +90,7 @@ class HomeSwap(VolumeOperation):
             relay.remove(self.old_box, [relay.INNER])
             services.remove(self.old_box)
             owned.remove_container(labels.WORKSPACE, self.old_box)
+            guard.remove_unused(self.old_box)
             effects.report(Effect("the box", "The old box was removed."))
         self.record(step="done")
 
