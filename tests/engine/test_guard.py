@@ -24,7 +24,8 @@ def states(box):
 
 
 def test_the_agents_settings_work_in_the_box_and_not_on_the_host(repo):
-    husky = "mkdir -p .husky/_; echo 'touch hooked' >.husky/_/pre-commit; chmod +x .husky/_/*; git config core.hooksPath .husky/_"
+    husky = "mkdir -p .husky/_; echo 'touch hooked' >.husky/_/pre-commit; chmod +x .husky/_/*"
+    husky += "; git config core.hooksPath .husky/_"
     repo.agent(
         f"git config core.fsmonitor 'touch {repo.home}/ran # hunter2'; {husky}; chmod 555 .git; kill -9 1 || true"
     )

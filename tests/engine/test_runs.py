@@ -178,6 +178,19 @@ def test_ten_detached_runs_at_once_all_come_back(repository, model):
 
 
 @pytest.mark.matrix
+def test_a_queued_run_does_not_get_access_that_has_been_taken_away(repository):
+    write_files(repository.home, {"data/file": "mounted\n"})
+    repository.env["KEY"] = "passed"
+    repository.local('[box]\nmounts = ["~/data:/data:ro"]\npass_env = ["KEY"]\n')
+    task = "echo began; while [ -e /data/file -a ! -e /data/go ]; do sleep 0.2; done; (cat /data/file; echo $KEY) >seen"
+    repository.pibox("run", task, "--name=queue", "--count=2", "--jobs=1", "--detach")
+    wait_for_log(repository, "queue-1", "began")
+    repository.local("")
+    write_files(repository.home, {"data/go": ""})
+    repository.pibox("runs", "--wait")
+    assert [repository.git("show", f"pibox/queue-{n}:seen").split() for n in (1, 2)] == [["mounted", "passed"], []]
+
+
 def test_the_seal_and_the_services_apply(repository, model):
     key, files = "sk-real-Zx81kQp0Lm4", model.pi_files("$MOCK_API_KEY")
     repository.seed({".pi/agent/models.json": files["models.json"]})

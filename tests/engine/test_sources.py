@@ -90,6 +90,18 @@ def test_a_private_registry_whose_latest_moves(project, registry, tmp_path):
     assert (package(second, "tool")["tools"], package(second, "tool")["commands"]) == (["v2"], ["helper-1.1.0"])
 
 
+def test_a_pin_that_is_not_approved_is_installed_without_the_token(project, registry, tmp_path):
+    registry.publish(library("@corp/helper", "1.0.0"))
+    registry.publish(private_tool("1.0.0"))
+    use(project, registry, tmp_path)
+    with (tmp_path / "npmrc").open("a") as npmrc:
+        npmrc.write(f"cafile={registry.authority}\n")
+    project.configure(declare("other", source="npm:@corp/tool")).pibox("lock", env={"PIBOX_TRUST": "1"})
+    done = project.pibox("build", status=2)
+    assert "other cannot be fetched without your logins" in done.stderr and "pibox trust" in done.stderr
+    assert project.json("trust", "build")["built"]
+
+
 def test_a_git_source_follows_the_remotes_head_and_then_the_lock(project, tmp_path):
     repository = Repository(tmp_path / "remote/tool.git", branch="master")
     needs = {"is-number": "^7", "is-odd": "*"}  # the second is a sibling, and also a package on npm

@@ -151,6 +151,7 @@ class FakeEngine:
         self.folder, self.info = folder, dict(INFO)
         self.created = []  # every container that there has been
         self.untagged = []
+        self.with_token = []  # the packages that npm was given a token for
         self.newest_version, self.log, self.stdin = "1.0.0", "", b""
         self.containers, self.volumes, self.networks = [], {}, {}
         self.events = []  # such as ("start", NAME), for each change to a container
@@ -185,7 +186,8 @@ class FakeEngine:
         match method, *path.split("/")[1:]:
             case "GET", "_ping" | "info":
                 return self.info
-            case "GET", "images", name, "json":
+            case "GET", "images", first, *rest, "json":
+                name = "/".join([first, *rest])
                 pulled = name in self.pulled and {"Id": self.pulled[name], "RepoTags": [name], "RepoDigests": []}
                 return _found(pulled or _image(name))
             case "GET", "images", "json":
@@ -317,9 +319,13 @@ class FakeEngine:
         return json.dumps(self._resolved()) if options["name"][0].startswith("pibox-lock-") else "v24.0.0"
 
     def _resolved(self):
-        """Every package has the newest version, and no dependencies."""
+        """Every package has the newest version, and no dependencies. One of @private needs a token."""
         with tarfile.open(fileobj=io.BytesIO(self.stdin)) as tar:
             requests = json.load(tar.extractfile("requests/requests.json"))
+            has_token = b"_authToken" in tar.extractfile("secret/npmrc").read()
+        self.with_token += requests if has_token else []
+        if refused := [name for name, each in requests.items() if "@private/" in str(each["spec"]) and not has_token]:
+            return {name: {"error": {"code": "E404", "message": "Not Found"}} for name in refused}
         found = {name: {"name": name, "version": self.newest_version} for name in requests}
         return {
             name: each | ({"integrity": "sha512-x"} if requests[name]["spec"] else {}) for name, each in found.items()

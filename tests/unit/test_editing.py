@@ -78,7 +78,7 @@ def test_remove_keeps_the_files_form_and_the_users_own_settings(project):
 def test_no_edit_goes_through_a_link_out_of_the_workspace(project):
     write_files(project.home, {"other.toml": declare("a", source="npm:a")})
     (project.root / "pibox.toml").symlink_to(project.home / "other.toml")
-    assert "link out of the workspace" in project.json("remove", "a", status=2)["error"]["message"]
+    assert "is a link to" in project.json("remove", "a", status=2)["error"]["message"]
 
 
 def test_config_names_each_values_layer(project):

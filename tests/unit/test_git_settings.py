@@ -218,8 +218,8 @@ def test_a_package_source_may_use_sha256(project, tmp_path):
         run("rm", "-r", remote.folder / ".git")
         remote.git("init", f"--object-format={object_format}")
         commit = remote.commit({"a": object_format})
-        assert sources.resolve(Git(remote.url, None)) == commit and len(commit) == length
+        assert sources.resolve(Git(remote.url, None), with_logins=False) == commit and len(commit) == length
         run("rm", "-r", project.home / ".cache/pibox/git")  # as on a teammate's machine, which has only the lock
-        with sources.archive(Git(remote.url, None), commit) as archive:
+        with sources.archive(Git(remote.url, None), commit, with_logins=False) as archive:
             archive.seek(0)
             assert object_format.encode() in archive.read()

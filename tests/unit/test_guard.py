@@ -121,7 +121,8 @@ def test_a_setting_that_leads_git_to_the_agents_code_is_set_aside_until_it_is_ap
 
 
 PLANT = 'printf "[core]\\nfsmonitor = $PWD/evil\\n"'
-NESTED = 'git init -q "$1"; git -C "$1" commit -q --allow-empty -m x; git add "$1"; git -C "$1" config core.fsmonitor "$PWD/evil"'
+NESTED = 'git init -q "$1"; git -C "$1" commit -q --allow-empty -m x; git add "$1"'
+NESTED += '; git -C "$1" config core.fsmonitor "$PWD/evil"'
 COPY = f"cp -r .git $1; {PLANT} >>$1/config"
 
 
@@ -146,7 +147,7 @@ COPY = f"cp -r .git $1; {PLANT} >>$1/config"
         (f"mkdir -p a/b; set -- a/b/.git; {COPY}", "a/b"),
         (f"mkdir a node_modules; set -- node_modules/x; {COPY}; echo 'gitdir: ../node_modules/x' >a/.git", "a"),
         (
-            f"mkdir -p a/node_modules; set -- a/node_modules/x; {COPY}; echo 'gitdir: /proc/self/cwd/node_modules/x' >a/.git",
+            f"mkdir -p a/.next; set -- a/.next/x; {COPY}; echo 'gitdir: /proc/self/cwd/.next/x' >a/.git",
             "a",
         ),
         (f"mkdir a node_modules; set -- node_modules/x; {COPY}; ln -s ../node_modules/x a/.git", "a"),
@@ -262,7 +263,8 @@ def test_a_config_of_the_users_own_that_lies_in_the_workspace_is_watched(fake, r
 def test_the_guard_after_one_that_was_killed_does_not_take_a_setting_for_the_users(fake, root):
     git_in(root, "config", "core.pager", "less")
     Guarded(fake).sh("git config core.fsmonitor evil")
-    assert (second := Guarded(fake)).aside() == ["core.fsmonitor in .git/config"]
+    second = Guarded(fake)
+    assert second.aside() == ["core.fsmonitor in .git/config"]
     second.state.close()
     second.sh("git config core.editor mine")
     assert Guarded(fake).aside() == ["core.fsmonitor in .git/config"]

@@ -352,3 +352,33 @@ def test_any_value_in_any_place_gives_a_config_that_loads(init, project, value):
     assert set(config) <= {"tools", "image", "box"}
     assert set(config.get("box", {})) <= {"private", "on_create", "ports", "env"}
     assert all(f"{part} {reason}".isprintable() for part, reason in unused.items())
+
+
+KEY = "sk-ant-api03-" + "a1" * 20
+
+
+def test_ignored_files_that_hold_a_key_are_hidden(fake):
+    hidden = {
+        ".env": "DEBUG=1\r\nexport API_TOKEN = 'hunter2'\r\n",
+        "web/.env.local": "DATABASE_URL=postgres://me:hunter2@db.example.com/app".encode("utf-16"),
+        "secrets/my key.json": {"private_key": "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBg"},
+        "notes.log": f"curl -H 'x-api-key: {KEY}'",
+    }
+    others = {".env.test": "DEBUG=1\nAPI_KEY=\n# TOKEN=x\nSECRET=${OTHER}", "secrets/a.py": "token = read()"}
+    others |= {"node_modules/x/.env": "TOKEN=1", "not-ignored.txt": KEY, ".nvmrc": "24", "odd*.log": KEY}
+    (fake.root / "pibox.toml").unlink()
+    fake.lock.unlink()
+    write_files(fake.root, {**hidden, **others, ".gitignore": ".env*\n*.log\nsecrets/\nnode_modules\n"})
+    run("git", "init", "--quiet", fake.root)
+    answer = fake.json("init")
+    assert sorted(tomllib.loads((fake.root / "pibox.toml").read_text())["box"]["hide"]) == sorted(hidden)
+    assert "hidden from the box" in answer["notes"][-1] and "hunter2" not in str(answer)
+    assert [each["file"] for each in answer["unused"]] == ["odd*.log"]
+    assert answer["needs_approval"] == [] == fake.json("status")["unapproved"] == fake.json("trust")["changes"]
+
+
+def test_hiding_a_file_approves_nothing_else_that_the_projects_files_ask_for(project):
+    write_files(project.root, {".env": "TOKEN=1", ".gitignore": ".env", DEVCONTAINER: {"forwardPorts": [3000]}})
+    run("git", "init", "--quiet", project.root)
+    assert project.json("init")["needs_approval"] == ["box.ports"]
+    assert project.json("trust")["changes"] == ["+ box.ports = [3000]"]

@@ -91,14 +91,14 @@ def test_git_refs(project, tmp_path):
     remote.git("branch", "old")
     second = remote.commit({"b": "2"})
     refs = {None: second, "trunk": second, "v1": first, "old": first, first[:8]: first}
-    assert {ref: git.resolve(Git(remote.url, ref)) for ref in refs} == refs
-    assert names(git.archive(Git(remote.url, None), first)) == ["package", "package/a"]
+    assert {ref: git.resolve(Git(remote.url, ref), with_logins=False) for ref in refs} == refs
+    assert names(git.archive(Git(remote.url, None), first, with_logins=False)) == ["package", "package/a"]
     remote.git("branch", "--delete", "old")
     for gone in ("old", "master", "0" * 40):
         with pytest.raises(StepFailed, match="has no branch, tag or commit"):
-            git.resolve(Git(remote.url, gone))
+            git.resolve(Git(remote.url, gone), with_logins=False)
     with pytest.raises(StepFailed, match="could not fetch"):
-        git.resolve(Git(remote.url + "-gone", None))
+        git.resolve(Git(remote.url + "-gone", None), with_logins=False)
 
 
 def test_only_the_registry_and_its_login_are_taken_from_npmrc(load, project, monkeypatch):
@@ -107,10 +107,10 @@ def test_only_the_registry_and_its_login_are_taken_from_npmrc(load, project, mon
     monkeypatch.setenv("TOKEN", "0123456789")
     workspace = load("", {".npmrc": "registry=https://agent.example/"}).workspace
     secret = "//a.example/:_authToken=0123456789\n@x:registry=https://me:pw@b.example/\n"
-    assert read_npmrc(workspace) == Npmrc("registry=https://a.example/\n", secret)
+    assert read_npmrc(workspace) == Npmrc("@x:registry=https://b.example/\nregistry=https://a.example/\n", secret)
     assert read_npmrc(workspace).redact("sent 0123456789") == "sent ***"
     monkeypatch.setenv("npm_config_registry", "https://c.example/")
-    assert read_npmrc(workspace).public == "registry=https://c.example/\n"
+    assert read_npmrc(workspace).public == "@x:registry=https://b.example/\nregistry=https://c.example/\n"
 
 
 def test_the_tag_follows_the_images_inputs_and_nothing_else(load, project):

@@ -37,7 +37,6 @@ def program(file):
     [
         ("[seal]", "seal"),
         ('[ssh]\nkeys = "agent"', "ssh"),
-        ('[box]\nhide = [".env"]', "box.hide"),
         ("[box]\nhost_ports = [5432]", "box.host_ports"),
         ('[box]\nmounts = ["cache:/cache"]', "box.mounts"),
         ('[box]\nnetwork = "none"', "box.network"),

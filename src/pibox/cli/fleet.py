@@ -30,8 +30,8 @@ def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: 
         if not names or set(native) & set(selector.hosts):
             raise BadInput("usage", f"{native[0]} is a native host, so it has no box and no volume.")
         log.info("Skipping the native hosts, which have no box: %s", ", ".join(native))
-    # With [seal] or box.hide, each native host refuses by itself.
-    runs_natively = bool(native) and needs.runs_pi and not needs.container and not project.config.is_confined
+    # With a config that needs a container, each native host refuses by itself.
+    runs_natively = bool(native) and needs.runs_pi and not needs.container and not project.config.needs_container
     approved = (
         project if isinstance(project, ApprovedProject) else trust.require_approval(project, ask, native=runs_natively)
     )

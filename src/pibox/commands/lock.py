@@ -1,5 +1,6 @@
 """`lock` and `build`, and the steps that other commands share with them."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,10 +12,12 @@ from pibox.project import file_changes
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.pinning import LockOptions, Pinning, pins_named
-from pibox.project.lock.update import outdated
+from pibox.project.lock.update import NeedsLogins, outdated
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
 from pibox.targets.protocol import Build, Target
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -50,7 +53,18 @@ def build(workspace: Workspace, ask: Ask, *, locked: bool) -> Build:
 
 def lock_and_build(target: Target, ask: Ask, *, locked: bool, to_start: bool = True) -> tuple[ApprovedProject, Build]:
     """Loads the config, and returns it with its build. The lock is written only after the build has passed."""
+    asked: set[object] = set()
+    while True:
+        try:
+            return _lock_and_build(target, ask, locked=locked, to_start=to_start)
+        except NeedsLogins as error:  # the config now needs approval, so the next attempt asks
+            if error.fields["package"] in asked:
+                raise
+            asked.add(error.fields["package"])
+            log.info("%s", error.message)
 
+
+def _lock_and_build(target: Target, ask: Ask, *, locked: bool, to_start: bool) -> tuple[ApprovedProject, Build]:
     def resolved(project: ApprovedProject) -> Pinning:
         if to_start:
             target.prepare(project)

@@ -14,6 +14,7 @@ from pibox.targets.container.guard_report import SetAside
 class Approved(NamedTuple):
     changes: list[str]
     native: list[str]  # what is new for a native install
+    logins: list[str]  # the sources that may now be fetched with the user's logins
     git: list[SetAside]  # the git settings and hooks that were brought back
     still_aside: list[SetAside]
     uses_native: bool
@@ -25,11 +26,11 @@ def approve_workspace(workspace: Workspace, ask: Callable[[SetAside], bool | Non
     project = trust.as_written(workspace)
     has_install = any(data_folder().glob("native*/install.json"))
     uses_native = has_install or any(host.native for host in project.config.hosts.values())
-    changes, native = trust.approve(project)
+    changes, native, logins = trust.approve(project)
     waiting = guard_report.waiting(workspace)
     # Someone who came to approve the config must not get the agent's git settings along with it.
-    chosen = [each for each in waiting if (not changes if (answer := ask(each)) is None else answer)]
+    chosen = [each for each in waiting if (not (changes or logins) if (answer := ask(each)) is None else answer)]
     if chosen:
         guard_report.approve(chosen)
     left = [each for each in waiting if each not in chosen]
-    return Approved(changes, native, chosen, left, uses_native, workspace.displaced)
+    return Approved(changes, native, logins, chosen, left, uses_native, workspace.displaced)

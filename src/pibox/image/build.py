@@ -7,12 +7,13 @@ from pibox.image import node, own_base, pushed
 from pibox.image.base import make_usable
 from pibox.image.builder import built, one_build_of
 from pibox.image.recipe import Recipe
+from pibox.image.tools import trusted_base
 from pibox.project.approved import ApprovedProject
 from pibox.project.config import schema
 from pibox.project.lock.file import Lock
-from pibox.project.lock.npmrc import read_npmrc
+from pibox.project.lock.npmrc import Npmrc, read_npmrc
 from pibox.project.lock.pair import current_lock
-from pibox.project.lock.update import outdated
+from pibox.project.lock.update import asking_for_logins, outdated
 from pibox.system.engine import docker_api, owned, spec
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.spec import ContainerSpec
@@ -63,11 +64,15 @@ def build_from(recipe: Recipe, ours: ApprovedProject) -> Image:
 
 def _build(recipe: Recipe, ours: ApprovedProject) -> Image:
     log.info("Building %s", recipe.tag)
+    project, npmrc = recipe.project, read_npmrc(recipe.project.workspace)
+    trusted = trusted_base(ours) if npmrc.secret and any(map(project.has_logins_for, recipe.lock.pins)) else None
+    bases = {recipe.base, trusted or recipe.base}
     # For another platform the builder pulls the base, and the local copy must stay. So its Node cannot be asked.
-    has_node = recipe.base.name == schema.DEFAULT_BASE if recipe.platform else make_usable(recipe.base)
-    npmrc = read_npmrc(recipe.project.workspace)
-    with built(ours, recipe.context(npmrc, probe_timeout(), has_node=has_node), npmrc, recipe.platform) as candidate:
-        return _probe_and_tag(candidate, recipe.tag, recipe.project, recipe.lock)
+    usable = [base.name == schema.DEFAULT_BASE if recipe.platform else make_usable(base) for base in bases]
+    context = recipe.context(npmrc, probe_timeout(), has_node=all(usable), trusted=trusted)
+    given = npmrc if trusted else Npmrc(npmrc.public, "")
+    with asking_for_logins(project), built(ours, context, given, recipe.platform) as candidate:
+        return _probe_and_tag(candidate, recipe.tag, project, recipe.lock)
 
 
 def _probe_and_tag(candidate: str, tag: str, project: ApprovedProject, lock: Lock) -> Image:

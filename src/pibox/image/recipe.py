@@ -77,10 +77,13 @@ class Recipe:
     def tag(self) -> str:
         """A digest of everything that affects the image or its checks. Registry addresses and tokens are left out."""
         expected = self.project.config.expectations
-        inputs = {**self._files, "Dockerfile": self._dockerfile(secret=False, probe_timeout=0)}
+        inputs = {**self._files, "Dockerfile": self._dockerfile(trusted=None, probe_timeout=0)}
         return f"pibox:{digest_of(inputs, self.base.identity, expected, *filter(None, [self.platform]))}"
 
-    def context(self, npmrc: Npmrc, probe_timeout: int, *, has_node: bool) -> dict[str, Content]:
+    def context(
+        self, npmrc: Npmrc, probe_timeout: int, *, has_node: bool, trusted: Base | None = None
+    ) -> dict[str, Content]:
+        """The steps that get the token run on the `trusted` base. Without that, none gets it."""
         archives = {name: source_archive(self.project, name, pin) for name, pin in self.lock.pins.items()}
         return {
             **self._files,
@@ -88,7 +91,7 @@ class Recipe:
             **(self._installer() if self.lock.tools else {}),
             **{f"packages/{name}/source.tar": archive for name, archive in archives.items() if archive},
             "npmrc": npmrc.public.encode(),
-            "Dockerfile": self._dockerfile(secret=bool(npmrc.secret), probe_timeout=probe_timeout),
+            "Dockerfile": self._dockerfile(trusted=trusted, probe_timeout=probe_timeout),
         }
 
     def _installer(self) -> dict[str, Content]:
@@ -139,7 +142,7 @@ class Recipe:
     def _scripted(self) -> list[str]:
         return [name for name, package in self.project.config.packages.items() if package.scripts]
 
-    def _dockerfile(self, *, secret: bool, probe_timeout: int) -> bytes:
+    def _dockerfile(self, *, trusted: Base | None, probe_timeout: int) -> bytes:
         config = self.project.config
         return _render(
             "Dockerfile.j2",
@@ -151,6 +154,7 @@ class Recipe:
             accelerate=config.pi.accelerate,
             vendored=list(self.lock.pins),
             scripted=self._scripted,
-            secret=secret,
+            trusted=trusted and trusted.reference,
+            with_token=[name for name in self.lock.pins if trusted and self.project.has_logins_for(name)],
             probe_timeout=probe_timeout,
         )

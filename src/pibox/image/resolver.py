@@ -9,7 +9,7 @@ from pibox.image import node, own_base, proxies
 from pibox.image.base import Base, obtain_base
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
-from pibox.project.lock.npmrc import read_npmrc
+from pibox.project.lock.npmrc import Npmrc, read_npmrc
 from pibox.project.lock.pinning import BASE, LockOptions, Pinning, pin_with, starting_pair
 from pibox.project.lock.update import Request
 from pibox.system import machine
@@ -37,8 +37,16 @@ def pin(project: ApprovedProject, options: LockOptions) -> Pinning:
 
 
 def resolve_in_container(project: ApprovedProject, base: Base, requests: dict[str, Request]) -> dict[str, Any]:
-    image = tools_image(project, base)
-    npmrc = read_npmrc(project.workspace)
+    """The token goes only to the packages that are approved for it, and never into a base that the workspace names."""
+    npmrc, answers = read_npmrc(project.workspace), dict[str, Any]()
+    if approved := {name: each for name, each in requests.items() if npmrc.secret and project.has_logins_for(name)}:
+        answers |= _resolve(project, tools_image(project), npmrc, approved)
+    if others := {name: each for name, each in requests.items() if name not in approved}:
+        answers |= _resolve(project, tools_image(project, base), Npmrc(npmrc.public, ""), others)
+    return answers
+
+
+def _resolve(project: ApprovedProject, image: str, npmrc: Npmrc, requests: dict[str, Request]) -> dict[str, Any]:
     listed = {name: request.listed for name, request in requests.items()}
     files: dict[str, Content] = {
         f"requests/{name}.tar": request.archive for name, request in requests.items() if request.archive

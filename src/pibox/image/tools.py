@@ -31,7 +31,7 @@ def tools_tag(project: ApprovedProject, base: Base, kind: str = "tools") -> str:
 
 
 def tools_image(project: ApprovedProject, base: Base | None = None, kind: str = "tools") -> str:
-    base = base or _trusted_base(project, needs_nginx=kind != "tools")
+    base = base or trusted_base(project, needs_nginx=kind != "tools")
     with one_build_of(tag := tools_tag(project, base, kind)):
         if not docker_api.image(tag):
             node = node_context(is_needed=not make_usable(base) and kind == "tools")
@@ -45,7 +45,7 @@ def trusted_bases(project: ApprovedProject) -> list[str]:
     return [*filter(None, [project.users_base]), DEFAULT_BASE, bootstrap.NAME]
 
 
-def _trusted_base(project: ApprovedProject, *, needs_nginx: bool) -> Base:
+def trusted_base(project: ApprovedProject, *, needs_nginx: bool = False) -> Base:
     pin = None
     with suppress(BadInput):  # undo and backup work with a broken lock too
         pin = LockPair(project).base

@@ -22,6 +22,8 @@ class ApprovedProject(Project):
     """
 
     unapproved: tuple[str, ...] = ()  # the keys whose changes are left out of `config`, for a command that only looks
+    # The packages that may be fetched with the user's git and npm logins. With None, all may.
+    with_logins: frozenset[str] | None = frozenset()
     run_budget: float | None = None  # a run's --max-cost
 
     def host_path(self, text: str) -> Path:
@@ -33,6 +35,9 @@ class ApprovedProject(Project):
                 "source-changed", message, "pibox did not follow it. Look at that link, and run this again."
             )
         return path
+
+    def has_logins_for(self, package: str) -> bool:
+        return self.with_logins is None or package in self.with_logins
 
     def for_run(self, workspace: Workspace, mounts: list[str]) -> Self:
         """The project in a run's box, which has a home of its own and publishes no port."""
@@ -47,9 +52,15 @@ class ApprovedProject(Project):
         personal = self.content_of("personal")
         image = {key: value for key, value in personal.get("image", {}).items() if key in LOGIN_IMAGE_KEYS}
         pi = personal.get("pi", {}) | {"version": pi_version, "accelerate": False}
-        config = Config.model_validate({"pi": pi, "image": image})
+        config = Config.model_validate(content := {"pi": pi, "image": image})
+        personal_layers = tuple(replace(each, content=content) for each in self.layers if each.name == "personal")
         return replace(
-            self, workspace=Workspace(state_folder() / "logins", None), layers=(), config=config, readings={}
+            self,
+            workspace=Workspace(state_folder() / "logins", None),
+            layers=personal_layers,
+            config=config,
+            readings={},
+            with_logins=None,
         )
 
     @property

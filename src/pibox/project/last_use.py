@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pibox.core import inputs
 from pibox.core.advice import advise
 from pibox.core.files import write_atomically
 
@@ -15,18 +16,20 @@ if TYPE_CHECKING:
     from pibox.project.workspace import Workspace
 
 log = logging.getLogger(__name__)
+OPEN_NETWORKS = ("bridge", "host")
 
 
 class LastUse(NamedTuple):
     had_config: bool = False
     trusted_once: dict[str, Any] | None = None  # the grants that it ran with, if PIBOX_TRUST=1 approved them
     had_local_config: bool = False
+    needs_logins: Sequence[str] = ()  # the sources that could not be fetched without the user's logins
 
 
 def read(workspace: Workspace) -> LastUse:
     try:
-        stored = json.loads(_file(workspace).read_bytes())
-        return LastUse(stored["had_config"], stored["trusted_once"], stored.get("had_local_config", False))
+        stored = json.loads(inputs.watch(_file(workspace)).read_bytes())
+        return LastUse(**stored)
     except (OSError, ValueError, KeyError, TypeError):
         return LastUse(had_config=_is_confined(workspace))
 
@@ -34,7 +37,8 @@ def read(workspace: Workspace) -> LastUse:
 def update(workspace: Workspace, trusted_once: dict[str, Any] | None = None, *, by_user: bool = False) -> None:
     """A config that has disappeared is forgotten only when the user approves that."""
     before, local = read(workspace), workspace.layer_files["local"]
-    now = LastUse(workspace.has_usual_config or (before.had_config and not by_user), trusted_once, local.exists())
+    had_config = workspace.has_usual_config or (before.had_config and not by_user)
+    now = before._replace(had_config=had_config, trusted_once=trusted_once, had_local_config=local.exists())
     if before.had_local_config and not now.had_local_config:  # git ignores this file, so `git clean` deletes it
         hint = f"If an agent deleted it, find the snapshot that has it with: {advise('undo', '--list')}"
         log.warning("%s is gone, so the box no longer gets what it added. %s", local, hint)
@@ -42,13 +46,19 @@ def update(workspace: Workspace, trusted_once: dict[str, Any] | None = None, *, 
         write_atomically(_file(workspace), json.dumps(now._asdict()).encode())
 
 
+def note_needs_logins(workspace: Workspace, source: str) -> None:
+    before = read(workspace)
+    now = before._replace(needs_logins=list(dict.fromkeys([*before.needs_logins, source])))
+    write_atomically(_file(workspace), json.dumps(now._asdict()).encode())
+
+
 def _file(workspace: Workspace) -> Path:
     return workspace.state / "last-use.json"
 
 
-def confine(grants: Iterable[str]) -> bool:
-    """Whether these approved keys restrict the box."""
-    return not {"seal", "box.hide"}.isdisjoint(grants)
+def confine(grants: Mapping[str, Any]) -> bool:
+    """Whether these approved keys restrict the box, as `Config.is_confined` says of a config."""
+    return "seal" in grants or "box.hide" in grants or grants.get("box.network", "bridge") not in OPEN_NETWORKS
 
 
 def _is_confined(workspace: Workspace) -> bool:

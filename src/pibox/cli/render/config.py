@@ -106,6 +106,8 @@ def approval_result(approved: Approved) -> Result:
     lines = ["\n  ".join(["Approved:", *approved.changes])] if approved.changes else []
     if approved.changes:
         lines.append("A running box gets these changes with its next `up`, `pi`, `shell` or `exec`.")
+    if approved.logins:
+        lines.append("\n  ".join(["pibox may use your logins for these sources:", *approved.logins]))
     if approved.native and approved.uses_native:
         lines.append(f"Approved for native installs: {', '.join(keys_in(approved.native))}")
     if approved.git:
@@ -121,7 +123,8 @@ def approval_result(approved: Approved) -> Result:
         lines.append(
             f"pibox goes on without that pibox.toml. A box started here works on all of {approved.next_workspace}."
         )
-    fields = {"changes": approved.changes, "native": approved.native, "git": [each.name for each in approved.git]}
+    fields = {"changes": approved.changes, "native": approved.native, "logins": approved.logins}
+    fields["git"] = [each.name for each in approved.git]
     return Result(printable("\n".join(lines)) or "The config is approved.", fields)
 
 

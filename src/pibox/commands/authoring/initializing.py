@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pibox.commands.authoring.detection import detect
 from pibox.commands.authoring.detection.config_text import config_text
-from pibox.commands.authoring.detection.findings import Detected
+from pibox.commands.authoring.detection.findings import HIDE, Detected, one_line
 from pibox.commands.authoring.existing_pi import Existing
 from pibox.core import resources
 from pibox.core.errors import BadInput
 from pibox.project import file_changes, trust
 from pibox.project.config import catalog
 from pibox.project.config.edit import Edit, Edited, ignoring_local_file
-from pibox.project.config.editing import with_additions
+from pibox.project.config.editing import with_additions, without
 from pibox.project.trust import following
 from pibox.project.trust.approvals import keys_in
 from pibox.project.workspace import Workspace
@@ -49,9 +49,19 @@ def init(
     asked_for = edit.applied(before, reduce(extended, additions, text))
     text = reduce(extended, additions, text + config_text(detected))
     after = edit.applied(before, text)
+    # Hiding a file only takes something away, so it is approved, with all that would be free without it.
+    hidden = [each.value for each in detected.settings if each.path == HIDE]
+    not_hiding = edit.applied(before, without(text, [HIDE])) if hidden else after
     written = [file, *(existing.save_copies() if existing else ())]  # the approvals below may read the copies
-    done = Initialized(written, detected=detected, needs_approval=keys_in(following.of_edit(asked_for, after).lines))
+    done = Initialized(
+        written, detected=detected, needs_approval=keys_in(following.of_edit(asked_for, not_hiding).lines)
+    )
     done.notes = [*detected.notes, *(existing.notes if existing else ()), *(e.advice for e in entries if e.advice)]
+    if hidden:
+        done.notes.append(
+            "These files are hidden from the box, because git ignores them and they hold a key: "
+            f"{', '.join(map(one_line, hidden))}. To change that, edit box.hide in pibox.toml."
+        )
     own = after.content_of(layer)
     done.packages = {name: package.get("expect", {}) for name, package in own.get("packages", {}).items()}
     changes = ignoring_local_file(workspace.root) if layer == "project" else []
@@ -60,6 +70,7 @@ def init(
     is_agents = existing and workspace.agent_can_change(existing.file)
     if layer == "project" and not is_agents:
         move = following.of_edit(before, asked_for)
-        done.approved, changes = move.lines, [*changes, *following.approval_changes(workspace, move)]
+        moves = [move, following.of_edit(not_hiding, after)]
+        done.approved, changes = move.lines, [*changes, *following.approval_changes(workspace, *moves)]
     file_changes.commit(workspace, [*edit.changes(text), *changes])
     return done

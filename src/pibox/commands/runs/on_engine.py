@@ -14,7 +14,7 @@ from pibox.commands.runs.model import require_model
 from pibox.commands.runs.records import Ending, Progress, Run
 from pibox.commands.runs.request import Request
 from pibox.commands.runs.starting import Starter, starter_for
-from pibox.commands.runs.submitting import Submission
+from pibox.commands.runs.submitting import Submission, require_nothing_hidden
 from pibox.core.advice import advise
 from pibox.core.errors import Unreachable
 from pibox.core.streams import show_lines
@@ -41,7 +41,7 @@ class EngineRuns(Runs):
     def submit(self, ask: Ask, request: Request, *, locked: bool) -> list[Run]:
         submission = Submission(self.workspace, ask, request)
         starter = self._starter = starter_for(self.workspace, ask, submission.repository, locked=locked)
-        submission.require_nothing_hidden(starter.project)
+        require_nothing_hidden(starter.project, submission.repository, submission.base)
 
         @contextmanager
         def on_a_copy() -> Iterator[list[str]]:

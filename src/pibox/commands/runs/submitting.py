@@ -41,11 +41,6 @@ class Submission:
         taken = {*(each.split("/")[1].lower() for each in branches), *(run.name for run in self.records.all())}
         return names_for(self.request, taken)
 
-    def require_nothing_hidden(self, project: ApprovedProject) -> None:
-        if project.hidden and (found := self.repository.files_at(self.base, project.hidden)):
-            message = f"{next(iter(found))} is hidden, but the last commit has it, so the run's clone would show it."
-            raise BadInput("config", message, "Commit its removal from git first.")
-
     def queue(self, order_id: str, *, engine: str = "", job: Job | None = None) -> list[Run]:
         for sentence in self.repository.left_out_of_a_clone(self.base, "The run's clone"):
             log.warning("%s", sentence)
@@ -57,6 +52,12 @@ class Submission:
                 self.records.save(Run(name=name, prompt=prompt, order=order, index=index, created=time.time()))
                 for index, (name, prompt) in named
             ]
+
+
+def require_nothing_hidden(project: ApprovedProject, repository: Repository, base: str) -> None:
+    if project.hidden and (found := repository.files_at(base, project.hidden)):
+        message = f"{next(iter(found))} is hidden, but the last commit has it, so the run's clone would show it."
+        raise BadInput("config", message, "Commit its removal from git first.")
 
 
 def require_feature(project: ApprovedProject, build: Build, feature: str) -> None:

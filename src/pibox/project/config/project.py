@@ -98,7 +98,7 @@ class Project:
     def hidden(self) -> list[str]:
         """The paths in the workspace that neither the box nor a build may read."""
         box, root = self.config.box, self.workspace.root
-        secrets = self.real_path(self.host_path(box.env_file)) if box.env_file and self.config.seal else root
+        secrets = self.real_path(self.host_path(box.env_file)) if box.env_file else root
         paths = {*box.hide, *([str(secrets.relative_to(root))] if root in secrets.parents else [])}
         return sorted(path for path in paths if not any(path.startswith(f"{other}/") for other in paths))
 
@@ -109,9 +109,9 @@ class Project:
         return next((path for path, place in places.items() if real.is_relative_to(place)), next(holds, None))
 
     def require_native(self) -> None:
-        if self.config.is_confined:
-            key = ["seal"] if self.config.seal else ["box", "hide"]
-            raise self.refusal(key, "needs a container, because a native install cannot restrict pi")
+        if key := self.config.needs_container:
+            problem = "needs a container, because a native install cannot restrict pi. Remove it to go without"
+            raise self.refusal([*key], problem)
 
     def root_of(self, name: str, opt: str) -> str:
         """Returns the folder in which pi finds this package."""
@@ -147,7 +147,12 @@ class Project:
 
 def load_project(workspace: Workspace) -> Project:
     files = {name: file for name, file in workspace.layer_files.items() if os.path.lexists(inputs.watch(file))}
+    own = {name: file for name, file in files.items() if name != "personal"}
+    for file in (*own.values(), workspace.lock_file):
+        _require_inside(workspace, file, [])
     project = project_of(workspace, tuple(read_layer(name, file) for name, file in files.items()), {})
+    for file in own.values():
+        _require_inside(workspace, file, project.hidden)
     try:
         project.team  # noqa: B018
     except BadInput as error:
@@ -157,6 +162,17 @@ def load_project(workspace: Workspace) -> Project:
         )
         raise
     return project
+
+
+def _require_inside(workspace: Workspace, file: Path, hidden: list[str]) -> None:
+    """With a link, the agent could give its box the config of any other project, and so read that."""
+    real = inputs.real_path(file) if os.path.islink(file) else workspace.root
+    if not real.is_relative_to(workspace.root) or any(real.is_relative_to(workspace.root / each) for each in hidden):
+        message = f"{file} is a link to {real}, which the box cannot see. The agent may have made that link."
+        hint = (
+            "Nothing was changed. Delete the link. If it is yours, copy the file instead, or use your personal config."
+        )
+        raise BadInput("config", message, hint)
 
 
 def personal_project(workspace: Workspace) -> Project:

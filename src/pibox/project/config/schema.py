@@ -16,6 +16,7 @@ from pibox.project.config import providers
 from pibox.project.config import values as v
 from pibox.project.config.ports import parse_ports
 from pibox.project.config.sources import Folder, Source, parse_source
+from pibox.project.last_use import OPEN_NETWORKS
 
 FREE = "stays inside the container"
 DEFAULT_BASE = "node:24-trixie-slim"
@@ -161,7 +162,7 @@ class Box(Table):
     mounts: list[v.MountText] = []
     """`SOURCE:TARGET`, optionally with `:ro`. A source is a path (`/a`, `./a`, `~/a`) or a volume's name."""
     env_file: v.Words | None = None
-    """A `.env` file whose values each command gets. `${...}` is not expanded, and `pass_env` takes priority."""
+    """A `.env` file whose values each command gets. The file itself is hidden. `pass_env` takes priority."""
     ports: list[v.PortPair] = []
     """[Ports](ports.md) of the box to reach from your machine, as `PORT` or `"HOST_PORT:BOX_PORT"`."""
     host_ports: list[v.PortPair] = []
@@ -407,8 +408,15 @@ class Config(Table):
 
     @property
     def is_confined(self) -> bool:
-        """Whether the config restricts the box, with [seal] or box.hide."""
-        return self.seal is not None or bool(self.box.hide)
+        """Whether the config restricts the box. A network of the user's own may be one that leads nowhere."""
+        return self.seal is not None or bool(self.box.hide) or self.box.network not in OPEN_NETWORKS
+
+    @property
+    def needs_container(self) -> list[str]:
+        """The path of a key that a native install could only ignore, although it is there to restrict pi."""
+        if self.seal:
+            return ["seal"]
+        return ["box", "hide"] if self.box.hide else ["box", "network"] if self.box.network == "none" else []
 
     @property
     def expectations(self) -> dict[str, dict[str, list[str]]]:

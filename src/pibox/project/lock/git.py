@@ -1,4 +1,4 @@
-"""Fetches a git source with the user's own logins, into a bare repository in pibox's cache."""
+"""Fetches a git source into a bare repository in pibox's cache, with the user's own logins or as a stranger."""
 
 import hashlib
 import logging
@@ -6,10 +6,10 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from pibox.core import process
 from pibox.core.advice import advise
@@ -29,16 +29,34 @@ ATTRIBUTES = "* -text -eol -ident -filter -working-tree-encoding -export-ignore 
 SETTINGS = ("core.hooksPath=/dev/null", "tar.umask=022", "http.lowSpeedLimit=1", "http.lowSpeedTime=60", "gc.auto=0")
 
 
-def resolve(source: Git) -> str:
+# What a stranger on this machine needs too, to get out of its network.
+NETWORK_SETTINGS = ("proxy", "proxyauthmethod", "sslcainfo", "sslcapath", "sslverify", "sslbackend", "version")
+NETWORK_VARIABLES = re.compile(
+    r"(?i)PATH|(https?|all|no)_proxy|(GIT_SSL_|SSL_CERT_|CURL_)(CA\w+|NO_VERIFY|FILE|DIR)|GIT_EXEC_PATH"
+)
+UNREACHABLE = re.compile(r"Could not resolve|Failed to connect|Couldn't connect|timed out|certificate (problem|verif)")
+
+
+class Refused(StepFailed):
+    """The source could not be fetched without the user's logins."""
+
+
+class Mirror(NamedTuple):
+    folder: Path
+    source: Git
+    with_logins: bool
+
+
+def resolve(source: Git, *, with_logins: bool) -> str:
     """Returns the commit that the ref, or the remote's HEAD, points to now."""
-    with _mirror(source) as mirror:
+    with _mirror(source, with_logins) as mirror:
         if source.ref is None:
             candidates = ["refs/pibox/head"]
-            _fetch(mirror, source, "+HEAD:refs/pibox/head")
+            _fetch(mirror, "+HEAD:refs/pibox/head")
         else:
             candidates = [f"refs/tags/{source.ref}", f"refs/heads/{source.ref}"]
             candidates += [source.ref] if re.fullmatch(r"[0-9a-f]{7,64}|refs/(heads|tags)/.+", source.ref) else []
-            _fetch(mirror, source, *ALL_REFS)
+            _fetch(mirror, *ALL_REFS)
         for candidate in candidates:
             if commit := _commit(mirror, candidate):
                 return commit
@@ -49,14 +67,14 @@ def resolve(source: Git) -> str:
     )
 
 
-def archive(source: Git, commit: str) -> IO[bytes]:
+def archive(source: Git, commit: str, *, with_logins: bool) -> IO[bytes]:
     """Returns a temporary tar file."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
-    with _mirror(source) as mirror:
+    with _mirror(source, with_logins) as mirror:
         if not _commit(mirror, commit):
-            _fetch(mirror, source, *ALL_REFS)
+            _fetch(mirror, *ALL_REFS)
         if not _commit(mirror, commit):  # no branch holds it any more, but the server may
-            _git(mirror, "fetch", "--", source.url, commit, check=False)
+            _ask_remote(mirror, ["fetch"], commit)
         done = _git(mirror, "archive", "--format=tar", "--prefix=package/", commit, check=False, stdout=file)
     if done.status:
         message = f"{source.url} no longer has the locked commit {commit}."
@@ -67,55 +85,81 @@ def archive(source: Git, commit: str) -> IO[bytes]:
 
 
 @contextmanager
-def _mirror(source: Git) -> Iterator[Path]:
-    mirror = cache_folder() / "git" / hashlib.sha256(source.url.encode()).hexdigest()[:24]
-    with flock(mirror.with_suffix(".lock"), source.url):
-        if not (mirror / "info/attributes").exists():
+def _mirror(source: Git, with_logins: bool) -> Iterator[Mirror]:
+    """All projects share the mirrors. So what was fetched with a login is kept apart."""
+    with_logins = with_logins or bool(source.local_path)  # whose path is approved
+    name = hashlib.sha256(source.url.encode()).hexdigest()[:24] + ("" if with_logins else "-public")
+    mirror = Mirror(cache_folder() / "git" / name, source, with_logins)
+    with flock(mirror.folder.with_suffix(".lock"), source.url):
+        if not (mirror.folder / "info/attributes").exists():
             _create(mirror)
         yield mirror
 
 
-def _create(mirror: Path, *options: str) -> None:
+def _create(mirror: Mirror, *options: str) -> None:
     """Starts the mirror afresh. The attributes file marks a complete mirror, so it goes first and comes last."""
-    (mirror / "info/attributes").unlink(missing_ok=True)
-    shutil.rmtree(mirror, ignore_errors=True)
-    (mirror / "info").mkdir(parents=True, exist_ok=True)
+    (mirror.folder / "info/attributes").unlink(missing_ok=True)
+    shutil.rmtree(mirror.folder, ignore_errors=True)
+    (mirror.folder / "info").mkdir(parents=True, exist_ok=True)
     _git(mirror, "init", "--bare", "--template=", *options)
-    (mirror / "info/attributes").write_text(ATTRIBUTES)
+    (mirror.folder / "info/attributes").write_text(ATTRIBUTES)
 
 
-def _commit(mirror: Path, name: str) -> str:
+def _commit(mirror: Mirror, name: str) -> str:
     return _git(mirror, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}", check=False).text
 
 
-def _fetch(mirror: Path, source: Git, *refspecs: str) -> None:
-    log.info("Fetching %s", source.url)
-    fetch = ["fetch", "--quiet", "--prune", "--no-tags", "--", source.url, *refspecs]
-    done = _git(mirror, *fetch, check=False)
-    if done.status and re.search(r"sha-?256", done.stderr_tail, re.I) and (wanted := _other_format(mirror, source)):
+def _fetch(mirror: Mirror, *refspecs: str) -> None:
+    url, fetch = mirror.source.url, ["fetch", "--quiet", "--prune", "--no-tags"]
+    log.info("Fetching %s", url)
+    done = _ask_remote(mirror, fetch, *refspecs)
+    if done.status and re.search(r"sha-?256", done.stderr_tail, re.I) and (wanted := _other_format(mirror)):
         _create(mirror, f"--object-format={wanted}")
-        done = _git(mirror, *fetch, check=False)
+        done = _ask_remote(mirror, fetch, *refspecs)
     if done.status:
-        raise StepFailed(
-            "git",
-            f"git could not fetch {source.url}: {done.stderr_tail}",
-            f"See whether this works: git ls-remote {source.url}",
+        kind = StepFailed if mirror.with_logins or UNREACHABLE.search(done.stderr_tail) else Refused
+        raise kind(
+            "git", f"git could not fetch {url}: {done.stderr_tail}", f"See whether this works: git ls-remote {url}"
         )
 
 
-def _other_format(mirror: Path, source: Git) -> str | None:
+def _other_format(mirror: Mirror) -> str | None:
     """Returns the hash that names the remote's objects, if the mirror uses another. git cannot fetch across the two."""
-    first_name = _git(mirror, "ls-remote", "--", source.url, check=False).text.partition("\t")[0]
+    first_name = _ask_remote(mirror, ["ls-remote"]).text.partition("\t")[0]
     remotes = {40: "sha1", 64: "sha256"}.get(len(first_name))
     return remotes if remotes != _git(mirror, "rev-parse", "--show-object-format").text else None
 
 
-def _git(mirror: Path, *arguments: str, check: bool = True, stdout: IO[bytes] | None = None) -> process.Done:
-    environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
-    command = ["git", f"--git-dir={mirror}", *(part for setting in SETTINGS for part in ("-c", setting)), *arguments]
+def _ask_remote(mirror: Mirror, command: list[str], *refs: str) -> process.Done:
+    """Without logins, git gets none of the user's config, home or variables, apart from the way to the server."""
+    if mirror.with_logins:
+        return _git(mirror, *command, "--", mirror.source.url, *refs, check=False)
+    url = _git(mirror, "ls-remote", "--get-url", "--", mirror.source.url).text  # the user may have a mirror for it
+    if not re.match(r"(https?|git)://[^/@]+/", url):
+        raise Refused("git", f"Your git fetches {mirror.source.url} over ssh, from a folder or with a token.")
+    listed = _git(mirror, "config", "-z", "--type=path", "--get-urlmatch", "http", url, check=False).stdout
+    settings = (os.fsdecode(each).partition("\n") for each in listed.split(b"\0"))
+    kept = [(key, value) for key, _, value in settings if key.removeprefix("http.") in NETWORK_SETTINGS]
+    environment = {name: value for name, value in os.environ.items() if NETWORK_VARIABLES.fullmatch(name)}
+    environment |= {"HOME": str(mirror.folder), "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_COUNT": str(len(kept))}
+    for number, (key, value) in enumerate(kept):  # a proxy may have a password
+        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return _git(mirror, *command, "--", url, *refs, check=False, environment=environment)
+
+
+def _git(
+    mirror: Mirror,
+    *arguments: str,
+    check: bool = True,
+    stdout: IO[bytes] | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> process.Done:
+    environment = {**environment, "GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
+    settings = (part for setting in SETTINGS for part in ("-c", setting))
+    command = ["git", f"--git-dir={mirror.folder}", *settings, *arguments]
     try:
         return process.run(
-            command, cwd=mirror, env=environment, timeout=TIME_LIMIT, check=check, code="git", stdout=stdout
+            command, cwd=mirror.folder, env=environment, timeout=TIME_LIMIT, check=check, code="git", stdout=stdout
         )
     except FileNotFoundError:
         raise StepFailed("git", "A git source needs `git` on this machine.", local_install_hint("git")) from None

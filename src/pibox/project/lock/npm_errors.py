@@ -18,7 +18,7 @@ def vendor_failure(package: str, code: str, detail: str, *, native: bool = False
     elif code in ("E404", "ETARGET", "ENOVERSIONS"):
         kind, cause = "unknown-package", "the npm registry has no such package or version"
         hint = "Check its spelling in pibox.toml. A private package needs its registry and token in ~/.npmrc."
-    elif code in ("E401", "E403", "ENEEDAUTH"):
+    elif code in ("E401", "E403", "E407", "ENEEDAUTH") or "_ALERT_" in code:  # the last is for a client certificate
         kind, cause, hint = (
             "registry-refused",
             "the npm registry refused access",

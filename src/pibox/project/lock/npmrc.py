@@ -13,6 +13,7 @@ from pibox.core.files import read_limited
 from pibox.core.paths import user_path
 from pibox.project.certificates import CERTIFICATE
 from pibox.project.workspace import Workspace
+from pibox_entry.urls import without_login
 from pibox_entry.vendor.npm import AGE_KEYS, FILE_LINE
 
 ADDRESS = re.compile(r"(@[^:]+:)?registry|proxy|https-proxy|noproxy")
@@ -78,6 +79,8 @@ def read_npmrc(workspace: Workspace) -> Npmrc:
             key in ("cert", "key") or LOGIN.fullmatch(key) or (ADDRESS.fullmatch(key) and re.search(r"//[^/]*@", value))
         ):
             secret += line
+            if key.endswith("registry"):  # without this, a stranger would look in the default registry
+                public += f"{name}={_quoted(without_login(value))}\n"
         elif ADDRESS.fullmatch(key):
             public += line
     return Npmrc(public, secret)

@@ -1,25 +1,29 @@
 """Updates a lock for a config. A pin moves only if it no longer fits, or if the user asks."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
 from pibox.core import inputs
-from pibox.core.errors import PiboxError, StepFailed
+from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.project import last_use
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project
 from pibox.project.config.schema import Package
-from pibox.project.config.sources import Folder, Git, Npm
+from pibox.project.config.sources import Folder, Git, Npm, identity
 from pibox.project.lock import folder, git, release_age, tools
 from pibox.project.lock.file import Lock, Pin
 from pibox.project.lock.npm_errors import vendor_failure
+from pibox.project.lock.npmrc import read_npmrc
 from pibox_entry.vendor import manifests, monorepo
 from pibox_entry.vendor.npm import VendorError
 from pibox_entry.vendor.source import read_json
 
 log = logging.getLogger(__name__)
+LOGIN_MAY_HELP = ("unknown-package", "registry-refused", "registry-unreachable")
 PI = "@earendil-works/pi-coding-agent"
 
 
@@ -45,6 +49,29 @@ def locked_packages(project: Project) -> dict[str, Package]:
     """Returns the packages that get a pin. That includes pi itself, and leaves out `dev` packages."""
     vendored = {name: package for name, package in project.config.packages.items() if not package.dev}
     return {"pi": Package(source=f"npm:{PI}@{project.config.pi.version}"), **vendored}
+
+
+class NeedsLogins(BadInput):
+    """A source could not be fetched without the user's logins. The config now needs approval for that."""
+
+
+@contextmanager
+def asking_for_logins(project: ApprovedProject, name: str | None = None) -> Iterator[None]:
+    """Turns a failure that a login may prevent into a request for approval. Without a `name`, the error has it."""
+    try:
+        yield
+    except StepFailed as error:
+        name = name or str(error.fields.get("package"))
+        if name not in locked_packages(project) or project.has_logins_for(name):
+            raise
+        if not (
+            isinstance(error, git.Refused) or (error.code in LOGIN_MAY_HELP and read_npmrc(project.workspace).secret)
+        ):
+            raise
+        last_use.note_needs_logins(project.workspace, identity(locked_packages(project)[name].origin))
+        message = f"{name} cannot be fetched without your logins. {error.message}"
+        hint = "The agent can add a source, so pibox uses your logins only once you approve it. Run: pibox trust"
+        raise NeedsLogins("not-approved", message, hint, package=name) from None
 
 
 def outdated(project: ApprovedProject, lock: Lock | None, platform: str | None = None) -> list[str]:
@@ -95,7 +122,8 @@ def repin(
         if before and name in pins and _is_kept_by_age(pins[name], answer):
             continue
         if failed := answer.get("error"):
-            raise vendor_failure(name, failed["code"], failed["message"], native=answer.get("native", False))
+            with asking_for_logins(project, name):
+                raise vendor_failure(name, failed["code"], failed["message"], native=answer.get("native", False))
         fields = {key: value for key, value in answer.items() if key in Pin.model_fields}
         pins[name] = Pin(source=packages[name].source, path=packages[name].path, **own[name], **fields)
         _warn_of_skipped_scripts(name, packages[name], pins[name], old.get(name))
@@ -128,8 +156,9 @@ def _request(project: ApprovedProject, name: str, package: Package, old: Pin | N
     if isinstance(origin, Npm):
         return Request(origin.spec, None, package.path, {}), {}
     if isinstance(origin, Git):
-        commit = git.resolve(origin)
-        return Request(None, git.archive(origin, commit), package.path, {}), {"commit": commit}
+        with asking_for_logins(project, name):
+            commit = git.resolve(origin, with_logins=project.has_logins_for(name))
+        return Request(None, _git_archive(project, name, origin, commit), package.path, {}), {"commit": commit}
     _require_siblings(project, name, _place_of(project, name, origin))
     digest = folder_digest(project, name, origin)
     archive = _folder_archive(project, name, origin, digest)
@@ -156,8 +185,13 @@ def source_archive(project: ApprovedProject, name: str, pin: Pin) -> IO[bytes] |
     """Returns the pinned source of a git or folder package. npm downloads the others itself."""
     origin = locked_packages(project)[name].origin
     if isinstance(origin, Git) and pin.commit:
-        return git.archive(origin, pin.commit)
+        return _git_archive(project, name, origin, pin.commit)
     return _folder_archive(project, name, origin, pin.digest) if isinstance(origin, Folder) else None
+
+
+def _git_archive(project: ApprovedProject, name: str, origin: Git, commit: str) -> IO[bytes]:
+    with asking_for_logins(project, name):
+        return git.archive(origin, commit, with_logins=project.has_logins_for(name))
 
 
 def folder_digest(project: ApprovedProject, name: str, origin: Folder) -> str:

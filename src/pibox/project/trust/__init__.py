@@ -1,7 +1,9 @@
 """The gate between a config, which the agent can edit, and everything that acts on it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 from pibox.core import inputs
 from pibox.core.advice import advise
@@ -10,11 +12,11 @@ from pibox.project import file_changes, last_use
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project, load_project, personal_project
 from pibox.project.lock.pair import LockPair
-from pibox.project.trust import approvals
+from pibox.project.trust import approvals, logins
 from pibox.project.trust.approvals import Approvals
 from pibox.project.trust.grants import Grants, access_grants
 from pibox.project.trust.wanted import wanted
-from pibox.project.trust.withholding import approved_part, whole
+from pibox.project.trust.withholding import approved_part, whole, with_access_of
 from pibox.project.workspace import CONFIG_NAME, Workspace
 
 Ask = Callable[[str], bool | None]  # returns None if there is no terminal to ask on
@@ -52,6 +54,18 @@ def last_approved(workspace: Workspace) -> ApprovedProject:
         return approved_part(personal_project(workspace), approvals.read(workspace)["grants"])
 
 
+def with_present_access(project: ApprovedProject) -> ApprovedProject:
+    """For a container that starts long after its command did. It gets the access that is approved now."""
+    workspace = project.workspace
+    try:
+        written = as_written(workspace)
+    except BadInput:
+        written = personal_project(workspace)
+    trusted_once = last_use.read(workspace).trusted_once if _trusts_all() else None
+    now = approved_part(written, approvals.read(workspace)["grants"] if trusted_once is None else trusted_once)
+    return with_access_of(project, now)
+
+
 def approved_part_of(project: Project) -> ApprovedProject:
     # A box that was started with PIBOX_TRUST=1 can be looked at without that variable.
     if _trusts_all() or last_use.read(project.workspace).trusted_once == access_grants(project):
@@ -68,7 +82,8 @@ def as_written(workspace: Workspace) -> Project:
 def with_own_edit(before: ApprovedProject, after: Project) -> ApprovedProject:
     """Accepts an edit that the user asked for on the command line, made to a config that was approved."""
     assert after.readings is before.readings
-    return whole(after)
+    with_logins = None if before.with_logins is None else before.with_logins | {*logins.added(before, after)}
+    return replace(whole(after), with_logins=with_logins)
 
 
 def changes(project: Project, *, native: bool = False) -> list[str]:
@@ -81,18 +96,26 @@ def is_approved(workspace: Workspace) -> bool:
     return _trusts_all() or not (workspace.config_is_lost or changes(as_written(workspace)))
 
 
-def approve(project: Project) -> tuple[list[str], list[str]]:
-    """Approves the config. Returns what is new for a box, and what is new for a native install."""
+class Approval(NamedTuple):
+    changes: list[str]  # what is new for a box
+    native: list[str]  # what is new for a native install
+    logins: list[str]  # the sources that may now be fetched with the user's logins
+
+
+def approve(project: Project) -> Approval:
     workspace, readable = project.workspace, access_grants(project)
-    try:
-        new = wanted(project, readable, native=True)
-    except BadInput:  # a source or the lock cannot be read, so there is nothing to install natively yet
-        new = wanted(project, readable, native=False)
+    new = wanted(project, readable, native=False)
+    with suppress(BadInput):  # a source or the lock cannot be read, so there is nothing to install or fetch yet
+        new = wanted(project, readable, native=True) | new
+        sources = [] if project.config.is_confined else logins.could_use_one(project)
+        new[approvals.LOGINS] = new.get(approvals.LOGINS, {}) | logins.of_packages(whole(project), sources)
     with file_changes.files_mutex(workspace):
         old = approvals.read(workspace)
         approvals.store(workspace, new)
     last_use.update(workspace, by_user=True)
-    return approvals.diff(old, {"grants": new.pop("grants")}), approvals.diff(old, new)
+    lines = {part: approvals.diff(old, {part: grants}) for part, grants in new.items()}
+    with_logins = [line for line in lines.get(approvals.LOGINS, ()) if line.startswith("+")]
+    return Approval(lines["grants"], lines.get("native", []), with_logins)
 
 
 @contextmanager
@@ -134,8 +157,11 @@ def _require(project: Project, approved: Approvals, ask: Ask, *, native: bool) -
         new = wanted(project, access_grants(project), native=native)
         with file_changes.files_mutex(project.workspace):
             approvals.store(project.workspace, new)
+        approved = approvals.read(project.workspace)
     last_use.update(project.workspace, trusted_once)
-    return whole(project)
+    if trusted_once is not None or native or project.config.is_confined:  # every source is approved
+        return replace(whole(project), with_logins=None)
+    return replace(whole(project), with_logins=logins.approved_names(whole(project), approved[approvals.LOGINS]))
 
 
 def _heading(project: Project, native: bool) -> str:

@@ -11,8 +11,11 @@ from pibox.project.trust.grants import IN_THE_LOCK, Grants
 from pibox.project.workspace import Workspace
 
 FORMAT = 1
+LOGINS = "logins"
 
-Approvals = dict[str, Grants]  # "grants" is for every target, and "native" is what a native install needs beside it
+# "grants" is for every target, and "native" is what a native install needs beside it. "logins" has the sources that may
+# be fetched with the user's logins. It only grows, because it gives nothing to a source that is no longer there.
+Approvals = dict[str, Grants]
 
 
 def read(workspace: Workspace) -> Approvals:
@@ -21,13 +24,16 @@ def read(workspace: Workspace) -> Approvals:
         stored = json.loads(file.read_bytes())
         if stored["format"] > FORMAT:
             raise BadInput("newer-format", f"{file} is from a newer pibox.", "Upgrade pibox, or remove the file.")
-        return {"grants": dict(stored["grants"]), "native": dict(stored.get("native", {}))}
+        return {"grants": dict(stored["grants"]), **{part: dict(stored.get(part, {})) for part in ("native", LOGINS)}}
     except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return {"grants": {}, "native": {}}
+        return {"grants": {}, "native": {}, LOGINS: {}}
 
 
 def store(workspace: Workspace, parts: Approvals) -> None:
-    write_atomically(workspace.approvals_file, _encoded(workspace, read(workspace) | parts))
+    old = read(workspace)
+    write_atomically(
+        workspace.approvals_file, _encoded(workspace, old | parts | {LOGINS: old[LOGINS] | parts.get(LOGINS, {})})
+    )
 
 
 def changes_to(workspace: Workspace, new: Approvals) -> list[FileChange]:
@@ -44,7 +50,7 @@ def diff(approved: Approvals, wanted: Approvals) -> list[str]:
         for part, new in wanted.items()
         for key in differing_keys(approved[part], new)
         for sign, side in (("-", approved[part]), ("+", new))
-        if key in side
+        if key in side and (key in new or part != LOGINS)
     ]
 
 
@@ -61,7 +67,7 @@ def keys_in(lines: list[str]) -> list[str]:
 def followed(approved: Approvals, before: Approvals, after: Approvals) -> Approvals:
     """Carries approvals over a change of pibox's own. A value that was not approved before stays unapproved."""
     result = dict(approved)
-    for part in (part for part in after if part == "grants" or approved[part]):
+    for part in (part for part in after if part != "native" or approved[part]):
         old, new = before[part], after[part]
         moved = {key for key in differing_keys(old, new) if approved[part].get(key) == old.get(key)}
         moved |= {key for key in old if key not in new and key.startswith("packages.")}  # whatever it had become

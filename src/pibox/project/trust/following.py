@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from pibox.project.config.project import Project
 from pibox.project.file_changes import FileChange
-from pibox.project.trust import approvals
-from pibox.project.trust.approvals import Approvals
+from pibox.project.trust import approvals, logins
+from pibox.project.trust.approvals import LOGINS, Approvals
 from pibox.project.trust.grants import Grants, access_grants
-from pibox.project.trust.wanted import wanted
+from pibox.project.trust.wanted import readable_part, wanted
 from pibox.project.workspace import Workspace
 
 
@@ -26,11 +26,15 @@ def of_edit(before: Project, after: Project) -> Move:
     approved = approvals.read(after.workspace)
     paths = approvals.followed(approved, {"grants": access_grants(before)}, {"grants": access_grants(after)})
     native = bool(approved["native"])
-    return Move(wanted(before, approved["grants"], native=native), wanted(after, paths["grants"], native=native))
+    move = Move(wanted(before, approved["grants"], native=native), wanted(after, paths["grants"], native=native))
+    # What the user adds is fetched with their logins. That holds whatever an earlier package of that name had.
+    added = logins.of_packages(readable_part(after, paths["grants"]), logins.added(before, after))
+    added = {key: value for key, value in added.items() if key.endswith(logins.WITH_LOGINS)}
+    return Move(move.before | {LOGINS: {key: approved[LOGINS].get(key) for key in added}}, move.after | {LOGINS: added})
 
 
 def of_pins(project: Project, old: Grants, new: Grants) -> Move:
-    parts = ["native", *(["grants"] if project.config.is_confined else [])]
+    parts = ["native", LOGINS, *(["grants"] if project.config.is_confined else [])]
     return Move(dict.fromkeys(parts, old), dict.fromkeys(parts, new))
 
 

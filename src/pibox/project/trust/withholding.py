@@ -1,6 +1,7 @@
 """Makes an ApprovedProject from a config, by leaving out whatever is not approved."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from pibox.project.approved import ApprovedProject
@@ -39,7 +40,24 @@ def approved_part(project: Project, approved: Grants) -> ApprovedProject:
     moved = (key for key, paths in access_grants(reset).items() if approved.get(key) != paths)
     kept = without(reset, [key.removesuffix(ON_THIS_HOST) for key in moved])
     names = tuple(dict.fromkeys(key.removesuffix(ON_THIS_HOST) for key in changed))
-    return ApprovedProject(project.workspace, project.layers, kept.config, project.readings, names)
+    return ApprovedProject(project.workspace, project.layers, kept.config, project.readings, unapproved=names)
+
+
+def with_access_of(project: ApprovedProject, other: ApprovedProject) -> ApprovedProject:
+    """Keeps what the image was built from, and takes everything that reaches outside the box from `other`."""
+    guarded = {
+        name: getattr(other.config.box, name) for name, key in Box.model_fields.items() if FREE not in key.metadata
+    }
+    unmounted = {name for name, source in project.dev_outside.items() if other.dev_outside.get(name) != source}
+    changed = {
+        "box": project.config.box.model_copy(update=guarded),
+        "seal": other.config.seal,
+        "ssh": other.config.ssh,
+        "packages": {name: each for name, each in project.config.packages.items() if name not in unmounted},
+    }
+    return replace(
+        project, config=project.config.model_copy(update=changed), readings=project.readings | other.readings
+    )
 
 
 def overridden_code(ours: ApprovedProject) -> list[str]:
@@ -68,7 +86,10 @@ def for_the_team(ours: ApprovedProject) -> ApprovedProject:
     box = Box().model_copy(update={"hide": ours.hidden})
     inputs = {name: getattr(kept, name) for name in ("pi", "tools", "packages", "settings", "files")}
     config = Config(image=image, box=box, **inputs)
-    return whole(Project(ours.workspace, ours.team.layers, config, ours.readings))
+    same = {name for name, package in kept.packages.items() if package == ours.config.packages.get(name)}
+    same |= {"pi"} if kept.pi.version == ours.config.pi.version else set()
+    with_logins = None if ours.with_logins is None else ours.with_logins & same
+    return replace(whole(Project(ours.workspace, ours.team.layers, config, ours.readings)), with_logins=with_logins)
 
 
 def without(project: Project, path_keys: Collection[str]) -> Project:

@@ -1,6 +1,6 @@
 """Reads a project's own files, and works out the config that follows from them. It runs nothing that it finds."""
 
-from pibox.commands.authoring.detection import devcontainer, go, node, python, rust, version_managers
+from pibox.commands.authoring.detection import devcontainer, go, keys, node, python, rust, version_managers
 from pibox.commands.authoring.detection.files import ProjectFiles
 from pibox.commands.authoring.detection.findings import Detected, Findings
 from pibox.commands.authoring.detection.settling import settled
@@ -16,6 +16,7 @@ READERS = (
     python.read_project,
     node.read_project,
     go.read,
+    keys.read,
 )
 OTHER_MANAGERS = ("poetry.lock", "pdm.lock", "Pipfile.lock", "pnpm-lock.yaml", "yarn.lock", "bun.lock", "Gemfile.lock")
 

@@ -12,7 +12,8 @@ from packaging.specifiers import SpecifierSet
 from pibox.core.errors import BadInput
 
 T = TypeVar("T")
-ARRAYS = (("box", "private"), ("box", "on_create"), ("box", "ports"))
+HIDE = ("box", "hide")
+ARRAYS = (("box", "private"), ("box", "on_create"), ("box", "ports"), HIDE)
 FINDING_LIMIT = 500
 SHOWN_LENGTH = 80
 HINT = "Nothing was written. Correct the file, or write a config without reading the project: pibox init --empty"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
-from pibox.commands.authoring.detection.findings import Detected, Findings, Setting, Unusable, one_line
+from pibox.commands.authoring.detection.findings import HIDE, Detected, Findings, Setting, Unusable, one_line
 from pibox.project.config.explain import explain
 from pibox.project.config.lines import dotted
 from pibox.project.config.merge import EARLIER, Content, merged
@@ -88,13 +88,13 @@ def _valid(project: Project, content: Content) -> Content:
 
 
 def _start_of(project: Project, path: tuple[str, ...]) -> list[str]:
-    """A new array keeps the items that the user's personal config has."""
-    return [] if value_at(project.content_of("personal"), path) is ABSENT else [EARLIER]
+    """A new array keeps the items that the user's personal config has. Hidden paths add up by themselves."""
+    return [] if path == HIDE or value_at(project.content_of("personal"), path) is ABSENT else [EARLIER]
 
 
 def _overridden(project: Project, content: Content) -> Iterator[str]:
     local = project.content_of("local")
     for path, _ in leaves(content):
         own = value_at(local, path)
-        if own is not ABSENT and not (isinstance(own, list) and EARLIER in own):
+        if own is not ABSENT and path != HIDE and not (isinstance(own, list) and EARLIER in own):
             yield f"{LOCAL_NAME} sets {dotted(path)} too, and overrides the value in pibox.toml."

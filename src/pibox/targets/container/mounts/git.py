@@ -14,12 +14,12 @@ from pibox.system.engine.objects import Mount
 TIME_LIMIT = 20
 MOUNT_LIMIT = 600
 # The only program of the repository's that ls-files could start, its fsmonitor, is turned off.
-LIST_TRACKED = """
-cd "$1" && shift || exit 0
+LIST_FILES = """
+cd "$1" && which=$2 && shift 2 || exit 0
 export LC_ALL=C GIT_ALLOW_PROTOCOL=none
 exec 3>&1
 error=$(git -c core.fsmonitor=false -c 'safe.directory=*' --literal-pathspecs \\
-    ls-files -z --recurse-submodules -- "$@" 2>&1 >&3)
+    ls-files -z $which -- "$@" 2>&1 >&3)
 status=$?
 case $status:$error in
 0:* | 1:* | 127:*) exit 0 ;; # a machine without git gives 127, and a Mac without it gives 1
@@ -97,7 +97,7 @@ def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
 
 def tracked(workspace: Workspace, paths: list[str], *, ignore_failure: bool = False) -> list[str]:
     """Returns the files at or below these paths that git tracks. It raises if git fails on a repository."""
-    files, failure = inputs.read(_tracked, str(workspace.folder), paths)
+    files, failure = inputs.read(_listed, str(workspace.folder), "--recurse-submodules", paths)
     if failure and not ignore_failure:
         message = f"git could not be asked whether it tracks {', '.join(paths)} in {workspace.folder}: {failure}"
         hint = (
@@ -108,9 +108,14 @@ def tracked(workspace: Workspace, paths: list[str], *, ignore_failure: bool = Fa
     return files
 
 
-def _tracked(folder: str, paths: list[str]) -> tuple[list[str], str | None]:
+def ignored(workspace: Workspace) -> list[str]:
+    """Returns the files that git ignores. A folder that it ignores as a whole has a slash at its end."""
+    return _listed(str(workspace.folder), "--others --ignored --exclude-standard --directory", [])[0]
+
+
+def _listed(folder: str, options: str, paths: list[str]) -> tuple[list[str], str | None]:
     """Returns the files, and the reason if git failed."""
-    command = ["sh", "-c", memory_limit(1024) + LIST_TRACKED, "sh", folder, *paths]
+    command = ["sh", "-c", memory_limit(1024) + LIST_FILES, "sh", folder, options, *paths]
     try:
         done = machine.current().run(command, timeout=TIME_LIMIT, check=False)
     except process.TimedOut:
