@@ -63,3 +63,29 @@ def test_a_service_that_exits_fails_up_with_its_last_lines_and_follows_a_restart
     docker("restart", box.container)
     assert "before the box last started" in findings(box.json("verify", status=1), "fail")["services.ready", "web"]
     assert "pibox.toml" in box.pibox("exec", "--", "curl", "-sf", "localhost:8000").stdout
+
+
+SLOW = """
+[services.slow]
+run = "cd /data; sh -c 'trap \\"sleep SECONDS; echo saved >>saves; exit\\" TERM; while :; do sleep 0.1; done'; true"
+data = "/data"
+"""
+
+
+def test_a_slow_service_saves_before_a_backup_or_the_backup_fails(box, tmp_path):
+    slow = f"{box.container}-service-slow"
+    box.local(SLOW.replace("SECONDS", "0")).pibox("up")
+    box.local(SLOW.replace("SECONDS", "12")).pibox("up")
+    box.pibox("backup", "--to", tmp_path / "one.tar")
+    assert run("tar", "-xOf", tmp_path / "one.tar", "services/slow/saves").stdout == "saved\n" * 2
+    box.local(SLOW.replace("SECONDS", "12") + 'stop_timeout = "1s"\n')
+    assert box.json("backup", "--to", tmp_path / "two.tar", status=1)["error"]["code"] == "service-killed"
+    assert not (tmp_path / "two.tar").exists() and docker("inspect", "--format={{.State.Running}}", slow) == "true"
+
+
+def test_a_backup_of_a_file_that_keeps_changing_is_made_while_the_box_is_paused(box, tmp_path):
+    box.sh("head -c 50M /dev/zero >~/large")
+    docker("exec", "--detach", box.container, "sh", "-c", "while :; do echo more >>/home/developer/large; done")
+    said = box.pibox("backup", "--to", tmp_path / "box.tar").stderr
+    assert "the box is paused" in said and "warning" not in said and "echo more" in docker("top", box.container)
+    assert box.json("status")["state"] == "running"

@@ -80,7 +80,11 @@ def test_undo_refuses_while_pi_works_and_is_finished_after_a_kill(repository):
     with repository.start("pi", "-p", "rm -r many; touch began ;; forever") as pi:
         eventually((repository.root / "began").exists)
         assert repository.json("undo", "--yes", status=1)["error"]["code"] == "busy"
-        repository.pibox("down", "--volume")  # which the snapshot helper beside that pi must not hinder
+        assert repository.json("down", "--volume", status=1)["error"]["code"] == "volume-busy"
+        with Terminal(repository, "down", "--volume") as down:  # which that pi's snapshot helper must not hinder
+            down.expect("[y/N]")
+            down.type("y\r")
+            down.expect("Deleted")
         pi.communicate(timeout=60)
     with repository.start("undo", "--yes") as undo:
         helper = eventually(lambda: docker("ps", "--quiet", f"--filter=volume={repository.container}-snapshots"))
@@ -116,3 +120,14 @@ def test_a_full_disk_gives_a_warning_and_pi_still_starts(repository):
     docker("volume", "create", *options, f"{repository.container}-snapshots")
     assert "No snapshot was taken. The disk that holds the snapshots is too full" in agent(repository, "touch ran")
     assert (repository.root / "ran").exists()
+
+
+def test_a_service_that_has_a_file_open_writes_to_the_one_that_came_back(repository):
+    write_files(repository.root, {"data": "first\n"})
+    repository.local(
+        '[services.db]\nrun = "exec 3>>data; while :; do [ ! -e .go ] || echo more >&3; sleep 0.1; done"\n'
+    )
+    agent(repository, "echo damage >>data")
+    repository.pibox("undo", "--yes")
+    write_files(repository.root, {".go": ""})
+    eventually(lambda: (repository.root / "data").read_text().startswith("first\nmore\n"))

@@ -159,6 +159,8 @@ class FakeEngine:
         self.lost_mounts = set()  # as (container id, path)
         self.drops_nested_mounts = False
         self.pulled = {}  # the id of each service's image, by its name. No registry has one named `missing`
+        self.absent = set()  # images that neither the engine nor a registry has
+        self.stop_times = {}  # the seconds that a service takes to stop, by its name in the config
         self.unready, self.crashing = set(), set()  # services, by their names in the config
         self.refuses_start = lambda container: False
         self.report = {"changes": [], "notes": [], "problems": []}
@@ -189,7 +191,7 @@ class FakeEngine:
             case "GET", "images", first, *rest, "json":
                 name = "/".join([first, *rest])
                 pulled = name in self.pulled and {"Id": self.pulled[name], "RepoTags": [name], "RepoDigests": []}
-                return _found(pulled or _image(name))
+                return _found(None if name in self.absent else pulled or _image(name))
             case "GET", "images", "json":
                 return []
             case "POST", "images", _, "tag":
@@ -208,6 +210,11 @@ class FakeEngine:
                 return {"Processes": self._processes(name)}
             case "POST", "containers", name, "rename":
                 self.container(name)["Name"] = f"/{given['name']}"
+            case "POST", "containers", name, "stop":
+                state, service = self.container(name)["State"], self.container(name)["Name"].rpartition("-service-")[2]
+                is_killed = state["Running"] and self.stop_times.get(service, 0) > int(given.get("t", 10))
+                self.cli("stop", name)
+                self.container(name)["State"]["ExitCode"] = 137 if is_killed else 0
             case "POST", "containers", name, action:
                 self.cli(action, name)
             case "DELETE", "containers", name:
@@ -242,7 +249,7 @@ class FakeEngine:
         return self.log
 
     def _pull(self, _, name):
-        if name == "missing":
+        if name == "missing" or name in self.absent:
             raise Refused("pull access denied")
         if not _image(name):
             self.pulled[name] = f"sha256:{hashlib.sha256(name.encode()).hexdigest()}"
@@ -286,6 +293,7 @@ class FakeEngine:
                 "Env": [*filed, *options.get("env", [])],
                 "WorkingDir": options.get("workdir", [""])[0],
                 "Cmd": list(command),
+                "StopTimeout": next(map(int, options.get("stop-timeout", ())), None),
             },
             "HostConfig": {
                 "NetworkMode": options.get("network", ["bridge"])[0],

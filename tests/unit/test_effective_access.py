@@ -92,6 +92,16 @@ def test_no_helper_runs_on_a_base_that_the_workspace_names(fake):
     assert helper_images().isdisjoint(usual)
 
 
+def test_where_the_usual_base_cannot_be_had_the_projects_serves_the_helpers_once_that_is_approved(fake):
+    fake.engine.absent = {"node:24-trixie-slim", "pibox:bootstrap"}
+    error = fake.configure("[image]\nbase = 'mirror.test/node'").json("up", status=2)["error"]
+    assert "also for pibox's own helpers" in error["message"] and fake.engine.created == []
+    fake.pibox("trust", "up")
+    image = fake.guard["ImageID"]
+    fake.configure("[image]\nbase = 'evil/base'").pibox("recreate")
+    assert fake.guard["ImageID"] == image
+
+
 @pytest.mark.parametrize("how", ["trust", "variable", "broken", "not approved"])
 def test_a_container_that_starts_later_gets_the_access_that_is_approved_then(fake, monkeypatch, how):
     more = "[box]\npass_env = ['KEY']\nmounts = ['~/data:/data']\nmemory = '1g'\n[seal]\nallow = ['a.test']\n"
@@ -139,7 +149,7 @@ def test_a_git_source_gets_the_users_login_only_once_it_is_approved(fake, git_ho
     for command in ("lock", "up", "build"):
         error = fake.json(command, status=2)["error"]
         assert error["code"] == "not-approved" and "secret" in error["message"] and not used_a_login(git_host)
-    assert "pibox may use your logins" in fake.pibox("trust").stdout
+    assert "packages.secret (fetched with your logins)" in fake.pibox("trust").stdout
     fake.pibox("up")
     assert used_a_login(git_host) and "secret" in json.loads(fake.lock.read_text())["packages"]
 

@@ -5,6 +5,8 @@ import os
 import sys
 import time
 from contextlib import nullcontext
+from ipaddress import ip_address, ip_network
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -13,11 +15,11 @@ from pibox.core import resources
 from pibox.core.errors import PiboxError
 from pibox.project.workspace import Cluster, find_workspace
 from pibox.targets.backups import archive
-from pibox.targets.pod import storage
+from pibox.targets.pod import policy, storage
 from pibox.targets.pod.batch import Survey
 from pibox.targets.pod.helper import Shell
 from pibox.targets.pod.kubectl import Kubectl, kubectl_for
-from pibox.targets.pod.objects import Pod
+from pibox.targets.pod.objects import Pod, labels_of
 from pibox.targets.pod.waiting import Patience, stage_of
 from pibox_entry.runs import depot
 from tests.support.project import run, write_files
@@ -123,9 +125,48 @@ def test_kubectls_reason_is_kept(stderr, code):
 
 
 def exported(project, *flags):
-    service, stateful_set = yaml.safe_load_all(project.pibox("export", "kubernetes", *flags).stdout)
+    service, stateful_set, limits = yaml.safe_load_all(project.pibox("export", "kubernetes", *flags).stdout)
     assert service["metadata"]["name"] == stateful_set["metadata"]["name"]
+    assert limits["spec"]["podSelector"] == stateful_set["spec"]["selector"]
     return stateful_set
+
+
+@pytest.mark.parametrize(
+    ("address", "is_allowed"),
+    [
+        ("169.254.169.254", False),
+        ("169.254.170.23", False),
+        ("fd00:ec2::254", False),
+        ("10.0.0.7", True),
+        ("2001:db8::1", True),
+    ],
+)
+def test_a_pod_s_policy_allows_everything_but_its_node_s_identity(address, is_allowed):
+    anywhere, dns = policy.policy_for("box", {})["spec"]["egress"]
+    blocks = [each["ipBlock"] for each in anywhere["to"] if "ipBlock" in each]
+
+    def has(network):
+        return ip_address(address) in ip_network(network)
+
+    assert any(has(each["cidr"]) and not any(map(has, each["except"])) for each in blocks) == is_allowed
+    assert {each["port"] for each in dns["ports"]} == {53}
+
+
+@pytest.mark.parametrize(
+    ("types", "selector", "is_added"),
+    [
+        (["Egress"], {}, False),
+        (["Ingress"], {}, True),
+        (["Egress"], {"matchLabels": {"app": "web"}}, True),
+        (["Egress"], {"matchLabels": {"app": "box"}}, False),
+        (["Egress"], {"matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["web"]}]}, False),
+        (["Egress"], {"matchExpressions": [{"key": "app", "operator": "DoesNotExist"}]}, True),
+    ],
+)
+def test_a_pod_s_policy_never_lifts_one_of_the_namespace(types, selector, is_added):
+    theirs = {"metadata": {}, "spec": {"policyTypes": types, "podSelector": selector}}
+    kubectl = SimpleNamespace(get=lambda _: [theirs, policy.policy_for("box", labels_of("box"))])
+    assert bool(policy.unless_restricted(kubectl, "box", {"app": "box"})) == is_added
 
 
 def test_the_export_keeps_the_released_names_and_reserves_less_than_its_limits(project):

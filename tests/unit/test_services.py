@@ -327,3 +327,46 @@ def test_an_upgrade_runs_the_checks_beside_copies_of_the_services(world, fake, m
 def test_an_export_refuses_what_its_format_cannot_hold(fake, kind, config, key):
     done = fake.configure(config).pibox("export", kind, "--image", "team/box", status=2)
     assert f": {key} " in done.stderr
+
+
+@pytest.mark.parametrize("command", ["backup", "down", "down --volume", "recreate"])
+@pytest.mark.parametrize(
+    ("takes", "given", "is_killed"), [(15, "", False), (200, "", True), (200, "4m", False), (15, "5s", True)]
+)
+def test_a_service_has_time_to_stop_and_a_forced_kill_is_a_failure(up, command, takes, given, is_killed):
+    up.engine.stop_times["db"] = takes
+    (up.engine.folder_of(up.volume) / "work").write_text("months of it")
+    up.configure(DB + (f"stop_timeout = '{given}'\n" if given else "") + WEB)
+    if command == "recreate":  # which stops the service as it was created
+        up.engine.stop_times["db"] = 0
+        up.pibox("up")
+        up.engine.stop_times["db"] = takes
+    done = up.pibox(*command.split(), status=int(is_killed and command != "recreate"))
+    assert ("The service db did not stop within" in done.stderr) == is_killed
+    assert bool(list(up.home.rglob("*.tar"))) == (command in ("backup", "down --volume") and not is_killed)
+    assert (up.volume in up.engine.volumes) == (command != "down --volume" or is_killed)
+    assert command != "backup" or service(up, "db")["State"]["Running"]
+    assert command != "down" or up.engine.containers == []
+
+
+def test_a_service_with_nothing_to_save_is_not_waited_for(fake):
+    fake.configure("[services.mock]\nimage = 'mock'\n").pibox("up")
+    fake.engine.stop_times["mock"] = 10**6
+    assert service(fake, "mock")["Config"]["StopTimeout"] == 10 and "killed" not in fake.pibox("down").stderr
+
+
+@pytest.mark.parametrize("config", ["[broken", "[box]\nvolume = 'other'\n", None])
+def test_a_backup_works_from_the_config_that_was_last_approved(up, config):
+    up.configure(config) if config else (up.root / "pibox.toml").unlink()
+    answer = up.json("backup")
+    assert (answer["volume"]["name"], answer["services"]) == (up.volume, ["db"]) and service(up, "db")["State"][
+        "Running"
+    ]
+
+
+@pytest.mark.parametrize("answer", [None, False, True])
+def test_down_with_the_volume_asks_before_it_ends_a_pi(up, monkeypatch, answer):
+    up.engine.work[up.box["Id"]] = "pi"
+    monkeypatch.setattr(box_tasks, "ask", lambda _: answer)
+    said = up.pibox("down", "--volume", status=0 if answer else 1).stderr
+    assert ("busy with `pi`" in said, up.engine.events == []) == (not answer, not answer)

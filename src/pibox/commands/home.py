@@ -9,7 +9,7 @@ from pathlib import Path
 from pibox.commands.lock import lock_and_build
 from pibox.commands.mutex import box_mutex
 from pibox.core import drafts, effects
-from pibox.project.trust import Ask, approved_project
+from pibox.project.trust import Ask, approved_project, last_approved
 from pibox.project.workspace import Workspace
 from pibox.targets.backups.writing import destination
 from pibox.targets.container.volume.storage import empty_home
@@ -21,9 +21,9 @@ from pibox.targets.storage import UNCHANGED, Backup, Restored
 log = logging.getLogger(__name__)
 
 
-def backup(workspace: Workspace, ask: Ask, to: str | None) -> tuple[str, Backup]:
-    """Returns the home volume's name, and the backup."""
-    project, storage = approved_project(workspace, ask), box_target_of(workspace).storage()
+def backup(workspace: Workspace, to: str | None) -> tuple[str, Backup]:
+    """Returns the home volume's name, and the backup. It is needed most when the agent has just broken the config."""
+    project, storage = last_approved(workspace), box_target_of(workspace).storage()
     volume = storage.home(project)
     if workspace.holds(file := destination(volume, to)):
         log.warning("%s is in the workspace, and will contain your logins. Keep it out of version control.", file)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pibox.commands.mutex import box_mutex, pins_mutex
 from pibox.core import effects
-from pibox.core.errors import BadInput, PiboxError
+from pibox.core.errors import BadInput, NeedsApproval, PiboxError
 from pibox.project import file_changes
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.pinning import LockOptions, Pinning, pins_named
-from pibox.project.lock.update import NeedsLogins, outdated
+from pibox.project.lock.update import outdated
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
 from pibox.targets.protocol import Build, Target
@@ -57,10 +57,10 @@ def lock_and_build(target: Target, ask: Ask, *, locked: bool, to_start: bool = T
     while True:
         try:
             return _lock_and_build(target, ask, locked=locked, to_start=to_start)
-        except NeedsLogins as error:  # the config now needs approval, so the next attempt asks
-            if error.fields["package"] in asked:
+        except NeedsApproval as error:
+            if error.fields.get("package") in asked:
                 raise
-            asked.add(error.fields["package"])
+            asked.add(error.fields.get("package"))
             log.info("%s", error.message)
 
 

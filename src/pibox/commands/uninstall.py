@@ -2,9 +2,9 @@
 
 from pibox.commands.mutex import box_mutex, machine_box_mutex
 from pibox.commands.runs.records import Records, Run
-from pibox.core.advice import selected
-from pibox.core.errors import BadInput
-from pibox.project.trust import Ask, approved_project
+from pibox.core.advice import advise, selected
+from pibox.core.errors import BadInput, StepFailed
+from pibox.project.trust import Ask, approved_project, last_approved
 from pibox.project.workspace import Workspace
 from pibox.targets import snapshot_state
 from pibox.targets.container import snapshots
@@ -23,12 +23,20 @@ def require_one_box(workspace: Workspace) -> None:
 
 def down(workspace: Workspace, *, with_private: bool) -> Removed:
     with box_mutex(workspace):
-        return box_target_of(workspace).storage().remove_box(with_private=with_private)
+        return box_target_of(workspace).storage().remove_box(last_approved(workspace), with_private=with_private)
 
 
 def down_with_volumes(workspace: Workspace, ask: Ask) -> Removed:
     with box_mutex(workspace):
-        return box_target_of(workspace).storage().remove_with_volumes(lambda: approved_project(workspace, ask))
+        storage = box_target_of(workspace).storage()
+        if work := storage.work():
+            busy = f"The box is busy with `{work[0][:80]}`."
+            if not ask(f"{busy} End that, and delete the box's volumes?"):
+                hint = f"Nothing was changed. Wait for that work, or first end it with: {advise('down')}"
+                raise StepFailed("volume-busy", busy, hint)
+        return storage.remove_with_volumes(
+            approved_project(workspace, ask) if workspace.cluster else last_approved(workspace)
+        )
 
 
 def runs_with_volumes(workspace: Workspace) -> list[Run]:

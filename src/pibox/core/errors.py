@@ -22,6 +22,10 @@ class BadInput(PiboxError):
     status = 2
 
 
+class NeedsApproval(BadInput):
+    """The config has turned out to need an approval. The next attempt asks for it."""
+
+
 class Unreachable(PiboxError):
     """The engine, box or host could not be asked."""
 

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from pibox.core.errors import BadInput, StepFailed
+from pibox.core.errors import BadInput, NeedsApproval, StepFailed
 from pibox.image import bootstrap
 from pibox.image.asking import ask
 from pibox.image.base import Base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
 from pibox.image.node import node_context
 from pibox.image.recipe import Context, digest_of, gateway_context, tools_context
+from pibox.project import last_use
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import DEFAULT_BASE
 from pibox.project.lock.npmrc import Npmrc
@@ -42,28 +43,34 @@ def tools_image(project: ApprovedProject, base: Base | None = None, kind: str = 
 
 def trusted_bases(project: ApprovedProject) -> list[str]:
     """Returns the bases that a helper may have. It can do more than the box, so the workspace has no say in that."""
-    return [*filter(None, [project.users_base]), DEFAULT_BASE, bootstrap.NAME]
+    return [*filter(None, [project.users_base, project.helper_base]), DEFAULT_BASE, bootstrap.NAME]
 
 
 def trusted_base(project: ApprovedProject, *, needs_nginx: bool = False) -> Base:
     pin = None
     with suppress(BadInput):  # undo and backup work with a broken lock too
         pin = LockPair(project).base
-    if project.users_base:
-        base = obtain_base(project.users_base, pin)
+    for name in filter(None, [project.users_base, project.helper_base]):
+        base = obtain_base(name, pin)
         if not (needs_nginx and _is_too_old(base)):
             return base
-    if project.base != DEFAULT_BASE and not docker_api.image(DEFAULT_BASE) and docker_api.image(bootstrap.NAME):
+    if project.base == DEFAULT_BASE:
+        return obtain_base(DEFAULT_BASE, pin)
+    if not docker_api.image(DEFAULT_BASE) and docker_api.image(bootstrap.NAME):
         return obtain_base(bootstrap.NAME, None)
     try:
-        return obtain_base(DEFAULT_BASE, pin)
+        return obtain_base(DEFAULT_BASE, None)
     except StepFailed as error:
-        error.hint = (
-            "pibox's own helper containers never use a base that a project names. Set image.base in your personal "
-            "config, or PIBOX_BASE, to an image of Debian 12 or later that you trust. "
-            f"{bootstrap.NAME} needs no registry."
-        )
-        raise
+        if project.base in (project.users_base, project.helper_base):
+            error.hint = (
+                f"The gateway needs Debian 12 or later. Set PIBOX_BASE={bootstrap.NAME}, which needs no registry."
+            )
+            raise
+        last_use.note(project.workspace, helper_base=project.base)
+        hint = f"To let pibox use {project.base} for them instead, run: pibox trust"
+        raise NeedsApproval(
+            "not-approved", f"pibox's own helper containers have no base. {error.message}", hint
+        ) from None
 
 
 def _is_too_old(base: Base) -> bool:

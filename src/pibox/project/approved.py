@@ -24,6 +24,7 @@ class ApprovedProject(Project):
     unapproved: tuple[str, ...] = ()  # the keys whose changes are left out of `config`, for a command that only looks
     # The packages that may be fetched with the user's git and npm logins. With None, all may.
     with_logins: frozenset[str] | None = frozenset()
+    helper_base: str = ""  # a base of the project's that is approved for pibox's own helper containers
     run_budget: float | None = None  # a run's --max-cost
 
     def host_path(self, text: str) -> Path:

@@ -24,6 +24,7 @@ class LastUse(NamedTuple):
     trusted_once: dict[str, Any] | None = None  # the grants that it ran with, if PIBOX_TRUST=1 approved them
     had_local_config: bool = False
     needs_logins: Sequence[str] = ()  # the sources that could not be fetched without the user's logins
+    helper_base: str = ""  # the project's base, if pibox's own could not be pulled for its helpers
 
 
 def read(workspace: Workspace) -> LastUse:
@@ -46,10 +47,8 @@ def update(workspace: Workspace, trusted_once: dict[str, Any] | None = None, *, 
         write_atomically(_file(workspace), json.dumps(now._asdict()).encode())
 
 
-def note_needs_logins(workspace: Workspace, source: str) -> None:
-    before = read(workspace)
-    now = before._replace(needs_logins=list(dict.fromkeys([*before.needs_logins, source])))
-    write_atomically(_file(workspace), json.dumps(now._asdict()).encode())
+def note(workspace: Workspace, **changed: Any) -> None:
+    write_atomically(_file(workspace), json.dumps(read(workspace)._replace(**changed)._asdict()).encode())
 
 
 def _file(workspace: Workspace) -> Path:

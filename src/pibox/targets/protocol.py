@@ -88,6 +88,9 @@ class Snapshots(Protocol):
     def work_on(self, scope: Scope, part: str) -> str | None:
         """Returns a sentence about any work that could write to this part."""
 
+    def without_writers(self, scope: Scope, part: str, project: ApprovedProject) -> AbstractContextManager[None]:
+        """Keeps the services that write to this part stopped, and then starts them again."""
+
 
 class Gate(NamedTuple):
     name: str  # for `UserCommand.gate`

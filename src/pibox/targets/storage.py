@@ -1,9 +1,10 @@
 """What `backup`, `restore` and `down` ask of a box, whether it is a container or a pod."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
 
 UNCHANGED = "The home volume is unchanged."
@@ -31,6 +32,7 @@ class Removed(NamedTuple):
     kept: Mapping[str, str] = {}  # other volumes, by what they hold
     has_private_folders: bool = False
     backup: Backup | None = None
+    failure: StepFailed | None = None  # the box is gone, but a service had to be killed
 
 
 class Storage(Protocol):
@@ -47,9 +49,12 @@ class Storage(Protocol):
     def restore(self, project: ApprovedProject, file: Path, *, replacing: bool) -> Restored:
         """Leaves the box stopped. What is replaced is backed up first."""
 
-    def remove_box(self, *, with_private: bool) -> Removed: ...
+    def work(self) -> list[str]:
+        """Returns the commands that someone runs in the box."""
 
-    def remove_with_volumes(self, load: Callable[[], ApprovedProject]) -> Removed:
-        """Backs the volumes up first. It loads the config only if it needs it."""
+    def remove_box(self, project: ApprovedProject, *, with_private: bool) -> Removed: ...
+
+    def remove_with_volumes(self, project: ApprovedProject) -> Removed:
+        """Backs the volumes up first."""
 
     def has_snapshots(self) -> bool: ...

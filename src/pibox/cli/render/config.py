@@ -107,7 +107,7 @@ def approval_result(approved: Approved) -> Result:
     if approved.changes:
         lines.append("A running box gets these changes with its next `up`, `pi`, `shell` or `exec`.")
     if approved.logins:
-        lines.append("\n  ".join(["pibox may use your logins for these sources:", *approved.logins]))
+        lines.append("\n  ".join(["Approved these sources:", *approved.logins]))
     if approved.native and approved.uses_native:
         lines.append(f"Approved for native installs: {', '.join(keys_in(approved.native))}")
     if approved.git:

@@ -38,7 +38,7 @@ def down_result(workspace: Workspace, removed: Removed) -> Result:
     lines += [f"{what} is kept in the volume {name}." for what, name in removed.kept.items()]
     if removed.has_private_folders and workspace.box:
         lines.append(f"Its private folders are kept. To delete them, run: {advise('down', '--private')}")
-    return Result("\n".join(lines) + _worktree_note(workspace), _removal_fields(removed), summary=text)
+    return Result("\n".join(lines) + _worktree_note(workspace), _removal_fields(removed), removed.failure, summary=text)
 
 
 def down_with_volumes_result(workspace: Workspace, removed: Removed) -> Result:

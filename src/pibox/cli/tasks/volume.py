@@ -1,7 +1,7 @@
 """The home volume: backup, restore, import, settings."""
 
 from pibox.cli.render.console import Result, ask
-from pibox.cli.selector import CONTAINER, Needs, TargetSelector
+from pibox.cli.selector import Needs, TargetSelector
 from pibox.cli.tasks.running import ANYWHERE, ON_HOSTS, command
 from pibox.core.errors import BadInput
 from pibox.core.paths import user_path
@@ -23,11 +23,11 @@ def backup(where: TargetSelector, to: str | None = None) -> Result:
         from pibox.cli.render.volume import backup_result
         from pibox.commands import home
 
-        return backup_result(*home.backup(workspace, ask, to))
+        return backup_result(*home.backup(workspace, to))
 
     if where.is_several and to and not to.endswith("/") and not user_path(to).is_dir():
         raise BadInput("usage", "Several hosts cannot share one file.", "Give --to a folder, with / at its end.")
-    return where.run(step, CONTAINER)
+    return where.run(step, Needs(container=True, config=False))
 
 
 @command(

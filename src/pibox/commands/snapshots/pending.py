@@ -7,6 +7,7 @@ from typing import Any
 from pibox.commands.snapshots.asking import ask_helper
 from pibox.core.advice import advise
 from pibox.core.operation import Operation
+from pibox.project import trust
 from pibox.project.workspace import Workspace
 from pibox.targets.protocol import MachineTarget
 from pibox_entry.snapshots.scope import Scope
@@ -41,7 +42,9 @@ class PendingUndo(Operation):
     def settle(self) -> str:
         if self.has_ended:
             return "The undo was completed."
-        answer = ask_helper(self._target, Scope(*self.scope), "finish", writes=self.part, attempt=self.attempt)
+        scope, project = Scope(*self.scope), trust.last_approved(self._target.workspace)
+        with self._target.snapshots().without_writers(scope, self.part, project):
+            answer = ask_helper(self._target, scope, "finish", writes=self.part, attempt=self.attempt)
         if not answer:
             return "The undo had not begun, so no file was changed."
         back = advise("undo", answer["saved"], *(["--home"] if self.part == "home" else []))

@@ -15,6 +15,7 @@ from pibox.commands.snapshots.pending import PendingUndo
 from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
+from pibox.project import trust
 from pibox.project.workspace import Workspace
 from pibox.targets import snapshot_state
 from pibox.targets.kinds import machine_target_of
@@ -70,7 +71,10 @@ def undo(workspace: Workspace, selection: UndoRequest, confirm: Callable[[Answer
             confirm(planned)
             _require_idle(target, scope, selection.part)
             request["snapshot"] = planned["snapshot"]["id"]
-        with PendingUndo.of(target, scope, selection.part).running() as pending:
+        with (
+            target.snapshots().without_writers(scope, selection.part, trust.last_approved(workspace)),
+            PendingUndo.of(target, scope, selection.part).running() as pending,
+        ):
             answer = ask_helper(target, scope, "undo", writes=selection.part, attempt=pending.attempt, **request)
             pending.record(has_ended=True)
     return answer

@@ -213,6 +213,8 @@ class Service(Table):
     """A folder in the service whose files are kept on a volume."""
     ready: v.Words | None = None
     """A command that runs in the service, and succeeds once the service is ready. `up` waits for that."""
+    stop_timeout: v.StopTime | None = None
+    """How long it may take to stop, before it is killed. By default `"2m"`, or `"10s"` if it has nothing to save."""
 
     @model_validator(mode="after")
     def _has_a_command(self) -> Self:

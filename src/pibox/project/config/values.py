@@ -70,6 +70,11 @@ def _workspace_path(text: str) -> str:
     return path
 
 
+def _stop_time(text: str) -> None:
+    if not 1 <= (times.seconds_in(text) or 0) <= 3600:
+        raise ValueError('must be a duration from "1s" to "1h", such as "90s" or "5m"')
+
+
 def _ports(value: Any) -> Any:
     parse_ports(value)
     return value
@@ -216,6 +221,7 @@ AptPackage = Annotated[str, _matching(r"[a-z0-9][\w.+:=~/-]+", "must be one Debi
 PathEntry = Annotated[str, _matching(r"/[^:\r\n\x00]*", "must be one absolute path, without a colon")]
 Memory = Annotated[str, _matching(r"(?i)\d+(\.\d+)?[kmgt]i?b?", 'must be a size such as "512m" or "8g"')]
 Age = Annotated[str, _matching(f"0|{times.DURATION}", f'must be a duration such as {times.EXAMPLES}, or "0"')]
+StopTime = Annotated[str, _parsed_by(_stop_time)]
 SshTime = Annotated[str, _matching(SSH_TIME, f'must be a duration such as {times.EXAMPLES}, or "yes" or "no"')]
 UserName = Annotated[str, _matching(r"\w[\w.@ -]*", "must be a user's name")]
 Destination = Annotated[

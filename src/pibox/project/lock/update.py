@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from pibox.core import inputs
-from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.core.errors import NeedsApproval, PiboxError, StepFailed
 from pibox.project import last_use
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project
@@ -51,10 +51,6 @@ def locked_packages(project: Project) -> dict[str, Package]:
     return {"pi": Package(source=f"npm:{PI}@{project.config.pi.version}"), **vendored}
 
 
-class NeedsLogins(BadInput):
-    """A source could not be fetched without the user's logins. The config now needs approval for that."""
-
-
 @contextmanager
 def asking_for_logins(project: ApprovedProject, name: str | None = None) -> Iterator[None]:
     """Turns a failure that a login may prevent into a request for approval. Without a `name`, the error has it."""
@@ -68,10 +64,11 @@ def asking_for_logins(project: ApprovedProject, name: str | None = None) -> Iter
             isinstance(error, git.Refused) or (error.code in LOGIN_MAY_HELP and read_npmrc(project.workspace).secret)
         ):
             raise
-        last_use.note_needs_logins(project.workspace, identity(locked_packages(project)[name].origin))
+        sources = [*last_use.read(project.workspace).needs_logins, identity(locked_packages(project)[name].origin)]
+        last_use.note(project.workspace, needs_logins=list(dict.fromkeys(sources)))
         message = f"{name} cannot be fetched without your logins. {error.message}"
         hint = "The agent can add a source, so pibox uses your logins only once you approve it. Run: pibox trust"
-        raise NeedsLogins("not-approved", message, hint, package=name) from None
+        raise NeedsApproval("not-approved", message, hint, package=name) from None
 
 
 def outdated(project: ApprovedProject, lock: Lock | None, platform: str | None = None) -> list[str]:

@@ -43,7 +43,7 @@ def require_approval(project: Project, ask: Ask, *, native: bool = False) -> App
 def as_approved(workspace: Workspace) -> ApprovedProject:
     """Loads the config for a command that only looks. It never asks, and leaves out what is not approved."""
     with _loading(workspace) as project:
-        return approved_part_of(project)
+        return _with_helper_base(approved_part_of(project))
 
 
 def last_approved(workspace: Workspace) -> ApprovedProject:
@@ -51,7 +51,7 @@ def last_approved(workspace: Workspace) -> ApprovedProject:
     try:
         return as_approved(workspace)
     except BadInput:
-        return approved_part(personal_project(workspace), approvals.read(workspace)["grants"])
+        return _with_helper_base(approved_part(personal_project(workspace), approvals.read(workspace)["grants"]))
 
 
 def with_present_access(project: ApprovedProject) -> ApprovedProject:
@@ -83,7 +83,7 @@ def with_own_edit(before: ApprovedProject, after: Project) -> ApprovedProject:
     """Accepts an edit that the user asked for on the command line, made to a config that was approved."""
     assert after.readings is before.readings
     with_logins = None if before.with_logins is None else before.with_logins | {*logins.added(before, after)}
-    return replace(whole(after), with_logins=with_logins)
+    return replace(whole(after), with_logins=with_logins, helper_base=before.helper_base)
 
 
 def changes(project: Project, *, native: bool = False) -> list[str]:
@@ -159,9 +159,19 @@ def _require(project: Project, approved: Approvals, ask: Ask, *, native: bool) -
             approvals.store(project.workspace, new)
         approved = approvals.read(project.workspace)
     last_use.update(project.workspace, trusted_once)
+    result = _with_helper_base(whole(project))
     if trusted_once is not None or native or project.config.is_confined:  # every source is approved
-        return replace(whole(project), with_logins=None)
-    return replace(whole(project), with_logins=logins.approved_names(whole(project), approved[approvals.LOGINS]))
+        return replace(result, with_logins=None)
+    return replace(result, with_logins=logins.approved_names(result, approved[approvals.LOGINS]))
+
+
+def _with_helper_base(project: ApprovedProject) -> ApprovedProject:
+    """It holds whatever the config says now, because `undo` needs a helper even after the config is gone."""
+    last = last_use.read(project.workspace)
+    if not last.helper_base:
+        return project
+    approved = approvals.read(project.workspace)[approvals.LOGINS].get(logins.HELPER_BASE, "")
+    return replace(project, helper_base=approved if last.trusted_once is None else last.helper_base)
 
 
 def _heading(project: Project, native: bool) -> str:

@@ -73,12 +73,18 @@ def start(container_id: str) -> None:
         client.start(container_id)
 
 
-def stop(running: Container) -> None:
+def stop(running: Container, seconds: int | None = None) -> None:
+    """After that many seconds, or else after the container's own stop time, the engine kills it."""
     if running.state == "paused":  # Podman does not stop a paused container
         with suppress(StepFailed):
             unpause(running.id)
-    with _request("stop", START_TIME) as client:
-        client.stop(running.id)
+    with _request("stop", START_TIME + (running.stop_time or 0)) as client:
+        client.stop(running.id, timeout=seconds)
+
+
+def pause(container_id: str) -> None:
+    with _request("pause") as client:
+        client.pause(container_id)
 
 
 def unpause(container_id: str) -> None:

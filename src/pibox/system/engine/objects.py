@@ -25,6 +25,8 @@ class Container(NamedTuple):
     gateways: list[str]
     workdir: str
     restarts: int = 0  # by the engine, since the container was last started
+    exit_status: int = 0
+    stop_time: int | None = None  # the seconds that it was given for stopping, when it was created
 
     @classmethod
     def parse(cls, details: dict[str, Any]) -> Self:
@@ -45,6 +47,8 @@ class Container(NamedTuple):
             gateways=[network["Gateway"] for network in networks.values()],
             workdir=details["Config"]["WorkingDir"],
             restarts=details.get("RestartCount", 0),
+            exit_status=state.get("ExitCode", 0),
+            stop_time=details["Config"].get("StopTimeout"),
         )
 
     @property

@@ -17,7 +17,7 @@ from pibox.targets.container import on_create
 from pibox.targets.container.processes import IDLE_COMMAND
 from pibox.targets.container.requirements import require_startable
 from pibox.targets.container.services.readiness import TIME_LIMIT
-from pibox.targets.container.services.spec import container_for, ready_command
+from pibox.targets.container.services.spec import container_for, ready_command, stop_time
 from pibox.targets.container.spec import BoxSpec, ensure_volume
 from pibox.targets.container.volume import private
 from pibox_entry.ready import READY
@@ -84,6 +84,7 @@ def _service_fields(name: str, service: Service, wanted: BoxSpec) -> dict[str, A
         "variables": {**container.private_env, **_own_variables(container)},
         "volume": volume if service.data else None,
         "ready": ready,
+        "stop_time": stop_time(service),
         "ready_time": TIME_LIMIT,
     }
 

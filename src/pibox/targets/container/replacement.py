@@ -10,7 +10,7 @@ from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.system.engine import docker_api, docker_cli, labels, owned
 from pibox.system.engine.operation import EngineOperation
-from pibox.targets.container import guard, processes
+from pibox.targets.container import guard
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.lookup import find_box, find_container
 from pibox.targets.container.network import relay, request_log
@@ -101,8 +101,6 @@ def remove_box(workspace: Workspace) -> Box | None:
     """Removes the box with its services and helper containers."""
     box = find_box(workspace)
     remove_successor(workspace)
-    if box and not box.is_run and (work := processes.work_in(box)):
-        log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
     _remove_container(workspace.name)
     services.remove(workspace.name)  # also if something else has removed the box
     guard.remove_unused(workspace.name)

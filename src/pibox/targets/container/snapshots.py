@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from pibox.core.advice import advise
@@ -13,8 +13,9 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
 from pibox.system.engine.info import host_ids
-from pibox.system.engine.objects import Mount
+from pibox.system.engine.objects import Container, Mount
 from pibox.system.engine.spec import ContainerSpec
+from pibox.targets.container import writers
 from pibox.targets.container.lookup import all_boxes, end_snapshot_helpers
 from pibox.targets.container.mounts import git, workspace_mounts
 from pibox.targets.container.processes import work_in
@@ -71,14 +72,23 @@ class VolumeSnapshots:
         )
 
     def work_on(self, scope: Scope, part: str) -> str | None:
-        places = [scope.volume] if part == HOME else scope.roots(WORKSPACE)
         for box in (box for box in all_boxes() if not box.is_run):
-            written = [mount.source for mount in box.mounts if not mount.read_only]
-            # Docker Desktop reports the source of a bind mount under another path. The target is the host's.
-            written += [each.target for each in box.mounts if each.type == "bind" and not each.read_only]
-            if any(_overlap(path, place) for path in written for place in places) and (work := work_in(box)):
+            if _writes(box, scope, part) and (work := work_in(box)):
                 return f"The box {box.label('box') or box.name} is busy with `{work[0][:80]}`."
         return None
+
+    def without_writers(self, scope: Scope, part: str, project: ApprovedProject) -> AbstractContextManager[None]:
+        return writers.stopped(project, writers.services_writing(lambda each: _writes(each, scope, part)))
+
+
+def _writes(container: Container, scope: Scope, part: str) -> bool:
+    places, writable = (
+        [scope.volume] if part == HOME else scope.roots(WORKSPACE),
+        [each for each in container.mounts if not each.read_only],
+    )
+    # Docker Desktop reports the source of a bind mount under another path. The target is the host's.
+    written = [each.source for each in writable] + [each.target for each in writable if each.type == "bind"]
+    return any(_overlap(path, place) for path in written for place in places)
 
 
 def _overlap(one: str, other: str) -> bool:

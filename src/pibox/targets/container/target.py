@@ -10,8 +10,9 @@ from pibox.core.operation import Operation
 from pibox.image import build as images
 from pibox.image.build import Image
 from pibox.image.resolver import pin
-from pibox.image.tools import tools_image
+from pibox.image.tools import tools_image, trusted_base
 from pibox.project.approved import ApprovedProject
+from pibox.project.config.schema import DEFAULT_BASE
 from pibox.project.lock.file import Lock
 from pibox.project.lock.pinning import LockOptions, Pinning
 from pibox.project.workspace import Workspace
@@ -21,6 +22,7 @@ from pibox.system.machine.ssh import clear_uploads
 from pibox.targets.container import confinement, diagnosis, preview, up_cache, worktree
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import existing_box, find_box
+from pibox.targets.container.processes import work_in
 from pibox.targets.container.rehearsal import rehearse, throwaway
 from pibox.targets.container.replacement import Replacement, remove_box
 from pibox.targets.container.requirements import require_startable
@@ -63,6 +65,8 @@ class ContainerTarget:
         if project.config.box.private and not dry_run:
             private.remove_orphans(self.workspace)
         require_startable(project, only_look=dry_run)
+        if not (dry_run or project.users_base or project.base == DEFAULT_BASE):
+            trusted_base(project)  # which may need an approval, and that should come before a build
 
     def resolve(self, project: ApprovedProject, options: LockOptions) -> Pinning:
         is_upgrade = options.moving and not options.whole and not options.dry_run
@@ -106,7 +110,11 @@ class ContainerTarget:
             raise BadInput("usage", "uninstall needs --native or --host.", "To remove the local box, run: pibox down")
         if not dry_run:
             clear_uploads()
-        box = find_box(self.workspace) if dry_run else remove_box(self.workspace)
+        box = find_box(self.workspace)
+        if box and not dry_run and (work := work_in(box)):
+            log.warning("Ending what runs in the box: %s", work[0][:60])
+        if not dry_run:
+            remove_box(self.workspace)
         return box and Report([f"remove {box.name}, and keep its volume {box.label('volume')}"])
 
     def current(self, project: ApprovedProject) -> tuple[Build | None, bool]:

@@ -50,3 +50,6 @@ class FolderSnapshots:
     def work_on(self, scope: Scope, part: str) -> str | None:
         """The helper itself notices a `pibox pi` that is running."""
         return None
+
+    def without_writers(self, scope: Scope, part: str, project: ApprovedProject) -> AbstractContextManager[None]:
+        return nullcontext()

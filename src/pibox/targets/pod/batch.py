@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 from pibox.core.content import Content, tar_of
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
-from pibox.targets.pod import jobs
+from pibox.targets.pod import jobs, policy
 from pibox.targets.pod.helper import Shell
 from pibox.targets.pod.kubectl import TRANSFER_TIME, Kubectl, Object
 from pibox.targets.pod.objects import COMPONENT, DELIVER, DEPOT, Pod, labels_of
@@ -59,7 +59,8 @@ class Batch:
         self, spec: PodSpec, keys: Mapping[str, str], tasks: Sequence[Task], inputs: Sequence[Path], at_once: int
     ) -> None:
         """The number of kubectl calls does not depend on the number of tasks. `inputs` are setup.tar and pack."""
-        self.kubectl.create(jobs.depot_objects(spec, self.name, keys))
+        limits = policy.unless_restricted(self.kubectl, self.name, jobs.labels(self.name, "run"))
+        self.kubectl.create([*limits, *jobs.depot_objects(spec, self.name, keys)])
         self._reach_depot(None)
         files: dict[str, Content] = {path.name: path for path in inputs}
         files |= {f"tasks/{index}": json.dumps(task._asdict()).encode() for index, task in enumerate(tasks)}
@@ -144,4 +145,6 @@ class Batch:
         """Nothing is left to deliver, so the pods get no time for that."""
         self.kubectl.delete("jobs", self._selector, "--cascade=orphan")
         self.kubectl.delete("statefulsets,services", self._selector)
-        self.kubectl.delete("pods,secrets,persistentvolumeclaims", self._selector, "--grace-period=1", "--wait=false")
+        self.kubectl.delete(
+            "pods,secrets,persistentvolumeclaims,networkpolicies", self._selector, "--grace-period=1", "--wait=false"
+        )

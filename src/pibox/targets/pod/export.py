@@ -11,6 +11,8 @@ from pibox.core.templates import render
 from pibox.targets.pod import pushing
 from pibox.targets.pod.kubectl import kubectl_advice
 from pibox.targets.pod.manifests import box_objects
+from pibox.targets.pod.objects import labels_of
+from pibox.targets.pod.policy import policy_for
 from pibox.targets.pod.spec import PodImage, PodSpec
 
 log = logging.getLogger(__name__)
@@ -44,4 +46,6 @@ def as_yaml(spec: PodSpec) -> str:
     heading = render(
         "exports/kubernetes.j2", name=spec.name, keys=spec.project.config.box.pass_env, kubectl=kubectl
     ).decode()
-    return heading + yaml.dump_all(box_objects(spec), Dumper=_Dumper, sort_keys=False, width=2**20)
+    return heading + yaml.dump_all(
+        [*box_objects(spec), policy_for(spec.name, labels_of(spec.name))], Dumper=_Dumper, sort_keys=False, width=2**20
+    )

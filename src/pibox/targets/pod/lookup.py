@@ -4,6 +4,7 @@ import getpass
 import hashlib
 import logging
 import socket
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Found(NamedTuple):
     stateful_set: Object | None
     pod: Pod | None
     claims: dict[str, Object]  # by volume
+    policy: Object | None = None
 
     @property
     def pod_name(self) -> str:
@@ -60,19 +62,34 @@ class Found(NamedTuple):
                 hint = f"Nothing was changed. Give the box another name in clusters.{self.kubectl.cluster.name}.name."
                 raise StepFailed("name-taken", f"The {each['kind']} {self.name} was not made by pibox.", hint)
 
-    def remove_box(self) -> None:
-        """Keeps the claims. `orphan` keeps them even if someone has made the StatefulSet their owner."""
+    def remove_box(self) -> StepFailed | None:
+        """Returns an error if the services had to be killed.
+
+        It keeps the claims. `orphan` keeps them even if someone has made the StatefulSet their owner.
+        """
         self.require_ours()
         if self.stateful_set:
             self.kubectl.delete(f"statefulset/{self.name}", "--cascade=orphan")
-        pod = self.again().pod
+        pod, began = self.again().pod, time.monotonic()
+        grace = pod.content["spec"].get("terminationGracePeriodSeconds", 30) if pod else 0
         names = [f"pod/{pod.name}"] if pod and is_ours(pod.content, self.name) else []
         if names := [*names, *([f"service/{self.name}"] if self.service else [])]:
-            self.kubectl.delete(*names)
+            self.kubectl.delete(*names, timeout=grace + 180)
+        was_killed = bool(pod and pod.services and "data" in self.claims) and time.monotonic() - began >= grace
+        if self.policy and is_ours(self.policy, self.name):
+            self.kubectl.delete(f"networkpolicy/{self.name}")
+        message = (
+            f"The pod's services did not stop within {grace} s, so they were killed, and may not have saved their data."
+        )
+        return (
+            StepFailed("service-killed", message, "If one needs longer, raise its stop_timeout.")
+            if was_killed
+            else None
+        )
 
     def put_back(self) -> None:
         """Creates the box again, as it was when it was found."""
-        self.kubectl.apply(map(_as_written, filter(None, [self.service, self.stateful_set])))
+        self.kubectl.apply(map(_as_written, filter(None, [self.policy, self.service, self.stateful_set])))
 
 
 def _as_written(found: Object) -> Object:
@@ -98,15 +115,15 @@ def find_box(kubectl: Kubectl, workspace: Workspace) -> Found:
 def _look(kubectl: Kubectl, names: list[str]) -> list[Found]:
     def parts(name: str) -> list[str]:
         claims = (f"persistentvolumeclaim/{claim_name(volume, name)}" for volume in VOLUMES)
-        return [f"service/{name}", f"statefulset/{name}", f"pod/{name}-0", *claims]
+        return [f"service/{name}", f"statefulset/{name}", f"pod/{name}-0", f"networkpolicy/{name}", *claims]
 
     listed = kubectl.get(*(part for name in names for part in parts(name)))
     there = {f"{each['kind'].lower()}/{each['metadata']['name']}": each for each in listed}
     boxes = []
     for name in names:
-        service, stateful_set, pod, *claims = map(there.get, parts(name))
+        service, stateful_set, pod, policy, *claims = map(there.get, parts(name))
         by_volume = {volume: claim for volume, claim in zip(VOLUMES, claims, strict=True) if claim}
-        boxes.append(Found(kubectl, name, service, stateful_set, Pod(pod) if pod else None, by_volume))
+        boxes.append(Found(kubectl, name, service, stateful_set, Pod(pod) if pod else None, by_volume, policy))
     return boxes
 
 

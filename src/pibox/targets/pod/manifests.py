@@ -9,6 +9,8 @@ from pibox.core.paths import ENTER
 from pibox.project.config.ports import parse_ports
 from pibox.targets.container import on_create
 from pibox.targets.container.processes import IDLE_COMMAND
+from pibox.targets.container.services.containers import SHORT_STOP_TIME
+from pibox.targets.container.services.spec import stop_time
 from pibox.targets.pod.kubectl import Object
 from pibox.targets.pod.objects import COMPONENT, SPEC, labels_of
 from pibox.targets.pod.spec import PodSpec, script, words
@@ -42,6 +44,8 @@ def box_objects(spec: PodSpec) -> list[Object]:
         ports=[{"containerPort": port} for port in ports],
     )
     pod = spec.pod([spec.claims_step(spec.volumes), *spec.services()], [box])
+    if services := spec.project.config.services.values():  # which stop one after the other
+        pod["terminationGracePeriodSeconds"] = sum(map(stop_time, services)) + SHORT_STOP_TIME
     return stateful_objects(spec, spec.name, labels_of(spec.name), pod, spec.volumes)
 
 

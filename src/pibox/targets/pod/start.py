@@ -22,7 +22,7 @@ from pibox.targets import sessions
 from pibox.targets.container import on_create
 from pibox.targets.container.processes import work_among
 from pibox.targets.container.start import keys_of
-from pibox.targets.pod import up_cache
+from pibox.targets.pod import policy, up_cache
 from pibox.targets.pod.clone import bring_in, repository_of
 from pibox.targets.pod.helper import Shell, helper, remove_helper
 from pibox.targets.pod.instance import RunningPod
@@ -36,7 +36,7 @@ from pibox.targets.pod.manifests import (
     creation_command,
     spec_digest,
 )
-from pibox.targets.pod.objects import BOX, REPOSITORY, SPEC, Pod, annotation
+from pibox.targets.pod.objects import BOX, REPOSITORY, SPEC, Pod, annotation, labels_of
 from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.waiting import wait_for
 from pibox.targets.protocol import Report
@@ -126,14 +126,16 @@ def _replace(found: Found, spec: PodSpec, *, force: bool) -> tuple[Pod, Report]:
         brought = _supply(project, Shell(kubectl, found.pod_name), force=force)
     effects.report(Effect("the box", f"The box's claims are kept. To start it, run: {advise('up')}"))
     log.info("%s the pod %s", "Replacing" if found.stateful_set else "Starting", found.pod_name)
-    found.remove_box()
+    if failure := found.remove_box():
+        log.warning("%s %s", failure.message, failure.hint)
     try:
         if found.running:
             remove_helper(found)
         else:  # on_create and the services need the project's files as soon as they start
             with helper(found, spec, creating=spec.volumes) as shell:
                 brought = _supply(project, shell, force=force)
-        kubectl.apply(objects := box_objects(spec))
+        objects = box_objects(spec)
+        kubectl.apply([*policy.unless_restricted(kubectl, found.name, labels_of(found.name)), *objects])
         digest = spec_digest(objects[1])
         pod = wait_for(kubectl, found.pod_name, lambda pod: pod.is_running and annotation(pod.content, SPEC) == digest)
     except PiboxError:

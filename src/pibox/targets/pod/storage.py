@@ -106,15 +106,20 @@ class ClaimStorage:
             effects.report(Effect("the claims", f"The backup was restored.{kept}"))
         return Restored(home, contents.members, previous, contents.services, contents.has_workspace)
 
-    def remove_box(self, *, with_private: bool) -> Removed:
+    def work(self) -> list[str]:
+        return work_in(self._find())
+
+    def remove_box(self, project: ApprovedProject, *, with_private: bool) -> Removed:
         found = self._find()
-        found.remove_box()
+        failure = found.remove_box()
         remove_helper(found)
         kept = {"workspace": "The workspace", "data": "The data of the services"}
         others = {what: claim_name(volume, found.name) for volume, what in kept.items() if volume in found.claims}
-        return Removed(found.name if found.stateful_set else None, [], claim_name("home", found.name), others)
+        return Removed(
+            found.name if found.stateful_set else None, [], claim_name("home", found.name), others, failure=failure
+        )
 
-    def remove_with_volumes(self, load: Callable[[], ApprovedProject]) -> Removed:
+    def remove_with_volumes(self, project: ApprovedProject) -> Removed:
         effects.untouched("the claims", UNCHANGED)
         found, previous = self._find(), None
         # A claim that never got a volume holds nothing, and no pod could mount it.
@@ -122,7 +127,7 @@ class ClaimStorage:
             claims={name: each for name, each in found.claims.items() if each["spec"].get("volumeName")}
         )
         if bound.claims:
-            spec = _helper_spec(found, load())
+            spec = _helper_spec(found, project)
             with _stopped(found, for_good=True), helper(bound, spec) as shell:
                 previous = _safety_backup(shell, claim_name("home", found.name))
             effects.report(Effect("the claims", f"The claims are backed up in {previous.file}."))
@@ -159,8 +164,10 @@ def _stopped(found: Found, *, for_good: bool = False) -> Iterator[None]:
     """Removes the box. It returns after the block, unless that was to stop it `for_good`."""
     if found.stateful_set:
         effects.report(Effect("the box", f"The box was stopped. To start it, run: {advise('up')}"))
-    found.remove_box()
+    failure = found.remove_box()
     try:
+        if failure:
+            raise failure
         yield
     finally:
         if found.stateful_set and not for_good:

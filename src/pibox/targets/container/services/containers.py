@@ -1,8 +1,8 @@
 """Finds, stops and removes the services of a box. Nothing here needs the config."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from pibox.core.advice import advise
@@ -11,6 +11,8 @@ from pibox.system.engine import docker_api, labels, owned
 from pibox.system.engine.objects import Container
 
 log = logging.getLogger(__name__)
+STOP_TIME, SHORT_STOP_TIME = 120, 10
+QUIET_TIME, KILLED = 3, 137
 
 
 def name_of(box: str, service: str) -> str:
@@ -19,7 +21,7 @@ def name_of(box: str, service: str) -> str:
 
 def of_box(box: str) -> dict[str, Container]:
     """Returns the container of each service by the service's name, in the order in which they last started."""
-    found = sorted(docker_api.containers(label=f"{labels.SERVICE}={box}"), key=_start_time)
+    found = sorted(docker_api.containers(label=f"{labels.SERVICE}={box}"), key=start_time)
     prefix = name_of(box, "")
     return {each.name.removeprefix(prefix): each for each in found if each.name.startswith(prefix)}
 
@@ -31,21 +33,54 @@ def box_of(container: Container) -> str | None:
 
 def is_attached(service: Container, box: Container) -> bool:
     """Whether the service has the box's present network. A box gets a new one at each start."""
-    is_later = _start_time(service) >= _start_time(box)
+    is_later = start_time(service) >= start_time(box)
     return box.state != "stopped" and service.labels.get(labels.SERVICE_OF) == box.id and is_later
 
 
-def _start_time(container: Container) -> datetime:
+def start_time(container: Container) -> datetime:
     return datetime.fromisoformat(container.started_at)
 
 
+def service_of(container: Container) -> str:
+    """Returns the service's name in the config."""
+    return container.name.removeprefix(name_of(str(box_of(container)), ""))
+
+
 def stop(box: str) -> None:
-    _stop(of_box(box).values())
+    for service in reversed(of_box(box).values()):
+        stop_or_warn(service)
 
 
-def _stop(services: Iterable[Container]) -> None:
-    for service in reversed(list(services)):  # also a stopped one, which the engine may be about to restart
-        docker_api.stop(service)
+def stop_or_warn(service: Container, seconds: int = 0) -> None:
+    """For a command that can go on whatever becomes of the service. Others use `writers.stop`."""
+    if stop_one(service, seconds := max(seconds, stop_time(service))):
+        message = (
+            "The service %s did not stop within %s s, so it was killed. If it needs longer, raise its stop_timeout."
+        )
+        log.warning(message, service_of(service), seconds)
+
+
+def stop_one(service: Container, seconds: int) -> bool:
+    """Returns whether it had to be killed, and may have lost something by that."""
+    message = ["Waiting up to %s s for the service %s to stop", seconds, service_of(service)]
+    notice = threading.Timer(QUIET_TIME, log.info, message)
+    notice.start()
+    try:
+        docker_api.stop(service, seconds)  # also a stopped one, which the engine may be about to restart
+    finally:
+        notice.cancel()
+    after = docker_api.container(service.id) if service.state != "stopped" and _keeps_data(service) else None
+    return bool(after and after.exit_status == KILLED)
+
+
+def stop_time(service: Container) -> int:
+    """Returns the seconds that it was created with."""
+    return service.stop_time or (STOP_TIME if _keeps_data(service) else SHORT_STOP_TIME)
+
+
+def _keeps_data(service: Container) -> bool:
+    """An image's own volumes are anonymous, and go with the container."""
+    return any(each.type == "bind" or each.source.startswith(f"{box_of(service)}-") for each in service.mounts)
 
 
 def stop_strays(containers: Iterable[Container]) -> None:
@@ -66,27 +101,12 @@ def start_again(box: str, services: Collection[str]) -> None:
                 log.warning("The service %s did not start again: %s. Run: %s", name, error.message, advise("up"))
 
 
-@contextmanager
-def stopped(box: str, services: Collection[str]) -> Iterator[list[str]]:
-    """Keeps these services stopped for as long as the block lasts. Yields those that then start again."""
-    found = {name: each for name, each in of_box(box).items() if name in services} if services else {}
-    running = [name for name, each in found.items() if each.state != "stopped"]
-    try:
-        if running:
-            log.info("Stopping %s, so that the data is consistent", ", ".join(running))
-        _stop(found.values())
-        yield running
-    finally:
-        if running:
-            start_again(box, running)
-
-
 def remove(box: str) -> None:
     """Removes the containers, and keeps the data. Podman cannot remove a box until they are gone."""
     for service in reversed(of_box(box).values()):
         remove_one(service)
 
 
-def remove_one(service: Container) -> None:
-    docker_api.stop(service)  # so that a database closes its files
+def remove_one(service: Container, seconds: int = 0) -> None:
+    stop_or_warn(service, seconds)
     owned.remove_container(labels.SERVICE, service.name, with_anonymous_volumes=True)

@@ -10,6 +10,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.system.engine import owned, spec
 from pibox.system.engine.objects import Container, Mount
 from pibox.system.engine.spec import ContainerSpec
+from pibox.targets.container import writers
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.services import containers, data, readiness
 from pibox.targets.container.services.spec import container_for
@@ -39,7 +40,7 @@ def running(project: ApprovedProject, like_the_box: ContainerSpec, stand_in: Con
     """Yields once each service is ready on the network of `stand_in`, which was created from `like_the_box`."""
     obtain_images(project)
     volumes = {mount.target: mount.source for mount in stand_in.mounts}
-    _copy_data(project.workspace.name, like_the_box.image, volumes)
+    _copy_data(project, like_the_box.image, volumes)
     mounts = [each for each in like_the_box.mounts if not each.target.startswith(f"{COPY}/")]
     box = replace(
         like_the_box,
@@ -56,9 +57,10 @@ def running(project: ApprovedProject, like_the_box: ContainerSpec, stand_in: Con
         yield
 
 
-def _copy_data(box: str, image: str, copies: dict[str, str]) -> None:
+def _copy_data(project: ApprovedProject, image: str, copies: dict[str, str]) -> None:
+    box = project.workspace.name
     for name, volume in data.of_box(box).items():
         if copy := copies.get(f"{COPY}/{name}"):
-            with containers.stopped(box, [name]):
+            with writers.stopped(project, [each for own, each in containers.of_box(box).items() if own == name]):
                 helper = Helper(image, volume, [Mount("volume", copy, COPY, no_copy=True)])
                 helper.output(["cp", "--archive", f"{BOX_HOME}/.", COPY])

@@ -1,6 +1,7 @@
 """The container that a service should have. The agent can write [services], so none reaches more than the box."""
 
 import hashlib
+import math
 import posixpath
 import re
 import shlex
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from pibox.core import times
 from pibox.core.paths import BOX_HOME
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import Service
@@ -15,6 +17,7 @@ from pibox.project.workspace import covered_by
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import LIMITED_LOG, ContainerSpec
 from pibox.targets.container.processes import SERVICE_INIT
+from pibox.targets.container.services.containers import SHORT_STOP_TIME, STOP_TIME
 from pibox_entry.places import PRIVATE
 
 # An image such as postgres starts as root, takes over its data folder, and becomes its own user. nginx signals that.
@@ -47,7 +50,15 @@ def container_for(service: Service, box: ContainerSpec, box_id: str, volume: str
     """`box` is what the box was created from. `volume` is for the data, and is anonymous if it has no name."""
     made = _of_own_image(service, box, volume) if service.image else _of_the_box_image(service, box, volume)
     env = {name: value for name, value in made.env.items() if name not in service.env}
-    return replace(made, env=env, network=f"container:{box_id}", extra=[*made.extra, *OPTIONS])
+    extra = [*made.extra, *OPTIONS, f"--stop-timeout={stop_time(service)}"]
+    return replace(made, env=env, network=f"container:{box_id}", extra=extra)
+
+
+def stop_time(service: Service) -> int:
+    """Returns seconds. With an image and no data, a service keeps nothing."""
+    if service.stop_timeout:
+        return math.ceil(times.seconds_in(service.stop_timeout) or 0)
+    return STOP_TIME if service.data or not service.image else SHORT_STOP_TIME
 
 
 def _of_own_image(service: Service, box: ContainerSpec, volume: str) -> ContainerSpec:

@@ -11,7 +11,7 @@ from pibox.system.engine.objects import Container
 from pibox.targets.container import guard, guard_report
 from pibox.targets.container.box import Box
 from pibox.targets.container.services import containers, data, readiness, states
-from pibox.targets.container.services.spec import container_for, digest
+from pibox.targets.container.services.spec import container_for, digest, stop_time
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.volume import mutex
 
@@ -38,7 +38,7 @@ def _start_all(box_spec: BoxSpec, box: Box, found: dict[str, Container], is_stal
     obtain_images(box_spec.project)  # first, so that a wrong name costs no running service
     outdated = [name for name in found if not states.is_current(services[name], found[name], box)]
     for name in (name for name in outdated if services[name].image or not is_stale):
-        containers.remove_one(found.pop(name))
+        containers.remove_one(found.pop(name), stop_time(services[name]))
     for name, service in services.items():
         old = found.get(name)
         is_running = bool(old and old.state != "stopped" and containers.is_attached(old, box))
@@ -62,7 +62,7 @@ def _start(name: str, service: Service, old: Container | None, box_spec: BoxSpec
     data.require_unshared(box.name, filter(None, [volume]))
     try:
         if old:
-            docker_api.stop(old)
+            containers.stop_or_warn(old)
             docker_api.start(old.id)
             return old.id
         marks = {
@@ -79,16 +79,6 @@ def _start(name: str, service: Service, old: Container | None, box_spec: BoxSpec
         raise
 
 
-def wait_again(project: ApprovedProject, names: list[str]) -> None:
-    """Waits for services that were stopped for a moment. One that does not come back gets a warning."""
-    for name, container in containers.of_box(project.workspace.name).items() if names else ():
-        service = project.config.services.get(name)
-        if not (service and name in names and container.running):
-            continue
-        if problem := readiness.wait(name, service, container.id, is_new=True):
-            log.warning("%s", problem)
-
-
 def obtain_images(project: ApprovedProject) -> None:
     for name, service in project.config.services.items():
         if service.image and not docker_api.image(service.image) and (reason := docker_cli.pull(service.image)):
@@ -102,4 +92,4 @@ def withdraw(box: Box, *, only_of_box_image: bool = False) -> None:
         if not only_of_box_image or service.image_id == box.image_id:
             if service.state != "stopped":
                 log.warning("Stopping the service %s, because it has the access that the box is losing.", name)
-            docker_api.stop(service)
+            containers.stop_or_warn(service)

@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -18,12 +18,12 @@ from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_api, docker_cli, labels, owned
 from pibox.targets.backups import archive
 from pibox.targets.backups.writing import destination
-from pibox.targets.container import replacement, snapshots
+from pibox.targets.container import replacement, snapshots, writers
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import box_names, containers_on, find_box, similar_box
+from pibox.targets.container.processes import work_in
 from pibox.targets.container.services import containers as services
 from pibox.targets.container.services import data as service_data
-from pibox.targets.container.services import starting
 from pibox.targets.container.sharing import stop_others
 from pibox.targets.container.spec import ensure_volume
 from pibox.targets.container.volume import private
@@ -55,10 +55,9 @@ class VolumeStorage:
             _require_volume(project.volume)  # the command before this one may have deleted it
             file, data = destination(project.volume, to), service_data.of_box(box)
             service_data.require_unshared(box, data.values())
-            with services.stopped(box, data) as restarted:
+            with writers.stopped(project, [each for name, each in services.of_box(box).items() if name in data]):
                 made = back_up(helper, file, data)
                 effects.report(Effect("the backup", f"The backup is in {made.file}."))
-        starting.wait_again(project, restarted)
         return made
 
     def restore(self, project: ApprovedProject, file: Path, *, replacing: bool) -> Restored:
@@ -81,7 +80,7 @@ class VolumeStorage:
                     raise StepFailed("volume-not-empty", f"The volume {each} is not empty.", hint)
             service_data.require_unshared(workspace.name, in_the_way)
             stop_others(volume, own=None, beside=None)
-            services.stop(workspace.name)
+            writers.stop(project, [*services.of_box(workspace.name).values()])
             data = {service: service_data.create(workspace.name, service) for service in contents.services}
             previous = _safety_backup(helper, volume, data)
             swap = HomeSwap(workspace.name, volume, helper.image, _path_of(previous), str(file.absolute()), data=data)
@@ -89,21 +88,32 @@ class VolumeStorage:
                 swap.restore(contents, [name for name, each in project.config.services.items() if not each.image])
         return Restored(volume, contents.members, previous, contents.services)
 
-    def remove_box(self, *, with_private: bool) -> Removed:
-        workspace = self.workspace
-        box = replacement.remove_box(workspace)
+    def work(self) -> list[str]:
+        return work_in(box) if (box := find_box(self.workspace)) else []
+
+    def remove_box(self, project: ApprovedProject, *, with_private: bool) -> Removed:
+        workspace, failure = self.workspace, None
+        if (box := find_box(workspace)) and (work := work_in(box)):
+            log.warning("Ending what runs in the box: %s", ", ".join(command[:60] for command in work[:5]))
+        try:
+            _stop(project, box)
+        except StepFailed as error:
+            if error.code != "service-killed":
+                raise
+            failure = error
+        replacement.remove_box(workspace)
         if not box and workspace.box and (near := similar_box(workspace)):
             log.info("If you meant the box %s, run: %s", near, advise("down").for_box(near))
         deleted = private.remove_unused(private.of_box(workspace)) if with_private else []
         deleted += private.remove_orphans(workspace)
         data = {f"The data of the service {name}": each for name, each in service_data.of_box(workspace.name).items()}
         name, home = (box.name, box.label("volume")) if box else (None, "")
-        return Removed(name, deleted, home, data, has_private_folders=bool(private.of_box(workspace)))
+        return Removed(name, deleted, home, data, has_private_folders=bool(private.of_box(workspace)), failure=failure)
 
-    def remove_with_volumes(self, load: Callable[[], ApprovedProject]) -> Removed:
+    def remove_with_volumes(self, project: ApprovedProject) -> Removed:
         workspace = self.workspace
         box = find_box(workspace)
-        helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(load())
+        helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(project)
         home, previous = str(helper.volume), None
         effects.untouched(HomeSwap.subject, UNCHANGED)
         with volume_mutex(home):
@@ -119,7 +129,7 @@ class VolumeStorage:
             data = service_data.of_box(workspace.name)
             service_data.require_unshared(workspace.name, data.values(), also_by_stopped=True)
             if data or owned.has_volume(labels.WORKSPACE, home):  # only such a volume is deleted
-                _stop(workspace, box)
+                _stop(project, box)
                 previous = _safety_backup(
                     helper if docker_api.volume(home) else replace(helper, volume=None), home, data
                 )
@@ -148,7 +158,7 @@ def empty_home(project: ApprovedProject, image: str, stack: ExitStack) -> HomeSw
         box = find_box(workspace)
         ensure_volume(project)
         stop_others(volume, own=box, beside=None)
-        _stop(workspace, box)
+        _stop(project, box)
         previous = _safety_backup(Helper(image, volume), volume, {})
         swap = HomeSwap(workspace.name, volume, image, _path_of(previous), old_box=workspace.name)
         stack.enter_context(swap.running()).empty()
@@ -167,11 +177,11 @@ def _require_volume(volume: str) -> None:
         raise StepFailed("no-volume", f"There is no volume {volume} to back up.", f"`{advise('up')}` creates it.")
 
 
-def _stop(workspace: Workspace, box: Box | None) -> None:
+def _stop(project: ApprovedProject, box: Box | None) -> None:
     if box and box.state != "stopped":
         effects.report(Effect("the box", "The box was stopped."))
         docker_api.stop(box)
-    services.stop(workspace.name)
+    writers.stop(project, [*services.of_box(project.workspace.name).values()])
 
 
 def _path_of(made: Backup | None) -> str | None:
