@@ -84,7 +84,7 @@ def test_undo_refuses_while_pi_works_and_is_finished_after_a_kill(repository):
         with Terminal(repository, "down", "--volume") as down:  # which that pi's snapshot helper must not hinder
             down.expect("[y/N]")
             down.type("y\r")
-            down.expect("Deleted")
+            down.expect("Removed")
         pi.communicate(timeout=60)
     with repository.start("undo", "--yes") as undo:
         helper = eventually(lambda: docker("ps", "--quiet", f"--filter=volume={repository.container}-snapshots"))
