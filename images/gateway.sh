@@ -7,7 +7,7 @@ nginx=(/usr/sbin/nginx -e stderr -c "$config/nginx.conf")
 until_true() { for _ in {1..3000}; do "$@" 2>/dev/null && return; sleep 0.01; done; return 1; }
 worker() { pgrep -f '^nginx: worker process *$'; } # one that is finishing its requests has a longer title
 is_replaced() { [ -n "$(worker)" ] && ! worker | grep -qx "$1"; }
-read_by_nginx() { cat $config/key-* $config/meter.json 2>/dev/null | sha256sum; }
+read_by_nginx() { cat $config/key-* $config/prices.json 2>/dev/null | sha256sum; }
 read_by_squid() { cat $config/allowed.conf $config/peer.conf 2>/dev/null | sha256sum; }
 
 # squid answers 410 for one name, which is new in each config. That shows which config it has.

@@ -16,6 +16,10 @@ RELAY = "/run/pibox/relay"
 BOX_NOTE, POD_NOTE = "/opt/pibox/note/SKILL.md", "/opt/pibox/pod-note.md"
 
 
+def sealed_providers() -> list[str]:
+    return list(_seal().get("providers", ()))
+
+
 def _seal() -> dict[str, Any]:
     return dict(json.loads(os.environ.get("PIBOX_SEAL") or "{}"))
 

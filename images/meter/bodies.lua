@@ -90,7 +90,9 @@ local function aws_frames(emit)
     rest = #rest <= LARGEST and rest .. chunk or rest
     while #rest >= 16 and #rest >= number_at(rest, 1) do
       local length = math.max(16, number_at(rest, 1))
-      emit(json.decode(rest:sub(math.min(length, 13 + number_at(rest, 5)), length - 4)))
+      local start = math.min(length, 13 + number_at(rest, 5))
+      local has_failed = rest:sub(13, start - 1):find(":exception-type", 1, true)
+      emit(has_failed and { type = "error" } or json.decode(rest:sub(start, length - 4)))
       rest = rest:sub(length + 1)
     end
   end

@@ -1,5 +1,5 @@
 -- What has been spent. A file has one amount of US dollars on each line, and a correction is a negative one.
--- The gateways of a box and of its runs all append to the same file for a day.
+-- The gateways of a workspace's boxes and runs all append to the same file for a day.
 local ledger = {}
 local read_so_far = {}
 

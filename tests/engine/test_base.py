@@ -104,3 +104,13 @@ def test_pi_gets_a_node_of_its_own_on_the_projects_dockerfile_which_sees_no_hidd
     (project.root / "look.sh").chmod(0o755)
     said = project.configure(OWN_CONFIG.format("failing") + packages).pibox("trust", "up", status=1).stderr
     assert "/src/ci /src/look.sh" in said and "/src/secret" not in said and project.sh("echo kept") == "kept"
+
+
+def test_the_gateway_of_a_box_on_an_old_system_has_a_base_of_its_own(project):
+    project.env["PIBOX_BASE"] = name = "pibox-test:debian-11"
+    older = "RUN sed -i --follow-symlinks 's/^VERSION_ID=.*/VERSION_ID=11/' /etc/os-release"
+    docker("build", f"--tag={name}", "-", input=f"FROM pibox:bootstrap\n{older}\n")
+    project.configure("[seal]\n").pibox("trust", "up")
+    version = ". /etc/os-release; echo $VERSION_ID"
+    assert project.sh(version) == "11" != docker("exec", f"{project.container}-gateway", "sh", "-c", version)
+    docker("rmi", name)

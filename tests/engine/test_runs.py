@@ -95,6 +95,24 @@ def test_an_agent_that_never_ends_is_stopped_and_its_work_is_kept(repository, mo
     assert state == "timeout" or len(model.requests) == 3
 
 
+def test_a_limit_on_the_cost_of_a_model_that_has_no_price_is_refused(repository, model):
+    free = {"api": "openai-completions", "baseUrl": "http://127.0.0.1:9", "apiKey": "k", "models": [{"id": "m"}]}
+    repository.pibox("up")
+    known = json.loads(repository.sh(f"cat {AGENT}/models.json"))
+    repository.put(f"{AGENT}/models.json", {"providers": known["providers"] | {"free": free}})
+    refused = repository.pibox("run", "true", "--max-cost", "1", "--", "--model", "free/m", status=2)
+    assert "no price for free/m" in refused.stderr and repository.json("runs")["runs"] == []
+
+    # pi cannot be asked beforehand, since this extension needs the network.
+    ((name, provider),) = known["providers"].items()
+    provider["models"] = [{key: each[key] for key in each if key != "cost"} for each in provider["models"]]
+    repository.put(f"{AGENT}/models.json", {"providers": {name: provider}})
+    repository.sh(f"mkdir -p {AGENT}/extensions")
+    repository.put(f"{AGENT}/extensions/a.js", f"export default async () => {{ await fetch('{provider['baseUrl']}') }}")
+    run = only(repository.json("run", "true ;; forever", "--max-cost", "1", status=1))
+    assert run["state"] == "failed" and "no price" in run["reason"]
+
+
 def test_a_failing_check_or_on_create_fails_the_run(repository):
     done = repository.pibox(
         "run", "rm -rf .git work.txt", "--check", "echo the reason; exit 3", "--name", "a", status=1

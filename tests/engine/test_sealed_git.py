@@ -63,6 +63,15 @@ def test_fetch_works_and_push_only_where_it_is_granted(to_seal, host):
     assert "does not accept the token in GH_TOKEN" in fails(box, "git fetch")
 
 
+def test_an_address_with_a_user_or_a_port_goes_through_the_gateway(to_seal, host):
+    box = granting(to_seal, host, "app")
+    inside(box, "git ls-remote https://me@git.test/me/app")
+    remotes = ["https://a.b%40c@Git.test/me/app.git", "ssh://git@git.test:2222/me/app.git", "gitea@git.test:me/app"]
+    for number, address in enumerate(remotes):
+        box.git("remote", "add", f"r{number}", address)
+    assert len(inside(box, "git fetch -q --all && git for-each-ref 'refs/remotes/*/main'").splitlines()) == 4
+
+
 def test_the_token_goes_to_its_repository_alone(to_seal, host):
     box = granting(to_seal, host, "app")
     inside(box, "git ls-remote https://git.test/me/app-public")

@@ -98,7 +98,10 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(200, {"roleCredentials": keys})
         if (refusal := self.refusal(request)) or "x-status" in headers:
             return self.answer(refusal or int(headers["x-status"]), {"error": {"message": "refused by the mock"}})
-        if "x-plain" in headers or not (stream := stream_for(path)):
+        if "x-hang-up" in headers:
+            self.close_connection = True
+            return None
+        if "x-plain" in headers or not (stream := stream_for(path, json.loads(headers.get("x-events", "null")))):
             return self.answer(200, {} if self.server.has_nothing_to_say else plain_for(path) or {})
         return self.stream(*stream, pause_after=int(headers.get("x-pause-after", -1)))
 
@@ -150,6 +153,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def serve_git(self, request):
         path, _, query = self.path.partition("?")
+        if (short := path.removesuffix("/info/refs")) != path and not short.endswith(".git"):  # as GitLab does
+            return self.answer(301, b"", [("Location", f"https://git.test{short}.git/info/refs?{query}")])
         if "public" not in path and request.headers.get("authorization") != f"Basic {GIT_LOGIN}":
             return self.answer(401, b"", [("WWW-Authenticate", "Basic")])
         variables = {

@@ -71,12 +71,12 @@ PLAIN = {
 }
 
 
-def stream_for(path):
+def stream_for(path, events=None):
     """Returns the content type and the bytes of each event, or None."""
     end = next((end for end in STREAMS if path.endswith(end)), None)
     if end == "/converse-stream":
-        return "application/vnd.amazon.eventstream", list(map(_aws_frame, STREAMS[end]))
-    return end and ("text/event-stream", list(map(_server_sent, STREAMS[end])))
+        return "application/vnd.amazon.eventstream", list(map(_aws_frame, events or STREAMS[end]))
+    return end and ("text/event-stream", list(map(_server_sent, events or STREAMS[end])))
 
 
 def plain_for(path):
@@ -90,6 +90,7 @@ def _server_sent(event):
 
 def _aws_frame(event):
     named = {":message-type": "event", ":event-type": event["event"], ":content-type": "application/json"}
+    named |= {":message-type": "exception", ":exception-type": event["event"]} if "Exception" in event["event"] else {}
     headers = b"".join(
         bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
         for name, value in named.items()

@@ -19,7 +19,7 @@ from pibox.project.trust import approvals
 from pibox.project.trust.grants import access_grants
 from pibox.project.workspace import find_workspace
 from pibox.targets.container import seal_conflicts
-from pibox.targets.container.network import gateway_files, logins, registries, spending
+from pibox.targets.container.network import gateway_files, logins, prices, registries
 from pibox.targets.container.network.rules import allowed, forbidden
 from pibox_entry.defaults import review
 from pibox_entry.manifest import MODELS, File, Manifest
@@ -145,13 +145,15 @@ def test_a_provider_is_approved_in_the_form_of_the_first_release(load):
 
 
 def test_a_model_without_a_known_price_has_none():
-    def costing(price, **more):
-        return {"cost": {"input": price, "output": price, "cacheRead": 0, "cacheWrite": 0, **more}, "maxTokens": 7}
+    def costing(name, price, **more):
+        cost = {"input": price, "output": price, "cacheRead": 0, "cacheWrite": 0, **more}
+        return {"id": name, "cost": cost, "maxTokens": 7}
 
-    catalog = {"known": costing(1), "zero": costing(0), "router": costing(-1), "image": costing(1, imageOutput=9)}
-    assert list(spending.priced(catalog, {})) == ["known"]
-    own = spending.priced(catalog, {"zero": Price(input=2, output=3, cache_read=0)})["zero"]
-    assert (own["cost"], own["maxTokens"]) == ({"input": 2, "output": 3, "cacheRead": 0, "cacheWrite": 2}, 7)
+    catalog = [costing("known", 1), costing("zero", 0), costing("router", -1), costing("image", 1, imageOutput=9)]
+    assert list(prices.priced(catalog, {})) == ["known"]
+    assert [each["input"] for each in prices.priced([*catalog, costing("known", 2)], {})["known"]["costs"]] == [1, 2]
+    own = prices.priced(catalog, {"zero": Price(input=2, output=3, cache_read=0)})["zero"]
+    assert (own["costs"], own["maxTokens"]) == ([{"input": 2, "output": 3, "cacheRead": 0, "cacheWrite": 2.5}], 7)
 
 
 def test_no_project_decides_what_is_in_the_image_for_logins(load, project):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 TOKENS = {"input": "input", "output": "output", "cacheRead": "cache_read", "cacheWrite": "cache_write"}
@@ -11,7 +12,9 @@ LINE_WIDTH = 300
 
 
 class Events:
-    def __init__(self) -> None:
+    def __init__(self, counted_elsewhere: Sequence[str] = ()) -> None:
+        """`unpriced` becomes a model that answered at no cost, unless its provider is counted elsewhere."""
+        self._counted_elsewhere, self.unpriced = counted_elsewhere, ""
         self.tokens, self.cost = dict.fromkeys(TOKENS.values(), 0), 0.0
         self.answer, self.error = "", ""
         self.wants_more = True  # whether pi is about to spend again
@@ -45,6 +48,10 @@ class Events:
 
     def _reply(self, message: dict[str, Any]) -> str | None:
         text, ending = _text_of(message)[:ANSWER_LIMIT], message.get("stopReason")
+        usage, provider = _table(message.get("usage")), message.get("provider")
+        is_free = _number(usage.get("output")) and not _number(_table(usage.get("cost")).get("total"))
+        if is_free and provider not in self._counted_elsewhere:
+            self.unpriced = f"{provider}/{message.get('model')}"[:LINE_WIDTH]
         self.answer, self.wants_more = text or self.answer, ending != "stop"
         self.error = str(message.get("errorMessage") or ending)[:2000] if ending in ("error", "aborted") else ""
         return text or (f"The model failed: {self.error}" if self.error else None)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from ..actions import Obstacle
+from ..surroundings import sealed_providers
 from . import leftovers
 from .clone import Clone
 from .events import Events
@@ -24,7 +25,7 @@ OUTPUT_KEPT = 4000
 
 class Runner:
     def __init__(self, run: RunFolder) -> None:
-        self.run, self.task, self.events = run, run.task, Events()
+        self.run, self.task, self.events = run, run.task, Events([*sealed_providers(), "openrouter"])
         self.began, self.older = time.monotonic(), leftovers.living()
         self.progress: dict[str, Any] = {"checks": []}
         self.is_over_budget = False
@@ -58,6 +59,8 @@ class Runner:
             threading.Thread(target=lambda: last_error.append(self._log_output(pi.stderr)), daemon=True),
         ]
         status = self._wait(pi, readers)
+        if self.is_over_budget and (model := self.events.unpriced):
+            return "failed", f"pi knows no price for {model}, so --max-cost could not have stopped it."
         if self.is_over_budget:
             return "over-budget", f"It had spent ${self.events.cost:.2f}, which reached its --max-cost."
         if status is None:
@@ -90,7 +93,8 @@ class Runner:
             if event.get("type") in ("message_end", "compaction_end"):
                 self._save()
             limit = self.task.max_cost
-            if limit is not None and self.events.cost >= limit and self.events.wants_more and not self.is_over_budget:
+            must_stop = limit is not None and (self.events.cost >= limit or self.events.unpriced)
+            if must_stop and self.events.wants_more and not self.is_over_budget:
                 self.is_over_budget = True
                 pi.kill()  # with TERM, it could first send another request
 

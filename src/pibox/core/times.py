@@ -1,7 +1,7 @@
 """Durations such as 90s or 1h30m, and times as pi and npm write them."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 DURATION = r"(?:\d{1,9}(?:\.\d{1,9})?[smhdw]){1,5}"
@@ -21,6 +21,10 @@ def ago(duration: str) -> datetime | None:
         return None
     now = datetime.now(UTC)
     return now - timedelta(seconds=min(seconds, now.timestamp()))
+
+
+def today() -> str:
+    return date.today().isoformat()
 
 
 def for_ssh(text: str) -> str:

@@ -1,10 +1,12 @@
 """Resolves pins with the base image's own npm, so the host needs no Node and runs no package's code."""
 
 import json
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from pibox.core.content import Content, tar_of
+from pibox.core.process import Done
 from pibox.image import node, own_base, proxies
 from pibox.image.base import Base, obtain_base
 from pibox.image.tools import tools_image
@@ -17,10 +19,7 @@ from pibox.system.engine import owned
 from pibox.system.engine.spec import ContainerSpec
 
 TIME_LIMIT = 3600
-SCRIPT = f"""
-PATH={node.FOLDER}/bin:$PATH
-tar -xf - -C / --no-same-owner && exec /usr/bin/python3 -BS -m pibox_entry.vendor resolve /requests
-"""
+RESOLVE = "exec /usr/bin/python3 -BS -m pibox_entry.vendor resolve /requests"
 
 
 def pin(project: ApprovedProject, options: LockOptions) -> Pinning:
@@ -51,14 +50,23 @@ def _resolve(project: ApprovedProject, image: str, npmrc: Npmrc, requests: dict[
     files: dict[str, Content] = {
         f"requests/{name}.tar": request.archive for name, request in requests.items() if request.archive
     }
-    files |= {
-        "requests/requests.json": json.dumps(listed).encode(),
-        "secret/npmrc": (npmrc.public + npmrc.secret).encode(),
-    }
+    files["requests/requests.json"] = json.dumps(listed).encode()
+    return npmrc.redact_errors(json.loads(with_npm(project, image, npmrc, RESOLVE, files).stdout))
+
+
+def with_npm(
+    project: ApprovedProject,
+    image: str,
+    npmrc: Npmrc,
+    script: str,
+    files: Mapping[str, Content],
+    timeout: float = TIME_LIMIT,
+) -> Done:
+    """Runs a shell script in a container that has these files, the build's network, and the user's npm config."""
     changed = proxies.for_containers(project.build_network)
-    resolver = ContainerSpec(
+    container = ContainerSpec(
         image,
-        ["-c", SCRIPT],
+        ["-c", f"PATH={node.FOLDER}/bin:$PATH; tar -xf - -C / --no-same-owner && {script}"],
         entrypoint="/bin/sh",
         env={"npm_config_userconfig": "/secret/npmrc"},  # on a tmpfs, so that the token stays in memory
         private_env=changed,  # a proxy's address may hold a password
@@ -66,5 +74,5 @@ def _resolve(project: ApprovedProject, image: str, npmrc: Npmrc, requests: dict[
         capabilities=["DAC_OVERRIDE"],
         extra=["--tmpfs=/secret", *(f"--env={name}" for name in machine.current().proxies if name not in changed)],
     )
-    with tar_of(files) as stdin:
-        return npmrc.redact_errors(json.loads(owned.run("lock", resolver, stdin=stdin, timeout=TIME_LIMIT).stdout))
+    with tar_of({**files, "secret/npmrc": (npmrc.public + npmrc.secret).encode()}) as stdin:
+        return owned.run("lock", container, stdin=stdin, timeout=timeout)

@@ -89,8 +89,6 @@ def _fetch(workspace: Workspace, records: Records, run: Run, source: Source, end
     for nested in [each.path for each in changes if each.mode == SUBMODULE and each.change == "added"][:3]:
         where = f"only in the volume {source.clone}" if source.clone else "not in the result"
         notes.append(f"{nested} is a repository of its own, so its files are {where}.")
-    if run.order.max_cost and not progress.cost and any(progress.tokens.values()):
-        notes.append("pi knows no price for this model, so --max-cost had no effect.")
     repository.create_branch(run.branch, run.tip)
     size = Size(files=len(changes), insertions=insertions, deletions=deletions)
     commits = repository.count(base, run.tip)

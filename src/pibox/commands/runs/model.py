@@ -1,10 +1,11 @@
-"""Refuses a run whose pi would have no model, or would fall back to another provider without a word."""
+"""Refuses a run whose pi would have no model, another provider's, or one whose cost could not be limited."""
 
 import itertools
+import json
 import logging
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from typing import Any
 
@@ -55,6 +56,9 @@ def require_model(
     elif not (offered := _providers_of_pi(project, on_a_copy, arguments)) or provider not in ("", *offered):
         message = f"pi has no model of the provider {provider}." if provider else "pi has no model that it can use."
         raise BadInput("no-model", message, REMEDY.format(advise("pi")))
+    through_gateway = {each.name for each in sealed}  # which itself refuses a model that has no price
+    if request.max_cost and provider not in through_gateway:
+        _require_price(_model_of_pi(project, on_a_copy, arguments), through_gateway)
 
 
 def _chosen(arguments: list[str], known: set[str], default: str) -> str:
@@ -88,17 +92,43 @@ def _require_fresh(provider: str, logins: dict[str, object], timeout: float) -> 
         )
 
 
+def _require_price(model: dict[str, Any], through_gateway: set[str]) -> None:
+    """OpenRouter states the cost in each reply."""
+    cost = model.get("cost", {})
+    if model and model["provider"] not in (*through_gateway, "openrouter") and max(cost["input"], cost["output"]) <= 0:
+        message = f"pi knows no price for {model['provider']}/{model['id']}, so --max-cost could not stop this run."
+        hint = "Give the model a `cost` in pi's models.json, or limit the run with --timeout instead."
+        raise BadInput("no-price", message, hint)
+
+
+def _model_of_pi(project: ApprovedProject, on_a_copy: OnACopy, arguments: list[str]) -> dict[str, Any]:
+    """An extension may keep pi from starting without a network. The run then stops at a reply that has no price."""
+    log.info("Asking pi for the price of its model")
+    command = """echo '{"type":"get_state"}' | timeout 60 pi "$@" --mode rpc --no-session || true"""
+    for line in _ask_pi(project, on_a_copy, arguments, command).splitlines():
+        with suppress(ValueError, KeyError, TypeError):  # an extension may print anything
+            if (answer := json.loads(line))["command"] == "get_state":
+                return dict(answer["data"]["model"])
+    return {}
+
+
 def _providers_of_pi(project: ApprovedProject, on_a_copy: OnACopy, arguments: list[str]) -> set[str]:
-    """Only pi knows of a provider that an extension brings. The keys reach it on stdin."""
-    passed, filed = keys_of(project).for_box()
-    script = terminal.exports(filed | passed) + b'PI_OFFLINE=1 exec pi "$@" --list-models </dev/null 2>&1\n'
+    """Only pi knows of a provider that an extension brings."""
     log.info("Asking pi which models it has")
+    said = _ask_pi(project, on_a_copy, arguments, 'exec pi "$@" --list-models </dev/null 2>&1')
+    rows = [line.split() for line in said.splitlines()]
+    heading = next((index for index, row in enumerate(rows) if row[:2] == ["provider", "model"]), len(rows))
+    return {row[0] for row in rows[heading + 1 :] if row}
+
+
+def _ask_pi(project: ApprovedProject, on_a_copy: OnACopy, arguments: list[str], command: str) -> str:
+    """The keys reach pi on stdin."""
+    passed, filed = keys_of(project).for_box()
+    placeholders = {name: value for each in upstreams_of(project.config) for name, value in each.variables.items()}
+    script = terminal.exports(filed | passed | placeholders | {"PI_OFFLINE": "1"}) + f"{command}\n".encode()
     with on_a_copy() as prefix:
-        command = [*prefix, "sh", "-s", "--", *arguments]
-        done = machine.current().run(command, stdin=script, timeout=300, check=False)
+        done = machine.current().run([*prefix, "sh", "-s", "--", *arguments], stdin=script, timeout=300, check=False)
     if done.status:
         reason = done.stderr_tail or f"it ended with status {done.status}."
         raise StepFailed("no-model", f"pi does not start: {reason}", f"To see why, run: {advise('verify')}")
-    rows = [line.split() for line in done.text.splitlines()]
-    heading = next((index for index, row in enumerate(rows) if row[:2] == ["provider", "model"]), len(rows))
-    return {row[0] for row in rows[heading + 1 :] if row}
+    return done.text

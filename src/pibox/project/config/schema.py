@@ -233,7 +233,7 @@ class Price(Table):
     cache_read: v.Dollars | None = None
     """The price of input that is read from the provider's cache. By default, that of `input`."""
     cache_write: v.Dollars | None = None
-    """The price of input that is written to that cache. By default, that of `input`."""
+    """The price of input that is written to that cache. By default, 1.25 times that of `input`."""
 
 
 class Provider(Table):
@@ -287,7 +287,7 @@ class Seal(Table):
     open: bool = False
     """With `true`, the box [keeps its network](credentials.md#with-an-open-network). Only credentials stay outside."""
     max_cost: v.Dollars | None = None
-    """The most that the box may [spend in a day](spending.md) at its providers, in US dollars."""
+    """The most that the workspace's boxes and runs together may [spend in a day](spending.md), in US dollars."""
     proxy: v.ProxyUrl | None = None
     """An HTTP [proxy](seal.md#behind-a-proxy) through which the gateway connects."""
     proxy_login_env: v.Variable | None = None

@@ -24,7 +24,10 @@ from pibox.targets.container.services.status import ServiceStatus
 
 def save(running: RunningBox, helpers: list[str], socket: str | None) -> None:
     """`helpers` are the other containers that must be running. Nothing is saved unless inputs are being recorded."""
-    if inputs.recorded() is None or (runs := _runs_of(running.services)) is None:
+    if (
+        inputs.recorded() is None
+        or (runs := _runs_of([*helpers, *(each.container for each in running.services)])) is None
+    ):
         return
     result_cache.watch_pibox()
     result_cache.save(
@@ -32,8 +35,7 @@ def save(running: RunningBox, helpers: list[str], socket: str | None) -> None:
         _key(running.workspace),
         socket=socket,
         run_id=running.box.run_id,
-        helpers=[*helpers, *runs],
-        service_runs=runs,
+        helpers=runs,
         services=running.services,
         keys=running.keys,
         tag=running.tag,
@@ -42,11 +44,11 @@ def save(running: RunningBox, helpers: list[str], socket: str | None) -> None:
     )
 
 
-def _runs_of(services: Sequence[ServiceStatus]) -> dict[str, str] | None:
-    """Returns the run of each service's container, since a service that has restarted may not be ready yet."""
+def _runs_of(names: Sequence[str | None]) -> dict[str, str] | None:
+    """Returns the run of each container. After a restart a service may not be ready, and a gateway has no config."""
     from pibox.system.engine import docker_api
 
-    found = [docker_api.container(each.container) if each.container else None for each in services]
+    found = [docker_api.container(name) if name else None for name in names]
     return {each.name: each.run_id for each in found if each} if all(found) else None
 
 
@@ -75,7 +77,7 @@ def load(workspace: Workspace) -> RunningBox | None:
         or guard_report.last_known(workspace).paused
     ):
         return None
-    if any(saved["service_runs"].get(each.name, each.run_id) != each.run_id for each in containers):
+    if any(saved["helpers"].get(each.name, each.run_id) != each.run_id for each in containers):
         return None
     services = [ServiceStatus(*each) for each in saved["services"]]
     keys, git = Keys(*saved["keys"]), saved["git"]

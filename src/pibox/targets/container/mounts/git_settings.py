@@ -70,7 +70,8 @@ def for_box(project: ApprovedProject, mount_plan: MountPlan) -> GitSettings:
         notes.append(f"The box has none of your git settings, because git could not list them: {failure}")
     if "core.hookspath" in users:
         notes.append(f"Your global git hooks in {users['core.hookspath'].value} do not run in the box.")
-    entries = [*settings.items(), *git_settings_for(project.config)]
+    remotes = [each.value for each in found if each.key.startswith(("remote.", "submodule."))]
+    entries = [*settings.items(), *git_settings_for(project.config, remotes)]
     return GitSettings(dict(entries), files, notes, _variables(entries, files, mount_plan))
 
 

@@ -40,7 +40,7 @@ DATA_KEYS = [f"{section}.{name}" for section, names in DATA.items() for name in 
 OTHER_KEYS = (
     r"core\.(excludesfile|attributesfile|hookspath)|commit\.(template|gpgsign)|tag\.(gpgsign|forcesignannotated)"
     r"|user\.signingkey|gpg\.(format|ssh\.allowedsignersfile)|filter\..+\.(clean|smudge|process|required)"
-    r"|include(if)?\..*"
+    r"|include(if)?\..*|(remote|submodule)\..+\.(push)?url"
 )
 LINK_LIMIT = 40
 

@@ -1,6 +1,7 @@
 """The gateway's container: squid for the allowed hosts, and nginx for the credentials and the meter."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from functools import cached_property, partial
 
@@ -15,6 +16,7 @@ from pibox.targets.container.network import (
     gateway_files,
     logins,
     outside,
+    prices,
     relay,
     request_log,
     rules,
@@ -22,8 +24,6 @@ from pibox.targets.container.network import (
     spending,
 )
 from pibox.targets.container.network.gateway_files import Files
-
-NOBODY = (65534, 65534)
 
 
 class Gateway:
@@ -44,7 +44,7 @@ class Gateway:
 
     @cached_property
     def _meter_files(self) -> Files:
-        return {"meter.json": spending.meter_config(self.project, self.box_image)} if self.is_metered else {}
+        return {"meter.json": spending.meter_config(self.project)} if self.is_metered else {}
 
     def _digest(self, box: Box) -> str:
         described = (self._lasting_files, self.project.config.box.network, time_zone(), box.run_id)
@@ -60,8 +60,10 @@ class Gateway:
 
     def differences(self, box: Box) -> list[str]:
         """Compares a running gateway with the config."""
-        if (allowed := running_gateway.allowed_by(box.name)) is None or not (found := docker_api.container(self.name)):
+        if not ((found := docker_api.container(self.name)) and found.running):
             return []
+        if (allowed := running_gateway.allowed_by(box.name)) is None:
+            return [running_gateway.RESTARTED]
         sentences = [] if {*allowed} == {*self.allowed} else ["The gateway allows other hosts than seal.allow."]
         if found.labels.get(labels.RELAY) != self._digest(box):
             sentences.append("The gateway was started for another [seal] table.")
@@ -72,14 +74,14 @@ class Gateway:
     def start(self, box: Box) -> None:
         workspace, config = self.project.workspace, self.project.config
         request_log.remove_gateway(workspace)
-        mounts = [relay.sockets_mount(box.name), *spending.mounts(self.project)]
+        mounts = [relay.sockets_mount(box.name), *spending.mounts(self.project, self.image)]
         mounts += [logins.create_tokens_volume(box.name)] if outside.login_providers(config) else []
         gateway = ContainerSpec(
             self.image,
             entrypoint=running_gateway.SCRIPT,
             name=self.name,
             labels={labels.RELAY: self._digest(box)},
-            user=NOBODY,
+            user=spending.NOBODY,
             env={"TZ": zone} if (zone := time_zone()) else {},  # for the day of seal.max_cost
             mounts=mounts,
             network=config.box.network,
@@ -92,5 +94,7 @@ class Gateway:
 
     def load(self, keys: Mapping[str, str]) -> None:
         files = self._lasting_files | self._meter_files | gateway_files.allowing(self.allowed)
+        if self.is_metered:
+            files["prices.json"] = json.dumps(prices.of_providers(self.project, self.box_image)).encode()
         secret = gateway_files.secret(self.name, self.project.config, keys)
         running_gateway.load(self.project.workspace.name, files | secret)

@@ -12,7 +12,7 @@ from pibox.project.config.destinations import Destination
 from pibox.project.config.schema import Config
 from pibox.targets.container.network import outside, relay, repositories, rules
 from pibox.targets.container.network.outer_proxy import outer_proxy_of
-from pibox.targets.container.network.upstreams import PROXY_PORT, upstreams_of
+from pibox.targets.container.network.upstreams import GATEWAY_URL, PROXY_PORT, upstreams_of
 from pibox_entry import login_helper
 
 Files = dict[str, bytes]
@@ -55,6 +55,7 @@ def lasting(name: str, config: Config, *, is_metered: bool) -> Files:
             up_command=advise("up"),
             login_command=advise("login"),
             git_route=repositories.ROUTE,
+            gateway_url=GATEWAY_URL,
             token_socket=login_helper.SOCKET,
             folder=relay.FOLDER,
             mark=MARK,

@@ -10,6 +10,7 @@ from pibox.targets.container.network import relay
 from pibox.targets.container.network.gateway_files import FOLDER, Files
 
 SCRIPT = "/opt/pibox/bin/gateway"
+RESTARTED = "The gateway has been restarted, and has lost its config and keys."
 ABSENT = 3
 READ = f'[ -e "$1" ] || exit {ABSENT}; exec cat "$1"'
 

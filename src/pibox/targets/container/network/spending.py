@@ -1,30 +1,24 @@
-"""The spending cap: the budgets and prices that the gateway's meter gets, and the volume on which it counts."""
+"""The spending cap: the budgets that the gateway's meter gets, and the volume on which it counts."""
 
 import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
-from pibox.image.asking import WITH_PIS_NODE, ask
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.schema import Price
-from pibox.project.workspace import Workspace
+from pibox.project.workspace import Workspace, slug_of
 from pibox.system.engine import docker_api, labels, owned
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
 
 FOLDER = "/run/pibox/spending"
-UNKNOWN_LIMITS = {"contextWindow": 1_000_000, "maxTokens": 128_000}
-CATALOG = f"""{WITH_PIS_NODE} exec node --input-type=module -e '
-const {{ MODELS }} = await import("/opt/pi/supplied/@earendil-works/pi-ai/dist/models.generated.js");
-const kept = ({{ id, cost, contextWindow, maxTokens }}) => [id, {{ cost, contextWindow, maxTokens }}];
-const models = (name) => [name, Object.fromEntries(Object.values(MODELS[name]).map(kept))];
-console.log(JSON.stringify(Object.fromEntries(Object.keys(MODELS).map(models))));'"""
-SUM = """cat "$1" 2>/dev/null | awk '{ total += $1 } END { printf "%.9f", total }'"""
+SUM = """cat "$@" 2>/dev/null | awk '{ total += $1 } END { printf "%.9f", total }'"""
+MOVE = """cd /from && for day in day-*; do [ ! -f $day ] || { cat $day >>"$1/$day" && rm $day; } || exit; done"""
+NOBODY = (65534, 65534)
 
 
 class Budget(NamedTuple):
@@ -39,7 +33,7 @@ def budgets(project: ApprovedProject) -> list[Budget]:
     seal, found = project.config.seal, []
     if seal and seal.providers and project.run_budget is not None:
         message = f"This run has reached its --max-cost of ${project.run_budget:.2f}."
-        found.append(Budget(_run_file(project.workspace), False, project.run_budget, message))
+        found.append(Budget(f"{FOLDER}/{project.workspace.box}", False, project.run_budget, message))
     if seal and seal.max_cost is not None:
         message = (
             f"This box has reached its spending cap of ${seal.max_cost:.2f} for today. To go on, raise max_cost under "
@@ -55,72 +49,58 @@ def refusal_in(error: str) -> str | None:
     return found[1] if found else None
 
 
-def _run_file(workspace: Workspace) -> str:
-    return f"{FOLDER}/{workspace.box}"
-
-
-def meter_config(project: ApprovedProject, box_image: str) -> bytes:
-    """The catalog is read from the image, because the box can write the copy that pi keeps up to date."""
+def meter_config(project: ApprovedProject) -> bytes:
+    """The meter takes no price from this. The user's own are in it to show which config a running gateway has."""
     assert project.config.seal
-    catalog = json.loads(ask(box_image, CATALOG))
-    models = {name: priced(catalog.get(name, {}), each.prices) for name, each in project.config.seal.providers.items()}
+    own = {name: each.model_dump(include={"prices"}) for name, each in project.config.seal.providers.items()}
     limits = [each._asdict() for each in budgets(project)]
-    return json.dumps({"budgets": limits, "models": models, "up_command": str(advise("up"))}).encode()
+    return json.dumps({"budgets": limits, "providers": own, "up_command": str(advise("up"))}).encode()
 
 
-def priced(catalog: dict[str, Any], own: dict[str, Price]) -> dict[str, Any]:
-    """Returns the models that have a price. The catalog has 0 for an unknown one, and prices images apart."""
-    models = {
-        name: UNKNOWN_LIMITS | model
-        for name, model in catalog.items()
-        if min(model["cost"]["input"], model["cost"]["output"]) > 0
-        and not {"imageOutput", "perImage"} & {*model["cost"]}
-    }
-    for name, price in own.items():
-        cached = {"cacheRead": price.cache_read, "cacheWrite": price.cache_write}
-        cost = {"input": price.input, "output": price.output}
-        cost |= {kind: price.input if dollars is None else dollars for kind, dollars in cached.items()}
-        models[name] = UNKNOWN_LIMITS | catalog.get(name, {}) | {"cost": cost}
-    return models
+def volumes_of(workspace: Workspace) -> list[str]:
+    """The first is the one that all its boxes and runs share. Any others hold counts that are yet to move there."""
+    found = [f"{workspace._replace(box=None).name}-spending"]
+    for name in (each.name for each in docker_api.volumes() if labels.SPENDING in each.labels):
+        box = name.removeprefix(f"pibox-{slug_of(workspace.main_folder)}-").rsplit("-", 2)[0]
+        found += [name] if name == f"{workspace._replace(box=box).name}-spending" else []
+    return found
 
 
-def _owner(workspace: Workspace) -> str:
-    """A run spends from the day's budget of the workspace's main box."""
-    return (workspace._replace(box=None) if workspace.is_run else workspace).name
-
-
-def _volume(box: str) -> str:
-    return f"{box}-spending"
-
-
-def mounts(project: ApprovedProject) -> Sequence[Mount]:
-    """Creates the volume, if the gateway has a meter."""
+def mounts(project: ApprovedProject, image: str) -> Sequence[Mount]:
+    """Creates the volume, if the gateway has a meter, and moves the counts that named boxes kept apart into it."""
     if not budgets(project):
         return []
-    box = _owner(project.workspace)
-    owned.create_volume(labels.SPENDING, _volume(box), box)
-    return [Mount("volume", _volume(box), FOLDER)]
+    shared, *others = volumes_of(project.workspace)
+    owned.create_volume(labels.SPENDING, shared, shared.removesuffix("-spending"))
+    mount = Mount("volume", shared, FOLDER)
+    for name in (name for name in others if not docker_api.containers(volume=name)):
+        both = [mount, Mount("volume", name, "/from", no_copy=True)]
+        owned.run("spending", ContainerSpec(image, ["-c", MOVE, "sh", FOLDER], "/bin/sh", user=NOBODY, mounts=both))
+        remove([name])
+    return [mount]
 
 
-def remove(box: str) -> None:
-    with suppress(StepFailed):  # a run still uses it
-        owned.remove_volume(labels.SPENDING, _volume(box))
+def remove(volumes: Sequence[str]) -> None:
+    for name in volumes:
+        with suppress(StepFailed):  # a run still uses it
+            owned.remove_volume(labels.SPENDING, name)
 
 
 def spent_today(workspace: Workspace, image: str | None) -> float | None:
-    return _total(workspace, image, f"{FOLDER}/day-{date.today()}")
+    return _total(workspace, image, f"day-{date.today()}")
 
 
 def spent_by_run(workspace: Workspace, image: str) -> float | None:
-    return _total(workspace, image, _run_file(workspace))
+    return _total(workspace, image, str(workspace.box))
 
 
 def _total(workspace: Workspace, image: str | None, file: str) -> float | None:
     """Returns None if there is no image in which to read the count."""
-    if not docker_api.volume(volume := _volume(_owner(workspace))):
+    if not (volumes := list(filter(docker_api.volume, volumes_of(workspace)))):
         return 0.0
     if not (image and docker_api.image(image)):
         return None
-    mount = Mount("volume", volume, FOLDER, read_only=True, no_copy=True)
-    reader = ContainerSpec(image, ["-c", SUM, "sh", file], "/bin/sh", mounts=[mount], extra=["--no-healthcheck"])
+    counts = [Mount("volume", name, f"{FOLDER}/{name}", read_only=True, no_copy=True) for name in volumes]
+    command = ["-c", SUM, "sh", *(f"{each.target}/{file}" for each in counts)]
+    reader = ContainerSpec(image, command, "/bin/sh", mounts=counts, extra=["--no-healthcheck"])
     return round(abs(float(owned.run("spending", reader).text)), 6)

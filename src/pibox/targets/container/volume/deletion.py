@@ -22,6 +22,7 @@ class Deletion(VolumeOperation):
     private_volumes: list[str]
     is_due: bool = False  # the box is gone, and the volumes are next
     data_volumes: list[str] = field(default_factory=list)  # of the services. They go only after the home volume
+    spending_volumes: list[str] = field(default_factory=list)
 
     def settle(self) -> str:
         if not owned.container(labels.WORKSPACE, self.workspace):
@@ -38,5 +39,5 @@ class Deletion(VolumeOperation):
             for name in self.data_volumes:
                 owned.remove_volume(labels.SERVICE_DATA, name)
         private.remove_unused(self.private_volumes)
-        spending.remove(self.workspace)
+        spending.remove(self.spending_volumes)
         return "The volumes were deleted." + (f" The home is in {self.backup}." if self.backup else "")

@@ -21,6 +21,7 @@ from pibox.targets.backups.writing import destination
 from pibox.targets.container import replacement, snapshots, writers
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import box_names, containers_on, find_box, similar_box
+from pibox.targets.container.network import spending
 from pibox.targets.container.processes import work_in
 from pibox.targets.container.services import containers as services
 from pibox.targets.container.services import data as service_data
@@ -136,7 +137,13 @@ class VolumeStorage:
             folders = private.of_workspace(workspace)
             volumes = [name for name in (home, *data.values(), *folders) if docker_api.volume(name)]
             deletion = Deletion(
-                workspace.name, home, helper.image, _path_of(previous), folders, data_volumes=list(data.values())
+                workspace.name,
+                home,
+                helper.image,
+                _path_of(previous),
+                folders,
+                data_volumes=list(data.values()),
+                spending_volumes=spending.volumes_of(workspace),
             )
             with deletion.running():
                 replacement.remove_box(workspace)
