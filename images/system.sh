@@ -10,11 +10,13 @@ if [ -e "$certificates" ] && [ ! -e /etc/ssl/certs/pibox.pem ]; then
     cat "$certificates" /etc/ssl/certs/ca-certificates.crt >/tmp/apt-authorities 2>/dev/null || true
     options="$options -o Acquire::https::CaInfo=/tmp/apt-authorities"
 fi
-if ! apt-get $options update; then
-    echo '::pibox {"code": "apt-unreachable"}'
-    exit 1
+if [ "$(dpkg-query --show --showformat='${db:Status-Status}\n' -- "$@" 2>/dev/null | grep -cx installed)" != $# ]; then
+    if ! apt-get $options update; then
+        echo '::pibox {"code": "apt-unreachable"}'
+        exit 1
+    fi
+    apt-get $options install --yes --no-install-recommends -- "$@"
 fi
-apt-get $options install --yes --no-install-recommends -- "$@"
 if ! /usr/bin/python3 -IS -c 'import sys; sys.exit(sys.version_info < (3, 9))'; then
     echo '::pibox {"code": "old-python"}'
     exit 1

@@ -51,13 +51,14 @@ def test_a_backup_brings_all_back(box, projects, tmp_path):
         assert tar.extractfile("./later").read() == b"later\n"
 
 
-def test_a_backup_of_a_busy_box_is_whole_and_says_that_files_changed(box):
+def test_a_backup_of_a_busy_box_is_made_while_it_is_paused(box):
     box.sh("head -c 50000000 /dev/zero >~/log")
     with box.start("exec", "sh", "-c", "echo writing; while :; do echo more >>~/log; done") as work:
         work.stdout.readline()
         done = box.pibox("backup", "--json")
+        assert work.poll() is None and box.json("status")["state"] == "running"
         work.terminate()
-    assert "Files changed during the backup" in done.stderr
+    assert "the box is paused" in done.stderr and "warning" not in done.stderr
     assert archive.check(Path(json.loads(done.stdout)["backup"]["file"])).members > 5
 
 

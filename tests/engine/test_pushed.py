@@ -23,9 +23,12 @@ def test_a_team_runs_the_image_that_one_of_them_pushed(idle, projects, image_reg
 
     mate = projects("mate").copy_of(idle)
     mate.env["PIBOX_BASE"] = "no-such-base"
+    asked = mate.pibox("setup", "--locked", status=2)
+    assert f"Pulling {reference}" in asked.stderr and f"To let pibox use {reference}" in asked.stderr
+    assert reference in mate.pibox("trust").stdout
     done = mate.pibox("setup", "--locked", "--json")
     assert package(json.loads(done.stdout), "pi-fork")["tools"] == ["fork"]
-    assert f"Pulling {reference}" in done.stderr and "Building" not in done.stderr
+    assert "Building" not in asked.stderr + done.stderr
     image = json.loads(docker("inspect", reference))[0]
     # The containerd image store also lists the digest under the image's local name.
     in_registry = [each for each in image["RepoDigests"] if each.startswith(f"{image_registry}/")]

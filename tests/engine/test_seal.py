@@ -69,7 +69,7 @@ def test_only_what_is_allowed_gets_through(box, gateway):
         assert set(findings(box.json("verify", status=1), "fail")) == {("seal.gateway", "seal")}
         assert inside(box, f"curl -s http://{gateway}:{port}/") == "hello"
     docker("stop", box.container)
-    eventually(lambda: not docker("ps", "--quiet", f"--filter=name={box.container}"))
+    eventually(lambda: not docker("ps", "--quiet", f"--filter=name={box.container}-gateway"))
     box.pibox("down")
     assert not docker("ps", "--all", "--quiet", f"--filter=name={box.container}")
     kept = {(row["host"], row["port"], row["verdict"]) for row in box.json("logs", "--network")["requests"]}

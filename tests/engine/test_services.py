@@ -81,11 +81,3 @@ def test_a_slow_service_saves_before_a_backup_or_the_backup_fails(box, tmp_path)
     box.local(SLOW.replace("SECONDS", "12") + 'stop_timeout = "1s"\n')
     assert box.json("backup", "--to", tmp_path / "two.tar", status=1)["error"]["code"] == "service-killed"
     assert not (tmp_path / "two.tar").exists() and docker("inspect", "--format={{.State.Running}}", slow) == "true"
-
-
-def test_a_backup_of_a_file_that_keeps_changing_is_made_while_the_box_is_paused(box, tmp_path):
-    box.sh("head -c 50M /dev/zero >~/large")
-    docker("exec", "--detach", box.container, "sh", "-c", "while :; do echo more >>/home/developer/large; done")
-    said = box.pibox("backup", "--to", tmp_path / "box.tar").stderr
-    assert "the box is paused" in said and "warning" not in said and "echo more" in docker("top", box.container)
-    assert box.json("status")["state"] == "running"

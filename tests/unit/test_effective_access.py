@@ -95,7 +95,7 @@ def test_no_helper_runs_on_a_base_that_the_workspace_names(fake):
 def test_where_the_usual_base_cannot_be_had_the_projects_serves_the_helpers_once_that_is_approved(fake):
     fake.engine.absent = {"node:24-trixie-slim", "pibox:bootstrap"}
     error = fake.configure("[image]\nbase = 'mirror.test/node'").json("up", status=2)["error"]
-    assert "also for pibox's own helpers" in error["message"] and fake.engine.created == []
+    assert "the base of pibox's own helpers" in error["message"] and fake.engine.created == []
     fake.pibox("trust", "up")
     image = fake.guard["ImageID"]
     fake.configure("[image]\nbase = 'evil/base'").pibox("recreate")

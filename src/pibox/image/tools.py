@@ -32,7 +32,7 @@ def tools_tag(project: ApprovedProject, base: Base, kind: str = "tools") -> str:
 
 
 def tools_image(project: ApprovedProject, base: Base | None = None, kind: str = "tools") -> str:
-    base = base or trusted_base(project, needs_nginx=kind != "tools")
+    base = base or trusted_base(project, kind)
     with one_build_of(tag := tools_tag(project, base, kind)):
         if not docker_api.image(tag):
             node = node_context(is_needed=not make_usable(base) and kind == "tools")
@@ -46,31 +46,32 @@ def trusted_bases(project: ApprovedProject) -> list[str]:
     return [*filter(None, [project.users_base, project.helper_base]), DEFAULT_BASE, bootstrap.NAME]
 
 
-def trusted_base(project: ApprovedProject, *, needs_nginx: bool = False) -> Base:
+def trusted_base(project: ApprovedProject, kind: str = "tools") -> Base:
+    try:
+        base = _first_trusted(project, needs_nginx=kind != "tools")
+        if not (docker_api.image(base.reference) or docker_api.image(tools_tag(project, base, kind))):
+            make_usable(base)
+    except StepFailed as error:
+        if project.own_image in trusted_bases(project):
+            raise
+        last_use.note(project.workspace, helper_base=project.own_image)
+        message = f"pibox's own helper containers have no base. {error.message}"
+        hint = f"To let pibox use {project.own_image} for them instead, run: pibox trust"
+        raise NeedsApproval("not-approved", message, hint) from None
+    return base
+
+
+def _first_trusted(project: ApprovedProject, *, needs_nginx: bool) -> Base:
     pin = None
     with suppress(BadInput):  # undo and backup work with a broken lock too
         pin = LockPair(project).base
-    for name in filter(None, [project.users_base, project.helper_base]):
+    for name in filter(None, [project.helper_base, project.users_base]):
         base = obtain_base(name, pin)
         if not (needs_nginx and _is_too_old(base)):
             return base
-    if project.base == DEFAULT_BASE:
-        return obtain_base(DEFAULT_BASE, pin)
-    if not docker_api.image(DEFAULT_BASE) and docker_api.image(bootstrap.NAME):
+    if project.base != DEFAULT_BASE and not docker_api.image(DEFAULT_BASE) and docker_api.image(bootstrap.NAME):
         return obtain_base(bootstrap.NAME, None)
-    try:
-        return obtain_base(DEFAULT_BASE, None)
-    except StepFailed as error:
-        if project.base in (project.users_base, project.helper_base):
-            error.hint = (
-                f"The gateway needs Debian 12 or later. Set PIBOX_BASE={bootstrap.NAME}, which needs no registry."
-            )
-            raise
-        last_use.note(project.workspace, helper_base=project.base)
-        hint = f"To let pibox use {project.base} for them instead, run: pibox trust"
-        raise NeedsApproval(
-            "not-approved", f"pibox's own helper containers have no base. {error.message}", hint
-        ) from None
+    return obtain_base(DEFAULT_BASE, pin)
 
 
 def _is_too_old(base: Base) -> bool:

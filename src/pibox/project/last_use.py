@@ -24,7 +24,7 @@ class LastUse(NamedTuple):
     trusted_once: dict[str, Any] | None = None  # the grants that it ran with, if PIBOX_TRUST=1 approved them
     had_local_config: bool = False
     needs_logins: Sequence[str] = ()  # the sources that could not be fetched without the user's logins
-    helper_base: str = ""  # the project's base, if pibox's own could not be pulled for its helpers
+    helper_base: str = ""  # the project's own image, if pibox's own could not be pulled for its helpers
 
 
 def read(workspace: Workspace) -> LastUse:

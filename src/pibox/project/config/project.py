@@ -66,6 +66,11 @@ class Project:
         return _override("PIBOX_BASE", values.ImageName) or self.config.image.base
 
     @property
+    def own_image(self) -> str:
+        """The image that has to be within reach: the team's pushed one, or else the base."""
+        return self.config.image.from_ or self.base
+
+    @property
     def users_base(self) -> str | None:
         """The base that the user has named outside the workspace, if there is one."""
         named = self.content_of("personal").get("image", {}).get("base")

@@ -26,7 +26,7 @@ from pibox.project.lock.update import folder_digest, locked_packages
 from pibox.project.trust.grants import Grants, pin_grants
 
 WITH_LOGINS = " (fetched with your logins)"
-HELPER_BASE = "image.base (also for pibox's own helpers, which can do more than the box)"
+HELPER_BASE = "the base of pibox's own helpers, which can do more than the box"
 DOCKER_HUB = "docker.io"
 
 

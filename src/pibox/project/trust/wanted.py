@@ -34,8 +34,8 @@ from pibox.project.workspace import Workspace
 def wanted(project: Project, readable: Grants, *, native: bool) -> Approvals:
     """Returns what has to be approved. A file outside the workspace is opened only if `readable` has its path."""
     found = {"grants": access_grants(project) | _nesting(project) | _pushed_files(project)}
-    if project.base == last_use.read(project.workspace).helper_base:
-        found[approvals.LOGINS] = {logins.HELPER_BASE: project.base}
+    if project.own_image == last_use.read(project.workspace).helper_base:
+        found[approvals.LOGINS] = {logins.HELPER_BASE: project.own_image}
     if not (native or project.config.is_confined):  # otherwise every source is approved anyway
         if needed := logins.needed(project):
             sources = logins.of_packages(readable_part(project, readable), needed)
