@@ -8,6 +8,19 @@ from benchmarks.bench import PIBOX, Bench
 from benchmarks.measure import Command, Row, container_mib, medians, peak_mib, run
 from devtools.programs import devcontainer, released_pibox
 
+PLANT = """
+import time
+def plant(number):
+    time.sleep(0.1 + number % 7 / 100)
+    line, began = f"a{number} = !true\\n", time.monotonic()
+    with open(".git/config", "a") as config:
+        config.write(f"[alias]\\n{line}")
+    while line in (each.lstrip() for each in open(".git/config")):
+        time.sleep(0.001)
+    return time.monotonic() - began
+print(max(map(plant, range(50))) * 1000)
+"""
+
 
 def measure(bench: Bench) -> Iterator[Row]:
     times = medians({"warm": bench.stock_warm_pi, "verify": [PIBOX, "verify"]}, bench.runs)
@@ -17,7 +30,11 @@ def measure(bench: Bench) -> Iterator[Row]:
     times = medians({"warm": bench.stock_warm_pi, "pi": through}, bench.runs * 2)
     yield Row("pibox pi", times["pi"], 1.2, "a stock warm pi", times["warm"])
     run([PIBOX, "recreate"])
-    yield Row("An idle box", container_mib(bench.container), 10)
+    guard = run(["docker", "ps", "--quiet", f"--filter=name={bench.container}-guard"])
+    yield Row("An idle box with its guard", container_mib(bench.container) + container_mib(guard), 25)
+    slowest = float(run([PIBOX, "exec", "--", "python3", "-c", PLANT]))
+    yield Row("A planted git setting is gone, slowest of 50", slowest, 100, unit="ms")
+    run([PIBOX, "trust"])
 
     floor = ["docker", "exec", bench.stock.container, "true"]
     times = medians({"floor": floor, "exec": [PIBOX, "exec", "--", "true"]}, bench.runs * 3)

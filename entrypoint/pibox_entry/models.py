@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import zlib
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from .places import Places
 from .plan_settings import ABSENT, value_at, with_value
 
 FORMAT = 1
+COMMENT = r"//[^\n]*"
 Entries = dict[str, dict[str, str]]  # by provider
 
 
@@ -25,11 +27,14 @@ class Before(NamedTuple):
     ours: list[Entries]  # what may be in the file now
 
 
+def _outside_strings_without(pattern: str, text: str) -> str:
+    return re.sub(rf'("(?:[^"\\]|\\.)*")|{pattern}', r"\1", text)
+
+
 def parse(text: str | None, path: str) -> dict[str, Any]:
     """pi allows comments and trailing commas in this file."""
-    for dropped in (r"//[^\n]*", r",(?=\s*[\]}])"):
-        text = re.sub(rf'("(?:[^"\\]|\\.)*")|{dropped}', r"\1", text or "")
-    models = settings_file.parse((text or "").strip().encode(), path)
+    text = _outside_strings_without(r",(?=\s*[\]}])", _outside_strings_without(COMMENT, text or ""))
+    models = settings_file.parse(text.strip().encode(), path)
     if not isinstance(models.get("providers", {}), dict):
         raise Obstacle(f'{path}: "providers" is not an object. The file is untouched.')
     return models
@@ -74,7 +79,7 @@ def _without(models: dict[str, Any], ours: list[Entries], original: dict[str, An
 
 
 def converge_models(places: Places, wanted: Entries, *, dry_run: bool = False) -> Report:
-    path, record = f"{places.agent}/models.json", f"{places.ours}/seal.json"
+    path, record, notes = f"{places.agent}/models.json", f"{places.ours}/seal.json", []
     if not wanted and not os.path.exists(record):
         return Report.empty()
     try:
@@ -83,6 +88,10 @@ def converge_models(places: Places, wanted: Entries, *, dry_run: bool = False) -
             before = _read(record)
             new, after = plan(text, before, wanted, path)
             if not dry_run:
+                dropped = {text, before.text if before else None} - {new, after.text if after else None}
+                notes = [
+                    _keep(places, each) for each in dropped if each and _outside_strings_without(COMMENT, each) != each
+                ]
                 if after and new != text:
                     _write(record, after._replace(ours=[wanted, *(before.ours if before else ())]))
                 if new != text:
@@ -96,7 +105,12 @@ def converge_models(places: Places, wanted: Entries, *, dry_run: bool = False) -
     change = (
         f"point {', '.join(wanted)} to the gateway in models.json" if wanted else "remove the gateway from models.json"
     )
-    return Report([change] if new != text else [], [], [])
+    return Report([change] if new != text else [], notes, [])
+
+
+def _keep(places: Places, text: str) -> str:
+    writing.replace(copy := f"{places.ours}/models-{zlib.crc32(text.encode()):08x}.json", text.encode(), 0o600)
+    return f"models.json has been rewritten without its comments. The version that has them is in {copy}."
 
 
 def unsealed(places: Places) -> bytes | None:

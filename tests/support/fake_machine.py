@@ -159,6 +159,7 @@ class FakeEngine:
         self.lost_mounts = set()  # as (container id, path)
         self.drops_nested_mounts = False
         self.pulled = {}  # the id of each service's image, by its name. No registry has one named `missing`
+        self.declared = {}  # the VOLUME folders of those images
         self.absent = set()  # images that neither the engine nor a registry has
         self.stop_times = {}  # the seconds that a service takes to stop, by its name in the config
         self.unready, self.crashing = set(), set()  # services, by their names in the config
@@ -191,6 +192,7 @@ class FakeEngine:
             case "GET", "images", first, *rest, "json":
                 name = "/".join([first, *rest])
                 pulled = name in self.pulled and {"Id": self.pulled[name], "RepoTags": [name], "RepoDigests": []}
+                pulled = pulled and pulled | {"Config": {"Volumes": dict.fromkeys(self.declared.get(name, ()))}}
                 return _found(None if name in self.absent else pulled or _image(name))
             case "GET", "images", "json":
                 return []

@@ -4,6 +4,7 @@ import hashlib
 import ipaddress
 import json
 import socket
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -19,14 +20,14 @@ from pibox.project.trust import approvals
 from pibox.project.trust.grants import access_grants
 from pibox.project.workspace import find_workspace
 from pibox.targets.container import seal_conflicts
-from pibox.targets.container.network import gateway_files, logins, prices, registries
+from pibox.targets.container.network import gateway_files, logins, prices, registries, repositories
 from pibox.targets.container.network.rules import allowed, forbidden
 from pibox_entry.defaults import review
 from pibox_entry.manifest import MODELS, File, Manifest
 from pibox_entry.models import converge_models
 from pibox_entry.places import Places
 from tests.support.packages import declare, simple
-from tests.support.project import write_files
+from tests.support.project import run, write_files
 
 OURS = {"anthropic": {"baseUrl": "http://127.0.0.1:1/anthropic"}}
 
@@ -257,6 +258,33 @@ def test_the_gateway_in_a_default_models_json_does_not_count_as_an_edit(tmp_path
     assert [row["state"] for row in review(manifest, places, [], dict)["defaults"]] == ["default"]
     write_files(tmp_path, {MODELS: {"providers": {**OURS, "new": {"baseUrl": "n"}}}})
     assert [row["state"] for row in review(manifest, places, [], dict)["defaults"]] == ["edited"]
+
+
+def test_no_comment_in_models_json_is_lost(tmp_path):
+    places, file = Places(str(tmp_path), str(tmp_path)), tmp_path / "models.json"
+    write_files(tmp_path, {"models.json": '{"providers": {}} // first'})
+    converge_models(places, OURS)
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"mine": 1}) + " // second")
+    kept = [Path(note.split()[-1][:-1]).read_text()[-6:] for note in converge_models(places, {}).notes]
+    assert sorted(kept) == [" first", "second"] and json.loads(file.read_text())["mine"] == 1
+
+
+@pytest.mark.parametrize(
+    ("remote", "through"),
+    [
+        ("https://someone@git.test/me/app.git", "app.git"),
+        ("ssh://git@git.test:2222/me/app", "app"),
+        ("git@git.test:me/app-docs.git", None),
+        ("git@git.test:me/app-listed.git", "app-listed.git"),
+        ("https://git.test.example/me/app", None),
+    ],
+)
+def test_git_sends_only_the_listed_repositories_to_the_gateway(load, remote, through):
+    tables = (f'[seal.git."git.test/me/{name}"]\ntoken_env = "T"\n' for name in ("app-listed", "app"))
+    settings = repositories.git_settings_for(load("".join(tables)).config, [remote])
+    options = [word for key, value in settings for word in ("-c", f"{key}={value}")]
+    wanted = f"http://127.0.0.1:18129/-git/git.test/me/{through}" if through else remote
+    assert run("git", *options, "ls-remote", "--get-url", remote).stdout.strip() == wanted
 
 
 def test_doctor_tries_the_proxy(fake):

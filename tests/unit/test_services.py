@@ -349,6 +349,29 @@ def test_a_service_has_time_to_stop_and_a_forced_kill_is_a_failure(up, command, 
     assert command != "down" or up.engine.containers == []
 
 
+@pytest.mark.parametrize(
+    ("declared", "kept"),
+    [
+        (["/var/lib/postgresql/data"],) * 2,
+        (["/data/configdb", "/data/db"], ["/data/db"]),
+        (["/logs", "/data"], ["/data"]),
+        ([], []),
+    ],
+)
+def test_a_service_keeps_the_folder_that_its_image_declares(fake, declared, kept):
+    fake.engine.declared["db"] = declared
+    fake.configure("[services.db]\nimage = 'db'\n").pibox("up")
+    assert [each["Destination"] for each in service(fake, "db")["Mounts"]] == kept
+    assert fake.json("status")["services"][0]["stale"] is False
+    assert fake.json("backup")["services"] == ["db"] * len(kept)
+
+
+def test_a_data_folder_that_the_engine_would_cover_is_refused(fake):
+    fake.engine.declared["db"] = ["/var/lib/postgresql/data"]
+    said = fake.configure("[services.db]\nimage = 'db'\ndata = '/var/lib/postgresql'\n").pibox("up", status=1)
+    assert 'data = "/var/lib/postgresql/data"' in said.stdout + said.stderr
+
+
 def test_a_service_with_nothing_to_save_is_not_waited_for(fake):
     fake.configure("[services.mock]\nimage = 'mock'\n").pibox("up")
     fake.engine.stop_times["mock"] = 10**6

@@ -210,7 +210,7 @@ class Service(Table):
     env: dict[v.Variable, v.VariableValue] = {}
     """Variables that are stored in the service's container."""
     data: v.ContainerFolder | None = None
-    """A folder in the service whose files are kept on a volume."""
+    """A folder in the service whose files are kept on a volume. By default, the one that its image declares."""
     ready: v.Words | None = None
     """A command that runs in the service, and succeeds once the service is ready. `up` waits for that."""
     stop_timeout: v.StopTime | None = None

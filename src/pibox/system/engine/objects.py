@@ -1,5 +1,6 @@
 """The engine's objects, with the fields that pibox uses."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
@@ -66,13 +67,15 @@ class Image(NamedTuple):
     labels: dict[str, str]
     tags: list[str]
     digests: list[str]  # each as REPOSITORY@DIGEST
+    volumes: Sequence[str] = ()  # the folders that its VOLUME lines name
 
     @classmethod
     def parse(cls, details: dict[str, Any]) -> Self:
         """Takes an item of a list too."""
-        labels = details.get("Config", details).get("Labels") or {}
+        config = details.get("Config", details)
+        labels, volumes = config.get("Labels") or {}, list(config.get("Volumes") or ())
         tags = [tag.removeprefix("localhost/") for tag in details["RepoTags"] or []]  # Podman adds the prefix
-        return cls(image_id(details["Id"]), labels, tags, details["RepoDigests"] or [])
+        return cls(image_id(details["Id"]), labels, tags, details["RepoDigests"] or [], volumes)
 
 
 class Volume(NamedTuple):

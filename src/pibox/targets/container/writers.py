@@ -9,7 +9,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.system.engine import docker_api, labels
 from pibox.system.engine.objects import Container
 from pibox.targets.container.lookup import containers_on
-from pibox.targets.container.services import containers, readiness
+from pibox.targets.container.services import containers, data, readiness
 from pibox.targets.container.services.spec import stop_time
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ def stop(project: ApprovedProject, services: Sequence[Container]) -> None:
     killed = []
     for service in reversed(services):
         name, box = containers.service_of(service), containers.box_of(service)
-        configured = project.config.services.get(name) if box == project.workspace.name else None
+        configured = data.services_of(project).get(name) if box == project.workspace.name else None
         seconds = stop_time(configured) if configured else containers.stop_time(service)
         if containers.stop_one(service, seconds):
             killed.append((name, seconds))

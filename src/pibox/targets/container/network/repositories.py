@@ -10,7 +10,7 @@ from pibox.project.config.schema import Config
 from pibox.targets.container.network.upstreams import GATEWAY_URL
 
 ROUTE = "/-git"  # no provider's name begins with a hyphen
-ADDRESS_LIMIT = 15
+REMOTE_LIMIT = 10
 
 
 class Repository(NamedTuple):
@@ -43,19 +43,25 @@ def repositories_of(config: Config) -> list[Repository]:
 def git_settings_for(config: Config, remotes: Sequence[str] = ()) -> list[tuple[str, str]]:
     """Returns the settings that send each repository's https and ssh addresses to the gateway.
 
-    git matches only the exact start of an address. So an unusual user or port is taken from the project's `remotes`.
+    git matches only the exact start of an address, and takes the longest. So the project's `remotes` supply any unusual
+    user or port, and one whose name only begins like a listed one gets a rule that leaves it as it is.
     """
-    settings = []
-    for each in repositories_of(config):
-        through, host, path = f"{GATEWAY_URL}{ROUTE}/{each.name}", each.server.host, each.path[1:]
+    rules: dict[str, str] = {}
+    listed = sorted(repositories_of(config), key=lambda each: len(each.path))
+    for each in listed:
+        host, path = each.server.host, each.path[1:]
         addresses = [f"https://{each.name}", f"git@{host}:{path}", f"ssh://git@{host}/{path}"]
         addresses += [f"https://{user}@{each.name}" for user in (each.user, path.partition("/")[0])]
         user, server = r"(?:[\w.%+-]{1,100}@)?", re.escape(host)
-        start = (
-            rf"https://{user}{re.escape(each.netloc)}(?::443)?/|ssh://{user}{server}(?::\d{{1,5}})?/|{user}{server}:/?"
-        )
-        used = (re.match(rf"(?i:{start}){re.escape(path)}", address, re.ASCII) for address in remotes)
-        addresses += [match[0] for match in used if match]
-        settings += [(f"url.{through}.insteadof", address) for address in dict.fromkeys(addresses)][:ADDRESS_LIMIT]
+        https, ssh = rf"https://{user}{re.escape(each.netloc)}(?::443)?/", rf"ssh://{user}{server}(?::\d{{1,5}})?/"
+        pattern = re.compile(rf"((?i:{https}|{ssh}|{user}{server}:/?){re.escape(path)})([\w./-]{{0,200}})", re.ASCII)
+        for match in list(filter(None, map(pattern.fullmatch, remotes)))[:REMOTE_LIMIT]:
+            if match[2].rstrip("/") in ("", ".git"):
+                addresses.append(match[1])
+                rules.pop(match[0], None)
+            else:
+                rules[match[0]] = match[0]
+        rules |= dict.fromkeys(addresses, f"{GATEWAY_URL}{ROUTE}/{each.name}")
+    settings = [(f"url.{to}.insteadof", address) for address, to in rules.items()]
     # Otherwise Git LFS warns at every push, even of no LFS file, that it cannot ask for locks.
     return [*settings, (f"lfs.{GATEWAY_URL}.locksverify", "false")] if settings else []

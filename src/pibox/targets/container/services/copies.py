@@ -31,14 +31,14 @@ def are_needed(project: ApprovedProject) -> bool:
 
 def data_mounts(project: ApprovedProject) -> list[Mount]:
     """The stand-in for the box holds each copy as an anonymous volume, so that the copy is deleted with it."""
-    with_data = (name for name, service in project.config.services.items() if service.data)
+    obtain_images(project)
+    with_data = (name for name, service in data.services_of(project).items() if service.data)
     return [Mount("volume", "", f"{COPY}/{name}", no_copy=True) for name in with_data]
 
 
 @contextmanager
 def running(project: ApprovedProject, like_the_box: ContainerSpec, stand_in: Container) -> Iterator[None]:
     """Yields once each service is ready on the network of `stand_in`, which was created from `like_the_box`."""
-    obtain_images(project)
     volumes = {mount.target: mount.source for mount in stand_in.mounts}
     _copy_data(project, like_the_box.image, volumes)
     mounts = [each for each in like_the_box.mounts if not each.target.startswith(f"{COPY}/")]
@@ -49,7 +49,7 @@ def running(project: ApprovedProject, like_the_box: ContainerSpec, stand_in: Con
         extra=[f"--pids-limit={project.config.box.pids}", f"--shm-size={project.config.box.shm}"],
     )
     with ExitStack() as stack:
-        for name, service in project.config.services.items():
+        for name, service in data.services_of(project).items():
             wanted = container_for(service, box, stand_in.id, volumes.get(f"{COPY}/{name}", ""))
             started = spec.launch(stack.enter_context(owned.throwaway("rehearsal", wanted))).text
             if problem := readiness.wait(name, service, started, is_new=True):

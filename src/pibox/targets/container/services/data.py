@@ -1,10 +1,38 @@
 """The volumes behind services.NAME.data. Each box has its own, and they outlast the service."""
 
+import posixpath
+import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from pibox.core.errors import StepFailed
+from pibox.project.approved import ApprovedProject
+from pibox.project.config.schema import Service
 from pibox.system.engine import docker_api, docker_cli, labels, owned
 from pibox.targets.container.services.containers import box_of
+
+
+def services_of(project: ApprovedProject) -> dict[str, Service]:
+    """Returns the config's services. One without `data` keeps the folder that its image declares for that."""
+    return {
+        name: service.model_copy(update={"data": service.data or _declared(service)})
+        for name, service in project.config.services.items()
+    }
+
+
+def _declared(service: Service) -> str | None:
+    """Some images also declare a volume for their config or their logs."""
+    image = docker_api.image(service.image) if service.image else None
+    folders = map(posixpath.normpath, image.volumes if image else ())
+    return min(folders, key=lambda path: (not re.search("data|/lib/", path), len(path), path), default=None)
+
+
+def require_kept(project: ApprovedProject) -> None:
+    """The engine would put a volume of its own over that part of the data, and delete it with the container."""
+    for name, service in project.config.services.items():
+        if service.data and (inner := _declared(service)) and Path(service.data) in Path(inner).parents:
+            message = f"The image of the service {name} keeps its data in {inner}, which would not be on its volume."
+            raise StepFailed("service-data", message, f'Set services.{name}.data = "{inner}", or remove that key.')
 
 
 def volume_of(box: str, service: str) -> str:

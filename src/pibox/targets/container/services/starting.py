@@ -32,10 +32,11 @@ def bring_up(box_spec: BoxSpec, box: Box, *, is_stale: bool) -> list[str]:
 
 
 def _start_all(box_spec: BoxSpec, box: Box, found: dict[str, Container], is_stale: bool) -> str | None:
-    services = box_spec.project.config.services
     if mutex.unfinished(workspace=box.name):
         return "No service was started, because an interrupted command may have left their data half changed."
     obtain_images(box_spec.project)  # first, so that a wrong name costs no running service
+    data.require_kept(box_spec.project)
+    services = data.services_of(box_spec.project)
     outdated = [name for name in found if not states.is_current(services[name], found[name], box)]
     for name in (name for name in outdated if services[name].image or not is_stale):
         containers.remove_one(found.pop(name), stop_time(services[name]))

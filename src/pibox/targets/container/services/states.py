@@ -27,7 +27,7 @@ def is_current(service: Service, container: Container, box: Box) -> bool:
 
 def look(project: ApprovedProject, box: Box | None, *, ask: bool) -> list[ServiceStatus]:
     """Returns the config's services, and any other that has a container. Without `ask`, no `ready` command is run."""
-    box_name, services = project.workspace.name, project.config.services
+    box_name, services = project.workspace.name, data.services_of(project)
     found, statuses = containers.of_box(box_name), []
     for name in {**services, **found}:
         service, container = services.get(name), found.get(name)
