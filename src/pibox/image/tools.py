@@ -49,7 +49,7 @@ def trusted_bases(project: ApprovedProject) -> list[str]:
 def trusted_base(project: ApprovedProject, kind: str = "tools") -> Base:
     try:
         base = _first_trusted(project, needs_nginx=kind != "tools")
-        if not (docker_api.image(base.reference) or docker_api.image(tools_tag(project, base, kind))):
+        if base.pinned and not (docker_api.image(base.reference) or docker_api.image(tools_tag(project, base, kind))):
             make_usable(base)
     except StepFailed as error:
         if project.own_image in trusted_bases(project):

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pibox.core.errors import StepFailed
-from pibox.image.tools import tools_image
+from pibox.image.tools import tools_image, tools_tag, trusted_base
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace, covered_by
 from pibox.system import machine
@@ -59,7 +59,7 @@ def _wanted(project: ApprovedProject, mount_plan: MountPlan, granted: Sequence[M
     if plan.hidden:
         mounts.append(Mount("bind", workspace_mounts.make_empties(workspace), EMPTIES, read_only=True))
     return ContainerSpec(
-        tools_image(project),
+        tools_tag(project, trusted_base(project)),
         ["-IS", "-X", "utf8", "-c", MAIN, json.dumps(plan)],
         entrypoint=PYTHON,
         mounts=[*view, *mounts],
@@ -87,11 +87,12 @@ def ensure(project: ApprovedProject, mount_plan: MountPlan, granted: Sequence[Mo
             return found.id
     marks = {labels.GUARD: workspace.name, f"{labels.PREFIX}.guard-spec": digest}
     name = f"{workspace.name}-guard-{os.urandom(2).hex()}"
-    return _launch(workspace, replace(wanted, name=name, labels=marks), guard_report.folder_of(workspace))
+    return _launch(project, replace(wanted, name=name, labels=marks), guard_report.folder_of(workspace))
 
 
-def _launch(workspace: Workspace, wanted: ContainerSpec, state: Path) -> str:
-    folders = [str(state / FOR_THE_BOX), str(guard_report.approvals_of(workspace))]
+def _launch(project: ApprovedProject, wanted: ContainerSpec, state: Path) -> str:
+    wanted = replace(wanted, image=tools_image(project))
+    folders = [str(state / FOR_THE_BOX), str(guard_report.approvals_of(project.workspace))]
     machine.current().run(["sh", "-c", 'umask 077; mkdir -p -- "$@"', "sh", *folders], timeout=60)
     _wait_until_ready(container_id := spec.launch(wanted).text)
     return container_id
@@ -132,7 +133,7 @@ def over(project: ApprovedProject, mount_plan: MountPlan, container: ContainerSp
     """Yields a short-lived container's description, under a guard of its own."""
     state = guard_report.folder_of(project.workspace) / "rehearsal"
     with owned.throwaway("guard", _wanted(project, mount_plan, [], state)) as named:
-        guard_id = _launch(project.workspace, named, state)
+        guard_id = _launch(project, named, state)
         try:
             yield joined(container, guard_id, state)
         finally:
