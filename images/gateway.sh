@@ -26,6 +26,7 @@ if [ "${1:-}" = load ]; then
     exec 9>$state/loading && flock 9
     nginx_had=$(read_by_nginx) squid_had=$(read_by_squid)
     tar -xmf - -C $config || exit
+    [ ! -e $config/cap.json ] || mv -f $config/cap.json /run/pibox/spending/ || rm -f /run/pibox/spending/cap.json
     if [ -e $state/started ] && [ "$nginx_had" != "$(read_by_nginx)" ]; then
         old=$(worker)
         "${nginx[@]}" -s reload 2>/dev/null && until_true is_replaced "$old" || exit

@@ -9,26 +9,30 @@ local prices = require "prices"
 local reservations = require "reservations"
 local meter = {}
 
-local FOLDER = "/dev/shm/gateway/"
+local FOLDER, SHARED_CAP = "/dev/shm/gateway/", "/run/pibox/spending/cap.json"
 local TICK = 0.5
 local OUTPUT_AHEAD = 200 -- the tokens that are set aside for a stream, beyond those it has had
 local CANNOT_RECORD = "The gateway cannot record what this box spends. Docker's disk may be full."
 local catalog, last_limits, own_name, is_ticking
 local in_flight = {}
 
-local function read(name)
-  local file = io.open(FOLDER .. name, "rb")
+local function read(path)
+  local file = io.open(path, "rb")
   local value = file and json.decode(file:read("*a"))
   return file and file:close() and value
 end
 
 function meter.load()
-  catalog, last_limits = assert(read("prices.json")), assert(read("meter.json"))
+  catalog, last_limits = assert(read(FOLDER .. "prices.json")), assert(read(FOLDER .. "meter.json"))
 end
 
--- They are read each time, so that a new cap also holds for the requests that are in flight.
+-- They are read each time, so that a new cap also holds for the requests that are in flight. The daily cap is the
+-- one that any gateway of the workspace was given last.
 local function limits()
-  last_limits = read("meter.json") or last_limits
+  last_limits = read(FOLDER .. "meter.json") or last_limits
+  for index, budget in ipairs(last_limits.budgets) do
+    last_limits.budgets[index] = budget.is_daily and read(SHARED_CAP) or budget
+  end
   return last_limits
 end
 

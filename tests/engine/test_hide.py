@@ -25,7 +25,7 @@ def test_hidden_paths_stay_hidden(idle):
     assert len(inside(idle, LEAKED).splitlines()) == 3
     write_files(idle.home, {".config/pibox/pibox.toml": '[box]\nhide = [".env"]\n'})
     idle.local('[box]\nhide = ["deploy/my keys/prod", "secrets", "later"]\n')
-    assert "box.hide names later, which does not exist." in idle.json("up")["notes"]
+    assert "later does not exist. It will be hidden once it does." in idle.json("up")["notes"]
     assert inside(idle, LEAKED) == "" and not (idle.root / "later").exists()
     assert not {".env", "deploy"} & {
         line.split("/")[0] for line in inside(idle, "git add -A; git ls-files").split("\n")

@@ -1,6 +1,7 @@
 """Real services: PostgreSQL from a registry, and a server in the box's own image."""
 
 import os
+import signal
 
 from tests.support.project import docker, findings, run
 from tests.support.servers import eventually
@@ -78,6 +79,11 @@ def test_a_slow_service_saves_before_a_backup_or_the_backup_fails(box, tmp_path)
     box.local(SLOW.replace("SECONDS", "12")).pibox("up")
     box.pibox("backup", "--to", tmp_path / "one.tar")
     assert run("tar", "-xOf", tmp_path / "one.tar", "services/slow/saves").stdout == "saved\n" * 2
+    with box.start("backup") as backup:
+        assert any("Waiting up to" in line for line in backup.stderr)
+        backup.send_signal(signal.SIGINT)
+        assert backup.wait(60) == 130
+    assert docker("exec", slow, "cat", "/data/saves").split() == ["saved"] * 3
     box.local(SLOW.replace("SECONDS", "12") + 'stop_timeout = "1s"\n')
     assert box.json("backup", "--to", tmp_path / "two.tar", status=1)["error"]["code"] == "service-killed"
     assert not (tmp_path / "two.tar").exists() and docker("inspect", "--format={{.State.Running}}", slow) == "true"

@@ -208,6 +208,11 @@ def test_streams_run_together_in_every_box_until_they_cross_the_one_cap(to_seal,
     assert len(internet.asked) == 9 and "spending cap of $2.00" in inside(box, plain, "--box", "third")
     assert box.json("status", "--box", "second")["spending"]["today"] == spent(box) > 2
 
+    # A new cap reaches a box without any command for it.
+    sealing(box, internet, "anthropic", cap=50).pibox("up")
+    third = Workspace(box.root, None, box="third").name
+    assert WORDS in docker("exec", third, "sh", "-c", plain)
+
 
 def test_the_count_that_a_named_box_kept_apart_joins_the_workspace_s(box, internet):
     name = Workspace(capped(box, internet, 5).root, None, box="old").name

@@ -240,6 +240,21 @@ def test_a_change_is_the_users_if_nothing_has_run_in_the_box(guarded, root):
     assert guarded.aside() == [] and "core.pager=less" in listed(root)
 
 
+def test_trust_neither_overrides_a_newer_value_nor_leaves_two(guarded, root):
+    guarded.sh("git config core.editor agents")
+    assert guarded.aside() == ["core.editor in .git/config"]
+    guarded.box.is_busy = False
+    guarded.sh("git config core.editor mine")
+    assert guarded.aside() == []
+    guarded.fake.pibox("trust")
+    assert git_in(root, "config", "--get-all", "core.editor").stdout == "mine\n"
+    guarded.box.is_busy = True
+    guarded.sh("git config --add core.editor added")
+    assert guarded.aside() == ["core.editor in .git/config"]
+    guarded.fake.pibox("trust")
+    assert git_in(root, "config", "--get-all", "core.editor").stdout == "added\n"
+
+
 def test_git_in_the_box_still_gets_what_was_set_aside(guarded, root, tmp_path):
     git_in(root, "init", "--bare", tmp_path / "there.git")
     guarded.sh(f"git config core.hooksPath .husky/_; git remote add there {tmp_path}/there.git; git init -q other")

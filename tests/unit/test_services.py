@@ -366,6 +366,15 @@ def test_a_service_keeps_the_folder_that_its_image_declares(fake, declared, kept
     assert fake.json("backup")["services"] == ["db"] * len(kept)
 
 
+def test_a_restore_replaces_nothing_if_a_service_had_to_be_killed(up):
+    (data_of(up, "db") / "rows").write_text("old")
+    file = up.json("backup")["backup"]["file"]
+    (data_of(up, "db") / "rows").write_text("new")
+    up.engine.stop_times["db"] = 200
+    assert up.json("restore", file, "--replace", status=1)["error"]["code"] == "service-killed"
+    assert (data_of(up, "db") / "rows").read_text() == "new"
+
+
 def test_a_data_folder_that_the_engine_would_cover_is_refused(fake):
     fake.engine.declared["db"] = ["/var/lib/postgresql/data"]
     said = fake.configure("[services.db]\nimage = 'db'\ndata = '/var/lib/postgresql'\n").pibox("up", status=1)

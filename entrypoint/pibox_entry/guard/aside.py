@@ -106,8 +106,8 @@ def is_waiting(change: Change) -> bool:
         return False
     if not change.key:
         return os.path.lexists(change.file + SUFFIX) and describe(change.file + SUFFIX) == change.value
-    settings = config_text.parse(os.fsdecode(read(change.file) or b"")) or []
-    return any(each[:3] == (change.key, change.value, True) for each in settings)
+    text = os.fsdecode(read(change.file) or b"")
+    return any(each[:2] == change[1:] for each in config_text.waiting(text, config_text.parse(text) or []))
 
 
 def bring_back(change: Change) -> None:

@@ -83,6 +83,17 @@ def as_config(settings: Sequence[tuple[str, str]]) -> str:
     return "\n".join(lines)
 
 
+def waiting(text: str, settings: Sequence[Setting]) -> list[Setting]:
+    """Returns what is set aside, unless its key has been given another value since. That one is the newer wish."""
+    newer = {each.key for each in _own(text, settings) if not CAN_REPEAT.fullmatch(each.key)}
+    return [each for each in settings if each.is_aside and each.key not in newer]
+
+
+def _own(text: str, settings: Sequence[Setting]) -> list[Setting]:
+    """Returns the settings that count, and that are no stand-in for one that is aside."""
+    return [each for each in settings if not (each.is_aside or text.endswith(PUT_BACK, each.start, each.end))]
+
+
 def set_aside(text: str, settings: Sequence[Setting], unwanted: Sequence[Setting], before: Sequence[Setting]) -> str:
     """Turns the unwanted settings into comments. A value that one of them has replaced since `before` is put back."""
     keys, new = {each.key for each in unwanted}, {each[:2] for each in unwanted}
@@ -91,6 +102,8 @@ def set_aside(text: str, settings: Sequence[Setting], unwanted: Sequence[Setting
     for old in (each for each in before if each.key in keys and not each.is_aside and each[:2] not in present):
         replaced[old.key] = f"{replaced.get(old.key, '')}{_line(*old[:2])}{PUT_BACK}\n\t"
     edits = {each: f"{replaced.pop(each.key, '')}{SET_ASIDE}{_line(*each[:2])}" for each in unwanted}
+    for older in (each for each in _own(text, settings) if each.key in keys and not CAN_REPEAT.fullmatch(each.key)):
+        edits.setdefault(older, f"{_line(*older[:2])}{PUT_BACK}")
     for older in (each for each in settings if each.is_aside and each.key in keys):
         if older[:2] in new or not CAN_REPEAT.fullmatch(older.key):
             edits[older] = ""

@@ -221,7 +221,8 @@ def _parsed(content: bytes | None) -> Config | None:
         return None
     addresses = (each.key for each in settings if each.key.startswith("remote.") and not each.is_aside)
     remotes = {key[7:-4] for key in addresses if key.endswith(".url") and not key.startswith("remote./")}
-    notable = [each for each in settings if each.is_aside or rules.is_notable(each.key, each.value, remotes)]
+    notable = [each for each in settings if not each.is_aside and rules.is_notable(each.key, each.value, remotes)]
+    notable += config_text.waiting(os.fsdecode(content), settings)
     return Config(content, settings, notable, remotes)
 
 

@@ -101,7 +101,7 @@ def _refusal(message: str, words: list[str], namespace: Collection) -> BadInput:
     near = [] if command else difflib.get_close_matches(words[0], list(map(str, flags)), n=1)
     if unknown := re.fullmatch(r"No idea what '(.*)' is!", message):
         kind = "flag" if unknown[1].startswith("-") else "argument" if command else "command"
-        message = f"Unknown {kind}: {unknown[1]}"
+        message = f"Unknown {kind}: {unknown[1] or repr('')}"
         if meant := OTHER_WORDS.get(f"{command} {unknown[1]}" if command else unknown[1]):
             near = [meant]
         elif command in ("add", "remove") and kind == "argument":

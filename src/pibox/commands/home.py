@@ -25,8 +25,8 @@ def backup(workspace: Workspace, to: str | None) -> tuple[str, Backup]:
     """Returns the home volume's name, and the backup. It is needed most when the agent has just broken the config."""
     project, storage = last_approved(workspace), box_target_of(workspace).storage()
     volume = storage.home(project)
-    if workspace.holds(file := destination(volume, to)):
-        log.warning("%s is in the workspace, and will contain your logins. Keep it out of version control.", file)
+    if workspace.holds(destination(volume, to)):
+        log.warning("The backup goes into the workspace, and has your logins. Keep it out of version control.")
     effects.untouched("the backup", "No backup was written.")
     drafts.delete_abandoned()
     with box_mutex(workspace) if storage.backup_needs_mutex(project) else nullcontext():

@@ -21,6 +21,7 @@ from pibox_entry.guard.plan import APPROVED, REPORT, GuardReport
 
 log = logging.getLogger(__name__)
 NAMES_SHOWN = 8
+SETTLING_TIME = 0.1
 
 
 class SetAside(NamedTuple):
@@ -84,6 +85,9 @@ def warning(names: list[str]) -> str:
 
 def warn_of_news(workspace: Workspace) -> None:
     """Warns once of each thing that has been set aside. `status` lists them all."""
+    with suppress(OSError):  # the guard may still be at the command's last change
+        if not workspace.remote and time.time() - (workspace.folder / ".git/config").stat().st_ctime < SETTLING_TIME:
+            time.sleep(SETTLING_TIME)
     report, file = read(workspace), _here(workspace) / "shown"
     shown = file.read_text().split() if file.exists() else []
     if (now := [Change(*each).digest for each in report.aside]) != shown:
@@ -107,7 +111,7 @@ def pause_of(report: GuardReport) -> StepFailed:
     hint = f"To end what runs in the box and go on, run: {advise('recreate')}"
     if report.cause:
         hint += "\nIf you want that setting, approve it with `pibox trust`. The box then goes on."
-    return StepFailed("box-paused", f"pibox has paused the box, because {report.paused}.", hint)
+    return StepFailed("box-paused", f"The guard has paused the box, because {report.paused}.", hint)
 
 
 def waiting(workspace: Workspace) -> list[SetAside]:

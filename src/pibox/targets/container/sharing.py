@@ -1,7 +1,7 @@
 """Decides which containers may use a home volume at the same time."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pibox.core import effects
@@ -22,7 +22,12 @@ log = logging.getLogger(__name__)
 
 
 def stop_others(
-    volume: str, *, own: Box | None, beside: Sharing | None, allowing: Sequence[Destination] | None = None
+    volume: str,
+    *,
+    own: Box | None,
+    beside: Sharing | None,
+    allowing: Sequence[Destination] | None = None,
+    stop_services: Callable[[str], None] = services.stop,
 ) -> None:
     """Stops the idle boxes on a volume that may not run `beside` this one, and fails if such a box is busy.
 
@@ -46,7 +51,7 @@ def stop_others(
         log.info("Stopping %s, which is idle and uses the volume %s", other.name, volume)
         effects.report(Effect(other.name, f"The box {other.name} was stopped."))
         docker_api.stop(other)
-        services.stop(other.name)
+        stop_services(other.name)
         if not machine.current().host:  # there, nothing says which of this machine's folders the box is for
             request_log.remove_gateway(Workspace(Path(other.label("main")), None, box=other.label("box") or None))
         relay.remove(other.name)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from pibox.core.errors import StepFailed
+from pibox.core.errors import Interrupted, StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.system.engine import docker_api, labels
 from pibox.system.engine.objects import Container
@@ -42,7 +42,12 @@ def stopped(project: ApprovedProject, services: Sequence[Container]) -> Iterator
     if running:
         log.info("Stopping %s, so that the data is consistent", ", ".join(map(containers.service_of, running)))
     try:
-        stop(project, services)
+        try:
+            stop(project, services)
+        except (KeyboardInterrupt, Interrupted):  # the engine goes on stopping it, so a start now would do nothing
+            with suppress(StepFailed):
+                stop(project, services)
+            raise
         yield
     finally:
         for service in running:

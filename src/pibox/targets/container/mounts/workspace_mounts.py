@@ -70,7 +70,10 @@ class MountPlan(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        return [*self.repository.notes, *(f"box.hide names {path}, which does not exist." for path in self.absent)]
+        return [
+            *self.repository.notes,
+            *(f"{path} does not exist. It will be hidden once it does." for path in self.absent),
+        ]
 
     @property
     def git_excludes(self) -> str:

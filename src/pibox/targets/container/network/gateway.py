@@ -95,6 +95,7 @@ class Gateway:
     def load(self, keys: Mapping[str, str]) -> None:
         files = self._lasting_files | self._meter_files | gateway_files.allowing(self.allowed)
         if self.is_metered:
+            files |= spending.shared_cap(self.project)
             files["prices.json"] = json.dumps(prices.of_providers(self.project, self.box_image)).encode()
         secret = gateway_files.secret(self.name, self.project.config, keys)
         running_gateway.load(self.project.workspace.name, files | secret)

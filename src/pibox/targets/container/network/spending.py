@@ -57,6 +57,11 @@ def meter_config(project: ApprovedProject) -> bytes:
     return json.dumps({"budgets": limits, "providers": own, "up_command": str(advise("up"))}).encode()
 
 
+def shared_cap(project: ApprovedProject) -> dict[str, bytes]:
+    """The gateway puts this file on the volume, where the workspace's other gateways find it."""
+    return {"cap.json": json.dumps(each._asdict()).encode() for each in budgets(project) if each.is_daily}
+
+
 def volumes_of(workspace: Workspace) -> list[str]:
     """The first is the one that all its boxes and runs share. Any others hold counts that are yet to move there."""
     found = [f"{workspace._replace(box=None).name}-spending"]

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pibox.core import effects
@@ -80,8 +81,8 @@ class VolumeStorage:
                     hint = "Nothing was changed. To back the volume up and then replace its contents, add --replace."
                     raise StepFailed("volume-not-empty", f"The volume {each} is not empty.", hint)
             service_data.require_unshared(workspace.name, in_the_way)
-            stop_others(volume, own=None, beside=None)
-            writers.stop(project, [*services.of_box(workspace.name).values()])
+            stop_others(volume, own=None, beside=None, stop_services=partial(_stop_services, project))
+            _stop_services(project, workspace.name)
             data = {service: service_data.create(workspace.name, service) for service in contents.services}
             previous = _safety_backup(helper, volume, data)
             swap = HomeSwap(workspace.name, volume, helper.image, _path_of(previous), str(file.absolute()), data=data)
@@ -188,7 +189,11 @@ def _stop(project: ApprovedProject, box: Box | None) -> None:
     if box and box.state != "stopped":
         effects.report(Effect("the box", "The box was stopped."))
         docker_api.stop(box)
-    writers.stop(project, [*services.of_box(project.workspace.name).values()])
+    _stop_services(project, project.workspace.name)
+
+
+def _stop_services(project: ApprovedProject, box: str) -> None:
+    writers.stop(project, [*services.of_box(box).values()])
 
 
 def _path_of(made: Backup | None) -> str | None:
