@@ -99,6 +99,7 @@ def test_pi_gets_a_node_of_its_own_on_the_projects_dockerfile_which_sees_no_hidd
     assert seen.split() == ["dev", "v18.0.0", "v24"]
 
     docker("build", "--tag=pibox-test:old-node", "-", input=f"{OLD_NODE}ENV EDITION=second\n")
+    project.pibox("trust")  # `COPY .` now has the lock too
     assert project.pibox("exec", "printenv", "EDITION").stdout == "second\n"
 
     (project.root / "look.sh").chmod(0o755)

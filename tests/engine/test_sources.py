@@ -94,8 +94,9 @@ def test_a_pin_that_is_not_approved_is_installed_without_the_token(project, regi
     registry.publish(library("@corp/helper", "1.0.0"))
     registry.publish(private_tool("1.0.0"))
     use(project, registry, tmp_path)
-    with (tmp_path / "npmrc").open("a") as npmrc:
-        npmrc.write(f"cafile={registry.authority}\n")
+    authorities = [os.environ.get("NODE_EXTRA_CA_CERTS", os.devnull), registry.authority]
+    (tmp_path / "bundle.pem").write_text(run("cat", *authorities).stdout)
+    project.env["NODE_EXTRA_CA_CERTS"] = str(tmp_path / "bundle.pem")
     project.configure(declare("other", source="npm:@corp/tool")).pibox("lock", env={"PIBOX_TRUST": "1"})
     done = project.pibox("build", status=2)
     assert "other cannot be fetched without your logins" in done.stderr and "pibox trust" in done.stderr
@@ -116,7 +117,8 @@ def test_a_git_source_follows_the_remotes_head_and_then_the_lock(project, tmp_pa
     with Sshd(tmp_path / "sshd") as server:
         project.env["GIT_SSH_COMMAND"] = f"ssh -F {server.client_config()}"
         project.configure(declare("tool", 'path = "packages/tool"', source=f"ssh://server{repository.folder}"))
-        assert project.json("lock")["pins"][1]["commit"] == first
+        assert project.json("lock", status=2)["error"]["code"] == "not-approved"
+        assert project.json("trust", "lock")["pins"][1]["commit"] == first
         repository.commit(simple("tool", tool("new"), folder="packages/tool/"))
         run("rm", "-r", project.home / ".cache")  # as on a teammate's machine
         assert package(project.json("setup", "--locked"), "tool")["tools"] == ["old"]
@@ -159,6 +161,7 @@ def test_a_minimum_release_age_holds_for_packages_and_their_dependencies(project
     use(project, registry, tmp_path)
     with (tmp_path / "npmrc").open("a") as npmrc:  # nothing else trusts the registry's authority
         npmrc.write(f"cafile={registry.authority}\nmin-release-age=7\n")
+    project.env["PIBOX_TRUST"] = "1"
 
     def locked(*options):
         project.pibox("lock", *options)
