@@ -288,8 +288,7 @@ def test_a_run_uses_the_same_meter(box, internet):
 
     def run_with(*flags):
         done = box.pibox("run", "Go", "--json", *flags, "--", "--model", "mine/m", status=1)
-        assert "runs" in (answer := json.loads(done.stdout)), answer
-        return answer["runs"][0]
+        return json.loads(done.stdout)["runs"][0]
 
     first = run_with("--max-cost", "0.5")
     assert (first["state"], first["cost"]) == ("over-budget", pytest.approx(2 * ONE_REPLY))

@@ -199,7 +199,8 @@ def test_a_box_that_cannot_be_asked_never_passes(idle):
 def test_a_box_that_stops_during_verify_gives_unknown(box):
     box.configure(
         KIT
-        + "[[checks]]\nname = 'stop'\nrun = 'pkill -f sleep.infinity$; sleep 30'\n[[checks]]\nname = 'after'\nrun = 'true'\n"
+        + "[[checks]]\nname = 'stop'\nrun = 'pkill -f sleep.infinity$; sleep 30'\n"
+        + "[[checks]]\nname = 'after'\nrun = 'true'\n"
     )
     assert set(findings(box.json("verify", status=3), "unknown")) == {
         ("config.custom", "stop"),

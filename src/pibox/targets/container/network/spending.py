@@ -59,7 +59,8 @@ def meter_config(project: ApprovedProject) -> bytes:
 
 def shared_cap(project: ApprovedProject) -> dict[str, bytes]:
     """The gateway puts this file on the volume, where the workspace's other gateways find it."""
-    return {"cap.json": json.dumps(each._asdict()).encode() for each in budgets(project) if each.is_daily}
+    daily = next((each for each in budgets(project) if each.is_daily), None)
+    return {"cap.json": json.dumps(daily._asdict()).encode()} if daily else {}
 
 
 def volumes_of(workspace: Workspace) -> list[str]:
