@@ -68,7 +68,8 @@ def test_an_agent_in_a_worktree_moves_main_and_destroys_the_repository(repositor
     assert "main, side changed in git" in agent(repository, script, "--box", "side")
     text = repository.pibox("diff", "--box", "side").stdout
     assert ("+two" in text, "main moved from" in text) == (True, True)
-    repository.pibox("exec", "--box", "side", "--", "sh", "-c", f"rm -rf {repository.root}/.git work.txt; true")
+    script = f"rm {repository.root}/.git/HEAD; sleep 1; rm -rf {repository.root}/.git work.txt; true"
+    repository.pibox("exec", "--box", "side", "--", "sh", "-c", script, timeout=60)  # the guard must not pause it
     repository.git("status", status=128)
     repository.pibox("undo", "--box", "side", "--yes")
     assert (tree_of(repository.root), tree_of(folder)) == before

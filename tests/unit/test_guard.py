@@ -185,6 +185,17 @@ def test_a_push_on_the_host_runs_no_hook_of_the_agents(guarded, root, script):
     assert not ran.exists()
 
 
+def test_the_folder_that_worktrees_share_is_still_guarded_once_it_has_lost_its_head(guarded, root):
+    git_in(root, "worktree", "add", "side")
+    assert guarded.aside() == []
+    (root / ".git/HEAD").unlink()
+    assert guarded.aside() == [] and not guarded.watcher.alarm
+    guarded.sh(f"{PLANT} >>.git/config")
+    assert guarded.aside() == ["core.fsmonitor in .git/config"]
+    git_in(root / "side", "status")
+    assert not (guarded.fake.home / "ran").exists()
+
+
 def test_everyday_work_is_left_alone(guarded, root, tmp_path):
     for key, value in {
         "remote.my/fork.url": "git@a.test:me/x.git",

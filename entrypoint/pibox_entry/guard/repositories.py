@@ -79,10 +79,15 @@ class Repositories:
         look.folder = folder
         look.depends_on.append(pointer := f"{folder}/commondir")
         above, common = os.path.dirname(folder), os.path.dirname(os.path.dirname(folder))
-        if aside.read(pointer) == b"../..\n" and above == f"{common}/worktrees" and self._is_shared(common):
-            look.leads_to.append(common)
-        elif os.path.lexists(pointer):
+        if aside.read(pointer) != b"../..\n" or above != f"{common}/worktrees" or not self._is_inside(common):
             self._file(pointer, look)
+        elif is_git_folder(common):
+            look.leads_to.append(common)
+        else:  # to git, the folder that worktrees share needs no HEAD
+            self._settings_in(common, look)
+        self._settings_in(folder, look)
+
+    def _settings_in(self, folder: str, look: Look) -> None:
         self.look_at_config(f"{folder}/config.worktree", look)
         self.look_at_config(f"{folder}/config", look)
         for kind in ("hooks", "remotes", "branches"):  # the last two are old ways to give a remote an address
@@ -91,10 +96,6 @@ class Repositories:
                 for file in (f"{place}/{name}" for name in os.listdir(place) if not name.endswith((".sample", SUFFIX))):
                     if not rules.LFS_HOOK.fullmatch(aside.read(file, 1000) or b""):
                         self._file(file, look)
-
-    def _is_shared(self, folder: str) -> bool:
-        """To git, the folder that worktrees share needs no HEAD. Without one, it would not be watched."""
-        return self._is_inside(folder) and is_git_folder(folder)
 
     def _remotes_without_address(self, tree: str, look: Look) -> None:
         config = self._configs.get(f"{look.folder}/config", Config(b"", [], [], set()))
@@ -233,6 +234,10 @@ def _is_include(setting: Setting) -> bool:
 
 def _is_read_only(file: str) -> bool:
     """The guard has the box's read-only mounts, and loses one when the box does. Another spelling may get around it."""
-    above, name = os.path.split(os.path.dirname(file))
-    places = [os.path.dirname(file), f"{above}/{name.swapcase()}"]
-    return all(os.statvfs(each).f_flag & os.ST_RDONLY for each in filter(os.path.isdir, places))
+    return any(map(_is_on_a_read_only_mount, [os.path.dirname(file), *([] if os.path.islink(file) else [file])]))
+
+
+def _is_on_a_read_only_mount(path: str) -> bool:
+    above, name = os.path.split(path)
+    places = [*filter(os.path.exists, [path, f"{above}/{name.swapcase()}"])]
+    return bool(places) and all(os.statvfs(each).f_flag & os.ST_RDONLY for each in places)
