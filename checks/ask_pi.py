@@ -127,7 +127,7 @@ def wait(pi: subprocess.Popen[bytes], journal: IO[bytes], output: IO[bytes], tim
 def start_pi(folder: str, timeout: float, prompts: list[str], **variables: str) -> dict[str, Any]:
     """Runs pi once. The probe's command comes first, and again after each prompt."""
     nonce = os.urandom(8).hex()
-    environment = {**os.environ, **variables, "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
+    environment = {**os.environ, **variables, "PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PIBOX_SESSION": "off"}
     environment.update(PIBOX_PROBE_JOURNAL=f"{folder}/journal", PIBOX_PROBE_NONCE=nonce)
     arguments = ["--no-session", "-e", f"{folder}/probe.mjs", "--provider", "pibox-probe", "--model", "none"]
     command = f"/pibox-probe-{nonce}"

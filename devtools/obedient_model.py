@@ -1,4 +1,4 @@
-"""A mock model that does as it is told: it runs each command of its prompt with pi's bash tool, and then answers.
+"""A mock model that does as it is told: it runs each command of the last prompt with pi's bash tool, and then answers.
 
 Commands are separated by ` ;; `. After a last one of `forever`, it never answers. Every reply costs one cent.
 """
@@ -6,6 +6,7 @@ Commands are separated by ` ;; `. After a last one of `forever`, it never answer
 import json
 import threading
 import time
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -18,6 +19,7 @@ class ObedientModel(ThreadingHTTPServer):
 
     def __init__(self, address: str) -> None:
         super().__init__((address, 0), _Handler)
+        self.think: Callable[[], object] = lambda: None  # is called before each reply
         self.url = f"http://{address}:{self.server_port}/v1"
         self.requests: list[tuple[float, str | None]] = []  # the time and the key of each
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -36,9 +38,10 @@ class ObedientModel(ThreadingHTTPServer):
 
 
 def reply_to(messages: list[dict[str, Any]]) -> dict[str, Any]:
-    prompt = next(each["content"] for each in messages if each["role"] == "user")
+    last = max(number for number, each in enumerate(messages) if each["role"] == "user")
+    prompt = messages[last]["content"]
     commands = (prompt if isinstance(prompt, str) else prompt[0]["text"]).split(" ;; ")
-    results = [each["content"] for each in messages if each["role"] == "tool"]
+    results = [each["content"] for each in messages[last:] if each["role"] == "tool"]
     command = next(iter(commands[len(results) :]), "forever" if commands[-1] == "forever" else None)
     if command is None:
         return {"delta": {"content": f"Done. {results[-1].strip()}"}, "finish_reason": "stop"}
@@ -53,6 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         self.server.requests.append((time.time(), self.headers["Authorization"]))
         messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
+        self.server.think()
         chunk = {"choices": [{"index": 0, **reply_to(messages)}], "usage": USAGE}
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")

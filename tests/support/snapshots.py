@@ -1,21 +1,17 @@
-"""The snapshot helper in the test's own process, with real restic, as a user other than root."""
+"""The keeper and the helper in the test's own process, with real git, as a user other than root."""
 
-import base64
-import hashlib
-import io
 import json
 import os
 import stat
-import sys
+import tempfile
 from contextlib import contextmanager
-from unittest import mock
+from pathlib import Path
 
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from cryptography.hazmat.primitives.poly1305 import Poly1305
-
-from pibox_entry.snapshots import commands, restic
+from pibox_entry.snapshots import commands, session
 from pibox_entry.snapshots import patch as patch  # an unprivileged user may be unable to import it later
 from pibox_entry.snapshots.scope import Scope
+from pibox_entry.snapshots.store import Store
+from tests.support import world
 from tests.support.project import run
 
 UID = os.getuid() or 54321
@@ -32,54 +28,143 @@ def unprivileged():
         os.setresuid(before, before, before)
 
 
-def quick_repository(program, folder):
-    """Makes a repository whose key opens at once. With restic's own, every command would take half a second longer."""
-    command, env = [program, f"--repo={folder}", "--no-cache"], {"RESTIC_PASSWORD": restic.PASSWORD}
-    run(*command, "init", env=env)
-    master, salt, nonce = run(*command, "cat", "masterkey", env=env).stdout.encode(), os.urandom(64), os.urandom(16)
-    key = hashlib.scrypt(restic.PASSWORD.encode(), salt=salt, n=16, r=1, p=1, dklen=64)
-    sealed = Cipher(algorithms.AES(key[:32]), modes.CTR(nonce)).encryptor().update(master)
-    pad = Cipher(algorithms.AES(key[32:48]), modes.ECB()).encryptor().update(nonce)
-    data = nonce + sealed + Poly1305.generate_tag(key[48:] + pad, sealed)
-    encoded = {"salt": base64.b64encode(salt).decode(), "data": base64.b64encode(data).decode()}
-    content = json.dumps({"kdf": "scrypt", "N": 16, "r": 1, "p": 1, **encoded}).encode()
-    next((folder / "keys").iterdir()).unlink()
-    (folder / "keys" / hashlib.sha256(content).hexdigest()).write_bytes(content)
+@contextmanager
+def new_place():
+    with tempfile.TemporaryDirectory() as made:
+        place = Place(Path(made).resolve())
+        run("chown", "-R", UID, made)
+        with unprivileged():
+            try:
+                yield place
+            finally:
+                for pi in place.pis:
+                    pi.crash()
+
+
+class Pi:
+    """Sends what the extension would."""
+
+    def __init__(self, place, **start):
+        self.place, self.keeper, self.mark = place, session.Session(place.scope, Store(str(place.store))), 0
+        place.pis.append(self)
+        self.started = self.ask("start", **start)
+        self.id = self.started.get("session")
+
+    def ask(self, request, **arguments):
+        return json.loads(json.dumps(self.keeper.answer(json.dumps({"do": request, **arguments}).encode())))
+
+    @contextmanager
+    def prompt(self, text=""):
+        yield self.ask("prompt", text=text)["prompt"]
+        assert self.ask("settled") == {}
+
+    def begin_tool(self):
+        self.mark = next(self.place.marks)
+        assert "error" not in (answer := self.ask("tools", mark=self.mark)), answer
+
+    @contextmanager
+    def tool(self):
+        self.begin_tool()
+        yield
+        assert self.ask("tools_ended") == {}
+
+    def does(self, *scripts):
+        """One prompt, with a tool for each script. Returns its id."""
+        with self.prompt(scripts[0]) as name:
+            for script in scripts:
+                with self.tool():
+                    self.place.sh(script)
+        return name
+
+    def end(self):
+        self.keeper.close()
+        self.crash()
+        return self.id
+
+    def crash(self):
+        """As if the keeper had been killed too."""
+        self.keeper._is_in_tool.clear()
+        if self.keeper._held:
+            self.keeper._held.close()
+        if self.keeper.store.lock >= 0:
+            self.keeper.store.close()
+            self.keeper.store.lock = -1
 
 
 class Place:
     """A workspace, a home and a store."""
 
-    def __init__(self, folder, program):
-        self.root, self.home, self.store, self.program = folder / "work", folder / "home", folder / "store", program
-        self.agent, self.left_out, self.git_folder = self.home / ".pi/agent", [], self.root / ".git"
+    def __init__(self, folder):
+        self.root, self.home, self.store = folder / "work", folder / "home", folder / "stores/store"
+        self.agent, self.left_out, self.git_folder = self.home / ".pi/agent", [], None
+        self.pis, self.marks, self.tracked = [], iter(range(1, 10**9)), []
         self.root.mkdir()
         self.agent.mkdir(parents=True)
 
-    def ask(self, command, **arguments):
+    @property
+    def scope(self):
         left_out = [str(self.root / path) for path in self.left_out]
-        scope = Scope(str(self.root), str(self.git_folder), left_out, str(self.home), str(self.agent))
-        request = {"scope": scope, "store": str(self.store), "restic": str(self.program)}
-        with mock.patch.object(sys, "stdin", io.StringIO()):
-            (answer,) = commands.answers({**request, "command": command, "arguments": arguments})
-        return json.loads(json.dumps(answer))
+        return Scope(str(self.root), self.git_folder, left_out, str(self.home), str(self.agent), "", self.tracked)
 
-    def take(self):
-        return self.ask("session")
+    def ask(self, command, **arguments):
+        request = {"scope": self.scope, "store": str(self.store), "old_store": str(self.store)}
+        return json.loads(json.dumps(commands.answer({**request, "command": command, "arguments": arguments})))
 
-    def _selected(self, paths, snapshot, part):
-        return {"snapshot": snapshot, "part": part, "only": [str(self.root / path) for path in paths]}
+    def pi(self, **start):
+        return Pi(self, **start)
 
-    def diff(self, *paths, snapshot=None, part="workspace"):
-        return self.ask("diff", with_patch=True, **self._selected(paths, snapshot, part))
+    def agent_does(self, *scripts):
+        """One session with one prompt. Returns its id."""
+        pi = self.pi()
+        pi.does(*scripts)
+        return pi.end()
 
-    def undo(self, *paths, snapshot=None, part="workspace", attempt=""):
-        return self.ask("undo", attempt=attempt, **self._selected(paths, snapshot, part))
+    def diff(self, *paths, **request):
+        return self.ask("diff", with_patch=True, only=[str(self.root / path) for path in paths], **request)
+
+    def undo(self, *paths, **request):
+        return self.ask("undo", only=[str(self.root / path) for path in paths], **request)
 
     def sh(self, script):
         variables = {"PATH": os.environ["PATH"], "HOME": str(self.home)}
         variables |= {f"GIT_{who}_{what}": "t" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
         return run("sh", "-ec", script, cwd=self.root, env=variables).stdout.strip()
+
+    def state(self):
+        """Returns the files, and what git says of each repository."""
+        files = {path: each for path, each in tree_of(self.root).items() if "/.git/" not in f"/{path}"}
+        repositories = {
+            path: self.sh(f"cd './{path}/..' 2>/dev/null || cd \"$(dirname './{path}')\"; {GIT_STATE}")
+            for path in files
+            if f"/{path}".endswith("/.git")
+        }
+        return files, repositories
+
+
+GIT_STATE = """git for-each-ref refs/heads refs/tags; git symbolic-ref -q HEAD || git rev-parse HEAD; git ls-files -sv
+git log -g --format='%H %gs' refs/stash -- 2>/dev/null || true; git fsck --no-dangling --no-reflogs 2>&1 | grep -v ^notice || true"""
+
+
+def changes(answer):
+    return {each["path"]: each["change"] for each in answer["changes"]}
+
+
+def not_undone(answer):
+    return {each["path"]: each["reason"] for each in answer["not_undone"]}
+
+
+def killed_before_step(number, work):
+    if child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, 9)
+        return status == 9
+    try:
+        steps = iter(range(10**9))
+        world.LISTENERS.append(lambda: next(steps) == number and os._exit(9))
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
 
 
 def tree_of(top):

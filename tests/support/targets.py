@@ -145,12 +145,11 @@ class SessionCases:
         target.pibox("exec", "no-such-command", status=127)
         target.pibox("exec", "--", "bash", "-l", "-c", "shopt -q login_shell")
 
-    def test_what_changes_after_the_start_of_pi_can_be_undone(self, target):
-        target.pibox("exec", "--", "sh", "-c", "echo old >undone")
-        assert "No file in the workspace has changed" in target.pibox("pi", "-p", "hi", status=1).stderr
-        target.pibox("exec", "--", "sh", "-c", "echo new >undone")
-        assert "modified  undone" in target.pibox("diff", "--stat").stdout
-        target.pibox("undo", "--yes", "--", "undone")
+    def test_a_pi_has_checkpoints_however_it_is_started(self, target):
+        assert "The agent changed no file" in target.pibox("pi", "-p", "hi", status=1).stderr
+        target.pibox("exec", "--", "sh", "-c", "echo old >undone; pi -p hi; echo new >undone")
+        assert "modified  you    undone" in target.pibox("diff", "--all", "--stat").stdout
+        target.pibox("undo", "--all", "--yes", "--", "undone")
         assert target.pibox("exec", "--", "sh", "-c", "cat undone; rm undone").stdout == "old\n"
         target.sh("rm -rf .local/share/pibox/snapshots")  # those of a native install, which an uninstall would keep
 

@@ -60,11 +60,11 @@ def test_a_native_install_does_not_ignore_that_there_should_be_no_network(fake):
 
 
 def test_an_env_file_is_hidden_without_a_seal_and_left_out_of_snapshots(fake):
-    from pibox.targets.container.snapshots import VolumeSnapshots
+    from pibox.targets.snapshot_state import remembered_scope
 
     fake.configure("[box]\nenv_file = 'keys/.env'", {"keys/.env": "A=1"}).pibox("trust", "up")
     (mask,) = [each for each in fake.box["Mounts"] if each["Destination"] == f"{fake.root}/keys/.env"]
-    scope = VolumeSnapshots(workspace := find_workspace()).scope(trust.as_approved(workspace))
+    scope = remembered_scope(find_workspace())
     assert not mask["RW"] and mask["Source"].endswith("/empty/file") and scope.left_out == [mask["Destination"]]
 
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import tarfile
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,9 @@ from pibox_entry import manifest, models, record
 from pibox_entry.native import layout
 from pibox_entry.plan_settings import leaves, value_at
 from pibox_entry.snapshots import store
+from pibox_entry.snapshots.checkpoint import area_of
+from pibox_entry.snapshots.restic_snapshots import ResticSnapshots
+from pibox_entry.snapshots.scope import Scope
 from tests.support.homes import image, snapshot
 from tests.support.locks import read_lock
 from tests.support.project import FIXTURES, run, write_files
@@ -78,12 +82,27 @@ def test_boxes_and_volumes_keep_their_names():
 
 
 def test_snapshots_1_still_give_their_files(tmp_path):
-    run("tar", "-xf", FORMATS / "1/snapshots.tar", "-C", tmp_path)
-    with store.opened(str(tmp_path), str(from_conda("restic"))) as opened:
-        (taken,) = opened.snapshots("/srv/project/work")
-        assert opened.listing(taken, "workspace").entries["/srv/project/work/link"].target == "notes.txt"
-        opened.restic.extract(taken.parts["workspace"].restic, ["/srv/project/work/notes.txt"], f"{tmp_path}/out")
-    assert (tmp_path / "out/srv/project/work/notes.txt").read_text() == "kept\n"
+    shutil.unpack_archive(FORMATS / "1/snapshots.tar", tmp_path / "old")
+    (tmp_path / "restic-0.18").symlink_to(from_conda("restic"))
+    old, scope = (
+        ResticSnapshots(str(tmp_path / "old")),
+        Scope("/srv/project/work", None, [], "/home", "/home/.pi/agent"),
+    )
+    (taken,) = old.records(scope.folder)
+    with closing(store.Store(old.folder)) as opened:
+        found = old.versions(scope, area_of(opened, scope, "workspace"), taken["id"])
+        assert found["/srv/project/work/link"].content == "notes.txt"
+        assert opened.content(found["/srv/project/work/notes.txt"]) == b"kept\n"
+
+
+def test_snapshots_2_still_give_their_files(tmp_path):
+    run("tar", "-xf", FORMATS / "2/snapshots.tar", "-C", tmp_path)
+    scope = Scope("/srv/project/work", None, [], "/home", "/home/.pi/agent")
+    with closing(store.Store(str(tmp_path))) as opened:
+        prompt, session = opened.steps(scope.folder)
+        assert (prompt.text, prompt.session) == ("rm notes.txt", session.id)
+        (change,) = area_of(opened, scope, "workspace").changes_of(prompt.id)
+        assert (change.path, opened.content(change.old), change.new) == (f"{scope.folder}/notes.txt", b"kept\n", None)
 
 
 def test_run_1_is_read_whole():

@@ -8,6 +8,9 @@ import signal
 import time
 from contextlib import suppress
 
+from .plan import SHARED, UNDO
+
+UNDO_TIME = 2
 NOTICE = b"\r\npibox has paused this box. To see why, run `pibox status` in another terminal.\r\n"
 TICK_OF_THE_KERNEL = 0.012  # a running process is charged for its time at least this often
 
@@ -23,13 +26,16 @@ class Activity:
         self.last = 0.0  # no process has run after this time, as far as the last sample shows
         self._newest_pid, self._times = "", dict[int, int]()
         self._has_times = False
+        self._undo_signal, self._undo_ends = _undo_signal(), 0.0
 
     def sample(self) -> None:
         with open("/proc/loadavg") as file:
             newest = file.read().split()[-1]  # which also moves for a process that has come and gone
         is_new = newest != self._newest_pid
         times = {} if is_new else _cpu_times()
-        if is_new or not self._has_times or times != self._times:
+        if (signalled := _undo_signal()) != self._undo_signal:  # what an undo brings back may be the agent's
+            self._undo_signal, self._undo_ends = signalled, time.monotonic() + UNDO_TIME
+        if is_new or not self._has_times or times != self._times or time.monotonic() < self._undo_ends:
             self.last = time.monotonic()
         self._newest_pid, self._times, self._has_times = newest, times, not is_new
 
@@ -45,6 +51,12 @@ class Activity:
             if self.last >= moment:
                 return False
         return True
+
+
+def _undo_signal() -> int:
+    with suppress(OSError):
+        return os.stat(f"{SHARED}/{UNDO}").st_mtime_ns
+    return 0
 
 
 def _cpu_times() -> dict[int, int]:

@@ -7,6 +7,7 @@ import json
 import os
 import shlex
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,12 @@ LAUNCHER = """\
 #!/bin/sh
 [ -x {node} ] || {{ echo "pi: its Node, "{node}", is gone. Run pibox setup for this install again." >&2; exit 127; }}
 exec {enter} {pi} "$@"
+"""
+KEEPER = """\
+import sys
+sys.path.append(sys.argv[1])
+from pibox_entry.snapshots.keeper import natively
+natively(sys.argv[2])
 """
 
 
@@ -74,6 +81,8 @@ class Generation:
             defaults["NODE_EXTRA_CA_CERTS"] = str(shutil.copyfile(certificates, own / "certificates.crt"))
         lines = [f'[ -n "${{{name}:-}}" ] || export {name}={shlex.quote(value)}' for name, value in defaults.items()]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in self.wanted["variables"].items()]
+        extension = _write_keeper(own / "checkpoints", **self.wanted["keeper"]) if self.wanted["keeper"] else ""
+        lines.append(f"export PIBOX_CHECKPOINTS={shlex.quote(extension)}")
         node, enter = self.store.node["path"], self.folder / "enter"
         paths = _quoted(bin=self.folder / "bin", node=os.path.dirname(node))
         _write_script(enter, ENTER.format(variables="\n".join(lines), **paths))
@@ -81,6 +90,14 @@ class Generation:
         _write_script(self.folder / "bin/pi", LAUNCHER.format(**paths))
         about = {"id": self.id, "node": self.store.node, "links": self.links}
         (self.folder / "about.json").write_text(json.dumps(about, indent=2))
+
+
+def _write_keeper(folder: Path, code: str, data: str) -> str:
+    """Returns the extension that starts it."""
+    shutil.unpack_archive(code, folder / "lib", "zip")
+    command = shlex.join([sys.executable, "-IS", "-X", "utf8", "-c", KEEPER, str(folder / "lib"), data])
+    _write_script(folder / "keeper", f"#!/bin/sh\nexec {command}\n")
+    return str(shutil.copyfile(folder / "lib/pibox_entry/snapshots/extension.mjs", folder / "checkpoints.mjs"))
 
 
 def _quoted(**paths: object) -> dict[str, str]:

@@ -1,1 +1,4 @@
-"""Snapshots of the workspace and of pi's folder. restic stores the content, and this code decides what it covers."""
+"""Checkpoints of a workspace and of pi's folder, and the undo that uses them.
+
+A checkpoint compares the files with the last listing, and adds each difference to a log, with whose it was.
+"""

@@ -1,86 +1,121 @@
-"""Puts a comparison into the form in which the host shows it."""
+"""Puts a plan into the form in which the host and pi show it."""
 
 from __future__ import annotations
 
 import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from . import runs_later
-from .comparing import Change, Comparison
-from .refs import moved, read_refs
-from .scan import is_under
-from .scope import WORKSPACE
+from . import git, runs_later
+from .history import kind_of
+from .planning import Plan
+from .scope import WORKSPACE, Scope
+from .store import GIT_HISTORY, GIT_INDEX, GIT_REF, Action, Area, Version, same
 
 PACKAGE_LIMIT = 2**20
 
 
-def top_of(comparison: Comparison) -> str:
-    return comparison.scope.folder if comparison.part == WORKSPACE else os.path.realpath(comparison.scope.home)
+def _role(action: Action) -> str:
+    return next((each.role for each in (action.now, action.wanted) if each), "")
 
 
-def name_of(comparison: Comparison, path: str) -> str:
-    return path.removeprefix(f"{top_of(comparison)}/")
+def _is_only_a_folder(action: Action) -> bool:
+    return all(each.is_folder for each in (action.now, action.wanted) if each)
 
 
-def shown(comparison: Comparison, changes: list[Change]) -> list[Change]:
-    """Leaves out git's own data, and each folder that only came or went with what is in it."""
-    parents = {os.path.dirname(each.path) for each in changes}
-    return [
-        each
-        for each in changes
-        if not (each.path in parents and _is_only_a_folder(each) and not (each.old and each.new))
-        and not (_is_gits(comparison, each.path) and not _why(comparison, each))
-    ]
+class Describer:
+    def __init__(self, scope: Scope, area: Area) -> None:
+        self.scope, self.area = scope, area
 
+    def describe(self, plan: Plan, *, with_left: bool = False) -> dict[str, Any]:
+        """`with_left` also lists the changes that an undo would have to leave."""
+        actions = self.actions(plan, with_left=with_left)
+        of_git = Counter(
+            kind_of(each.wanted, each.now) for each in actions if _role(each) not in ("", GIT_REF, GIT_INDEX)
+        )
+        of_git["modified"] += len({each.path.partition("//")[0] for each in actions if _role(each) == GIT_INDEX})
+        kept = [*self.shown(plan.kept), *(each for each in plan.kept if _role(each) == GIT_REF)]
+        return {
+            "changes": [self._change(each) for each in self.shown(actions)],
+            "branches": [self._branch(each) for each in actions if _role(each) == GIT_REF],
+            "git_files": {kind: of_git[kind] for kind in ("added", "removed", "modified")},
+            "kept": [self.name_of(each.path) for each in kept],
+            "not_undone": self.reasons(plan.not_undone),
+        }
 
-def describe(comparison: Comparison, changes: list[Change]) -> dict[str, Any]:
-    scope, listed = comparison.scope, shown(comparison, changes)
-    of_git = [each for each in changes if _is_gits(comparison, each.path)]
-    packages = [each for each in listed if each.new and each.path.endswith(f"/{runs_later.PACKAGE}")]
-    comparison.extract(each.path for each in packages if each.old and each.old.is_file)
-    reasons = {each.path: _why(comparison, each) for each in listed}
-    reasons.update({each.path: reasons[each.path] or _why_scripts(comparison, each) for each in packages})
-    before = comparison.snapshot.parts[comparison.part].refs
-    return {
-        "changes": [
-            {
-                "path": name_of(comparison, each.path) + ("/" if _is_only_a_folder(each) else ""),
-                "change": each.name,
-                "runs_later": reasons[each.path],
-            }
-            for each in listed
-        ],
-        "branches": [each._asdict() for each in moved(before, read_refs(scope.git_folder))] if of_git else [],
-        "git_files": {name: sum(each.name == name for each in of_git) for name in ("added", "removed", "modified")},
-        "unreadable": [name_of(comparison, path) for path in comparison.unreadable],
-    }
+    @staticmethod
+    def actions(plan: Plan, *, with_left: bool) -> list[Action]:
+        actions = [
+            each for each in (*plan.actions, *(plan.left if with_left else ())) if not same(each.now, each.wanted)
+        ]
+        return sorted(actions, key=lambda each: each.path.split("/"))
 
+    def reasons(self, reasons: dict[str, str]) -> list[dict[str, str]]:
+        """Branches come first, because what is said about them explains the rest."""
+        ordered = sorted(reasons, key=lambda path: ("//" not in path, path))
+        return [{"path": self.name_of(path), "reason": reasons[path]} for path in ordered]
 
-def _is_only_a_folder(change: Change) -> bool:
-    return all(entry.is_folder for entry in (change.old, change.new) if entry)
+    def shown(self, actions: Sequence[Action]) -> list[Action]:
+        """Leaves out git's own data, and each folder that only came or went with what is in it."""
+        parents = {os.path.dirname(each.path) for each in actions}
+        return [
+            each
+            for each in actions
+            if not (each.path in parents and _is_only_a_folder(each) and not (each.now and each.wanted))
+            and not (_role(each) and not self._why(each))
+        ]
 
+    def name_of(self, path: str) -> str:
+        folder, is_ref, ref = path.partition(f"{git.REFS}/")
+        if not is_ref:
+            return self.scope.name_of(path, self.area.part)
+        name = ref.removeprefix("refs/heads/").replace("refs/tags/", "tag ")
+        name = f"stash {ref[len(git.STASH) :][:8]}" if ref.startswith(git.STASH) else name
+        tree = git.tree_of(folder) or folder
+        is_own = tree == self.scope.folder or (folder == self.scope.git_folder and ref != "HEAD")
+        return name if is_own else f"{name} in {self.scope.name_of(tree, self.area.part)}"
 
-def _is_gits(comparison: Comparison, path: str) -> bool:
-    return comparison.part == WORKSPACE and (is_under(path, [comparison.scope.git_folder or ""]) or "/.git/" in path)
+    def _change(self, action: Action) -> dict[str, Any]:
+        return {
+            "path": self.name_of(action.path) + ("/" if _is_only_a_folder(action) else ""),
+            "change": kind_of(action.wanted, action.now),
+            "by": action.by,
+            "runs_later": self._why(action) or self._why_scripts(action),
+        }
 
+    def _branch(self, action: Action) -> dict[str, Any]:
+        def target(version: Version | None) -> str | None:
+            if version and f"{git.REFS}/{git.STASH}" in action.path:
+                return os.path.basename(action.path)
+            return version.content.removeprefix("ref: refs/heads/") if version else None
 
-def _why(comparison: Comparison, change: Change) -> str | None:
-    """What has been removed runs no more."""
-    if comparison.part != WORKSPACE or not change.new or change.new.is_folder:
-        return None
-    git_folder = comparison.scope.git_folder
-    if git_folder and change.path.startswith(f"{git_folder}/"):
-        return runs_later.why_it_runs(".git" + change.path[len(git_folder) :])
-    return runs_later.why_it_runs(name_of(comparison, change.path))
+        name = self.name_of(action.path)
+        return {"name": name, "before": target(action.wanted), "after": target(action.now), "by": action.by}
 
+    def _why(self, action: Action) -> str | None:
+        """What has been removed runs no more."""
+        if self.area.part != WORKSPACE or not (action.now and action.now.mode) or action.now.is_folder:
+            return None
+        if action.now.role == GIT_HISTORY:
+            return None
+        git_folder = self.scope.git_folder
+        if git_folder and action.path.startswith(f"{git_folder}/"):
+            return runs_later.why_it_runs(".git" + action.path[len(git_folder) :])
+        return runs_later.why_it_runs(self.name_of(action.path))
 
-def _why_scripts(comparison: Comparison, change: Change) -> str | None:
-    if not (change.new and change.new.is_file):
-        return "npm runs the scripts of the file that it leads to" if change.new and change.new.is_link else None
-    old = _start_of(comparison.old_file(change.path)) if change.old and change.old.is_file else b""
-    return runs_later.why_scripts_run(old, _start_of(change.path))
+    def _why_scripts(self, action: Action) -> str | None:
+        if not (action.now and action.path.endswith(f"/{runs_later.PACKAGE}")) or action.now.is_folder:
+            return None
+        if action.now.is_link:
+            return "npm runs the scripts of the file that it leads to"
+        return runs_later.why_scripts_run(self._content(action.wanted), self._content(action.now))
 
-
-def _start_of(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(PACKAGE_LIMIT)
+    def _content(self, version: Version | None) -> bytes:
+        if not (version and version.is_file):
+            return b""
+        with suppress(OSError):
+            if version.size <= PACKAGE_LIMIT:
+                return self.area.store.content(version)
+        return os.fsencode(version.content)  # which is no JSON, and so counts as its own scripts

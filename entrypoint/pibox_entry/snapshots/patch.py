@@ -1,75 +1,59 @@
-"""Writes changes as a patch. git does that, on copies in a folder that is no repository."""
+"""Writes changes as a patch. git does that, on copies in a temporary folder."""
 
 from __future__ import annotations
 
 import os
 import re
-import shutil
-import subprocess
+from collections.abc import Mapping
 
 from ..actions import Obstacle
-from .comparing import Change, Comparison
-from .describing import name_of
-from .scan import Entry
+from . import git
+from .store import Action, Store, Version
 
 FILE_LIMIT, TOTAL_LIMIT = 2 * 2**20, 16 * 2**20
-TIME_LIMIT = 600
 ONE_SIDED = r'(?m)^diff --git ("?)([ab])/(.*) \1\2/\3$'  # how git heads a file that only one folder has
-GIT_DIFF = ("git", "diff", "--no-index", "--no-prefix", "--no-renames", "--no-ext-diff", "--no-textconv", "--text")
+GIT_DIFF = ("diff", "--no-index", "--no-prefix", "--no-renames", "--no-ext-diff", "--no-textconv", "--text")
 
 
-def patch_of(comparison: Comparison, changes: list[Change]) -> tuple[str, dict[str, str]]:
-    """Returns the patch. For each file that is not in it, it also returns whether that is binary or too large."""
-    left_out, small, room = {}, [], TOTAL_LIMIT
-    for change in changes:
-        sizes = [entry.size for entry in (change.old, change.new) if entry]
-        if max(sizes) > FILE_LIMIT or sum(sizes) > room:
-            left_out[name_of(comparison, change.path)] = "large"
-        else:
-            small.append(change)
+def patch_of(store: Store, actions: Mapping[str, Action]) -> tuple[str, dict[str, str]]:
+    """Takes the actions by name. Returns the patch, and whether each file that it lacks is binary or too large."""
+    left_out, room = {}, TOTAL_LIMIT
+    with git.git_for() as program:
+        for side in "ab":
+            os.mkdir(f"{program.place}/{side}")
+        for name, action in actions.items():
+            both = {"a": action.wanted, "b": action.now}
+            sides = {side: each for side, each in both.items() if each and (each.is_file or each.is_link)}
+            sizes = [each.size for each in sides.values()]
+            if any(each.size > FILE_LIMIT or each.is_unsaved for each in sides.values()) or sum(sizes) > room:
+                left_out[name] = "large"
+                continue
+            contents = {side: store.content(each) if each.is_file else b"" for side, each in sides.items()}
+            if any(b"\0" in content[:8000] for content in contents.values()):  # as git decides it
+                left_out[name] = "binary"
+                continue
             room -= sum(sizes)
-    comparison.extract(each.path for each in small if each.old and each.old.is_file)
-    top = f"{comparison.store.scratch}/patch"
-    for side in "ab":
-        os.makedirs(f"{top}/{side}")
-    for path, old, new in small:
-        name = name_of(comparison, path)
-        sides = [("a", old, comparison.old_file(path) if old and old.is_file else ""), ("b", new, path)]
-        if any(entry and entry.is_file and _is_binary(file) for _, entry, file in sides):
-            left_out[name] = "binary"
-            continue
-        for side, entry, file in sides:
-            if entry and (entry.is_file or entry.is_link):
-                _copy(entry, file, f"{top}/{side}/{name.lstrip('/')}")
-    return re.sub(ONE_SIDED, r"diff --git \1a/\3 \1b/\3", os.fsdecode(_git_diff(top))), left_out
-
-
-def _is_binary(path: str) -> bool:
-    """As git decides it."""
-    with open(path, "rb") as file:
-        return b"\0" in file.read(8000)
-
-
-def _copy(entry: Entry, source: str, destination: str) -> None:
-    os.makedirs(os.path.dirname(destination), exist_ok=True)
-    if entry.is_link:
-        os.symlink(entry.target, destination)
-    else:
-        shutil.copyfile(source, destination)
-        os.chmod(destination, 0o755 if entry.mode & 0o100 else 0o644)
-
-
-def _git_diff(top: str) -> bytes:
-    variables = {
-        "PATH": os.environ.get("PATH", os.defpath),
-        "HOME": top,
-        "GIT_CONFIG_NOSYSTEM": "1",
-        "GIT_CEILING_DIRECTORIES": os.path.dirname(top),
-    }
-    try:
-        done = subprocess.run([*GIT_DIFF, "a", "b"], cwd=top, env=variables, capture_output=True, timeout=TIME_LIMIT)
-    except (FileNotFoundError, subprocess.TimeoutExpired) as error:
-        raise Obstacle(f"git could not write the patch: {error}. To list the changes without it, add --stat.") from None
+            for side, version in sides.items():
+                _copy(version, contents[side], f"{program.place}/{side}/{name.lstrip('/')}")
+        done = program.attempt(*GIT_DIFF, "a", "b")
     if done.returncode > 1 or done.stderr.startswith(b"error"):
-        raise Obstacle(f"git could not write the patch: {done.stderr.decode('utf-8', 'replace')[-300:]}")
-    return done.stdout
+        cause = done.stderr.decode("utf-8", "replace")[-300:]
+        raise Obstacle(f"git could not write the patch: {cause}. To list the changes without it, add --stat.")
+    return re.sub(ONE_SIDED, r"diff --git \1a/\3 \1b/\3", os.fsdecode(done.stdout)), left_out
+
+
+def _copy(version: Version, content: bytes, destination: str) -> None:
+    folder = os.path.dirname(destination)
+    if os.path.realpath(folder) != folder:  # two changes from different times may not fit into one tree
+        return
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        return
+    if version.is_link:
+        os.symlink(version.content, destination)
+        return
+    with open(
+        os.open(destination, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755 if version.mode & 0o100 else 0o644), "wb"
+    ) as file:
+        file.write(content)

@@ -95,7 +95,7 @@ def _enter(name: str, arguments: Arguments) -> Result:
             instance = cached_instance(workspace) or _up_for_pi(workspace, arguments, command)
         else:
             instance = up(workspace, ask, locked="--locked" in arguments.flags)
-        with _protected(workspace, instance, command, name) as guarded, instance.session(guarded) as session:
+        with _summarized(instance, command, name) as named, instance.session(named) as session:
             if not selector.is_several:
                 return Result(status=terminal.attend(session))
             status, output = terminal.capture(session)
@@ -108,15 +108,13 @@ def _enter(name: str, arguments: Arguments) -> Result:
     return result
 
 
-def _protected(
-    workspace: Workspace, instance: Instance, command: UserCommand, name: str
-) -> AbstractContextManager[UserCommand]:
-    if name != "pi" or (command.attach and not command.detach) or not instance.takes_snapshots:
+def _summarized(instance: Instance, command: UserCommand, name: str) -> AbstractContextManager[UserCommand]:
+    if name != "pi" or (command.attach and not command.detach):
         return nullcontext(command)
     from pibox.cli.render.changes import summary_line
-    from pibox.commands.snapshots.before_pi import with_snapshot
+    from pibox.commands.snapshots.summary import with_summary
 
-    return with_snapshot(workspace, instance, command, pause=_pause, report=lambda found: tell(summary_line(found)))
+    return with_summary(instance, command, lambda found: tell(summary_line(found)))
 
 
 def _pause() -> None:

@@ -52,10 +52,8 @@ def has_snapshots(workspace: Workspace) -> bool:
 
 def delete_snapshots(workspace: Workspace) -> str | None:
     with box_mutex(workspace):
-        # Otherwise the next pi would have the engine create the volume, without pibox's label.
-        snapshot_state.forget_everywhere(workspace, snapshot_state.HELPER_FILE)
         volume = snapshots.delete(workspace)
-        snapshot_state.forget_everywhere(workspace, "snapshots.*")  # the last starts, for which `diff` would look
+        snapshot_state.forget_everywhere(workspace)
         return volume
 
 

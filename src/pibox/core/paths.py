@@ -9,6 +9,7 @@ BOX_HOME = "/home/developer"
 # The scripts of images/bin, in a box.
 ENTER, CONVERGE = "/opt/pibox/bin/enter", "/opt/pibox/bin/converge"
 SIGNAL, SUSPENDABLE = "/opt/pibox/bin/signal", "/opt/pibox/bin/suspendable"
+CHECKPOINTS_EXTENSION = "/run/pibox/relay/checkpoints.mjs"  # the keeper puts it there
 
 
 def user_path(text: str) -> Path:

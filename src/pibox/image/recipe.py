@@ -21,7 +21,7 @@ from pibox.system import conda
 from pibox_entry.manifest import Manifest
 
 Context = dict[str, bytes]
-COPIED = ("finish.sh", "snapshot-gate.mjs", "tmux.conf")  # to /opt/pibox
+COPIED = ("finish.sh", "tmux.conf")  # to /opt/pibox
 
 
 def system_context(project: ApprovedProject) -> Context:

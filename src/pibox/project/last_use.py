@@ -41,7 +41,7 @@ def update(workspace: Workspace, trusted_once: dict[str, Any] | None = None, *, 
     had_config = workspace.has_usual_config or (before.had_config and not by_user)
     now = before._replace(had_config=had_config, trusted_once=trusted_once, had_local_config=local.exists())
     if before.had_local_config and not now.had_local_config:  # git ignores this file, so `git clean` deletes it
-        hint = f"If an agent deleted it, find the snapshot that has it with: {advise('undo', '--list')}"
+        hint = f"If an agent deleted it, find that session with: {advise('undo', '--list')}"
         log.warning("%s is gone, so the box no longer gets what it added. %s", local, hint)
     if now != before or (now.had_config and not _file(workspace).exists()):
         write_atomically(_file(workspace), json.dumps(now._asdict()).encode())

@@ -60,41 +60,33 @@ class UserCommand(NamedTuple):
     login_shell: bool = False  # `argv` then holds only the shell's arguments
     detach: bool = False
     attach: bool = False
-    gate: str = ""  # from `Instance.gate`
+    session: str = ""  # the id that the checkpoints of this pi are to have
 
 
 class SnapshotHelper(NamedTuple):
     """How to start pibox_entry.snapshots.commands."""
 
     command: list[str]  # on the current machine
-    store: str  # the folder of the snapshots, as that command sees it
-    restic: str
+    store: str  # the folder of the checkpoints, as that command sees it
+    old_store: str  # the one in format 1
 
 
 class Snapshots(Protocol):
-    """Where a target keeps its snapshots. Only `scope` depends on the config, which the agent may have deleted."""
+    """Where a target keeps its checkpoints. Nothing here depends on the config, which the agent may have deleted."""
 
-    def scope(self, project: ApprovedProject) -> Scope:
-        """Returns what a snapshot covers."""
-
-    def beside_pi(self, scope: Scope, project: ApprovedProject) -> SnapshotHelper:
-        """Returns a helper that only reads, and ends by itself when its stdin closes. It can be started many times."""
+    def scope(self) -> Scope | None:
+        """Returns what the checkpoints cover, or None if there cannot be any yet."""
 
     def helper(
         self, scope: Scope, project: ApprovedProject, *, writes: str = ""
     ) -> AbstractContextManager[SnapshotHelper]:
-        """Yields a helper for one command. `writes` is the part of a snapshot that it may change."""
+        """Yields a helper for one command. `writes` is the part of a checkpoint that it may change."""
 
-    def work_on(self, scope: Scope, part: str) -> str | None:
-        """Returns a sentence about any work that could write to this part."""
+    def has_writers(self, scope: Scope, part: str) -> bool:
+        """Whether any service can write to this part."""
 
     def without_writers(self, scope: Scope, part: str, project: ApprovedProject) -> AbstractContextManager[None]:
         """Keeps the services that write to this part stopped, and then starts them again."""
-
-
-class Gate(NamedTuple):
-    name: str  # for `UserCommand.gate`
-    opener: list[str]  # a command that opens it once it has read the JSON for images/snapshot-gate.mjs
 
 
 class Instance(Protocol):
@@ -106,16 +98,8 @@ class Instance(Protocol):
     def session(self, command: UserCommand) -> AbstractContextManager[Session]:
         """Prepares the user's command, with their variables and terminal."""
 
-    @property
-    def id(self) -> str:
-        """Differs once it has been replaced."""
-
-    @property
-    def takes_snapshots(self) -> bool:
-        """Whether `undo` can work here."""
-
-    def gate(self) -> Gate | None:
-        """Returns a way to let pi load but not work. Without one, pi has to start after its snapshot."""
+    def keeper(self) -> list[str] | None:
+        """Returns a command that answers as pibox_entry.snapshots.session does, or None if pi takes no checkpoints."""
 
     def settings(self, reset: list[str]) -> dict[str, Any]:
         """Compares the home directory with [settings] and [files], after restoring the defaults in `reset`."""

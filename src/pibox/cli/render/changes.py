@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pibox.core.advice import advise
@@ -39,24 +39,30 @@ def totals(found: Found) -> list[str]:
         phrases.append(
             f"{', '.join(moved) if len(moved) < 4 else counted(len(moved), 'branch', 'branches')} changed in git"
         )
-    if found["unreadable"]:
+    if found.get("unreadable"):
         phrases.append(f"{counted(len(found['unreadable']), 'path')} became unreadable")
     return phrases
 
 
-def summary_line(summary: Found) -> str:
+def some(names: Sequence[str], shown: int = 3) -> str:
+    more = f" and {len(names) - shown:,} more" if names[shown:] else ""
+    return ", ".join(map(path_text, names[:shown])) + more
+
+
+def summary_line(found: Found) -> str:
     """What pibox says when pi ends."""
-    found, lost = summary["workspace"], summary.get("home", {}).get("removed")
-    phrases = totals(found)
+    phrases, session = totals(found), found["id"]
     if found["git_files"]["removed"]:
         phrases.append(f"{counted(found['git_files']['removed'], 'file')} removed from git's folder")
-    if later := found["runs_later"]:
-        named = path_text(later[0]) + (f" and {len(later) - 1} more" if later[1:] else "")
-        phrases.append(f"{named} may run outside the box")
-    commands = [f"`{advise('diff')}` or `{advise('undo')}`"] if phrases else []
-    if lost:
-        phrases.append(f"{counted(lost, 'file')} removed from pi's folder")
-        commands.append(f"`{advise('undo', '--home')}`")
-    if not phrases:
-        return "pibox: No file in the workspace has changed."
-    return f"pibox: {'; '.join(phrases)}. See {', and '.join(commands)}."
+    elif not phrases and any(found["git_files"].values()):
+        phrases.append("git's own files changed")
+    if found["runs_later"]:
+        phrases.append(f"{some(found['runs_later'], 1)} may run outside the box")
+    commands = [f"`{advise('diff', session)}` or `{advise('undo', session)}`"] if phrases else []
+    if found["removed_from_home"]:
+        phrases.append(f"{counted(found['removed_from_home'], 'file')} removed from pi's folder")
+        commands.append(f"`{advise('undo', session, '--home')}`")
+    line = f"{'; '.join(phrases)}. See {', and '.join(commands)}." if phrases else "The agent changed no file."
+    if found["kept"] and not phrases:
+        line += f" {some(found['kept'])} changed while none of its tools ran."
+    return f"pibox: {line}" + (f" Checkpoints leave out {some(found['left_out'])}." if found["left_out"] else "")

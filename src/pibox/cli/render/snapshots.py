@@ -5,74 +5,81 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from pibox.cli.render.changes import Found, by_kind, counted, path_text, totals, visible
+from pibox.cli.render.changes import Found, by_kind, counted, path_text, some, totals, visible
 from pibox.cli.render.console import Result
 from pibox.cli.render.tables import rendered, text_table
-from pibox.commands.snapshots.undo import NO_SNAPSHOT_HINT
-from pibox.core.advice import advise
+from pibox.commands.snapshots.asking import NO_CHECKPOINT_HINT
+from pibox.commands.snapshots.undo import has_steps
+from pibox.core.advice import Advice, advise
 from pibox.core.errors import StepFailed
 
-PLAN_LINES = 40
-REASONS = {"pi": "before pi", "undo": "before an undo"}
+PLAN_LINES, TEXT_WIDTH = 40, 50
+KINDS = {"pi": "session", "prompt": "prompt", "undo": "undo"}
 UNDOING = {"added": "delete", "removed": "bring back", "modified": "restore"}
 NO_PATCH = {"binary": "binary", "large": "too large to show"}
 
 
-def _snapshot_fields(snapshot: Found) -> dict[str, Any]:
-    return {**snapshot, "time": datetime.fromtimestamp(snapshot["time"], UTC).isoformat(timespec="seconds")}
+def _timed(step: Found) -> dict[str, Any]:
+    return {**step, "time": datetime.fromtimestamp(step["time"], UTC).isoformat(timespec="seconds")}
 
 
-def _local_time(snapshot: Found) -> str:
-    return f"{datetime.fromtimestamp(snapshot['time']):%Y-%m-%d %H:%M:%S}"
+def _local_time(step: Found) -> str:
+    return f"{datetime.fromtimestamp(step['time']):%Y-%m-%d %H:%M:%S}"
 
 
-def _named(snapshot: Found) -> str:
-    return f"the snapshot {snapshot['id']} ({_local_time(snapshot)}, {REASONS[snapshot['reason']]})"
+def _span(found: Found) -> str:
+    step = found["snapshot"]
+    named = f"the {KINDS[step['reason']]} {step['id']} ({_local_time(step)})"
+    return f"since the start of {named}" if found["all"] else f"in {named}"
 
 
-def list_result(snapshots: list[Found]) -> Result:
-    names = {"workspace": "workspace", "home": "pi's folder"}
-    rows = (
-        (
-            each["id"],
-            _local_time(each),
-            REASONS[each["reason"]],
-            ", ".join(names[part] for part in each["parts"]),
-            _changed_by_pi(each["changed"]),
-        )
-        for each in snapshots
-    )
-    table = rendered(text_table(("Snapshot", "Time", "Taken", "Holds", "Files changed while that pi ran"), rows))
-    text = f"{table}\nTo see what has changed since a snapshot, run: {advise('diff', 'SNAPSHOT', '--stat')}"
-    none = f"There is no snapshot yet. {NO_SNAPSHOT_HINT}"
-    return Result(text if snapshots else none, {"snapshots": list(map(_snapshot_fields, snapshots))})
+def _advice(found: Found, command: str, step: str, *flags: str) -> Advice:
+    return advise(command, step, *flags, *(["--home"] if found["part"] == "home" else []))
 
 
-def _changed_by_pi(counts: dict[str, int] | None) -> str:
-    """It is not known for a pi that was detached or killed, or is still running."""
+def list_result(sessions: list[Found]) -> Result:
+    rows = []
+    for session in sessions:
+        what = KINDS[session["reason"]] + ("" if "workspace" in session["parts"] else ", not of the workspace")
+        rows.append((session["id"], _local_time(session), what, _counts(session["changed"])))
+        for prompt in session["prompts"]:
+            text = path_text(" ".join(prompt["text"].split()))
+            text = f"{text[: TEXT_WIDTH - 3]}..." if text[TEXT_WIDTH:] else text
+            rows.append((f"  {prompt['id']}", _local_time(prompt), f"  {text or 'prompt'}", _counts(prompt["changed"])))
+    table = rendered(text_table(("Id", "Time", "What", "Files that it changed"), rows))
+    text = f"{table}\nTo see what one of them changed, run: {advise('diff', 'ID')}"
+    listed = [{**_timed(each), "prompts": [*map(_timed, each["prompts"])]} for each in sessions]
+    return Result(text if sessions else f"There is no checkpoint yet. {NO_CHECKPOINT_HINT}", {"snapshots": listed})
+
+
+def _counts(counts: dict[str, int] | None) -> str:
+    """A snapshot in format 1 may not know them."""
     return "-" if counts is None else by_kind(counts) or "none"
 
 
 def diff_result(found: Found) -> Result:
     """Everything but the patch comes first, where `git apply` skips it."""
-    since = f"Since {_named(found['snapshot'])}" if "snapshot" in found else f"In the run {found['run']}"
+    span = _span(found) if "snapshot" in found else f"in the run {found['run']}"
     notes = found.get("no_patch", {})
     nothing = "only git's own files have changed" if any(found["git_files"].values()) else "no file has changed"
-    lines = [f"{since}: {'; '.join(totals(found)) or nothing}."]
+    lines = [f"{span[0].upper()}{span[1:]}: {'; '.join(totals(found)) or nothing}."]
     for each in found["changes"]:
         note = f" ({NO_PATCH[notes[each['path']]]})" if each["path"] in notes else ""
-        lines.append(f"  {each['change']:<10}{path_text(each['path'])}{note}")
-    lines += [f"  {'git':<10}{_movement(**each)}" for each in found["branches"]]
+        lines.append(f"  {each['change']:<10}{each['by']:<7}{path_text(each['path'])}{note}")
+    lines += [f"  {'git':<10}{each['by']:<7}{_movement(each)}" for each in found["branches"]]
     if any(found["git_files"].values()):
         counts = ", ".join(f"{number:,} {kind}" for kind, number in found["git_files"].items() if number)
-        lines.append(f"  {'git':<10}its own files: {counts}")
-    lines += [f"  {'unknown':<10}{path_text(path)} cannot be read" for path in found["unreadable"]]
+        lines.append(f"  {'git':<17}its own files: {counts}")
+    lines += [f"  {'unknown':<17}{path_text(path)} cannot be read" for path in found["unreadable"]]
+    if found.get("kept") and not found["all"]:
+        command = _advice(found, "diff", found["snapshot"]["id"], "--all")
+        lines += ["", f"You or something else changed {some(found['kept'], 5)}. To see that too, run: {command}"]
     if later := [each for each in found["changes"] if each["runs_later"]]:
         lines += ["", "Review these first, because they may run outside the box:"]
         lines += [f"  {path_text(each['path'])}: {each['runs_later']}" for each in later]
     if patch := found.get("patch", "").removesuffix("\n"):
         lines += ["", _for_a_terminal(patch) if sys.stdout.isatty() else patch]
-    fields = {**found, **({"snapshot": _snapshot_fields(found["snapshot"])} if "snapshot" in found else {})}
+    fields = {**found, **({"snapshot": _timed(found["snapshot"])} if "snapshot" in found else {})}
     return Result("\n".join(lines), fields, summary=lines[0])
 
 
@@ -85,14 +92,14 @@ def _for_a_terminal(patch: str) -> str:
     return rendered(text)
 
 
-def _movement(name: str, before: str | None, after: str | None) -> str:
-    old, new = _short(before), _short(after)
+def _movement(branch: Found) -> str:
+    old, new = _short(branch["before"]), _short(branch["after"])
     how = f"moved from {old} to {new}" if old and new else f"removed (was {old})" if old else f"added at {new}"
-    return f"{path_text(name)} {how}"
+    return f"{path_text(branch['name'])} {how}"
 
 
-def _movement_back(name: str, before: str | None, after: str | None) -> str:
-    name, old, new = path_text(name), _short(before), _short(after)
+def _movement_back(branch: Found) -> str:
+    name, old, new = path_text(branch["name"]), _short(branch["before"]), _short(branch["after"])
     return f"move {name} from {new} back to {old}" if old and new else f"bring back {name}" if old else f"remove {name}"
 
 
@@ -100,49 +107,72 @@ def _short(commit: str | None) -> str:
     return path_text(re.sub(r"^([0-9a-f]{8})[0-9a-f]{32,}$", r"\1", commit or ""))
 
 
+def _at_most(lines: list[str], *, whole: bool = False) -> list[str]:
+    if whole or not lines[PLAN_LINES:]:
+        return lines
+    return [*lines[:PLAN_LINES], f"  and {len(lines) - PLAN_LINES:,} more. --dry-run lists them all."]
+
+
+def _step(change: Found, *, is_exact: bool) -> str:
+    line = f"  {UNDOING[change['change']]:<12}{path_text(change['path'])}"
+    if is_exact and change["by"] != "agent":
+        return f"{line} (this takes back your change too)"
+    return f"{line} (your own change stays)" if change["by"] == "both" else line
+
+
 def plan_text(found: Found, *, whole: bool = False) -> str:
-    steps = [f"  {UNDOING[each['change']]:<12}{path_text(each['path'])}" for each in found["changes"]]
-    if not whole and steps[PLAN_LINES:]:
-        steps[PLAN_LINES:] = [f"  and {len(steps) - PLAN_LINES:,} more. To see them all, add --dry-run."]
-    steps += [f"  {'in git':<12}{_movement_back(**each)}" for each in found["branches"]]
+    steps = _at_most([_step(each, is_exact=found["all"]) for each in found["changes"]], whole=whole)
+    steps += _at_most([f"  {'in git':<12}{_movement_back(each)}" for each in found["branches"]], whole=whole)
     if number := sum(found["git_files"].values()):
-        steps.append(f"  {'restore':<12}{counted(number, 'file')} in git's folder")
-    steps += [f"  {'unlock':<12}{path_text(path)}, and restore what is in it" for path in found["unreadable"]]
-    if not steps:
-        return _nothing_changed(found["snapshot"])
-    return "\n".join([f"To go back to {_named(found['snapshot'])}:", *steps, *_kept(found)])
+        steps.append(f"  {'in git':<12}restore {number:,} of its own files")
+    heading = f"To take back what changed {_span(found)}:" if steps else _nothing_to_undo(found)
+    left = _at_most([f"  {'leave':<12}{line}" for line in _reasons(found)], whole=whole)
+    return "\n".join([heading, *steps, *left, *_kept(found, whole=whole)])
 
 
-def _kept(found: Found) -> list[str]:
-    return [f"  {'keep':<12}{path_text(name)}" for name in found["kept"][:PLAN_LINES]]
+def _reasons(found: Found) -> list[str]:
+    return [f"{path_text(each['path'])}: {path_text(each['reason'])}" for each in found["not_undone"]]
 
 
-def _nothing_changed(snapshot: Found) -> str:
-    return f"Nothing has changed since {_named(snapshot)}. To see the older ones, run: {advise('undo', '--list')}"
+def _kept(found: Found, *, whole: bool = False) -> list[str]:
+    lines = _at_most([f"  {'keep':<12}{path_text(name)}" for name in found["kept"]], whole=whole)
+    if lines and not found["all"]:
+        command = _advice(found, "undo", found["snapshot"]["id"], "--all")
+        lines.append(f"You or something else changed what is kept. To take that back too, run: {command}")
+    return lines
+
+
+def _nothing_to_undo(found: Found) -> str:
+    if found["not_undone"]:
+        return f"Nothing that changed {_span(found)} can be taken back."
+    return f"There is nothing to take back {_span(found)}. To see the others, run: {advise('undo', '--list')}"
 
 
 def _undo_fields(found: Found) -> dict[str, Any]:
-    return {name: found[name] for name in ("changes", "branches", "git_files", "kept")}
+    fields = {name: found[name] for name in ("changes", "branches", "git_files", "kept", "not_undone")}
+    return {"snapshot": _timed(found["snapshot"]), **fields}
 
 
 def plan_result(found: Found) -> Result:
-    fields = {"restored": None, "saved": None, "snapshot": _snapshot_fields(found["snapshot"]), "dry_run": True}
+    fields = {"restored": None, "saved": None, "dry_run": True}
     return Result(plan_text(found, whole=True), fields | _undo_fields(found))
 
 
-def undo_result(found: Found, *, home: bool) -> Result:
-    snapshot, saved, failures = found["snapshot"], found["saved"], found["failures"]
-    text = _nothing_changed(snapshot)
-    if saved:
+def undo_result(found: Found) -> Result:
+    lines, error = [_nothing_to_undo(found)], None
+    if has_steps(found):
         done = [counted(len(found["changes"]), "file")] if found["changes"] else []
-        done += ["git's folder"] if any(found["git_files"].values()) else []
-        back = advise("undo", saved, *(["--home"] if home else []))
-        lines = [f"Restored {' and '.join(done)} from {_named(snapshot)}."]
-        lines += [
-            f"  {'in git':<12}{_movement(each['name'], each['after'], each['before'])}" for each in found["branches"]
-        ]
-        text = "\n".join([*lines, *_kept(found), f"To take that back, run: {back}"])
-    message = "\n  ".join([f"{counted(len(failures), 'path')} could not be restored:", *failures[:10]])
-    error = StepFailed("undo-incomplete", message, "Put that right, and run this again.") if failures else None
-    fields = {"restored": snapshot["id"], "saved": saved, "snapshot": _snapshot_fields(snapshot), "dry_run": False}
-    return Result(text, fields | _undo_fields(found), error)
+        done += ["git"] if found["branches"] or any(found["git_files"].values()) else []
+        lines = [f"Took back the changes to {' and to '.join(done)} {_span(found)}."]
+        lines += _at_most([f"  {'in git':<12}{_movement_back(each)}" for each in found["branches"]])
+    lines += _kept(found)
+    if found["saved"]:
+        lines.append(f"To take this undo back, run: {_advice(found, 'undo', found['saved'])}")
+    if found["lost"]:
+        lines.append(f"That will not bring back {some(found['lost'])}, which could not be saved first.")
+    if left := _reasons(found):
+        heading = f"{counted(len(left), 'path was', 'paths were')} left alone:"
+        hint = f"To see what is left of the changes, run: {_advice(found, 'diff', found['snapshot']['id'])}"
+        error = StepFailed("undo-incomplete", "\n".join([heading, *_at_most([f"  {each}" for each in left])]), hint)
+    fields = {"restored": found["snapshot"]["id"], "saved": found["saved"], "dry_run": False}
+    return Result("\n".join(lines), fields | _undo_fields(found), error)

@@ -10,7 +10,7 @@ from pibox.core.errors import BadInput, StepFailed
 from pibox.project.workspace import Workspace
 
 WITHOUT_PI = Needs(runs_pi=False, config=False)
-SNAPSHOT = "SNAPSHOT: The id of a snapshot, or its first letters. By default, the one before the last pi."
+SNAPSHOT = "ID: A session or a prompt from `undo --list`. By default, the last session that changed something."
 
 
 @command(
@@ -18,20 +18,27 @@ SNAPSHOT = "SNAPSHOT: The id of a snapshot, or its first letters. By default, th
     bare="snapshot",
     trailing="[-- PATH...]",
     snapshot=SNAPSHOT,
+    all_="Show every change since that session or prompt began, whoever made it.",
     stat="List the changes, without the patch.",
     home="Compare pi's folder, and not the workspace.",
     run="NAME: Show the work of this run.",
 )
 def diff(
-    where: TargetSelector, snapshot: str | None = None, stat: bool = False, home: bool = False, run: str | None = None
+    where: TargetSelector,
+    snapshot: str | None = None,
+    stat: bool = False,
+    home: bool = False,
+    run: str | None = None,
+    *,
+    all_: bool = False,
 ) -> Result:
-    """Show what has changed since pi last started.
+    """Show what the agent has changed.
 
     It covers ignored files and git's branches too, and points out files that may run outside the box.
 
     Examples:
         pibox diff
-        pibox diff --stat
+        pibox diff --all --stat
         pibox diff 4f9c02ab -- src
     """
     from pibox.cli.render.snapshots import diff_result
@@ -40,15 +47,21 @@ def diff(
     if run is not None:
         from pibox.commands.runs.reviewing import work_of
 
-        for flag, value in {"snapshot": snapshot, "home": home, "native": where.native, "box": where.box}.items():
+        for flag, value in {
+            "snapshot": snapshot,
+            "all": all_,
+            "home": home,
+            "native": where.native,
+            "box": where.box,
+        }.items():
             one_of(run=True, **{flag: value})
         here = where._replace(hosts=(), cluster=None)  # the branch is on this machine, wherever the run was
         return here.run(lambda workspace: diff_result(work_of(workspace, run, passed_on(), with_patch=not stat)))
     if where.cluster is not None:
         shell = Advice("shell", (), Selection(cluster=where.cluster))
         hint = f"To see a run's work, add --run NAME. To see what changed in the pod, run `git diff` in `{shell}`."
-        raise BadInput("usage", "pibox takes no snapshots in a pod, so there is nothing to compare with.", hint)
-    selection = undo.UndoRequest(snapshot, passed_on(), home)
+        raise BadInput("usage", "pibox takes no checkpoints in a pod, so there is nothing to compare with.", hint)
+    selection = undo.UndoRequest(snapshot, passed_on(), home, all_)
     return where.run(lambda workspace: diff_result(undo.diff(workspace, selection, with_patch=not stat)), WITHOUT_PI)
 
 
@@ -57,7 +70,8 @@ def diff(
     bare="snapshot",
     trailing="[-- PATH...]",
     snapshot=SNAPSHOT,
-    list_="List the snapshots.",
+    all_="Take back every change since that session or prompt began, your own too.",
+    list_="List the sessions, with their prompts.",
     home="Restore pi's folder, with its transcripts and settings, and not the workspace.",
     yes="Do not ask.",
 )
@@ -68,10 +82,12 @@ def undo(
     home: bool = False,
     dry_run: bool = False,
     yes: bool = False,
+    *,
+    all_: bool = False,
 ) -> Result:
-    """Put the workspace back as it was when pi last started.
+    """Take back what the agent has changed, and keep your own changes.
 
-    It shows its plan and asks first. It also takes a snapshot, so that you can take the undo back.
+    It shows its plan and asks first. You can take the undo back too.
 
     Examples:
         pibox undo
@@ -94,12 +110,13 @@ def undo(
             return render.list_result([*undo.snapshots(workspace)])
         if dry_run:
             return render.plan_result(undo.plan(workspace, selection))
-        return render.undo_result(undo.undo(workspace, selection, None if yes else confirm), home=home)
+        return render.undo_result(undo.undo(workspace, selection, None if yes else confirm))
 
-    selection = undo.UndoRequest(snapshot, passed_on(), home)
+    selection = undo.UndoRequest(snapshot, passed_on(), home, all_)
     if list_ and (snapshot or selection.paths):
-        raise BadInput("usage", "--list takes no snapshot and no path.")
+        raise BadInput("usage", "--list takes no id and no path.")
     one_of(list=list_, yes=yes)
+    one_of(list=list_, all=all_)
     if where.is_several and not (list_ or dry_run):
         raise BadInput("usage", "undo works on one host at a time.")
     return where.run(step, WITHOUT_PI)

@@ -39,7 +39,7 @@ def work_of(workspace: Workspace, name: str, paths: list[str], *, with_patch: bo
         return runs_later.why_it_runs(change.path)
 
     changes = [
-        {"path": each.path, "change": each.change, "runs_later": why(each)}
+        {"path": each.path, "change": each.change, "by": "agent", "runs_later": why(each)}
         for each in repository.changes(base, tip, only)
     ]
     found: dict[str, Any] = {"run": run.name, "changes": changes, "branches": [], "git_files": {}, "unreadable": []}

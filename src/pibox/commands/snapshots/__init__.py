@@ -1,1 +1,1 @@
-"""The snapshot before each pi, and `diff` and `undo`."""
+"""`diff`, `undo`, and the summary of `pibox pi`."""

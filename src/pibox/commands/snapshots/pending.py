@@ -15,7 +15,7 @@ from pibox_entry.snapshots.scope import Scope
 
 @dataclass
 class PendingUndo(Operation):
-    """The snapshots' own folder records whether files have been changed yet. Until then, there is nothing to finish."""
+    """The store records whether files have been changed yet. Until then, there is nothing to finish."""
 
     kind, subject = "undo", "the undo"
 
@@ -44,8 +44,10 @@ class PendingUndo(Operation):
             return "The undo was completed."
         scope, project = Scope(*self.scope), trust.last_approved(self._target.workspace)
         with self._target.snapshots().without_writers(scope, self.part, project):
-            answer = ask_helper(self._target, scope, "finish", writes=self.part, attempt=self.attempt)
+            answer = ask_helper(self._target, scope, "finish", writes=self.part, part=self.part, attempt=self.attempt)
         if not answer:
             return "The undo had not begun, so no file was changed."
         back = advise("undo", answer["saved"], *(["--home"] if self.part == "home" else []))
-        return " ".join(["The undo was completed.", *answer["failures"][:3], f"To take it back, run: {back}"])
+        left = [f"{each['path']} was left alone. {each['reason']}" for each in answer["not_undone"]]
+        left[3:] = [f"So were {len(left) - 3:,} more."] if left[3:] else []
+        return " ".join(["The undo was completed.", *left, f"To take it back, run: {back}"])

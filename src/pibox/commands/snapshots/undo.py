@@ -3,36 +3,30 @@
 import logging
 import os
 import re
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pibox.commands.mutex import machine_box_mutex
-from pibox.commands.snapshots.asking import ask_helper
-from pibox.commands.snapshots.conversation import Answer
+from pibox.commands.snapshots.asking import NO_CHECKPOINT_HINT, Answer, ask_helper
 from pibox.commands.snapshots.pending import PendingUndo
 from pibox.core import effects
 from pibox.core.advice import advise
-from pibox.core.errors import BadInput, StepFailed
+from pibox.core.errors import BadInput
 from pibox.project import trust
 from pibox.project.workspace import Workspace
-from pibox.targets import snapshot_state
 from pibox.targets.kinds import machine_target_of
 from pibox.targets.protocol import MachineTarget
 from pibox_entry.snapshots.scope import HOME, WORKSPACE, Scope
 
 log = logging.getLogger(__name__)
-NO_SNAPSHOT_HINT = (
-    "`pibox pi` takes one each time it starts. If pi worked with --box, --host or --native, add the same flag here, "
-    "in the project's main folder."
-)
 
 
 class UndoRequest(NamedTuple):
-    snapshot: str | None  # None for the last one before pi
+    snapshot: str | None  # None for the last session that has changed something
     paths: list[str]  # as the user typed them
     home: bool = False
+    everything: bool = False
 
     @property
     def part(self) -> str:
@@ -40,36 +34,37 @@ class UndoRequest(NamedTuple):
 
 
 def snapshots(workspace: Workspace) -> list[Answer]:
-    last = snapshot_state.last_start(workspace)
-    return list(ask_helper(machine_target_of(workspace), last.scope, "list")["snapshots"]) if last else []
+    target = machine_target_of(workspace)
+    scope = target.snapshots().scope()
+    return list(ask_helper(target, scope, "list")["snapshots"]) if scope else []
 
 
 def diff(workspace: Workspace, selection: UndoRequest, *, with_patch: bool) -> Answer:
-    scope = _scope(workspace, selection)
-    _warn_if_half_undone(workspace)
-    return ask_helper(
-        machine_target_of(workspace), scope, "diff", with_patch=with_patch, **_request(workspace, selection)
-    )
+    return _look(workspace, selection, "diff", with_patch=with_patch)
 
 
 def plan(workspace: Workspace, selection: UndoRequest) -> Answer:
-    scope = _scope(workspace, selection)
+    return _look(workspace, selection, "plan")
+
+
+def _look(workspace: Workspace, selection: UndoRequest, command: str, **arguments: Any) -> Answer:
+    target = machine_target_of(workspace)
+    scope, request = _scope(target, selection), _request(workspace, selection)
     _warn_if_half_undone(workspace)
-    return ask_helper(machine_target_of(workspace), scope, "plan", **_request(workspace, selection))
+    return ask_helper(target, scope, command, **request, **arguments)
 
 
 def undo(workspace: Workspace, selection: UndoRequest, confirm: Callable[[Answer], None] | None) -> Answer:
     """`confirm` gets the plan, and raises unless the user agrees."""
-    scope, request = _scope(workspace, selection), _request(workspace, selection)
+    scope, request = _scope(machine_target_of(workspace), selection), _request(workspace, selection)
     with machine_box_mutex(workspace) as (target, _):
         effects.untouched(PendingUndo.subject, "Nothing was changed.")
-        _require_idle(target, scope, selection.part)
-        if confirm:
+        if confirm or target.snapshots().has_writers(scope, selection.part):  # no service stops for nothing
             planned = ask_helper(target, scope, "plan", **request)
-            if not (planned["changes"] or planned["unreadable"] or any(planned["git_files"].values())):
-                return {**planned, "saved": None, "failures": []}
-            confirm(planned)
-            _require_idle(target, scope, selection.part)
+            if not has_steps(planned):
+                return {**planned, "saved": None, "lost": []}
+            if confirm:
+                confirm(planned)
             request["snapshot"] = planned["snapshot"]["id"]
         with (
             target.snapshots().without_writers(scope, selection.part, trust.last_approved(workspace)),
@@ -80,9 +75,8 @@ def undo(workspace: Workspace, selection: UndoRequest, confirm: Callable[[Answer
     return answer
 
 
-def _require_idle(target: MachineTarget, scope: Scope, part: str) -> None:
-    if work := target.snapshots().work_on(scope, part):
-        raise StepFailed("busy", work, f"Nothing was changed. End that work, or remove the box with: {advise('down')}")
+def has_steps(plan: Mapping[str, Any]) -> bool:
+    return bool(plan["changes"] or plan["branches"] or any(plan["git_files"].values()))
 
 
 def _warn_if_half_undone(workspace: Workspace) -> None:
@@ -90,23 +84,18 @@ def _warn_if_half_undone(workspace: Workspace) -> None:
         log.warning("An undo was interrupted, and may be half done. `%s` finishes it.", advise("up"))
 
 
-def _scope(workspace: Workspace, selection: UndoRequest) -> Scope:
+def _scope(target: MachineTarget, selection: UndoRequest) -> Scope:
     if selection.snapshot and not re.fullmatch(r"[0-9a-f]+", selection.snapshot):
-        message = f"{selection.snapshot} is not the id of a snapshot."
-        raise BadInput(
-            "no-snapshot", message, f"If it is a path, put `--` before it. For the ids, run: {advise('undo', '--list')}"
-        )
-    if not (last := snapshot_state.last_start(workspace)):
-        raise BadInput("no-snapshot", f"{workspace.folder} has no snapshot yet.", NO_SNAPSHOT_HINT)
-    if not selection.snapshot and selection.part not in last.parts:  # or an older snapshot would pass for its own
-        message = f"The last pi, on {datetime.fromtimestamp(last.time):%Y-%m-%d at %H:%M}, started without a snapshot."
-        raise BadInput("no-snapshot", message, f"To use an older one, name it. See: {advise('undo', '--list')}")
-    return last.scope
+        hint = f"If it is a path, put `--` before it. For the ids, run: {advise('undo', '--list')}"
+        raise BadInput("no-snapshot", f"{selection.snapshot} is not the id of a session or a prompt.", hint)
+    if not (scope := target.snapshots().scope()):
+        raise BadInput("no-snapshot", f"{target.workspace.folder} has no checkpoint yet.", NO_CHECKPOINT_HINT)
+    return scope
 
 
 def _request(workspace: Workspace, selection: UndoRequest) -> Answer:
     only = [_in_home(each) if selection.home else _in_workspace(each, workspace) for each in selection.paths]
-    return {"snapshot": selection.snapshot, "part": selection.part, "only": only}
+    return {"snapshot": selection.snapshot, "part": selection.part, "only": only, "everything": selection.everything}
 
 
 def _in_home(given: str) -> str:

@@ -184,7 +184,7 @@ class Box(Table):
     gpus: v.Gpus | None = None
     """`"all"`, a number, or `"device=0,1"`."""
     snapshots: bool = True
-    """With `false`, `pibox pi` takes no [snapshot](undo.md), so its work cannot be undone."""
+    """With `false`, pi takes no [checkpoints](undo.md), so its work cannot be undone."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

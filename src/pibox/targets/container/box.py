@@ -33,6 +33,10 @@ class Box(Container):
         return name in self.labels.get(labels.FEATURES, "").split()
 
     @property
+    def has_checkpoints(self) -> bool:
+        return bool(self.label("checkpoints"))
+
+    @property
     def as_user(self) -> UserExec:
         uid, gid = map(int, self.label("user").split(":"))
         return UserExec(self.id, uid, gid)
@@ -43,6 +47,22 @@ class Box(Container):
 
     def has_home(self, volume: str) -> bool:
         return any((each.source, each.target) == (volume, BOX_HOME) and not each.read_only for each in self.mounts)
+
+
+def keeper_name(box: str) -> str:
+    return f"{box}-keeper"
+
+
+def python_running(statement: str) -> list[str]:
+    """Returns a command for one of pibox's images, which runs Python code that imports pibox_entry."""
+    return [
+        "/usr/bin/python3",
+        "-IS",
+        "-X",
+        "utf8",
+        "-c",
+        f"import sys; sys.path.append('/opt/pibox/lib'); {statement}",
+    ]
 
 
 def not_running(workspace: Workspace, box: Container | None) -> NotRunning:

@@ -22,14 +22,12 @@ from pibox.system.engine.info import host_ids
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
 from pibox.targets.container import guard_report
-from pibox.targets.container.box import Box
+from pibox.targets.container.box import Box, python_running
 from pibox.targets.container.mounts import users_git, workspace_mounts
 from pibox.targets.container.mounts.workspace_mounts import MountPlan
-from pibox.targets.container.volume.helper import PYTHON
-from pibox_entry.guard.plan import EMPTIES, FOR_THE_BOX, IN_THE_BOX, OWN, READY, SHARED, Plan
+from pibox_entry.guard.plan import EMPTIES, FOR_THE_BOX, IN_THE_BOX, OWN, READY, SHARED, UNDO, Plan
 from pibox_entry.snapshots.scope import outermost
 
-MAIN = "import sys; sys.path.append('/opt/pibox/lib'); from pibox_entry.guard.main import main; main()"
 CAPABILITIES = ("DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID")
 TO_HIDE_AGAIN = ("SYS_ADMIN", "SYS_CHROOT", "SYS_PTRACE")  # for a mount in the box's own namespace
 START_TIME = 600  # it first lists the workspace's folders
@@ -58,10 +56,11 @@ def _wanted(project: ApprovedProject, mount_plan: MountPlan, granted: Sequence[M
     mounts = [Mount("bind", str(state), OWN), Mount("bind", str(guard_report.approvals_of(workspace)), SHARED, True)]
     if plan.hidden:
         mounts.append(Mount("bind", workspace_mounts.make_empties(workspace), EMPTIES, read_only=True))
+    python, *arguments = python_running("from pibox_entry.guard.main import main; main()")
     return ContainerSpec(
         tools_tag(project, trusted_base(project)),
-        ["-IS", "-X", "utf8", "-c", MAIN, json.dumps(plan)],
-        entrypoint=PYTHON,
+        [*arguments, json.dumps(plan)],
+        entrypoint=python,
         mounts=[*view, *mounts],
         capabilities=[*CAPABILITIES, *(TO_HIDE_AGAIN if plan.hidden else ())],
         read_only=True,
@@ -92,7 +91,7 @@ def ensure(project: ApprovedProject, mount_plan: MountPlan, granted: Sequence[Mo
 
 def _launch(project: ApprovedProject, wanted: ContainerSpec, state: Path) -> str:
     wanted = replace(wanted, image=tools_image(project))
-    folders = [str(state / FOR_THE_BOX), str(guard_report.approvals_of(project.workspace))]
+    folders = [str(state / FOR_THE_BOX), str(guard_report.approvals_of(project.workspace) / UNDO)]
     machine.current().run(["sh", "-c", 'umask 077; mkdir -p -- "$@"', "sh", *folders], timeout=60)
     _wait_until_ready(container_id := spec.launch(wanted).text)
     return container_id
@@ -100,15 +99,16 @@ def _launch(project: ApprovedProject, wanted: ContainerSpec, state: Path) -> str
 
 def _wait_until_ready(container_id: str) -> None:
     """Whatever the guard finds until then is the user's own."""
+    wait_until_ready(container_id, "guard", "The guard, which keeps the agent's git settings off your machine,")
+
+
+def wait_until_ready(container_id: str, code: str, subject: str) -> None:
     script = f"until [ -e {READY} ]; do sleep 0.01; done"
     if docker_cli.run("exec", container_id, "sh", "-c", script, timeout=START_TIME, check=False).status:
         docker_cli.require()
         output = docker_cli.run("logs", "--tail=3", container_id, check=False).stderr_tail
-        message = (
-            f"The guard, which keeps the agent's git settings from running on your machine, did not start: {output}"
-        )
-        hint = "If it names open files, raise the sysctl fs.inotify.max_user_instances, or stop some containers."
-        raise StepFailed("guard", message, hint)
+        hint = "Raise the sysctl fs.inotify.max_user_instances, or stop some containers."
+        raise StepFailed(code, f"{subject} did not start: {output}", hint if "open files" in output else "")
 
 
 def joined(container: ContainerSpec, guard_id: str, state: Path) -> ContainerSpec:
@@ -145,9 +145,14 @@ def _of_box(box: str) -> list[Box]:
     return [Box(*each) for each in docker_api.containers(label=f"{labels.GUARD}={box}")]
 
 
+def is_running(workspace: Workspace) -> bool:
+    return any(each.running and each.label("guard-spec") for each in _of_box(workspace.name))
+
+
 def remove_unused(box: str) -> None:
-    """Call this once the box and its services have been removed or replaced."""
+    """Call this once the box and its services have been removed or replaced. A keeper goes with its guard."""
     current = owned.container(labels.WORKSPACE, box)
-    for found in (each for each in _of_box(box) if not (current and Box(*current).label("guard-id") == each.id)):
+    used = current and Box(*current).label("guard-id")
+    for found in (each for each in _of_box(box) if not (used and used in (each.id, each.label("guard-id")))):
         docker_api.stop(found)  # so that it looks a last time
         owned.remove_container(labels.GUARD, found.name)

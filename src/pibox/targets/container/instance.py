@@ -1,30 +1,36 @@
 """A running box. The fast path imports this module, so it must import nothing slow."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from pibox.core.errors import Interrupted, PiboxError
-from pibox.core.paths import SUSPENDABLE
+from pibox.core.advice import advise
+from pibox.core.errors import Interrupted, PiboxError, StepFailed
+from pibox.core.paths import CHECKPOINTS_EXTENSION, SUSPENDABLE
 from pibox.project.workspace import Workspace
 from pibox.system.engine import docker_cli
 from pibox.system.terminal import Session
 from pibox.targets import sessions
 from pibox.targets.container import guard_report
-from pibox.targets.container.box import Box, box_status, converge, not_running, run_converge
+from pibox.targets.container.box import (
+    Box,
+    box_status,
+    converge,
+    keeper_name,
+    not_running,
+    python_running,
+    run_converge,
+)
 from pibox.targets.container.env import Keys
 from pibox.targets.container.mounts import git_in_box, workspace_mounts
 from pibox.targets.container.services.status import ServiceStatus, with_services
 from pibox.targets.container.session import session_in
-from pibox.targets.protocol import Gate, Report, Status, UserCommand
+from pibox.targets.protocol import Report, Status, UserCommand
 from pibox.verify.probe import Subject
+from pibox_entry.pi_arguments import may_run_tools
 
 BOX_GONE = (1, 126, 137)  # what the docker CLI exits with when the box has stopped. A command can exit with them too
-GATE = "/opt/pibox/snapshot-gate.mjs"
-# The gate is in memory, because the disk may be full. If that memory is full too, an empty file opens it.
-OPEN_GATE = 'IFS= read -r line || exit; printf %s "$line" >"$0+"; status=$?; mv "$0+" "$0" && exit $status'
 
 
 class RunningBox(NamedTuple):
@@ -38,6 +44,7 @@ class RunningBox(NamedTuple):
     stale: bool = False
     services: Sequence[ServiceStatus] = ()
     git_obstacles: Sequence[str] = ()
+    lacks_checkpoints: bool = False  # that the config asks for, because it is busy and out of date
 
     def converged(self) -> Status:
         # What the cache remembers of git may have been put right in the box since.
@@ -54,8 +61,10 @@ class RunningBox(NamedTuple):
         if self.report:
             sessions.tell_of(self.converged().report)
         argv, variables = sessions.in_a_box(command, is_converged=bool(self.report))
-        if command.gate:
-            argv, variables = ["pi", "-e", GATE, *argv[1:]], variables | {"PIBOX_GATE": command.gate}
+        variables |= {"PIBOX_SESSION": command.session} if command.session else {}
+        is_older = self.box.has_checkpoints and not self.box.has_feature("checkpoints")  # a pushed image can be
+        if is_older and argv[:1] == ["pi"] and may_run_tools(argv[1:]):
+            argv = ["pi", "-e", CHECKPOINTS_EXTENSION, *argv[1:]]
         keys = self.keys._replace(pass_env=[*self.keys.pass_env, "COLORTERM"]) if command.detach else self.keys
         argv = sessions.in_tmux_if_asked(command._replace(argv=argv), self.workspace.name, [SUSPENDABLE])
         folder = workspace_mounts.nearest_to(self.box, sessions.starting_folder(self.workspace))
@@ -63,19 +72,16 @@ class RunningBox(NamedTuple):
         with session_in(self.box, folder, argv, keys, command.on_terminal, variables | mark) as session:
             yield session._replace(on_exit=partial(self._after_session, ending_tools))
 
-    @property
-    def id(self) -> str:
-        return self.box.id
-
-    @property
-    def takes_snapshots(self) -> bool:
-        return True
-
-    def gate(self) -> Gate | None:
-        if not self.box.has_feature("snapshot-gate"):
+    def keeper(self) -> list[str] | None:
+        if self.lacks_checkpoints:
+            message = "The box was started without checkpoints, so pi's work in it could not be undone."
+            raise StepFailed(
+                "snapshot", message, f"Wait until it is idle, or replace it now with: {advise('recreate')}"
+            )
+        if not self.box.has_checkpoints:
             return None
-        file = f"/dev/shm/pibox/gate-{os.urandom(8).hex()}"
-        return Gate(file, [*self.box.as_user.prefix(["--interactive"]), "sh", "-c", OPEN_GATE, file])
+        python = python_running("from pibox_entry.snapshots.keeper import on_stdio; on_stdio()")
+        return [docker_cli.program(), "exec", "--interactive", keeper_name(self.workspace.name), *python]
 
     def _after_session(self, ending_tools: list[str], status: int) -> None:
         if ending_tools and status == Interrupted.status:

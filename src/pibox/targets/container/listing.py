@@ -11,6 +11,7 @@ from pibox.targets.container.lookup import all_boxes
 
 CONTAINER_KINDS = {
     labels.SERVICE: "service",
+    labels.SNAPSHOTS: "keeper of checkpoints",
     labels.GUARD: "guard",
     labels.RELAY: "relay container",
     labels.HELPER: "helper container",

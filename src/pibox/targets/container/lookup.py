@@ -58,12 +58,12 @@ def similar_box(workspace: Workspace) -> str | None:
 
 
 def containers_on(volume: str) -> list[Box]:
-    """Returns every container that mounts the volume, running or not, except for the snapshot helper of a pi."""
+    """Returns every container that mounts the volume, running or not, except for a keeper of checkpoints."""
     return [Box(*each) for each in docker_api.containers(volume=volume) if labels.SNAPSHOTS not in each.labels]
 
 
 def end_snapshot_helpers(volume: str) -> None:
-    """Such a helper waits for its pi to end. It only reads the volume, but keeps it from being deleted."""
+    """The keeper of another box keeps the volume from being deleted. That box's next command starts it again."""
     for each in docker_api.containers(volume=volume):
         with suppress(StepFailed):  # the engine may be removing it already
             owned.remove_container(labels.SNAPSHOTS, each.name)

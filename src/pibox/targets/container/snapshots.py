@@ -1,8 +1,7 @@
-"""A box's snapshots are on a volume of their own, which only short-lived helpers mount."""
+"""A box's checkpoints are on a volume of their own, which only its keeper and short-lived helpers mount."""
 
-import posixpath
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 
 from pibox.core.advice import advise
@@ -11,20 +10,22 @@ from pibox.core.paths import BOX_HOME
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
+from pibox.system import machine
 from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
 from pibox.system.engine.info import host_ids
 from pibox.system.engine.objects import Container, Mount
 from pibox.system.engine.spec import ContainerSpec
-from pibox.targets.container import writers
-from pibox.targets.container.lookup import all_boxes, end_snapshot_helpers
-from pibox.targets.container.mounts import git, workspace_mounts
-from pibox.targets.container.processes import work_in
-from pibox.targets.container.volume.helper import PYTHON, pi_folders
+from pibox.targets import snapshot_state
+from pibox.targets.container import guard, guard_report, writers
+from pibox.targets.container.box import python_running
+from pibox.targets.container.lookup import end_snapshot_helpers
+from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.protocol import SnapshotHelper
+from pibox_entry.guard.plan import UNDO, UNDO_SIGNAL
 from pibox_entry.snapshots.scope import HOME, WORKSPACE, Scope
 
 FOLDER = "/run/pibox/snapshots"
-MAIN = "import sys; sys.path.append('/opt/pibox/lib'); from pibox_entry.snapshots.commands import main; main()"
+STORE = f"{FOLDER}/store"
 
 
 def volume_of(workspace: Workspace) -> str:
@@ -32,50 +33,54 @@ def volume_of(workspace: Workspace) -> str:
     return f"{workspace._replace(box=None).name}-snapshots"
 
 
+def container(workspace: Workspace, image: str, statement: str, mounts: Sequence[Mount]) -> ContainerSpec:
+    """Returns a container that has the store. It runs as the user, so it can read and write no more than the box."""
+    owned.create_volume(labels.SNAPSHOTS, volume := volume_of(workspace), str(workspace.main_folder))
+    python, *arguments = python_running(statement)
+    return ContainerSpec(
+        image,
+        arguments,
+        entrypoint=python,
+        user=host_ids(),
+        mounts=[*mounts, Mount("volume", volume, FOLDER)],
+        extra=["--no-healthcheck", "--tmpfs=/tmp:mode=1777"],  # git's temporary files must fit on a full disk too
+    )
+
+
+def undo_signal(workspace: Workspace) -> Mount:
+    folder = str(guard_report.approvals_of(workspace) / UNDO)
+    machine.current().run(["sh", "-c", 'umask 077; mkdir -p -- "$0"', folder], timeout=60)
+    return Mount("bind", folder, UNDO_SIGNAL)
+
+
 class VolumeSnapshots:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
 
-    def scope(self, project: ApprovedProject) -> Scope:
-        folder = self.workspace.folder
-        left_out = [str(folder / path) for path in (*project.config.box.private, *project.hidden)]
-        named = pi_folders(project).get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
-        agent = posixpath.normpath(posixpath.join(BOX_HOME, named.removeprefix("~/")))
-        return Scope(str(folder), git.look(self.workspace).common, left_out, BOX_HOME, agent, project.volume)
-
-    def beside_pi(self, scope: Scope, project: ApprovedProject) -> SnapshotHelper:
-        marks = {labels.HELPER: "1", labels.SNAPSHOTS: volume_of(self.workspace)}
-        return _helper(replace(self._container(scope, project, writes=""), labels=marks))
+    def scope(self) -> Scope | None:
+        return snapshot_state.remembered_scope(self.workspace)
 
     @contextmanager
     def helper(self, scope: Scope, project: ApprovedProject, *, writes: str = "") -> Iterator[SnapshotHelper]:
-        with owned.throwaway("snapshots", self._container(scope, project, writes)) as named:
-            yield _helper(named)
-
-    def _container(self, scope: Scope, project: ApprovedProject, writes: str) -> ContainerSpec:
-        """It runs as the user, so it can read and write no more than the box."""
-        image, volume = tools_image(project), volume_of(self.workspace)
-        owned.create_volume(labels.SNAPSHOTS, volume, str(self.workspace.main_folder))
         mount_plan = workspace_mounts.plan_without_config(self.workspace, scope.git_folder, scope.left_out)
-        mounts = mount_plan.mounts() if writes == WORKSPACE else mount_plan.read_only_mounts()
+        mounts = mount_plan.read_only_mounts()
+        if writes == WORKSPACE:
+            mounts = [*mount_plan.mounts(), undo_signal(self.workspace)]
         if docker_api.volume(scope.volume):
             mounts.append(Mount("volume", scope.volume, BOX_HOME, read_only=writes != HOME, no_copy=True))
         elif writes == HOME:
             raise StepFailed("no-volume", f"There is no volume {scope.volume}.", f"First run: {advise('up')}")
-        return ContainerSpec(
-            image,
-            ["-IS", "-X", "utf8", "-c", MAIN],
-            entrypoint=PYTHON,
-            user=host_ids(),
-            mounts=[*mounts, Mount("volume", volume, FOLDER)],
-            extra=["--rm", "--interactive", "--log-driver=none", "--no-healthcheck"],
-        )
+        statement = "from pibox_entry.snapshots.commands import main; main()"
+        wanted = container(self.workspace, tools_image(project), statement, mounts)
+        with ExitStack() as stack:
+            if writes == WORKSPACE and not guard.is_running(self.workspace):  # what comes back may be the agent's
+                wanted = stack.enter_context(guard.over(project, mount_plan, wanted))
+            wanted = replace(wanted, extra=[*wanted.extra, "--rm", "--interactive", "--log-driver=none"])
+            words = stack.enter_context(spec.arguments(stack.enter_context(owned.throwaway("snapshots", wanted))))
+            yield SnapshotHelper([docker_cli.program(), "run", *words], STORE, STORE)
 
-    def work_on(self, scope: Scope, part: str) -> str | None:
-        for box in (box for box in all_boxes() if not box.is_run):
-            if _writes(box, scope, part) and (work := work_in(box)):
-                return f"The box {box.label('box') or box.name} is busy with `{work[0][:80]}`."
-        return None
+    def has_writers(self, scope: Scope, part: str) -> bool:
+        return bool(writers.services_writing(lambda each: _writes(each, scope, part)))
 
     def without_writers(self, scope: Scope, part: str, project: ApprovedProject) -> AbstractContextManager[None]:
         return writers.stopped(project, writers.services_writing(lambda each: _writes(each, scope, part)))
@@ -95,13 +100,8 @@ def _overlap(one: str, other: str) -> bool:
     return f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")
 
 
-def _helper(container: ContainerSpec) -> SnapshotHelper:
-    with spec.arguments(container) as words:
-        return SnapshotHelper([docker_cli.program(), "run", *words], f"{FOLDER}/store", "/usr/bin/restic")
-
-
 def delete(workspace: Workspace) -> str | None:
-    """Deletes all snapshots of the workspace, and returns the volume that held them."""
+    """Deletes all checkpoints of the workspace, and returns the volume that held them."""
     volume = volume_of(workspace)
     if not docker_api.volume(volume):
         return None

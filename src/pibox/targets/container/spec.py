@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pibox.core.advice import advise
-from pibox.core.paths import BOX_HOME
+from pibox.core.paths import BOX_HOME, CHECKPOINTS_EXTENSION
 from pibox.image.build import Image
 from pibox.project.approved import ApprovedProject
 from pibox.system import machine
@@ -66,7 +66,7 @@ class BoxSpec:
         is_sealed = project.config.seal is not None and not project.config.seal.open
         mounts = [Mount("volume", project.volume, BOX_HOME), *self.mount_plan.mounts(), *granted_mounts(project)]
         if self._needs_relay_sockets:
-            mounts.append(relay.sockets_mount(workspace.name)._replace(read_only=True, no_copy=True))
+            mounts.append(self._sockets)
         env = {
             "PIBOX_SEAL": "",
             **self.git.variables,
@@ -104,14 +104,29 @@ class BoxSpec:
         return guard.is_needed(self.project.workspace, granted_mounts(self.project))
 
     @property
+    def has_checkpoints(self) -> bool:
+        return self.project.config.box.snapshots and not self.project.workspace.is_run
+
+    @property
     def _needs_relay_sockets(self) -> bool:
         return self.project.config.seal is not None or self.project.ssh.keys == "agent"
+
+    def _with_checkpoints(self, container: ContainerSpec) -> ContainerSpec:
+        """The keeper's socket and its extension are with the relays' sockets. An export and a service have neither."""
+        if not self.has_checkpoints:
+            return container
+        mounts = [*dict.fromkeys([*container.mounts, self._sockets])]
+        return replace(container, mounts=mounts, env={**container.env, "PIBOX_CHECKPOINTS": CHECKPOINTS_EXTENSION})
+
+    @property
+    def _sockets(self) -> Mount:
+        return relay.sockets_mount(self.project.workspace.name)._replace(read_only=True, no_copy=True)
 
     @property
     def _digest(self) -> str:
         """Leaves out git's settings, which `up` updates in the running box."""
         env = {name: value for name, value in self.container.env.items() if name not in self.git.variables}
-        container = replace(self.container, env=env)
+        container = self._with_checkpoints(replace(self.container, env=env))
         return hashlib.sha256(
             ascii([container, self._ssh, self.mount_plan.fingerprint, self.access, self.needs_guard]).encode()
         ).hexdigest()
@@ -129,11 +144,12 @@ class BoxSpec:
         if ensure_volume(project):
             _point_to_orphans(project)
         private.create(self.mount_plan)
-        if self._needs_relay_sockets:
+        if self._needs_relay_sockets or self.has_checkpoints:
             relay.create_volume(workspace.name)
         guard_id = guard.ensure(project, self.mount_plan, granted_mounts(project)) if self.needs_guard else ""
         marks = {
             "guard-id": guard_id,
+            "checkpoints": "on" if self.has_checkpoints else "",
             "hidden": json.dumps(self.mount_plan.masked),
             "workspace": str(workspace.folder),
             "main": str(workspace.main_folder),
@@ -148,7 +164,7 @@ class BoxSpec:
             "spec": self._digest,
         }
         prefixed = {f"{labels.PREFIX}.{key}": value for key, value in marks.items()}
-        container = guard.joined(self.container, guard_id, guard_report.folder_of(workspace))
+        container = guard.joined(self._with_checkpoints(self.container), guard_id, guard_report.folder_of(workspace))
         return spec.create(replace(container, name=name, labels=prefixed))
 
 

@@ -10,7 +10,7 @@ from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.system.engine import local_socket
 from pibox.targets import sessions
-from pibox.targets.container import confinement, guard_report, on_create, replacement, up_cache, worktree
+from pibox.targets.container import confinement, guard_report, keeper, on_create, replacement, up_cache, worktree
 from pibox.targets.container.box import Box, converge
 from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
@@ -54,11 +54,14 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     notes += spec.git.notes
     if old and old.id == running.box.id:
         git_in_box.update(running.box, spec.git_for(running.box).variables)
-    with ThreadPoolExecutor(1) as meanwhile:
+    with ThreadPoolExecutor(2) as meanwhile:
+        keeping = meanwhile.submit(copy_context().run, keeper.ensure, spec, running.box)
         connecting = meanwhile.submit(copy_context().run, ports.connect, project, running.box)
         unset_keys, absent_logins = sealing.open_gateway(gateway, running.box, keys) if gateway else ([], [])
     notes += unset_keys
     helpers, ports_in_use = connecting.result()
+    helpers += keeping.result()
+    running = running._replace(lacks_checkpoints=spec.has_checkpoints and not running.box.has_checkpoints)
     if project.ssh.keys == "agent":
         helpers.append(f"{workspace.name}-{relay.AGENT}")
     if gateway:

@@ -13,7 +13,6 @@ from pibox.project.workspace import Workspace
 from pibox.system import machine
 from pibox.system.engine import docker_cli, local_socket
 from pibox.system.engine.objects import Container
-from pibox.targets import snapshot_state
 from pibox.targets.container import guard_report
 from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
@@ -54,7 +53,6 @@ def _runs_of(names: Sequence[str | None]) -> dict[str, str] | None:
 
 def invalidate(workspace: Workspace) -> None:
     _file(workspace).unlink(missing_ok=True)
-    snapshot_state.forget_helper(workspace)
 
 
 def load(workspace: Workspace) -> RunningBox | None:

@@ -16,7 +16,7 @@ from pibox.project.lock.update import Request, source_archive
 from pibox.project.manifest import manifest
 from pibox.system import conda
 from pibox.system.machine.uploads import disk_full
-from pibox.targets.native.install import NativeInstall
+from pibox.targets.native.install import NativeInstall, code_archive
 
 
 class DesiredState:
@@ -24,6 +24,11 @@ class DesiredState:
         self.install, self.project, self.lock = install, project, lock
         self.wanted, self.files = manifest(project, lock, install.root)
         self.manifest = self.wanted.to_json()
+
+    @property
+    def _keeper_code(self) -> bytes:
+        """The install gets its own copy, so that a pi takes checkpoints however it is started."""
+        return code_archive() if self.project.config.box.snapshots else b""
 
     @cached_property
     def described(self) -> dict[str, Any]:
@@ -37,7 +42,7 @@ class DesiredState:
         # `expect` is included, so that a change to it is probed before it is used.
         expected = config.expectations
         decisive = json.dumps([self.manifest, config.box.env, expected]).encode() + certificates.bundle(self.project)
-        digest = hashlib.sha256(decisive).hexdigest()
+        digest = hashlib.sha256(decisive + self._keeper_code).hexdigest()
         described = {"digest": digest, "manifest": self.manifest, "packages": packages, "variables": config.box.env}
         return described | {"tools": tools.installable(self.lock, str(self.install.platform))}
 
@@ -60,15 +65,16 @@ class DesiredState:
         uploads, npmrc = self.install.uploads, read_npmrc(self.project.workspace)
         archives = {name: source_archive(self.project, name, self.lock.pins[name]) for name in lacking}
         sources = {name: archive for name, archive in archives.items() if archive}
-        access = _send(self.install, self.project, npmrc, [*sources.values(), *self.files.values()])
+        code = [self._keeper_code] if self._keeper_code else []
+        access = _send(self.install, self.project, npmrc, [*sources.values(), *self.files.values(), *code])
         packages = {
             name: {**package, "source": uploads.path(sources[name]) if name in sources else None}
             for name, package in self.described["packages"].items()
         }
         files = {digest: uploads.path(content) for digest, content in self.files.items()}
-        answer = self.install.ask(
-            "prepare", wanted={**self.described, "packages": packages}, files=files, access=access
-        )
+        keeper = {"code": uploads.path(code[0]), "data": f"{self.install.facts.data}/pibox"} if code else None
+        wanted = {**self.described, "packages": packages, "keeper": keeper}
+        answer = self.install.ask("prepare", wanted=wanted, files=files, access=access)
         npmrc.redact_errors(answer["packages"])
         return answer
 

@@ -68,7 +68,8 @@ class ActiveInstall:
         for problem in self.converged().report.problems if self.project else ():
             log.warning("%s", problem)
         there, folder = self.install.machine, sessions.starting_folder(self.install.workspace)
-        argv = [*entering(self.install.current, str(folder)), *self._argv(command)]
+        marks = ["env", self._workspace_variable, f"PIBOX_SESSION={command.session}"] if command.session else []
+        argv = [*marks, *entering(self.install.current, str(folder)), *self._argv(command)]
         if not there.host:
             yield Session(argv, command.on_terminal, None)
             return
@@ -82,16 +83,14 @@ class ActiveInstall:
 
             yield Session(["sh", "-c", SUPERVISE, file, *argv], command.on_terminal, send_signal)
 
-    @property
-    def id(self) -> str:
-        return self.install.root
+    def keeper(self) -> list[str] | None:
+        if not (self.project and self.project.config.box.snapshots):
+            return None
+        return ["env", self._workspace_variable, f"{self.install.current}/opt/pibox/checkpoints/keeper"]
 
     @property
-    def takes_snapshots(self) -> bool:
-        return True
-
-    def gate(self) -> None:
-        return None
+    def _workspace_variable(self) -> str:
+        return f"PIBOX_WORKSPACE={self.install.workspace.folder}"
 
     def _argv(self, command: UserCommand) -> list[str]:
         if command.login_shell:  # it is not started as one, since that would reset PATH and so lose this pi

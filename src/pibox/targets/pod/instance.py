@@ -19,7 +19,7 @@ from pibox.targets import sessions
 from pibox.targets.container.services.status import ServiceStatus, with_services
 from pibox.targets.pod.kubectl import ANSWER_TIME, Kubectl
 from pibox.targets.pod.objects import BOX, UID, WORKSPACE, Pod
-from pibox.targets.protocol import Gate, Report, Status, UserCommand
+from pibox.targets.protocol import Report, Status, UserCommand
 from pibox.verify.probe import Subject
 
 POD_GONE = (1, 137)  # what kubectl exits with when it has lost the pod. A command can exit with them too
@@ -84,15 +84,7 @@ class RunningPod(NamedTuple):
                 message = f"The pod {self.pod.name} was stopped or restarted while the command ran."
                 raise NotRunning("box-stopped", message, f"Its files are kept. Run: {advise('up')}")
 
-    @property
-    def id(self) -> str:
-        return self.pod.run_id
-
-    @property
-    def takes_snapshots(self) -> bool:
-        return False
-
-    def gate(self) -> Gate | None:
+    def keeper(self) -> None:
         return None
 
     def settings(self, reset: list[str]) -> dict[str, Any]:

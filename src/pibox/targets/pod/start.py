@@ -45,7 +45,7 @@ from pibox_entry.ready import FOLDER, STARTED
 log = logging.getLogger(__name__)
 PROCESSES = "ps -eo pid=,ppid=,args= -ww; echo; sleep 0.5; ps -eo pid=,ppid=,args= -ww"
 READY_TIME = 10
-NO_SNAPSHOTS = "pibox takes no snapshots in a pod, so `pibox undo` cannot take back what pi does there."
+NO_SNAPSHOTS = "pibox takes no checkpoints in a pod, so `pibox undo` cannot take back what pi does there."
 
 
 def is_current(found: Found, spec: PodSpec) -> bool:

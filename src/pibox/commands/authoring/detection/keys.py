@@ -12,7 +12,7 @@ from pibox.core.files import read_limited
 from pibox.project.config.secrets import holds_key, looks_secret
 from pibox.targets.container.mounts import git, spellings
 from pibox_entry.guard.names import spellings_of
-from pibox_entry.snapshots.scan import REBUILDABLE
+from pibox_entry.snapshots.scope import REBUILDABLE
 
 FILE_LIMIT, FOLDER_LIMIT, HIDDEN_LIMIT = 5000, 100, 30
 BUILT = {*REBUILDABLE, "build", "dist", "out", "vendor", "coverage", "site-packages"} - {"env"}

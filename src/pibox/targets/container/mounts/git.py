@@ -108,6 +108,11 @@ def tracked(workspace: Workspace, paths: list[str], *, ignore_failure: bool = Fa
     return files
 
 
+def all_tracked(workspace: Workspace) -> list[str]:
+    """Unlike `tracked`, this is no input of `up`, which would otherwise run again after each `git add`."""
+    return _listed(str(workspace.folder), "--recurse-submodules", [])[0]
+
+
 def ignored(workspace: Workspace) -> list[str]:
     """Returns the files that git ignores. A folder that it ignores as a whole has a slash at its end."""
     return _listed(str(workspace.folder), "--others --ignored --exclude-standard --directory", [])[0]

@@ -105,12 +105,15 @@ class MountPlan(NamedTuple):
             mounts += [volume, volume._replace(target=f"{PRIVATE}/{key}")]  # the entrypoint gives the user the second
         return mounts
 
-    def read_only_mounts(self) -> list[Mount]:
+    def helper_mounts(self) -> list[Mount]:
         """Returns the same view for a helper. A private folder is masked, so that the helper needs no volume."""
         masked = self._replace(private={}, hidden=self.private | self.hidden)
         if masked.masked:
             make_empties(self.workspace)
-        return [mount._replace(read_only=True) for mount in masked.mounts()]
+        return masked.mounts()
+
+    def read_only_mounts(self) -> list[Mount]:
+        return [mount._replace(read_only=True) for mount in self.helper_mounts()]
 
 
 def make_empties(workspace: Workspace) -> str:

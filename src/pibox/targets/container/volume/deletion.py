@@ -27,8 +27,8 @@ class Deletion(VolumeOperation):
     def settle(self) -> str:
         if not owned.container(labels.WORKSPACE, self.workspace):
             effects.report(Effect("the box", "The box was removed."))
-            relay.remove(self.workspace)
             guard.remove_unused(self.workspace)
+            relay.remove(self.workspace)
         if self.is_due and not self._is_abandoned:
             end_snapshot_helpers(self.volume)
             owned.remove_volume(labels.WORKSPACE, self.volume)

@@ -1,0 +1,83 @@
+"""When a box has a keeper, and what the host remembers of its checkpoints."""
+
+import json
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from pibox.commands.snapshots import asking
+from pibox.core.errors import StepFailed
+from pibox.project.workspace import find_workspace
+from pibox.targets import snapshot_state
+from pibox.targets.protocol import SnapshotHelper
+from pibox_entry import pi_arguments
+from pibox_entry.snapshots.scope import Scope
+from pibox_entry.vendor.pi import hook_source
+from tests.support.project import write_files
+from tests.support.repositories import git_in, repository
+
+SCOPE = Scope("/work", "/elsewhere/.git", [], "/home", "/home/.pi/agent", "home", [])
+
+
+def keeper_of(fake):
+    return fake.engine.container(f"{find_workspace().name}-keeper")
+
+
+def test_the_keeper_outlasts_a_recreate_and_goes_with_the_box_or_with_the_setting(fake):
+    fake.pibox("up")
+    first = keeper_of(fake)
+    fake.pibox("recreate")
+    assert keeper_of(fake)["Id"] == first["Id"]
+    write_files(fake.root, {"pibox.local.toml": "[box]\nsnapshots = false\n"})
+    fake.pibox("trust")
+    fake.pibox("up")
+    assert not keeper_of(fake)
+    write_files(fake.root, {"pibox.local.toml": ""})
+    fake.pibox("trust")
+    fake.pibox("up")
+    assert keeper_of(fake)
+    fake.pibox("down")
+    assert not keeper_of(fake)
+
+
+def test_the_scope_has_the_tracked_folders_of_a_repository_further_up(fake):
+    write_files(fake.root, {"fixtures/node_modules/x/index.js": ""})
+    git_in(repository(fake.root.parent), "add", fake.root / "fixtures")
+    fake.pibox("up")
+    assert snapshot_state.remembered_scope(find_workspace()).tracked == ["fixtures/node_modules"]
+
+
+def test_a_git_folder_is_remembered_after_it_has_been_destroyed(project):
+    for scope in (SCOPE, SCOPE._replace(git_folder=None)):
+        snapshot_state.remember(find_workspace(), scope)
+    assert snapshot_state.remembered_scope(find_workspace().for_box("review")) == SCOPE
+
+
+def test_the_scope_that_the_last_release_remembered_is_read(project):
+    write_files(find_workspace().box_state, {"snapshots.json": json.dumps([SCOPE[:6], ["workspace"], 1.5])})
+    assert snapshot_state.remembered_scope(find_workspace()) == SCOPE._replace(tracked=())
+
+
+def test_deleting_the_checkpoints_forgets_them_for_every_box(fake):
+    fake.pibox("up")
+    assert snapshot_state.remembered_scope(find_workspace().for_box("review"))
+    fake.pibox("down", "--snapshots")
+    assert "has no checkpoint yet" in fake.pibox("undo", "--box", "review", "--yes", status=2).stderr
+
+
+@pytest.mark.parametrize("ending", ["print('{}')", "sys.exit('the cause')"])
+@pytest.mark.usefixtures("project")
+def test_a_helper_can_write_any_amount_to_stderr(ending, monkeypatch):
+    monkeypatch.setattr(asking, "TIME_LIMIT", 20)
+    helper = SnapshotHelper([sys.executable, "-c", f"import sys; sys.stderr.write('x' * 2**22); {ending}"], "", "")
+    snapshots = SimpleNamespace(helper=lambda *_, **__: nullcontext(helper))
+    target = SimpleNamespace(workspace=find_workspace(), snapshots=lambda: snapshots)
+    with nullcontext() if "print" in ending else pytest.raises(StepFailed, match="the cause"):
+        assert asking.ask_helper(target, SCOPE, "list") == {}
+
+
+def test_pi_and_pibox_agree_on_which_commands_run_no_tool():
+    listed = hook_source().decode().partition("WITHOUT_TOOLS = ")[2].partition(";")[0]
+    assert json.loads(listed) == [*pi_arguments.PI_COMMANDS, *pi_arguments.ONLY_PRINTING]
