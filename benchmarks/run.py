@@ -6,6 +6,7 @@ import platform
 from pathlib import Path
 
 from benchmarks import (
+    checkpoints,
     cluster,
     commands,
     cost,
@@ -31,6 +32,7 @@ GROUPS = {
     "starting": starting.measure,
     "commands": commands.measure,
     "cost": cost.measure,
+    "checkpoints": checkpoints.measure,
     "unattended": unattended.measure,
     "ssh": ssh.measure,
     "volumes": volumes.measure,

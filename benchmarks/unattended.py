@@ -1,10 +1,7 @@
-"""What a snapshot adds to pi's start, and what a run adds to `pibox pi -p`."""
+"""What a run adds to `pibox pi -p`."""
 
 import json
-import math
 import shutil
-import statistics
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,44 +10,13 @@ from benchmarks.bench import PIBOX, Bench
 from benchmarks.measure import Row, medians, peak_mib, run
 from devtools.obedient_model import ObedientModel
 
-FILES = 10_000
-CLOCK = "date +%s.%N"
+
+def obedient_model() -> ObedientModel:
+    return ObedientModel(run(["docker", "network", "inspect", "bridge", "--format={{(index .IPAM.Config 0).Gateway}}"]))
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    bridge = run(["docker", "network", "inspect", "bridge", "--format={{(index .IPAM.Config 0).Gateway}}"])
-    with ObedientModel(bridge) as model:
-        yield from _snapshots(bench, model)
-        yield from _runs(bench, model)
-
-
-def _snapshots(bench: Bench, model: ObedientModel) -> Iterator[Row]:
-    with (
-        _project(bench, "off", model, FILES, "snapshots = false") as off,
-        _project(bench, "on", model, FILES) as on,
-        _project(bench, "large", model, 10 * FILES) as large,
-    ):
-        rounds = [[_until_first_call(each) for each in (off, on, large)] for _ in range(bench.runs * 2 + 1)]
-        without, with_snapshot, ten_times = map(statistics.median, zip(*rounds[1:], strict=True))
-        yield Row("First tool call, 10,000 unchanged files", with_snapshot, 1.25, "no snapshot", without)
-        yield Row("First tool call, 100,000 unchanged files", ten_times, 10, "10,000", with_snapshot)
-        edited = []
-        for number in range(bench.runs):
-            (bench.folder / "on/edited").write_text(str(number))
-            edited.append(_until_first_call(on))
-        yield Row(
-            "First tool call, one of 10,000 files changed", statistics.median(edited), math.inf, "no snapshot", without
-        )
-
-
-def _until_first_call(pibox: list[str | Path]) -> float:
-    """The tool itself reads the clock."""
-    began = time.time()
-    return float(run([*pibox, "pi", "-p", CLOCK]).split()[-1]) - began
-
-
-def _runs(bench: Bench, model: ObedientModel) -> Iterator[Row]:
-    with _project(bench, "runs", model, 100) as pibox:
+    with obedient_model() as model, project(bench, "runs", model, 100) as pibox:
         try:
             times = medians({"pi": [*pibox, "pi", "-p", "true"], "run": [*pibox, "run", "true"]}, bench.runs)
             yield Row("A run of a trivial task", times["run"], 3, "pibox pi -p", times["pi"])
@@ -63,7 +29,7 @@ def _runs(bench: Bench, model: ObedientModel) -> Iterator[Row]:
 
 
 @contextmanager
-def _project(bench: Bench, name: str, model: ObedientModel, files: int, keys: str = "") -> Iterator[list[str | Path]]:
+def project(bench: Bench, name: str, model: ObedientModel, files: int, keys: str = "") -> Iterator[list[str | Path]]:
     """Yields pibox for a repository with the benchmark's packages and so many files of 1 KiB, in folders of 100."""
     folder = shutil.copytree(bench.workspace, bench.folder / name)
     (folder / "pibox.local.toml").write_text(f'[box]\nenv = {{ PI_OFFLINE = "1" }}\n{keys}\n')

@@ -34,7 +34,7 @@ def killed(box, number, *arguments):
 def leftovers(box):
     helpers = docker("ps", "--all", "--format={{.Names}}", f"--filter=volume={box.volume}").split()
     drafts = [*box.home.glob(".local/state/pibox/journal/*"), *box.home.glob(".local/share/pibox/backups/.*")]
-    return [name for name in helpers if name != box.container] + drafts
+    return [name for name in helpers if name not in (box.container, f"{box.container}-keeper")] + drafts
 
 
 @pytest.mark.matrix

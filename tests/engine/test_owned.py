@@ -28,7 +28,7 @@ def test_a_volume_that_pibox_did_not_create_stays(idle):
     for name in theirs:
         docker("volume", "create", name)
     idle.local(f'[box]\nvolume = "{theirs[0]}"\nprivate = ["build"]\n').pibox("up")
-    done = idle.pibox("down", "--volume")
+    done = idle.pibox("down", "--volume", "--snapshots")
     assert f"docker volume rm {theirs[0]}" in done.stderr and "lacks pibox's label" in done.stderr
     assert sorted(docker("volume", "ls", "--quiet", f"--filter=name={idle.container}").split()) == sorted(theirs)
 

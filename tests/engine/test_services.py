@@ -47,7 +47,7 @@ def test_services_in_a_sealed_box_and_their_data(idle, image_registry, tmp_path)
     assert checks == {"db": "warn", "web": "fail"}
     (idle.root / "broken").unlink()
 
-    assert len(idle.json("down", "--volume")["volumes"]) == 3
+    assert len(idle.json("down", "--volume", "--snapshots")["volumes"]) == 4
     assert idle.container not in docker("ps", "--all") + docker("volume", "ls")
     assert idle.json("restore", tmp_path / "box.tar")["services"] == ["db", "web"]
     idle.pibox("up")

@@ -31,8 +31,8 @@ def test_a_private_folder_is_the_boxs_own(idle):
     refused = idle.local('[box]\ngpus = "all"\n').json("up", status=1)["error"]["message"]
     assert "gpu" in refused and idle.json("status")["state"] == "running"
 
-    gone = idle.json("down", "--volume")
-    assert len(gone["volumes"]) == 3 and docker("volume", "ls", "--quiet", f"--filter=name={idle.container}") == ""
+    gone = idle.json("down", "--volume", "--snapshots")
+    assert len(gone["volumes"]) == 4 and docker("volume", "ls", "--quiet", f"--filter=name={idle.container}") == ""
     idle.pibox("restore", gone["backup"]["file"])
 
 

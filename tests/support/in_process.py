@@ -46,6 +46,15 @@ class OnFakeMachine(InProcess):
     def guard(self):
         return self.box and self.engine.container(self.box["Config"]["Labels"]["dev.pibox.guard-id"])
 
+    @property
+    def keeper(self):
+        return self.engine.container(f"{self.container}-keeper")
+
+    @property
+    def checkpoints(self):
+        """The volume that has them."""
+        return f"{self.container}-snapshots"
+
     def neighbour(self, name):
         """Returns another workspace of the same user, on the same engine."""
         return OnFakeMachine(self.root.parent, self.machine, name).with_pi_locked()

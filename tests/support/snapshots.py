@@ -142,7 +142,8 @@ class Place:
 
 
 GIT_STATE = """git for-each-ref refs/heads refs/tags; git symbolic-ref -q HEAD || git rev-parse HEAD; git ls-files -sv
-git log -g --format='%H %gs' refs/stash -- 2>/dev/null || true; git fsck --no-dangling --no-reflogs 2>&1 | grep -v ^notice || true"""
+git log -g --format='%H %gs' refs/stash -- 2>/dev/null || true
+git fsck --no-dangling --no-reflogs 2>&1 | grep -v ^notice || true"""
 
 
 def changes(answer):

@@ -144,9 +144,10 @@ class World:
             return self.project.pibox(*arguments, status=None)
 
     def strangers(self):
-        """Returns the containers other than the box, its guard and its services."""
+        """Returns the containers other than the box, its guard, its keeper and its services."""
         own = f"/{self.project.container}-service-"
-        others = (each for each in self.engine.containers if each not in (self.project.box, self.project.guard))
+        expected = (self.project.box, self.project.guard, self.project.box and self.project.keeper)
+        others = (each for each in self.engine.containers if each not in expected)
         return [each for each in others if not each["Name"].startswith(own)]
 
     def leftovers(self):

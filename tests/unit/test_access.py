@@ -131,7 +131,7 @@ def test_the_private_folders_of_a_named_box_are_listed_and_can_be_deleted(fake):
     fake.configure("[box]\nprivate = ['build']").pibox("up", "up", "--box", "review")
     assert "pibox down --box review --private" in fake.pibox("down", "--box", "review").stdout
     listed = [each["name"] for each in fake.json("list")["other"] if each["kind"] == "private folder"]
-    assert len(listed) == 2 and {*listed, fake.volume} == set(fake.engine.volumes)
+    assert len(listed) == 2 and {*listed} == {name for name in fake.engine.volumes if "-private-" in name}
     (deleted,) = fake.json("down", "--box", "review", "--private")["volumes"]
     assert "-review-" in deleted and len(fake.engine.volumes) == 2
 
@@ -139,7 +139,7 @@ def test_the_private_folders_of_a_named_box_are_listed_and_can_be_deleted(fake):
 def test_the_private_folders_of_a_worktree_go_with_the_worktree(fake):
     (place := find_workspace()._replace(box="fix").worktree_place).mkdir(parents=True)
     fake.configure("[box]\nprivate = ['build']").pibox("up", "--box", "fix", "down", "--box", "fix")
-    assert len(fake.engine.volumes) == 2
+    assert any("-fix-" in name for name in fake.engine.volumes)
     shutil.rmtree(place)
     fake.pibox("up")
     assert not any("-fix-" in name for name in fake.engine.volumes)

@@ -15,7 +15,7 @@ from pibox.cli.render.console import Result
 from pibox.cli.tasks import box as box_tasks
 from tests.support.project import PI, run, write_files
 
-OWN_FOLDERS = r"/pibox/(empty(/file|/folder)?|git-approvals|workspaces/.*/guard(/rehearsal)?(/box)?)$"
+OWN_FOLDERS = r"/pibox/(empty(/file|/folder)?|git-approvals(/undo)?|workspaces/.*/guard(/rehearsal)?(/box)?)$"
 STEPS = 40
 COMMANDS = (
     *("up", "up", "up --box other", "recreate", "recreate --fresh-home", "down", "down --box other", "down --volume"),

@@ -60,7 +60,7 @@ def test_a_mistake_in_a_later_command_stops_the_earlier_ones(fake):
 def test_a_command_that_is_given_twice_runs_twice(fake):
     fake.pibox("up")
     fake.pibox("down", "up", "down")
-    of_the_box = [event for event, name in fake.engine.events if "-guard-" not in name]
+    of_the_box = [event for event, name in fake.engine.events if "-guard-" not in name and "-keeper" not in name]
     assert [event for event in of_the_box if event in ("create", "remove")] == ["remove", "create", "remove"]
 
 

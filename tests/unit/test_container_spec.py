@@ -13,9 +13,8 @@ def mounts_of(container):
 def test_the_default_box_has_the_workspace_and_its_home_and_nothing_else(fake):
     fake.pibox("up")
     mounts = mounts_of(fake.box)
-    assert (
-        set(mounts) == {"/home/developer", str(fake.root), "/run/pibox/guard"} and not mounts["/run/pibox/guard"]["RW"]
-    )
+    writable = {"/home/developer": True, str(fake.root): True, "/run/pibox/guard": False, "/run/pibox/relay": False}
+    assert {path: each["RW"] for path, each in mounts.items()} == writable
     assert (mounts["/home/developer"]["Name"], mounts[str(fake.root)]["Source"]) == (fake.volume, str(fake.root))
     assert fake.box["Config"]["WorkingDir"] == str(fake.root)
     assert {"PIBOX_UID=1000", "PIBOX_GID=1000"} <= set(fake.box["Config"]["Env"])
@@ -74,6 +73,7 @@ def test_ports_get_relays_and_the_box_publishes_nothing(fake):
     assert networks == {
         fake.container: "bridge",
         fake.guard["Name"][1:]: "none",
+        f"{fake.container}-keeper": "none",
         f"{fake.container}-outer": "host",
         f"{fake.container}-inner": f"container:{fake.box['Id']}",
     }
@@ -87,7 +87,11 @@ def test_in_a_virtual_machine_a_port_is_published_on_loopback_from_a_network_of_
     assert outer["Options"]["publish"] == ["127.0.0.1:3000:3000"]
     assert list(fake.engine.networks) == [outer["NetworkMode"]]
     fake.pibox("down")
-    assert (fake.engine.containers, fake.engine.networks, list(fake.engine.volumes)) == ([], {}, [fake.volume])
+    assert (fake.engine.containers, fake.engine.networks, list(fake.engine.volumes)) == (
+        [],
+        {},
+        [fake.volume, fake.checkpoints],
+    )
 
 
 @pytest.mark.parametrize(

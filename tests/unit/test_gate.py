@@ -305,7 +305,7 @@ def test_a_mount_that_the_old_box_swaps_just_before_it_stops_is_not_kept(fake, m
     old, stop = fake.box, fake.engine._stop
     monkeypatch.setattr(fake.engine, "_stop", swap_and_stop)
     assert fake.json("recreate", status=1)["error"]["code"] == "source-changed"
-    assert fake.engine.containers == [fake.guard, old]
+    assert fake.engine.containers == [fake.guard, old, fake.keeper]
 
 
 def test_a_source_that_changes_after_the_approval_is_not_sent_to_npm(fake, monkeypatch):

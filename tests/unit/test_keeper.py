@@ -21,25 +21,21 @@ from tests.support.repositories import git_in, repository
 SCOPE = Scope("/work", "/elsewhere/.git", [], "/home", "/home/.pi/agent", "home", [])
 
 
-def keeper_of(fake):
-    return fake.engine.container(f"{find_workspace().name}-keeper")
-
-
 def test_the_keeper_outlasts_a_recreate_and_goes_with_the_box_or_with_the_setting(fake):
     fake.pibox("up")
-    first = keeper_of(fake)
+    first = fake.keeper
     fake.pibox("recreate")
-    assert keeper_of(fake)["Id"] == first["Id"]
+    assert fake.keeper["Id"] == first["Id"]
     write_files(fake.root, {"pibox.local.toml": "[box]\nsnapshots = false\n"})
     fake.pibox("trust")
     fake.pibox("up")
-    assert not keeper_of(fake)
+    assert not fake.keeper
     write_files(fake.root, {"pibox.local.toml": ""})
     fake.pibox("trust")
     fake.pibox("up")
-    assert keeper_of(fake)
+    assert fake.keeper
     fake.pibox("down")
-    assert not keeper_of(fake)
+    assert not fake.keeper
 
 
 def test_the_scope_has_the_tracked_folders_of_a_repository_further_up(fake):

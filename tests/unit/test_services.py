@@ -164,7 +164,8 @@ def test_a_service_reaches_no_more_than_the_box(fake):
     fake.configure(box + DB + WEB, {".env": "FILED=hunter2"}).pibox("trust")
     fake.pibox("up", env={"KEY": "hunter2"})
     db, web = service(fake, "db"), service(fake, "web")
-    assert web["Mounts"] == fake.box["Mounts"] and "A=1" in web["Config"]["Env"]
+    assert web["Mounts"] == [each for each in fake.box["Mounts"] if each["Destination"] != "/run/pibox/relay"]
+    assert "A=1" in web["Config"]["Env"]
     assert [each["Type"] for each in db["Mounts"]] == ["volume"] and db["Config"]["Env"] == []
     assert "hunter2" not in json.dumps([db, web])
     for options in (each["HostConfig"]["Options"] for each in (db, web)):
@@ -296,7 +297,7 @@ def test_down_with_volumes_backs_the_data_up_first(up, has_home):
     answer = up.json("down", "--volume")
     with tarfile.open(answer["backup"]["file"]) as tar:
         assert tar.extractfile("services/db/rows").read() == b"months"
-    assert up.engine.volumes == {} and up.engine.containers == []
+    assert [*up.engine.volumes] == [up.checkpoints] and up.engine.containers == []
 
 
 def test_an_upgrade_runs_the_checks_beside_copies_of_the_services(world, fake, monkeypatch):

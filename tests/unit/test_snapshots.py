@@ -81,7 +81,8 @@ def test_after_random_changes_undo_gives_the_tree_back_and_can_be_undone(place, 
         change_something(place.root, chance, outside)
     time.sleep(0.06 * (seed % 2))  # files that are older than a tick of the clock are compared in another way
     before, untouched = tree_of(place.root), tree_of(outside)
-    assert (pi := place.pi()).started["warnings"] == []
+    pi = place.pi()
+    assert pi.started["warnings"] == []
     with pi.prompt():
         for _ in range(3):
             with pi.tool():

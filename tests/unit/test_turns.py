@@ -152,8 +152,8 @@ def test_a_helper_that_the_engine_creates_after_ctrl_c_is_removed_by_the_next_co
 def test_what_a_kill_left_on_one_engine_waits_for_a_command_on_that_engine(world):
     project = world.project
     project.pibox("up")
-    world.go_back_to(next(each for each in world.kills("recreate").values() if len(each.engine["containers"]) == 3))
+    world.go_back_to(next(each for each in world.kills("recreate").values() if len(each.engine["containers"]) == 4))
     (entry,) = project.home.glob(".local/state/pibox/journal/replace-box.*")
     entry.write_text(entry.read_text() + '\n{"engine": "another"}')
     project.pibox("lock")
-    assert entry.exists() and len(world.engine.containers) == 3  # both boxes, and their guard
+    assert entry.exists() and len(world.engine.containers) == 4  # both boxes, their guard and their keeper

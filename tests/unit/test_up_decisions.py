@@ -93,13 +93,13 @@ def test_the_old_box_runs_again_if_the_new_one_does_not_start(fake):
     old = fake.box
     fake.engine.refuses_start = lambda container: container is not old
     assert "cannot start" in fake.configure(CHANGED).pibox("up", status=1).stderr
-    assert fake.engine.containers == [fake.guard, old] and old["State"]["Running"]
+    assert fake.engine.containers == [fake.guard, old, fake.keeper] and old["State"]["Running"]
 
 
 def test_a_new_box_that_a_killed_run_left_is_removed(fake):
     fake.engine.cli("create", f"--name={fake.container}-next", "--label=dev.pibox.workspace=x", "image")
     fake.pibox("up")
-    assert fake.engine.containers == [fake.guard, fake.box]
+    assert fake.engine.containers == [fake.guard, fake.box, fake.keeper]
 
 
 @pytest.mark.parametrize("command", ["up", "recreate", "down"])
@@ -141,13 +141,13 @@ def test_two_images_never_run_on_one_volume(fake, busy, status, state):
 def test_a_named_box_runs_beside_the_first_on_the_same_volume(fake):
     first, second = fake.json("up"), fake.json("up", "--box", "review")
     assert first["volume"] == second["volume"] and first["container"] != second["container"]
-    assert [each["State"]["Running"] for each in fake.engine.containers] == [True] * 4  # each has a guard
+    assert [each["State"]["Running"] for each in fake.engine.containers] == [True] * 6  # each has a guard and a keeper
 
 
 def test_down_needs_no_valid_config_and_keeps_the_volume(fake):
     put_in(fake, "running", busy=True)
     assert "pi --continue" in fake.configure("[broken").pibox("down").stderr
-    assert (fake.engine.containers, list(fake.engine.volumes)) == ([], [fake.volume])
+    assert (fake.engine.containers, list(fake.engine.volumes)) == ([], [fake.volume, fake.checkpoints])
     assert fake.json("down")["removed"] is False
 
 

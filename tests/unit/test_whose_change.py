@@ -220,7 +220,8 @@ def test_a_git_that_is_at_work_is_not_disturbed(place, monkeypatch):
 
 @pytest.mark.parametrize("everything", [False, True])
 def test_the_branch_of_a_run_and_a_worktree_elsewhere_are_never_the_agents(place, everything):
-    place.agent_does("""git branch pibox/run $(git commit-tree -p main -m run main^{tree}); git worktree add -q ../theirs
+    place.agent_does("""git branch pibox/run $(git commit-tree -p main -m run main^{tree})
+        git worktree add -q ../theirs
         git -C ../theirs commit -q --allow-empty -m theirs; git commit -q --allow-empty -m agent""")
     undone = place.undo(everything=everything)
     assert {"pibox/run", "theirs"} < {*undone["kept"]}

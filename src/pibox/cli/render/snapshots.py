@@ -10,7 +10,7 @@ from pibox.cli.render.console import Result
 from pibox.cli.render.tables import rendered, text_table
 from pibox.commands.snapshots.asking import NO_CHECKPOINT_HINT
 from pibox.commands.snapshots.undo import has_steps
-from pibox.core.advice import Advice, advise
+from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 
 PLAN_LINES, TEXT_WIDTH = 40, 50
@@ -33,8 +33,8 @@ def _span(found: Found) -> str:
     return f"since the start of {named}" if found["all"] else f"in {named}"
 
 
-def _advice(found: Found, command: str, step: str, *flags: str) -> Advice:
-    return advise(command, step, *flags, *(["--home"] if found["part"] == "home" else []))
+def _part(found: Found) -> list[str]:
+    return ["--home"] if found["part"] == "home" else []
 
 
 def list_result(sessions: list[Found]) -> Result:
@@ -72,7 +72,7 @@ def diff_result(found: Found) -> Result:
         lines.append(f"  {'git':<17}its own files: {counts}")
     lines += [f"  {'unknown':<17}{path_text(path)} cannot be read" for path in found["unreadable"]]
     if found.get("kept") and not found["all"]:
-        command = _advice(found, "diff", found["snapshot"]["id"], "--all")
+        command = advise("diff", found["snapshot"]["id"], "--all", *_part(found))
         lines += ["", f"You or something else changed {some(found['kept'], 5)}. To see that too, run: {command}"]
     if later := [each for each in found["changes"] if each["runs_later"]]:
         lines += ["", "Review these first, because they may run outside the box:"]
@@ -137,7 +137,7 @@ def _reasons(found: Found) -> list[str]:
 def _kept(found: Found, *, whole: bool = False) -> list[str]:
     lines = _at_most([f"  {'keep':<12}{path_text(name)}" for name in found["kept"]], whole=whole)
     if lines and not found["all"]:
-        command = _advice(found, "undo", found["snapshot"]["id"], "--all")
+        command = advise("undo", found["snapshot"]["id"], "--all", *_part(found))
         lines.append(f"You or something else changed what is kept. To take that back too, run: {command}")
     return lines
 
@@ -167,12 +167,12 @@ def undo_result(found: Found) -> Result:
         lines += _at_most([f"  {'in git':<12}{_movement_back(each)}" for each in found["branches"]])
     lines += _kept(found)
     if found["saved"]:
-        lines.append(f"To take this undo back, run: {_advice(found, 'undo', found['saved'])}")
+        lines.append(f"To take this undo back, run: {advise('undo', found['saved'], *_part(found))}")
     if found["lost"]:
         lines.append(f"That will not bring back {some(found['lost'])}, which could not be saved first.")
     if left := _reasons(found):
         heading = f"{counted(len(left), 'path was', 'paths were')} left alone:"
-        hint = f"To see what is left of the changes, run: {_advice(found, 'diff', found['snapshot']['id'])}"
+        hint = f"To see what is left of the changes, run: {advise('diff', found['snapshot']['id'], *_part(found))}"
         error = StepFailed("undo-incomplete", "\n".join([heading, *_at_most([f"  {each}" for each in left])]), hint)
     fields = {"restored": found["snapshot"]["id"], "saved": found["saved"], "dry_run": False}
     return Result("\n".join(lines), fields | _undo_fields(found), error)

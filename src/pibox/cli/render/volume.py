@@ -53,13 +53,15 @@ def _removal_fields(removed: Removed) -> dict[str, Any]:
 
 def with_deleted_snapshots(result: Result, volume: str | None) -> Result:
     fields = result.fields or {}
-    text = f"Removed the snapshots in the volume {volume}." if volume else "There are no snapshots."
+    text = f"Removed the checkpoints in the volume {volume}." if volume else "There are no checkpoints."
     return result.then(Result(text, {"volumes": [*fields["volumes"], *filter(None, [volume])]}))
 
 
 def with_kept_snapshots(result: Result) -> Result:
     command = advise("down", "--snapshots")
-    return result.then(Result(f"The snapshots are kept, and hold transcripts too. To delete them, run: {command}"))
+    return result.then(
+        Result(f"The checkpoints are kept, and may hold transcripts too. To delete them, run: {command}")
+    )
 
 
 def with_kept_runs(result: Result, runs: list[Run]) -> Result:

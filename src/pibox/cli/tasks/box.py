@@ -70,7 +70,7 @@ def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = Fals
     needs=CONTAINER,
     volume="Also back up and delete the home volume and the services' data, and delete the folders in box.private.",
     private="Also delete this box's folders in box.private, but keep the home volume.",
-    snapshots="Also delete all snapshots of this workspace, so that nothing can be undone any more.",
+    snapshots="Also delete all checkpoints of this workspace, so that nothing can be undone any more.",
 )
 def down(
     workspace: Workspace, volume: bool = False, json: bool = False, private: bool = False, *, snapshots: bool = False
