@@ -45,6 +45,12 @@ def test_the_scope_has_the_tracked_folders_of_a_repository_further_up(fake):
     assert snapshot_state.remembered_scope(find_workspace()).tracked == ["fixtures/node_modules"]
 
 
+def test_a_folder_that_a_mount_covers_is_left_out(fake):
+    write_files(fake.root, {"data/x": ""})
+    fake.local(f'[box]\nmounts = ["{fake.root}/data:{fake.root}/data:ro"]').pibox("up")
+    assert snapshot_state.remembered_scope(find_workspace()).left_out == [f"{fake.root}/data"]
+
+
 def test_a_git_folder_is_remembered_after_it_has_been_destroyed(project):
     for scope in (SCOPE, SCOPE._replace(git_folder=None)):
         snapshot_state.remember(find_workspace(), scope)

@@ -65,7 +65,7 @@ def test_an_old_snapshot_is_restored_whole_and_that_can_be_taken_back(place):
     assert place.state() == after
     place.agent_does("rm -r .git")
     assert [each["id"] for each in place.ask("list")["snapshots"]][-1] == "0123abcd"
-    place.undo(snapshot="0123")
+    place.undo(snapshot="0123abcd")
     assert place.state() == wanted
 
 
@@ -77,4 +77,4 @@ def test_an_old_snapshot_is_gone_after_sixty_days(place):
     place.agent_does("rm a")
     assert [each["id"] for each in place.ask("list")["snapshots"]][1:] == ["bbbbbbbb"]
     assert len(json.loads(restic(place, "snapshots", "--json"))) == 1
-    assert changes(place.undo(snapshot="b")) == {"a": "removed"}
+    assert changes(place.undo(snapshot="bbbbbbbb")) == {"a": "removed"}

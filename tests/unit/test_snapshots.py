@@ -222,6 +222,17 @@ def test_what_the_agent_has_locked_is_opened_and_what_was_locked_before_is_named
     assert (place.undo()["not_undone"], tree_of(place.root)) == ([], before)
 
 
+def test_what_the_agent_only_makes_readable_is_not_its_own(place):
+    place.sh("mkdir d; echo 1 >d/mine; chmod 0 d")
+    place.agent_does("chmod 700 d")
+    assert (changes(place.undo()), place.sh("chmod 700 d; cat d/mine")) == ({"d/": "modified"}, "1")
+
+
+def test_a_very_deep_tree_comes_and_goes(place):
+    place.agent_does(f"mkdir -p {'d/' * 1200}", "rm -r d; touch a")
+    assert changes(place.undo()) == {"a": "added"}
+
+
 def test_one_bad_path_never_blocks_the_rest(place):
     place.sh("for name in x y log; do echo 1 >$name; done")
     place.agent_does("rm x y; mkdir -p x/node_modules/kept; echo 2 >>log")

@@ -45,6 +45,10 @@ class Authors:
     def has_agent(self) -> bool:
         return bool(self._windows)
 
+    def has_opened(self, path: str) -> bool:
+        """Whether an undo has just made this folder readable, because the agent had locked it."""
+        return any(path in window.only for window in self._windows)
+
     def is_planned(self, path: str) -> bool:
         """Whether an undo is about to change the path, or has just done so."""
         return path in self._planned

@@ -62,18 +62,23 @@ def checkpoint(store: Store, scope: Scope, depth: int, windows: Sequence[Window]
 class _Checkpoint:
     def __init__(self, scope: Scope, area: Area, depth: int, windows: Sequence[Window]) -> None:
         self.area, self.store, self.depth = area, area.store, depth
-        self.known = area.signatures()
         # Where pi's folder lies is settled when pi starts, so that a link of the agent's adds nothing to it.
         self.roots = outermost([*area.roots, *scope.roots(area.part)]) if depth == AT_THE_START else area.roots
-        self.scan = Scan(scope, self.known, FILE_LIMIT if depth == AT_THE_START else float("inf"))
+        self.known = area.signatures()
+        self.uncovered = {*self.roots} - {*area.roots}  # what is new to the listing, and not new on the disk
+        for root in {*area.roots} - {*self.roots}:  # it is now inside another, and is listed anew with that one
+            for folder in [each for each in self.known if is_under(each, [root])]:
+                area.drop_listing(folder)
+                del self.known[folder]
+        self.scan = Scan(scope, self.known, file_limit=FILE_LIMIT if depth == AT_THE_START else None)
         self.authors = Authors(scope, area, windows, self.scan.git_folders)
         self.transcripts = [os.path.realpath(f"{scope.agent}/sessions")] if area.part == HOME else []
         self.unsaved: dict[str, str] = {}
-        self.uncovered = {*self.roots} - {*area.roots}  # what is new to the listing, and not new on the disk
         self.saved_late: dict[tuple[str, Version], Version] = {}
         self.has_git_config = self.lacks_small_files = False
         self.room = self.store.room()
         self.too_large: set[str] = set()
+        self.removed: list[tuple[str, int]] = []  # folders, each with the time of the change
 
     def take(self) -> Taken:
         if not self.roots:
@@ -81,6 +86,7 @@ class _Checkpoint:
         self._scan_within_limits()
         for path, folder in sorted(self.scan.changed.items()):
             self._record_folder(path, folder)
+        self._record_removed_folders()
         for path, virtual in self.scan.virtual.items():
             self._record_virtual(path, virtual)
         self.area.saved_late(self.saved_late)
@@ -156,6 +162,13 @@ class _Checkpoint:
             self.area.log(Change(0, path, old, new, author.step, author.mark, None), author.undoes)
             self.has_git_config |= bool(new and new.role and path.endswith(("/config", "/config.worktree")))
         if old and old.is_folder and not (new and new.is_folder):
+            self.removed.append((path, changed))
+        elif old and old.is_folder and path not in self.known and not self.authors.has_opened(path):
+            self.uncovered.add(path)  # it has never been readable
+
+    def _record_removed_folders(self) -> None:
+        while self.removed:
+            path, changed = self.removed.pop()
             for listing in (each for each in (path, path + git.REFS, path + git.INDEX) if each in self.known):
                 for name, entry in self.area.listing(listing, remember=False).items():
                     self._compare(f"{listing}/{name}", entry, None, changed)

@@ -95,7 +95,7 @@ class Commands:
             since = self.store.last_change()
             self.store.add_step(Step(saved, saved, self.scope.folder, "undo", time.time(), since, "", request.part))
             area.store_plan(stored := StoredPlan(saved, attempt, plan.actions))
-            self.store.commit()
+            self.store.commit(durably=True)
             if failed := self._carry_out(area, stored):
                 done = [each for each in plan.actions if not is_under(each.path, failed)]
                 described = describer.describe(plan._replace(actions=done, not_undone=plan.not_undone | failed))

@@ -68,12 +68,16 @@ const keeper = (globalThis[Symbol.for("pibox.checkpoints")] ??= new Keeper());
 if (!keeper.started) keeper.connect();
 
 function tell(context, text, level = "warning") {
-  if (context.hasUI) context.ui.notify(text, level);
-  else process.stderr.write(`pibox: ${text}\n`);
+  try {
+    if (context.hasUI) context.ui.notify(text, level);
+    else process.stderr.write(`pibox: ${text}\n`);
+  } catch {
+    // pi has replaced the session meanwhile, and refuses its old context.
+  }
 }
 
 // Waits for a checkpoint. If there is none, pi goes on only if the user says so.
-async function require(pending, context) {
+async function checkpoint(pending, context) {
   const notice = setTimeout(tell, QUIET_MS, context, "Taking a checkpoint, so that pi's work can be undone", "info");
   const answer = await pending;
   clearTimeout(notice);
@@ -147,8 +151,9 @@ export default function (pi) {
       },
     });
     // On a terminal the user can type meanwhile.
-    const started = require(keeper.started, context);
+    const started = checkpoint(keeper.started, context);
     if (!process.stdin.isTTY || !context.hasUI) await started;
+    else started.catch(() => {}); // the first tool asks again
   });
 
   pi.on("before_agent_start", (event) => {
@@ -173,8 +178,8 @@ export default function (pi) {
   async function beginTools(context) {
     if (!keeper.input) keeper.prompt = undefined; // the keeper has been replaced since
     keeper.prompt ??= keeper.ask({ do: "prompt", text: text.slice(0, 200), parent: keeper.parent?.[0] });
-    for (const pending of [keeper.started, keeper.prompt]) await require(pending, context);
-    await require(keeper.ask({ do: "tools", mark }), context);
+    for (const pending of [keeper.started, keeper.prompt]) await checkpoint(pending, context);
+    await checkpoint(keeper.ask({ do: "tools", mark }), context);
     if (!keeper.isOff) process.env.PIBOX_PROMPT = `${(await keeper.prompt).prompt} ${mark}`;
   }
 

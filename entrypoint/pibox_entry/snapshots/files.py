@@ -100,9 +100,18 @@ def remove(path: str) -> None:
 def change_mode(path: str, mode: int) -> None:
     with parent_of(path) as (folder, name):
         try:
-            os.chmod(name, stat.S_IMODE(mode), dir_fd=folder, follow_symlinks=False)
-        except (NotImplementedError, ValueError):  # how Python says that it is a link
-            raise OSError(errno.ELOOP, "It has become a link", path) from None
+            found = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        except PermissionError as refusal:
+            try:
+                os.chmod(name, stat.S_IMODE(mode), dir_fd=folder, follow_symlinks=False)
+            except (NotImplementedError, ValueError):  # before version 2.32, glibc cannot do that
+                raise refusal from None
+            return
+    try:
+        if os.fstat(found).st_mode != mode:
+            os.fchmod(found, stat.S_IMODE(mode))
+    finally:
+        os.close(found)
 
 
 def is_being_written(folder: int, name: str) -> bool:

@@ -136,7 +136,7 @@ class Git:
 @contextmanager
 def git_for(folder: str = "") -> Iterator[Git]:
     with tempfile.TemporaryDirectory(prefix="pibox-") as place:
-        yield Git(place, folder)
+        yield Git(os.path.realpath(place), folder)
 
 
 def ref_files(folder: str) -> list[str]:
@@ -274,7 +274,7 @@ def _write_reftable(folder: str, wanted: Mapping[str, str | None]) -> None:
         git.run("update-ref", "--no-deref", "-m", "pibox undo", "--stdin", given="".join(lines))
         for name, target in links.items():
             git.run("symbolic-ref", name, target)
-        made = f"{os.path.realpath(git.place)}/.git/reftable"
+        made = f"{git.place}/.git/reftable"
         tables = files.text_of(f"{made}/tables.list").split()
         for name in [*(name for name in tables if name not in old_tables), "tables.list"] if tables else ():
             with files.opened(f"{made}/{name}") as table:

@@ -69,13 +69,14 @@ def is_fresh(ctime: int, now: int) -> bool:
 
 
 class Scan:
-    def __init__(self, scope: Scope, known: Mapping[str, tuple[str, str]], limit: float = float("inf")) -> None:
-        self.scope, self.known, self.limit, self.now = scope, known, limit, time.time_ns()
+    def __init__(self, scope: Scope, known: Mapping[str, tuple[str, str]], file_limit: int | None) -> None:
+        """Only the start of a session has a limit. After it, whatever has been listed stays listed."""
+        self.scope, self.known, self.limit, self.now = scope, known, file_limit, time.time_ns()
         self.left_out, self._tracked = LeftOut(scope.leave_out()), {*scope.tracked}
         self.changed: dict[str, Folder] = {}
         self.virtual: dict[str, Virtual] = {}
         self.git_folders: list[str] = []
-        self.rebuildable: list[str] = []
+        self.rebuildable: list[str] = []  # without mere caches
         self.unreadable: list[str] = []
         self.large: list[tuple[int, str]] = []  # the size and the path of each large file
         self.sizes: Counter[str] = Counter()  # of the other files, by folder
@@ -139,7 +140,7 @@ class Scan:
                 rows += [_row(name, found)] if stat.S_ISLNK(mode) or stat.S_ISFIFO(mode) else []
             elif name in REBUILDABLE and not git_folder and self._is_rebuildable(f"{path}/{name}"):
                 rows.append((name, 0, 0, 0, 0, 0))
-                self.rebuildable.append(f"{path}/{name}")
+                self.rebuildable += [] if "cache" in name else [f"{path}/{name}"]
             else:
                 rows.append(_row(name, found))
                 if name == ".git":
@@ -148,7 +149,7 @@ class Scan:
                     inner.append((f"{path}/{name}", found.st_ino, git_folder))
         self.sizes[path], self.counts[path] = size, len(rows)
         self._count += len(rows)
-        if self._count > self.limit:
+        if self.limit and self._count > self.limit:
             raise TooMany
         self._note(path, rows, git_folder, changed)
         return inner
@@ -166,7 +167,7 @@ class Scan:
 
     def _is_rebuildable(self, path: str) -> bool:
         marker = REBUILDABLE[os.path.basename(path)]
-        if path in self.known or (marker and not os.path.lexists(f"{path}/{marker}")):
+        if (path in self.known and not self.limit) or (marker and not os.path.lexists(f"{path}/{marker}")):
             return False
         names = path.split("/")
         return self._tracked.isdisjoint("/".join(names[start:]) for start in range(1, len(names)))

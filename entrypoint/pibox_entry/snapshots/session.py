@@ -33,7 +33,6 @@ GUARD_TIME = 0.15  # in which the guard sets a git setting aside
 DYING_TIME = 0.7  # in which the tools of a pi that has been interrupted are ended
 SUMMARY_WAIT = 60
 REQUESTS = ("start", "prompt", "tools", "tools_ended", "settled", "last_prompt", "plan", "undo", "summary")
-CACHES = re.compile(r".*/(__pycache__|\.\w+_cache)")
 
 
 def _new_id(given: object = None) -> str:
@@ -59,8 +58,8 @@ class Session:
                     self._wait_for(arguments["session"])
                 with self.store.locked():
                     return dict(getattr(self, name)(**arguments))
-            except (KeyError, TypeError, ValueError):
-                raise Refusal("usage", "The keeper of the checkpoints does not understand this request.") from None
+            except (KeyError, TypeError, ValueError) as error:
+                raise Refusal("usage", f"The keeper could not carry out this request: {error!r}") from None
 
         return answer_of(work)
 
@@ -165,7 +164,7 @@ class Session:
             "id": step.id,
             "counts": Counter(each["change"] for each in changes),
             "runs_later": [each["path"] for each in changes if each["runs_later"]],
-            "left_out": [self.scope.name_of(path) for path in sorted(area.left_out) if not CACHES.fullmatch(path)],
+            "left_out": [self.scope.name_of(path) for path in sorted(area.left_out)],
             "removed_from_home": sum(bool(each.old and each.old.is_file) for each in lost),
         }
 

@@ -168,8 +168,11 @@ class Store:
     def room(self) -> int:
         return shutil.disk_usage(self.folder).free - 2 * self._uncommitted
 
-    def commit(self) -> None:
+    def commit(self, *, durably: bool = False) -> None:
+        """Unless it is durable, a power cut may lose the whole transaction."""
         self.sql.commit()
+        if durably:
+            self.sql.execute("PRAGMA wal_checkpoint(FULL)").fetchall()
         self._uncommitted = 0
 
     def save(self, file: BinaryIO, size: int) -> tuple[str, int]:

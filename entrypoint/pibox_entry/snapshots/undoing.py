@@ -38,6 +38,9 @@ class Writer:
         """Returns the reason for each path that it has left alone."""
         due = [each for each in self.plan.actions if "//" not in each.path and self._is_due(each)]
         self._find_twins(due)
+        for folder in {os.path.dirname(each.path) for each in self.plan.actions if "//" not in each.path}:
+            with suppress(OSError):
+                files.remove(f"{folder}/{files.DRAFT}")  # which a kill may have left
         for path, _, wanted, *_ in reversed(due):
             now = self.area.version(path)
             if now and not (wanted and wanted.is_folder == now.is_folder):
@@ -117,7 +120,6 @@ class Writer:
                     return
                 if path + git.REFS in self._listings:
                     git.remove_refs_and_index(path)
-                files.remove(f"{path}/{files.DRAFT}")
                 try:
                     os.rmdir(name, dir_fd=folder)
                 except OSError as error:

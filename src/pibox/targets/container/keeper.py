@@ -18,7 +18,7 @@ from pibox.targets.container import guard, snapshots
 from pibox.targets.container.box import Box, keeper_name
 from pibox.targets.container.mounts import git
 from pibox.targets.container.network import relay
-from pibox.targets.container.spec import BoxSpec
+from pibox.targets.container.spec import BoxSpec, granted_mounts
 from pibox.targets.container.volume.helper import pi_folders
 from pibox_entry.guard.plan import READY
 from pibox_entry.snapshots.keeper import VARIABLE
@@ -31,6 +31,8 @@ def scope_of(wanted: BoxSpec) -> Scope:
     project, repository = wanted.project, wanted.mount_plan.repository
     folder = project.workspace.folder
     left_out = [str(folder / path) for path in (*project.config.box.private, *project.hidden)]
+    covering = (each for each in granted_mounts(project) if each.read_only or each.source != each.target)
+    left_out += [each.target for each in covering if each.target.startswith(f"{folder}/")]
     named = pi_folders(project).get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
     agent = posixpath.normpath(posixpath.join(BOX_HOME, named.removeprefix("~/")))
     tracked = [] if repository.common else git.all_tracked(project.workspace)
