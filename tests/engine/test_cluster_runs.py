@@ -9,6 +9,7 @@ import pytest
 from devtools.cluster import ADDRESS
 from devtools.obedient_model import ObedientModel
 from tests.support.project import AGENT, write_files
+from tests.support.runs import sh
 from tests.support.servers import eventually
 
 pytestmark = pytest.mark.matrix
@@ -86,7 +87,7 @@ def test_twelve_runs_on_two_nodes_all_come_back(on, model):
     eventually(lambda: not left_over(on))
 
 
-def test_a_lost_pod_is_retried_or_reported(on):
+def test_after_a_lost_pod_the_next_goes_on(on):
     project = on.project
     tasks = ["echo half >deleted ;; forever", "echo half >killed ;; forever", "echo half >stopped ;; forever", "true"]
     write_files(project.home, {"tasks": "\n".join(tasks)})
@@ -95,24 +96,22 @@ def test_a_lost_pod_is_retried_or_reported(on):
         wait_for_log(on, f"task-{number}", "sleep 0.2")
     assert by_name(on.json("runs", "--stop", "task-4"))["task-4"]["reason"] == "You stopped it before it began."
 
+    depot = on.items("pods", "--selector=app.kubernetes.io/component=depot")[0]["metadata"]["name"]
+    eventually(lambda: "1-0" in on.kubectl("exec", depot, "--", "ls", "/depot/deliveries"), 120)
     on.kubectl("delete", "pod", pod_of(on, 0))
-    # As when a node fails: the pod ends, and has delivered nothing.
+    # As when a node fails: the pod ends, and delivers nothing more.
     lost = pod_of(on, 1)
     on.kubectl(
         "exec", lost, "--container=deliver", "--", "sh", "-c", "ulimit -c 0; prlimit --pid=1 --nofile=0", check=False
     )
     on.in_pod(lost, "kill -TERM 1", check=False)
-    eventually(lambda: pod_of(on, 1) not in (lost, None), 180)
-    wait_for_log(on, "task-2", "sleep 0.2")
+    eventually(lambda: on.items("jobs")[0]["status"].get("succeeded") == 2, 240)
 
     on.kubectl("delete", "pods", "--selector=app.kubernetes.io/component=depot")  # it returns at another address
-    on.pibox("runs", "--stop", "task-2", "--stop", "task-3")
+    on.pibox("runs", "--stop", "task-3")
     runs = by_name(on.json("runs"))
-    assert (runs["task-1"]["state"], runs["task-1"]["reason"]) == (
-        "stopped",
-        "Its pod was deleted or evicted before it was done.",
-    )
-    assert "began again" in runs["task-2"]["notes"][0]
+    for run in (runs["task-1"], runs["task-2"]):
+        assert (run["state"], "A pod was lost" in run["notes"][0], run["cost"] > 0.04) == ("passed", True, True)
     assert runs["task-3"]["reason"] == "You stopped it."
     for number, file in enumerate(("deleted", "killed", "stopped"), 1):
         assert project.git("show", f"pibox/task-{number}:{file}") == "half"
@@ -128,6 +127,30 @@ def test_a_lost_pod_is_retried_or_reported(on):
     eventually(lambda: not on.items("persistentvolumeclaims", "--selector=app.kubernetes.io/component"))
     gone = by_name(on.json("runs", "--wait", status=1))["gone"]
     assert gone["state"] == "failed" and "no longer on the cluster" in gone["reason"]
+
+
+def test_the_verdict_is_about_the_branch_and_a_run_can_be_steered_and_carried_on(on):
+    project = on.project
+    library = "git init -q -b main ../lib; git -C ../lib commit -q --allow-empty -m lib"
+    adding = 'git -c protocol.file.allow=always submodule add -q "$PWD/../lib" lib; echo built/ >>.gitignore'
+    sh(project.root, f"{library}; {adding}; git add .gitignore; git commit -qm two")
+    tasks = [
+        "mkdir built; echo 1 >built/x; ln -s built/x result",
+        "git switch -qc b; echo b >result; git add .; git commit -qm b; git switch -q -; echo c >result; "
+        "git add .; git commit -qm c; git merge b",
+        "echo 1 >lib/x; ln -s lib/x result ;; forever",
+    ]
+    write_files(project.home, {"tasks": "\n".join(tasks)})
+    on.pibox("run", "--tasks", project.home / "tasks", "--name=task", "--check=cat result", "--detach")
+    wait_for_log(on, "task-3", "sleep 0.2")
+    assert by_name(on.json("run", "--continue", "task-3", "echo enough"))["task-3"]["state"] == "passed"
+    runs = by_name(on.json("runs"))
+    assert "The branch lacks built/x" in runs["task-1"]["reason"]
+    assert "merge unfinished, with a conflict in result" in runs["task-2"]["reason"]
+    assert project.git("-C", "lib", "show", "pibox/task-3:x") == "1"
+    run = by_name(on.json("run", "--continue", "task-1", "git add -f built/x"))["task-1"]
+    assert (run["state"], run["attempts"], run["cost"], run["commits"]) == ("passed", 2, 0.04, 2)
+    eventually(lambda: not left_over(on))
 
 
 def test_one_run_in_the_foreground(on):

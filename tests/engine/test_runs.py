@@ -45,7 +45,7 @@ def test_a_run_brings_back_a_branch_and_can_change_nothing_else(repository):
     ]
     checks = [
         "--check",
-        "sleep 3; test -e built/x -a ! -e late; touch of-a-check",
+        "test -e built/x -a ! -e late; touch of-a-check",
         "--check",
         f"test ! -e {AGENT}/sessions",
     ]
@@ -79,8 +79,8 @@ def test_a_run_brings_back_a_branch_and_can_change_nothing_else(repository):
     assert not repository.json("runs")["runs"][0]["merged"]
     repository.git("merge", "--quiet", "pibox/whole")
     assert "merged" in (said := repository.pibox("runs").stdout) and "git merge" not in said
-    assert repository.json("runs", "--stop", repository.json("runs")["runs"][0]["name"])["runs"][0]["merged"]
-    repository.pibox("runs", "--discard", "whole")
+    assert only(repository.json("runs", "whole"))["merged"]
+    assert [each["name"] for each in repository.json("runs", "--discard-merged")["discarded"]] == ["whole"]
     assert (objects_of(repository, "whole"), repository.git("branch", "--list", "pibox/*")) == ([], "")
     assert {each["name"]: each["calls"] for each in repository.json("usage")["tools"]}["bash"] == 4
 
@@ -98,6 +98,7 @@ def test_an_agent_that_never_ends_is_stopped_and_its_work_is_kept(repository, mo
 def test_a_limit_on_the_cost_of_a_model_that_has_no_price_is_refused(repository, model):
     free = {"api": "openai-completions", "baseUrl": "http://127.0.0.1:9", "apiKey": "k", "models": [{"id": "m"}]}
     repository.pibox("up")
+    repository.local('[box]\nprivate = ["not-there-yet"]\n')
     known = json.loads(repository.sh(f"cat {AGENT}/models.json"))
     repository.put(f"{AGENT}/models.json", {"providers": known["providers"] | {"free": free}})
     refused = repository.pibox("run", "true", "--max-cost", "1", "--", "--model", "free/m", status=2)
@@ -111,6 +112,58 @@ def test_a_limit_on_the_cost_of_a_model_that_has_no_price_is_refused(repository,
     repository.put(f"{AGENT}/extensions/a.js", f"export default async () => {{ await fetch('{provider['baseUrl']}') }}")
     run = only(repository.json("run", "true ;; forever", "--max-cost", "1", status=1))
     assert run["state"] == "failed" and "no price" in run["reason"]
+
+
+def test_the_checks_get_a_new_box_and_what_they_say_goes_back_to_the_agent(repository):
+    write_files(repository.root, {".gitignore": "lib/\npibox.local.toml\n*.log\n"})
+    repository.git("commit", "--all", "--message=two")
+    repository.local("""
+        [box]
+        on_create = ["echo made >of-on-create"]
+        [services.db]
+        run = "cd /data; exec python3 -m http.server 8123"
+        data = "/data"
+        ready = "curl -fs localhost:8123"
+    """)
+    task = "mkdir lib; echo 1 >lib/util; touch ~/installed; git status --short | wc -l"
+    fresh = "test -e of-on-create -a ! -e ~/installed && curl -fs localhost:8123"
+    advising = 'cat lib/util || { echo "x ;; git add -f lib/util ;; true"; false; }'  # the mock does as that says
+    run = only(repository.json("run", task, "--name=fix", "--check", fresh, "--check", advising, status=1))
+    assert ([each["passed"] for each in run["checks"]], run["answer"]) == ([True, False], "Done. 0")
+    assert ("lacks lib/util" in run["reason"], run["left_behind"][0]["what"]) == (True, "lib/util")
+
+    again = only(repository.json("run", "--continue", "fix"))
+    assert (again["state"], again["attempts"], again["left_behind"], again["cost"]) == ("passed", 2, [], 0.06)
+    assert repository.git("diff", "--name-only", "main", "pibox/fix") == "lib/util"
+    (transcript,) = Path(again["transcripts"]).iterdir()
+    assert "mkdir lib" in transcript.read_text() and "git add -f" in transcript.read_text()
+    assert repository.pibox("logs", "--run", "fix").stdout.count("check: cat lib/util") == 2
+    assert objects_of(repository, "fix") == [again["volume"]]
+    assert "needs a prompt" in repository.pibox("run", "--continue", "fix", status=2).stderr
+    spent = repository.pibox("run", "--continue", "fix", "true", "--max-cost=0.05", status=2)
+    assert "used up its --max-cost" in spent.stderr
+
+    retried = only(repository.json("run", task, "--from=HEAD^{commit}", "--check", advising, "--retries=1"))
+    assert (retried["state"], retried["attempts"]) == ("passed", 2)
+    repository.local('[box]\nnetwork = "host"\n[services.db]\nrun = "sleep 9"\n')
+    assert "services of your own box" in repository.pibox("run", "true", status=2).stderr
+
+
+def test_a_run_that_is_working_can_be_steered_and_has_the_projects_own_extension(repository):
+    guard = """export default (pi) => pi.on("tool_call", async (event, context) => {
+        if (event.input.command.includes("forbidden") && !(await context.ui.confirm("May it?", "")))
+            return { block: true };
+    });"""
+    write_files(repository.root, {".pi/extensions/guard.js": guard})
+    repository.git("add", "--all")
+    repository.git("commit", "--message=two")
+    assert "-- --approve" in repository.pibox("run", "true", status=2).stderr
+    repository.pibox("run", "touch forbidden ;; forever", "--name=talk", "--detach", "--", "--approve")
+    wait_for_log(repository, "talk", "sleep 0.2")
+    run = only(repository.json("run", "--continue", "talk", "touch steered; echo yes"))
+    assert (run["state"], run["attempts"], run["answer"]) == ("passed", 1, "Done. yes")
+    assert repository.git("diff", "--name-only", "main", "pibox/talk") == "steered"
+    assert "declined: May it?" in repository.pibox("logs", "--run", "talk").stdout
 
 
 def test_a_failing_check_or_on_create_fails_the_run(repository):
@@ -166,7 +219,7 @@ def test_after_a_kill_and_a_stopped_container_runs_tells_the_truth(repository):
         pibox.kill()
     done = repository.pibox("runs", "--json")
     assert [run["state"] for run in json.loads(done.stdout)["runs"]] == ["running", "running", "queued"]
-    assert "No pibox is at work" in done.stderr
+    assert "no pibox is running" in done.stderr
     docker("kill", objects_of(repository, "k-1")[0])  # as a restart of the engine would
     docker("exec", objects_of(repository, "k-2")[0], "touch", "/tmp/go")
     repository.git("branch", "pibox/k-1")

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 
 import pytest
 
@@ -12,17 +11,10 @@ from pibox.core.errors import BadInput, StepFailed
 from pibox.project.workspace import Workspace
 from pibox.targets.repository import Repository
 from pibox_entry.places import Places
-from pibox_entry.runs.clone import Clone
 from pibox_entry.runs.events import Events
-from pibox_entry.runs.folder import RunFolder, Task
 from pibox_entry.runs.setup_copy import copy_setup
-from tests.support.project import run, write_files
-
-WHO = {f"GIT_{who}_{what}": "t" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
-
-
-def sh(folder, script):
-    return run("sh", "-ec", script, cwd=folder, env=os.environ | WHO).stdout.strip()
+from tests.support.project import write_files
+from tests.support.runs import RunInFolders, sh
 
 
 @pytest.fixture
@@ -47,6 +39,10 @@ def repository(project):
         (["x", "--max-cost", "0"], "not an amount"),
         (["x", "--check", " "], "--check needs a value"),
         (["x", "--", "--api-key=k"], "box.pass_env"),
+        (["x", "--retries", "2"], "needs a --check"),
+        (["x", "--check", "true", "--retries", "11"], "from 0 to 10"),
+        (["--continue", "x", "--count", "2"], "cannot be used together"),
+        (["--continue", "x"], "no run named x"),
         (["x", "--native"], "needs a container"),
         (["x", "--box", "b"], "use --name"),
         (["- a list"], "not the top folder of a git repository"),
@@ -115,21 +111,9 @@ def test_the_copy_of_the_set_up_has_keys_and_no_refresh_token(tmp_path):
 
 
 def round_trip(root, folder, script):
-    """Returns the user's repository, and the commit with the work of an agent that runs this script."""
-    users, (clone, state) = Repository(Workspace(root, None)), (folder / "clone", folder / "state")
-    clone.mkdir(), state.mkdir()
-    base, run_folder = users.commit_of("HEAD"), RunFolder(str(state))
-    run_folder.set_task(
-        Task("pibox/x", base, "", [], [], 1, None, ["*.log"], users.own_lines("shallow"), users.author())
-    )
-    users.pack(base, folder / "pack")
-    with (folder / "pack").open("rb") as pack:
-        Clone(str(clone), run_folder).create(pack.fileno())
-    sh(clone, script)
-    work = Clone(str(clone), run_folder).commit_the_rest()
-    if bundle := Clone(str(clone), run_folder).bundle(work):
-        users.take_in(state / os.path.basename(bundle))
-    return users, work
+    """Returns the user's repository, and the run of an agent that runs this script."""
+    run = RunInFolders(root, folder)
+    return run.repository, run.to_its_end(script)
 
 
 @pytest.mark.parametrize(
@@ -148,42 +132,23 @@ def round_trip(root, folder, script):
 def test_the_work_comes_back_whatever_the_agent_did_to_its_repository(
     repository, tmp_path, script, files, is_files_only
 ):
-    users, work = round_trip(repository.root, tmp_path, script)
-    assert (" ".join(users.files_at(work["tip"])), work["is_files_only"]) == (files, is_files_only)
-    assert bool(work["notes"]) == ("nested" in script)
+    users, run = round_trip(repository.root, tmp_path, script)
+    assert (" ".join(users.files_at("pibox/x")), run.progress.work.is_files_only) == (files, is_files_only)
     sh(repository.root, "git fsck")
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
-        "git clone -q --depth 1 file://$PWD ../other",
-        "git config uploadpack.allowFilter true; git clone -q --filter=blob:none file://$PWD ../other",
-        "git worktree add -q ../other",
-        "git init -q --object-format=sha256 ../other; cd ../other; echo 2 >a; git add a; git commit -qm one",
-    ],
-)
-def test_other_kinds_of_repository_work_too(repository, tmp_path, script):
-    sh(repository.root, script)
-    users, work = round_trip(repository.root.parent / "other", tmp_path, "test $(cat a) = 2; echo 3 >a")
-    users.create_branch("pibox/x", work["tip"])
+def test_a_repository_with_longer_hashes_works_too(repository, tmp_path):
+    sh(repository.root, "git init -q --object-format=sha256 other; cd other; echo 2 >a; git add a; git commit -qm one")
+    users, _ = round_trip(repository.root / "other", tmp_path, "test $(cat a) = 2; echo 3 >a")
     assert sh(users.root, "git merge -q pibox/x; cat a") == "3"
-
-
-def test_commits_on_another_branch_and_in_the_stash_arrive_too(repository, tmp_path):
-    script = """git branch old HEAD^; git checkout -qb side; echo 3 >a; git commit -qam side
-        git checkout -q -; echo 4 >a; git stash -q"""
-    users, work = round_trip(repository.root, tmp_path, script)
-    contents = {ref: users.content(commit, "a") for ref, commit in work["others"].items()}
-    assert (work["tip"], contents) == (users.commit_of("HEAD"), {"refs/heads/side": b"3\n", "refs/stash": b"4\n"})
 
 
 def test_a_commit_that_would_write_into_git_is_refused(repository, tmp_path):
     evil = """inner=$(printf '100644 blob %s\\tconfig' $(git rev-parse HEAD:a) | git mktree)
         tree=$(printf '040000 tree %s\\t.git' $inner | git mktree)
         git update-ref HEAD $(git commit-tree -p HEAD -m evil $tree)"""
-    with pytest.raises(StepFailed, match="hasDotgit"):
-        round_trip(repository.root, tmp_path, evil)
+    _, run = round_trip(repository.root, tmp_path, evil)
+    assert (run.is_fetched, "hasDotgit" in run.notes[0]) == (False, True)
 
 
 def test_git_on_the_host_runs_nothing_that_the_repository_names(repository, tmp_path):
@@ -196,11 +161,11 @@ def test_git_on_the_host_runs_nothing_that_the_repository_names(repository, tmp_
             git config "$key" "$PWD/evil"; done
         git config commit.gpgsign true; echo '* filter=x=y diff=x' >.git/info/attributes; echo 9 >a""",
     )
-    users, work = round_trip(repository.root, tmp_path, "echo 3 >a")
+    users, run = round_trip(repository.root, tmp_path, "echo 3 >a")
     base = users.commit_of("HEAD")
     assert users.uncommitted() == ["a", "evil"]
-    users.create_branch("pibox/x", users.commit_files(work["tip"], base, "again"))
-    assert (b"+3" in users.patch(base, work["tip"], [], 999), users.lines_changed(base, work["tip"])) == (True, (1, 1))
+    users.create_branch("pibox/y", users.commit_files(run.tip, base, "again"))
+    assert (b"+3" in users.patch(base, run.tip, [], 999), users.lines_changed(base, run.tip)) == (True, (1, 1))
     assert users.delete_branch("pibox/x")
     assert not mark.exists()
     sh(repository.root, "git status </dev/null")
@@ -208,7 +173,7 @@ def test_git_on_the_host_runs_nothing_that_the_repository_names(repository, tmp_
 
 
 def test_the_branch_is_not_written_through_a_link_or_over_another(repository, tmp_path):
-    users = Repository(Workspace(repository.root, None))
+    users = Repository.of(Workspace(repository.root, None))
     sh(repository.root, "git branch pibox/taken HEAD^")
     with pytest.raises(StepFailed, match="exists already"):
         users.create_branch("pibox/taken", users.commit_of("HEAD"))
@@ -220,7 +185,7 @@ def test_the_branch_is_not_written_through_a_link_or_over_another(repository, tm
 def test_what_a_box_reports_is_bounded_and_checked(tmp_path, monkeypatch):
     monkeypatch.setitem(fetching.LIMITS, "log", 2)
     files, notes = fetching._receive(io.BytesIO(b'["log", 3]\nabc["transcript", 1]\nx'), tmp_path)
-    assert (files["log"], files["transcript"][0].read_text(), len(notes)) == ([], "x", 1)
+    assert (files["log"], files["transcript"][0].file.read_text(), len(notes)) == ([], "x", 1)
     with pytest.raises(StepFailed):
         fetching._receive(io.BytesIO(b'["../escape", 1]\nx'), tmp_path)
     for reported in ([], {"state": "passed", "work": {"tip": "--output=x"}}, {"state": "passed", "cost": -1}):

@@ -51,6 +51,8 @@ def logins(*variables: str) -> dict[str, Any]:
         "models.json": custom,
         "variables": [name for name in (*variables, *named) if os.environ.get(name)],
         "default": str(settings.get("defaultProvider") or ""),
+        "decided": [path for path, choice in read(f"{agent}/trust.json", []).items() if isinstance(choice, bool)],
+        "default_trust": str(settings.get("defaultProjectTrust") or ""),
         "faults": faults,
         "expires": {name: auth[name].get("expires") for name, kind in stored.items() if kind == "login"},
     }

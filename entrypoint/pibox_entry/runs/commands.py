@@ -1,10 +1,11 @@
 """What the host asks of a run.
 
-prepare      as root in a helper: fills the run's volumes. Stdin has the task on one line, and then a git pack
+prepare      as root in a helper: fills the run's volumes. Stdin has the task on one line, and then the parcel
 start        in the box: starts the runner, which outlives this command
 status       in the box: prints the progress, and whether the runner is at work
 log [follow] in the box: prints the log. With `follow`, until the runner has ended
-collect      as root in a helper: prints what the run has left. Each file is a line of JSON and then its bytes
+say          in the box: gives the agent the message on stdin, and prints whether it has taken it
+collect      as root in a helper: prints the delivery. With `draft`, it leaves the agent undisturbed
 """
 
 from __future__ import annotations
@@ -18,27 +19,27 @@ import sys
 import time
 import traceback
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 from .. import privilege
 from ..actions import Obstacle
 from ..places import RUN_FOLDER, Places
-from .clone import Clone
+from . import clone, course, delivery, work
 from .folder import IN_A_HELPER, RunFolder, Task
 
-BLOCK = 2**20
+CLONE = f"{IN_A_HELPER}/clone"
 
 
 def _prepare() -> None:
     from .setup_copy import copy_setup
 
-    with open(0, "rb", buffering=0, closefd=False) as stdin:  # unbuffered, because git reads the rest
-        line = stdin.readline()
+    line = sys.stdin.buffer.readline()
     (run := RunFolder(f"{IN_A_HELPER}/state")).set_task(Task(**json.loads(line)))
     copy_setup(Places.of_this_user(), f"{IN_A_HELPER}/home")
     subprocess.run(["chown", "-hR", "{}:{}".format(*privilege.wanted_ids()), IN_A_HELPER], check=True)
     drop_root()
-    Clone(f"{IN_A_HELPER}/clone", run).create(0)
+    clone.create(CLONE, run, sys.stdin.buffer)
+    sys.stdin.buffer.read()  # the padding of the tar file
 
 
 def drop_root() -> None:
@@ -85,51 +86,49 @@ def _log(follow: str = "") -> None:
         time.sleep(0.05)
 
 
-def _collect() -> None:
+def _say() -> None:
+    run = RunFolder(RUN_FOLDER)
+    json.dump(run.is_running() and run.leave_message(sys.stdin.buffer.read().decode("utf-8", "replace")), sys.stdout)
+
+
+def _collect(draft: str = "") -> None:
     agent = Places.of_this_user().agent
     drop_root()
-    run = RunFolder(f"{IN_A_HELPER}/state")
-    progress, bundle = run.progress(), None
+    collect(RunFolder(f"{IN_A_HELPER}/state"), CLONE, agent, sys.stdout.buffer, is_draft=bool(draft))
+
+
+def collect(run: RunFolder, folder: str, agent: str, sink: IO[bytes], *, is_draft: bool = False) -> None:
+    progress, parcels = run.progress(), []
+    if is_draft:  # the last delivery follows at once
+        progress.pop("state", None)
     try:
-        bundle = _bundle(run, progress)
-    except (Obstacle, OSError, ValueError, TypeError) as error:
+        if run.task.record["phase"] == course.AGENT:
+            parcels = _parcels(run, folder, progress, is_draft)
+    except (Obstacle, OSError, ValueError, TypeError, KeyError) as error:
         progress = {**progress, "work": None, "problem": str(error)}
-    content = json.dumps(progress).encode()
-    sys.stdout.buffer.write(_header("progress", len(content)) + content)
-    _send("log", run.log_file)
+    delivery.write_progress(sink, progress)
+    delivery.write_file(sink, "log", run.log_file)
     for parent, _, names in (found for top in (run.sessions, f"{agent}/sessions") for found in os.walk(top)):
-        for name in (name for name in names if name.endswith(".jsonl")):
-            _send("transcript", f"{parent}/{name}")
-    if bundle:
-        _send("bundle", bundle)
+        for name in sorted(name for name in names if name.endswith(".jsonl")):
+            delivery.write_file(sink, "transcript", f"{parent}/{name}")
+    for kind, repository, file in parcels:
+        delivery.write_file(sink, kind, file, repository)
 
 
-def _bundle(run: RunFolder, progress: dict[str, Any]) -> str | None:
-    """A run that was stopped has not committed its work yet. And a check may have destroyed that commit."""
-    clone = Clone(f"{IN_A_HELPER}/clone", run)
+def _parcels(run: RunFolder, folder: str, progress: dict[str, Any], is_draft: bool) -> list[tuple[str, str, str]]:
+    """A run that was stopped has not committed its work yet."""
     if progress.get("work"):
         with suppress(Obstacle):
-            return clone.bundle(progress["work"])
-    progress["work"] = clone.commit_the_rest()
-    run.set_progress(progress)
-    return clone.bundle(progress["work"])
-
-
-def _header(kind: str, size: int) -> bytes:
-    return json.dumps([kind, size]).encode() + b"\n"
-
-
-def _send(kind: str, path: str) -> None:
-    """The box has stopped, so no file changes meanwhile."""
-    if os.path.isfile(path) and os.access(path, os.R_OK):
-        with open(path, "rb") as file:
-            sys.stdout.buffer.write(_header(kind, os.path.getsize(path)))
-            shutil.copyfileobj(file, sys.stdout.buffer, BLOCK)
+            return [*work.parcels(folder, run, progress["work"])]
+    progress["work"] = work.commit_the_rest(folder, run, is_draft=is_draft)
+    if not is_draft:
+        run.set_progress(progress)
+    return [*work.parcels(folder, run, progress["work"])]
 
 
 def main() -> None:
     commands: dict[str, Any] = {"prepare": _prepare, "start": _start, "status": _status}
-    commands.update({"log": _log, "collect": _collect})
+    commands.update({"log": _log, "say": _say, "collect": _collect})
     try:
         commands[sys.argv[1]](*sys.argv[2:])
     except (Obstacle, OSError) as error:

@@ -2,15 +2,17 @@
 
 It runs sshd, which accepts one key and runs only `answer`. Its claim has:
 
-    setup.tar, pack   the user's pi set-up and commit
+    setup.tar, pack   the user's pi set-up, and the parcel that a clone is made from
     tasks/N           each run's task
     attempts/N        the pods that have taken that task, one on each line
     stopped/N         there once the user has stopped that run
-    results/N         what `collect` printed for it
+    deliveries/N-M    the last that `collect` printed in the Mth of those pods
+    results/N         there once that run has ended
 """
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
@@ -19,16 +21,20 @@ import time
 from contextlib import suppress
 from typing import IO
 
+from . import course, delivery
+from .folder import Task
+
 FOLDER = "/depot"
 SECRET = "/run/pibox/depot"  # `key`, which is the server's too, `key.pub`, `known_hosts` and `addresses`
 MOVED = "/tmp/depot-address"  # from pibox. A pod that is being deleted no longer gets changes to its Secret
 PORT = 2222
 NOT_NEEDED = 3  # the status with which a task is refused, because it has a result or was stopped
+GOES_ON = 4  # the status with which a delivery is taken if the run has another phase
 BLOCK = 2**20
 
 
 def serve(command: str) -> None:
-    for name in ("attempts", "stopped", "results"):
+    for name in ("attempts", "stopped", "deliveries", "results"):
         os.makedirs(f"{FOLDER}/{name}", exist_ok=True)
     settings = [f"Port {PORT}", f"HostKey {SECRET}/key", f"AuthorizedKeysFile {SECRET}/key.pub", "StrictModes no"]
     settings += ["AuthenticationMethods publickey", "UsePAM no", "DisableForwarding yes", "PermitTTY no"]
@@ -38,13 +44,16 @@ def serve(command: str) -> None:
 
 
 def answer() -> None:
-    """The requests are `take N POD`, `read setup.tar`, `read pack`, and `put N POD SIZE`."""
+    """The requests are `take N POD`, `read setup.tar`, `read pack`, `work N`, and `put N POD SIZE`."""
     os.chdir(FOLDER)
     request, subject, *more = os.environ["SSH_ORIGINAL_COMMAND"].split()
     if request == "read" and subject in ("setup.tar", "pack"):
         _send(subject)
     elif request == "take":
         _take(int(subject), more[0])
+    elif request == "work":
+        for path in _with_work(int(subject))[-1:]:
+            _send(path)
     elif request == "put":
         _put(int(subject), more[0], int(more[1]))
     else:
@@ -66,34 +75,83 @@ def _words_in(path: str) -> list[str]:
     return []
 
 
+def _reports(index: int) -> dict[str, course.Record]:
+    """Returns the progress in each pod's last delivery, by the delivery's file, the oldest first."""
+    found = {}
+    for path in (f"deliveries/{index}-{number}" for number in range(len(_attempts(index)))):
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            found[path] = delivery.progress_in(file)
+    return found
+
+
+def _with_work(index: int) -> list[str]:
+    return [path for path, report in _reports(index).items() if report.get("work")]
+
+
+def _task(index: int) -> Task:
+    """Returns the task with the record that its deliveries add up to."""
+    with open(f"tasks/{index}", "rb") as file:
+        task = Task(**json.load(file))
+    record = task.record
+    for report in _reports(index).values():
+        record = record if record.get("state") else course.next_state(record, report, task.limits)
+    return task._replace(record=record)
+
+
 def _take(index: int, pod: str) -> None:
+    task = _task(index)
+    if task.record.get("state"):  # a lost pod may have used up its time or its money
+        open(f"results/{index}", "w").close()
     if os.path.exists(f"results/{index}") or os.path.exists(f"stopped/{index}"):
         sys.exit(NOT_NEEDED)
     if pod not in _attempts(index):
         with open(f"attempts/{index}", "a") as file:
             file.write(f"{pod}\n")
-    _send(f"tasks/{index}")
+    json.dump(task._asdict(), sys.stdout)
 
 
 def _put(index: int, pod: str, size: int) -> None:
-    """A pod that was given up for lost may still report. Its successor's result is the one that counts."""
-    draft = f"results/.{index}-{os.getpid()}"
+    """A pod that was given up for lost may still report. Its successor's work is what counts."""
+    draft = f"deliveries/.{index}-{os.getpid()}"
     try:
-        with open(draft, "wb") as file:
+        with open(draft, "w+b") as file:
             shutil.copyfileobj(sys.stdin.buffer, file, BLOCK)
             file.flush()
             os.fsync(file.fileno())
-        if os.path.getsize(draft) != size:
-            sys.exit("The result was cut off.")
-        with suppress(FileExistsError):
-            if _attempts(index)[-1:] == [pod]:
-                os.link(draft, f"results/{index}")
+            if os.path.getsize(draft) != size:
+                sys.exit("The delivery was cut off.")
+            has_ended = delivery.progress_in(file).get("state")
+        if _attempts(index)[-1:] != [pod]:
+            sys.exit(NOT_NEEDED)
+        os.replace(draft, f"deliveries/{index}-{len(_attempts(index)) - 1}")
     finally:
-        os.unlink(draft)
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+    if not (has_ended and _task(index).record.get("state")):
+        sys.exit(GOES_ON)
+    open(f"results/{index}", "w").close()
 
 
-def ask(*request: object, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> int:
-    """In a run's pod: sends a request until the depot has carried it out, or has said that it is NOT_NEEDED."""
+def result(index: str) -> None:
+    """Prints one delivery for the whole run: its record, each log, and the last work."""
+    os.chdir(FOLDER)
+    sink, with_work = sys.stdout.buffer, _with_work(int(index))
+    delivery.write_progress(sink, _task(int(index)).record)
+    for path in _reports(int(index)):
+        with open(path, "rb") as file:
+            for item in delivery.items_in(file):
+                if item.kind == "log":
+                    delivery.write_item(sink, file, item)
+    for path in reversed(with_work):
+        with open(path, "rb") as file:
+            items = [item for item in delivery.items_in(file) if item.kind not in ("progress", "log")]
+            of_subagents = [item for item in items if item.kind == "transcript"][1:]
+            for item in items if path == with_work[-1] else of_subagents:
+                delivery.write_item(sink, file, item)
+
+
+def ask(*request: object, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None, once: bool = False) -> int:
+    """In a run's pod: sends a request until the depot has answered, and returns its status."""
     settings = ["BatchMode=yes", "ConnectTimeout=5", "ServerAliveInterval=15", "StrictHostKeyChecking=yes"]
     settings += ["HostKeyAlias=depot", f"UserKnownHostsFile={SECRET}/known_hosts", f"IdentityFile={SECRET}/key"]
     ssh = ["/usr/bin/ssh", "-F", "none", "-T", f"-p{PORT}", "-ldeveloper", *(f"-o{each}" for each in settings)]
@@ -103,6 +161,8 @@ def ask(*request: object, stdin: IO[bytes] | None = None, stdout: IO[bytes] | No
                 os.lseek(stream.fileno(), 0, os.SEEK_SET)
             command = [*ssh, address, *map(str, request)]
             status = subprocess.run(command, stdin=stdin or subprocess.DEVNULL, stdout=stdout).returncode
-            if status in (0, NOT_NEEDED):
+            if status in (0, NOT_NEEDED, GOES_ON):
                 return status
+        if once:
+            return 1
         time.sleep(3)

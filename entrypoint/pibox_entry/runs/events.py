@@ -1,4 +1,4 @@
-"""Reads the events of `pi --mode json`: what the agent has spent, what it answered, and lines for the log."""
+"""Reads the events of pi: what the agent has spent, what it answered, and lines for the log."""
 
 from __future__ import annotations
 
@@ -21,35 +21,35 @@ class Events:
 
     def take(self, event: dict[str, Any]) -> str | None:
         """Returns a line for the log, if the event is worth one."""
-        kind, message = event.get("type"), _table(event.get("message"))
+        kind, message = event.get("type"), table_of(event.get("message"))
         if kind in ("turn_start", "compaction_start"):
             self.wants_more = True
         elif kind == "compaction_end":
-            self._count(_table(event.get("result")))
+            self._count(table_of(event.get("result")))
         elif kind == "message_end":
             self._count(message)  # a tool that asks a model, as a subagent does, may report that too
             return self._reply(message) if message.get("role") == "assistant" else None
         elif kind == "tool_execution_start":
-            given = _table(event.get("args"))
+            given = table_of(event.get("args"))
             return _one_line(
                 f"{event.get('toolName')}: {given.get('command') or given.get('path') or json.dumps(given)}"
             )
         elif kind == "tool_execution_end" and event.get("isError"):
-            return _one_line(f"  failed: {_text_of(_table(event.get('result')))}")
+            return _one_line(f"  failed: {_text_of(table_of(event.get('result')))}")
         elif kind == "auto_retry_start":
             return _one_line(f"Trying again after: {event.get('errorMessage')}")
         return None
 
     def _count(self, holder: dict[str, Any]) -> None:
-        usage = _table(holder.get("usage"))
+        usage = table_of(holder.get("usage"))
         for theirs, ours in TOKENS.items():
-            self.tokens[ours] += int(_number(usage.get(theirs)))
-        self.cost += _number(_table(usage.get("cost")).get("total"))
+            self.tokens[ours] += int(number_of(usage.get(theirs)))
+        self.cost += number_of(table_of(usage.get("cost")).get("total"))
 
     def _reply(self, message: dict[str, Any]) -> str | None:
         text, ending = _text_of(message)[:ANSWER_LIMIT], message.get("stopReason")
-        usage, provider = _table(message.get("usage")), message.get("provider")
-        is_free = _number(usage.get("output")) and not _number(_table(usage.get("cost")).get("total"))
+        usage, provider = table_of(message.get("usage")), message.get("provider")
+        is_free = number_of(usage.get("output")) and not number_of(table_of(usage.get("cost")).get("total"))
         if is_free and provider not in self._counted_elsewhere:
             self.unpriced = f"{provider}/{message.get('model')}"[:LINE_WIDTH]
         self.answer, self.wants_more = text or self.answer, ending != "stop"
@@ -57,17 +57,17 @@ class Events:
         return text or (f"The model failed: {self.error}" if self.error else None)
 
 
-def _table(value: Any) -> dict[str, Any]:
+def table_of(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _number(value: Any) -> float:
+def number_of(value: Any) -> float:
     return value if isinstance(value, (int, float)) and 0 < value < 1e15 else 0
 
 
 def _text_of(message: dict[str, Any]) -> str:
     content = message.get("content")
-    items = map(_table, content if isinstance(content, list) else [])
+    items = map(table_of, content if isinstance(content, list) else [])
     return "\n".join(str(item.get("text")) for item in items if item.get("type") == "text").strip()
 
 

@@ -5,10 +5,14 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import shutil
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..flock import try_lock
+from . import course
 
 IN_A_HELPER = "/pibox-run"  # with the volumes at its `state`, `clone` and `home`
 LOG_LIMIT = 16 * 2**20
@@ -23,24 +27,40 @@ class Task(NamedTuple):
     timeout: float
     max_cost: float | None
     ignored: list[str]  # lines for git's `info/exclude`
-    shallow: list[str]  # the commits whose parents the user's repository lacks
     author: list[str]  # a name and an address, for the last commit
+    sources: Sequence[Sequence[Any]] = ()  # the fields of each `Source`
+    retries: int = 0
+    record: course.Record = course.first_state()  # of the phases before this one
+
+    @property
+    def limits(self) -> course.Limits:
+        return course.Limits(self.checks, self.retries, self.timeout, self.max_cost)
 
 
 class RunFolder:
     def __init__(self, path: str) -> None:
         self.path = path
         self.log_file, self.sessions, self.lock_file = (f"{path}/{name}" for name in ("log", "sessions", "running"))
+        self.transcript, self._inbox = f"{self.sessions}/0.jsonl", f"{path}/inbox"
 
     @property
     def task(self) -> Task:
-        return Task(**self._read("task.json"))
+        return Task(**{name: value for name, value in self._read("task.json").items() if name in Task._fields})
 
     def set_task(self, task: Task) -> None:
         self._write("task.json", task._asdict())
 
+    def baseline(self) -> dict[str, Any]:
+        """Says what was in the clone when the agent began."""
+        with suppress(OSError, ValueError, TypeError):
+            return self._read("baseline.json")
+        return {}
+
+    def set_baseline(self, baseline: dict[str, Any]) -> None:
+        self._write("baseline.json", baseline)
+
     def progress(self) -> dict[str, Any]:
-        """It has a `state` only once the run has come to its end."""
+        """It has a `state` only once the phase has come to its end."""
         with suppress(OSError, ValueError, TypeError):
             return self._read("progress.json")
         return {}
@@ -52,6 +72,36 @@ class RunFolder:
         with suppress(OSError), open(self.log_file, "ab") as file:
             if file.tell() < LOG_LIMIT:
                 file.write(f"{text.rstrip()}\n".encode("utf-8", "replace")[: LOG_LIMIT - file.tell()])
+
+    def open_inbox(self) -> None:
+        os.makedirs(self._inbox, exist_ok=True)
+
+    def leave_message(self, text: str) -> bool:
+        """Returns False unless the agent is at work, and will get it."""
+        name = f"{time.time_ns()}-{os.getpid()}"
+        self._write(name, {"text": text})
+        try:
+            os.replace(f"{self.path}/{name}", f"{self._inbox}/{name}")
+        except FileNotFoundError:
+            os.unlink(f"{self.path}/{name}")
+            return False
+        return True
+
+    def take_messages(self, *, close_if_none: bool = False) -> list[str]:
+        """Only an empty folder can be removed, so no message is accepted and then lost."""
+        messages = []
+        with suppress(OSError):
+            if close_if_none:
+                os.rmdir(self._inbox)
+        with suppress(OSError):
+            for name in sorted(os.listdir(self._inbox)):
+                with suppress(ValueError, KeyError, TypeError):
+                    messages.append(str(self._read(f"inbox/{name}")["text"]))
+                os.unlink(f"{self._inbox}/{name}")
+        return messages
+
+    def close_inbox(self) -> None:
+        shutil.rmtree(self._inbox, ignore_errors=True)
 
     def is_running(self) -> bool:
         """The runner holds this lock, and the kernel frees it however the runner ends."""

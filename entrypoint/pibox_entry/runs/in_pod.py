@@ -2,8 +2,9 @@
 
 take               gets the task from the depot, and fills the pod's volumes
 work ON_CREATE     in the box: runs that script, and then the task
-deliver            waits for the box to end, however it does, and sends what it has left to the depot
+deliver            sends the work to the depot as it goes, and a last time when the box has ended, however it does
 serve, answer      the depot itself
+result N           in the depot: prints what a run has delivered
 pack-setup         in the user's own box: prints a copy of their pi set-up as a tar file
 on-a-copy COMMAND  there too: runs a command with such a copy as its home
 """
@@ -17,17 +18,19 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 from .. import privilege, ready
 from ..actions import Obstacle
 from ..converge import converge
 from ..manifest import IMAGE_MANIFEST, read_manifest
 from ..places import RUN_FOLDER, Places
-from . import commands, depot
-from .clone import Clone
+from . import clone, commands, course, depot
 from .folder import IN_A_HELPER, RunFolder, Task
 from .runner import OUTPUT_KEPT, Runner
 from .setup_copy import copy_setup
@@ -35,6 +38,7 @@ from .setup_copy import copy_setup
 PROGRAM = "/opt/pibox/bin/job"
 ALIVE, BEGUN = "alive", "begun"  # in the run's folder. The box locks the first, and then creates the second
 BEGIN_TIME = 120
+DRAFT_INTERVAL = 15
 
 
 def _who() -> list[str]:
@@ -53,7 +57,10 @@ def _take() -> None:
         run.set_task(Task(**json.load(task)))
         subprocess.run(["tar", "-xf-", "-C", Places.of_this_user().home], stdin=setup, check=True)
         commands.drop_root()
-        Clone(f"{IN_A_HELPER}/clone", run).create(pack.fileno())
+        clone.create(commands.CLONE, run, pack)
+    with tempfile.TemporaryFile() as delivered:
+        depot.ask("work", _who()[0], stdout=delivered)
+        clone.catch_up(commands.CLONE, run, delivered)
 
 
 def _work(on_create: str) -> None:
@@ -61,7 +68,7 @@ def _work(on_create: str) -> None:
     fcntl.flock(os.open(run.lock_file, os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)
     try:
         if problem := " ".join(ready.last_problems()) or _create(run, on_create):
-            run.set_progress({"state": "failed", "reason": f"It could not be started. {problem}"})
+            run.set_progress({"state": "failed", "reason": course.not_started(run.task.record, problem)})
         else:
             Runner(run).carry_out()
     except Exception:
@@ -85,10 +92,29 @@ def _deliver() -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     while not os.path.exists(f"{folder}/{BEGUN}") and time.monotonic() < deadline:
         time.sleep(0.1)
-    fcntl.flock(os.open(f"{folder}/{ALIVE}", os.O_RDONLY | os.O_CREAT), fcntl.LOCK_SH)
+    run, has_ended = RunFolder(folder), threading.Event()
+
+    def wait_for_the_box() -> None:
+        fcntl.flock(os.open(f"{folder}/{ALIVE}", os.O_RDONLY | os.O_CREAT), fcntl.LOCK_SH)
+        has_ended.set()
+
+    threading.Thread(target=wait_for_the_box, daemon=True).start()
+    pause, sent = float(DRAFT_INTERVAL), dict[str, Any]()
+    while not has_ended.wait(pause):
+        if (progress := run.progress()) != sent and run.task.record["phase"] == course.AGENT:
+            began = time.monotonic()
+            with suppress(subprocess.CalledProcessError):
+                sent = progress if _send("draft") == depot.GOES_ON else sent
+            pause = max(DRAFT_INTERVAL, 10 * (time.monotonic() - began))
+    # A pod that fails is replaced. For the next phase of a run, the Job does not count that as a failure.
+    if _send() == depot.GOES_ON:
+        sys.exit(depot.GOES_ON if run.progress().get("state") else "The box ended before it was done.")
+
+
+def _send(*draft: str) -> int:
     with tempfile.TemporaryFile() as result:
-        subprocess.run([PROGRAM, "collect"], stdout=result, check=True)
-        depot.ask("put", *_who(), os.fstat(result.fileno()).st_size, stdin=result)
+        subprocess.run([PROGRAM, "collect", *draft], stdout=result, check=True)
+        return depot.ask("put", *_who(), os.fstat(result.fileno()).st_size, stdin=result, once=bool(draft))
 
 
 def _pack_setup() -> None:
@@ -107,7 +133,7 @@ def _on_a_copy(*command: str) -> None:
 
 def main() -> None:
     steps: dict[str, Callable[..., None]] = {"take": _take, "work": _work, "deliver": _deliver}
-    steps.update({"serve": lambda: depot.serve(f"{PROGRAM} answer"), "answer": depot.answer})
+    steps.update({"serve": lambda: depot.serve(f"{PROGRAM} answer"), "answer": depot.answer, "result": depot.result})
     steps.update({"pack-setup": _pack_setup, "on-a-copy": _on_a_copy})
     os.environ["HOME"] = privilege.HOME
     try:

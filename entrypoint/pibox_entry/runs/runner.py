@@ -1,25 +1,21 @@
-"""Carries out a task: pi, a commit of what it has left, and the checks. It needs no pibox on the outside."""
+"""Carries out one phase of a run: pi and a commit of what it has left, or the checks. It needs no pibox outside."""
 
 from __future__ import annotations
 
-import json
 import os
 import subprocess
-import tempfile
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
 
 from ..actions import Obstacle
 from ..surroundings import sealed_providers
-from . import leftovers
-from .clone import Clone
+from . import clone, course, leftovers, work
+from .conversation import Conversation
 from .events import Events
 from .folder import RunFolder
 
-EVENT_LIMIT = 32 * 2**20
 OUTPUT_KEPT = 4000
 
 
@@ -27,17 +23,12 @@ class Runner:
     def __init__(self, run: RunFolder) -> None:
         self.run, self.task, self.events = run, run.task, Events([*sealed_providers(), "openrouter"])
         self.began, self.older = time.monotonic(), leftovers.living()
+        self.deadline = self.began + self.task.timeout - self.task.record["seconds"]
         self.progress: dict[str, Any] = {"checks": []}
-        self.is_over_budget = False
         self._saving = threading.Lock()
 
     def carry_out(self) -> None:
-        clone = Clone(os.getcwd(), self.run)
-        state, reason = self._agent()
-        with suppress(Obstacle, OSError):  # pibox tries again when it fetches the work, and then says why
-            self._save(work=clone.commit_the_rest())
-        if state == "passed":
-            state, reason = self._checks()
+        state, reason = self._checks() if self.task.record["phase"] == course.CHECKS else self._work(os.getcwd())
         self._save(state=state, reason=reason)
 
     def _save(self, **facts: Any) -> None:
@@ -46,57 +37,74 @@ class Runner:
             self.progress.update(facts, **spent, answer=self.events.answer)
             self.run.set_progress(self.progress)
 
+    def _work(self, folder: str) -> tuple[str, str]:
+        try:
+            clone.get_ready(folder, self.run)
+        except (Obstacle, OSError) as error:
+            return "failed", f"git does not work in the clone, so the agent was not started. {error}"
+        state, reason = self._agent()
+        with suppress(Obstacle, OSError):  # pibox tries again when it fetches the work, and then says why
+            self._save(work=(done := work.commit_the_rest(folder, self.run)))
+            if state == "passed" and (unfinished := work.why_unfinished(done)):
+                self._save(is_unfinished=True)
+                return "failed", unfinished
+        return state, reason
+
     def _agent(self) -> tuple[str, str]:
-        """The prompt goes in on stdin, so that pi takes none of it for a flag or a file."""
-        command = ["pi", "--print", "--mode", "json", "--session-dir", self.run.sessions, *self.task.pi_arguments]
+        earlier = ["--session", self.run.transcript] if os.path.exists(self.run.transcript) else []
+        command = ["pi", "--mode", "rpc", "--session-dir", self.run.sessions, *earlier, *self.task.pi_arguments]
         pipe, last_error = subprocess.PIPE, []
-        with tempfile.TemporaryFile() as prompt:
-            prompt.write(os.fsencode(self.task.prompt))
-            prompt.seek(0)
-            pi = subprocess.Popen(command, stdin=prompt, stdout=pipe, stderr=pipe, start_new_session=True)
-        readers = [
-            threading.Thread(target=self._read_events, args=[pi], daemon=True),
-            threading.Thread(target=lambda: last_error.append(self._log_output(pi.stderr)), daemon=True),
-        ]
-        status = self._wait(pi, readers)
-        if self.is_over_budget and (model := self.events.unpriced):
-            return "failed", f"pi knows no price for {model}, so --max-cost could not have stopped it."
-        if self.is_over_budget:
-            return "over-budget", f"It had spent ${self.events.cost:.2f}, which reached its --max-cost."
-        if status is None:
-            return "timeout", "The agent was still working when the time was up."
-        if self.events.error:
-            return "failed", f"The model failed: {self.events.error}"
-        if status:
-            ending = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-            return "failed", f"pi {ending}. {''.join(last_error)[-500:]}".strip()
-        if self.events.wants_more and not self.task.prompt.startswith("/"):  # a command need not ask the model
-            return "failed", "pi ended before the model had finished its answer."
-        return "passed", ""
-
-    def _wait(self, process: subprocess.Popen[bytes], readers: list[threading.Thread]) -> int | None:
-        """Returns None if the time is up. Nothing that the process has started is left running."""
-        for reader in readers:
-            reader.start()
-        status = None
-        with suppress(subprocess.TimeoutExpired):
-            status = process.wait(max(0, self.began + self.task.timeout - time.monotonic()))
-        leftovers.end_all_but(self.older)
-        for reader in readers:
-            reader.join(leftovers.GRACE_TIME)
-        return status
-
-    def _read_events(self, pi: subprocess.Popen[bytes]) -> None:
-        for event in _events_in(pi.stdout):
+        pi = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        reader = threading.Thread(target=lambda: last_error.append(self._log_output(pi.stderr)), daemon=True)
+        reader.start()
+        conversation, prompt, is_over_budget = Conversation(pi, self.run), self._prompt(bool(earlier)), False
+        for event in conversation.events(prompt, self.deadline):
             if line := self.events.take(event):
                 self.run.log(line)
             if event.get("type") in ("message_end", "compaction_end"):
                 self._save()
-            limit = self.task.max_cost
-            must_stop = limit is not None and (self.events.cost >= limit or self.events.unpriced)
-            if must_stop and self.events.wants_more and not self.is_over_budget:
-                self.is_over_budget = True
+            if is_over_budget := self._must_stop():
                 pi.kill()  # with TERM, it could first send another request
+                break
+        self.run.close_inbox()
+        status = self._wait(pi, reader, time.monotonic() + (leftovers.GRACE_TIME if conversation.has_ended else 0))
+        if is_over_budget and (model := self.events.unpriced):
+            return "failed", f"pi knows no price for {model}, so --max-cost could not have stopped it."
+        if is_over_budget:
+            return "over-budget", course.over_budget(self._cost)
+        if not conversation.has_ended:
+            return "timeout", "The agent was still working when the time was up."
+        if conversation.refusal:
+            return "failed", f"pi did not take the prompt. {conversation.refusal}"
+        if self.events.error:
+            return "failed", f"The model failed: {self.events.error}"
+        if status and not conversation.has_settled:
+            ending = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+            return "failed", f"pi {ending}. {''.join(last_error)[-500:]}".strip()
+        if self.events.wants_more and not prompt.startswith("/"):  # a command need not ask the model
+            return "failed", "pi ended before the model had finished its answer."
+        return "passed", ""
+
+    def _prompt(self, has_transcript: bool) -> str:
+        later = str(self.task.record["prompt"])
+        return later if later and has_transcript else "\n\n".join(filter(None, [self.task.prompt, later]))
+
+    @property
+    def _cost(self) -> float:
+        return float(self.task.record["cost"] + self.events.cost)
+
+    def _must_stop(self) -> bool:
+        limit = self.task.max_cost
+        return limit is not None and self.events.wants_more and (self._cost >= limit or bool(self.events.unpriced))
+
+    def _wait(self, process: subprocess.Popen[bytes], reader: threading.Thread, deadline: float) -> int | None:
+        """Returns None if the time is up. Nothing that the process has started is left running."""
+        status = None
+        with suppress(subprocess.TimeoutExpired):
+            status = process.wait(max(0, deadline - time.monotonic()))
+        leftovers.end_all_but(self.older)
+        reader.join(leftovers.GRACE_TIME)
+        return status
 
     def _log_output(self, stream: IO[bytes] | None) -> str:
         """Returns the end of the output."""
@@ -129,12 +137,5 @@ class Runner:
             start_new_session=True,
         )
         reader = threading.Thread(target=lambda: output.append(self._log_output(process.stdout)), daemon=True)
-        return self._wait(process, [reader]), "".join(output)
-
-
-def _events_in(stream: IO[bytes] | None) -> Iterator[dict[str, Any]]:
-    """A line that is too long comes in pieces, none of which is JSON."""
-    while stream and (line := stream.readline(EVENT_LIMIT)):
-        with suppress(ValueError, RecursionError):
-            if isinstance(event := json.loads(line), dict):
-                yield event
+        reader.start()
+        return self._wait(process, reader, self.deadline), "".join(output)

@@ -92,7 +92,7 @@ class Elsewhere:
 
     def owns(self, path: str, old: Version | None, new: Version | None) -> bool:
         folder, _, branch = path.partition(f"{git.REFS}/")
-        if branch.startswith("refs/heads/pibox/") and not old:
+        if branch.startswith(("refs/heads/pibox/", "refs/pibox/")) and not old:
             return True
         if new and branch.startswith("refs/heads/"):
             users = (each for each, head in self._heads.items() if head == f"ref: {branch}")

@@ -187,14 +187,28 @@ export default function (pi) {
     if (keeper.tools.delete(event.toolCallId) && !keeper.tools.size) keeper.ended = keeper.ask({ do: "tools_ended" });
   });
 
-  pi.on("agent_settled", async () => {
+  // Before version 0.80.4, pi has no agent_settled.
+  pi.on("agent_end", (_, context) => {
+    const prompt = keeper.prompt;
+    setTimeout(async () => {
+      try {
+        if (prompt && keeper.prompt === prompt && context.isIdle()) await settle();
+      } catch {
+        // The session has been replaced.
+      }
+    }, QUIET_MS).unref();
+  });
+
+  pi.on("agent_settled", settle);
+
+  async function settle() {
     if (keeper.tools.size) keeper.ended = keeper.ask({ do: "tools_ended" });
     keeper.tools.clear();
     keeper.prompt = undefined;
     text = "";
     keeper.ask({ do: "settled" });
     await keeper.ended; // whatever the user does next must not count as the agent's
-  });
+  }
 
   const goBack = async (context, entries) => {
     const marks = marksOf(entries);

@@ -1,7 +1,9 @@
 """The user's repository on this machine. An agent may have written its config, so git runs nothing that it names."""
 
+import hashlib
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Sequence
 from functools import cached_property
@@ -24,6 +26,7 @@ SWITCHED_OFF = {
 }
 CONFINED = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"}
 SUBMODULE = "160000"
+LEFT_BEHIND = "refs/pibox/left"
 
 RUN_BRANCHES = ("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/pibox")
 
@@ -35,16 +38,37 @@ class Changed(NamedTuple):
 
 
 class Repository:
-    def __init__(self, workspace: Workspace) -> None:
-        self.root = workspace.root
+    def __init__(self, root: Path, own: Path, common: Path) -> None:
+        """`own` is its git folder, and `common` the one that its worktrees share."""
+        self.root, self.own, self.common = root, own, common
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Repository":
+        root = workspace.root
         with machine.working_on(machine.HERE):
-            found = git.look(Workspace(workspace.root, None))
+            found = git.look(Workspace(root, None))
         if not (found.own and found.common):
-            message = f"A run works on a clone, and {self.root} is not the top folder of a git repository."
-            top = next((folder for folder in self.root.parents if (folder / ".git").exists()), None)
+            message = f"A run works on a clone, and {root} is not the top folder of a git repository."
+            top = next((folder for folder in root.parents if (folder / ".git").exists()), None)
             hint = f"Move pibox.toml to {top}." if top else "Run `git init` there, and commit your files."
             raise BadInput("no-repository", message, hint)
-        self.own, self.common = Path(found.own), Path(found.common)
+        return cls(root, Path(found.own), Path(found.common))
+
+    def submodule(self, path: str) -> "Repository | None":
+        """Returns the user's copy. An agent could have made its `.git` lead to any other repository of theirs."""
+        root = self.root / path
+        own = root / ".git"
+        if own.is_file():
+            own = root / os.fsdecode(read_limited(own, 1, "git") or b"").strip().removeprefix("gitdir: ")
+        own = own.resolve()
+        is_inside = root.resolve() == root and (own == root / ".git" or own.is_relative_to(self.own / "modules"))
+        return Repository(root, own, own) if is_inside and (own / "objects").is_dir() else None
+
+    def submodule_commits(self, commit: str) -> dict[str, str]:
+        if not self.files_at(commit, [".gitmodules"]):
+            return {}
+        items = (item.partition("\t") for item in self._items("ls-tree", "-r", "-z", commit))
+        return {path: details.split()[2] for details, _, path in items if details.startswith(SUBMODULE)}
 
     @cached_property
     def _variables(self) -> dict[str, str]:
@@ -86,8 +110,56 @@ class Repository:
     def _items(self, *arguments: str) -> list[str]:
         return os.fsdecode(self._git(*arguments).stdout).split("\0")[:-1]
 
+    @cached_property
+    def is_partial(self) -> bool:
+        return any((self.common / "objects/pack").glob("*.promisor"))
+
+    def count_missing(self, commit: str) -> int:
+        """Returns how many of a commit's files and folders a partial clone has not downloaded."""
+        listing = ["rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=print", commit]
+        return self._git(*listing).stdout.count(b"?") if self.is_partial else 0
+
+    def tags_of(self, commit: str) -> list[list[str]]:
+        """Returns the tags that a commit reaches, each with its object."""
+        listed = self._git("for-each-ref", f"--merged={commit}", "--format=%(refname) %(objectname)", "refs/tags")
+        return [line.split(" ") for line in os.fsdecode(listed.stdout).split("\n")[:-1]]
+
+    def lfs_files(self, commit: str) -> list[Path]:
+        """Returns where Git LFS keeps the content of a commit's files, whether or not it has them."""
+        if not (self.common / "lfs").is_dir():
+            return []
+        search = ["grep", "-I", "-h", "--no-textconv", "--no-color", "--no-recurse-submodules", "-F", "oid sha256:"]
+        digests = re.findall(rb"(?m)oid sha256:([0-9a-f]{64})$", self._git(*search, commit, check=False).stdout)
+        return [self._lfs_file(each.decode()) for each in sorted({*digests})]
+
+    def _lfs_file(self, digest: str) -> Path:
+        self._require_plain(name := f"lfs/objects/{digest[:2]}/{digest[2:4]}/{digest}")
+        return self.common / name
+
+    def take_in_lfs(self, content: Path) -> None:
+        """Stores it under its real digest, whatever the box calls it."""
+        with content.open("rb") as file:
+            place = self._lfs_file(hashlib.file_digest(file, "sha256").hexdigest())
+        if not place.exists():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            Path(shutil.copyfile(content, place.with_name(f".{os.urandom(8).hex()}"))).replace(place)
+
+    def keep(self, run: str, commits: Sequence[str]) -> None:
+        """Keeps `git gc` from deleting what a run has left beside its branch. With no commit, it lets that go."""
+        start = f"{LEFT_BEHIND}/{run}"
+        self._require_plain(start, f"logs/{start}")
+        old = self._git("for-each-ref", "--format=%(refname)", start).text.split()
+        new = {f"{start}/{commit}": commit for commit in commits}
+        self._require_plain(*new, *(f"logs/{ref}" for ref in new), "packed-refs")
+        lines = [*(f"delete {ref}\n" for ref in old if ref not in new), *(f"update {r} {c}\n" for r, c in new.items())]
+        if lines:
+            self._git("update-ref", "--no-deref", "--stdin", stdin="".join(lines).encode())
+
     def commit_of(self, name: str) -> str | None:
-        return self._git("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}", check=False).text or None
+        return (
+            self._git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", check=False).text
+            or None
+        )
 
     def branches(self) -> set[str]:
         return set(self._git(*RUN_BRANCHES).text.split())
@@ -111,15 +183,16 @@ class Repository:
             return ""
         return self._git("rev-list", "--max-parents=0", "--first-parent", "HEAD", check=False).text
 
+    def without_uncommitted(self, commit: str, clone: str) -> list[str]:
+        """Returns a sentence if the user has changes that a clone of this commit lacks."""
+        if not (changed := self.uncommitted()):
+            return []
+        others = f" and {len(changed) - 1:,} more" if changed[1:] else ""
+        return [f"{clone} has the commit {commit[:8]}, without your uncommitted changes to {changed[0]}{others}."]
+
     def left_out_of_a_clone(self, commit: str, clone: str) -> list[str]:
-        """Returns a sentence about each thing that the user has and a clone of this commit lacks."""
-        sentences = []
-        if changed := self.uncommitted():
-            others = f" and {len(changed) - 1:,} more" if changed[1:] else ""
-            sentences.append(
-                f"{clone} has the commit {commit[:8]}, without your uncommitted changes to {changed[0]}{others}."
-            )
-        files = self.files_at(commit)
+        """Returns a sentence about each thing that the user has and a plain clone of this commit lacks."""
+        sentences, files = self.without_uncommitted(commit, clone), self.files_at(commit)
         if SUBMODULE in files.values():
             sentences.append(f"{clone} has no submodules.")
         attributes = [path for path in files if os.path.basename(path) == ".gitattributes"]
@@ -170,11 +243,11 @@ class Repository:
                     "git", f"The path {path} has a link, which pibox does not follow.", "Remove that link."
                 )
 
-    def pack(self, commit: str, file: Path, known: str | None = None) -> None:
+    def pack(self, commit: str, file: Path, known: str | None = None, *, more: Sequence[str] = ()) -> None:
         """Writes a commit with its history back to `known`. Of a partial clone, it writes what is there."""
         self._require_plain("objects")
         options = ["--revs", "--stdout", "--quiet", "--delta-base-offset", "--missing=allow-promisor"]
-        revisions = f"{commit}\n^{known}\n" if known else f"{commit}\n"
+        revisions = "".join(f"{each}\n" for each in (commit, *more, *([f"^{known}"] if known else [])))
         with file.open("wb") as sink:
             self._git("pack-objects", *options, stdin=revisions.encode(), stdout=sink)
 
@@ -193,11 +266,21 @@ class Repository:
         who = ["-c", f"user.name={name}", "-c", f"user.email={address}"]
         return self._git(*who, "commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, f"{commit}^{{tree}}").text
 
-    def create_branch(self, branch: str, commit: str) -> None:
+    def require_not_checked_out(self, branch: str) -> None:
+        """Moving it would make the files there look changed."""
+        if f"branch refs/heads/{branch}" in self._git("worktree", "list", "--porcelain").text.splitlines():
+            message = f"The branch {branch} is checked out, so the run cannot add to it."
+            raise StepFailed("git", message, "Switch to another branch.")
+
+    def create_branch(self, branch: str, commit: str, *, replacing: str | None = None) -> None:
+        """If the branch exists, it must be at `replacing`."""
         ref = f"refs/heads/{branch}"
         self._require_plain(ref, f"logs/{ref}")
         if (there := self.commit_of(ref)) and there != commit:
-            raise StepFailed("name-taken", f"The branch {branch} exists already.", "Rename that branch.")
+            if there != replacing:
+                problem = "has been moved" if replacing else "exists already"
+                raise StepFailed("name-taken", f"The branch {branch} {problem}.", "Rename that branch.")
+            self.require_not_checked_out(branch)
         self._git("update-ref", "-m", "pibox run", ref, commit, there or "")
 
     def delete_branch(self, branch: str) -> str | None:

@@ -28,8 +28,8 @@ def showing(names: list[str]) -> AbstractContextManager[object]:
 def _fields(run: Run, records: Records) -> dict[str, Any]:
     progress, transcripts = run.progress, records.transcripts(run)
     return {
-        **run.model_dump(include={"name", "state", "reason", "prompt", "commits", "denied", "notes"}),
-        **progress.model_dump(include={"answer", "tokens", "checks"}),
+        **run.model_dump(include={"name", "state", "reason", "prompt", "commits", "denied", "notes", "left_behind"}),
+        **progress.model_dump(include={"answer", "tokens", "checks", "attempts"}),
         "branch": run.branch if run.is_fetched else None,
         "base": run.order.base,
         "diff": run.size.model_dump(),
@@ -90,11 +90,13 @@ def _receipt(run: Run, records: Records, merged: Collection[str]) -> str:
     for check in progress.checks:
         rows.append(("check", f"{'passed' if check.passed else 'FAILED'}: {check.command}"))
         rows += [("", f"  {line}") for line in check.output.splitlines()[-OUTPUT_LINES:] if not check.passed]
-    if run.has_ended and run.launched:
+    rows += [("attempts", str(progress.attempts))] if progress.attempts > 1 else []
+    if run.has_ended and (run.launched or run.is_fetched):
         tokens = f"{sum(progress.tokens.values()):,} tokens"
         rows += [("time", _duration(progress.seconds)), ("cost", f"${progress.cost:.2f}, {tokens}")]
     rows += [("denied", ", ".join(run.denied[:20]))] if run.denied else []
     rows += [("transcript", str(records.transcripts(run)))] if records.transcripts(run).exists() else []
+    rows += [("left behind", f"{each.what}: {each.why}") for each in run.left_behind]
     rows += [("note", note) for note in run.notes]
     facts = "\n".join(f"{label:<12}{text}".rstrip() for label, text in rows)
     return printable("\n\n".join(filter(None, [facts, _next_steps([run], merged)])))
@@ -112,19 +114,30 @@ def _table(runs: list[Run], merged: Collection[str]) -> str:
             "merged" if run.name in merged else _size(run) if run.is_fetched else "-",
             f"{sum(each.passed for each in run.progress.checks)}/{len(run.order.checks)}" if run.order.checks else "-",
             _duration(run.progress.seconds) if run.progress.seconds else "-",
-            f"${run.progress.cost:.2f}" if run.launched and (run.has_ended or not run.order.job) else "-",
+            f"${run.progress.cost:.2f}"
+            if (run.launched or run.is_fetched) and (run.has_ended or not run.order.job)
+            else "-",
             _start_of(run.prompt),
         )
         for run in runs
     )
     headings = ("Run", *(["On"] if has_places else []), "State", "Changes", "Checks", "Time", "Cost", "Task")
-    remarks = [f"{run.name}: {text}" for run in runs for text in (run.reason, *run.notes, _denied(run)) if text]
+    remarks = [
+        f"{run.name}: {text}" for run in runs for text in (run.reason, *run.notes, _denied(run), _left(run)) if text
+    ]
     parts = [rendered(text_table(headings, rows)), printable("\n".join(remarks)), _next_steps(runs, merged)]
     return "\n\n".join(filter(None, parts))
 
 
 def _denied(run: Run) -> str:
     return f"The seal denied {', '.join(run.denied[:5])}." if run.denied else ""
+
+
+def _left(run: Run) -> str:
+    if not run.left_behind:
+        return ""
+    more = f" and {len(run.left_behind) - 1} more" if run.left_behind[1:] else ""
+    return f"Its branch lacks {run.left_behind[0].what}{more}. See: {run.advise('runs', run.name)}"
 
 
 def _start_of(prompt: str) -> str:
@@ -142,6 +155,8 @@ def _next_steps(runs: list[Run], merged: Collection[str]) -> str:
         steps["To wait"] = active[0].advise("runs", "--wait")
     if changed := [run for run in runs if run.size.files and run.name not in merged]:
         steps |= {"To review": f"pibox diff --run {name_of(changed)}", "To keep": f"git merge pibox/{name_of(changed)}"}
+    if failed := [run for run in runs if run.has_ended and run.state != "passed" and run.is_fetched]:
+        steps["To go on"] = failed[0].advise("run", "--continue", name_of(failed))
     if ended := [run for run in runs if run.has_ended]:
         steps["To clean up"] = ended[0].advise("runs", "--discard", name_of(ended))
     width = max(map(len, steps), default=0) + 1
@@ -154,5 +169,6 @@ def discarded_result(discarded: list[tuple[Run, str | None]]) -> Result:
         for run, commit in discarded
     ]
     return Result(
-        "\n".join(lines), {"runs": [], "discarded": [{"name": run.name, "commit": at} for run, at in discarded]}
+        "\n".join(lines) or "No run has been merged.",
+        {"runs": [], "discarded": [{"name": run.name, "commit": at} for run, at in discarded]},
     )

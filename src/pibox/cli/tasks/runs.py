@@ -29,12 +29,15 @@ def require_one_engine(where: TargetSelector) -> None:
     prompt="PROMPT: The task.",
     name="NAME: The name of the run, and of its branch pibox/NAME. By default, it is made from the prompt.",
     detach="Return at once. The run goes on after this terminal closes.",
-    timeout="TIME: Stop the agent and the checks after this long, such as 90s, 30m or 8h. The default is 2h.",
+    timeout="TIME: Stop the agent and the checks after this long in all, such as 90s, 30m or 8h. The default is 2h.",
     max_cost="DOLLARS: Stop the agent once it has spent this much. Each run has its own limit.",
-    check="COMMAND: Run this in the box afterwards. The run passes only if it succeeds. Can be repeated.",
+    check="COMMAND: Run this on a fresh checkout of the branch. The run passes only if it succeeds. Can be repeated.",
     count="N: Make this many attempts at each task.",
     tasks="FILE: Run one task for each line of this file.",
     jobs="N: Work on this many runs at a time. The default is 4.",
+    continue_="NAME: Send PROMPT to this run, also after it has ended. With no prompt, it gets its failed checks.",
+    retries="N: Send a failed check's output back to the agent, up to this many times.",
+    from_="REF: Start from this branch, tag or commit, and not from HEAD.",
     native=NO_NATIVE,
     box=NO_BOX,
 )
@@ -50,6 +53,10 @@ def run(
     tasks: str | None = None,
     jobs: int = 4,
     locked: bool = False,
+    *,
+    from_: str | None = None,
+    continue_: str | None = None,
+    retries: str | None = None,
 ) -> Result:
     """Give pi a task to do by itself, and get the result as a git branch.
 
@@ -57,30 +64,45 @@ def run(
     change neither your files nor your home volume. Ctrl-C stops it, and keeps the work so far.
 
     Examples:
-        pibox run "Fix the failing tests" --check "npm test"
+        pibox run "Fix the failing tests" --check "npm test" --retries 2
+        pibox run --continue fix-the-failing-tests "Use the existing helper"
         pibox run "Speed up the parser" --count 3 --max-cost 2
         pibox run --tasks tasks.txt --detach -- --model sonnet
         pibox run --tasks tasks.txt --cluster work --jobs 10 --detach
     """
     from pibox.cli.render.runs import runs_result, showing
-    from pibox.commands.runs import request
-    from pibox.commands.runs.records import Records
+    from pibox.commands.runs import continuing, request
+    from pibox.commands.runs.managing import Runs
+    from pibox.commands.runs.records import Records, Run
     from pibox.commands.runs.run import run
 
+    def submit(runs: Runs) -> list[Run]:
+        if continue_:
+            return [continuing.go_on(runs, ask, continue_, prompt, changes, locked=locked)]
+        return runs.submit(ask, wanted, locked=locked)
+
     def step(workspace: Workspace) -> Result:
-        runs, is_interrupted = run(workspace, ask, wanted, showing, detach=detach, locked=locked)
+        runs, is_interrupted = run(workspace, submit, showing, detach=detach)
         result = runs_result(runs, Records(workspace), judged=[each.name for each in runs])
         return result._replace(error=Interrupted("interrupted", "Interrupted.")) if is_interrupted else result
 
     require_one_engine(where)
     limits = request.seconds_of(timeout or request.DEFAULT_TIMEOUT), request.dollars_of(max_cost)
-    wanted = request.Request(request.prompts_of(prompt, tasks, count), name, passed_on(), check or [], *limits, jobs)
-    wanted.require_valid()
+    for flag, value in {"name": name, "tasks": tasks, "from": from_, "count": count != 1}.items():
+        one_of(**{"continue": continue_, flag: value})
+    prompts = [] if continue_ else request.prompts_of(prompt, tasks, count)
+    wanted = request.Request(prompts, name, passed_on(), check or [], *limits, jobs, request.retries_of(retries), from_)
+    wanted.require_valid(has_checks=bool(check or continue_))
+    given = {"timeout": timeout, "max_cost": max_cost, "checks": check, "retries": retries, "pi_arguments": passed_on()}
+    changes = {field: getattr(wanted, field) for field, value in given.items() if value}
     return where.run(step, Needs(container=True))
 
 
 @command(
     at=PLACES,
+    bare="name",
+    name="NAME: Show the receipt of this run.",
+    discard_merged="Delete each run whose commits are all in HEAD.",
     wait="Wait until all runs have ended, and start those that are queued. Fails if one of them does not pass.",
     stop="NAME: Stop this run, and fetch its work so far. Can be repeated.",
     discard="NAME: Delete this run, with its box, its volumes and its branch. Can be repeated.",
@@ -88,12 +110,19 @@ def run(
     box=NO_BOX,
 )
 def runs(
-    where: TargetSelector, wait: bool = False, stop: list[str] | None = None, discard: list[str] | None = None
+    where: TargetSelector,
+    wait: bool = False,
+    stop: list[str] | None = None,
+    discard: list[str] | None = None,
+    *,
+    name: str | None = None,
+    discard_merged: bool = False,
 ) -> Result:
     """List the runs, and fetch the work of those that have ended.
 
     Examples:
         pibox runs
+        pibox runs fix-the-failing-tests
         pibox runs --wait
         pibox runs --discard fix-the-failing-tests
     """
@@ -102,8 +131,15 @@ def runs(
 
     def step(workspace: Workspace) -> Result:
         found = running.runs_of(workspace)
-        named = [found.require_here(found.records.require(name)) for name in dict.fromkeys(stop or discard or ())]
-        if discard:
+        if name:
+            run = found.records.require(name)
+            run = (found.refresh(run) if found.is_here(run) and not run.is_settled else None) or run
+            return runs_result([run], found.records, merged=found.merged([run]))
+        named = [found.require_here(found.records.require(each)) for each in dict.fromkeys(stop or discard or ())]
+        if discard_merged:
+            merged = found.merged(listed := found.listed())
+            named = [run for run in listed if run.name in merged and found.is_here(run)]
+        if discard or discard_merged:
             return discarded_result(list(zip(named, found.discard(named), strict=True)))
         if stop:
             stopped = found.stop(named)
@@ -113,5 +149,5 @@ def runs(
         return runs_result(listed, found.records, judged=awaited, merged=found.merged(listed), as_table=True)
 
     require_one_engine(where)
-    one_of(wait=wait, stop=stop, discard=discard)
+    one_of(name=name, wait=wait, stop=stop, discard=discard, discard_merged=discard_merged)
     return where.run(step, WITHOUT_CONFIG)

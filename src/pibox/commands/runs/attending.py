@@ -15,13 +15,14 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING
 
 from pibox.commands.runs.managing import agent_log, current_run, state_log
-from pibox.commands.runs.records import Records, Run
+from pibox.commands.runs.records import Progress, Records, Run
 from pibox.commands.runs.starting import Starter
 from pibox.core import advice
 from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.core.process import time_limit
 from pibox.core.streams import show_lines
 from pibox.project.workspace import Workspace
+from pibox_entry.runs import course
 
 if TYPE_CHECKING:
     from pibox.commands.runs.on_engine import EngineRuns
@@ -84,7 +85,7 @@ class Attendant:
                 if state != run.state:
                     state_log.info("%s", state := run.state)
                 self._follow(run)
-            if not self._leaving.is_set() and (run := self.runs.refresh(run)) and not run.has_ended:
+            if not self._leaving.is_set() and (now := self.runs.refresh(run)) and now.state == run.state:
                 self._leaving.wait(POLL_TIME)
         if not self._leaving.is_set():
             with self.records.mutex(name):  # another command may still be fetching it
@@ -98,7 +99,7 @@ class Attendant:
             with self.records.counting():
                 if not (run := self.records.get(name)) or run.state != "queued" or not self._has_place(run):
                     return False
-                run = self.records.save(run, state="running")
+                run = self.records.save(run, state="running", before=run.progress)
             self._starting.add(name)
             try:
                 self.starter.start(self.records, run, self._leaving)
@@ -120,8 +121,9 @@ class Attendant:
         if self._leaving.is_set() or self.records.stop_file(run).exists():
             self.records.save(run, state="queued")
         else:
-            reason = f"It could not be started. {error.message} {error.hint}".strip()
-            self.records.save(run, state="failed", reason=reason, is_settled=True)
+            reason = course.not_started(run.progress.model_dump(), f"{error.message} {error.hint}")
+            progress = run.progress.after(Progress(state="failed", reason=reason), run.order.limits)
+            self.records.advance(run.model_copy(update={"progress": progress}))
 
     def _follow(self, run: Run) -> None:
         """Returns when the runner has ended, or is long overdue."""

@@ -3,24 +3,39 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from pibox.commands.runs.records import Ending, Progress, Records, Run, Size
+from pibox.commands.runs import remarks
+from pibox.commands.runs.parcel import Parcel
+from pibox.commands.runs.records import Ending, Progress, Records, Run, Size, Work
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.streams import BLOCK
 from pibox.project.workspace import Workspace
 from pibox.targets.container.network import spending
-from pibox.targets.repository import SUBMODULE, Repository
+from pibox.targets.repository import Repository
+from pibox_entry.runs import course
+from pibox_entry.runs.clone import FILES_ONLY
 
-LIMITS = {"progress": 2**20, "log": 16 * 2**20, "transcript": 2**30, "bundle": 2 * 2**30}  # for all of a kind
+LIMITS = {
+    "progress": 2**20,
+    "log": 16 * 2**20,
+    "transcript": 2**30,
+    "bundle": 2 * 2**30,
+    "lfs": 10 * 2**30,
+}  # for all of a kind
 FILE_LIMIT = 10_000
-FILES_ONLY = "The agent destroyed its clone's repository. The branch has its files, but not its commits."
 UNREAD = "pibox could not read what the run has left."
+NOT_CHECKED = "Its work could not be fetched, so it has not been checked."
 NOT_FETCHED = "Its work has not been fetched:"
+
+
+class Received(NamedTuple):
+    file: Path
+    repository: str  # the path of a submodule, or nothing
 
 
 class Source(NamedTuple):
@@ -30,80 +45,115 @@ class Source(NamedTuple):
     clone: str | None = None  # the volume that keeps the run's files
     metered_cost: Callable[[], float] = lambda: 0
     denied_hosts: Callable[[], list[str]] = list
-    notes: Sequence[str] = ()
 
 
 def fetch(
     workspace: Workspace, records: Records, run: Run, source: Source, ending: Ending, reason: str
 ) -> tuple[Run, bool]:
-    """Returns the run, and whether nothing is left to fetch. `ending` counts only if the run reports none itself."""
+    """Returns the run, and whether nothing is left to fetch. `ending` counts only if the box reports none itself."""
+    if run.has_ended and run.reason not in (UNREAD, NOT_CHECKED):  # an earlier try has failed
+        ending, reason = run.state, run.reason  # type: ignore[assignment]
     try:
-        return _fetch(workspace, records, run, source, ending, reason), True
+        with scratch_folder("run", str(records.folder)) as folder:
+            with source.results() as stream:
+                files, notes = _receive(stream, folder)
+            seen = _progress_in(files["progress"])
+            denied = [*dict.fromkeys([*run.denied, *source.denied_hosts()])]
+            run = records.save(run, progress=_record(run, seen, source, ending, reason), denied=denied)
+            _keep(records, run, files)
+            if not (run.before and run.before.phase == course.CHECKS):
+                run = _fetch_work(Repository.of(workspace), records, run, seen, files, notes, source.clone)
+        return records.save(run, is_collected=True), True
     except (StepFailed, BadInput) as error:
         run = records.get(run.name) or run
-        if not run.has_ended:
-            run = records.save(run, state="failed", reason=UNREAD)
         if error.code == "run-lost":
-            return records.save(run, reason=error.message, notes=[], clone=None), True
+            lost = run.progress.model_copy(update={"state": "failed", "reason": error.message})
+            return records.save(run, progress=lost, notes=[], clone=None, is_collected=True), True
+        was_read = run.progress.state or run.progress.phase == course.CHECKS
+        state, reason = run.progress.state or "failed", run.progress.reason or (NOT_CHECKED if was_read else UNREAD)
         note = f"{NOT_FETCHED} {error.message} {error.hint}".strip()  # the next `pibox runs` tries again
-        return records.save(run, notes=[note], clone=source.clone), False
+        reason = "" if state == "passed" else reason
+        return records.save(run, state=state, reason=reason, notes=[note], clone=source.clone), False
 
 
-def _fetch(workspace: Workspace, records: Records, run: Run, source: Source, ending: Ending, reason: str) -> Run:
-    with scratch_folder("run", str(records.folder)) as folder:
-        with source.results() as stream:
-            files, notes = _receive(stream, folder)
-        progress = _progress_in(files["progress"])
-        _keep(records, run, files)
-        if not progress.state:  # the runner saves its time only after each message
-            progress = progress.model_copy(update={"seconds": max(progress.seconds, run.progress.seconds)})
-        if not run.has_ended or run.reason == UNREAD:
-            state, reason = (progress.state, progress.reason) if progress.state else (ending, reason)
-            if run.is_sealed and run.order.max_cost:  # the gateway also sees what pi does not report
-                progress = progress.model_copy(update={"cost": max(progress.cost, source.metered_cost())})
-            if state == "failed" and (refusal := spending.refusal_in(reason)):
-                state, reason = "over-budget", refusal
-            run = records.save(run, state=state, reason=reason, progress=progress, denied=source.denied_hosts())
-        if not (work := progress.work):
-            raise StepFailed("git", progress.problem or "The box reported no commit.")
-        repository, base = Repository(workspace), run.order.base
-        if not (run.tip and repository.commit_of(run.tip)):
-            for bundle in files["bundle"]:
-                repository.take_in(bundle)
-            if repository.commit_of(work.tip) != work.tip:
-                raise StepFailed("git", " ".join([f"The commit {work.tip[:8]} did not arrive.", *notes]))
-            tip = repository.commit_files(work.tip, base, FILES_ONLY) if work.is_files_only else work.tip
-            run = records.save(run, tip=tip)
-    assert run.tip
-    changes, (insertions, deletions) = repository.changes(base, run.tip), repository.lines_changed(base, run.tip)
-    notes += [*source.notes, *work.notes, *([FILES_ONLY] if work.is_files_only else [])]
-    for ref, commit in work.others.items():
-        what, command = (
-            ("a stash", "stash store")
-            if ref == "refs/stash"
-            else (f"the branch {ref.removeprefix('refs/heads/')}", "branch NAME")
-        )
-        notes.append(
-            f"The agent also left {what}, which is not in the result. To keep it, run: git {command} {commit[:12]}"
-        )
-    for nested in [each.path for each in changes if each.mode == SUBMODULE and each.change == "added"][:3]:
-        where = f"only in the volume {source.clone}" if source.clone else "not in the result"
-        notes.append(f"{nested} is a repository of its own, so its files are {where}.")
-    repository.create_branch(run.branch, run.tip)
-    size = Size(files=len(changes), insertions=insertions, deletions=deletions)
-    commits = repository.count(base, run.tip)
-    return records.save(run, is_fetched=True, commits=commits, size=size, notes=notes, clone=source.clone)
+def _record(run: Run, seen: Progress, source: Source, ending: Ending, reason: str) -> Progress:
+    """A depot sends the whole record. So does the box of an older pibox, which had only one phase."""
+    if not seen.state:  # the runner saves its time only after each message
+        elapsed = run.progress.seconds - (run.before.seconds if run.before else 0)
+        seen = seen.model_copy(update={"state": ending, "reason": reason, "seconds": max(seen.seconds, elapsed)})
+    if seen.state == "failed" and (refusal := spending.refusal_in(seen.reason)):
+        seen = seen.model_copy(update={"state": "over-budget", "reason": refusal})
+    if run.is_sealed and run.order.max_cost:  # the gateway also sees what pi does not report
+        seen = seen.model_copy(update={"cost": max(seen.cost, source.metered_cost())})
+    return run.before.after(seen, run.order.limits) if run.before else seen
 
 
-def _receive(stream: IO[bytes], folder: Path) -> tuple[dict[str, list[Path]], list[str]]:
+def _fetch_work(
+    repository: Repository,
+    records: Records,
+    run: Run,
+    seen: Progress,
+    files: dict[str, list[Received]],
+    notes: list[str],
+    clone: str | None,
+) -> Run:
+    if not (work := seen.work):
+        raise StepFailed("git", seen.problem or "The box reported no commit.")
+    base, start = run.order.base, run.start or run.order.base
+    copies = {part.path: part for part in Parcel(repository, start).parts}
+    works = [work.model_copy(update={"path": ""}), *(each for each in work.modules if each.path)]
+    for each in works:
+        if each.path not in copies:
+            hint = "Run: git submodule update --init --recursive"
+            raise StepFailed("git", f"Your copy of the submodule {each.path} is gone.", hint)
+        _take_in(copies[each.path].repository, each, files, notes)
+    tip = work.tip
+    if work.is_files_only:
+        is_made = run.tip and run.tip != start and repository.commit_of(run.tip)
+        tip = str(run.tip) if is_made else repository.commit_files(work.tip, start, FILES_ONLY)
+    run = records.save(run, tip=tip)
+    changes, (insertions, deletions) = repository.changes(base, tip), repository.lines_changed(base, tip)
+    notes = [*notes, *(note for each in works for note in each.notes), *([FILES_ONLY] * work.is_files_only)]
+    notes += remarks.about_checks(changes, run.order.checks)
+    if run.progress.losses:
+        notes.append("A pod was lost, and the next one went on from its last delivery. The cost lacks what came after.")
+    for each in works:
+        _, copy, commit = copies[each.path]
+        copy.keep(run.name, [*filter(None, [each.left_commit]), *each.others.values()])
+        if each.path and each.tip != commit:
+            copy.create_branch(run.branch, each.tip, replacing=commit)
+        if each.path and copy.commit_of(f"refs/heads/{run.branch}") == each.tip:
+            notes.append(f"The submodule {each.path} has a branch {run.branch} too. Push it before you push the merge.")
+    repository.create_branch(run.branch, tip, replacing=start if run.is_fetched else None)
+    return records.save(
+        run,
+        is_fetched=True,
+        commits=repository.count(base, tip),
+        size=Size(files=len(changes), insertions=insertions, deletions=deletions),
+        notes=notes,
+        left_behind=[left for each in works for left in remarks.left_behind(each, clone)],
+        clone=clone,
+    )
+
+
+def _take_in(repository: Repository, work: Work, files: dict[str, list[Received]], notes: list[str]) -> None:
+    for kind, take_in in (("lfs", repository.take_in_lfs), ("bundle", repository.take_in)):
+        for received in (each for each in files[kind] if each.repository == work.path):
+            take_in(received.file)
+    for commit in filter(None, [work.tip, work.left_commit, *work.others.values()]):
+        if repository.commit_of(commit) != commit:
+            raise StepFailed("git", " ".join([f"The commit {commit[:8]} did not arrive.", *notes]))
+
+
+def _receive(stream: IO[bytes], folder: Path) -> tuple[dict[str, list[Received]], list[str]]:
     """Returns the files of each kind, and a note for each kind that is over its limit. pibox chooses their names."""
-    files: dict[str, list[Path]] = {kind: [] for kind in LIMITS}
+    files: dict[str, list[Received]] = {kind: [] for kind in LIMITS}
     room, notes = dict(LIMITS), dict[str, str]()
     for number in range(FILE_LIMIT):
-        if not (header := stream.readline(200)):
+        if not (header := stream.readline(2**15)):
             return files, [*notes.values()]
         try:
-            kind, size = json.loads(header)
+            kind, size, *where = json.loads(header)
             fits = 0 <= int(size) <= room[kind]
         except (ValueError, TypeError, KeyError, OverflowError):
             break
@@ -112,23 +162,25 @@ def _receive(stream: IO[bytes], folder: Path) -> tuple[dict[str, list[Path]], li
             while left > 0 and (block := stream.read(min(left, BLOCK))):
                 left -= file.write(block)
         if fits:
-            files[kind].append(folder / str(number))
+            files[kind].append(Received(folder / str(number), "".join(map(str, where))))
             room[kind] -= int(size)
         else:
             notes[kind] = f"The run's {kind} is over the limit of {LIMITS[kind] >> 20:,} MiB."
     raise StepFailed("run", "The box sent too many files, or something that is no file.")
 
 
-def _progress_in(files: list[Path]) -> Progress:
+def _progress_in(files: list[Received]) -> Progress:
     try:
-        return Progress.read(json.loads(files[0].read_bytes()))
+        return Progress.read(json.loads(files[0].file.read_bytes()))
     except (IndexError, ValueError, RecursionError):
         return Progress.read(None)
 
 
-def _keep(records: Records, run: Run, files: dict[str, list[Path]]) -> None:
-    for log in files["log"]:
-        log.replace(records.log_file(run))
+def _keep(records: Records, run: Run, files: dict[str, list[Received]]) -> None:
+    with records.log_file(run, run.progress.phases).open("wb") as file:
+        file.writelines(log.file.read_bytes() for log in files["log"])
     for number, transcript in enumerate(files["transcript"], 1):
+        is_own = number == 1 and not (run.before and run.before.phase == course.CHECKS)
+        name = "1" if is_own else f"{run.progress.phases}-{number}"  # its own has all earlier attempts in it
         records.transcripts(run).mkdir(mode=0o700, parents=True, exist_ok=True)
-        shutil.move(transcript, records.transcripts(run) / f"{number}.jsonl")
+        shutil.move(transcript.file, records.transcripts(run) / f"{name}.jsonl")

@@ -1,11 +1,13 @@
 """What runs have in common, wherever they are. Only starting one needs the config."""
 
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 
+from pibox.commands.runs.parcel import Parcel
 from pibox.commands.runs.records import Records, Run
 from pibox.commands.runs.request import Request
 from pibox.core import advice
@@ -33,7 +35,7 @@ class Runs(ABC):
         """Whether it is on the engine or the cluster that this command works on."""
 
     @abstractmethod
-    def submit(self, ask: Ask, request: Request, *, locked: bool) -> list[Run]:
+    def submit(self, ask: Ask, request: Request, *, locked: bool, earlier: Run | None = None) -> list[Run]:
         """Turns a request into queued runs. Everything that can be refused is refused here."""
 
     def prepare(self, runs: Sequence[Run], ask: Ask) -> None:  # noqa: B027
@@ -42,6 +44,13 @@ class Runs(ABC):
     @abstractmethod
     def attend(self, runs: Sequence[Run], *, detach: bool = False) -> None:
         """Returns once the runs have ended and are fetched. With `detach`, once they go on without this command."""
+
+    @abstractmethod
+    def say(self, run: Run, message: str) -> bool:
+        """Returns False unless the run's agent is at work, and has taken the message."""
+
+    def keep_going(self, run: Run, ask: Ask) -> None:  # noqa: B027
+        """Makes sure that the run gets on while this command waits for it."""
 
     @abstractmethod
     def listed(self) -> list[Run]:
@@ -85,27 +94,48 @@ class Runs(ABC):
         """Returns the names of the runs that have made commits, all of which the user has merged."""
         with suppress(BadInput):  # there is no repository any more
             if with_commits := [run for run in runs if run.is_fetched and run.commits]:
-                branches = Repository(self.workspace).merged_branches()
+                branches = Repository.of(self.workspace).merged_branches()
                 return {run.name for run in with_commits if run.branch in branches}
         return set()
 
     def delete_branch(self, run: Run) -> str | None:
         try:
-            repository = Repository(self.workspace)
+            repository = Repository.of(self.workspace)
         except BadInput:  # there is no repository any more, and so no branch
             return None
         is_ours = run.is_fetched or (run.tip and repository.commit_of(f"refs/heads/{run.branch}") == run.tip)
+        is_merged = run.branch in repository.merged_branches()
         try:
-            return repository.delete_branch(run.branch) if is_ours else None
+            commit = repository.delete_branch(run.branch) if is_ours else None
         except StepFailed as error:
             error.hint = f"Nothing was deleted. {error.hint or 'Switch to another branch, and run this again.'}"
             raise
+        repository.keep(run.name, [])
+        modules = {each.path: each.tip for each in run.progress.work.modules} if run.progress.work else {}
+        with suppress(StepFailed):  # a submodule may be gone, or have the branch checked out
+            for path, copy, _ in Parcel(repository, run.order.base).parts[1:] if modules else ():
+                copy.keep(run.name, [])
+                # After a merge, that branch may be all that keeps the submodule's commit.
+                if not is_merged and copy.commit_of(f"refs/heads/{run.branch}") == modules.get(path, ""):
+                    copy.delete_branch(run.branch)
+        return commit
 
     def read_log(self, run: Run, show: Callable[[str], None], *, follow: bool) -> None:
-        if not run.has_ended and self.show_live_log(run, show, follow=follow):
-            return
-        run = (self.refresh(run) if not run.has_ended and self.is_here(run) else None) or self.records.require(run.name)
-        with suppress(FileNotFoundError), self.records.log_file(run).open("rb") as file:
-            show_lines(file, show)
-        if run.reason or not run.launched:
+        shown = -1  # the last phase whose log has been shown
+        while True:
+            for phase in range(shown + 1, run.progress.phases + 1):
+                with suppress(FileNotFoundError), self.records.log_file(run, phase).open("rb") as file:
+                    show_lines(file, show)
+            shown = max(shown, run.progress.phases)
+            if run.has_ended:
+                break
+            if shown == run.progress.phases and self.show_live_log(run, show, follow=follow):
+                if run.order.job or not follow:
+                    return
+                shown += 1
+            run = (self.refresh(run) if self.is_here(run) else None) or self.records.require(run.name)
+            if not (follow or run.has_ended or run.progress.phases > shown):
+                break
+            time.sleep(0 if run.has_ended else 0.2)
+        if run.reason or not (run.launched or run.is_fetched):
             show(run.reason or "Its agent has not started yet.")

@@ -25,9 +25,9 @@ from pibox.commands.runs.managing import (
     state_log,
 )
 from pibox.commands.runs.model import require_model
-from pibox.commands.runs.records import Ending, Job, Progress, Run
+from pibox.commands.runs.records import Ending, Job, Run
 from pibox.commands.runs.request import Request
-from pibox.commands.runs.submitting import Submission, require_feature, task_of
+from pibox.commands.runs.submitting import Submission, require_feature, task_of, write_parcel
 from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.drafts import scratch_folder
@@ -49,7 +49,7 @@ from pibox_entry.runs.in_pod import PROGRAM
 
 log = logging.getLogger(__name__)
 POLL_TIME = 1
-DELETED = "Its pod was deleted or evicted before it was done."
+DELETED = "Its pods were deleted or evicted before it was done."
 
 
 class ClusterRuns(Runs):
@@ -74,29 +74,31 @@ class ClusterRuns(Runs):
     def _of_order(self, order: str) -> list[Run]:
         return [run for run in self.records.all() if run.order.id == order]
 
-    def submit(self, ask: Ask, request: Request, *, locked: bool) -> list[Run]:
-        submission, order = Submission(self.workspace, ask, request), os.urandom(3).hex()
+    def submit(self, ask: Ask, request: Request, *, locked: bool, earlier: Run | None = None) -> list[Run]:
+        submission, order = Submission(self.workspace, ask, request, earlier), os.urandom(3).hex()
         with scratch_folder("run") as folder:
             with box_mutex(self.workspace):
                 project, build = lock_and_build(self.target, ask, locked=locked)
-                require_feature(project, build, "jobs")
+                require_feature(project, build)
                 spec = self.target.spec(found := self.target.find(), build, project)
                 with self._own_box(found, spec) as shell, (folder / "setup.tar").open("wb") as file:
                     logins = json.loads(shell.run(*PYTHON, resources.reader("logins"), *ALL_VARIABLES))
                     on_a_copy = [*shell.prefix("--stdin"), PROGRAM, "on-a-copy"]
-                    require_model(self.target, project, logins, lambda: nullcontext(on_a_copy), request)
+                    submission.settle_project_trust(project, logins)
+                    require_model(self.target, project, logins, lambda: nullcontext(on_a_copy), submission.request)
                     shell.run(PROGRAM, "pack-setup", stdout=file, timeout=TRANSFER_TIME)
-            submission.repository.pack(submission.base, folder / "pack")
+            sources = write_parcel(submission.parcel, folder / "pack", self.records, earlier)
             name = f"{found.name}-run{order}"
             job = Job(
                 cluster=self.cluster.name, context=self.cluster.context, namespace=self.cluster.namespace, name=name
             )
             with self._mutex(order):
-                runs = submission.queue(order, job=job)
-                first = task_of(runs[0], project, submission.repository, spec.git)
+                ended = self.records.get(earlier.name) if earlier else None
+                runs = submission.queue(order, engine="", job=job)
+                first = task_of(runs[0], project, submission.repository, spec.git, sources)
                 tasks = [first._replace(branch=run.branch, prompt=run.prompt) for run in runs]
                 passed, filed = keys_of(project).for_box()
-                with self._withdrawn_on_failure(runs) as batch:
+                with self._withdrawn_on_failure(runs, ended) as batch:
                     log.info("Submitting the Job %s", name)
                     batch.submit(spec, filed | passed, tasks, [folder / "setup.tar", folder / "pack"], request.jobs)
         return runs
@@ -117,13 +119,16 @@ class ClusterRuns(Runs):
         yield shell
 
     @contextmanager
-    def _withdrawn_on_failure(self, runs: list[Run]) -> Iterator[Batch]:
+    def _withdrawn_on_failure(self, runs: list[Run], ended: Run | None) -> Iterator[Batch]:
+        """`ended` is the record of a run before it was carried on."""
         try:
             yield (batch := self._batch_of(runs[0]))
         except (PiboxError, KeyboardInterrupt):
             with suppress(PiboxError):  # then the records stay, and the next `pibox runs` cleans up
                 batch.remove()
-                for run in runs:
+                if ended:
+                    self.records.save(ended)
+                for run in [] if ended else runs:
                     self.records.remove(run)
             raise
 
@@ -159,21 +164,24 @@ class ClusterRuns(Runs):
     def _updated(self, run: Run, batch: Batch, survey: Survey) -> tuple[Run, bool]:
         """Returns the run, and whether nothing is left to fetch."""
         pods, is_stopped = survey.pods.get(run.index, []), self.records.stop_file(run).exists()
-        if run.is_fetched:
+        if run.is_collected:
             return run, True
-        if run.index in survey.results:
-            ending: tuple[Ending, str] = ("stopped", STOPPED) if is_stopped else _ending_of(pods)
-            notes = ["An earlier pod was lost, so it began again. Its cost is only that of the last attempt."]
-            source = fetching.Source(
-                partial(batch.result, run.index), notes=notes if survey.attempts[run.index] > 1 else []
-            )
-            launched = run.model_copy(update={"launched": run.launched or run.created})
-            return fetching.fetch(self.workspace, self.records, launched, source, *ending)
-        pod = survey.active(run.index)
+        pod, ending = survey.active(run.index), _ending_of(pods)
         if is_stopped and not (pod and "running" in pod.state_of(DELIVER)):
+            ending, is_over = ("stopped", STOPPED), True
+        else:
+            is_over = run.index in survey.results or survey.is_given_up(run.index) or not survey.has_depot
+        if is_over and run.index in (*survey.results, *survey.delivered):
+            launched = run.model_copy(update={"launched": run.launched or run.created})
+            source = fetching.Source(partial(batch.result, run.index))
+            run, is_done = fetching.fetch(self.workspace, self.records, launched, source, *ending)
+            return self.records.save(
+                run, state=run.progress.state, reason=run.progress.reason
+            ) if is_done else run, is_done
+        if is_over and is_stopped:
             reason = f"{STOPPED} Its pod delivered no work." if run.index in survey.attempts else STOPPED_EARLY
             return self.records.save(run, state="stopped", reason=reason), True
-        if survey.is_given_up(run.index) or not survey.has_depot:
+        if is_over:
             return self.records.save(run, state="failed", reason=_why_lost(survey, pods)), True
         if pod and pod.is_overdue:
             return run.model_copy(update={"reason": _on_a_dead_node(pod, self.cluster)}), False
@@ -189,7 +197,8 @@ class ClusterRuns(Runs):
             run = self.records.save(
                 run, state="running", launched=datetime.fromisoformat(began["startedAt"]).timestamp()
             )
-        return run.model_copy(update={"progress": Progress(seconds=max(0, time.time() - (run.launched or 0)))}), False
+        seconds = run.progress.seconds + max(0, time.time() - (run.launched or 0))
+        return run.model_copy(update={"progress": run.progress.model_copy(update={"seconds": seconds})}), False
 
     def attend(self, runs: Sequence[Run], *, detach: bool = False) -> None:
         states, orders = {run.name: run.state for run in runs}, {run.order.id for run in runs}
@@ -227,7 +236,10 @@ class ClusterRuns(Runs):
         """A pod may wait for as long as another of its order is at work, and will then make room."""
         order, batch, waiting = runs[0].order.id, self._batch_of(runs[0]), [run for run in runs if not run.has_ended]
         active = [pod for run in waiting if (pod := self._surveys[order].active(run.index))]
-        step = f"{order} {len(waiting)}"  # the time limit starts again when a run has ended
+        # The time limit starts again when a run or a phase has ended.
+        step = f"{order} {len(waiting)} {sum(self._surveys[order].attempts.values())}"
+        if not active and self._surveys[order].attempts:  # the Job waits a while before it starts the next phase
+            return
         if active and all(pod.is_overdue for pod in active):
             raise StepFailed("pod-start", _on_a_dead_node(active[0], self.cluster))
         if any(pod.is_ending or "running" in pod.state_of(DELIVER) for pod in active):
@@ -243,12 +255,28 @@ class ClusterRuns(Runs):
         with suppress(PiboxError):
             self.show_live_log(run, lambda line: agent_log.info("%s", line), follow=True)
 
+    def say(self, run: Run, message: str) -> bool:
+        batch = self._batch_of(run)
+        with suppress(StepFailed):  # the pod may just be ending
+            if (pod := batch.look().active(run.index)) and pod.is_running:
+                text = message.encode("utf-8", "replace")
+                return Shell(batch.kubectl, pod.name, BOX).run(PROGRAM, "say", stdin=text) == "true"
+        return False
+
     def show_live_log(self, run: Run, show: Callable[[str], None], *, follow: bool) -> bool:
-        batch = self._batch_of(self.require_here(run))
-        while not ((pod := (survey := batch.look()).active(run.index)) and pod.is_running):
-            if not follow or survey.is_given_up(run.index) or (pod and "terminated" in pod.state_of(BOX)):
-                return False
+        """With `follow`, it goes from each of the run's pods to the next."""
+        batch, shown = self._batch_of(self.require_here(run)), set[str]()
+        while not (survey := batch.look()).is_given_up(run.index):
+            if (pod := survey.active(run.index)) and pod.is_running and pod.name not in shown:
+                shown.add(pod.name)
+                self._show_log_of(batch, pod, show, follow=follow)
+            if not follow:
+                break
             time.sleep(POLL_TIME)
+        return bool(shown)
+
+    @staticmethod
+    def _show_log_of(batch: Batch, pod: Pod, show: Callable[[str], None], *, follow: bool) -> None:
         command = [*batch.kubectl.exec_prefix(pod.name, BOX), PROGRAM, "log", *(["follow"] if follow else [])]
         quiet = subprocess.DEVNULL
         with subprocess.Popen(command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet) as client:
@@ -256,7 +284,6 @@ class ClusterRuns(Runs):
                 show_lines(client.stdout, show)
             finally:
                 client.kill()
-        return True
 
     def refresh(self, run: Run) -> Run | None:
         return next((each for each in self._refresh(run.order.id) if each.name == run.name), None)

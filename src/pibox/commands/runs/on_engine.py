@@ -13,16 +13,17 @@ from pibox.commands.runs.managing import OVERRAN, RUNNER_GONE, STOPPED, STOPPED_
 from pibox.commands.runs.model import require_model
 from pibox.commands.runs.records import Ending, Progress, Run
 from pibox.commands.runs.request import Request
-from pibox.commands.runs.starting import Starter, starter_for
+from pibox.commands.runs.starting import Starter, box_of, image_of, starter_for
 from pibox.commands.runs.submitting import Submission, require_nothing_hidden
 from pibox.core.advice import advise
 from pibox.core.errors import Unreachable
 from pibox.core.streams import show_lines
 from pibox.project import trust
 from pibox.project.trust import Ask
+from pibox.system.engine import labels, owned
 from pibox.system.engine.info import engine_info
 from pibox.targets.container.run_box import RunBox
-from pibox.targets.repository import Repository
+from pibox_entry.runs import course
 
 log = logging.getLogger(__name__)
 CUT_OFF = "Its box stopped before it was done. The engine may have been restarted."
@@ -32,15 +33,15 @@ class EngineRuns(Runs):
     _starter: Starter | None = None
 
     def box_of(self, run: Run) -> RunBox:
-        return RunBox(self.workspace, run.box)
+        return box_of(self.workspace, run)
 
     def is_here(self, run: Run) -> bool:
         host = self.workspace.remote.host if self.workspace.remote else None
         return not run.order.job and run.order.host == host and run.order.engine == engine_info().id
 
-    def submit(self, ask: Ask, request: Request, *, locked: bool) -> list[Run]:
-        submission = Submission(self.workspace, ask, request)
-        starter = self._starter = starter_for(self.workspace, ask, submission.repository, locked=locked)
+    def submit(self, ask: Ask, request: Request, *, locked: bool, earlier: Run | None = None) -> list[Run]:
+        submission = Submission(self.workspace, ask, request, earlier)
+        starter = self._starter = starter_for(self.workspace, ask, locked=locked)
         require_nothing_hidden(starter.project, submission.repository, submission.base)
 
         @contextmanager
@@ -51,12 +52,25 @@ class EngineRuns(Runs):
         logins = keys.NOTHING
         with suppress(Unreachable):  # there is no home volume yet
             logins = keys.stored_logins(starter.project, starter.target)
-        require_model(starter.target, starter.project, logins, on_a_copy, request)
-        return submission.queue(os.urandom(2).hex(), engine=engine_info().id)
+        submission.settle_project_trust(starter.project, logins)
+        require_model(starter.target, starter.project, logins, on_a_copy, submission.request)
+        image = starter.build.id, starter.build.tag
+        return submission.queue(os.urandom(2).hex(), engine=engine_info().id, image=image, is_locked=locked)
 
     def prepare(self, runs: Sequence[Run], ask: Ask) -> None:
-        if any(not run.launched for run in runs):
-            self._starter = starter_for(self.workspace, ask, Repository(self.workspace))
+        orders = {run.order.id: run for run in runs if not run.launched or run.order.checks}.values()
+        if orders and not self._starter:
+            builds, locked = [*map(image_of, orders)], any(run.order.is_locked for run in orders)
+            self._starter = starter_for(self.workspace, ask, locked=locked, build=builds[0] if all(builds) else None)
+
+    def say(self, run: Run, message: str) -> bool:
+        box = self.box_of(run).find()
+        return bool(box and box.running and self.box_of(run).say(box, message))
+
+    def keep_going(self, run: Run, ask: Ask) -> None:
+        if not self.records.is_attended:
+            self.prepare([run], ask)
+            attend_in_background(self.workspace)
 
     def attend(self, runs: Sequence[Run], *, detach: bool = False) -> None:
         if detach:
@@ -72,7 +86,8 @@ class EngineRuns(Runs):
     def warn_of_stalls(self, runs: list[Run]) -> None:
         if any(run.state == "queued" and self.is_here(run) for run in runs) and not self.records.is_attended:
             log.warning(
-                "No pibox is at work to start the queued runs. To start them, run: %s", advise("runs", "--wait")
+                "Runs or their checks are queued, and no pibox is running to start them. Run: %s",
+                advise("runs", "--wait"),
             )
         super().warn_of_stalls(runs)
 
@@ -84,8 +99,10 @@ class EngineRuns(Runs):
             return self._refreshed(now) if now and not now.is_settled else now
 
     def _refreshed(self, run: Run) -> Run:
-        if self.records.stop_file(run).exists() or run.has_ended:
+        if self.records.stop_file(run).exists() or (run.has_ended and not run.launched):
             return self._stopped(run)
+        if run.has_ended:  # its work could not be fetched
+            return self._finish(run, "stopped", CUT_OFF)
         if run.state == "queued":
             return run
         if not run.launched:  # the command that was starting it has been killed
@@ -102,12 +119,20 @@ class EngineRuns(Runs):
             return self._finish(run, "stopped", CUT_OFF)
         if (seconds := time.time() - run.launched) > run.order.timeout + GRACE_TIME and box.running:
             return self._finish(run, "timeout", OVERRAN)
-        return run.model_copy(update={"progress": Progress.read(reported).model_copy(update={"seconds": seconds})})
+        seen = Progress.read(reported)
+        so_far = {"seconds": run.progress.seconds + seconds, "cost": run.progress.cost + seen.cost}
+        return run.model_copy(update={"progress": run.progress.model_copy(update=so_far)})
 
     def _stopped(self, run: Run) -> Run:
-        if not (run.launched or run.has_ended):
-            run = self.records.save(run, state="stopped", reason=STOPPED_EARLY)
-        return self._finish(run, "stopped", STOPPED)
+        if run.launched:
+            run = self._finish(run, "stopped", STOPPED)
+        if run.launched or run.is_settled:
+            return run
+        if run.state == "running":
+            self.box_of(run).remove()
+        reason = STOPPED if run.is_fetched else STOPPED_EARLY
+        ending = (run.state, run.reason) if run.has_ended else ("stopped", reason)
+        return self.records.save(run, state=ending[0], reason=ending[1], is_settled=True)
 
     def _ask_to_stop(self, run: Run) -> None:
         """Also ends a start that is under way, which may be waiting for on_create."""
@@ -134,6 +159,7 @@ class EngineRuns(Runs):
         with self.records.mutex(run.name):
             commit = self.delete_branch(run := self.records.require(run.name))
             self.box_of(run).remove()
+            self._remove_clone(run)
             self.records.remove(run)
         return commit
 
@@ -149,21 +175,29 @@ class EngineRuns(Runs):
         return True
 
     def _finish(self, run: Run, ending: Ending, reason: str) -> Run:
-        """Fetches the run's work, and then removes its box. The caller holds the run's mutex."""
+        """Fetches what a phase has left, and then removes its box. The caller holds the run's mutex."""
         box, image, is_sealed = self.box_of(run), run.image, run.is_sealed
-        if not run.has_ended:
-            if run.launched and (found := box.find()) and found.running:
-                run = run.model_copy(update={"progress": Progress(seconds=max(0, time.time() - run.launched))})
+        if run.launched and not (run.has_ended or run.is_collected):
+            if (found := box.find()) and found.running:
+                seconds = (run.before.seconds if run.before else 0) + max(0, time.time() - run.launched)
+                run = run.model_copy(update={"progress": run.progress.model_copy(update={"seconds": seconds})})
             box.halt()
-        if run.launched and not run.is_fetched:
+        if not run.is_collected:
+            if run.clone != box.volume("clone") and not (run.before and run.before.phase == course.CHECKS):
+                self._remove_clone(run)  # of the last attempt
             source = fetching.Source(
                 lambda: box.results(trust.last_approved(self.workspace), image),
-                box.volume("clone"),
+                run.clone if run.before and run.before.phase == course.CHECKS else box.volume("clone"),
                 lambda: box.metered_cost(image),
                 lambda: box.denied_hosts(is_sealed=is_sealed),
             )
             run, is_done = fetching.fetch(self.workspace, self.records, run, source, ending, reason)
             if not is_done:
                 return run
-        box.remove(keep_clone=run.is_fetched)
-        return self.records.save(run, is_settled=True)
+        box.remove(keep_clone=run.clone == box.volume("clone"))
+        return self.records.advance(run)
+
+    @staticmethod
+    def _remove_clone(run: Run) -> None:
+        if run.clone:
+            owned.remove_volume(labels.RUN, run.clone)

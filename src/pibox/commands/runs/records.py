@@ -18,6 +18,7 @@ from pibox.core.files import write_atomically
 from pibox.core.mutex import flock, is_held
 from pibox.core.paths import data_folder
 from pibox.project.workspace import Workspace
+from pibox_entry.runs import course
 
 NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
 Ending = Literal["passed", "failed", "timeout", "over-budget", "stopped"]
@@ -36,15 +37,30 @@ class Check(Model):
     output: str  # its end
 
 
+class LeftFile(Model):
+    path: str
+    why: Literal["ignored", "filter", "nested"]
+    is_kept: bool  # whether `left_commit` has it
+
+
 class Work(Model):
+    path: str = ""  # of a submodule
     tip: Commit
-    others: dict[str, Commit] = {}  # the refs with commits that `tip` lacks
+    others: dict[str, Commit] = {}  # the commits that `tip` lacks, by what has them
+    left_files: list[LeftFile] = []
+    left_commit: Commit | None = None
+    modules: list["Work"] = []
     notes: list[str]
     is_files_only: bool  # the agent destroyed its repository, so the commit has no parent
 
 
+class LeftBehind(Model):
+    what: str
+    why: str  # with the command that keeps it
+
+
 class Progress(Model):
-    """What the runner reports from inside the box."""
+    """What a box reports of one phase, or the record of all phases so far. See pibox_entry.runs.course."""
 
     state: Ending | None = None
     reason: str = ""
@@ -55,6 +71,17 @@ class Progress(Model):
     checks: list[Check] = []
     work: Work | None = None
     problem: str = ""  # why there is no work
+    is_unfinished: bool = False  # whether the agent left a merge or a rebase
+    # Only a record has these.
+    phase: Literal["agent", "checks"] = "agent"
+    prompt: str = ""  # for the agent, after its first
+    attempts: int = 1
+    retries: int = 0  # that have been used
+    phases: int = 0  # that have ended
+    losses: int = 0  # of pods
+
+    def after(self, seen: "Progress", limits: course.Limits) -> "Progress":
+        return Progress.read(course.next_state(self.model_dump(), seen.model_dump(), limits))
 
     @classmethod
     def read(cls, reported: object) -> "Progress":
@@ -92,6 +119,13 @@ class Order(Model):
     host: str | None
     engine: str
     job: Job | None = None
+    image: tuple[str, str] | None = None  # the id and the tag of the one that its runs get on an engine
+    is_locked: bool = False
+    retries: int = 0
+
+    @property
+    def limits(self) -> course.Limits:
+        return course.Limits(self.checks, self.retries, self.timeout, self.max_cost)
 
     @property
     def place(self) -> str | None:
@@ -111,7 +145,11 @@ class Run(Model):
     created: float
     state: Literal["queued", "running"] | Ending = "queued"
     reason: str = ""
-    launched: float | None = None  # when its agent was set to work
+    launched: float | None = None  # when its latest phase began. It is None while the next one is starting
+    first_order: str = ""  # its id, once the run has been carried on under another
+    before: Progress | None = None  # on an engine: the record when that phase began
+    start: str | None = None  # the commit that its box began with
+    is_collected: bool = False  # whether the record and the branch have what that box has left
     image: str = ""
     is_sealed: bool = False
     progress: Progress = Progress()
@@ -121,6 +159,7 @@ class Run(Model):
     size: Size = Size()
     denied: list[str] = []
     notes: list[str] = []
+    left_behind: list[LeftBehind] = []
     clone: str | None = None  # the volume that is kept until --discard
     is_settled: bool = False  # whether nothing is left to fetch or to remove
 
@@ -131,7 +170,7 @@ class Run(Model):
     @property
     def box(self) -> str:
         """With the order's id, so that a new run never finds the volumes of an old one."""
-        return f"{self.name}.{self.order.id}"
+        return f"{self.name}.{self.first_order or self.order.id}"
 
     @property
     def has_ended(self) -> bool:
@@ -151,7 +190,9 @@ class Records:
 
     def get(self, name: str) -> Run | None:
         try:
-            return Run.model_validate(json.loads((file := self.folder / name / "run.json").read_bytes()))
+            run = Run.model_validate(json.loads((file := self.folder / name / "run.json").read_bytes()))
+            has_phases = "is_collected" in run.model_fields_set
+            return run if has_phases else run.model_copy(update={"is_collected": run.is_fetched})
         except FileNotFoundError:
             return None
         except ValueError:
@@ -175,8 +216,15 @@ class Records:
         (self.folder / run.name / "run.json").unlink(missing_ok=True)
         shutil.rmtree(self.folder / run.name, ignore_errors=True)
 
-    def log_file(self, run: Run) -> Path:
-        return self.folder / run.name / "log"
+    def log_file(self, run: Run, phase: int) -> Path:
+        """The number of phases says which one has ended last."""
+        return self.folder / run.name / (f"log.{phase}" if phase else "log")
+
+    def advance(self, run: Run) -> Run:
+        """Call it once a phase's box is gone. The run then has ended, or waits for its next box."""
+        if not run.progress.state:
+            return self.save(run, state="queued", reason="", launched=None, before=None, is_collected=False)
+        return self.save(run, state=run.progress.state, reason=run.progress.reason, is_settled=True)
 
     def stop_file(self, run: Run) -> Path:
         """It exists once the user has asked for a stop. Writing it needs no lock."""

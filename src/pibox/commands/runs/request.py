@@ -10,7 +10,7 @@ from pibox.core import times
 from pibox.core.errors import BadInput
 from pibox.core.paths import user_path
 
-RUN_LIMIT, CHECK_LIMIT, TEXT_LIMIT = 200, 20, 2**20
+RUN_LIMIT, CHECK_LIMIT, RETRY_LIMIT, TEXT_LIMIT = 200, 20, 10, 2**20
 DEFAULT_TIMEOUT = "2h"
 LONGEST = 7 * 86400
 OWN_FLAGS = {
@@ -28,14 +28,18 @@ class Request(NamedTuple):
     timeout: float
     max_cost: float | None
     jobs: int
+    retries: int = 0
+    start: str | None = None  # the ref that --from names
 
-    def require_valid(self) -> None:
+    def require_valid(self, *, has_checks: bool) -> None:
         if len(self.prompts) > RUN_LIMIT:
             raise BadInput("usage", f"That makes {len(self.prompts):,} runs, and the limit is {RUN_LIMIT}.")
         if self.name is not None and not re.fullmatch(NAME, f"{self.name}-{RUN_LIMIT}"):
             raise BadInput("usage", "A run's name is up to 36 of a-z, 0-9, _ and -, and starts with a letter or digit.")
         if len(self.checks) > CHECK_LIMIT or not all(map(str.strip, self.checks)):
             raise BadInput("usage", f"--check needs a command, and can be given up to {CHECK_LIMIT} times.")
+        if self.retries and not has_checks:
+            raise BadInput("usage", "--retries sends a failed check back to the agent, so it needs a --check.")
         for word in self.pi_arguments:
             if refusal := OWN_FLAGS.get(word.partition("=")[0]):
                 raise BadInput("usage", refusal)
@@ -76,6 +80,12 @@ def seconds_of(timeout: str) -> float:
         message = f"--timeout {timeout} is not a duration of up to 7 days."
         raise BadInput("usage", message, "For example: 90s, 30m or 1h30m")
     return seconds
+
+
+def retries_of(text: str | None) -> int:
+    if text is not None and not (text.isdecimal() and int(text[:9]) <= RETRY_LIMIT):
+        raise BadInput("usage", f"--retries must be from 0 to {RETRY_LIMIT}.")
+    return int(text or 0)
 
 
 def dollars_of(text: str | None) -> float | None:

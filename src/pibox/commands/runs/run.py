@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 
 from pibox.commands.runs.managing import Runs
 from pibox.commands.runs.records import Run
-from pibox.commands.runs.request import Request
 from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
@@ -28,11 +27,11 @@ def runs_of(workspace: Workspace) -> Runs:
 
 
 def run(
-    workspace: Workspace, ask: Ask, request: Request, showing: Showing, *, detach: bool, locked: bool
+    workspace: Workspace, submit: Callable[[Runs], list[Run]], showing: Showing, *, detach: bool
 ) -> tuple[list[Run], bool]:
     """Returns the runs, and whether Ctrl-C has stopped them."""
     effects.untouched("the runs", "No run was started.")
-    queued = (runs := runs_of(workspace)).submit(ask, request, locked=locked)
+    queued = submit(runs := runs_of(workspace))
     _say_how_to_go_on()
     try:
         with showing([each.name for each in queued]):

@@ -3,9 +3,12 @@
 import logging
 import os
 import time
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import Any
 
-from pibox.commands.runs.records import Job, Order, Records, Run
+from pibox.commands.runs import project_trust
+from pibox.commands.runs.parcel import Parcel
+from pibox.commands.runs.records import Order, Records, Run
 from pibox.commands.runs.request import Request, names_for
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project.approved import ApprovedProject
@@ -16,6 +19,8 @@ from pibox.targets.container.mounts.git import ignore_rule
 from pibox.targets.container.mounts.git_settings import GitSettings
 from pibox.targets.protocol import Build
 from pibox.targets.repository import Repository
+from pibox_entry.runs import course
+from pibox_entry.runs.clone import Source
 from pibox_entry.runs.folder import Task
 
 log = logging.getLogger(__name__)
@@ -24,15 +29,27 @@ log = logging.getLogger(__name__)
 class Submission:
     """Creating one refuses whatever can be refused before a build."""
 
-    def __init__(self, workspace: Workspace, ask: Ask, request: Request) -> None:
-        approved_project(workspace, ask)
-        self.workspace, self.request = workspace, request
-        self.repository, self.records = Repository(workspace), Records(workspace)
-        if not (base := self.repository.commit_of("HEAD")):
+    def __init__(self, workspace: Workspace, ask: Ask, request: Request, earlier: Run | None = None) -> None:
+        """`earlier` is the run to carry on, with its new record."""
+        self.earlier = earlier
+        project = approved_project(workspace, ask)
+        self.workspace, self.request, self._ask = workspace, request, ask
+        self.repository, self.records = Repository.of(workspace), Records(workspace)
+        base = self.repository.commit_of(request.start or "HEAD")
+        if not base and request.start:
+            raise BadInput("no-commit", f"--from names {request.start}, which is no branch, tag or commit here.")
+        if not base:
             message = f"A run starts from the last commit, and the repository in {workspace.root} has none yet."
             raise BadInput("no-commit", message, "Commit your files first.")
-        self.base = base
-        self._names()
+        self.base, self.parcel = base, Parcel(self.repository, base)
+        if not earlier:
+            self._names()
+        self.parcel.require_complete(is_confined=project.config.is_confined)
+
+    def settle_project_trust(self, project: ApprovedProject, found: dict[str, Any]) -> None:
+        given = self.request.pi_arguments
+        flags = project_trust.flags_for(project, self.repository, self.base, found, given, self._ask)
+        self.request = self.request._replace(pi_arguments=[*flags, *given])
 
     def _names(self) -> list[str]:
         if "pibox" in (branches := self.repository.branches()):
@@ -41,17 +58,36 @@ class Submission:
         taken = {*(each.split("/")[1].lower() for each in branches), *(run.name for run in self.records.all())}
         return names_for(self.request, taken)
 
-    def queue(self, order_id: str, *, engine: str = "", job: Job | None = None) -> list[Run]:
-        for sentence in self.repository.left_out_of_a_clone(self.base, "The run's clone"):
+    def queue(self, order_id: str, **place: Any) -> list[Run]:
+        """`place` has the fields of the order that depend on where it runs."""
+        uncommitted = [] if self.request.start else self.repository.without_uncommitted(self.base, "The run's clone")
+        for sentence in (*uncommitted, *self.parcel.warnings()):
             log.warning("%s", sentence)
         host = self.workspace.remote.host if self.workspace.remote else None
-        order = Order(**self.request._asdict(), id=order_id, base=self.base, host=host, engine=engine, job=job)
+        order = Order(**self.request._asdict(), id=order_id, base=self.base, host=host, **place)
+        if self.earlier:
+            return [self._queue_again(self.earlier, order)]
         with self.records.counting():
             named = enumerate(zip(self._names(), self.request.prompts, strict=True))
             return [
                 self.records.save(Run(name=name, prompt=prompt, order=order, index=index, created=time.time()))
                 for index, (name, prompt) in named
             ]
+
+    def _queue_again(self, run: Run, order: Order) -> Run:
+        with self.records.mutex(run.name):
+            if not (now := self.records.require(run.name)).is_settled or now.order.id != run.order.id:
+                raise StepFailed("busy", f"Another command has just carried on the run {run.name}.")
+            self.records.stop_file(run).unlink(missing_ok=True)
+            changes = {"order": order.model_copy(update={"base": run.order.base}), "index": 0, "is_settled": False}
+            changes |= {"first_order": run.first_order or run.order.id, "start": self.base}
+            return self.records.advance(run.model_copy(update=changes))
+
+
+def write_parcel(parcel: Parcel, file: Path, records: Records, run: Run | None) -> list[Source]:
+    if not (run and run.progress.phase == course.AGENT):
+        return parcel.write(file)
+    return parcel.write(file, run.progress.work, records.transcripts(run) / "1.jsonl")
 
 
 def require_nothing_hidden(project: ApprovedProject, repository: Repository, base: str) -> None:
@@ -60,20 +96,23 @@ def require_nothing_hidden(project: ApprovedProject, repository: Repository, bas
         raise BadInput("config", message, "Commit its removal from git first.")
 
 
-def require_feature(project: ApprovedProject, build: Build, feature: str) -> None:
+def require_feature(project: ApprovedProject, build: Build) -> None:
     image = docker_api.image(build.id)
-    if image and feature not in image.labels.get(labels.FEATURES, "").split():
+    if image and "runs-2" not in image.labels.get(labels.FEATURES, "").split():
         message = f"The image {project.config.image.from_} is from an older pibox, and cannot carry out this run."
         raise StepFailed("image-differs", message, "Push a new one with `pibox build --push`.")
 
 
-def task_of(run: Run, project: ApprovedProject, repository: Repository, git: GitSettings) -> Task:
+def task_of(
+    run: Run, project: ApprovedProject, repository: Repository, git: GitSettings, sources: list[Source]
+) -> Task:
     return Task(
-        **run.order.model_dump(include={"base", "pi_arguments", "checks", "timeout", "max_cost"}),
+        **run.order.model_dump(include={"base", "pi_arguments", "checks", "timeout", "max_cost", "retries"}),
+        record=run.progress.model_dump(),
         branch=run.branch,
         prompt=run.prompt,
         ignored=_ignored(project, repository, git),
-        shallow=repository.own_lines("shallow"),
+        sources=sources,
         author=repository.author(),
     )
 

@@ -43,6 +43,8 @@ def rehearse(project: ApprovedProject, image: str, lock: Lock | None, *, custom:
 def throwaway(project: ApprovedProject, image: str) -> Iterator[Subject]:
     """The container has no network, and can write to nothing that outlives it."""
     mount_plan = workspace_mounts.plan_mounts(project)
+    existing = {path: kind for path, kind in mount_plan.private.items() if kind != "absent"}
+    mount_plan = mount_plan._replace(private=existing)  # the engine cannot make a folder in a read-only workspace
     private.create(mount_plan)
     with _on_a_copy(project, image, [each._replace(read_only=True) for each in mount_plan.mounts()], "none") as (
         _,

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from pibox.core.errors import StepFailed
+from pibox.core.errors import BadInput, StepFailed
 from pibox.core.process import time_limit
 from pibox.image.build import Image
 from pibox.image.tools import tools_image
@@ -40,6 +40,9 @@ VOLUMES = ("home", "clone", "state")
 
 
 def require_runnable(project: ApprovedProject) -> None:
+    if project.config.services and project.config.box_network == "host":
+        message = 'With network = "host", a run would use the services of your own box, and change their data.'
+        raise BadInput("config", message, "Remove box.network. To reach a port of your machine, use box.host_ports.")
     require_startable(_project_in(project.workspace.for_run("any"), project))
     with volume_mutex(project.volume):  # so that no run copies a half-restored home
         pass
@@ -98,6 +101,11 @@ class RunBox:
             return bool(found["is_running"]), found["progress"]
         again = self.find()  # a box that is only too busy to answer must not be ended
         return bool(again and again.state != "stopped"), {}
+
+    def say(self, box: Box, message: str) -> bool:
+        """Returns whether the agent has taken it."""
+        command = [*box.as_user._replace(workdir="/").prefix(["--interactive"])[1:], *COMMAND, "say"]
+        return docker_cli.run(*command, stdin=message.encode("utf-8", "replace"), check=False).text == "true"
 
     @contextmanager
     def log(self, box: Box, *, follow: bool) -> Iterator[subprocess.Popen[bytes]]:

@@ -18,9 +18,16 @@ from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.waiting import wait_for, wait_for_any
 from pibox_entry.runs import depot
 from pibox_entry.runs.folder import Task
+from pibox_entry.runs.in_pod import PROGRAM
 
 INDEX = "batch.kubernetes.io/job-completion-index"
-SURVEY = f"cd {depot.FOLDER}; for n in $(ls attempts); do echo $n $(wc -l <attempts/$n) $(ls results/$n 2>&-); done"
+SURVEY = f"""cd {depot.FOLDER}
+for n in $(ls attempts); do echo $n $(wc -l <attempts/$n) $(ls results/$n deliveries/$n-* 2>&-); done"""
+# The depot of an older pibox has the whole result in results/N.
+RESULT = f"""cd {depot.FOLDER}; file=results/$0
+if [ ! -s "$file" ]; then file=.result-$$; trap 'rm "$file"' EXIT; {PROGRAM} result "$0" >$file; fi
+stat --format=%s "$file"; cat "$file"
+"""
 
 
 class Survey(NamedTuple):
@@ -30,7 +37,8 @@ class Survey(NamedTuple):
     pods: dict[int, list[Pod]]  # the oldest first
     has_depot: bool
     attempts: Mapping[int, int] = {}  # how many pods have taken each task
-    results: Collection[int] = ()
+    results: Collection[int] = ()  # the runs that have ended
+    delivered: Collection[int] = ()  # those that have sent anything
 
     def is_given_up(self, index: int) -> bool:
         """Whether no further pod will work on this run."""
@@ -110,7 +118,8 @@ class Batch:
         self._reach_depot(server)
         taken = {int(index): rest for index, *rest in map(str.split, self._depot.lines(SURVEY))}
         attempts = {index: int(rest[0]) for index, rest in taken.items()}
-        return found._replace(attempts=attempts, results={index for index, rest in taken.items() if rest[1:]})
+        results = {index for index, rest in taken.items() if f"results/{index}" in rest}
+        return found._replace(attempts=attempts, results=results, delivered={n for n in taken if taken[n][1:]})
 
     def _require_no_claim(self) -> None:
         if self.kubectl.get(claim := f"persistentvolumeclaim/results-{self._depot.pod}"):
@@ -119,9 +128,8 @@ class Batch:
 
     @contextmanager
     def result(self, index: int) -> Iterator[IO[bytes]]:
-        path = f"{depot.FOLDER}/results/{index}"
         with scratch_folder("run") as folder, (folder / "result").open("w+b") as file:
-            self._depot.run("sh", "-ec", 'stat --format=%s "$0"; cat "$0"', path, stdout=file, timeout=TRANSFER_TIME)
+            self._depot.run("sh", "-ec", RESULT, str(index), stdout=file, timeout=TRANSFER_TIME)
             file.seek(0)
             if int(file.readline() or -1) != os.fstat(file.fileno()).st_size - file.tell():
                 raise StepFailed("cluster", "The connection to the cluster was lost during the download.")

@@ -23,7 +23,7 @@ FOREIGN = f"Your commits are not copied, because {WORKSPACE} holds files that pi
 
 def repository_of(workspace: Workspace) -> Repository | None:
     with suppress(BadInput):
-        return Repository(workspace)
+        return Repository.of(workspace)
     return None
 
 

@@ -18,7 +18,9 @@ from pibox_entry.runs import depot
 from pibox_entry.runs.folder import IN_A_HELPER
 from pibox_entry.runs.in_pod import ALIVE, BEGUN, PROGRAM
 
-RETRIES = 2  # after a pod was lost without a result
+RETRIES = 2  # after a pod was lost
+# A node that is short of memory or disk first evicts the pods that use more than they have asked for, with no notice.
+MEMORY, DISK = "1Gi", "8Gi"
 DELIVERY_TIME = 120  # that a deleted pod has to save its work
 # Beside the run's own time limit: for pulling, for on_create, and for a depot that is away for a while.
 SPARE_TIME = 2 * 3600
@@ -72,6 +74,8 @@ def job(spec: PodSpec, name: str, keys: Mapping[str, str], *, count: int, at_onc
         keys=[from_secret(f"{name}-keys", variable) for variable in keys],
         command=words("/bin/sh", "-c", HOLDING_LOCK, "sh", PROGRAM, "work", on_create.script(spec.project, keys)),
     )
+    memory = box["resources"]["limits"].get("memory", MEMORY)
+    box["resources"]["requests"] |= {"memory": memory, "ephemeral-storage": DISK}
     pod = spec.pod(
         [
             spec.claims_step(spec.volumes),
@@ -86,6 +90,8 @@ def job(spec: PodSpec, name: str, keys: Mapping[str, str], *, count: int, at_onc
         activeDeadlineSeconds=int(timeout) + SPARE_TIME,
     )
     not_needed = {"containerName": TAKE, "operator": "In", "values": [depot.NOT_NEEDED]}
+    goes_on = {"containerName": DELIVER, "operator": "In", "values": [depot.GOES_ON]}
+    rules = [{"action": "FailIndex", "onExitCodes": not_needed}, {"action": "Ignore", "onExitCodes": goes_on}]
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -96,7 +102,7 @@ def job(spec: PodSpec, name: str, keys: Mapping[str, str], *, count: int, at_onc
             "parallelism": at_once,
             "backoffLimitPerIndex": RETRIES,
             "podReplacementPolicy": "Failed",  # so that a deleted pod can first deliver its work
-            "podFailurePolicy": {"rules": [{"action": "FailIndex", "onExitCodes": not_needed}]},
+            "podFailurePolicy": {"rules": rules},
             "template": {"metadata": pod_metadata(labels(name, "run"), {}), "spec": pod},
         },
     }

@@ -1,10 +1,16 @@
-"""Refuses the keys that a pod cannot honour."""
+"""Refuses the keys that a pod cannot honour, and a cluster on which no pod of pibox's could start."""
 
+from contextlib import suppress
+
+from pibox.core.errors import PiboxError, StepFailed
 from pibox.project.approved import ApprovedProject
+from pibox.system.engine.info import engine_info
 from pibox.system.engine.objects import Mount
 from pibox.targets.container.mounts import git
 from pibox.targets.container.services import spec as services
-from pibox.targets.pod.objects import WORKSPACE
+from pibox.targets.pod.kubectl import Kubectl
+from pibox.targets.pod.objects import BOX, UID, WORKSPACE
+from pibox.targets.pod.spec import PodSpec
 
 LOCAL = "needs this machine, which a pod cannot reach"
 REFUSED = {
@@ -34,3 +40,26 @@ def require_supported(project: ApprovedProject) -> None:
     if not str(config.box.gpus or 1).isdecimal():
         raise project.refusal(["box", "gpus"], "must be a number for a pod")
     services.require_valid(project, [Mount("volume", "", WORKSPACE)])
+
+
+def require_admitted(kubectl: Kubectl, spec: PodSpec) -> None:
+    """OpenShift accepts a StatefulSet, and then refuses each of its pods. Any other refusal is told when it happens."""
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": f"{spec.name}-"}}
+    try:
+        kubectl.create([{**pod, "spec": spec.pod([], [spec.container(BOX)])}], "--dry-run=server")
+    except PiboxError as error:
+        if "security context constraint" in error.message:
+            message = f"This OpenShift cluster does not let a pod run as the user {UID}, which pibox's image needs."
+            command = f"oc adm policy add-scc-to-user nonroot-v2 -n {kubectl.cluster.namespace} -z default YOUR_USER"
+            raise StepFailed("cluster", message, f"Ask its administrator to run: {command}") from None
+
+
+def require_architecture(kubectl: Kubectl, project: ApprovedProject) -> None:
+    if project.config.image.from_:
+        return
+    cluster, found = kubectl.cluster, set[str]()
+    with suppress(PiboxError):  # many users may not list the nodes
+        found = {node["metadata"].get("labels", {}).get("kubernetes.io/arch") for node in kubectl.get("nodes")} - {None}
+    if found and not cluster.platform and engine_info().architecture not in found:
+        problem = f'needs platform = "linux/{min(found)}", because no node can run an image for this machine'
+        raise project.refusal(["clusters", cluster.name], problem)

@@ -27,7 +27,7 @@ from pibox.targets.pod.kubectl import Kubectl, kubectl_for
 from pibox.targets.pod.lookup import Found, find_box
 from pibox.targets.pod.manifests import box_objects
 from pibox.targets.pod.objects import BOX, SERVICE_PREFIX, Pod
-from pibox.targets.pod.requirements import require_supported
+from pibox.targets.pod.requirements import require_admitted, require_architecture, require_supported
 from pibox.targets.pod.spec import PodImage, PodSpec
 from pibox.targets.pod.storage import ClaimStorage
 from pibox.targets.pod.waiting import Patience
@@ -61,6 +61,8 @@ class PodTarget:
         start.require_same_project(found, self.workspace)
         if not (found.service or found.stateful_set):  # this finds a missing namespace or permission
             self.kubectl.create(box_objects(PodSpec(project, found.name, PodImage("any"))), "--dry-run=server")
+            require_admitted(self.kubectl, PodSpec(project, found.name, PodImage("any")))
+            require_architecture(self.kubectl, project)
 
     def resolve(self, project: ApprovedProject, options: LockOptions) -> Pinning:
         platform = pushing.foreign_platform(project) if project.config.tools else None
