@@ -54,7 +54,7 @@ def root(project, monkeypatch):
     (root := project.root / "mine").mkdir()
     sh(
         root,
-        "git init -q -b main; mkdir d; echo 1 | tee a >d/b; echo build/ >.gitignore; git add .; git commit -qm one",
+        "git init -q -b main; mkdir d; echo 1 | tee a d/c >d/b; echo build/ >.gitignore; git add .; git commit -qm one",
     )
     sh(root, "echo 2 >a; git commit -qam two")
     return root
@@ -82,7 +82,7 @@ def test_passed_means_that_the_branch_passes_and_has_only_the_agents_work(root, 
 def test_a_partial_clone_that_lacks_files_is_refused_with_a_command_that_helps(root, tmp_path):
     sh(root, CLONE.format("--filter=blob:none --sparse"))
     run = RunInFolders(root.parent / "other", tmp_path)
-    with pytest.raises(BadInput, match="lacks 1 files") as refusal:
+    with pytest.raises(BadInput, match="lacks 1 of the files") as refusal:
         run.to_its_end("true")
     sh(root.parent / "other", refusal.value.hint.partition("run: ")[2])
     assert run.to_its_end("echo 3 >>d/b").size.model_dump() == {"files": 1, "insertions": 1, "deletions": 0}

@@ -34,7 +34,7 @@ class Parcel:
             if is_confined:
                 repository.require_self_contained()
             if count := repository.count_missing(commit):
-                message = f"{repository.root} is a partial clone, and lacks {count:,} files of the commit {commit[:8]}."
+                message = f"{repository.root} is a partial clone, and lacks {count:,} of the files in {commit[:8]}."
                 where = f"git -C {path}" if path else "git"
                 raise BadInput("git", message, f"To download them, run: {where} archive {commit[:8]} >/dev/null")
 
