@@ -33,7 +33,7 @@ def test_an_agent_deletes_everything_and_it_all_comes_back(repository):
 
     old_transcript = "ls -t ~/.pi/agent/sessions/*/* | tail -n 1"
     said = agent(repository, f"rm large ;; git reset --hard ;; rm -rf ./* .git .gitignore $({old_transcript})")
-    assert "removed from pi's folder" in said.splitlines()[-1]
+    assert "changed in pi's own folder" in said.splitlines()[-1]
     assert not (repository.root / "pibox.toml").exists()
     found = repository.json("diff", "--stat")
     assert {changes(found)[name] for name in ("pibox.toml", "ignored.log", "uncommitted", "large")} == {"removed"}

@@ -60,7 +60,7 @@ def test_an_old_snapshot_is_restored_whole_and_that_can_be_taken_back(place):
     assert "+2" in place.diff()["patch"]
     after, undone = place.state(), place.undo()
     assert changes(undone) == {"a": "modified", "draft": "removed", "link": "removed", "mine": "added"}
-    assert ([*not_undone(undone)], undone["kept"]) == (["temporary"], ["pibox/run"])
+    assert ([*not_undone(undone)], undone["kept_in_git"]) == (["temporary"], ["pibox/run"])
     place.undo(snapshot=undone["saved"])
     assert place.state() == after
     place.agent_does("rm -r .git")

@@ -141,7 +141,7 @@ def test_what_is_left_out_is_neither_stored_nor_touched(place):
         "new/y": "added",
         "target/notes": "modified",
     }
-    assert undone["kept"] == ["new/node_modules"]
+    assert undone["left_out"] == ["new/node_modules"]
     assert {(place.root / path).read_text() for path in [*left_out, "new/node_modules/x"]} == {"new"}
     assert place.undo("web/node_modules/x")["error"]["code"] == "left-out"
 
@@ -161,7 +161,7 @@ def test_what_is_left_out_is_kept_when_its_folder_has_been_renamed(place):
     write_files(place.root, dict.fromkeys(["web/node_modules/x", "web/code"], "only copy"))
     place.agent_does("mv web front")
     assert changes(place.diff()) == {"front/code": "added", "web/code": "removed"}
-    assert place.undo()["kept"] == ["front/node_modules"]
+    assert place.undo()["left_out"] == ["front/node_modules", "web/node_modules"]
     assert place.sh("cat web/code front/node_modules/x") == "only copy" * 2
 
 
@@ -293,7 +293,7 @@ def test_pis_folder_comes_back_without_costing_a_newer_transcript_or_login(place
             place.agent, {**newer, "settings.json": "bad", "sessions/a/forged": "made up", "extensions/x.ts": ""}
         )
     write_files(place.agent, mine := {"AGENTS.md": "mine"})
-    assert pi.ask("summary", session=pi.id)["removed_from_home"] == 1
+    assert pi.ask("summary", session=pi.id)["changed_in_home"] == 4
     place.undo(part="home")
     there = {str(path.relative_to(place.agent)): path.read_text() for path in place.agent.rglob("*") if path.is_file()}
     assert there == old | newer | mine

@@ -37,7 +37,11 @@ def test_the_users_files_and_commits_stay_whenever_they_were_made(place):
     assert by == {"a": "agent", "b": "agent", "new": "agent", "early": "you", "between": "you", "after": "you"}
     undone = place.undo()
     assert changes(undone) == {"a": "modified", "b": "removed", "new": "added"}
-    assert (undone["kept"], undone["not_undone"]) == (["after", "between", "early", "main"], [])
+    assert (undone["kept"], undone["kept_in_git"], undone["not_undone"]) == (
+        ["after", "between", "early"],
+        ["main"],
+        [],
+    )
     assert place.sh("git status -s; git log --format=%s").split() == ["??", "after", "between", "early", "one"]
     place.undo(everything=True)
     assert place.sh("git status -s; git log --format=%s; git reflog | grep -c between").split() == ["one", "1"]
@@ -99,6 +103,33 @@ def test_with_the_users_commits_on_top_it_prints_a_revert_that_works(place, agen
     assert ("a" in left, place.sh("git status -s; git rev-parse HEAD")) == (True, tip)
     (advice,) = [reason for reason in left.values() if "git revert" in reason]
     place.sh(f"{advice.partition('run: ')[2]} --no-edit; seq 9 | cmp - a; test -f mine")
+
+
+@pytest.mark.parametrize("mine", ["echo mine >b; echo mine >new", "sed -i s/9/mine/ a"])
+def test_no_revert_is_advised_for_a_commit_that_has_the_users_work_too(place, mine):
+    place.sh(mine)
+    place.agent_does("sed -i s/1/agent/ a; git add -A; git commit -qm agent")
+    place.sh("git commit -q --allow-empty -m mine")
+    lines = place.sh("grep -r mine a b; cat new 2>&1 || true")
+    ((path, reason),) = not_undone(place.undo()).items()
+    assert (path, "also have your changes" in reason) == ("main", True)
+    assert place.sh("! grep agent a; grep -r mine a b; cat new 2>&1 || true") == lines
+
+
+@pytest.mark.parametrize("agent", ["git switch -q other", "git merge -q other"])
+def test_the_users_commits_that_the_agent_only_brought_in_stay_in_the_files(place, agent):
+    place.sh("git switch -qc other; echo 1 >feature; git add feature; git commit -qm feature; git switch -q main")
+    place.agent_does(agent, "rm b")
+    place.sh("git commit -q --allow-empty -m mine")
+    left = not_undone(place.undo())
+    assert ("feature" in left, "revert" in str(left), place.sh("git status -s")) == (True, False, "")
+
+
+def test_a_change_of_the_agents_that_the_user_has_moved_or_stashed_is_named(place):
+    place.agent_does("echo agent | tee -a a >b")
+    place.sh("mv a moved; git stash -q -- b")
+    undone = place.undo()
+    assert (not_undone(undone), undone["replaced"]) == ({"a": "It has been moved to moved since."}, ["b"])
 
 
 def test_the_agents_commit_on_top_of_the_users_goes_and_the_work_that_it_swept_up_stays(place):
@@ -224,7 +255,7 @@ def test_the_branch_of_a_run_and_a_worktree_elsewhere_are_never_the_agents(place
         git worktree add -q ../theirs
         git -C ../theirs commit -q --allow-empty -m theirs; git commit -q --allow-empty -m agent""")
     undone = place.undo(everything=everything)
-    assert {"pibox/run", "theirs"} < {*undone["kept"]}
+    assert {"pibox/run", "theirs"} < {*undone["kept_in_git"]}
     assert [each["name"] for each in undone["branches"]] == ["main"]
     logs = "git fsck --no-dangling; git -C ../theirs log --format=%s; git log --format=%s pibox/run main"
     assert place.sh(logs).split() == ["theirs", "one", "run", "one"]
@@ -264,7 +295,7 @@ def test_two_sessions_overlap_and_each_has_its_own_changes(place):
         [each["id"], *((p["text"], p["changed"]) for p in each["prompts"])] for each in place.ask("list")["snapshots"]
     ]
     assert listed == [[second.id, ("echo 1 >second", {"added": 1})], [first.id, ("one", {"added": 2})]]
-    undone = place.undo(snapshot=first.id)
+    undone = place.undo()  # the first has changed something last
     assert ([*changes(undone)], undone["kept"]) == (["childs", "first"], ["second"])
 
 
@@ -278,7 +309,10 @@ def test_inside_pi_one_prompt_after_the_other_goes_back(place):
         assert (pi.ask("undo", prompt=last["prompt"])["not_undone"], place.state()) == ([], states.pop())
     assert states == []
     pi.does("rm a", "rm b")
-    assert changes(pi.ask("undo", marks=[pi.mark])) == {"b": "removed"}
+    undone = pi.ask("undo", marks=[pi.mark])
+    assert (changes(undone), pi.ask("undone", marks=[pi.mark])["undos"]) == ({"b": "removed"}, [undone["saved"]])
+    place.undo(snapshot=undone["saved"])
+    assert pi.ask("undone", marks=[pi.mark])["undos"] == []
 
 
 def test_a_box_can_ask_for_nothing_but_the_agents_own_changes(place):

@@ -36,12 +36,14 @@ class Describer:
             kind_of(each.wanted, each.now) for each in actions if _role(each) not in ("", GIT_REF, GIT_INDEX)
         )
         of_git["modified"] += len({each.path.partition("//")[0] for each in actions if _role(each) == GIT_INDEX})
-        kept = [*self.shown(plan.kept), *(each for each in plan.kept if _role(each) == GIT_REF)]
         return {
             "changes": [self._change(each) for each in self.shown(actions)],
             "branches": [self._branch(each) for each in actions if _role(each) == GIT_REF],
             "git_files": {kind: of_git[kind] for kind in ("added", "removed", "modified")},
-            "kept": [self.name_of(each.path) for each in kept],
+            "kept": [self.name_of(each.path) for each in self.shown(plan.kept)],
+            "kept_in_git": [self.name_of(each.path) for each in plan.kept if _role(each) == GIT_REF],
+            "replaced": [*map(self.name_of, plan.replaced)],
+            "left_out": [*map(self.name_of, plan.left_out)],
             "not_undone": self.reasons(plan.not_undone),
         }
 

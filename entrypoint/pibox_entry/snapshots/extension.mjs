@@ -112,21 +112,29 @@ function shown(lines) {
   return [...lines.slice(0, LINES), ...more].map((line) => JSON.stringify(line).slice(1, -1)).join("\n");
 }
 
-async function offerUndo(pi, context, question, request, { tellsTheModel }) {
+// Returns what was undone.
+async function offerUndo(context, question, request) {
   const plan = await keeper.ask({ do: "plan", ...request });
   if (plan.error) return tell(context, plan.error.message);
   const left = (answer) => answer.not_undone.map((each) => `leave ${each.path}: ${each.reason}`);
-  if (!plan.changes || !linesOf(plan).length) return plan.not_undone?.length && tell(context, shown(left(plan)));
+  if (!plan.changes || !linesOf(plan).length) return plan.not_undone?.length ? tell(context, shown(left(plan))) : undefined;
   if (context.hasUI && !(await context.ui.confirm(question, shown([...linesOf(plan), ...left(plan)])))) return;
   const done = await keeper.ask({ do: "undo", ...request });
   if (done.error) return tell(context, done.error.message);
   const kept = done.kept.length ? [`Kept, because no tool of that prompt changed them: ${shown(done.kept).replaceAll("\n", ", ")}`] : [];
   const back = done.saved ? [`The changes are undone. To take that back, run \`pibox undo ${done.saved}\`.`] : [];
-  tell(context, [...back, ...kept, shown(left(done))].join("\n").trim(), done.not_undone.length ? "warning" : "info");
-  if (tellsTheModel && done.saved) {
-    const content = `The user has undone the file changes of an earlier prompt:\n${shown(linesOf(done))}`;
-    pi.sendMessage({ customType: "pibox-undo", content, display: false });
-  }
+  tellSoon([...back, ...kept, shown(left(done))].join("\n").trim(), done.not_undone.length ? "warning" : "info");
+  return done;
+}
+
+// After /tree and /fork, pi draws its screen anew, and may have a new context.
+function tellSoon(text, level) {
+  setTimeout(() => tell(keeper.context, text, level), 300).unref();
+}
+
+function without(entries, others) {
+  const ids = new Set(others.map((entry) => entry.id));
+  return entries.filter((entry) => !ids.has(entry.id));
 }
 
 function marksOf(entries) {
@@ -138,6 +146,7 @@ export default function (pi) {
   let mark;
 
   pi.on("session_start", async (_, context) => {
+    keeper.context = context;
     const name = pi.getCommands().some((each) => each.name === "undo") ? "pibox-undo" : "undo";
     pi.registerCommand(name, {
       description: "Take back what the last prompt changed in the workspace",
@@ -147,7 +156,11 @@ export default function (pi) {
         const last = await keeper.ask({ do: "last_prompt" });
         if (!last.prompt) return tell(context, last.error?.message ?? "This session has nothing left to undo.", "info");
         const question = `Undo what "${shown([last.text.slice(0, 60)])}" changed?`;
-        await offerUndo(pi, context, question, { prompt: last.prompt }, { tellsTheModel: true });
+        const done = await offerUndo(context, question, { prompt: last.prompt });
+        if (!done?.saved) return;
+        const names = shown([...done.changes.map((each) => each.path), ...done.branches.map((each) => `${each.name} in git`)]);
+        const content = `For your information: the user has undone what you changed for the prompt "${last.text}". These are as they were before it:\n${names}`;
+        pi.sendMessage({ customType: "pibox-undo", content, display: false });
       },
     });
     // On a terminal the user can type meanwhile.
@@ -213,16 +226,20 @@ export default function (pi) {
   const goBack = async (context, entries) => {
     const marks = marksOf(entries);
     if (!context.hasUI || !marks.length || keeper.isOff) return;
-    await offerUndo(pi, context, "Put the files back too?", { marks }, { tellsTheModel: false });
+    await offerUndo(context, "Put the files back too?", { marks });
   };
 
-  pi.on("session_tree", ({ oldLeafId, newLeafId }, context) => {
-    const staying = new Set(newLeafId ? context.sessionManager.getBranch(newLeafId).map((entry) => entry.id) : []);
-    return goBack(context, oldLeafId ? context.sessionManager.getBranch(oldLeafId).filter((entry) => !staying.has(entry.id)) : []);
+  pi.on("session_tree", async ({ oldLeafId, newLeafId }, context) => {
+    const [before, after] = [oldLeafId, newLeafId].map((leaf) => (leaf ? context.sessionManager.getBranch(leaf) : []));
+    await goBack(context, without(before, after));
+    const { undos } = await keeper.ask({ do: "undone", marks: marksOf(without(after, before)) });
+    if (undos?.length) {
+      const commands = undos.map((id) => `pibox undo ${id}`).join("; ");
+      tellSoon(`The files lack changes from this branch, which were undone. To bring those back, run \`${commands}\`.`, "warning");
+    }
   });
 
   pi.on("session_before_fork", async ({ entryId }, context) => {
-    const staying = new Set(context.sessionManager.getBranch(entryId).map((entry) => entry.id));
-    await goBack(context, context.sessionManager.getBranch().filter((entry) => !staying.has(entry.id)));
+    await goBack(context, without(context.sessionManager.getBranch(), context.sessionManager.getBranch(entryId)));
   });
 }

@@ -90,12 +90,18 @@ def selection_of(step: Step, steps: Sequence[Step], *, is_everything: bool = Fal
 
 
 def choose(area: Area, steps: Sequence[Step], *, is_everything: bool) -> Step:
-    """Returns the last session that has changed something. It stays the same once that has been undone."""
+    """Returns the session that has changed something last. It stays the same once that has been undone."""
     sessions = [each for each in steps if each.reason == "pi"]
-    for session in sessions:
-        require_part(session, area.part, is_named=False)
-        if is_everything or net_changes(area, selection_of(session, steps).steps):
-            return session
+    require_part(sessions[0], area.part, is_named=False)
+    if is_everything:
+        return sessions[0]
+    session_of, by_id = {each.id: each.session for each in steps}, {each.id: each for each in sessions}
+    latest = {session_of.get(step): number for step, number in area.last_change_by_step()}
+    for name in sorted(by_id.keys() & latest.keys(), key=lambda name: -latest[name]):
+        if net_changes(area, selection_of(by_id[name], steps).steps):
+            for later in (each for each in sessions if each.since >= latest[name]):
+                require_part(later, area.part, is_named=False)
+            return by_id[name]
     return sessions[0]
 
 

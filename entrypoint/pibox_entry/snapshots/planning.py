@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
@@ -13,10 +12,10 @@ from . import git
 from .authors import Elsewhere
 from .history import History, Run
 from .scope import Scope, is_under
-from .store import GIT_HISTORY, GIT_INDEX, GIT_REF, Action, Area, Change, Version, same
+from .staying import Checkout, branch_of
+from .store import GIT_HISTORY, GIT_INDEX, GIT_REF, Action, Area, Version, same
 
 MERGE_LIMIT = 16 * 2**20
-COMMITS_NAMED = 10
 NO_COPY = "No checkpoint has its earlier content."
 NEVER = 2**63
 
@@ -26,6 +25,8 @@ class Plan(NamedTuple):
     not_undone: dict[str, str]  # the reason, by path
     left: list[Action]  # for each of those paths, the chosen changes as they were made
     kept: list[Action]  # what others have changed since the checkpoint
+    replaced: list[str]  # the files whose chosen changes someone else has removed already
+    left_out: list[str]  # folders that no checkpoint has, and that are gone or are in the wrong place
 
 
 class Conflict(Exception):
@@ -65,6 +66,8 @@ class _Planner:
         self.not_undone: dict[str, str] = {}
         self.left: dict[str, Action] = {}
         self.kept: dict[str, Action] = {}
+        self.replaced: dict[str, Action] = {}
+        self.stranded: list[str] = []
         self._elsewhere = Elsewhere(scope, self.git_folders)
 
     def is_wanted(self, path: str, version: Version | None) -> bool:
@@ -118,8 +121,12 @@ class _Planner:
                 heads[folder] = heads[folder] if folder in heads else self.head_after(folder)
                 self.actions[path] = action._replace(head=heads[folder])
         kept = {path: each for path, each in self.kept.items() if path not in self.actions and path not in self.left}
-        ordered = (sorted(each.values(), key=_by_folders) for each in (self.actions, self.left, kept))
-        return Plan(next(ordered), dict(sorted(self.not_undone.items())), next(ordered), next(ordered))
+        actions, left, others = (sorted(each.values(), key=_by_folders) for each in (self.actions, self.left, kept))
+        gone = [path for path in self.area.left_out if not self.area.entry(path) and self.is_wanted(path, None)]
+        replaced = sorted(self.replaced.keys() - self.left.keys())
+        return Plan(
+            actions, dict(sorted(self.not_undone.items())), left, others, replaced, sorted(gone + self.stranded)
+        )
 
     def removed_repositories(self) -> list[str]:
         return [each for each in self.git_folders if each in self.actions and not _is_folder(self.after(each))]
@@ -140,8 +147,8 @@ class _Planner:
             self.leave(action.path, f"It has become a folder, and {staying[0]} in it is not the undo's to delete.")
         elif staying:
             del self.actions[action.path]
-            for path in (f"{action.path}/{name}" for name in staying if not self.area.version(f"{action.path}/{name}")):
-                self.kept[path] = Action(path, Version(0), None)
+            inside = (f"{action.path}/{name}" for name in staying if "cache" not in name)
+            self.stranded += [path for path in inside if not self.area.version(path)]
 
     def _stays(self, path: str) -> bool:
         return path not in self.actions or bool(self.actions[path].wanted)
@@ -184,6 +191,7 @@ class _Reversal:
         floors = {folder: self._protect_checkout(folder) for folder in self.planner.git_folders}
         for path in (path for path, role in self.roles.items() if role == GIT_INDEX):
             self._reverse(path, floors.get(path.partition("//")[0], 0))
+        self._name_what_has_moved()
         self._keep_repositories_in_use()
         self._bring_back_objects()
 
@@ -210,6 +218,8 @@ class _Reversal:
             return
         if not same(now, wanted):
             planner.add(action._replace(wanted=wanted))
+        elif not (self.roles[path] or runs[-1].is_chosen or _is_folder(chosen[-1].new or chosen[0].old)):
+            planner.replaced[path] = action._replace(now=chosen[-1].new, wanted=chosen[0].old)
 
     def _without(self, run: Run, version: Version | None) -> Version | None:
         old, new = run.old, run.new
@@ -242,59 +252,44 @@ class _Reversal:
         Returns the number of the last change of the index that has to stay.
         """
         planner, head = self.planner, f"{folder}{git.REFS}/HEAD"
-        branch = self._branch_of(folder, self.area.version(head))
-        visited = {self._branch_of(folder, change.old) for change in self.history.in_force(head)}
+        branch = branch_of(folder, self.area.version(head))
+        visited = {branch_of(folder, change.old) for change in self.history.in_force(head)}
         others = [run for path in (head, branch, *visited) for run in self.runs.get(path, []) if not run.is_chosen]
         floor = max((run.changes[-1].number for run in others), default=0)
         due = [path for path in (head, branch) if path in planner.actions]
         is_stuck = head in planner.left or branch in planner.left
         is_stuck |= any(planner.actions[path].undoes[0] < floor for path in due)
         for path in due if is_stuck else ():
-            planner.leave(path, f"You have committed or switched branches since. {_where_it_was(planner.after(path))}")
+            planner.leave(
+                path, f"There has been another commit or checkout since. {_where_it_was(planner.after(path))}"
+            )
         if floor or is_stuck:
-            self._leave_commits(folder, branch or head, NEVER if is_stuck else floor)
+            self._leave_what_stays(folder, branch or head, NEVER if is_stuck else floor)
         return NEVER if is_stuck else floor
 
-    @staticmethod
-    def _branch_of(folder: str, head: Version | None) -> str:
-        is_branch = head and head.content.startswith("ref: ")
-        return f"{git.common_of(folder)}{git.REFS}/{head.content[5:]}" if head and is_branch else ""
-
-    def _leave_commits(self, folder: str, checked_out: str, floor: int) -> None:
-        """The agent's commits may stay below the user's. Their files then stay too, so that `git revert` works."""
-        planner, tree = self.planner, git.tree_of(folder)
-        head, start = f"{folder}{git.REFS}/HEAD", f"{git.common_of(folder)}{git.REFS}/refs/heads/"
-        tips = (run for path, runs in self.runs.items() if path == head or path.startswith(start) for run in runs)
-        runs = sorted((run for run in tips if run.is_chosen and run.number < floor), key=lambda run: -run.number)
-        if not (tree and runs and (tip := planner.head_after(folder))) or planner.only:
-            return
-        found: dict[str, None] = {}
-        with suppress(OSError), git.git_for(folder) as program:
-            for run in runs:
-                new = run.new.content if run.new else ""
-                if new.isalnum() and not program.attempt("merge-base", "--is-ancestor", new, tip).returncode:
-                    old = run.old.content if run.old and run.old.content.isalnum() else ""
-                    found |= dict.fromkeys(git.commits_between(program, new, [old, self._head_before(folder, run)]))
-            paths = git.paths_of(program, [*found])
-            if not found:
-                return
+    def _leave_what_stays(self, folder: str, checked_out: str, floor: int) -> None:
+        planner, tree, staying = self.planner, git.tree_of(folder), None
+        if tree and (tip := planner.head_after(folder)) and not planner.only:
+            where = "" if tree == planner.scope.folder else planner.scope.name_of(tree)
+            with suppress(OSError):
+                staying = Checkout(self.history, self.runs, folder, tree).staying(tip, floor, where)
+        if staying:
             planner.left.setdefault(checked_out, Action(checked_out, None, None))
-            planner.not_undone[checked_out] = _how_to_revert([*found], planner.scope.name_of(tree), planner.scope)
-            for path in (path for path in {f"{tree}/{name}" for name in paths} if path in planner.actions):
-                planner.leave(path, "It is part of a commit that has to be reverted.")
+            planner.not_undone[checked_out] = staying.advice
+            for path in staying.paths.keys() & planner.actions.keys():
+                planner.leave(path, staying.paths[path])
 
-    def _head_before(self, folder: str, run: Run) -> str:
-        """A checkpoint logs its changes in no order, so a new branch is looked for from the start of its step."""
-        same_step = (each for chain in self._ref_chains(folder) for each in chain if _is_beside(each, run))
-        number = min((each.number for each in same_step), default=run.number)
-        head = self.history.version_before(f"{folder}{git.REFS}/HEAD", number)
-        if branch := self._branch_of(folder, head):
-            head = self.history.version_before(branch, number)
-        return head.content if head else ""
-
-    def _ref_chains(self, folder: str) -> list[list[Change]]:
-        starts = (folder + git.REFS, git.common_of(folder) + git.REFS)
-        return [chain for path, chain in self.history.chains.items() if path.startswith(starts)]
+    def _name_what_has_moved(self) -> None:
+        """Someone has put another file in the place of the agent's. Its change may live on under another name."""
+        arrived = {
+            runs[0].new.content: path
+            for path, runs in self.runs.items()
+            if runs[0].new and runs[0].new.size and not (runs[0].is_chosen or runs[0].old or self.roles[path])
+        }
+        for path, action in self.planner.replaced.items():
+            if not self.area.version(path) and action.now and (place := arrived.get(action.now.content)):
+                self.planner.actions[path] = action
+                self.planner.leave(path, f"It has been moved to {self.planner.scope.name_of(place)} since.")
 
     def _keep_repositories_in_use(self) -> None:
         """A repository that the agent has made goes as a whole, unless someone else has done more than look at it."""
@@ -322,24 +317,9 @@ class _Reversal:
                 planner.actions[path] = Action(path, None, old)
 
 
-def _is_beside(change: Change, run: Run) -> bool:
-    return (change.step, change.mark) == (run.changes[0].step, run.changes[0].mark)
-
-
 def _conflict() -> NoReturn:
     raise Conflict("It has been changed since, and the two changes conflict.")
 
 
 def _where_it_was(old: Version | None) -> str:
     return f"It was at {old.content.removeprefix('ref: refs/heads/')[:40]}." if old else "The agent made it."
-
-
-def _how_to_revert(commits: list[str], tree: str, scope: Scope) -> str:
-    where = [] if tree == scope.folder else ["-C", tree]
-    named = (
-        [each[:12] for each in commits]
-        if len(commits) <= COMMITS_NAMED
-        else [f"{commits[-1][:12]}^..{commits[0][:12]}"]
-    )
-    command = shlex.join(["git", *where, "revert", *named])
-    return f"Your work is on top of the agent's commits. To take those back, run: {command}"

@@ -32,7 +32,7 @@ HEARTBEAT = 0.5
 GUARD_TIME = 0.15  # in which the guard sets a git setting aside
 DYING_TIME = 0.7  # in which the tools of a pi that has been interrupted are ended
 SUMMARY_WAIT = 60
-REQUESTS = ("start", "prompt", "tools", "tools_ended", "settled", "last_prompt", "plan", "undo", "summary")
+REQUESTS = ("start", "prompt", "tools", "tools_ended", "settled", "last_prompt", "undone", "plan", "undo", "summary")
 
 
 def _new_id(given: object = None) -> str:
@@ -136,6 +136,19 @@ class Session:
                 return {"prompt": step.id, "text": step.text}
         return {}
 
+    def undone(self, marks: Sequence[int]) -> Answer:
+        """Finds the undos that have taken back the changes of these messages."""
+        area, steps = area_of(self.store, self.scope, WORKSPACE), self.store.steps(self.scope.folder)
+        prompts = area.steps_with(marks := [*map(int, marks)])
+        if not (first := next((each for each in reversed(steps) if each.id in prompts), None)):
+            return {"undos": []}
+        past, undos = History(self.scope, area, steps, history.Selection(first)), set[object]()
+        for path, chain in past.chains.items():
+            in_force = past.in_force(path)
+            numbers = {each.undone_by for each in chain if each.mark in marks and each not in in_force}
+            undos |= {each.step for each in chain if each.number in numbers}
+        return {"undos": [each.id for each in steps if each.id in undos]}
+
     def plan(self, prompt: str | None = None, marks: Sequence[int] = ()) -> Answer:
         return self.commands.plan(**self._request(prompt, marks))
 
@@ -158,14 +171,14 @@ class Session:
         area = area_of(self.store, self.scope, WORKSPACE)
         found = Describer(self.scope, area).describe(self._plan_of(area, steps, step), with_left=True)
         changes, own = found.pop("changes"), history.selection_of(step, steps).steps
-        lost = [each for each in history.net_changes(area_of(self.store, self.scope, HOME), own) if not each.new]
+        at_home = history.net_changes(area_of(self.store, self.scope, HOME), own)
         return {
             **found,
             "id": step.id,
             "counts": Counter(each["change"] for each in changes),
             "runs_later": [each["path"] for each in changes if each["runs_later"]],
             "left_out": [self.scope.name_of(path) for path in sorted(area.left_out)],
-            "removed_from_home": sum(bool(each.old and each.old.is_file) for each in lost),
+            "changed_in_home": sum(any(v and not v.is_folder for v in (each.old, each.new)) for each in at_home),
         }
 
     def _plan_of(self, area: Area, steps: Sequence[Step], step: Step) -> Plan:

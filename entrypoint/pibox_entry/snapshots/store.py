@@ -372,6 +372,13 @@ class Area:
         rows = self._sql.execute("SELECT DISTINCT step, mark FROM changes WHERE area = ? AND mark", [self.id])
         return {step for step, mark in rows if mark in marks}
 
+    def last_change_by_step(self) -> list[tuple[str, int]]:
+        """Returns the oldest first."""
+        query = (
+            "SELECT step, max(number) AS last FROM changes WHERE area = ? AND step NOT NULL GROUP BY step ORDER BY last"
+        )
+        return self._sql.execute(query, [self.id]).fetchall()
+
     def has_unfinished_plan(self) -> bool:
         return bool(self._sql.execute("SELECT 1 FROM plans WHERE area = ? AND NOT is_done", [self.id]).fetchone())
 

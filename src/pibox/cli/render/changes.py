@@ -59,9 +59,9 @@ def summary_line(found: Found) -> str:
     if found["runs_later"]:
         phrases.append(f"{some(found['runs_later'], 1)} may run outside the box")
     commands = [f"`{advise('diff', session)}` or `{advise('undo', session)}`"] if phrases else []
-    if found["removed_from_home"]:
-        phrases.append(f"{counted(found['removed_from_home'], 'file')} removed from pi's folder")
-        commands.append(f"`{advise('undo', session, '--home')}`")
+    if found["changed_in_home"]:
+        phrases.append(f"{counted(found['changed_in_home'], 'file')} changed in pi's own folder")
+        commands.append(f"`{advise('diff', session, '--home')}`")
     line = f"{'; '.join(phrases)}. See {', and '.join(commands)}." if phrases else "The agent changed no file."
     if found["kept"] and not phrases:
         line += f" {some(found['kept'])} changed while none of its tools ran."

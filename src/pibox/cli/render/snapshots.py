@@ -120,11 +120,16 @@ def _step(change: Found, *, is_exact: bool) -> str:
     return f"{line} (your own change stays)" if change["by"] == "both" else line
 
 
+def _step_in_git(branch: Found, *, is_exact: bool) -> str:
+    line = f"  {'in git':<12}{_movement_back(branch)}"
+    return f"{line} (this takes back your change too)" if is_exact and branch["by"] != "agent" else line
+
+
 def plan_text(found: Found, *, whole: bool = False) -> str:
     steps = _at_most([_step(each, is_exact=found["all"]) for each in found["changes"]], whole=whole)
-    steps += _at_most([f"  {'in git':<12}{_movement_back(each)}" for each in found["branches"]], whole=whole)
-    if number := sum(found["git_files"].values()):
-        steps.append(f"  {'in git':<12}restore {number:,} of its own files")
+    steps += _at_most([_step_in_git(each, is_exact=found["all"]) for each in found["branches"]], whole=whole)
+    if any(found["git_files"].values()):
+        steps.append(f"  {'in git':<12}restore what is staged, or other files in its folder")
     heading = f"To take back what changed {_span(found)}:" if steps else _nothing_to_undo(found)
     left = _at_most([f"  {'leave':<12}{line}" for line in _reasons(found)], whole=whole)
     return "\n".join([heading, *steps, *left, *_kept(found, whole=whole)])
@@ -135,10 +140,18 @@ def _reasons(found: Found) -> list[str]:
 
 
 def _kept(found: Found, *, whole: bool = False) -> list[str]:
-    lines = _at_most([f"  {'keep':<12}{path_text(name)}" for name in found["kept"]], whole=whole)
+    names = [*map(path_text, found["kept"]), *(f"{path_text(name)} in git" for name in found["kept_in_git"])]
+    lines = _at_most([f"  {'keep':<12}{name}" for name in names], whole=whole)
     if lines and not found["all"]:
         command = advise("undo", found["snapshot"]["id"], "--all", *_part(found))
-        lines.append(f"You or something else changed what is kept. To take that back too, run: {command}")
+        lines.append(f"You, another prompt or a running program changed what is kept. To undo that too, run: {command}")
+    if found["replaced"]:
+        lines.append(
+            f"The agent's changes to {some(found['replaced'])} are no longer in the files. If you have stashed them, "
+            "or committed them on another branch, they are still there."
+        )
+    if found["left_out"]:
+        lines.append(f"Checkpoints leave out {some(found['left_out'])}, so undo cannot put that right. Build it again.")
     return lines
 
 
@@ -149,8 +162,8 @@ def _nothing_to_undo(found: Found) -> str:
 
 
 def _undo_fields(found: Found) -> dict[str, Any]:
-    fields = {name: found[name] for name in ("changes", "branches", "git_files", "kept", "not_undone")}
-    return {"snapshot": _timed(found["snapshot"]), **fields}
+    fields = {name: found[name] for name in ("changes", "branches", "git_files", "not_undone")}
+    return {"snapshot": _timed(found["snapshot"]), **fields, "kept": [*found["kept"], *found["kept_in_git"]]}
 
 
 def plan_result(found: Found) -> Result:
@@ -171,7 +184,7 @@ def undo_result(found: Found) -> Result:
     if found["lost"]:
         lines.append(f"That will not bring back {some(found['lost'])}, which could not be saved first.")
     if left := _reasons(found):
-        heading = f"{counted(len(left), 'path was', 'paths were')} left alone:"
+        heading = f"{counted(len(left), 'change was', 'changes were')} not undone:"
         hint = f"To see what is left of the changes, run: {advise('diff', found['snapshot']['id'], *_part(found))}"
         error = StepFailed("undo-incomplete", "\n".join([heading, *_at_most([f"  {each}" for each in left])]), hint)
     fields = {"restored": found["snapshot"]["id"], "saved": found["saved"], "dry_run": False}
