@@ -18,14 +18,59 @@ def obedient_model() -> ObedientModel:
 def measure(bench: Bench) -> Iterator[Row]:
     with obedient_model() as model, project(bench, "runs", model, 100) as pibox:
         try:
-            times = medians({"pi": [*pibox, "pi", "-p", "true"], "run": [*pibox, "run", "true"]}, bench.runs)
+            times = medians(
+                {
+                    "pi": [*pibox, "pi", "-p", "true"],
+                    "run": [*pibox, "run", "true"],
+                    "checked": [*pibox, "run", "true", "--check=true"],
+                },
+                bench.runs,
+            )
             yield Row("A run of a trivial task", times["run"], 3, "pibox pi -p", times["pi"])
+            yield Row("A run of a trivial task, with one check", times["checked"], 3, "pibox pi -p", times["pi"])
             yield Row(
                 "Peak memory of ten runs at once", peak_mib([*pibox, "run", "true", "--count=10", "--jobs=10"]), 120
             )
         finally:
-            names = [each["name"] for each in json.loads(run([*pibox, "runs", "--json"]))["runs"]]
-            run([*pibox, "runs", *(f"--discard={name}" for name in names)])
+            _discard_runs(pibox)
+    with obedient_model() as model:
+        small, large = (_run_in(bench, model, files) for files in (10_000, 100_000))
+        yield Row("A run in a repository of 100,000 files", large, 10, "10,000", small)
+
+
+def _run_in(bench: Bench, model: ObedientModel, files: int) -> float:
+    with project(bench, f"runs-{files}", model, files) as pibox:
+        _commit(bench.folder / f"runs-{files}")
+        try:
+            return medians({"run": [*pibox, "run", "true"]}, min(bench.runs, 2))["run"]
+        finally:
+            _discard_runs(pibox)
+
+
+def _discard_runs(pibox: list[str | Path]) -> None:
+    names = [each["name"] for each in json.loads(run([*pibox, "runs", "--json"]))["runs"]]
+    run([*pibox, "runs", *(f"--discard={name}" for name in names)])
+
+
+def _commit(folder: Path) -> None:
+    run(["git", "-C", folder, "add", "--all"])
+    run(
+        [
+            "git",
+            "-C",
+            folder,
+            "-c",
+            "user.name=bench",
+            "-c",
+            "user.email=bench@example.com",
+            "-c",
+            "gc.auto=0",
+            "commit",
+            "-qm",
+            "more",
+        ]
+    )
+    run(["git", "-C", folder, "gc", "--quiet"])
 
 
 @contextmanager
@@ -33,8 +78,7 @@ def project(bench: Bench, name: str, model: ObedientModel, files: int, keys: str
     """Yields pibox for a repository with the benchmark's packages and so many files of 1 KiB, in folders of 100."""
     folder = shutil.copytree(bench.workspace, bench.folder / name)
     (folder / "pibox.local.toml").write_text(f'[box]\nenv = {{ PI_OFFLINE = "1" }}\n{keys}\n')
-    run(["git", "-C", folder, "add", "--all"])
-    run(["git", "-C", folder, "-c", "user.name=bench", "-c", "user.email=bench@example.com", "commit", "-qm", "one"])
+    _commit(folder)
     for number in range(files):
         (folder / f"files/{number // 100}").mkdir(parents=True, exist_ok=True)
         (folder / f"files/{number // 100}/{number}").write_text(f"{number:>15}\n" * 64)

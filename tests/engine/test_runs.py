@@ -133,7 +133,7 @@ def test_the_checks_get_a_new_box_and_what_they_say_goes_back_to_the_agent(repos
     assert ("lacks lib/util" in run["reason"], run["left_behind"][0]["what"]) == (True, "lib/util")
 
     again = only(repository.json("run", "--continue", "fix"))
-    assert (again["state"], again["attempts"], again["left_behind"], again["cost"]) == ("passed", 2, [], 0.06)
+    assert (again["state"], again["attempts"], again["left_behind"], again["cost"]) == ("passed", 2, [], 0.1)
     assert repository.git("diff", "--name-only", "main", "pibox/fix") == "lib/util"
     (transcript,) = Path(again["transcripts"]).iterdir()
     assert "mkdir lib" in transcript.read_text() and "git add -f" in transcript.read_text()

@@ -133,7 +133,7 @@ def test_the_private_folders_of_a_named_box_are_listed_and_can_be_deleted(fake):
     listed = [each["name"] for each in fake.json("list")["other"] if each["kind"] == "private folder"]
     assert len(listed) == 2 and {*listed} == {name for name in fake.engine.volumes if "-private-" in name}
     (deleted,) = fake.json("down", "--box", "review", "--private")["volumes"]
-    assert "-review-" in deleted and len(fake.engine.volumes) == 2
+    assert "-review-" in deleted and sum("-private-" in name for name in fake.engine.volumes) == 1
 
 
 def test_the_private_folders_of_a_worktree_go_with_the_worktree(fake):

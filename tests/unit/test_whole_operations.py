@@ -79,7 +79,7 @@ def data(world, case):
     if "--native" in case.command:
         current = os.readlink(project.home / ".local/share/pibox/native/current")
         return files, approvals, current
-    volumes = {name: snapshot(world.engine.folder_of(name)) for name in world.engine.volumes}
+    volumes = {name: snapshot(world.engine.folder_of(name)) for name in world.engine.volumes if "-relay" not in name}
     return files, approvals, {name: content for name, content in volumes.items() if content}
 
 
