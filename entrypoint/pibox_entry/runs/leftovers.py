@@ -25,7 +25,7 @@ def end_all_but(kept: set[int]) -> None:
     for number in (signal.SIGTERM, signal.SIGKILL):
         deadline, signalled = time.monotonic() + GRACE_TIME, set[int]()
         while (others := living() - kept) and time.monotonic() < deadline:
-            for pid in others - signalled:
+            for pid in sorted(others - signalled):  # a shell before its command, or it would go on to the next
                 with suppress(OSError):
                     os.kill(pid, number)
             signalled |= others
