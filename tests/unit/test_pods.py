@@ -12,16 +12,20 @@ import pytest
 import yaml
 
 from pibox.core import resources
-from pibox.core.errors import PiboxError
+from pibox.core.errors import PiboxError, StepFailed
+from pibox.project import trust
 from pibox.project.workspace import Cluster, find_workspace
+from pibox.system.engine.info import engine_info
 from pibox.targets.backups import archive
-from pibox.targets.pod import policy, storage
+from pibox.targets.pod import policy, requirements, storage
 from pibox.targets.pod.batch import Survey
 from pibox.targets.pod.helper import Shell
 from pibox.targets.pod.kubectl import Kubectl, kubectl_for
 from pibox.targets.pod.objects import Pod, labels_of
+from pibox.targets.pod.spec import PodImage, PodSpec
 from pibox.targets.pod.waiting import Patience, stage_of
 from pibox_entry.runs import depot
+from pibox_entry.runs.folder import Task
 from tests.support.project import run, write_files
 
 TABLE = '[clusters.work]\ncontext = "mine"\nnamespace = "agents"\nimage = "registry.test/box"\n'
@@ -219,20 +223,23 @@ def test_which_runs_a_job_has_given_up():
 
 
 def test_the_depot_keeps_one_whole_result_of_the_last_attempt(tmp_path):
-    write_files(tmp_path, {"tasks/0": "task", "tasks/1": "task", "stopped/1": "", "attempts/x": "", "results/x": ""})
+    task = Task("pibox/x", "", "task", [], [], 60, None, [], [])._asdict()
+    write_files(tmp_path, {"tasks/0": task, "tasks/1": task, "stopped/1": ""})
+    write_files(tmp_path, dict.fromkeys(["attempts/x", "deliveries/x", "results/x"], ""))
+    whole = '["progress", 19, ""]\n{"state": "passed"}'
 
     def ask(request, given="", status=0):
         code = f"from pibox_entry.runs import depot; depot.FOLDER = {json.dumps(str(tmp_path))}; depot.answer()"
         environment = {"SSH_ORIGINAL_COMMAND": request}
         return run(sys.executable, "-c", code, env=environment, input=given, status=status).stdout
 
-    assert ask("take 0 first") == ask("take 0 second") == "task"
-    ask("put 0 first 4", "late")
-    ask("put 0 second 9", "cut", status=1)
-    assert os.listdir(tmp_path / "results") == ["x"]
-    ask("put 0 second 5", "whole")
-    ask("put 0 second 5", "again")
-    assert (tmp_path / "results/0").read_text() == "whole"
+    assert json.loads(ask("take 0 first")) == json.loads(ask("take 0 second")) == json.loads(json.dumps(task))
+    ask(f"put 0 first {len(whole)}", whole, status=depot.NOT_NEEDED)
+    ask(f"put 0 second {len(whole)}", whole[:-1], status=1)
+    assert os.listdir(tmp_path / "results") == os.listdir(tmp_path / "deliveries") == ["x"]
+    for _ in range(2):
+        ask(f"put 0 second {len(whole)}", whole)
+    assert ((tmp_path / "deliveries/0-1").read_text(), (tmp_path / "results/0").exists()) == (whole, True)
     ask("take 0 third", status=depot.NOT_NEEDED)
     ask("take 1 first", status=depot.NOT_NEEDED)
     ask("read results/0", status=2)
@@ -312,3 +319,24 @@ def test_a_backup_starts_again_if_kubectl_loses_its_end_and_exits_with_0(project
         storage._back_up(shell, file, [])
         assert archive.check(file).members == 4
     assert [*file.parent.iterdir()] == ([] if cuts == 3 else [file])
+
+
+def test_a_cluster_on_which_no_pod_could_start_is_named_before_a_build(fake):
+    def refusing(*_):
+        raise StepFailed("cluster", refusal)
+
+    fake.configure(TABLE).pibox("trust")
+    project = trust.as_approved(find_workspace())
+    nodes = [{"metadata": {"labels": {"kubernetes.io/arch": "s390x"}}}]
+    kubectl = SimpleNamespace(cluster=CLUSTER, get=lambda _: nodes, create=refusing)
+    with pytest.raises(PiboxError, match='needs platform = "linux/s390x"'):
+        requirements.require_architecture(kubectl, project)
+    nodes.append({"metadata": {"labels": {"kubernetes.io/arch": engine_info().architecture}}})
+    requirements.require_architecture(kubectl, project)
+
+    spec, refusal = PodSpec(project, "box", PodImage("any")), "exceeded quota"
+    requirements.require_admitted(kubectl, spec)
+    refusal = 'pods "box-" is forbidden: unable to validate against any security context constraint'
+    with pytest.raises(PiboxError, match="OpenShift") as refused:
+        requirements.require_admitted(kubectl, spec)
+    assert "nonroot-v2 -n agents" in refused.value.hint

@@ -2,18 +2,25 @@
 
 import io
 import json
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
-from pibox.commands.runs import fetching, request
-from pibox.commands.runs.records import Progress
-from pibox.core.errors import BadInput, StepFailed
-from pibox.project.workspace import Workspace
+from pibox.commands.runs import continuing, fetching, project_trust, request
+from pibox.commands.runs.on_engine import EngineRuns
+from pibox.commands.runs.parcel import Parcel
+from pibox.commands.runs.records import Order, Progress, Records, Run
+from pibox.commands.runs.submitting import require_nothing_hidden
+from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.project import trust
+from pibox.project.workspace import Workspace, find_workspace
 from pibox.targets.repository import Repository
 from pibox_entry.places import Places
 from pibox_entry.runs.events import Events
 from pibox_entry.runs.setup_copy import copy_setup
-from tests.support.project import write_files
+from tests.support.packages import declare
+from tests.support.project import FIXTURES, write_files
 from tests.support.runs import RunInFolders, sh
 
 
@@ -190,3 +197,71 @@ def test_what_a_box_reports_is_bounded_and_checked(tmp_path, monkeypatch):
         fetching._receive(io.BytesIO(b'["../escape", 1]\nx'), tmp_path)
     for reported in ([], {"state": "passed", "work": {"tip": "--output=x"}}, {"state": "passed", "cost": -1}):
         assert Progress.read(reported).state == "failed"
+
+
+def test_a_hidden_file_in_a_submodule_keeps_a_run_from_starting(repository):
+    library = "git init -q ../lib; echo 1 >../lib/key; git -C ../lib add key; git -C ../lib commit -qm key"
+    sh(repository.root, f'{library}; git -c protocol.file.allow=always submodule add -q "$PWD/../lib" lib')
+    sh(repository.root, "git commit -qm lib")
+    users = Repository.of(Workspace(repository.root, None))
+    with pytest.raises(BadInput, match="lib/key is hidden"):
+        require_nothing_hidden(SimpleNamespace(hidden=["lib/key"]), Parcel(users, users.commit_of("HEAD")))
+    sh(repository.root, 'echo "gitdir: $PWD/../lib/.git" >lib/.git')  # as an agent could, for any other repository
+    parcel = Parcel(users, users.commit_of("HEAD"))
+    assert (len(parcel.parts), "lib will be empty" in parcel.warnings()[0]) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("found", "given", "answers", "flags"),
+    [
+        ({}, [], [True], ["--approve"]),
+        ({}, [], [False], ["--no-approve"]),
+        ({}, ["-na"], [], []),
+        ({"decided": ["/"]}, [], [], []),
+        ({"default_trust": "always"}, [], [], []),
+    ],
+)
+def test_the_user_is_asked_once_about_the_projects_own_pi_folder(repository, found, given, answers, flags):
+    sh(repository.root, "mkdir .pi; echo {} >.pi/settings.json; git add .pi; git commit -qm pi")
+    users, project = Repository.of(find_workspace()), trust.as_approved(find_workspace())
+    for _ in range(2):
+        assert project_trust.flags_for(project, users, "HEAD", found, given, lambda _: answers.pop()) == flags
+    assert project_trust.flags_for(project, users, "HEAD^", {}, [], lambda _: answers.pop()) == []
+
+
+def test_queued_runs_get_the_image_of_their_order_and_stay_locked(fake, monkeypatch):
+    monkeypatch.setattr("pibox.commands.runs.starting.require_feature", lambda *_: None)  # a fake image has no label
+    sh(fake.root, "git init -q; git commit -q --allow-empty -m one")
+    image = fake.json("up")["image"]
+    records, stored = Records(find_workspace()), json.loads((FIXTURES / "formats/1/run.json").read_text())
+    order = Order(**stored["order"], image=(image["id"], image["tag"]), is_locked=True)
+    run = Run(name="x", prompt="x", order=order, created=0)
+    fake.configure(declare("new", source="npm:new")).pibox("trust")
+    (runs := EngineRuns(records.workspace)).prepare([run], lambda _: None)
+    assert runs._starter.build.id == image["id"]
+    gone = run.model_copy(update={"order": order.model_copy(update={"image": ("sha256:0", "gone")})})
+    with pytest.raises(PiboxError, match=r"pibox\.lock"):
+        EngineRuns(records.workspace).prepare([gone], lambda _: None)
+
+
+def test_the_work_of_a_run_that_the_last_release_left_is_fetched_and_can_be_carried_on(repository, tmp_path):
+    stored, base = json.loads((FIXTURES / "formats/1/run.json").read_text()), sh(repository.root, "git rev-parse HEAD")
+    tip = sh(
+        repository.root, f"git clone -q . {tmp_path}/c; cd {tmp_path}/c; echo 3 >a; git commit -qam 3; git rev-parse @"
+    )
+    sh(tmp_path / "c", "git bundle create -q ../bundle HEAD ^HEAD^")
+    progress = stored["progress"] | {"work": stored["progress"]["work"] | {"tip": tip, "others": {"refs/stash": tip}}}
+    stored |= {"order": stored["order"] | {"base": base}, "state": "running", "tip": None, "progress": {}}
+    records = Records(find_workspace())
+    write_files(records.folder, {f"{stored['name']}/run.json": stored | {"is_fetched": False, "is_settled": False}})
+    files = {"progress": json.dumps(progress).encode(), "bundle": (tmp_path / "bundle").read_bytes()}
+    sent = b"".join(json.dumps([kind, len(each)]).encode() + b"\n" + each for kind, each in files.items())
+    source = fetching.Source(lambda: nullcontext(io.BytesIO(sent)))
+    run = records.advance(fetching.fetch(records.workspace, records, records.all()[0], source, "stopped", "")[0])
+    assert (run.state, run.progress.cost, run.left_behind[0].what) == ("failed", progress["cost"], "a stash")
+    assert sh(repository.root, f"git show {run.branch}:a") == "3"
+
+    runs = SimpleNamespace(workspace=records.workspace, records=records, require_here=lambda run: run)
+    runs.submit = lambda *_, earlier, **__: [earlier]
+    record = continuing.go_on(runs, None, run.name, None, {}, locked=False).progress
+    assert (record.attempts, record.phases, "oh no" in record.prompt) == (2, 1, True)

@@ -6,6 +6,7 @@ status       in the box: prints the progress, and whether the runner is at work
 log [follow] in the box: prints the log. With `follow`, until the runner has ended
 say          in the box: gives the agent the message on stdin, and prints whether it has taken it
 collect      as root in a helper: prints the delivery. With `draft`, it leaves the agent undisturbed
+collect-here in the box, once the runner has ended: prints the delivery for the clone in this folder
 """
 
 from __future__ import annotations
@@ -97,6 +98,10 @@ def _collect(draft: str = "") -> None:
     collect(RunFolder(f"{IN_A_HELPER}/state"), CLONE, agent, sys.stdout.buffer, is_draft=bool(draft))
 
 
+def _collect_here(folder: str) -> None:
+    collect(RunFolder(RUN_FOLDER), folder, Places.of_this_user().agent, sys.stdout.buffer)
+
+
 def collect(run: RunFolder, folder: str, agent: str, sink: IO[bytes], *, is_draft: bool = False) -> None:
     progress, parcels = run.progress(), []
     if is_draft:  # the last delivery follows at once
@@ -128,7 +133,7 @@ def _parcels(run: RunFolder, folder: str, progress: dict[str, Any], is_draft: bo
 
 def main() -> None:
     commands: dict[str, Any] = {"prepare": _prepare, "start": _start, "status": _status}
-    commands.update({"log": _log, "say": _say, "collect": _collect})
+    commands.update({"log": _log, "say": _say, "collect": _collect, "collect-here": _collect_here})
     try:
         commands[sys.argv[1]](*sys.argv[2:])
     except (Obstacle, OSError) as error:

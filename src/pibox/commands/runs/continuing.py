@@ -31,8 +31,8 @@ def go_on(runs: Runs, ask: Ask, name: str, prompt: str | None, changes: Mapping[
             return run
         if not has_told:
             log.info("Waiting until the agent can take your message")
+            runs.keep_going(run, ask)
         has_told = True
-        runs.keep_going(run, ask)
         time.sleep(POLL_TIME)
     return _carry_on(runs, ask, run, prompt, changes, locked=locked)
 
@@ -51,7 +51,9 @@ def _carry_on(runs: Runs, ask: Ask, run: Run, prompt: str | None, changes: Mappi
             raise BadInput("no-branch", f"The branch {run.branch} has been deleted.", hint)
         run = run.model_copy(update={"tip": tip})  # with the user's own commits on it
     ended = run.progress.model_dump() | {"state": run.state, "reason": run.reason}
-    is_judged = run.state == "failed" and (run.progress.phase == course.CHECKS or run.progress.is_unfinished)
+    ended["phases"] = max(1, run.progress.phases)  # an older pibox did not count them
+    was_checked = run.progress.phase == course.CHECKS or run.progress.checks
+    is_judged = run.state == "failed" and (was_checked or run.progress.is_unfinished)
     said = prompt or (course.feedback(ended) if is_judged else "Finish the task." if run.is_fetched else "")
     record = course.carried_on(ended, said, order.limits)
     if flag := FLAGS.get(record["state"]):

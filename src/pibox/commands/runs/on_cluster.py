@@ -27,7 +27,7 @@ from pibox.commands.runs.managing import (
 from pibox.commands.runs.model import require_model
 from pibox.commands.runs.records import Ending, Job, Run
 from pibox.commands.runs.request import Request
-from pibox.commands.runs.submitting import Submission, require_feature, task_of, write_parcel
+from pibox.commands.runs.submitting import Submission, require_feature, require_nothing_hidden, task_of, write_parcel
 from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.drafts import scratch_folder
@@ -49,6 +49,7 @@ from pibox_entry.runs.in_pod import PROGRAM
 
 log = logging.getLogger(__name__)
 POLL_TIME = 1
+LONGEST_BACKOFF = 660  # that a Job waits before it starts a run's next pod
 DELETED = "Its pods were deleted or evicted before it was done."
 
 
@@ -58,6 +59,7 @@ class ClusterRuns(Runs):
         self.target, self.cluster = PodTarget(workspace), workspace.require_cluster()
         self._batches: dict[str, Batch] = {}
         self._surveys: dict[str, Survey] = {}
+        self._first_seen: dict[str, float] = {}
 
     def is_here(self, run: Run) -> bool:
         job, cluster = run.order.job, self.cluster
@@ -80,6 +82,7 @@ class ClusterRuns(Runs):
             with box_mutex(self.workspace):
                 project, build = lock_and_build(self.target, ask, locked=locked)
                 require_feature(project, build)
+                require_nothing_hidden(project, submission.parcel)
                 spec = self.target.spec(found := self.target.find(), build, project)
                 with self._own_box(found, spec) as shell, (folder / "setup.tar").open("wb") as file:
                     logins = json.loads(shell.run(*PYTHON, resources.reader("logins"), *ALL_VARIABLES))
@@ -238,7 +241,8 @@ class ClusterRuns(Runs):
         active = [pod for run in waiting if (pod := self._surveys[order].active(run.index))]
         # The time limit starts again when a run or a phase has ended.
         step = f"{order} {len(waiting)} {sum(self._surveys[order].attempts.values())}"
-        if not active and self._surveys[order].attempts:  # the Job waits a while before it starts the next phase
+        is_between_pods = not active and self._surveys[order].attempts
+        if is_between_pods and time.monotonic() < self._first_seen.setdefault(step, time.monotonic()) + LONGEST_BACKOFF:
             return
         if active and all(pod.is_overdue for pod in active):
             raise StepFailed("pod-start", _on_a_dead_node(active[0], self.cluster))

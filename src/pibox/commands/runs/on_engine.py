@@ -22,6 +22,7 @@ from pibox.project import trust
 from pibox.project.trust import Ask
 from pibox.system.engine import labels, owned
 from pibox.system.engine.info import engine_info
+from pibox.targets.container.box import Box
 from pibox.targets.container.run_box import RunBox
 from pibox_entry.runs import course
 
@@ -42,7 +43,7 @@ class EngineRuns(Runs):
     def submit(self, ask: Ask, request: Request, *, locked: bool, earlier: Run | None = None) -> list[Run]:
         submission = Submission(self.workspace, ask, request, earlier)
         starter = self._starter = starter_for(self.workspace, ask, locked=locked)
-        require_nothing_hidden(starter.project, submission.repository, submission.base)
+        require_nothing_hidden(starter.project, submission.parcel)
 
         @contextmanager
         def on_a_copy() -> Iterator[list[str]]:
@@ -68,9 +69,8 @@ class EngineRuns(Runs):
         return bool(box and box.running and self.box_of(run).say(box, message))
 
     def keep_going(self, run: Run, ask: Ask) -> None:
-        if not self.records.is_attended:
-            self.prepare([run], ask)
-            attend_in_background(self.workspace)
+        self.prepare([run], ask)
+        attend_in_background(self.workspace)
 
     def attend(self, runs: Sequence[Run], *, detach: bool = False) -> None:
         if detach:
@@ -114,8 +114,9 @@ class EngineRuns(Runs):
         is_running, reported = self.box_of(run).status(box) if box.running else (True, {})
         if not is_running:
             found = self.box_of(run).find()
+            has_reported = run.before and Progress.read(reported).state  # an older box cannot deliver by itself
             if found and found.running:
-                return self._finish(run, "failed", RUNNER_GONE)
+                return self._finish(run, "failed", RUNNER_GONE, found if has_reported else None)
             return self._finish(run, "stopped", CUT_OFF)
         if (seconds := time.time() - run.launched) > run.order.timeout + GRACE_TIME and box.running:
             return self._finish(run, "timeout", OVERRAN)
@@ -174,11 +175,14 @@ class EngineRuns(Runs):
             show_lines(client.stdout, show)
         return True
 
-    def _finish(self, run: Run, ending: Ending, reason: str) -> Run:
-        """Fetches what a phase has left, and then removes its box. The caller holds the run's mutex."""
+    def _finish(self, run: Run, ending: Ending, reason: str, idle: Box | None = None) -> Run:
+        """Fetches what a phase has left, and then removes its box. The caller holds the run's mutex.
+
+        An `idle` box, whose runner has come to its end, delivers by itself. That saves starting a helper.
+        """
         box, image, is_sealed = self.box_of(run), run.image, run.is_sealed
-        if run.launched and not (run.has_ended or run.is_collected):
-            if (found := box.find()) and found.running:
+        if not run.is_collected and not idle:
+            if run.launched and not run.has_ended and (found := box.find()) and found.running:
                 seconds = (run.before.seconds if run.before else 0) + max(0, time.time() - run.launched)
                 run = run.model_copy(update={"progress": run.progress.model_copy(update={"seconds": seconds})})
             box.halt()
@@ -186,13 +190,14 @@ class EngineRuns(Runs):
             if run.clone != box.volume("clone") and not (run.before and run.before.phase == course.CHECKS):
                 self._remove_clone(run)  # of the last attempt
             source = fetching.Source(
-                lambda: box.results(trust.last_approved(self.workspace), image),
+                lambda: box.delivery(idle) if idle else box.results(trust.last_approved(self.workspace), image),
                 run.clone if run.before and run.before.phase == course.CHECKS else box.volume("clone"),
                 lambda: box.metered_cost(image),
                 lambda: box.denied_hosts(is_sealed=is_sealed),
             )
             run, is_done = fetching.fetch(self.workspace, self.records, run, source, ending, reason)
             if not is_done:
+                box.halt()
                 return run
         box.remove(keep_clone=run.clone == box.volume("clone"))
         return self.records.advance(run)

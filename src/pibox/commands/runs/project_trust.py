@@ -8,6 +8,7 @@ from pibox.core.errors import BadInput
 from pibox.core.files import write_atomically
 from pibox.project.approved import ApprovedProject
 from pibox.project.trust import Ask
+from pibox.targets.pod.objects import WORKSPACE
 from pibox.targets.repository import Repository
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ def flags_for(
     """Returns what pi needs beside the `given` arguments. `found` is from pibox_entry.readers.logins."""
     if {YES, NO, "-a", "-na"} & {*given} or not (files := repository.files_at(base, NEED_TRUST)):
         return []
-    folder = PurePosixPath(project.workspace.folder)
+    folder = PurePosixPath(WORKSPACE if project.workspace.cluster else project.workspace.folder)
     by_default = found.get("default_trust") or project.config.settings.get("defaultProjectTrust")
     if by_default in ("always", "never") or {*map(str, (folder, *folder.parents))} & {*found.get("decided", ())}:
         return []

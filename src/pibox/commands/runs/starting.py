@@ -38,7 +38,8 @@ class Starter:
         project = trust.with_present_access(self.project)  # the run may have been queued for hours
         require_runnable(project)
         start, build, box = run.tip or run.order.base, image_of(run) or self.build, box_of(project.workspace, run)
-        require_nothing_hidden(project, self.repository, start)
+        if project.hidden:
+            require_nothing_hidden(project, Parcel(self.repository, run.order.base))
         log.info("Cloning %s%s", start[:8], " for the checks" if run.progress.phase == course.CHECKS else "")
         git = git_settings.for_box(project, workspace_mounts.plan_mounts(project))
         (parcel := Parcel(self.repository, start)).require_complete(is_confined=project.config.is_confined)

@@ -90,10 +90,15 @@ def write_parcel(parcel: Parcel, file: Path, records: Records, run: Run | None) 
     return parcel.write(file, run.progress.work, records.transcripts(run) / "1.jsonl")
 
 
-def require_nothing_hidden(project: ApprovedProject, repository: Repository, base: str) -> None:
-    if project.hidden and (found := repository.files_at(base, project.hidden)):
-        message = f"{next(iter(found))} is hidden, but the last commit has it, so the run's clone would show it."
-        raise BadInput("config", message, "Commit its removal from git first.")
+def require_nothing_hidden(project: ApprovedProject, parcel: Parcel) -> None:
+    for path, repository, commit in parcel.parts:
+        start = f"{path}/" if path else ""
+        inside = [each.removeprefix(start) for each in project.hidden if each.startswith(start)]
+        if inside and (found := repository.files_at(commit, inside)):
+            message = (
+                f"{start}{next(iter(found))} is hidden, but the commit {commit[:8]} has it, so a run would see it."
+            )
+            raise BadInput("config", message, "Commit its removal from git first.")
 
 
 def require_feature(project: ApprovedProject, build: Build) -> None:

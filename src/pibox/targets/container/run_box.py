@@ -36,6 +36,7 @@ from pibox_entry.runs.folder import IN_A_HELPER, Task
 
 MAIN = "import sys; sys.path.append('/opt/pibox/lib'); from pibox_entry.runs.commands import main; main()"
 COMMAND = (PYTHON, "-IS", "-X", "utf8", "-c", MAIN)
+DELIVERY_TIME = 3600
 VOLUMES = ("home", "clone", "state")
 
 
@@ -132,6 +133,15 @@ class RunBox:
         """Stops the box, and with it the agent. Its volumes stay."""
         if (box := self.find()) and box.state != "stopped":
             docker_api.stop(box)
+
+    @contextmanager
+    def delivery(self, box: Box) -> Iterator[IO[bytes]]:
+        with self._exec(box, "collect-here", str(self.workspace.folder)) as client:
+            assert client.stdout
+            with time_limit(DELIVERY_TIME, client.kill):
+                yield client.stdout
+                if client.wait():
+                    raise StepFailed("run", "Its box stopped while it was sending that.")
 
     @contextmanager
     def results(self, project: ApprovedProject, image: str) -> Iterator[IO[bytes]]:
