@@ -239,9 +239,9 @@ def test_queued_runs_get_the_image_of_their_order_and_stay_locked(fake, monkeypa
     fake.configure(declare("new", source="npm:new")).pibox("trust")
     (runs := EngineRuns(records.workspace)).prepare([run], lambda _: None)
     assert runs._starter.build.id == image["id"]
-    gone = run.model_copy(update={"order": order.model_copy(update={"image": ("sha256:0", "gone")})})
+    monkeypatch.setattr("pibox.commands.runs.on_engine.image_of", lambda _: None)  # it has been pruned
     with pytest.raises(PiboxError, match=r"pibox\.lock"):
-        EngineRuns(records.workspace).prepare([gone], lambda _: None)
+        EngineRuns(records.workspace).prepare([run], lambda _: None)
 
 
 def test_the_work_of_a_run_that_the_last_release_left_is_fetched_and_can_be_carried_on(repository, tmp_path):
