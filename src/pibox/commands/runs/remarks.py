@@ -58,7 +58,8 @@ def about_checks(changes: Sequence[Changed], checks: Sequence[str]) -> list[str]
     for check in checks:
         words = {posixpath.normpath(word) for word in re.findall(r"[^\s'\"=:;|&<>()]+", check)}
         words |= {RECIPES[word] for word in words & RECIPES.keys()}
-        if named := [each.path for each in changes if each.path in words]:
+        suspects = (each for each in changes if each.change != "added" or each.path in RECIPES.values())
+        if named := [each.path for each in suspects if each.path in words]:
             notes.append(f"The branch changes {_some(named)}, which the check `{check}` uses.")
     if deleted := [each.path for each in changes if each.change == "removed" and TESTS.search(each.path)]:
         notes.append(f"The branch deletes or moves tests: {_some(deleted)}.")
