@@ -143,6 +143,11 @@ def test_the_checks_get_a_new_box_and_what_they_say_goes_back_to_the_agent(repos
     spent = repository.pibox("run", "--continue", "fix", "true", "--max-cost=0.05", status=2)
     assert "used up its --max-cost" in spent.stderr
 
+    repository.git("branch", "--force", "pibox/fix", "pibox/fix^")
+    assert "the branch has moved since" in only(repository.json("runs", "fix"))["reason"]
+    checked = only(repository.json("run", "--continue", "fix", status=1))
+    assert (checked["state"], checked["attempts"], checked["cost"]) == ("failed", 2, again["cost"])
+
     retried = only(repository.json("run", task, "--from=HEAD^{commit}", "--check", advising, "--retries=1"))
     assert (retried["state"], retried["attempts"]) == ("passed", 2)
     repository.local('[box]\nnetwork = "host"\n[services.db]\nrun = "sleep 9"\n')
@@ -164,6 +169,13 @@ def test_a_run_that_is_working_can_be_steered_and_has_the_projects_own_extension
     assert (run["state"], run["attempts"], run["answer"]) == ("passed", 1, "Done. yes")
     assert repository.git("diff", "--name-only", "main", "pibox/talk") == "steered"
     assert "declined: May it?" in repository.pibox("logs", "--run", "talk").stdout
+
+    with repository.start("run", "touch first ;; forever", "--name=q", "--count=2", "--jobs=1", "--", "-a") as pibox:
+        wait_for_log(repository, "q-1", "sleep 0.2")
+        repository.pibox("run", "--continue", "q-2", "x ;; touch second", "--detach")
+        repository.pibox("runs", "--discard", "q-1")
+        assert "has discarded the run q-1" in pibox.communicate(timeout=120)[1] and pibox.returncode == 1
+    assert "touch second" in repository.pibox("logs", "--run", "q-2").stdout
 
 
 def test_a_failing_check_or_on_create_fails_the_run(repository):

@@ -253,3 +253,11 @@ def test_on_a_cluster_each_pod_goes_on_from_the_last_delivery(root, tmp_path):
     assert sh(root, "git merge -q pibox/x; git submodule -q update; cat half lib/y new.bin fixed").split() == ["1"] * 4
     prompts = (run.records.transcripts(run.run) / "1.jsonl").read_text().splitlines()
     assert ("machine was lost" in prompts[0], "fixed: No such file" in prompts[1]) == (True, True)
+
+
+def test_a_branch_that_is_only_checked_out_is_not_merged(root, tmp_path):
+    run = RunInFolders(root, tmp_path)
+    run.to_its_end("echo 3 >a")
+    for script, merged in {"switch pibox/x": set(), "switch --detach": set(), "switch -C main": {"pibox/x"}}.items():
+        sh(root, f"git {script}")
+        assert run.repository.merged_branches() == merged

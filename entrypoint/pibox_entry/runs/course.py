@@ -68,6 +68,10 @@ def carried_on(record: Mapping[str, Any], prompt: str, limits: Limits) -> Record
     return _unless_spent({**record, **fresh, "attempts": record["attempts"] + 1}, limits)
 
 
+def checked_again(record: Mapping[str, Any], limits: Limits) -> Record:
+    return _unless_spent({**record, "state": None, "reason": "", "phase": CHECKS, "checks": [], "retries": 0}, limits)
+
+
 def feedback(record: Mapping[str, Any]) -> str:
     """Tells the agent why its run has failed."""
     parts = [f"{ON_A_FRESH_CHECKOUT} {record['reason']}" if record["phase"] == CHECKS else record["reason"]]

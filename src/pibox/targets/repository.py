@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -165,8 +166,17 @@ class Repository:
         return set(self._git(*RUN_BRANCHES).text.split())
 
     def merged_branches(self) -> set[str]:
-        """Returns the branches of runs whose commits are all in HEAD."""
+        """Returns the branches of runs whose commits are all in HEAD. Checking one out to review it is no merge."""
+        if not self.branch() or self.branch().startswith("pibox/"):
+            return set()
         return set(self._git(*RUN_BRANCHES, "--merged=HEAD", check=False).text.split())
+
+    def run_tips(self) -> dict[str, str]:
+        listed = self._git("for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads/pibox").text
+        return dict(line.partition(" ")[::2] for line in listed.splitlines())
+
+    def merge_base(self, one: str, other: str) -> str:
+        return self._git("merge-base", one, other, check=False).text
 
     def branch(self) -> str:
         """Returns the branch that is checked out, or nothing."""
@@ -278,8 +288,9 @@ class Repository:
         self._require_plain(ref, f"logs/{ref}")
         if (there := self.commit_of(ref)) and there != commit:
             if there != replacing:
-                problem = "has been moved" if replacing else "exists already"
-                raise StepFailed("name-taken", f"The branch {branch} {problem}.", "Rename that branch.")
+                problem = "has commits that the run's result lacks" if replacing else "exists already"
+                rename = shlex.join(["git", "-C", str(self.root), "branch", "--move", branch, "NEW_NAME"])
+                raise StepFailed("name-taken", f"The branch {branch} {problem}.", f"To keep both, run: {rename}")
             self.require_not_checked_out(branch)
         self._git("update-ref", "-m", "pibox run", ref, commit, there or "")
 

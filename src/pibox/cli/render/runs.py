@@ -17,6 +17,7 @@ from pibox.core.errors import StepFailed
 
 COLOURS = {"passed": "green", "running": "cyan", "queued": ""}
 OUTPUT_LINES = 10
+MORE = {"timeout": ("--timeout", "TIME"), "over-budget": ("--max-cost", "DOLLARS")}
 
 
 def showing(names: list[str]) -> AbstractContextManager[object]:
@@ -56,13 +57,13 @@ def runs_result(
     bad = [run.name for run in runs if run.name in judged and run.has_ended and not _is_good(run)]
     message = f"{len(bad)} of {len(judged)} runs did not pass." if len(judged) > 1 else "The run did not pass."
     if bad and all(run.state == "passed" for run in runs if run.name in bad):
-        message = f"The work of {', '.join(bad)} could not be fetched."
+        message = f"The branch of {', '.join(bad)} is not the work that has passed."
     fields = {"runs": [_fields(run, records) | {"merged": run.name in merged} for run in runs]}
     return Result(text, fields, StepFailed("run-failed", message) if bad else None)
 
 
 def _is_good(run: Run) -> bool:
-    return run.state == "passed" and run.is_fetched
+    return run.state == "passed" and run.is_fetched and run.is_settled and not run.reason
 
 
 def _duration(seconds: float) -> str:
@@ -153,21 +154,27 @@ def _next_steps(runs: list[Run], merged: Collection[str]) -> str:
     if active := [run for run in runs if not run.has_ended]:
         steps["To watch"] = active[0].advise("logs", "--run", name_of(active), "--follow")
         steps["To wait"] = active[0].advise("runs", "--wait")
-    if changed := [run for run in runs if run.size.files and run.name not in merged]:
+    if unfetched := [run for run in runs if run.has_ended and not run.is_settled]:
+        steps["To fetch the work"] = unfetched[0].advise("runs")
+    settled = [run for run in runs if run.is_settled]
+    if changed := [run for run in settled if run.is_fetched and run.size.files and run.name not in merged]:
         steps |= {"To review": f"pibox diff --run {name_of(changed)}", "To keep": f"git merge pibox/{name_of(changed)}"}
-    if failed := [run for run in runs if run.has_ended and run.state != "passed" and run.is_fetched]:
-        steps["To go on"] = failed[0].advise("run", "--continue", name_of(failed))
-    if ended := [run for run in runs if run.has_ended]:
-        steps["To clean up"] = ended[0].advise("runs", "--discard", name_of(ended))
+    if failed := [run for run in settled if run.state != "passed" and run.is_fetched]:
+        more = MORE.get(failed[0].state, ()) if len(runs) == 1 else ()
+        steps["To go on"] = failed[0].advise("run", "--continue", name_of(failed), *more)
+    if settled:
+        steps["To clean up"] = settled[0].advise("runs", "--discard", name_of(settled))
     width = max(map(len, steps), default=0) + 1
     return "\n".join(f"{f'{purpose}:':<{width}} {command}" for purpose, command in steps.items())
 
 
 def discarded_result(discarded: list[tuple[Run, str | None]]) -> Result:
-    lines = [
-        f"Discarded the run {run.name}." + (f" Its branch {run.branch} was at {commit[:12]}." if commit else "")
-        for run, commit in discarded
-    ]
+    lines = []
+    for run, commit in discarded:
+        lines.append(
+            f"Discarded the run {run.name}." + (f" Its branch {run.branch} was at {commit[:12]}." if commit else "")
+        )
+        lines += [printable(f"  It had left {each.what}. {each.why}") for each in run.left_behind]
     return Result(
         "\n".join(lines) or "No run has been merged.",
         {"runs": [], "discarded": [{"name": run.name, "commit": at} for run, at in discarded]},

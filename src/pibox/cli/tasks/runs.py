@@ -78,7 +78,7 @@ def run(
 
     def submit(runs: Runs) -> list[Run]:
         if continue_:
-            return [continuing.go_on(runs, ask, continue_, prompt, changes, locked=locked)]
+            return [continuing.go_on(runs, ask, continue_, prompt, changes, locked=locked, detach=detach)]
         return runs.submit(ask, wanted, locked=locked)
 
     def step(workspace: Workspace) -> Result:
@@ -134,7 +134,8 @@ def runs(
         if name:
             run = found.records.require(name)
             run = (found.refresh(run) if found.is_here(run) and not run.is_settled else None) or run
-            return runs_result([run], found.records, merged=found.merged([run]))
+            found.warn_of_stalls([run])
+            return runs_result(found.with_moved_branches([run]), found.records, merged=found.merged([run]))
         named = [found.require_here(found.records.require(each)) for each in dict.fromkeys(stop or discard or ())]
         if discard_merged:
             merged = found.merged(listed := found.listed())
@@ -146,6 +147,7 @@ def runs(
             return runs_result(stopped, found.records, merged=found.merged(stopped))
         listed, awaited = running.wait(found, ask, showing) if wait else (found.listed(), [])
         found.warn_of_stalls(listed)
+        listed = found.with_moved_branches(listed)
         return runs_result(listed, found.records, judged=awaited, merged=found.merged(listed), as_table=True)
 
     require_one_engine(where)

@@ -112,9 +112,8 @@ def _fetch_work(
         is_made = run.tip and run.tip != start and repository.commit_of(run.tip)
         tip = str(run.tip) if is_made else repository.commit_files(work.tip, start, FILES_ONLY)
     run = records.save(run, tip=tip)
-    changes, (insertions, deletions) = repository.changes(base, tip), repository.lines_changed(base, tip)
     notes = [*notes, *(note for each in works for note in each.notes), *([FILES_ONLY] * work.is_files_only)]
-    notes += remarks.about_checks(changes, run.order.checks)
+    notes += remarks.about_checks(repository.changes(base, tip), run.order.checks)
     if run.progress.losses:
         notes.append("A pod was lost, and the next one went on from its last delivery. The cost lacks what came after.")
     for each in works:
@@ -129,11 +128,16 @@ def _fetch_work(
         run,
         is_fetched=True,
         commits=repository.count(base, tip),
-        size=Size(files=len(changes), insertions=insertions, deletions=deletions),
+        size=size_of(repository, base, tip),
         notes=notes,
         left_behind=[left for each in works for left in remarks.left_behind(each, clone)],
         clone=clone,
     )
+
+
+def size_of(repository: Repository, base: str, tip: str) -> Size:
+    insertions, deletions = repository.lines_changed(base, tip)
+    return Size(files=len(repository.changes(base, tip)), insertions=insertions, deletions=deletions)
 
 
 def _take_in(repository: Repository, work: Work, files: dict[str, list[Received]], notes: list[str]) -> None:

@@ -90,6 +90,14 @@ class Runs(ABC):
         for command in {run.advise("runs") for run in elsewhere}:
             log.warning("Some runs are elsewhere, and may have got further. To ask there, run: %s", command)
 
+    def with_moved_branches(self, runs: Sequence[Run]) -> list[Run]:
+        """A verdict is about one commit. Says so of each run whose branch is no longer there."""
+        with suppress(BadInput):  # there is no repository any more
+            if any(run.is_fetched for run in runs):
+                tips = Repository.of(self.workspace).run_tips()
+                return [_with_tip(run, tips.get(run.branch)) for run in runs]
+        return [*runs]
+
     def merged(self, runs: Sequence[Run]) -> set[str]:
         """Returns the names of the runs that have made commits, all of which the user has merged."""
         with suppress(BadInput):  # there is no repository any more
@@ -104,23 +112,19 @@ class Runs(ABC):
         except BadInput:  # there is no repository any more, and so no branch
             return None
         is_ours = run.is_fetched or (run.tip and repository.commit_of(f"refs/heads/{run.branch}") == run.tip)
-        is_merged = run.branch in repository.merged_branches()
         try:
             commit = repository.delete_branch(run.branch) if is_ours else None
         except StepFailed as error:
             error.hint = f"Nothing was deleted. {error.hint or 'Switch to another branch, and run this again.'}"
             raise
         repository.keep(run.name, [])
-        modules = {each.path: each.tip for each in run.progress.work.modules} if run.progress.work else {}
-        with suppress(StepFailed):  # a submodule may be gone, or have the branch checked out
-            for path, copy, _ in Parcel(repository, run.order.base).parts[1:] if modules else ():
+        with suppress(StepFailed):  # a submodule may be gone. Its branch stays, since a merge may need that commit
+            for _, copy, _ in Parcel(repository, run.order.base).parts[1:]:
                 copy.keep(run.name, [])
-                # After a merge, that branch may be all that keeps the submodule's commit.
-                if not is_merged and copy.commit_of(f"refs/heads/{run.branch}") == modules.get(path, ""):
-                    copy.delete_branch(run.branch)
         return commit
 
     def read_log(self, run: Run, show: Callable[[str], None], *, follow: bool) -> None:
+        self.warn_of_stalls([run] if self.is_here(run) else [])
         shown = -1  # the last phase whose log has been shown
         while True:
             for phase in range(shown + 1, run.progress.phases + 1):
@@ -139,3 +143,12 @@ class Runs(ABC):
             time.sleep(0 if run.has_ended else 0.2)
         if run.reason or not (run.launched or run.is_fetched):
             show(run.reason or "Its agent has not started yet.")
+
+
+def _with_tip(run: Run, tip: str | None) -> Run:
+    if not (run.is_fetched and run.is_settled and run.tip) or tip == run.tip:
+        return run
+    remark = f"That was at {run.tip[:8]}, and the branch has {'moved' if tip else 'been deleted'} since."
+    if tip and run.order.checks:
+        remark += f" To check it again, run: {run.advise('run', '--continue', run.name)}"
+    return run.model_copy(update={"reason": f"{run.reason} {remark}".strip(), "is_fetched": bool(tip)})

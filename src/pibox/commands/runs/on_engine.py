@@ -65,8 +65,18 @@ class EngineRuns(Runs):
             self._starter = starter_for(self.workspace, ask, locked=locked, build=builds[0] if all(builds) else None)
 
     def say(self, run: Run, message: str) -> bool:
+        if not run.launched:
+            return not self.records.is_busy(run.name) and self._add_to_prompt(run.name, message)
         box = self.box_of(run).find()
         return bool(box and box.running and self.box_of(run).say(box, message))
+
+    def _add_to_prompt(self, name: str, message: str) -> bool:
+        with self.records.mutex(name):
+            run = self.records.require(name)
+            if is_waiting := run.state == "queued" and run.progress.phase == course.AGENT:
+                prompt = f"{run.progress.prompt}\n\n{message}".strip()
+                self.records.save(run, progress=run.progress.model_copy(update={"prompt": prompt}))
+        return is_waiting
 
     def keep_going(self, run: Run, ask: Ask) -> None:
         self.prepare([run], ask)

@@ -25,7 +25,7 @@ def left_behind(work: Work, clone: str | None) -> list[LeftBehind]:
     """`clone` is the volume that still has the run's files."""
     git, found = ["git", "-C", work.path] if work.path else ["git"], []
     for each in work.left_files:
-        keep = f"It is too large to bring back, and is {f'still in the volume {clone}' if clone else 'lost'}."
+        keep = f"It is too large to bring back{f' from the volume {clone}' if clone else ''}."
         if each.is_kept and work.left_commit:
             keep = _to_keep(*git, "restore", f"--source={work.left_commit[:12]}", "--", each.path)
         found.append(LeftBehind(what=posixpath.join(work.path, each.path), why=f"{WHY[each.why]} {keep}"))

@@ -21,6 +21,7 @@ def work_of(workspace: Workspace, name: str, paths: list[str], *, with_patch: bo
         hint = run.reason if run.is_settled else f"To wait for it, run: {run.advise('runs', '--wait')}"
         raise BadInput("no-branch", message, hint)
     repository, base, tip = Repository.of(workspace), run.order.base, run.tip
+    tip = repository.commit_of(f"refs/heads/{run.branch}") or tip  # which is what a merge would bring
     only = [os.path.relpath(Path(each).absolute(), workspace.root) for each in paths]
     if not repository.commit_of(tip):
         message = f"The repository no longer has the commit {tip[:8]}, with which the run {run.name} ended."

@@ -9,6 +9,7 @@ from pibox.commands.runs.records import Run
 from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
+from pibox.core.errors import StepFailed
 from pibox.project.trust import Ask
 from pibox.project.workspace import Workspace
 
@@ -39,7 +40,9 @@ def run(
     except KeyboardInterrupt:
         log.info("Stopping, and fetching the work so far")
         return runs.stop(_as_they_are(runs, queued)), True
-    return _as_they_are(runs, queued), False
+    if gone := [each.name for each in queued if not runs.records.get(each.name)]:
+        raise StepFailed("run-failed", f"Another command has discarded the run {', '.join(gone)}.")
+    return runs.with_moved_branches(_as_they_are(runs, queued)), False
 
 
 def wait(runs: Runs, ask: Ask, showing: Showing) -> tuple[list[Run], list[str]]:

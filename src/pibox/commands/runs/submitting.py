@@ -55,6 +55,7 @@ class Submission:
         if "pibox" in (branches := self.repository.branches()):
             message = "A run's branch is pibox/NAME, which git does not allow beside your branch pibox."
             raise BadInput("name-taken", message, "Rename that branch.")
+        branches |= {each for part in self.parcel.parts[1:] for each in part.repository.branches() if "/" in each}
         taken = {*(each.split("/")[1].lower() for each in branches), *(run.name for run in self.records.all())}
         return names_for(self.request, taken)
 
