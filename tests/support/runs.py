@@ -78,7 +78,7 @@ class RunInFolders:
         variables = {**WHO, "SCRIPT": script, "PATH": f"{self.folder}/bin:{os.environ['PATH']}"}
         with (
             mock.patch.dict(os.environ, variables),
-            mock.patch.object(leftovers, "end_all_but"),  # which would end the other tests' processes
+            mock.patch.object(leftovers, "living", set),  # or it would end the other processes of this machine
             chdir(tree),
         ):
             Runner(state).carry_out()

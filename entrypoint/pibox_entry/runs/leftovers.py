@@ -21,12 +21,16 @@ def living() -> set[int]:
     return found
 
 
+def signal_each(pids: set[int], number: int) -> None:
+    for pid in sorted(pids):  # a shell before its command, or it would go on to the next
+        with suppress(OSError):
+            os.kill(pid, number)
+
+
 def end_all_but(kept: set[int]) -> None:
     for number in (signal.SIGTERM, signal.SIGKILL):
         deadline, signalled = time.monotonic() + GRACE_TIME, set[int]()
         while (others := living() - kept) and time.monotonic() < deadline:
-            for pid in sorted(others - signalled):  # a shell before its command, or it would go on to the next
-                with suppress(OSError):
-                    os.kill(pid, number)
+            signal_each(others - signalled, number)
             signalled |= others
             time.sleep(0.02)

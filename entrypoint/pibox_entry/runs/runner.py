@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import threading
 import time
@@ -17,6 +18,7 @@ from .events import Events
 from .folder import RunFolder
 
 OUTPUT_KEPT = 4000
+EXIT_TIME = 2  # for its extensions. After them, pi may hang in a DNS lookup for its list of models
 
 
 class Runner:
@@ -67,7 +69,12 @@ class Runner:
                 pi.kill()  # with TERM, it could first send another request
                 break
         self.run.close_inbox()
-        status = self._wait(pi, reader, time.monotonic() + (leftovers.GRACE_TIME if conversation.has_ended else 0))
+        if conversation.has_ended:
+            leftovers.signal_each(leftovers.living() - self.older - {pi.pid}, signal.SIGTERM)
+            with suppress(subprocess.TimeoutExpired):
+                pi.wait(EXIT_TIME)
+            pi.kill()
+        status = self._wait(pi, reader, time.monotonic() + conversation.has_ended)
         if is_over_budget and (model := self.events.unpriced):
             return "failed", f"pi knows no price for {model}, so --max-cost could not have stopped it."
         if is_over_budget:
