@@ -1,12 +1,11 @@
 """The commands on a running box."""
 
 import json
-import shutil
 from collections.abc import Iterator
 
 from benchmarks.bench import PIBOX, Bench
 from benchmarks.measure import Command, Row, container_mib, medians, peak_mib, run
-from devtools.programs import devcontainer, released_pibox
+from devtools.programs import devcontainer
 
 PLANT = """
 import time
@@ -48,26 +47,8 @@ def measure(bench: Bench) -> Iterator[Row]:
         run(["docker", "rm", "--force", container])
     yield Row("up with nothing to do", times["up"], 0.5, "devcontainer up", times["peer"])
 
-    yield _recreate(bench)
-
     commands = (["verify"], ["build"], ["recreate"], ["status"], ["up"], ["exec", "--", "true"])
     yield Row("Peak memory of a host command", max(peak_mib([PIBOX, *words]) for words in commands), 120)
-
-
-def _recreate(bench: Bench) -> Row:
-    """The release has a box of its own. On the containerd image store, it can build only with the classic builder."""
-    folder = shutil.copytree(bench.workspace, bench.folder / "released")
-    lock = json.loads((folder / "pibox.lock").read_bytes())
-    del lock["provided"]  # which the release does not know
-    (folder / "pibox.lock").write_text(json.dumps(lock | {"format": 1}))
-    variables = [f"PIBOX_CONFIG={folder}/pibox.toml", f"XDG_DATA_HOME={bench.folder}", "DOCKER_BUILDKIT=0"]
-    released: Command = ["env", *variables, released_pibox()]
-    try:
-        run([*released, "up"])
-        times = medians({"released": [*released, "recreate"], "recreate": [PIBOX, "recreate"]}, bench.runs * 2)
-    finally:
-        run([*released, "down", "--volume"])
-    return Row("recreate", times["recreate"], 0.75, "the first release", times["released"])
 
 
 def _devcontainer_up(bench: Bench) -> Command:

@@ -26,7 +26,8 @@ from benchmarks.chart import chart
 from benchmarks.measure import Row
 from pibox.cli.render.console import Result, tell
 from pibox.core.errors import BadInput, StepFailed
-from pibox.system.engine import docker_cli
+from pibox.system.engine.docker_cli import engine_on
+from pibox.system.machine import HERE
 
 GROUPS = {
     "starting": starting.measure,
@@ -58,7 +59,7 @@ def benchmark(only: list[str], runs: int, chart_file: str | None) -> Result:
                 rows.append(row)
     if chart_file:
         Path(chart_file).write_text(chart(rows))
-    docker = docker_cli.run("version", "--format={{.Server.Version}}").text
+    docker = engine_on(HERE).run("version", "--format={{.Server.Version}}").text
     heading = f"{os.cpu_count()} cores, {platform.machine()}, Docker {docker}, medians of at least {runs} runs\n"
     lines = [heading, "| What | pibox | Compared with | Ratio | Target |", "|---|---|---|---|---|", *map(_line, rows)]
     missed = [row.what for row in rows if not row.met]

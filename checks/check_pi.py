@@ -48,7 +48,10 @@ def check_no_conflict(probe_result: ProbeResult, say: Say) -> None:
         owners[tool["name"]][expected().owner(tool["file"])] = tool["file"]
     if twice := {f"{name} ({' and '.join(sorted(who))})": who for name, who in owners.items() if len(who) > 1}:
         remedy = remedies.for_conflict(list(next(iter(twice.values())).values()), probe_result)
-        fail(f"Registered more than once, so one hides the other: {', '.join(twice)}.{remedy}")
+        fail(
+            f"Registered more than once, so one hides the other: {', '.join(twice)}.{remedy}",
+            {owner for who in twice.values() for owner in who},
+        )
     say("no tool is registered twice")
 
 

@@ -130,7 +130,8 @@ def pytest_runtest_makereport(item: pytest.Function, call: pytest.CallInfo[None]
     layer = item.path.stem.removeprefix("check_")
     name = item.originalname.removeprefix("check_")
     result = {"id": f"{layer}.{name}", "subject": _subject(item) or layer, "status": status, "message": message}
-    item.session.stash[RESULTS].append(result)
+    involved = getattr(call.excinfo and call.excinfo.value, "involved", ())
+    item.session.stash[RESULTS].append(result | ({"involved": involved} if involved else {}))
 
 
 def _subject(item: pytest.Function) -> str | None:

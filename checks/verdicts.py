@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 Say = Callable[[str], None]
 
 
 class Verdict(Exception):
-    def __init__(self, status: str, message: str) -> None:
+    def __init__(self, status: str, message: str, involved: Sequence[str] = ()) -> None:
+        self.involved = involved
         super().__init__(message)
         self.status = status
 
 
-def fail(message: str) -> NoReturn:
-    raise Verdict("fail", message)
+def fail(message: str, involved: Iterable[str] = ()) -> NoReturn:
+    """`involved` are the packages that have a part in it, beside the subject of the check."""
+    raise Verdict("fail", message, sorted(involved))
 
 
 def warn(message: str) -> NoReturn:

@@ -17,7 +17,8 @@ from pibox.project import trust
 from pibox.project.config.project import load_project
 from pibox.project.trust.wanted import wanted
 from pibox.project.workspace import find_workspace
-from pibox.system.engine import docker_cli
+from pibox.system.engine.docker_cli import engine_on
+from pibox.system.machine import HERE
 
 ROOT = Path(__file__).resolve().parents[1]
 HOME = ROOT / ".demo"
@@ -52,7 +53,7 @@ def demo(*, native: bool, open_pi: bool) -> Result:
 
 def _in_a_box() -> Result | None:
     try:
-        docker_cli.require()
+        engine_on(HERE).require()
         return set_up(TargetSelector(), locked=True)
     except Unreachable as error:
         if error.code != "no-engine":

@@ -7,7 +7,8 @@ from contextlib import ExitStack, contextmanager
 from devtools import debian
 from devtools.engines import private_engine
 from pibox.image import bootstrap
-from pibox.system.engine import docker_api
+from pibox.system.engine.docker_cli import engine_on
+from pibox.system.machine import HERE
 
 NEEDED = {
     "docker-registry": "docker-registry",
@@ -40,7 +41,7 @@ def test_bench() -> Iterator[dict[str, str]]:
             os.environ.pop("DOCKER_CONTEXT", None)
             variables |= stack.enter_context(private_engine()).environment
         os.environ.update(variables)
-        if not docker_api.image(bootstrap.NAME):
+        if not engine_on(HERE).api.image(bootstrap.NAME):
             debian.install({"mmdebstrap": "mmdebstrap"})
-            bootstrap.bootstrap()
+            bootstrap.bootstrap(engine_on(HERE))
         yield variables

@@ -7,7 +7,8 @@ from pathlib import Path
 from pibox.core import process
 from pibox.image.bootstrap import NAME
 from pibox.system import conda
-from pibox.system.engine import docker_cli
+from pibox.system.engine.docker_cli import engine_on
+from pibox.system.machine import HERE
 
 DATA = "/var/lib/postgresql/data"
 PREFIX = "/usr/local/pgsql"
@@ -45,14 +46,14 @@ exec "$@"
 def postgres_image() -> str:
     """Returns the image's tag on the engine, which keeps it from run to run."""
     tag = f"test-postgres:{hashlib.sha256((DOCKERFILE + ENTRYPOINT).encode()).hexdigest()[:12]}"
-    if docker_cli.run("image", "inspect", tag, check=False).status:
+    if engine_on(HERE).run("image", "inspect", tag, check=False).status:
         with tempfile.TemporaryDirectory() as folder:
             conda.install(programs := Path(folder, "pgsql"), PREFIX, "postgresql=17")
             trim = "rm -rf include share/doc share/man conda-meta lib/*.a; chmod -R go=rX ."
             process.run(["sh", "-c", trim], cwd=programs, timeout=120)
             Path(folder, "Dockerfile").write_text(DOCKERFILE)
             Path(folder, "docker-entrypoint.sh").write_text(ENTRYPOINT)
-            docker_cli.run("build", f"--tag={tag}", folder, timeout=900)
+            engine_on(HERE).run("build", f"--tag={tag}", folder, timeout=900)
     return tag
 
 

@@ -15,10 +15,6 @@ CAUSES = {
 }
 
 
-class Obstacle(Exception):
-    """A problem on the volume that only the user can fix."""
-
-
 class Write(NamedTuple):
     change: str
     path: str
@@ -63,5 +59,17 @@ class Report(NamedTuple):
             own.extend(more)
 
 
-def describe(error: OSError, path: str) -> str:
-    return f"Cannot update {path}: {CAUSES.get(error.errno or 0, error.strerror)}. No file was left half written."
+class FailedWrite(str):
+    """A problem that only trying shows, so a dry run has to remember it."""
+
+
+def cause_of(error: OSError) -> str | None:
+    return CAUSES.get(error.errno or 0, error.strerror)
+
+
+def describe(error: OSError, path: str) -> FailedWrite:
+    return FailedWrite(f"Cannot update {path}: {cause_of(error)}. No file was left half written.")
+
+
+def failed_writes(report: Report) -> list[str]:
+    return [problem for problem in report.problems if isinstance(problem, FailedWrite)]

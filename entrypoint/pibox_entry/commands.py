@@ -1,15 +1,15 @@
-"""What the host asks of a volume. Each answer is JSON.
+"""The commands that converge a home directory.
 
-apply                 converge a running box
-warn [COMMAND...]     the same, before this command starts pi. Problems and a missing key go to stderr
-plan                  what `apply` would do
-plan-start            as root: what a start would do. A manifest on stdin stands for an image that is not built yet
-settings [KEY...]     reset these, then give the differences from the defaults
+apply             converges a running box
+warn COMMAND...   the same, before this command starts pi. Problems and a missing key go to stderr
+plan              what `apply` would do
+plan-start        as root: what a start would do. A manifest stands for an image that is not built yet
+settings          resets some keys, and then gives the differences from the defaults
+git               writes newer git settings into a running box
 """
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 from pibox_ssh.sidecar import last_notes, make_sidecar
 from pibox_ssh.spec import Layout
 
-from . import defaults, privilege, ready, surroundings
+from . import defaults, git_files, privilege, ready, surroundings
 from .converge import converge
 from .manifest import IMAGE_MANIFEST, parse_manifest, read_manifest
 from .places import Places
@@ -42,26 +42,29 @@ def _plan() -> dict[str, Any]:
     report = converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), dry_run=True)
     report.extend(surroundings.converge_seal(Places.of_this_user(), dry_run=True))
     if report.changes and not report.problems:  # only trying shows that a write fails
-        report.problems.extend(each for each in ready.last_problems() if each.startswith("Cannot update"))
+        report.problems.extend(ready.last("failed_writes"))
     report.notes.extend(last_notes(Layout(privilege.HOME)))
     return report._asdict()
 
 
-def _plan_start() -> dict[str, Any]:
+def _plan_start(given: str) -> dict[str, Any]:
     os.environ["HOME"] = privilege.HOME
     report = privilege.hand_over(*privilege.wanted_ids(), dry_run=True)
-    given = sys.stdin.read()
     manifest = parse_manifest(given) if given else read_manifest(IMAGE_MANIFEST)
     report.extend(converge(manifest, Places.of_this_user(), dry_run=True, vendored=not given))
     report.extend(surroundings.converge_seal(Places.of_this_user(), dry_run=True))
     return report._asdict()
 
 
-def _settings(*reset: str) -> dict[str, Any]:
-    return defaults.review(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), list(reset), lambda: _apply(*reset))
+def _settings(reset: list[str]) -> dict[str, Any]:
+    return defaults.review(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), reset, lambda: _apply(*reset))
 
 
-def main(arguments: list[str]) -> None:
-    commands: dict[str, Any] = {"apply": _apply, "warn": _warn, "settings": _settings}
-    commands.update({"plan": _plan, "plan-start": _plan_start})
-    json.dump(commands[arguments[0]](*arguments[1:]), sys.stdout)
+COMMANDS = {
+    "apply": _apply,
+    "warn": _warn,
+    "plan": _plan,
+    "plan-start": _plan_start,
+    "settings": _settings,
+    "git": git_files.write,
+}

@@ -8,13 +8,14 @@ from contextlib import nullcontext
 from functools import partial
 
 from . import settings_file, writing
-from .actions import Obstacle, Report, describe
+from .actions import Report, describe
 from .apply import apply
 from .flock import one_at_a_time
 from .manifest import Manifest
 from .observe import observe, without_packages
 from .places import Places
 from .plan import plan
+from .protocol import EntryError
 from .transfer import swap
 
 HALF_RESTORED = (
@@ -38,8 +39,8 @@ def converge(
             return plan(manifest, seen if vendored else without_packages(seen), list(reset)).report
         with one_at_a_time(places):
             return _converge(manifest, places, list(reset))
-    except Obstacle as obstacle:
-        problem = str(obstacle)
+    except EntryError as error:
+        problem = str(error)
     except RecursionError:
         problem = f"{places.settings} is nested too deeply to read. It is untouched."
     except OSError as error:
@@ -64,5 +65,5 @@ def _converge(manifest: Manifest, places: Places, reset: list[str]) -> Report:
         seen = observe(manifest, places, settings_file.read(places.settings))
         planned = plan(manifest, seen, reset)
         if not apply(planned, seen, nullcontext):
-            raise Obstacle(f"Something keeps writing {places.settings} without pi's lock. It is untouched.")
+            raise EntryError(f"Something keeps writing {places.settings} without pi's lock. It is untouched.")
     return planned.report

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import settings_file
-from .actions import Obstacle, Report
+from .actions import Report
 from .exact_json import dumps, same
 from .manifest import MODELS, Manifest
 from .observe import Observation, observe
@@ -14,6 +14,7 @@ from .places import Places
 from .plan_copies import without_overrides
 from .plan_files import names_file
 from .plan_settings import ABSENT, is_named, leaves, value_at
+from .protocol import EntryError
 
 
 def differences(manifest: Manifest, seen: Observation) -> list[dict[str, str | None]]:
@@ -57,6 +58,6 @@ def review(manifest: Manifest, places: Places, reset: list[str], apply: Callable
     answer = apply() if reset and not unknown else Report.empty()._asdict()
     try:
         rows = differences(manifest, _without_seal(observe(manifest, places, settings_file.read(places.settings))))
-    except (Obstacle, OSError) as error:
+    except (EntryError, OSError) as error:
         rows, answer["problems"] = [], [str(error)]
     return {**answer, "defaults": rows, "unknown": unknown}

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from .actions import Obstacle
 from .places import Places
+from .protocol import EntryError
 
 WAIT_LIMIT = 30
 
@@ -29,7 +29,7 @@ def folder_locked(folder: str, wait_limit: int) -> Iterator[None]:
     try:
         while not try_lock(descriptor, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
-                raise Obstacle(f"Another container or pibox command has kept {folder} locked for {wait_limit} s.")
+                raise EntryError(f"Another container or pibox command has kept {folder} locked for {wait_limit} s.")
             time.sleep(0.005)
         yield
     finally:

@@ -1,15 +1,10 @@
-"""Writes the git settings that the host hands over. The system's git config includes them.
-
-The host also runs this file by itself in a running box, with the variables as JSON on stdin. So it imports nothing
-of pibox's.
-"""
+"""Writes the git settings that the host hands over. The system's git config includes them."""
 
 from __future__ import annotations
 
 import binascii
 import json
 import os
-import sys
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -51,7 +46,3 @@ def _has(path: str, content: bytes) -> bool:
         return False
     with open(path, "rb") as file:
         return file.read(len(content) + 1) == content
-
-
-if __name__ == "__main__":
-    write(json.load(sys.stdin))

@@ -7,10 +7,10 @@ import os
 import zlib
 from contextlib import suppress
 
-from .actions import Obstacle
 from .flock import one_at_a_time, try_lock
 from .manifest import Manifest
 from .places import Places
+from .protocol import EntryError
 
 PREFIX = "live-"
 
@@ -23,7 +23,7 @@ def claim(places: Places, manifest: Manifest) -> None:
         for name in (name for name in os.listdir(places.ours) if name.startswith(PREFIX) and name != own):
             with open(f"{places.ours}/{name}", "rb") as other:
                 if not try_lock(other.fileno(), fcntl.LOCK_EX):
-                    raise Obstacle(
+                    raise EntryError(
                         "A container with other packages, defaults or another seal is running on this volume, and "
                         "the two would undo each other's changes. Nothing was changed. Stop the other container first."
                     )

@@ -1,9 +1,10 @@
-"""Runs beside the pi that holds the user's logins. The host sends this file alone, so it imports nothing of pibox's.
+"""Runs beside the pi that holds the user's logins.
 
 serve         gives the gateway an access token for each request, until the box ends
-load          takes the address of a proxy on stdin, and lists the logins
+load          takes the address of a proxy, and lists the logins
+list          gives the kind of each provider's login
 pi ARGUMENT   runs pi on the logins
-fingerprints  prints enough of each token to recognise it, but not to use it
+fingerprints  gives enough of each token to recognise it, but not to use it
 """
 
 from __future__ import annotations
@@ -16,7 +17,6 @@ import os
 import signal
 import socketserver
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -111,17 +111,18 @@ def serve() -> None:
     leave()
 
 
-def load(*, wait: bool) -> None:
+def load(proxy: str, wait: bool) -> dict[str, Any]:
     with open(os.open(f"{PROXY}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(sys.stdin.buffer.read().strip())
+        file.write(proxy.encode())
     os.replace(f"{PROXY}.new", PROXY)
     while wait and not os.path.exists(SERVING):
         time.sleep(0.01)
+    return kinds()
 
 
 def fingerprints() -> dict[str, tuple[str, int, str]]:
     found = {}
-    for provider, login in stored().items():
+    for provider, login in _stored_between_renewals().items():
         for kind in ("access", "refresh"):
             if token := login.get(kind):
                 digest = hashlib.sha256(token.encode()).hexdigest()
@@ -129,18 +130,18 @@ def fingerprints() -> dict[str, tuple[str, int, str]]:
     return found
 
 
-def main(command: str, *arguments: str) -> None:
-    if command == "serve":
-        serve()
-    if command == "pi":
-        os.chdir("/tmp")
-        os.execvpe("pi", ["pi", *arguments], pi_environment())
-    if command == "load":
-        load(wait="wait" in arguments)
+def _stored_between_renewals() -> dict[str, dict[str, Any]]:
     with take_mutex(fcntl.LOCK_SH):
-        kinds = {provider: login.get("type") for provider, login in stored().items()}
-        json.dump(fingerprints() if command == "fingerprints" else kinds, sys.stdout)
+        return stored()
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def kinds() -> dict[str, Any]:
+    return {provider: login.get("type") for provider, login in _stored_between_renewals().items()}
+
+
+def run_pi(*arguments: str) -> None:
+    os.chdir("/tmp")
+    os.execvpe("pi", ["pi", *arguments], pi_environment())
+
+
+COMMANDS = {"serve": serve, "load": load, "list": kinds, "pi": run_pi, "fingerprints": fingerprints}

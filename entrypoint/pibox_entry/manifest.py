@@ -6,7 +6,7 @@ import json
 import zlib
 from typing import Any, NamedTuple
 
-from .actions import Obstacle
+from .protocol import EntryError
 
 FORMAT = 1
 MODELS = ".pi/agent/models.json"  # as `files` names it
@@ -58,7 +58,7 @@ class Manifest(NamedTuple):
 def parse_manifest(text: str) -> Manifest:
     content = json.loads(text)
     if content.pop("format") > FORMAT:
-        raise Obstacle("The manifest is from a newer pibox. The volume is untouched.")
+        raise EntryError("The manifest is from a newer pibox. The volume is untouched.")
     packages = [Package(**package) for package in content["packages"]]
     files = {path: File(**file) for path, file in content["files"].items()}
     return Manifest(content["pi"], packages, content["settings"], files, content.get("note"))

@@ -10,10 +10,11 @@ from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 from . import exact_json, settings_file, writing
-from .actions import Obstacle, Report, describe
+from .actions import Report, describe
 from .flock import one_at_a_time
 from .places import Places
 from .plan_settings import ABSENT, value_at, with_value
+from .protocol import EntryError
 
 FORMAT = 1
 COMMENT = r"//[^\n]*"
@@ -36,7 +37,7 @@ def parse(text: str | None, path: str) -> dict[str, Any]:
     text = _outside_strings_without(r",(?=\s*[\]}])", _outside_strings_without(COMMENT, text or ""))
     models = settings_file.parse(text.strip().encode(), path)
     if not isinstance(models.get("providers", {}), dict):
-        raise Obstacle(f'{path}: "providers" is not an object. The file is untouched.')
+        raise EntryError(f'{path}: "providers" is not an object. The file is untouched.')
     return models
 
 
@@ -98,8 +99,8 @@ def converge_models(places: Places, wanted: Entries, *, dry_run: bool = False) -
                     os.unlink(path) if new is None else writing.replace(path, new.encode())
                 if after != before:
                     _write(record, after) if after else os.unlink(record)
-    except (Obstacle, UnicodeDecodeError) as obstacle:
-        return Report([], [], [str(obstacle) if isinstance(obstacle, Obstacle) else f"{path} is not UTF-8 text."])
+    except (EntryError, UnicodeDecodeError) as error:
+        return Report([], [], [str(error) if isinstance(error, EntryError) else f"{path} is not UTF-8 text."])
     except OSError as error:
         return Report([], [], [describe(error, path)])
     change = (
@@ -125,7 +126,7 @@ def _read(record: str) -> Before | None:
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError), open(record, "rb") as file:
         stored = json.load(file)
         if stored["format"] > FORMAT:
-            raise Obstacle(f"{record} is from a newer pibox, so models.json is left alone.")
+            raise EntryError(f"{record} is from a newer pibox, so models.json is left alone.")
         return Before(stored["text"], stored["ours"])
     return None
 

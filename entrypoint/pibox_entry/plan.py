@@ -6,7 +6,7 @@ import codecs
 from typing import Any, NamedTuple
 
 from . import settings_file
-from .actions import Action, Obstacle, Report
+from .actions import Action, Report
 from .identity import source_of
 from .manifest import Manifest
 from .observe import Observation
@@ -14,6 +14,7 @@ from .plan_copies import plan_entry_copies, plan_file_copies, without_overrides,
 from .plan_files import plan_files, plan_links
 from .plan_packages import plan_packages
 from .plan_settings import merge_defaults, reset_defaults
+from .protocol import EntryError
 from .record import Record
 
 
@@ -44,7 +45,7 @@ def _plan_settings_json(
 ) -> tuple[dict[str, Any], Record]:
     entries = seen.settings.get("packages")
     if not isinstance(entries, (list, type(None))):
-        raise Obstacle(f'{seen.places.settings}: "packages" is not an array, which stops pi. The file is untouched.')
+        raise EntryError(f'{seen.places.settings}: "packages" is not an array, which stops pi. The file is untouched.')
 
     # Removing the whole file is how a user starts over, so that is no deletion of each default.
     last = seen.record.settings if seen.settings_bytes else {}

@@ -1,10 +1,4 @@
-"""pod_clone.py FOLDER COMMAND: keeps a pod's clone supplied with the user's commits.
-
-    look        prints the commit that was last brought, whether HEAD has it, and whether the folder is no such clone
-    take JSON   reads a git pack from stdin, and checks its commit out unless that would disturb the pod's own work
-
-pibox sends this file as text, so that it also runs in an image that an older pibox built. It imports nothing of pibox.
-"""
+"""Keeps a pod's clone supplied with the user's commits."""
 
 from __future__ import annotations
 
@@ -34,13 +28,18 @@ def brought() -> str:
     return git("rev-parse", "--verify", "--quiet", BROUGHT, check=False) if os.path.lexists(".git") else ""
 
 
-def look() -> dict[str, Any]:
+def look(folder: str) -> dict[str, Any]:
+    """Gives the commit that was last brought, whether HEAD has it, and whether the folder is no such clone."""
+    os.chdir(folder)
     commit, names = brought(), set(os.listdir(".")) - {"lost+found"}
     is_used = bool(commit) and not git("rev-list", "--max-count=1", commit, "^HEAD", "--", check=False)
     return {"brought": commit, "is_used": is_used, "is_foreign": bool(names) and not commit and DRAFT not in names}
 
 
-def take(wanted: dict[str, Any]) -> None:
+def take(folder: str, wanted_json: str) -> None:
+    """Reads a git pack from stdin, and checks its commit out unless that would disturb the pod's own work."""
+    os.chdir(folder)
+    wanted = json.loads(wanted_json)
     commit, branch = wanted["commit"], f"refs/heads/{wanted['branch']}"
     if not brought():
         _clone(wanted)
@@ -93,9 +92,4 @@ def _clone(wanted: dict[str, Any]) -> None:
     os.rmdir(DRAFT)
 
 
-if __name__ == "__main__":
-    os.chdir(sys.argv[1])
-    if sys.argv[2] == "look":
-        json.dump(look(), sys.stdout)
-    else:
-        take(json.loads(sys.argv[3]))
+COMMANDS = {"look": look, "take": take}

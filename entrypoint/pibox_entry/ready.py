@@ -7,7 +7,7 @@ import json
 import os
 from contextlib import suppress
 
-from .actions import Report, describe
+from .actions import Report, describe, failed_writes
 
 # /dev/shm is empty at every start, and writable even under a read-only root.
 FOLDER = "/dev/shm/pibox"
@@ -33,7 +33,7 @@ def mark(report: Report) -> None:
     draft = f"{STARTED}.{os.getpid()}"
     try:
         with open(draft, "w") as file:
-            json.dump(report._asdict(), file)
+            json.dump({**report._asdict(), "failed_writes": failed_writes(report)}, file)
         os.replace(draft, STARTED)
     finally:
         with suppress(FileNotFoundError):
@@ -48,6 +48,7 @@ def mark_again(report: Report) -> None:
         report.problems.append(FULL if error.errno == errno.ENOSPC else describe(error, FOLDER))
 
 
-def last_problems() -> list[str]:
+def last(kind: str) -> list[str]:
+    """Returns the `problems` or the `failed_writes` of the last converge."""
     with open(STARTED) as file:
-        return list(json.load(file)["problems"])
+        return list(json.load(file)[kind])

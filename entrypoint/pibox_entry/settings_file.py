@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from . import exact_json
-from .actions import Obstacle
+from .protocol import EntryError
 
 SIZE_LIMIT = 16 * 2**20
 STALE_AFTER = 10  # seconds, as in pi
@@ -25,7 +25,7 @@ def pi_lock(path: str) -> Iterator[None]:
     deadline = time.monotonic() + WAIT_LIMIT
     while not _take(lock):
         if time.monotonic() > deadline:
-            raise Obstacle(f"{lock} stayed locked for {WAIT_LIMIT} s. If no pi is running, remove it.")
+            raise EntryError(f"{lock} stayed locked for {WAIT_LIMIT} s. If no pi is running, remove it.")
         time.sleep(0.002)
     try:
         yield
@@ -41,7 +41,9 @@ def _take(lock: str) -> bool:
     with suppress(FileNotFoundError):
         found = os.lstat(lock)
         if not stat.S_ISDIR(found.st_mode) or os.listdir(lock):
-            raise Obstacle(f"{lock} is not an empty folder, so pi cannot clear it and ignores its settings. Remove it.")
+            raise EntryError(
+                f"{lock} is not an empty folder, so pi cannot clear it and ignores its settings. Remove it."
+            )
         if time.time() - found.st_mtime > STALE_AFTER:
             os.rmdir(lock)
     return False
@@ -51,11 +53,11 @@ def read(path: str) -> bytes:
     if not os.path.exists(path):
         return b""
     if not os.path.isfile(path):
-        raise Obstacle(f"{path} is not a file. It is untouched, and no package is registered.")
+        raise EntryError(f"{path} is not a file. It is untouched, and no package is registered.")
     with open(path, "rb") as file:
         content = file.read(SIZE_LIMIT + 1)
     if len(content) > SIZE_LIMIT:
-        raise Obstacle(f"{path} is over the limit of 16 MiB. It is untouched.")
+        raise EntryError(f"{path} is over the limit of 16 MiB. It is untouched.")
     return content
 
 
@@ -71,7 +73,7 @@ def parse(content: bytes, path: str) -> dict[str, Any]:
         lines = error.object[: error.start].split(b"\n")
         raise _unusable(path, len(lines), len(lines[-1]) + 1, "Not UTF-8 text") from None
     except RecursionError:
-        raise Obstacle(f"{path} is nested too deeply to read. It is untouched.") from None
+        raise EntryError(f"{path} is nested too deeply to read. It is untouched.") from None
     except json.JSONDecodeError as error:
         raise _unusable(path, error.lineno, error.colno, _cause(error)) from None
     return settings
@@ -85,8 +87,8 @@ def _cause(error: json.JSONDecodeError) -> str:
     return f"{error.msg}, at {error.doc[error.pos : error.pos + 3]!r}" if error.doc[error.pos :] else error.msg
 
 
-def _unusable(path: str, line: int, column: int, cause: str) -> Obstacle:
-    return Obstacle(f"{path}, line {line}, column {column}: {cause}. pi cannot use this file. It is untouched.")
+def _unusable(path: str, line: int, column: int, cause: str) -> EntryError:
+    return EntryError(f"{path}, line {line}, column {column}: {cause}. pi cannot use this file. It is untouched.")
 
 
 def serialise(settings: dict[str, Any], like: bytes) -> bytes:

@@ -10,11 +10,11 @@ from pibox_ssh.sidecar import make_sidecar
 from pibox_ssh.spec import Layout
 
 from . import caches, live, privilege, ready, surroundings
-from .actions import Obstacle
 from .converge import converge
 from .guard.plan import IN_THE_BOX
 from .manifest import IMAGE_MANIFEST, MODELS, read_manifest
 from .places import Places
+from .protocol import EntryError
 
 
 def main(command: list[str]) -> None:
@@ -23,8 +23,8 @@ def main(command: list[str]) -> None:
     manifest, places = read_manifest(IMAGE_MANIFEST), Places.of_this_user()
     try:
         live.claim(places, manifest)
-    except Obstacle as obstacle:
-        sys.exit(f"pibox: {obstacle}")
+    except EntryError as error:
+        sys.exit(f"pibox: {error}")
     caches.copy_in()
     surroundings.lay_out()
     if MODELS in manifest.files:  # with the seal's lines in it, a default would count as edited

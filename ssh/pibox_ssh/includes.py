@@ -23,6 +23,7 @@ class Gathered:
         self.patterns: list[str] = []  # all that was looked for, found or not
         self.notes: list[str] = []
         self.line_count = self.byte_count = 0
+        self.unread: list[str] = []  # those of the notes that are about a whole file
         for path in files.spec.configs:
             self.patterns.append(path)
             if files.find(path):
@@ -34,12 +35,16 @@ class Gathered:
     def lines(self) -> list[Line]:
         return [line for part in self.parts for line in part]
 
+    def _note_unread(self, note: str) -> None:
+        self.notes.append(note)
+        self.unread.append(note)
+
     def _inline(self, path: str, origin: str, above: tuple[str, ...], nesting: int) -> list[Line]:
         """Returns a file's lines with its Includes pasted in, so they use none of ssh's 16 levels of nesting."""
         try:
             content = self._read(path, above, nesting)
         except OSError as error:
-            self.notes.append(
+            self._note_unread(
                 f"{origin or path}: dropped{f' the Include of {path}' if origin else ''}: {error.strerror}."
             )
             return []
@@ -104,7 +109,7 @@ class Gathered:
                 raise ValueError(f"pibox can follow %n, %h and %r in an Include, but not {others[0]}")
             groups = files_by_values(pattern, self.files.matching(pattern))
         except ValueError as error:
-            self.notes.append(f"{line.origin}: dropped the Include of {pattern}: {error}.")
+            self._note_unread(f"{line.origin}: dropped the Include of {pattern}: {error}.")
             return []
         includes, first_part = {}, len(self.parts)
         for values, paths in groups.items():

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from pibox.core.errors import StepFailed
+from pibox.system.engine.docker_cli import engine_on
+from pibox.system.machine import HERE
 from pibox.targets.backups import archive
 from pibox.targets.container.volume.swap import HomeSwap
 from tests.support.homes import snapshot
@@ -67,7 +69,7 @@ def test_a_restore_that_runs_out_of_room_leaves_what_was_there(box, project_on_a
     file = box.json("backup")["backup"]["file"]
     monkeypatch.setenv("HOME", str(box.home))
     swap = HomeSwap(box.container, project_on_a_small_volume.volume, box.image, None, file)
-    with pytest.raises(StepFailed, match=r"No space left|Wrote only"), swap.running():
+    with pytest.raises(StepFailed, match=r"No space left|Wrote only"), swap.running(engine_on(HERE)):
         swap.restore(archive.check(Path(file)))
     assert project_on_a_small_volume.sh("ls -A ~; cat ~/work") == "work\nmonths"
     assert "did not create" in project_on_a_small_volume.pibox("restore", file, "--replace", status=1).stderr

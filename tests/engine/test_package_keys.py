@@ -7,7 +7,8 @@ import pytest
 from pibox.project.lock.pair import current_lock
 from pibox.project.trust import as_approved
 from pibox.project.workspace import Workspace
-from pibox.system.engine.user_exec import UserExec
+from pibox.system.engine.docker_cli import engine_on
+from pibox.system.machine import HERE
 from pibox.verify.probe import Subject
 from pibox.verify.runner import verify
 from tests.support.model import turn
@@ -93,7 +94,7 @@ def test_without_writable_it_is_suggested(built, monkeypatch, uid, check, status
     project = as_approved(Workspace(built.root, built.root / "pibox.toml"))
     container = docker("run", "-d", "--rm", "--env=SPILL=1", *run_options(uid, uid), built.image, "sleep", "600")
     try:
-        subject = Subject.in_container(UserExec(container, uid, uid))
+        subject = Subject(engine_on(HERE).exec_as((uid, uid), container), uid, uid)
         proof = verify(subject, project, current_lock(project), custom=False)
     finally:
         docker("rm", "--force", container)

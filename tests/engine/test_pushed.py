@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from pibox.system.engine.info import engine_info
+from pibox.system import machine
+from pibox.system.engine.docker_cli import engine_on
 from tests.support.packages import KIT, declare, simple, tool
 from tests.support.project import docker, package, write_files
 from tests.support.servers import forget_images_of
@@ -16,7 +17,7 @@ def test_a_team_runs_the_image_that_one_of_them_pushed(idle, projects, image_reg
     reference = f"{image_registry}/team/box:7"
     write_files(idle.home, {".config/pibox/pibox.toml": '[settings]\nmine = "not for the team"\n'})
     idle.configure(KIT.replace("[image]", f'[image]\nfrom = "{reference}"'))
-    pushed = idle.json("build", "--push", reference, "--platform", f"linux/{engine_info().architecture}")
+    pushed = idle.json("build", "--push", reference, "--platform", f"linux/{engine_on(machine.HERE).info.architecture}")
     assert pushed["image"]["tag"] == idle.image, "it is of the project's layer alone"
     assert "made for" in idle.json("build", "--platform", "linux/s390x", status=2)["error"]["message"]
     forget_images_of(image_registry)

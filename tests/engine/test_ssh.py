@@ -9,6 +9,8 @@ import pytest
 from pibox.image.tools import tools_image
 from pibox.project.trust import as_approved
 from pibox.project.workspace import Workspace
+from pibox.system.engine.docker_cli import Engine, engine_on
+from pibox.system.machine import HERE
 from pibox.targets.container.network import relay
 from pibox.targets.container.ssh.agent import Socket
 from pibox.targets.container.ssh.ssh_setup import relay_agent
@@ -172,15 +174,15 @@ def test_an_agent_socket_of_another_owner_is_reached_through_its_group(idle, mon
     """As Docker Desktop offers it: 0660, and not the box's user's."""
     image = tools_image(as_approved(Workspace(idle.root, None)))
     make_key(idle.home / "key")
-    monkeypatch.setattr(relay, "host_ids", lambda: (4321, 4321))
+    monkeypatch.setattr(Engine, "ids", (4321, 4321))
     with agent_with(idle.home / "key", idle.home / "a"):
         (idle.home / "a").chmod(0o660)
         socket = Socket(str(idle.home / "a"), os.getgid(), "")
         # ssh-agent also looks at who is calling, which Docker Desktop's proxy does not. Opening it is the test.
-        relay_agent(idle.container, socket, lambda: image)
+        relay_agent(engine_on(HERE), idle.container, socket, lambda: image)
         assert (idle.home / "a").stat().st_mode & 0o777 == 0o660
         with pytest.raises(relay.StepFailed, match="Permission denied"):
-            relay_agent(idle.container, socket._replace(group=4322), lambda: image)
+            relay_agent(engine_on(HERE), idle.container, socket._replace(group=4322), lambda: image)
 
 
 def test_the_boxs_own_config_and_key_are_kept_and_a_broken_one_stops_nothing(idle, server):

@@ -3,7 +3,8 @@
 import socket
 import subprocess
 
-from pibox.system.engine.user_exec import UserExec
+from pibox.system.engine.docker_cli import engine_on
+from pibox.system.machine import HERE
 from tests.support.packages import AWKWARD
 from tests.support.project import docker, findings, run, run_options, write_files
 from tests.support.servers import eventually, free_port
@@ -101,9 +102,9 @@ def test_the_way_in_works_for_a_user_who_is_not_root(idle, tmp_path):
         "sleep",
         "600",
     )
-    target, key = UserExec(idle.container, 501, 20), " ".join(make_key(tmp_path / "key").split()[:2])
-    (tmp_path / "known").write_text(f"box {target.run('/opt/pibox/bin/sshd')}\n")
-    proxy = " ".join([*target.prefix(["-i"]), "/opt/pibox/bin/sshd", key])
+    target, key = engine_on(HERE).exec_as((501, 20), idle.container), " ".join(make_key(tmp_path / "key").split()[:2])
+    (tmp_path / "known").write_text(f"box {target.run('/opt/pibox/bin/sshd').text}\n")
+    proxy = " ".join([*target.argv(with_input=True), "/opt/pibox/bin/sshd", key])
     options = [
         f"-oProxyCommand={proxy}",
         f"-oUserKnownHostsFile={tmp_path}/known",

@@ -120,7 +120,7 @@ def test_inside_pi_undo_and_going_back_put_the_files_back(repository):
         terminal.expect("Forked")
         terminal.type("\x03/tree\r")
         terminal.expect("Session Tree")
-        terminal.type("user touch one")
+        terminal.type("user touch one;")
         terminal.type("\r")
         terminal.expect("No summary")
         terminal.type("\r")

@@ -7,7 +7,8 @@ import pytest
 
 from pibox.project.trust import as_approved
 from pibox.project.workspace import Workspace
-from pibox.system.engine.user_exec import UserExec
+from pibox.system.engine.docker_cli import engine_on
+from pibox.system.machine import HERE
 from pibox.verify.probe import Subject
 from pibox.verify.runner import verify
 from tests.support.model import turn
@@ -155,10 +156,10 @@ def test_the_system_checks_fail_when_broken(box):
 def test_the_ownership_check_fails_when_broken(idle):
     """Root can write anything, so this box has another user than the tests'."""
     docker("run", "--detach", f"--name={idle.container}", *run_options(1234, 1234), idle.image, "sleep", "600")
-    target = UserExec(idle.container, 1234, 1234)
+    target = engine_on(HERE).exec_as((1234, 1234), idle.container)
     target.run("true")
     idle.sh(f"echo {{}} >{AGENT}/auth.json", root=True)
-    proof = verify(Subject.in_container(target), as_approved(Workspace(idle.root, idle.root / "pibox.toml")), {}, [])
+    proof = verify(Subject(target, 1234, 1234), as_approved(Workspace(idle.root, idle.root / "pibox.toml")), {}, [])
     assert f"{AGENT}/auth.json" in findings(vars(proof), "fail")["system.ownership", "system"]
 
 

@@ -8,14 +8,13 @@ import hashlib
 import io
 import itertools
 import json
-import os
 import re
 import shutil
 import socket
 import sys
 import tarfile
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -25,22 +24,39 @@ from pibox.commands.doctor import keys
 from pibox.core import resources
 from pibox.core.paths import BOX_HOME
 from pibox.core.process import Done
+from pibox.system.engine.labels import PROTOCOL
 from pibox.system.machine import Machine
-from pibox.targets.container.services.copies import COPY
-from pibox.targets.container.volume.backup import DATA
-from pibox.targets.container.volume.helper import PYTHON
+from pibox_entry import protocol
 
 INFO = {"ServerVersion": "28.5.2", "OperatingSystem": "Debian", "Architecture": "x86_64", "Name": "laptop"}
 BASE_DIGEST = "sha256:" + "b" * 64
-TRANSFER = f"""
-import sys; sys.path.append({str(resources.ENTRY.parent)!r})
-from pibox_entry import privilege
-from pibox_entry.transfer.__main__ import main
-privilege.HOME, privilege.become_user = sys.argv[1], lambda: None
-if sys.argv[2] != "rehearse":
-    main(*sys.argv[2:])
+# FOLDERS ARGUMENT...: pibox_entry, with a real folder in place of each of a helper's mounts.
+ENTRY = f"""
+import json, sys; sys.path.append({str(resources.ENTRY.parent)!r})
+from pibox_entry import __main__ as entry, privilege
+real = json.loads(sys.argv[1])
+privilege.HOME, privilege.become_user, answer = real[privilege.HOME], lambda: None, entry.answer
+
+def with_real_folders(name, arguments):
+    if "folders" not in arguments:
+        return answer(name, arguments)
+    result = answer(name, dict(folders=[real.get(each, "/absent") for each in arguments["folders"]]))["result"]
+    return dict(result=result and [each for each in arguments["folders"] if real.get(each) in result])
+
+entry.answer = with_real_folders
+entry.main(*sys.argv[2:])
 """
-NO_LOGINS = json.dumps(keys.NOTHING)
+NO_REPORT = {"changes": [], "notes": [], "problems": []}
+# What pibox_entry would answer, where that needs pi or a real box.
+CANNED = {
+    "converge.plan-start": NO_REPORT,
+    "converge.git": None,
+    "keys.stored": keys.NOTHING,
+    "transfer.rehearse": None,
+}
+# The shell scripts that pibox runs in a container. The fake refuses any other, so that a new one is noticed.
+SCRIPTS = ("until [ -e ", "ls /var/tmp/pibox-created", "cat /opt/pibox/note/", "cd /dev/shm/gateway", "for socket in")
+IMAGE_LABELS = {"dev.pibox.image": "1", PROTOCOL: str(protocol.NUMBER)}
 NUMBERS = itertools.count(1)
 INIT = 2**22 + 1  # higher than any real process id
 
@@ -66,43 +82,40 @@ class FakeMachine(Machine):
         self.commands.append(list(command))
         if command[0] != "docker":
             return super().run(command, stdin=stdin, timeout=timeout, check=check)
+        if _is_helper(command):
+            return super().run(self._outside_a_container(command), stdin=stdin, timeout=timeout, check=check)
         try:
             self.engine.stdin = stdin if isinstance(stdin, bytes) else stdin.read()
             return Done(command, 0, self.engine.cli(*command[1:]).encode(), b"")
         except Refused as refusal:
             return Done(command, 1, b"", str(refusal).encode())
 
-    @contextmanager
-    def running(self, command, *, timeout):
-        yield lambda: self.run(command, timeout=timeout)
-
     def spawn(self, command, **options):
+        if command[:2] == ["docker", "container"]:
+            done = self.run(command, timeout=60)
+            return super().spawn(["sh", "-c", 'printf %s "$0"; exit $1', done.text, str(done.status)], **options)
         self.commands.append(list(command))
         if command[0] != "docker":
             return super().spawn(command, **options)
         if command[1] == "exec" and (service := next(filter(None, map(self.engine.service, command)), None)):
             is_ready = service["Name"].rpartition("-service-")[2] not in self.engine.unready
             return super().spawn(["sh", "-c", "true" if is_ready else "echo no response; exit 2"], **options)
-        if command[1] != "run":
-            output = self.engine.log if command[1] == "logs" else NO_LOGINS if "auth.json" in str(command) else ""
-            return super().spawn(["printf", "%s", output], **options)
+        if _is_helper(command):
+            return super().spawn(self._outside_a_container(command), **options)
+        return super().spawn(["printf", "%s", self.engine.log if command[1] == "logs" else ""], **options)
+
+    def _outside_a_container(self, command):
         helper = self.engine.container(self.engine.cli("create", *command[2:]))
         self.engine.cli("start", helper["Id"])
-        home = next(mount["Name"] for mount in helper["Mounts"] if mount["Destination"] == BOX_HOME)
-        command = _outside_a_container(helper["Config"]["Cmd"][3:], self.engine.folder_of(home))
-        return super().spawn(self._with_service_data(command, helper["Mounts"]), **options)
-
-    def _with_service_data(self, command, mounts):
-        """A backup reads copies of the services' volumes, and an upgrade writes to the volume that is to be a copy."""
-        folders = {each["Destination"]: self.engine.folder_of(each["Name"]) for each in mounts if "Name" in each}
-        if COPY in folders:
-            return [word.replace(COPY, str(folders[COPY])) for word in command]
-        if not (data := [each for path, each in folders.items() if path.startswith(f"{DATA}/")]):
-            return command
-        top = f"/tmp/fake-backup-{os.urandom(8).hex()}"
-        copy = "".join(f"cp -a '{each}' {top}/services/{each.name.rpartition('-data-')[2]}; " for each in data)
-        script = f'mkdir -p {top}/services; trap "rm -rf {top}" EXIT; {copy}"$@"'
-        return ["sh", "-ec", script, "sh", *(word.replace(DATA, top) for word in command)]
+        volumes = (each for each in helper["Mounts"] if "Name" in each)
+        real = {each["Destination"]: str(self.engine.folder_of(each["Name"])) for each in volumes}
+        words = helper["Config"]["Cmd"][3:]
+        if words[-1] in CANNED:
+            return ["echo", json.dumps({"result": CANNED[words[-1]]})]
+        if words[0] == protocol.PROGRAM:
+            return [sys.executable, "-IS", "-c", ENTRY, json.dumps(real), *words[1:]]
+        mounted = re.compile(rf"(?<![\w/])({'|'.join(map(re.escape, real))})(?![\w-])")
+        return ["env", f"HOME={real[BOX_HOME]}", *(mounted.sub(lambda found: real[found[1]], word) for word in words)]
 
     def connect(self, command):
         ours, theirs = socket.socketpair()
@@ -110,13 +123,8 @@ class FakeMachine(Machine):
         return ours
 
 
-def _outside_a_container(command, home):
-    if command[0] == "/opt/pibox/bin/converge":
-        return ["echo", "{}"]
-    if "pibox_entry.transfer" in command:
-        command = [PYTHON, "-IS", "-c", TRANSFER, BOX_HOME, *command[command.index("pibox_entry.transfer") + 1 :]]
-    words = (sys.executable if word == PYTHON else word.replace(BOX_HOME, str(home)) for word in command)
-    return ["env", f"HOME={home}", *words]
+def _is_helper(command):
+    return command[1] == "run" and any(word.startswith("--name=pibox-helper-") for word in command)
 
 
 class _Api(BaseHTTPRequestHandler):
@@ -164,7 +172,7 @@ class FakeEngine:
         self.stop_times = {}  # the seconds that a service takes to stop, by its name in the config
         self.unready, self.crashing = set(), set()  # services, by their names in the config
         self.refuses_start = lambda container: False
-        self.report = {"changes": [], "notes": [], "problems": []}
+        self.report = dict(NO_REPORT)
 
     def container(self, name):
         return next((each for each in self.containers if name in (each["Id"], each["Name"][1:])), None)
@@ -291,7 +299,7 @@ class FakeEngine:
             "State": {"Status": "created", "Running": False, "Pid": INIT, "StartedAt": "0001-01-01T00:00:00Z"},
             "NetworkSettings": {},
             "Config": {
-                "Labels": _pairs(options.get("label", [])),
+                "Labels": (_image(image) or {}).get("Labels", {}) | _pairs(options.get("label", [])),
                 "Env": [*filed, *options.get("env", [])],
                 "WorkingDir": options.get("workdir", [""])[0],
                 "Cmd": list(command),
@@ -385,7 +393,13 @@ class FakeEngine:
         if command[0] == "/opt/pibox/bin/enter":
             command = command[2:]
         match command:
-            case ("/opt/pibox/bin/converge", "apply" | "plan") | ("/bin/cat", "/dev/shm/pibox/started"):
+            case (protocol.PROGRAM, *_) if container["Config"]["Labels"].get(PROTOCOL) != str(protocol.NUMBER):
+                raise AssertionError(f"{name} has no {protocol.PROGRAM}")
+            case (protocol.PROGRAM, protocol.CALL, "converge.apply" | "converge.plan"):
+                return json.dumps({"result": self.report}) + "\n"
+            case (protocol.PROGRAM, protocol.CALL, called):
+                return json.dumps({"result": CANNED[called]}) + "\n"
+            case ("/bin/cat", "/dev/shm/pibox/started"):
                 return json.dumps(self.report)
             case ("stat", _, "/dev/shm/pibox/started"):
                 return container["Config"]["Labels"]["dev.pibox.user"].replace(":", " ")
@@ -402,7 +416,9 @@ class FakeEngine:
                 return ""
             case ("sh", "-c", _, "sh", path) if path.startswith("/dev/shm/gateway/"):
                 return container.get("Loaded", {}).get(path.rpartition("/")[2], "")
-            case ("/opt/pibox/bin/relay", "--taken") | ("sh", "-c", _):
+            case ("sh", "-c", script) if script.startswith(SCRIPTS):
+                return ""
+            case ("/opt/pibox/bin/relay", "--taken"):
                 return ""
         raise AssertionError(f"the fake engine does not know {command}")
 
@@ -410,10 +426,11 @@ class FakeEngine:
 def _image(name):
     if name.startswith("node:"):
         return {"Id": "sha256:" + "a" * 64, "RepoTags": [name], "RepoDigests": [f"node@{BASE_DIGEST}"]}
-    if re.fullmatch(r"pibox:\S+", name):
-        found = {"Id": f"sha256:{hashlib.sha256(name.encode()).hexdigest()}", "RepoTags": [name], "RepoDigests": []}
-        return found | {"Labels": {"dev.pibox.image": "1"}}
-    return {"Id": name, "RepoTags": [], "RepoDigests": []} if name.startswith("sha256:") else None
+    if not name.startswith(("pibox:", "sha256:")):
+        return None
+    tags = [name] if name.startswith("pibox:") else []
+    image_id = f"sha256:{hashlib.sha256(name.encode()).hexdigest()}" if tags else name
+    return {"Id": image_id, "RepoTags": tags, "RepoDigests": [], "Labels": IMAGE_LABELS | {"dev.pibox.home": image_id}}
 
 
 def _found(details):

@@ -9,8 +9,9 @@ import tempfile
 from pathlib import Path
 
 from pibox.project.workspace import Workspace
-from pibox.system.engine.info import engine_info
+from pibox.system.engine.docker_cli import engine_on
 from pibox.system.engine.spec import ContainerSpec
+from pibox.system.machine import HERE
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/fixtures"
@@ -37,7 +38,7 @@ def docker(*arguments, **options):
 
 def run_options(uid, gid):
     """What pibox starts its image with, for a test that starts the image by itself."""
-    return ContainerSpec("", network="").for_user((uid, gid)).options(engine_info())
+    return ContainerSpec("", network="").for_user((uid, gid)).options(engine_on(HERE).info)
 
 
 def write_files(folder, files):

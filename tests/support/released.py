@@ -14,7 +14,7 @@ def released(name):
 
 
 def commands_of(namespace):
-    """Returns each command's flags, and the parameters that a caller in Python may give by position."""
+    """Returns each command's flags, and the names of its parameters in Python."""
     found = {}
     for context in namespace.to_contexts():
         parameters = inspect.signature(namespace[context.name].body).parameters.values()
@@ -22,8 +22,7 @@ def commands_of(namespace):
             f"{flag} {argument.kind.__name__} {'required' if argument.positional else repr(argument.default)}"
             for flag, argument in context.flags.items()
         )
-        by_position = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
-        found[context.name] = {"flags": sorted(flags), "parameters": by_position}
+        found[context.name] = {"flags": sorted(flags), "parameters": [each.name for each in parameters]}
     return found
 
 

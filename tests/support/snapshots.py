@@ -7,8 +7,9 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from pibox_entry.snapshots import commands, session
+from pibox_entry import __main__ as entry
 from pibox_entry.snapshots import patch as patch  # an unprivileged user may be unable to import it later
+from pibox_entry.snapshots import session
 from pibox_entry.snapshots.scope import Scope
 from pibox_entry.snapshots.store import Store
 from tests.support import world
@@ -108,7 +109,10 @@ class Place:
 
     def ask(self, command, **arguments):
         request = {"scope": self.scope, "store": str(self.store), "old_store": str(self.store)}
-        return json.loads(json.dumps(commands.answer({**request, "command": command, "arguments": arguments})))
+        answer = json.loads(
+            json.dumps(entry.answer("checkpoints.ask", {**request, "command": command, "arguments": arguments}))
+        )
+        return answer.get("result", answer)
 
     def pi(self, **start):
         return Pi(self, **start)

@@ -80,16 +80,16 @@ class World:
         """Carries out a native install's requests in this process, so that their writes are steps too."""
 
         def in_this_process(command, *, stdin=b"", **options):
-            if "pibox_entry.native" not in command[-1]:
+            if command[-1] != "native.ask":
                 return run(command, stdin=stdin, **options)
-            request, variables = json.loads(stdin), dict(os.environ)
+            request, variables = json.loads(stdin)["arguments"], dict(os.environ)
             try:
                 answer = getattr(commands.Install(**request["install"]), request["command"])(**request["arguments"])
             finally:
                 os.environ.clear()
                 os.environ.update(variables)
                 tempfile.tempdir = str(self.folder / "tmp")
-            return Done(command, 0, json.dumps(answer).encode(), b"")
+            return Done(command, 0, json.dumps({"result": answer}).encode() + b"\n", b"")
 
         return in_this_process
 

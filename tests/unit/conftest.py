@@ -17,8 +17,10 @@ from tests.support.world import World, _passing
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """The current workspace of this process too, with an engine that is not there."""
-    with machine.working_on(machine.Machine()):  # an engine test may have left a connection on the usual one
-        yield _made_current(InProcess(tmp_path), tmp_path, monkeypatch)
+    monkeypatch.setattr(
+        machine, "HERE", machine.Machine()
+    )  # an engine test may have left a connection on the usual one
+    return _made_current(InProcess(tmp_path), tmp_path, monkeypatch)
 
 
 @pytest.fixture
@@ -28,8 +30,8 @@ def fake(tmp_path, monkeypatch):
     made.env["PIBOX_ENGINE"] = "docker"
     monkeypatch.setattr(build, "verify", _passing)  # there is no pi to ask what an image provides
     monkeypatch.setattr(own_setup, "run_turn", _passing)
-    with machine.working_on(made.machine):
-        yield _made_current(made, tmp_path, monkeypatch)
+    monkeypatch.setattr(machine, "HERE", made.machine)
+    return _made_current(made, tmp_path, monkeypatch)
 
 
 @pytest.fixture

@@ -53,14 +53,26 @@ def test_a_busy_box_with_access_that_was_taken_away_runs_no_new_command(fake, be
     assert not fake.json("recreate")["stale"] and reasons(fake) == []
 
 
-@pytest.mark.parametrize("label", ["kept", "absent, as in the first release"])
-def test_a_busy_box_that_only_lacks_something_is_kept(fake, label):
+def test_a_busy_box_that_only_lacks_something_is_kept(fake):
     busy_with(fake, DATA + "\nnetwork = 'none'\nprivate = ['build']")
-    if label != "kept":
-        del fake.box["Config"]["Labels"]["dev.pibox.access"]
     assert fake.local("[box]\nmounts = ['~/data:/data', '~/other:/other']").json("up")["stale"]
     assert reasons(fake) == ["The box is not on the network bridge.", "/other is not mounted."]
     assert fake.local("").json("up", status=1)["error"]["code"] == "access-withdrawn"
+
+
+def test_a_box_of_another_version_is_out_of_date_and_its_data_can_be_reached(fake):
+    busy_with(fake, "")
+    labels = fake.box["Config"]["Labels"]
+    del labels["dev.pibox.protocol"], labels["dev.pibox.access"]
+    labels["dev.pibox.spec"] = "as that version worked it out"
+    (find_workspace().box_state / "up-cache.json").unlink()
+    assert reasons(fake) == ["Another version of pibox has started this box."]
+    for command, status in (("up", 1), ("verify", 3)):
+        assert fake.json(command, status=status)["error"]["code"] == "box-stale"
+    for command in ("backup", "usage", "doctor"):
+        fake.pibox(command)
+    fake.engine.work.clear()
+    assert not fake.json("up")["stale"] and "dev.pibox.protocol" in fake.box["Config"]["Labels"]
 
 
 def test_a_refused_box_still_loses_its_ports_and_its_allowed_hosts(fake):

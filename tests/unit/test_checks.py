@@ -14,6 +14,8 @@ from checks.expected import expected
 from checks.links import Links
 from checks.probe_result import ProbeResult
 from checks.verdicts import Verdict
+from pibox.system.exec import Exec
+from pibox.system.machine import Machine
 from pibox.verify.probe import Subject
 from pibox.verify.runner import FromOutside, expectations
 from tests.support.packages import KIT, KIT_FILES, declare
@@ -36,7 +38,9 @@ def judge(load, tmp_path, monkeypatch):
     """Returns the status and the message of each check, by its name or its package."""
 
     def judge(recording, config=KIT):
-        told = expectations(Subject([], 1000, 1000), load(config, KIT_FILES), None, FromOutside(), custom=False)
+        told = expectations(
+            Subject(Exec(Machine()), 1000, 1000), load(config, KIT_FILES), None, FromOutside(), custom=False
+        )
         (tmp_path / "expected.json").write_text(json.dumps({**told, "results_file": ""}))
         monkeypatch.setenv("PIBOX_EXPECTED", str(tmp_path / "expected.json"))
         expected.cache_clear()

@@ -6,8 +6,10 @@ import pytest
 
 from pibox.core import install_hints
 from pibox.image import proxies
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.info import parse
 from pibox.system.engine.spec import ContainerSpec
+from pibox.system.machine import Machine
 from pibox.targets.container.mounts.spellings import other_spellings
 from pibox.targets.container.processes import work_among
 
@@ -31,9 +33,15 @@ def test_an_export_refuses_what_it_cannot_honour(project, kind, text, key):
     assert f": {key} " in done.stderr and done.stdout == ""
 
 
+def engine_with(info):
+    engine = Engine(Machine())
+    engine.info = info
+    return engine
+
+
 def test_on_rootless_docker_the_user_is_root_and_selinux_relabels_nothing():
     found = parse(DOCKER | {"SecurityOptions": ["name=seccomp,profile=builtin", "name=rootless", "name=selinux"]})
-    assert (found.ids, found.architecture, found.host_in_a_vm) == ((0, 0), "arm64", None)
+    assert (engine_with(found).ids, found.architecture, found.host_in_a_vm) == ((0, 0), "arm64", None)
     assert {"--user=0:0", "--security-opt=label=disable"} <= set(ContainerSpec("image").options(found))
 
 
@@ -99,14 +107,14 @@ def test_a_proxy_on_the_loopback_address(project, monkeypatch):
     variables = {"HTTPS_PROXY": "http://a:b@localhost:3128", "http_proxy": "127.0.0.1:80", "NO_PROXY": "localhost"}
     for name, value in (variables | {"HTTP_PROXY": "http://localhost.example.com", "https_proxy": ""}).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(proxies, "engine_info", lambda: parse(DOCKER | {"OperatingSystem": "Docker Desktop"}))
-    assert proxies.for_containers("default") == {
+    engine = engine_with(parse(DOCKER | {"OperatingSystem": "Docker Desktop"}))
+    assert proxies.for_containers(engine, "default") == {
         "HTTPS_PROXY": "http://a:b@host.docker.internal:3128",
         "http_proxy": "host.docker.internal:80",
     }
-    monkeypatch.setattr(proxies, "engine_info", lambda: parse(DOCKER))
-    assert proxies.for_containers("host") == {} and said == []
-    assert proxies.for_containers("default") == {} and "PIBOX_BUILD_NETWORK=host" in said[0]
+    engine = engine_with(parse(DOCKER))
+    assert proxies.for_containers(engine, "host") == {} and said == []
+    assert proxies.for_containers(engine, "default") == {} and "PIBOX_BUILD_NETWORK=host" in said[0]
 
 
 def test_each_name_of_a_path_is_tried_in_its_other_spellings():

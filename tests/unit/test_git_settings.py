@@ -38,12 +38,12 @@ def last_update(fake, monkeypatch):
     sent, send = [], fake.machine.run
 
     def recording(command, **options):
-        if "PIBOX_GITFILES" in command[-1]:
+        if command[-1] == "converge.git":
             sent.append(options.get("stdin"))
         return send(command, **options)
 
     monkeypatch.setattr(fake.machine, "run", recording)
-    return lambda: unpacked(json.loads(sent[-1]))
+    return lambda: unpacked(json.loads(sent[-1])["arguments"]["variables"])
 
 
 def test_data_is_copied_and_no_program_or_credential(fake):

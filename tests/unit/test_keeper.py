@@ -10,6 +10,8 @@ import pytest
 from pibox.commands.snapshots import asking
 from pibox.core.errors import StepFailed
 from pibox.project.workspace import find_workspace
+from pibox.system.exec import Exec
+from pibox.system.machine import Machine
 from pibox.targets import snapshot_state
 from pibox.targets.protocol import SnapshotHelper
 from pibox_entry import pi_arguments
@@ -69,13 +71,16 @@ def test_deleting_the_checkpoints_forgets_them_for_every_box(fake):
     assert "has no checkpoint yet" in fake.pibox("undo", "--box", "review", "--yes", status=2).stderr
 
 
-@pytest.mark.parametrize("ending", ["print('{}')", "sys.exit('the cause')"])
+@pytest.mark.parametrize("ending", ["""print('{"result": {}}')""", "sys.exit('the cause')"])
 @pytest.mark.usefixtures("project")
 def test_a_helper_can_write_any_amount_to_stderr(ending, monkeypatch):
     monkeypatch.setattr(asking, "TIME_LIMIT", 20)
-    helper = SnapshotHelper([sys.executable, "-c", f"import sys; sys.stderr.write('x' * 2**22); {ending}"], "", "")
+    helper = SnapshotHelper(
+        Exec(Machine(), entry=[sys.executable, "-c", f"import sys; sys.stderr.write('x' * 2**22); {ending}"]), "", ""
+    )
     snapshots = SimpleNamespace(helper=lambda *_, **__: nullcontext(helper))
-    target = SimpleNamespace(workspace=find_workspace(), snapshots=lambda: snapshots)
+    monkeypatch.setattr(asking, "snapshots_of", lambda _: snapshots)
+    target = SimpleNamespace(workspace=find_workspace())
     with nullcontext() if "print" in ending else pytest.raises(StepFailed, match="the cause"):
         assert asking.ask_helper(target, SCOPE, "list") == {}
 

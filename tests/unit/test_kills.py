@@ -5,10 +5,12 @@ import itertools
 import json
 import os
 import shutil
-import sys
 
 import pytest
 
+from pibox.system.exec import ENTRY_HERE, Exec
+from pibox.system.machine import Machine
+from pibox.targets.backups import transfer
 from pibox_entry.converge import converge
 from pibox_entry.transfer import swap
 from pibox_entry.transfer.receive import Receiver
@@ -16,7 +18,7 @@ from pibox_entry.transfer.send import Sender
 from tests.fixtures.killer import killed_at
 from tests.support.homes import image, snapshot
 from tests.support.packages import extension, simple, tool
-from tests.support.project import run, write_files
+from tests.support.project import write_files
 
 
 @pytest.mark.parametrize("then", ["the same image", "an image that wants nothing"])
@@ -62,15 +64,16 @@ def test_a_swap_that_is_killed_at_each_write_is_finished_or_has_not_begun(home):
     for number in itertools.count():
         shutil.rmtree(home.folder)
         write_files(home.folder, old | {f"{swap.STAGED}/{name}": text for name, text in new.items()})
-        if not killed_at(number, lambda: swap.main(str(home.folder), "switch")):
+        if not killed_at(number, lambda: swap.switch([str(home.folder)])):
             break
         visible = {name: text.decode() for name, text in snapshot(home.folder).items() if not name.startswith(swap.OWN)}
         if visible not in (old, new):
             assert "interrupted" in converge(image(), home.places).problems[0], "half a home is never taken for whole"
-        answer = run(sys.executable, swap.__file__, home.folder, "finish").stdout
-        run(sys.executable, swap.__file__, home.folder, "clear")
+        place, folders = Exec(Machine(), entry=ENTRY_HERE), [str(home.folder)]
+        has_begun = not transfer.untouched(place, folders)
+        transfer.finish_or_roll_back(place, folders, is_committed=has_begun)
         found = {name: text.decode() for name, text in snapshot(home.folder).items()}
-        assert found == (old if answer == "untouched" else new), f"killed at write {number}"
+        assert found == (new if has_begun else old), f"killed at write {number}"
     assert number > 6
 
 

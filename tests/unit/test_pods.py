@@ -15,11 +15,12 @@ from pibox.core import resources
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.project import trust
 from pibox.project.workspace import Cluster, find_workspace
-from pibox.system.engine.info import engine_info
-from pibox.targets.backups import archive
-from pibox.targets.pod import policy, requirements, storage
+from pibox.system import machine
+from pibox.system.engine.docker_cli import engine_on
+from pibox.system.exec import ENTRY_HERE
+from pibox.targets.backups import archive, transfer
+from pibox.targets.pod import policy, requirements
 from pibox.targets.pod.batch import Survey
-from pibox.targets.pod.helper import Shell
 from pibox.targets.pod.kubectl import Kubectl, kubectl_for
 from pibox.targets.pod.objects import Pod, labels_of
 from pibox.targets.pod.spec import PodImage, PodSpec
@@ -102,7 +103,7 @@ def test_no_program_and_no_kubeconfig_comes_from_the_workspace(project, monkeypa
     (project.home / "links/kubectl").symlink_to(project.root / "kubectl")
     folders = [project.root / "bin", ".", "", project.root / "out", project.home / "links", tools]
     monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
-    assert kubectl_for(workspace).prefix[1:4] == [f"PATH={project.home}/links:{tools}", "GOGC=400", f"{tools}/kubectl"]
+    assert kubectl_for(workspace).prefix[1:3] == [f"PATH={project.home}/links:{tools}", f"{tools}/kubectl"]
 
     (project.home / "link").symlink_to(project.root / "config")
     for value in ("config", f"{project.home}/own:{project.root}/config", project.home / "link", project.root / "out/x"):
@@ -260,7 +261,7 @@ def test_a_pods_clone_follows_the_users_commits(project, tmp_path):
         pack = run("git", "-C", source, "pack-objects", "--revs", "--stdout", input=f"{head}\n".encode(), text=False)
         wanted = {"commit": head, "branch": "main", "origin": "", "ignored": [], "may_merge": may_merge}
         wanted["shallow"] = [] if source == project.root else [head]
-        command = [sys.executable, resources.ENTRY / "pod_clone.py", pod, "take", json.dumps(wanted)]
+        command = [*ENTRY_HERE, "clone.take", pod, json.dumps(wanted)]
         run(*command, input=pack.stdout, text=False)
         return (pod / "file").read_text()
 
@@ -310,13 +311,13 @@ def test_a_backup_starts_again_if_kubectl_loses_its_end_and_exits_with_0(project
     write_files(tmp_path, {"home/a": "kept", "workspace/b": "kept", "calls": ""})
     run("tar", "-cf", "whole", "home", "workspace", cwd=tmp_path)
     kubectl = f"""
-        cd {tmp_path}; case $* in */signal*) exit ;; esac
+        cd {tmp_path}
         echo >>calls; [ $(wc -l <calls) -gt {cuts} ] || exec head -c 1024 whole
         cat whole; echo "Total bytes written: $(wc -c <whole) (10KiB, 1MiB/s)" >&2
     """
-    shell, file = Shell(Kubectl(CLUSTER, ["sh", "-c", kubectl]), "pod"), tmp_path / "backups/one.tar"
+    pod, file = Kubectl(CLUSTER, ["sh", "-c", kubectl]).exec_in("pod", "box"), tmp_path / "backups/one.tar"
     with pytest.raises(PiboxError, match="cut off three times") if cuts == 3 else nullcontext():
-        storage._back_up(shell, file, [])
+        transfer.back_up(transfer.Source(pod, transfer.Parts(has_workspace=True), "the claims"), file)
         assert archive.check(file).members == 4
     assert [*file.parent.iterdir()] == ([] if cuts == 3 else [file])
 
@@ -331,7 +332,7 @@ def test_a_cluster_on_which_no_pod_could_start_is_named_before_a_build(fake):
     kubectl = SimpleNamespace(cluster=CLUSTER, get=lambda _: nodes, create=refusing)
     with pytest.raises(PiboxError, match='needs platform = "linux/s390x"'):
         requirements.require_architecture(kubectl, project)
-    nodes.append({"metadata": {"labels": {"kubernetes.io/arch": engine_info().architecture}}})
+    nodes.append({"metadata": {"labels": {"kubernetes.io/arch": engine_on(machine.HERE).info.architecture}}})
     requirements.require_architecture(kubectl, project)
 
     spec, refusal = PodSpec(project, "box", PodImage("any")), "exceeded quota"

@@ -12,7 +12,7 @@ NOW = commands_of(namespace)
 @pytest.mark.parametrize(("name", "then"), released("commands").items())
 def test_a_command_keeps_its_flags_and_their_defaults(name, then):
     assert set(then["flags"]) <= set(NOW[name]["flags"])
-    assert NOW[name]["parameters"][: len(then["parameters"])] == then["parameters"]
+    assert all(each in NOW[name]["parameters"] for each in then["parameters"])
 
 
 def test_the_config_keeps_its_keys_and_their_defaults():

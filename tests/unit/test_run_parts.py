@@ -230,7 +230,7 @@ def test_the_user_is_asked_once_about_the_projects_own_pi_folder(repository, fou
 
 
 def test_queued_runs_get_the_image_of_their_order_and_stay_locked(fake, monkeypatch):
-    monkeypatch.setattr("pibox.commands.runs.starting.require_feature", lambda *_: None)  # a fake image has no label
+
     sh(fake.root, "git init -q; git commit -q --allow-empty -m one")
     image = fake.json("up")["image"]
     records, stored = Records(find_workspace()), json.loads((FIXTURES / "formats/1/run.json").read_text())

@@ -300,7 +300,7 @@ def test_doctor_tries_the_proxy(fake):
 def test_doctor_builds_no_image_to_list_the_logins(fake, monkeypatch):
     fake.configure("[seal.providers.anthropic]\nlogin = true").pibox("trust")
     fake.engine.volumes[logins.volume()] = {"Name": logins.volume(), "Labels": {}}
-    monkeypatch.setattr(login, "has_login_image", lambda: False)
+    monkeypatch.setattr(login, "has_login_image", lambda _: False)
     rows = {row["id"]: row for row in fake.json("doctor")["checks"]}
     assert rows["keys.anthropic"]["status"] == "skip" and "pibox login" in rows["keys.anthropic"]["remedy"]
     assert "pibox-login" not in str(fake.engine.created)

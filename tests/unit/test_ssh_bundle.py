@@ -74,9 +74,9 @@ def test_a_new_file_for_a_token_is_noticed(load, project, new):
     with inputs.recording():
         bundle.write_bundle(loaded)
         recorded = inputs.recorded()
-    assert inputs.unchanged(recorded)
+    assert inputs.unchanged(recorded, None)
     write_files(project.home / ".ssh", {new: ""})
-    assert not inputs.unchanged(recorded)
+    assert not inputs.unchanged(recorded, None)
 
 
 def test_a_file_over_the_limit_is_left_out_with_a_note(load, project):

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from pibox_entry.actions import Obstacle
+from pibox_entry.protocol import EntryError
 from pibox_entry.transfer.receive import Receiver
 from pibox_entry.transfer.rehearsal import copy_for_rehearsal
 from pibox_entry.transfer.send import Sender
@@ -124,7 +124,7 @@ def test_broken_files_are_named_and_the_rest_arrives(source, home):
     (source.agent / "auth.json").write_text('{"anthropic": {"refresh": "ONCE"')
     outcome = transfer(source.folder, home)
     assert len(outcome["problems"]) == 2 and outcome["copied"]["transcripts"] == 4 and not home.file.exists()
-    with pytest.raises(Obstacle, match="nothing to import"):
+    with pytest.raises(EntryError, match="nothing to import"):
         transfer(source.folder / ".ssh", home)
 
 

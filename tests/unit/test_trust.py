@@ -3,7 +3,7 @@ import pytest
 from pibox.core.errors import BadInput
 from pibox.project import trust
 from pibox.project.manifest import manifest
-from pibox.project.trust.approvals import keys_in
+from pibox.project.trust.approvals import Difference, keys_in
 from pibox.project.trust.grants import access_grants
 from tests.support.packages import KIT, declare
 
@@ -47,7 +47,9 @@ def test_a_grant_needs_approval_and_so_does_its_removal(load, grant):
 def test_a_source_swapped_for_a_link_out_needs_approval(load, project):
     assert not trust.changes(load(declare("x")))
     (project.root / "x").symlink_to(project.home)
-    assert trust.changes(load(declare("x"))) == [f'+ packages.x.source (on this host) = ["{project.home}"]']
+    assert [*map(str, trust.changes(load(declare("x"))))] == [
+        f'+ packages.x.source (on this host) = ["{project.home}"]'
+    ]
 
 
 def test_an_answer_is_kept_only_if_it_is_yes(load):
@@ -86,10 +88,14 @@ def test_the_path_that_is_approved_is_the_path_that_is_read(load, project):
     loaded = load("[files]\nx = 'link/../../home/private'", {"a/b/c/file": ""})
     (project.root / "link").symlink_to("a/b/c")
     assert list(manifest(loaded, None)[1].values()) == [b"the host's"]
-    assert trust.changes(loaded) == [f'+ files.x (on this host) = ["{project.home}/private"]']
+    assert [*map(str, trust.changes(loaded))] == [f'+ files.x (on this host) = ["{project.home}/private"]']
 
 
 def test_each_kind_of_grant_is_named_in_full():
     lines = ['+ box.mounts (on this host) = ["/a"]', '- box.mounts = ["a = b"]', '+ pi in pibox.lock = "1"']
     lines.append('+ a workspace of its own inside /my app = "f"')
-    assert keys_in(lines) == ["box.mounts", "pibox.lock", "a workspace of its own inside /my app"]
+    assert keys_in([Difference(True, *line[2:].split(" = ", 1)) for line in lines]) == [
+        "box.mounts",
+        "pibox.lock",
+        "a workspace of its own inside /my app",
+    ]

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-from contextlib import nullcontext
 from importlib import import_module
 from operator import attrgetter
 
@@ -12,8 +11,8 @@ import pytest
 
 from pibox.core import resources
 from pibox.project.workspace import find_workspace
-from pibox.system.engine.objects import Container
-from pibox.targets.container import up_cache
+from pibox.system.engine.docker_cli import Engine
+from pibox.targets.container import instance
 from tests.support.packages import declare, simple
 from tests.support.project import run, write_files
 
@@ -114,7 +113,7 @@ def test_the_full_path_records_every_file_and_variable_that_it_reads(fake, monke
         fake.pibox("up", env=env)
     finally:
         OPENED.clear()
-    calls = [json.loads(call)[1:] for call in json.loads(cache.read_text())["inputs"]]
+    calls = [json.loads(call)[2:] for call in json.loads(cache.read_text())["inputs"]]
     files, trees = ({call[1] for call in calls if call[0] == kind} for kind in ("fingerprint", "_tree_fingerprint"))
     users = {path for path in opened if path.startswith(str(fake.root.parent)) and "/pibox/" not in path}
     assert len(users) > 8 and {path for path in users - files if not path.startswith(tuple(trees))} == set()
@@ -146,10 +145,10 @@ def test_the_cache_of_one_engine_is_not_used_for_another(fake, tmp_path, monkeyp
     fake.env["PATH"] = f"{path_with('docker')}:{os.environ['PATH']}"
     fake.pibox("up")
     monkeypatch.setenv("PATH", fake.env["PATH"])
-    monkeypatch.setattr(up_cache, "_inspecting", lambda *_: nullcontext(lambda: [Container.parse(fake.box)]))
-    assert up_cache.load(find_workspace())
+    monkeypatch.setattr(Engine, "inspect_command", lambda _, *names: ["docker", "container", "inspect", *names])
+    assert instance.cached(find_workspace())
     monkeypatch.setenv(variable, {"PIBOX_ENGINE": "podman", "PATH": path_with("podman")}[variable])
-    assert up_cache.load(find_workspace()) is None
+    assert instance.cached(find_workspace()) is None
 
 
 def test_a_base_that_is_built_again_on_this_engine_is_followed(fake):

@@ -6,7 +6,7 @@ import pytest
 
 from pibox.commands.runs.records import Order, Records, Run
 from pibox.project.workspace import find_workspace
-from pibox.system.engine import docker_api
+from pibox.system.engine.docker_cli import engine_on
 from pibox.targets.container import processes
 from pibox.targets.container.mounts import dropped_mounts
 from tests.support.project import run, write_files
@@ -169,6 +169,7 @@ def test_a_damaged_record_of_a_run_stops_down_before_it_deletes_the_volume(fake)
 
 
 def test_a_request_keeps_its_time_limit_while_another_is_made(fake):
-    with docker_api._request("top", 5) as client:
-        docker_api.volumes()
+    api = engine_on(fake.machine).api
+    with api._request("top", 5) as client:
+        api.volumes()
         assert client.timeout == 5

@@ -95,6 +95,9 @@ def _in_a_thread(work: Callable[[], None]) -> None:
     threading.Thread(target=or_end_the_box, daemon=True).start()
 
 
-def main() -> None:
+def _watch(plan: str) -> None:
     sys.setswitchinterval(0.001)
-    Guard(Plan(*json.loads(sys.argv[1]))).run()
+    Guard(Plan(*json.loads(plan))).run()
+
+
+COMMANDS = {"watch": _watch}

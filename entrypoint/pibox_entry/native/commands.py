@@ -1,20 +1,19 @@
-"""What the host asks of an install. A request comes on stdin, since it may hold a token, and each answer is JSON."""
+"""What the host asks of a native install."""
 
 from __future__ import annotations
 
 import errno
-import json
 import os
 import shutil
 import signal
-import sys
 from typing import Any
 
 from .. import defaults
-from ..actions import Obstacle, describe
+from ..actions import describe, failed_writes
 from ..converge import converge
 from ..manifest import Manifest, parse_manifest, read_manifest
 from ..places import Places
+from ..protocol import EntryError
 from ..vendor.npm import VendorError
 from . import generation, removal, tool_store
 from .generation import Generation
@@ -50,7 +49,7 @@ class Install:
                 return {**answer, **self._converge([])}
         report = converge(self._manifest(), self.places, dry_run=True) if is_current else None
         if report and report.changes and not report.problems:  # only trying shows that a write fails
-            report.problems.extend(each for each in self.layout.state.get("problems", []) if "Cannot update" in each)
+            report.problems.extend(self.layout.state.get("problems", []))
         return {**answer, **self._describe(report._asdict() if report else None)}
 
     def foresee(self, manifest: str) -> Answer:
@@ -123,7 +122,7 @@ class Install:
 
     def _converge(self, reset: list[str]) -> Answer:
         report = converge(self._manifest(), self.places, reset=reset)
-        self.layout.remember(problems=report.problems)
+        self.layout.remember(problems=failed_writes(report))
         return self._describe(report._asdict())
 
     def _describe(self, report: Answer | None) -> Answer:
@@ -131,25 +130,26 @@ class Install:
         return {"generation": about.get("id"), "node": about.get("node"), "report": report}
 
 
-def _failure(error: Exception, root: str) -> Answer:
+def _failure(error: Exception, root: str) -> EntryError:
     if isinstance(error, OSError):
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        return {"code": "disk-full" if is_full else "native", "message": describe(error, error.filename or root)}
+        return EntryError(describe(error, error.filename or root), "disk-full" if is_full else "native")
     is_full = "No space left" in str(error) or (os.path.exists(root) and shutil.disk_usage(root).free < NEARLY_FULL)
-    return {"code": "disk-full" if is_full else "native", "message": str(error)}
+    return EntryError(str(error), "disk-full" if is_full else "native")
 
 
-def main() -> None:
-    request = json.load(sys.stdin.buffer)
+def ask(install: dict[str, Any], distrusted: list[str], command: str, arguments: dict[str, Any]) -> Answer:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a switch that has begun is finished, whatever becomes of the link
     os.umask(0o022)
     # The agent writes the workspace, so no program or version file of its own may be found.
     os.chdir("/")
     folders = (folder for folder in os.environ.get("PATH", os.defpath).split(":") if folder.startswith("/"))
-    inside = tuple(f"{folder}/" for folder in request["distrusted"])
+    inside = tuple(f"{folder}/" for folder in distrusted)
     os.environ["PATH"] = ":".join(each for each in folders if not f"{os.path.realpath(each)}/".startswith(inside))
     try:
-        answer = getattr(Install(**request["install"]), request["command"])(**request["arguments"])
-    except (Obstacle, VendorError, OSError) as error:
-        answer = {"error": _failure(error, request["install"]["root"])}
-    json.dump(answer, sys.stdout)
+        return dict(getattr(Install(**install), command)(**arguments))
+    except (EntryError, VendorError, OSError) as error:
+        raise _failure(error, install["root"]) from None
+
+
+COMMANDS = {"ask": ask}

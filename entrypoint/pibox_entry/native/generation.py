@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import writing
-from ..actions import Obstacle
 from ..manifest import parse_manifest
 from ..places import Places
 from ..programs import write_programs
+from ..protocol import EntryError
 from . import tool_store
 from .layout import Layout, Moved, remove
 from .programs import Programs
@@ -112,7 +112,7 @@ def _write_script(file: Path, text: str) -> None:
 def switch(layout: Layout, generation: str, workspace: str) -> None:
     """Makes a generation the current one. The previous one is kept, because a running pi may still use it."""
     if not layout.about(layout.generations / generation):
-        raise Obstacle("Another pibox command has just changed this install. Run this again.")
+        raise EntryError("Another pibox command has just changed this install. Run this again.")
     layout.remember(switching={"from": layout.about().get("id"), "to": generation, "workspace": workspace})
     _point(layout.current, f"generations/{generation}")
     finish_switch(layout)

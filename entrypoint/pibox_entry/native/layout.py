@@ -23,8 +23,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import writing
-from ..actions import Obstacle
 from ..flock import folder_locked
+from ..protocol import EntryError
 
 FORMAT = 1
 OWN = ("current", "previous", "generations", "store", "programs", "scratch", "node_modules", "install.json")
@@ -60,7 +60,7 @@ class Layout:
         ) = (self.root / name for name in OWN)
         self.state = read_json(self._file)
         if self.state.get("format", FORMAT) > FORMAT:
-            raise Obstacle(f"{self.root} is from a newer pibox, and is untouched. Upgrade pibox.")
+            raise EntryError(f"{self.root} is from a newer pibox, and is untouched. Upgrade pibox.")
 
     def about(self, generation: Path | None = None) -> dict[str, Any]:
         """Returns a generation's description, which is empty if the generation is missing or incomplete."""

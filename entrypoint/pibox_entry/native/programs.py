@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from ..actions import Obstacle
+from ..protocol import EntryError
 from ..vendor.npm import OLDEST_NODE, VendorError
 from .layout import Layout, remove
 
@@ -82,4 +82,4 @@ class Programs:
         except OSError as error:
             fault = f"{error.strerror}. Is {self.layout.root} on a noexec mount?"
         if fault:
-            raise Obstacle(f"conda-forge's {program.name} does not run here: {fault}")
+            raise EntryError(f"conda-forge's {program.name} does not run here: {fault}")

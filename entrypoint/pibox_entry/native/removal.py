@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from .. import settings_file, writing
-from ..actions import Obstacle, Report
+from ..actions import Report
 from ..converge import converge
 from ..manifest import Manifest
 from ..places import Places
+from ..protocol import EntryError
 from ..record import NewerRecord, parse_record
 from .layout import OWN, Layout, remove
 
@@ -20,7 +21,7 @@ NOTHING = Manifest("", [], {}, {})
 def absent_so_far(places: Places) -> list[str]:
     """Returns the files and folders that do not exist yet, and that a first converge will create."""
     absent = [path for path in _containers(places) if not os.path.lexists(path)]
-    with suppress(Obstacle, OSError):
+    with suppress(EntryError, OSError):
         if "packages" not in settings_file.parse(settings_file.read(places.settings), places.settings):
             absent.append("packages")
     return absent
@@ -57,7 +58,7 @@ def _require_record(places: Places, layout: Layout) -> None:
             parse_record(file.read())
     except (OSError, ValueError, RecursionError, NewerRecord) as error:
         cause = "is from a newer pibox" if isinstance(error, NewerRecord) else "is missing or unreadable"
-        raise Obstacle(
+        raise EntryError(
             f"{places.record} {cause}, so nothing is removed. To uninstall by hand, remove the paths under "
             f"{layout.root} from {places.settings}, and delete that folder."
         ) from None

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from .. import exact_json, settings_file
-from ..actions import Obstacle
 from ..converge import converge
 from ..identity import PATH_SETTINGS, identity, source_of, switched_off, switched_on, with_source
 from ..manifest import parse_manifest
 from ..places import Places
+from ..protocol import EntryError
 from ..transfer.rehearsal import LEFT_OUT
 from .layout import Layout, Moved, remove
 
@@ -51,7 +51,7 @@ def _copy(real: Places, copy: Places, moved: Moved) -> None:
                 shutil.copytree(source, target, ignore_dangling_symlinks=True)
         elif source.is_file():
             shutil.copyfile(source, target)
-    with suppress(Obstacle):  # a file that pi cannot use is copied as it is, and verify names the fault
+    with suppress(EntryError):  # a file that pi cannot use is copied as it is, and verify names the fault
         settings = settings_file.parse(settings_file.read(real.settings), real.settings)
         for key in (key for key in PATH_SETTINGS if isinstance(settings.get(key), list)):
             settings[key] = [_from_anywhere(entry, real) for entry in settings[key]]

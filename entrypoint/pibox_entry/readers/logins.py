@@ -1,11 +1,11 @@
-"""logins.py VARIABLE...: prints which providers have a credential, and of what kind. No value leaves the target."""
+"""Says which providers have a credential, and of what kind. No value leaves the target."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-import sys
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -33,7 +33,7 @@ def tables(holder: Any) -> dict[str, dict[str, Any]]:
     return {name: each for name, each in holder.items() if isinstance(each, dict)} if isinstance(holder, dict) else {}
 
 
-def logins(*variables: str) -> dict[str, Any]:
+def logins(variables: Sequence[str] = ()) -> dict[str, Any]:
     agent = os.path.expanduser(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
     faults: list[str] = []
     auth, models, settings = (read(f"{agent}/{name}.json", faults) for name in ("auth", "models", "settings"))
@@ -58,5 +58,4 @@ def logins(*variables: str) -> dict[str, Any]:
     }
 
 
-if __name__ == "__main__":
-    json.dump(logins(*sys.argv[1:]), sys.stdout)
+COMMANDS = {"stored": logins}

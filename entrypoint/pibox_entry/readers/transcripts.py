@@ -1,7 +1,6 @@
-"""transcripts.py SINCE WORKSPACE [ROOT...]: streams what pi's transcripts say of tools, as lines of JSON.
+"""Streams what pi's transcripts say of tools, as lines of JSON.
 
 A line is an array of [kind, key, name, number]. An event has one key in every copy and fork of its transcript.
-SINCE is a time as pi writes it, or empty. Without a ROOT it reads where this user's pi keeps its sessions.
 """
 
 from __future__ import annotations
@@ -11,13 +10,10 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from multiprocessing import Pipe, get_context
-from multiprocessing.connection import Connection, wait
-from typing import Any, cast
+from typing import Any
 
 LINE_LIMIT = 16 * 2**20
 BATCH = 2000
-WORKERS = 4  # at most, which bounds the memory
 ARRAY_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[\s*\{[^{}]*"type"\s*:\s*"session"')
 Event = tuple[str, str, str, int]
 
@@ -130,50 +126,25 @@ def as_line(batch: Iterable[Event]) -> bytes:
     return json.dumps(list(batch), ensure_ascii=False).encode("utf-8", "replace") + b"\n"
 
 
-def read_share(paths: list[str], since: str, sink: Connection, inherited: list[Connection]) -> None:
-    for end in inherited:  # or a send would block for good once the parent has been killed
-        end.close()
-    batch: set[Event] = set()
-    for path in paths:
-        try:
-            for event in events(path, since):
-                batch.add(event)
-                if len(batch) >= BATCH:
-                    sink.send_bytes(as_line(batch))
-                    batch.clear()
-        except BrokenPipeError:
-            return
-        except OSError:
-            batch.add(("unreadable", path, path, 1))
-    sink.send_bytes(as_line(batch))
-
-
-def main(since: str, workspace: str, *roots: str) -> None:
-    """Parsing is nearly all of the time, so the files are shared among processes."""
+def read(since: str, workspace: str, *roots: str) -> None:
+    """`since` is a time as pi writes it, or empty. Without a root it reads where this user's pi keeps its sessions."""
     unreadable: list[OSError] = []
-    paths = [path for root in roots or own_roots(workspace) for path in files_under(root, unreadable)]
-    out, count = sys.stdout.buffer, min(os.cpu_count() or 1, WORKERS, len(paths))
-    sources: list[Connection] = []
-    workers = []
-    for number in range(count):
-        source, sink = Pipe(duplex=False)
-        sources.append(source)
-        share = paths[number::count]
-        workers.append(get_context("fork").Process(target=read_share, args=(share, since, sink, sources), daemon=True))
-        workers[-1].start()
-        sink.close()
-    out.write(as_line(("unreadable", str(error.filename), str(error.filename), 1) for error in unreadable))
-    while sources:
-        for source in cast("list[Connection]", wait(sources)):
-            try:
-                out.write(source.recv_bytes())
-            except EOFError:
-                sources.remove(source)
-    for worker in workers:
-        worker.join()
-        if worker.exitcode:
-            sys.exit(f"A reader ended with status {worker.exitcode}.")
+    batch: set[Event] = set()
+    for path in (path for root in roots or own_roots(workspace) for path in files_under(root, unreadable)):
+        for event in _events_or_failure(path, since):
+            batch.add(event)
+            if len(batch) >= BATCH:
+                sys.stdout.buffer.write(as_line(batch))
+                batch.clear()
+    batch.update(("unreadable", str(error.filename), str(error.filename), 1) for error in unreadable)
+    sys.stdout.buffer.write(as_line(batch))
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def _events_or_failure(path: str, since: str) -> Iterator[Event]:
+    try:
+        yield from events(path, since)
+    except OSError:
+        yield "unreadable", path, path, 1
+
+
+COMMANDS = {"read": read}

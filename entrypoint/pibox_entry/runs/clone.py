@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
-from ..actions import Obstacle
+from ..protocol import EntryError
 from . import delivery
 from .folder import RunFolder, Task
 
@@ -71,14 +71,14 @@ class Git:
                 **options,
             )
         except subprocess.TimeoutExpired:
-            raise Obstacle(f"`git {arguments[0]}` did not finish in {TIME_LIMIT} s.") from None
+            raise EntryError(f"`git {arguments[0]}` did not finish in {TIME_LIMIT} s.") from None
         if done.returncode:
-            raise Obstacle(f"`git {arguments[0]}` failed: {done.stderr.decode('utf-8', 'replace').strip()[-500:]}")
+            raise EntryError(f"`git {arguments[0]}` failed: {done.stderr.decode('utf-8', 'replace').strip()[-500:]}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def attempt(self, *arguments: str) -> str:
         """Returns nothing if git fails."""
-        with suppress(Obstacle):
+        with suppress(EntryError):
             return self(*arguments)
         return ""
 
@@ -199,7 +199,7 @@ def _check_out(git: Git, source: Source, pack: IO[bytes], branch: str) -> None:
     git.append("packed-refs", [f"{target} {ref}" for ref, target in source.tags])
     _switch(git, "checkout", "--quiet", "-b", branch, source.commit)
     if missing := git.items("ls-files", "--deleted"):  # git only warns of a file that it cannot write
-        raise Obstacle(f"git could not check out {os.path.join(source.path, missing[0])}.")
+        raise EntryError(f"git could not check out {os.path.join(source.path, missing[0])}.")
 
 
 def get_ready(clone: str, run: RunFolder) -> None:
@@ -208,7 +208,7 @@ def get_ready(clone: str, run: RunFolder) -> None:
     for source in sources_of(run):
         git = git_of(clone, source)
         git.index += "-of-the-rest"
-        with suppress(Obstacle, KeyError):
+        with suppress(EntryError, KeyError):
             git("read-tree", earlier_work(run.task, source.path)["left_commit"] or "none")
             git("checkout-index", "--all", "--force")
 

@@ -4,7 +4,7 @@ prepare      as root in a helper: fills the run's volumes. Stdin has the task on
 start        in the box: starts the runner, which outlives this command
 status       in the box: prints the progress, and whether the runner is at work
 log [follow] in the box: prints the log. With `follow`, until the runner has ended
-say          in the box: gives the agent the message on stdin, and prints whether it has taken it
+say          in the box: gives the agent a message, and says whether it has taken it
 collect      as root in a helper: prints the delivery. With `draft`, it leaves the agent undisturbed
 collect-here in the box, once the runner has ended: prints the delivery for the clone in this folder
 """
@@ -23,8 +23,8 @@ from contextlib import suppress
 from typing import IO, Any
 
 from .. import privilege
-from ..actions import Obstacle
 from ..places import RUN_FOLDER, Places
+from ..protocol import EntryError
 from . import clone, course, delivery, work
 from .folder import IN_A_HELPER, RunFolder, Task
 
@@ -87,9 +87,9 @@ def _log(follow: str = "") -> None:
         time.sleep(0.05)
 
 
-def _say() -> None:
+def _say(message: str) -> bool:
     run = RunFolder(RUN_FOLDER)
-    json.dump(run.is_running() and run.leave_message(sys.stdin.buffer.read().decode("utf-8", "replace")), sys.stdout)
+    return run.is_running() and run.leave_message(message)
 
 
 def _collect(draft: str = "") -> None:
@@ -109,7 +109,7 @@ def collect(run: RunFolder, folder: str, agent: str, sink: IO[bytes], *, is_draf
     try:
         if run.task.record["phase"] == course.AGENT:
             parcels = _parcels(run, folder, progress, is_draft)
-    except (Obstacle, OSError, ValueError, TypeError, KeyError) as error:
+    except (EntryError, OSError, ValueError, TypeError, KeyError) as error:
         progress = {**progress, "work": None, "problem": str(error)}
     delivery.write_progress(sink, progress)
     delivery.write_file(sink, "log", run.log_file)
@@ -123,7 +123,7 @@ def collect(run: RunFolder, folder: str, agent: str, sink: IO[bytes], *, is_draf
 def _parcels(run: RunFolder, folder: str, progress: dict[str, Any], is_draft: bool) -> list[tuple[str, str, str]]:
     """A run that was stopped has not committed its work yet."""
     if progress.get("work"):
-        with suppress(Obstacle):
+        with suppress(EntryError):
             return [*work.parcels(folder, run, progress["work"])]
     progress["work"] = work.commit_the_rest(folder, run, is_draft=is_draft)
     if not is_draft:
@@ -131,10 +131,12 @@ def _parcels(run: RunFolder, folder: str, progress: dict[str, Any], is_draft: bo
     return [*work.parcels(folder, run, progress["work"])]
 
 
-def main() -> None:
-    commands: dict[str, Any] = {"prepare": _prepare, "start": _start, "status": _status}
-    commands.update({"log": _log, "say": _say, "collect": _collect, "collect-here": _collect_here})
-    try:
-        commands[sys.argv[1]](*sys.argv[2:])
-    except (Obstacle, OSError) as error:
-        sys.exit(str(error))
+COMMANDS = {
+    "prepare": _prepare,
+    "start": _start,
+    "status": _status,
+    "log": _log,
+    "say": _say,
+    "collect": _collect,
+    "collect-here": _collect_here,
+}

@@ -23,19 +23,19 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from .. import privilege, ready
-from ..actions import Obstacle
 from ..converge import converge
 from ..manifest import IMAGE_MANIFEST, read_manifest
 from ..places import RUN_FOLDER, Places
+from ..protocol import PROGRAM
 from . import clone, commands, course, depot
 from .folder import IN_A_HELPER, RunFolder, Task
 from .runner import OUTPUT_KEPT, Runner
 from .setup_copy import copy_setup
 
-PROGRAM = "/opt/pibox/bin/job"
 ALIVE, BEGUN = "alive", "begun"  # in the run's folder. The box locks the first, and then creates the second
 BEGIN_TIME = 120
 DRAFT_INTERVAL = 15
@@ -67,7 +67,7 @@ def _work(on_create: str) -> None:
     run = RunFolder(RUN_FOLDER)
     fcntl.flock(os.open(run.lock_file, os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)
     try:
-        if problem := " ".join(ready.last_problems()) or _create(run, on_create):
+        if problem := " ".join(ready.last("problems")) or _create(run, on_create):
             run.set_progress({"state": "failed", "reason": course.not_started(run.task.record, problem)})
         else:
             Runner(run).carry_out()
@@ -113,7 +113,7 @@ def _deliver() -> None:
 
 def _send(*draft: str) -> int:
     with tempfile.TemporaryFile() as result:
-        subprocess.run([PROGRAM, "collect", *draft], stdout=result, check=True)
+        subprocess.run([PROGRAM, "run.collect", *draft], stdout=result, check=True)
         return depot.ask("put", *_who(), os.fstat(result.fileno()).st_size, stdin=result, once=bool(draft))
 
 
@@ -131,12 +131,23 @@ def _on_a_copy(*command: str) -> None:
         sys.exit(subprocess.run(command).returncode)
 
 
-def main() -> None:
-    steps: dict[str, Callable[..., None]] = {"take": _take, "work": _work, "deliver": _deliver}
-    steps.update({"serve": lambda: depot.serve(f"{PROGRAM} answer"), "answer": depot.answer, "result": depot.result})
-    steps.update({"pack-setup": _pack_setup, "on-a-copy": _on_a_copy})
+def _serve() -> None:
+    depot.serve(f"{PROGRAM} job.answer")
+
+
+def _at_home(step: Callable[..., None], *arguments: str) -> None:
     os.environ["HOME"] = privilege.HOME
-    try:
-        steps[sys.argv[1]](*sys.argv[2:]) if sys.argv[1] in steps else commands.main()
-    except (Obstacle, OSError) as error:
-        sys.exit(str(error))
+    step(*arguments)
+
+
+STEPS: dict[str, Callable[..., None]] = {
+    "take": _take,
+    "work": _work,
+    "deliver": _deliver,
+    "serve": _serve,
+    "answer": depot.answer,
+    "result": depot.result,
+    "pack-setup": _pack_setup,
+    "on-a-copy": _on_a_copy,
+}
+COMMANDS = {name: partial(_at_home, step) for name, step in STEPS.items()}

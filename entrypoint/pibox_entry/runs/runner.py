@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import IO, Any
 
-from ..actions import Obstacle
+from ..protocol import EntryError
 from ..surroundings import sealed_providers
 from . import clone, course, leftovers, work
 from .conversation import Conversation
@@ -42,10 +42,10 @@ class Runner:
     def _work(self, folder: str) -> tuple[str, str]:
         try:
             clone.get_ready(folder, self.run)
-        except (Obstacle, OSError) as error:
+        except (EntryError, OSError) as error:
             return "failed", f"git does not work in the clone, so the agent was not started. {error}"
         state, reason = self._agent()
-        with suppress(Obstacle, OSError):  # pibox tries again when it fetches the work, and then says why
+        with suppress(EntryError, OSError):  # pibox tries again when it fetches the work, and then says why
             self._save(work=(done := work.commit_the_rest(folder, self.run)))
             if state == "passed" and (unfinished := work.why_unfinished(done)):
                 self._save(is_unfinished=True)

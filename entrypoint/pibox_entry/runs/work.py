@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..actions import Obstacle
+from ..protocol import EntryError
 from ..snapshots.scope import REBUILDABLE, outermost
 from .clone import Git, Source, as_items, digest_of, earlier_work, git_of, ignore_rule, sources_of
 from .folder import RunFolder
@@ -30,9 +30,9 @@ def commit_the_rest(clone: str, run: RunFolder, *, is_draft: bool = False) -> Wo
     top, *submodules = sources_of(run)
     modules = []
     for source in reversed(submodules):
-        with suppress(Obstacle, OSError):  # the agent may have removed it
+        with suppress(EntryError, OSError):  # the agent may have removed it
             modules.append({**_Tree(git_of(clone, source), source, run).finish(is_draft), "path": source.path})
-    with suppress(Obstacle, OSError):
+    with suppress(EntryError, OSError):
         return {**_Tree(Git(clone), top, run).finish(is_draft), "modules": modules}
     shutil.rmtree(_spare(run), ignore_errors=True)
     tree = _Tree(Git(clone, _spare(run)), top, run)
@@ -145,10 +145,10 @@ class _Tree:
         self.git.append("info/exclude", [*map(ignore_rule, nested)])
         try:
             self.git("add", "--all", "--ignore-errors")
-        except Obstacle as obstacle:
-            if "fatal" in str(obstacle) and "adding files failed" not in str(obstacle):
+        except EntryError as error:
+            if "fatal" in str(error) and "adding files failed" not in str(error):
                 raise
-            self.notes.append(f"Some files could not be committed. {obstacle}")
+            self.notes.append(f"Some files could not be committed. {error}")
 
     def _filtered(self, paths: Sequence[str]) -> list[str]:
         """Returns those that the user's git would pass through a program, such as git-crypt, that the box lacks."""

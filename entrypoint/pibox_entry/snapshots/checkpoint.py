@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..actions import Obstacle
+from ..protocol import EntryError
 from . import files, git
 from .authors import Author, Authors, Window
 from .scan import LARGE, Folder, Row, Scan, TooMany, Virtual, is_fresh
@@ -38,7 +38,7 @@ def area_of(store: Store, scope: Scope, part: str) -> Area:
     return Area(store, scope.folder, part, (scope.volume or scope.agent) if part == HOME else "")
 
 
-def checkpoint(store: Store, scope: Scope, depth: int, windows: Sequence[Window] = ()) -> dict[str, Taken | Obstacle]:
+def checkpoint(store: Store, scope: Scope, depth: int, windows: Sequence[Window] = ()) -> dict[str, Taken | EntryError]:
     """Call it with the store locked. A window replaces the one that is on record for the same tools."""
     found, dead = [*windows], []
     for live in store.live(scope.folder):
@@ -47,12 +47,12 @@ def checkpoint(store: Store, scope: Scope, depth: int, windows: Sequence[Window]
         if live.tool_began and live.tool_began not in (each.began for each in windows):
             ended = None if death is None else max(death, live.tool_began)
             found.append(Window(Author(live.step, live.mark), live.tool_began, ended, has_died=bool(ended)))
-    parts: dict[str, Taken | Obstacle] = {}
+    parts: dict[str, Taken | EntryError] = {}
     for part in (WORKSPACE, HOME):
         try:
             parts[part] = _Checkpoint(scope, area_of(store, scope, part), depth, found).take()
-        except Obstacle as obstacle:
-            parts[part] = obstacle
+        except EntryError as error:
+            parts[part] = error
     for token in dead:
         store.forget_live(token)
     store.commit()
@@ -108,13 +108,13 @@ class _Checkpoint:
             if (total := total + size) > SIZE_LIMIT:
                 self.too_large.add(path)
 
-    def _past_limit(self, excess: str, weights: Counter[str]) -> Obstacle:
+    def _past_limit(self, excess: str, weights: Counter[str]) -> EntryError:
         tops: Counter[str] = Counter()
         for path, weight in weights.items():
             root = next(root for root in self.roots if is_under(path, [root]))
             tops["/".join(path.split("/")[: root.count("/") + 2])] += weight
         largest = tops.most_common(1)[0][0]
-        return Obstacle(f"{NAMES[self.area.part]} {excess}, so it has no checkpoint. Its largest part is {largest}.")
+        return EntryError(f"{NAMES[self.area.part]} {excess}, so it has no checkpoint. Its largest part is {largest}.")
 
     def _record_folder(self, path: str, folder: Folder) -> None:
         old, new, is_settled = self.area.listing(path, remember=False), {}, True

@@ -5,16 +5,15 @@ The request has the `scope`, the `store`, the `old_store` of format 1, a `comman
 
 from __future__ import annotations
 
-import json
 import os
 import sqlite3
-import sys
 import time
-from collections.abc import Callable, Container, Sequence
-from contextlib import closing, suppress
+from collections.abc import Container, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
-from ..actions import Obstacle, describe
+from ..actions import describe
+from ..protocol import EntryError
 from . import files, git, history
 from .authors import Author, Window
 from .checkpoint import AT_THE_START, BETWEEN_TOOLS, TOO_FULL, Taken, area_of, checkpoint, save_now
@@ -49,7 +48,7 @@ class Commands:
         self.scope, self.store, self.old = scope, store, ResticSnapshots(old_store or store.folder)
 
     def expire(self) -> None:
-        with suppress(OSError, Obstacle, sqlite3.Error):  # on a full disk, the command itself matters more
+        with suppress(OSError, EntryError, sqlite3.Error):  # on a full disk, the command itself matters more
             if is_time_to_expire(self.store.folder):
                 self.store.expire(time.time())
                 stores = os.path.dirname(self.store.folder)  # a native pi does not know which old store is its own
@@ -134,7 +133,7 @@ class Commands:
 
     def _checkpoint(self, part: str, windows: Sequence[Window] = ()) -> Taken:
         taken = checkpoint(self.store, self.scope, BETWEEN_TOOLS, windows)[part]
-        if isinstance(taken, Obstacle):
+        if isinstance(taken, EntryError):
             raise taken
         return taken
 
@@ -236,29 +235,24 @@ class Commands:
         return plan._replace(actions=actions, not_undone=plan.not_undone | left), lost
 
 
-def answer_of(work: Callable[[], Answer]) -> Answer:
+@contextmanager
+def with_coded_errors() -> Iterator[None]:
     try:
-        return work()
-    except Obstacle as obstacle:
-        return {"error": {"code": getattr(obstacle, "code", "snapshot"), "message": str(obstacle)}}
+        yield
+    except EntryError as error:
+        raise EntryError(str(error), error.code or "snapshot") from None
     except OSError as error:
-        return {"error": {"code": "snapshot", "message": describe(error, error.filename or "the checkpoints")}}
+        raise EntryError(describe(error, error.filename or "the checkpoints"), "snapshot") from None
     except sqlite3.Error as error:
         message = TOO_FULL if "full" in str(error) else f"The store of checkpoints failed: {error}."
-        return {"error": {"code": "snapshot", "message": message}}
+        raise EntryError(message, "snapshot") from None
 
 
-def answer(request: Answer) -> Answer:
-    def work() -> Answer:
-        with closing(Store(request["store"])) as store, store.locked():
-            commands = Commands(Scope(*request["scope"]), store, request["old_store"])
-            commands.expire()
-            return dict(getattr(commands, request["command"])(**request["arguments"]))
-
-    return answer_of(work)
+def ask(scope: list[Any], store: str, old_store: str, command: str, arguments: dict[str, Any]) -> Answer:
+    with with_coded_errors(), closing(Store(store)) as opened, opened.locked():
+        commands = Commands(Scope(*scope), opened, old_store)
+        commands.expire()
+        return dict(getattr(commands, command)(**arguments))
 
 
-def main() -> None:
-    with suppress(BrokenPipeError):  # pibox has been killed
-        sys.stdout.write(json.dumps(answer(json.loads(sys.stdin.readline()))) + "\n")
-        sys.stdout.flush()
+COMMANDS = {"ask": ask}

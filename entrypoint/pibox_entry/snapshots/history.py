@@ -7,18 +7,17 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ..actions import Obstacle
+from ..protocol import EntryError
 from .scan import LeftOut
 from .scope import WORKSPACE, Scope
 from .store import GIT_HISTORY, Area, Change, Step, Version, same
 
 
-class Refusal(Obstacle):
+class Refusal(EntryError):
     """The request is wrong. The host chooses its advice by the code."""
 
     def __init__(self, code: str, message: str) -> None:
-        super().__init__(message)
-        self.code = code
+        super().__init__(message, code)
 
 
 class Selection(NamedTuple):

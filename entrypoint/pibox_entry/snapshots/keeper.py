@@ -87,3 +87,6 @@ def _project_around(folder: str, data: str) -> str | None:
             return folder
         folder = os.path.dirname(folder)
     return None
+
+
+COMMANDS = {"listen": listen, "stdio": on_stdio, "natively": natively}

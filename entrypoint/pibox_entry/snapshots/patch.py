@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from ..actions import Obstacle
+from ..protocol import EntryError
 from . import git
 from .store import Action, Store, Version
 
@@ -38,7 +38,7 @@ def patch_of(store: Store, actions: Mapping[str, Action]) -> tuple[str, dict[str
         done = program.attempt(*GIT_DIFF, "a", "b")
     if done.returncode > 1 or done.stderr.startswith(b"error"):
         cause = done.stderr.decode("utf-8", "replace")[-300:]
-        raise Obstacle(f"git could not write the patch: {cause}. To list the changes without it, add --stat.")
+        raise EntryError(f"git could not write the patch: {cause}. To list the changes without it, add --stat.")
     return re.sub(ONE_SIDED, r"diff --git \1a/\3 \1b/\3", os.fsdecode(done.stdout)), left_out
 
 

@@ -20,7 +20,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ..actions import Obstacle
+from ..protocol import EntryError
 from . import checkpoint, git
 from .scan import LeftOut
 from .scope import HOME, Scope, is_under
@@ -41,7 +41,7 @@ class ResticSnapshots:
             try:
                 return json.loads(zlib.decompress(file.read()))
             except (zlib.error, ValueError):
-                raise Obstacle(f"The file {name} among the snapshots is damaged.") from None
+                raise EntryError(f"The file {name} among the snapshots is damaged.") from None
 
     def _names(self, kind: str) -> list[str]:
         place = f"{self.folder}/{kind}"
@@ -144,11 +144,11 @@ class ResticSnapshots:
                 [*words, *arguments], input=b"", capture_output=True, env=variables, timeout=TIME_LIMIT
             )
         except subprocess.TimeoutExpired:
-            raise Obstacle(f"`restic {command}` did not finish in an hour.") from None
+            raise EntryError(f"`restic {command}` did not finish in an hour.") from None
         lines = done.stderr.decode("utf-8", "replace").strip().splitlines()
         errors = [line for line in lines if line.startswith("ignoring error")]
         if done.returncode and not (errors and all(re.search(r"(?i)lchown|xattr", line) for line in errors)):
-            raise Obstacle(f"`restic {command}` failed: {' '.join(lines[-3:])[-500:] or 'it was killed'}")
+            raise EntryError(f"`restic {command}` failed: {' '.join(lines[-3:])[-500:] or 'it was killed'}")
 
 
 def _is_repository(folder: str, listed: Collection[str]) -> bool:

@@ -12,15 +12,15 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from ..actions import Obstacle
+from ..protocol import EntryError
 from . import history
 from .authors import Author, Window
 from .checkpoint import AT_THE_START, BEFORE_A_PROMPT, BETWEEN_TOOLS, TOO_FULL, Taken, area_of, checkpoint
-from .commands import Answer, Commands, answer_of
+from .commands import Answer, Commands, with_coded_errors
 from .describing import Describer
 from .history import History, Refusal
 from .planning import Plan, plan_of
@@ -78,7 +78,7 @@ class Session:
         self._add_step(self.live.session, "pi", "", covered)
         self.store.commit()
         if failure:
-            raise Obstacle(failure)
+            raise EntryError(failure)
         return {"session": self.live.session, "warnings": self._warnings(parts)}
 
     def prompt(self, text: str, parent: str | None = None) -> Answer:
@@ -201,11 +201,11 @@ class Session:
         since = self.store.last_change()
         self.store.add_step(Step(name, self.live.session, self.scope.folder, reason, time.time(), since, text, parts))
 
-    def _warnings(self, parts: dict[str, Taken | Obstacle]) -> list[str]:
+    def _warnings(self, parts: dict[str, Taken | EntryError]) -> list[str]:
         """Returns each only once in a session."""
         found = []
         for part, taken in parts.items():
-            if isinstance(taken, Obstacle):
+            if isinstance(taken, EntryError):
                 found.append(str(taken))
                 continue
             reasons = dict.fromkeys(taken.unreadable, "It cannot be read") | taken.unsaved
@@ -224,8 +224,8 @@ class Session:
             time.sleep(HEARTBEAT)
 
 
-def _failure(taken: Taken | Obstacle) -> str:
-    if isinstance(taken, Obstacle):
+def _failure(taken: Taken | EntryError) -> str:
+    if isinstance(taken, EntryError):
         return str(taken)
     return TOO_FULL if taken.lacks_small_files else ""
 
@@ -251,3 +251,11 @@ def serve(scope: Scope, folder: str, requests: BinaryIO, answers: BinaryIO) -> N
         if session:
             session.close()
             session.store.close()
+
+
+def answer_of(work: Callable[[], Answer]) -> Answer:
+    try:
+        with with_coded_errors():
+            return work()
+    except EntryError as error:
+        return {"error": {"code": error.code, "message": str(error)}}

@@ -20,8 +20,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, NamedTuple
 
-from ..actions import Obstacle
 from ..flock import try_lock
+from ..protocol import EntryError
 
 FORMAT = 2
 DATABASE = "checkpoints.sqlite"
@@ -136,7 +136,7 @@ class Store:
             self.sql = sqlite3.connect(f"{folder}/{DATABASE}", timeout=60)
             (found,) = self.sql.execute("PRAGMA user_version").fetchone()
             if found > FORMAT:
-                raise Obstacle("A newer pibox has taken checkpoints of this workspace. Upgrade pibox.")
+                raise EntryError("A newer pibox has taken checkpoints of this workspace. Upgrade pibox.")
             self.sql.executescript(f"{'' if found else SCHEMA} PRAGMA synchronous = NORMAL;")
             self.sql.executescript(f"PRAGMA journal_size_limit = {SPARE}; PRAGMA secure_delete = ON;")
 

@@ -16,6 +16,8 @@ class Merger:
         self.places = places
         self.added: list[str] = []
         self.kept: list[str] = []
+        self.has_new_key = False
+        self.new_settings: dict[str, str] = {}  # the dotted key behind each such item of `added`
 
     def merge(self, path: str, theirs: dict[str, Any], *, dry_run: bool) -> None:
         """`path` is settings.json or auth.json."""
@@ -32,6 +34,7 @@ class Merger:
     def _keys(self, ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
         for name in (name for name in theirs if not exact_json.same(ours.get(name), theirs[name])):
             (self.kept if name in ours else self.added).append(f"the API key of {name}")
+        self.has_new_key |= any(name not in ours for name in theirs)
         return {**theirs, **ours}
 
     def _settings(self, ours: dict[str, Any], theirs: dict[str, Any], prefix: str) -> dict[str, Any]:
@@ -42,6 +45,7 @@ class Merger:
             elif key not in ours:
                 merged[key] = value
                 self.added.append(f"the setting {prefix}{key}")
+                self.new_settings[self.added[-1]] = prefix + key
             elif prefix + key in PATH_SETTINGS and isinstance(value, list) and isinstance(ours[key], list):
                 # Among these items are the ones that keep an imported extension or skill switched off.
                 missing = [item for item in value if isinstance(item, str) and item not in ours[key]]

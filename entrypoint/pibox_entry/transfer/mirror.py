@@ -14,9 +14,9 @@ import tarfile
 from typing import IO, Any
 
 from .. import discovery, exact_json, settings_file
-from ..actions import Obstacle
 from ..identity import PATH_SETTINGS, identity, source_of, switched_off, switched_on, with_source
 from ..places import OAUTH_FILES
+from ..protocol import EntryError
 from ..urls import without_login
 from .old_pi import OldPi
 
@@ -97,7 +97,7 @@ class _Mirror:
         if not self.old.may_read(path) or not os.access(path, os.R_OK):
             return
         if len(self.done) > COUNT_LIMIT or self.size > SIZE_LIMIT:
-            raise Obstacle("The old set-up is over the limit of 4 GiB or 500,000 files, without its transcripts.")
+            raise EntryError("The old set-up is over the limit of 4 GiB or 500,000 files, without its transcripts.")
         member = tarfile.TarInfo(path.lstrip("/"))
         real = os.path.realpath(path)
         if real != path:

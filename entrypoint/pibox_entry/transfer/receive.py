@@ -15,10 +15,10 @@ from contextlib import suppress
 from typing import IO, Any
 
 from .. import exact_json
-from ..actions import Obstacle
 from ..discovery import read_small
 from ..observe_files import file_state
 from ..places import Places
+from ..protocol import EntryError
 from .merge import Merger
 from .placeholders import is_placeholder
 from .send import AUTH, SETTINGS, SUMMARY
@@ -58,7 +58,7 @@ class Receiver:
                     self._take_settings(member, content)
                 else:
                     self._take(member, content)
-        raise Obstacle("The source's files did not all arrive.")
+        raise EntryError("The source's files did not all arrive.")
 
     def finish(self) -> None:
         if os.path.exists(index := f"{self.folder}/index"):
@@ -70,7 +70,7 @@ class Receiver:
                 if place in placeholders and file_state(path) == placeholders[place]:
                     os.unlink(path)
                 if place in (SETTINGS, AUTH):
-                    with open(staged, encoding="utf-8") as file, suppress(Obstacle):  # `stage` has reported it
+                    with open(staged, encoding="utf-8") as file, suppress(EntryError):  # `stage` has reported it
                         self.merger.merge(path, exact_json.loads(file.read()), dry_run=False)
                 elif not (os.path.lexists(path) or _is_blocked(path)):
                     os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -90,6 +90,11 @@ class Receiver:
                     json.dump(content, file)
         identical = self.identical + summary["identical"]
         own = {"copied": self.copied, "other": self.other, "identical": identical, "added": self.merger.added}
+        own["facts"] = {
+            **summary["facts"],
+            "has_new_key": self.merger.has_new_key,
+            "settings": self.merger.new_settings,
+        }
         return {**summary, **own, "kept": self.kept + self.merger.kept, "problems": summary["problems"] + self.problems}
 
     def _path(self, place: str) -> str:
@@ -118,8 +123,8 @@ class Receiver:
         text = content.read()
         try:
             self.merger.merge(self._path(member.name), exact_json.loads(text.decode()), dry_run=True)
-        except Obstacle as obstacle:
-            self.problems.append(str(obstacle))
+        except EntryError as error:
+            self.problems.append(str(error))
         else:
             self._stage_file(member, io.BytesIO(text))
 
@@ -143,9 +148,9 @@ def _nearest_above(path: str) -> str:
 def _require_creatable(path: str) -> None:
     """Finds now whatever would stop `finish` halfway."""
     if len(encoded := os.fsencode(path)) >= PATH_LIMIT or max(map(len, encoded.split(b"/"))) > NAME_LIMIT:
-        raise Obstacle(f"{path[:100]}... is over the limit of 4,095 bytes for a path, or of 255 for a name.")
+        raise EntryError(f"{path[:100]}... is over the limit of 4,095 bytes for a path, or of 255 for a name.")
     if not os.access(above := _nearest_above(path), os.W_OK | os.X_OK):
-        raise Obstacle(f"The box's user cannot write {above}.")
+        raise EntryError(f"The box's user cannot write {above}.")
 
 
 def _is_switched_off(path: str) -> bool:

@@ -6,9 +6,9 @@ import os
 import shutil
 
 from .. import settings_file
-from ..actions import Obstacle
 from ..identity import PATH_SETTINGS, local_path, source_of, switched_on
 from ..places import OAUTH_FILES, Places
+from ..protocol import EntryError
 
 # Transcripts are large and decide nothing. Logins must not be refreshed by a copy.
 LEFT_OUT = ("sessions", "auth.json", *OAUTH_FILES, "settings.json.lock")
@@ -16,7 +16,7 @@ LEFT_OUT = ("sessions", "auth.json", *OAUTH_FILES, "settings.json.lock")
 
 def copy_for_rehearsal(places: Places, destination: str) -> None:
     if not os.path.realpath(places.agent).startswith(f"{places.home}/"):
-        raise Obstacle(f"{places.agent} is outside the home volume, so pibox cannot make a copy of it.")
+        raise EntryError(f"{places.agent} is outside the home volume, so pibox cannot make a copy of it.")
     pending, done = [f"{places.home}/.pi", places.agent, f"{places.home}/.agents", *_named_in_settings(places)], set()
     left_out = {f"{agent}/{name}" for agent in (places.agent, os.path.realpath(places.agent)) for name in LEFT_OUT}
     while pending:
@@ -55,7 +55,7 @@ def _first_link(path: str) -> str:
 def _named_in_settings(places: Places) -> list[str]:
     try:
         settings = settings_file.parse(settings_file.read(places.settings), places.settings)
-    except Obstacle:
+    except EntryError:
         return []  # the file is copied as it is, and verify names the fault
     lists = [settings.get(key) for key in PATH_SETTINGS]
     sources = [source_of(item) for items in lists if isinstance(items, list) for item in items]

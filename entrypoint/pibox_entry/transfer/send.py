@@ -10,7 +10,7 @@ import tarfile
 from typing import IO, Any
 
 from .. import discovery, exact_json, settings_file
-from ..actions import Obstacle
+from ..protocol import EntryError
 from . import survey
 from .old_pi import OldPi
 from .paths import PathMap, handoff_folder, session_folder
@@ -43,6 +43,7 @@ class Sender:
         self.old = OldPi.at(source, confined=confined)
         self.identical = 0  # files that the config puts there
         self.left: dict[str, str] = {}
+        self.left_logins: list[str] = []
         self.problems: list[str] = []
         self.workspaces: dict[str, int] = {}
         self.files = dict(survey.files(source, confined, self.left, self._stays_behind))
@@ -55,8 +56,8 @@ class Sender:
                     found = os.fstat(file.fileno())
                     try:
                         head = self._rewritten(place, file)
-                    except Obstacle as obstacle:
-                        self.problems.append(str(obstacle))
+                    except EntryError as error:
+                        self.problems.append(str(error))
                         continue
                     member = tarfile.TarInfo(self.moved[place])
                     member.size = len(head) + max(0, found.st_size - file.tell())
@@ -64,6 +65,7 @@ class Sender:
                     tar.addfile(member, _Joined(head, file))
             unused = [old for old, _ in self.map.pairs if old not in self.map.used]
             summary = {"left": self.left, "problems": self.problems, "workspaces": self.workspaces, "unused": unused}
+            summary["facts"] = {"left_logins": self.left_logins}  # for the host to act on. The rest is shown
             member = tarfile.TarInfo(SUMMARY)
             member.size = len(content := json.dumps({**summary, "identical": self.identical}).encode())
             tar.addfile(member, io.BytesIO(content))
@@ -135,7 +137,8 @@ class Sender:
 
     def _keys(self, logins: dict[str, Any]) -> dict[str, Any]:
         keys = {name: item for name, item in logins.items() if isinstance(item, dict) and item.get("type") == "api_key"}
-        self.left.update({f"the login to {name}": survey.OAUTH for name in logins if name not in keys})
+        self.left_logins = [name for name in logins if name not in keys]
+        self.left.update({f"the login to {name}": survey.OAUTH for name in self.left_logins})
         return keys
 
 

@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from ..actions import Obstacle
 from ..discovery import read_small
 from ..places import OAUTH_FILES
+from ..protocol import EntryError
 
 AGENT = ".pi/agent"
 HANDOFFS = ".agent/agent-handoff"
@@ -33,7 +33,7 @@ def roots(source: str) -> dict[str, str]:
     elif _is_agent_folder(source):
         found, home = {AGENT: source}, source.removesuffix(f"/{AGENT}")
     else:
-        raise Obstacle("There is nothing to import: it is not a home directory, a .pi folder or pi's agent folder.")
+        raise EntryError("There is nothing to import: it is not a home directory, a .pi folder or pi's agent folder.")
     beside = {place: f"{home}/{place}" for place in (".agents/skills", HANDOFFS)}
     return {**found, **{place: path for place, path in beside.items() if os.path.isdir(path)}}
 

@@ -1,13 +1,6 @@
-"""swap.py HOME COMMAND: replaces everything in a home directory with what is staged in it.
+"""Replaces everything in some folders with what is staged in each.
 
-    is-empty   prints "yes" or "no"
-    clear      deletes what is staged
-    switch     does the swap. It continues one that was killed at any point
-    finish     the same, but prints "untouched" and does nothing if no swap has begun
-
-It runs as root, except in a pod. There the top folder and its lost+found are root's, and stay as they are.
-
-pibox sends this file as text, so that it also runs in an image that an older pibox built. It imports nothing of pibox.
+It runs as root, except in a pod. There a top folder and its lost+found are root's, and stay as they are.
 """
 
 from __future__ import annotations
@@ -16,7 +9,7 @@ import fcntl
 import os
 import stat
 import subprocess
-import sys
+from collections.abc import Iterator
 
 STAGED = ".pibox-restoring"  # the new files
 INCOMING = ".pibox-incoming"  # the same folder, once every old file is out of the way
@@ -30,7 +23,7 @@ def is_under_way(home: str) -> bool:
     return os.path.isdir(f"{home}/{OUTGOING}")
 
 
-def switch() -> None:
+def _switch_here() -> None:
     if os.path.isdir(STAGED):
         _delete(TRASH, *(f"{STAGED}/{name}" for name in OWN))  # the backup may have been made during a swap
         if os.path.islink(OUTGOING) or not os.path.isdir(OUTGOING):
@@ -83,21 +76,36 @@ def _delete(*paths: str) -> None:
     subprocess.run(["rm", "-rf", "--", *paths], check=True)  # rm copes with a path of any length
 
 
-def main(home: str, command: str) -> None:
-    os.chdir(home)
-    fcntl.flock(os.open(".", os.O_RDONLY), fcntl.LOCK_EX)  # the helper of a killed command may still be running
-    if command == "is-empty":
-        sys.stdout.write("no" if _own_files() - {STAGED} else "yes")
-    elif command == "clear":
+def _visit(folders: list[str]) -> Iterator[str]:
+    """Enters each folder that exists, and locks it, because the helper of a killed command may still be running."""
+    for folder in filter(os.path.isdir, folders):
+        os.chdir(folder)
+        lock = os.open(".", os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield folder
+        finally:
+            os.close(lock)
+
+
+def with_files(folders: list[str]) -> list[str]:
+    return [folder for folder in _visit(folders) if _own_files() - {STAGED}]
+
+
+def untouched(folders: list[str]) -> list[str]:
+    """Returns the folders that have staged files, and whose switch has not begun."""
+    return [folder for folder in _visit(folders) if os.path.isdir(STAGED) and not os.path.isdir(OUTGOING)]
+
+
+def clear(folders: list[str]) -> None:
+    for _ in _visit(folders):
         _delete(STAGED)
-    elif command == "finish" and os.path.isdir(STAGED) and not os.path.isdir(OUTGOING):
-        sys.stdout.write("untouched")
-    else:
-        switch()
 
 
-if __name__ == "__main__":
-    try:
-        main(*sys.argv[1:])
-    except OSError as error:
-        sys.exit(f"{error.filename}: {error.strerror}")
+def switch(folders: list[str]) -> None:
+    """It continues a switch that was killed at any point."""
+    for _ in _visit(folders):
+        _switch_here()
+
+
+COMMANDS = {"with-files": with_files, "untouched": untouched, "clear": clear, "switch": switch}

@@ -130,8 +130,8 @@ def _require_one_target(calls: Sequence[Call]) -> None:
                 message = (
                     f"{chosen.name} has {given}, and {other.name} does not, so they would work on different targets."
                 )
-                hint = "Nothing was changed. Choose the target after each command, or run them one at a time."
-                raise BadInput("usage", message, hint)
+                hint = "Choose the target after each command, or run them one at a time."
+                raise BadInput("usage", message, hint, unchanged=True)
 
 
 def _is_elsewhere(call: Call, chosen: Call, flag: str) -> bool:

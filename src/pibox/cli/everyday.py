@@ -1,4 +1,4 @@
-"""`pi`, `shell`, `exec`, and a plain `up` or `recreate`. They are typed all day, so they skip Invoke's slow import."""
+"""`pi`, `shell`, `exec`, and a plain `up`. They are typed all day, so they skip Invoke's slow import."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -21,13 +21,10 @@ SWITCHES = {
     "shell": SHARED_SWITCHES,
     "exec": SHARED_SWITCHES,
     "up": (*SHARED_SWITCHES, "--json"),
-    "recreate": ("--locked", "--debug", "--json"),
 }
 OPTIONS = ("--host", "--jobs", "--box", "--cluster")
 OWN_FAILURE = 125  # so that a script can tell pibox's failure from the command's
 UP_NEEDS = Needs(folder=True, host_summary=True)
-RECREATE_NEEDS = Needs(container=True, folder=True)
-STARTING = {"up": UP_NEEDS, "recreate": RECREATE_NEEDS}  # with any other argument, these go through Invoke
 
 
 class Arguments(NamedTuple):
@@ -53,7 +50,7 @@ def parse(name: str, words: list[str]) -> Arguments:
             flags[word] = []
         else:
             take_value(word, rest, flags, can_repeat=word.partition("=")[0] == "--host")
-    return Arguments(flags, rest[1:] if rest[:1] == ["--"] and name not in STARTING else rest)
+    return Arguments(flags, rest[1:] if rest[:1] == ["--"] and name != "up" else rest)
 
 
 def run_words(name: str, words: list[str], *, debug: bool) -> int | None:
@@ -64,20 +61,20 @@ def run_words(name: str, words: list[str], *, debug: bool) -> int | None:
         arguments = parse(name, words)
     except BadInput as error:
         refusal = Result(error=error)
-        return None if name in STARTING else present(lambda: refusal, own=OWN_FAILURE)
-    return None if name in STARTING and arguments.rest else run(name, arguments, debug=debug)
+        return None if name == "up" else present(lambda: refusal, own=OWN_FAILURE)
+    return None if name == "up" and arguments.rest else run(name, arguments, debug=debug)
 
 
 def run(name: str, arguments: Arguments, *, debug: bool = False) -> int:
     flags = arguments.flags
     debug = debug or "--debug" in flags
-    if name not in STARTING:
+    if name != "up":
         return present(lambda: _enter(name, arguments), debug=debug, own=OWN_FAILURE)
 
     def step(workspace: Workspace) -> Result:
-        return brought_up(workspace, locked="--locked" in flags, force=name == "recreate")
+        return brought_up(workspace, locked="--locked" in flags)
 
-    return present(lambda: arguments.selector().run(step, STARTING[name]), as_json="--json" in flags, debug=debug)
+    return present(lambda: arguments.selector().run(step, UP_NEEDS), as_json="--json" in flags, debug=debug)
 
 
 def brought_up(workspace: Workspace, *, locked: bool, force: bool = False) -> Result:
@@ -131,7 +128,12 @@ def _up_for_pi(workspace: Workspace, arguments: Arguments, command: UserCommand)
     from pibox_entry.pi_arguments import uses_default_model
 
     instance = up(workspace, ask, locked="--locked" in arguments.flags)
-    if uses_default_model(arguments.rest) and warn_of_other_provider(workspace) and command.on_terminal:
+    if (
+        uses_default_model(arguments.rest)
+        and instance.project
+        and warn_of_other_provider(instance.project)
+        and command.on_terminal
+    ):
         _pause()
     return instance
 

@@ -13,7 +13,6 @@ from pibox.core.errors import BadInput
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
-from pibox.system import machine
 from pibox.targets.hosts.host_session import HostSession, chosen
 from pibox.targets.kinds import target_of
 
@@ -56,7 +55,7 @@ def _side_by_side(host_sessions: list[HostSession], on: Callable[[HostSession], 
     from pibox.cli.render.fleet import fleet_result
     from pibox.cli.render.progress import Progress
 
-    progress = Progress([host_session.name for host_session in host_sessions], lambda: machine.current().host or "")
+    progress = Progress([host_session.name for host_session in host_sessions], lambda: advice.selected().host or "")
 
     def with_progress(host_session: HostSession) -> tuple[str, Result]:
         progress.show(host_session.name, "Logging in")

@@ -1,6 +1,5 @@
 """The `pibox` command."""
 
-import gc
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
@@ -9,13 +8,9 @@ if TYPE_CHECKING:
 
 
 def main(namespace: "Collection | None" = None) -> NoReturn:
-    # Imports create many objects and free none, so the garbage collector would only slow a short command down.
-    gc.set_threshold(100_000)
     # The docker SDK does without this module, which would import paramiko and Invoke. pibox has its own connection.
     sys.modules["docker.transport.sshconn"] = None  # type: ignore[assignment]
-    status = _run(namespace)
-    gc.freeze()
-    sys.exit(status)
+    sys.exit(_run(namespace))
 
 
 def _run(namespace: "Collection | None") -> int:

@@ -64,17 +64,16 @@ def allow(workspace: Workspace, entries: list[str], *, local: bool) -> Allowed:
         # Before the edit, so that a group which cannot be expanded changes nothing.
         hosts = {
             box.name: [
-                each for entry in entries for each in rules.expanded(entry, approved, partial(ask, box.image_id))
+                each
+                for entry in entries
+                for each in rules.expanded(entry, approved, partial(partial(ask, workspace.engine), box.image_id))
             ]
             for box in boxes
         }
         file = _edit(trust.as_written(workspace), entries, local)
         effects.report(Effect("the seal", f"seal.allow has {', '.join(entries)}."))
         waiting = [box.name for box in boxes if not sealing.allow_at_once(box, hosts[box.name])]
-    notes = [
-        f"The gateway of {name} is not running, or is from an older pibox. That box gets the hosts with its next `up`."
-        for name in waiting
-    ]
+    notes = [f"The gateway of {name} is not running. That box gets the hosts with its next `up`." for name in waiting]
     if any(parse_destination(entry).is_on_loopback for entry in entries if not entry.startswith("@")):
         notes.append("In the box, localhost is the box itself. To reach a port of your machine, use box.host_ports.")
     if boxes and file and registries.mirror_variables(filter(None, map(registries.tool_of, entries)), workspace):

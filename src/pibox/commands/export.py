@@ -65,7 +65,7 @@ def _for_kubernetes(project: ApprovedProject, ask: trust.Ask, image: str | None,
     if not (image := image or project.config.image.from_):
         hint = "Add --cluster NAME. Or run `pibox build --push IMAGE`, and give that name to --image or image.from."
         raise BadInput("usage", "A cluster needs an image that it can pull.", hint)
-    return as_yaml(PodSpec(project, name or workspace.name, named_image(image)))
+    return as_yaml(PodSpec(project, name or workspace.name, named_image(project.engine, image)))
 
 
 def _require_supported(project: ApprovedProject, kind: str) -> None:

@@ -15,7 +15,6 @@ from pibox.core.errors import StepFailed
 from pibox.project.config.ports import Ports
 from pibox.project.trust import Ask
 from pibox.project.workspace import Workspace
-from pibox.system import machine
 from pibox.targets.kinds import target_of
 
 log = logging.getLogger(__name__)
@@ -45,11 +44,8 @@ def forward(workspace: Workspace, ask: Ask, pairs: list[Ports]) -> NoReturn:
     target = target_of(workspace)
     if not target.ignores("box.network"):  # a network of its own exists only while the target is up
         up(workspace, ask)
-    there, python = machine.current(), target.python()
-    slots, command = (
-        threading.Semaphore(AT_ONCE[bool(there.host)]),
-        [*there.prefix(), *python, "-IS", "-c", RELAY_SCRIPT],
-    )
+    there, command = workspace.machine, target.python().local_argv("-IS", "-c", RELAY_SCRIPT, with_input=True)
+    slots = threading.Semaphore(AT_ONCE[bool(there.host)])
 
     def relay(client: socket.socket, port: int) -> None:
         with slots, client:

@@ -12,20 +12,27 @@ from pibox.core import drafts, effects
 from pibox.project.trust import Ask, approved_project, last_approved
 from pibox.project.workspace import Workspace
 from pibox.targets.backups.writing import destination
-from pibox.targets.container.volume.storage import empty_home
+from pibox.targets.container.volume.storage import VolumeStorage, empty_home
 from pibox.targets.container.volume.swap import HomeSwap
-from pibox.targets.kinds import box_target_of
 from pibox.targets.protocol import Status
-from pibox.targets.storage import UNCHANGED, Backup, Restored
+from pibox.targets.storage import UNCHANGED, Backup, Restored, Storage
 
 log = logging.getLogger(__name__)
 
 
+def storage_of(workspace: Workspace) -> Storage:
+    if workspace.cluster:
+        from pibox.targets.pod.storage import ClaimStorage
+
+        return ClaimStorage(workspace)
+    return VolumeStorage(workspace)
+
+
 def backup(workspace: Workspace, to: str | None) -> tuple[str, Backup]:
     """Returns the home volume's name, and the backup. It is needed most when the agent has just broken the config."""
-    project, storage = last_approved(workspace), box_target_of(workspace).storage()
+    project, storage = last_approved(workspace), storage_of(workspace)
     volume = storage.home(project)
-    if workspace.holds(destination(volume, to)):
+    if workspace.holds(destination(workspace.machine, volume, to)):
         log.warning("The backup goes into the workspace, and has your logins. Keep it out of version control.")
     effects.untouched("the backup", "No backup was written.")
     drafts.delete_abandoned()
@@ -36,7 +43,7 @@ def backup(workspace: Workspace, to: str | None) -> tuple[str, Backup]:
 def restore_file(workspace: Workspace, ask: Ask, file: Path, *, replacing: bool) -> Restored:
     with box_mutex(workspace):
         project = approved_project(workspace, ask)
-        return box_target_of(workspace).storage().restore(project, file, replacing=replacing)
+        return storage_of(workspace).restore(project, file, replacing=replacing)
 
 
 @contextmanager
@@ -45,7 +52,7 @@ def fresh_home(workspace: Workspace, ask: Ask, *, locked: bool) -> Iterator[tupl
     with box_mutex(workspace) as (target, settled), ExitStack() as stack:
         swap = next((each for each in settled if isinstance(each, HomeSwap) and each.needs_repeating()), None)
         if swap:
-            stack.enter_context(swap.running())
+            stack.enter_context(swap.running(workspace.engine))
         effects.untouched(HomeSwap.subject, UNCHANGED)
         project, build = lock_and_build(target, ask, locked=locked)  # first, so that a failed build costs nothing
         if not swap or swap.volume != project.volume:

@@ -15,8 +15,7 @@ from pibox.project.config.mounts import parse_mount
 from pibox.project.config.sources import Folder, Npm, identity
 from pibox.project.manifest import manifest
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api
-from pibox.targets.container.box import converge
+from pibox.targets import sessions
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.spec import ensure_volume
 from pibox.targets.container.volume import importing
@@ -38,17 +37,17 @@ def import_from(
     with box_mutex(workspace):
         project = trust.approved_project(workspace, ask)
         effects.untouched(HomeSwap.subject, "Nothing was imported.")
-        origin, supplied = importing.locate(source, project.volume), _supplied_by(project, handled)
-        helper = Helper(tools_image(project), project.volume, env=pi_folders(project))
-        with volume_mutex(project.volume):
-            if dry_run and not docker_api.volume(project.volume):
+        origin, supplied = importing.locate(workspace.engine, source, project.volume), _supplied_by(project, handled)
+        helper = Helper(workspace.engine, tools_image(project), project.volume, env=pi_folders(project))
+        with volume_mutex(workspace.engine, project.volume):
+            if dry_run and not workspace.engine.api.volume(project.volume):
                 helper = replace(helper, volume=None)
             else:
                 ensure_volume(project)
             outcome = importing.copy_in(helper, origin, pairs, workspace, dry_run=dry_run, supplied=supplied)
         box = find_box(workspace)
         # The import may have brought another copy of a vendored package.
-        report = converge(box) if box and box.running and not dry_run else Report()
+        report = sessions.converge(box.as_user) if box and box.running and not dry_run else Report()
     return {**outcome, "notes": report.notes, "problems": [*outcome["problems"], *report.problems]}
 
 

@@ -10,7 +10,9 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import LOGINS
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
-from pibox.system.engine import docker_api, docker_cli, owned
+from pibox.system.engine import owned
+from pibox.system.engine.docker_cli import Engine
+from pibox.system.exec import Exec
 from pibox.system.terminal import Session
 from pibox.targets.container.network import logins
 from pibox.targets.container.network.logins import Logins
@@ -18,12 +20,12 @@ from pibox.targets.container.session import DETACH_KEYS
 from pibox.targets.container.start import keys_of
 
 
-def listing_needs_a_build() -> bool:
-    return bool(docker_api.volume(logins.volume())) and not has_login_image()
+def listing_needs_a_build(engine: Engine) -> bool:
+    return bool(engine.api.volume(logins.volume())) and not has_login_image(engine)
 
 
 def listed(workspace: Workspace) -> Logins:
-    if not docker_api.volume(logins.volume()):
+    if not workspace.engine.api.volume(logins.volume()):
         return {}
     with _helper(trust.as_approved(workspace), renew=False) as helper:
         return logins.listed(helper)
@@ -34,9 +36,9 @@ def log_in(workspace: Workspace, ask: trust.Ask, provider: str) -> Logins:
     if not terminal.is_attached():
         raise BadInput("usage", "Logging in needs a terminal, because pi asks you for a code.")
     with _helper(trust.approved_project(workspace, ask), renew=True) as helper:
-        entering = [docker_cli.program(), "exec", "--interactive", "--tty", f"--detach-keys={DETACH_KEYS}", helper]
-        command = [*entering, *logins.command("pi", "auth", "login", provider, "--no-browser")]
-        status = terminal.attend(Session(command, on_terminal=True, signal=None))
+        command = helper.command("logins.pi", "auth", "login", provider, "--no-browser")
+        argv = helper.argv(*command, with_input=True, options=["--tty", f"--detach-keys={DETACH_KEYS}"])
+        status = terminal.attend(Session(helper.machine, argv, on_terminal=True, signal=None))
         found = logins.listed(helper)
     if status == Interrupted.status:
         raise Interrupted("interrupted", "Interrupted.")
@@ -48,10 +50,10 @@ def log_in(workspace: Workspace, ask: trust.Ask, provider: str) -> Logins:
 
 def log_out(workspace: Workspace, provider: str) -> Logins:
     _require_known(provider)
-    if not docker_api.volume(logins.volume()):
+    if not workspace.engine.api.volume(logins.volume()):
         return {}
     with _helper(trust.as_approved(workspace), renew=False) as helper:
-        docker_cli.run("exec", helper, *logins.command("pi", "auth", "logout", provider), timeout=120)
+        helper.run(*helper.command("logins.pi", "auth", "logout", provider))
         return logins.listed(helper)
 
 
@@ -68,7 +70,7 @@ def _require_known(provider: str) -> None:
 
 
 @contextmanager
-def _helper(project: ApprovedProject, *, renew: bool) -> Iterator[str]:
-    owned.remove_abandoned()
-    with logins.for_a_command(project, keys_of(project).for_gateway(), renew=renew) as name:
-        yield name
+def _helper(project: ApprovedProject, *, renew: bool) -> Iterator[Exec]:
+    owned.remove_abandoned(project.engine)
+    with logins.for_a_command(project, keys_of(project).for_gateway(), renew=renew) as helper:
+        yield helper

@@ -1,17 +1,14 @@
 """`logs`."""
 
-import subprocess
 from collections.abc import Callable
-from contextlib import nullcontext
 
 from pibox.core.advice import advise
-from pibox.core.errors import BadInput, NotRunning, StepFailed
-from pibox.core.process import time_limit
+from pibox.core.errors import BadInput, NotRunning, StepFailed, Unreachable
+from pibox.core.process import Done
 from pibox.core.streams import show_lines
 from pibox.project import trust
 from pibox.project.config.project import load_project
 from pibox.project.workspace import Workspace
-from pibox.system import machine
 from pibox.targets.container.network import request_log, rules
 from pibox.targets.kinds import box_target_of
 from pibox.targets.protocol import BoxTarget, Log
@@ -25,11 +22,11 @@ def text(workspace: Workspace, service: str | None = None) -> str:
     """Returns a service's log, or else the box's log and the last lines of each service."""
     target = box_target_of(workspace)
     if service is not None:
-        return _last_lines(target, _log_of(target, service), LINE_LIMIT)
-    parts = [_last_lines(target, target.log(), LINE_LIMIT).strip()]
+        return _last_lines(_log_of(target, service), LINE_LIMIT)
+    parts = [_last_lines(target.log(), LINE_LIMIT).strip()]
     for name, log in target.service_logs().items():
         heading = f"The last lines of the service {name}. For more, run: {advise('logs', '--service', name)}"
-        parts.append(f"{heading}\n{_last_lines(target, log, SERVICE_LINES)}".strip())
+        parts.append(f"{heading}\n{_last_lines(log, SERVICE_LINES)}".strip())
     return "\n\n".join(filter(None, parts))
 
 
@@ -43,9 +40,9 @@ def _log_of(target: BoxTarget, service: str) -> Log:
     raise BadInput("usage", f"There is no service named {service}.", hint)
 
 
-def _last_lines(target: BoxTarget, log: Log, count: int) -> str:
+def _last_lines(log: Log, count: int) -> str:
     lines: list[str] = []
-    if _read(target, log, [f"--tail={count}"], lines.append, ANSWER_TIME):
+    if _read(log, [f"--tail={count}"], lines.append, ANSWER_TIME):
         raise StepFailed("engine", f"The log could not be read: {' '.join(lines[-1:]) or 'no answer came.'}")
     return "\n".join(lines)
 
@@ -54,22 +51,25 @@ def follow(workspace: Workspace, show: Callable[[str], None], service: str | Non
     """Calls `show` with each line, until the box or the service stops."""
     target = box_target_of(workspace)
     log = target.log() if service is None else _log_of(target, service)
-    return _read(target, log, ["--follow", f"--tail={LINE_LIMIT}"], show)
+    return _read(log, ["--follow", f"--tail={LINE_LIMIT}"], show)
 
 
-def _read(target: BoxTarget, log: Log, options: list[str], show: Callable[[str], None], seconds: float = 0) -> int:
+def _read(log: Log, options: list[str], show: Callable[[str], None], seconds: float | None = None) -> int:
     """Keeps stdout and stderr in the order in which they were written."""
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with machine.current().spawn([*log.command, *options, log.source], **streams) as client:
-        try:
-            with time_limit(seconds, client.kill) if seconds else nullcontext():
-                show_lines(client.stdout, show)
-        except BaseException:
-            client.kill()
-            raise
-    if client.returncode:
-        target.require_reachable()
-    return client.returncode
+    last = ""
+
+    def show_and_keep(line: str) -> None:
+        nonlocal last
+        show(last := line)
+
+    with log.reader.stream(*options, log.source, merged=True, timeout=seconds, check=False) as client:
+        show_lines(client.stdout, show_and_keep)
+        status = client.wait()
+    if status and isinstance(
+        error := log.reader.failure(Done(log.reader.argv(), status, b"", last.encode())), Unreachable
+    ):
+        raise error
+    return status
 
 
 def requests(workspace: Workspace) -> list[request_log.Row]:

@@ -6,24 +6,26 @@ pibox.lock, a build, a volume. A command reads the config only once it holds the
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Generic, NamedTuple, TypeVar
+from importlib import import_module
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from pibox.commands.snapshots.pending import PendingUndo
-from pibox.commands.upgrading.pending import PendingUpgrade
 from pibox.core import drafts, inputs, journal
 from pibox.core.mutex import flock
 from pibox.core.operation import Operation
 from pibox.project import file_changes
+from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 from pibox.targets.kinds import machine_target_of, target_of
 from pibox.targets.protocol import MachineTarget, Target
 
+# Any command finishes what a killed one has left. By its kind in the journal: the module whose `recover` does that.
+RECOVERED_BY = {"upgrade": "pibox.features.packages.trials", "undo": "pibox.features.undo.undo"}
 Kind = TypeVar("Kind", bound=Target)
 
 
 class Held(NamedTuple, Generic[Kind]):
     target: Kind
-    settled: list[Operation]  # what killed commands had left
+    settled: list[Operation[Any]]  # what killed commands had left
 
 
 def box_mutex(workspace: Workspace) -> AbstractContextManager[Held[Target]]:
@@ -40,13 +42,24 @@ def _held(target: Kind) -> Iterator[Held[Kind]]:
     workspace = target.workspace
     with flock(workspace.box_state / "lock", "this workspace"), target.mutex() as settled:
         drafts.delete_abandoned()
-        if PendingUpgrade.abandoned(place=PendingUpgrade.place_of(workspace)):
-            with pins_mutex(workspace):
-                PendingUpgrade.settle_abandoned({"_target": target}, place=PendingUpgrade.place_of(workspace))
-        PendingUndo.settle_abandoned({"_target": target}, place=PendingUndo.place_of(workspace))
+        _recover_features(target)
         file_changes.settle_abandoned(workspace)
         inputs.read(journal.abandoned_names)  # so that the fast path notices the next kill
         yield Held(target, settled)
+
+
+def _recover_features(target: Target) -> None:
+    for kind, module in RECOVERED_BY.items():
+        if journal.abandoned(kind) and not target.workspace.cluster:
+            import_module(module).recover(target)
+
+
+def unfinished(target: Target, project: ApprovedProject) -> list[str]:
+    """Returns what killed commands were changing, such as "the box"."""
+    operations = target.unfinished(project)
+    if journal.abandoned("upgrade") and not target.workspace.cluster:
+        operations = [*import_module(RECOVERED_BY["upgrade"]).abandoned(target), *operations]
+    return [operation.subject for operation in operations]
 
 
 def pins_mutex(workspace: Workspace) -> AbstractContextManager[None]:

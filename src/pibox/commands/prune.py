@@ -16,5 +16,5 @@ def prune(workspace: Workspace, *, dry_run: bool) -> list[str]:
         project = trust.as_approved(workspace)
     if not dry_run:
         drafts.delete_abandoned()
-        owned.remove_abandoned()
-    return pruning.prune(project, dry_run=dry_run)
+        owned.remove_abandoned(workspace.engine)
+    return pruning.prune(workspace.engine, project, dry_run=dry_run)

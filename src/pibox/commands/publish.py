@@ -19,7 +19,7 @@ def publish(workspace: Workspace, ask: Ask, reference: str | None, platform: str
             ours = approved_project(workspace, ask).building
             team = _team_of(ours)
             foreign = publishing.foreign_platform(team, platform)
-            tools_for = conda_platform(foreign) if foreign and team.config.tools else None
+            tools_for = conda_platform(workspace.engine, foreign) if foreign and team.config.tools else None
             pin(ours, LockOptions(locked, whole=True, platform=tools_for)).save()
         return publishing.publish(team, ours, reference, foreign)
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable
 
-from pibox.commands.upgrading.pending import PendingUpgrade
+from pibox.commands.mutex import unfinished
 from pibox.core.advice import advise
-from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.pinning import require_current
 from pibox.project.lock.update import outdated
 from pibox.project.trust import Ask, approved_project, as_approved
 from pibox.project.workspace import CONFIG_NAME, Workspace
 from pibox.targets.kinds import target_of
-from pibox.targets.protocol import Status, Target
+from pibox.targets.protocol import Status
 
 
 def status(workspace: Workspace) -> Status:
@@ -38,12 +37,6 @@ def _changes_the_box(keys: Iterable[str]) -> bool:
         not key.startswith(("hosts.", "clusters.", "image.network", "box.pass_env", "box.env_file", "box.snapshots"))
         for key in keys
     )
-
-
-def unfinished(target: Target, project: ApprovedProject) -> list[str]:
-    """Returns what killed commands were changing, such as "the box"."""
-    upgrades = PendingUpgrade.abandoned(place=PendingUpgrade.place_of(target.workspace))
-    return [operation.subject for operation in (*upgrades, *target.unfinished(project))]
 
 
 def plan(workspace: Workspace, ask: Ask, *, locked: bool) -> Status:

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from pibox.core.paths import data_folder
 from pibox.project import trust
+from pibox.project.trust.approvals import Difference
 from pibox.project.workspace import Workspace
 from pibox.targets.container import guard_report
 from pibox.targets.container.guard_report import SetAside
 
 
 class Approved(NamedTuple):
-    changes: list[str]
-    native: list[str]  # what is new for a native install
-    logins: list[str]  # the sources that may now be fetched with the user's logins
+    changes: list[Difference]
+    native: list[Difference]  # what is new for a native install
+    logins: list[Difference]  # the sources that may now be fetched with the user's logins
     git: list[SetAside]  # the git settings and hooks that were brought back
     still_aside: list[SetAside]
     uses_native: bool

@@ -41,7 +41,7 @@ def project_for_pi(target: Target, ask: Ask, *, runs_pi: bool = True) -> Approve
 def verify(workspace: Workspace, ask: Ask, *, connect: bool, probe: Probe | None, turn: bool = False) -> VerifyReport:
     from dataclasses import replace
 
-    from pibox.commands.status import unfinished
+    from pibox.commands.mutex import unfinished
 
     project = project_for_pi(target := target_of(workspace), ask, runs_pi=not connect)
     known = replace(_known(project), unfinished=unfinished(target, project))

@@ -4,11 +4,15 @@
 class PiboxError(Exception):
     status = 1
 
-    def __init__(self, code: str, message: str, hint: str = "", **fields: object) -> None:
+    def __init__(
+        self, code: str, message: str, hint: str = "", *, unchanged: bool = False, detail: str = "", **fields: object
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.hint = hint
+        self.unchanged = unchanged  # whether to say that nothing was changed, unless an earlier step has done so
+        self.detail = detail or message  # the cause alone, for code that puts it into a message of its own
         self.fields = fields  # more fields for --json
 
 

@@ -27,6 +27,6 @@ def read_limited(path: Path, mebibytes: int, code: str) -> bytes | None:
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:  # it may have become a named pipe since
         content = file.read((mebibytes << 20) + 1) or b""
     if len(content) > mebibytes << 20:
-        hint = "Nothing was changed. Restore the file, or make it smaller."
-        raise BadInput(code, f"{path} is over the limit of {mebibytes} MiB.", hint)
+        hint = "Restore the file, or make it smaller."
+        raise BadInput(code, f"{path} is over the limit of {mebibytes} MiB.", hint, unchanged=True)
     return content

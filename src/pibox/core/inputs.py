@@ -9,7 +9,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
@@ -20,7 +20,6 @@ from pibox.core.nesting import DEPTH_LIMIT
 
 T = TypeVar("T")
 Inputs = dict[str, str]
-Quicker = Mapping[Callable[..., Any], Callable[..., Any]]  # for a recorded function, another with the same result
 TREE_LIMIT = 200_000
 NOT_WATCHED = {"__pycache__", "node_modules", ".git"}
 _inputs: ContextVar[Inputs | None] = ContextVar("inputs", default=None)
@@ -50,24 +49,35 @@ def recorded() -> Inputs | None:
     return None if inputs is None or _WARNED in inputs else inputs
 
 
-def unchanged(inputs: Inputs, quicker: Quicker | None = None) -> bool:
+def unchanged(inputs: Inputs, machine: object) -> bool:
     for call, digest in inputs.items():
-        module, name, *arguments = json.loads(call)
-        function = getattr(import_module(module), name)
-        if _digest((quicker or {}).get(function, function)(*arguments)) != digest:
+        takes_machine, module, name, *arguments = json.loads(call)
+        if takes_machine:
+            arguments.insert(0, machine)
+        if digest_of(getattr(import_module(module), name)(*arguments)) != digest:
             return False
     return True
 
 
 def read(function: Callable[..., T], *arguments: Any) -> T:
     """Makes the call, and records it."""
-    return record(function, *arguments, result=function(*arguments))
+    return _record(_call(function, *arguments), function(*arguments))
 
 
-def record(function: Callable[..., T], *arguments: Any, result: T) -> T:
-    """Records what the call would return. The first result counts, so a change during the command is noticed later."""
+def read_on(machine: object, function: Callable[..., T], *arguments: Any) -> T:
+    """The same for a function whose first argument is the machine that the command works on."""
+    return record_on(function, *arguments, result=function(machine, *arguments))
+
+
+def record_on(function: Callable[..., T], *arguments: Any, result: T) -> T:
+    """Records what such a function would return, without calling it."""
+    return _record(_call(function, *arguments, takes_machine=True), result)
+
+
+def _record(call: str, result: T) -> T:
+    """The first result counts, so a change during the command is noticed later."""
     if (inputs := _inputs.get()) is not None:
-        inputs.setdefault(_call(function, *arguments), _digest(result))
+        inputs.setdefault(call, digest_of(result))
     return result
 
 
@@ -145,9 +155,10 @@ def _place(path: str) -> tuple[str, bool]:
     return os.path.realpath(path), os.path.exists(path)
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> str:
-    return json.dumps([function.__module__, function.__name__, *arguments])
+def _call(function: Callable[..., Any], *arguments: Any, takes_machine: bool = False) -> str:
+    return json.dumps([takes_machine, function.__module__, function.__name__, *arguments])
 
 
-def _digest(result: object) -> str:
-    return hashlib.sha256(ascii(result).encode()).hexdigest()[:32]
+def digest_of(*values: object) -> str:
+    """Returns a digest of JSON values. It holds no name of a class or a field, so renaming one changes nothing."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pibox.core import effects, journal
 from pibox.core.effects import Effect
@@ -12,7 +12,10 @@ from pibox.core.errors import PiboxError
 log = logging.getLogger(__name__)
 
 
-class Operation:
+Place = TypeVar("Place")
+
+
+class Operation(Generic[Place]):
     """A subclass is a dataclass. Its fields are kept in the journal, so they must be JSON values.
 
     The body of `running` stages the change, and calls `record` once there is no way back. `settle` then finishes the
@@ -23,15 +26,21 @@ class Operation:
     kind: ClassVar[str]  # its name in the journal
     subject: ClassVar[str] = ""  # what it changes, such as "the box". Empty if the user need not hear of it
 
+    _on: Place
     _entry: journal.Entry
     _is_abandoned = False  # whether a later command is settling it
+
+    @property
+    def on(self) -> Place:
+        """What it works on, such as an engine. The journal cannot hold that, so each command gives it."""
+        return self._on
 
     def settle(self) -> str:
         """Finishes the change or rolls it back, and returns a sentence that says which."""
         raise NotImplementedError
 
-    def is_within_reach(self) -> bool:
-        """Whether this command can settle it."""
+    def can_recover_on(self, on: Place) -> bool:
+        """Whether a command that works there can finish it or roll it back."""
         return True
 
     def needs_repeating(self) -> bool:
@@ -43,9 +52,9 @@ class Operation:
         vars(self).update(facts)
 
     @contextmanager
-    def running(self) -> Iterator[Self]:
+    def running(self, on: Place) -> Iterator[Self]:
         facts = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        self._entry, self._is_abandoned = journal.begin(self.kind, facts), False
+        self._on, self._entry, self._is_abandoned = on, journal.begin(self.kind, facts), False
         try:
             yield self
             self._report(self.settle())
@@ -71,23 +80,23 @@ class Operation:
             effects.report(Effect(self.subject, sentence))
 
     @classmethod
-    def abandoned(cls, **wanted: Any) -> list[Self]:
+    def abandoned(cls, on: Place, /, **wanted: Any) -> list[Self]:
         """Returns the abandoned operations that have these values. It only looks."""
-        found = (cls._from(journal.facts_of(path), wanted) for path in journal.abandoned(cls.kind))
+        found = (cls._from(journal.facts_of(path), on, wanted) for path in journal.abandoned(cls.kind))
         return [operation for operation in found if operation]
 
     @classmethod
-    def settle_abandoned(cls, given: dict[str, Any] | None = None, /, **wanted: Any) -> list[Self]:
+    def settle_abandoned(cls, on: Place, /, **wanted: Any) -> list[Self]:
         """Settles the abandoned operations that have these values, and returns them.
 
-        The caller holds the lock that they ran under. `given` sets attributes that the journal cannot hold.
+        The caller holds the lock that they ran under.
         """
         settled = []
         for path in journal.abandoned(cls.kind):
-            if (operation := cls._from(journal.facts_of(path), wanted)) and (entry := journal.adopt(path)):
+            if (operation := cls._from(journal.facts_of(path), on, wanted)) and (entry := journal.adopt(path)):
                 try:
                     # Another command may have got further with it since it was read.
-                    vars(operation).update(journal.facts_of(path), **given or {}, _entry=entry, _is_abandoned=True)
+                    vars(operation).update(journal.facts_of(path), _on=on, _entry=entry, _is_abandoned=True)
                     operation._settle_for_earlier_command()
                     settled.append(operation)
                     entry.remove()
@@ -106,8 +115,8 @@ class Operation:
             log.info("An earlier pibox command was interrupted. %s", sentence)
 
     @classmethod
-    def _from(cls, facts: dict[str, Any], wanted: dict[str, Any]) -> Self | None:
+    def _from(cls, facts: dict[str, Any], on: Place, wanted: dict[str, Any]) -> Self | None:
         if not facts or any(facts[name] != value for name, value in wanted.items()):
             return None
         operation = cls(**facts)
-        return operation if operation.is_within_reach() else None
+        return operation if operation.can_recover_on(on) else None

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pibox.core import inputs
 
-BOX_HOME = "/home/developer"
-# The scripts of images/bin, in a box.
-ENTER, CONVERGE = "/opt/pibox/bin/enter", "/opt/pibox/bin/converge"
+BOX_HOME, POD_WORKSPACE = "/home/developer", "/workspace"
+# Programs in a box.
+ENTER, PYTHON = "/opt/pibox/bin/enter", "/usr/bin/python3"
 SIGNAL, SUSPENDABLE = "/opt/pibox/bin/signal", "/opt/pibox/bin/suspendable"
 CHECKPOINTS_EXTENSION = "/run/pibox/relay/checkpoints.mjs"  # the keeper puts it there
 

@@ -86,7 +86,7 @@ class LastOutput:
 
     def _read(self, pipe: IO[bytes]) -> None:
         while block := os.read(pipe.fileno(), 2**16):
-            self._end = (self._end + block)[-1500:]
+            self._end = (self._end + block)[-3000:]
 
     def text(self) -> str:
         """Call this once the program is ending. It waits only briefly, because a child of it may keep the pipe open."""

@@ -16,11 +16,6 @@ SSH = Path(pibox_ssh.__file__).resolve().parent
 FOLDERS = (HOST_SIDE, ENTRY, SSH, CHECKS, IMAGES, TEMPLATES)
 
 
-def reader(name: str) -> str:
-    """Returns the source of a script in pibox_entry.readers."""
-    return (ENTRY / "readers" / f"{name}.py").read_text("utf-8")
-
-
 def files(folder: Path) -> dict[str, bytes]:
     """Returns a folder's files by their relative paths, without Python's bytecode."""
     found = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)

@@ -11,8 +11,8 @@ from pibox.core.files import write_atomically
 from pibox.core.paths import cache_folder
 from pibox.image import bootstrap
 from pibox.project.lock.file import BasePin
-from pibox.system import machine
-from pibox.system.engine import docker_api, docker_cli, owned
+from pibox.system.engine import owned
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.objects import Image
 from pibox.system.engine.spec import ContainerSpec
 from pibox_entry.vendor.npm import OLDEST_NODE
@@ -39,46 +39,46 @@ class Base:
         return BasePin(image=self.name, digest=self.identity) if self.pinned else None
 
 
-def known_base(name: str, pin: BasePin | None) -> Base | None:
+def known_base(engine: Engine, name: str, pin: BasePin | None) -> Base | None:
     """Returns the base if it is pinned or present. It pulls nothing."""
     if pin and pin.image == name:
         return Base(name, pin.digest, pinned=True)
-    image = docker_api.image(name)
+    image = engine.api.image(name)
     return _describe(name, image) if image else None
 
 
-def obtain_base(name: str, pin: BasePin | None, *, refresh: bool = False) -> Base:
-    base = known_base(name, pin)
+def obtain_base(engine: Engine, name: str, pin: BasePin | None, *, refresh: bool = False) -> Base:
+    base = known_base(engine, name, pin)
     if not base or (refresh and base.pinned):
-        _fetch(name)
-        base, refresh = _describe(name, _present(name)), True
-    if base.unconfirmed_digest and _registry_has(base, ask_again=refresh):
+        _fetch(engine, name)
+        base, refresh = _describe(name, _present(engine, name)), True
+    if base.unconfirmed_digest and _registry_has(engine, base, ask_again=refresh):
         return Base(name, base.identity, pinned=True)
-    if base.pinned and (refresh or base.pin != pin) and "@" not in name and docker_cli.program() == "podman":
-        return Base(name, _index_digest(name) or base.identity, pinned=True)
+    if base.pinned and (refresh or base.pin != pin) and "@" not in name and engine.program == "podman":
+        return Base(name, _index_digest(engine, name) or base.identity, pinned=True)
     return base
 
 
-def _index_digest(name: str) -> str | None:
+def _index_digest(engine: Engine, name: str) -> str | None:
     """Podman lists two digests for an image. The lock needs that of the index, which serves every architecture."""
-    for digest in _digests(name, _present(name).digests):
+    for digest in _digests(name, _present(engine, name).digests):
         reference = f"{re.sub(r':[^/]+$', '', name)}@{digest}"
-        if b'"manifests": [' in docker_cli.run("manifest", "inspect", reference, timeout=ASK_TIME, check=False).stdout:
+        if b'"manifests": [' in engine.run("manifest", "inspect", reference, timeout=ASK_TIME, check=False).stdout:
             return digest
     return None
 
 
-def _registry_has(base: Base, *, ask_again: bool) -> bool:
+def _registry_has(engine: Engine, base: Base, *, ask_again: bool) -> bool:
     """Pulls the image by its digest, which downloads nothing new. A refusal is remembered for that digest."""
     reference = f"{base.name}@{base.identity}"
-    key = hashlib.sha256(f"{machine.current().host} {reference}".encode()).hexdigest()[:16]
+    key = hashlib.sha256(f"{engine.machine.host} {reference}".encode()).hexdigest()[:16]
     refusal = cache_folder() / "local-bases" / key
     if refusal.exists() and not ask_again:
         return False
     with suppress(Unreachable):  # a registry that never answers
-        if not docker_cli.run("pull", "--quiet", reference, timeout=ASK_TIME, check=False).status:
+        if not engine.run("pull", "--quiet", reference, timeout=ASK_TIME, check=False).status:
             return True
-    docker_cli.require()
+    engine.require()
     log.info(
         "No registry has the base image %s, so it is not pinned. To check again, run `pibox lock --update`", base.name
     )
@@ -86,16 +86,18 @@ def _registry_has(base: Base, *, ask_again: bool) -> bool:
     return False
 
 
-def make_usable(base: Base) -> bool:
+def make_usable(engine: Engine, base: Base) -> bool:
     """Pulls the base if it is missing, and refuses one without apt. Returns whether pi can use its Node."""
-    if not docker_api.image(base.reference):
-        _fetch(base.reference)
+    if not engine.api.image(base.reference):
+        _fetch(engine, base.reference)
     script = "command -v npm >/dev/null && node --version; command -v apt-get >/dev/null"
-    done = owned.run("base", ContainerSpec(base.reference, ["-c", script], entrypoint="/bin/sh"), check=False)
+    done = owned.one_off(engine, "base", ContainerSpec(base.reference, ["-c", script], entrypoint="/bin/sh")).run(
+        check=False
+    )
     if done.status == ENGINE_FAILED:
-        raise docker_cli.failure(done)
+        raise engine.failure(done)
     if done.status:
-        docker_cli.require()
+        engine.require()
         named = f"The image of {base.dockerfile}" if base.dockerfile else f"The base image {base.name}"
         raise BadInput(
             "base-unusable",
@@ -108,8 +110,8 @@ def make_usable(base: Base) -> bool:
     return bool(version and (int(version[1]), int(version[2])) >= OLDEST_NODE)
 
 
-def _present(name: str) -> Image:
-    if not (image := docker_api.image(name)):
+def _present(engine: Engine, name: str) -> Image:
+    if not (image := engine.api.image(name)):
         raise StepFailed(
             "base-unreachable", f"The image {name} was removed just after it was pulled.", "Run this again."
         )
@@ -136,11 +138,11 @@ def _digests(name: str, references: list[str]) -> list[str]:
     return list(dict.fromkeys(match[1] for each in references if (match := re.fullmatch(pattern, each))))
 
 
-def _fetch(reference: str) -> None:
+def _fetch(engine: Engine, reference: str) -> None:
     if reference == bootstrap.NAME:
-        bootstrap.bootstrap()
+        bootstrap.bootstrap(engine)
         return
-    if reason := docker_cli.pull(reference):
+    if reason := engine.pull(reference):
         raise StepFailed(
             "base-unreachable",
             f"The base image {reference} cannot be pulled: {reason}",

@@ -13,8 +13,8 @@ from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
 from pibox.core.install_hints import local_install_hint
 from pibox.system import conda
-from pibox.system.engine import docker_cli
-from pibox.system.engine.info import ARCHITECTURES, engine_info
+from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine.info import ARCHITECTURES
 
 log = logging.getLogger(__name__)
 NAME = "pibox:bootstrap"
@@ -29,9 +29,9 @@ LAYOUT = f"""
 """
 
 
-def bootstrap() -> None:
+def bootstrap(engine: Engine) -> None:
     """Builds the base on this machine, and imports it into the engine, which may be on a host."""
-    if (theirs := engine_info().architecture) != ARCHITECTURES.get(platform.machine(), platform.machine()):
+    if (theirs := engine.info.architecture) != ARCHITECTURES.get(platform.machine(), platform.machine()):
         message = f"{NAME} is built on this machine, which is {platform.machine()}, but the engine is {theirs}."
         raise StepFailed("bootstrap", message, "Use a base from a registry, or a native install.")
     require_tools()
@@ -45,7 +45,7 @@ def bootstrap() -> None:
         with tarfile.open(archive, "a") as tar:
             tar.add(node, f".{NODE_FOLDER}", filter=_owned_by_root)
         with archive.open("rb") as stream:
-            docker_cli.run("import", f"--change=ENV PATH={PATH}", "-", NAME, stdin=stream, timeout=TIME_LIMIT)
+            engine.run("import", f"--change=ENV PATH={PATH}", "-", NAME, stdin=stream, timeout=TIME_LIMIT)
 
 
 def require_tools() -> None:

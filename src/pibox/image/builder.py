@@ -4,8 +4,6 @@ import json
 import logging
 import os
 import re
-import signal
-import subprocess
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -20,14 +18,16 @@ from pibox.core.files import write_atomically
 from pibox.core.install_hints import install_hint, local_install_hint
 from pibox.core.mutex import flock
 from pibox.core.paths import state_folder
-from pibox.core.process import time_limit
 from pibox.image import proxies
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npm_errors import vendor_failure
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.tools import install_failure
 from pibox.system import machine
-from pibox.system.engine import docker_cli, owned
+from pibox.system.engine import owned
+from pibox.system.engine.docker_cli import Engine
+from pibox.system.exec import Exec
+from pibox.system.machine import Machine
 from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import Uploads, disk_full
 
@@ -46,9 +46,9 @@ class _Output(NamedTuple):
     events: list[dict[str, str]]
 
 
-def one_build_of(tag: str) -> AbstractContextManager[None]:
+def one_build_of(there: Machine, tag: str) -> AbstractContextManager[None]:
     """Lets only one process build this tag, so that a second one neither repeats the work nor replaces the image."""
-    file = state_folder() / "builds" / (machine.current().host or "") / f"{tag.rpartition(':')[2]}.lock"
+    file = state_folder() / "builds" / (there.host or "") / f"{tag.rpartition(':')[2]}.lock"
     return flock(file, f"the build of {tag}")
 
 
@@ -61,8 +61,8 @@ def built(
     The id that `--iidfile` reports will not do: the containerd image store does not know it.
     """
     options = [f"--platform={platform}"] if platform else []
-    with _temporary_tag() as tag:
-        with _laid_out(context) as folder:
+    with _temporary_tag(project.engine) as tag:
+        with _laid_out(project.machine, context) as folder:
             _run_build(project, folder, npmrc, [f"--tag={tag}", *options])
         yield tag
 
@@ -70,15 +70,15 @@ def built(
 @contextmanager
 def built_from_archive(project: ApprovedProject, archive: IO[bytes], options: list[str]) -> Iterator[str]:
     """Like `built`, for a context whose modes and links matter."""
-    with _temporary_tag() as tag:
+    with _temporary_tag(project.engine) as tag:
         _run_build(project, "-", Npmrc("", ""), [f"--tag={tag}", *options], archive)
         yield tag
 
 
 @contextmanager
-def _temporary_tag() -> Iterator[str]:
+def _temporary_tag(engine: Engine) -> Iterator[str]:
     tag = f"pibox:building-{int(time.time())}-{os.urandom(4).hex()}"
-    with owned.TemporaryTag(tag).running():
+    with owned.TemporaryTag(tag).running(engine):
         yield tag
 
 
@@ -91,20 +91,27 @@ def is_abandoned(tag: str) -> bool:
 def _run_build(
     project: ApprovedProject, context: str, npmrc: Npmrc, options: list[str], stdin: IO[bytes] | None = None
 ) -> None:
-    there, buildkit = machine.current(), has_buildkit()
+    there, buildkit = project.machine, has_buildkit(project.engine)
     if npmrc.secret and not buildkit:
         message = "A build can use the token in ~/.npmrc only with BuildKit, and your docker has no buildx plugin."
-        raise StepFailed("no-buildkit", message, buildx_hint())
-    environment = os.environ | proxies.for_containers(project.build_network)
+        raise StepFailed("no-buildkit", message, buildx_hint(project.machine))
+    environment = os.environ | proxies.for_containers(project.engine, project.build_network)
     with there.private_file(npmrc.secret.encode()) as secret:
         options = [*options, f"--network={project.build_network}", "--force-rm"]
         options += [f"--build-arg={name}" for name in there.proxies]  # the builder keeps these out of the history
         options += [f"--secret=id=npmrc,src={secret}"] if npmrc.secret else []
-        command = [*there.prefix(), "env", *_variables(buildkit), docker_cli.program(), "build", *options, context]
+        command = [
+            "env",
+            *_variables(project.engine, buildkit),
+            project.engine.program,
+            "build",
+            *options,
+            context,
+        ]
         for attempt in range(TRIES):
             if attempt:
                 log.info("BuildKit gave up because of a bug of its own. Trying the build again")
-            output = _follow(command, environment, npmrc, stdin)
+            output = _follow(there, command, environment, npmrc, stdin)
             if not output.status:
                 return
             if not any(BUILDKIT_RACE in line for line in output.lines):
@@ -112,26 +119,32 @@ def _run_build(
     raise _failure(project, output.lines, output.events)
 
 
-def _variables(buildkit: bool) -> list[str]:
+def _variables(engine: Engine, buildkit: bool) -> list[str]:
     variables = [f"DOCKER_BUILDKIT={int(buildkit)}", "BUILDKIT_PROGRESS=plain", "BUILDX_GIT_INFO=0"]
     # Provenance holds the time of the build, which would give the same layers a new id.
     variables.append("BUILDX_NO_DEFAULT_ATTESTATIONS=1")
-    if docker_cli.program() == "podman":
+    if engine.program == "podman":
         return [*variables, "BUILDAH_FORMAT=docker"]  # Podman's own format has no health check
     # The engine's own builder is named after the context. Another builder cannot see or store the engine's images.
-    return [*variables, "BUILDX_BUILDER=" + docker_cli.run("context", "inspect", "--format={{.Name}}").text]
+    return [*variables, "BUILDX_BUILDER=" + engine.run("context", "inspect", "--format={{.Name}}").text]
 
 
-def buildx_hint() -> str:
-    there = machine.current()
+def buildx_hint(there: Machine) -> str:
     return install_hint("buildx", there.facts.installer) if isinstance(there, Remote) else local_install_hint("buildx")
 
 
-def _follow(command: list[str], environment: dict[str, str], npmrc: Npmrc, stdin: IO[bytes] | None) -> _Output:
+def _follow(
+    there: Machine, command: list[str], environment: dict[str, str], npmrc: Npmrc, stdin: IO[bytes] | None
+) -> _Output:
     lines, events = deque[str](maxlen=KEPT_LINES), deque[dict[str, str]](maxlen=KEPT_LINES)
-    with _started(command, environment, stdin) as build:
-        assert build.stdout
-        while raw := build.stdout.readline(LINE_LIMIT):
+    if stdin:
+        stdin.flush()
+        os.lseek(stdin.fileno(), 0, os.SEEK_SET)
+    place = Exec(there, own_session=True)  # so that buildx is stopped with the CLI
+    with place.stream(
+        *command, stdin=stdin or False, merged=True, timeout=TIME_LIMIT, check=False, env=environment
+    ) as build:
+        while raw := build.stdout.readline(LINE_LIMIT).decode("utf-8", "replace"):
             lines.append(line := npmrc.redact(re.sub(r"\x1b\[[\d;]*m", "", raw)).rstrip())
             log.debug("%s", line)
             if event := EVENT.fullmatch(line):
@@ -143,18 +156,18 @@ def _follow(command: list[str], environment: dict[str, str], npmrc: Npmrc, stdin
         return _Output(build.wait(), list(lines), list(events))
 
 
-def has_buildkit() -> bool:
+def has_buildkit(engine: Engine) -> bool:
     if os.environ.get("DOCKER_BUILDKIT") == "0":
         return False
-    command = ["env", "DOCKER_BUILDKIT=1", docker_cli.program(), "build", "--help"]
-    done = machine.current().run(command, timeout=60, check=False)
+    command = ["env", "DOCKER_BUILDKIT=1", engine.program, "build", "--help"]
+    done = engine.machine.run(command, timeout=60, check=False)
     return not done.status and b"--secret" in done.stdout
 
 
 @contextmanager
-def _laid_out(context: Mapping[str, Content]) -> Iterator[str]:
+def _laid_out(there: Machine, context: Mapping[str, Content]) -> Iterator[str]:
     """Writes the build context to a folder. The modes are fixed, so that the umask affects neither cache nor image."""
-    if isinstance(there := machine.current(), Remote):
+    if isinstance(there := there, Remote):
         with Uploads(there, there.facts.cache).laid_out(context) as remote_folder:
             yield remote_folder
         return
@@ -168,38 +181,12 @@ def _laid_out(context: Mapping[str, Content]) -> Iterator[str]:
         yield str(folder)
 
 
-@contextmanager
-def _started(
-    command: list[str], environment: dict[str, str], stdin: IO[bytes] | None
-) -> Iterator[subprocess.Popen[str]]:
-    """Starts the build in its own process group, so that buildx can be stopped with it."""
-    if stdin:
-        stdin.flush()
-        os.lseek(stdin.fileno(), 0, os.SEEK_SET)
-    with subprocess.Popen(
-        command,
-        env=environment,
-        stdin=stdin or subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    ) as build:
-        try:
-            with time_limit(TIME_LIMIT, lambda: os.killpg(build.pid, signal.SIGTERM)):
-                yield build
-        finally:
-            if build.poll() is None:
-                os.killpg(build.pid, signal.SIGTERM)
-
-
 def _failure(project: ApprovedProject, lines: list[str], events: list[dict[str, str]]) -> StepFailed:
-    docker_cli.require()
+    project.engine.require()
     log_file = project.workspace.box_state / "build.log"
     write_atomically(log_file, "\n".join(lines).encode())
     if any("no space left on device" in line.lower() for line in lines[-200:]):
-        return disk_full(machine.current(), f"the engine has no room for the image. See {log_file}.")
+        return disk_full(project.machine, f"the engine has no room for the image. See {log_file}.")
     if any("exec format error" in line for line in lines[-200:]):
         hint = (
             "pibox has to start pi in the image. Install QEMU's binfmt handlers, or use --host to build on a "

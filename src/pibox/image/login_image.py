@@ -13,7 +13,7 @@ from pibox.image.resolver import pin
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.pinning import LockOptions
-from pibox.system.engine import docker_api
+from pibox.system.engine.docker_cli import Engine
 
 log = logging.getLogger(__name__)
 OLDEST_PI = "1.5.1"  # the first with `pi auth login`
@@ -28,19 +28,19 @@ def _tag() -> str:
     return f"pibox:logins-{user_id()}"
 
 
-def has_login_image() -> bool:
-    return docker_api.image(_tag()) is not None
+def has_login_image(engine: Engine) -> bool:
+    return engine.api.own_image(_tag()) is not None
 
 
 def login_image(project: ApprovedProject, *, renew: bool = False) -> str:
     """Returns the image's id. It is built if there is none, or with `renew`, and then has the project's pi version."""
-    with one_build_of(tag := _tag()):
-        if (found := docker_api.image(tag)) and not renew:
+    with one_build_of(project.machine, tag := _tag()):
+        if (found := project.engine.api.own_image(tag)) and not renew:
             return found.id
         log.info("Preparing the pi that keeps your logins")
         bare = project.for_logins(_pi_version(project))
         image = build(bare, pin(bare, LockOptions()).new)
-        docker_api.tag(image.id, tag)
+        project.engine.api.tag(image.id, tag)
         return image.id
 
 

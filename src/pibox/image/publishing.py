@@ -15,8 +15,8 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api, docker_cli, owned
-from pibox.system.engine.info import engine_info
+from pibox.system.engine import owned
+from pibox.system.engine.docker_cli import Engine
 from pibox_entry.urls import without_login
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def require_valid(reference: str | None, platform: str | None) -> None:
 
 def foreign_platform(team: ApprovedProject, platform: str | None) -> str | None:
     """Returns the platform, unless it is the engine's own."""
-    own = f"linux/{engine_info().architecture}"
+    own = f"linux/{team.engine.info.architecture}"
     foreign = platform if platform and not f"{platform}/".startswith(f"{own}/") else None
     if foreign and team.base == bootstrap.NAME and not team.config.image.dockerfile:
         raise BadInput("usage", f"{bootstrap.NAME} is made for {own} only.", "Use a base from a registry.")
@@ -72,23 +72,23 @@ def _push(image: Image, recipe: Recipe, ours: ApprovedProject, reference: str) -
         "base.digest": recipe.base.identity if recipe.base.pinned else "",
     }
     file = render("labels.Dockerfile.j2", image=image.tag, labels={key: text for key, text in labels.items() if text})
-    previous = docker_api.image(reference)
+    previous = ours.engine.api.image(reference)
     with built(ours, {"Dockerfile": file}, Npmrc("", ""), recipe.platform) as labelled:
-        docker_api.tag(labelled, reference)
+        ours.engine.api.tag(labelled, reference)
     log.info("Pushing %s", reference)
-    if (done := docker_cli.run("push", "--quiet", reference, timeout=TIME_LIMIT, check=False)).status:
+    if (done := ours.engine.run("push", "--quiet", reference, timeout=TIME_LIMIT, check=False)).status:
         if previous:
-            docker_api.tag(previous.id, reference)
+            ours.engine.api.tag(previous.id, reference)
         else:
-            owned.untag(reference if ":" in reference.rpartition("/")[2] else f"{reference}:latest")
+            owned.untag(ours.engine, reference if ":" in reference.rpartition("/")[2] else f"{reference}:latest")
         hint = "Check the name, and that you have run `docker login`."
         raise StepFailed("push", f"Could not push {reference}: {done.stderr_tail}", hint)
-    return digest_in_registry(reference)
+    return digest_in_registry(ours.engine, reference)
 
 
-def digest_in_registry(reference: str) -> str:
+def digest_in_registry(engine: Engine, reference: str) -> str:
     """Returns the digest under which the engine has pushed or pulled this image, or nothing."""
-    digests = pushed.digests if (pushed := docker_api.image(reference)) else []
+    digests = pushed.digests if (pushed := engine.api.image(reference)) else []
     repository = re.sub(r":[^/]+$", "", reference).removeprefix("docker.io/")
     return next((str(each).partition("@")[2] for each in digests if f"{repository}@" in each), "")
 

@@ -18,6 +18,7 @@ from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.update import source_archive
 from pibox.project.manifest import manifest
 from pibox.system import conda
+from pibox_entry import protocol
 from pibox_entry.manifest import Manifest
 
 Context = dict[str, bytes]
@@ -40,7 +41,7 @@ def system_context(project: ApprovedProject) -> Context:
 def tools_context(project: ApprovedProject, base: Base) -> Context:
     context = system_context(project)
     file = _render("tools.Dockerfile.j2", base, context)
-    scripts = {"converge": "bin/converge", "relay": "relay.sh"}
+    scripts = {"entry": "bin/entry", "relay": "relay.sh"}
     return {
         **context,
         "Dockerfile": file,
@@ -58,7 +59,14 @@ def gateway_context(project: ApprovedProject, base: Base, *, with_meter: bool = 
 
 def _render(template: str, base: Base, context: Context, **variables: object) -> bytes:
     has_certificates = bool(context["certificates.crt"])
-    return render(template, base=base.reference, certificates=has_certificates, node=node.FOLDER, **variables)
+    return render(
+        template,
+        base=base.reference,
+        certificates=has_certificates,
+        node=node.FOLDER,
+        protocol=protocol.NUMBER,
+        **variables,
+    )
 
 
 def digest_of(context: Context, *more: object) -> str:
@@ -87,7 +95,7 @@ class Recipe:
         archives = {name: source_archive(self.project, name, pin) for name, pin in self.lock.pins.items()}
         return {
             **self._files,
-            **node.node_context(is_needed=not has_node, platform=self.platform),
+            **node.node_context(self.project.engine, is_needed=not has_node, platform=self.platform),
             **(self._installer() if self.lock.tools else {}),
             **{f"packages/{name}/source.tar": archive for name, archive in archives.items() if archive},
             "npmrc": npmrc.public.encode(),
@@ -96,7 +104,7 @@ class Recipe:
 
     def _installer(self) -> dict[str, Content]:
         return {
-            "installer/micromamba.tar.gz": conda.installer(node.conda_platform(self.platform)),
+            "installer/micromamba.tar.gz": conda.installer(node.conda_platform(self.project.engine, self.platform)),
             "installer/channel": conda.channel().encode(),
         }
 
@@ -107,8 +115,15 @@ class Recipe:
     @cached_property
     def _files(self) -> Context:
         wanted, contents = self._manifest
-        pins = tools.installable(self.lock, node.conda_platform(self.platform)) if self.lock.tools else {}
-        versions = {name: self.lock.tools[name].platforms[node.conda_platform(self.platform)].version for name in pins}
+        pins = (
+            tools.installable(self.lock, node.conda_platform(self.project.engine, self.platform))
+            if self.lock.tools
+            else {}
+        )
+        versions = {
+            name: self.lock.tools[name].platforms[node.conda_platform(self.project.engine, self.platform)].version
+            for name in pins
+        }
         note = partial(
             render, "note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins, tools=versions
         )

@@ -14,22 +14,26 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import Npmrc, read_npmrc
 from pibox.project.lock.pinning import BASE, LockOptions, Pinning, pin_with, starting_pair
 from pibox.project.lock.update import Request
-from pibox.system import machine
 from pibox.system.engine import owned
 from pibox.system.engine.spec import ContainerSpec
+from pibox_entry.protocol import PROGRAM
 
 TIME_LIMIT = 3600
-RESOLVE = "exec /usr/bin/python3 -BS -m pibox_entry.vendor resolve /requests"
+RESOLVE = f"exec {PROGRAM} vendor.resolve /requests"
 
 
 def pin(project: ApprovedProject, options: LockOptions) -> Pinning:
     if project.config.tools and not options.platform:
-        options = options._replace(platform=node.conda_platform())
+        options = options._replace(platform=node.conda_platform(project.engine))
     pair = starting_pair(project, options)
     if project.config.image.dockerfile and options.whole and BASE in options.moving:
         own_base.build(project)
     # Someone who runs a pushed image may never need the base image, so it is fetched only when it is used.
-    base = cache(lambda: obtain_base(project.base, pair.base, refresh=BASE in options.moving and not options.dry_run))
+    base = cache(
+        lambda: obtain_base(
+            project.engine, project.base, pair.base, refresh=BASE in options.moving and not options.dry_run
+        )
+    )
     keeps_base = (options.locked and not pair.is_own_base) or (project.config.image.from_ and not options.whole)
     base_pin = pair.base if keeps_base else base().pin
     return pin_with(lambda requests: resolve_in_container(project, base(), requests), project, pair, base_pin, options)
@@ -63,7 +67,7 @@ def with_npm(
     timeout: float = TIME_LIMIT,
 ) -> Done:
     """Runs a shell script in a container that has these files, the build's network, and the user's npm config."""
-    changed = proxies.for_containers(project.build_network)
+    changed = proxies.for_containers(project.engine, project.build_network)
     container = ContainerSpec(
         image,
         ["-c", f"PATH={node.FOLDER}/bin:$PATH; tar -xf - -C / --no-same-owner && {script}"],
@@ -72,7 +76,7 @@ def with_npm(
         private_env=changed,  # a proxy's address may hold a password
         network=project.build_network,
         capabilities=["DAC_OVERRIDE"],
-        extra=["--tmpfs=/secret", *(f"--env={name}" for name in machine.current().proxies if name not in changed)],
+        extra=["--tmpfs=/secret", *(f"--env={name}" for name in project.machine.proxies if name not in changed)],
     )
     with tar_of({**files, "secret/npmrc": (npmrc.public + npmrc.secret).encode()}) as stdin:
-        return owned.run("lock", container, stdin=stdin, timeout=timeout)
+        return owned.one_off(project.engine, "lock", container).run(stdin=stdin, timeout=timeout)

@@ -16,7 +16,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import DEFAULT_BASE
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.pair import LockPair
-from pibox.system.engine import docker_api
+from pibox.system.engine.docker_cli import Engine
 
 OLDEST_FOR_NGINX = {"debian": 12, "ubuntu": 24}
 # The meter has an image of its own, so that a gateway without a cap needs no Lua.
@@ -33,11 +33,11 @@ def tools_tag(project: ApprovedProject, base: Base, kind: str = "tools") -> str:
 
 def tools_image(project: ApprovedProject, base: Base | None = None, kind: str = "tools") -> str:
     base = base or trusted_base(project, kind)
-    with one_build_of(tag := tools_tag(project, base, kind)):
-        if not docker_api.image(tag):
-            node = node_context(is_needed=not make_usable(base) and kind == "tools")
+    with one_build_of(project.machine, tag := tools_tag(project, base, kind)):
+        if not project.engine.api.image(tag):
+            node = node_context(project.engine, is_needed=not make_usable(project.engine, base) and kind == "tools")
             with built(project, {**CONTEXTS[kind](project, base), **node}, Npmrc("", "")) as candidate:
-                docker_api.tag(candidate, tag)
+                project.engine.api.tag(candidate, tag)
     return tag
 
 
@@ -49,8 +49,10 @@ def trusted_bases(project: ApprovedProject) -> list[str]:
 def trusted_base(project: ApprovedProject, kind: str = "tools") -> Base:
     try:
         base = _first_trusted(project, needs_nginx=kind != "tools")
-        if base.pinned and not (docker_api.image(base.reference) or docker_api.image(tools_tag(project, base, kind))):
-            make_usable(base)
+        if base.pinned and not (
+            project.engine.api.image(base.reference) or project.engine.api.image(tools_tag(project, base, kind))
+        ):
+            make_usable(project.engine, base)
     except StepFailed as error:
         if project.own_image in trusted_bases(project):
             raise
@@ -66,18 +68,22 @@ def _first_trusted(project: ApprovedProject, *, needs_nginx: bool) -> Base:
     with suppress(BadInput):  # undo and backup work with a broken lock too
         pin = LockPair(project).base
     for name in filter(None, [project.helper_base, project.users_base]):
-        base = obtain_base(name, pin)
-        if not (needs_nginx and _is_too_old(base)):
+        base = obtain_base(project.engine, name, pin)
+        if not (needs_nginx and _is_too_old(project.engine, base)):
             return base
-    if project.base != DEFAULT_BASE and not docker_api.image(DEFAULT_BASE) and docker_api.image(bootstrap.NAME):
-        return obtain_base(bootstrap.NAME, None)
-    return obtain_base(DEFAULT_BASE, pin)
+    if (
+        project.base != DEFAULT_BASE
+        and not project.engine.api.image(DEFAULT_BASE)
+        and project.engine.api.image(bootstrap.NAME)
+    ):
+        return obtain_base(project.engine, bootstrap.NAME, None)
+    return obtain_base(project.engine, DEFAULT_BASE, pin)
 
 
-def _is_too_old(base: Base) -> bool:
+def _is_too_old(engine: Engine, base: Base) -> bool:
     """The gateway needs the nginx and the Lua module of Debian 12 or Ubuntu 24.04."""
-    if not docker_api.image(base.reference):
-        make_usable(base)
-    image = docker_api.image(base.reference)
-    release = ask(image.id, '. /etc/os-release; echo "$ID ${VERSION_ID%%.*}"').split() if image else []
+    if not engine.api.image(base.reference):
+        make_usable(engine, base)
+    image = engine.api.image(base.reference)
+    release = ask(engine, image.id, '. /etc/os-release; echo "$ID ${VERSION_ID%%.*}"').split() if image else []
     return len(release) == 2 and release[1].isdecimal() and int(release[1]) < OLDEST_FOR_NGINX.get(release[0], 0)

@@ -10,6 +10,8 @@ from pibox.core.paths import state_folder
 from pibox.project.config.project import Project
 from pibox.project.config.schema import Config
 from pibox.project.workspace import Workspace
+from pibox.system.engine.docker_cli import Engine
+from pibox.system.machine import Machine
 
 LOGIN_IMAGE_KEYS = ("base", "network", "ca_certificates")
 
@@ -26,6 +28,14 @@ class ApprovedProject(Project):
     with_logins: frozenset[str] | None = frozenset()
     helper_base: str = ""  # a base of the project's that is approved for pibox's own helper containers
     run_budget: float | None = None  # a run's --max-cost
+
+    @property
+    def machine(self) -> Machine:
+        return self.workspace.machine
+
+    @property
+    def engine(self) -> Engine:
+        return self.workspace.engine
 
     def host_path(self, text: str) -> Path:
         """Also refuses a path that no longer leads where it did at the approval, which may have been minutes ago."""
@@ -57,7 +67,7 @@ class ApprovedProject(Project):
         personal_layers = tuple(replace(each, content=content) for each in self.layers if each.name == "personal")
         return replace(
             self,
-            workspace=Workspace(state_folder() / "logins", None),
+            workspace=Workspace(state_folder() / "logins", None, self.workspace.remote),
             layers=personal_layers,
             config=config,
             readings={},

@@ -51,7 +51,7 @@ class FileChange(NamedTuple):
 
 
 @dataclass
-class Transaction(Operation):
+class Transaction(Operation[None]):
     """Once the first file has been written, the others follow."""
 
     kind, subject = "files", SUBJECT
@@ -78,7 +78,7 @@ def files_mutex(workspace: Workspace) -> AbstractContextManager[None]:
 def settle_abandoned(workspace: Workspace) -> None:
     if journal.abandoned(Transaction.kind):
         with files_mutex(workspace):
-            Transaction.settle_abandoned(workspace=str(workspace.root))
+            Transaction.settle_abandoned(None, workspace=str(workspace.root))
 
 
 def require_unchanged(changes: list[FileChange]) -> None:
@@ -95,7 +95,7 @@ def commit(workspace: Workspace, changes: list[FileChange]) -> None:
     with files_mutex(workspace):
         require_unchanged(changes)
         if pending := [change for change in changes if change.state == "old"]:
-            with Transaction(str(workspace.root), pending).running():
+            with Transaction(str(workspace.root), pending).running(None):
                 pending[0].write()
 
 

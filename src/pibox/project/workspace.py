@@ -7,10 +7,13 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pibox.core import inputs
+from pibox.core.advice import Selection
 from pibox.core.errors import BadInput
 from pibox.core.paths import BOX_HOME, cache_folder, config_folder, data_folder, state_folder, user_path
 from pibox.project import last_use
-from pibox.system import machine
+from pibox.system import machine as machines
+from pibox.system.engine.docker_cli import Engine, engine_on
+from pibox.system.machine import Machine
 
 CONFIG_NAME = "pibox.toml"
 LOCAL_NAME = "pibox.local.toml"
@@ -24,9 +27,10 @@ INSTALLED = (
 
 
 class RemotePaths(NamedTuple):
-    """The paths on a host that correspond to the workspace."""
+    """A host, and the paths on it that correspond to the workspace."""
 
     host: str
+    machine: Machine
     folder: Path
     folder_id: str
     home: Path
@@ -63,6 +67,21 @@ class Workspace(NamedTuple):
     displaced: Path | None = None  # set if the pibox.toml in `root` is gone: what would be the workspace without it
     cluster: Cluster | None = None  # set if the command works on a pod
 
+    @property
+    def machine(self) -> Machine:
+        return self.remote.machine if self.remote else machines.HERE
+
+    @property
+    def engine(self) -> Engine:
+        """For a cluster, this is the local engine that builds the image."""
+        return engine_on(self.machine)
+
+    @property
+    def selection(self) -> Selection:
+        """The flags that lead a command here."""
+        host, cluster = self.remote.host if self.remote else None, self.cluster.name if self.cluster else None
+        return Selection(self.native and not host, host, self.box, cluster)
+
     def require_cluster(self) -> Cluster:
         assert self.cluster
         return self.cluster
@@ -73,7 +92,7 @@ class Workspace(NamedTuple):
         if not re.fullmatch(BOX_NAME, box):
             raise BadInput("usage", "A box's name is up to 40 of a-z, 0-9, _ and -, and starts with a letter or digit.")
         named = self._replace(box=box)
-        found = machine.current().identify(str(named.worktree_place))
+        found = self.machine.identify(str(named.worktree_place))
         return named._replace(worktree=Worktree(Path(found[0]), found[1]) if found else None)
 
     def for_run(self, name: str) -> "Workspace":
@@ -147,9 +166,12 @@ class Workspace(NamedTuple):
     @property
     def box_state(self) -> Path:
         if self.cluster:
-            return self.state / "clusters" / self.cluster.name
+            return self.cluster_state(self.cluster.name)
         of_machine = self.state / "hosts" / self.remote.host if self.remote else self.state
         return of_machine / "boxes" / self.box if self.box else of_machine
+
+    def cluster_state(self, name: str) -> Path:
+        return self.state / "clusters" / name
 
     def spelled(self, path: Path, layer: str) -> str:
         """Returns the path as it should be written in that layer's config file."""
@@ -225,7 +247,8 @@ def checked(workspace: Workspace) -> Workspace:
     if held:
         raise BadInput(
             "workspace-refused",
-            f"{workspace.root} cannot be a workspace, because it contains {held[0]}. Nothing was changed.",
+            f"{workspace.root} cannot be a workspace, because it contains {held[0]}.",
             f"Run pibox in a project's folder, or put a {CONFIG_NAME} there.",
+            unchanged=True,
         )
     return workspace

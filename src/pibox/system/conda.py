@@ -19,8 +19,6 @@ from pibox.core.paths import cache_folder
 log = logging.getLogger(__name__)
 TIME_LIMIT = 1200
 FRESH_FOR = 30 * 86400
-# By default, glibc keeps what each of the solver's threads has freed.
-LEAN_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": "65536"}
 MIRROR = "PIBOX_CONDA_MIRROR"
 UNREACHABLE_HINT = f"Check that conda-forge can be reached, and run this again. To use a mirror, set {MIRROR}."
 # What a program may ask of the system, where pibox cannot know the machines that it will run on.
@@ -76,7 +74,7 @@ def _run(code: str, command: str, *arguments: str) -> str:
         raise BadInput("config", f"{MIRROR} must be an address such as https://mirror.example.com/conda-forge.", hint)
     script = [sys.executable, "-P", str(Path(__file__).with_name("conda_script.py"))]
     words = [*script, command, mirror or "conda-forge", *arguments]
-    done = process.run(words, cwd="/", env=LEAN_MALLOC | os.environ, timeout=TIME_LIMIT, check=False, code=code)
+    done = process.run(words, cwd="/", timeout=TIME_LIMIT, check=False, code=code)
     if done.status:
         raise StepFailed(code, f"The download from conda-forge failed: {done.stderr_tail}", UNREACHABLE_HINT)
     return done.text

@@ -12,7 +12,7 @@ from functools import partial
 from types import FrameType
 from typing import NamedTuple
 
-from pibox.system import machine
+from pibox.system.machine import Machine
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 # pi reads these variables to learn what the terminal can do.
@@ -26,7 +26,8 @@ CAPTURE_TIME = 3600
 
 
 class Session(NamedTuple):
-    command: list[str]  # on the current machine
+    machine: Machine
+    command: list[str]
     on_terminal: bool
     # Sends the command a signal by name, and returns whether that worked. None if the command is pibox's own child.
     signal: Callable[[str], bool] | None
@@ -68,7 +69,7 @@ def ending_with_us(session: Session) -> Iterator[Callable[[], object]]:
     if not session.end:
         yield lambda: None
         return
-    ours, quiet = machine.current().prefix(), subprocess.DEVNULL
+    ours, quiet = session.machine.prefix(), subprocess.DEVNULL
     command = [*ours, "sh", "-c", WATCHDOG, "sh", *session.end]
     watchdog = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
     try:
@@ -91,7 +92,7 @@ def attend(session: Session) -> int:
         elif number not in (signal.SIGINT, signal.SIGQUIT):  # the terminal has sent those itself
             client.send_signal(number)
 
-    there = machine.current()
+    there = session.machine
     # Without a terminal of its own, the client must not hear Ctrl-C: it would leave, and the command would stay.
     command = [*there.prefix(terminal=session.on_terminal), *session.command]
     with ending_with_us(session) as ended_by_itself:
@@ -118,7 +119,7 @@ def capture(session: Session) -> tuple[int, str]:
     """Runs the command with no input, and returns its status and output."""
     with ending_with_us(session) as ended_by_itself:
         merged = ["sh", "-c", 'exec "$@" 2>&1', "sh", *session.command]
-        done = machine.current().run(merged, timeout=CAPTURE_TIME, check=False)
+        done = session.machine.run(merged, timeout=CAPTURE_TIME, check=False)
         ended_by_itself()
     if session.on_exit:
         session.on_exit(done.status)

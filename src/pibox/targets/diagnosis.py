@@ -46,5 +46,5 @@ def disk_space(free: int, advice: str = "") -> Row:
 
 def _safe(text: str) -> str:
     """Removes the user's home directory and any login in a URL, so that the output is safe to share."""
-    text = urls.LOGIN.sub("***@", text.replace("Nothing was changed.", ""))
+    text = urls.LOGIN.sub("***@", text)
     return re.sub(rf"(?<![\w/]){re.escape(str(Path.home()))}(?![\w.-])", "~", text).strip()

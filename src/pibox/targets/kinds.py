@@ -33,9 +33,9 @@ def box_target_of(workspace: Workspace) -> BoxTarget:
 def cached_instance(workspace: Workspace) -> Instance | None:
     """Returns what the last `up` returned, if nothing that it read has changed. A native install has no cache."""
     if workspace.cluster:
-        from pibox.targets.pod import up_cache as pod_cache
+        from pibox.targets.pod import instance as pod
 
-        return pod_cache.load(workspace)
-    from pibox.targets.container import up_cache
+        return pod.cached(workspace)
+    from pibox.targets.container import instance as container
 
-    return None if workspace.native else up_cache.load(workspace)
+    return None if workspace.native else container.cached(workspace)

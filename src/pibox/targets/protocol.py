@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -12,9 +12,9 @@ if TYPE_CHECKING:  # the fast path imports this module, and must not wait for py
     from pibox.project.lock.file import Lock
     from pibox.project.lock.pinning import LockOptions, Pinning
     from pibox.project.workspace import Workspace
+    from pibox.system.exec import Exec
     from pibox.system.terminal import Session
     from pibox.targets.diagnosis import Row
-    from pibox.targets.storage import Storage
     from pibox.verify.probe import Probe, Subject
     from pibox.verify.report import VerifyReport
     from pibox.verify.runner import FromOutside
@@ -27,6 +27,10 @@ class Report(NamedTuple):
     changes: Sequence[str] = ()
     notes: Sequence[str] = ()
     problems: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, answer: dict[str, Any]) -> Report:
+        return cls(answer["changes"], answer["notes"], answer["problems"])
 
     def plus(self, *, notes: Sequence[str] = (), problems: Sequence[str] = ()) -> Report:
         return Report(
@@ -64,10 +68,8 @@ class UserCommand(NamedTuple):
 
 
 class SnapshotHelper(NamedTuple):
-    """How to start pibox_entry.snapshots.commands."""
-
-    command: list[str]  # on the current machine
-    store: str  # the folder of the checkpoints, as that command sees it
+    exec: Exec
+    store: str  # the folder of the checkpoints, as it is seen there
     old_store: str  # the one in format 1
 
 
@@ -92,14 +94,18 @@ class Snapshots(Protocol):
 class Instance(Protocol):
     """A target that is up, so that commands can run in it."""
 
+    @property
+    def project(self) -> ApprovedProject | None:
+        """The config, if this command has loaded it to bring the target up."""
+
     def converged(self) -> Status:
         """Returns the status after the home directory has been converged, which it does now unless `activate` has."""
 
     def session(self, command: UserCommand) -> AbstractContextManager[Session]:
         """Prepares the user's command, with their variables and terminal."""
 
-    def keeper(self) -> list[str] | None:
-        """Returns a command that answers as pibox_entry.snapshots.session does, or None if pi takes no checkpoints."""
+    def keeper(self) -> Exec | None:
+        """Returns where an empty command starts pibox_entry.snapshots.session, or None if pi takes no checkpoints."""
 
     def settings(self, reset: list[str]) -> dict[str, Any]:
         """Compares the home directory with [settings] and [files], after restoring the defaults in `reset`."""
@@ -111,7 +117,7 @@ class Instance(Protocol):
 class Target(Protocol):
     workspace: Workspace
 
-    def mutex(self) -> AbstractContextManager[list[Operation]]:
+    def mutex(self) -> AbstractContextManager[list[Operation[Any]]]:
         """Waits for other workspaces that use the same place, settles what killed commands left, and yields that."""
 
     # From a config to a running pi.
@@ -141,7 +147,7 @@ class Target(Protocol):
     def reaches_too_much(self, project: ApprovedProject) -> bool:
         """Whether it still has access that the config has taken away. Then nothing of the agent's may be started."""
 
-    def unfinished(self, project: ApprovedProject) -> list[Operation]:
+    def unfinished(self, project: ApprovedProject) -> list[Operation[Any]]:
         """Returns the operations of killed commands that `mutex` would settle."""
 
     def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
@@ -155,13 +161,11 @@ class Target(Protocol):
     ) -> VerifyReport:
         """Runs every check. `known` is what the command has found out. `probe` may have been started already."""
 
-    def run_script(
-        self, project: ApprovedProject, source: str, *arguments: str, may_build: bool = False
-    ) -> Iterator[bytes]:
-        """Runs Python source where pi keeps its files, and yields its lines. The target need not be up."""
+    def home(self, project: ApprovedProject, *, may_build: bool = False) -> AbstractContextManager[Exec]:
+        """Yields where pibox_entry can read pi's files. The target need not be up."""
 
-    def python(self) -> list[str]:
-        """Returns a command that starts Python on pi's network, with its stdin connected."""
+    def python(self) -> Exec:
+        """Returns where the arguments of a command go to a Python on pi's network."""
 
     def ignores(self, key: str) -> bool:
         """Whether a config key, such as `box.memory`, has no effect here."""
@@ -191,27 +195,20 @@ class MachineTarget(Target, Protocol):
     def build_in_use(self) -> str | None:
         """Returns the id of that build. It needs no config."""
 
-    def snapshots(self) -> Snapshots: ...
-
     def diagnose(self, project: ApprovedProject | None) -> list[Row]:
         """Returns doctor's findings about what this kind of target needs. `project` is None for a broken config."""
 
 
 class Log(NamedTuple):
-    command: list[str]  # on the current machine. It takes --tail and --follow
-    source: str  # its last argument
+    reader: Exec  # which takes --tail and --follow, and then the source
+    source: str
 
 
 class BoxTarget(Target, Protocol):
     """A target that is a box: a container or a pod."""
-
-    def storage(self) -> Storage: ...
 
     def log(self) -> Log:
         """Returns the box's own log, or raises NotRunning."""
 
     def service_logs(self) -> dict[str, Log]:
         """Returns the log of each service that has been started."""
-
-    def require_reachable(self) -> None:
-        """Raises if the engine or the cluster does not answer."""

@@ -15,7 +15,6 @@ from pibox.core import process
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.files import read_limited
 from pibox.project.workspace import Workspace
-from pibox.system import machine
 from pibox.targets.container.mounts import git
 
 TIME_LIMIT = 1800
@@ -46,8 +45,7 @@ class Repository:
     @classmethod
     def of(cls, workspace: Workspace) -> "Repository":
         root = workspace.root
-        with machine.working_on(machine.HERE):
-            found = git.look(Workspace(root, None))
+        found = git.look(Workspace(root, None))
         if not (found.own and found.common):
             message = f"A run works on a clone, and {root} is not the top folder of a git repository."
             top = next((folder for folder in root.parents if (folder / ".git").exists()), None)

@@ -5,18 +5,23 @@ import logging
 import os
 import shlex
 from pathlib import Path
+from typing import Any
 
 from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.project.workspace import Workspace
-from pibox.system import machine
+from pibox.system.exec import Exec
 from pibox.targets.protocol import Report, UserCommand
 
 log = logging.getLogger(__name__)
 NOTES_SHOWN = 5
 
 
-def tell_of(report: Report) -> None:
+def converge(home: Exec, command: str = "apply", **arguments: Any) -> Report:
+    return Report.of(home.call(f"converge.{command}", **arguments))
+
+
+def log_report(report: Report) -> None:
     """Shows what `up` has found, when it ran only because the command needed it."""
     for note in report.notes[:NOTES_SHOWN]:
         log.info("note: %s", note)
@@ -33,7 +38,7 @@ def starting_folder(workspace: Workspace) -> Path:
     if not workspace.holds(Path.cwd()):
         return workspace.folder
     folder = workspace.folder / Path.cwd().relative_to(workspace.root)
-    if folder in (workspace.folder, Path.cwd()) or machine.current().real_path(str(folder)):
+    if folder in (workspace.folder, Path.cwd()) or workspace.machine.real_path(str(folder)):
         return folder
     log.warning("There is no %s, so this starts in %s.", folder, workspace.folder)
     return workspace.folder

@@ -2,16 +2,13 @@
 
 import json
 import os
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 from pibox.core import resources
 from pibox.core.errors import BadInput
-from pibox.core.process import time_limit
-from pibox.system import machine
-from pibox.system.engine.user_exec import UserExec
+from pibox.system.exec import Exec
 
 TIME_LIMIT = 930  # checks/ask_pi.py gives up 30 s earlier, so this ends only a docker or ssh client that is stuck
 
@@ -29,16 +26,12 @@ Probe = IO[bytes]  # the output of a probe that is running
 class Subject(NamedTuple):
     """What is checked, and how the checks reach it."""
 
-    command_prefix: list[str]  # runs a command there as the user, without their keys
+    exec: Exec  # as the user, without their keys
     uid: int
     gid: int
     opt: str = "/opt"
     python: str = "/usr/bin/python3"
     native: dict[str, Any] | None = None
-
-    @classmethod
-    def in_container(cls, container: UserExec) -> "Subject":
-        return cls(container.prefix(["--interactive"]), container.uid, container.gid)
 
 
 class TurnPlan(NamedTuple):
@@ -77,19 +70,10 @@ def ask_pi_arguments() -> list[str]:
 @contextmanager
 def probing(subject: Subject, turn: TurnPlan | None = None) -> Iterator[Probe]:
     """Runs checks/ask_pi.py on the target. The checks read its output, and judge it."""
-    command = [*subject.command_prefix, subject.python, "-IS", "-c", *ask_pi_arguments(), *(["turn"] if turn else [])]
-    with subprocess.Popen(
-        [*machine.current().prefix(), *command],
-        stdin=subprocess.PIPE if turn else subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    ) as client:
-        assert client.stdout
-        try:
-            with time_limit(TIME_LIMIT, client.kill):
-                if turn and client.stdin:
-                    with suppress(BrokenPipeError), client.stdin:  # the client's output then says what happened
-                        client.stdin.write(turn.encoded())
-                yield client.stdout
-        finally:
-            client.terminate()
+    command = [subject.python, "-IS", "-c", *ask_pi_arguments(), *(["turn"] if turn else [])]
+    with subject.exec.stream(*command, stdin=bool(turn), merged=True, timeout=TIME_LIMIT, check=False) as probe:
+        if turn:
+            with suppress(BrokenPipeError):  # its output then says what happened
+                probe.stdin.write(turn.encoded())
+            probe.end_input()
+        yield probe.stdout

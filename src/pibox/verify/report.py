@@ -42,7 +42,7 @@ class VerifyReport:
 
     def require(self, code: str, heading: str, hint: str) -> None:
         if lines := self.failures():
-            raise StepFailed(code, "\n  ".join([heading, *lines]), hint, checks=self.checks)
+            raise StepFailed(code, "\n  ".join([heading, *lines]), hint, detail="\n  ".join(lines), checks=self.checks)
 
     def failure(self) -> PiboxError | None:
         for status, kind, code, words in (

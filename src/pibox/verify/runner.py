@@ -17,7 +17,6 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config import catalog
 from pibox.project.config.sources import Git
 from pibox.project.lock.file import Lock, Pin
-from pibox.system import machine
 from pibox.verify.probe import SUPPORTED_PI, Probe, Subject, TurnPlan, probe_timeout, probing
 from pibox.verify.report import VerifyReport
 
@@ -98,7 +97,7 @@ def verify(
         raise Unreachable("verify-unknown", f"The checks could not be run: {output}", "Reinstall pibox.")
     verify_report = VerifyReport(**found)
     if verify_report.having("unknown"):
-        machine.current().require()
+        subject.exec.machine.require()
     return verify_report
 
 
@@ -127,9 +126,9 @@ def expectations(
     pins = lock.pins if lock else {}
     names = [name for name, package in project.config.packages.items() if custom or not package.dev]
     return {
-        **subject._asdict(),
+        **{name: value for name, value in subject._asdict().items() if name != "exec"},
         **{name: value for name, value in asdict(outside).items() if name != "keys"},
-        "command_prefix": [*machine.current().prefix(), *subject.command_prefix],
+        "command_prefix": subject.exec.local_argv(with_input=True),
         "pi_version": lock.pi.version if lock else None,
         "packages": [_package(project, name, pins.get(name), subject.opt) for name in names],
         "tools": [

@@ -85,7 +85,7 @@ def edit_result(done: Edited, verb: str, following: str) -> Result:
     rows = [(verb, name + expecting(expect)) for name, expect in done.packages.items()]
     rows += [("cost", f"{each['name']}: {cost.described(each)}") for each in done.costs]
     rows += [("wrote", str(file)) for file in done.files] or [("note", "The config had all of this already.")]
-    rows += [*(("approved", line) for line in done.approved), *(("note", note) for note in done.notes)]
+    rows += [*(("approved", str(line)) for line in done.approved), *(("note", note) for note in done.notes)]
     fields = edit_fields(done) | {"costs": list(done.costs)}
     return Result(labelled([*rows, ("next", following)]), fields)
 
@@ -103,11 +103,11 @@ def bring_back_question(found: SetAside) -> str:
 
 
 def approval_result(approved: Approved) -> Result:
-    lines = ["\n  ".join(["Approved:", *approved.changes])] if approved.changes else []
+    lines = ["\n  ".join(["Approved:", *map(str, approved.changes)])] if approved.changes else []
     if approved.changes:
         lines.append("A running box gets these changes with its next `up`, `pi`, `shell` or `exec`.")
     if approved.logins:
-        lines.append("\n  ".join(["Approved these sources:", *approved.logins]))
+        lines.append("\n  ".join(["Approved these sources:", *map(str, approved.logins)]))
     if approved.native and approved.uses_native:
         lines.append(f"Approved for native installs: {', '.join(keys_in(approved.native))}")
     if approved.git:
@@ -123,7 +123,8 @@ def approval_result(approved: Approved) -> Result:
         lines.append(
             f"pibox goes on without that pibox.toml. A box started here works on all of {approved.next_workspace}."
         )
-    fields = {"changes": approved.changes, "native": approved.native, "logins": approved.logins}
+    parts = {"changes": approved.changes, "native": approved.native, "logins": approved.logins}
+    fields = {name: list(map(str, part)) for name, part in parts.items()}
     fields["git"] = [each.name for each in approved.git]
     return Result(printable("\n".join(lines)) or "The config is approved.", fields)
 
@@ -141,6 +142,6 @@ def edit_fields(done: Edited) -> dict[str, Any]:
     return {
         "files": list(map(str, done.files)),
         "packages": [{"name": name, "expect": expect} for name, expect in done.packages.items()],
-        "approved": done.approved,
+        "approved": list(map(str, done.approved)),
         "notes": done.notes,
     }

@@ -102,7 +102,9 @@ def outcome(command: Callable[[], Result]) -> Result:
             if isinstance(expected, Interrupted):
                 expected.message = " ".join([expected.message, *(effect.sentence for effect in done.values())])
             elif news := [effect.sentence for effect in done.values() if effect.is_news]:
-                expected.hint = " ".join([*news, re.sub(r"Nothing was changed\. ?", "", expected.hint)]).strip()
+                expected.hint = " ".join([*news, expected.hint]).strip()
+            elif expected.unchanged:
+                expected.hint = f"Nothing was changed. {expected.hint}".strip()
             return Result(fields=expected.fields, error=expected)
 
 

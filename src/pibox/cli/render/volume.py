@@ -113,7 +113,8 @@ def import_result(outcome: dict[str, Any], here: str, *, dry_run: bool) -> Resul
     lines += _section("Notes", outcome["notes"])
     hint = "Everything else was imported. Fix the problem above, and run the import again."
     error = StepFailed("import", "\n".join(outcome["problems"]), hint) if outcome["problems"] else None
-    return Result(printable("\n".join(lines)), {**outcome, "dry_run": dry_run}, error)
+    shown = {key: value for key, value in outcome.items() if key != "facts"}
+    return Result(printable("\n".join(lines)), {**shown, "dry_run": dry_run}, error)
 
 
 def _section(heading: str, items: list[str]) -> list[str]:

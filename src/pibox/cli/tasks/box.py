@@ -1,6 +1,6 @@
 """Starting and stopping: up, recreate, down, list, prune, uninstall."""
 
-from pibox.cli.everyday import RECREATE_NEEDS, UP_NEEDS, brought_up
+from pibox.cli.everyday import UP_NEEDS, brought_up
 from pibox.cli.render.console import Result, ask
 from pibox.cli.render.status import plan_result, removal_result, status_result
 from pibox.cli.selector import CONTAINER, Needs, TargetSelector
@@ -43,7 +43,7 @@ def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, workt
 
 @command(
     at=ON_HOSTS,
-    needs=RECREATE_NEEDS,
+    needs=Needs(container=True, folder=True),
     fresh_home="Also back up the home volume and empty it, then verify. The data of services is kept.",
 )
 def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = False) -> Result:
@@ -72,9 +72,7 @@ def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = Fals
     private="Also delete this box's folders in box.private, but keep the home volume.",
     snapshots="Also delete all checkpoints of this workspace, so that nothing can be undone any more.",
 )
-def down(
-    workspace: Workspace, volume: bool = False, json: bool = False, private: bool = False, *, snapshots: bool = False
-) -> Result:
+def down(workspace: Workspace, volume: bool = False, private: bool = False, snapshots: bool = False) -> Result:
     """Stop and remove the box's container, and its services.
 
     The home volume is kept, so `pibox up` brings the box back with your transcripts and settings.
@@ -117,7 +115,7 @@ def list_(workspace: Workspace) -> Result:
     from pibox.cli.render.listing import listing_result
     from pibox.targets.container.listing import everything
 
-    return listing_result(*everything())
+    return listing_result(*everything(workspace.engine))
 
 
 @command(at=("host", "jobs"), needs=ENGINE_ONLY)

@@ -36,9 +36,7 @@ def verify(
     junit: str | None = None,
     connect: bool = False,
     container: str | None = None,
-    json: bool = False,  # named here, so that it keeps its place for a caller in Python
     verbose: bool = False,
-    *,
     turn: bool = False,
 ) -> Result:
     """Start pi in the box, and check that every package loads.
@@ -113,7 +111,6 @@ def logs(
     network: bool = False,
     json: bool = False,
     service: str | None = None,
-    *,
     run: str | None = None,
 ) -> Result:
     """Show what the box printed when it started, and the last lines of its services.

@@ -80,7 +80,6 @@ def upgrade(
     where: TargetSelector,
     check: bool = False,
     package: list[str] | None = None,
-    *,
     keep_going: bool = False,
     personal: bool = False,
     undo: bool = False,
@@ -121,7 +120,6 @@ def lock(
     update: bool = False,
     package: list[str] | None = None,
     locked: bool = False,
-    *,
     accept_lost_tools: bool = False,
 ) -> Result:
     """Pin the versions of pi, its packages and your tools in pibox.lock.

@@ -97,8 +97,7 @@ def _signature(body: Callable[..., Result], at: Sequence[str], has_json: bool) -
         parameters["json"] = Parameter("json", Parameter.POSITIONAL_OR_KEYWORD, default=False)
     parameters |= {flag: Parameter(flag, Parameter.KEYWORD_ONLY, default=SELECTOR_FLAGS[flag]) for flag in at}
     flags = [each for name, each in parameters.items() if name not in ("workspace", "where")]
-    # A flag that was added after a release is keyword-only, so that `json` keeps its place for callers in Python.
-    return inspect.Signature(sorted(flags, key=lambda each: each.kind))
+    return inspect.Signature(flags)
 
 
 def _show(work: Callable[[], Result], json: bool) -> None:

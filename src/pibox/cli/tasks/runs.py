@@ -53,7 +53,6 @@ def run(
     tasks: str | None = None,
     jobs: int = 4,
     locked: bool = False,
-    *,
     from_: str | None = None,
     continue_: str | None = None,
     retries: str | None = None,
@@ -114,7 +113,6 @@ def runs(
     wait: bool = False,
     stop: list[str] | None = None,
     discard: list[str] | None = None,
-    *,
     name: str | None = None,
     discard_merged: bool = False,
 ) -> Result:

@@ -41,7 +41,7 @@ def build(workspace: Workspace, push: str | None = None, platform: str | None = 
     format="FORMAT: compose, devcontainer, kubernetes or sbom.",
     image="IMAGE: Use this pushed image, not one that is built here.",
 )
-def export(workspace: Workspace, format: str, image: str | None = None, *, name: str | None = None) -> Result:
+def export(workspace: Workspace, format: str, image: str | None = None, name: str | None = None) -> Result:
     """Print the box as a Compose, devcontainer or Kubernetes file, or as a bill of materials.
 
     Examples:

@@ -19,7 +19,7 @@ from pibox.project.workspace import Workspace, checked, placeholder_workspace
     empty="Do not read the project's files.",
 )
 def init(
-    preset: list[str] | None = None, from_: str | None = None, personal: bool = False, *, empty: bool = False
+    preset: list[str] | None = None, from_: str | None = None, personal: bool = False, empty: bool = False
 ) -> Result:
     """Write a pibox.toml in this folder.
 
@@ -41,9 +41,10 @@ def init(
 def set_up(where: TargetSelector, *, locked: bool) -> Result:
     def step(workspace: Workspace) -> Result:
         from pibox.commands.default_key import warn_of_other_provider
+        from pibox.project import trust
 
         result = brought_up(workspace, locked=locked).then(verified(workspace))
-        warn_of_other_provider(workspace)
+        warn_of_other_provider(trust.as_approved(workspace))
         return result
 
     return where.run(step, UP_NEEDS)
@@ -60,7 +61,6 @@ def setup(
     where: TargetSelector,
     locked: bool = False,
     dry_run: bool = False,
-    *,
     from_: str | None = None,
     map: list[str] | None = None,
     without: list[str] | None = None,

@@ -29,7 +29,6 @@ def diff(
     stat: bool = False,
     home: bool = False,
     run: str | None = None,
-    *,
     all_: bool = False,
 ) -> Result:
     """Show what the agent has changed.
@@ -82,7 +81,6 @@ def undo(
     home: bool = False,
     dry_run: bool = False,
     yes: bool = False,
-    *,
     all_: bool = False,
 ) -> Result:
     """Take back what the agent has changed, and keep your own changes.
@@ -101,7 +99,7 @@ def undo(
     def confirm(plan: dict[str, Any]) -> None:
         tell(render.plan_text(plan))
         if (answer := ask("Undo these changes?")) is None:
-            raise BadInput("usage", "There is no terminal to ask on.", "Nothing was changed. To go ahead, add --yes.")
+            raise BadInput("usage", "There is no terminal to ask on.", "To go ahead, add --yes.", unchanged=True)
         if not answer:
             raise StepFailed("declined", "Nothing was changed.")
 

@@ -49,7 +49,7 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
     files = [*([edit.file] if edits else []), *locks, *(Path(change.path) for change in ignoring)]
     packages = {name: after.config.packages[name].expect.model_dump(exclude_defaults=True) for name in names}
     costs = [each for each in (found.costs or {}).get("packages", []) if each["name"] in names]
-    return Edited(files, packages, move.lines, package_spec.notes, costs)
+    return Edited(files, packages, move.differences, package_spec.notes, costs)
 
 
 @contextmanager
@@ -70,8 +70,10 @@ def _names(package_spec: PackageSpec) -> list[str]:
 def _with_package(project: Project, edit: Edit, package_spec: PackageSpec) -> str:
     name, source = package_spec.source or ("", "")
     if (there := project.config.packages.get(name)) and there.source != source:
-        hint = f"Nothing was changed. Choose another name with --name, or first run: pibox remove {name}"
-        raise BadInput("usage", f"The config already has a package named {name}, from {there.source}.", hint)
+        hint = f"Choose another name with --name, or first run: pibox remove {name}"
+        raise BadInput(
+            "usage", f"The config already has a package named {name}, from {there.source}.", hint, unchanged=True
+        )
     earlier = [each for each in project.layers if each.name in EARLIER_LAYERS[edit.layer]]
     # pibox.toml must be valid alone, so no file of a project relies on the personal one.
     below = merged(each.content for each in earlier if each.name != "personal")

@@ -13,8 +13,8 @@ from pibox.core.errors import BadInput
 from pibox.project.config.editing import section
 from pibox.project.workspace import Workspace
 from pibox_entry import settings_file
-from pibox_entry.actions import Obstacle
 from pibox_entry.exact_json import dumps
+from pibox_entry.protocol import EntryError
 from pibox_entry.transfer.old_pi import OldPi
 from pibox_entry.transfer.portable import NOT_IN_THE_BOX
 
@@ -63,8 +63,8 @@ class Existing:
 def read_settings(file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(dumps(settings_file.parse(settings_file.read(str(file)), str(file)))))
-    except Obstacle as obstacle:
-        raise BadInput("config", str(obstacle), "Nothing was written. Correct it, and run this again.") from None
+    except EntryError as error:
+        raise BadInput("config", str(error), "Nothing was written. Correct it, and run this again.") from None
 
 
 def package_table(found: Found, workspace: Workspace, layer: str, copies: Copies) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def package_table(found: Found, workspace: Workspace, layer: str, copies: Copies
     parent = workspace.layer_files[layer].parent / COPIES_FOLDER
     if layer != "personal" and not workspace.holds(parent):
         message = f"{parent} is a link out of the workspace, which pibox does not write through."
-        raise BadInput("config", message, "Nothing was changed. Remove the link.")
+        raise BadInput("config", message, "Remove the link.", unchanged=True)
     folder = own_copies.folder_for(found.files, parent / found.name)
     copies.update({folder / path: copy for path, copy in found.files.items()})
     return {"source": f"./{COPIES_FOLDER}/{folder.name}", **found.keys}

@@ -32,7 +32,7 @@ def init(
     file = workspace.layer_files[layer]
     if os.path.lexists(file):
         raise BadInput(
-            "config-exists", f"{file} already exists. Nothing was changed.", "To add a package, run: pibox add NAME"
+            "config-exists", f"{file} already exists.", "To add a package, run: pibox add NAME", unchanged=True
         )
     if unknown := [name for name in presets if name not in catalog.presets()]:
         raise BadInput("usage", f"There is no preset {unknown[0]}.", f"Choose from: {', '.join(catalog.presets())}")
@@ -54,7 +54,7 @@ def init(
     not_hiding = edit.applied(before, without(text, [HIDE])) if hidden else after
     written = [file, *(existing.save_copies() if existing else ())]  # the approvals below may read the copies
     done = Initialized(
-        written, detected=detected, needs_approval=keys_in(following.of_edit(asked_for, not_hiding).lines)
+        written, detected=detected, needs_approval=keys_in(following.of_edit(asked_for, not_hiding).differences)
     )
     done.notes = [*detected.notes, *(existing.notes if existing else ()), *(e.advice for e in entries if e.advice)]
     if hidden:
@@ -71,6 +71,6 @@ def init(
     if layer == "project" and not is_agents:
         move = following.of_edit(before, asked_for)
         moves = [move, following.of_edit(not_hiding, after)]
-        done.approved, changes = move.lines, [*changes, *following.approval_changes(workspace, *moves)]
+        done.approved, changes = move.differences, [*changes, *following.approval_changes(workspace, *moves)]
     file_changes.commit(workspace, [*edit.changes(text), *changes])
     return done

@@ -46,14 +46,17 @@ def parse_package_spec(
     if isinstance(origin, Folder):
         folder = Path(os.path.abspath(os.path.expanduser(origin.path)))
         if not folder.exists():
-            raise BadInput("usage", f"{folder} does not exist.", "Nothing was changed.")
+            raise BadInput("usage", f"{folder} does not exist.", unchanged=True)
         if folder.is_file():
             folder = folder.resolve()
             keys = {**keys, "path": folder.name}
         if secret := secret_in(folder):
-            hint = "Nothing was changed. Name a single extension file, or a folder that contains only the package."
+            hint = "Name a single extension file, or a folder that contains only the package."
             raise BadInput(
-                "usage", f"{folder} contains the secret {secret}, which would be copied into the image.", hint
+                "usage",
+                f"{folder} contains the secret {secret}, which would be copied into the image.",
+                hint,
+                unchanged=True,
             )
         if folder == workspace.root:
             notes.append(

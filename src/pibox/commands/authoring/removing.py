@@ -32,7 +32,7 @@ def remove(workspace: Workspace, name: str, only: str | None) -> Edited:
             after = edit.applied(after, edits[edit])
         changes = [change for edit, text in edits.items() for change in edit.changes(text)]
         move, readable = following.of_edit(before, after), trust.approved_part_of(after)
-        done, pair = Edited([edit.file for edit in edits], {name: {}}, move.lines), LockPair(readable)
+        done, pair = Edited([edit.file for edit in edits], {name: {}}, move.differences), LockPair(readable)
         is_all_read = readable.config.packages == after.config.packages
         if pair.lock and is_all_read and set(outdated(readable, pair.lock)) <= {name} - set(after.config.packages):
             done.files += pin_with(lambda _: {}, readable, pair, pair.base, LockOptions()).save(changes, move)

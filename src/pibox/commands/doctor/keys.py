@@ -1,16 +1,15 @@
 """Finds the credential that pi will use for each provider: from auth.json, models.json or the environment."""
 
-import json
 import os
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from pibox.commands import login
-from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.errors import PiboxError, Unreachable
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import key_variables
+from pibox.system.exec import Exec
 from pibox.targets.container.network.outside import login_providers
 from pibox.targets.container.network.upstreams import Upstream, upstreams_of
 from pibox.targets.container.start import keys_of
@@ -32,7 +31,12 @@ KINDS = {"login": "the login", "key": "the key", "command": "the output of the c
 
 
 def stored_logins(project: ApprovedProject, target: Target) -> dict[str, Any]:
-    return dict(json.loads(b"".join(target.run_script(project, resources.reader("logins"), *ALL_VARIABLES))))
+    with target.home(project) as home:
+        return logins_in(home)
+
+
+def logins_in(home: Exec) -> dict[str, Any]:
+    return dict(home.call("keys.stored", variables=list(ALL_VARIABLES)))
 
 
 def missing_default_key(project: ApprovedProject, target: Target) -> MissingKey | None:
@@ -120,7 +124,7 @@ def _sealed_providers(
     project: ApprovedProject, upstreams: Iterable[Upstream], found: dict[str, Any], in_shell: Collection[str]
 ) -> Iterator[Row]:
     has_logins = bool(login_providers(project.config))
-    is_unknown = has_logins and login.listing_needs_a_build()
+    is_unknown = has_logins and login.listing_needs_a_build(project.engine)
     outside = {*in_shell, *(login.listed(project.workspace) if has_logins and not is_unknown else ())}
     for each in upstreams:
         if each.has_login and is_unknown:

@@ -162,4 +162,4 @@ def _require_known(without: list[str], names: list[str]) -> None:
     if unknown := [name for name in without if name not in names]:
         near = difflib.get_close_matches(unknown[0], names, n=1)
         hint = f"Did you mean {near[0]}?" if near else f"The packages are: {', '.join(names) or 'none'}"
-        raise BadInput("usage", f"The old set-up has no package {unknown[0]}. Nothing was changed.", hint)
+        raise BadInput("usage", f"The old set-up has no package {unknown[0]}.", hint, unchanged=True)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from pibox.commands.moving.source import Mirror, Source
 from pibox.core.errors import StepFailed
+from pibox.core.paths import PYTHON
 from pibox.system.engine import owned
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.spec import ContainerSpec
-from pibox.targets.container.volume.helper import PYTHON
 from pibox.verify.probe import TIME_LIMIT, ask_pi_arguments
-from pibox_entry.actions import Obstacle
+from pibox_entry.protocol import EntryError
 
 log = logging.getLogger(__name__)
 COPY = "/tmp/old-pi"
@@ -41,23 +42,23 @@ class Comparison:
         return [] if self.old is None else [name for name in self.new or () if name not in self.old]
 
 
-def compare(source: Source, without: list[str], image: str, new: list[str] | None) -> Comparison:
+def compare(engine: Engine, source: Source, without: list[str], image: str, new: list[str] | None) -> Comparison:
     log.info("Asking pi what a copy of the old set-up loads")
     try:
         mirror = source.mirror(without)
-        return Comparison(_tools_of(mirror, image), new, unasked=mirror.absent)
-    except (Obstacle, OSError) as error:
+        return Comparison(_tools_of(engine, mirror, image), new, unasked=mirror.absent)
+    except (EntryError, OSError) as error:
         return Comparison(None, new, str(error))
     except StepFailed as error:
         return Comparison(None, new, error.message)
 
 
-def _tools_of(mirror: Mirror, image: str) -> list[str]:
+def _tools_of(engine: Engine, mirror: Mirror, image: str) -> list[str]:
     """Runs the image's pi in a container that has the copy, and no network, mount or key."""
     command = ["-c", ON_THE_COPY, "sh", mirror.agent, mirror.home, *ask_pi_arguments()]
     container = ContainerSpec(image, command, entrypoint="/bin/sh", user=(1000, 1000), extra=["--no-healthcheck"])
     with mirror.file.open("rb") as archive:
-        done = owned.run("old-pi", container, stdin=archive, timeout=TIME_LIMIT, check=False)
+        done = owned.one_off(engine, "old-pi", container).run(stdin=archive, timeout=TIME_LIMIT, check=False)
     try:
         answer = json.loads(done.text)
     except ValueError:

@@ -11,7 +11,7 @@ from pibox.core.paths import data_folder
 from pibox.project.config.secrets import VALUE, holds_key, looks_secret
 from pibox.project.file_changes import FileChange
 from pibox_entry import exact_json, models
-from pibox_entry.actions import Obstacle
+from pibox_entry.protocol import EntryError
 
 WITH_VARIABLES = ("models.json", "mcp.json")  # in these files pi expands ${NAME}, but only in some places
 EXPANDED_KEYS, EXPANDED_TABLES = ("apiKey", "clientSecret"), ("headers", "env")
@@ -34,7 +34,7 @@ class KeysFile:
         try:
             text = content.decode("utf-8-sig")
             parsed = models.parse(text, file.name)
-        except (Obstacle, UnicodeDecodeError):
+        except (EntryError, UnicodeDecodeError):
             raise ValueError("is not a JSON object, so pibox cannot tell whether it holds a key") from None
         taken: dict[str, str] = {}
         cleaned = self._cleaned(parsed, (file.name,), taken)

@@ -59,8 +59,10 @@ def plan(workspace: Workspace, ask: trust.Ask, request: Request) -> Planned:
     handled = source.as_written(additions.handled)
     imported = import_from(workspace, ask, request.source, request.maps, dry_run=True, handled=handled)
     # The import has seen the config as it is now. These settings will be defaults by the time that it runs.
-    defaults = tuple(f"the setting {'.'.join(path)}." for path, _ in leaves(additions.settings))
-    imported["added"] = [each for each in imported["added"] if not any(d.startswith(f"{each}.") for d in defaults)]
+    defaults = [".".join(path) + "." for path, _ in leaves(additions.settings)]
+    for item, key in imported["facts"]["settings"].items():
+        if any(default.startswith(f"{key}.") for default in defaults):
+            imported["added"].remove(item)
     return Planned(workspace.layer_files["personal"], additions, request.pass_env, imported)
 
 
@@ -75,13 +77,13 @@ def move_in(workspace: Workspace, ask: trust.Ask, request: Request) -> Moved:
         handled = source.as_written(additions.handled)
         # pi has so far started only on an empty home, so no package has yet made a store of its own.
         imported = import_from(workspace, ask, request.source, request.maps, dry_run=False, handled=handled)
-        if any(each.startswith("the API key of") for each in imported["added"]):
+        if imported["facts"]["has_new_key"]:
             config.notes.append("Only this project's box gets the keys of auth.json. Other projects need box.pass_env.")
         status = up(workspace, ask, locked=request.locked).converged()
         warnings = _offer_key(workspace, ask, imported, config)
         report = verify.verify(workspace, ask, connect=False, probe=None)
         image = str(machine_target_of(workspace).build_in_use())
-        comparison = compare(source, source.as_written(additions.unwanted), image, report.tools)
+        comparison = compare(workspace.engine, source, source.as_written(additions.unwanted), image, report.tools)
     return Moved(config, imported, status, report, comparison, warnings)
 
 
@@ -109,7 +111,7 @@ def _offer_key(workspace: Workspace, ask: trust.Ask, imported: dict[str, Any], c
     if not (missing := missing_default_key(project, target)):
         return []
     names = [name for name in missing.variables if os.environ.get(name)]
-    if not names and f"the login to {missing.provider}" in imported["left"]:
+    if not names and missing.provider in imported["facts"]["left_logins"]:
         return [f"{missing.problem} Your old login cannot be copied, so type /login in pi."]
     names = [name for name in names or missing.variables[-1:] if name not in project.config.box.pass_env]
     if not names:

@@ -51,7 +51,7 @@ def write(
     changed = [name for name in additions.names if name in additions.packages or name in unknown]
     notes = [*additions.notes, *([PINNED] if additions.pins_versions else [])]
     files = [*(Path(change.path) for change in edits), *copied]
-    return additions, Edited(files, {name: tables[name].get("expect", {}) for name in changed}, move.lines, notes)
+    return additions, Edited(files, {name: tables[name].get("expect", {}) for name in changed}, move.differences, notes)
 
 
 def _without_expect(names: list[str], project: ApprovedProject) -> list[str]:
@@ -79,4 +79,4 @@ def pass_variables(workspace: Workspace, ask: trust.Ask, names: list[str]) -> Ed
         for name in names
         if name not in after.config.box.pass_env
     ]
-    return Edited([edit.file] if edits else [], {}, move.lines, notes)
+    return Edited([edit.file] if edits else [], {}, move.differences, notes)

@@ -14,9 +14,10 @@ from pibox.core.errors import BadInput
 from pibox.core.streams import blocks
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
+from pibox.system.engine.docker_cli import Engine
 from pibox.targets.container.volume import importing
 from pibox.targets.container.volume.helper import Helper
-from pibox_entry.actions import Obstacle
+from pibox_entry.protocol import EntryError
 from pibox_entry.transfer import mirror
 from pibox_entry.transfer.old_pi import OldPi
 
@@ -36,6 +37,7 @@ class Mirror:
 
 @dataclass(frozen=True)
 class Source:
+    engine: Engine
     origin: Path | str  # a folder, or a volume's name
     helper_image: str
     scratch: Path
@@ -50,7 +52,7 @@ class Source:
         if isinstance(self.origin, Path):
             try:
                 return OldPi.at(str(self.origin), confined=False)
-            except Obstacle:
+            except EntryError:
                 raise BadInput("usage", f"{self.origin} has no settings, logins or transcripts of pi.", HINT) from None
         copy, folder = self.mirror([]), self.scratch.resolve() / "files"
         _unpack(copy.file, folder)
@@ -62,10 +64,9 @@ class Source:
             if isinstance(self.origin, Path):
                 mirror.write_mirror(self.read(), without, sink)
             else:
-                command = [*importing.TRANSFER, "mirror", json.dumps(without)]
-                with Helper(self.helper_image, self.origin).running(command) as helper:
-                    assert helper.process.stdout
-                    sink.writelines(blocks(helper.process.stdout, f"Reading {self.origin}"))
+                place = Helper(self.engine, self.helper_image, self.origin).reading
+                with place.stream(*place.command("transfer.mirror", json.dumps(without))) as helper:
+                    sink.writelines(blocks(helper.stdout, f"Reading {self.origin}"))
         with tarfile.open(file) as tar:
             summary = tar.extractfile(mirror.SUMMARY)
             assert summary
@@ -76,14 +77,14 @@ class Source:
 def opened(text: str, project: ApprovedProject) -> Iterator[Source]:
     if not text.strip():
         raise BadInput("usage", "--from is empty.", HINT)
-    origin, workspace = importing.locate(text, project.volume), project.workspace
+    origin, workspace = importing.locate(project.engine, text, project.volume), project.workspace
     if isinstance(origin, Path) and workspace.agent_can_change(origin):
         message = f"{origin} is in the workspace, where the agent can write, so it cannot become your personal config."
         raise BadInput(
             "usage", message, f"Move it elsewhere. To copy it into this box only, run: {advise('import', text)}"
         )
     with drafts.scratch_folder("moving") as scratch:
-        yield Source(origin, tools_image(project) if isinstance(origin, str) else "", scratch)
+        yield Source(project.engine, origin, tools_image(project) if isinstance(origin, str) else "", scratch)
 
 
 def _unpack(file: Path, folder: Path) -> None:

@@ -17,11 +17,10 @@ from typing import TYPE_CHECKING
 from pibox.commands.runs.managing import agent_log, current_run, state_log
 from pibox.commands.runs.records import Progress, Records, Run
 from pibox.commands.runs.starting import Starter
-from pibox.core import advice
 from pibox.core.errors import BadInput, PiboxError, StepFailed
-from pibox.core.process import time_limit
 from pibox.core.streams import show_lines
 from pibox.project.workspace import Workspace
+from pibox.system.exec import Stream
 from pibox_entry.runs import course
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ class Attendant:
         self.runs, self.records, self.starter = runs, runs.records, starter
         self._leaving = threading.Event()
         self._starting: set[str] = set()
-        self._clients: set[subprocess.Popen[bytes]] = set()
+        self._clients: set[Stream] = set()
 
     def see_through(self, runs: Sequence[Run]) -> None:
         self._side_by_side(self._see_through, runs)
@@ -68,7 +67,7 @@ class Attendant:
         """Makes the threads end. Agents that are at work go on, and a run that was starting is queued again."""
         self._leaving.set()
         for client in [*self._clients]:
-            client.terminate()
+            client.stop()
         while self._starting:  # a box may not exist yet, and would then go on to run on_create
             for run in filter(None, map(self.records.get, [*self._starting])):
                 with suppress(PiboxError):
@@ -129,19 +128,19 @@ class Attendant:
         """Returns when the runner has ended, or is long overdue."""
         if not ((box := self.runs.box_of(run).find()) and box.running and run.launched):
             return
-        with self.runs.box_of(run).log(box, follow=True) as client:
+        overdue_in = run.launched + run.order.timeout + GRACE_TIME - time.time()
+        with self.runs.box_of(run).log(box, follow=True, timeout=overdue_in) as client:
             self._clients.add(client)
             try:
-                with time_limit(run.launched + run.order.timeout + GRACE_TIME - time.time(), client.terminate):
-                    if not self._leaving.is_set():
-                        show_lines(client.stdout, lambda line: agent_log.info("%s", line))
+                if not self._leaving.is_set():
+                    show_lines(client.stdout, lambda line: agent_log.info("%s", line))
             finally:
                 self._clients.discard(client)
 
 
 def attend_in_background(workspace: Workspace) -> None:
     """Starts a `pibox runs --wait` that outlives this terminal. It has this shell's keys, and stores none."""
-    command = [sys.executable, "-P", "-c", MAIN, "runs", *advice.selected().flags(), "--wait"]
+    command = [sys.executable, "-P", "-c", MAIN, "runs", *workspace.selection.flags(), "--wait"]
     records = Records(workspace)
     with records.attending() as lock, (records.folder / "background.log").open("ab") as file:
         subprocess.Popen(

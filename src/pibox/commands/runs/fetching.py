@@ -51,7 +51,7 @@ def fetch(
     workspace: Workspace, records: Records, run: Run, source: Source, ending: Ending, reason: str
 ) -> tuple[Run, bool]:
     """Returns the run, and whether nothing is left to fetch. `ending` counts only if the box reports none itself."""
-    if run.has_ended and run.reason not in (UNREAD, NOT_CHECKED):  # an earlier try has failed
+    if run.has_ended and run.has_own_ending:  # an earlier try has failed
         ending, reason = run.state, run.reason  # type: ignore[assignment]
     try:
         with scratch_folder("run", str(records.folder)) as folder:
@@ -73,7 +73,8 @@ def fetch(
         state, reason = run.progress.state or "failed", run.progress.reason or (NOT_CHECKED if was_read else UNREAD)
         note = f"{NOT_FETCHED} {error.message} {error.hint}".strip()  # the next `pibox runs` tries again
         reason = "" if state == "passed" else reason
-        return records.save(run, state=state, reason=reason, notes=[note], clone=source.clone), False
+        changes = {"notes": [note], "clone": source.clone, "has_own_ending": bool(run.progress.reason) or not reason}
+        return records.save(run, state=state, reason=reason, **changes), False
 
 
 def _record(run: Run, seen: Progress, source: Source, ending: Ending, reason: str) -> Progress:

@@ -10,7 +10,6 @@ from contextvars import ContextVar
 from pibox.commands.runs.parcel import Parcel
 from pibox.commands.runs.records import Records, Run
 from pibox.commands.runs.request import Request
-from pibox.core import advice
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.streams import show_lines
 from pibox.project.trust import Ask
@@ -76,7 +75,7 @@ class Runs(ABC):
         if self.is_here(run):
             return run
         there, job, record = run.order.selection, run.order.job, self.records.folder / run.name
-        if there != advice.selected():
+        if there != self.workspace.selection:
             hint = f"Add {' '.join(there.flags())}." if there.flags() else "Leave out --host and --cluster."
             raise BadInput("usage", f"The run {run.name} is on {run.order.place or 'this machine'}.", hint)
         if job:

@@ -15,7 +15,8 @@ from pibox.commands.runs.request import Request
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project.approved import ApprovedProject
-from pibox.system import machine, terminal
+from pibox.system import terminal
+from pibox.system.exec import Exec
 from pibox.targets.container.network.outside import login_providers
 from pibox.targets.container.network.upstreams import upstreams_of
 from pibox.targets.container.start import keys_of
@@ -23,7 +24,7 @@ from pibox.targets.protocol import Target
 from pibox_entry.default_key import Credentials, MissingKey
 
 log = logging.getLogger(__name__)
-OnACopy = Callable[[], AbstractContextManager[list[str]]]  # yields a prefix that runs a command on a copy of the home
+OnACopy = Callable[[], AbstractContextManager[Exec]]  # yields where commands have a copy of the home
 SHORTEST_LOGIN = 300
 REMEDY = "Set a provider's API key in your shell and list it in box.pass_env, or type /login in `{}`."
 
@@ -126,8 +127,8 @@ def _ask_pi(project: ApprovedProject, on_a_copy: OnACopy, arguments: list[str], 
     passed, filed = keys_of(project).for_box()
     placeholders = {name: value for each in upstreams_of(project.config) for name, value in each.variables.items()}
     script = terminal.exports(filed | passed | placeholders | {"PI_OFFLINE": "1"}) + f"{command}\n".encode()
-    with on_a_copy() as prefix:
-        done = machine.current().run([*prefix, "sh", "-s", "--", *arguments], stdin=script, timeout=300, check=False)
+    with on_a_copy() as place:
+        done = place.run("sh", "-s", "--", *arguments, stdin=script, timeout=300, check=False)
     if done.status:
         reason = done.stderr_tail or f"it ended with status {done.status}."
         raise StepFailed("no-model", f"pi does not start: {reason}", f"To see why, run: {advise('verify')}")

@@ -1,9 +1,8 @@
 """Runs on a cluster. Kubernetes starts them and sees them through. pibox submits them, and fetches their work."""
 
-import json
 import logging
 import os
-import subprocess
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from datetime import datetime
 from functools import partial
 
+from pibox.commands.doctor import keys
 from pibox.commands.lock import lock_and_build
 from pibox.commands.mutex import box_mutex
 from pibox.commands.runs import fetching
@@ -27,25 +27,22 @@ from pibox.commands.runs.managing import (
 from pibox.commands.runs.model import require_model
 from pibox.commands.runs.records import Ending, Job, Run
 from pibox.commands.runs.request import Request
-from pibox.commands.runs.submitting import Submission, require_feature, require_nothing_hidden, task_of, write_parcel
-from pibox.core import resources
-from pibox.core.advice import advise
+from pibox.commands.runs.submitting import Submission, require_nothing_hidden, task_of, write_parcel
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.core.streams import show_lines
 from pibox.project.trust import Ask
 from pibox.project.workspace import Cluster, Workspace
+from pibox.system.exec import Exec
 from pibox.targets.container.start import keys_of
 from pibox.targets.pod.batch import Batch, Survey
-from pibox.targets.pod.helper import PYTHON, Shell, helper
-from pibox.targets.pod.kubectl import TRANSFER_TIME, kubectl_advice
+from pibox.targets.pod.helper import helper
+from pibox.targets.pod.kubectl import kubectl_advice
 from pibox.targets.pod.lookup import Found
 from pibox.targets.pod.objects import BOX, DELIVER, Pod
 from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.target import PodTarget
 from pibox.targets.pod.waiting import Patience, furthest, stage_of, why_ended
-from pibox_entry.provider_keys import ALL_VARIABLES
-from pibox_entry.runs.in_pod import PROGRAM
 
 log = logging.getLogger(__name__)
 POLL_TIME = 1
@@ -81,15 +78,14 @@ class ClusterRuns(Runs):
         with scratch_folder("run") as folder:
             with box_mutex(self.workspace):
                 project, build = lock_and_build(self.target, ask, locked=locked)
-                require_feature(project, build)
                 require_nothing_hidden(project, submission.parcel)
                 spec = self.target.spec(found := self.target.find(), build, project)
-                with self._own_box(found, spec) as shell, (folder / "setup.tar").open("wb") as file:
-                    logins = json.loads(shell.run(*PYTHON, resources.reader("logins"), *ALL_VARIABLES))
-                    on_a_copy = [*shell.prefix("--stdin"), PROGRAM, "on-a-copy"]
+                with self._own_box(found, spec) as box, (folder / "setup.tar").open("wb") as file:
+                    logins, on_a_copy = keys.logins_in(box), box.within(*box.command("job.on-a-copy"))
                     submission.settle_project_trust(project, logins)
                     require_model(self.target, project, logins, lambda: nullcontext(on_a_copy), submission.request)
-                    shell.run(PROGRAM, "pack-setup", stdout=file, timeout=TRANSFER_TIME)
+                    with box.stream(*box.command("job.pack-setup")) as setup:
+                        shutil.copyfileobj(setup.stdout, file)
             sources = write_parcel(submission.parcel, folder / "pack", self.records, earlier)
             name = f"{found.name}-run{order}"
             job = Job(
@@ -107,19 +103,15 @@ class ClusterRuns(Runs):
         return runs
 
     @contextmanager
-    def _own_box(self, found: Found, spec: PodSpec) -> Iterator[Shell]:
+    def _own_box(self, found: Found, spec: PodSpec) -> Iterator[Exec]:
         """Yields a pod with the home of the user's box, which is empty if they have no box on this cluster."""
         if not found.running:
             if found.stateful_set:
                 found.require_running()
-            with helper(found, spec) as shell:
-                yield shell
+            with helper(found, spec) as box:
+                yield box
             return
-        shell = Shell(found.kubectl, found.pod_name)
-        if not shell.run("sh", "-c", f"ls {PROGRAM} 2>/dev/null; true"):
-            message = "A run copies the pi set-up of your box, whose image is too old for that."
-            raise StepFailed("image-differs", message, f"Run: {advise('up')}")
-        yield shell
+        yield found.exec
 
     @contextmanager
     def _withdrawn_on_failure(self, runs: list[Run], ended: Run | None) -> Iterator[Batch]:
@@ -263,8 +255,8 @@ class ClusterRuns(Runs):
         batch = self._batch_of(run)
         with suppress(StepFailed):  # the pod may just be ending
             if (pod := batch.look().active(run.index)) and pod.is_running:
-                text = message.encode("utf-8", "replace")
-                return Shell(batch.kubectl, pod.name, BOX).run(PROGRAM, "say", stdin=text) == "true"
+                text = message.encode("utf-8", "replace").decode()
+                return batch.kubectl.exec_in(pod.name, BOX).call("run.say", message=text) is True
         return False
 
     def show_live_log(self, run: Run, show: Callable[[str], None], *, follow: bool) -> bool:
@@ -281,13 +273,9 @@ class ClusterRuns(Runs):
 
     @staticmethod
     def _show_log_of(batch: Batch, pod: Pod, show: Callable[[str], None], *, follow: bool) -> None:
-        command = [*batch.kubectl.exec_prefix(pod.name, BOX), PROGRAM, "log", *(["follow"] if follow else [])]
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen(command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet) as client:
-            try:
-                show_lines(client.stdout, show)
-            finally:
-                client.kill()
+        box = batch.kubectl.exec_in(pod.name, BOX)
+        with box.stream(*box.command("run.log", *(["follow"] if follow else [])), timeout=None, check=False) as client:
+            show_lines(client.stdout, show)
 
     def refresh(self, run: Run) -> Run | None:
         return next((each for each in self._refresh(run.order.id) if each.name == run.name), None)

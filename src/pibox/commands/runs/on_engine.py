@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from pibox.commands.doctor import keys
 from pibox.commands.runs import fetching
@@ -21,7 +22,7 @@ from pibox.core.streams import show_lines
 from pibox.project import trust
 from pibox.project.trust import Ask
 from pibox.system.engine import labels, owned
-from pibox.system.engine.info import engine_info
+from pibox.system.exec import Exec
 from pibox.targets.container.box import Box
 from pibox.targets.container.run_box import RunBox
 from pibox_entry.runs import course
@@ -38,7 +39,7 @@ class EngineRuns(Runs):
 
     def is_here(self, run: Run) -> bool:
         host = self.workspace.remote.host if self.workspace.remote else None
-        return not run.order.job and run.order.host == host and run.order.engine == engine_info().id
+        return not run.order.job and run.order.host == host and run.order.engine == self.workspace.engine.info.id
 
     def submit(self, ask: Ask, request: Request, *, locked: bool, earlier: Run | None = None) -> list[Run]:
         submission = Submission(self.workspace, ask, request, earlier)
@@ -46,9 +47,9 @@ class EngineRuns(Runs):
         require_nothing_hidden(starter.project, submission.parcel)
 
         @contextmanager
-        def on_a_copy() -> Iterator[list[str]]:
+        def on_a_copy() -> Iterator[Exec]:
             with starter.target.throwaway(starter.build, starter.project) as subject:
-                yield subject.command_prefix
+                yield subject.exec
 
         logins = keys.NOTHING
         with suppress(Unreachable):  # there is no home volume yet
@@ -56,12 +57,17 @@ class EngineRuns(Runs):
         submission.settle_project_trust(starter.project, logins)
         require_model(starter.target, starter.project, logins, on_a_copy, submission.request)
         image = starter.build.id, starter.build.tag
-        return submission.queue(os.urandom(2).hex(), engine=engine_info().id, image=image, is_locked=locked)
+        return submission.queue(
+            os.urandom(2).hex(), engine=self.workspace.engine.info.id, image=image, is_locked=locked
+        )
 
     def prepare(self, runs: Sequence[Run], ask: Ask) -> None:
         orders = {run.order.id: run for run in runs if not run.launched or run.order.checks}.values()
         if orders and not self._starter:
-            builds, locked = [*map(image_of, orders)], any(run.order.is_locked for run in orders)
+            builds, locked = (
+                [*map(partial(image_of, self.workspace.engine), orders)],
+                any(run.order.is_locked for run in orders),
+            )
             self._starter = starter_for(self.workspace, ask, locked=locked, build=builds[0] if all(builds) else None)
 
     def say(self, run: Run, message: str) -> bool:
@@ -124,7 +130,7 @@ class EngineRuns(Runs):
         is_running, reported = self.box_of(run).status(box) if box.running else (True, {})
         if not is_running:
             found = self.box_of(run).find()
-            has_reported = run.before and Progress.read(reported).state  # an older box cannot deliver by itself
+            has_reported = Progress.read(reported).state
             if found and found.running:
                 return self._finish(run, "failed", RUNNER_GONE, found if has_reported else None)
             return self._finish(run, "stopped", CUT_OFF)
@@ -212,7 +218,6 @@ class EngineRuns(Runs):
         box.remove(keep_clone=run.clone == box.volume("clone"))
         return self.records.advance(run)
 
-    @staticmethod
-    def _remove_clone(run: Run) -> None:
+    def _remove_clone(self, run: Run) -> None:
         if run.clone:
-            owned.remove_volume(labels.RUN, run.clone)
+            owned.remove_volume(self.workspace.engine, labels.RUN, run.clone)

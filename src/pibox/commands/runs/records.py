@@ -145,6 +145,7 @@ class Run(Model):
     created: float
     state: Literal["queued", "running"] | Ending = "queued"
     reason: str = ""
+    has_own_ending: bool = True  # False if `state` and `reason` only say that fetching its work has failed
     launched: float | None = None  # when its latest phase began. It is None while the next one is starting
     first_order: str = ""  # its id, once the run has been carried on under another
     before: Progress | None = None  # on an engine: the record when that phase began
@@ -223,7 +224,9 @@ class Records:
     def advance(self, run: Run) -> Run:
         """Call it once a phase's box is gone. The run then has ended, or waits for its next box."""
         if not run.progress.state:
-            return self.save(run, state="queued", reason="", launched=None, before=None, is_collected=False)
+            return self.save(
+                run, state="queued", reason="", has_own_ending=True, launched=None, before=None, is_collected=False
+            )
         return self.save(run, state=run.progress.state, reason=run.progress.reason, is_settled=True)
 
     def stop_file(self, run: Run) -> Path:

@@ -9,14 +9,14 @@ from pibox.commands.lock import lock_and_build
 from pibox.commands.mutex import machine_box_mutex
 from pibox.commands.runs.parcel import Parcel
 from pibox.commands.runs.records import Records, Run
-from pibox.commands.runs.submitting import require_feature, require_nothing_hidden, task_of, write_parcel
+from pibox.commands.runs.submitting import require_nothing_hidden, task_of, write_parcel
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.trust import Ask
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api
+from pibox.system.engine.docker_cli import Engine
 from pibox.targets.container.mounts import git_settings, workspace_mounts
 from pibox.targets.container.run_box import RunBox, require_runnable
 from pibox.targets.protocol import Build, MachineTarget
@@ -37,7 +37,11 @@ class Starter:
         """The caller holds the run's mutex. Until `launched` is saved, there is no work that could be lost."""
         project = trust.with_present_access(self.project)  # the run may have been queued for hours
         require_runnable(project)
-        start, build, box = run.tip or run.order.base, image_of(run) or self.build, box_of(project.workspace, run)
+        start, build, box = (
+            run.tip or run.order.base,
+            image_of(project.engine, run) or self.build,
+            box_of(project.workspace, run),
+        )
         if project.hidden:
             require_nothing_hidden(project, Parcel(self.repository, run.order.base))
         log.info("Cloning %s%s", start[:8], " for the checks" if run.progress.phase == course.CHECKS else "")
@@ -60,9 +64,9 @@ def box_of(workspace: Workspace, run: Run, phase: int | None = None) -> RunBox:
     return RunBox(workspace, f"{run.box}.{phase}" if phase else run.box)
 
 
-def image_of(run: Run) -> Build | None:
+def image_of(engine: Engine, run: Run) -> Build | None:
     """All runs of an order get one image, however long they are queued, unless it has been deleted."""
-    return Build(*run.order.image) if run.order.image and docker_api.image(run.order.image[0]) else None
+    return Build(*run.order.image) if run.order.image and engine.api.own_image(run.order.image[0]) else None
 
 
 def starter_for(workspace: Workspace, ask: Ask, *, locked: bool, build: Build | None = None) -> Starter:
@@ -71,6 +75,5 @@ def starter_for(workspace: Workspace, ask: Ask, *, locked: bool, build: Build | 
             project = trust.approved_project(workspace, ask)
         else:
             project, build = lock_and_build(target, ask, locked=locked, to_start=False)
-        require_feature(project, build)
         require_runnable(project)
     return Starter(target, project, build, Repository.of(workspace))

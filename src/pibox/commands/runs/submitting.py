@@ -14,10 +14,8 @@ from pibox.core.errors import BadInput, StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api, labels
 from pibox.targets.container.mounts.git import ignore_rule
 from pibox.targets.container.mounts.git_settings import GitSettings
-from pibox.targets.protocol import Build
 from pibox.targets.repository import Repository
 from pibox_entry.runs import course
 from pibox_entry.runs.clone import Source
@@ -100,13 +98,6 @@ def require_nothing_hidden(project: ApprovedProject, parcel: Parcel) -> None:
                 f"{start}{next(iter(found))} is hidden, but the commit {commit[:8]} has it, so a run would see it."
             )
             raise BadInput("config", message, "Commit its removal from git first.")
-
-
-def require_feature(project: ApprovedProject, build: Build) -> None:
-    image = docker_api.image(build.id)
-    if image and "runs-2" not in image.labels.get(labels.FEATURES, "").split():
-        message = f"The image {project.config.image.from_} is from an older pibox, and cannot carry out this run."
-        raise StepFailed("image-differs", message, "Push a new one with `pibox build --push`.")
 
 
 def task_of(

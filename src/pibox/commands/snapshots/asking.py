@@ -1,17 +1,15 @@
 """Puts one question to pibox_entry.snapshots.commands."""
 
-import json
-import os
-import signal
-import subprocess
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.core.process import Done
 from pibox.project import trust
-from pibox.system import machine
-from pibox.targets.protocol import MachineTarget
+from pibox.project.workspace import Workspace
+from pibox.system.exec import EntryFailed, Exec
+from pibox.targets.protocol import MachineTarget, Snapshots
 from pibox_entry.snapshots.scope import Scope
 
 Answer = dict[str, Any]
@@ -22,31 +20,32 @@ NO_CHECKPOINT_HINT = (
 )
 
 
+def snapshots_of(workspace: Workspace) -> Snapshots:
+    if workspace.native:
+        from pibox.targets.native.snapshots import FolderSnapshots
+
+        return FolderSnapshots(workspace)
+    from pibox.targets.container.snapshots import VolumeSnapshots
+
+    return VolumeSnapshots(workspace)
+
+
 def ask_helper(target: MachineTarget, scope: Scope, command: str, *, writes: str = "", **arguments: Any) -> Answer:
-    with target.snapshots().helper(scope, trust.last_approved(target.workspace), writes=writes) as helper:
-        request: Answer = {"scope": scope, "store": helper.store, "old_store": helper.old_store}
-        request |= {"command": command, "arguments": arguments}
-        pipe = subprocess.PIPE
-        process = machine.current().spawn(
-            helper.command, stdin=pipe, stdout=pipe, stderr=pipe, cwd="/", start_new_session=True
-        )
+    with snapshots_of(target.workspace).helper(scope, trust.last_approved(target.workspace), writes=writes) as helper:
+        stores = {"store": helper.store, "old_store": helper.old_store}
         try:
-            output, errors = process.communicate(json.dumps(request).encode() + b"\n", timeout=TIME_LIMIT)
-        except subprocess.TimeoutExpired:
-            output, errors = b"", b"it did not finish in four hours"
-        finally:
-            if process.poll() is None:
-                with suppress(ProcessLookupError, PermissionError):  # with the git that it may be running
-                    os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-    if not output.endswith(b"\n"):
-        machine.current().require()
-        cause = errors.decode("utf-8", "replace").strip()[-2000:] or "it was ended"
-        raise StepFailed("snapshot", f"The helper that reads the checkpoints failed: {cause}")
-    answer: Answer = json.loads(output)
-    if "error" in answer:
-        raise _refusal(**answer["error"])
-    return answer
+            return dict(
+                helper.exec._replace(explain=partial(_failure, helper.exec)).call(
+                    "checkpoints.ask", timeout=TIME_LIMIT, scope=scope, command=command, arguments=arguments, **stores
+                )
+            )
+        except EntryFailed as error:
+            raise _refusal(error.code, error.message) from None
+
+
+def _failure(place: Exec, done: Done) -> StepFailed:
+    place.machine.require()
+    return StepFailed("snapshot", f"The helper that reads the checkpoints failed: {done.stderr_tail or 'it was ended'}")
 
 
 def _refusal(code: str, message: str) -> PiboxError:
@@ -58,5 +57,5 @@ def _refusal(code: str, message: str) -> PiboxError:
         return BadInput("usage", message, "It is private or hidden, holds a login, or can be built again.")
     if code == "no-path":
         return BadInput("usage", message, f"To list the paths that have changed, run: {advise('diff', '--stat')}")
-    hint = "Nothing was changed. Wait until the agent has finished, or interrupt it. pi itself can stay open."
-    return StepFailed(code, message, hint if code == "busy" else "")
+    hint = "Wait until the agent has finished, or interrupt it. pi itself can stay open."
+    return StepFailed(code, message, hint if code == "busy" else "", unchanged=True)

@@ -3,12 +3,13 @@
 import json
 import logging
 import os
-import subprocess
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from pibox.system import machine
+from pibox.core.process import time_limit
+from pibox.system.exec import Stream
 from pibox.targets.protocol import Instance, UserCommand
 from pibox_entry.pi_arguments import may_run_tools
 
@@ -26,19 +27,22 @@ def with_summary(
         yield command
         return
     # It starts now, so that it can answer at once. It is in its own session, because Ctrl-C may be meant for pi.
-    pipe, session = subprocess.PIPE, os.urandom(4).hex()
-    asked = machine.current().spawn(keeper, stdin=pipe, stdout=pipe, stderr=pipe, cwd="/", start_new_session=True)
-    try:
+    session, keeper = os.urandom(4).hex(), keeper._replace(own_session=True, stop_signal=signal.SIGKILL)
+    with keeper.stream(stdin=True, timeout=None, check=False) as asked:
         yield command._replace(session=session)
-        with suppress(KeyboardInterrupt, OSError, subprocess.TimeoutExpired):  # the terminal may have been closed
-            request = json.dumps({"do": "summary", "session": session}).encode()
-            output, errors = asked.communicate(request + b"\n", timeout=TIME_LIMIT)
-            cause = errors.decode("utf-8", "replace").strip()[-300:] or "Its keeper has ended."
-            answer = json.loads(output) if output.endswith(b"\n") else {"error": {"message": cause}}
+        with suppress(KeyboardInterrupt, OSError), time_limit(TIME_LIMIT, asked.stop):  # the terminal may be closed
+            answer = _summary(asked, session)
             if "error" in answer:
                 log.warning("pibox cannot say what the session %s changed. %s", session, answer["error"]["message"])
             elif answer:
                 report(answer)
-    finally:
-        asked.kill()
-        asked.wait()
+
+
+def _summary(keeper: Stream, session: str) -> dict[str, Any]:
+    with suppress(BrokenPipeError):
+        keeper.stdin.write(json.dumps({"do": "summary", "session": session}).encode() + b"\n")
+    keeper.end_input()
+    # It must not wait for the keeper to exit, because on a busy machine Docker can lose the end of its input.
+    if (output := keeper.stdout.readline()).endswith(b"\n"):
+        return dict(json.loads(output))
+    return {"error": {"message": keeper.errors[-300:] or "Its keeper has ended."}}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pibox.commands.mutex import machine_box_mutex
-from pibox.commands.snapshots.asking import NO_CHECKPOINT_HINT, Answer, ask_helper
+from pibox.commands.snapshots.asking import NO_CHECKPOINT_HINT, Answer, ask_helper, snapshots_of
 from pibox.commands.snapshots.pending import PendingUndo
 from pibox.core import effects
 from pibox.core.advice import advise
@@ -35,7 +35,7 @@ class UndoRequest(NamedTuple):
 
 def snapshots(workspace: Workspace) -> list[Answer]:
     target = machine_target_of(workspace)
-    scope = target.snapshots().scope()
+    scope = snapshots_of(target.workspace).scope()
     return list(ask_helper(target, scope, "list")["snapshots"]) if scope else []
 
 
@@ -50,7 +50,7 @@ def plan(workspace: Workspace, selection: UndoRequest) -> Answer:
 def _look(workspace: Workspace, selection: UndoRequest, command: str, **arguments: Any) -> Answer:
     target = machine_target_of(workspace)
     scope, request = _scope(target, selection), _request(workspace, selection)
-    _warn_if_half_undone(workspace)
+    _warn_if_half_undone(target)
     return ask_helper(target, scope, command, **request, **arguments)
 
 
@@ -59,7 +59,7 @@ def undo(workspace: Workspace, selection: UndoRequest, confirm: Callable[[Answer
     scope, request = _scope(machine_target_of(workspace), selection), _request(workspace, selection)
     with machine_box_mutex(workspace) as (target, _):
         effects.untouched(PendingUndo.subject, "Nothing was changed.")
-        if confirm or target.snapshots().has_writers(scope, selection.part):  # no service stops for nothing
+        if confirm or snapshots_of(target.workspace).has_writers(scope, selection.part):  # no service stops for nothing
             planned = ask_helper(target, scope, "plan", **request)
             if not has_steps(planned):
                 return {**planned, "saved": None, "lost": []}
@@ -67,8 +67,8 @@ def undo(workspace: Workspace, selection: UndoRequest, confirm: Callable[[Answer
                 confirm(planned)
             request["snapshot"] = planned["snapshot"]["id"]
         with (
-            target.snapshots().without_writers(scope, selection.part, trust.last_approved(workspace)),
-            PendingUndo.of(target, scope, selection.part).running() as pending,
+            snapshots_of(target.workspace).without_writers(scope, selection.part, trust.last_approved(workspace)),
+            PendingUndo.of(target, scope, selection.part).running(target) as pending,
         ):
             answer = ask_helper(target, scope, "undo", writes=selection.part, attempt=pending.attempt, **request)
             pending.record(has_ended=True)
@@ -79,8 +79,8 @@ def has_steps(plan: Mapping[str, Any]) -> bool:
     return bool(plan["changes"] or plan["branches"] or any(plan["git_files"].values()))
 
 
-def _warn_if_half_undone(workspace: Workspace) -> None:
-    if PendingUndo.abandoned(place=PendingUndo.place_of(workspace)):
+def _warn_if_half_undone(target: MachineTarget) -> None:
+    if PendingUndo.abandoned(target, place=PendingUndo.place_of(target.workspace)):
         log.warning("An undo was interrupted, and may be half done. `%s` finishes it.", advise("up"))
 
 
@@ -88,7 +88,7 @@ def _scope(target: MachineTarget, selection: UndoRequest) -> Scope:
     if selection.snapshot and not re.fullmatch(r"[0-9a-f]+", selection.snapshot):
         hint = f"If it is a path, put `--` before it. For the ids, run: {advise('undo', '--list')}"
         raise BadInput("no-snapshot", f"{selection.snapshot} is not the id of a session or a prompt.", hint)
-    if not (scope := target.snapshots().scope()):
+    if not (scope := snapshots_of(target.workspace).scope()):
         raise BadInput("no-snapshot", f"{target.workspace.folder} has no checkpoint yet.", NO_CHECKPOINT_HINT)
     return scope
 

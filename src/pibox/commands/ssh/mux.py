@@ -75,8 +75,8 @@ def _without_block(content: bytes, file: Path) -> bytes:
 
     rest = _BLOCK.sub(replacement, content)
     if MUX_BEGIN.encode() in rest or MUX_END.encode() in rest:
-        message = f"{file} has only one of the two lines that mark pibox's block. Nothing was changed."
-        raise BadInput("ssh-config", message, "Remove what is left of the block by hand.")
+        message = f"{file} has only one of the two lines that mark pibox's block."
+        raise BadInput("ssh-config", message, "Remove what is left of the block by hand.", unchanged=True)
     return rest
 
 
@@ -103,7 +103,7 @@ def _make_private(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     found = folder.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
-        raise StepFailed("ssh-config", f"{folder} is not a folder that you own. Nothing was changed.", "Remove it.")
+        raise StepFailed("ssh-config", f"{folder} is not a folder that you own.", "Remove it.", unchanged=True)
     folder.chmod(0o700)
 
 

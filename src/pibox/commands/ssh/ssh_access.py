@@ -42,7 +42,7 @@ def _started_box(workspace: Workspace, ask: trust.Ask) -> Box:
 
 
 def sidecar_text(workspace: Workspace, ask: trust.Ask) -> str:
-    return _started_box(workspace, ask).as_user.run("cat", IN_BOX.sidecar)
+    return _started_box(workspace, ask).as_user.run("cat", IN_BOX.sidecar).text
 
 
 def host_block(workspace: Workspace, ask: trust.Ask) -> str:
@@ -53,7 +53,7 @@ def host_block(workspace: Workspace, ask: trust.Ask) -> str:
     write_atomically(known_hosts, f"{name} {_public_key(box, SSHD)}\n".encode())
     # An editor does not have this shell's PATH, nor its choice of engine.
     engine = [f"{variable}={os.environ[variable]}" for variable in ENGINE_VARIABLES if os.environ.get(variable)]
-    docker, *arguments = box.as_user._replace(container=name).prefix(["--interactive"])
+    docker, *arguments = box.by_name.argv(with_input=True)
     command = shlex.join(
         [*(["env", *engine] if engine else []), shutil.which(docker) or docker, *arguments, SSHD, public]
     )
@@ -73,10 +73,10 @@ def host_block(workspace: Workspace, ask: trust.Ask) -> str:
 
 def _public_key(box: Box, *command: str) -> str:
     try:
-        return authorize.checked_key(box.as_user.run(*command))
+        return authorize.checked_key(box.as_user.run(*command).text)
     except ValueError as error:
-        hint = f"Nothing was changed. In the box, delete the .pub files in ~/.ssh-local. Then run: {advise('recreate')}"
-        raise StepFailed("ssh-key", f"The box's public key cannot be used: {error}.", hint) from None
+        hint = f"In the box, delete the .pub files in ~/.ssh-local. Then run: {advise('recreate')}"
+        raise StepFailed("ssh-key", f"The box's public key cannot be used: {error}.", hint, unchanged=True) from None
 
 
 def authorization(

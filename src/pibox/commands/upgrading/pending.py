@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pibox.commands.mutex import pins_mutex
 from pibox.core.errors import StepFailed
 from pibox.core.operation import Operation
 from pibox.project import file_changes
@@ -12,7 +13,7 @@ from pibox.targets.protocol import Build, MachineTarget
 
 
 @dataclass
-class PendingUpgrade(Operation):
+class PendingUpgrade(Operation[MachineTarget]):
     """Once the box runs the new build, the lock follows. Until then, the new build is only discarded."""
 
     kind, subject = "upgrade", "the versions of pi and its packages"
@@ -24,24 +25,30 @@ class PendingUpgrade(Operation):
     is_switching: bool = False
     is_switched: bool = False
 
-    _target: MachineTarget = field(init=False, repr=False)
-
     @staticmethod
     def place_of(workspace: Workspace) -> str:
         return f"{'native' if workspace.native else 'box'} {workspace.box_state}"
 
     @classmethod
     def of(cls, target: MachineTarget, build: Build) -> "PendingUpgrade":
-        pending = cls(cls.place_of(target.workspace), build.id, build.tag if build.verify_report else None)
-        pending._target = target
-        return pending
+        return cls(cls.place_of(target.workspace), build.id, build.tag if build.verify_report else None)
 
     def settle(self) -> str:
-        if not (self.is_switched or (self.is_switching and self._target.build_in_use() == self.build_id)):
+        if not (self.is_switched or (self.is_switching and self.on.build_in_use() == self.build_id)):
             if self.new_tag is not None:
-                self._target.discard(Build(self.build_id, self.new_tag))
+                self.on.discard(Build(self.build_id, self.new_tag))
             return "Nothing was upgraded."
         with suppress(StepFailed):
-            file_changes.commit(self._target.workspace, [FileChange(*each) for each in self.changes])
+            file_changes.commit(self.on.workspace, [FileChange(*each) for each in self.changes])
             return "The upgrade was completed."
         return "pibox.lock was changed during the upgrade, and is kept as it is. The next command follows that file."
+
+
+def abandoned(target: MachineTarget) -> list[PendingUpgrade]:
+    return PendingUpgrade.abandoned(target, place=PendingUpgrade.place_of(target.workspace))
+
+
+def recover(target: MachineTarget) -> None:
+    if abandoned(target):
+        with pins_mutex(target.workspace):
+            PendingUpgrade.settle_abandoned(target, place=PendingUpgrade.place_of(target.workspace))

@@ -1,7 +1,6 @@
 """Builds a candidate for an upgrade, and tries it on a copy of the user's set-up."""
 
 import logging
-import re
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,7 +54,7 @@ class Trials:
             self._candidate = None
             self._held.close()
             build = self.target.build(pinning)
-            pending = self._held.enter_context(PendingUpgrade.of(self.target, build).running())
+            pending = self._held.enter_context(PendingUpgrade.of(self.target, build).running(self.target))
             self._candidate = Candidate(pinning, build, pending)
         return self._candidate
 
@@ -117,17 +116,13 @@ def failure_of(error: StepFailed, names: list[str]) -> Failure:
     checks = error.fields.get("checks")
     if not isinstance(checks, list):
         name = error.fields.get("package")
-        return Failure(error.message, {str(name): error.message.removeprefix(f"{name}: ")} if name else {})
+        return Failure(error.message, {str(name): error.detail} if name else {})
     failed = [check for check in checks if check["status"] == "fail"]
     failed = failed or [check for check in checks if check["status"] == "unknown" and check["subject"] == "pi"]
     blamed = {check["subject"]: check["message"] for check in reversed(failed) if check["subject"] in names}
     lines = [f"{name}: {message}" for name, message in blamed.items() if name != "pi"]
     lines = lines or [f"{check['subject']}: {check['message']}" for check in failed]
     text = " ".join(check["message"] for check in failed)
-    named = (
-        name
-        for name in names
-        if name != "pi"
-        and re.search(rf"/opt/{re.escape(name)}/|\({re.escape(name)} and| and {re.escape(name)}\)", text)
-    )
+    involved = {name for check in failed for name in check.get("involved", ())}
+    named = {name for name in names if name in involved or f"/opt/{name}/" in text} - {"pi"}  # pi's errors name files
     return Failure(" ".join(dict.fromkeys(lines)) or error.message, blamed, frozenset(named))

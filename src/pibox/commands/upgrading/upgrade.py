@@ -137,7 +137,7 @@ def _resolved(target: MachineTarget, project: ApprovedProject, moving: list[str]
                 raise
             if not options.keep_going:
                 raise _suggesting_keep_going(error) from None
-            failed[name] = {"version": None, "reason": error.message.removeprefix(f"{name}: ")}
+            failed[name] = {"version": None, "reason": error.detail}
 
 
 def _checked(trials: Trials, pinning: Pinning, options: Options) -> VerifyReport:
@@ -189,8 +189,7 @@ def _require_sound_start(trials: Trials, unmoved: Pinning) -> None:
         trials.check(unmoved)
     except StepFailed as error:
         if error.code in CAUSED_BY_A_PIN:
-            _, _, causes = error.message.partition("\n")
-            error.message = f"The checks fail even without the new versions.\n{causes or error.message}"
+            error.message = f"The checks fail even without the new versions.\n  {error.detail}"
             error.hint = "Fix that first."
         raise
 

@@ -2,13 +2,12 @@
 
 import logging
 import os
-import sys
 from contextlib import suppress
 from datetime import datetime
 
 from pibox.commands.runs.records import transcripts_folder
 from pibox.commands.usage.tally import Tally
-from pibox.core import resources, times
+from pibox.core import times
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, NotRunning, Unreachable
 from pibox.project import trust
@@ -17,7 +16,7 @@ from pibox.project.config import catalog
 from pibox.project.config.project import Project, load_project
 from pibox.project.workspace import Workspace, find_workspace
 from pibox.system import machine
-from pibox.system.machine import scripts
+from pibox.system.exec import ENTRY_HERE, Exec
 from pibox.targets.kinds import target_of
 from pibox.targets.protocol import Target
 from pibox.verify.runner import verify
@@ -47,7 +46,15 @@ def from_folders(tally: Tally, since: str, roots: list[str]) -> None:
     paths = [os.path.abspath(os.path.expanduser(root)) for root in roots]
     if absent := [path for path in paths if not os.path.exists(path)]:
         raise BadInput("usage", f"{absent[0]} does not exist.", "Name a folder of transcripts, such as ~/.pi.")
-    tally.take(scripts.lines_of([sys.executable], resources.reader("transcripts"), since, "/", *paths))
+    _read(tally, Exec(machine.HERE, entry=ENTRY_HERE), since, "/", *paths)
+
+
+def _read(tally: Tally, place: Exec, *arguments: str) -> None:
+    with place.stream(*place.command("transcripts.read", *arguments), check=False) as reader:
+        tally.take(reader.stdout)
+        if reader.wait():
+            place.machine.require()
+            raise Unreachable("unread", f"Could not read pi's files: {reader.errors[-500:]}")
 
 
 def _from_config(tally: Tally, project: Project) -> None:
@@ -64,13 +71,13 @@ def read_transcripts(
     tally: Tally, since: str, target: Target, project: ApprovedProject, *, may_build: bool = False
 ) -> None:
     """Also reads those of the runs on that target, which are kept on this machine."""
-    workspace, reader = project.workspace, resources.reader("transcripts")
+    workspace = project.workspace
     of_runs = transcripts_folder(workspace, workspace.remote.host if workspace.remote else None)
     if has_runs := not workspace.native and of_runs.is_dir():
-        with machine.working_on(machine.HERE):
-            from_folders(tally, since, [str(of_runs)])
+        from_folders(tally, since, [str(of_runs)])
     try:
-        tally.take(target.run_script(project, reader, since, str(workspace.folder), may_build=may_build))
+        with target.home(project, may_build=may_build) as home:
+            _read(tally, home, since, str(workspace.folder))
     except Unreachable as error:
         if not (has_runs and error.code == "no-volume"):
             raise

@@ -11,6 +11,7 @@ from pibox.core.files import read_limited
 from pibox.project.config.layer import parse_layer
 from pibox.project.config.project import Project
 from pibox.project.file_changes import LARGEST, FileChange
+from pibox.project.trust.approvals import Difference
 from pibox.project.workspace import LOCAL_NAME
 
 
@@ -21,7 +22,7 @@ class Edit:
         self._real = Path(os.path.realpath(self.file))
         if layer != "personal" and not workspace.holds(self._real):
             message = f"{self.file} is a link out of the workspace, which pibox does not write through."
-            raise BadInput("config", message, f"Nothing was changed. Edit {self._real} by hand.")
+            raise BadInput("config", message, f"Edit {self._real} by hand.", unchanged=True)
         found = next((each for each in project.layers if each.name == layer), None)
         self.text, self._was = (found.text, found.raw) if found else ("", None)
 
@@ -61,6 +62,6 @@ class Edited:
 
     files: list[Path] = field(default_factory=list)  # the files that were written
     packages: dict[str, dict[str, Any]] = field(default_factory=dict)  # added or removed, with their `expect`
-    approved: list[str] = field(default_factory=list)
+    approved: list[Difference] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     costs: list[dict[str, Any]] = field(default_factory=list)  # of the added packages

@@ -148,6 +148,6 @@ def _with_comments(old: str, new: str) -> str:
 
 def _checked(text: str, wanted: Content, path: KeyPath) -> str:
     if not _means(text, wanted):
-        message = f"{dotted(path)} is laid out in a way that pibox cannot edit safely. Nothing was changed."
-        raise BadInput("config", message, "Make this edit by hand.")
+        message = f"{dotted(path)} is laid out in a way that pibox cannot edit safely."
+        raise BadInput("config", message, "Make this edit by hand.", unchanged=True)
     return text

@@ -19,7 +19,7 @@ from pibox_entry.plan_settings import value_at
 SIZE_LIMIT = 1  # MiB
 KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 LONG_KEY = re.compile(rf"(?m)(?:^|[\[{{,])[ \t]*+(?:{KEY_PART}[ \t]*+\.[ \t]*+){{{DEPTH_LIMIT}}}")
-HINT = "Nothing was changed. Correct the file, and run this again."
+HINT = "Correct the file, and run this again."
 
 
 @dataclass(frozen=True)

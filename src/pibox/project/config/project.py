@@ -174,10 +174,8 @@ def _require_inside(workspace: Workspace, file: Path, hidden: list[str]) -> None
     real = inputs.real_path(file) if os.path.islink(file) else workspace.root
     if not real.is_relative_to(workspace.root) or any(real.is_relative_to(workspace.root / each) for each in hidden):
         message = f"{file} is a link to {real}, which the box cannot see. The agent may have made that link."
-        hint = (
-            "Nothing was changed. Delete the link. If it is yours, copy the file instead, or use your personal config."
-        )
-        raise BadInput("config", message, hint)
+        hint = "Delete the link. If it is yours, copy the file instead, or use your personal config."
+        raise BadInput("config", message, hint, unchanged=True)
 
 
 def personal_project(workspace: Workspace) -> Project:

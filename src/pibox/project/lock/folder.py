@@ -81,8 +81,8 @@ def _within_limit(folder: Path, size: int) -> int:
 
 
 def _too_large(folder: Path, limit: str) -> BadInput:
-    message = f"{folder} is over the limit of {limit} for a source. Nothing was changed."
-    return BadInput("config", message, "Name a smaller folder, with only the files that are needed.")
+    message = f"{folder} is over the limit of {limit} for a source."
+    return BadInput("config", message, "Name a smaller folder, with only the files that are needed.", unchanged=True)
 
 
 def digest(folder: Path, selection: FileFilter = PACKAGE) -> str:

@@ -80,7 +80,7 @@ def archive(source: Git, commit: str, *, with_logins: bool) -> IO[bytes]:
         message = f"{source.url} no longer has the locked commit {commit}."
         raise StepFailed("unknown-ref", message, f"To pin the current commit, run: {advise('lock', '--update')}")
     if size_of(file) > SIZE_LIMIT:
-        raise BadInput("config", f"{source.url} is over the limit of 2 GiB for a git source. Nothing was changed.")
+        raise BadInput("config", f"{source.url} is over the limit of 2 GiB for a git source.", unchanged=True)
     return file
 
 

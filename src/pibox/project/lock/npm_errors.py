@@ -41,4 +41,4 @@ def vendor_failure(package: str, code: str, detail: str, *, native: bool = False
         hint = f"If you trust the new content, run: {advise('lock', '--update', '--package', package)}"
     else:
         kind, cause, hint = "vendor", "it could not be installed", "Correct its source or path in pibox.toml."
-    return StepFailed(kind, f"{package}: {cause}: {detail}", hint, package=package)
+    return StepFailed(kind, f"{package}: {cause}: {detail}", hint, detail=f"{cause}: {detail}", package=package)

@@ -13,7 +13,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project, load_project, personal_project
 from pibox.project.lock.pair import LockPair
 from pibox.project.trust import approvals, logins
-from pibox.project.trust.approvals import Approvals
+from pibox.project.trust.approvals import Approvals, Difference
 from pibox.project.trust.grants import Grants, access_grants
 from pibox.project.trust.wanted import wanted
 from pibox.project.trust.withholding import approved_part, whole, with_access_of
@@ -86,7 +86,7 @@ def with_own_edit(before: ApprovedProject, after: Project) -> ApprovedProject:
     return replace(whole(after), with_logins=with_logins, helper_base=before.helper_base)
 
 
-def changes(project: Project, *, native: bool = False) -> list[str]:
+def changes(project: Project, *, native: bool = False) -> list[Difference]:
     """Returns the difference from what was last approved."""
     approved = approvals.read(project.workspace)
     return approvals.diff(approved, wanted(project, approved["grants"], native=native))
@@ -97,9 +97,9 @@ def is_approved(workspace: Workspace) -> bool:
 
 
 class Approval(NamedTuple):
-    changes: list[str]  # what is new for a box
-    native: list[str]  # what is new for a native install
-    logins: list[str]  # the sources that may now be fetched with the user's logins
+    changes: list[Difference]  # what is new for a box
+    native: list[Difference]  # what is new for a native install
+    logins: list[Difference]  # the sources that may now be fetched with the user's logins
 
 
 def approve(project: Project) -> Approval:
@@ -114,7 +114,7 @@ def approve(project: Project) -> Approval:
         approvals.store(workspace, new)
     last_use.update(workspace, by_user=True)
     lines = {part: approvals.diff(old, {part: grants}) for part, grants in new.items()}
-    with_logins = [line for line in lines.get(approvals.LOGINS, ()) if line.startswith("+")]
+    with_logins = [line for line in lines.get(approvals.LOGINS, ()) if line.is_new]
     return Approval(lines["grants"], lines.get("native", []), with_logins)
 
 
@@ -142,17 +142,17 @@ def require_config(project: Project) -> None:
         )
         raise BadInput("config-missing", message, hint)
     if workspace.config_file is None and (old := LockPair(project).shared) and old.packages:
-        message = f"{workspace.lock_file} pins packages, but there is no pibox.toml next to it. Nothing was changed."
+        message = f"{workspace.lock_file} pins packages, but there is no pibox.toml next to it."
         hint = "Restore pibox.toml. If you want pi with no packages, delete pibox.lock."
-        raise BadInput("config-missing", message, hint)
+        raise BadInput("config-missing", message, hint, unchanged=True)
 
 
 def _require(project: Project, approved: Approvals, ask: Ask, *, native: bool) -> ApprovedProject:
     trusted_once: Grants | None = access_grants(project) if _trusts_all() else None
     if trusted_once is None and (diff := approvals.diff(approved, wanted(project, approved["grants"], native=native))):
-        message = "\n  ".join([_heading(project, native), *diff])
+        message = "\n  ".join([_heading(project, native), *map(str, diff)])
         if not ask(f"{message}\nApprove?"):
-            raise BadInput("not-approved", message, "Nothing was changed. To approve this, run: pibox trust")
+            raise BadInput("not-approved", message, "To approve this, run: pibox trust", unchanged=True)
         # The project keeps what it has read, so this stores what the user was shown even if a file has changed since.
         new = wanted(project, access_grants(project), native=native)
         with file_changes.files_mutex(project.workspace):

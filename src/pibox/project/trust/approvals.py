@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import NamedTuple
 
 from pibox.core import inputs
 from pibox.core.errors import BadInput
@@ -43,13 +44,22 @@ def changes_to(workspace: Workspace, new: Approvals) -> list[FileChange]:
     return [FileChange.of(file, file.read_bytes() if file.exists() else None, _encoded(workspace, new), 0o600)]
 
 
-def diff(approved: Approvals, wanted: Approvals) -> list[str]:
-    """Returns the lines that the user is shown. A part that `wanted` lacks is not compared."""
+class Difference(NamedTuple):
+    is_new: bool  # otherwise it is the value that was approved
+    key: str
+    value: object
+
+    def __str__(self) -> str:
+        return f"{'+' if self.is_new else '-'} {self.key} = {json.dumps(self.value)}"
+
+
+def diff(approved: Approvals, wanted: Approvals) -> list[Difference]:
+    """A part that `wanted` lacks is not compared."""
     return [
-        f"{sign} {key} = {json.dumps(side[key])}"
+        Difference(is_new, key, side[key])
         for part, new in wanted.items()
         for key in differing_keys(approved[part], new)
-        for sign, side in (("-", approved[part]), ("+", new))
+        for is_new, side in ((False, approved[part]), (True, new))
         if key in side and (key in new or part != LOGINS)
     ]
 
@@ -58,9 +68,9 @@ def differing_keys(old: Grants, new: Grants) -> list[str]:
     return [key for key in sorted({*old, *new}) if old.get(key) != new.get(key)]
 
 
-def keys_in(lines: list[str]) -> list[str]:
+def keys_in(differences: list[Difference]) -> list[str]:
     """Returns the config keys that a diff names. All pins count as one, pibox.lock."""
-    keys = (re.sub(r" \([^(]*\)$", "", line[2:].partition(" = ")[0]) for line in lines)
+    keys = (re.sub(r" \([^(]*\)$", "", each.key) for each in differences)
     return list(dict.fromkeys("pibox.lock" if key.endswith(IN_THE_LOCK) else key for key in keys))
 
 

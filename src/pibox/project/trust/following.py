@@ -18,7 +18,7 @@ class Move(NamedTuple):
     after: Approvals
 
     @property
-    def lines(self) -> list[str]:
+    def differences(self) -> list[approvals.Difference]:
         return approvals.diff(self.before, {"grants": self.after["grants"]})
 
 

@@ -12,7 +12,7 @@ import requests
 import urllib3
 from docker.transport.unixconn import UnixHTTPAdapter
 
-from pibox.system.engine import docker_cli
+from pibox.system.engine.docker_cli import ANSWER_TIME, Engine
 from pibox.system.machine import Machine
 
 NEWEST_API = (1, 51)  # 1.52 changes the answer about disk usage
@@ -51,17 +51,17 @@ class _Adapter(UnixHTTPAdapter):
 
 
 @cache
-def connect(machine: Machine) -> Connection:
-    program = docker_cli.program()
+def connect(engine: Engine) -> Connection:
+    machine, program = engine.machine, engine.program
     is_plain_docker = program == "docker" and not machine.host
     command = ["env", program, "system", "dial-stdio"] if is_plain_docker else ["sh", "-c", THROUGH_SERVICE, program]
     adapter = _Adapter(machine, command)
     ping = requests.Request("GET", "http://localhost/_ping").prepare()
-    answer = adapter.send(ping, timeout=docker_cli.ANSWER_TIME)
+    answer = adapter.send(ping, timeout=ANSWER_TIME)
     answer.raise_for_status()
     version = min(tuple(map(int, answer.headers["Api-Version"].split("."))), NEWEST_API)
     _ = answer.content  # reading it frees the connection for the next request
-    client = docker.APIClient("unix:///unused", ".".join(map(str, version)), timeout=docker_cli.ANSWER_TIME)
+    client = docker.APIClient("unix:///unused", ".".join(map(str, version)), timeout=ANSWER_TIME)
     client.trust_env = False
     client.mount("http+docker://", adapter)
     return Connection(client, "Libpod-Api-Version" in answer.headers)

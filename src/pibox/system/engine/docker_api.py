@@ -14,9 +14,8 @@ import requests
 from docker.errors import APIError, NotFound
 
 from pibox.core.errors import StepFailed, Unreachable
-from pibox.system import machine
-from pibox.system.engine import docker_cli
 from pibox.system.engine.connection import connect
+from pibox.system.engine.docker_cli import ANSWER_TIME, Engine
 from pibox.system.engine.objects import Container, Image, Network, Volume, image_id
 
 START_TIME = 120
@@ -27,168 +26,152 @@ class Missing(StepFailed):
     """The engine has no such object."""
 
 
-@contextmanager
-def _request(action: str, timeout: int = docker_cli.ANSWER_TIME) -> Iterator[docker.APIClient]:
-    """Yields the client, and turns the SDK's errors into pibox's."""
-    try:
-        client = copy.copy(connect(machine.current()).client)  # which shares the connections, but not the time-out
-        client.timeout = timeout
-        yield client
-    except APIError as error:
-        kind = Missing if isinstance(error, NotFound) else StepFailed
-        raise kind("engine", f"`{docker_cli.program()} {action}` failed: {error.explanation}") from None
-    except requests.Timeout:
-        raise docker_cli.no_answer(action, timeout) from None
-    except requests.RequestException:
-        docker_cli.require()  # the CLI says best why there is no engine
-        message = f"The connection to the engine broke during `{docker_cli.program()} {action}`."
-        raise Unreachable("no-engine", message, "Run this again.") from None
+class EngineApi:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
 
+    @contextmanager
+    def _request(self, action: str, timeout: int = ANSWER_TIME) -> Iterator[docker.APIClient]:
+        """Yields the client, and turns the SDK's errors into pibox's."""
+        try:
+            client = copy.copy(connect(self.engine).client)  # which shares the connections, but not the time-out
+            client.timeout = timeout
+            yield client
+        except APIError as error:
+            kind = Missing if isinstance(error, NotFound) else StepFailed
+            raise kind("engine", f"`{self.engine.program} {action}` failed: {error.explanation}") from None
+        except requests.Timeout:
+            raise self.engine.no_answer(action, timeout) from None
+        except requests.RequestException:
+            self.engine.require()  # the CLI says best why there is no engine
+            message = f"The connection to the engine broke during `{self.engine.program} {action}`."
+            raise Unreachable("no-engine", message, "Run this again.") from None
 
-def is_podman() -> bool:
-    with _request("version"):
-        return connect(machine.current()).is_podman
+    def is_podman(self) -> bool:
+        with self._request("version"):
+            return connect(self.engine).is_podman
 
+    def info(self) -> dict[str, Any]:
+        with self._request("info") as client:
+            return dict(client.info())
 
-def info() -> dict[str, Any]:
-    with _request("info") as client:
-        return dict(client.info())
+    def container(self, name: str) -> Container | None:
+        with suppress(Missing), self._request("inspect") as client:
+            return Container.parse(self.engine, client.inspect_container(name))
+        return None
 
+    def containers(self, *, label: str = "", volume: str = "") -> list[Container]:
+        """Returns the containers with this label, or on this volume, whether or not they run."""
+        with self._request("ps") as client:
+            listed = client.containers(all=True, filters={"label": label} if label else {"volume": volume})
+        return list(filter(None, (self.container(each["Id"]) for each in listed)))
 
-def container(name: str) -> Container | None:
-    with suppress(Missing), _request("inspect") as client:
-        return Container.parse(client.inspect_container(name))
-    return None
+    def start(self, container_id: str) -> None:
+        with self._request("start", START_TIME) as client:
+            client.start(container_id)
 
+    def stop(self, running: Container, seconds: int | None = None) -> None:
+        """After that many seconds, or else after the container's own stop time, the engine kills it."""
+        if running.state == "paused":  # Podman does not stop a paused container
+            with suppress(StepFailed):
+                self.unpause(running.id)
+        with self._request("stop", START_TIME + (running.stop_time or 0)) as client:
+            client.stop(running.id, timeout=seconds)
 
-def containers(*, label: str = "", volume: str = "") -> list[Container]:
-    """Returns the containers with this label, or on this volume, whether or not they run."""
-    with _request("ps") as client:
-        listed = client.containers(all=True, filters={"label": label} if label else {"volume": volume})
-    return list(filter(None, (container(each["Id"]) for each in listed)))
+    def pause(self, container_id: str) -> None:
+        with self._request("pause") as client:
+            client.pause(container_id)
 
+    def unpause(self, container_id: str) -> None:
+        with self._request("unpause") as client:
+            client.unpause(container_id)
 
-def start(container_id: str) -> None:
-    with _request("start", START_TIME) as client:
-        client.start(container_id)
+    def rename(self, container_id: str, name: str) -> None:
+        with self._request("rename") as client:
+            client.rename(container_id, name)
 
+    def processes(self, container_id: str, timeout: int) -> list[list[str]]:
+        """Returns the process id, the parent's id and the command of each process."""
+        columns = "pid,ppid,args" if self.is_podman() else "-o pid,ppid,args"
+        with self._request("top", timeout) as client:
+            rows = client.top(container_id, columns)["Processes"]
+        return [" ".join(row).strip().split(None, 2) for row in rows]
 
-def stop(running: Container, seconds: int | None = None) -> None:
-    """After that many seconds, or else after the container's own stop time, the engine kills it."""
-    if running.state == "paused":  # Podman does not stop a paused container
-        with suppress(StepFailed):
-            unpause(running.id)
-    with _request("stop", START_TIME + (running.stop_time or 0)) as client:
-        client.stop(running.id, timeout=seconds)
+    def remove_container(self, container_id: str, *, with_anonymous_volumes: bool) -> None:
+        with self._request("rm", REMOVAL_TIME) as client:
+            client.remove_container(container_id, v=with_anonymous_volumes, force=True)
 
+    def image(self, name: str) -> Image | None:
+        with suppress(Missing), self._request("image inspect") as client:
+            return Image.parse(client.inspect_image(name))  # type: ignore[no-untyped-call]
+        return None
 
-def pause(container_id: str) -> None:
-    with _request("pause") as client:
-        client.pause(container_id)
+    def own_image(self, name: str) -> Image | None:
+        """Returns the image only if this version of pibox can run its commands in it."""
+        found = self.image(name)
+        return found if found and found.speaks_our_protocol else None
 
+    def images(self, label: str) -> list[Image]:
+        with self._request("images") as client:
+            return [Image.parse(each) for each in client.images(filters={"label": label})]
 
-def unpause(container_id: str) -> None:
-    with _request("unpause") as client:
-        client.unpause(container_id)
+    def images_in_use(self) -> set[str]:
+        with self._request("ps") as client:
+            return {image_id(each["ImageID"]) for each in client.containers(all=True)}
 
+    def tag(self, source: str, name: str) -> None:
+        if self.is_podman():  # its API would put a short name under docker.io, and its CLI puts it under localhost
+            self.engine.run("tag", source, name)
+            return
+        repository = re.sub(r":[^/]+$", "", name)
+        with self._request("tag") as client:
+            client.tag(source, repository, name.removeprefix(repository).lstrip(":") or None)
 
-def rename(container_id: str, name: str) -> None:
-    with _request("rename") as client:
-        client.rename(container_id, name)
+    def remove_image(self, name: str, *, keep_layers: bool) -> None:
+        with self._request("rmi", REMOVAL_TIME) as client:
+            client.remove_image(name, noprune=keep_layers)
 
+    def volume(self, name: str) -> Volume | None:
+        with suppress(Missing), self._request("volume inspect") as client:
+            found = client.inspect_volume(name)
+            if found["Name"] == name:  # Podman also answers to the start of a name
+                return Volume(name, found["Labels"] or {})
+        return None
 
-def processes(container_id: str, timeout: int) -> list[list[str]]:
-    """Returns the process id, the parent's id and the command of each process."""
-    columns = "pid,ppid,args" if is_podman() else "-o pid,ppid,args"
-    with _request("top", timeout) as client:
-        rows = client.top(container_id, columns)["Processes"]
-    return [" ".join(row).strip().split(None, 2) for row in rows]
+    def volumes(self) -> list[Volume]:
+        with self._request("volume ls") as client:
+            return [Volume(each["Name"], each["Labels"] or {}) for each in client.volumes()["Volumes"] or []]
 
+    def volume_sizes(self) -> dict[str, int]:
+        """Returns no sizes if the engine cannot say, as when it is counting for someone else."""
+        with suppress(StepFailed), self._request("system df", 600) as client:
+            sizes = {each["Name"]: each["UsageData"]["Size"] for each in client.df()["Volumes"] or []}
+            return {name: size for name, size in sizes.items() if size >= 0}
+        return {}
 
-def remove_container(container_id: str, *, with_anonymous_volumes: bool) -> None:
-    with _request("rm", REMOVAL_TIME) as client:
-        client.remove_container(container_id, v=with_anonymous_volumes, force=True)
+    def create_volume(self, name: str, labels: dict[str, str]) -> None:
+        with self._request("volume create") as client:
+            client.create_volume(name, labels=labels)
 
+    def remove_volume(self, name: str) -> None:
+        with self._request("volume rm", REMOVAL_TIME) as client:
+            client.remove_volume(name)
 
-def image(name: str) -> Image | None:
-    with suppress(Missing), _request("image inspect") as client:
-        return Image.parse(client.inspect_image(name))  # type: ignore[no-untyped-call]
-    return None
+    def network(self, name: str) -> Network | None:
+        with suppress(Missing), self._request("network inspect") as client:
+            found = client.inspect_network(name)
+            subnets = (found.get("IPAM") or {}).get("Config") or [{}]
+            return Network(found["Name"], found["Labels"] or {}, subnets[0].get("Gateway"))
+        return None
 
+    def networks(self) -> list[Network]:
+        with self._request("network ls") as client:
+            return [Network(each["Name"], each["Labels"] or {}, None) for each in client.networks()]
 
-def images(label: str) -> list[Image]:
-    with _request("images") as client:
-        return [Image.parse(each) for each in client.images(filters={"label": label})]
+    def create_network(self, name: str, labels: dict[str, str]) -> None:
+        with self._request("network create") as client:
+            client.create_network(name, driver="bridge", labels=labels, check_duplicate=True)
 
-
-def images_in_use() -> set[str]:
-    with _request("ps") as client:
-        return {image_id(each["ImageID"]) for each in client.containers(all=True)}
-
-
-def tag(source: str, name: str) -> None:
-    if is_podman():  # its API would put a short name under docker.io, and its CLI puts it under localhost
-        docker_cli.run("tag", source, name)
-        return
-    repository = re.sub(r":[^/]+$", "", name)
-    with _request("tag") as client:
-        client.tag(source, repository, name.removeprefix(repository).lstrip(":") or None)
-
-
-def remove_image(name: str, *, keep_layers: bool) -> None:
-    with _request("rmi", REMOVAL_TIME) as client:
-        client.remove_image(name, noprune=keep_layers)
-
-
-def volume(name: str) -> Volume | None:
-    with suppress(Missing), _request("volume inspect") as client:
-        found = client.inspect_volume(name)
-        if found["Name"] == name:  # Podman also answers to the start of a name
-            return Volume(name, found["Labels"] or {})
-    return None
-
-
-def volumes() -> list[Volume]:
-    with _request("volume ls") as client:
-        return [Volume(each["Name"], each["Labels"] or {}) for each in client.volumes()["Volumes"] or []]
-
-
-def volume_sizes() -> dict[str, int]:
-    """Returns no sizes if the engine cannot say, as when it is counting for someone else."""
-    with suppress(StepFailed), _request("system df", 600) as client:
-        sizes = {each["Name"]: each["UsageData"]["Size"] for each in client.df()["Volumes"] or []}
-        return {name: size for name, size in sizes.items() if size >= 0}
-    return {}
-
-
-def create_volume(name: str, labels: dict[str, str]) -> None:
-    with _request("volume create") as client:
-        client.create_volume(name, labels=labels)
-
-
-def remove_volume(name: str) -> None:
-    with _request("volume rm", REMOVAL_TIME) as client:
-        client.remove_volume(name)
-
-
-def network(name: str) -> Network | None:
-    with suppress(Missing), _request("network inspect") as client:
-        found = client.inspect_network(name)
-        subnets = (found.get("IPAM") or {}).get("Config") or [{}]
-        return Network(found["Name"], found["Labels"] or {}, subnets[0].get("Gateway"))
-    return None
-
-
-def networks() -> list[Network]:
-    with _request("network ls") as client:
-        return [Network(each["Name"], each["Labels"] or {}, None) for each in client.networks()]
-
-
-def create_network(name: str, labels: dict[str, str]) -> None:
-    with _request("network create") as client:
-        client.create_network(name, driver="bridge", labels=labels, check_duplicate=True)
-
-
-def remove_network(name: str) -> None:
-    with _request("network rm") as client:
-        client.remove_network(name)
+    def remove_network(self, name: str) -> None:
+        with self._request("network rm") as client:
+            client.remove_network(name)

@@ -1,11 +1,6 @@
 """How engines differ in what matters to a box: who owns a file, SELinux, and where "the host" is."""
 
-import json
-from functools import cache
 from typing import Any, NamedTuple
-
-from pibox.system import machine
-from pibox.system.engine import docker_api, docker_cli
 
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -18,11 +13,6 @@ class EngineInfo(NamedTuple):
     has_selinux: bool
     host_in_a_vm: str | None  # if the engine runs in a virtual machine, the name by which it knows the user's machine
     id: str = ""  # tells it from the user's other engines
-
-    @property
-    def ids(self) -> tuple[int, int]:
-        """The ids under which a container's files belong to the user. Rootless Docker maps the user to root."""
-        return (0, 0) if self.is_rootless and not self.has_podman_cli else machine.current().ids
 
     @property
     def is_docker_desktop(self) -> bool:
@@ -43,18 +33,3 @@ def parse(info: dict[str, Any]) -> EngineInfo:
     in_a_vm = "host.docker.internal" if is_virtual else None
     unique = f"{info.get('ID')} {info.get('DockerRootDir')}"
     return EngineInfo(name, architecture, "rootless" in features, False, "selinux" in features, in_a_vm, unique)
-
-
-def engine_info() -> EngineInfo:
-    return _info_of(machine.current())
-
-
-def host_ids() -> tuple[int, int]:
-    return engine_info().ids
-
-
-@cache
-def _info_of(_: machine.Machine) -> EngineInfo:
-    if docker_api.is_podman():  # only its CLI knows whether it talks to a virtual machine
-        return parse(json.loads(docker_cli.run("info", "--format={{json .}}").stdout))
-    return parse(docker_api.info())

@@ -1,8 +1,16 @@
 """The engine's objects, with the fields that pibox uses."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from pibox.system.engine.labels import PROTOCOL
+from pibox_entry import protocol
+
+if TYPE_CHECKING:
+    from pibox.system.engine.docker_cli import Engine
 
 
 class Mount(NamedTuple):
@@ -14,6 +22,7 @@ class Mount(NamedTuple):
 
 
 class Container(NamedTuple):
+    engine: Engine
     id: str
     name: str
     labels: dict[str, str]
@@ -30,9 +39,10 @@ class Container(NamedTuple):
     stop_time: int | None = None  # the seconds that it was given for stopping, when it was created
 
     @classmethod
-    def parse(cls, details: dict[str, Any]) -> Self:
+    def parse(cls, engine: Engine, details: dict[str, Any]) -> Self:
         state, networks = details["State"], details["NetworkSettings"].get("Networks") or {}
         return cls(
+            engine=engine,
             id=details["Id"],
             name=details["Name"].lstrip("/"),
             labels=details["Config"]["Labels"] or {},
@@ -57,6 +67,10 @@ class Container(NamedTuple):
         return self.state == "running"
 
     @property
+    def speaks_our_protocol(self) -> bool:
+        return self.labels.get(PROTOCOL) == str(protocol.NUMBER)
+
+    @property
     def run_id(self) -> str:
         """Differs after each start. Podman's CLI and its API give the time in different zones."""
         return f"{self.id} {datetime.fromisoformat(self.started_at).timestamp()}"
@@ -76,6 +90,10 @@ class Image(NamedTuple):
         labels, volumes = config.get("Labels") or {}, list(config.get("Volumes") or ())
         tags = [tag.removeprefix("localhost/") for tag in details["RepoTags"] or []]  # Podman adds the prefix
         return cls(image_id(details["Id"]), labels, tags, details["RepoDigests"] or [], volumes)
+
+    @property
+    def speaks_our_protocol(self) -> bool:
+        return self.labels.get(PROTOCOL) == str(protocol.NUMBER)
 
 
 class Volume(NamedTuple):

@@ -5,66 +5,70 @@ not left to the engine: Podman joins filters with OR, and takes the start of a v
 """
 
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pibox.core.errors import StepFailed
-from pibox.core.process import Done, Input
-from pibox.system.engine import docker_api, docker_cli, spec
+from pibox.system.engine import spec
+from pibox.system.engine.docker_api import Missing
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.labels import HELPER, IMAGE
 from pibox.system.engine.objects import Container
 from pibox.system.engine.operation import EngineOperation
 from pibox.system.engine.spec import ContainerSpec
+from pibox.system.exec import Exec
 
 
-def container(label: str, name: str) -> Container | None:
-    found = docker_api.container(name)
+def container(engine: Engine, label: str, name: str) -> Container | None:
+    found = engine.api.container(name)
     return found if found and found.name == name and label in found.labels else None
 
 
-def remove_container(label: str, name: str, *, with_anonymous_volumes: bool = False) -> None:
+def remove_container(engine: Engine, label: str, name: str, *, with_anonymous_volumes: bool = False) -> None:
     """Kills the container if it is running."""
-    if found := container(label, name):
-        with suppress(docker_api.Missing):  # by its id, in case another container has taken the name since the check
-            docker_api.remove_container(found.id, with_anonymous_volumes=with_anonymous_volumes)
+    if found := container(engine, label, name):
+        with suppress(Missing):  # by its id, in case another container has taken the name since the check
+            engine.api.remove_container(found.id, with_anonymous_volumes=with_anonymous_volumes)
 
 
-def has_volume(label: str, name: str) -> bool:
-    found = docker_api.volume(name)
+def has_volume(engine: Engine, label: str, name: str) -> bool:
+    found = engine.api.volume(name)
     return bool(found and label in found.labels)
 
 
-def create_volume(label: str, name: str, value: str, more_labels: dict[str, str] | None = None) -> bool:
+def create_volume(engine: Engine, label: str, name: str, value: str, more_labels: dict[str, str] | None = None) -> bool:
     """Returns False if a volume with that name exists already."""
-    if docker_api.volume(name):
+    if engine.api.volume(name):
         return False
     # The engine does not mind if another pibox was faster.
-    docker_api.create_volume(name, {label: value, **(more_labels or {})})
+    engine.api.create_volume(name, {label: value, **(more_labels or {})})
     return True
 
 
-def remove_volume(label: str, name: str) -> bool:
-    if is_own := has_volume(label, name):
-        docker_api.remove_volume(name)
+def remove_volume(engine: Engine, label: str, name: str) -> bool:
+    if is_own := has_volume(engine, label, name):
+        engine.api.remove_volume(name)
     return is_own
 
 
-def create_network(label: str, name: str, value: str) -> None:
-    if not docker_api.network(name):
-        docker_api.create_network(name, {label: value})
+def create_network(engine: Engine, label: str, name: str, value: str) -> None:
+    if not engine.api.network(name):
+        engine.api.create_network(name, {label: value})
 
 
-def remove_network(label: str, name: str) -> None:
-    if (found := docker_api.network(name)) and found.name == name and label in found.labels:
-        docker_api.remove_network(name)
+def remove_network(engine: Engine, label: str, name: str) -> None:
+    if (found := engine.api.network(name)) and found.name == name and label in found.labels:
+        engine.api.remove_network(name)
 
 
-def untag(tag: str, *, keep_layers: bool = True) -> bool:
+def untag(engine: Engine, tag: str, *, keep_layers: bool = True) -> bool:
     """Removes a tag, and the image if it has no other. Returns False if the image is not pibox's, or is in use."""
     with suppress(StepFailed):
-        if (found := docker_api.image(tag)) and tag in found.tags and IMAGE in found.labels:
-            docker_api.remove_image(tag, keep_layers=keep_layers)
+        if (found := engine.api.image(tag)) and tag in found.tags and IMAGE in found.labels:
+            engine.api.remove_image(tag, keep_layers=keep_layers)
             return True
     return False
 
@@ -83,7 +87,7 @@ class TemporaryContainer(_Temporary):
 
     def settle(self) -> str:
         with suppress(StepFailed):  # the engine may be removing it already
-            remove_container(HELPER, self.name, with_anonymous_volumes=True)
+            remove_container(self.on, HELPER, self.name, with_anonymous_volumes=True)
         return ""
 
 
@@ -91,26 +95,40 @@ class TemporaryTag(_Temporary):
     kind = "tag"
 
     def settle(self) -> str:
-        untag(self.name)
+        untag(self.on, self.name)
         return ""
 
 
-def remove_abandoned() -> None:
+def remove_abandoned(engine: Engine) -> None:
     """Removes the helper containers and the unfinished images of commands that were killed."""
-    TemporaryContainer.settle_abandoned()
-    TemporaryTag.settle_abandoned()
+    TemporaryContainer.settle_abandoned(engine)
+    TemporaryTag.settle_abandoned(engine)
 
 
 @contextmanager
-def throwaway(purpose: str, wanted: ContainerSpec) -> Iterator[ContainerSpec]:
+def throwaway(engine: Engine, purpose: str, wanted: ContainerSpec) -> Iterator[ContainerSpec]:
     """Names a container that must not outlive this block. Its anonymous volumes are removed with it."""
     named = replace(wanted, name=f"pibox-{purpose}-{os.urandom(6).hex()}", labels={HELPER: "1"})
-    with TemporaryContainer(named.name).running():
+    with TemporaryContainer(named.name).running(engine):
         yield named
 
 
-def run(purpose: str, wanted: ContainerSpec, *, stdin: Input = b"", timeout: float = 120, check: bool = True) -> Done:
-    """Runs a container to its end, and removes it."""
-    with throwaway(purpose, wanted) as named, spec.arguments(named) as words:
-        options = ["--rm", "--log-driver=none", *(["--interactive"] if stdin else [])]
-        return docker_cli.run("run", *options, *words, stdin=stdin, timeout=timeout, check=check)
+def one_off(engine: Engine, purpose: str, wanted: ContainerSpec) -> Exec:
+    """Runs each command in a new container, after the `command` of `wanted`. The container is then removed."""
+
+    @contextmanager
+    def container_for_one() -> Iterator[Exec]:
+        with throwaway(engine, purpose, wanted) as named, spec.arguments(engine, named) as words:
+            head, silence = [engine.program, "run", "--rm", "--log-driver=none"], partial(engine.no_answer, "run")
+            # The CLI would pass a signal on, and the container's error would then hide the cause.
+            yield Exec(
+                engine.machine,
+                head,
+                words,
+                "--interactive",
+                explain_silence=silence,
+                own_session=True,
+                stop_signal=signal.SIGKILL,
+            )
+
+    return Exec(engine.machine, explain=engine.failure, for_each_command=container_for_one)

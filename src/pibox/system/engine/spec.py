@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from pibox.core.inputs import digest_of
 from pibox.core.process import Done
-from pibox.system import machine
-from pibox.system.engine import docker_cli
-from pibox.system.engine.info import EngineInfo, engine_info, host_ids
+from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine.info import EngineInfo
 from pibox.system.engine.objects import Mount
 
 LIMITED_LOG = ("--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2")
@@ -39,11 +39,15 @@ class ContainerSpec:
     read_only: bool = False
     extra: Sequence[str] = ()  # other options of `docker create`
 
-    def for_user(self, ids: tuple[int, int] | None = None) -> "ContainerSpec":
-        """Lets pibox's entrypoint hand the home directory to these ids, by default the user's, and then become them."""
-        uid, gid = ids or host_ids()
+    def for_user(self, ids: tuple[int, int]) -> "ContainerSpec":
+        """Lets pibox's entrypoint hand the home directory to these ids, and then become them."""
+        uid, gid = ids
         env = {**self.env, "PIBOX_UID": str(uid), "PIBOX_GID": str(gid)}
         return replace(self, env=env, capabilities=[*START_UP_CAPABILITIES, *self.capabilities])
+
+    def digest(self, engine: EngineInfo) -> str:
+        """Covers what the engine is told, and nothing else."""
+        return digest_of(self.options(engine), self.private_env, self.image, self.command)
 
     def options(self, engine: EngineInfo) -> list[str]:
         """Returns the options of `docker create`, except for `private_env`."""
@@ -89,26 +93,26 @@ def _fits_env_file(line: str) -> bool:
 
 
 @contextmanager
-def arguments(spec: ContainerSpec) -> Iterator[list[str]]:
+def arguments(engine: Engine, spec: ContainerSpec) -> Iterator[list[str]]:
     """Yields what follows `docker create` or `docker run`. The file with `private_env` lasts until the block ends."""
     unfit = {name: value for name, value in spec.private_env.items() if not _fits_env_file(f"{name}={value}")}
     lines = "".join(f"{name}={value}\n" for name, value in spec.private_env.items() if name not in unfit)
-    options = replace(spec, env={**unfit, **spec.env}).options(engine_info())
+    options = replace(spec, env={**unfit, **spec.env}).options(engine.info)
     words = ["--pull=never", *options, spec.image, *spec.command]
     if not lines:
         yield words
         return
-    with machine.current().private_file(lines.encode()) as file:
+    with engine.machine.private_file(lines.encode()) as file:
         yield [f"--env-file={file}", *words]
 
 
-def create(spec: ContainerSpec) -> str:
+def create(engine: Engine, spec: ContainerSpec) -> str:
     """Creates the container without starting it, and returns its id."""
-    with arguments(spec) as words:
-        return docker_cli.run("create", *words, timeout=120).text
+    with arguments(engine, spec) as words:
+        return engine.run("create", *words, timeout=120).text
 
 
-def launch(spec: ContainerSpec, *, check: bool = True) -> Done:
+def launch(engine: Engine, spec: ContainerSpec, *, check: bool = True) -> Done:
     """Creates and starts the container, and leaves it running."""
-    with arguments(spec) as words:
-        return docker_cli.run("run", "--detach", *words, timeout=120, check=check)
+    with arguments(engine, spec) as words:
+        return engine.run("run", "--detach", *words, timeout=120, check=check)

@@ -5,9 +5,8 @@ The fast path imports this module, so shutil and socket are imported only where 
 
 import os
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from pibox.core import inputs, process
@@ -63,24 +62,6 @@ class Machine:
         """Starts a command whose streams the caller attends to. The options are those of `subprocess.Popen`."""
         return subprocess.Popen([*self.prefix(), *command], **options)
 
-    @contextmanager
-    def running(self, command: Sequence[str], *, timeout: float) -> Iterator[Callable[[], Done]]:
-        """Starts a command, and yields a function that waits for it. It is killed at the end of the block."""
-        pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe) as child:
-
-            def wait() -> Done:
-                try:
-                    stdout, stderr = child.communicate(timeout=timeout)
-                except subprocess.TimeoutExpired:
-                    raise process.TimedOut("os", command, timeout) from None
-                return Done(command, child.returncode, stdout, stderr)
-
-            try:
-                yield wait
-            finally:
-                child.kill()
-
     def connect(self, command: Sequence[str]) -> "socket.socket":
         """Returns a socket to the stdin and stdout of a command. The command outlives Ctrl-C, for the clean-up."""
         import socket
@@ -107,6 +88,14 @@ class Machine:
         """Returns the real path and the inode, or None if the path does not exist."""
         return (os.path.realpath(path), str(os.stat(path).st_ino)) if os.path.exists(path) else None
 
+    def watched_path(self, path: str) -> str | None:
+        """Returns `real_path`, as an input of `up`."""
+        return inputs.read_on(self, _real_path, path)
+
+    def watched_identity(self, path: str) -> tuple[str, str] | None:
+        """Returns `identify`, as an input of `up`."""
+        return inputs.read_on(self, _identify, path)
+
     def forget_paths(self) -> None:
         """A host remembers its answers about paths. After this, it is asked again."""
 
@@ -132,36 +121,11 @@ class Machine:
 
 
 HERE = Machine()
-_current = ContextVar("machine", default=HERE)
 
 
-def current() -> Machine:
-    return _current.get()
+def _identify(machine: Machine, path: str) -> tuple[str, str] | None:
+    return machine.identify(path)
 
 
-def real_path(path: str) -> str | None:
-    """Follows links on the current machine, as an input of `up`. Returns None if nothing is there."""
-    return inputs.read(_real_path, path)
-
-
-def identify(path: str) -> tuple[str, str] | None:
-    """Returns the real path and the inode on the current machine, as an input of `up`."""
-    return inputs.read(_identify, path)
-
-
-def _identify(path: str) -> tuple[str, str] | None:
-    return current().identify(path)
-
-
-def _real_path(path: str) -> str | None:
-    return current().real_path(path)
-
-
-@contextmanager
-def working_on(machine: Machine) -> Iterator[None]:
-    """Sets the current machine for this thread only, so that several hosts can be worked on at once."""
-    token = _current.set(machine)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+def _real_path(machine: Machine, path: str) -> str | None:
+    return machine.real_path(path)

@@ -101,9 +101,9 @@ class ControlMaster:
     def _refusal(self, output: str) -> Unreachable:
         _, code, cause, hint = next(row for row in REFUSALS if row[0] in output)
         lines = [line.strip() for line in output.splitlines() if line.strip() and not line.startswith(("@", "debug"))]
-        message = f"Could not log in to {self.name}. {cause} Nothing was changed. ssh said:"
+        message = f"Could not log in to {self.name}. {cause} ssh said:"
         ssh = shlex.join([*self._ssh, self.destination])
-        return Unreachable(code, "\n  ".join([message, *lines[-4:]]), hint.format(ssh=ssh))
+        return Unreachable(code, "\n  ".join([message, *lines[-4:]]), hint.format(ssh=ssh), unchanged=True)
 
     def prefix(self, *, terminal: bool = False) -> list[str]:
         settings = {"ssh": self._client, "destination": self.destination, "terminal": terminal}

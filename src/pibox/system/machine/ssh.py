@@ -3,12 +3,11 @@
 import os
 import socket
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from pibox.core.errors import StepFailed
 from pibox.core.process import Done, Input, LastOutput
-from pibox.system import machine
 from pibox.system.machine import Machine, ssh_exec
 from pibox.system.machine.control_master import ControlMaster
 from pibox.system.machine.facts import Facts
@@ -53,10 +52,6 @@ class Remote(Machine):
         if done.status == ssh_exec.LOST:
             self.require()
         return done.checked() if check else done
-
-    @contextmanager
-    def running(self, command: Sequence[str], *, timeout: float) -> Iterator[Callable[[], Done]]:
-        yield lambda: self.run(command, timeout=timeout, check=False)
 
     def connect(self, command: Sequence[str]) -> socket.socket:
         if self.master.lost:
@@ -115,6 +110,6 @@ class Remote(Machine):
             holder.terminate()
 
 
-def clear_uploads() -> None:
-    if isinstance(there := machine.current(), Remote):
-        Uploads(there, there.facts.cache).clear()
+def clear_uploads(machine: Machine) -> None:
+    if isinstance(machine, Remote):
+        Uploads(machine, machine.facts.cache).clear()

@@ -1,7 +1,6 @@
 """Writes a backup file from a tar stream."""
 
 import hashlib
-import logging
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -11,38 +10,17 @@ from itertools import count
 from pathlib import Path
 from typing import IO
 
-from pibox.core.advice import advise
 from pibox.core.drafts import draft_beside
 from pibox.core.errors import BadInput
 from pibox.core.mutex import flock
 from pibox.core.paths import data_folder, state_folder, user_path
-from pibox.system import machine
+from pibox.system.machine import Machine
 from pibox.targets.backups import archive
 
-log = logging.getLogger(__name__)
 WRITE_BEHIND = 64 * 2**20
-# tar exits 1 when a file changed while it was read. So does a client that loses its engine or its cluster.
-FILE_CHANGED = 100
-# TAR FOLDERS ARGUMENT...: packs what the arguments name, after looking for paths that are too long in the folders.
-TAR = f"""
-for top in $1; do
-    [ -d "$top" ] || continue
-    long=$(cd "$top" && find . -path "$(printf '%0{archive.PATH_LIMIT + 1}d' 0 | tr 0 '?')*" -print -quit)
-    if [ -n "$long" ]; then
-        [ "$top" = "$HOME" ] && top='~' || top=${{top#/pibox-backup/}}
-        long=$top${{long#.}}
-        printf '%.60s... is over the limit of 4,095 bytes for a path, so tar could not restore it. ' "$long" >&2
-        echo "Shorten or delete it." >&2
-        exit 2
-    fi
-done
-shift
-tar -cf- --numeric-owner --sparse -b512 --warning=no-file-ignored "$@"
-exit $(($? == 1 ? {FILE_CHANGED} : $?))
-"""
 
 
-def destination(volume: str, to: str | None) -> Path:
+def destination(there: Machine, volume: str, to: str | None) -> Path:
     given = user_path(to).absolute() if to else data_folder() / "backups"
     if to and not to.endswith("/") and not given.is_dir():
         if given.suffix in (".gz", ".tgz", ".xz", ".bz2", ".zst", ".zip"):
@@ -53,7 +31,7 @@ def destination(volume: str, to: str | None) -> Path:
             )
         _require_absent(given)
         return given
-    host = machine.current().host
+    host = there.host
     stem = f"{f'{host}-' if host else ''}{volume}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
     return next(file for n in count() if not (file := given / f"{stem}{f'-{n}' if n else ''}.tar").exists())
 
@@ -73,13 +51,9 @@ def new_file(file: Path) -> Iterator[IO[bytes]]:
         draft.replace(file)
 
 
-def warn_of_changed_files() -> None:
-    log.warning("Files changed during the backup. For a consistent backup, first run: %s", advise("down"))
-
-
 def _require_absent(file: Path) -> None:
     if os.path.lexists(file):
-        raise BadInput("usage", f"{file} already exists. Nothing was changed.", "Give --to another name.")
+        raise BadInput("usage", f"{file} already exists.", "Give --to another name.", unchanged=True)
 
 
 def write(sink: IO[bytes], tar: Iterable[bytes], version: int) -> int:

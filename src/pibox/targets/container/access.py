@@ -21,8 +21,7 @@ class Access(NamedTuple):
 
     @classmethod
     def of(cls, box: Box) -> "Access":
-        """The boxes of the first release have no such label."""
-        return cls(*json.loads(box.label("access"))) if box.label("access") else cls(box.network, "", {})
+        return cls(*json.loads(box.label("access")))
 
 
 def excess(box: Box, wanted: Access, mounts: Sequence[Mount]) -> list[str]:
@@ -48,7 +47,7 @@ def shortfall(box: Box, wanted: Access, mounts: Sequence[Mount], lost: Sequence[
     has, found = Access.of(box), []
     if has.network == "none" != wanted.network:
         found.append(f"The box is not on the network {wanted.network}.")
-    if wanted.gpus not in ("", has.gpus) and box.label("access"):
+    if wanted.gpus not in ("", has.gpus):
         found.append("The box does not have the GPUs in box.gpus.")
     standing = {mount.target: mount for mount in box.mounts if mount.target not in lost}
     for mount in mounts:
@@ -80,7 +79,7 @@ def _reaches_outside(box: Box, mount: Mount) -> bool:
         return not (is_anonymous or mount.source.startswith(f"{box.name}-private-") or mount.target == relay.FOLDER)
     if mount.target in (BUNDLE, IN_THE_BOX, *workspace_mounts.masks_of(box)):
         return False
-    return not (_is_inside(box, mount.target) and (box.label("access") or mount.source.endswith(mount.target)))
+    return not _is_inside(box, mount.target)
 
 
 def _is_inside(box: Box, path: str) -> bool:

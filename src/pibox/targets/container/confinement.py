@@ -8,6 +8,8 @@ from pibox.targets.container.lookup import boxes_on
 from pibox.targets.container.mounts import spellings, workspace_mounts
 from pibox.targets.container.spec import BoxSpec
 
+OTHER_VERSION = "Another version of pibox has started this box."
+
 
 def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> list[str]:
     """Refuses a box that can read a hidden path under another spelling. Returns a note if it can so write hooks."""
@@ -18,8 +20,8 @@ def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> lis
         for each in mount_plan.repository.mounts
         if each.read_only and each.target == own_hooks and own_hooks.startswith(f"{folder}/")
     ]
-    aliases = spellings.aliases(folder, [*mount_plan.masked, *hooks])
-    bypasses = spellings.bypassing_mounts(box.id, aliases)
+    aliases = spellings.aliases(box.engine.machine, folder, [*mount_plan.masked, *hooks])
+    bypasses = spellings.bypassing_mounts(box.engine.exec_in(box.id), aliases)
     if leaks := [alias for alias in bypasses if alias.path not in hooks]:
         message = f"The box can read the hidden {leaks[0].path} as {leaks[0].spelling}, so pibox runs no command in it."
         hint = "Move it out of the workspace, or keep the workspace on a case-sensitive disk."
@@ -39,7 +41,11 @@ def exposed(mount_plan: workspace_mounts.MountPlan, box: Box) -> list[str]:
 def other_boxes(mount_plan: workspace_mounts.MountPlan) -> list[str]:
     """Returns a note for each other box on this folder that can still read a hidden path."""
     workspace = mount_plan.workspace
-    boxes = [box for box in boxes_on(str(workspace.folder)) if box.running] if mount_plan.masked else []
+    boxes = (
+        [box for box in boxes_on(mount_plan.workspace.engine, str(workspace.folder)) if box.running]
+        if mount_plan.masked
+        else []
+    )
     return [
         f"{box.name} can still read a hidden path. The next pibox command for that box replaces it."
         for box in boxes
@@ -50,11 +56,10 @@ def other_boxes(mount_plan: workspace_mounts.MountPlan) -> list[str]:
 def require_confined(spec: BoxSpec, box: Box) -> None:
     """Refuses a busy, outdated box that can reach more than the config now allows."""
     hint = f"pibox runs no command in this box. Stop the work in it, or replace it now with: {advise('recreate')}"
+    if not box.speaks_our_protocol:
+        raise StepFailed("box-stale", OTHER_VERSION, hint)
     if paths := exposed(spec.mount_plan, box):
         raise StepFailed("not-hidden", f"The box can read {', '.join(paths)}, which should be hidden.", hint)
-    if spec.needs_guard and not box.label("guard-id"):
-        message = "An older pibox started this box, so nothing keeps the agent's git settings off your machine."
-        raise StepFailed("not-guarded", message, hint)
     if spec.sharing.seal not in ("", box.label("seal")):
         raise StepFailed("not-sealed", "The running box is not sealed in the way that the config now asks for.", hint)
     if found := access.excess(box, spec.access, spec.container.mounts):

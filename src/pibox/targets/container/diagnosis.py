@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Iterator
+from functools import partial
 
 from pibox.core import process
 from pibox.core.advice import advise
@@ -14,8 +15,7 @@ from pibox.project.lock.npmrc import read_npmrc
 from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
 from pibox.system import machine
-from pibox.system.engine import docker_api, docker_cli
-from pibox.system.engine.info import engine_info
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.machine.facts import gather_facts
 from pibox.targets.container import seal_conflicts
 from pibox.targets.container.lookup import find_box
@@ -30,38 +30,48 @@ CONNECT_TIME = 5
 
 
 def diagnose(workspace: Workspace, project: ApprovedProject | None) -> list[Row]:
-    rows = examined("engine", _engine)
+    rows = examined("engine", partial(_engine, workspace.engine))
     has_engine = rows[-1].status == "pass"
     rows += examined("builder", lambda: _builder(workspace)) if has_engine else not_examined("builder")
-    rows += examined("disk", _disk) if has_engine else not_examined("disk")
+    rows += examined("disk", partial(_disk, workspace.engine)) if has_engine else not_examined("disk")
     rows += examined("base", lambda: _base(project)) if has_engine and project else not_examined("base")
     rows += examined("seal", lambda: _seal(project)) if project and project.config.seal else []
     return rows + (examined("ssh", lambda: _ssh(project, has_engine)) if project else not_examined("ssh"))
 
 
-def _engine() -> Iterator[Row]:
-    found = engine_info()
+def _engine(engine: Engine) -> Iterator[Row]:
+    found = engine.info
     yield Row("engine", "pass", f"{found.name}, {found.architecture}{', rootless' if found.is_rootless else ''}")
 
 
 def _builder(workspace: Workspace) -> Iterator[Row]:
-    if has_buildkit():
-        yield Row("builder", "pass", "BuildKit" if docker_cli.program() == "docker" else "Podman's own")
+    if has_buildkit(workspace.engine):
+        yield Row("builder", "pass", "BuildKit" if workspace.engine.program == "docker" else "Podman's own")
     elif read_npmrc(workspace).secret:
-        yield Row("builder", "fail", "BuildKit is missing, and the token in ~/.npmrc needs it.", buildx_hint())
+        yield Row(
+            "builder",
+            "fail",
+            "BuildKit is missing, and the token in ~/.npmrc needs it.",
+            buildx_hint(workspace.machine),
+        )
     else:
-        yield Row("builder", "warn", "BuildKit is missing. The old builder works, but is slower.", buildx_hint())
+        yield Row(
+            "builder",
+            "warn",
+            "BuildKit is missing. The old builder works, but is slower.",
+            buildx_hint(workspace.machine),
+        )
 
 
-def _disk() -> Iterator[Row]:
-    free = gather_facts(machine.current(), "/", engine=docker_cli.program() == "docker").free
+def _disk(engine: Engine) -> Iterator[Row]:
+    free = gather_facts(engine.machine, "/", engine=engine.program == "docker").free
     yield disk_space(free, " To see what uses it, run: docker system df")
 
 
 def _base(project: ApprovedProject) -> Iterator[Row]:
-    known = known_base(project.base, LockPair(project).base)
-    if known and docker_api.image(known.reference):
-        node = "its Node is new enough for pi" if make_usable(known) else "pibox adds a Node for pi"
+    known = known_base(project.engine, project.base, LockPair(project).base)
+    if known and project.engine.api.image(known.reference):
+        node = "its Node is new enough for pi" if make_usable(project.engine, known) else "pibox adds a Node for pi"
         yield Row("base", "pass", f"{project.base} is present, and {node}")
     elif project.base == bootstrap.NAME:
         bootstrap.require_tools()
@@ -77,7 +87,7 @@ def _seal(project: ApprovedProject) -> Iterator[Row]:
     seal_conflicts.require_valid(project)
     gateway_files.require_usable(project.config, keys_of(project).for_gateway())
     yield Row("seal", "pass", "the settings in [seal] do not conflict")
-    if (proxy := outer_proxy_of(project.config)) and not machine.current().host:
+    if (proxy := outer_proxy_of(project.config)) and not project.machine.host:
         yield _proxy(proxy.server)
 
 
@@ -111,10 +121,9 @@ def _ssh(project: ApprovedProject, has_engine: bool) -> Iterator[Row]:
     if ssh.host_access:
         box = find_box(project.workspace) if has_engine else None
         obstacle = ssh_setup.host_obstacle(project, box) if box else host_sshd.obstacle(ssh.host_port, None)
-        cause, _, remedy = (obstacle or "").partition(". ")
-        yield Row("ssh.host", "warn", f"{cause}.", remedy) if obstacle else Row("ssh.host", "pass", "sshd is listening")
+        yield Row("ssh.host", "warn", *obstacle) if obstacle else Row("ssh.host", "pass", "sshd is listening")
     if ssh.keys == "agent" and has_engine:
-        agent_socket()
+        agent_socket(project.engine)
         yield _agent()
 
 

@@ -3,19 +3,21 @@
 import os
 
 from pibox.project.approved import ApprovedProject
-from pibox.system.engine import docker_api
-from pibox.targets.container import access
+from pibox.targets.container import access, confinement, sidecars
 from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
 from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.network import ports, relay
 from pibox.targets.container.network.gateway import Gateway
+from pibox.targets.container.sidecars import State
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import bundle
 
 
 def of_container(spec: BoxSpec, box: Box) -> list[str]:
     """Returns the differences that only a new container removes."""
+    if not box.speaks_our_protocol:
+        return [confinement.OTHER_VERSION]
     wanted, mounts, masks = spec.access, spec.container.mounts, spec.mount_plan.masked
     found = access.excess(box, wanted, mounts)
     # seal.hidden tries the masks from inside the box.
@@ -33,8 +35,9 @@ def of_helpers(project: ApprovedProject, box: Box) -> list[str]:
     found = []
     wanted = {each.role: each for each in ports.relays(project, box)}
     for role in (relay.OUTER, relay.INNER):
-        running = docker_api.container(f"{box.name}-{role}")
-        if running and running.running and not (role in wanted and relay.is_as_described(wanted[role], running)):
+        running = project.engine.api.container(f"{box.name}-{role}")
+        digest = wanted[role].digest if role in wanted else ""
+        if running and running.running and sidecars.diff(digest, running) is State.OUTDATED:
             found.append("The ports that are connected are not the ones in the config.")
     if project.config.seal:
         found += Gateway(project, box.image_id).differences(box)

@@ -10,8 +10,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.ports import parse_ports
 from pibox.project.config.schema import Service
 from pibox.project.config.values import size_in_bytes
-from pibox.system.engine import docker_api, spec
-from pibox.system.engine.info import engine_info, host_ids
+from pibox.system.engine import spec
 from pibox.system.engine.spec import ContainerSpec
 from pibox.targets.container import on_create
 from pibox.targets.container.processes import IDLE_COMMAND
@@ -46,8 +45,8 @@ def as_file(project: ApprovedProject, kind: str, image: str) -> str:
     ensure_volume(project)
     private.create(wanted.mount_plan)
     for mount in wanted.container.mounts:
-        if mount.type == "volume" and not docker_api.volume(mount.source):
-            docker_api.create_volume(mount.source, {})
+        if mount.type == "volume" and not project.engine.api.volume(mount.source):
+            project.engine.api.create_volume(mount.source, {})
     return render(f"exports/{kind}.j2", **given).decode()
 
 
@@ -61,7 +60,7 @@ def _local_fields(wanted: BoxSpec) -> dict[str, Any]:
         "variables": {**container.private_env, **own},
         "mounts": container.mounts,
         "capabilities": spec.START_UP_CAPABILITIES,
-        "options": container.options(engine_info()),
+        "options": container.options(wanted.engine.info),
     }
 
 
@@ -75,7 +74,7 @@ def _service_fields(name: str, service: Service, wanted: BoxSpec) -> dict[str, A
     container = container_for(service, wanted.container, "", volume := f"service-{name}")
     ready = ready_command(service) if service.ready else []
     if ready and not service.image:  # a health check starts as root
-        uid, gid = host_ids()
+        uid, gid = wanted.engine.ids
         ready = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", ENTER, "-", *ready]
     return {
         "name": f"service-{name}",

@@ -4,7 +4,6 @@ Each container that can write a folder of the host joins the guard's process nam
 the guard, and cannot outlive it, whether pibox or `docker start` starts it.
 """
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -13,19 +12,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from pibox.core.errors import StepFailed
+from pibox.core.inputs import digest_of
 from pibox.image.tools import tools_image, tools_tag, trusted_base
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace, covered_by
-from pibox.system import machine
-from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
-from pibox.system.engine.info import host_ids
+from pibox.system.engine import labels, owned, spec
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
 from pibox.targets.container import guard_report
-from pibox.targets.container.box import Box, python_running
+from pibox.targets.container.box import Box
 from pibox.targets.container.mounts import users_git, workspace_mounts
 from pibox.targets.container.mounts.workspace_mounts import MountPlan
 from pibox_entry.guard.plan import EMPTIES, FOR_THE_BOX, IN_THE_BOX, OWN, READY, SHARED, UNDO, Plan
+from pibox_entry.protocol import PROGRAM
 from pibox_entry.snapshots.scope import outermost
 
 CAPABILITIES = ("DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID")
@@ -52,15 +52,14 @@ def _wanted(project: ApprovedProject, mount_plan: MountPlan, granted: Sequence[M
     view += [Mount("bind", path, path) for path in roots if path not in {each.target for each in view}]
     configs = [] if workspace.remote else users_git.config_files(workspace.root)
     inside = [file for file in configs if any(file.startswith(f"{root}/") for root in roots)]
-    plan = Plan(str(workspace.folder), roots, inside, list(mount_plan.hidden), *host_ids())
+    plan = Plan(str(workspace.folder), roots, inside, list(mount_plan.hidden), *project.engine.ids)
     mounts = [Mount("bind", str(state), OWN), Mount("bind", str(guard_report.approvals_of(workspace)), SHARED, True)]
     if plan.hidden:
         mounts.append(Mount("bind", workspace_mounts.make_empties(workspace), EMPTIES, read_only=True))
-    python, *arguments = python_running("from pibox_entry.guard.main import main; main()")
     return ContainerSpec(
         tools_tag(project, trusted_base(project)),
-        [*arguments, json.dumps(plan)],
-        entrypoint=python,
+        ["guard.watch", json.dumps(plan)],
+        entrypoint=PROGRAM,
         mounts=[*view, *mounts],
         capabilities=[*CAPABILITIES, *(TO_HIDE_AGAIN if plan.hidden else ())],
         read_only=True,
@@ -75,16 +74,20 @@ def ensure(project: ApprovedProject, mount_plan: MountPlan, granted: Sequence[Mo
     """Returns the id of a guard that runs. The one of the box that is being replaced is kept if it still fits."""
     workspace = project.workspace
     wanted = _wanted(project, mount_plan, granted, guard_report.folder_of(workspace))
-    folders = [machine.identify(each.source) for each in wanted.mounts if not each.read_only and each.target != OWN]
-    digest = hashlib.sha256(json.dumps([wanted.image, wanted.command, wanted.mounts, folders]).encode()).hexdigest()
-    for found in _of_box(workspace.name):
+    folders = [
+        project.machine.watched_identity(each.source)
+        for each in wanted.mounts
+        if not each.read_only and each.target != OWN
+    ]
+    digest = digest_of(wanted.image, wanted.command, wanted.mounts, folders)
+    for found in _of_box(project.engine, workspace.name):
         if (
             found.running
-            and found.label("guard-spec") == digest
+            and found.labels.get(labels.DIGEST) == digest
             and not workspace_mounts.missing_mounts(found, workspace.folder)
         ):
             return found.id
-    marks = {labels.GUARD: workspace.name, f"{labels.PREFIX}.guard-spec": digest}
+    marks = {labels.GUARD: workspace.name, labels.DIGEST: digest}
     name = f"{workspace.name}-guard-{os.urandom(2).hex()}"
     return _launch(project, replace(wanted, name=name, labels=marks), guard_report.folder_of(workspace))
 
@@ -92,21 +95,21 @@ def ensure(project: ApprovedProject, mount_plan: MountPlan, granted: Sequence[Mo
 def _launch(project: ApprovedProject, wanted: ContainerSpec, state: Path) -> str:
     wanted = replace(wanted, image=tools_image(project))
     folders = [str(state / FOR_THE_BOX), str(guard_report.approvals_of(project.workspace) / UNDO)]
-    machine.current().run(["sh", "-c", 'umask 077; mkdir -p -- "$@"', "sh", *folders], timeout=60)
-    _wait_until_ready(container_id := spec.launch(wanted).text)
+    project.machine.run(["sh", "-c", 'umask 077; mkdir -p -- "$@"', "sh", *folders], timeout=60)
+    _wait_until_ready(project.engine, container_id := spec.launch(project.engine, wanted).text)
     return container_id
 
 
-def _wait_until_ready(container_id: str) -> None:
+def _wait_until_ready(engine: Engine, container_id: str) -> None:
     """Whatever the guard finds until then is the user's own."""
-    wait_until_ready(container_id, "guard", "The guard, which keeps the agent's git settings off your machine,")
+    wait_until_ready(engine, container_id, "guard", "The guard, which keeps the agent's git settings off your machine,")
 
 
-def wait_until_ready(container_id: str, code: str, subject: str) -> None:
+def wait_until_ready(engine: Engine, container_id: str, code: str, subject: str) -> None:
     script = f"until [ -e {READY} ]; do sleep 0.01; done"
-    if docker_cli.run("exec", container_id, "sh", "-c", script, timeout=START_TIME, check=False).status:
-        docker_cli.require()
-        output = docker_cli.run("logs", "--tail=3", container_id, check=False).stderr_tail
+    if engine.run("exec", container_id, "sh", "-c", script, timeout=START_TIME, check=False).status:
+        engine.require()
+        output = engine.run("logs", "--tail=3", container_id, check=False).stderr_tail
         hint = "Raise the sysctl fs.inotify.max_user_instances, or stop some containers."
         raise StepFailed(code, f"{subject} did not start: {output}", hint if "open files" in output else "")
 
@@ -118,41 +121,45 @@ def joined(container: ContainerSpec, guard_id: str, state: Path) -> ContainerSpe
 
 
 def is_lost(box: Box) -> bool:
-    return bool(box.label("guard-id")) and not docker_api.container(box.label("guard-id"))
+    return bool(box.label("guard-id")) and not box.engine.api.container(box.label("guard-id"))
 
 
 def start_again(box: Box) -> None:
     """Call this before a stopped box starts."""
-    if (found := docker_api.container(box.label("guard-id")) if box.label("guard-id") else None) and not found.running:
-        docker_api.start(found.id)
-        _wait_until_ready(found.id)
+    if (
+        found := box.engine.api.container(box.label("guard-id")) if box.label("guard-id") else None
+    ) and not found.running:
+        box.engine.api.start(found.id)
+        _wait_until_ready(box.engine, found.id)
 
 
 @contextmanager
 def over(project: ApprovedProject, mount_plan: MountPlan, container: ContainerSpec) -> Iterator[ContainerSpec]:
     """Yields a short-lived container's description, under a guard of its own."""
     state = guard_report.folder_of(project.workspace) / "rehearsal"
-    with owned.throwaway("guard", _wanted(project, mount_plan, [], state)) as named:
+    with owned.throwaway(project.engine, "guard", _wanted(project, mount_plan, [], state)) as named:
         guard_id = _launch(project, named, state)
         try:
             yield joined(container, guard_id, state)
         finally:
-            if found := docker_api.container(guard_id):
-                docker_api.stop(found)
+            if found := project.engine.api.container(guard_id):
+                project.engine.api.stop(found)
 
 
-def _of_box(box: str) -> list[Box]:
-    return [Box(*each) for each in docker_api.containers(label=f"{labels.GUARD}={box}")]
+def _of_box(engine: Engine, box: str) -> list[Box]:
+    return [Box(*each) for each in engine.api.containers(label=f"{labels.GUARD}={box}")]
 
 
 def is_running(workspace: Workspace) -> bool:
-    return any(each.running and each.label("guard-spec") for each in _of_box(workspace.name))
+    return any(
+        each.running and labels.SNAPSHOTS not in each.labels for each in _of_box(workspace.engine, workspace.name)
+    )
 
 
-def remove_unused(box: str) -> None:
+def remove_unused(engine: Engine, box: str) -> None:
     """Call this once the box and its services have been removed or replaced. A keeper goes with its guard."""
-    current = owned.container(labels.WORKSPACE, box)
+    current = owned.container(engine, labels.WORKSPACE, box)
     used = current and Box(*current).label("guard-id")
-    for found in (each for each in _of_box(box) if not (used and used in (each.id, each.label("guard-id")))):
-        docker_api.stop(found)  # so that it looks a last time
-        owned.remove_container(labels.GUARD, found.name)
+    for found in (each for each in _of_box(engine, box) if not (used and used in (each.id, each.label("guard-id")))):
+        engine.api.stop(found)  # so that it looks a last time
+        owned.remove_container(engine, labels.GUARD, found.name)

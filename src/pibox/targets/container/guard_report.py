@@ -14,7 +14,6 @@ from pibox.core.files import write_atomically
 from pibox.core.mutex import flock
 from pibox.core.paths import state_folder
 from pibox.project.workspace import Workspace
-from pibox.system import machine
 from pibox_entry.guard import aside
 from pibox_entry.guard.aside import Change
 from pibox_entry.guard.plan import APPROVED, REPORT, GuardReport
@@ -57,7 +56,7 @@ def last_known(workspace: Workspace) -> GuardReport:
 
 def read(workspace: Workspace) -> GuardReport:
     if workspace.remote:
-        done = machine.current().run(["cat", str(folder_of(workspace) / REPORT)], timeout=60, check=False)
+        done = workspace.machine.run(["cat", str(folder_of(workspace) / REPORT)], timeout=60, check=False)
         write_atomically(_here(workspace) / REPORT, done.stdout)
     return last_known(workspace)
 
@@ -144,4 +143,4 @@ def send_approvals(workspace: Workspace) -> None:
     if workspace.remote and inputs.watch(_approved_file()).exists():
         script = f'umask 077; mkdir -p "$0" && cat >"$0/$$" && mv "$0/$$" "$0/{APPROVED}"'
         command = ["sh", "-c", script, str(approvals_of(workspace))]
-        machine.current().run(command, stdin=_approved_file().read_bytes(), timeout=60)
+        workspace.machine.run(command, stdin=_approved_file().read_bytes(), timeout=60)

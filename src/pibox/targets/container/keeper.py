@@ -4,20 +4,22 @@ It sees the workspace as the box does, so that a pi can make it do nothing that 
 for as long as the box's guard does.
 """
 
-import hashlib
 import json
 import posixpath
 from dataclasses import replace
+from functools import partial
 
+from pibox.core.inputs import digest_of
 from pibox.core.paths import BOX_HOME
 from pibox.image.tools import tools_image
-from pibox.system.engine import docker_api, labels, owned, spec
+from pibox.system.engine import labels, spec
 from pibox.system.engine.objects import Mount
 from pibox.targets import snapshot_state
-from pibox.targets.container import guard, snapshots
+from pibox.targets.container import guard, sidecars, snapshots
 from pibox.targets.container.box import Box, keeper_name
 from pibox.targets.container.mounts import git
 from pibox.targets.container.network import relay
+from pibox.targets.container.sidecars import Sidecar
 from pibox.targets.container.spec import BoxSpec, granted_mounts
 from pibox.targets.container.volume.helper import pi_folders
 from pibox_entry.guard.plan import READY
@@ -43,31 +45,30 @@ def scope_of(wanted: BoxSpec) -> Scope:
 
 def ensure(wanted: BoxSpec, box: Box) -> list[str]:
     """Returns the keeper's name, if the box has checkpoints."""
-    workspace, name = wanted.project.workspace, keeper_name(box.name)
-    found = owned.container(labels.SNAPSHOTS, name)
-    scope = scope_of(wanted)
-    digest = hashlib.sha256(json.dumps([scope, box.label("guard-id")]).encode()).hexdigest()
-    if box.has_checkpoints:
-        snapshot_state.remember(workspace, scope)
-    if found and found.running and box.has_checkpoints and Box(*found).label("keeper-spec") == digest:
-        return [name]
-    if found:
-        docker_api.stop(found)
-        owned.remove_container(labels.SNAPSHOTS, name)
+    name = keeper_name(box.name)
     if not box.has_checkpoints:
+        sidecars.remove(box.engine, labels.SNAPSHOTS, name, gently=True)
         return []
+    workspace, scope = wanted.project.workspace, scope_of(wanted)
+    snapshot_state.remember(workspace, scope)
+    digest, launch = digest_of(scope, box.label("guard-id")), partial(_launch, wanted, box, scope)
+    keeper = Sidecar(name, labels.SNAPSHOTS, snapshots.volume_of(workspace), digest, launch, is_stopped_gently=True)
+    sidecars.ensure(box.engine, keeper)
+    return [name]
+
+
+def _launch(wanted: BoxSpec, box: Box, scope: Scope, marks: dict[str, str]) -> None:
+    workspace = wanted.project.workspace
     mounts = [*wanted.mount_plan.helper_mounts(), snapshots.undo_signal(workspace), relay.sockets_mount(box.name)]
     mounts.append(Mount("volume", scope.volume, BOX_HOME, read_only=True, no_copy=True))
-    statement = f"from pibox_entry.snapshots.keeper import listen; listen({relay.FOLDER!r}, {READY!r})"
-    container = snapshots.container(workspace, tools_image(wanted.project), statement, mounts)
-    marks = {labels.SNAPSHOTS: snapshots.volume_of(workspace), labels.GUARD: box.name}
-    marks |= {f"{labels.PREFIX}.guard-id": box.label("guard-id"), f"{labels.PREFIX}.keeper-spec": digest}
+    container = snapshots.container(workspace, tools_image(wanted.project), mounts)
     container = replace(
         container,
-        name=name,
-        labels=marks,
+        command=["keeper.listen", relay.FOLDER, READY],
+        name=keeper_name(box.name),
+        labels={**marks, labels.GUARD: box.name, f"{labels.PREFIX}.guard-id": box.label("guard-id")},
         env={VARIABLE: json.dumps([scope, snapshots.STORE])},
         extra=[*container.extra, f"--stop-timeout={STOP_TIME}", *spec.LIMITED_LOG],
     )
-    guard.wait_until_ready(spec.launch(container).text, "snapshot", "The keeper, which takes pi's checkpoints,")
-    return [name]
+    started = spec.launch(box.engine, container).text
+    guard.wait_until_ready(box.engine, started, "snapshot", "The keeper, which takes pi's checkpoints,")

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pibox.system import machine
-from pibox.system.engine import docker_api, labels
+from pibox.system.engine import labels
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.objects import Volume
+from pibox.system.machine import Machine
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import all_boxes
 
@@ -43,31 +44,31 @@ class Other(NamedTuple):
     size: int | None  # of a volume, in bytes
 
 
-def everything() -> tuple[list[Listed], list[Other]]:
-    volumes = [each for each in docker_api.volumes() if any(name.startswith(labels.PREFIX) for name in each.labels)]
-    containers = all_boxes()
-    sizes = docker_api.volume_sizes() if containers or volumes else {}
-    return _boxes(containers, volumes, sizes), list(_others(volumes, sizes))
+def everything(engine: Engine) -> tuple[list[Listed], list[Other]]:
+    volumes = [each for each in engine.api.volumes() if any(name.startswith(labels.PREFIX) for name in each.labels)]
+    containers = all_boxes(engine)
+    sizes = engine.api.volume_sizes() if containers or volumes else {}
+    return _boxes(engine.machine, containers, volumes, sizes), list(_others(engine, volumes, sizes))
 
 
-def _others(volumes: list[Volume], sizes: dict[str, int]) -> Iterator[Other]:
+def _others(engine: Engine, volumes: list[Volume], sizes: dict[str, int]) -> Iterator[Other]:
     for label, kind in CONTAINER_KINDS.items():
-        yield from (Other(kind, each.name, None) for each in docker_api.containers(label=label))
+        yield from (Other(kind, each.name, None) for each in engine.api.containers(label=label))
     for label, kind in VOLUME_KINDS.items():
         yield from (Other(kind, each.name, sizes.get(each.name)) for each in volumes if label in each.labels)
     yield from (
-        Other("relay network", each.name, None) for each in docker_api.networks() if labels.RELAY in each.labels
+        Other("relay network", each.name, None) for each in engine.api.networks() if labels.RELAY in each.labels
     )
-    tags = (tag for image in docker_api.images(labels.IMAGE) for tag in image.tags)
+    tags = (tag for image in engine.api.images(labels.IMAGE) for tag in image.tags)
     yield from (Other("image", tag, None) for tag in sorted(tags) if tag.startswith("pibox:"))
 
 
-def _boxes(containers: list[Box], volumes: list[Volume], sizes: dict[str, int]) -> list[Listed]:
+def _boxes(there: Machine, containers: list[Box], volumes: list[Volume], sizes: dict[str, int]) -> list[Listed]:
     """Returns each box, and each home volume that has no box."""
     homes = [each for each in volumes if labels.WORKSPACE in each.labels]
 
     def listed(name: str | None, box: str | None, state: str, workspace: str, volume: str) -> Listed:
-        exists = not machine.current().is_gone(workspace)
+        exists = not there.is_gone(workspace)
         return Listed(name, box, state, workspace, exists, volume, sizes.get(volume))
 
     found = [

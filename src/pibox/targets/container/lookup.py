@@ -5,21 +5,22 @@ from contextlib import suppress
 
 from pibox.core.errors import StepFailed
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api, docker_cli, labels, owned
+from pibox.system.engine import labels, owned
+from pibox.system.engine.docker_cli import Engine
 from pibox.targets.container.box import Box, not_running
 
 
-def find_container(name: str) -> Box | None:
+def find_container(engine: Engine, name: str) -> Box | None:
     """Finds any container, also one that pibox did not create."""
-    found = docker_api.container(name)
+    found = engine.api.container(name)
     return Box(*found) if found else None
 
 
 def find_box(workspace: Workspace) -> Box | None:
-    box = find_container(workspace.name)
+    box = find_container(workspace.engine, workspace.name)
     if box and labels.WORKSPACE not in box.labels:
         message = f"A container that pibox did not create has the name of this workspace's box, {box.name}."
-        hint = f"pibox leaves it alone. To free the name, run: {docker_cli.program()} rename {box.name} NEW_NAME"
+        hint = f"pibox leaves it alone. To free the name, run: {workspace.engine.program} rename {box.name} NEW_NAME"
         raise StepFailed("name-taken", message, hint)
     return box
 
@@ -31,18 +32,20 @@ def existing_box(workspace: Workspace, *, running: bool = False) -> Box:
     return box
 
 
-def all_boxes() -> list[Box]:
-    return [Box(*each) for each in docker_api.containers(label=labels.WORKSPACE)]
+def all_boxes(engine: Engine) -> list[Box]:
+    return [Box(*each) for each in engine.api.containers(label=labels.WORKSPACE)]
 
 
-def boxes_on(folder: str) -> list[Box]:
-    boxes = (Box(*each) for each in docker_api.containers(label=f"{labels.WORKSPACE}={folder}"))
+def boxes_on(engine: Engine, folder: str) -> list[Box]:
+    boxes = (Box(*each) for each in engine.api.containers(label=f"{labels.WORKSPACE}={folder}"))
     return [box for box in boxes if not box.is_run]
 
 
 def boxes_of(workspace: Workspace) -> list[Box]:
     """Returns all boxes of the workspace, including those of its runs."""
-    return [Box(*each) for each in docker_api.containers(label=f"{labels.PREFIX}.main={workspace.main_folder}")]
+    return [
+        Box(*each) for each in workspace.engine.api.containers(label=f"{labels.PREFIX}.main={workspace.main_folder}")
+    ]
 
 
 def box_names(workspace: Workspace) -> list[str]:
@@ -57,13 +60,13 @@ def similar_box(workspace: Workspace) -> str | None:
     return next(iter(alike or difflib.get_close_matches(typed, names, n=1, cutoff=0.85)), None)
 
 
-def containers_on(volume: str) -> list[Box]:
+def containers_on(engine: Engine, volume: str) -> list[Box]:
     """Returns every container that mounts the volume, running or not, except for a keeper of checkpoints."""
-    return [Box(*each) for each in docker_api.containers(volume=volume) if labels.SNAPSHOTS not in each.labels]
+    return [Box(*each) for each in engine.api.containers(volume=volume) if labels.SNAPSHOTS not in each.labels]
 
 
-def end_snapshot_helpers(volume: str) -> None:
+def end_snapshot_helpers(engine: Engine, volume: str) -> None:
     """The keeper of another box keeps the volume from being deleted. That box's next command starts it again."""
-    for each in docker_api.containers(volume=volume):
+    for each in engine.api.containers(volume=volume):
         with suppress(StepFailed):  # the engine may be removing it already
-            owned.remove_container(labels.SNAPSHOTS, each.name)
+            owned.remove_container(engine, labels.SNAPSHOTS, each.name)

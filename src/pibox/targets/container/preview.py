@@ -1,16 +1,15 @@
 """The status of a box, and what `up` would do to it. Nothing here changes a box or a volume."""
 
-import json
 import tempfile
 
 from pibox.core.advice import advise
-from pibox.core.paths import CONVERGE
 from pibox.image.build import Image, current_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.manifest import manifest
-from pibox.system.engine import docker_api
+from pibox.system.exec import LONG
+from pibox.targets import sessions
 from pibox.targets.container import confinement, differences, guard_report, on_create, processes, seal_status
-from pibox.targets.container.box import Box, box_status, converge
+from pibox.targets.container.box import Box, box_status
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.container.network import ports
@@ -54,7 +53,7 @@ def _status(project: ApprovedProject, box: Box | None, image: Image | None) -> S
         named = {"id": image.id, "tag": image.tag} if image else None
         return box_status(project.workspace, None, Report(), volume=project.volume, image=named)
     workspace_mounts.warn_of_unhidden_paths(box)
-    report = converge(box, "plan") if box.running else Report()
+    report = sessions.converge(box.as_user, "plan") if box.running and box.speaks_our_protocol else Report()
     if image is None or not BoxSpec(project, image).describes(box):
         why = differences.of_container(BoxSpec(project, image or Image(box.image_id, "")), box)
         why += [] if image and image.id == box.image_id else ["The box's image is not the one for this config."]
@@ -63,7 +62,7 @@ def _status(project: ApprovedProject, box: Box | None, image: Image | None) -> S
     if box.running:
         waiting = (
             f"This on_create command has not succeeded yet: {each}"
-            for each in on_create.pending(project, box.as_user.run).values()
+            for each in on_create.pending(project, box.as_user).values()
         )
         report = report.plus(notes=[*waiting, *ports.obstacles(project, box)])
     return box_status(project.workspace, box, report, tag=image.tag)
@@ -79,7 +78,7 @@ def plan(project: ApprovedProject) -> Status:
     service_steps = states.steps(project, services, is_box_new=now.stale)
     if box and box.running and not now.stale:
         return now._replace(steps=[*steps, *service_steps])
-    has_volume = docker_api.volume(project.volume) is not None
+    has_volume = project.engine.api.volume(project.volume) is not None
     if not has_volume:
         steps.append(f"create the volume {project.volume}")
     steps.append("create the box" if box is None else "replace the box" if now.stale else "start the box")
@@ -88,15 +87,14 @@ def plan(project: ApprovedProject) -> Status:
 
 def _planned_start(project: ApprovedProject, image: Image | None, has_volume: bool) -> Report:
     if image:
-        return _plan_in_helper(project, image.id, b"")
+        return _plan_in_helper(project, image.id, "")
     wanted, _ = manifest(project, None)
     if has_volume:
-        return _plan_in_helper(project, None, wanted.to_json().encode())
+        return _plan_in_helper(project, None, wanted.to_json())
     with tempfile.TemporaryDirectory() as home:
         planned = entrypoint.converge(wanted, Places(home, f"{home}/.pi/agent"), dry_run=True, vendored=False)
     return Report(**planned._asdict())
 
 
-def _plan_in_helper(project: ApprovedProject, image: str | None, manifest_json: bytes) -> Report:
-    answer = readonly_helper(project, image).output([CONVERGE, "plan-start"], given=manifest_json)
-    return Report(**json.loads(answer))
+def _plan_in_helper(project: ApprovedProject, image: str | None, manifest_json: str) -> Report:
+    return sessions.converge(readonly_helper(project, image).reading, "plan-start", timeout=LONG, given=manifest_json)

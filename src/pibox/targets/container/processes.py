@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from pibox.core.errors import Unreachable
-from pibox.system.engine import docker_api, docker_cli
+from pibox.system.engine.docker_cli import ANSWER_TIME
 from pibox.system.engine.objects import Container
 
 IDLE_COMMAND = ("/bin/sleep", "infinity")
@@ -28,8 +28,8 @@ def work_in(box: Container) -> list[str]:
     if box.state == "stopped":
         return []
     if box.state == "running":
-        return _lasting_work(box, docker_cli.ANSWER_TIME)
-    if docker_api.is_podman():
+        return _lasting_work(box, ANSWER_TIME)
+    if box.engine.api.is_podman():
         return [UNLISTED]
     try:
         return _lasting_work(box, PAUSED_ANSWER_TIME)
@@ -41,11 +41,11 @@ def work_in(box: Container) -> list[str]:
 
 
 def _lasting_work(box: Container, timeout: int) -> list[str]:
-    init = "1" if docker_api.is_podman() else str(box.pid)  # Podman counts ids inside the container, Docker outside
-    if not (first := work_among(docker_api.processes(box.id, timeout), init)):
+    init = "1" if box.engine.api.is_podman() else str(box.pid)  # Podman counts ids inside the container, Docker outside
+    if not (first := work_among(box.engine.api.processes(box.id, timeout), init)):
         return []
     time.sleep(0.3)  # a health check comes and goes
-    second = work_among(docker_api.processes(box.id, timeout), init)
+    second = work_among(box.engine.api.processes(box.id, timeout), init)
     return [command.partition("/suspendable ")[2] or command for pid, command in second.items() if pid in first]
 
 

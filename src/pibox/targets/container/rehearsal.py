@@ -6,10 +6,9 @@ from contextlib import contextmanager, nullcontext
 from pibox.core.paths import BOX_HOME
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
-from pibox.system.engine import docker_api, owned, spec
-from pibox.system.engine.info import host_ids
+from pibox.system.engine import owned, spec
 from pibox.system.engine.objects import Mount
-from pibox.system.engine.user_exec import UserExec
+from pibox.system.exec import LONG
 from pibox.targets.container import guard
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_container
@@ -18,7 +17,6 @@ from pibox.targets.container.readonly_helper import readonly_helper
 from pibox.targets.container.services import copies
 from pibox.targets.container.spec import granted_mounts
 from pibox.targets.container.volume import private
-from pibox.targets.container.volume.importing import TRANSFER
 from pibox.verify.probe import Subject
 from pibox.verify.report import VerifyReport
 from pibox.verify.runner import TIME_LIMIT, verify
@@ -54,7 +52,8 @@ def throwaway(project: ApprovedProject, image: str) -> Iterator[Subject]:
 
 
 def _subject(project: ApprovedProject, container: Box) -> Subject:
-    return Subject.in_container(UserExec(container.id, *host_ids(), str(project.workspace.folder)))
+    engine = project.engine
+    return Subject(engine.exec_as(engine.ids, container.id, str(project.workspace.folder)), *engine.ids)
 
 
 @contextmanager
@@ -76,11 +75,13 @@ def _on_a_copy(
         extra=["--no-healthcheck", "--rm", "--stop-timeout=0"],
     )
     guarding = guard.over(project, guarded, like_the_box) if guarded else nullcontext(like_the_box)
-    with guarding as wanted, owned.throwaway("rehearsal", wanted.for_user()) as named:
-        container = find_container(spec.create(named))
+    with guarding as wanted, owned.throwaway(project.engine, "rehearsal", wanted.for_user(project.engine.ids)) as named:
+        container = find_container(project.engine, spec.create(project.engine, named))
         assert container
-        if docker_api.volume(project.volume):
+        if project.engine.api.volume(project.volume):
             home = next(mount for mount in container.mounts if mount.target == BOX_HOME)
-            readonly_helper(project, image, home._replace(target=COPY)).output([*TRANSFER, "rehearse", COPY])
-        docker_api.start(container.id)
+            readonly_helper(project, image, home._replace(target=COPY)).reading.call(
+                "transfer.rehearse", timeout=LONG, folder=COPY
+            )
+        project.engine.api.start(container.id)
         yield named, container

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.project.workspace import Workspace
-from pibox.system import machine
-from pibox.system.engine import docker_api, docker_cli, labels, owned
+from pibox.system.engine import labels, owned
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.operation import EngineOperation
+from pibox.targets import sessions
 from pibox.targets.container import guard
-from pibox.targets.container.box import Box, converge
+from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_box, find_container
 from pibox.targets.container.network import relay, request_log
 from pibox.targets.container.services import containers as services
@@ -24,14 +25,14 @@ log = logging.getLogger(__name__)
 
 
 def resume(box: Box) -> Report:
-    with claimed(box.label("volume"), own=box, beside=box.sharing):
+    with claimed(box.engine, box.label("volume"), own=box, beside=box.sharing):
         if box.state != "paused":
-            services.stop(box.name)  # if something else stopped the box, they still run on its old network
+            services.stop(box.engine, box.name)  # if something else stopped the box, they still run on its old network
             guard.start_again(box)
-            return _start(box.id)[1]
+            return _start(box.engine, box.id)[1]
         log.info("Unpausing the box")
-        docker_api.unpause(box.id)
-        return converge(box)
+        box.engine.api.unpause(box.id)
+        return sessions.converge(box.as_user)
 
 
 @dataclass
@@ -48,30 +49,30 @@ class Replacement(EngineOperation):
 
     def settle(self) -> str:
         outcome = self._keep_one_container()
-        guard.remove_unused(self.workspace)
+        guard.remove_unused(self.on, self.workspace)
         return outcome
 
     def _keep_one_container(self) -> str:
         name, successor = self.workspace, _successor(self.workspace)
         if self.is_new_started:
-            if new := owned.container(labels.WORKSPACE, successor):
+            if new := owned.container(self.on, labels.WORKSPACE, successor):
                 if self.has_old:
-                    relay.remove(name, [relay.INNER])  # which shares the old one's network
-                    services.remove(name)
-                    owned.remove_container(labels.WORKSPACE, name)
-                docker_api.rename(new.id, name)
+                    relay.remove(self.on, name, [relay.INNER])  # which shares the old one's network
+                    services.remove(self.on, name)
+                    owned.remove_container(self.on, labels.WORKSPACE, name)
+                self.on.api.rename(new.id, name)
             return "The box was replaced." if self.has_old else "The box was created."
-        owned.remove_container(labels.WORKSPACE, successor)
-        if not (old := owned.container(labels.WORKSPACE, name)):
+        owned.remove_container(self.on, labels.WORKSPACE, successor)
+        if not (old := owned.container(self.on, labels.WORKSPACE, name)):
             return "No box was created."
         if not self.is_old_stopped:
             return "The old box is kept."
         if not self._is_abandoned:  # a later command starts it only after comparing it with the config
             with suppress(StepFailed):
-                docker_api.stop(old)  # the first request may still be under way
-                services.stop(name)
-                docker_api.start(old.id)
-                services.start_again(name, self.stopped_services)
+                self.on.api.stop(old)  # the first request may still be under way
+                services.stop(self.on, name)
+                self.on.api.start(old.id)
+                services.start_again(self.on, name, self.stopped_services)
                 return "The old box is kept, but it was restarted, which ended whatever ran in it."
         return "The old box is kept, but whatever ran in it may have been ended."
 
@@ -79,18 +80,20 @@ class Replacement(EngineOperation):
 def replace_box(spec: BoxSpec, old: Box | None) -> Report:
     name = spec.project.workspace.name
     with (
-        claimed(spec.project.volume, own=old, beside=spec.sharing),
-        Replacement(name, bool(old)).running() as operation,
+        claimed(spec.engine, spec.project.volume, own=old, beside=spec.sharing),
+        Replacement(name, bool(old)).running(spec.engine) as operation,
     ):
         new_id = spec.create(_successor(name))
         if old:
-            running = [service for service, each in services.of_box(name).items() if each.state != "stopped"]
+            running = [
+                service for service, each in services.of_box(spec.engine, name).items() if each.state != "stopped"
+            ]
             operation.record(is_old_stopped=old.state != "stopped", stopped_services=running)
-            docker_api.stop(old)
-        services.stop(name)
-        new, report = _start(new_id)
+            spec.engine.api.stop(old)
+        services.stop(spec.engine, name)
+        new, report = _start(spec.engine, new_id)
         # Until the old box stopped, its agent could have put a link where the engine has now mounted something.
-        machine.current().forget_paths()
+        spec.engine.machine.forget_paths()
         if not BoxSpec(spec.project, spec.image).was_used_for(new):
             raise StepFailed("box-start", "A folder of the workspace changed during the start.", "Run this again.")
         operation.record(is_new_started=True)
@@ -101,39 +104,39 @@ def remove_box(workspace: Workspace) -> Box | None:
     """Removes the box with its services and helper containers."""
     box = find_box(workspace)
     remove_successor(workspace)
-    _remove_container(workspace.name)
-    services.remove(workspace.name)  # also if something else has removed the box
-    guard.remove_unused(workspace.name)
+    _remove_container(workspace.engine, workspace.name)
+    services.remove(workspace.engine, workspace.name)  # also if something else has removed the box
+    guard.remove_unused(workspace.engine, workspace.name)
     request_log.remove_gateway(workspace)
-    relay.remove(workspace.name)
+    relay.remove(workspace.engine, workspace.name)
     return box
 
 
 def remove_successor(workspace: Workspace) -> None:
     """Removes a new container that the engine created only after its command had been interrupted."""
-    _remove_container(_successor(workspace.name))
+    _remove_container(workspace.engine, _successor(workspace.name))
 
 
-def _remove_container(name: str) -> None:
-    if found := owned.container(labels.WORKSPACE, name):
-        docker_api.stop(found)
-        services.remove(name)
-        relay.remove(name, [relay.INNER])
-        owned.remove_container(labels.WORKSPACE, name)
+def _remove_container(engine: Engine, name: str) -> None:
+    if found := owned.container(engine, labels.WORKSPACE, name):
+        engine.api.stop(found)
+        services.remove(engine, name)
+        relay.remove(engine, name, [relay.INNER])
+        owned.remove_container(engine, labels.WORKSPACE, name)
 
 
 def _successor(name: str) -> str:
     return f"{name}-next"
 
 
-def _start(container_id: str) -> tuple[Box, Report]:
+def _start(engine: Engine, container_id: str) -> tuple[Box, Report]:
     log.info("Starting the box")
-    docker_api.start(container_id)
+    engine.api.start(container_id)
     try:
-        if not (box := find_container(container_id)):
+        if not (box := find_container(engine, container_id)):
             raise StepFailed("box-start", "Something removed it.")
-        return box, Report(**json.loads(box.as_user.run("/bin/cat", STARTED)))
+        return box, Report.of(json.loads(box.as_user.run("/bin/cat", STARTED).stdout))
     except PiboxError as error:
-        docker_cli.require()
-        cause = docker_cli.run("logs", "--tail=20", container_id, check=False).stderr_tail or error.message
+        engine.require()
+        cause = engine.run("logs", "--tail=20", container_id, check=False).stderr_tail or error.message
         raise StepFailed("box-start", f"The box did not start: {cause}", "Check [box] in pibox.toml.") from None

@@ -6,7 +6,6 @@ from pibox.core.errors import BadInput
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.lines import KeyPath
 from pibox.system import machine
-from pibox.system.engine import docker_api
 from pibox.targets.container import seal_conflicts
 from pibox.targets.container.mounts import git, workspace_mounts
 from pibox.targets.container.services import spec as services
@@ -19,9 +18,9 @@ def require_startable(project: ApprovedProject, *, only_look: bool = False) -> N
     ssh_setup.require_valid(project)
     seal_conflicts.require_valid(project)
     network = project.config.box.network
-    if network not in ("bridge", "host", "none") and not docker_api.network(network):
+    if network not in ("bridge", "host", "none") and not project.engine.api.network(network):
         raise project.refusal(["box", "network"], "names a Docker network that does not exist")
-    if not machine.current().host and machine.docker_is_a_snap() and project.workspace.root.is_relative_to("/tmp"):
+    if not project.machine.host and machine.docker_is_a_snap() and project.workspace.root.is_relative_to("/tmp"):
         message = f"Docker is installed as a snap, which has its own /tmp and cannot see {project.workspace.root}."
         raise BadInput("workspace-refused", message, "Move the project into your home directory.")
     private = project.config.box.private
@@ -43,8 +42,8 @@ def require_startable(project: ApprovedProject, *, only_look: bool = False) -> N
 
 
 def _require_source(project: ApprovedProject, key: KeyPath, source: Path) -> None:
-    there, folder = machine.current(), project.workspace.folder
-    if (found := machine.identify(str(source))) is None:
+    there, folder = project.machine, project.workspace.folder
+    if (found := project.machine.watched_identity(str(source))) is None:
         raise project.refusal(key, f"names {source}, which does not exist on {there.label}")
     # Approvals hold where a link leads on this machine only.
     if there.host and source.is_relative_to(folder) and not Path(found[0]).is_relative_to(folder):

@@ -63,7 +63,7 @@ def _require_hideable(project: ApprovedProject) -> None:
 def require_few_spellings(project: ApprovedProject, mount_plan: workspace_mounts.MountPlan) -> None:
     """Refuses to hide a file that the disk finds under more spellings than can be hidden."""
     files = [path for path in mount_plan.hidden_of_kind("file") if spellings_of(os.path.basename(path)) is None]
-    if aliases := spellings.aliases(str(project.workspace.folder), files):
+    if aliases := spellings.aliases(project.machine, str(project.workspace.folder), files):
         path, spelling = (os.path.relpath(each, project.workspace.folder) for each in aliases[0])
         problem = (
             f"names {path}, but this disk also finds it as {spelling}, and the name has too many spellings to hide "

@@ -15,9 +15,9 @@ from pibox.verify.runner import Fingerprint, FromOutside
 
 def added_to(known: FromOutside, project: ApprovedProject, box: Box) -> FromOutside:
     assert project.config.seal
-    keys, held = keys_of(project), running_gateway.held_keys(box.name)
+    keys, held = keys_of(project), running_gateway.held_keys(project.engine, box.name)
     here, wanted_logins = keys.for_gateway(), outside.login_providers(project.config)
-    tokens = logins.fingerprints(box.name) if wanted_logins else {}
+    tokens = logins.fingerprints(project.engine, box.name) if wanted_logins else {}
     secrets = here | held
     for each in repositories_of(project.config):
         if each.token_env in secrets:

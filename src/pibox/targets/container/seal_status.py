@@ -3,7 +3,6 @@
 from pibox.core.advice import advise
 from pibox.image.build import current_image
 from pibox.project.approved import ApprovedProject
-from pibox.system.engine import docker_api
 from pibox.targets.container.box import Box
 from pibox.targets.container.network import outside, relay, request_log, rules, running_gateway, spending
 from pibox.targets.protocol import Status
@@ -25,9 +24,9 @@ def add_to(status: Status, project: ApprovedProject, box: Box | None) -> None:
         helpers = {relay.GATEWAY: "The gateway"}
         helpers |= {relay.LOGINS: "The helper for your logins"} if outside.login_providers(project.config) else {}
         for role, name in helpers.items():
-            if not ((found := docker_api.container(f"{box.name}-{role}")) and found.running):
+            if not ((found := project.engine.api.container(f"{box.name}-{role}")) and found.running):
                 status.rows.append(("warning", f"{name} is not running. To start it, run: {advise('up')}"))
-            elif role == relay.GATEWAY and running_gateway.allowed_by(box.name) is None:
+            elif role == relay.GATEWAY and running_gateway.allowed_by(project.engine, box.name) is None:
                 status.rows.append(("warning", f"{running_gateway.RESTARTED} To repair it, run: {advise('up')}"))
     rows = (
         request_log.rows(project.workspace, rules.named_hosts(project)) if box and not project.config.seal.open else []

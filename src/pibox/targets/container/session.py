@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pibox.core.paths import SIGNAL
-from pibox.system import machine, terminal
-from pibox.system.engine import docker_cli
+from pibox.system import terminal
+from pibox.system.engine.docker_cli import ANSWER_TIME
 from pibox.system.terminal import Session
 from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
@@ -21,7 +21,7 @@ def session_in(
     box: Box, folder: Path, command: list[str], keys: Keys, on_terminal: bool, variables: dict[str, str] | None = None
 ) -> Iterator[Session]:
     """`variables` are pibox's own, and hold no secret."""
-    options, there = [f"--detach-keys={DETACH_KEYS}"], machine.current()
+    options, there = [f"--detach-keys={DETACH_KEYS}"], box.engine.machine
     # On a busy machine Docker can lose the end of an empty input, and pi would wait for it for good: moby/moby#37870.
     options += [] if terminal.has_empty_input() else ["--interactive"]
     passed, filed = keys.for_box()
@@ -33,15 +33,16 @@ def session_in(
     options += [] if there.host else [f"--env={name}" for name in passed]
     exports = terminal.exports(filed | passed if there.host else filed)
     name = os.urandom(8).hex()
-    signalling = [*box.as_user.prefix(), SIGNAL, name]
+    signalling = box.as_user.within(SIGNAL, name)
     with ExitStack() as stack:
         if exports:
             file = stack.enter_context(there.private_file(b"PIBOX_EXPORTS=" + base64.b64encode(exports)))
             options.append(f"--env-file={file}")
-        argv = [*box.as_user._replace(workdir=str(folder)).prefix(options, name), *command]
+        argv = box.as_user_in(str(folder), name).argv(*command, options=options)
         yield Session(
+            there,
             argv,
             on_terminal,
-            lambda which: not docker_cli.run(*signalling[1:], which, check=False).status,
-            [*signalling, "END"],
+            lambda which: not signalling.run(which, timeout=ANSWER_TIME, check=False).status,
+            signalling.argv("END"),
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import replace
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
@@ -10,18 +9,16 @@ from pibox.core.paths import BOX_HOME
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
-from pibox.system import machine
-from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
-from pibox.system.engine.info import host_ids
+from pibox.system.engine import labels, owned
 from pibox.system.engine.objects import Container, Mount
 from pibox.system.engine.spec import ContainerSpec
 from pibox.targets import snapshot_state
 from pibox.targets.container import guard, guard_report, writers
-from pibox.targets.container.box import python_running
 from pibox.targets.container.lookup import end_snapshot_helpers
 from pibox.targets.container.mounts import workspace_mounts
 from pibox.targets.protocol import SnapshotHelper
 from pibox_entry.guard.plan import UNDO, UNDO_SIGNAL
+from pibox_entry.protocol import PROGRAM
 from pibox_entry.snapshots.scope import HOME, WORKSPACE, Scope
 
 FOLDER = "/run/pibox/snapshots"
@@ -33,15 +30,13 @@ def volume_of(workspace: Workspace) -> str:
     return f"{workspace._replace(box=None).name}-snapshots"
 
 
-def container(workspace: Workspace, image: str, statement: str, mounts: Sequence[Mount]) -> ContainerSpec:
+def container(workspace: Workspace, image: str, mounts: Sequence[Mount]) -> ContainerSpec:
     """Returns a container that has the store. It runs as the user, so it can read and write no more than the box."""
-    owned.create_volume(labels.SNAPSHOTS, volume := volume_of(workspace), str(workspace.main_folder))
-    python, *arguments = python_running(statement)
+    owned.create_volume(workspace.engine, labels.SNAPSHOTS, volume := volume_of(workspace), str(workspace.main_folder))
     return ContainerSpec(
         image,
-        arguments,
-        entrypoint=python,
-        user=host_ids(),
+        entrypoint=PROGRAM,
+        user=workspace.engine.ids,
         mounts=[*mounts, Mount("volume", volume, FOLDER)],
         extra=["--no-healthcheck", "--tmpfs=/tmp:mode=1777"],  # git's temporary files must fit on a full disk too
     )
@@ -49,7 +44,7 @@ def container(workspace: Workspace, image: str, statement: str, mounts: Sequence
 
 def undo_signal(workspace: Workspace) -> Mount:
     folder = str(guard_report.approvals_of(workspace) / UNDO)
-    machine.current().run(["sh", "-c", 'umask 077; mkdir -p -- "$0"', folder], timeout=60)
+    workspace.machine.run(["sh", "-c", 'umask 077; mkdir -p -- "$0"', folder], timeout=60)
     return Mount("bind", folder, UNDO_SIGNAL)
 
 
@@ -66,24 +61,23 @@ class VolumeSnapshots:
         mounts = mount_plan.read_only_mounts()
         if writes == WORKSPACE:
             mounts = [*mount_plan.mounts(), undo_signal(self.workspace)]
-        if docker_api.volume(scope.volume):
+        if project.engine.api.volume(scope.volume):
             mounts.append(Mount("volume", scope.volume, BOX_HOME, read_only=writes != HOME, no_copy=True))
         elif writes == HOME:
             raise StepFailed("no-volume", f"There is no volume {scope.volume}.", f"First run: {advise('up')}")
-        statement = "from pibox_entry.snapshots.commands import main; main()"
-        wanted = container(self.workspace, tools_image(project), statement, mounts)
+        wanted = container(self.workspace, tools_image(project), mounts)
         with ExitStack() as stack:
             if writes == WORKSPACE and not guard.is_running(self.workspace):  # what comes back may be the agent's
                 wanted = stack.enter_context(guard.over(project, mount_plan, wanted))
-            wanted = replace(wanted, extra=[*wanted.extra, "--rm", "--interactive", "--log-driver=none"])
-            words = stack.enter_context(spec.arguments(stack.enter_context(owned.throwaway("snapshots", wanted))))
-            yield SnapshotHelper([docker_cli.program(), "run", *words], STORE, STORE)
+            yield SnapshotHelper(owned.one_off(project.engine, "snapshots", wanted)._replace(entry=()), STORE, STORE)
 
     def has_writers(self, scope: Scope, part: str) -> bool:
-        return bool(writers.services_writing(lambda each: _writes(each, scope, part)))
+        return bool(writers.services_writing(self.workspace.engine, lambda each: _writes(each, scope, part)))
 
     def without_writers(self, scope: Scope, part: str, project: ApprovedProject) -> AbstractContextManager[None]:
-        return writers.stopped(project, writers.services_writing(lambda each: _writes(each, scope, part)))
+        return writers.stopped(
+            project, writers.services_writing(project.engine, lambda each: _writes(each, scope, part))
+        )
 
 
 def _writes(container: Container, scope: Scope, part: str) -> bool:
@@ -103,10 +97,10 @@ def _overlap(one: str, other: str) -> bool:
 def delete(workspace: Workspace) -> str | None:
     """Deletes all checkpoints of the workspace, and returns the volume that held them."""
     volume = volume_of(workspace)
-    if not docker_api.volume(volume):
+    if not workspace.engine.api.volume(volume):
         return None
-    end_snapshot_helpers(volume)
-    if not owned.remove_volume(labels.SNAPSHOTS, volume):
-        hint = f"To delete it, run: {docker_cli.program()} volume rm {volume}"
+    end_snapshot_helpers(workspace.engine, volume)
+    if not owned.remove_volume(workspace.engine, labels.SNAPSHOTS, volume):
+        hint = f"To delete it, run: {workspace.engine.program} volume rm {volume}"
         raise StepFailed("name-taken", f"The volume {volume} is kept, because it lacks pibox's label.", hint)
     return volume

@@ -1,6 +1,5 @@
 """The container that a project should have."""
 
-import hashlib
 import itertools
 import json
 import logging
@@ -9,14 +8,15 @@ from functools import cached_property
 from pathlib import Path
 
 from pibox.core.advice import advise
+from pibox.core.inputs import digest_of
 from pibox.core.paths import BOX_HOME, CHECKPOINTS_EXTENSION
 from pibox.image.build import Image
 from pibox.project.approved import ApprovedProject
-from pibox.system import machine
-from pibox.system.engine import docker_api, labels, owned, spec
-from pibox.system.engine.info import host_ids
+from pibox.system.engine import labels, owned, spec
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
+from pibox.system.machine import Machine
 from pibox.system.time_zone import time_zone
 from pibox.targets.container import guard, guard_report
 from pibox.targets.container.access import Access
@@ -37,6 +37,10 @@ class BoxSpec:
     project: ApprovedProject
     image: Image
 
+    @property
+    def engine(self) -> Engine:
+        return self.project.engine
+
     @cached_property
     def mount_plan(self) -> workspace_mounts.MountPlan:
         return workspace_mounts.plan_mounts(self.project)
@@ -47,13 +51,13 @@ class BoxSpec:
 
     def git_for(self, box: Box) -> git_settings.GitSettings:
         """Returns the settings for a box that exists, and may be out of date."""
-        return git_settings.for_box(self.project, self.mount_plan.with_masks_of(box))
+        return git_settings.for_box(self.project, self.mount_plan.with_masks(workspace_mounts.masks_of(box)))
 
     @cached_property
     def sharing(self) -> Sharing:
         """What must match to share the volume. [ssh] and [seal] count, because pibox writes files there for them."""
-        image, seal = docker_api.image(self.image.id), box_variables(self.project.config).get("PIBOX_SEAL", "")
-        return Sharing((image and image.labels.get(f"{labels.PREFIX}.home")) or self.image.id, self._ssh, seal)
+        image, seal = self.engine.api.image(self.image.id), box_variables(self.project.config).get("PIBOX_SEAL", "")
+        return Sharing(image.labels.get(f"{labels.PREFIX}.home", "") if image else "", self._ssh, seal)
 
     @property
     def _ssh(self) -> str:
@@ -87,15 +91,17 @@ class BoxSpec:
             network=network,
             reaches_host=project.ssh.host_access and box.network != "host" and not is_sealed,
             # As root, the sshd behind `pibox ssh-config` also changes its root and writes audit records.
-            capabilities=() if host_ids()[0] else ("SYS_CHROOT", "AUDIT_WRITE"),
+            capabilities=() if self.engine.ids[0] else ("SYS_CHROOT", "AUDIT_WRITE"),
             extra=[f"--{name}={value}" for name, value in limits.items() if value],
-        ).for_user()
+        ).for_user(self.engine.ids)
 
     @cached_property
     def access(self) -> Access:
         """A mount keeps the old file when a new one takes its path, so each source's inode is part of the spec."""
         mounts = [*granted_mounts(self.project), *ssh_setup.mounts(self.project)]
-        sources = {each.target: [*_identify(each.source)] for each in mounts if each.type == "bind"}
+        sources = {
+            each.target: [*_identify(self.engine.machine, each.source)] for each in mounts if each.type == "bind"
+        }
         sources.pop(BUNDLE, None)  # pibox's own folder, which may not exist yet
         return Access(self.container.network, str(self.project.config.box.gpus or ""), sources)
 
@@ -127,9 +133,9 @@ class BoxSpec:
         """Leaves out git's settings, which `up` updates in the running box."""
         env = {name: value for name, value in self.container.env.items() if name not in self.git.variables}
         container = self._with_checkpoints(replace(self.container, env=env))
-        return hashlib.sha256(
-            ascii([container, self._ssh, self.mount_plan.fingerprint, self.access, self.needs_guard]).encode()
-        ).hexdigest()
+        return digest_of(
+            container.digest(self.engine.info), self._ssh, self.mount_plan.fingerprint, self.access, self.needs_guard
+        )
 
     def was_used_for(self, box: Box) -> bool:
         return (box.label("spec"), box.label("folder")) == (self._digest, self.project.workspace.folder_id)
@@ -145,7 +151,7 @@ class BoxSpec:
             _point_to_orphans(project)
         private.create(self.mount_plan)
         if self._needs_relay_sockets or self.has_checkpoints:
-            relay.create_volume(workspace.name)
+            relay.create_volume(self.engine, workspace.name)
         guard_id = guard.ensure(project, self.mount_plan, granted_mounts(project)) if self.needs_guard else ""
         marks = {
             "guard-id": guard_id,
@@ -157,7 +163,7 @@ class BoxSpec:
             "box": workspace.box or "",
             "volume": project.volume,
             "tag": self.image.tag,
-            "user": "{}:{}".format(*host_ids()),
+            "user": "{}:{}".format(*self.engine.ids),
             "ssh": self.sharing.ssh,
             "seal": self.sharing.seal,
             "access": json.dumps(self.access),
@@ -165,18 +171,18 @@ class BoxSpec:
         }
         prefixed = {f"{labels.PREFIX}.{key}": value for key, value in marks.items()}
         container = guard.joined(self._with_checkpoints(self.container), guard_id, guard_report.folder_of(workspace))
-        return spec.create(replace(container, name=name, labels=prefixed))
+        return spec.create(self.engine, replace(container, name=name, labels=prefixed))
 
 
 def ensure_volume(project: ApprovedProject) -> bool:
     """Returns whether the home volume had to be created."""
-    return owned.create_volume(labels.WORKSPACE, project.volume, str(project.workspace.main_folder))
+    return owned.create_volume(project.engine, labels.WORKSPACE, project.volume, str(project.workspace.main_folder))
 
 
 def _point_to_orphans(project: ApprovedProject) -> None:
     """Points to volumes whose workspace is gone, because a moved project would seem to have lost its data."""
-    homes = ((each.name, each.labels.get(labels.WORKSPACE)) for each in docker_api.volumes())
-    orphans = ((name, folder) for name, folder in homes if folder and machine.current().is_gone(folder))
+    homes = ((each.name, each.labels.get(labels.WORKSPACE)) for each in project.engine.api.volumes())
+    orphans = ((name, folder) for name, folder in homes if folder and project.machine.is_gone(folder))
     for name, folder in itertools.islice(orphans, 3):
         command = advise("import", name, "--map", f"{folder}={project.workspace.folder}")
         log.info(
@@ -189,7 +195,7 @@ def granted_mounts(project: ApprovedProject, *, read_only: bool = False) -> list
     return [
         Mount(
             "volume" if mount.is_volume else "bind",
-            mount.source if mount.is_volume else _identify(project.path_there(mount.source))[0],
+            mount.source if mount.is_volume else _identify(project.machine, project.path_there(mount.source))[0],
             mount.target,
             read_only or mount.read_only,
         )
@@ -197,5 +203,5 @@ def granted_mounts(project: ApprovedProject, *, read_only: bool = False) -> list
     ]
 
 
-def _identify(path: str | Path) -> tuple[str, str]:
-    return machine.identify(str(path)) or (str(path), "")
+def _identify(there: Machine, path: str | Path) -> tuple[str, str]:
+    return there.watched_identity(str(path)) or (str(path), "")

@@ -8,10 +8,9 @@ from enum import Enum, auto
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
-from pibox.system.engine import local_socket
-from pibox.targets import sessions
-from pibox.targets.container import confinement, guard_report, keeper, on_create, replacement, up_cache, worktree
-from pibox.targets.container.box import Box, converge
+from pibox.targets import sessions, up_cache
+from pibox.targets.container import confinement, guard_report, instance, keeper, on_create, replacement, worktree
+from pibox.targets.container.box import Box
 from pibox.targets.container.env import Keys
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import existing_box, find_box, similar_box
@@ -48,7 +47,7 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     if old and old.running and not force:
         guard_report.require_not_paused(workspace)
     if old and old.label("ssh") and project.ssh.keys != "agent":  # the agent is taken away, even from a busy box
-        relay.remove(workspace.name, [relay.AGENT])
+        relay.remove(spec.engine, workspace.name, [relay.AGENT])
     running = _start(spec, old, force)
     notes = [*ssh.notes, *spec.mount_plan.notes, *confinement.try_other_spellings(spec.mount_plan, running.box)]
     notes += spec.git.notes
@@ -82,13 +81,13 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     services = states.after_start(project, running.box, has_failed=bool(failed_services))
     if services and running.box.network == "host":
         notes.append('With network = "host", the services listen on the machine\'s own ports and addresses.')
-    with ThreadPoolExecutor(1) as meanwhile:
-        socket = meanwhile.submit(copy_context().run, local_socket.leading_to, running.box)
-        if spec.mount_plan.repository.is_there:
-            running = running._replace(git_obstacles=git_in_box.obstacles(running.box))
-    running = running._replace(keys=keys, notes=notes + passing_notes, problems=problems, services=services)
+    if spec.mount_plan.repository.is_there:
+        running = running._replace(git_obstacles=git_in_box.obstacles(running.box))
+    running = running._replace(
+        project=project, keys=keys, notes=notes + passing_notes, problems=problems, services=services
+    )
     if not (running.stale or problems or passing_notes):
-        up_cache.save(running, helpers, socket.result())
+        instance.remember(running, helpers)
     return running
 
 
@@ -126,11 +125,11 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
     work = work_in(box) if box and not force and not is_current else []
     action = decide(box.state if box else "absent", is_current=is_current, is_busy=bool(work), force=force)
     if box and action is Action.CONVERGE:
-        return RunningBox(workspace, box, tag=spec.image.tag, report=converge(box))
+        return RunningBox(workspace, box, tag=spec.image.tag, report=sessions.converge(box.as_user))
     if box and action is Action.KEEP_BUSY:
         _withdraw_access(spec, box, work[0])
         sessions.warn_of_busy_box(work[0])
-        return RunningBox(workspace, box, report=converge(box), stale=True)
+        return RunningBox(workspace, box, report=sessions.converge(box.as_user), stale=True)
     lost_before = bool(box and workspace_mounts.missing_mounts(box))
     report = replacement.resume(box) if box and action is Action.RESUME else replacement.replace_box(spec, box)
     started = existing_box(workspace)

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, Unreachable
 from pibox.core.operation import Operation
+from pibox.core.paths import PYTHON
 from pibox.image import build as images
 from pibox.image.build import Image
 from pibox.image.resolver import pin
@@ -16,10 +18,12 @@ from pibox.project.config.schema import DEFAULT_BASE
 from pibox.project.lock.file import Lock
 from pibox.project.lock.pinning import LockOptions, Pinning
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api, docker_cli, owned
-from pibox.system.machine import scripts
+from pibox.system.engine import owned
+from pibox.system.engine.objects import Container
+from pibox.system.exec import Exec
 from pibox.system.machine.ssh import clear_uploads
-from pibox.targets.container import confinement, diagnosis, preview, up_cache, worktree
+from pibox.targets import up_cache
+from pibox.targets.container import confinement, diagnosis, preview, worktree
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import existing_box, find_box
 from pibox.targets.container.processes import work_in
@@ -27,13 +31,11 @@ from pibox.targets.container.rehearsal import rehearse, throwaway
 from pibox.targets.container.replacement import Replacement, remove_box
 from pibox.targets.container.requirements import require_startable
 from pibox.targets.container.services import containers as services
-from pibox.targets.container.snapshots import VolumeSnapshots
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.start import start
 from pibox.targets.container.verification import verify_box
 from pibox.targets.container.volume import mutex, private
-from pibox.targets.container.volume.helper import PYTHON, Helper, pi_folders
-from pibox.targets.container.volume.storage import VolumeStorage
+from pibox.targets.container.volume.helper import Helper, pi_folders
 from pibox.targets.diagnosis import Row
 from pibox.targets.protocol import Build, Log, Report, Status
 from pibox.verify.probe import Probe, Subject
@@ -45,15 +47,15 @@ log = logging.getLogger(__name__)
 
 class ContainerTarget:
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+        self.workspace, self.machine, self.engine = workspace, workspace.machine, workspace.engine
 
     @contextmanager
-    def mutex(self) -> Iterator[list[Operation]]:
-        owned.remove_abandoned()
-        settled: list[Operation] = [*Replacement.settle_abandoned(workspace=self.workspace.name)]
-        for volume in {each.volume for each in mutex.unfinished(workspace=self.workspace.name)}:
+    def mutex(self) -> Iterator[list[Operation[Any]]]:
+        owned.remove_abandoned(self.engine)
+        settled: list[Operation[Any]] = [*Replacement.settle_abandoned(self.engine, workspace=self.workspace.name)]
+        for volume in {each.volume for each in mutex.unfinished(self.engine, workspace=self.workspace.name)}:
             try:
-                with mutex.volume_mutex(volume) as on_volume:
+                with mutex.volume_mutex(self.engine, volume) as on_volume:
                     settled += on_volume
             except PiboxError as error:  # `down` or a build may be the way out. No box starts until it is settled
                 log.warning("%s", error.message)
@@ -103,13 +105,13 @@ class ContainerTarget:
         images.retag(Image(*build), project, lock)
 
     def discard(self, build: Build) -> None:
-        owned.untag(build.tag)
+        owned.untag(self.engine, build.tag)
 
     def remove(self, *, dry_run: bool) -> Report | None:
         if not self.workspace.remote:
             raise BadInput("usage", "uninstall needs --native or --host.", "To remove the local box, run: pibox down")
         if not dry_run:
-            clear_uploads()
+            clear_uploads(self.machine)
         box = find_box(self.workspace)
         if box and not dry_run and (work := work_in(box)):
             log.warning("Ending what runs in the box: %s", work[0][:60])
@@ -119,9 +121,9 @@ class ContainerTarget:
 
     def current(self, project: ApprovedProject) -> tuple[Build | None, bool]:
         box, image = find_box(self.workspace), images.current_image(project)
-        if box:
+        if box and box.speaks_our_protocol:
             return Build(box.image_id, box.label("tag")), bool(image and image.id == box.image_id)
-        return image and Build(*image), image is not None
+        return image and Build(*image), image is not None and not box
 
     def build_in_use(self) -> str | None:
         return box.image_id if (box := find_box(self.workspace)) else None
@@ -130,8 +132,11 @@ class ContainerTarget:
         box = find_box(self.workspace)
         return bool(box and not confinement.is_confined(BoxSpec(project, Image(box.image_id, "")), box))
 
-    def unfinished(self, project: ApprovedProject) -> list[Operation]:
-        return [*Replacement.abandoned(workspace=self.workspace.name), *mutex.unfinished(volume=project.volume)]
+    def unfinished(self, project: ApprovedProject) -> list[Operation[Any]]:
+        return [
+            *Replacement.abandoned(self.engine, workspace=self.workspace.name),
+            *mutex.unfinished(self.engine, volume=project.volume),
+        ]
 
     def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
         return preview.plan(project) if plan else preview.status(project)
@@ -144,33 +149,21 @@ class ContainerTarget:
     ) -> VerifyReport:
         return verify_box(project, known, connect=connect, probe=probe)
 
-    def run_script(
-        self, project: ApprovedProject, source: str, *arguments: str, may_build: bool = False
-    ) -> Iterator[bytes]:
+    def home(self, project: ApprovedProject, *, may_build: bool = False) -> AbstractContextManager[Exec]:
         box = find_box(self.workspace)
-        if box and box.running:
-            yield from scripts.lines_of([*box.as_user.prefix(), PYTHON], source, *arguments)
-            return
-        volume = box.label("volume") if box else project.volume
-        if not docker_api.volume(volume):
-            raise Unreachable(
-                "no-volume", f"{self.workspace.folder} has no box or home volume yet.", f"Run: {advise('up')}"
-            )
+        if box and box.running and box.speaks_our_protocol:
+            return nullcontext(box.as_user)
+        volume, hint = box.label("volume") if box else project.volume, f"Run: {advise('up')}"
+        if not self.engine.api.volume(volume):
+            raise Unreachable("no-volume", f"{self.workspace.folder} has no box or home volume yet.", hint)
         build, _ = self.current(project)
         if not build and not may_build:
-            raise Unreachable(
-                "box-absent", "No image has been built yet to read the volume with.", f"Run: {advise('up')}"
-            )
-        helper = Helper(build.id if build else tools_image(project), volume, env=pi_folders(project))
-        with helper.running([PYTHON, "-IS", "-c", source, *arguments]) as running:
-            yield from running.process.stdout or ()
+            raise Unreachable("box-absent", "No image has been built yet to read the volume with.", hint)
+        image = build.id if build else tools_image(project)
+        return nullcontext(Helper(self.engine, image, volume, env=pi_folders(project)).reading)
 
-    def snapshots(self) -> VolumeSnapshots:
-        return VolumeSnapshots(self.workspace)
-
-    def python(self) -> list[str]:
-        container = self.running().box.as_user._replace(container=self.workspace.name)  # the name outlasts a recreate
-        return [*container.prefix(["--interactive"]), PYTHON]
+    def python(self) -> Exec:
+        return self.running().box.by_name.within(PYTHON)
 
     def ignores(self, key: str) -> bool:
         return False
@@ -178,15 +171,12 @@ class ContainerTarget:
     def diagnose(self, project: ApprovedProject | None) -> list[Row]:
         return diagnosis.diagnose(self.workspace, project)
 
-    def storage(self) -> VolumeStorage:
-        return VolumeStorage(self.workspace)
-
     def log(self) -> Log:
-        return Log([docker_cli.program(), "logs"], existing_box(self.workspace).id)
+        return self._log_of(existing_box(self.workspace))
 
     def service_logs(self) -> dict[str, Log]:
-        found = services.of_box(self.workspace.name).items()
-        return {name: Log([docker_cli.program(), "logs"], container.id) for name, container in found}
+        found = services.of_box(self.engine, self.workspace.name).items()
+        return {name: self._log_of(container) for name, container in found}
 
-    def require_reachable(self) -> None:
-        docker_cli.require()
+    def _log_of(self, container: Container) -> Log:
+        return Log(Exec(self.machine, [self.engine.program, "logs"], explain=self.engine.failure), container.id)

@@ -7,9 +7,7 @@ from pibox.core.errors import BadInput, StepFailed
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
-from pibox.system import machine
 from pibox.system.engine import owned
-from pibox.system.engine.info import host_ids
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
 from pibox.targets.container.box import Box
@@ -41,7 +39,7 @@ def box_for(branch: str) -> str:
 
 def create(project: ApprovedProject, branch: str) -> Workspace:
     """Returns the project's named box, now with a worktree."""
-    workspace, there = project.workspace, machine.current()
+    workspace, there = project.workspace, project.machine
     assert workspace.box
     repository = git.look(workspace._replace(worktree=None))
     if not (repository.own and repository.common):
@@ -58,11 +56,11 @@ def create(project: ApprovedProject, branch: str) -> Workspace:
     mounts = [each for each in repository.mounts if each.target.endswith("/hooks")]
     mounts += [Mount("bind", path, path) for path in (repository.common, str(made.folder))]
     arguments = ["-c", ADD, "sh", str(made.folder), branch, repository.own]
-    with_git = ContainerSpec(image, arguments, entrypoint="sh", user=host_ids(), mounts=mounts)
+    with_git = ContainerSpec(image, arguments, entrypoint="sh", user=project.engine.ids, mounts=mounts)
     try:
         if not made.worktree:
             raise StepFailed("worktree", f"{place} cannot be made.")
-        done = owned.run("worktree", with_git, timeout=3600, check=False)
+        done = owned.one_off(project.engine, "worktree", with_git).run(timeout=3600, check=False)
     finally:
         there.run(["rmdir", place], timeout=60, check=False)  # this succeeds only if it is still empty
     if done.status:

@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 
 from pibox.core.errors import Interrupted, StepFailed
 from pibox.project.approved import ApprovedProject
-from pibox.system.engine import docker_api, labels
+from pibox.system.engine import labels
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.objects import Container
 from pibox.targets.container.lookup import containers_on
 from pibox.targets.container.services import containers, data, readiness
@@ -51,37 +52,37 @@ def stopped(project: ApprovedProject, services: Sequence[Container]) -> Iterator
         yield
     finally:
         for service in running:
-            containers.start_again(str(containers.box_of(service)), [containers.service_of(service)])
+            containers.start_again(project.engine, str(containers.box_of(service)), [containers.service_of(service)])
     for service in running:
         configured = project.config.services.get(name := containers.service_of(service))
         if not (configured and containers.box_of(service) == project.workspace.name and _is_running(service)):
             continue
-        if problem := readiness.wait(name, configured, service.id, is_new=True):
+        if problem := readiness.wait(project.engine, name, configured, service.id, is_new=True):
             log.warning("%s", problem)
 
 
 def _is_running(container: Container) -> bool:
-    return bool((now := docker_api.container(container.id)) and now.running)
+    return bool((now := container.engine.api.container(container.id)) and now.running)
 
 
-def services_writing(is_written_by: Callable[[Container], bool]) -> list[Container]:
+def services_writing(engine: Engine, is_written_by: Callable[[Container], bool]) -> list[Container]:
     """Returns the services of any box for which this holds, in the order in which they started."""
-    found = (each for each in docker_api.containers(label=labels.SERVICE) if containers.box_of(each))
+    found = (each for each in engine.api.containers(label=labels.SERVICE) if containers.box_of(each))
     return sorted(filter(is_written_by, found), key=containers.start_time)
 
 
 @contextmanager
-def paused(volume: str) -> Iterator[bool]:
+def paused(engine: Engine, volume: str) -> Iterator[bool]:
     """Freezes the boxes and services on a home volume, which ends no work. Yields whether any could be frozen."""
     frozen = []
     try:
-        for each in (each for each in containers_on(volume) if each.running and each.has_home(volume)):
+        for each in (each for each in containers_on(engine, volume) if each.running and each.has_home(volume)):
             with suppress(StepFailed):  # rootless Podman cannot always pause
                 if each.label("workspace") or containers.box_of(each):
                     frozen.append(each)
-                    docker_api.pause(each.id)
+                    engine.api.pause(each.id)
         yield bool(frozen)
     finally:
         for each in frozen:
             with suppress(StepFailed):  # another command may have needed it
-                docker_api.unpause(each.id)
+                engine.api.unpause(each.id)

@@ -9,7 +9,6 @@ from pathlib import Path
 from pibox.core.errors import BadInput, StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import RemotePaths, Workspace, covered_by
-from pibox.system import machine
 from pibox.system.machine import prerequisites
 from pibox.system.machine.control_master import ControlMaster
 from pibox.system.machine.facts import gather_facts
@@ -50,21 +49,19 @@ class HostSession:
 
     @contextmanager
     def connected(self, *, sudo: bool, makes_workspace: bool, meanwhile: Callable[[], object]) -> Iterator[Workspace]:
-        """Logs in, and makes the host the current machine. `meanwhile` runs during the login."""
-        with machine.working_on(self.remote):
-            try:
-                self.remote.master.start()
-                meanwhile()
-                self._gather_facts()
-                self._require_prerequisites(sudo)
-                self._check_workspace(makes_workspace)
-                facts = self.remote.facts
-                remote = RemotePaths(
-                    self.name, Path(facts.workspace), facts.folder_id, Path(facts.home), Path(facts.data, "pibox")
-                )
-                yield self.project.workspace._replace(remote=remote, native=self.host.native)
-            finally:
-                self.remote.master.close()
+        """Logs in, and yields the workspace on the host. `meanwhile` runs during the login."""
+        try:
+            self.remote.master.start()
+            meanwhile()
+            self._gather_facts()
+            self._require_prerequisites(sudo)
+            self._check_workspace(makes_workspace)
+            facts = self.remote.facts
+            folder, home, data = Path(facts.workspace), Path(facts.home), Path(facts.data, "pibox")
+            remote = RemotePaths(self.name, self.remote, folder, facts.folder_id, home, data)
+            yield self.project.workspace._replace(remote=remote, native=self.host.native)
+        finally:
+            self.remote.master.close()
 
     def _gather_facts(self) -> None:
         folder = self.host.workspace or f"{DEFAULT_FOLDER}/{self.project.workspace.root.name}"

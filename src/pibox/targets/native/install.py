@@ -1,9 +1,9 @@
 """Sends requests to a native install, on this machine or on a host."""
 
 import io
-import json
 import zipfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -11,15 +11,16 @@ from pibox.core import resources
 from pibox.core.errors import StepFailed
 from pibox.core.process import Done
 from pibox.project.workspace import Workspace
-from pibox.system import machine
+from pibox.system.exec import ENTRY_HERE, EntryFailed, Exec, OtherProtocol
 from pibox.system.machine.facts import Facts, gather_facts
 from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import Uploads, disk_full
 from pibox.verify.probe import Subject
+from pibox_entry.protocol import OTHER_PROTOCOL
 
 TIME_LIMIT = 2 * 3600
-NOT_SENT = 97
-MAIN = "from pibox_entry.native.commands import main; main()"
+MAIN = "import sys; from pibox_entry.__main__ import main; main(*sys.argv[1:])"
+IF_SENT = f'[ -f "$0" ] || exit {OTHER_PROTOCOL}; exec "$@"'
 # Python does not cache bytecode for a zip file, so the host compiles the code and packs it again.
 PRECOMPILE = """
 import compileall, os, py_compile, sys, tempfile, zipapp, zipfile
@@ -61,7 +62,7 @@ def entering(generation: str, workdir: str) -> list[str]:
 
 class NativeInstall:
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace, self.machine = workspace, machine.current()
+        self.workspace, self.machine = workspace, workspace.machine
         there = self.machine
         self.facts: Facts = there.facts if isinstance(there, Remote) else gather_facts(there, "/", engine=False)
         self.root, self.uploads = self.facts.native_root, Uploads(there, self.facts.cache)
@@ -90,45 +91,49 @@ class NativeInstall:
             "users_path": self.facts.variables.get("PATH", ""),
         }
         prefix += entering(generation, workdir)
-        return Subject(prefix, self.facts.uid, self.facts.gid, f"{generation}/opt", self.python, native)
+        return Subject(
+            Exec(self.machine, tail=prefix), self.facts.uid, self.facts.gid, f"{generation}/opt", self.python, native
+        )
 
     def ask(self, command: str, *, leave_no_trace: bool = False, **arguments: Any) -> dict[str, Any]:
         """`command` is a method of pibox_entry.native.commands.Install."""
-        described = {"root": self.root, "home": self.facts.home, "agent": self.facts.agent, "platform": self.platform}
-        request = {"install": described, "distrusted": [str(self.workspace.folder)], "command": command}
-        done = self._run(json.dumps({**request, "arguments": arguments}).encode(), leave_no_trace)
-        if done.status:
-            output = done.stderr_tail or "it was killed, perhaps because memory ran out"
-            raise StepFailed("native", f"{self.facts.python} on {self.machine.label} failed: {output}")
-        answer: dict[str, Any] = json.loads(done.stdout)
-        if error := answer.get("error"):
-            is_full = error["code"] == "disk-full"
-            raise disk_full(self.machine, error["message"]) if is_full else StepFailed(error["code"], error["message"])
-        return answer
+        install = {"root": self.root, "home": self.facts.home, "agent": self.facts.agent, "platform": self.platform}
+        request: dict[str, Any] = {"install": install, "distrusted": [str(self.workspace.folder)], "command": command}
+        request |= {"arguments": arguments, "timeout": TIME_LIMIT}
+        try:
+            with suppress(OtherProtocol):  # a host usually has the code, so trying first saves a round trip
+                return dict(self._exec(self._uploaded_code).call("native.ask", **request))
+            with self.entered(leave_no_trace=leave_no_trace) as place:
+                return dict(place.call("native.ask", **request))
+        except EntryFailed as error:
+            if error.code == "disk-full":
+                raise disk_full(self.machine, error.message) from None
+            raise
 
-    def python_running(self, statement: str) -> list[str]:
-        """Returns a command that runs Python code which imports pibox_entry."""
-        paths = [str(resources.ENTRY.parent), str(resources.SSH.parent)]
-        if self.machine.host:
+    @contextmanager
+    def entered(self, *, leave_no_trace: bool = False) -> Iterator[Exec]:
+        """Yields the machine, once it has pibox_entry."""
+        code = self._uploaded_code
+        if not code or not self.machine.run(["test", "-f", code], timeout=60, check=False).status:
+            yield self._exec(code)
+        elif leave_no_trace:
+            with self.machine.private_file(code_archive()) as file:
+                yield self._exec(file)
+        else:
             self.uploads.send([code_archive()])
-            paths = [self.uploads.path(code_archive())]
-        return [self.python, "-IS", "-X", "utf8", "-c", f"import sys; sys.path += {paths!r}; {statement}"]
+            # A failure only makes later requests slower.
+            self.machine.run([self.python, "-IS", "-c", PRECOMPILE, code], timeout=TIME_LIMIT, check=False)
+            yield self._exec(code)
 
-    def _run(self, request: bytes, leave_no_trace: bool) -> Done:
-        if not self.machine.host:
-            return self.machine.run(self.python_running(MAIN), stdin=request, timeout=TIME_LIMIT, check=False)
-        python = [self.python, "-IS"]
-        code = self.uploads.path(code_archive())
-        if_sent = ["sh", "-c", f'[ -f "$0" ] || exit {NOT_SENT}; exec "$@" "$0"', code, *python]
-        done = self.machine.run(if_sent, stdin=request, timeout=TIME_LIMIT, check=False)
-        if done.status != NOT_SENT:
-            return done
-        with ExitStack() as stack:
-            if leave_no_trace:
-                code = stack.enter_context(self.machine.private_file(code_archive()))
-            else:
-                self.uploads.send([code_archive()])
-                self.machine.run(
-                    [*python, "-c", PRECOMPILE, code], timeout=TIME_LIMIT, check=False
-                )  # a failure only makes later requests slower
-            return self.machine.run([*python, code], stdin=request, timeout=TIME_LIMIT, check=False)
+    @property
+    def _uploaded_code(self) -> str | None:
+        return self.uploads.path(code_archive()) if self.machine.host else None
+
+    def _exec(self, code: str | None) -> Exec:
+        entry = ["sh", "-c", IF_SENT, code, self.python, "-IS", "-X", "utf8", code] if code else ENTRY_HERE
+        return Exec(self.machine, entry=entry, explain=self._explain)
+
+    def _explain(self, done: Done) -> StepFailed:
+        self.machine.require()
+        output = done.stderr_tail or "it was killed, perhaps because memory ran out"
+        return StepFailed("native", f"{self.facts.python} on {self.machine.label} failed: {output}")

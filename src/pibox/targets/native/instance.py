@@ -10,6 +10,7 @@ from typing import Any
 from pibox.core import resources
 from pibox.project.approved import ApprovedProject
 from pibox.system import terminal
+from pibox.system.exec import Exec
 from pibox.system.terminal import Session
 from pibox.targets import sessions
 from pibox.targets.native.install import NativeInstall, entering
@@ -71,7 +72,7 @@ class ActiveInstall:
         marks = ["env", self._workspace_variable, f"PIBOX_SESSION={command.session}"] if command.session else []
         argv = [*marks, *entering(self.install.current, str(folder)), *self._argv(command)]
         if not there.host:
-            yield Session(argv, command.on_terminal, None)
+            yield Session(there, argv, command.on_terminal, None)
             return
         names = [*(self.project.config.box.pass_env if self.project else ())]
         names += terminal.VARIABLES if command.on_terminal else ()
@@ -81,12 +82,13 @@ class ActiveInstall:
             def send_signal(name: str) -> bool:
                 return not there.run(["sh", "-c", SIGNAL, file, name], timeout=30, check=False).status
 
-            yield Session(["sh", "-c", SUPERVISE, file, *argv], command.on_terminal, send_signal)
+            yield Session(there, ["sh", "-c", SUPERVISE, file, *argv], command.on_terminal, send_signal)
 
-    def keeper(self) -> list[str] | None:
+    def keeper(self) -> Exec | None:
         if not (self.project and self.project.config.box.snapshots):
             return None
-        return ["env", self._workspace_variable, f"{self.install.current}/opt/pibox/checkpoints/keeper"]
+        keeper = f"{self.install.current}/opt/pibox/checkpoints/keeper"
+        return Exec(self.install.machine).within("env", self._workspace_variable, keeper)
 
     @property
     def _workspace_variable(self) -> str:

@@ -1,17 +1,18 @@
 """A native install's checkpoints are in pibox's data folder."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from pibox.project.approved import ApprovedProject
+from pibox.project.workspace import Workspace
 from pibox.targets.native.install import NativeInstall
 from pibox.targets.protocol import SnapshotHelper
 from pibox_entry.snapshots.scope import Scope, native_store
 
-MAIN = "from pibox_entry.snapshots.commands import main; main()"
-
 
 class FolderSnapshots:
-    def __init__(self, install: NativeInstall) -> None:
+    def __init__(self, workspace: Workspace) -> None:
+        install = NativeInstall(workspace)
         self.install, self.data = install, f"{install.facts.data}/pibox"
         self.store = native_store(self.data, str(install.workspace.folder))
         self.old_store = f"{self.data}/snapshots/{install.workspace.name}"
@@ -23,10 +24,10 @@ class FolderSnapshots:
         own = there.real_path(self.data) or self.data  # it may be in the workspace
         return Scope(str(self.install.workspace.folder), None, [own], facts.home, facts.agent)
 
-    def helper(
-        self, scope: Scope, project: ApprovedProject, *, writes: str = ""
-    ) -> AbstractContextManager[SnapshotHelper]:
-        return nullcontext(SnapshotHelper(self.install.python_running(MAIN), self.store, self.old_store))
+    @contextmanager
+    def helper(self, scope: Scope, project: ApprovedProject, *, writes: str = "") -> Iterator[SnapshotHelper]:
+        with self.install.entered() as place:
+            yield SnapshotHelper(place, self.store, self.old_store)
 
     def has_writers(self, scope: Scope, part: str) -> bool:
         return False

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -23,8 +23,7 @@ from pibox.project.lock.pinning import LockOptions, Pinning, pin_with, starting_
 from pibox.project.lock.update import Request, locked_packages, outdated
 from pibox.project.manifest import manifest
 from pibox.project.workspace import Workspace
-from pibox.system import machine
-from pibox.system.machine import scripts
+from pibox.system.exec import Exec
 from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import disk_full
 from pibox.targets.diagnosis import Row, disk_space, examined, not_examined
@@ -32,7 +31,6 @@ from pibox.targets.native import programs
 from pibox.targets.native.desired_state import DesiredState, resolve
 from pibox.targets.native.install import NativeInstall
 from pibox.targets.native.instance import ActiveInstall, install_status, is_ignored
-from pibox.targets.native.snapshots import FolderSnapshots
 from pibox.targets.protocol import Build, Report, Status
 from pibox.verify.probe import Probe, Subject, TurnPlan
 from pibox.verify.report import VerifyReport
@@ -53,9 +51,9 @@ class NativeTarget:
         return NativeInstall(self.workspace)
 
     @contextmanager
-    def mutex(self) -> Iterator[list[Operation]]:
+    def mutex(self) -> Iterator[list[Operation[Any]]]:
         """All of a user's workspaces share one install. The install itself finishes a switch that was killed."""
-        there = machine.current()
+        there = self.workspace.machine
         name = quote(there.master.destination, safe="") if isinstance(there, Remote) else ""
         with flock(state_folder() / "native" / f"{name[:200]}.lock", f"the native install on {there.label}"):
             yield []
@@ -177,7 +175,7 @@ class NativeTarget:
     def reaches_too_much(self, project: ApprovedProject) -> bool:
         return False
 
-    def unfinished(self, project: ApprovedProject) -> list[Operation]:
+    def unfinished(self, project: ApprovedProject) -> list[Operation[Any]]:
         return []
 
     def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
@@ -219,16 +217,11 @@ class NativeTarget:
         outside = replace(known, outdated_pins=self._outdated(project), stale=not seen["is_current"])
         return verify(ActiveInstall(self.install).subject(), project, lock, outside, probe=probe)
 
-    def run_script(
-        self, project: ApprovedProject, source: str, *arguments: str, may_build: bool = False
-    ) -> Iterator[bytes]:
-        return scripts.lines_of(self.python(), source, *arguments)
+    def home(self, project: ApprovedProject, *, may_build: bool = False) -> AbstractContextManager[Exec]:
+        return self.install.entered(leave_no_trace=True)
 
-    def snapshots(self) -> FolderSnapshots:
-        return FolderSnapshots(self.install)
-
-    def python(self) -> list[str]:
-        return [self.install.python]
+    def python(self) -> Exec:
+        return Exec(self.install.machine).within(self.install.python)
 
     def ignores(self, key: str) -> bool:
         return is_ignored(key)

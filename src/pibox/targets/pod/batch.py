@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,21 +12,21 @@ from pibox.core.content import Content, tar_of
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
 from pibox.targets.pod import jobs, policy
-from pibox.targets.pod.helper import Shell
+from pibox.targets.pod.helper import lines
 from pibox.targets.pod.kubectl import TRANSFER_TIME, Kubectl, Object
 from pibox.targets.pod.objects import COMPONENT, DELIVER, DEPOT, Pod, labels_of
 from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.waiting import wait_for, wait_for_any
+from pibox_entry.protocol import PROGRAM
 from pibox_entry.runs import depot
 from pibox_entry.runs.folder import Task
-from pibox_entry.runs.in_pod import PROGRAM
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 SURVEY = f"""cd {depot.FOLDER}
 for n in $(ls attempts); do echo $n $(wc -l <attempts/$n) $(ls results/$n deliveries/$n-* 2>&-); done"""
 # The depot of an older pibox has the whole result in results/N.
 RESULT = f"""cd {depot.FOLDER}; file=results/$0
-if [ ! -s "$file" ]; then file=.result-$$; trap 'rm "$file"' EXIT; {PROGRAM} result "$0" >$file; fi
+if [ ! -s "$file" ]; then file=.result-$$; trap 'rm "$file"' EXIT; {PROGRAM} job.result "$0" >$file; fi
 stat --format=%s "$file"; cat "$file"
 """
 
@@ -57,7 +58,11 @@ class Survey(NamedTuple):
 class Batch:
     def __init__(self, kubectl: Kubectl, name: str) -> None:
         self.kubectl, self.name = kubectl, name
-        self._depot, self._address = Shell(kubectl, f"{name}-0", DEPOT), ""
+        self._depot, self._address = kubectl.exec_in(f"{name}-0", DEPOT), ""
+
+    @property
+    def _depot_pod(self) -> str:
+        return f"{self.name}-0"
 
     @property
     def _selector(self) -> str:
@@ -87,9 +92,9 @@ class Batch:
         def is_up(pod: Pod) -> bool:
             return "running" in pod.state_of(DEPOT) and "podIP" in pod.status and not pod.is_ending
 
-        address = (pod if pod and is_up(pod) else wait_for(self.kubectl, self._depot.pod, is_up)).status["podIP"]
+        address = (pod if pod and is_up(pod) else wait_for(self.kubectl, self._depot_pod, is_up)).status["podIP"]
         if address != self._address:
-            patch = {"stringData": {"addresses": f"{address} {self._depot.pod}.{self.name}"}}
+            patch = {"stringData": {"addresses": f"{address} {self._depot_pod}.{self.name}"}}
             self.kubectl.run("patch", f"secret/{self.name}", "--type=merge", f"--patch={json.dumps(patch)}")
             self._address = address
 
@@ -106,7 +111,7 @@ class Batch:
         by_index: dict[int, list[Pod]] = {}
         for pod in (each for each in pods if INDEX in each["metadata"].get("annotations", {})):
             by_index.setdefault(int(pod["metadata"]["annotations"][INDEX]), []).append(Pod(pod))
-        server = next((Pod(each) for each in pods if each["metadata"]["name"] == self._depot.pod), None)
+        server = next((Pod(each) for each in pods if each["metadata"]["name"] == self._depot_pod), None)
         return Survey(by_kind.get("Job"), by_index, "StatefulSet" in by_kind), server
 
     def survey(self) -> Survey:
@@ -116,20 +121,22 @@ class Batch:
             self._require_no_claim()
             return found
         self._reach_depot(server)
-        taken = {int(index): rest for index, *rest in map(str.split, self._depot.lines(SURVEY))}
+        taken = {int(index): rest for index, *rest in map(str.split, lines(self._depot, SURVEY))}
         attempts = {index: int(rest[0]) for index, rest in taken.items()}
         results = {index for index, rest in taken.items() if f"results/{index}" in rest}
         return found._replace(attempts=attempts, results=results, delivered={n for n in taken if taken[n][1:]})
 
     def _require_no_claim(self) -> None:
-        if self.kubectl.get(claim := f"persistentvolumeclaim/results-{self._depot.pod}"):
+        if self.kubectl.get(claim := f"persistentvolumeclaim/results-{self._depot_pod}"):
             hint = f"Results may still be on {claim}, so it is kept. To give them up, delete that claim with kubectl."
             raise StepFailed("cluster", f"The StatefulSet {self.name}, which holds the runs' results, is gone.", hint)
 
     @contextmanager
     def result(self, index: int) -> Iterator[IO[bytes]]:
         with scratch_folder("run") as folder, (folder / "result").open("w+b") as file:
-            self._depot.run("sh", "-ec", RESULT, str(index), stdout=file, timeout=TRANSFER_TIME)
+            with self._depot.stream("sh", "-ec", RESULT, str(index)) as download:
+                shutil.copyfileobj(download.stdout, file)
+            file.flush()
             file.seek(0)
             if int(file.readline() or -1) != os.fstat(file.fileno()).st_size - file.tell():
                 raise StepFailed("cluster", "The connection to the cluster was lost during the download.")
@@ -145,7 +152,7 @@ class Batch:
         pods = list(filter(None, map(self.look().active, indexes)))
         for pod in (pod for pod in pods if "running" in pod.state_of(DELIVER)):
             with suppress(StepFailed):  # it has just ended
-                Shell(self.kubectl, pod.name, DELIVER).run("sh", "-c", f'echo "$0" >{depot.MOVED}', self._address)
+                self.kubectl.exec_in(pod.name, DELIVER).run("sh", "-c", f'echo "$0" >{depot.MOVED}', self._address)
         if pods:
             self.kubectl.delete(*(f"pod/{pod.name}" for pod in pods), timeout=jobs.DELIVERY_TIME + 60)
 

@@ -4,14 +4,14 @@ import json
 import logging
 from contextlib import suppress
 
-from pibox.core import inputs, resources
+from pibox.core import inputs
 from pibox.core.advice import advise
 from pibox.core.drafts import scratch_folder
 from pibox.core.errors import BadInput
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
+from pibox.system.exec import Exec
 from pibox.targets.container.mounts.git import ignore_rule
-from pibox.targets.pod.helper import PYTHON, Shell
 from pibox.targets.pod.kubectl import TRANSFER_TIME
 from pibox.targets.pod.objects import WORKSPACE
 from pibox.targets.protocol import Report
@@ -27,7 +27,7 @@ def repository_of(workspace: Workspace) -> Repository | None:
     return None
 
 
-def bring_in(project: ApprovedProject, shell: Shell, *, is_busy: bool) -> Report:
+def bring_in(project: ApprovedProject, box: Exec, *, is_busy: bool) -> Report:
     """Fills an empty workspace with a clone of HEAD. Later commits follow, as far as they disturb no work."""
     repository = repository_of(project.workspace)
     branch = repository.branch() if repository else ""
@@ -38,8 +38,7 @@ def bring_in(project: ApprovedProject, shell: Shell, *, is_busy: bool) -> Report
         return Report(
             notes=[f"Nothing is copied to {WORKSPACE}, as this folder is not a git repository with a commit."]
         )
-    command = [*PYTHON, (resources.ENTRY / "pod_clone.py").read_text("utf-8"), WORKSPACE]
-    there = json.loads(shell.run(*command, "look"))
+    there = box.call("clone.look", folder=WORKSPACE)
     if there["is_foreign"]:
         return Report(notes=[f"{FOREIGN} To get a clone, move those files away, and run: {advise('recreate')}"])
     not_used = Report(notes=[f"The pod has your commit {commit[:8]} as pibox/yours. Merge it there, or check it out."])
@@ -57,7 +56,7 @@ def bring_in(project: ApprovedProject, shell: Shell, *, is_busy: bool) -> Report
     with scratch_folder("clone") as folder:
         repository.pack(commit, folder / "pack", known=there["brought"] and repository.commit_of(there["brought"]))
         with (folder / "pack").open("rb") as pack:
-            shell.run(*command, "take", json.dumps(wanted), stdin=pack, timeout=TRANSFER_TIME)
-    if not json.loads(shell.run(*command, "look"))["is_used"]:
+            box.run(*box.command("clone.take", WORKSPACE), json.dumps(wanted), stdin=pack, timeout=TRANSFER_TIME)
+    if not box.call("clone.look", folder=WORKSPACE)["is_used"]:
         return not_used
     return Report([f"check out {commit[:8]} in {WORKSPACE}"], repository.left_out_of_a_clone(commit, "The pod's clone"))

@@ -8,6 +8,7 @@ import yaml
 
 from pibox.core.errors import Unreachable
 from pibox.core.templates import render
+from pibox.system.engine.docker_cli import Engine
 from pibox.targets.pod import pushing
 from pibox.targets.pod.kubectl import kubectl_advice
 from pibox.targets.pod.manifests import box_objects
@@ -32,9 +33,9 @@ def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
 _Dumper.add_representer(str, _text)
 
 
-def named_image(reference: str) -> PodImage:
+def named_image(engine: Engine, reference: str) -> PodImage:
     with suppress(Unreachable):  # an export needs no engine
-        reference = pushing.with_digest(reference)
+        reference = pushing.with_digest(engine, reference)
     if "@" not in reference:
         log.warning("The digest of %s is not known here, so each start of the pod pulls that tag again.", reference)
     return PodImage(reference)

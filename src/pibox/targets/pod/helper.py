@@ -1,70 +1,53 @@
 """Reaches the files on a box's claims: through the box if it is running, or else through a pod that only waits."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import IO, NamedTuple
 
-from pibox.core import resources
 from pibox.core.errors import PiboxError, StepFailed
-from pibox.core.paths import BOX_HOME
-from pibox.core.process import Input
+from pibox.system.exec import Exec
+from pibox.targets.backups import transfer
+from pibox.targets.backups.transfer import SERVICES, Parts
 from pibox.targets.container.on_create import MARKS
-from pibox.targets.pod.kubectl import TRANSFER_TIME, Kubectl
+from pibox.targets.pod.kubectl import TRANSFER_TIME
 from pibox.targets.pod.lookup import Found
 from pibox.targets.pod.manifests import claim_name, claimed_volumes
-from pibox.targets.pod.objects import BOX, COMPONENT, WORKSPACE, is_ours, labels_of
+from pibox.targets.pod.objects import BOX, COMPONENT, is_ours, labels_of
 from pibox.targets.pod.spec import PodSpec, mount, words
 from pibox.targets.pod.waiting import wait_for
-from pibox_entry.transfer.swap import STAGED
 
 log = logging.getLogger(__name__)
-SERVICES = "/services"  # where a helper has the data of services
-PYTHON = ("/usr/bin/python3", "-IS", "-X", "utf8", "-c")
-# A restore stages every part first. The file .switching says that it has done so, and is kept until all are in place.
+# A restore stages every part first. This file says that it has done so, and is kept until all are in place.
 SWITCHING = f"{MARKS}/.switching"
-SETTLE_RESTORE = f"""
-[ -e {SWITCHING} ] && step=switch || step=clear
-for folder in {BOX_HOME} {WORKSPACE} {SERVICES}/*; do
-    [ $step = switch ] || [ ! -e "$folder/{STAGED}" ] || echo dropped
-    [ ! -w "$folder" ] || /usr/bin/python3 -IS -c "$0" "$folder" $step
-done
-[ $step = clear ] || {{ rm -f {MARKS}/* {SWITCHING}; echo switched; }}
-"""
 
 
-class Shell(NamedTuple):
-    """Runs commands in a container of a pod."""
-
-    kubectl: Kubectl
-    pod: str
-    container: str = BOX
-
-    def prefix(self, *options: str) -> list[str]:
-        return self.kubectl.exec_prefix(self.pod, self.container, *options)
-
-    def run(self, *command: str, stdin: Input = b"", stdout: IO[bytes] | None = None, timeout: float = 120) -> str:
-        argv = [*self.prefix(*(["--stdin"] if stdin else [])), *command]
-        return self.kubectl.call(argv, stdin=stdin, stdout=stdout, timeout=timeout).text
-
-    def lines(self, script: str) -> list[str]:
-        """Returns a script's whole output. kubectl can exit with 0 after it has lost the end."""
-        *lines, last = self.run("sh", "-ec", f"{script}; echo end").splitlines() or [""]
-        if last != "end":
-            raise StepFailed("cluster", f"The answer of the pod {self.pod} was cut off.", "Run this again.")
-        return lines
-
-    def is_empty(self, folder: str) -> bool:
-        self.run("mkdir", "-p", folder)
-        return self.run(*PYTHON, _swap_source(), folder, "is-empty") == "yes"
-
-    def settle_restore(self) -> str:
-        """Finishes a restore that has staged everything, and drops any other. Returns "switched" or "dropped"."""
-        return self.run("sh", "-ec", SETTLE_RESTORE, _swap_source(), timeout=TRANSFER_TIME).partition("\n")[0]
+def lines(place: Exec, script: str) -> list[str]:
+    """Returns a script's whole output. kubectl can exit with 0 after it has lost the end."""
+    *found, last = place.run("sh", "-ec", f"{script}; echo end").text.splitlines() or [""]
+    if last != "end":
+        raise StepFailed("cluster", "The answer of a pod was cut off.", "Run this again.")
+    return found
 
 
-def _swap_source() -> str:
-    return (resources.ENTRY / "transfer/swap.py").read_text("utf-8")
+def parts_in(pod: Exec) -> Parts:
+    listed = lines(pod, f"[ ! -d {SERVICES} ] || ls {SERVICES}")
+    return Parts([name for name in listed if re.fullmatch(r"[a-z][a-z0-9-]{0,29}", name)], has_workspace=True)
+
+
+def finish_restore(pod: Exec, folders: Sequence[str]) -> None:
+    transfer.finish_or_roll_back(pod, folders, is_committed=True)
+    pod.run("sh", "-c", f"rm -f {MARKS}/* {SWITCHING}")
+
+
+def _recover(pod: Exec) -> None:
+    folders = parts_in(pod).folders
+    if lines(pod, f"[ ! -e {SWITCHING} ] || echo yes"):
+        finish_restore(pod, folders)
+        log.info("Finished a restore that had been interrupted")
+    elif staged := transfer.untouched(pod, folders):
+        transfer.finish_or_roll_back(pod, staged, is_committed=False)
+        log.warning("An earlier `restore` was interrupted before it had changed anything. Run it again.")
 
 
 def remove_helper(found: Found) -> None:
@@ -75,7 +58,7 @@ def remove_helper(found: Found) -> None:
 
 
 @contextmanager
-def helper(found: Found, spec: PodSpec, *, creating: Sequence[str] = ()) -> Iterator[Shell]:
+def helper(found: Found, spec: PodSpec, *, creating: Sequence[str] = ()) -> Iterator[Exec]:
     """The box must not be running. The volumes in `creating` get a claim, and any other that has none is empty."""
     kubectl, name, claimed = found.kubectl, f"{found.name}-files", [*dict.fromkeys([*found.claims, *creating])]
     volumes = claimed_volumes(claimed, found.name)
@@ -98,12 +81,8 @@ def helper(found: Found, spec: PodSpec, *, creating: Sequence[str] = ()) -> Iter
     remove_helper(found)
     try:
         kubectl.create([*claims, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}])
-        shell = Shell(kubectl, wait_for(kubectl, name).name)
-        if (outcome := shell.settle_restore()) == "switched":
-            log.info("Finished a restore that had been interrupted")
-        elif outcome:
-            log.warning("An earlier `restore` was interrupted before it had changed anything. Run it again.")
-        yield shell
+        _recover(place := kubectl.exec_in(wait_for(kubectl, name).name, BOX))
+        yield place
     except BaseException:
         with suppress(PiboxError):
             remove_helper(found)

@@ -1,26 +1,30 @@
 """A running box in a pod. The fast path imports this module, so it must import nothing slow."""
 
-import json
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pibox.core import process
 from pibox.core.advice import advise
 from pibox.core.errors import Interrupted, NotRunning
-from pibox.core.paths import CONVERGE, ENTER, SIGNAL, SUSPENDABLE
+from pibox.core.paths import ENTER, SIGNAL, SUSPENDABLE
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
+from pibox.system.exec import Exec
 from pibox.system.terminal import Session
-from pibox.targets import sessions
+from pibox.targets import sessions, up_cache
 from pibox.targets.container.services.status import ServiceStatus, with_services
-from pibox.targets.pod.kubectl import ANSWER_TIME, Kubectl
+from pibox.targets.pod.kubectl import ANSWER_TIME, Kubectl, kubectl_for
 from pibox.targets.pod.objects import BOX, UID, WORKSPACE, Pod
 from pibox.targets.protocol import Report, Status, UserCommand
 from pibox.verify.probe import Subject
+
+if TYPE_CHECKING:
+    from pibox.project.approved import ApprovedProject
 
 POD_GONE = (1, 137)  # what kubectl exits with when it has lost the pod. A command can exit with them too
 # KEYS FOLDER COMMAND...
@@ -35,16 +39,19 @@ class RunningPod(NamedTuple):
     found: Report = Report()  # by `up`, beside what the converge reports
     report: Report | None = None  # None unless this command has converged the home already
     stale: bool = False
+    project: ApprovedProject | None = None
 
-    def prefix(self, *options: str) -> list[str]:
-        return self.kubectl.exec_prefix(self.pod.name, BOX, *options)
+    @property
+    def exec(self) -> Exec:
+        return self.kubectl.exec_in(self.pod.name, BOX)
 
-    def run_converge(self, *arguments: str) -> dict[str, Any]:
-        command = [*self.prefix(), ENTER, "-", CONVERGE, *arguments]
-        return dict(json.loads(self.kubectl.call(command, timeout=120).stdout))
+    @property
+    def as_user(self) -> Exec:
+        """Waits until the entrypoint has finished."""
+        return self.exec.within(ENTER, "-")
 
     def converged(self) -> Status:
-        report = self.report or Report(**self.run_converge("apply"))
+        report = self.report or sessions.converge(self.as_user)
         report = report.plus(notes=self.found.notes, problems=self.found.problems)
         report = report._replace(changes=[*self.found.changes, *report.changes])
         name = self.pod.name.removesuffix("-0")
@@ -53,7 +60,7 @@ class RunningPod(NamedTuple):
     @contextmanager
     def session(self, command: UserCommand) -> Iterator[Session]:
         if self.report:
-            sessions.tell_of(self.converged().report)
+            sessions.log_report(self.converged().report)
         argv, variables = sessions.in_a_box(command, is_converged=bool(self.report))
         mark, ending_tools = sessions.tools_of_pi(command)
         variables |= mark
@@ -66,18 +73,19 @@ class RunningPod(NamedTuple):
         name = os.urandom(8).hex()
         assignments = (f"{variable}={value}" for variable, value in variables.items())
         wrapper = ["sh", "-c", WITH_KEYS, self.keys_file, f"{WORKSPACE}/{inside}", *assignments, ENTER, name]
-        signalling = [*self.prefix(), SIGNAL, name]
+        signalling = self.exec.within(SIGNAL, name)
         yield Session(
-            [*self.prefix(*options), *wrapper, *argv],
+            self.exec.machine,
+            self.exec.argv(*wrapper, *argv, options=options),
             command.on_terminal,
-            lambda which: not process.run([*signalling, which], timeout=ANSWER_TIME, check=False).status,
-            [*signalling, "END"],
+            lambda which: not signalling.run(which, timeout=ANSWER_TIME, check=False).status,
+            signalling.argv("END"),
             partial(self._after_session, ending_tools),
         )
 
     def _after_session(self, ending_tools: list[str], status: int) -> None:
         if ending_tools and status == Interrupted.status:
-            process.run([*self.prefix(), *ending_tools], timeout=ANSWER_TIME, check=False)
+            self.exec.run(*ending_tools, timeout=ANSWER_TIME, check=False)
         if status in POD_GONE:
             now = [Pod(each) for each in self.kubectl.get(f"pod/{self.pod.name}")]
             if not (now and now[0].is_running and now[0].state_of(BOX) == self.pod.state_of(BOX)):
@@ -88,10 +96,10 @@ class RunningPod(NamedTuple):
         return None
 
     def settings(self, reset: list[str]) -> dict[str, Any]:
-        return self.run_converge("settings", *reset)
+        return dict(self.as_user.call("converge.settings", reset=reset))
 
     def subject(self) -> Subject:
-        return Subject([*self.prefix("--stdin"), ENTER, "-"], UID, UID)
+        return Subject(self.as_user, UID, UID)
 
 
 def pod_status(
@@ -128,3 +136,22 @@ def _services(pod: Pod, stale: bool) -> Sequence[ServiceStatus]:
         return "ready" if container.get("started") else "not-ready" if "running" in container["state"] else "stopped"
 
     return [ServiceStatus(name, state(each), stale, each["name"], None) for name, each in pod.services.items()]
+
+
+def remember(running: RunningPod) -> None:
+    facts = {"keys_file": running.keys_file, "notes": running.found.notes}
+    up_cache.save(running.workspace, pod=running.pod.name, run_id=running.pod.run_id, **facts)
+
+
+def cached(workspace: Workspace) -> RunningPod | None:
+    def question(record: up_cache.Record) -> list[str]:
+        """With a raw path, kubectl does not first load the list of the cluster's resources."""
+        path = f"/api/v1/namespaces/{workspace.require_cluster().namespace}/pods/{record['pod']}"
+        return kubectl_for(workspace).exec.argv("get", f"--raw={path}")
+
+    def if_running(record: up_cache.Record, described: dict[str, Any]) -> RunningPod | None:
+        if not (pod := Pod(described)).is_running or pod.run_id != record["run_id"]:
+            return None
+        return RunningPod(workspace, kubectl_for(workspace), pod, record["keys_file"], Report(notes=record["notes"]))
+
+    return up_cache.load(workspace, question, if_running)

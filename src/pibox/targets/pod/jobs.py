@@ -14,9 +14,10 @@ from pibox.targets.pod.manifests import pod_metadata, stateful_objects
 from pibox.targets.pod.objects import COMPONENT, DELIVER, DEPOT, TAKE, labels_of
 from pibox.targets.pod.spec import FILES, PodSpec, from_secret, mount, words
 from pibox_entry.places import RUN_FOLDER
+from pibox_entry.protocol import PROGRAM
 from pibox_entry.runs import depot
 from pibox_entry.runs.folder import IN_A_HELPER
-from pibox_entry.runs.in_pod import ALIVE, BEGUN, PROGRAM
+from pibox_entry.runs.in_pod import ALIVE, BEGUN
 
 RETRIES = 2  # after a pod was lost
 # A node that is short of memory or disk first evicts the pods that use more than they have asked for, with no notice.
@@ -48,7 +49,7 @@ def depot_objects(spec: PodSpec, name: str, keys: Mapping[str, str]) -> list[Obj
     private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
     server = spec.container(
         DEPOT,
-        command=[PROGRAM, "serve"],
+        command=[PROGRAM, "job.serve"],
         volumeMounts=[mount("results", depot.FOLDER), mount("secret", depot.SECRET)],
     )
     pod = spec.pod([], [server], _with_secret(name), terminationGracePeriodSeconds=5)
@@ -72,17 +73,17 @@ def job(spec: PodSpec, name: str, keys: Mapping[str, str], *, count: int, at_onc
     box = spec.box(
         mount("state", RUN_FOLDER),
         keys=[from_secret(f"{name}-keys", variable) for variable in keys],
-        command=words("/bin/sh", "-c", HOLDING_LOCK, "sh", PROGRAM, "work", on_create.script(spec.project, keys)),
+        command=words("/bin/sh", "-c", HOLDING_LOCK, "sh", PROGRAM, "job.work", on_create.script(spec.project, keys)),
     )
     memory = box["resources"]["limits"].get("memory", MEMORY)
     box["resources"]["requests"] |= {"memory": memory, "ephemeral-storage": DISK}
     pod = spec.pod(
         [
             spec.claims_step(spec.volumes),
-            spec.container(TAKE, command=[PROGRAM, TAKE], **outside),
+            spec.container(TAKE, command=[PROGRAM, "job.take"], **outside),
             *spec.services(),
         ],
-        [box, spec.container(DELIVER, command=[PROGRAM, DELIVER], **outside)],
+        [box, spec.container(DELIVER, command=[PROGRAM, "job.deliver"], **outside)],
         *({"name": volume, "emptyDir": {}} for volume in (*spec.volumes, "state")),
         _with_secret(name),
         restartPolicy="Never",

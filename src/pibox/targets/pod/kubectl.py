@@ -4,19 +4,19 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from pibox.core import process
 from pibox.core.errors import BadInput, PiboxError, StepFailed, Unreachable
 from pibox.core.process import Done, Input
 from pibox.project.workspace import Cluster, Workspace
+from pibox.system import machine
+from pibox.system.exec import Exec
 
 Object = dict[str, Any]
 ANSWER_TIME, REQUEST_TIME = 60, 15
 TRANSFER_TIME = 12 * 3600
-QUICK_START = "GOGC=400"  # by default, kubectl spends a third of its start collecting garbage
 DENIED = r"is forbidden: User|\(Unauthorized\)|must be logged in|asked for the client to provide|getting credentials"
 SILENT = r"Unable to connect|connection to the server|connection refused|context deadline|Client\.Timeout|dial tcp"
 
@@ -25,25 +25,17 @@ class Kubectl(NamedTuple):
     cluster: Cluster
     prefix: list[str]
 
-    def run(self, *arguments: str, stdin: Input = b"", timeout: float = ANSWER_TIME) -> str:
-        return self.call([*self.prefix, *arguments], stdin=stdin, timeout=timeout).text
+    @property
+    def exec(self) -> Exec:
+        """Runs kubectl itself."""
+        return Exec(machine.HERE, self.prefix, explain=self._explain, explain_silence=self._explain_silence)
 
-    def call(
-        self,
-        command: Sequence[str],
-        *,
-        stdin: Input = b"",
-        timeout: float = ANSWER_TIME,
-        stdout: IO[bytes] | None = None,
-    ) -> Done:
-        """Runs a whole command line, which starts with `prefix`."""
-        try:
-            done = process.run(command, stdin=stdin, timeout=timeout, check=False, stdout=stdout)
-        except process.TimedOut:
-            raise self._unreachable(f"kubectl got no answer in {timeout:.0f} s.") from None
-        if done.status:
-            raise self.failure(done.stderr.decode("utf-8", "replace"))
-        return done
+    def exec_in(self, pod: str, container: str) -> Exec:
+        head = [*self.prefix, "exec", pod, f"--container={container}"]
+        return self.exec._replace(head=head, tail=["--"], input_option="--stdin")
+
+    def run(self, *arguments: str, stdin: Input = b"", timeout: float = ANSWER_TIME) -> str:
+        return self.exec.run(*arguments, stdin=stdin, timeout=timeout).text
 
     def get(self, *arguments: str) -> list[Object]:
         """Returns the objects that exist."""
@@ -61,8 +53,11 @@ class Kubectl(NamedTuple):
     def delete(self, *arguments: str, timeout: int = 180) -> None:
         self.run("delete", *arguments, "--ignore-not-found", f"--timeout={timeout}s", timeout=timeout + ANSWER_TIME)
 
-    def exec_prefix(self, pod: str, container: str, *options: str) -> list[str]:
-        return [*self.prefix, "exec", pod, f"--container={container}", *options, "--"]
+    def _explain(self, done: Done) -> PiboxError:
+        return self.failure(done.stderr.decode("utf-8", "replace"))
+
+    def _explain_silence(self, seconds: float) -> PiboxError:
+        return self._unreachable(f"kubectl got no answer in {seconds:.0f} s.")
 
     def failure(self, stderr: str) -> PiboxError:
         """Returns kubectl's own reason as an error, without its log lines."""
@@ -82,7 +77,7 @@ class Kubectl(NamedTuple):
         if f'namespaces "{cluster.namespace}" not found' in reason:
             hint = f"pibox does not create namespaces. Create it, or correct clusters.{cluster.name}.namespace."
             return BadInput("config", f"The cluster {cluster.name} has no namespace {cluster.namespace}.", hint)
-        return StepFailed("cluster", f"On the cluster {cluster.name}: {reason}", quota_hint(reason))
+        return StepFailed("cluster", f"On the cluster {cluster.name}: {reason}", quota_hint(reason), detail=reason)
 
     def _unreachable(self, reason: str) -> Unreachable:
         hint = f"To try it yourself, run: {kubectl_advice(self.cluster, 'get', 'pods')}"
@@ -123,4 +118,4 @@ def kubectl_for(workspace: Workspace) -> Kubectl:
             message = f"kubectl would read {file}, which is in the workspace. An agent could make it run any program."
             raise BadInput("kubeconfig", message, "Move that file out of the workspace, and point KUBECONFIG to it.")
     chosen = [f"--context={cluster.context}", f"--namespace={cluster.namespace}"]
-    return Kubectl(cluster, ["/usr/bin/env", f"PATH={os.pathsep.join(folders)}", QUICK_START, program, *chosen])
+    return Kubectl(cluster, ["/usr/bin/env", f"PATH={os.pathsep.join(folders)}", program, *chosen])

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from pibox.core.advice import advise
 from pibox.core.errors import NotRunning, StepFailed
 from pibox.project.workspace import Workspace, slug_of
+from pibox.system.exec import Exec
 from pibox.targets.container.mounts import users_git
 from pibox.targets.pod.kubectl import Kubectl, Object
 from pibox.targets.pod.manifests import claim_name
-from pibox.targets.pod.objects import COMPONENT, INSTANCE, KIND, Pod, is_ours
+from pibox.targets.pod.objects import BOX, COMPONENT, INSTANCE, KIND, Pod, is_ours
 
 log = logging.getLogger(__name__)
 VOLUMES = ("home", "workspace", "data")
@@ -43,6 +44,11 @@ class Found(NamedTuple):
     def state(self) -> str:
         return "running" if self.running else "stopped" if self.stateful_set else "absent"
 
+    @property
+    def exec(self) -> Exec:
+        """Runs commands in the box, which must be running."""
+        return self.kubectl.exec_in(self.pod_name, BOX)
+
     def again(self) -> "Found":
         return _look(self.kubectl, [self.name])[0]
 
@@ -59,8 +65,10 @@ class Found(NamedTuple):
             # The first release put its labels only into the selectors.
             selector = each["spec"].get("selector", {})
             if not is_ours({"metadata": {"labels": selector.get("matchLabels", selector)}}, self.name):
-                hint = f"Nothing was changed. Give the box another name in clusters.{self.kubectl.cluster.name}.name."
-                raise StepFailed("name-taken", f"The {each['kind']} {self.name} was not made by pibox.", hint)
+                hint = f"Give the box another name in clusters.{self.kubectl.cluster.name}.name."
+                raise StepFailed(
+                    "name-taken", f"The {each['kind']} {self.name} was not made by pibox.", hint, unchanged=True
+                )
 
     def remove_box(self) -> StepFailed | None:
         """Returns an error if the services had to be killed.

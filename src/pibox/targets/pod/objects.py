@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from pibox.core.paths import POD_WORKSPACE
 from pibox.targets.pod.kubectl import Object
 
-WORKSPACE = "/workspace"
+WORKSPACE = POD_WORKSPACE
 UID = 1000
 BOX = "box"  # the container in which pi works
 CLAIMS, TAKE, DELIVER, DEPOT = "claims", "take", "deliver", "depot"

@@ -10,8 +10,8 @@ from pibox.image.build import Image
 from pibox.image.recipe import Recipe
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
-from pibox.system.engine import docker_api, docker_cli, owned
-from pibox.system.engine.info import engine_info
+from pibox.system.engine import owned
+from pibox.system.engine.docker_cli import Engine
 from pibox.targets.pod.objects import Pod
 from pibox.targets.pod.spec import PodImage
 
@@ -41,31 +41,31 @@ def image_of(pod: Pod) -> PodImage:
 def runs(pod: Pod, project: ApprovedProject, tag: str) -> bool:
     """Whether the pod has the build with this tag."""
     if reference := project.config.image.from_:
-        return pod.image == with_digest(reference)
+        return pod.image == with_digest(project.engine, reference)
     return pod.image.startswith(f"{_tagged(project, tag)}@")
 
 
 def pushed(project: ApprovedProject, tag: str, running: Pod | None) -> PodImage:
     """Returns the build under a name that the cluster can pull. What a running pod has is not pushed again."""
     if project.config.image.from_:
-        return PodImage(with_digest(project.config.image.from_))
+        return PodImage(with_digest(project.engine, project.config.image.from_))
     if running and runs(running, project, tag):
         return image_of(running)
     reference = _tagged(project, tag)
     log.info("Pushing %s", reference)
-    docker_api.tag(tag, reference)
+    project.engine.api.tag(tag, reference)
     try:
-        done = docker_cli.run("push", reference, timeout=publishing.TIME_LIMIT, check=False)
-        named = with_digest(reference)
+        done = project.engine.run("push", reference, timeout=publishing.TIME_LIMIT, check=False)
+        named = with_digest(project.engine, reference)
     finally:
-        owned.untag(reference)  # or `prune` could never free the image
+        owned.untag(project.engine, reference)  # or `prune` could never free the image
     if done.status or "@" not in named:
         hint = "Check the image's name in [clusters], and that you have run `docker login`."
         raise StepFailed("push", f"Could not push {reference}: {done.stderr_tail}", hint)
-    return PodImage(named, (foreign_platform(project) or f"linux/{engine_info().architecture}").split("/")[1])
+    return PodImage(named, (foreign_platform(project) or f"linux/{project.engine.info.architecture}").split("/")[1])
 
 
-def with_digest(reference: str) -> str:
+def with_digest(engine: Engine, reference: str) -> str:
     """Adds the digest under which the engine has pushed or pulled the image, if it has."""
-    digest = "" if re.search(r"@\w+:", reference) else publishing.digest_in_registry(reference)
+    digest = "" if re.search(r"@\w+:", reference) else publishing.digest_in_registry(engine, reference)
     return f"{reference}@{digest}" if digest else reference

@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.project.approved import ApprovedProject
-from pibox.system.engine.info import engine_info
 from pibox.system.engine.objects import Mount
 from pibox.targets.container.mounts import git
 from pibox.targets.container.services import spec as services
@@ -48,7 +47,7 @@ def require_admitted(kubectl: Kubectl, spec: PodSpec) -> None:
     try:
         kubectl.create([{**pod, "spec": spec.pod([], [spec.container(BOX)])}], "--dry-run=server")
     except PiboxError as error:
-        if "security context constraint" in error.message:
+        if "security context constraint" in error.detail:
             message = f"This OpenShift cluster does not let a pod run as the user {UID}, which pibox's image needs."
             command = f"oc adm policy add-scc-to-user nonroot-v2 -n {kubectl.cluster.namespace} -z default YOUR_USER"
             raise StepFailed("cluster", message, f"Ask its administrator to run: {command}") from None
@@ -60,6 +59,6 @@ def require_architecture(kubectl: Kubectl, project: ApprovedProject) -> None:
     cluster, found = kubectl.cluster, set[str]()
     with suppress(PiboxError):  # many users may not list the nodes
         found = {node["metadata"].get("labels", {}).get("kubernetes.io/arch") for node in kubectl.get("nodes")} - {None}
-    if found and not cluster.platform and engine_info().architecture not in found:
+    if found and not cluster.platform and project.engine.info.architecture not in found:
         problem = f'needs platform = "linux/{min(found)}", because no node can run an image for this machine'
         raise project.refusal(["clusters", cluster.name], problem)

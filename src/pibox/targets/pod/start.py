@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import socket
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -13,18 +12,19 @@ from pibox.core import effects, inputs
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
 from pibox.core.errors import PiboxError, StepFailed
-from pibox.core.paths import CONVERGE, ENTER
+from pibox.core.paths import ENTER
 from pibox.core.streams import LINE_LIMIT
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
-from pibox.targets import sessions
+from pibox.system.exec import Exec, OtherProtocol
+from pibox.targets import sessions, up_cache
 from pibox.targets.container import on_create
 from pibox.targets.container.processes import work_among
 from pibox.targets.container.start import keys_of
-from pibox.targets.pod import policy, up_cache
+from pibox.targets.pod import instance, policy
 from pibox.targets.pod.clone import bring_in, repository_of
-from pibox.targets.pod.helper import Shell, helper, remove_helper
+from pibox.targets.pod.helper import helper, remove_helper
 from pibox.targets.pod.instance import RunningPod
 from pibox.targets.pod.kubectl import TRANSFER_TIME
 from pibox.targets.pod.lookup import Found, point_to_similar
@@ -57,7 +57,7 @@ def work_in(found: Found) -> list[str]:
     """Returns the commands that someone runs in the box. A probe comes and goes, so it looks twice."""
     if not found.running:
         return []
-    listings = Shell(found.kubectl, found.pod_name).run("sh", "-c", PROCESSES).split("\n\n")
+    listings = found.exec.run("sh", "-c", PROCESSES).text.split("\n\n")
     first, last = (work_among([line.split(None, 2) for line in each.splitlines()], "1") for each in listings)
     lasting = (command for pid, command in last.items() if pid in first and PROCESSES not in command)
     return [command.partition("/suspendable ")[2] or command for command in lasting]
@@ -73,27 +73,34 @@ def start(found: Found, spec: PodSpec, *, force: bool) -> RunningPod:
         sessions.warn_of_busy_box(work[0])
     if is_kept or stale:
         pod = found.running or wait_for(kubectl, found.pod_name)
-        shell = Shell(kubectl, pod.name)
-        brought = bring_in(project, shell, is_busy=bool(work))
-        report = Report(**json.loads(shell.run(ENTER, "-", CONVERGE, "apply")))
-        if not stale and on_create.pending(project, shell.run):
-            _show([*shell.prefix(), ENTER, "-", *creation_command(spec)])
+        box = kubectl.exec_in(pod.name, BOX)
+        brought = bring_in(project, box, is_busy=bool(work))
+        report = sessions.converge(box.within(ENTER, "-"))
+        if not stale and on_create.pending(project, box):
+            _show(box, ENTER, "-", *creation_command(spec))
     else:
         pod, brought = _replace(found, spec, force=force)
-        shell, brought = Shell(kubectl, pod.name), brought.plus(notes=_notes(found, project))
-        report = Report(**json.loads(shell.run(ENTER, "-", "cat", STARTED)))
+        box, brought = kubectl.exec_in(pod.name, BOX), brought.plus(notes=_notes(found, project))
+        report = Report.of(json.loads(box.run(ENTER, "-", "cat", STARTED).stdout))
         if project.config.box.on_create:
-            _show([*kubectl.prefix, "logs", pod.name, f"--container={BOX}", "--follow"])
-            shell.run("flock", on_create.MARKS, "true", timeout=TRANSFER_TIME)  # a quiet stream may have been cut
-    failed = [] if stale else list(on_create.pending(project, shell.run).values())
+            _show(kubectl.exec, "logs", pod.name, f"--container={BOX}", "--follow")
+            box.run("flock", on_create.MARKS, "true", timeout=TRANSFER_TIME)  # a quiet stream may have been cut
+    failed = [] if stale else list(on_create.pending(project, box).values())
     problems = [f"on_create: `{command}` failed. The next pibox command tries it again." for command in failed[:1]]
     running = RunningPod(
-        project.workspace, kubectl, pod, _hand_over_keys(project, shell), brought.plus(problems=problems), report, stale
+        project.workspace,
+        kubectl,
+        pod,
+        _hand_over_keys(project, box),
+        brought.plus(problems=problems),
+        report,
+        stale,
+        project,
     )
     if not (stale or problems):
         if not (pod.is_ready or report.problems):
             _wait_until_ready(found)
-        up_cache.save(running)
+        instance.remember(running)
     return running
 
 
@@ -103,7 +110,7 @@ def require_same_project(found: Found, workspace: Workspace) -> None:
     if theirs and not found.kubectl.cluster.box and _identity(workspace) not in ("", theirs):
         key = f"clusters.{found.kubectl.cluster.name}.name"
         hint = f'Give this project a box of its own with {key} = "pibox-NAME". To use that box, set it to {found.name}.'
-        raise StepFailed("name-taken", f"The box {found.name} holds another git repository. Nothing was changed.", hint)
+        raise StepFailed("name-taken", f"The box {found.name} holds another git repository.", hint, unchanged=True)
 
 
 def _known_identity(found: Found) -> str:
@@ -121,19 +128,21 @@ def _replace(found: Found, spec: PodSpec, *, force: bool) -> tuple[Pod, Report]:
     found.require_ours()
     if not found.claims:
         point_to_similar(found)
+    brought = None
     if found.running:
         _require_admitted(found, spec)
-        brought = _supply(project, Shell(kubectl, found.pod_name), force=force)
+        with suppress(OtherProtocol):  # a helper does it instead, once this pod is gone
+            brought = _supply(project, found.exec, force=force)
     effects.report(Effect("the box", f"The box's claims are kept. To start it, run: {advise('up')}"))
     log.info("%s the pod %s", "Replacing" if found.stateful_set else "Starting", found.pod_name)
     if failure := found.remove_box():
         log.warning("%s %s", failure.message, failure.hint)
     try:
-        if found.running:
+        if brought is not None:
             remove_helper(found)
         else:  # on_create and the services need the project's files as soon as they start
-            with helper(found, spec, creating=spec.volumes) as shell:
-                brought = _supply(project, shell, force=force)
+            with helper(found, spec, creating=spec.volumes) as box:
+                brought = _supply(project, box, force=force)
         objects = box_objects(spec)
         kubectl.apply([*policy.unless_restricted(kubectl, found.name, labels_of(found.name)), *objects])
         digest = spec_digest(objects[1])
@@ -160,15 +169,15 @@ def _require_admitted(found: Found, spec: PodSpec) -> None:
     try:
         found.kubectl.create([trial], "--dry-run=server")
     except StepFailed as error:
-        if "exceeded quota" not in error.message:  # the running pod still counts
+        if "exceeded quota" not in error.detail:  # the running pod still counts
             error.hint = f"The running pod is kept. {error.hint}".strip()
             raise
 
 
-def _supply(project: ApprovedProject, shell: Shell, *, force: bool) -> Report:
+def _supply(project: ApprovedProject, box: Exec, *, force: bool) -> Report:
     if force:
-        shell.run("sh", "-c", f"rm -f {on_create.MARKS}/*")
-    return bring_in(project, shell, is_busy=force)
+        box.run("sh", "-c", f"rm -f {on_create.MARKS}/*")
+    return bring_in(project, box, is_busy=force)
 
 
 def _notes(found: Found, project: ApprovedProject) -> list[str]:
@@ -185,23 +194,17 @@ def _notes(found: Found, project: ApprovedProject) -> list[str]:
     return notes
 
 
-def _show(command: list[str]) -> None:
+def _show(place: Exec, *command: str) -> None:
     """Shows the output of on_create until it has ended. pibox's other lines in the pod's log are in the report."""
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, **streams) as client:  # type: ignore[call-overload]
-        try:
-            while (
-                line := client.stdout.readline(LINE_LIMIT).decode("utf-8", "replace")
-            ) and CREATION_ENDED not in line:
-                if line.startswith("pibox: on_create"):
-                    log.info("%s", line.removeprefix("pibox: ").rstrip())
-                elif not line.startswith(("pibox: ", "command terminated with exit code")):
-                    log.info("  %s", line.rstrip())
-        finally:
-            client.kill()
+    with place.stream(*command, merged=True, timeout=None, check=False) as client:
+        while (line := client.stdout.readline(LINE_LIMIT).decode("utf-8", "replace")) and CREATION_ENDED not in line:
+            if line.startswith(on_create.STEP):
+                log.info("%s", line.removeprefix("pibox: ").rstrip())
+            elif not line.startswith(("pibox: ", "command terminated with exit code")):
+                log.info("  %s", line.rstrip())
 
 
-def _hand_over_keys(project: ApprovedProject, shell: Shell) -> str:
+def _hand_over_keys(project: ApprovedProject, box: Exec) -> str:
     """kubectl has no way to give one command a variable, except as an argument. So values go to a file in memory."""
     keys = keys_of(project)
     for name in keys.pass_env:
@@ -211,9 +214,7 @@ def _hand_over_keys(project: ApprovedProject, shell: Shell) -> str:
     passed, filed = keys.for_box()
     clone = f"{socket.gethostname()} {project.workspace.state}"
     file = f"{FOLDER}/keys-{hashlib.sha256(clone.encode(errors='replace')).hexdigest()[:12]}"
-    shell.run(
-        "sh", "-c", 'umask 077; cat >"$0+" && mv "$0+" "$0"', file, stdin=terminal.exports(filed | passed) + b"\n"
-    )
+    box.run("sh", "-c", 'umask 077; cat >"$0+" && mv "$0+" "$0"', file, stdin=terminal.exports(filed | passed) + b"\n")
     return file
 
 

@@ -2,11 +2,8 @@
 
 import logging
 import os
-import re
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pibox.core import effects
@@ -14,16 +11,16 @@ from pibox.core.advice import advise
 from pibox.core.effects import Effect
 from pibox.core.errors import StepFailed
 from pibox.core.paths import BOX_HOME, SIGNAL
-from pibox.core.streams import BLOCK, blocks
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.update import outdated
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
+from pibox.system.exec import Exec, OtherProtocol
 from pibox.system.terminal import Session
-from pibox.targets.backups import archive, writing
+from pibox.targets.backups import archive, transfer, writing
 from pibox.targets.pod import pushing
-from pibox.targets.pod.helper import SERVICES, SWITCHING, Shell, helper, remove_helper
+from pibox.targets.pod.helper import SWITCHING, finish_restore, helper, parts_in, remove_helper
 from pibox.targets.pod.kubectl import kubectl_for
 from pibox.targets.pod.lookup import Found, find_box
 from pibox.targets.pod.manifests import claim_name
@@ -32,18 +29,10 @@ from pibox.targets.pod.spec import PodImage, PodSpec
 from pibox.targets.pod.start import require_same_project, work_in
 from pibox.targets.storage import Backup, Removed, Restored
 from pibox_entry.ready import FOLDER
-from pibox_entry.transfer.swap import STAGED
 
 log = logging.getLogger(__name__)
 UNCHANGED = "The box's claims are unchanged."
 SIGNALLABLE = f'mkdir -p {FOLDER}; true >"{FOLDER}/session-$0-$$"; exec "$@"'  # as `enter` does
-# FOLDER PART: stages that part of the tar file on stdin. The files become the user's, whoever owned them.
-UNPACK = f"""
-mkdir -p "$0/{STAGED}"
-tar -xf- -C "$0/{STAGED}" --no-same-owner --same-permissions ${{1:+"--transform=s,^$1,.,S" "$1"}}
-cat >/dev/null
-sync --file-system "$0"
-"""
 
 
 class ClaimStorage:
@@ -66,43 +55,42 @@ class ClaimStorage:
     def back_up(self, project: ApprovedProject, to: str | None) -> Backup:
         if not (found := self._find()).claims:
             raise StepFailed("no-volume", f"The box {found.name} has no claims.", f"`{advise('up')}` creates them.")
-        file = writing.destination(claim_name("home", found.name), to)
+        file = writing.destination(project.machine, claim_name("home", found.name), to)
         if found.running and "data" not in found.claims:
-            return _back_up(Shell(found.kubectl, found.pod_name), file, [])
+            return transfer.back_up(_source(found.exec), file)
         _require_idle(found, "A backup stops the pod, so that the data of its services is consistent")
         spec = _helper_spec(found, project)
-        with _stopped(found), helper(found, spec) as shell:
-            made = _back_up(shell, file, _services_in(shell))
+        with _stopped(found), helper(found, spec) as box:
+            made = transfer.back_up(_source(box), file)
             effects.report(Effect("the backup", f"The backup is in {made.file}."))
         return made
 
     def restore(self, project: ApprovedProject, file: Path, *, replacing: bool) -> Restored:
         effects.untouched("the claims", UNCHANGED)
         found, contents = self._find(), archive.check(file)
-        parts = {BOX_HOME: contents.home_part} | ({WORKSPACE: archive.WORKSPACE_PART} if contents.has_workspace else {})
-        parts |= {f"{SERVICES}/{service}": archive.SERVICE_PART + service for service in contents.services}
+        parts = transfer.Parts(contents.services, contents.has_workspace)
         home = claim_name("home", found.name)
         not_empty = StepFailed(
             "volume-not-empty",
             f"The claims of {found.name} are not empty.",
-            "Nothing was changed. To back them up and then replace their contents, add --replace.",
+            "To back them up and then replace their contents, add --replace.",
+            unchanged=True,
         )
         if found.running and not replacing:
             raise not_empty
         _require_idle(found, "A restore stops the pod")
         spec, volumes = _helper_spec(found, project), ["home", "workspace", *(["data"] if contents.services else [])]
-        with _stopped(found, for_good=True), helper(found, spec, creating=volumes) as shell:
+        with _stopped(found, for_good=True), helper(found, spec, creating=volumes) as box:
             previous = None
-            if not all(map(shell.is_empty, parts)):
+            if transfer.with_files(box, parts.folders):
                 if not replacing:
                     raise not_empty
-                previous = _safety_backup(shell, home)
-            for folder, part in parts.items():
-                _stage(shell, file, folder, part)
+                previous = _safety_backup(box, home)
+            transfer.stage(_ending_with_us(box), file, contents, parts, {})
             kept = f" The old contents are in {previous.file}." if previous else ""
             effects.report(Effect("the claims", f"`{advise('up')}` finishes the restore.{kept}"))
-            shell.run("touch", SWITCHING)
-            shell.settle_restore()
+            box.run("touch", SWITCHING)
+            finish_restore(box, parts.folders)
             effects.report(Effect("the claims", f"The backup was restored.{kept}"))
         return Restored(home, contents.members, previous, contents.services, contents.has_workspace)
 
@@ -128,8 +116,8 @@ class ClaimStorage:
         )
         if bound.claims:
             spec = _helper_spec(found, project)
-            with _stopped(found, for_good=True), helper(bound, spec) as shell:
-                previous = _safety_backup(shell, claim_name("home", found.name))
+            with _stopped(found, for_good=True), helper(bound, spec) as box:
+                previous = _safety_backup(box, claim_name("home", found.name))
             effects.report(Effect("the claims", f"The claims are backed up in {previous.file}."))
         else:
             found.remove_box()
@@ -143,20 +131,26 @@ class ClaimStorage:
 
 def _helper_spec(found: Found, project: ApprovedProject) -> PodSpec:
     """The running box's image is known to work. Otherwise the helper gets the config's."""
-    if pod := found.running:
+    if (pod := found.running) and _speaks_our_protocol(found):
         return PodSpec(project, found.name, pushing.image_of(pod))
     if project.config.image.from_:
-        return PodSpec(project, found.name, PodImage(pushing.with_digest(project.config.image.from_)))
+        return PodSpec(project, found.name, PodImage(pushing.with_digest(project.engine, project.config.image.from_)))
     if not (lock := current_lock(project)) or outdated(project, lock):
         message = "The claims can be reached only through a pod, and its image needs an up-to-date pibox.lock."
         raise StepFailed("lock-outdated", message, "Run `pibox lock`, and then this command again.")
     return PodSpec(project, found.name, pushing.pushed(project, pushing.build(project, lock).tag, None))
 
 
+def _speaks_our_protocol(found: Found) -> bool:
+    with suppress(OtherProtocol):
+        return not transfer.with_files(found.exec, [])
+    return False
+
+
 def _require_idle(found: Found, why: str) -> None:
     if work := work_in(found):
-        hint = f"Nothing was changed. Wait for that, or end it with: {advise('down')}"
-        raise StepFailed("volume-busy", f"{why}, but it is busy with `{work[0][:80]}`.", hint)
+        hint = f"Wait for that, or end it with: {advise('down')}"
+        raise StepFailed("volume-busy", f"{why}, but it is busy with `{work[0][:80]}`.", hint, unchanged=True)
 
 
 @contextmanager
@@ -175,75 +169,23 @@ def _stopped(found: Found, *, for_good: bool = False) -> Iterator[None]:
             effects.report(Effect("the box", "The box is being started again.", is_news=False))
 
 
-def _services_in(shell: Shell) -> list[str]:
-    listed = shell.lines(f"[ ! -d {SERVICES} ] || ls {SERVICES}")
-    return [name for name in listed if re.fullmatch(r"[a-z][a-z0-9-]{0,29}", name)]
+def _source(box: Exec) -> transfer.Source:
+    options = [f"--owner={UID}", f"--group={UID}", "--anchored"]
+    options += [f"--exclude={folder}/lost+found" for folder in (BOX_HOME, WORKSPACE)]
+    return transfer.Source(_ending_with_us(box), parts_in(box), "the claims", options)
 
 
-def _safety_backup(shell: Shell, home: str) -> Backup:
-    """The file is checked, because it is about to be the only copy."""
-    made = _back_up(shell, writing.destination(home, None), _services_in(shell))
-    archive.check(made.file)
-    log.info("The claims are backed up in %s", made.file)
-    return made
+def _safety_backup(box: Exec, home: str) -> Backup:
+    return transfer.safety_backup(_source(box), writing.destination(box.machine, home, None))
 
 
-def _back_up(shell: Shell, file: Path, services: Sequence[str]) -> Backup:
-    folders = [BOX_HOME, WORKSPACE, *(f"{SERVICES}/{service}" for service in services)]
-    parts = [folder.removeprefix("/") for folder in folders]
-    options = [f"--transform=s,^{parts[0]},{archive.HOME_PART},S", f"--owner={UID}", f"--group={UID}", "--totals"]
-    options += ["--anchored", *(f"--exclude={part}/lost+found" for part in parts[:2])]
-    tar = ["env", "LC_ALL=C", "sh", "-c", writing.TAR, "sh", " ".join(folders), *options, "-C", "/", *parts]
-    with writing.new_file(file) as sink:
-        for is_last in (False, False, True):
-            with _streaming(shell, tar, stdout=subprocess.PIPE) as (client, errors):
-                assert client.stdout
-                length = writing.write(sink, blocks(client.stdout, "Backing up the claims"), 3)
-                # kubectl can exit with 0 after it has lost the end of the output.
-                is_fine, said = client.wait() in (0, writing.FILE_CHANGED), errors()
-            if is_fine and f"Total bytes written: {length} " in said:
-                break
-            if (reason := re.sub(r"Total bytes written.*", "", said).strip()) and not is_fine:
-                raise shell.kubectl.failure(reason)
-            if is_last:
-                raise StepFailed("cluster", "The connection to the pod was cut off three times. No backup was written.")
-            log.info("The connection to the pod was cut off, so the backup starts again")
-            sink.seek(0)
-            sink.truncate()
-    if client.returncode:
-        writing.warn_of_changed_files()
-    return Backup(file, archive.HEADER_SIZE + length, tuple(services), has_workspace=True)
+def _ending_with_us(box: Exec) -> Exec:
+    """Kubernetes keeps a command running when its client dies. These end with pibox, however pibox ends."""
 
+    @contextmanager
+    def watched() -> Iterator[Exec]:
+        name = os.urandom(8).hex()
+        with terminal.ending_with_us(Session(box.machine, [], False, None, box.argv(SIGNAL, name, "END"))):
+            yield box.within("sh", "-c", SIGNALLABLE, name)
 
-def _stage(shell: Shell, file: Path, folder: str, part: str) -> None:
-    with (
-        archive.plain_bytes(file) as stream,
-        _streaming(shell, ["sh", "-ec", UNPACK, folder, part], stdin=subprocess.PIPE) as (client, errors),
-    ):
-        assert client.stdin
-        try:
-            with client.stdin:
-                client.stdin.writelines(blocks(stream, f"Restoring {part or archive.HOME_PART}"))
-        except BrokenPipeError:  # its own error says why
-            client.wait()
-        if client.wait():
-            raise shell.kubectl.failure(errors())
-
-
-@contextmanager
-def _streaming(
-    shell: Shell, command: list[str], stdin: int = subprocess.DEVNULL, stdout: int = subprocess.DEVNULL
-) -> Iterator[tuple["subprocess.Popen[bytes]", Callable[[], str]]]:
-    """Yields the client, and a function that returns its stderr. The command ends with pibox, however pibox ends."""
-    name, options = os.urandom(8).hex(), [] if stdin == subprocess.DEVNULL else ["--stdin"]
-    argv = [*shell.prefix(*options), "sh", "-c", SIGNALLABLE, name, *command]
-    session = Session(argv, False, None, [*shell.prefix(), SIGNAL, name, "END"])
-    with tempfile.NamedTemporaryFile() as stderr, terminal.ending_with_us(session) as ended_by_itself:
-        client = subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, pipesize=BLOCK)
-        try:
-            yield client, lambda: Path(stderr.name).read_text("utf-8", "replace")
-        finally:
-            client.kill()
-            client.wait()
-        if stderr.tell() or stdout == subprocess.DEVNULL:  # a download that was cut off has not printed its total
-            ended_by_itself()
+    return box._replace(for_each_command=watched)

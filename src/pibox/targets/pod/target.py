@@ -1,6 +1,5 @@
 """A pod as a target. Its image is locked, built and probed with the local engine."""
 
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -8,6 +7,7 @@ from typing import Any
 
 from pibox.core.errors import Unreachable
 from pibox.core.operation import Operation
+from pibox.core.paths import PYTHON
 from pibox.image import build as images
 from pibox.image.node import conda_platform
 from pibox.image.resolver import pin
@@ -17,11 +17,11 @@ from pibox.project.lock.pair import current_lock
 from pibox.project.lock.pinning import LockOptions, Pinning
 from pibox.project.lock.update import outdated
 from pibox.project.workspace import Workspace
-from pibox.system.machine import scripts
+from pibox.system.exec import Exec, OtherProtocol
+from pibox.targets import sessions
 from pibox.targets.container import on_create
 from pibox.targets.container.services.spec import ready_command
 from pibox.targets.pod import pushing, start
-from pibox.targets.pod.helper import PYTHON, Shell
 from pibox.targets.pod.instance import RunningPod, pod_status
 from pibox.targets.pod.kubectl import Kubectl, kubectl_for
 from pibox.targets.pod.lookup import Found, find_box
@@ -29,7 +29,6 @@ from pibox.targets.pod.manifests import box_objects
 from pibox.targets.pod.objects import BOX, SERVICE_PREFIX, Pod
 from pibox.targets.pod.requirements import require_admitted, require_architecture, require_supported
 from pibox.targets.pod.spec import PodImage, PodSpec
-from pibox.targets.pod.storage import ClaimStorage
 from pibox.targets.pod.waiting import Patience
 from pibox.targets.protocol import Build, Log, Report, Status
 from pibox.verify.probe import Probe
@@ -48,7 +47,7 @@ class PodTarget:
     def find(self) -> Found:
         return find_box(self.kubectl, self.workspace)
 
-    def mutex(self) -> AbstractContextManager[list[Operation]]:
+    def mutex(self) -> AbstractContextManager[list[Operation[Any]]]:
         return nullcontext([])
 
     def prepare(self, project: ApprovedProject, *, dry_run: bool = False) -> None:
@@ -66,7 +65,9 @@ class PodTarget:
 
     def resolve(self, project: ApprovedProject, options: LockOptions) -> Pinning:
         platform = pushing.foreign_platform(project) if project.config.tools else None
-        return pin(project, options._replace(platform=conda_platform(platform)) if platform else options)
+        return pin(
+            project, options._replace(platform=conda_platform(project.engine, platform)) if platform else options
+        )
 
     def build(self, pinning: Pinning) -> Build:
         return Build(*pushing.build(pinning.project, pinning.new))
@@ -99,8 +100,8 @@ class PodTarget:
         found = self.find()
         stale, report = self._is_stale(found, project), Report()
         if pod := found.running:
-            report = Report(**RunningPod(self.workspace, self.kubectl, pod).run_converge("plan"))
-            failed = {} if stale else on_create.pending(project, Shell(self.kubectl, pod.name).run)
+            report = self._planned(pod)
+            failed = {} if stale else on_create.pending(project, found.exec)
             report = report._replace(changes=[*report.changes, *(f"run `{each}`" for each in failed.values())])
         claims = [each["metadata"]["name"] for each in found.claims.values()]
         status = pod_status(self.workspace, found.name, found.pod, found.state, report, stale=stale, claims=claims)
@@ -109,6 +110,11 @@ class PodTarget:
         steps = [f"create the pod {found.pod_name}"] if not found.stateful_set else []
         steps += [f"replace the pod {found.pod_name}, unless it is busy"] if stale else []
         return status._replace(steps=["build and push the image, if it has changed", *steps] if plan and steps else ())
+
+    def _planned(self, pod: Pod) -> Report:
+        with suppress(OtherProtocol):  # it is then out of date
+            return sessions.converge(RunningPod(self.workspace, self.kubectl, pod).as_user, "plan")
+        return Report()
 
     def running(self) -> RunningPod:
         return RunningPod(self.workspace, self.kubectl, self.find().require_running())
@@ -124,7 +130,7 @@ class PodTarget:
             known,
             stale=stale,
             outdated_pins=outdated(project, lock),
-            uncreated=[] if stale else list(on_create.pending(project, Shell(self.kubectl, pod.name).run).values()),
+            uncreated=[] if stale else list(on_create.pending(project, found.exec).values()),
             git={} if stale else spec.git.for_checks | {"exported": False},
             services=self._services_for_checks(project, pod),
             ssh=replace(known.ssh, connect=connect),
@@ -143,24 +149,21 @@ class PodTarget:
                 "restarts": container["restartCount"] if container else 0,
                 "ready": service and service.ready,
                 "ready_command": ready_command(service) if service and service.ready else None,
-                "command_prefix": self.kubectl.exec_prefix(pod.name, SERVICE_PREFIX + name, "--stdin"),
+                "command_prefix": self.kubectl.exec_in(pod.name, SERVICE_PREFIX + name).argv(with_input=True),
             }
             told.append(facts)
         return told
 
-    def run_script(
-        self, project: ApprovedProject, source: str, *arguments: str, may_build: bool = False
-    ) -> Iterator[bytes]:
-        return scripts.lines_of([*self.running().prefix(), PYTHON[0]], source, *arguments)
+    def home(self, project: ApprovedProject, *, may_build: bool = False) -> AbstractContextManager[Exec]:
+        return nullcontext(self.running().exec)
 
-    def python(self) -> list[str]:
-        return [*self.running().prefix("--stdin"), PYTHON[0]]
-
-    def storage(self) -> ClaimStorage:
-        return ClaimStorage(self.workspace)
+    def python(self) -> Exec:
+        return self.running().exec.within(PYTHON)
 
     def _log(self, pod: Pod, container: str) -> Log:
-        return Log([*self.kubectl.prefix, "logs", f"--container={container}"], pod.name)
+        return Log(
+            self.kubectl.exec._replace(head=[*self.kubectl.prefix, "logs", f"--container={container}"]), pod.name
+        )
 
     def log(self) -> Log:
         found = self.find()
@@ -170,13 +173,10 @@ class PodTarget:
         pod = self.find().pod
         return {name: self._log(pod, SERVICE_PREFIX + name) for name in pod.services} if pod else {}
 
-    def require_reachable(self) -> None:
-        self.find()
-
     def reaches_too_much(self, project: ApprovedProject) -> bool:
         return False
 
-    def unfinished(self, project: ApprovedProject) -> list[Operation]:
+    def unfinished(self, project: ApprovedProject) -> list[Operation[Any]]:
         return []
 
     def ignores(self, key: str) -> bool:

@@ -3,8 +3,6 @@
 import json
 import os
 import select
-import subprocess
-import tempfile
 from collections.abc import Generator
 
 from pibox.targets.pod.kubectl import Kubectl
@@ -13,19 +11,10 @@ from pibox.targets.pod.objects import Pod
 
 def watch(kubectl: Kubectl, selector: str) -> Generator[list[Pod], None, None]:
     """Yields the pods that are not being deleted, after each change and at least once a second. It never ends."""
-    command = [*kubectl.prefix, "get", "pods", selector, "--watch", "--output-watch-events", "--output=json"]
+    command = ["get", "pods", selector, "--watch", "--output-watch-events", "--output=json"]
     while True:  # the cluster ends a watch after a while
-        with tempfile.TemporaryFile() as stderr:
-            with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr) as client:
-                try:
-                    assert client.stdout
-                    yield from _changes(client.stdout.fileno())
-                    client.wait()
-                finally:
-                    client.kill()
-            if client.returncode:
-                stderr.seek(0)
-                raise kubectl.failure(stderr.read().decode("utf-8", "replace"))
+        with kubectl.exec.stream(*command, timeout=None) as client:
+            yield from _changes(client.stdout.fileno())
 
 
 def _changes(descriptor: int) -> Generator[list[Pod], None, None]:

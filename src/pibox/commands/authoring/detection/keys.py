@@ -34,7 +34,9 @@ def read(files: ProjectFiles, found: Findings) -> None:
                     f"It holds a key too, but init hides at most {HIDDEN_LIMIT} files. Add their folders to box.hide."
                 )
             place = f"{files.root}/{path}"
-            if spellings_of(os.path.basename(path)) is None and spellings.aliases(str(files.root), [place]):
+            if spellings_of(os.path.basename(path)) is None and spellings.aliases(
+                files.project.workspace.machine, str(files.root), [place]
+            ):
                 raise Unusable(
                     "It holds a key that the agent can read, because this disk finds the file under too many "
                     "spellings to hide. Move it out of the project, or into a folder that you add to box.hide."

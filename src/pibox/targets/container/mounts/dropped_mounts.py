@@ -10,7 +10,6 @@ from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.files import write_atomically
 from pibox.project.workspace import Workspace
-from pibox.system.engine.info import engine_info
 from pibox.targets.container.box import Box
 from pibox.targets.container.mounts import workspace_mounts
 
@@ -23,7 +22,7 @@ REMEDY = (
 
 def require_kept(workspace: Workspace, box: Box, *, lost_before: bool) -> None:
     """Call this right after a start. It waits only on Docker Desktop, or if the last box had lost a mount too."""
-    if workspace_mounts.nested_mounts(box) and (lost_before or engine_info().is_docker_desktop):
+    if workspace_mounts.nested_mounts(box) and (lost_before or workspace.engine.info.is_docker_desktop):
         time.sleep(SETTLING_TIME)
     if workspace_mounts.missing_mounts(box):
         write_atomically(_record(workspace), box.run_id.encode())

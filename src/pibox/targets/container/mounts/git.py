@@ -8,8 +8,8 @@ from typing import NamedTuple
 from pibox.core import inputs, process
 from pibox.core.errors import StepFailed
 from pibox.project.workspace import Workspace
-from pibox.system import machine
 from pibox.system.engine.objects import Mount
+from pibox.system.machine import Machine
 
 TIME_LIMIT = 20
 MOUNT_LIMIT = 600
@@ -50,9 +50,8 @@ class Repository(NamedTuple):
 NO_REPOSITORY = Repository([], None, None, [], [], [])
 
 
-def records(folder: str, mode: str) -> list[tuple[str, str]]:
+def records(there: Machine, folder: str, mode: str) -> list[tuple[str, str]]:
     """Runs git.sh, and returns its records."""
-    there = machine.current()
     if not there.host and not os.path.lexists(f"{folder}/.git"):
         return []
     script = Path(__file__).with_suffix(".sh").read_bytes()
@@ -70,7 +69,9 @@ def records(folder: str, mode: str) -> list[tuple[str, str]]:
 
 def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
     output = (
-        records(str(workspace.folder), "prepare") if prepare else inputs.read(records, str(workspace.folder), "look")
+        records(workspace.machine, str(workspace.folder), "prepare")
+        if prepare
+        else inputs.read_on(workspace.machine, records, str(workspace.folder), "look")
     )
     mounts = [
         Mount("bind", path, path, kind == " ro")
@@ -97,7 +98,7 @@ def look(workspace: Workspace, *, prepare: bool = False) -> Repository:
 
 def tracked(workspace: Workspace, paths: list[str], *, ignore_failure: bool = False) -> list[str]:
     """Returns the files at or below these paths that git tracks. It raises if git fails on a repository."""
-    files, failure = inputs.read(_listed, str(workspace.folder), "--recurse-submodules", paths)
+    files, failure = inputs.read_on(workspace.machine, _listed, str(workspace.folder), "--recurse-submodules", paths)
     if failure and not ignore_failure:
         message = f"git could not be asked whether it tracks {', '.join(paths)} in {workspace.folder}: {failure}"
         hint = (
@@ -110,19 +111,19 @@ def tracked(workspace: Workspace, paths: list[str], *, ignore_failure: bool = Fa
 
 def all_tracked(workspace: Workspace) -> list[str]:
     """Unlike `tracked`, this is no input of `up`, which would otherwise run again after each `git add`."""
-    return _listed(str(workspace.folder), "--recurse-submodules", [])[0]
+    return _listed(workspace.machine, str(workspace.folder), "--recurse-submodules", [])[0]
 
 
 def ignored(workspace: Workspace) -> list[str]:
     """Returns the files that git ignores. A folder that it ignores as a whole has a slash at its end."""
-    return _listed(str(workspace.folder), "--others --ignored --exclude-standard --directory", [])[0]
+    return _listed(workspace.machine, str(workspace.folder), "--others --ignored --exclude-standard --directory", [])[0]
 
 
-def _listed(folder: str, options: str, paths: list[str]) -> tuple[list[str], str | None]:
+def _listed(there: Machine, folder: str, options: str, paths: list[str]) -> tuple[list[str], str | None]:
     """Returns the files, and the reason if git failed."""
     command = ["sh", "-c", memory_limit(1024) + LIST_FILES, "sh", folder, options, *paths]
     try:
-        done = machine.current().run(command, timeout=TIME_LIMIT, check=False)
+        done = there.run(command, timeout=TIME_LIMIT, check=False)
     except process.TimedOut:
         return [], f"It did not answer in {TIME_LIMIT} s."
     return os.fsdecode(done.stdout).split("\0")[:-1], done.stderr_tail if done.status else None

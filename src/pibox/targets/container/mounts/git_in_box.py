@@ -9,19 +9,18 @@ import logging
 from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
+from pibox.core.paths import PYTHON
 from pibox.targets.container.box import Box
 
 log = logging.getLogger(__name__)
-PYTHON = ("/usr/bin/python3", "-IS", "-c")
 
 
 def update(box: Box, variables: dict[str, str]) -> None:
     """A container's variables cannot change. So a box gets newer settings in this way, also while it is busy."""
-    source = (resources.ENTRY / "git_files.py").read_text("utf-8")  # the box may have an older image
     try:
-        box.as_user.run(*PYTHON, source, stdin=json.dumps(variables).encode())
+        box.as_user.call("converge.git", variables=variables)
     except StepFailed as error:
-        reason = error.message.splitlines()[-1]
+        reason = error.detail.rpartition("\n")[2]
         log.warning(
             "The box's git settings could not be updated: %s. To renew them, run: %s", reason, advise("recreate")
         )
@@ -31,7 +30,7 @@ def obstacles(box: Box) -> list[str]:
     """Returns a note for each thing that the workspace's repository needs and the box lacks."""
     source = (resources.CHECKS / "ask_git.py").read_text("utf-8")
     try:
-        answer = json.loads(box.as_user._replace(workdir=box.label("workspace")).run(*PYTHON, source))
+        answer = json.loads(box.as_user_in(box.label("workspace")).run(PYTHON, "-IS", "-c", source).stdout)
     except StepFailed as error:
-        return [f"pibox could not find out whether git works in the box: {error.message.splitlines()[-1]}"]
+        return ["pibox could not find out whether git works in the box: " + error.detail.rpartition("\n")[2]]
     return [sentence for sentences in answer.values() for sentence in sentences]

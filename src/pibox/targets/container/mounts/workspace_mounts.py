@@ -16,9 +16,8 @@ from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.paths import data_folder
 from pibox.project.workspace import Workspace
-from pibox.system import machine
-from pibox.system.engine import docker_cli
 from pibox.system.engine.objects import Mount
+from pibox.system.machine import Machine
 from pibox.targets.container.box import Box
 from pibox.targets.container.mounts import git, spellings
 from pibox_entry.guard.names import copies_of
@@ -53,8 +52,11 @@ class MountPlan(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        mounted = self.repository._replace(without_lfs_hook=[])  # a running box can be told of a new hook
-        return hashlib.sha256(repr((mounted, self.private, self.hidden, self.spellings)).encode()).hexdigest()
+        """Leaves out the hooks of Git LFS, which a running box can be told of."""
+        found = self.repository
+        return inputs.digest_of(
+            found.mounts, found.own, found.common, found.settings, self.private, self.hidden, self.spellings
+        )
 
     @property
     def masked(self) -> list[str]:
@@ -82,9 +84,9 @@ class MountPlan(NamedTuple):
         copies = [f"{git.ignore_rule(up).rstrip('/')}/{each}" for up, name in places for each in copies_of(name)]
         return "\n".join([*map(git.ignore_rule, self.hidden), *copies])
 
-    def with_masks_of(self, box: Box) -> MountPlan:
+    def with_masks(self, masks: Sequence[str]) -> MountPlan:
         """Adds the paths that a busy box still hides, although the config no longer does."""
-        kept = (path.removeprefix(f"{self.workspace.folder}/") for path in masks_of(box))
+        kept = (path.removeprefix(f"{self.workspace.folder}/") for path in masks)
         return self._replace(hidden=self.hidden | {path: "file" for path in kept if path not in self.hidden})
 
     def mounts(self) -> list[Mount]:
@@ -118,7 +120,7 @@ class MountPlan(NamedTuple):
 
 def make_empties(workspace: Workspace) -> str:
     script = 'umask 022; mkdir -p "$0/folder" && : >"$0/file"'
-    machine.current().run(["sh", "-c", script, _empties(workspace)], timeout=60)
+    workspace.machine.run(["sh", "-c", script, _empties(workspace)], timeout=60)
     return _empties(workspace)
 
 
@@ -133,29 +135,29 @@ def _empties(workspace: Workspace) -> str:
 def plan_mounts(project: ApprovedProject, *, prepare: bool = False) -> MountPlan:
     """Works out the mounts inside the workspace. With `prepare`, it first creates the folders that they need."""
     workspace, private, hidden = project.workspace, project.config.box.private, project.hidden
-    there, folder = machine.current(), str(workspace.folder)
+    there, folder = project.machine, str(workspace.folder)
     if workspace.is_run:
         return MountPlan(workspace, git.NO_REPOSITORY, {}, {})
     for path in private if prepare else ():
         there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60, check=False)
     if prepare and hidden:
         make_empties(workspace)
-    kinds = inputs.read(_kinds, folder, [*private, *hidden])
+    kinds = inputs.read_on(project.machine, _kinds, folder, [*private, *hidden])
     for path in private:
         if kinds[path] not in (("folder",) if prepare else ("folder", "absent")):
             message = f"box.private names {folder}/{path}, which is a file or a link, or cannot be created."
-            raise BadInput("config", message, "Nothing was changed. Name a plain folder.")
+            raise BadInput("config", message, "Name a plain folder.", unchanged=True)
     for path in hidden:
         if kinds[path] == "link":
             message = f"{folder}/{path} cannot be hidden, because its path has a link that the agent could change."
-            raise BadInput("config", message, "Nothing was changed. In box.hide, name the real path.")
+            raise BadInput("config", message, "In box.hide, name the real path.", unchanged=True)
     repository = git.look(workspace, prepare=prepare)
     # A .git file can name a git folder in a hidden or private folder. A mount there would uncover it.
     covered = tuple(f"{folder}/{path}/" for path in kinds)
     visible = [mount for mount in repository.mounts if not f"{mount.target}/".startswith(covered)]
     repository = repository._replace(mounts=visible)
     masks = {path: kinds[path] for path in hidden}
-    others = spellings.of_files(folder, [path for path, kind in masks.items() if kind == "file"])
+    others = spellings.of_files(project.machine, folder, [path for path, kind in masks.items() if kind == "file"])
     return MountPlan(workspace, repository, {path: kinds[path] for path in private}, masks, others)
 
 
@@ -164,21 +166,21 @@ def plan_without_config(workspace: Workspace, git_folder: str | None, left_out: 
 
     `git_folder` is where the repository was, and the paths in `left_out` are masked.
     """
-    there, folder = machine.current(), str(workspace.folder)
+    there, folder = workspace.machine, str(workspace.folder)
     mounts = []
     if git_folder and not git_folder.startswith(f"{folder}/"):
         there.run(["sh", "-c", MAKE, "sh", "/", *git_folder.split("/")[1:]], timeout=60, check=False)
         if (there.identify(git_folder) or ("",))[0] != git_folder:
             raise StepFailed("git", f"{git_folder} is no longer a plain folder.", "Move what is there out of the way.")
         mounts = [Mount("bind", git_folder, git_folder)]
-    kinds = _kinds(folder, [path.removeprefix(f"{folder}/") for path in left_out])
+    kinds = _kinds(workspace.machine, folder, [path.removeprefix(f"{folder}/") for path in left_out])
     if masks := {path: kind for path, kind in kinds.items() if kind in ("file", "folder")}:
         make_empties(workspace)
     return MountPlan(workspace, git.NO_REPOSITORY._replace(mounts=mounts), {}, masks)
 
 
-def _kinds(folder: str, paths: list[str]) -> dict[str, str]:
-    words = machine.current().run(["sh", "-c", KINDS, "sh", folder, *paths], timeout=60).text.split() if paths else []
+def _kinds(there: Machine, folder: str, paths: list[str]) -> dict[str, str]:
+    words = there.run(["sh", "-c", KINDS, "sh", folder, *paths], timeout=60).text.split() if paths else []
     return dict.fromkeys(paths, "absent") | dict(zip(paths, words, strict=False))
 
 
@@ -191,7 +193,7 @@ def nearest_to(box: Box, folder: Path) -> Path:
     """Returns `folder`, or the private or hidden folder above it if the box does not have it."""
     volumes = [mount.target for mount in box.mounts if mount.type == "volume"]
     cover = next((up for up in folder.parents if str(up) in (*volumes, *masks_of(box))), None)
-    if not cover or not docker_cli.run(*box.as_user.prefix()[1:], "test", "-d", str(folder), check=False).status:
+    if not cover or not box.as_user.run("test", "-d", str(folder), check=False).status:
         return folder
     log.warning("The box has no %s, so this starts in %s.", folder, cover)
     return cover
@@ -200,7 +202,7 @@ def nearest_to(box: Box, folder: Path) -> Path:
 def warn_of_unhidden_paths(box: Box) -> None:
     masks = masks_of(box)
     for path in missing_mounts(box) if masks else ():
-        if path in masks and machine.current().real_path(path):
+        if path in masks and box.engine.machine.real_path(path):
             log.warning(
                 "%s is no longer hidden: it was replaced, which removed the mount that hid it. The agent may have read "
                 "it, so rotate its secrets. `%s` hides it again.",
@@ -224,14 +226,14 @@ def without_mount(box: Box, paths: list[str]) -> list[str]:
     if not paths:
         return []
     table = b""
-    if not machine.current().host:
+    if not box.engine.machine.host:
         with suppress(OSError):
             table = Path(f"/proc/{box.pid}/mountinfo").read_bytes()
     if box.id.encode() not in table:  # the engine is on another machine, or in a virtual one
-        table = docker_cli.run("exec", box.id, "cat", "/proc/self/mountinfo").stdout
+        table = box.engine.run("exec", box.id, "cat", "/proc/self/mountinfo").stdout
     mounted = mount_points(table)
     missing = [path for path in paths if path not in mounted]
     # On a disk that ignores case, the table has a folder as it was last spelled.
     pairs = [spellings.Alias(path, each) for path in missing for each in mounted if spellings.look_alike(path, each)]
-    respelled = {alias.path for alias in spellings.same_in(box.id, pairs)}
+    respelled = {alias.path for alias in spellings.same_in(box.engine.exec_in(box.id), pairs)}
     return [path for path in missing if path not in respelled]

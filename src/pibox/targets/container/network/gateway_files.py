@@ -1,6 +1,7 @@
 """The files that configure a gateway. Nothing here talks to an engine."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
@@ -69,7 +70,7 @@ def lasting(name: str, config: Config, *, is_metered: bool) -> Files:
         files |= {"errors/ERR_ACCESS_DENIED": DENIED.encode(), "proxy": squid.encode()}
         files["squid.conf"] = render("gateway/squid.conf.j2", proxy_address=squid, proxy=proxy, mark=MARK)
     # So that another proxy makes another gateway.
-    files["outer-proxy"] = repr(proxy).encode()
+    files["outer-proxy"] = json.dumps(proxy).encode()
     return files | {"routes": "".join(f"{source} {sink}\n" for source, sink in routes).encode()}
 
 

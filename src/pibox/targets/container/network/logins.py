@@ -1,24 +1,26 @@
 """The helper containers in which pi keeps the user's logins. Only they mount the volume with the refresh tokens."""
 
-import hashlib
-import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from pibox.core import resources
+from pibox.core.errors import StepFailed
+from pibox.core.inputs import digest_of
 from pibox.image.login_image import login_image, user_id
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.destinations import Destination
-from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
-from pibox.system.engine.info import engine_info
+from pibox.system.engine import labels, owned, spec
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
+from pibox.system.exec import Exec
+from pibox.targets.container import sidecars
 from pibox.targets.container.box import Box
 from pibox.targets.container.network import relay
 from pibox.targets.container.network.outer_proxy import outer_proxy_of
-from pibox.targets.container.volume.helper import PYTHON
+from pibox.targets.container.sidecars import Sidecar
 from pibox_entry import login_helper
+from pibox_entry.protocol import PROGRAM
 
 TOKENS = login_helper.SOCKET.rpartition("/")[0]
 RENEWAL_TIME = 30  # pi gives a renewal 15 s
@@ -31,16 +33,11 @@ def volume() -> str:
     return f"pibox-logins-{user_id()}"
 
 
-def create_tokens_volume(box: str) -> Mount:
+def create_tokens_volume(engine: Engine, box: str) -> Mount:
     """The helper's socket has a volume of its own, because the box can connect to any socket that it sees."""
     mount = Mount("volume", f"{box}-{relay.LOGINS}", TOKENS, no_copy=True)
-    owned.create_volume(labels.RELAY, mount.source, box)
+    owned.create_volume(engine, labels.RELAY, mount.source, box)
     return mount
-
-
-def command(*arguments: str) -> list[str]:
-    """The source is passed whole, so that an image from an earlier pibox still works."""
-    return [PYTHON, "-IS", "-c", (resources.ENTRY / "login_helper.py").read_text("utf-8"), *arguments]
 
 
 def _way_out(project: ApprovedProject) -> tuple[str, Destination | None]:
@@ -48,12 +45,12 @@ def _way_out(project: ApprovedProject) -> tuple[str, Destination | None]:
     proxy, network = outer_proxy_of(project.config), project.config.box.network
     if not (proxy and proxy.server.is_on_loopback):
         return network, proxy.server if proxy else None
-    outside_vm = engine_info().host_in_a_vm
+    outside_vm = project.engine.info.host_in_a_vm
     return ("bridge", proxy.server._replace(host=outside_vm)) if outside_vm else ("host", proxy.server)
 
 
-def _helper(image: str, network: str, running: list[str]) -> ContainerSpec:
-    owned.create_volume(labels.LOGINS, volume(), "1")
+def _helper(engine: Engine, image: str, network: str, running: list[str]) -> ContainerSpec:
+    owned.create_volume(engine, labels.LOGINS, volume(), "1")
     return ContainerSpec(
         image,
         running[1:],
@@ -65,45 +62,51 @@ def _helper(image: str, network: str, running: list[str]) -> ContainerSpec:
     )
 
 
-def _load(container: str, project: ApprovedProject, keys: Mapping[str, str], *arguments: str) -> Logins:
+def _load(container: str, project: ApprovedProject, keys: Mapping[str, str], *, wait: bool = False) -> Logins:
     proxy, server = outer_proxy_of(project.config), _way_out(project)[1]
     login = f"{proxy.escaped_login(keys)}@" if proxy and proxy.login(keys) else ""
-    address = f"http://{login}{server}\n" if server else "\n"
-    done = docker_cli.run("exec", "-i", container, *command("load", *arguments), stdin=address.encode(), timeout=90)
-    return dict(json.loads(done.stdout))
+    address = f"http://{login}{server}" if server else ""
+    return dict(project.engine.exec_in(container).call("logins.load", proxy=address, wait=wait))
 
 
 def serve(project: ApprovedProject, box: Box, keys: Mapping[str, str]) -> Logins:
     """Starts the helper that gives this box's gateway its tokens, unless it is running."""
-    name, helper = f"{box.name}-{relay.LOGINS}", _helper(login_image(project), _way_out(project)[0], command("serve"))
-    digest = hashlib.sha256(repr((helper, box.run_id)).encode()).hexdigest()
-    found = docker_api.container(name)
-    if not (found and found.running and found.labels.get(labels.RELAY) == digest):
-        relay.remove(box.name, [relay.LOGINS])
-        sockets = [create_tokens_volume(box.name), relay.sockets_mount(box.name)._replace(read_only=True, no_copy=True)]
+    engine, name = box.engine, f"{box.name}-{relay.LOGINS}"
+    helper = _helper(engine, login_image(project), _way_out(project)[0], [PROGRAM, "logins.serve"])
+
+    def launch(marks: dict[str, str]) -> None:
+        sockets = relay.sockets_mount(box.name)._replace(read_only=True, no_copy=True)
+        mounts = [*helper.mounts, create_tokens_volume(engine, box.name), sockets]
         extra = [*helper.extra, f"--stop-timeout={RENEWAL_TIME}"]
-        marks = {labels.RELAY: digest}
-        spec.launch(replace(helper, name=name, labels=marks, mounts=[*helper.mounts, *sockets], extra=extra))
-    return _load(name, project, keys, "wait")
+        spec.launch(engine, replace(helper, name=name, labels=marks, mounts=mounts, extra=extra))
+
+    digest = digest_of(helper.digest(engine.info), box.run_id)
+    sidecars.ensure(engine, Sidecar(name, labels.RELAY, box.name, digest, launch, is_stopped_gently=True))
+    return _load(name, project, keys, wait=True)
 
 
-def fingerprints(box: str) -> dict[str, tuple[str, int, str]] | None:
+def fingerprints(engine: Engine, box: str) -> dict[str, tuple[str, int, str]] | None:
     """Returns how each token begins, its length and its digest. None means that the box's helper does not run."""
-    done = docker_cli.run("exec", f"{box}-{relay.LOGINS}", *command("fingerprints"), check=False)
-    return None if done.status else dict(json.loads(done.stdout))
+    with suppress(StepFailed):
+        return dict(engine.exec_in(f"{box}-{relay.LOGINS}").call("logins.fingerprints"))
+    return None
 
 
 @contextmanager
-def for_a_command(project: ApprovedProject, keys: Mapping[str, str], *, renew: bool) -> Iterator[str]:
-    """Yields the name of a helper in which `pibox login` can run pi."""
+def for_a_command(project: ApprovedProject, keys: Mapping[str, str], *, renew: bool) -> Iterator[Exec]:
+    """Yields a helper in which `pibox login` can run pi."""
     network = _way_out(project)[0]
     waiting = ["/bin/sleep", str(LOGIN_TIME)]
-    helper = _helper(login_image(project, renew=renew), "bridge" if network == "none" else network, waiting)
-    with owned.throwaway("login", replace(helper, extra=[*helper.extra, "--rm", "--stop-timeout=0"])) as named:
-        spec.launch(named)
+    helper = _helper(
+        project.engine, login_image(project, renew=renew), "bridge" if network == "none" else network, waiting
+    )
+    with owned.throwaway(
+        project.engine, "login", replace(helper, extra=[*helper.extra, "--rm", "--stop-timeout=0"])
+    ) as named:
+        spec.launch(project.engine, named)
         _load(named.name, project, keys)
-        yield named.name
+        yield project.engine.exec_in(named.name)
 
 
-def listed(container: str) -> Logins:
-    return dict(json.loads(docker_cli.run("exec", container, *command("list"), timeout=90).stdout))
+def listed(helper: Exec) -> Logins:
+    return dict(helper.call("logins.list"))

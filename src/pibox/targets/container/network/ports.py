@@ -5,8 +5,8 @@ from functools import cache, partial
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.ports import Ports, parse_ports
-from pibox.system import machine
-from pibox.system.engine.info import engine_info
+from pibox.system.engine.docker_cli import Engine
+from pibox.system.machine import Machine
 from pibox.targets.container.box import Box
 from pibox.targets.container.network import outside, relay, sealing
 from pibox.targets.container.network.relay import Relay, serving_port, serving_socket, to_socket
@@ -24,15 +24,15 @@ def relays(project: ApprovedProject, box: Box) -> list[Relay]:
     # The gateway runs as another user than the relays, so its sockets must be open to all.
     sockets = {serving_socket(f"out-{pair.box}"): pair.host for pair in reached}
     sockets |= {serving_socket(f"provider-{port}", 0o666): port for port in outside.loopback_ports(project.config)}
-    found = [_outer(name, published, sockets)] if published or sockets else []
+    found = [_outer(project.engine, name, published, sockets)] if published or sockets else []
     found += [Relay(name, relay.INNER, inner, f"container:{box.id}", box.run_id)] if inner else []
     if not box.label("seal"):
         return found
     return [each._replace(extra=["--env=WITH_BOX=1"], identity=box.run_id) for each in found]
 
 
-def _outer(name: str, published: list[Ports], sockets: dict[str, int]) -> Relay:
-    outside_vm = engine_info().host_in_a_vm
+def _outer(engine: Engine, name: str, published: list[Ports], sockets: dict[str, int]) -> Relay:
+    outside_vm = engine.info.host_in_a_vm
     address, host = ("0.0.0.0", outside_vm) if outside_vm else ("127.0.0.1", "localhost")
     routes = [(serving_port(pair.host, address), to_socket(f"in-{pair.host}")) for pair in published]
     routes += [(socket, f"TCP:{host}:{port},nodelay") for socket, port in sockets.items()]
@@ -45,7 +45,7 @@ def host_network_doubt(project: ApprovedProject, box: Box) -> str | None:
     """Returns a note if ports rely on the host network, and the engine's host is a virtual machine."""
     config = project.config.box
     direct = [str(pair.host) for pair in map(parse_ports, [*config.ports, *config.host_ports]) if pair.host == pair.box]
-    if not (direct and box.network == "host" and engine_info().host_in_a_vm):
+    if not (direct and box.network == "host" and project.engine.info.host_in_a_vm):
         return None
     return (
         f'With network = "host" the box is on the network of the engine\'s virtual machine, so pibox does not connect '
@@ -62,21 +62,27 @@ def connect(project: ApprovedProject, box: Box) -> tuple[list[str], list[str]]:
     needed = [*(each.role for each in wanted), relay.AGENT, *([relay.GATEWAY] if has_gateway else [])]
     needed += [relay.LOGINS] if box.label("seal") and outside.login_providers(project.config) else []
     if spare := [role for role in relay.ROLES if role not in needed]:
-        relay.remove(project.workspace.name, spare)
-    return [each.name for each in wanted], [_taken(each, port) for each in wanted for port in relay.ensure(each, image)]
+        relay.remove(project.engine, project.workspace.name, spare)
+    return [each.name for each in wanted], [
+        _taken(project.machine, each, port) for each in wanted for port in relay.ensure(project.engine, each, image)
+    ]
 
 
 def obstacles(project: ApprovedProject, box: Box) -> list[str]:
     """Returns why ports are not connected. It changes nothing."""
     found = []
     for each in relays(project, box):
-        taken = relay.taken(each)
-        found += [f"The relay {each.name} is not running."] if taken is None else [_taken(each, port) for port in taken]
+        taken = relay.taken(project.engine, each)
+        found += (
+            [f"The relay {each.name} is not running."]
+            if taken is None
+            else [_taken(project.machine, each, port) for port in taken]
+        )
     return found
 
 
-def _taken(helper: Relay, port: int) -> str:
-    place = f"on {machine.current().label}" if helper.role == relay.OUTER else "in the box"
+def _taken(there: Machine, helper: Relay, port: int) -> str:
+    place = f"on {there.label}" if helper.role == relay.OUTER else "in the box"
     closed = "is in use, or needs root," if port < 1024 else "is in use"
     by_whom = "The next pibox command connects it" if port in helper.published else "pibox connects it"
     return f"Port {port} {closed} {place}. {by_whom} as soon as it is free."

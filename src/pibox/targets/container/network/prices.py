@@ -7,7 +7,7 @@ import tarfile
 from collections.abc import Sequence
 from typing import Any
 
-from pibox.core import inputs, result_cache, times
+from pibox.core import inputs, times
 from pibox.core.errors import PiboxError
 from pibox.core.files import write_atomically
 from pibox.core.paths import cache_folder
@@ -33,7 +33,7 @@ NEWEST = "cd /tmp && cat $(npm pack --silent --fetch-retries=0 --fetch-timeout=8
 def of_providers(project: ApprovedProject, box_image: str) -> dict[str, dict[str, Model]]:
     """The locked catalog is read from the image, because the box can write the copy that pi keeps up to date."""
     assert project.config.seal
-    catalog = [*json.loads(ask(box_image, LOCKED)), *_newest(project)]
+    catalog = [*json.loads(ask(project.engine, box_image, LOCKED)), *_newest(project)]
     return {
         name: priced([model for model in catalog if model["provider"] == name], each.prices)
         for name, each in project.config.seal.providers.items()
@@ -67,7 +67,7 @@ def _newest(project: ApprovedProject) -> list[Model]:
     file, today = cache_folder() / "prices.json", inputs.read(times.today)
     try:
         saved = json.loads(file.read_bytes())
-    except result_cache.MISSES:
+    except (OSError, ValueError):
         saved = {"day": "", "models": []}
     if saved["day"] != today:
         log.info("Looking up the newest prices of models")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pibox.core.files import write_atomically
 from pibox.project.config.destinations import DEFAULT_PORTS, Destination, parse_destination
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api, docker_cli, labels, owned
+from pibox.system.engine import labels, owned
 from pibox.targets.container.network import rules, running_gateway
 from pibox.targets.container.network.gateway_files import MARK
 
@@ -33,20 +33,20 @@ def _file(workspace: Workspace) -> Path:
 
 def _lines(workspace: Workspace) -> list[bytes]:
     earlier = _file(workspace).read_bytes() if _file(workspace).exists() else b""
-    now = docker_cli.run("logs", running_gateway.name_of(workspace.name), check=False).stdout
+    now = workspace.engine.run("logs", running_gateway.name_of(workspace.name), check=False).stdout
     return [line for line in (earlier + now).splitlines(keepends=True) if line.startswith(MARK.encode())]
 
 
 def remove_gateway(workspace: Workspace) -> None:
     """Removes the gateway, and keeps what it logged."""
-    if docker_api.container(running_gateway.name_of(workspace.name)):
+    if workspace.engine.api.container(running_gateway.name_of(workspace.name)):
         write_atomically(_file(workspace), b"".join(_lines(workspace)[-KEPT:]))
-        owned.remove_container(labels.RELAY, running_gateway.name_of(workspace.name))
+        owned.remove_container(workspace.engine, labels.RELAY, running_gateway.name_of(workspace.name))
 
 
 def rows(workspace: Workspace, configured: Sequence[Destination] = ()) -> list[Row]:
     """Leaves out the denials of a host that has since been allowed. `configured` stands in for a stopped gateway."""
-    allowed = running_gateway.allowed_by(workspace.name)
+    allowed = running_gateway.allowed_by(workspace.engine, workspace.name)
     allowed = list(configured) if allowed is None else allowed
     counts, last = Counter[tuple[str, int, str]](), {}
     for line in _lines(workspace):
@@ -80,7 +80,7 @@ def _lacking(workspace: Workspace, host: str, port: int, allowed: list[Destinati
     """Returns the entries that would allow a request. Only allowed names are resolved: the agent chose the others."""
     hosts = [host]
     if _takes(allowed, host, port):
-        output = docker_cli.run(
+        output = workspace.engine.run(
             "exec", running_gateway.name_of(workspace.name), "getent", "ahosts", host, check=False
         ).text
         addresses = (Destination(line.split()[0], None).address for line in output.splitlines() if line.strip())

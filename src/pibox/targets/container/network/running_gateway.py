@@ -5,7 +5,7 @@ import re
 from pibox.core.content import tar_of
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.project.config.destinations import Destination, parse_destination
-from pibox.system.engine import docker_api, docker_cli, labels
+from pibox.system.engine.docker_cli import Engine
 from pibox.targets.container.network import relay
 from pibox.targets.container.network.gateway_files import FOLDER, Files
 
@@ -19,34 +19,34 @@ def name_of(box: str) -> str:
     return f"{box}-{relay.GATEWAY}"
 
 
-def read(box: str, file: str) -> bytes | None:
+def read(engine: Engine, box: str, file: str) -> bytes | None:
     """Returns None if the gateway does not run, or does not have the file yet."""
-    done = docker_cli.run("exec", name_of(box), "sh", "-c", READ, "sh", f"{FOLDER}/{file}", check=False)
-    if done.status not in (0, ABSENT) and (found := docker_api.container(name_of(box))) and found.running:
-        raise docker_cli.failure(done)
+    done = engine.run("exec", name_of(box), "sh", "-c", READ, "sh", f"{FOLDER}/{file}", check=False)
+    if done.status not in (0, ABSENT) and (found := engine.api.container(name_of(box))) and found.running:
+        raise engine.failure(done)
     return None if done.status else done.stdout
 
 
-def allowed_by(box: str) -> list[Destination] | None:
+def allowed_by(engine: Engine, box: str) -> list[Destination] | None:
     """Returns None if the box has no gateway that runs."""
-    found = docker_api.container(name_of(box))
+    found = engine.api.container(name_of(box))
     if not (found and found.running):
         return None
-    listed = found.labels[labels.ALLOW].encode() if labels.ALLOW in found.labels else read(box, "allowed")
+    listed = read(engine, box, "allowed")
     return None if listed is None else list(map(parse_destination, listed.decode().split()))
 
 
-def held_keys(box: str) -> dict[str, str]:
-    done = docker_cli.run("exec", name_of(box), "sh", "-c", f"cd {FOLDER} && grep -H . key-*", check=False)
+def held_keys(engine: Engine, box: str) -> dict[str, str]:
+    done = engine.run("exec", name_of(box), "sh", "-c", f"cd {FOLDER} && grep -H . key-*", check=False)
     return dict(re.findall(r'(?m)^key-(\w+):set \$key "(.+)";$', done.text))
 
 
-def load(box: str, files: Files) -> None:
+def load(engine: Engine, box: str, files: Files) -> None:
     """Sends the files through stdin, and returns once they apply. Connections that are open stay open."""
     try:
         with tar_of(files) as archive:
-            docker_cli.run("exec", "-i", name_of(box), SCRIPT, "load", stdin=archive, timeout=90)
+            engine.run("exec", "-i", name_of(box), SCRIPT, "load", stdin=archive, timeout=90)
     except PiboxError:
-        docker_cli.require()
-        output = docker_cli.run("logs", "--tail=10", name_of(box), check=False).stderr_tail
+        engine.require()
+        output = engine.run("logs", "--tail=10", name_of(box), check=False).stderr_tail
         raise StepFailed("gateway", f"The gateway did not start, so the box has no network. {output}".strip()) from None

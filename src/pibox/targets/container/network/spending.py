@@ -11,13 +11,15 @@ from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace, slug_of
-from pibox.system.engine import docker_api, labels, owned
+from pibox.system.engine import labels, owned
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
 
 FOLDER = "/run/pibox/spending"
 SUM = """cat "$@" 2>/dev/null | awk '{ total += $1 } END { printf "%.9f", total }'"""
 MOVE = """cd /from && for day in day-*; do [ ! -f $day ] || { cat $day >>"$1/$day" && rm $day; } || exit; done"""
+USED_UP = "(limit) "  # marks the error of a budget, of which pi passes on only the text
 NOBODY = (65534, 65534)
 
 
@@ -32,12 +34,12 @@ def budgets(project: ApprovedProject) -> list[Budget]:
     """Without a budget, the gateway has no meter."""
     seal, found = project.config.seal, []
     if seal and seal.providers and project.run_budget is not None:
-        message = f"This run has reached its --max-cost of ${project.run_budget:.2f}."
+        message = f"{USED_UP}This run has reached its --max-cost of ${project.run_budget:.2f}."
         found.append(Budget(f"{FOLDER}/{project.workspace.box}", False, project.run_budget, message))
     if seal and seal.max_cost is not None:
         message = (
-            f"This box has reached its spending cap of ${seal.max_cost:.2f} for today. To go on, raise max_cost under "
-            f"[seal] in pibox.toml, and run on your machine: {advise('up')}"
+            f"{USED_UP}This box has reached its spending cap of ${seal.max_cost:.2f} for today. To go on, raise "
+            f"max_cost under [seal] in pibox.toml, and run on your machine: {advise('up')}"
         )
         found.append(Budget(f"{FOLDER}/day-", True, seal.max_cost, message))
     return found
@@ -45,7 +47,7 @@ def budgets(project: ApprovedProject) -> list[Budget]:
 
 def refusal_in(error: str) -> str | None:
     """Returns the gateway's message, if that is the error that pi got, and it is about a budget that is used up."""
-    found = re.search(r'pibox billing: (This \w+ has reached its [^"]*)', error)
+    found = re.search(re.escape(USED_UP) + '([^"]*)', error)
     return found[1] if found else None
 
 
@@ -66,7 +68,7 @@ def shared_cap(project: ApprovedProject) -> dict[str, bytes]:
 def volumes_of(workspace: Workspace) -> list[str]:
     """The first is the one that all its boxes and runs share. Any others hold counts that are yet to move there."""
     found = [f"{workspace._replace(box=None).name}-spending"]
-    for name in (each.name for each in docker_api.volumes() if labels.SPENDING in each.labels):
+    for name in (each.name for each in workspace.engine.api.volumes() if labels.SPENDING in each.labels):
         box = name.removeprefix(f"pibox-{slug_of(workspace.main_folder)}-").rsplit("-", 2)[0]
         found += [name] if name == f"{workspace._replace(box=box).name}-spending" else []
     return found
@@ -77,19 +79,20 @@ def mounts(project: ApprovedProject, image: str) -> Sequence[Mount]:
     if not budgets(project):
         return []
     shared, *others = volumes_of(project.workspace)
-    owned.create_volume(labels.SPENDING, shared, shared.removesuffix("-spending"))
+    owned.create_volume(project.engine, labels.SPENDING, shared, shared.removesuffix("-spending"))
     mount = Mount("volume", shared, FOLDER)
-    for name in (name for name in others if not docker_api.containers(volume=name)):
+    for name in (name for name in others if not project.engine.api.containers(volume=name)):
         both = [mount, Mount("volume", name, "/from", no_copy=True)]
-        owned.run("spending", ContainerSpec(image, ["-c", MOVE, "sh", FOLDER], "/bin/sh", user=NOBODY, mounts=both))
-        remove([name])
+        mover = ContainerSpec(image, entrypoint="/bin/sh", user=NOBODY, mounts=both)
+        owned.one_off(project.engine, "spending", mover).run("-c", MOVE, "sh", FOLDER)
+        remove(project.engine, [name])
     return [mount]
 
 
-def remove(volumes: Sequence[str]) -> None:
+def remove(engine: Engine, volumes: Sequence[str]) -> None:
     for name in volumes:
         with suppress(StepFailed):  # a run still uses it
-            owned.remove_volume(labels.SPENDING, name)
+            owned.remove_volume(engine, labels.SPENDING, name)
 
 
 def spent_today(workspace: Workspace, image: str | None) -> float | None:
@@ -102,11 +105,11 @@ def spent_by_run(workspace: Workspace, image: str) -> float | None:
 
 def _total(workspace: Workspace, image: str | None, file: str) -> float | None:
     """Returns None if there is no image in which to read the count."""
-    if not (volumes := list(filter(docker_api.volume, volumes_of(workspace)))):
+    if not (volumes := list(filter(workspace.engine.api.volume, volumes_of(workspace)))):
         return 0.0
-    if not (image and docker_api.image(image)):
+    if not (image and workspace.engine.api.image(image)):
         return None
     counts = [Mount("volume", name, f"{FOLDER}/{name}", read_only=True, no_copy=True) for name in volumes]
     command = ["-c", SUM, "sh", *(f"{each.target}/{file}" for each in counts)]
     reader = ContainerSpec(image, command, "/bin/sh", mounts=counts, extra=["--no-healthcheck"])
-    return round(abs(float(owned.run("spending", reader).text)), 6)
+    return round(abs(float(owned.one_off(workspace.engine, "spending", reader).run().text)), 6)

@@ -7,7 +7,8 @@ from datetime import datetime
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
-from pibox.system.engine import docker_api, labels, owned
+from pibox.system.engine import labels, owned
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.objects import Container
 
 log = logging.getLogger(__name__)
@@ -19,9 +20,9 @@ def name_of(box: str, service: str) -> str:
     return f"{box}-service-{service}"
 
 
-def of_box(box: str) -> dict[str, Container]:
+def of_box(engine: Engine, box: str) -> dict[str, Container]:
     """Returns the container of each service by the service's name, in the order in which they last started."""
-    found = sorted(docker_api.containers(label=f"{labels.SERVICE}={box}"), key=start_time)
+    found = sorted(engine.api.containers(label=f"{labels.SERVICE}={box}"), key=start_time)
     prefix = name_of(box, "")
     return {each.name.removeprefix(prefix): each for each in found if each.name.startswith(prefix)}
 
@@ -46,8 +47,8 @@ def service_of(container: Container) -> str:
     return container.name.removeprefix(name_of(str(box_of(container)), ""))
 
 
-def stop(box: str) -> None:
-    for service in reversed(of_box(box).values()):
+def stop(engine: Engine, box: str) -> None:
+    for service in reversed(of_box(engine, box).values()):
         stop_or_warn(service)
 
 
@@ -66,10 +67,10 @@ def stop_one(service: Container, seconds: int) -> bool:
     notice = threading.Timer(QUIET_TIME, log.info, message)
     notice.start()
     try:
-        docker_api.stop(service, seconds)  # also a stopped one, which the engine may be about to restart
+        service.engine.api.stop(service, seconds)  # also a stopped one, which the engine may be about to restart
     finally:
         notice.cancel()
-    after = docker_api.container(service.id) if service.state != "stopped" and _keeps_data(service) else None
+    after = service.engine.api.container(service.id) if service.state != "stopped" and _keeps_data(service) else None
     return bool(after and after.exit_status == KILLED)
 
 
@@ -83,30 +84,30 @@ def _keeps_data(service: Container) -> bool:
     return any(each.type == "bind" or each.source.startswith(f"{box_of(service)}-") for each in service.mounts)
 
 
-def stop_strays(containers: Iterable[Container]) -> None:
+def stop_strays(engine: Engine, containers: Iterable[Container]) -> None:
     """Stops the services among these containers whose box has been stopped or removed."""
     for name in set(filter(None, map(box_of, containers))):
-        if not (box := docker_api.container(name)) or box.state == "stopped":
-            stop(name)
+        if not (box := engine.api.container(name)) or box.state == "stopped":
+            stop(engine, name)
 
 
-def start_again(box: str, services: Collection[str]) -> None:
+def start_again(engine: Engine, box: str, services: Collection[str]) -> None:
     """Starts these services as they were, if the box is running. It does not wait until they are ready."""
-    owner = docker_api.container(box)
-    for name, service in of_box(box).items() if owner and owner.state != "stopped" else ():
+    owner = engine.api.container(box)
+    for name, service in of_box(engine, box).items() if owner and owner.state != "stopped" else ():
         if name in services:
             try:
-                docker_api.start(service.id)
+                engine.api.start(service.id)
             except StepFailed as error:
                 log.warning("The service %s did not start again: %s. Run: %s", name, error.message, advise("up"))
 
 
-def remove(box: str) -> None:
+def remove(engine: Engine, box: str) -> None:
     """Removes the containers, and keeps the data. Podman cannot remove a box until they are gone."""
-    for service in reversed(of_box(box).values()):
+    for service in reversed(of_box(engine, box).values()):
         remove_one(service)
 
 
 def remove_one(service: Container, seconds: int = 0) -> None:
     stop_or_warn(service, seconds)
-    owned.remove_container(labels.SERVICE, service.name, with_anonymous_volumes=True)
+    owned.remove_container(service.engine, labels.SERVICE, service.name, with_anonymous_volumes=True)

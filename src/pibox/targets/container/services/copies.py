@@ -10,6 +10,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.system.engine import owned, spec
 from pibox.system.engine.objects import Container, Mount
 from pibox.system.engine.spec import ContainerSpec
+from pibox.system.exec import LONG
 from pibox.targets.container import writers
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.services import containers, data, readiness
@@ -51,16 +52,20 @@ def running(project: ApprovedProject, like_the_box: ContainerSpec, stand_in: Con
     with ExitStack() as stack:
         for name, service in data.services_of(project).items():
             wanted = container_for(service, box, stand_in.id, volumes.get(f"{COPY}/{name}", ""))
-            started = spec.launch(stack.enter_context(owned.throwaway("rehearsal", wanted))).text
-            if problem := readiness.wait(name, service, started, is_new=True):
+            started = spec.launch(
+                project.engine, stack.enter_context(owned.throwaway(project.engine, "rehearsal", wanted))
+            ).text
+            if problem := readiness.wait(project.engine, name, service, started, is_new=True):
                 raise StepFailed("upgrade-failed", f"Your [[checks]] could not be run on the upgrade. {problem}")
         yield
 
 
 def _copy_data(project: ApprovedProject, image: str, copies: dict[str, str]) -> None:
     box = project.workspace.name
-    for name, volume in data.of_box(box).items():
+    for name, volume in data.of_box(project.engine, box).items():
         if copy := copies.get(f"{COPY}/{name}"):
-            with writers.stopped(project, [each for own, each in containers.of_box(box).items() if own == name]):
-                helper = Helper(image, volume, [Mount("volume", copy, COPY, no_copy=True)])
-                helper.output(["cp", "--archive", f"{BOX_HOME}/.", COPY])
+            with writers.stopped(
+                project, [each for own, each in containers.of_box(project.engine, box).items() if own == name]
+            ):
+                helper = Helper(project.engine, image, volume, [Mount("volume", copy, COPY, no_copy=True)])
+                helper.reading.run("cp", "--archive", f"{BOX_HOME}/.", COPY, timeout=LONG)

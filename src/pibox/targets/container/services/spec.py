@@ -1,6 +1,5 @@
 """The container that a service should have. The agent can write [services], so none reaches more than the box."""
 
-import hashlib
 import math
 import posixpath
 import re
@@ -10,6 +9,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from pibox.core import times
+from pibox.core.inputs import digest_of
 from pibox.core.paths import BOX_HOME
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import Service
@@ -32,7 +32,7 @@ TO_THE_END = (
     'trap "ending=1" TERM; bash -o pipefail -c "$0"; status=$?; '
     'while [ "$ending" ] && [ "$(pgrep -c -g 0)" -gt 1 ]; do sleep 0.05; done; exit $status'
 )
-# The box's entrypoint, less what the box does for both of them. It is sent as text, so it runs in a pushed image too.
+# The box's entrypoint, less what the box does for both of them.
 AS_THE_USER = f"""
 import os, signal, sys
 sys.path.append("/opt/pibox/lib")
@@ -91,9 +91,9 @@ def data_folder(service: Service) -> str:
     return posixpath.normpath(str(service.data))
 
 
-def digest(service: Service, image_id: str) -> str:
-    """Differs if the service needs a new container in the same box."""
-    return hashlib.sha256(f"{service.model_dump_json(exclude={'ready'})} {image_id}".encode()).hexdigest()
+def digest(service: Service, image_id: str, box_id: str) -> str:
+    """Differs if the service needs a new container. It names the config's keys, which never change."""
+    return digest_of(service.model_dump(exclude={"ready"}, exclude_defaults=True), image_id, box_id)
 
 
 def ready_command(service: Service) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import Service
-from pibox.system.engine import docker_api, docker_cli, labels, spec
+from pibox.system.engine import labels, spec
 from pibox.system.engine.objects import Container
 from pibox.targets.container import guard, guard_report
 from pibox.targets.container.box import Box
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 def bring_up(box_spec: BoxSpec, box: Box, *, is_stale: bool) -> list[str]:
     """Starts the services in the config's order, each once the one before it is ready. Returns the problems."""
-    project, found = box_spec.project, containers.of_box(box.name)
+    project, found = box_spec.project, containers.of_box(box.engine, box.name)
     for name in set(found) - set(project.config.services):
         log.info("Removing the service %s, which is no longer in the config. Its data is kept", name)
         containers.remove_one(found.pop(name))
@@ -32,7 +32,7 @@ def bring_up(box_spec: BoxSpec, box: Box, *, is_stale: bool) -> list[str]:
 
 
 def _start_all(box_spec: BoxSpec, box: Box, found: dict[str, Container], is_stale: bool) -> str | None:
-    if mutex.unfinished(workspace=box.name):
+    if mutex.unfinished(box.engine, workspace=box.name):
         return "No service was started, because an interrupted command may have left their data half changed."
     obtain_images(box_spec.project)  # first, so that a wrong name costs no running service
     data.require_kept(box_spec.project)
@@ -48,33 +48,35 @@ def _start_all(box_spec: BoxSpec, box: Box, found: dict[str, Container], is_stal
             continue
         if old and is_running:
             if old.state == "paused":
-                docker_api.unpause(old.id)
+                box.engine.api.unpause(old.id)
             container_id = old.id
         else:
             container_id = _start(name, service, old, box_spec, box)
-        if problem := readiness.wait(name, service, container_id, is_new=not is_running, on_host=box.network == "host"):
+        if problem := readiness.wait(
+            box.engine, name, service, container_id, is_new=not is_running, on_host=box.network == "host"
+        ):
             return problem
     return None
 
 
 def _start(name: str, service: Service, old: Container | None, box_spec: BoxSpec, box: Box) -> str:
     log.info("Starting the service %s", name)
-    volume = data.create(box.name, name) if service.data else ""
-    data.require_unshared(box.name, filter(None, [volume]))
+    volume = data.create(box.engine, box.name, name) if service.data else ""
+    data.require_unshared(box.engine, box.name, filter(None, [volume]))
     try:
         if old:
             containers.stop_or_warn(old)
-            docker_api.start(old.id)
+            box.engine.api.start(old.id)
             return old.id
         marks = {
             labels.SERVICE: box.name,
             labels.SERVICE_OF: box.id,
-            labels.SERVICE_SPEC: digest(service, states.image_id(service, box)),
+            labels.DIGEST: digest(service, states.image_id(service, box), box.id),
         }
         wanted = container_for(service, box_spec.container, box.id, volume)
         if not service.image:  # it can write what the box can
             wanted = guard.joined(wanted, box.label("guard-id"), guard_report.folder_of(box_spec.project.workspace))
-        return spec.launch(replace(wanted, name=containers.name_of(box.name, name), labels=marks)).text
+        return spec.launch(box.engine, replace(wanted, name=containers.name_of(box.name, name), labels=marks)).text
     except StepFailed as error:
         error.message = f"The service {name} did not start. {error.message}"
         raise
@@ -82,14 +84,18 @@ def _start(name: str, service: Service, old: Container | None, box_spec: BoxSpec
 
 def obtain_images(project: ApprovedProject) -> None:
     for name, service in project.config.services.items():
-        if service.image and not docker_api.image(service.image) and (reason := docker_cli.pull(service.image)):
+        if (
+            service.image
+            and not project.engine.api.image(service.image)
+            and (reason := project.engine.pull(service.image))
+        ):
             message = f"The image {service.image} of the service {name} cannot be pulled: {reason}"
             raise StepFailed("image-unreachable", message, f"\nCheck services.{name}.image, and `docker login`.")
 
 
 def withdraw(box: Box, *, only_of_box_image: bool = False) -> None:
     """Stops the services of a busy box that has more access than the config gives, since the engine restarts them."""
-    for name, service in reversed(containers.of_box(box.name).items()):
+    for name, service in reversed(containers.of_box(box.engine, box.name).items()):
         if not only_of_box_image or service.image_id == box.image_id:
             if service.state != "stopped":
                 log.warning("Stopping the service %s, because it has the access that the box is losing.", name)

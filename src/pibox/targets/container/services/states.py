@@ -4,9 +4,8 @@ from typing import Any
 
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import Service
-from pibox.system import machine
-from pibox.system.engine import docker_api, labels
 from pibox.system.engine.objects import Container
+from pibox.targets.container import sidecars
 from pibox.targets.container.box import Box
 from pibox.targets.container.services import containers, data, readiness
 from pibox.targets.container.services.spec import digest, ready_command
@@ -17,18 +16,17 @@ def image_id(service: Service, box: Box) -> str:
     """Returns nothing for an image that has not been pulled."""
     if not service.image:
         return box.image_id
-    return found.id if (found := docker_api.image(service.image)) else ""
+    return found.id if (found := box.engine.api.image(service.image)) else ""
 
 
 def is_current(service: Service, container: Container, box: Box) -> bool:
-    marks = container.labels.get(labels.SERVICE_OF), container.labels.get(labels.SERVICE_SPEC)
-    return marks == (box.id, digest(service, image_id(service, box)))
+    return sidecars.diff(digest(service, image_id(service, box), box.id), container) is not sidecars.State.OUTDATED
 
 
 def look(project: ApprovedProject, box: Box | None, *, ask: bool) -> list[ServiceStatus]:
     """Returns the config's services, and any other that has a container. Without `ask`, no `ready` command is run."""
     box_name, services = project.workspace.name, data.services_of(project)
-    found, statuses = containers.of_box(box_name), []
+    found, statuses = containers.of_box(project.engine, box_name), []
     for name in {**services, **found}:
         service, container = services.get(name), found.get(name)
         volume = data.volume_of(box_name, name) if service and service.data else None
@@ -54,7 +52,7 @@ def steps(project: ApprovedProject, statuses: list[ServiceStatus], *, is_box_new
     """Returns what `up` would do to the services."""
     services, found = project.config.services, []
     for image in dict.fromkeys(each.image for each in services.values() if each.image):
-        found += [] if docker_api.image(image) else [f"pull {image}"]
+        found += [] if project.engine.api.image(image) else [f"pull {image}"]
     for status in statuses:
         if status.name not in services:
             found.append(f"remove the service {status.name}, and keep its data")
@@ -71,16 +69,16 @@ def steps(project: ApprovedProject, statuses: list[ServiceStatus], *, is_box_new
 
 def for_checks(project: ApprovedProject, box: Box) -> list[dict[str, Any]]:
     """Returns what checks/check_services.py is told. It runs each `ready` command itself."""
-    found, told = containers.of_box(box.name), []
+    found, told = containers.of_box(project.engine, box.name), []
     for status in look(project, box, ask=False):
         service, container = project.config.services.get(status.name), found.get(status.name)
-        prefix = readiness.command_prefix(service, container, ["--interactive"]) if service and container else []
+        prefix = readiness.exec_in(service, container).local_argv(with_input=True) if service and container else []
         facts = {
             "is_configured": service is not None,
             "restarts": container.restarts if container else 0,
             "ready": service and service.ready,
             "ready_command": ready_command(service) if service and service.ready else None,
-            "command_prefix": [*machine.current().prefix(), *prefix],
+            "command_prefix": prefix,
         }
         told.append(status._asdict() | facts)
     return told

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pibox.core import inputs
 from pibox.core.errors import StepFailed
-from pibox.system.engine.info import engine_info
+from pibox.system.engine.docker_cli import Engine
 
 # Docker Desktop and OrbStack run the engine in a virtual machine, and offer the host's agent there, as root:root 0660.
 IN_THE_VM = "/run/host-services/ssh-auth.sock"
@@ -20,10 +20,10 @@ class Socket(NamedTuple):
     identity: str  # differs once another socket has taken the path
 
 
-def agent_socket() -> Socket:
+def agent_socket(engine: Engine) -> Socket:
     path = inputs.variable("SSH_AUTH_SOCK") or ""
     inputs.watch(Path(path or os.devnull))
-    if sys.platform == "darwin" or (engine_info().host_in_a_vm and not _is_wsl()):
+    if sys.platform == "darwin" or (engine.info.host_in_a_vm and not _is_wsl()):
         return Socket(IN_THE_VM, group=0, identity=path)
     found = os.stat(path) if os.path.exists(path) else None
     if found is None or not stat.S_ISSOCK(found.st_mode):

@@ -81,7 +81,7 @@ def find_files(spec: Spec) -> SshFiles:
     for path in looked_for:
         _watch(path)
     # The box cannot see a file that was kept from it, so it could not say why.
-    notes = [f"ssh: {note}" for note in gathered.notes if "dropped the Include" in note or ": dropped: " in note]
+    notes = [f"ssh: {note}" for note in gathered.unread]
     return SshFiles(list(dict.fromkeys(gathered.sources)), public, notes)
 
 

@@ -1,6 +1,7 @@
 """Finds out, from this machine, why a box cannot reach its sshd."""
 
 import socket
+from typing import NamedTuple
 
 
 def _accepts(address: str, port: int) -> bool:
@@ -20,16 +21,24 @@ def _is_ours(address: str) -> bool:
     return True
 
 
-def obstacle(port: int, gateway: str | None) -> str | None:
-    """Returns the problem, if any. `gateway` is this machine's address on the box's network."""
+class Obstacle(NamedTuple):
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}"
+
+
+def obstacle(port: int, gateway: str | None) -> Obstacle | None:
+    """`gateway` is this machine's address on the box's network."""
     gateway = gateway if gateway and _is_ours(gateway) else None
     if gateway and _accepts(gateway, port):
         return None
     if not _accepts("127.0.0.1", port):
-        return (
-            f"No sshd listens on port {port} of this machine. Start it (on a Mac, turn on Remote Login), or set "
-            "ssh.host_port."
-        )
+        remedy = "Start it (on a Mac, turn on Remote Login), or set ssh.host_port."
+        return Obstacle(f"No sshd listens on port {port} of this machine.", remedy)
     if gateway:
-        return f"This machine's sshd listens on loopback only. Add `ListenAddress {gateway}` to its config."
+        return Obstacle(
+            "This machine's sshd listens on loopback only.", f"Add `ListenAddress {gateway}` to its config."
+        )
     return None

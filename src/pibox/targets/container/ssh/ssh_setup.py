@@ -8,7 +8,7 @@ from pibox.core.errors import StepFailed
 from pibox.core.mutex import flock
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
-from pibox.system.engine import docker_api
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.objects import Mount
 from pibox.targets.container.box import Box
 from pibox.targets.container.network import relay
@@ -52,7 +52,7 @@ def prepare(project: ApprovedProject) -> Prepared:
     prepared = Prepared(found.notes)
     if ssh.keys == "agent":
         try:
-            relay_agent(name, agent_socket(), lambda: tools_image(project))
+            relay_agent(project.engine, name, agent_socket(project.engine), lambda: tools_image(project))
         except StepFailed as error:
             prepared.problems.append(f"{error.message} {error.hint}".strip())
     return prepared
@@ -64,7 +64,7 @@ def end_connections(box: Box) -> None:
     box.as_user.run("sh", "-c", script)
 
 
-def relay_agent(box: str, socket: Socket, image: Callable[[], str]) -> None:
+def relay_agent(engine: Engine, box: str, socket: Socket, image: Callable[[], str]) -> None:
     helper = relay.Relay(
         box,
         relay.AGENT,
@@ -73,15 +73,15 @@ def relay_agent(box: str, socket: Socket, image: Callable[[], str]) -> None:
         mounts=[Mount("bind", socket.path, "/host.sock")],
         extra=[f"--group-add={socket.group}"],
     )
-    relay.ensure(helper, image)
-    relay.require_answer(helper, socket.path)
+    relay.ensure(engine, helper, image)
+    relay.require_answer(engine, helper, socket.path)
 
 
-def host_obstacle(project: ApprovedProject, box: Box) -> str | None:
+def host_obstacle(project: ApprovedProject, box: Box) -> host_sshd.Obstacle | None:
     if not project.ssh.host_access:
         return None
     # host-gateway is the default bridge's address, whatever network the box is on.
-    bridge = docker_api.network("bridge")
+    bridge = project.engine.api.network("bridge")
     gateway = bridge.gateway if bridge and bridge.gateway else next(iter(box.gateways), None)
     arguments = project.ssh.host_port, None if project.config.box.network == "host" else gateway
     # Only a failure is recorded. Otherwise every command would leave a line in the log of a working sshd.

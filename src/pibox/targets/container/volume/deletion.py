@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from pibox.core import effects
 from pibox.core.effects import Effect
-from pibox.system.engine import docker_api, labels, owned
+from pibox.system.engine import labels, owned
 from pibox.targets.container import guard
 from pibox.targets.container.lookup import end_snapshot_helpers
 from pibox.targets.container.network import relay, spending
@@ -25,19 +25,19 @@ class Deletion(VolumeOperation):
     spending_volumes: list[str] = field(default_factory=list)
 
     def settle(self) -> str:
-        if not owned.container(labels.WORKSPACE, self.workspace):
+        if not owned.container(self.on, labels.WORKSPACE, self.workspace):
             effects.report(Effect("the box", "The box was removed."))
-            guard.remove_unused(self.workspace)
-            relay.remove(self.workspace)
+            guard.remove_unused(self.on, self.workspace)
+            relay.remove(self.on, self.workspace)
         if self.is_due and not self._is_abandoned:
-            end_snapshot_helpers(self.volume)
-            owned.remove_volume(labels.WORKSPACE, self.volume)
-        if not self.is_due or owned.has_volume(labels.WORKSPACE, self.volume):
+            end_snapshot_helpers(self.on, self.volume)
+            owned.remove_volume(self.on, labels.WORKSPACE, self.volume)
+        if not self.is_due or owned.has_volume(self.on, labels.WORKSPACE, self.volume):
             data = ", the data of the services" if self.data_volumes else ""
             return f"The home volume{data} and the private folders are kept."
-        if not (self._is_abandoned and docker_api.volume(self.volume)):  # a home without pibox's label stays in use
+        if not (self._is_abandoned and self.on.api.volume(self.volume)):  # a home without pibox's label stays in use
             for name in self.data_volumes:
-                owned.remove_volume(labels.SERVICE_DATA, name)
-        private.remove_unused(self.private_volumes)
-        spending.remove(self.spending_volumes)
+                owned.remove_volume(self.on, labels.SERVICE_DATA, name)
+        private.remove_unused(self.on, self.private_volumes)
+        spending.remove(self.on, self.spending_volumes)
         return "The volumes were deleted." + (f" The home is in {self.backup}." if self.backup else "")

@@ -1,26 +1,22 @@
 """A short-lived container on a volume, with no network."""
 
 import re
-import subprocess
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.paths import BOX_HOME
-from pibox.core.process import time_limit
-from pibox.core.streams import BLOCK
+from pibox.core.process import Done
 from pibox.project.approved import ApprovedProject
-from pibox.system import machine
-from pibox.system.engine import docker_api, docker_cli, labels, owned, spec
+from pibox.system.engine import labels, owned
+from pibox.system.engine.docker_cli import Engine
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.operation import EngineOperation
 from pibox.system.engine.spec import ContainerSpec
+from pibox.system.exec import Exec
+from pibox.targets.backups.transfer import service_folder
 
-TIME_LIMIT = 12 * 3600
-PYTHON = "/usr/bin/python3"
 WITH_PYTHON = re.compile(r"pibox:(tools-)?[0-9a-f]{16}")  # the tags of images that have pibox's own code
 PI_FOLDERS = ("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR")
 # The image has the variables of [image], which the agent can choose. A helper keeps only these.
@@ -33,72 +29,42 @@ WITHOUT_VARIABLES = (
 READ_BY_THE_LOADER = dict.fromkeys(("LD_PRELOAD", "LD_LIBRARY_PATH", "LD_AUDIT"), "")  # before that script runs
 
 
-@dataclass
-class Running:
-    process: subprocess.Popen[bytes]
-    stderr: str = ""  # its stderr, once it has ended
-
-
 @dataclass(frozen=True)
 class Helper:
+    """Its commands run as root, with the volume as the home directory."""
+
+    engine: Engine
     image: str
     volume: str | None  # with None, the helper gets an empty volume
     mounts: Sequence[Mount] = ()
     env: Mapping[str, str] = field(default_factory=dict)  # only the KEPT_VARIABLES reach its command
+    data: Mapping[str, str] = field(default_factory=dict)  # the volume of each service
 
-    @contextmanager
-    def running(
-        self,
-        command: Sequence[str],
-        *,
-        writes: bool = False,
-        stdin: int = subprocess.DEVNULL,
-        fine: Sequence[int] = (0,),
-    ) -> Iterator[Running]:
-        """Runs a command as root, with the volume as the home directory. A status that is not in `fine` is an error."""
-        home = Mount("volume", self.volume or "", BOX_HOME, read_only=bool(self.volume and not writes), no_copy=True)
-        helper = ContainerSpec(
+    @property
+    def reading(self) -> Exec:
+        return self._exec(read_only=True)
+
+    @property
+    def writing(self) -> Exec:
+        return self._exec(read_only=False)
+
+    def _exec(self, *, read_only: bool) -> Exec:
+        home = Mount("volume", self.volume or "", BOX_HOME, read_only and bool(self.volume), no_copy=True)
+        data = [Mount("volume", name, service_folder(service), read_only, True) for service, name in self.data.items()]
+        container = ContainerSpec(
             self.image,
-            ["-c", WITHOUT_VARIABLES, "sh", *command],
+            ["-c", WITHOUT_VARIABLES, "sh"],
             entrypoint="/bin/sh",
             env={**READ_BY_THE_LOADER, **self.env},
-            mounts=[*self.mounts, home],
+            mounts=[*self.mounts, *data, home],
             capabilities=["FOWNER", "FSETID"],
-            extra=["--rm", "--log-driver=none", "--no-healthcheck", *([] if stdin == subprocess.DEVNULL else ["-i"])],
+            extra=["--no-healthcheck"],
         )
-        with (
-            owned.throwaway("helper", helper.for_user()) as named,
-            spec.arguments(named) as words,
-            tempfile.TemporaryFile() as stderr,
-        ):
-            argv = [docker_cli.program(), "run", *words]
-            # In its own session, because the CLI would pass Ctrl-C on, and the helper's error would hide the cause.
-            process = machine.current().spawn(
-                argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, pipesize=BLOCK, start_new_session=True
-            )
-            running = Running(process)
-            try:
-                with time_limit(TIME_LIMIT, process.kill):
-                    yield running
-                    if process.stdin:
-                        process.stdin.close()
-                    process.wait()
-            except BrokenPipeError:
-                if not process.stdin or process.wait() in fine:  # otherwise it failed, and its stderr says why
-                    raise
-            finally:
-                process.kill()
-                process.wait()
-            stderr.seek(0)
-            running.stderr = stderr.read().decode("utf-8", "replace").strip()[-1500:]
-        if process.returncode not in fine:
-            docker_cli.require()
-            raise StepFailed("volume", f"On the volume {self.volume}: {running.stderr or 'the helper was ended'}")
+        return owned.one_off(self.engine, "helper", container.for_user(self.engine.ids))._replace(explain=self._explain)
 
-    def output(self, command: Sequence[str], *, writes: bool = False, given: bytes = b"") -> str:
-        with self.running(command, writes=writes, stdin=subprocess.PIPE) as helper:
-            answer, _ = helper.process.communicate(given)
-        return answer.decode("utf-8", "replace")
+    def _explain(self, done: Done) -> StepFailed:
+        self.engine.require()
+        return StepFailed("volume", f"On the volume {self.volume}: {done.stderr_tail or 'the helper was ended'}")
 
 
 @dataclass
@@ -113,13 +79,13 @@ class VolumeOperation(EngineOperation):
 
     @property
     def helper(self) -> Helper:
-        """If the image has been deleted since, any other of pibox's with Python will do."""
-        if docker_api.image(self.image):
-            return Helper(self.image, self.volume)
-        usable = (each for each in docker_api.images(labels.IMAGE) if any(map(WITH_PYTHON.fullmatch, each.tags)))
-        if not (image := next(usable, None)):
-            raise StepFailed("volume", "There is no image to work on the volume with.", f"Run: {advise('up')}")
-        return Helper(image.id, self.volume)
+        """If the image has been deleted since, or is another version's, any other of pibox's will do."""
+        if self.on.api.own_image(self.image):
+            return Helper(self.on, self.image, self.volume)
+        tags = (tag for each in self.on.api.images(labels.IMAGE) for tag in each.tags if WITH_PYTHON.fullmatch(tag))
+        if not (image := next(filter(None, map(self.on.api.own_image, tags)), None)):
+            raise StepFailed("volume", "There is no image to work on the volume with.", f"Run: {advise('build')}")
+        return Helper(self.on, image.id, self.volume)
 
 
 def pi_folders(project: ApprovedProject) -> dict[str, str]:

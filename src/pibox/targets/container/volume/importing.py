@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,13 +14,12 @@ from pibox.core.paths import BOX_HOME, user_path
 from pibox.core.streams import blocks
 from pibox.project.config.mounts import VOLUME_NAME
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api, docker_cli
-from pibox.targets.container.volume.helper import PYTHON, Helper, VolumeOperation
-from pibox_entry.actions import Obstacle
+from pibox.system.engine.docker_cli import Engine
+from pibox.system.exec import LONG
+from pibox.targets.container.volume.helper import Helper, VolumeOperation
+from pibox_entry.protocol import EntryError
 from pibox_entry.transfer.send import Sender
 from pibox_entry.transfer.supplied import NOTHING, Supplied
-
-TRANSFER = ["env", "--chdir=/opt/pibox/lib", PYTHON, "-BS", "-m", "pibox_entry.transfer"]
 
 
 def parse_map(texts: list[str]) -> list[list[str]]:
@@ -34,10 +32,10 @@ def parse_map(texts: list[str]) -> list[list[str]]:
     return pairs
 
 
-def locate(source: str, own_volume: str) -> Path | str:
+def locate(engine: Engine, source: str, own_volume: str) -> Path | str:
     """Returns the source as a folder, or as the name of a volume."""
     folder, is_name = user_path(source), re.fullmatch(VOLUME_NAME, source)
-    if is_name and docker_api.volume(source):
+    if is_name and engine.api.volume(source):
         if source == own_volume:
             raise BadInput("usage", f"{source} is this box's own volume.", "Name another volume, or a folder.")
         if folder.is_dir():
@@ -45,7 +43,7 @@ def locate(source: str, own_volume: str) -> Path | str:
             raise BadInput("usage", f"{source} is both a volume and a folder here.", hint)
         return source
     if not folder.is_dir():
-        hint = f"See `{docker_cli.program()} volume ls`, or name a folder such as ~/.pi."
+        hint = f"See `{engine.program} volume ls`, or name a folder such as ~/.pi."
         raise BadInput("usage", f"{source} is neither a folder nor a Docker volume.", hint)
     return folder.absolute()
 
@@ -58,9 +56,9 @@ class Import(VolumeOperation):
     is_staged: bool = False
 
     def settle(self) -> str:
-        if docker_api.volume(self.volume):
+        if self.on.api.volume(self.volume):
             helper = replace(self.helper, env=self.variables)
-            helper.output([*TRANSFER, "finish" if self.is_staged else "discard"], writes=True)
+            helper.writing.call("transfer.conclude", timeout=LONG, is_staged=self.is_staged)
         return "Every file was imported." if self.is_staged else "Nothing was imported."
 
 
@@ -74,24 +72,24 @@ def copy_in(
     supplied: Supplied = NOTHING,
 ) -> dict[str, Any]:
     send = (
-        partial(_send_volume, helper.image, source, pairs, supplied)
+        partial(_send_volume, Helper(helper.engine, helper.image, source), pairs, supplied)
         if isinstance(source, str)
         else _folder(source, pairs, workspace, supplied)
     )
     if dry_run:
         return _stage(helper, send, dry_run=True)
-    with Import(workspace.name, str(helper.volume), helper.image, dict(helper.env)).running() as operation:
+    with Import(workspace.name, str(helper.volume), helper.image, dict(helper.env)).running(helper.engine) as operation:
         outcome = _stage(helper, send, dry_run=False)
         operation.record(is_staged=True)
     return outcome
 
 
 def _stage(helper: Helper, send: Callable[[IO[bytes]], None], *, dry_run: bool) -> dict[str, Any]:
-    command = [*TRANSFER, "stage", *(["--dry-run"] if dry_run else [])]
-    with helper.running(command, writes=not dry_run, stdin=subprocess.PIPE) as receiver:
-        assert receiver.process.stdin
-        send(receiver.process.stdin)
-        answer, _ = receiver.process.communicate()
+    place, options = (helper.reading, ["dry-run"]) if dry_run else (helper.writing, [])
+    with place.stream(*place.command("transfer.stage", *options), stdin=True) as receiver:
+        send(receiver.stdin)
+        receiver.end_input()
+        answer = receiver.stdout.read()
     return dict(json.loads(answer))
 
 
@@ -102,13 +100,13 @@ def _folder(
         # The agent can plant links in the workspace, so there they must not lead out of the source.
         confined = workspace.agent_can_change(source)
         return Sender(str(source), pairs, BOX_HOME, confined=confined, supplied=supplied).send
-    except Obstacle as obstacle:
-        raise StepFailed("import", f"{source}: {obstacle}", "Nothing was changed.") from None
+    except EntryError as error:
+        raise StepFailed("import", f"{source}: {error}", unchanged=True) from None
 
 
-def _send_volume(image: str, source: str, pairs: list[list[str]], supplied: Supplied, sink: IO[bytes]) -> None:
-    with Helper(image, source).running([*TRANSFER, "send", json.dumps(pairs)], stdin=subprocess.PIPE) as sender:
-        assert sender.process.stdin and sender.process.stdout
-        sender.process.stdin.write(json.dumps(supplied).encode())
-        sender.process.stdin.close()
-        sink.writelines(blocks(sender.process.stdout, f"Reading {source}"))
+def _send_volume(source: Helper, pairs: list[list[str]], supplied: Supplied, sink: IO[bytes]) -> None:
+    place = source.reading
+    with place.stream(*place.command("transfer.send", json.dumps(pairs)), stdin=True) as sender:
+        sender.stdin.write(json.dumps(supplied).encode())
+        sender.end_input()
+        sink.writelines(blocks(sender.stdout, f"Reading {source.volume}"))

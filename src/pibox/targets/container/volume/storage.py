@@ -16,8 +16,9 @@ from pibox.image.build import current_image
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
-from pibox.system.engine import docker_api, docker_cli, labels, owned
-from pibox.targets.backups import archive
+from pibox.system.engine import labels, owned
+from pibox.system.engine.docker_cli import Engine
+from pibox.targets.backups import archive, transfer
 from pibox.targets.backups.writing import destination
 from pibox.targets.container import replacement, snapshots, writers
 from pibox.targets.container.box import Box
@@ -29,11 +30,10 @@ from pibox.targets.container.services import data as service_data
 from pibox.targets.container.sharing import stop_others
 from pibox.targets.container.spec import ensure_volume
 from pibox.targets.container.volume import private
-from pibox.targets.container.volume.backup import back_up
 from pibox.targets.container.volume.deletion import Deletion
 from pibox.targets.container.volume.helper import Helper
 from pibox.targets.container.volume.mutex import volume_mutex
-from pibox.targets.container.volume.swap import HomeSwap, is_empty
+from pibox.targets.container.volume.swap import HomeSwap
 from pibox.targets.storage import UNCHANGED, Backup, Removed, Restored
 
 log = logging.getLogger(__name__)
@@ -48,45 +48,47 @@ class VolumeStorage:
 
     def backup_needs_mutex(self, project: ApprovedProject) -> bool:
         """The mutex keeps an `up` from starting a service while its data is being read."""
-        return bool(project.config.services or service_data.of_box(self.workspace.name))
+        return bool(project.config.services or service_data.of_box(project.engine, self.workspace.name))
 
     def back_up(self, project: ApprovedProject, to: str | None) -> Backup:
-        _require_volume(project.volume)
+        _require_volume(project.engine, project.volume)
         box, helper = self.workspace.name, _tar_helper(project)
-        with volume_mutex(project.volume):
-            _require_volume(project.volume)  # the command before this one may have deleted it
-            file, data = destination(project.volume, to), service_data.of_box(box)
-            service_data.require_unshared(box, data.values())
-            with writers.stopped(project, [each for name, each in services.of_box(box).items() if name in data]):
-                made = back_up(helper, file, data)
+        with volume_mutex(project.engine, project.volume):
+            _require_volume(project.engine, project.volume)  # the command before this one may have deleted it
+            file, data = destination(project.machine, project.volume, to), service_data.of_box(project.engine, box)
+            service_data.require_unshared(project.engine, box, data.values())
+            with writers.stopped(
+                project, [each for name, each in services.of_box(project.engine, box).items() if name in data]
+            ):
+                made = transfer.back_up(_source(replace(helper, data=data)), file)
                 effects.report(Effect("the backup", f"The backup is in {made.file}."))
         return made
 
     def restore(self, project: ApprovedProject, file: Path, *, replacing: bool) -> Restored:
         workspace, volume = self.workspace, project.volume
         effects.untouched(HomeSwap.subject, UNCHANGED)
-        docker_cli.require()
+        project.engine.require()
         contents = archive.check(file)
         if contents.has_workspace:
             command = shlex.join(["tar", "-xf", str(file), archive.WORKSPACE_PART])
             log.warning("The backup also has a pod's workspace, which is left out here. To unpack it, run: %s", command)
         helper = _tar_helper(project)
-        with volume_mutex(volume):
+        with volume_mutex(project.engine, volume):
             ensure_volume(project)
-            in_the_way = [
-                each for name, each in service_data.of_box(workspace.name).items() if name in contents.services
-            ]
-            for each in () if replacing else (volume, *in_the_way):
-                if not is_empty(replace(helper, volume=each)):
-                    hint = "Nothing was changed. To back the volume up and then replace its contents, add --replace."
-                    raise StepFailed("volume-not-empty", f"The volume {each} is not empty.", hint)
-            service_data.require_unshared(workspace.name, in_the_way)
-            stop_others(volume, own=None, beside=None, stop_services=partial(_stop_services, project))
+            of_box = service_data.of_box(project.engine, workspace.name)
+            in_the_way = {name: each for name, each in of_box.items() if name in contents.services}
+            if not replacing and (full := _volumes_with_files(replace(helper, data=in_the_way))):
+                hint = "To back the volume up and then replace its contents, add --replace."
+                raise StepFailed("volume-not-empty", f"The volume {full[0]} is not empty.", hint, unchanged=True)
+            service_data.require_unshared(project.engine, workspace.name, in_the_way.values())
+            stop_others(project.engine, volume, own=None, beside=None, stop_services=partial(_stop_services, project))
             _stop_services(project, workspace.name)
-            data = {service: service_data.create(workspace.name, service) for service in contents.services}
+            data = {
+                service: service_data.create(project.engine, workspace.name, service) for service in contents.services
+            }
             previous = _safety_backup(helper, volume, data)
             swap = HomeSwap(workspace.name, volume, helper.image, _path_of(previous), str(file.absolute()), data=data)
-            with swap.running():
+            with swap.running(project.engine):
                 swap.restore(contents, [name for name, each in project.config.services.items() if not each.image])
         return Restored(volume, contents.members, previous, contents.services)
 
@@ -106,37 +108,44 @@ class VolumeStorage:
         replacement.remove_box(workspace)
         if not box and workspace.box and (near := similar_box(workspace)):
             log.info("If you meant the box %s, run: %s", near, advise("down").for_box(near))
-        deleted = private.remove_unused(private.of_box(workspace)) if with_private else []
+        deleted = private.remove_unused(project.engine, private.of_box(workspace)) if with_private else []
         deleted += private.remove_orphans(workspace)
-        data = {f"The data of the service {name}": each for name, each in service_data.of_box(workspace.name).items()}
+        data = {
+            f"The data of the service {name}": each
+            for name, each in service_data.of_box(project.engine, workspace.name).items()
+        }
         name, home = (box.name, box.label("volume")) if box else (None, "")
         return Removed(name, deleted, home, data, has_private_folders=bool(private.of_box(workspace)), failure=failure)
 
     def remove_with_volumes(self, project: ApprovedProject) -> Removed:
         workspace = self.workspace
         box = find_box(workspace)
-        helper = Helper(box.image_id, box.label("volume")) if box else _tar_helper(project)
+        helper = replace(_tar_helper(project), volume=box.label("volume") if box else project.volume)
         home, previous = str(helper.volume), None
         effects.untouched(HomeSwap.subject, UNCHANGED)
-        with volume_mutex(home):
-            for each in (each for each in containers_on(home) if each.state == "stopped"):
-                owned.remove_container(labels.HELPER, each.name)  # a stray helper, if that is what it is
-            users = {services.box_of(each) or each.name for each in containers_on(home)}
+        with volume_mutex(project.engine, home):
+            for each in (each for each in containers_on(project.engine, home) if each.state == "stopped"):
+                owned.remove_container(
+                    project.engine, labels.HELPER, each.name
+                )  # a stray helper, if that is what it is
+            users = {services.box_of(each) or each.name for each in containers_on(project.engine, home)}
             if others := sorted(users - {workspace.name}):
                 own = [box for box in (None, *box_names(workspace)) if workspace._replace(box=box).name in others]
                 commands = "; ".join(str(advise("down").for_box(box)) for box in own)
                 how = f" with: {commands}" if len(own) == len(others) else ". `pibox list` shows them."
-                hint = f"Nothing was changed. Leave out --volume, or first remove those boxes{how}"
-                raise StepFailed("volume-busy", f"The volume {home} is also used by {', '.join(others)}.", hint)
-            data = service_data.of_box(workspace.name)
-            service_data.require_unshared(workspace.name, data.values(), also_by_stopped=True)
-            if data or owned.has_volume(labels.WORKSPACE, home):  # only such a volume is deleted
+                hint = f"Leave out --volume, or first remove those boxes{how}"
+                raise StepFailed(
+                    "volume-busy", f"The volume {home} is also used by {', '.join(others)}.", hint, unchanged=True
+                )
+            data = service_data.of_box(project.engine, workspace.name)
+            service_data.require_unshared(project.engine, workspace.name, data.values(), also_by_stopped=True)
+            if data or owned.has_volume(project.engine, labels.WORKSPACE, home):  # only such a volume is deleted
                 _stop(project, box)
                 previous = _safety_backup(
-                    helper if docker_api.volume(home) else replace(helper, volume=None), home, data
+                    helper if project.engine.api.volume(home) else replace(helper, volume=None), home, data
                 )
             folders = private.of_workspace(workspace)
-            volumes = [name for name in (home, *data.values(), *folders) if docker_api.volume(name)]
+            volumes = [name for name in (home, *data.values(), *folders) if project.engine.api.volume(name)]
             deletion = Deletion(
                 workspace.name,
                 home,
@@ -146,65 +155,76 @@ class VolumeStorage:
                 data_volumes=list(data.values()),
                 spending_volumes=spending.volumes_of(workspace),
             )
-            with deletion.running():
+            with deletion.running(project.engine):
                 replacement.remove_box(workspace)
                 deletion.record(is_due=True)
-        kept = [name for name in volumes if docker_api.volume(name)]
+        kept = [name for name in volumes if project.engine.api.volume(name)]
         for name in kept:
-            command = f"{docker_cli.program()} volume rm {name}"
+            command = f"{project.engine.program} volume rm {name}"
             log.warning("The volume %s is kept, because it lacks pibox's label. To delete it, run: %s", name, command)
         return Removed(box.name if box else None, [name for name in volumes if name not in kept], backup=previous)
 
     def has_snapshots(self) -> bool:
-        return docker_api.volume(snapshots.volume_of(self.workspace)) is not None
+        return self.workspace.engine.api.volume(snapshots.volume_of(self.workspace)) is not None
 
 
 def empty_home(project: ApprovedProject, image: str, stack: ExitStack) -> HomeSwap:
     """Stops the box, backs the home volume up, and empties it. The operation lasts until `stack` is closed."""
     workspace, volume = project.workspace, project.volume
-    with volume_mutex(volume):
+    with volume_mutex(project.engine, volume):
         box = find_box(workspace)
         ensure_volume(project)
-        stop_others(volume, own=box, beside=None)
+        stop_others(project.engine, volume, own=box, beside=None)
         _stop(project, box)
-        previous = _safety_backup(Helper(image, volume), volume, {})
+        previous = _safety_backup(Helper(project.engine, image, volume), volume, {})
         swap = HomeSwap(workspace.name, volume, image, _path_of(previous), old_box=workspace.name)
-        stack.enter_context(swap.running()).empty()
+        stack.enter_context(swap.running(project.engine)).empty()
     return swap
 
 
 def _tar_helper(project: ApprovedProject) -> Helper:
-    """Returns a helper on any image that is present, so that a backup needs no build and no network."""
+    """Returns a helper on an image that is present, if it can, so that a backup needs no build and no network."""
     box = find_box(project.workspace)
-    image = None if box else current_image(project)
-    return Helper(box.image_id if box else image.id if image else tools_image(project), project.volume)
+    if box and box.speaks_our_protocol:
+        return Helper(project.engine, box.image_id, project.volume)
+    image = current_image(project)
+    return Helper(project.engine, image.id if image else tools_image(project), project.volume)
 
 
-def _require_volume(volume: str) -> None:
-    if not docker_api.volume(volume):
+def _require_volume(engine: Engine, volume: str) -> None:
+    if not engine.api.volume(volume):
         raise StepFailed("no-volume", f"There is no volume {volume} to back up.", f"`{advise('up')}` creates it.")
 
 
 def _stop(project: ApprovedProject, box: Box | None) -> None:
     if box and box.state != "stopped":
         effects.report(Effect("the box", "The box was stopped."))
-        docker_api.stop(box)
+        project.engine.api.stop(box)
     _stop_services(project, project.workspace.name)
 
 
 def _stop_services(project: ApprovedProject, box: str) -> None:
-    writers.stop(project, [*services.of_box(box).values()])
+    writers.stop(project, [*services.of_box(project.engine, box).values()])
 
 
 def _path_of(made: Backup | None) -> str | None:
     return str(made.file) if made else None
 
 
+def _source(helper: Helper) -> transfer.Source:
+    label = ", ".join(filter(None, [helper.volume, *helper.data.values()]))
+    source = transfer.Source(helper.reading, transfer.Parts(list(helper.data)), label)
+    return source._replace(pausing=partial(writers.paused, helper.engine, helper.volume)) if helper.volume else source
+
+
+def _volumes_with_files(helper: Helper) -> list[str | None]:
+    volumes = dict(zip(transfer.Parts(list(helper.data)).folders, [helper.volume, *helper.data.values()], strict=True))
+    return [volumes[folder] for folder in transfer.with_files(helper.reading, list(volumes))]
+
+
 def _safety_backup(helper: Helper, volume: str, data: Mapping[str, str]) -> Backup | None:
-    """Backs up the volume and that data of services, and checks the file, which is about to be the only copy."""
-    if all(is_empty(replace(helper, volume=each)) for each in (helper.volume, *data.values())):
+    """Backs up the home volume and that data of services, unless all are empty."""
+    helper = replace(helper, data=data)
+    if not _volumes_with_files(helper):
         return None
-    made = back_up(helper, destination(volume, None), data)
-    archive.check(made.file)
-    log.info("The %s backed up in %s", "volumes are" if data else "volume is", made.file)
-    return made
+    return transfer.safety_backup(_source(helper), destination(helper.engine.machine, volume, None))
