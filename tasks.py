@@ -6,12 +6,12 @@ from pathlib import Path
 from invoke.collection import Collection
 
 from devtools.tasks import bench, cluster, demo, docs, engine, lint, test
-from pibox.cli import tasks
+from pibox.cli import commands
 from pibox.cli.main import main
 
 os.environ.setdefault("PIBOX_CONFIG", str(Path(__file__).resolve().parent / "examples/starter/pibox.toml"))
 
-namespace = Collection(*tasks.namespace.tasks.values(), demo, test, docs, engine, cluster, lint, bench)
+namespace = Collection(*commands.namespace.tasks.values(), demo, test, docs, engine, cluster, lint, bench)
 
 if __name__ == "__main__":
     main(namespace)

@@ -24,9 +24,9 @@ from benchmarks import (
 from benchmarks.bench import running_bench
 from benchmarks.chart import chart
 from benchmarks.measure import Row
-from pibox.cli.render.console import Result, tell
 from pibox.core.errors import BadInput, StepFailed
-from pibox.system.engine.docker_cli import engine_on
+from pibox.system.console import Result, tell
+from pibox.system.engine import engine_on
 from pibox.system.machine import HERE
 
 GROUPS = {

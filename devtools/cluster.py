@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 from devtools import debian
 from devtools.engines import temporary_folder
 from devtools.programs import from_conda
-from pibox.cli.render.console import tell
 from pibox.core.errors import StepFailed
+from pibox.system.console import tell
 
 VERSION = "1.34"
 NODES, VOLUMES = 2, 120

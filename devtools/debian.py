@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 from devtools.programs import FOLDER
-from pibox.cli.render.console import tell
 from pibox.core.errors import StepFailed
 from pibox.core.mutex import flock
+from pibox.system.console import tell
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 

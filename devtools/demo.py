@@ -9,15 +9,16 @@ import sys
 from pathlib import Path
 
 from pibox.cli import everyday
-from pibox.cli.render.console import Result, printable, tell
-from pibox.cli.selector import TargetSelector
-from pibox.cli.tasks.start import set_up
+from pibox.command.selector import TargetSelector
 from pibox.core.errors import BadInput, StepFailed, Unreachable
+from pibox.features.box import entering
+from pibox.features.projects.tasks import set_up
 from pibox.project import trust
 from pibox.project.config.project import load_project
-from pibox.project.trust.wanted import wanted
+from pibox.project.trust.needs import wanted
 from pibox.project.workspace import find_workspace
-from pibox.system.engine.docker_cli import engine_on
+from pibox.system.console import Result, printable, tell
+from pibox.system.engine import engine_on
 from pibox.system.machine import HERE
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -43,7 +44,7 @@ def demo(*, native: bool, open_pi: bool) -> Result:
     if result.error:
         return result
     if open_pi:
-        return Result(status=everyday.run("pi", everyday.parse("pi", flags)))
+        return Result(status=entering.run("pi", everyday.parse("pi", flags)))
     end = "To remove it all: rm -r .demo" if flags else "To stop the box: ./dev down"
     again = shlex.join(["./dev", "demo", *flags, "--pi"])
     return result.then(Result(_tool_call(flags))).then(

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from devtools import debian
 from devtools.programs import from_conda
-from pibox.cli.render.console import tell
 from pibox.core.errors import StepFailed
 from pibox.core.mutex import flock
+from pibox.system.console import tell
 
 START_TIME = 90
 GROUP = 4343  # of the socket. No account has it, so only a process that root gives it to can use the engine

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from devtools import debian
 from devtools.engines import private_engine
 from pibox.image import bootstrap
-from pibox.system.engine.docker_cli import engine_on
+from pibox.system.engine import engine_on
 from pibox.system.machine import HERE
 
 NEEDED = {

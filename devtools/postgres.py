@@ -7,7 +7,7 @@ from pathlib import Path
 from pibox.core import process
 from pibox.image.bootstrap import NAME
 from pibox.system import conda
-from pibox.system.engine.docker_cli import engine_on
+from pibox.system.engine import engine_on
 from pibox.system.machine import HERE
 
 DATA = "/var/lib/postgresql/data"

@@ -8,8 +8,8 @@ from typing import get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from pibox.cli.commands import GROUPS, namespace
 from pibox.cli.help import command_help
-from pibox.cli.tasks import GROUPS, namespace
 from pibox.project.config.editing import inline
 from pibox.project.config.schema import FREE, Config, Table
 

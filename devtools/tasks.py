@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pibox.cli.render.console import Result
-from pibox.cli.tasks.running import command, one_of, passed_on
+from pibox.command.task import command, one_of, passed_on
+from pibox.system.console import Result
 
 ROOT = Path(__file__).resolve().parents[1]
 TIERS = {

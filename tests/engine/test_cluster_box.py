@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from devtools.programs import released_pibox
-from pibox.targets.backups import archive
+from pibox.targets.box import archive
 from tests.support.packages import AWKWARD
 from tests.support.project import PIBOX, SETTINGS, docker, findings, package, run, write_files
 from tests.support.servers import eventually, free_port

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from pibox.core.errors import StepFailed
-from pibox.system.engine.docker_cli import engine_on
+from pibox.system.engine import engine_on
 from pibox.system.machine import HERE
-from pibox.targets.backups import archive
-from pibox.targets.container.volume.swap import HomeSwap
+from pibox.targets.box import archive
+from pibox.targets.container.volume import HomeSwap
 from tests.support.homes import snapshot
 from tests.support.model import turn
 from tests.support.project import AGENT, FIXTURES, docker, run, write_files

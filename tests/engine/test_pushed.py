@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pibox.system import machine
-from pibox.system.engine.docker_cli import engine_on
+from pibox.system.engine import engine_on
 from tests.support.packages import KIT, declare, simple, tool
 from tests.support.project import docker, package, write_files
 from tests.support.servers import forget_images_of

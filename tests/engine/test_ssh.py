@@ -6,14 +6,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from pibox.core import errors
 from pibox.image.tools import tools_image
 from pibox.project.trust import as_approved
 from pibox.project.workspace import Workspace
-from pibox.system.engine.docker_cli import Engine, engine_on
+from pibox.system.engine import Engine, engine_on
 from pibox.system.machine import HERE
-from pibox.targets.container.network import relay
-from pibox.targets.container.ssh.agent import Socket
-from pibox.targets.container.ssh.ssh_setup import relay_agent
+from pibox.targets.container.ssh import Socket, relay_agent
 from tests.support.model import turn
 from tests.support.packages import KIT
 from tests.support.project import docker, findings, run, write_files
@@ -181,7 +180,7 @@ def test_an_agent_socket_of_another_owner_is_reached_through_its_group(idle, mon
         # ssh-agent also looks at who is calling, which Docker Desktop's proxy does not. Opening it is the test.
         relay_agent(engine_on(HERE), idle.container, socket, lambda: image)
         assert (idle.home / "a").stat().st_mode & 0o777 == 0o660
-        with pytest.raises(relay.StepFailed, match="Permission denied"):
+        with pytest.raises(errors.StepFailed, match="Permission denied"):
             relay_agent(engine_on(HERE), idle.container, socket._replace(group=4322), lambda: image)
 
 

@@ -3,7 +3,7 @@
 import socket
 import subprocess
 
-from pibox.system.engine.docker_cli import engine_on
+from pibox.system.engine import engine_on
 from pibox.system.machine import HERE
 from tests.support.packages import AWKWARD
 from tests.support.project import docker, findings, run, run_options, write_files

@@ -7,7 +7,7 @@ import pytest
 
 from pibox.project.trust import as_approved
 from pibox.project.workspace import Workspace
-from pibox.system.engine.docker_cli import engine_on
+from pibox.system.engine import engine_on
 from pibox.system.machine import HERE
 from pibox.verify.probe import Subject
 from pibox.verify.runner import verify

@@ -20,10 +20,10 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from pibox.commands.doctor import keys
 from pibox.core import resources
 from pibox.core.paths import BOX_HOME
 from pibox.core.process import Done
+from pibox.features.credentials import keys
 from pibox.system.engine.labels import PROTOCOL
 from pibox.system.machine import Machine
 from pibox_entry import protocol

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from pibox.project.workspace import Workspace
-from pibox.system.engine.docker_cli import engine_on
+from pibox.system.engine import engine_on
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.machine import HERE
 

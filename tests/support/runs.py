@@ -7,11 +7,11 @@ import time
 from contextlib import chdir, nullcontext
 from unittest import mock
 
-from pibox.commands.runs import fetching, submitting
-from pibox.commands.runs.parcel import Parcel
-from pibox.commands.runs.records import Order, Records, Run
+from pibox.features.runs import delivery, submission
+from pibox.features.runs.parcel import Parcel
+from pibox.features.runs.records import Records, Run, RunBatch
 from pibox.project.workspace import Workspace
-from pibox.targets.repository import Repository
+from pibox.targets.box.repository import Repository
 from pibox_entry.runs import clone, commands, leftovers
 from pibox_entry.runs.folder import RunFolder, Task
 from pibox_entry.runs.runner import Runner
@@ -48,7 +48,7 @@ class RunInFolders:
         (folder / "bin/pi").write_text(PI)
         (folder / "bin/pi").chmod(0o755)
         fields = {"pi_arguments": [], "timeout": 60, "max_cost": None, "jobs": 1, "host": None, "engine": "", **limits}
-        order = Order(id="0", base=self.repository.commit_of("HEAD"), checks=[*checks], **fields)
+        order = RunBatch(id="0", base=self.repository.commit_of("HEAD"), checks=[*checks], **fields)
         self.run = self.records.save(Run(name="x", prompt="The task", order=order, created=time.time()))
 
     def to_its_end(self, *scripts):
@@ -60,7 +60,7 @@ class RunInFolders:
     def task(self, parcel_file):
         run, start = self.run, self.run.tip or self.run.order.base
         (parcel := Parcel(self.repository, start)).require_complete(is_confined=False)
-        sources = submitting.write_parcel(parcel, parcel_file, self.records, run)
+        sources = submission.write_parcel(parcel, parcel_file, self.records, run)
         order = run.order.model_dump(include=set(Task._fields))
         fields = {"ignored": ["*.log"], "author": self.repository.author(), "record": run.progress.model_dump()}
         return Task(branch=run.branch, prompt=run.prompt, sources=sources, **order, **fields)
@@ -88,8 +88,8 @@ class RunInFolders:
         return delivered.getvalue()
 
     def fetch(self, delivered):
-        source = fetching.Source(lambda: nullcontext(io.BytesIO(delivered)))
-        self.run, is_done = fetching.fetch(self.workspace, self.records, self.run, source, "stopped", "")
+        source = delivery.Source(lambda: nullcontext(io.BytesIO(delivered)))
+        self.run, is_done = delivery.fetch(self.workspace, self.records, self.run, source, "stopped", "")
         self.run = self.records.advance(self.run) if is_done else self.run
 
     def phase(self, script):

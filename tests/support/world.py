@@ -15,14 +15,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox.commands import own_setup
 from pibox.core import journal
 from pibox.core.process import Done
+from pibox.features.verify import own_setup
 from pibox.image import build
-from pibox.system.engine import docker_api
+from pibox.system.engine import api
 from pibox.targets.container import rehearsal
 from pibox.targets.native import target as native_target
-from pibox.verify.report import VerifyReport
+from pibox.verify.runner import VerifyReport
 from pibox_entry.native import commands, programs, store
 
 WRITES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.truncate", "os.chmod"}
@@ -71,7 +71,7 @@ class World:
         monkeypatch.setattr(programs.shutil, "which", lambda *_, **__: "/bin/sh")
         monkeypatch.setattr(store, "install", _install)
         monkeypatch.setattr(store, "resolve_all", self._resolve)
-        for owner, name in ((docker_api, "connect"), (journal.Entry, "add")):
+        for owner, name in ((api, "connect"), (journal.Entry, "add")):
             monkeypatch.setattr(owner, name, _as_a_step(getattr(owner, name)))
         for name in ("run", "spawn"):
             monkeypatch.setattr(project.machine, name, _as_a_step(getattr(project.machine, name)))

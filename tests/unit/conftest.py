@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from pibox.commands import own_setup
+from pibox.features.verify import own_setup
 from pibox.image import build
 from pibox.project.config.project import load_project
-from pibox.project.trust.withholding import whole
+from pibox.project.trust.approved_config import whole
 from pibox.project.workspace import find_workspace
 from pibox.system import machine
 from tests.support.fake_machine import FakeMachine

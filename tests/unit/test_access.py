@@ -10,9 +10,9 @@ import pytest
 
 from pibox.project.trust import as_approved
 from pibox.project.workspace import find_workspace
-from pibox.targets.container import differences
+from pibox.targets.container import confinement
+from pibox.targets.container.helper import KEPT_VARIABLES, READ_BY_THE_LOADER
 from pibox.targets.container.lookup import find_box
-from pibox.targets.container.volume.helper import KEPT_VARIABLES, READ_BY_THE_LOADER
 from tests.support.packages import declare
 from tests.support.project import write_files
 
@@ -79,11 +79,11 @@ def test_a_refused_box_still_loses_its_ports_and_its_allowed_hosts(fake):
     busy_with(fake, DATA + "\nhost_ports = [5432]\n[seal]\nallow = ['a.test', 'b.test']")
     fake.local("[seal]\nallow = ['a.test']")
     project = as_approved(find_workspace())
-    assert len(differences.of_helpers(project, find_box(project.workspace))) == 2
+    assert len(confinement.sidecar_differences(project, find_box(project.workspace))) == 2
     fake.pibox("up", status=1)
     assert fake.engine.container(f"{fake.container}-outer") is None
     assert fake.engine.container(f"{fake.container}-gateway")["Loaded"]["allowed"] == "a.test\n"
-    assert differences.of_helpers(project, find_box(project.workspace)) == []
+    assert confinement.sidecar_differences(project, find_box(project.workspace)) == []
 
 
 def test_a_busy_box_loses_its_gateway_when_the_seal_gives_way_to_no_network(fake):

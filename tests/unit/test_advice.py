@@ -6,9 +6,9 @@ import shlex
 
 import pytest
 
+from pibox.cli.commands import namespace
 from pibox.core import resources
 from pibox.core.advice import Selection, advise, selecting
-from pibox.tasks import namespace
 
 FLAGS = {context.name: set(context.flags) for context in namespace.to_contexts()}
 FILES = {*resources.HOST_SIDE.rglob("*.py"), *resources.CHECKS.glob("*.py")}

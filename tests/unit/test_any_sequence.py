@@ -11,8 +11,8 @@ import tarfile
 import pytest
 import tomlkit
 
-from pibox.cli.render.console import Result
-from pibox.cli.tasks import box as box_tasks
+from pibox.features.box import tasks as box_tasks
+from pibox.system.console import Result
 from tests.support.project import PI, run, write_files
 
 OWN_FOLDERS = r"/pibox/(empty(/file|/folder)?|git-approvals(/undo)?|workspaces/.*/guard(/rehearsal)?(/box)?)$"

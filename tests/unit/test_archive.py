@@ -10,7 +10,7 @@ import zlib
 import pytest
 
 from pibox.core.errors import PiboxError
-from pibox.targets.backups import archive, tar_headers
+from pibox.targets.box import archive
 from tests.support.project import run
 
 
@@ -167,7 +167,7 @@ def test_the_sparse_files_and_long_names_of_gnu_tar_pass(tmp_path, monkeypatch, 
     (folder / "link").symlink_to("x" * 300)
     run("tar", "-cf", tmp_path / "made", "--sparse", *options, "-C", folder.parent, ".")
     assert archive.check(tmp_path / "made") == archive.Contents(4, (os.getuid(), folder.parent.stat().st_gid))
-    monkeypatch.setattr(tar_headers, "SPARSE_LIMIT", 30)
+    monkeypatch.setattr(archive, "SPARSE_LIMIT", 30)
     with pytest.raises(PiboxError, match="limit of 30 pieces"):
         archive.check(tmp_path / "made")
 

@@ -5,13 +5,14 @@ from functools import wraps
 
 import pytest
 
-from pibox.cli import everyday
-from pibox.cli.selector import TargetSelector
-from pibox.commands.runs.request import seconds_of
-from pibox.commands.usage.gathering import moment
+from pibox.cli.commands import namespace
+from pibox.command.selector import TargetSelector
 from pibox.core import times
+from pibox.features.box import entering
+from pibox.features.runs.request import seconds_of
+from pibox.features.verify.usage import moment
 from pibox.project.config.schema import Config
-from pibox.tasks import namespace
+from pibox.system import console
 
 PASS_ANYTHING_ON = ("pi", "shell", "exec")
 
@@ -44,7 +45,7 @@ def mistakes(context):
 def test_an_empty_value_or_a_stray_word_is_a_usage_error(fake, monkeypatch, context):
     reached, task = [], namespace[context.name]
     monkeypatch.setattr(task, "body", wraps(task.body)(lambda *_, **named: reached.append(named)))
-    monkeypatch.setattr(everyday, "run", lambda *given, **_: reached.append(given) or 0)
+    monkeypatch.setattr(entering, "run", lambda *given, **_: reached.append(given) or 0)
     for words in mistakes(context):
         done = fake.pibox(context.name, *words, status=125 if context.name in PASS_ANYTHING_ON else 2)
         assert (done.stderr.startswith("pibox: ") or '"usage"' in done.stdout) and not reached, words
@@ -83,7 +84,7 @@ def test_a_command_that_is_given_twice_runs_twice(fake):
 )
 def test_commands_in_a_row_work_on_one_target(fake, monkeypatch, line, is_mixed):
     ran = []
-    monkeypatch.setattr(TargetSelector, "run", lambda *_: ran.append(1) or everyday.Result())
+    monkeypatch.setattr(TargetSelector, "run", lambda *_: ran.append(1) or console.Result())
     said = fake.pibox(*line.split(), status=2 if is_mixed else 0).stderr
     assert ("different targets" in said, not ran) == (is_mixed, is_mixed)
 

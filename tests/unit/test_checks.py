@@ -17,7 +17,7 @@ from checks.verdicts import Verdict
 from pibox.system.exec import Exec
 from pibox.system.machine import Machine
 from pibox.verify.probe import Subject
-from pibox.verify.runner import FromOutside, expectations
+from pibox.verify.runner import HostFacts, expectations
 from tests.support.packages import KIT, KIT_FILES, declare
 from tests.support.project import FIXTURES, run, write_files
 
@@ -39,7 +39,7 @@ def judge(load, tmp_path, monkeypatch):
 
     def judge(recording, config=KIT):
         told = expectations(
-            Subject(Exec(Machine()), 1000, 1000), load(config, KIT_FILES), None, FromOutside(), custom=False
+            Subject(Exec(Machine()), 1000, 1000), load(config, KIT_FILES), None, HostFacts(), custom=False
         )
         (tmp_path / "expected.json").write_text(json.dumps({**told, "results_file": ""}))
         monkeypatch.setenv("PIBOX_EXPECTED", str(tmp_path / "expected.json"))

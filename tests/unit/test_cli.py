@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from pibox.cli import help
-from pibox.tasks import namespace
+from pibox.cli.commands import namespace
 from tests.support.packages import declare
 from tests.support.project import PIBOX, ROOT, run
 

@@ -1,8 +1,7 @@
 import pytest
 
 from pibox.core.errors import BadInput
-from pibox.project.config.mounts import Mount, parse_mount
-from pibox.project.config.sources import Folder, Git, Npm, parse_source
+from pibox.project.config.entries import Folder, Git, Mount, Npm, parse_mount, parse_source
 from pibox.project.workspace import find_workspace
 from tests.support.packages import KIT, declare
 

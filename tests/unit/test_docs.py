@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 from devtools.reference import descriptions, pages
+from pibox.cli.commands import namespace
 from pibox.project.config.schema import Config, Table
-from pibox.tasks import namespace
 from tests.support.project import ROOT
 from tests.support.released import check_ids
 

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from pibox.project.config.merge import merged
+from pibox.project.config.layer import merged
 from tests.support.packages import declare
 from tests.support.project import write_files
 

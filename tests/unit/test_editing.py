@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pibox.project.config import catalog
 from pibox.project.config.editing import with_additions, without
-from pibox.project.config.merge import merged
+from pibox.project.config.layer import merged
 from pibox.project.config.schema import Config
 from tests.support.packages import declare, extension, simple
 from tests.support.project import PIBOX, run, write_files

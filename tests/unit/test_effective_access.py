@@ -60,7 +60,7 @@ def test_a_native_install_does_not_ignore_that_there_should_be_no_network(fake):
 
 
 def test_an_env_file_is_hidden_without_a_seal_and_left_out_of_snapshots(fake):
-    from pibox.targets.snapshot_state import remembered_scope
+    from pibox.targets.container.keeper import remembered_scope
 
     fake.configure("[box]\nenv_file = 'keys/.env'", {"keys/.env": "A=1"}).pibox("trust", "up")
     (mask,) = [each for each in fake.box["Mounts"] if each["Destination"] == f"{fake.root}/keys/.env"]
@@ -171,7 +171,7 @@ def test_an_address_that_has_a_login_of_its_own_is_not_even_tried(fake, git_host
 
 def test_on_a_terminal_the_same_command_asks_and_goes_on(fake, git_host, monkeypatch):
     questions = []
-    monkeypatch.setattr("pibox.cli.everyday.ask", lambda question: not questions.append(question))
+    monkeypatch.setattr("pibox.command.up.ask", lambda question: not questions.append(question))
     fake.configure(declare("x", source="https://git.test/me/secret.git")).pibox("up")
     assert len(questions) == 1 and "packages.x (fetched with your logins)" in questions[0]
 

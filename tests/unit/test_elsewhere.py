@@ -5,13 +5,13 @@ import logging
 import pytest
 
 from pibox.core import install_hints
-from pibox.image import proxies
-from pibox.system.engine.docker_cli import Engine
-from pibox.system.engine.info import parse
+from pibox.image import builder
+from pibox.system.engine import Engine
+from pibox.system.engine.objects import parse
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.machine import Machine
-from pibox.targets.container.mounts.spellings import other_spellings
-from pibox.targets.container.processes import work_among
+from pibox.targets.box.mounts import other_spellings
+from pibox.targets.box.services import work_among
 
 DOCKER = {"ServerVersion": "28.0.0", "OperatingSystem": "Fedora", "Architecture": "aarch64", "Name": "laptop"}
 
@@ -103,18 +103,18 @@ def test_a_missing_engine_comes_with_that_hint(project):
 
 def test_a_proxy_on_the_loopback_address(project, monkeypatch):
     said = []
-    monkeypatch.setattr(logging.getLogger(proxies.__name__), "warning", lambda text, name: said.append(text % name))
+    monkeypatch.setattr(logging.getLogger(builder.__name__), "warning", lambda text, name: said.append(text % name))
     variables = {"HTTPS_PROXY": "http://a:b@localhost:3128", "http_proxy": "127.0.0.1:80", "NO_PROXY": "localhost"}
     for name, value in (variables | {"HTTP_PROXY": "http://localhost.example.com", "https_proxy": ""}).items():
         monkeypatch.setenv(name, value)
     engine = engine_with(parse(DOCKER | {"OperatingSystem": "Docker Desktop"}))
-    assert proxies.for_containers(engine, "default") == {
+    assert builder.proxies_for_containers(engine, "default") == {
         "HTTPS_PROXY": "http://a:b@host.docker.internal:3128",
         "http_proxy": "host.docker.internal:80",
     }
     engine = engine_with(parse(DOCKER))
-    assert proxies.for_containers(engine, "host") == {} and said == []
-    assert proxies.for_containers(engine, "default") == {} and "PIBOX_BUILD_NETWORK=host" in said[0]
+    assert builder.proxies_for_containers(engine, "host") == {} and said == []
+    assert builder.proxies_for_containers(engine, "default") == {} and "PIBOX_BUILD_NETWORK=host" in said[0]
 
 
 def test_each_name_of_a_path_is_tried_in_its_other_spellings():

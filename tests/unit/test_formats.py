@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from devtools.programs import from_conda
-from pibox.commands.runs.records import Run
+from pibox.features.runs.records import Run
 from pibox.project import trust
 from pibox.project.lock import file as lock_file
 from pibox.project.trust import approvals
 from pibox.project.workspace import Workspace
-from pibox.targets.backups import archive
-from pibox.targets.container.network import spending
+from pibox.targets.box import archive
+from pibox.targets.container import spending
 from pibox_entry import manifest, models, record
 from pibox_entry.native import layout
 from pibox_entry.plan_settings import leaves, value_at

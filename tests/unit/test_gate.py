@@ -16,10 +16,10 @@ from typing import get_args
 import pytest
 import tomlkit
 
-from pibox.commands import verify as verify_command
+from pibox.cli.commands import namespace
 from pibox.core import resources
+from pibox.features.verify import verify
 from pibox.project.config.schema import FREE, Config, Table, keys_of
-from pibox.tasks import namespace
 from pibox.verify import runner
 from pibox_entry.plan_settings import with_value
 from tests.support.packages import declare, simple
@@ -121,7 +121,7 @@ def started(world, monkeypatch):
     (project.root / "link").symlink_to(project.home / MARK)
     project.env[MARK] = f"{MARK}-value"
     monkeypatch.setattr(runner, "probing", lambda *_: nullcontext())
-    monkeypatch.setattr(verify_command, "probing", lambda _: nullcontext())
+    monkeypatch.setattr(verify, "probing", lambda _: nullcontext())
     monkeypatch.setattr(runner, "_pytest", lambda file, _, keys, __: run_no_checks(project, file, keys))
     return world
 

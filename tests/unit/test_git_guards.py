@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pibox.project.workspace import Workspace
-from pibox.targets.container.mounts import git
+from pibox.targets.box import git
 from tests.support.project import run, write_files
 from tests.support.repositories import git_in, move_git_folder, repository
 

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from pibox.project.config.sources import Git
+from pibox.project.config.entries import Git
 from pibox.project.lock import git as sources
 from pibox_entry import git_files
 from pibox_entry.guard.names import copies_of

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pibox.project.workspace import find_workspace
-from pibox.targets.container import guard_report
+from pibox.targets.box import guard_report
 from pibox_entry.guard import aside, config_text, finder, names, watcher
 from pibox_entry.guard.plan import GuardReport, Plan
 from pibox_entry.guard.state import State
@@ -319,7 +319,7 @@ def test_trust_brings_back_only_what_the_user_was_shown_and_agreed_to(guarded, r
 
     guarded.sh("git config core.fsmonitor evil; git config alias.a status; cp evil .git/hooks/pre-commit")
     guarded.aside()
-    monkeypatch.setattr("pibox.cli.tasks.start.ask", ask)
+    monkeypatch.setattr("pibox.features.projects.tasks.ask", ask)
     guarded.fake.pibox("trust")
     assert "alias.a=status" in listed(root) and "evil" not in listed(root)
     assert not (root / ".git/hooks/pre-commit").exists()

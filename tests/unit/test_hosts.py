@@ -12,7 +12,7 @@ from pibox.core.errors import BadInput, StepFailed
 from pibox.project import trust
 from pibox.project.lock.file import OwnLock, write_lock
 from pibox.project.lock.pair import LockPair
-from pibox.project.lock.pinning import Pinning
+from pibox.project.pinning import Pinning
 from pibox.system.machine import HERE
 from pibox.system.machine.ssh_exec import for_any_shell
 from pibox.system.machine.uploads import Uploads

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from pibox.commands.snapshots import asking
 from pibox.core.errors import StepFailed
+from pibox.features.undo import undo
+from pibox.features.undo.undo import SnapshotHelper
 from pibox.project.workspace import find_workspace
 from pibox.system.exec import Exec
 from pibox.system.machine import Machine
-from pibox.targets import snapshot_state
-from pibox.targets.protocol import SnapshotHelper
+from pibox.targets.container import keeper
 from pibox_entry import pi_arguments
 from pibox_entry.snapshots.scope import Scope
 from pibox_entry.vendor.pi import hook_source
@@ -44,29 +44,29 @@ def test_the_scope_has_the_tracked_folders_of_a_repository_further_up(fake):
     write_files(fake.root, {"fixtures/node_modules/x/index.js": ""})
     git_in(repository(fake.root.parent), "add", fake.root / "fixtures")
     fake.pibox("up")
-    assert snapshot_state.remembered_scope(find_workspace()).tracked == ["fixtures/node_modules"]
+    assert keeper.remembered_scope(find_workspace()).tracked == ["fixtures/node_modules"]
 
 
 def test_a_folder_that_a_mount_covers_is_left_out(fake):
     write_files(fake.root, {"data/x": ""})
     fake.local(f'[box]\nmounts = ["{fake.root}/data:{fake.root}/data:ro"]').pibox("up")
-    assert snapshot_state.remembered_scope(find_workspace()).left_out == [f"{fake.root}/data"]
+    assert keeper.remembered_scope(find_workspace()).left_out == [f"{fake.root}/data"]
 
 
 def test_a_git_folder_is_remembered_after_it_has_been_destroyed(project):
     for scope in (SCOPE, SCOPE._replace(git_folder=None)):
-        snapshot_state.remember(find_workspace(), scope)
-    assert snapshot_state.remembered_scope(find_workspace().for_box("review")) == SCOPE
+        keeper.remember_scope(find_workspace(), scope)
+    assert keeper.remembered_scope(find_workspace().for_box("review")) == SCOPE
 
 
 def test_the_scope_that_the_last_release_remembered_is_read(project):
     write_files(find_workspace().box_state, {"snapshots.json": json.dumps([SCOPE[:6], ["workspace"], 1.5])})
-    assert snapshot_state.remembered_scope(find_workspace()) == SCOPE._replace(tracked=())
+    assert keeper.remembered_scope(find_workspace()) == SCOPE._replace(tracked=())
 
 
 def test_deleting_the_checkpoints_forgets_them_for_every_box(fake):
     fake.pibox("up")
-    assert snapshot_state.remembered_scope(find_workspace().for_box("review"))
+    assert keeper.remembered_scope(find_workspace().for_box("review"))
     fake.pibox("down", "--snapshots")
     assert "has no checkpoint yet" in fake.pibox("undo", "--box", "review", "--yes", status=2).stderr
 
@@ -74,15 +74,15 @@ def test_deleting_the_checkpoints_forgets_them_for_every_box(fake):
 @pytest.mark.parametrize("ending", ["""print('{"result": {}}')""", "sys.exit('the cause')"])
 @pytest.mark.usefixtures("project")
 def test_a_helper_can_write_any_amount_to_stderr(ending, monkeypatch):
-    monkeypatch.setattr(asking, "TIME_LIMIT", 20)
+    monkeypatch.setattr(undo, "TIME_LIMIT", 20)
     helper = SnapshotHelper(
         Exec(Machine(), entry=[sys.executable, "-c", f"import sys; sys.stderr.write('x' * 2**22); {ending}"]), "", ""
     )
     snapshots = SimpleNamespace(helper=lambda *_, **__: nullcontext(helper))
-    monkeypatch.setattr(asking, "snapshots_of", lambda _: snapshots)
+    monkeypatch.setattr(undo, "snapshots_of", lambda _: snapshots)
     target = SimpleNamespace(workspace=find_workspace())
     with nullcontext() if "print" in ending else pytest.raises(StepFailed, match="the cause"):
-        assert asking.ask_helper(target, SCOPE, "list") == {}
+        assert undo.ask_helper(target, SCOPE, "list") == {}
 
 
 def test_pi_and_pibox_agree_on_which_commands_run_no_tool():

@@ -10,7 +10,7 @@ import pytest
 
 from pibox.system.exec import ENTRY_HERE, Exec
 from pibox.system.machine import Machine
-from pibox.targets.backups import transfer
+from pibox.targets.box import backup
 from pibox_entry.converge import converge
 from pibox_entry.transfer import swap
 from pibox_entry.transfer.receive import Receiver
@@ -70,8 +70,8 @@ def test_a_swap_that_is_killed_at_each_write_is_finished_or_has_not_begun(home):
         if visible not in (old, new):
             assert "interrupted" in converge(image(), home.places).problems[0], "half a home is never taken for whole"
         place, folders = Exec(Machine(), entry=ENTRY_HERE), [str(home.folder)]
-        has_begun = not transfer.untouched(place, folders)
-        transfer.finish_or_roll_back(place, folders, is_committed=has_begun)
+        has_begun = not backup.untouched(place, folders)
+        backup.finish_or_roll_back(place, folders, is_committed=has_begun)
         found = {name: text.decode() for name, text in snapshot(home.folder).items()}
         assert found == (new if has_begun else old), f"killed at write {number}"
     assert number > 6

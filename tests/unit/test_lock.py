@@ -7,7 +7,7 @@ import pytest
 from pibox.core.errors import BadInput, StepFailed
 from pibox.image.base import Base
 from pibox.image.recipe import Recipe
-from pibox.project.config.sources import Git
+from pibox.project.config.entries import Git
 from pibox.project.lock import folder, git
 from pibox.project.lock.file import write_lock
 from pibox.project.lock.npmrc import Npmrc, read_npmrc

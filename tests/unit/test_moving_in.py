@@ -7,14 +7,14 @@ import tomllib
 import pytest
 from dotenv import dotenv_values
 
-from pibox.commands import verify as verify_command
-from pibox.commands.moving import comparison
 from pibox.core.errors import StepFailed
+from pibox.features.projects import old_setup
+from pibox.features.verify import verify
 from pibox.image import build
 from pibox.project.manifest import manifest
 from pibox.project.trust import as_approved
 from pibox.project.workspace import find_workspace
-from pibox.verify.report import VerifyReport
+from pibox.verify.runner import VerifyReport
 from pibox_entry.default_key import missing_key
 from pibox_entry.pi_arguments import uses_default_model
 from tests.support.homes import snapshot
@@ -74,9 +74,11 @@ def mover(world, monkeypatch):
     project.personal = project.home / ".config/pibox/pibox.toml"
     project.old_tools = ["a", "mine"]
     monkeypatch.setattr(build, "verify", loaded)
-    monkeypatch.setattr(verify_command, "verify", lambda workspace, *_, **__: loaded(None, as_approved(workspace)))
-    monkeypatch.setattr(comparison, "_tools_of", lambda *_: project.old_tools)
-    monkeypatch.setattr("pibox.commands.moving.versions.shutil.which", lambda name, **_: None if name == "pi" else name)
+    monkeypatch.setattr(verify, "verify", lambda workspace, *_, **__: loaded(None, as_approved(workspace)))
+    monkeypatch.setattr(old_setup, "_tools_of", lambda *_: project.old_tools)
+    monkeypatch.setattr(
+        "pibox.features.projects.personal_config.shutil.which", lambda name, **_: None if name == "pi" else name
+    )
     return project
 
 
@@ -178,20 +180,20 @@ def test_a_dry_run_writes_nothing(mover):
 
 
 def test_it_says_so_if_the_old_pi_cannot_be_asked(mover, monkeypatch):
-    monkeypatch.setattr(comparison.Source, "mirror", lambda *_: open("/no/such/folder/file"))  # noqa: SIM115
+    monkeypatch.setattr(old_setup.Source, "mirror", lambda *_: open("/no/such/folder/file"))  # noqa: SIM115
     assert "could not be asked" in mover.pibox(*FROM).stdout
     assert mover.json(*FROM)["tools"]["old"] is None
 
 
 def test_the_key_of_the_default_model_is_offered(mover, monkeypatch):
     found = {"auth.json": {"groq": "key"}, "models.json": {}, "variables": [], "default": "anthropic", "faults": []}
-    monkeypatch.setattr("pibox.commands.doctor.keys.stored_logins", lambda *_: found)
+    monkeypatch.setattr("pibox.features.credentials.keys.stored_logins", lambda *_: found)
     mover.env = {name: value for name, value in mover.env.items() if "ANTHROPIC" not in name}
     mover.env["ANTHROPIC_OAUTH_TOKEN"] = "set"
     said = mover.pibox(*FROM).stdout
     assert "your prompts to groq" in said and "--pass-env ANTHROPIC_OAUTH_TOKEN" in said
     assert "pass_env" not in mover.personal.read_text()
-    monkeypatch.setattr("pibox.cli.tasks.start.ask", lambda question: "ANTHROPIC_OAUTH_TOKEN" in question)
+    monkeypatch.setattr("pibox.features.projects.tasks.ask", lambda question: "ANTHROPIC_OAUTH_TOKEN" in question)
     assert mover.json(*FROM)["warnings"] == []
     assert tomllib.loads(mover.personal.read_text())["box"]["pass_env"] == ["ANTHROPIC_OAUTH_TOKEN"]
     mover.configure('[box]\npass_env = ["OTHER"]\n', pi="").pibox("trust")

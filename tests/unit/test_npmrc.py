@@ -6,9 +6,9 @@ import pytest
 
 from pibox.core.errors import BadInput
 from pibox.project.lock.npmrc import SIZE_LIMIT, read_npmrc
-from pibox.project.lock.release_age import cutoff
+from pibox.project.lock.update import cutoff
 from pibox.project.workspace import find_workspace
-from pibox.targets.container.network.registries import mirror_variables
+from pibox.targets.container.rules import mirror_variables
 from tests.support.project import write_files
 
 

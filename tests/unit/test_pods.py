@@ -13,18 +13,17 @@ import yaml
 
 from pibox.core import resources
 from pibox.core.errors import PiboxError, StepFailed
+from pibox.features.runs.batch import Survey
 from pibox.project import trust
 from pibox.project.workspace import Cluster, find_workspace
 from pibox.system import machine
-from pibox.system.engine.docker_cli import engine_on
+from pibox.system.engine import engine_on
 from pibox.system.exec import ENTRY_HERE
-from pibox.targets.backups import archive, transfer
-from pibox.targets.pod import policy, requirements
-from pibox.targets.pod.batch import Survey
-from pibox.targets.pod.kubectl import Kubectl, kubectl_for
-from pibox.targets.pod.objects import Pod, labels_of
+from pibox.targets.box import archive, backup
+from pibox.targets.pod import spec, target
+from pibox.targets.pod.kubectl import Kubectl, Pod, kubectl_for, labels_of
 from pibox.targets.pod.spec import PodImage, PodSpec
-from pibox.targets.pod.waiting import Patience, stage_of
+from pibox.targets.pod.waiting import StartDeadline, stage_of
 from pibox_entry.runs import depot
 from pibox_entry.runs.folder import Task
 from tests.support.project import run, write_files
@@ -147,7 +146,7 @@ def exported(project, *flags):
     ],
 )
 def test_a_pod_s_policy_allows_everything_but_its_node_s_identity(address, is_allowed):
-    anywhere, dns = policy.policy_for("box", {})["spec"]["egress"]
+    anywhere, dns = spec.policy_for("box", {})["spec"]["egress"]
     blocks = [each["ipBlock"] for each in anywhere["to"] if "ipBlock" in each]
 
     def has(network):
@@ -170,8 +169,8 @@ def test_a_pod_s_policy_allows_everything_but_its_node_s_identity(address, is_al
 )
 def test_a_pod_s_policy_never_lifts_one_of_the_namespace(types, selector, is_added):
     theirs = {"metadata": {}, "spec": {"policyTypes": types, "podSelector": selector}}
-    kubectl = SimpleNamespace(get=lambda _: [theirs, policy.policy_for("box", labels_of("box"))])
-    assert bool(policy.unless_restricted(kubectl, "box", {"app": "box"})) == is_added
+    kubectl = SimpleNamespace(get=lambda _: [theirs, spec.policy_for("box", labels_of("box"))])
+    assert bool(spec.unless_restricted(kubectl, "box", {"app": "box"})) == is_added
 
 
 def test_the_export_keeps_the_released_names_and_reserves_less_than_its_limits(project):
@@ -290,7 +289,7 @@ def test_a_slow_pull_is_waited_for_and_a_failed_mount_is_not(monkeypatch):
     events = []
     monkeypatch.setattr(Kubectl, "get", lambda *_: events)
     monkeypatch.setattr(time, "sleep", lambda _: None)
-    patience = Patience(Kubectl(CLUSTER._replace(start_timeout=0), []), "box")
+    patience = StartDeadline(Kubectl(CLUSTER._replace(start_timeout=0), []), "box")
     for number, reason in enumerate(("Pulling", "Pulled", "FailedMount")):
         kind = "Warning" if reason == "FailedMount" else "Normal"
         events.append({"metadata": {"resourceVersion": str(number)}, "reason": reason, "type": kind, "message": reason})
@@ -317,7 +316,7 @@ def test_a_backup_starts_again_if_kubectl_loses_its_end_and_exits_with_0(project
     """
     pod, file = Kubectl(CLUSTER, ["sh", "-c", kubectl]).exec_in("pod", "box"), tmp_path / "backups/one.tar"
     with pytest.raises(PiboxError, match="cut off three times") if cuts == 3 else nullcontext():
-        transfer.back_up(transfer.Source(pod, transfer.Parts(has_workspace=True), "the claims"), file)
+        backup.back_up(backup.Source(pod, backup.Parts(has_workspace=True), "the claims"), file)
         assert archive.check(file).members == 4
     assert [*file.parent.iterdir()] == ([] if cuts == 3 else [file])
 
@@ -331,13 +330,13 @@ def test_a_cluster_on_which_no_pod_could_start_is_named_before_a_build(fake):
     nodes = [{"metadata": {"labels": {"kubernetes.io/arch": "s390x"}}}]
     kubectl = SimpleNamespace(cluster=CLUSTER, get=lambda _: nodes, create=refusing)
     with pytest.raises(PiboxError, match='needs platform = "linux/s390x"'):
-        requirements.require_architecture(kubectl, project)
+        target.require_architecture(kubectl, project)
     nodes.append({"metadata": {"labels": {"kubernetes.io/arch": engine_on(machine.HERE).info.architecture}}})
-    requirements.require_architecture(kubectl, project)
+    target.require_architecture(kubectl, project)
 
     spec, refusal = PodSpec(project, "box", PodImage("any")), "exceeded quota"
-    requirements.require_admitted(kubectl, spec)
+    target.require_admitted(kubectl, spec)
     refusal = 'pods "box-" is forbidden: unable to validate against any security context constraint'
     with pytest.raises(PiboxError, match="OpenShift") as refused:
-        requirements.require_admitted(kubectl, spec)
+        target.require_admitted(kubectl, spec)
     assert "nonroot-v2 -n agents" in refused.value.hint

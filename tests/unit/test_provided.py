@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pibox.image import build
-from pibox.verify.report import VerifyReport
+from pibox.verify.runner import VerifyReport
 from tests.support.packages import declare
 
 CONFIG = declare("kit", source="npm:kit")

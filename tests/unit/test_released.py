@@ -2,8 +2,8 @@
 
 import pytest
 
+from pibox.cli.commands import namespace
 from pibox.project.config import schema
-from pibox.tasks import namespace
 from tests.support.released import check_ids, commands_of, keys_of, released
 
 NOW = commands_of(namespace)

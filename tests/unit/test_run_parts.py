@@ -7,15 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from pibox.commands.runs import continuing, fetching, project_trust, request
-from pibox.commands.runs.on_engine import EngineRuns
-from pibox.commands.runs.parcel import Parcel
-from pibox.commands.runs.records import Order, Progress, Records, Run
-from pibox.commands.runs.submitting import require_nothing_hidden
 from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.features.runs import continuation, delivery, request, submission
+from pibox.features.runs.on_engine import EngineRuns
+from pibox.features.runs.parcel import Parcel
+from pibox.features.runs.records import Progress, Records, Run, RunBatch
+from pibox.features.runs.submission import require_nothing_hidden
 from pibox.project import trust
 from pibox.project.workspace import Workspace, find_workspace
-from pibox.targets.repository import Repository
+from pibox.targets.box.repository import Repository
 from pibox_entry.places import Places
 from pibox_entry.runs.events import Events
 from pibox_entry.runs.setup_copy import copy_setup
@@ -81,7 +81,7 @@ def test_a_file_of_tasks_reads_the_same_however_it_was_saved(tmp_path):
 
 def test_names_are_made_from_the_prompts_and_are_free():
     prompts = ["Fix the failing tests, please", "Again", "Again", "日本語", "Fix the failing tests!"]
-    wanted = request.Request(prompts, None, [], [], 1, None, 1)
+    wanted = request.RunRequest(prompts, None, [], [], 1, None, 1)
     assert request.names_for(wanted, {"again-1"}) == [
         *("fix-the-failing-tests", "again-2", "again-3", "task", "fix-the-failing-tests-2")
     ]
@@ -190,11 +190,11 @@ def test_the_branch_is_not_written_through_a_link_or_over_another(repository, tm
 
 
 def test_what_a_box_reports_is_bounded_and_checked(tmp_path, monkeypatch):
-    monkeypatch.setitem(fetching.LIMITS, "log", 2)
-    files, notes = fetching._receive(io.BytesIO(b'["log", 3]\nabc["transcript", 1]\nx'), tmp_path)
+    monkeypatch.setitem(delivery.LIMITS, "log", 2)
+    files, notes = delivery._receive(io.BytesIO(b'["log", 3]\nabc["transcript", 1]\nx'), tmp_path)
     assert (files["log"], files["transcript"][0].file.read_text(), len(notes)) == ([], "x", 1)
     with pytest.raises(StepFailed):
-        fetching._receive(io.BytesIO(b'["../escape", 1]\nx'), tmp_path)
+        delivery._receive(io.BytesIO(b'["../escape", 1]\nx'), tmp_path)
     for reported in ([], {"state": "passed", "work": {"tip": "--output=x"}}, {"state": "passed", "cost": -1}):
         assert Progress.read(reported).state == "failed"
 
@@ -225,8 +225,8 @@ def test_the_user_is_asked_once_about_the_projects_own_pi_folder(repository, fou
     sh(repository.root, "mkdir .pi; echo {} >.pi/settings.json; git add .pi; git commit -qm pi")
     users, project = Repository.of(find_workspace()), trust.as_approved(find_workspace())
     for _ in range(2):
-        assert project_trust.flags_for(project, users, "HEAD", found, given, lambda _: answers.pop()) == flags
-    assert project_trust.flags_for(project, users, "HEAD^", {}, [], lambda _: answers.pop()) == []
+        assert submission.flags_for(project, users, "HEAD", found, given, lambda _: answers.pop()) == flags
+    assert submission.flags_for(project, users, "HEAD^", {}, [], lambda _: answers.pop()) == []
 
 
 def test_queued_runs_get_the_image_of_their_order_and_stay_locked(fake, monkeypatch):
@@ -234,12 +234,12 @@ def test_queued_runs_get_the_image_of_their_order_and_stay_locked(fake, monkeypa
     sh(fake.root, "git init -q; git commit -q --allow-empty -m one")
     image = fake.json("up")["image"]
     records, stored = Records(find_workspace()), json.loads((FIXTURES / "formats/1/run.json").read_text())
-    order = Order(**stored["order"], image=(image["id"], image["tag"]), is_locked=True)
+    order = RunBatch(**stored["order"], image=(image["id"], image["tag"]), is_locked=True)
     run = Run(name="x", prompt="x", order=order, created=0)
     fake.configure(declare("new", source="npm:new")).pibox("trust")
     (runs := EngineRuns(records.workspace)).prepare([run], lambda _: None)
     assert runs._starter.build.id == image["id"]
-    monkeypatch.setattr("pibox.commands.runs.on_engine.image_of", lambda _: None)  # it has been pruned
+    monkeypatch.setattr("pibox.features.runs.on_engine.image_of", lambda *_: None)  # it has been pruned
     with pytest.raises(PiboxError, match=r"pibox\.lock"):
         EngineRuns(records.workspace).prepare([run], lambda _: None)
 
@@ -256,12 +256,12 @@ def test_the_work_of_a_run_that_the_last_release_left_is_fetched_and_can_be_carr
     write_files(records.folder, {f"{stored['name']}/run.json": stored | {"is_fetched": False, "is_settled": False}})
     files = {"progress": json.dumps(progress).encode(), "bundle": (tmp_path / "bundle").read_bytes()}
     sent = b"".join(json.dumps([kind, len(each)]).encode() + b"\n" + each for kind, each in files.items())
-    source = fetching.Source(lambda: nullcontext(io.BytesIO(sent)))
-    run = records.advance(fetching.fetch(records.workspace, records, records.all()[0], source, "stopped", "")[0])
+    source = delivery.Source(lambda: nullcontext(io.BytesIO(sent)))
+    run = records.advance(delivery.fetch(records.workspace, records, records.all()[0], source, "stopped", "")[0])
     assert (run.state, run.progress.cost, run.left_behind[0].what) == ("failed", progress["cost"], "a stash")
     assert sh(repository.root, f"git show {run.branch}:a") == "3"
 
     runs = SimpleNamespace(workspace=records.workspace, records=records, require_here=lambda run: run)
     runs.submit = lambda *_, earlier, **__: [earlier]
-    record = continuing.go_on(runs, None, run.name, None, {}, locked=False).progress
+    record = continuation.go_on(runs, None, run.name, None, {}, locked=False).progress
     assert (record.attempts, record.phases, "oh no" in record.prompt) == (2, 1, True)

@@ -10,18 +10,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pibox.commands import login
 from pibox.core.errors import BadInput
+from pibox.features.credentials import login
 from pibox.project import trust
-from pibox.project.config.destinations import parse_destination
+from pibox.project.config.entries import parse_destination
 from pibox.project.config.project import load_project
 from pibox.project.config.schema import Price
 from pibox.project.trust import approvals
-from pibox.project.trust.grants import access_grants
+from pibox.project.trust.approvals import access_grants
 from pibox.project.workspace import find_workspace
-from pibox.targets.container import seal_conflicts
-from pibox.targets.container.network import gateway_files, logins, prices, registries, repositories
-from pibox.targets.container.network.rules import allowed, forbidden
+from pibox.targets.box import seal
+from pibox.targets.container import gateway_files, logins, requirements, rules, spending
+from pibox.targets.container.rules import allowed, forbidden
 from pibox_entry.defaults import review
 from pibox_entry.manifest import MODELS, File, Manifest
 from pibox_entry.models import converge_models
@@ -128,7 +128,7 @@ def test_a_bad_seal_is_named(load, text, words):
 )
 def test_a_seal_that_would_not_do_what_it_says_is_refused(load, text, words):
     with pytest.raises(BadInput, match=words):
-        seal_conflicts.require_valid(load(text))
+        requirements.require_valid_seal(load(text))
 
 
 @pytest.mark.parametrize("value", ['a";return 200 $key;#', "a b", "no-colon"])
@@ -151,9 +151,9 @@ def test_a_model_without_a_known_price_has_none():
         return {"id": name, "cost": cost, "maxTokens": 7}
 
     catalog = [costing("known", 1), costing("zero", 0), costing("router", -1), costing("image", 1, imageOutput=9)]
-    assert list(prices.priced(catalog, {})) == ["known"]
-    assert [each["input"] for each in prices.priced([*catalog, costing("known", 2)], {})["known"]["costs"]] == [1, 2]
-    own = prices.priced(catalog, {"zero": Price(input=2, output=3, cache_read=0)})["zero"]
+    assert list(spending.priced(catalog, {})) == ["known"]
+    assert [each["input"] for each in spending.priced([*catalog, costing("known", 2)], {})["known"]["costs"]] == [1, 2]
+    own = spending.priced(catalog, {"zero": Price(input=2, output=3, cache_read=0)})["zero"]
     assert (own["costs"], own["maxTokens"]) == ([{"input": 2, "output": 3, "cacheRead": 0, "cacheWrite": 2.5}], 7)
 
 
@@ -227,13 +227,13 @@ def test_the_box_is_pointed_to_the_users_mirrors_without_their_logins(load, proj
     sealed = load('[box]\nenv.UV_DEFAULT_INDEX = "own"\n[seal]\nallow = ["@npm", "@pip", "@go", "@cargo"]\n')
     hosts = allowed(sealed, lambda _: "https://default.test https://checksums.test")
     assert list(map(str, hosts)) == ["npm.test", "pip.test", "checksums.test", "go.test", "c.test"]
-    assert registries.box_variables(sealed) == {
+    assert rules.box_variables(sealed) == {
         "NPM_CONFIG_REGISTRY": "https://npm.test/x/",
         "PIP_INDEX_URL": "https://pip.test/simple",
         "GOPROXY": "https://go.test,direct",
         "PIBOX_CARGO_MIRROR": "sparse+https://c.test/",
     }
-    assert registries.box_variables(load("[seal]")) == {}
+    assert rules.box_variables(load("[seal]")) == {}
 
 
 @pytest.mark.parametrize(
@@ -281,7 +281,7 @@ def test_no_comment_in_models_json_is_lost(tmp_path):
 )
 def test_git_sends_only_the_listed_repositories_to_the_gateway(load, remote, through):
     tables = (f'[seal.git."git.test/me/{name}"]\ntoken_env = "T"\n' for name in ("app-listed", "app"))
-    settings = repositories.git_settings_for(load("".join(tables)).config, [remote])
+    settings = seal.git_settings_for(load("".join(tables)).config, [remote])
     options = [word for key, value in settings for word in ("-c", f"{key}={value}")]
     wanted = f"http://127.0.0.1:18129/-git/git.test/me/{through}" if through else remote
     assert run("git", *options, "ls-remote", "--get-url", remote).stdout.strip() == wanted

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pibox.commands.upgrading.search import BUILD_LIMIT, NOT_TRIED, Failure, Search
+from pibox.features.packages.trials import BUILD_LIMIT, NOT_TRIED, Failure, Search
 
 NAMES = ["a", "b", "c", "d", "pi"]
 

@@ -6,10 +6,11 @@ import tarfile
 
 import pytest
 
-from pibox.cli.render.console import Result
-from pibox.cli.tasks import box as box_tasks
-from pibox.targets.container import on_create, rehearsal
-from pibox.targets.container.services import readiness
+from pibox.features.box import tasks as box_tasks
+from pibox.system.console import Result
+from pibox.targets.box import on_create
+from pibox.targets.container import rehearsal, services
+from pibox.verify import runner
 from tests.support.packages import declare
 from tests.support.project import run, write_files
 
@@ -96,7 +97,7 @@ def test_a_removed_service_keeps_its_data(up):
     [("unready", "was not ready within 0 s. `pg_isready` exited with status 2: no response"), ("crashing", "exiting")],
 )
 def test_a_service_that_never_gets_ready_fails_up_and_leaves_the_box(fake, monkeypatch, fault, words):
-    monkeypatch.setattr(readiness, "TIME_LIMIT", 0)
+    monkeypatch.setattr(services, "TIME_LIMIT", 0)
     getattr(fake.engine, fault).add("db")
     fake.engine.log = "FATAL: \x1b[2Jno room"
     done = fake.configure(f"[box]\non_create = ['migrate']\n{DB}{WEB}").pibox("up", status=1)
@@ -108,8 +109,8 @@ def test_a_service_that_never_gets_ready_fails_up_and_leaves_the_box(fake, monke
 
 
 def test_a_service_that_the_engine_does_not_restart_fails_up_before_the_limit(fake, monkeypatch):
-    monkeypatch.setattr(readiness, "RESTART_TIME", 0)
-    monkeypatch.setattr(readiness, "why_not_ready", lambda _, found: fake.engine.cli("stop", found.id) or "no")
+    monkeypatch.setattr(services, "RESTART_TIME", 0)
+    monkeypatch.setattr(services, "why_not_ready", lambda _, found: fake.engine.cli("stop", found.id) or "no")
     assert "has exited, and was not restarted" in fake.configure(DB).pibox("up", status=1).stderr
 
 
@@ -303,7 +304,7 @@ def test_down_with_volumes_backs_the_data_up_first(up, has_home):
 def test_an_upgrade_runs_the_checks_beside_copies_of_the_services(world, fake, monkeypatch):
     fake.configure(DB + WEB + declare("x", source="npm:x") + '[[checks]]\nname = "db"\nrun = "psql"\n').pibox("up")
     write_files(data_of(fake), {"rows": "real"})
-    seen, passing = [], rehearsal.verify
+    seen, passing = [], runner.verify
 
     def look(*arguments, custom):
         copies = [each for each in world.strangers() if fake.engine.service(each["Id"])]

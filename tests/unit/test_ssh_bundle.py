@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pibox.core import inputs
-from pibox.targets.container.ssh import bundle
+from pibox.targets.container import ssh_bundle
 from pibox_ssh.host_files import SIZE_LIMIT
 from pibox_ssh.sidecar import make_sidecar
 from pibox_ssh.spec import Layout
@@ -20,16 +20,18 @@ AGENT = '[ssh]\nkeys = "agent"'
 @pytest.fixture(autouse=True)
 def system_known_hosts(tmp_path, monkeypatch):
     file = tmp_path / "etc/ssh_known_hosts"
-    monkeypatch.setattr(bundle, "SYSTEM_KNOWN_HOSTS", (str(file),))
+    monkeypatch.setattr(ssh_bundle, "SYSTEM_KNOWN_HOSTS", (str(file),))
     return file
 
 
 def names(loaded):
-    return {Path(name).name for name in snapshot(bundle.folder_of(loaded))}
+    return {Path(name).name for name in snapshot(ssh_bundle.folder_of(loaded))}
 
 
 def in_box(loaded, tmp_path, alias):
-    layout = Layout(f"{tmp_path}/box", str(bundle.folder_of(loaded)), "/none", f"{tmp_path}/run", f"{tmp_path}/system")
+    layout = Layout(
+        f"{tmp_path}/box", str(ssh_bundle.folder_of(loaded)), "/none", f"{tmp_path}/run", f"{tmp_path}/system"
+    )
     assert make_sidecar(layout) == []
     return resolve(layout.sidecar, alias)
 
@@ -45,25 +47,25 @@ def test_the_bundle_has_no_private_key_and_nothing_by_way_of_the_workspace(load,
         files | {"known_hosts": "", "notes.txt": "", "../more": "Include ~/.ssh/k", "../secret": ""},
     )
     loaded = load('[ssh]\nkeys = "agent"\ninclude = ["team.conf"]', {"team.conf": "Include ~/secret"})
-    bundle.write_bundle(loaded)
+    ssh_bundle.write_bundle(loaded)
     assert names(loaded) == {"spec.json", "config", "more", "k.pub", "known_hosts"}
-    bundle.write_bundle(load("[ssh]\nhost_access = true"))
-    assert list(snapshot(bundle.folder_of(loaded))) == ["spec.json"]
+    ssh_bundle.write_bundle(load("[ssh]\nhost_access = true"))
+    assert list(snapshot(ssh_bundle.folder_of(loaded))) == ["spec.json"]
 
 
 def test_the_systems_known_hosts_reach_the_box(load, project, system_known_hosts, tmp_path):
     write_files(system_known_hosts.parent, {system_known_hosts.name: "nas ssh-ed25519 AAAA"})
     write_files(project.home, {".ssh/config": "Host own\n GlobalKnownHostsFile /dev/null"})
-    bundle.write_bundle(loaded := load(AGENT))
+    ssh_bundle.write_bundle(loaded := load(AGENT))
     assert Path(in_box(loaded, tmp_path, "nas")["globalknownhostsfile"].split()[-1]).read_text().startswith("nas ")
     assert in_box(loaded, tmp_path, "own")["globalknownhostsfile"] == "/dev/null"
-    bundle.write_bundle(load("[ssh]\nhost_access = true"))
+    ssh_bundle.write_bundle(load("[ssh]\nhost_access = true"))
     assert names(loaded) == {"spec.json"}
 
 
 def test_only_the_includes_with_a_token_that_pibox_can_follow_are_copied(load, project, tmp_path):
     write_files(project.home / ".ssh", {"config": "Include h/%n p/%p", "h/a": "Port 1", "h/b": "Port 2", "p/22": ""})
-    (note,) = bundle.write_bundle(loaded := load(AGENT)).notes
+    (note,) = ssh_bundle.write_bundle(loaded := load(AGENT)).notes
     assert "but not %p" in note and names(loaded) == {"spec.json", "config", "a", "b"}
 
 
@@ -72,7 +74,7 @@ def test_a_new_file_for_a_token_is_noticed(load, project, new):
     write_files(project.home / ".ssh", {"config": "Include h/%n/config", "h/a/config": "", "h/empty/other": ""})
     loaded = load(AGENT)
     with inputs.recording():
-        bundle.write_bundle(loaded)
+        ssh_bundle.write_bundle(loaded)
         recorded = inputs.recorded()
     assert inputs.unchanged(recorded, None)
     write_files(project.home / ".ssh", {new: ""})
@@ -82,34 +84,36 @@ def test_a_new_file_for_a_token_is_noticed(load, project, new):
 def test_a_file_over_the_limit_is_left_out_with_a_note(load, project):
     write_files(project.home, {".ssh/known_hosts": ""})
     os.truncate(file := project.home / ".ssh/known_hosts", SIZE_LIMIT)
-    assert bundle.write_bundle(loaded := load(AGENT)).notes == [] and "known_hosts" in names(loaded)
+    assert ssh_bundle.write_bundle(loaded := load(AGENT)).notes == [] and "known_hosts" in names(loaded)
     os.truncate(file, SIZE_LIMIT + 1)
-    assert bundle.write_bundle(loaded).notes == [f"ssh: The box does not get {file}: it is over the limit of 16 MiB."]
-    assert names(loaded) == {"spec.json"} and bundle.outdated_files(loaded) == []
-    assert bundle.write_bundle(load('[ssh]\nkeys = "mount"')).notes == [], "the box reads it through the mount"
+    assert ssh_bundle.write_bundle(loaded).notes == [
+        f"ssh: The box does not get {file}: it is over the limit of 16 MiB."
+    ]
+    assert names(loaded) == {"spec.json"} and ssh_bundle.outdated_files(loaded) == []
+    assert ssh_bundle.write_bundle(load('[ssh]\nkeys = "mount"')).notes == [], "the box reads it through the mount"
 
 
 def test_outdated_files_are_changed_missing_or_surplus(load, project):
     ssh = project.home / ".ssh"
     write_files(ssh, {"config": "Include d/*", "d/changed": "Port 1", "d/surplus": ""})
     loaded = load(AGENT)
-    assert bundle.outdated_files(loaded) == [f"{ssh}/config", f"{ssh}/d/changed", f"{ssh}/d/surplus"]
-    assert not bundle.folder_of(loaded).exists()
-    bundle.write_bundle(loaded)
-    assert bundle.outdated_files(loaded) == []
-    before = snapshot(bundle.folder_of(loaded))
+    assert ssh_bundle.outdated_files(loaded) == [f"{ssh}/config", f"{ssh}/d/changed", f"{ssh}/d/surplus"]
+    assert not ssh_bundle.folder_of(loaded).exists()
+    ssh_bundle.write_bundle(loaded)
+    assert ssh_bundle.outdated_files(loaded) == []
+    before = snapshot(ssh_bundle.folder_of(loaded))
     write_files(ssh, {"d/changed": "Port 2", "d/missing": ""})
     (ssh / "d/surplus").unlink()
-    assert bundle.outdated_files(loaded) == [f"{ssh}/d/changed", f"{ssh}/d/missing", f"{ssh}/d/surplus"]
-    assert snapshot(bundle.folder_of(loaded)) == before
+    assert ssh_bundle.outdated_files(loaded) == [f"{ssh}/d/changed", f"{ssh}/d/missing", f"{ssh}/d/surplus"]
+    assert snapshot(ssh_bundle.folder_of(loaded)) == before
 
 
 def test_a_file_can_take_the_place_of_a_folder(load, project):
     ssh = project.home / ".ssh"
     write_files(ssh, {"config": "Include d d/*", "d/a": ""})
-    bundle.write_bundle(loaded := load(AGENT))
+    ssh_bundle.write_bundle(loaded := load(AGENT))
     (ssh / "d/a").rename(ssh / "a")
     (ssh / "d").rmdir()
     (ssh / "a").rename(ssh / "d")
-    bundle.write_bundle(loaded)
+    ssh_bundle.write_bundle(loaded)
     assert names(loaded) == {"spec.json", "config", "d"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pibox.commands.ssh import mux
+from pibox.features.ssh import mux
 from pibox_ssh import authorize
 from tests.support.project import run, write_files
 from tests.support.sshd import Sshd, make_key, resolve

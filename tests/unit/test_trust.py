@@ -3,8 +3,7 @@ import pytest
 from pibox.core.errors import BadInput
 from pibox.project import trust
 from pibox.project.manifest import manifest
-from pibox.project.trust.approvals import Difference, keys_in
-from pibox.project.trust.grants import access_grants
+from pibox.project.trust.approvals import Difference, access_grants, keys_in
 from tests.support.packages import KIT, declare
 
 GRANTS = [

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from pibox.cli.render.console import Result
-from pibox.cli.tasks import box as box_tasks
 from pibox.core import mutex
+from pibox.features.box import tasks as box_tasks
 from pibox.project.workspace import find_workspace
+from pibox.system.console import Result
 from pibox.targets.container.target import ContainerTarget
 from tests.support.packages import declare
 from tests.support.project import write_files

@@ -11,7 +11,7 @@ import pytest
 
 from pibox.core import resources
 from pibox.project.workspace import find_workspace
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine
 from pibox.targets.container import instance
 from tests.support.packages import declare, simple
 from tests.support.project import run, write_files

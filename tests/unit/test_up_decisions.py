@@ -4,11 +4,10 @@ import threading
 
 import pytest
 
-from pibox.commands.runs.records import Order, Records, Run
+from pibox.features.runs.records import Records, Run, RunBatch
 from pibox.project.workspace import find_workspace
-from pibox.system.engine.docker_cli import engine_on
-from pibox.targets.container import processes
-from pibox.targets.container.mounts import dropped_mounts
+from pibox.system.engine import engine_on
+from pibox.targets.container import confinement, lookup
 from tests.support.project import run, write_files
 
 CHANGED = "[box]\nmemory = '1g'"
@@ -28,7 +27,7 @@ def put_in(fake, state, *, busy=False):
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
-    monkeypatch.setattr(dropped_mounts, "SETTLING_TIME", 0)
+    monkeypatch.setattr(confinement, "SETTLING_TIME", 0)
 
 
 def test_a_dry_run_and_status_create_nothing(fake):
@@ -75,7 +74,7 @@ def test_a_paused_box_whose_processes_docker_does_not_list_is_unpaused_and_asked
     put_in(fake, "paused", busy=busy)
     before, unpaused = fake.box["Id"], threading.Event()
     listing, unpausing = fake.engine._processes, fake.engine._unpause
-    monkeypatch.setattr(processes, "PAUSED_ANSWER_TIME", 1)
+    monkeypatch.setattr(lookup, "PAUSED_ANSWER_TIME", 1)
     monkeypatch.setattr(fake.engine, "_processes", lambda name: unpaused.wait() and listing(name))
     monkeypatch.setattr(fake.engine, "_unpause", lambda *given: unpausing(*given) or unpaused.set())
     assert fake.configure(CHANGED).json("up")["stale"] == busy == (fake.box["Id"] == before)
@@ -156,7 +155,7 @@ def test_down_with_the_volume_names_the_runs_that_keep_theirs(fake):
     given = {"id": "1", "base": "", "pi_arguments": [], "checks": [], "timeout": 1, "max_cost": None, "jobs": 1}
     records = Records(find_workspace())
     for name, host, is_settled in (("going", None, False), ("fetched", None, True), ("elsewhere", "nas", False)):
-        order = Order(**given, host=host, engine="docker")
+        order = RunBatch(**given, host=host, engine="docker")
         records.save(Run(name=name, prompt="", order=order, created=0, is_settled=is_settled))
     assert "The volumes of these runs are kept: going. To delete a run" in fake.pibox("down", "--volume").stdout
 

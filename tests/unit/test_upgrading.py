@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from pibox.commands import own_setup
-from pibox.commands.upgrading.news import entries_since
+from pibox.features.packages.upgrade_output import entries_since
+from pibox.features.verify import own_setup
 from pibox.project.lock.file import Pin
 from pibox.targets.container import rehearsal
-from pibox.verify.report import VerifyReport
+from pibox.verify.runner import VerifyReport
 from tests.support.packages import declare
 from tests.support.project import write_files
 from tests.support.world import _passing

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import pytest
 
-from pibox.cli.render.console import Result
-from pibox.cli.tasks import box as box_tasks
+from pibox.features.box import tasks as box_tasks
+from pibox.system.console import Result
 from tests.support.homes import snapshot
 from tests.support.packages import declare
 from tests.support.project import run, write_files

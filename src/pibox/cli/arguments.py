@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from pibox.core.errors import BadInput
+from pibox.features.box.entering import Flags
 
 if TYPE_CHECKING:
     from invoke.collection import Collection
     from invoke.parser.context import ParserContext
 
-Flags = dict[str, list[str]]  # with each value that was given. A switch has none
+
 PLACES = ("--host", "--cluster", "--native", "--box")
 FLAG = r"--[a-z][\w-]*(=.*)?"
 ONE_ONLY = {"prompt": "Put the prompt in quotes.", "snapshot": "Paths come after `--`."}

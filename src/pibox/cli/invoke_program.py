@@ -13,10 +13,10 @@ from invoke.exceptions import Exit, ParseError
 from invoke.executor import Executor
 from invoke.program import Program
 
-from pibox.cli import arguments, help, tasks
-from pibox.cli.render.console import Result, present
-from pibox.cli.tasks.running import own_arguments, passed_on
+from pibox.cli import arguments, commands, help
+from pibox.command.task import own_arguments, passed_on
 from pibox.core.errors import BadInput
+from pibox.system.console import Result, present
 
 # Invoke's other core flags are refused. To ignore --dry, for one, would do what the user wanted to avoid.
 CORE_FLAGS = ("version", "list", "debug", "print-completion-script")
@@ -55,19 +55,20 @@ class _Pibox(Program):
 
 
 def run_program(given: Collection | None) -> int:
-    namespace = given or tasks.namespace
+    namespace = given or commands.namespace
     words = [word for word in own_arguments() if word != "--debug"]
     if words == ["--complete"]:
-        from pibox.cli.completion import candidates
+        from pibox.cli.help import candidates
 
         return present(lambda: Result("\n".join(candidates(namespace, " ".join(sys.argv[3:]).split()))))
     if not words or words[0] == "help" or {"--help", "-h"} & set(words):
         return present(lambda: Result(_help(namespace, words)))
-    program = _Pibox(namespace=namespace, name="pibox", binary="pibox", binary_names=["pibox"])
+    named = _only_named(namespace, words)
+    program = _Pibox(namespace=named, name="pibox", binary="pibox", binary_names=["pibox"])
     try:
         with redirect_stdout(io.StringIO()) as printed:
             after = passed_on() if "--" in sys.argv else None
-            program.parse(["pibox", *arguments.for_invoke(words, after, namespace)])
+            program.parse(["pibox", *arguments.for_invoke(words, after, named)])
     except BadInput as error:
         return _refuse(error, words)
     except Exit as ended:  # Invoke has answered one of its core flags
@@ -79,6 +80,12 @@ def run_program(given: Collection | None) -> int:
     except Exit as ended:
         return ended.code
     return 0
+
+
+def _only_named(namespace: Collection, words: list[str]) -> Collection:
+    """Invoke copies the description of every task several times, whether or not the command line names it."""
+    tasks = [namespace[name] for name in namespace.task_names if name in words]
+    return Collection(*tasks) if tasks and not words[0].startswith("-") else namespace
 
 
 def _refuse(error: BadInput, words: list[str]) -> int:

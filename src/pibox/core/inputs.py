@@ -16,14 +16,22 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pibox.core.nesting import DEPTH_LIMIT
-
+DEPTH_LIMIT = 100  # of parsed data. The libraries that walk it would each fail in a way of their own
 T = TypeVar("T")
 Inputs = dict[str, str]
 TREE_LIMIT = 200_000
 NOT_WATCHED = {"__pycache__", "node_modules", ".git"}
 _inputs: ContextVar[Inputs | None] = ContextVar("inputs", default=None)
 _WARNED = "warned"
+
+
+def require_shallow(data: object, depth: int = 0) -> None:
+    """Raises RecursionError, as a parser does for still deeper data."""
+    if depth > DEPTH_LIMIT:
+        raise RecursionError
+    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        if isinstance(item, dict | list):
+            require_shallow(item, depth + 1)
 
 
 class _NoticeWarnings(logging.Handler):

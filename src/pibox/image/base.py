@@ -11,8 +11,7 @@ from pibox.core.files import write_atomically
 from pibox.core.paths import cache_folder
 from pibox.image import bootstrap
 from pibox.project.lock.file import BasePin
-from pibox.system.engine import owned
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine, owned
 from pibox.system.engine.objects import Image
 from pibox.system.engine.spec import ContainerSpec
 from pibox_entry.vendor.npm import OLDEST_NODE

@@ -9,12 +9,12 @@ import tarfile
 from pathlib import Path
 
 from pibox.core import process
-from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
+from pibox.core.files import scratch_folder
 from pibox.core.install_hints import local_install_hint
 from pibox.system import conda
-from pibox.system.engine.docker_cli import Engine
-from pibox.system.engine.info import ARCHITECTURES
+from pibox.system.engine import Engine
+from pibox.system.engine.objects import ARCHITECTURES
 
 log = logging.getLogger(__name__)
 NAME = "pibox:bootstrap"

@@ -8,36 +8,58 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from pibox.core.content import Content, copy_to
-from pibox.core.drafts import scratch_folder
 from pibox.core.errors import StepFailed
-from pibox.core.files import write_atomically
+from pibox.core.files import scratch_folder, write_atomically
 from pibox.core.install_hints import install_hint, local_install_hint
 from pibox.core.mutex import flock
 from pibox.core.paths import state_folder
-from pibox.image import proxies
 from pibox.project.approved import ApprovedProject
-from pibox.project.lock.npm_errors import vendor_failure
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.tools import install_failure
+from pibox.project.lock.update import vendor_failure
 from pibox.system import machine
-from pibox.system.engine import owned
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine, owned
 from pibox.system.exec import Exec
 from pibox.system.machine import Machine
 from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import Uploads, disk_full
 
 log = logging.getLogger(__name__)
+
+LOOPBACK = re.compile(r"^((?:\w+://)?(?:[^/]*@)?)(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])(?=[:/]|$)")
 TIME_LIMIT = 2 * 3600
 EVENT = re.compile(r"(?:#\d+ [\d.]+ )?::pibox (\{.*\})")  # what our own steps print, after BuildKit's prefix
 BUILDKIT_RACE = "flightcontrol: exceeded retry timeout"  # Docker 20.10's, now and then, with dozens of stages at once
 TRIES = 4
 KEPT_LINES, LINE_LIMIT = 20_000, 8192  # of a build's output
 ABANDONED_AFTER = 24 * 3600  # longer than a build and its checks can take
+
+
+def proxies_for_containers(engine: Engine, network: str) -> dict[str, str]:
+    """Returns the proxy variables that need another value in a container. Warns where no value would work."""
+    there = engine.machine
+    names = [] if there.host else [name for name in there.proxies if name.upper() != "NO_PROXY"]
+    if not (on_loopback := [name for name in names if LOOPBACK.match(os.environ[name])]):
+        return {}
+    if this_machine := engine.info.host_in_a_vm:
+        return {name: LOOPBACK.sub(rf"\g<1>{this_machine}", os.environ[name]) for name in on_loopback}
+    if network != "host":
+        _warn_once(on_loopback[0])
+    return {}
+
+
+@cache
+def _warn_once(variable: str) -> None:
+    log.warning(
+        "%s names a proxy on this machine's loopback address, which a build cannot reach from its own network. "
+        "If downloads fail, set PIBOX_BUILD_NETWORK=host.",
+        variable,
+    )
 
 
 class _Output(NamedTuple):
@@ -95,7 +117,7 @@ def _run_build(
     if npmrc.secret and not buildkit:
         message = "A build can use the token in ~/.npmrc only with BuildKit, and your docker has no buildx plugin."
         raise StepFailed("no-buildkit", message, buildx_hint(project.machine))
-    environment = os.environ | proxies.for_containers(project.engine, project.build_network)
+    environment = os.environ | proxies_for_containers(project.engine, project.build_network)
     with there.private_file(npmrc.secret.encode()) as secret:
         options = [*options, f"--network={project.build_network}", "--force-rm"]
         options += [f"--build-arg={name}" for name in there.proxies]  # the builder keeps these out of the history

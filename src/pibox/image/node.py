@@ -6,7 +6,7 @@ import tarfile
 from pibox.core.content import Content
 from pibox.core.errors import StepFailed
 from pibox.system import conda
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine
 
 FOLDER = "/usr/local/lib/pibox/node"
 PLATFORMS = {"amd64": "linux-64", "arm64": "linux-aarch64", "ppc64le": "linux-ppc64le"}

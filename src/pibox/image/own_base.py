@@ -6,12 +6,11 @@ import logging
 from pibox.core import inputs
 from pibox.image.base import Base, known_base, obtain_base
 from pibox.image.builder import built_from_archive, one_build_of
-from pibox.image.recipe import digest_of
+from pibox.image.recipe import context_digest
 from pibox.project.approved import ApprovedProject
 from pibox.project.dockerfile import NAME_IN_ARCHIVE, own_dockerfile
 from pibox.project.lock.file import Lock
-from pibox.system.engine import labels
-from pibox.system.engine.docker_cli import Engine, image_id_on
+from pibox.system.engine import Engine, image_id_on, labels
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ def build(project: ApprovedProject, platform: str | None = None) -> Base:
 
 def tag_of(project: ApprovedProject, platform: str | None = None) -> str:
     """The workspace is part of it, because `COPY . .` is not."""
-    return f"pibox:base-{digest_of({}, own_dockerfile(project).digest, str(project.workspace.root), platform)}"
+    return f"pibox:base-{context_digest({}, own_dockerfile(project).digest, str(project.workspace.root), platform)}"
 
 
 def _built(project: ApprovedProject, tag: str) -> Base | None:

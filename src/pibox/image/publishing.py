@@ -8,15 +8,14 @@ from pibox.core import process
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.templates import render
 from pibox.image import bootstrap, own_base
-from pibox.image.build import Image, build_from
+from pibox.image.build import BuiltImage, build_from
 from pibox.image.builder import built
 from pibox.image.recipe import Recipe
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
-from pibox.system.engine import owned
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine, owned
 from pibox_entry.urls import without_login
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,7 @@ REFERENCE = r"[A-Za-z0-9][\w.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)+(:\w[\w.-]{0,127}
 
 
 class Published(NamedTuple):
-    image: Image
+    image: BuiltImage
     reference: str | None
     digest: str | None
 
@@ -59,7 +58,7 @@ def publish(team: ApprovedProject, ours: ApprovedProject, reference: str | None,
     return Published(image, reference, _push(image, recipe, ours, reference) if reference else None)
 
 
-def _push(image: Image, recipe: Recipe, ours: ApprovedProject, reference: str) -> str:
+def _push(image: BuiltImage, recipe: Recipe, ours: ApprovedProject, reference: str) -> str:
     workspace = ours.workspace
     remote = without_login(_git(workspace, "config", "--get", "remote.origin.url"))
     labels = {

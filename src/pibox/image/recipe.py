@@ -69,7 +69,7 @@ def _render(template: str, base: Base, context: Context, **variables: object) ->
     )
 
 
-def digest_of(context: Context, *more: object) -> str:
+def context_digest(context: Context, *more: object) -> str:
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in context.items()}
     return hashlib.sha256(json.dumps([hashes, *more], sort_keys=True).encode()).hexdigest()[:16]
 
@@ -86,7 +86,7 @@ class Recipe:
         """A digest of everything that affects the image or its checks. Registry addresses and tokens are left out."""
         expected = self.project.config.expectations
         inputs = {**self._files, "Dockerfile": self._dockerfile(trusted=None, probe_timeout=0)}
-        return f"pibox:{digest_of(inputs, self.base.identity, expected, *filter(None, [self.platform]))}"
+        return f"pibox:{context_digest(inputs, self.base.identity, expected, *filter(None, [self.platform]))}"
 
     def context(
         self, npmrc: Npmrc, probe_timeout: int, *, has_node: bool, trusted: Base | None = None

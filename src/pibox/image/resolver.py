@@ -7,13 +7,13 @@ from typing import Any
 
 from pibox.core.content import Content, tar_of
 from pibox.core.process import Done
-from pibox.image import node, own_base, proxies
+from pibox.image import builder, node, own_base
 from pibox.image.base import Base, obtain_base
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import Npmrc, read_npmrc
-from pibox.project.lock.pinning import BASE, LockOptions, Pinning, pin_with, starting_pair
-from pibox.project.lock.update import Request
+from pibox.project.lock.update import PinRequest
+from pibox.project.pinning import BASE, LockOptions, Pinning, pin_with, starting_pair
 from pibox.system.engine import owned
 from pibox.system.engine.spec import ContainerSpec
 from pibox_entry.protocol import PROGRAM
@@ -39,7 +39,7 @@ def pin(project: ApprovedProject, options: LockOptions) -> Pinning:
     return pin_with(lambda requests: resolve_in_container(project, base(), requests), project, pair, base_pin, options)
 
 
-def resolve_in_container(project: ApprovedProject, base: Base, requests: dict[str, Request]) -> dict[str, Any]:
+def resolve_in_container(project: ApprovedProject, base: Base, requests: dict[str, PinRequest]) -> dict[str, Any]:
     """The token goes only to the packages that are approved for it, and never into a base that the workspace names."""
     npmrc, answers = read_npmrc(project.workspace), dict[str, Any]()
     if approved := {name: each for name, each in requests.items() if npmrc.secret and project.has_logins_for(name)}:
@@ -49,7 +49,7 @@ def resolve_in_container(project: ApprovedProject, base: Base, requests: dict[st
     return answers
 
 
-def _resolve(project: ApprovedProject, image: str, npmrc: Npmrc, requests: dict[str, Request]) -> dict[str, Any]:
+def _resolve(project: ApprovedProject, image: str, npmrc: Npmrc, requests: dict[str, PinRequest]) -> dict[str, Any]:
     listed = {name: request.listed for name, request in requests.items()}
     files: dict[str, Content] = {
         f"requests/{name}.tar": request.archive for name, request in requests.items() if request.archive
@@ -67,7 +67,7 @@ def with_npm(
     timeout: float = TIME_LIMIT,
 ) -> Done:
     """Runs a shell script in a container that has these files, the build's network, and the user's npm config."""
-    changed = proxies.for_containers(project.engine, project.build_network)
+    changed = builder.proxies_for_containers(project.engine, project.build_network)
     container = ContainerSpec(
         image,
         ["-c", f"PATH={node.FOLDER}/bin:$PATH; tar -xf - -C / --no-same-owner && {script}"],

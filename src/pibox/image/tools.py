@@ -1,23 +1,28 @@
-"""The images of helper containers and of the seal's gateway. Neither has pi."""
+"""The images of helper containers and of the seal's gateway, and questions to a program in an image."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from pibox.core.errors import BadInput, NeedsApproval, StepFailed
-from pibox.image import bootstrap
-from pibox.image.asking import ask
+from pibox.core.files import write_atomically
+from pibox.core.inputs import digest_of
+from pibox.core.paths import cache_folder
+from pibox.image import bootstrap, node
 from pibox.image.base import Base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
 from pibox.image.node import node_context
-from pibox.image.recipe import Context, digest_of, gateway_context, tools_context
+from pibox.image.recipe import Context, context_digest, gateway_context, tools_context
 from pibox.project import last_use
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import DEFAULT_BASE
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.pair import LockPair
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine, owned
+from pibox.system.engine.spec import ContainerSpec
 
+# Goes before a command, which then finds the Node that pi uses, and not one from [tools].
+WITH_PIS_NODE = f'PATH="{node.FOLDER}/bin:$(echo "$PATH" | sed s,/opt/pibox/tools-bin:,,)"'
 OLDEST_FOR_NGINX = {"debian": 12, "ubuntu": 24}
 # The meter has an image of its own, so that a gateway without a cap needs no Lua.
 CONTEXTS: dict[str, Callable[[ApprovedProject, Base], Context]] = {
@@ -27,8 +32,20 @@ CONTEXTS: dict[str, Callable[[ApprovedProject, Base], Context]] = {
 }
 
 
+def ask(engine: Engine, image_id: str, script: str) -> str:
+    """Returns what the shell script prints, in a container with no network. An empty answer is not kept."""
+    file = cache_folder() / "answers" / digest_of(image_id, script)
+    with suppress(FileNotFoundError):
+        return file.read_text("utf-8")
+    command = ["-c", f'export HOME="$(mktemp -d)" && cd || exit\n{script}']
+    asking = ContainerSpec(image_id, command, entrypoint="/bin/sh", extra=["--no-healthcheck"])
+    if answer := owned.one_off(engine, "question", asking).run().text:
+        write_atomically(file, answer.encode())
+    return answer
+
+
 def tools_tag(project: ApprovedProject, base: Base, kind: str = "tools") -> str:
-    return f"pibox:{kind}-{digest_of(CONTEXTS[kind](project, base), base.identity)}"
+    return f"pibox:{kind}-{context_digest(CONTEXTS[kind](project, base), base.identity)}"
 
 
 def tools_image(project: ApprovedProject, base: Base | None = None, kind: str = "tools") -> str:

@@ -10,7 +10,7 @@ from pibox.core.paths import state_folder
 from pibox.project.config.project import Project
 from pibox.project.config.schema import Config
 from pibox.project.workspace import Workspace
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine
 from pibox.system.machine import Machine
 
 LOGIN_IMAGE_KEYS = ("base", "network", "ca_certificates")

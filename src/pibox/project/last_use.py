@@ -15,6 +15,7 @@ from pibox.core.files import write_atomically
 if TYPE_CHECKING:
     from pibox.project.workspace import Workspace
 
+
 log = logging.getLogger(__name__)
 OPEN_NETWORKS = ("bridge", "host")
 

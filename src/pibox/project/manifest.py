@@ -8,7 +8,7 @@ from pathlib import Path
 from pibox.core import inputs
 from pibox.core.paths import BOX_HOME
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.sources import Git
+from pibox.project.config.entries import Git
 from pibox.project.lock.file import Lock
 from pibox.project.lock.folder import files_in
 from pibox_entry.manifest import File, Manifest, Package

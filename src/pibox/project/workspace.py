@@ -12,7 +12,7 @@ from pibox.core.errors import BadInput
 from pibox.core.paths import BOX_HOME, cache_folder, config_folder, data_folder, state_folder, user_path
 from pibox.project import last_use
 from pibox.system import machine as machines
-from pibox.system.engine.docker_cli import Engine, engine_on
+from pibox.system.engine import Engine, engine_on
 from pibox.system.machine import Machine
 
 CONFIG_NAME = "pibox.toml"

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from pibox.core import process
-from pibox.core.drafts import draft_beside
 from pibox.core.errors import BadInput, StepFailed
+from pibox.core.files import draft_beside
 from pibox.core.mutex import flock
 from pibox.core.paths import cache_folder
 

@@ -14,8 +14,7 @@ from typing import IO, Any, NamedTuple
 from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.errors import PiboxError, StepFailed
-from pibox.core.process import Done, Input, LastOutput, TimedOut, time_limit
-from pibox.core.streams import BLOCK
+from pibox.core.process import BLOCK, Done, Input, LastOutput, TimedOut, time_limit
 from pibox.system.machine import Machine
 from pibox_entry import protocol
 

@@ -6,19 +6,17 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-if TYPE_CHECKING:  # the fast path imports this module, and must not wait for pydantic
+if TYPE_CHECKING:
     from pibox.core.operation import Operation
     from pibox.project.approved import ApprovedProject
     from pibox.project.lock.file import Lock
-    from pibox.project.lock.pinning import LockOptions, Pinning
+    from pibox.project.pinning import LockOptions, Pinning
     from pibox.project.workspace import Workspace
     from pibox.system.exec import Exec
     from pibox.system.terminal import Session
-    from pibox.targets.diagnosis import Row
+    from pibox.targets.diagnosis import Finding
     from pibox.verify.probe import Probe, Subject
-    from pibox.verify.report import VerifyReport
-    from pibox.verify.runner import FromOutside
-    from pibox_entry.snapshots.scope import Scope
+    from pibox.verify.runner import HostFacts, VerifyReport
 
 
 class Report(NamedTuple):
@@ -65,30 +63,6 @@ class UserCommand(NamedTuple):
     detach: bool = False
     attach: bool = False
     session: str = ""  # the id that the checkpoints of this pi are to have
-
-
-class SnapshotHelper(NamedTuple):
-    exec: Exec
-    store: str  # the folder of the checkpoints, as it is seen there
-    old_store: str  # the one in format 1
-
-
-class Snapshots(Protocol):
-    """Where a target keeps its checkpoints. Nothing here depends on the config, which the agent may have deleted."""
-
-    def scope(self) -> Scope | None:
-        """Returns what the checkpoints cover, or None if there cannot be any yet."""
-
-    def helper(
-        self, scope: Scope, project: ApprovedProject, *, writes: str = ""
-    ) -> AbstractContextManager[SnapshotHelper]:
-        """Yields a helper for one command. `writes` is the part of a checkpoint that it may change."""
-
-    def has_writers(self, scope: Scope, part: str) -> bool:
-        """Whether any service can write to this part."""
-
-    def without_writers(self, scope: Scope, part: str, project: ApprovedProject) -> AbstractContextManager[None]:
-        """Keeps the services that write to this part stopped, and then starts them again."""
 
 
 class Instance(Protocol):
@@ -144,7 +118,7 @@ class Target(Protocol):
 
     # These only look.
 
-    def reaches_too_much(self, project: ApprovedProject) -> bool:
+    def has_revoked_access(self, project: ApprovedProject) -> bool:
         """Whether it still has access that the config has taken away. Then nothing of the agent's may be started."""
 
     def unfinished(self, project: ApprovedProject) -> list[Operation[Any]]:
@@ -156,9 +130,7 @@ class Target(Protocol):
     def running(self) -> Instance:
         """Returns the target as it is, or raises NotRunning."""
 
-    def verify(
-        self, project: ApprovedProject, known: FromOutside, *, connect: bool, probe: Probe | None
-    ) -> VerifyReport:
+    def verify(self, project: ApprovedProject, known: HostFacts, *, connect: bool, probe: Probe | None) -> VerifyReport:
         """Runs every check. `known` is what the command has found out. `probe` may have been started already."""
 
     def home(self, project: ApprovedProject, *, may_build: bool = False) -> AbstractContextManager[Exec]:
@@ -195,7 +167,7 @@ class MachineTarget(Target, Protocol):
     def build_in_use(self) -> str | None:
         """Returns the id of that build. It needs no config."""
 
-    def diagnose(self, project: ApprovedProject | None) -> list[Row]:
+    def diagnose(self, project: ApprovedProject | None) -> list[Finding]:
         """Returns doctor's findings about what this kind of target needs. `project` is None for a broken config."""
 
 
@@ -212,3 +184,20 @@ class BoxTarget(Target, Protocol):
 
     def service_logs(self) -> dict[str, Log]:
         """Returns the log of each service that has been started."""
+
+
+class ServiceStatus(NamedTuple):
+    name: str
+    state: str  # ready, not-ready, paused, stopped or absent. It is `running` if the service was not asked
+    stale: bool  # whether `up` would replace or remove it
+    container: str | None
+    volume: str | None  # with its data
+
+
+def with_services(status: Status, services: Sequence[ServiceStatus]) -> Status:
+    rows = [
+        ("service", f"{each.name}, {each.state.replace('-', ' ')}{', out of date' if each.stale else ''}")
+        for each in services
+    ]
+    fields = {**status.fields, "services": [each._asdict() for each in services]}
+    return status._replace(rows=[*status.rows, *rows], fields=fields)

@@ -1,24 +1,26 @@
-"""Runs the suite in checks/ against a target. It never builds, starts or repairs."""
+"""What the checks found."""
 
 import json
+import logging
 import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pibox.core import advice, process, resources
-from pibox.core.drafts import scratch_folder
-from pibox.core.errors import Unreachable
+from pibox.core.errors import PiboxError, StepFailed, Unreachable
+from pibox.core.files import scratch_folder
 from pibox.project.approved import ApprovedProject
 from pibox.project.config import catalog
-from pibox.project.config.sources import Git
+from pibox.project.config.entries import Git
 from pibox.project.lock.file import Lock, Pin
 from pibox.verify.probe import SUPPORTED_PI, Probe, Subject, TurnPlan, probe_timeout, probing
-from pibox.verify.report import VerifyReport
+
+log = logging.getLogger(__name__)
 
 Fingerprint = tuple[str, int, str]  # how a secret begins, its length, and its SHA-256
 LAYERS = ("settings", "system", "tools", "services", "git", "ssh", "seal", "places", "links", "pi", "files", "config")
@@ -27,6 +29,55 @@ WITHOUT_PI = ("check_system.py::check_access", "check_seal.py")
 LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # a login in a URL of the user's packages[]
 TIME_LIMIT = 3600
 PROBE_HINT = "Correct or remove that package in pibox.toml, or choose another version of the package or of pi."
+COPY_TIME_LIMIT = 900
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    checks: list[dict[str, str]]
+    packages: list[dict[str, Any]]
+    tools: list[str] | None  # every tool that pi has, or None if pi did not start
+    found: list[dict[str, Any]]  # packages and extensions that are not in the config
+    turn_faults: list[dict[str, str]] = field(default_factory=list)  # see Fault in checks/turn_result.py
+    costs: dict[str, Any] | None = None  # see checks/costs.py. None unless a turn got as far as its second prompt
+
+    def with_turn(self, turn: "VerifyReport") -> "VerifyReport":
+        """Adds the checks of a turn, which has called the tools that these checks had to skip."""
+        kept = [check for check in self.checks if (check["id"], check["status"]) != ("config.custom", "skip")]
+        return replace(self, checks=[*kept, *turn.checks], turn_faults=turn.turn_faults, costs=turn.costs)
+
+    def warn_of_turn(self) -> None:
+        faults = [check for check in self.having("warn") if check["id"] == "pi.turn"]
+        for check in faults:
+            log.warning("%s has a fault in a test turn: %s", check["subject"], check["message"])
+        if faults:
+            log.warning("That turn had no API key and no network. A hook that needs them may still work in the box.")
+
+    def having(self, status: str) -> list[dict[str, str]]:
+        return [check for check in self.checks if check["status"] == status]
+
+    def failures(self) -> list[str]:
+        """Returns the reasons not to use an image: the failed checks, or else those that could not be run."""
+        subjects: dict[str, list[str]] = {}
+        for check in self.having("fail") or self.having("unknown"):
+            subjects.setdefault(check["message"], []).append(check["subject"])
+        return [f"{', '.join(dict.fromkeys(names))}: {message}" for message, names in subjects.items()]
+
+    def require(self, code: str, heading: str, hint: str) -> None:
+        if lines := self.failures():
+            raise StepFailed(code, "\n  ".join([heading, *lines]), hint, detail="\n  ".join(lines), checks=self.checks)
+
+    def failure(self) -> PiboxError | None:
+        for status, kind, code, words in (
+            ("fail", StepFailed, "verify-failed", "Failed"),
+            ("unknown", Unreachable, "verify-unknown", "Could not be checked"),
+        ):
+            if found := self.having(status):
+                subjects = ", ".join(dict.fromkeys(check["subject"] for check in found))
+                return kind(
+                    code, f"{words}: {subjects}.", "Each check above says what it found. Verify changed nothing."
+                )
+        return None
 
 
 @dataclass(frozen=True)
@@ -39,7 +90,7 @@ class SshWanted:
 
 
 @dataclass(frozen=True)
-class FromOutside:
+class HostFacts:
     """What the checks cannot find out from inside the box. checks/expected.py describes each field."""
 
     outdated_pins: Sequence[str] = ()
@@ -67,7 +118,7 @@ def verify(
     subject: Subject,
     project: ApprovedProject,
     lock: Lock | None,
-    outside: FromOutside | None = None,
+    outside: HostFacts | None = None,
     *,
     custom: bool = True,
     layers: Sequence[str] = LAYERS,
@@ -78,7 +129,7 @@ def verify(
 
     `probe` is one that the caller has already started on this subject.
     """
-    outside = outside or FromOutside()
+    outside = outside or HostFacts()
     with (
         _answer_of_pi(subject, probe, outside, turn) as answer,
         scratch_folder("verify") as folder,
@@ -102,7 +153,7 @@ def verify(
 
 
 def _answer_of_pi(
-    subject: Subject, probe: Probe | None, outside: FromOutside, turn: TurnPlan | None
+    subject: Subject, probe: Probe | None, outside: HostFacts, turn: TurnPlan | None
 ) -> AbstractContextManager[Probe]:
     if outside.reaches_too_much:
         return open(os.devnull, "rb")
@@ -117,7 +168,7 @@ def expectations(
     subject: Subject,
     project: ApprovedProject,
     lock: Lock | None,
-    outside: FromOutside,
+    outside: HostFacts,
     *,
     custom: bool,
     turn: TurnPlan | None = None,
@@ -183,3 +234,19 @@ def _pytest(expected_file: Path, checks: Iterable[str], keys: dict[str, Fingerpr
         )
     except process.TimedOut:
         raise Unreachable("verify-unknown", f"The checks did not finish in {TIME_LIMIT} s.") from None
+
+
+def tool_checks(project: ApprovedProject) -> list[dict[str, object]]:
+    return [check.model_dump() for check in project.config.checks if check.tool]
+
+
+def run_turn(throwaway: Subject, project: ApprovedProject, lock: Lock | None, plan: TurnPlan) -> VerifyReport:
+    """Hooks and tools may write to the folder that pi works in, so pi gets a copy of that too."""
+    script = (resources.CHECKS / "copy_workspace.py").read_text("utf-8")
+    command = [throwaway.python, "-IS", "-c", script, str(project.workspace.folder), "all" if plan.calls else "pi"]
+    done = throwaway.exec.run(*command, timeout=COPY_TIME_LIMIT, check=False)
+    if done.status:
+        hint = "For a [[checks]] entry with a tool, the whole workspace is copied. A check with `run` needs no copy."
+        raise StepFailed("turn", f"The workspace could not be copied: {done.stderr_tail}", hint if plan.calls else "")
+    in_the_copy = throwaway.exec.within("sh", "-c", 'cd "$0" && exec "$@"', json.loads(done.stdout))
+    return verify(throwaway._replace(exec=in_the_copy), project, lock, layers=("turn", "config"), turn=plan)

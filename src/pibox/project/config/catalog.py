@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pibox.core import resources
-from pibox.project.config.sources import Source, identity, parse_source
+from pibox.project.config.entries import Source, identity, parse_source
 
 DIVIDER = re.compile(r"(?m)^# For pibox\.toml:\n+")
 

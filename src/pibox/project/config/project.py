@@ -14,13 +14,10 @@ from pydantic import TypeAdapter, ValidationError
 from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.project.config import values
-from pibox.project.config.explain import explain
-from pibox.project.config.layer import HINT, Layer, read_layer, written_at
+from pibox.project.config.entries import Folder, Mount, parse_mount
+from pibox.project.config.layer import HINT, Content, Layer, explain, merged, read_layer, written_at
 from pibox.project.config.lines import KeyPath, dotted
-from pibox.project.config.merge import Content, merged
-from pibox.project.config.mounts import Mount, parse_mount
 from pibox.project.config.schema import Config, Ssh
-from pibox.project.config.sources import Folder
 from pibox.project.workspace import Workspace
 
 SHOWN_ERRORS = 5

@@ -14,8 +14,7 @@ from pydantic.fields import FieldInfo
 
 from pibox.project.config import providers
 from pibox.project.config import values as v
-from pibox.project.config.ports import parse_ports
-from pibox.project.config.sources import Folder, Source, parse_source
+from pibox.project.config.entries import Folder, Source, parse_ports, parse_source
 from pibox.project.last_use import OPEN_NETWORKS
 
 FREE = "stays inside the container"

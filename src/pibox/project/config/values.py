@@ -14,10 +14,46 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from pibox.core import process, resources, times
 from pibox.project.config import providers
-from pibox.project.config.destinations import parse_destination
-from pibox.project.config.mounts import VOLUME_NAME, parse_mount
-from pibox.project.config.ports import parse_ports
-from pibox.project.config.sources import NPM_RANGE, parse_source
+from pibox.project.config.entries import (
+    NPM_RANGE,
+    VOLUME_NAME,
+    parse_destination,
+    parse_mount,
+    parse_ports,
+    parse_source,
+)
+
+NAME = re.compile(r"(?i)(key|token|secret|passw(or)?d|credential|auth(orization)?|cookie|webhook(.?url)?|ntfy)s?$")
+SHORT_NAME = re.compile(r"(?i)(^|[_-])(pass|pwd|pat|dsn)$")
+VALUE = re.compile(
+    r"""(?x) //[^/\s"]+:[^/\s"]+@ | \b(sk-|gh[opsu]_|xox[abp]-|AKIA|AIza|Bearer\ )[\w-]{12,} | PRIVATE\ KEY
+    | (?i: ([?&]|(^|\s)--?)[\w-]*(key|token|secret|password|sig)\b | //[^\s]*(hooks\.|/webhooks?/) )"""
+)
+# In code and prose, where words such as `--token` are common, only the shape of a real key counts.
+KEY_SHAPE = re.compile(
+    rb"""(?x) \b(sk-(?=[\w-]*\d)[\w-]{24,} | (gh[opsu]_|github_pat_|gsk_|hf_|xai-|AIza)(?=\w*\d)[\w-]{30,}
+    | xox[abp]-\d[\w-]{20,} | AKIA(?!\w*EXAMPLE)[A-Z0-9]{16}\b)"""
+)
+OWN_PROGRAMS = (".", "pi", "node", "npm", "npx", "rg", "fd", "dssh", "dscp", "sh", "bash", "env", "python3")
+SHORT_JQ_PROGRAM = 1000  # characters. The time to compile grows faster than the length
+VALUE_LIMIT = 127 * 2**10  # Linux allows 128 KiB for a variable, with its name
+VERSION_BOUND = r"(==|!=|<=?|>=?|~=)? *\d[\w.]{0,39}\*?"
+POD_BOX_NAME = r"pibox-[a-z0-9-]{1,35}(?<!-)"
+SSH_TIME = rf"{times.DURATION}|(\d{{1,6}}[smhdw])*\d{{1,6}}|yes|no"  # to ssh, a bare number is seconds
+Dollars = Annotated[float, Field(ge=0, le=1_000_000, allow_inf_nan=False)]
+ProcessLimit = Annotated[int, Field(ge=128, le=4_000_000)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Seconds = Annotated[int, Field(ge=5, le=86400)]
+
+
+def holds_key(content: bytes) -> bool:
+    return KEY_SHAPE.search(content) is not None
+
+
+def looks_secret(name: str, value: object) -> bool:
+    return isinstance(value, str) and bool(
+        value and (NAME.search(name) or SHORT_NAME.search(name) or VALUE.search(value))
+    )
 
 
 def size_in_bytes(size: str) -> int:
@@ -174,13 +210,6 @@ def _json_value(value: Any) -> Any:
     return value
 
 
-OWN_PROGRAMS = (".", "pi", "node", "npm", "npx", "rg", "fd", "dssh", "dscp", "sh", "bash", "env", "python3")
-SHORT_JQ_PROGRAM = 1000  # characters. The time to compile grows faster than the length
-VALUE_LIMIT = 127 * 2**10  # Linux allows 128 KiB for a variable, with its name
-VERSION_BOUND = r"(==|!=|<=?|>=?|~=)? *\d[\w.]{0,39}\*?"
-POD_BOX_NAME = r"pibox-[a-z0-9-]{1,35}(?<!-)"
-SSH_TIME = rf"{times.DURATION}|(\d{{1,6}}[smhdw])*\d{{1,6}}|yes|no"  # to ssh, a bare number is seconds
-
 Text = Annotated[str, _matching(r"[^\x00]*", "must not hold a NUL character")]
 VariableValue = Annotated[Text, AfterValidator(_variable_value)]
 Words = Annotated[Text, _matching(r"(?s).*\S.*", "must not be empty")]
@@ -203,7 +232,6 @@ Header = Annotated[
     _matching(r"[A-Za-z][A-Za-z0-9-]{0,63}", "must be the name of an HTTP header"),
     _matching(r"(?i)(?!(host|connection|upgrade|content-.*|.*-encoding)$).*", "is a header that cannot hold a key"),
 ]
-Dollars = Annotated[float, Field(ge=0, le=1_000_000, allow_inf_nan=False)]
 ProviderUrl = Annotated[str, _parsed_by(_provider_url)]
 ProviderName = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]{0,39}", "must be the name of one of pi's providers")]
 HomePath = Annotated[Words, AfterValidator(_home_path)]
@@ -249,8 +277,6 @@ ToolVersion = Annotated[
 ServiceName = Annotated[
     str, _matching(r"[a-z][a-z0-9-]{0,29}(?<!-)", "must be a name of at most 30 of a-z, 0-9 and -, with a letter first")
 ]
-ProcessLimit = Annotated[int, Field(ge=128, le=4_000_000)]
-Port = Annotated[int, Field(ge=1, le=65535)]
 PackageName = Annotated[
     str,
     _matching(r"[a-z0-9][a-z0-9._-]{0,99}", "must be a name of at most 100 of a-z, 0-9, ., _ and -"),
@@ -281,4 +307,3 @@ ImageRepository = Annotated[
 ]
 Platform = Annotated[str, _matching(r"linux/\w+(/\w+)?", 'must be a platform such as "linux/amd64"')]
 Quantity = Annotated[str, _matching(r"[1-9]\d{0,8}[MGT]i?", 'must be a size such as "10Gi"')]
-Seconds = Annotated[int, Field(ge=5, le=86400)]

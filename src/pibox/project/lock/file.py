@@ -11,7 +11,7 @@ from pibox.core import inputs
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.core.files import read_limited, write_atomically
-from pibox.core.nesting import DEPTH_LIMIT, require_shallow
+from pibox.core.inputs import DEPTH_LIMIT, require_shallow
 from pibox.project.config.lines import dotted
 
 FORMAT = 2

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from pibox.core.errors import BadInput, StepFailed
-from pibox.core.nesting import DEPTH_LIMIT
+from pibox.core.inputs import DEPTH_LIMIT
 from pibox_ssh.host_files import is_private_key
 
 SIZE_LIMIT = 512 * 2**20

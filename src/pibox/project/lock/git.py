@@ -18,7 +18,7 @@ from pibox.core.errors import BadInput, StepFailed
 from pibox.core.install_hints import local_install_hint
 from pibox.core.mutex import flock
 from pibox.core.paths import cache_folder
-from pibox.project.config.sources import Git
+from pibox.project.config.entries import Git
 
 log = logging.getLogger(__name__)
 TIME_LIMIT = 600

@@ -1,34 +1,108 @@
-"""Updates a lock for a config. A pin moves only if it no longer fits, or if the user asks."""
+"""Updates a lock for a config. A pin moves only if it no longer fits, or if the user asks for that."""
 
 import logging
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import IO, Any
 
-from pibox.core import inputs
-from pibox.core.errors import NeedsApproval, PiboxError, StepFailed
+import nodesemver
+
+from pibox.core import inputs, times
+from pibox.core.advice import advise
+from pibox.core.errors import BadInput, NeedsApproval, PiboxError, StepFailed
 from pibox.project import last_use
 from pibox.project.approved import ApprovedProject
+from pibox.project.config.entries import Folder, Git, Npm, identity
 from pibox.project.config.project import Project
 from pibox.project.config.schema import Package
-from pibox.project.config.sources import Folder, Git, Npm, identity
-from pibox.project.lock import folder, git, release_age, tools
+from pibox.project.lock import folder, git, tools
 from pibox.project.lock.file import Lock, Pin
-from pibox.project.lock.npm_errors import vendor_failure
-from pibox.project.lock.npmrc import read_npmrc
+from pibox.project.lock.npmrc import age_settings, read_npmrc
 from pibox_entry.vendor import manifests, monorepo
 from pibox_entry.vendor.npm import VendorError
 from pibox_entry.vendor.source import read_json
 
 log = logging.getLogger(__name__)
+
+NETWORK_HINT = (
+    "Check the registry in ~/.npmrc. If it can be reached only from this machine's network, as behind some "
+    "proxies, set PIBOX_BUILD_NETWORK=host."
+)
+UNREACHABLE = {"ECONNREFUSED", "ECONNRESET", "ENOTFOUND", "EAI_AGAIN", "ETIMEDOUT", "ENETUNREACH", "EHOSTUNREACH"}
 LOGIN_MAY_HELP = ("unknown-package", "registry-refused", "registry-unreachable")
 PI = "@earendil-works/pi-coding-agent"
 
 
+def cutoff(project: Project) -> str | None:
+    """Returns the time by which a release must have been published, in the registry's format."""
+    if age := project.config.pi.min_release_age:
+        limits = [times.ago(age)]  # which is None for "0"
+    else:
+        limits = [_from_npm(key, text) for key, text in age_settings(project.workspace).items()]
+    earliest = min(filter(None, limits), default=None)
+    return times.as_text(earliest) if earliest else None
+
+
+def _from_npm(key: str, text: str) -> datetime | None:
+    if text in ("null", "0"):
+        return None
+    with suppress(ValueError, OverflowError):
+        if key == "min-release-age":
+            return datetime.now(UTC) - timedelta(days=float(text))
+        time = datetime.fromisoformat(text)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    wanted = "a number of days" if key == "min-release-age" else "a date such as 2026-03-01"
+    message = f"Your npm config has {key}={text}, which is not {wanted}."
+    raise BadInput("npmrc", message, "Correct it, or set pi.min_release_age in pibox.toml.")
+
+
+def is_older(version: str, than: str) -> bool:
+    with suppress(ValueError):
+        return bool(nodesemver.lt(version, than, loose=True))
+    return False
+
+
+UNREACHABLE |= {"ERR_SOCKET_TIMEOUT", "EIDLETIMEOUT", "ECONNECTIONTIMEOUT", "FETCH_ERROR", "E502", "E503", "E504"}
+
+
+def vendor_failure(package: str, code: str, detail: str, *, native: bool = False) -> StepFailed:
+    if code in UNREACHABLE:
+        kind, cause, hint = "registry-unreachable", "the npm registry cannot be reached", NETWORK_HINT
+        hint = "Check the registry and the proxy in ~/.npmrc." if native else hint
+    elif code in ("E404", "ETARGET", "ENOVERSIONS"):
+        kind, cause = "unknown-package", "the npm registry has no such package or version"
+        hint = "Check its spelling in pibox.toml. A private package needs its registry and token in ~/.npmrc."
+    elif code in ("E401", "E403", "E407", "ENEEDAUTH") or "_ALERT_" in code:  # the last is for a client certificate
+        kind, cause, hint = (
+            "registry-refused",
+            "the npm registry refused access",
+            "Check the name, and the token in ~/.npmrc.",
+        )
+    elif "CERT" in code or code == "UNABLE_TO_VERIFY_LEAF_SIGNATURE":
+        kind, cause = "certificate", "the npm registry's certificate is not trusted"
+        hint = "Set NODE_EXTRA_CA_CERTS or image.ca_certificates to the PEM file of its certificate authority."
+    elif code == "too-new":
+        kind, cause = "too-new", "it needs a release that is younger than the minimum release age"
+        hint = "Wait, choose an older version, or lower pi.min_release_age. By default that comes from ~/.npmrc."
+    elif code == "workspace":
+        kind, cause = "vendor", "it could not be installed"
+        hint = (
+            "Make the whole repository the source, and name the package's folder with path. If only pnpm can install "
+            "the repository, use the package's npm release."
+        )
+    elif code == "EINTEGRITY":
+        kind, cause = "integrity", "a download differs from what pibox.lock pins"
+        hint = f"If you trust the new content, run: {advise('lock', '--update', '--package', package)}"
+    else:
+        kind, cause, hint = "vendor", "it could not be installed", "Correct its source or path in pibox.toml."
+    return StepFailed(kind, f"{package}: {cause}: {detail}", hint, detail=f"{cause}: {detail}", package=package)
+
+
 @dataclass(frozen=True)
-class Request:
+class PinRequest:
     spec: str | None  # for npm to fetch,
     archive: IO[bytes] | None  # or the source itself
     path: str | None
@@ -42,7 +116,7 @@ class Request:
         return {"spec": self.spec, "path": self.path, "tree": self.tree, "peek": self.peek, "before": self.before}
 
 
-Resolver = Callable[[dict[str, Request]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is
+Resolver = Callable[[dict[str, PinRequest]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is
 
 
 def locked_packages(project: Project) -> dict[str, Package]:
@@ -102,7 +176,7 @@ def repin(
     pins = {name: old[name] for name, package in packages.items() if _pin_fits(project, name, package, old.get(name))}
     if not (wanted := [name for name in packages if name in moving or name not in pins]):
         return pins
-    requests, own, before = {}, {}, release_age.cutoff(project)
+    requests, own, before = {}, {}, cutoff(project)
     for name in wanted:
         try:
             request, own[name] = _request(project, name, packages[name], None if name in moving else old.get(name))
@@ -131,7 +205,7 @@ def _is_kept_by_age(pin: Pin, answer: dict[str, Any]) -> bool:
     """A minimum release age never takes back what is locked already."""
     if "error" in answer:
         return bool(answer["error"]["code"] == "too-new")
-    return bool(pin.integrity) and release_age.is_older(answer["version"], than=pin.version or "")
+    return bool(pin.integrity) and is_older(answer["version"], than=pin.version or "")
 
 
 def _warn_of_skipped_scripts(name: str, package: Package, pin: Pin, old: Pin | None) -> None:
@@ -148,18 +222,20 @@ def _warn_of_skipped_scripts(name: str, package: Package, pin: Pin, old: Pin | N
         )
 
 
-def _request(project: ApprovedProject, name: str, package: Package, old: Pin | None) -> tuple[Request, dict[str, Any]]:
+def _request(
+    project: ApprovedProject, name: str, package: Package, old: Pin | None
+) -> tuple[PinRequest, dict[str, Any]]:
     origin = package.origin
     if isinstance(origin, Npm):
-        return Request(origin.spec, None, package.path, {}), {}
+        return PinRequest(origin.spec, None, package.path, {}), {}
     if isinstance(origin, Git):
         with asking_for_logins(project, name):
             commit = git.resolve(origin, with_logins=project.has_logins_for(name))
-        return Request(None, _git_archive(project, name, origin, commit), package.path, {}), {"commit": commit}
+        return PinRequest(None, _git_archive(project, name, origin, commit), package.path, {}), {"commit": commit}
     _require_siblings(project, name, _place_of(project, name, origin))
     digest = folder_digest(project, name, origin)
     archive = _folder_archive(project, name, origin, digest)
-    return Request(None, archive, package.path, old.tree if old else {}), {"digest": digest}
+    return PinRequest(None, archive, package.path, old.tree if old else {}), {"digest": digest}
 
 
 def _require_siblings(project: ApprovedProject, name: str, place: Path) -> None:

@@ -12,11 +12,10 @@ from pibox.project import file_changes, last_use
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project, load_project, personal_project
 from pibox.project.lock.pair import LockPair
-from pibox.project.trust import approvals, logins
-from pibox.project.trust.approvals import Approvals, Difference
-from pibox.project.trust.grants import Grants, access_grants
-from pibox.project.trust.wanted import wanted
-from pibox.project.trust.withholding import approved_part, whole, with_access_of
+from pibox.project.trust import approvals
+from pibox.project.trust.approvals import Approvals, Difference, Grants, access_grants
+from pibox.project.trust.approved_config import approved_part, whole, with_access_of
+from pibox.project.trust.needs import HELPER_BASE, added, approved_names, could_use_one, of_packages, wanted
 from pibox.project.workspace import CONFIG_NAME, Workspace
 
 Ask = Callable[[str], bool | None]  # returns None if there is no terminal to ask on
@@ -82,7 +81,7 @@ def as_written(workspace: Workspace) -> Project:
 def with_own_edit(before: ApprovedProject, after: Project) -> ApprovedProject:
     """Accepts an edit that the user asked for on the command line, made to a config that was approved."""
     assert after.readings is before.readings
-    with_logins = None if before.with_logins is None else before.with_logins | {*logins.added(before, after)}
+    with_logins = None if before.with_logins is None else before.with_logins | {*added(before, after)}
     return replace(whole(after), with_logins=with_logins, helper_base=before.helper_base)
 
 
@@ -107,8 +106,8 @@ def approve(project: Project) -> Approval:
     new = wanted(project, readable, native=False)
     with suppress(BadInput):  # a source or the lock cannot be read, so there is nothing to install or fetch yet
         new = wanted(project, readable, native=True) | new
-        sources = [] if project.config.is_confined else logins.could_use_one(project)
-        new[approvals.LOGINS] = new.get(approvals.LOGINS, {}) | logins.of_packages(whole(project), sources)
+        sources = [] if project.config.is_confined else could_use_one(project)
+        new[approvals.LOGINS] = new.get(approvals.LOGINS, {}) | of_packages(whole(project), sources)
     with file_changes.files_mutex(workspace):
         old = approvals.read(workspace)
         approvals.store(workspace, new)
@@ -162,7 +161,7 @@ def _require(project: Project, approved: Approvals, ask: Ask, *, native: bool) -
     result = _with_helper_base(whole(project))
     if trusted_once is not None or native or project.config.is_confined:  # every source is approved
         return replace(result, with_logins=None)
-    return replace(result, with_logins=logins.approved_names(result, approved[approvals.LOGINS]))
+    return replace(result, with_logins=approved_names(result, approved[approvals.LOGINS]))
 
 
 def _with_helper_base(project: ApprovedProject) -> ApprovedProject:
@@ -170,7 +169,7 @@ def _with_helper_base(project: ApprovedProject) -> ApprovedProject:
     last = last_use.read(project.workspace)
     if not last.helper_base:
         return project
-    approved = approvals.read(project.workspace)[approvals.LOGINS].get(logins.HELPER_BASE, "")
+    approved = approvals.read(project.workspace)[approvals.LOGINS].get(HELPER_BASE, "")
     return replace(project, helper_base=approved if last.trusted_once is None else last.helper_base)
 
 

@@ -1,22 +1,120 @@
-"""The stored approvals of a workspace. The agent can edit pibox.toml, but not these."""
+"""What a config asks for, and what the user has approved. The agent can edit pibox.toml, but not the approvals."""
 
 import json
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.core.files import write_atomically
+from pibox.project.config.entries import Folder, Git, parse_mount
+from pibox.project.config.project import Project
+from pibox.project.config.schema import FREE, Table
 from pibox.project.file_changes import FileChange
-from pibox.project.trust.grants import IN_THE_LOCK, Grants
+from pibox.project.lock.file import BasePin, Pin, ToolPin
+from pibox.project.lock.tools import all_pins
 from pibox.project.workspace import Workspace
 
+Grants = dict[str, Any]
+ON_THIS_HOST = " (on this host)"  # ends the key of the grant that says where a config key's paths lead
+DOCKERFILE = "image.dockerfile (its files)"
+IN_THE_LOCK = " in pibox.lock"  # ends the key of a pin's grant
 FORMAT = 1
 LOGINS = "logins"
-
 # "grants" is for every target, and "native" is what a native install needs beside it. "logins" has the sources that may
 # be fetched with the user's logins. It only grows, because it gives nothing to a source that is no longer there.
 Approvals = dict[str, Grants]
+
+
+def host_paths(project: Project) -> dict[str, list[Path]]:
+    """Returns the paths on this machine that each key names, without following symlinks."""
+    config = project.config
+    mounts = (mount.source for mount in map(parse_mount, config.box.mounts) if not mount.is_volume)
+    named = {"box.mounts": list(mounts), "image.ca_certificates": config.image.ca_certificates or []}
+    named |= {"box.env_file": [config.box.env_file] if config.box.env_file else []}
+    named |= {"ssh.dir": [config.ssh.dir] if config.ssh.keys != "none" else [], "ssh.include": config.ssh.include}
+    named |= {f"files.{destination}": [source] for destination, source in config.files.items()}
+    named |= {f"hosts.{name}.ssh_config": [host.ssh_config] for name, host in config.hosts.items() if host.ssh_config}
+    paths = {key: list(map(project.host_path, texts)) for key, texts in named.items() if texts}
+    # Apart from its source, because a copy of a folder leaves out the secrets that a mount shows.
+    paths |= {f"packages.{name}.dev": [project.host_path(source)] for name, source in project.dev_outside.items()}
+    for name, package in config.packages.items():
+        origin = package.origin
+        if isinstance(origin, Folder):
+            paths[f"packages.{name}.source"] = [project.host_path(origin.path)]
+        elif isinstance(origin, Git) and origin.local_path:  # git gets the URL as it is written
+            paths[f"packages.{name}.source"] = [origin.local_path]
+    return paths
+
+
+def access_grants(project: Project) -> Grants:
+    """Returns the keys that reach outside the box. Paths are resolved, so a folder that becomes a link is a change."""
+    found = dict(guarded_values(project.config))
+    # A repository in the workspace can borrow objects from any other, so it never counts as inside the workspace.
+    packages = project.config.packages.items()
+    repositories = {f"packages.{name}.source" for name, package in packages if isinstance(package.origin, Git)}
+    for key, paths in host_paths(project).items():
+        real = list(map(project.real_path, paths))
+        if key in found or key in repositories or not all(path.is_relative_to(project.workspace.root) for path in real):
+            found[key + ON_THIS_HOST] = list(map(str, real))
+    return found
+
+
+def guarded_values(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each key that is not marked FREE, and does not have its default."""
+    for name, field in type(table).model_fields.items():
+        value = getattr(table, name)
+        if FREE in field.metadata:
+            continue
+        if isinstance(value, Table):
+            yield from [(name, "is on")] if name == "seal" else []
+            yield from guarded_values(value, f"{prefix}{name}.")
+        elif name in ("hosts", "clusters"):
+            yield from ((f"{name}.{key}", each.model_dump(exclude_defaults=True)) for key, each in value.items())
+        elif name == "providers" and value:  # stored approvals have these two keys even where they are not set
+            unset = {"key_env": None, "url": None}
+            yield prefix + name, {n: unset | each.model_dump(exclude_defaults=True) for n, each in value.items()}
+        elif value != field.get_default(call_default_factory=True):
+            yield prefix + name, table.model_dump(mode="json")[name]
+
+
+def image_grants(project: Project) -> Grants:
+    """Returns the keys that a confined project must approve too, because a build or a pull has the network."""
+    image = project.config.image.model_dump(exclude_defaults=True, exclude={"network", "ca_certificates"})
+    pulled = {f"services.{name}.image": each.image for name, each in project.config.services.items() if each.image}
+    return {f"image.{key}": value for key, value in image.items()} | pulled
+
+
+def package_grants(project: Project) -> Grants:
+    packages = project.config.packages.items()
+    found: Grants = {
+        f"packages.{name}": each.model_dump(exclude_defaults=True, exclude={"expect"}) for name, each in packages
+    }
+    found |= {f"tools.{name}": version for name, version in project.config.tools.items()}
+    return {"pi.version": project.config.pi.version, **found}
+
+
+def native_grants(project: Project) -> Grants:
+    """Returns the keys that are free in a box, but decide which code runs as the user in a native install."""
+    config = project.config
+    found = {f"settings.{key}": value for key, value in config.settings.items()}
+    # A value may be a secret, and the diff is printed.
+    found |= {f"box.env.{name}": sha256(value.encode()).hexdigest()[:16] for name, value in config.box.env.items()}
+    for index, check in enumerate(config.checks):
+        if check.run:
+            found[f"checks[{index}].run"] = check.run
+        if check.tool:
+            found[f"checks[{index}].tool"] = {"tool": check.tool, "input": check.input}
+    return found
+
+
+def pin_grants(pins: dict[str, Pin], base: BasePin | None, tools: dict[str, ToolPin]) -> Grants:
+    named = all_pins(pins, tools)
+    found = {name + IN_THE_LOCK: f"{pin.label}, {pin.fingerprint[:32]}" for name, pin in named.items()}
+    return found | ({f"image.base{IN_THE_LOCK}": base.digest} if base else {})
 
 
 def read(workspace: Workspace) -> Approvals:

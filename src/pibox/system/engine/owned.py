@@ -8,18 +8,35 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
-from pibox.core.errors import StepFailed
-from pibox.system.engine import spec
-from pibox.system.engine.docker_api import Missing
-from pibox.system.engine.docker_cli import Engine
+from pibox.core.errors import StepFailed, Unreachable
+from pibox.core.operation import Operation
+from pibox.system.engine import Engine, spec
+from pibox.system.engine.api import Missing
 from pibox.system.engine.labels import HELPER, IMAGE
 from pibox.system.engine.objects import Container
-from pibox.system.engine.operation import EngineOperation
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.exec import Exec
+
+
+@dataclass
+class EngineOperation(Operation[Engine]):
+    engine: str = field(default="", kw_only=True)  # its id
+
+    @contextmanager
+    def running(self, on: Engine) -> Iterator[Self]:
+        self.engine = on.info.id
+        with super().running(on):
+            yield self
+
+    def can_recover_on(self, on: Engine) -> bool:
+        try:
+            return on.info.id == self.engine
+        except Unreachable:
+            return False
 
 
 def container(engine: Engine, label: str, name: str) -> Container | None:

@@ -10,9 +10,8 @@ from dataclasses import dataclass, field, replace
 
 from pibox.core.inputs import digest_of
 from pibox.core.process import Done
-from pibox.system.engine.docker_cli import Engine
-from pibox.system.engine.info import EngineInfo
-from pibox.system.engine.objects import Mount
+from pibox.system.engine import Engine
+from pibox.system.engine.objects import EngineInfo, Mount
 
 LIMITED_LOG = ("--log-driver=json-file", "--log-opt=max-size=5m", "--log-opt=max-file=2")
 START_UP_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "SETGID", "SETUID")

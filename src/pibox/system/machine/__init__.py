@@ -10,11 +10,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from pibox.core import inputs, process
-from pibox.core.drafts import scratch_folder
+from pibox.core.files import scratch_folder
 from pibox.core.process import Done, Input
 
 if TYPE_CHECKING:
     import socket
+
 
 PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 

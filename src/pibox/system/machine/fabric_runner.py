@@ -18,7 +18,7 @@ from invoke.exceptions import CommandTimedOut
 from invoke.runners import Local
 
 from pibox.core.process import Done, TimedOut
-from pibox.system.machine.control_master import ControlMaster
+from pibox.system.machine.ssh import ControlMaster
 from pibox.system.machine.ssh_exec import LOST
 
 BYTES = "latin-1"  # Invoke decodes each block by itself, which would break UTF-8 at a block's edge

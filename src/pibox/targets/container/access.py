@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pibox.system.engine.objects import Mount
-from pibox.targets.container.box import Box
-from pibox.targets.container.mounts import workspace_mounts
-from pibox.targets.container.network import relay
+from pibox.targets.container import relay
+from pibox.targets.container.box import Box, masks_of
 from pibox_entry.guard.plan import IN_THE_BOX
 from pibox_ssh.spec import BUNDLE
 
@@ -77,7 +76,7 @@ def _reaches_outside(box: Box, mount: Mount) -> bool:
     if mount.type == "volume":
         is_anonymous = len(mount.source) == 64 and "-" not in mount.source  # a VOLUME of the base image
         return not (is_anonymous or mount.source.startswith(f"{box.name}-private-") or mount.target == relay.FOLDER)
-    if mount.target in (BUNDLE, IN_THE_BOX, *workspace_mounts.masks_of(box)):
+    if mount.target in (BUNDLE, IN_THE_BOX, *masks_of(box)):
         return False
     return not _is_inside(box, mount.target)
 

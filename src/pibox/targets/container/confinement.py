@@ -1,17 +1,32 @@
-"""Keeps commands out of a box that is less confined than its config says."""
+"""Compares a running box with its config, and keeps commands out of one that is less confined."""
+
+import os
+import time
+from pathlib import Path
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
-from pibox.targets.container import access
-from pibox.targets.container.box import Box
+from pibox.core.files import write_atomically
+from pibox.project.approved import ApprovedProject
+from pibox.project.workspace import Workspace
+from pibox.targets.box import mounts
+from pibox.targets.box.keys import Keys
+from pibox.targets.container import access, ports, relay, sidecars, ssh_bundle
+from pibox.targets.container.box import Box, masks_of, missing_mounts, nested_mounts, without_mount
+from pibox.targets.container.gateway import Gateway
 from pibox.targets.container.lookup import boxes_on
-from pibox.targets.container.mounts import spellings, workspace_mounts
+from pibox.targets.container.sidecars import State
 from pibox.targets.container.spec import BoxSpec
 
 OTHER_VERSION = "Another version of pibox has started this box."
+SETTLING_TIME = 2.5  # reports have the mounts go after about a second
+REMEDY = (
+    "Docker Desktop does this with Docker VMM. In its Settings > General > Virtual Machine Options, choose "
+    "Apple Virtualization framework."
+)
 
 
-def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> list[str]:
+def try_other_spellings(mount_plan: mounts.MountPlan, box: Box) -> list[str]:
     """Refuses a box that can read a hidden path under another spelling. Returns a note if it can so write hooks."""
     folder = str(mount_plan.workspace.folder)
     own_hooks = f"{mount_plan.repository.own}/hooks"
@@ -20,8 +35,8 @@ def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> lis
         for each in mount_plan.repository.mounts
         if each.read_only and each.target == own_hooks and own_hooks.startswith(f"{folder}/")
     ]
-    aliases = spellings.aliases(box.engine.machine, folder, [*mount_plan.masked, *hooks])
-    bypasses = spellings.bypassing_mounts(box.engine.exec_in(box.id), aliases)
+    aliases = mounts.aliases(box.engine.machine, folder, [*mount_plan.masked, *hooks])
+    bypasses = mounts.bypassing_mounts(box.engine.exec_in(box.id), aliases)
     if leaks := [alias for alias in bypasses if alias.path not in hooks]:
         message = f"The box can read the hidden {leaks[0].path} as {leaks[0].spelling}, so pibox runs no command in it."
         hint = "Move it out of the workspace, or keep the workspace on a case-sensitive disk."
@@ -29,16 +44,16 @@ def try_other_spellings(mount_plan: workspace_mounts.MountPlan, box: Box) -> lis
     return [f"On this disk the box can write git's hooks as {alias.spelling}." for alias in bypasses[:1]]
 
 
-def exposed(mount_plan: workspace_mounts.MountPlan, box: Box) -> list[str]:
+def exposed(mount_plan: mounts.MountPlan, box: Box) -> list[str]:
     """Returns the hidden paths that this box can read."""
     if not box.running:
-        return [path for path in mount_plan.masked if path not in workspace_mounts.masks_of(box)]
+        return [path for path in mount_plan.masked if path not in masks_of(box)]
     pinned = {mount.target for mount in box.mounts if not mount.read_only}  # such as the folder above another mask
-    unmounted = workspace_mounts.without_mount(box, mount_plan.masked)
+    unmounted = without_mount(box, mount_plan.masked)
     return [path for path in mount_plan.masked if path in pinned or path in unmounted]
 
 
-def other_boxes(mount_plan: workspace_mounts.MountPlan) -> list[str]:
+def other_boxes(mount_plan: mounts.MountPlan) -> list[str]:
     """Returns a note for each other box on this folder that can still read a hidden path."""
     workspace = mount_plan.workspace
     boxes = (
@@ -72,3 +87,73 @@ def is_confined(spec: BoxSpec, box: Box) -> bool:
     except StepFailed:
         return False
     return True
+
+
+def container_differences(spec: BoxSpec, box: Box) -> list[str]:
+    """Returns the differences that only a new container removes."""
+    if not box.speaks_our_protocol:
+        return [OTHER_VERSION]
+    wanted, mounts, masks = spec.access, spec.container.mounts, spec.mount_plan.masked
+    found = access.excess(box, wanted, mounts)
+    # seal.hidden tries the masks from inside the box.
+    unmasked = [mount for mount in mounts if mount.target not in masks]
+    found += access.shortfall(box, wanted, unmasked, missing_mounts(box))
+    if box.label("seal") != spec.sharing.seal:
+        found.append("The box is not sealed in the way that the config says.")
+    if box.label("ssh") != spec.sharing.ssh:
+        found.append("The box was made for another [ssh] table.")
+    return found
+
+
+def sidecar_differences(project: ApprovedProject, box: Box) -> list[str]:
+    """Returns the differences that `up` removes even in a busy box."""
+    found = []
+    wanted = {each.role: each for each in ports.relays(project, box)}
+    for role in (relay.OUTER, relay.INNER):
+        running = project.engine.api.container(f"{box.name}-{role}")
+        digest = wanted[role].digest if role in wanted else ""
+        if running and running.running and sidecars.diff(digest, running) is State.OUTDATED:
+            found.append("The ports that are connected are not the ones in the config.")
+    if project.config.seal:
+        found += Gateway(project, box.image_id).differences(box)
+    if project.ssh.is_used:
+        found += [f"The box has an outdated copy of {path}." for path in ssh_bundle.outdated_files(project)[:3]]
+    return list(dict.fromkeys(found))
+
+
+def key_differences(keys: Keys, held: dict[str, str]) -> list[str]:
+    """Returns a sentence for each key of box.env_file that has changed since the gateway got it."""
+    filed = {name: key for name, key in keys.for_gateway().items() if name not in os.environ}
+    return [
+        f"The gateway has another {name} than {keys.env_file}."
+        for name in held
+        if filed.get(name, held[name]) != held[name]
+    ]
+
+
+def require_mounts_kept(workspace: Workspace, box: Box, *, lost_before: bool) -> None:
+    """Call this right after a start. Docker Desktop may drop mounts just after it, and a new box would lose them too.
+
+    It waits only on Docker Desktop, or if the last box had lost a mount as well.
+    """
+    if nested_mounts(box) and (lost_before or workspace.engine.info.is_docker_desktop):
+        time.sleep(SETTLING_TIME)
+    if missing_mounts(box):
+        write_atomically(_record(workspace), box.run_id.encode())
+        require_not_dropped(workspace, box)
+
+
+def require_not_dropped(workspace: Workspace, box: Box) -> None:
+    """Refuses a box that lost its mounts at its start, until it has been restarted or replaced."""
+    record = _record(workspace)
+    if record.exists() and record.read_text() == box.run_id and (paths := missing_mounts(box)):
+        message = (
+            f"The engine dropped the mount at {', '.join(paths[:3])} just after the box started. pibox needs "
+            "such mounts to keep git's hooks read-only, and for box.private and box.hide. So it runs no "
+            "command in this box."
+        )
+        raise StepFailed("mounts-dropped", message, f"{REMEDY} Then run: {advise('recreate')}")
+
+
+def _record(workspace: Workspace) -> Path:
+    return workspace.box_state / "dropped-mounts"

@@ -10,26 +10,24 @@ from pibox.image import bootstrap
 from pibox.image.base import known_base, make_usable
 from pibox.image.builder import buildx_hint, has_buildkit
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.destinations import Destination
+from pibox.project.config.entries import Destination
 from pibox.project.lock.npmrc import read_npmrc
 from pibox.project.lock.pair import LockPair
 from pibox.project.workspace import Workspace
 from pibox.system import machine
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine
 from pibox.system.machine.facts import gather_facts
-from pibox.targets.container import seal_conflicts
+from pibox.targets.box.seal import keys_of, outer_proxy_of
+from pibox.targets.container import gateway_files, requirements, ssh_bundle
+from pibox.targets.container import ssh as host_sshd
 from pibox.targets.container.lookup import find_box
-from pibox.targets.container.network import gateway_files
-from pibox.targets.container.network.outer_proxy import outer_proxy_of
-from pibox.targets.container.ssh import bundle, host_sshd, ssh_setup
-from pibox.targets.container.ssh.agent import agent_socket
-from pibox.targets.container.start import keys_of
-from pibox.targets.diagnosis import Row, disk_space, examined, not_examined
+from pibox.targets.container.ssh import agent_socket, host_obstacle, require_valid
+from pibox.targets.diagnosis import Finding, disk_space, examined, not_examined
 
 CONNECT_TIME = 5
 
 
-def diagnose(workspace: Workspace, project: ApprovedProject | None) -> list[Row]:
+def diagnose(workspace: Workspace, project: ApprovedProject | None) -> list[Finding]:
     rows = examined("engine", partial(_engine, workspace.engine))
     has_engine = rows[-1].status == "pass"
     rows += examined("builder", lambda: _builder(workspace)) if has_engine else not_examined("builder")
@@ -39,23 +37,23 @@ def diagnose(workspace: Workspace, project: ApprovedProject | None) -> list[Row]
     return rows + (examined("ssh", lambda: _ssh(project, has_engine)) if project else not_examined("ssh"))
 
 
-def _engine(engine: Engine) -> Iterator[Row]:
+def _engine(engine: Engine) -> Iterator[Finding]:
     found = engine.info
-    yield Row("engine", "pass", f"{found.name}, {found.architecture}{', rootless' if found.is_rootless else ''}")
+    yield Finding("engine", "pass", f"{found.name}, {found.architecture}{', rootless' if found.is_rootless else ''}")
 
 
-def _builder(workspace: Workspace) -> Iterator[Row]:
+def _builder(workspace: Workspace) -> Iterator[Finding]:
     if has_buildkit(workspace.engine):
-        yield Row("builder", "pass", "BuildKit" if workspace.engine.program == "docker" else "Podman's own")
+        yield Finding("builder", "pass", "BuildKit" if workspace.engine.program == "docker" else "Podman's own")
     elif read_npmrc(workspace).secret:
-        yield Row(
+        yield Finding(
             "builder",
             "fail",
             "BuildKit is missing, and the token in ~/.npmrc needs it.",
             buildx_hint(workspace.machine),
         )
     else:
-        yield Row(
+        yield Finding(
             "builder",
             "warn",
             "BuildKit is missing. The old builder works, but is slower.",
@@ -63,78 +61,78 @@ def _builder(workspace: Workspace) -> Iterator[Row]:
         )
 
 
-def _disk(engine: Engine) -> Iterator[Row]:
+def _disk(engine: Engine) -> Iterator[Finding]:
     free = gather_facts(engine.machine, "/", engine=engine.program == "docker").free
     yield disk_space(free, " To see what uses it, run: docker system df")
 
 
-def _base(project: ApprovedProject) -> Iterator[Row]:
+def _base(project: ApprovedProject) -> Iterator[Finding]:
     known = known_base(project.engine, project.base, LockPair(project).base)
     if known and project.engine.api.image(known.reference):
         node = "its Node is new enough for pi" if make_usable(project.engine, known) else "pibox adds a Node for pi"
-        yield Row("base", "pass", f"{project.base} is present, and {node}")
+        yield Finding("base", "pass", f"{project.base} is present, and {node}")
     elif project.base == bootstrap.NAME:
         bootstrap.require_tools()
-        yield Row("base", "skip", f"{project.base} has not been built yet.", f"`{advise('build')}` builds it.")
+        yield Finding("base", "skip", f"{project.base} has not been built yet.", f"`{advise('build')}` builds it.")
     else:
         remedy = (
             f"`{advise('build')}` pulls it. If you cannot reach an image registry, set PIBOX_BASE={bootstrap.NAME}."
         )
-        yield Row("base", "skip", f"{project.base} has not been pulled yet.", remedy)
+        yield Finding("base", "skip", f"{project.base} has not been pulled yet.", remedy)
 
 
-def _seal(project: ApprovedProject) -> Iterator[Row]:
-    seal_conflicts.require_valid(project)
+def _seal(project: ApprovedProject) -> Iterator[Finding]:
+    requirements.require_valid_seal(project)
     gateway_files.require_usable(project.config, keys_of(project).for_gateway())
-    yield Row("seal", "pass", "the settings in [seal] do not conflict")
+    yield Finding("seal", "pass", "the settings in [seal] do not conflict")
     if (proxy := outer_proxy_of(project.config)) and not project.machine.host:
         yield _proxy(proxy.server)
 
 
-def _proxy(server: Destination) -> Row:
+def _proxy(server: Destination) -> Finding:
     """Only a warning, because the gateway connects from a container, where a name may mean something else."""
     try:
         socket.create_connection((server.host, server.ports[0]), timeout=CONNECT_TIME).close()
     except OSError as error:
         message = f"This machine cannot connect to the proxy {server}: {error.strerror or error}."
-        return Row("seal.proxy", "warn", message, "Start the proxy, or correct seal.proxy.")
-    return Row("seal.proxy", "pass", f"{server} accepts connections")
+        return Finding("seal.proxy", "warn", message, "Start the proxy, or correct seal.proxy.")
+    return Finding("seal.proxy", "pass", f"{server} accepts connections")
 
 
-def _ssh(project: ApprovedProject, has_engine: bool) -> Iterator[Row]:
+def _ssh(project: ApprovedProject, has_engine: bool) -> Iterator[Finding]:
     ssh = project.ssh
     if not ssh.is_used:
         remedy = 'To give it your SSH agent, set keys = "agent" under [ssh].'
-        yield Row("ssh", "skip", "The box gets none of your SSH hosts or keys.", remedy)
+        yield Finding("ssh", "skip", "The box gets none of your SSH hosts or keys.", remedy)
         return
-    ssh_setup.require_valid(project)
-    found = bundle.find_files(bundle.spec_of(project))
+    require_valid(project)
+    found = ssh_bundle.find_files(ssh_bundle.spec_of(project))
     if found.notes:  # they are not repeated here, because they can name hosts
-        yield Row(
+        yield Finding(
             "ssh",
             "warn",
             "Part of your ssh config is left out of the box.",
             f"`{advise('up')}` says which part, and why.",
         )
     else:
-        yield Row("ssh", "pass", f"keys: {ssh.keys}; config files: {len(found.configs)}")
+        yield Finding("ssh", "pass", f"keys: {ssh.keys}; config files: {len(found.configs)}")
     if ssh.host_access:
         box = find_box(project.workspace) if has_engine else None
-        obstacle = ssh_setup.host_obstacle(project, box) if box else host_sshd.obstacle(ssh.host_port, None)
-        yield Row("ssh.host", "warn", *obstacle) if obstacle else Row("ssh.host", "pass", "sshd is listening")
+        obstacle = host_obstacle(project, box) if box else host_sshd.obstacle(ssh.host_port, None)
+        yield Finding("ssh.host", "warn", *obstacle) if obstacle else Finding("ssh.host", "pass", "sshd is listening")
     if ssh.keys == "agent" and has_engine:
         agent_socket(project.engine)
         yield _agent()
 
 
-def _agent() -> Row:
+def _agent() -> Finding:
     try:
         status = machine.HERE.run(["ssh-add", "-l"], timeout=10, check=False).status
     except process.TimedOut:
         status = 2
     if status == 2:
         remedy = 'Start one with: eval "$(ssh-agent)" && ssh-add'
-        return Row("ssh.agent", "fail", "Your SSH agent does not answer.", remedy)
+        return Finding("ssh.agent", "fail", "Your SSH agent does not answer.", remedy)
     if status:
-        return Row("ssh.agent", "warn", "Your SSH agent has no keys.", "Run: ssh-add")
-    return Row("ssh.agent", "pass", "your SSH agent has keys")
+        return Finding("ssh.agent", "warn", "Your SSH agent has no keys.", "Run: ssh-add")
+    return Finding("ssh.agent", "pass", "your SSH agent has keys")

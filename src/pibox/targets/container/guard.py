@@ -16,14 +16,13 @@ from pibox.core.inputs import digest_of
 from pibox.image.tools import tools_image, tools_tag, trusted_base
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace, covered_by
-from pibox.system.engine import labels, owned, spec
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine, labels, owned, spec
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
-from pibox.targets.container import guard_report
+from pibox.targets.box import git, guard_report
+from pibox.targets.box.mounts import MountPlan, make_empties
+from pibox.targets.container import box
 from pibox.targets.container.box import Box
-from pibox.targets.container.mounts import users_git, workspace_mounts
-from pibox.targets.container.mounts.workspace_mounts import MountPlan
 from pibox_entry.guard.plan import EMPTIES, FOR_THE_BOX, IN_THE_BOX, OWN, READY, SHARED, UNDO, Plan
 from pibox_entry.protocol import PROGRAM
 from pibox_entry.snapshots.scope import outermost
@@ -50,12 +49,12 @@ def _wanted(project: ApprovedProject, mount_plan: MountPlan, granted: Sequence[M
     in_the_box = {each.source: each.target for each in (*_writable(granted), *view) if not each.read_only}
     roots = {path: in_the_box[path] for path in outermost(list(in_the_box))}
     view += [Mount("bind", path, path) for path in roots if path not in {each.target for each in view}]
-    configs = [] if workspace.remote else users_git.config_files(workspace.root)
+    configs = [] if workspace.remote else git.config_files(workspace.root)
     inside = [file for file in configs if any(file.startswith(f"{root}/") for root in roots)]
     plan = Plan(str(workspace.folder), roots, inside, list(mount_plan.hidden), *project.engine.ids)
     mounts = [Mount("bind", str(state), OWN), Mount("bind", str(guard_report.approvals_of(workspace)), SHARED, True)]
     if plan.hidden:
-        mounts.append(Mount("bind", workspace_mounts.make_empties(workspace), EMPTIES, read_only=True))
+        mounts.append(Mount("bind", make_empties(workspace), EMPTIES, read_only=True))
     return ContainerSpec(
         tools_tag(project, trusted_base(project)),
         ["guard.watch", json.dumps(plan)],
@@ -84,7 +83,7 @@ def ensure(project: ApprovedProject, mount_plan: MountPlan, granted: Sequence[Mo
         if (
             found.running
             and found.labels.get(labels.DIGEST) == digest
-            and not workspace_mounts.missing_mounts(found, workspace.folder)
+            and not box.missing_mounts(found, workspace.folder)
         ):
             return found.id
     marks = {labels.GUARD: workspace.name, labels.DIGEST: digest}

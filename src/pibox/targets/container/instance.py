@@ -2,37 +2,41 @@
 
 from __future__ import annotations
 
+import base64
+import json
+import logging
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.core.errors import Interrupted, PiboxError, StepFailed
-from pibox.core.paths import SUSPENDABLE
+from pibox.core.paths import PYTHON, SIGNAL, SUSPENDABLE
 from pibox.project.workspace import Workspace
+from pibox.system import terminal
+from pibox.system.engine import ANSWER_TIME
 from pibox.system.exec import Exec
 from pibox.system.terminal import Session
 from pibox.targets import sessions, up_cache
-from pibox.targets.container import guard_report
-from pibox.targets.container.box import (
-    Box,
-    box_status,
-    keeper_name,
-    not_running,
-)
-from pibox.targets.container.env import Keys
-from pibox.targets.container.mounts import git_in_box, workspace_mounts
-from pibox.targets.container.services.status import ServiceStatus, with_services
-from pibox.targets.container.session import session_in
-from pibox.targets.protocol import Report, Status, UserCommand
+from pibox.targets.box import guard_report
+from pibox.targets.box.keys import Keys
+from pibox.targets.container import box
+from pibox.targets.container.box import Box, box_status, keeper_name, missing_mounts, not_running
+from pibox.targets.protocol import Report, ServiceStatus, Status, UserCommand, with_services
 from pibox.verify.probe import Subject
 from pibox_entry.protocol import PROGRAM
 
 if TYPE_CHECKING:
     from pibox.project.approved import ApprovedProject
 
+log = logging.getLogger(__name__)
+
 BOX_GONE = (1, 126, 137)  # what the docker CLI exits with when the box has stopped. A command can exit with them too
+DETACH_KEYS = "ctrl-^,ctrl-],ctrl-^"  # Docker's own begin with Ctrl-P, which pi and shells use
 
 
 class RunningBox(NamedTuple):
@@ -51,7 +55,7 @@ class RunningBox(NamedTuple):
 
     def converged(self) -> Status:
         # What the cache remembers of git may have been put right in the box since.
-        git = git_in_box.obstacles(self.box) if self.git_obstacles and not self.report else self.git_obstacles
+        git = git_obstacles_in(self.box) if self.git_obstacles and not self.report else self.git_obstacles
         report = (self.report or sessions.converge(self.box.as_user)).plus(
             notes=[*git, *self.notes], problems=self.problems
         )
@@ -69,7 +73,7 @@ class RunningBox(NamedTuple):
         variables |= {"PIBOX_SESSION": command.session} if command.session else {}
         keys = self.keys._replace(pass_env=[*self.keys.pass_env, "COLORTERM"]) if command.detach else self.keys
         argv = sessions.in_tmux_if_asked(command._replace(argv=argv), self.workspace.name, [SUSPENDABLE])
-        folder = workspace_mounts.nearest_to(self.box, sessions.starting_folder(self.workspace))
+        folder = box.nearest_to(self.box, sessions.starting_folder(self.workspace))
         mark, ending_tools = sessions.tools_of_pi(command)
         with session_in(self.box, folder, argv, keys, command.on_terminal, variables | mark) as session:
             yield session._replace(on_exit=partial(self._after_session, ending_tools))
@@ -125,7 +129,7 @@ def cached(workspace: Workspace) -> RunningBox | None:
         if {each.name: each.run_id for each in containers if each.running} != record["runs"]:
             return None
         box, services = containers[0], [ServiceStatus(*each) for each in record["services"]]
-        if workspace_mounts.missing_mounts(box) or guard_report.last_known(workspace).paused:
+        if missing_mounts(box) or guard_report.last_known(workspace).paused:
             return None
         keys = Keys(*record["keys"])
         return RunningBox(
@@ -133,3 +137,56 @@ def cached(workspace: Workspace) -> RunningBox | None:
         )
 
     return up_cache.load(workspace, lambda record: workspace.engine.inspect_command(*record["runs"]), if_running)
+
+
+@contextmanager
+def session_in(
+    box: Box, folder: Path, command: list[str], keys: Keys, on_terminal: bool, variables: dict[str, str] | None = None
+) -> Iterator[Session]:
+    """`variables` are pibox's own, and hold no secret."""
+    options, there = [f"--detach-keys={DETACH_KEYS}"], box.engine.machine
+    # On a busy machine Docker can lose the end of an empty input, and pi would wait for it for good: moby/moby#37870.
+    options += [] if terminal.has_empty_input() else ["--interactive"]
+    passed, filed = keys.for_box()
+    options += [f"--env={name}={value}" for name, value in (variables or {}).items()]
+    if on_terminal:
+        options += ["--tty", *(f"--env={name}={value}" for name, value in terminal.settings_for_a_box().items())]
+    # No value may be on a command line or stored in the container. With a bare name, the CLI takes the value from its
+    # own environment. That is unsafe for box.env_file, whose DOCKER_HOST or LD_PRELOAD would then act here.
+    options += [] if there.host else [f"--env={name}" for name in passed]
+    exports = terminal.exports(filed | passed if there.host else filed)
+    name = os.urandom(8).hex()
+    signalling = box.as_user.within(SIGNAL, name)
+    with ExitStack() as stack:
+        if exports:
+            file = stack.enter_context(there.private_file(b"PIBOX_EXPORTS=" + base64.b64encode(exports)))
+            options.append(f"--env-file={file}")
+        argv = box.as_user_in(str(folder), name).argv(*command, options=options)
+        yield Session(
+            there,
+            argv,
+            on_terminal,
+            lambda which: not signalling.run(which, timeout=ANSWER_TIME, check=False).status,
+            signalling.argv("END"),
+        )
+
+
+def update_git_settings(box: Box, variables: dict[str, str]) -> None:
+    """A container's variables cannot change. So a box gets newer settings in this way, also while it is busy."""
+    try:
+        box.as_user.call("converge.git", variables=variables)
+    except StepFailed as error:
+        reason = error.detail.rpartition("\n")[2]
+        log.warning(
+            "The box's git settings could not be updated: %s. To renew them, run: %s", reason, advise("recreate")
+        )
+
+
+def git_obstacles_in(box: Box) -> list[str]:
+    """Returns a note for each thing that the workspace's repository needs and the box lacks."""
+    source = (resources.CHECKS / "ask_git.py").read_text("utf-8")
+    try:
+        answer = json.loads(box.as_user_in(box.label("workspace")).run(PYTHON, "-IS", "-c", source).stdout)
+    except StepFailed as error:
+        return ["pibox could not find out whether git works in the box: " + error.detail.rpartition("\n")[2]]
+    return [sentence for sentences in answer.values() for sentence in sentences]

@@ -1,13 +1,19 @@
-"""Finds boxes on the engine."""
+"""Finds boxes on the engine, and the work that runs in them."""
 
 import difflib
+import time
 from contextlib import suppress
 
-from pibox.core.errors import StepFailed
+from pibox.core.advice import advise
+from pibox.core.errors import StepFailed, Unreachable
 from pibox.project.workspace import Workspace
-from pibox.system.engine import labels, owned
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import ANSWER_TIME, Engine, labels, owned
+from pibox.system.engine.objects import Container
+from pibox.targets.box.services import work_among
 from pibox.targets.container.box import Box, not_running
+
+PAUSED_ANSWER_TIME = 5
+UNLISTED = "(paused processes, which the engine cannot list)"
 
 
 def find_container(engine: Engine, name: str) -> Box | None:
@@ -70,3 +76,36 @@ def end_snapshot_helpers(engine: Engine, volume: str) -> None:
     for each in engine.api.containers(volume=volume):
         with suppress(StepFailed):  # the engine may be removing it already
             owned.remove_container(engine, labels.SNAPSHOTS, each.name)
+
+
+def work_in(box: Container) -> list[str]:
+    """Returns the commands that someone runs in a box, or ran when it was paused."""
+    if box.state == "stopped":
+        return []
+    if box.state == "running":
+        return _lasting_work(box, ANSWER_TIME)
+    if box.engine.api.is_podman():
+        return [UNLISTED]
+    try:
+        return _lasting_work(box, PAUSED_ANSWER_TIME)
+    except Unreachable as error:
+        # If the pause caught a health check or another exec as it started, Docker answers only after an unpause.
+        if error.code != "engine-timeout":
+            raise
+        return [UNLISTED]
+
+
+def _lasting_work(box: Container, timeout: int) -> list[str]:
+    init = "1" if box.engine.api.is_podman() else str(box.pid)  # Podman counts ids inside the container, Docker outside
+    if not (first := work_among(box.engine.api.processes(box.id, timeout), init)):
+        return []
+    time.sleep(0.3)  # a health check comes and goes
+    second = work_among(box.engine.api.processes(box.id, timeout), init)
+    return [command.partition("/suspendable ")[2] or command for pid, command in second.items() if pid in first]
+
+
+def require_not_lost(workspace: Workspace, box: Box | None) -> None:
+    """Refuses a box whose worktree is gone, because its agent would end up in the main folder."""
+    if box and workspace.box and not workspace.worktree and box.label("workspace") != str(workspace.folder):
+        message = f"The worktree of the box {workspace.box}, {box.label('workspace')}, is gone."
+        raise StepFailed("worktree", message, f"First remove that box with: {advise('down')}")

@@ -1,38 +1,46 @@
 """Checks an image against a copy of the user's settings and extensions. The real volume is only read."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 
+from pibox.core.errors import StepFailed
 from pibox.core.paths import BOX_HOME
+from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.system.engine import owned, spec
-from pibox.system.engine.objects import Mount
+from pibox.system.engine.objects import Container, Mount
+from pibox.system.engine.spec import ContainerSpec
 from pibox.system.exec import LONG
-from pibox.targets.container import guard
+from pibox.targets.box import mounts
+from pibox.targets.box.mounts import plan_mounts
+from pibox.targets.box.seal import box_variables
+from pibox.targets.box.services import container_for
+from pibox.targets.container import guard, private, services, writers
 from pibox.targets.container.box import Box
-from pibox.targets.container.lookup import find_container
-from pibox.targets.container.mounts import workspace_mounts
-from pibox.targets.container.readonly_helper import readonly_helper
-from pibox.targets.container.services import copies
+from pibox.targets.container.helper import Helper, pi_folders
+from pibox.targets.container.lookup import find_box, find_container
+from pibox.targets.container.service_start import obtain_images
 from pibox.targets.container.spec import granted_mounts
-from pibox.targets.container.volume import private
 from pibox.verify.probe import Subject
-from pibox.verify.report import VerifyReport
-from pibox.verify.runner import TIME_LIMIT, verify
+from pibox.verify.runner import TIME_LIMIT, VerifyReport, verify
 
 COPY = "/pibox-rehearsal"
+PRINT_ABSENT = 'for path; do [ -e "$path" ] || printf "%s\\0" "$path"; done'
+DATA_COPY = "/pibox-service-data"
 
 
 def rehearse(project: ApprovedProject, image: str, lock: Lock | None, *, custom: bool = True) -> VerifyReport:
     """Runs the checks with the box's own workspace and network, and with copies of its services."""
-    mount_plan = workspace_mounts.plan_mounts(project)
+    mount_plan = plan_mounts(project)
     private.create(mount_plan)
-    with_services = custom and copies.are_needed(project)
-    mounts = [*mount_plan.mounts(), *(copies.data_mounts(project) if with_services else [])]
+    with_services = custom and _needs_services(project)
+    mounts = [*mount_plan.mounts(), *(data_mounts(project) if with_services else [])]
     with (
         _on_a_copy(project, image, mounts, project.config.box_network, mount_plan) as (named, container),
-        copies.running(project, named, container) if with_services else nullcontext(),
+        _services_on_copies(project, named, container) if with_services else nullcontext(),
     ):
         return verify(_subject(project, container), project, lock, custom=custom)
 
@@ -40,7 +48,7 @@ def rehearse(project: ApprovedProject, image: str, lock: Lock | None, *, custom:
 @contextmanager
 def throwaway(project: ApprovedProject, image: str) -> Iterator[Subject]:
     """The container has no network, and can write to nothing that outlives it."""
-    mount_plan = workspace_mounts.plan_mounts(project)
+    mount_plan = mounts.plan_mounts(project)
     existing = {path: kind for path, kind in mount_plan.private.items() if kind != "absent"}
     mount_plan = mount_plan._replace(private=existing)  # the engine cannot make a folder in a read-only workspace
     private.create(mount_plan)
@@ -62,7 +70,7 @@ def _on_a_copy(
     image: str,
     mounts: list[Mount],
     network: str,
-    guarded: workspace_mounts.MountPlan | None = None,
+    guarded: mounts.MountPlan | None = None,
 ) -> Iterator[tuple[spec.ContainerSpec, Box]]:
     """With `guarded`, the container can write the workspace."""
     granted = [each for each in granted_mounts(project, read_only=True) if not each.target.startswith(f"{BOX_HOME}/")]
@@ -85,3 +93,69 @@ def _on_a_copy(
             )
         project.engine.api.start(container.id)
         yield named, container
+
+
+def readonly_helper(project: ApprovedProject, image: str | None, *more_mounts: Mount) -> Helper:
+    """Returns the helper. Without an `image` it has no packages. If there is no volume yet, it gets an empty one."""
+    helper = Helper(
+        project.engine,
+        image or tools_image(project),
+        project.volume if project.engine.api.volume(project.volume) else None,
+    )
+    mounts = [*granted_mounts(project, read_only=True), *plan_mounts(project).read_only_mounts()]
+    # The engine cannot make a new mount point on a read-only volume.
+    if in_home := [mount.target for mount in mounts if mount.target.startswith(f"{BOX_HOME}/")]:
+        absent = os.fsdecode(helper.reading.run("sh", "-c", PRINT_ABSENT, "sh", *in_home).stdout).split("\0")
+        mounts = [mount for mount in mounts if mount.target not in absent]
+    seal = {"PIBOX_SEAL": box_variables(project.config).get("PIBOX_SEAL", "")}
+    return replace(helper, mounts=[*mounts, *more_mounts], env=pi_folders(project) | seal)
+
+
+def _needs_services(project: ApprovedProject) -> bool:
+    """On the host's network a copy would find its port in use, and the checks reach the box's own services."""
+    config = project.config
+    if not (config.services and any(check.run for check in config.checks)):
+        return False
+    box = find_box(project.workspace)
+    return not (box and box.network == "host" and box.state != "stopped" and not config.seal)
+
+
+def data_mounts(project: ApprovedProject) -> list[Mount]:
+    """The stand-in for the box holds each copy as an anonymous volume, so that the copy is deleted with it."""
+    obtain_images(project)
+    with_data = (name for name, service in services.services_of(project).items() if service.data)
+    return [Mount("volume", "", f"{DATA_COPY}/{name}", no_copy=True) for name in with_data]
+
+
+@contextmanager
+def _services_on_copies(project: ApprovedProject, like_the_box: ContainerSpec, stand_in: Container) -> Iterator[None]:
+    """Yields once each service is ready on the network of `stand_in`, which was created from `like_the_box`."""
+    volumes = {mount.target: mount.source for mount in stand_in.mounts}
+    _copy_data(project, like_the_box.image, volumes)
+    mounts = [each for each in like_the_box.mounts if not each.target.startswith(f"{DATA_COPY}/")]
+    box = replace(
+        like_the_box,
+        workdir=str(project.workspace.folder),
+        mounts=[mount._replace(source=mount.source or volumes[mount.target]) for mount in mounts],
+        extra=[f"--pids-limit={project.config.box.pids}", f"--shm-size={project.config.box.shm}"],
+    )
+    with ExitStack() as stack:
+        for name, service in services.services_of(project).items():
+            wanted = container_for(service, box, stand_in.id, volumes.get(f"{DATA_COPY}/{name}", ""))
+            started = spec.launch(
+                project.engine, stack.enter_context(owned.throwaway(project.engine, "rehearsal", wanted))
+            ).text
+            if problem := services.wait_until_ready(project.engine, name, service, started, is_new=True):
+                raise StepFailed("upgrade-failed", f"Your [[checks]] could not be run on the upgrade. {problem}")
+        yield
+
+
+def _copy_data(project: ApprovedProject, image: str, copies: dict[str, str]) -> None:
+    box = project.workspace.name
+    for name, volume in services.data_volumes(project.engine, box).items():
+        if copy := copies.get(f"{DATA_COPY}/{name}"):
+            with writers.stopped(
+                project, [each for own, each in services.of_box(project.engine, box).items() if own == name]
+            ):
+                helper = Helper(project.engine, image, volume, [Mount("volume", copy, DATA_COPY, no_copy=True)])
+                helper.reading.run("cp", "--archive", f"{BOX_HOME}/.", DATA_COPY, timeout=LONG)

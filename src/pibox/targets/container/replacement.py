@@ -7,17 +7,14 @@ from dataclasses import dataclass, field
 
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.project.workspace import Workspace
-from pibox.system.engine import labels, owned
-from pibox.system.engine.docker_cli import Engine
-from pibox.system.engine.operation import EngineOperation
+from pibox.system.engine import Engine, labels, owned
+from pibox.system.engine.owned import EngineOperation
 from pibox.targets import sessions
-from pibox.targets.container import guard
+from pibox.targets.container import guard, relay, running_gateway, services
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import find_box, find_container
-from pibox.targets.container.network import relay, request_log
-from pibox.targets.container.services import containers as services
 from pibox.targets.container.spec import BoxSpec
-from pibox.targets.container.volume.mutex import claimed
+from pibox.targets.container.volume import claimed
 from pibox.targets.protocol import Report
 from pibox_entry.ready import STARTED
 
@@ -107,7 +104,7 @@ def remove_box(workspace: Workspace) -> Box | None:
     _remove_container(workspace.engine, workspace.name)
     services.remove(workspace.engine, workspace.name)  # also if something else has removed the box
     guard.remove_unused(workspace.engine, workspace.name)
-    request_log.remove_gateway(workspace)
+    running_gateway.remove_gateway(workspace)
     relay.remove(workspace.engine, workspace.name)
     return box
 

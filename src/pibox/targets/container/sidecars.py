@@ -7,8 +7,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from pibox.system.engine import labels, owned
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine, labels, owned
 from pibox.system.engine.objects import Container
 
 

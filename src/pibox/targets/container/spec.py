@@ -10,23 +10,19 @@ from pathlib import Path
 from pibox.core.advice import advise
 from pibox.core.inputs import digest_of
 from pibox.core.paths import BOX_HOME, CHECKPOINTS_EXTENSION
-from pibox.image.build import Image
+from pibox.image.build import BuiltImage
 from pibox.project.approved import ApprovedProject
-from pibox.system.engine import labels, owned, spec
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine, labels, owned, spec
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.machine import Machine
 from pibox.system.time_zone import time_zone
-from pibox.targets.container import guard, guard_report
+from pibox.targets.box import git_settings, guard_report, mounts
+from pibox.targets.box.seal import box_variables
+from pibox.targets.box.services import IDLE_COMMAND
+from pibox.targets.container import guard, private, relay, rules, ssh
 from pibox.targets.container.access import Access
-from pibox.targets.container.box import Box, Sharing
-from pibox.targets.container.mounts import git_settings, workspace_mounts
-from pibox.targets.container.network import registries, relay
-from pibox.targets.container.network.upstreams import box_variables
-from pibox.targets.container.processes import IDLE_COMMAND
-from pibox.targets.container.ssh import ssh_setup
-from pibox.targets.container.volume import private
+from pibox.targets.container.box import Box, Sharing, masks_of, missing_mounts
 from pibox_ssh.spec import BUNDLE
 
 log = logging.getLogger(__name__)
@@ -35,15 +31,15 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class BoxSpec:
     project: ApprovedProject
-    image: Image
+    image: BuiltImage
 
     @property
     def engine(self) -> Engine:
         return self.project.engine
 
     @cached_property
-    def mount_plan(self) -> workspace_mounts.MountPlan:
-        return workspace_mounts.plan_mounts(self.project)
+    def mount_plan(self) -> mounts.MountPlan:
+        return mounts.plan_mounts(self.project)
 
     @cached_property
     def git(self) -> git_settings.GitSettings:
@@ -51,7 +47,7 @@ class BoxSpec:
 
     def git_for(self, box: Box) -> git_settings.GitSettings:
         """Returns the settings for a box that exists, and may be out of date."""
-        return git_settings.for_box(self.project, self.mount_plan.with_masks(workspace_mounts.masks_of(box)))
+        return git_settings.for_box(self.project, self.mount_plan.with_masks(masks_of(box)))
 
     @cached_property
     def sharing(self) -> Sharing:
@@ -77,7 +73,7 @@ class BoxSpec:
             **({"TZ": zone} if "TZ" not in box.env | project.config.image.env and (zone := time_zone()) else {}),
             **({"SSH_AUTH_SOCK": f"{relay.FOLDER}/agent"} if project.ssh.keys == "agent" else {}),
             **box_variables(project.config),
-            **registries.box_variables(project),
+            **rules.box_variables(project),
         }
         gpus = f'"{box.gpus}"' if "," in str(box.gpus) else box.gpus  # the option is read as CSV
         limits = {"memory": box.memory, "cpus": box.cpus, "gpus": gpus, "shm-size": box.shm, "pids-limit": box.pids}
@@ -87,7 +83,7 @@ class BoxSpec:
             workdir=str(workspace.folder),
             env=env,
             private_env=box.env,
-            mounts=[*mounts, *ssh_setup.mounts(project)],
+            mounts=[*mounts, *ssh.mounts(project)],
             network=network,
             reaches_host=project.ssh.host_access and box.network != "host" and not is_sealed,
             # As root, the sshd behind `pibox ssh-config` also changes its root and writes audit records.
@@ -98,7 +94,7 @@ class BoxSpec:
     @cached_property
     def access(self) -> Access:
         """A mount keeps the old file when a new one takes its path, so each source's inode is part of the spec."""
-        mounts = [*granted_mounts(self.project), *ssh_setup.mounts(self.project)]
+        mounts = [*granted_mounts(self.project), *ssh.mounts(self.project)]
         sources = {
             each.target: [*_identify(self.engine.machine, each.source)] for each in mounts if each.type == "bind"
         }
@@ -141,7 +137,7 @@ class BoxSpec:
         return (box.label("spec"), box.label("folder")) == (self._digest, self.project.workspace.folder_id)
 
     def describes(self, box: Box) -> bool:
-        is_whole = not workspace_mounts.missing_mounts(box) if box.running else not guard.is_lost(box)
+        is_whole = not missing_mounts(box) if box.running else not guard.is_lost(box)
         return self.was_used_for(box) and is_whole
 
     def create(self, name: str) -> str:

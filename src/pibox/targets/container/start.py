@@ -1,44 +1,51 @@
 """Brings a box up, with all that runs beside it."""
 
 import logging
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from enum import Enum, auto
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
+from pibox.core.process import show_lines
 from pibox.project.approved import ApprovedProject
+from pibox.system import terminal
+from pibox.system.exec import Exec
 from pibox.targets import sessions, up_cache
-from pibox.targets.container import confinement, guard_report, instance, keeper, on_create, replacement, worktree
-from pibox.targets.container.box import Box
-from pibox.targets.container.env import Keys
-from pibox.targets.container.instance import RunningBox
-from pibox.targets.container.lookup import existing_box, find_box, similar_box
-from pibox.targets.container.mounts import dropped_mounts, git_in_box, workspace_mounts
-from pibox.targets.container.network import gateway_files, outside, ports, relay, sealing
-from pibox.targets.container.network.gateway import Gateway
-from pibox.targets.container.network.upstreams import upstreams_of
-from pibox.targets.container.processes import work_in
-from pibox.targets.container.services import starting, states
+from pibox.targets.box import guard_report, seal
+from pibox.targets.box.keys import Keys
+from pibox.targets.box.on_create import RUN, TIME_LIMIT, pending
+from pibox.targets.box.seal import keys_of
+from pibox.targets.container import (
+    confinement,
+    gateway,
+    gateway_files,
+    instance,
+    keeper,
+    lookup,
+    ports,
+    relay,
+    replacement,
+    service_start,
+    ssh,
+)
+from pibox.targets.container.box import Box, missing_mounts, warn_of_unhidden_paths
+from pibox.targets.container.gateway import Gateway, open_gateway
+from pibox.targets.container.instance import RunningBox, session_in
+from pibox.targets.container.lookup import existing_box, find_box, similar_box, work_in
 from pibox.targets.container.spec import BoxSpec
-from pibox.targets.container.ssh import ssh_setup
+from pibox.targets.container.ssh import host_obstacle, prepare
 
 log = logging.getLogger(__name__)
-
-
-def keys_of(project: ApprovedProject) -> Keys:
-    config = project.config
-    file = str(project.real_path(project.host_path(config.box.env_file))) if config.box.env_file else None
-    replaced = [name for each in upstreams_of(config) for name in each.variables]
-    return Keys(config.box.pass_env, file, outside.secret_variables(config), replaced)
 
 
 def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     """Brings the box and its helper containers in line with the spec. `force` replaces a box even if it is busy."""
     project, workspace = spec.project, spec.project.workspace
     up_cache.invalidate(workspace)
-    ssh, old = ssh_setup.prepare(project), find_box(workspace)
-    worktree.require_not_lost(workspace, old)
+    ssh, old = prepare(project), find_box(workspace)
+    lookup.require_not_lost(workspace, old)
     replacement.remove_successor(workspace)
     gateway, keys = Gateway(project, spec.image.id) if project.config.seal else None, keys_of(project)
     if gateway:
@@ -52,11 +59,11 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     notes = [*ssh.notes, *spec.mount_plan.notes, *confinement.try_other_spellings(spec.mount_plan, running.box)]
     notes += spec.git.notes
     if old and old.id == running.box.id:
-        git_in_box.update(running.box, spec.git_for(running.box).variables)
+        instance.update_git_settings(running.box, spec.git_for(running.box).variables)
     with ThreadPoolExecutor(2) as meanwhile:
         keeping = meanwhile.submit(copy_context().run, keeper.ensure, spec, running.box)
         connecting = meanwhile.submit(copy_context().run, ports.connect, project, running.box)
-        unset_keys, absent_logins = sealing.open_gateway(gateway, running.box, keys) if gateway else ([], [])
+        unset_keys, absent_logins = open_gateway(gateway, running.box, keys) if gateway else ([], [])
     notes += unset_keys
     helpers, ports_in_use = connecting.result()
     helpers += keeping.result()
@@ -65,24 +72,24 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
         helpers.append(f"{workspace.name}-{relay.AGENT}")
     if gateway:
         helpers.append(gateway.name)
-    if outside.login_providers(project.config):
+    if seal.login_providers(project.config):
         helpers.append(f"{workspace.name}-{relay.LOGINS}")
-    if obstacle := ssh_setup.host_obstacle(project, running.box):
+    if obstacle := host_obstacle(project, running.box):
         notes.append(f"ssh: {obstacle}")
     if doubt := ports.host_network_doubt(project, running.box):
         notes.append(doubt)
     passing_notes, problems = [*absent_logins, *confinement.other_boxes(spec.mount_plan)], ssh.problems
     # All boxes of a workspace ask for the same ports, so a named box is expected to go without them.
     (passing_notes if workspace.box else problems).extend(ports_in_use)
-    failed_services = starting.bring_up(spec, running.box, is_stale=running.stale)
+    failed_services = service_start.bring_up(spec, running.box, is_stale=running.stale)
     problems += failed_services
     if not (running.stale or failed_services):
-        problems += on_create.run_pending(project, running.box)
-    services = states.after_start(project, running.box, has_failed=bool(failed_services))
+        problems += run_pending(project, running.box)
+    services = service_start.after_start(project, running.box, has_failed=bool(failed_services))
     if services and running.box.network == "host":
         notes.append('With network = "host", the services listen on the machine\'s own ports and addresses.')
     if spec.mount_plan.repository.is_there:
-        running = running._replace(git_obstacles=git_in_box.obstacles(running.box))
+        running = running._replace(git_obstacles=instance.git_obstacles_in(running.box))
     running = running._replace(
         project=project, keys=keys, notes=notes + passing_notes, problems=problems, services=services
     )
@@ -110,13 +117,13 @@ def decide(state: str, *, is_current: bool, is_busy: bool, force: bool) -> Actio
 def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
     workspace = spec.project.workspace
     if box and not force:
-        dropped_mounts.require_not_dropped(workspace, box)
+        confinement.require_not_dropped(workspace, box)
         if box.state == "paused" and work_in(box):  # it is kept, whether or not it is out of date
             _require_confined(spec, box)
             replacement.resume(box)
             box = existing_box(workspace)
     if box:
-        workspace_mounts.warn_of_unhidden_paths(box)
+        warn_of_unhidden_paths(box)
     elif workspace.box and not workspace.is_run:
         log.info("Creating the box %s on %s", workspace.box, workspace.folder)
         if near := similar_box(workspace):
@@ -130,10 +137,10 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
         _withdraw_access(spec, box, work[0])
         sessions.warn_of_busy_box(work[0])
         return RunningBox(workspace, box, report=sessions.converge(box.as_user), stale=True)
-    lost_before = bool(box and workspace_mounts.missing_mounts(box))
+    lost_before = bool(box and missing_mounts(box))
     report = replacement.resume(box) if box and action is Action.RESUME else replacement.replace_box(spec, box)
     started = existing_box(workspace)
-    dropped_mounts.require_kept(workspace, started, lost_before=lost_before)
+    confinement.require_mounts_kept(workspace, started, lost_before=lost_before)
     return RunningBox(workspace, started, tag=spec.image.tag, report=report)
 
 
@@ -141,7 +148,7 @@ def _require_confined(spec: BoxSpec, box: Box) -> None:
     try:
         confinement.require_confined(spec, box)
     except StepFailed:
-        starting.withdraw(box)
+        service_start.withdraw(box)
         raise
 
 
@@ -149,13 +156,39 @@ def _withdraw_access(spec: BoxSpec, box: Box, work: str) -> None:
     """Takes from a busy box what the config no longer gives it, and refuses the box if only a new container can."""
     project = spec.project
     if box.label("ssh") not in ("", spec.sharing.ssh):
-        ssh_setup.end_connections(box)
-        starting.withdraw(box, only_of_box_image=True)
+        ssh.end_connections(box)
+        service_start.withdraw(box, only_of_box_image=True)
     try:
         _require_confined(spec, box)
     except StepFailed as error:
         error.message += f" It is busy with `{work[:80]}`."
         ports.connect(project, box)  # what already runs in the box still loses its ports and its allowed hosts
         if project.config.seal and box.label("seal"):
-            sealing.open_gateway(Gateway(project, spec.image.id), box, keys_of(project))
+            gateway.open_gateway(Gateway(project, spec.image.id), box, keys_of(project))
         raise
+
+
+def run_pending(project: ApprovedProject, box: Box) -> list[str]:
+    """Runs the pending commands in order. It stops at the first failure, and returns that as a problem."""
+    for mark, command in pending(project, box.as_user).items():
+        log.info("on_create: %s", command)
+        if status := _run(project, box, ["sh", "-c", RUN, "sh", command, mark]):
+            ending = f"did not finish in {TIME_LIMIT} s" if status == 124 else f"exited with status {status}"
+            again = "" if project.workspace.is_run else " The next pibox command tries it again."
+            return [f"on_create: `{command}` {ending}.{again}"]
+    return []
+
+
+def _run(project: ApprovedProject, box: Box, command: list[str]) -> int:
+    with (
+        session_in(box, project.workspace.folder, command, Keys(), on_terminal=False) as session,
+        terminal.ending_with_us(session) as ended_by_itself,
+    ):
+        # In its own session, because after Ctrl-C the client would exit with 0, as if the command had succeeded.
+        place = Exec(box.engine.machine, own_session=True, stop_signal=signal.SIGKILL)
+        with place.stream(*session.command, merged=True, timeout=None, check=False) as client:
+            show_lines(client.stdout, lambda line: log.info("  %s", line.rstrip()))
+            status = client.wait()
+        if status >= 0:
+            ended_by_itself()
+    return status

@@ -10,37 +10,34 @@ from pibox.core.errors import BadInput, PiboxError, Unreachable
 from pibox.core.operation import Operation
 from pibox.core.paths import PYTHON
 from pibox.image import build as images
-from pibox.image.build import Image
+from pibox.image.build import BuiltImage
 from pibox.image.resolver import pin
 from pibox.image.tools import tools_image, trusted_base
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import DEFAULT_BASE
 from pibox.project.lock.file import Lock
-from pibox.project.lock.pinning import LockOptions, Pinning
+from pibox.project.pinning import LockOptions, Pinning
 from pibox.project.workspace import Workspace
 from pibox.system.engine import owned
 from pibox.system.engine.objects import Container
 from pibox.system.exec import Exec
 from pibox.system.machine.ssh import clear_uploads
 from pibox.targets import up_cache
-from pibox.targets.container import confinement, diagnosis, preview, worktree
+from pibox.targets.container import confinement, diagnosis, lookup, private, services, status, volume
+from pibox.targets.container.helper import Helper, pi_folders
 from pibox.targets.container.instance import RunningBox
-from pibox.targets.container.lookup import existing_box, find_box
-from pibox.targets.container.processes import work_in
+from pibox.targets.container.lookup import existing_box, find_box, work_in
 from pibox.targets.container.rehearsal import rehearse, throwaway
 from pibox.targets.container.replacement import Replacement, remove_box
 from pibox.targets.container.requirements import require_startable
-from pibox.targets.container.services import containers as services
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.start import start
 from pibox.targets.container.verification import verify_box
-from pibox.targets.container.volume import mutex, private
-from pibox.targets.container.volume.helper import Helper, pi_folders
-from pibox.targets.diagnosis import Row
+from pibox.targets.container.volume import unfinished_on_volumes, volume_mutex
+from pibox.targets.diagnosis import Finding
 from pibox.targets.protocol import Build, Log, Report, Status
 from pibox.verify.probe import Probe, Subject
-from pibox.verify.report import VerifyReport
-from pibox.verify.runner import FromOutside
+from pibox.verify.runner import HostFacts, VerifyReport
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +50,9 @@ class ContainerTarget:
     def mutex(self) -> Iterator[list[Operation[Any]]]:
         owned.remove_abandoned(self.engine)
         settled: list[Operation[Any]] = [*Replacement.settle_abandoned(self.engine, workspace=self.workspace.name)]
-        for volume in {each.volume for each in mutex.unfinished(self.engine, workspace=self.workspace.name)}:
+        for name in {each.volume for each in unfinished_on_volumes(self.engine, workspace=self.workspace.name)}:
             try:
-                with mutex.volume_mutex(self.engine, volume) as on_volume:
+                with volume_mutex(self.engine, name) as on_volume:
                     settled += on_volume
             except PiboxError as error:  # `down` or a build may be the way out. No box starts until it is settled
                 log.warning("%s", error.message)
@@ -63,7 +60,7 @@ class ContainerTarget:
 
     def prepare(self, project: ApprovedProject, *, dry_run: bool = False) -> None:
         if self.workspace.box:
-            worktree.require_not_lost(self.workspace, find_box(self.workspace))
+            lookup.require_not_lost(self.workspace, find_box(self.workspace))
         if project.config.box.private and not dry_run:
             private.remove_orphans(self.workspace)
         require_startable(project, only_look=dry_run)
@@ -96,13 +93,13 @@ class ContainerTarget:
         return throwaway(project, build.id)
 
     def activate(self, build: Build, project: ApprovedProject, *, force: bool = False) -> RunningBox:
-        return start(BoxSpec(project, Image(*build)), force=force)
+        return start(BoxSpec(project, BuiltImage(*build)), force=force)
 
     def switch(self, build: Build, project: ApprovedProject) -> RunningBox | None:
-        return start(BoxSpec(project, Image(*build)), force=False) if find_box(self.workspace) else None
+        return start(BoxSpec(project, BuiltImage(*build)), force=False) if find_box(self.workspace) else None
 
     def keep(self, build: Build, project: ApprovedProject, lock: Lock) -> None:
-        images.retag(Image(*build), project, lock)
+        images.retag(BuiltImage(*build), project, lock)
 
     def discard(self, build: Build) -> None:
         owned.untag(self.engine, build.tag)
@@ -128,25 +125,23 @@ class ContainerTarget:
     def build_in_use(self) -> str | None:
         return box.image_id if (box := find_box(self.workspace)) else None
 
-    def reaches_too_much(self, project: ApprovedProject) -> bool:
+    def has_revoked_access(self, project: ApprovedProject) -> bool:
         box = find_box(self.workspace)
-        return bool(box and not confinement.is_confined(BoxSpec(project, Image(box.image_id, "")), box))
+        return bool(box and not confinement.is_confined(BoxSpec(project, BuiltImage(box.image_id, "")), box))
 
     def unfinished(self, project: ApprovedProject) -> list[Operation[Any]]:
         return [
             *Replacement.abandoned(self.engine, workspace=self.workspace.name),
-            *mutex.unfinished(self.engine, volume=project.volume),
+            *volume.unfinished_on_volumes(self.engine, volume=project.volume),
         ]
 
     def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
-        return preview.plan(project) if plan else preview.status(project)
+        return status.plan(project) if plan else status.status(project)
 
     def running(self) -> RunningBox:
         return RunningBox(self.workspace, existing_box(self.workspace, running=True))
 
-    def verify(
-        self, project: ApprovedProject, known: FromOutside, *, connect: bool, probe: Probe | None
-    ) -> VerifyReport:
+    def verify(self, project: ApprovedProject, known: HostFacts, *, connect: bool, probe: Probe | None) -> VerifyReport:
         return verify_box(project, known, connect=connect, probe=probe)
 
     def home(self, project: ApprovedProject, *, may_build: bool = False) -> AbstractContextManager[Exec]:
@@ -168,7 +163,7 @@ class ContainerTarget:
     def ignores(self, key: str) -> bool:
         return False
 
-    def diagnose(self, project: ApprovedProject | None) -> list[Row]:
+    def diagnose(self, project: ApprovedProject | None) -> list[Finding]:
         return diagnosis.diagnose(self.workspace, project)
 
     def log(self) -> Log:

@@ -1,32 +1,30 @@
 """Verifies a running container, with what the host knows of it."""
 
+import hashlib
 from dataclasses import replace
 
 from pibox.core.advice import advise
 from pibox.core.errors import Unreachable
 from pibox.core.paths import BOX_HOME
-from pibox.image.build import Image, current_image
+from pibox.image.build import BuiltImage, current_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.update import outdated
 from pibox.system.exec import Exec
-from pibox.targets.container import confinement, differences, on_create, seal_facts
+from pibox.targets.box import git_settings, mounts, on_create
+from pibox.targets.box.seal import PROVIDERS_PORT, PROXY_PORT, keys_of, login_providers, repositories_of
+from pibox.targets.container import confinement, logins, ports, running_gateway, service_start, ssh_bundle
 from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box
 from pibox.targets.container.lookup import existing_box, find_container
-from pibox.targets.container.mounts import git_settings, workspace_mounts
-from pibox.targets.container.network import ports
-from pibox.targets.container.services import states
 from pibox.targets.container.spec import BoxSpec
-from pibox.targets.container.ssh import bundle
-from pibox.targets.container.ssh.ssh_setup import host_obstacle
+from pibox.targets.container.ssh import host_obstacle
 from pibox.verify.probe import Probe, Subject
-from pibox.verify.report import VerifyReport
-from pibox.verify.runner import FromOutside, SshWanted, verify
+from pibox.verify.runner import Fingerprint, HostFacts, SshWanted, VerifyReport, verify
 from pibox_entry.ready import STARTED
 
 
-def verify_box(project: ApprovedProject, known: FromOutside, *, connect: bool, probe: Probe | None) -> VerifyReport:
+def verify_box(project: ApprovedProject, known: HostFacts, *, connect: bool, probe: Probe | None) -> VerifyReport:
     workspace = project.workspace
     uid, gid = project.engine.ids
     box, image = existing_box(workspace, running=True), current_image(project)
@@ -38,12 +36,12 @@ def verify_box(project: ApprovedProject, known: FromOutside, *, connect: bool, p
             f"{workspace.folder} was replaced, and the box still has the old folder mounted.",
             f"Run: {advise('up')}",
         )
-    spec = BoxSpec(project, image or Image(box.image_id, ""))
+    spec = BoxSpec(project, image or BuiltImage(box.image_id, ""))
     stale = image is None or not spec.describes(box)
     target = project.engine.exec_as((uid, gid), box.id, str(workspace.folder))
     obstacle = host_obstacle(project, box) if connect else None
     ssh = SshWanted(
-        configs=bundle.find_files(bundle.spec_of(project)).configs,
+        configs=ssh_bundle.find_files(ssh_bundle.spec_of(project)).configs,
         agent=project.ssh.keys == "agent",
         host_access=project.ssh.host_access,
         connect=connect,
@@ -54,8 +52,8 @@ def verify_box(project: ApprovedProject, known: FromOutside, *, connect: bool, p
     outside = replace(
         outside,
         differences=[
-            *(differences.of_container(spec, box) if stale else ()),
-            *differences.of_helpers(project, box),
+            *(confinement.container_differences(spec, box) if stale else ()),
+            *confinement.sidecar_differences(project, box),
             *outside.differences,
         ],
         reaches_too_much=stale and not confinement.is_confined(spec, box),
@@ -63,7 +61,7 @@ def verify_box(project: ApprovedProject, known: FromOutside, *, connect: bool, p
         stale=stale,
         ssh=ssh,
         git=spec.git_for(box).for_checks | {"exported": False},
-        services=states.for_checks(project, box),
+        services=service_start.for_checks(project, box),
         port_obstacles=ports.obstacles(project, box) if has_ports else None,
         port_doubt=ports.host_network_doubt(project, box),
         is_named_box=bool(workspace.box),
@@ -71,7 +69,7 @@ def verify_box(project: ApprovedProject, known: FromOutside, *, connect: bool, p
     return verify(Subject(target, uid, gid), project, current_lock(project), outside, probe=probe)
 
 
-def verify_container(project: ApprovedProject, known: FromOutside, name: str) -> VerifyReport:
+def verify_container(project: ApprovedProject, known: HostFacts, name: str) -> VerifyReport:
     """Verifies a container that another tool started, as that container's user and in its working folder."""
     box = find_container(project.engine, name)
     if not box or not box.running:
@@ -91,13 +89,13 @@ def verify_container(project: ApprovedProject, known: FromOutside, name: str) ->
     target = project.engine.exec_as((uid, gid), box.id, box.workdir or BOX_HOME)
     outside = _from_outside(project, known, box, target)
     if box.workdir == str(project.workspace.folder):
-        git = git_settings.for_box(project, workspace_mounts.plan_mounts(project))
+        git = git_settings.for_box(project, mounts.plan_mounts(project))
         outside = replace(outside, git=git.for_checks | {"exported": True})
     return verify(Subject(target, uid, gid), project, current_lock(project), outside)
 
 
-def _from_outside(project: ApprovedProject, known: FromOutside, box: Box, created_in: Exec | None) -> FromOutside:
-    mount_plan = workspace_mounts.plan_mounts(project) if project.hidden else None
+def _from_outside(project: ApprovedProject, known: HostFacts, box: Box, created_in: Exec | None) -> HostFacts:
+    mount_plan = mounts.plan_mounts(project) if project.hidden else None
     found = replace(
         known,
         outdated_pins=outdated(project, current_lock(project)),
@@ -105,4 +103,31 @@ def _from_outside(project: ApprovedProject, known: FromOutside, box: Box, create
         hidden=mount_plan.masked if mount_plan else [],
         not_there=mount_plan.absent if mount_plan else [],
     )
-    return seal_facts.added_to(found, project, box) if project.config.seal else found
+    return _with_seal(found, project, box) if project.config.seal else found
+
+
+def _with_seal(known: HostFacts, project: ApprovedProject, box: Box) -> HostFacts:
+    assert project.config.seal
+    keys, held = keys_of(project), running_gateway.held_keys(project.engine, box.name)
+    here, wanted_logins = keys.for_gateway(), login_providers(project.config)
+    tokens = logins.fingerprints(project.engine, box.name) if wanted_logins else {}
+    secrets = here | held
+    for each in repositories_of(project.config):
+        if each.token_env in secrets:
+            secrets[f"login for {each.name}"] = each.basic_login(secrets[each.token_env])
+    seal = {
+        "proxy_port": None if project.config.seal.open else PROXY_PORT,
+        "providers_port": PROVIDERS_PORT,
+        "key_names": list(keys.sealed),
+        "gateway_lacks": [name for name in keys.sealed if name not in held],
+        "gateway_differs": [name for name in held if here.get(name, held[name]) != held[name]],
+        "logins": wanted_logins,
+        "absent_logins": [name for name in wanted_logins if f"access token of {name}" not in (tokens or {})],
+        "has_login_helper": tokens is not None,
+    }
+    fingerprints = {name: _fingerprint(secret) for name, secret in secrets.items()} | (tokens or {})
+    return replace(known, seal=seal, keys=fingerprints, differences=confinement.key_differences(keys, held))
+
+
+def _fingerprint(secret: str) -> Fingerprint:
+    return secret[: min(3, len(secret) // 8)], len(secret), hashlib.sha256(secret.encode()).hexdigest()

@@ -6,12 +6,13 @@ from contextlib import contextmanager, suppress
 
 from pibox.core.errors import Interrupted, StepFailed
 from pibox.project.approved import ApprovedProject
-from pibox.system.engine import labels
-from pibox.system.engine.docker_cli import Engine
+from pibox.system.engine import Engine, labels
 from pibox.system.engine.objects import Container
+from pibox.targets.box.services import stop_time
+from pibox.targets.container import services
+from pibox.targets.container import services as containers
 from pibox.targets.container.lookup import containers_on
-from pibox.targets.container.services import containers, data, readiness
-from pibox.targets.container.services.spec import stop_time
+from pibox.targets.container.services import box_of, service_of, services_of, start_again, stop_one, wait_until_ready
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +21,10 @@ def stop(project: ApprovedProject, services: Sequence[Container]) -> None:
     """Stops all of these services, and then fails if one had to be killed. The config says how long each may take."""
     killed = []
     for service in reversed(services):
-        name, box = containers.service_of(service), containers.box_of(service)
-        configured = data.services_of(project).get(name) if box == project.workspace.name else None
+        name, box = service_of(service), box_of(service)
+        configured = services_of(project).get(name) if box == project.workspace.name else None
         seconds = stop_time(configured) if configured else containers.stop_time(service)
-        if containers.stop_one(service, seconds):
+        if stop_one(service, seconds):
             killed.append((name, seconds))
     if killed:
         name, seconds = killed[0]
@@ -41,7 +42,7 @@ def stopped(project: ApprovedProject, services: Sequence[Container]) -> Iterator
     """Keeps the services stopped for as long as the block lasts. Those that were running then start again."""
     running = [each for each in services if each.state != "stopped"]
     if running:
-        log.info("Stopping %s, so that the data is consistent", ", ".join(map(containers.service_of, running)))
+        log.info("Stopping %s, so that the data is consistent", ", ".join(map(service_of, running)))
     try:
         try:
             stop(project, services)
@@ -52,12 +53,12 @@ def stopped(project: ApprovedProject, services: Sequence[Container]) -> Iterator
         yield
     finally:
         for service in running:
-            containers.start_again(project.engine, str(containers.box_of(service)), [containers.service_of(service)])
+            start_again(project.engine, str(box_of(service)), [service_of(service)])
     for service in running:
-        configured = project.config.services.get(name := containers.service_of(service))
-        if not (configured and containers.box_of(service) == project.workspace.name and _is_running(service)):
+        configured = project.config.services.get(name := service_of(service))
+        if not (configured and box_of(service) == project.workspace.name and _is_running(service)):
             continue
-        if problem := readiness.wait(project.engine, name, configured, service.id, is_new=True):
+        if problem := wait_until_ready(project.engine, name, configured, service.id, is_new=True):
             log.warning("%s", problem)
 
 
@@ -67,8 +68,8 @@ def _is_running(container: Container) -> bool:
 
 def services_writing(engine: Engine, is_written_by: Callable[[Container], bool]) -> list[Container]:
     """Returns the services of any box for which this holds, in the order in which they started."""
-    found = (each for each in engine.api.containers(label=labels.SERVICE) if containers.box_of(each))
-    return sorted(filter(is_written_by, found), key=containers.start_time)
+    found = (each for each in engine.api.containers(label=labels.SERVICE) if services.box_of(each))
+    return sorted(filter(is_written_by, found), key=services.start_time)
 
 
 @contextmanager
@@ -78,7 +79,7 @@ def paused(engine: Engine, volume: str) -> Iterator[bool]:
     try:
         for each in (each for each in containers_on(engine, volume) if each.running and each.has_home(volume)):
             with suppress(StepFailed):  # rootless Podman cannot always pause
-                if each.label("workspace") or containers.box_of(each):
+                if each.label("workspace") or services.box_of(each):
                     frozen.append(each)
                     engine.api.pause(each.id)
         yield bool(frozen)

@@ -1,5 +1,7 @@
 """A native install as a target. Each build is a generation, and a link names the one that is in use."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -10,31 +12,33 @@ from urllib.parse import quote
 
 from pibox.core import effects
 from pibox.core.advice import advise
+from pibox.core.content import Content
 from pibox.core.effects import Effect
 from pibox.core.errors import BadInput, NotRunning, PiboxError, StepFailed
 from pibox.core.mutex import flock
 from pibox.core.operation import Operation
 from pibox.core.paths import state_folder
+from pibox.project import certificates
 from pibox.project.approved import ApprovedProject
+from pibox.project.lock import tools
 from pibox.project.lock.file import Lock
-from pibox.project.lock.npm_errors import vendor_failure
+from pibox.project.lock.npmrc import Npmrc, read_npmrc
 from pibox.project.lock.pair import current_lock
-from pibox.project.lock.pinning import LockOptions, Pinning, pin_with, starting_pair
-from pibox.project.lock.update import Request, locked_packages, outdated
+from pibox.project.lock.update import PinRequest, locked_packages, outdated, source_archive, vendor_failure
 from pibox.project.manifest import manifest
+from pibox.project.pinning import LockOptions, Pinning, pin_with, starting_pair
 from pibox.project.workspace import Workspace
+from pibox.system import conda
 from pibox.system.exec import Exec
 from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import disk_full
-from pibox.targets.diagnosis import Row, disk_space, examined, not_examined
-from pibox.targets.native import programs
-from pibox.targets.native.desired_state import DesiredState, resolve
-from pibox.targets.native.install import NativeInstall
+from pibox.targets.diagnosis import Finding, disk_space, examined, not_examined
+from pibox.targets.native import install
+from pibox.targets.native.install import NativeInstall, code_archive, equip
 from pibox.targets.native.instance import ActiveInstall, install_status, is_ignored
 from pibox.targets.protocol import Build, Report, Status
 from pibox.verify.probe import Probe, Subject, TurnPlan
-from pibox.verify.report import VerifyReport
-from pibox.verify.runner import PROBE_HINT, FromOutside, verify
+from pibox.verify.runner import PROBE_HINT, HostFacts, VerifyReport, verify
 
 log = logging.getLogger(__name__)
 
@@ -62,12 +66,12 @@ class NativeTarget:
         """Approval has refused what a native install cannot do."""
 
     def resolve(self, project: ApprovedProject, options: LockOptions) -> Pinning:
-        def with_its_npm(requests: dict[str, Request]) -> dict[str, Any]:
-            programs.equip(self.install, self.install.ask("look", wanted=None, apply=False))
+        def with_its_npm(requests: dict[str, PinRequest]) -> dict[str, Any]:
+            install.equip(self.install, self.install.ask("look", wanted=None, apply=False))
             return resolve(self.install, project, requests)
 
         if project.config.tools:
-            programs.require_platform_for_tools(self.install)
+            install.require_platform_for_tools(self.install)
             options = options._replace(platform=self.install.platform)
         pair = starting_pair(project, options)
         base = pair.base if pair.base and pair.base.image == project.base else None
@@ -80,7 +84,7 @@ class NativeTarget:
         if seen["is_current"]:
             self._unchanged = seen
             return Build(seen["generation"])
-        programs.equip(install, seen)
+        equip(install, seen)
         if seen["lacks_tools"]:
             log.info("Installing the tools %s", ", ".join(seen["lacks_tools"]))
             desired.install_tools()
@@ -172,7 +176,7 @@ class NativeTarget:
     def build_in_use(self) -> str | None:
         return self.install.ask("look", leave_no_trace=True, wanted=None, apply=False)["generation"] or None
 
-    def reaches_too_much(self, project: ApprovedProject) -> bool:
+    def has_revoked_access(self, project: ApprovedProject) -> bool:
         return False
 
     def unfinished(self, project: ApprovedProject) -> list[Operation[Any]]:
@@ -183,9 +187,9 @@ class NativeTarget:
         now = install_status(self.install, project, seen, stale=bool(seen["generation"] and not seen["is_current"]))
         if not plan or seen["is_current"]:
             return now
-        programs.require_obtainable(self.install, seen["lacks_programs"])
+        install.require_obtainable(self.install, seen["lacks_programs"])
         lock = current_lock(project)
-        steps = [f"fetch {programs.NAMES[name]}" for name in seen["lacks_programs"]]
+        steps = [f"fetch {install.NAMES[name]}" for name in seen["lacks_programs"]]
         missing: Sequence[str] = [*locked_packages(project), *project.config.tools]
         if seen["generation"]:
             missing = self._outdated(project) or [*seen["lacks_packages"], *seen["lacks_tools"]]
@@ -205,9 +209,7 @@ class NativeTarget:
             "not-installed", f"There is no native install in {self.install.root}.", f"Run: {advise('up')}"
         )
 
-    def verify(
-        self, project: ApprovedProject, known: FromOutside, *, connect: bool, probe: Probe | None
-    ) -> VerifyReport:
+    def verify(self, project: ApprovedProject, known: HostFacts, *, connect: bool, probe: Probe | None) -> VerifyReport:
         if connect:
             raise BadInput("usage", "--connect tests SSH from a box to its host, and a native install has no box.")
         project.require_native()
@@ -226,16 +228,101 @@ class NativeTarget:
     def ignores(self, key: str) -> bool:
         return is_ignored(key)
 
-    def diagnose(self, project: ApprovedProject | None) -> list[Row]:
+    def diagnose(self, project: ApprovedProject | None) -> list[Finding]:
         disk = examined("disk", lambda: [disk_space(self.install.facts.free)])
         return disk + (examined("node", self._node) if project else not_examined("node"))
 
-    def _node(self) -> Iterator[Row]:
+    def _node(self) -> Iterator[Finding]:
         seen = self.install.ask("look", leave_no_trace=True, wanted=None, apply=False)
-        programs.require_obtainable(self.install, seen["lacks_programs"])
+        install.require_obtainable(self.install, seen["lacks_programs"])
         if "node" in seen["lacks_programs"]:
-            yield Row(
+            yield Finding(
                 "node", "skip", "There is no Node that is new enough for pi.", f"`{advise('setup')}` downloads one."
             )
         else:
-            yield Row("node", "pass", f"Node {seen['node']['version']}" if seen["node"] else "Node is new enough")
+            yield Finding("node", "pass", f"Node {seen['node']['version']}" if seen["node"] else "Node is new enough")
+
+
+class DesiredState:
+    def __init__(self, install: NativeInstall, project: ApprovedProject, lock: Lock) -> None:
+        self.install, self.project, self.lock = install, project, lock
+        self.wanted, self.files = manifest(project, lock, install.root)
+        self.manifest = self.wanted.to_json()
+
+    @property
+    def _keeper_code(self) -> bytes:
+        """The install gets its own copy, so that a pi takes checkpoints however it is started."""
+        return code_archive() if self.project.config.box.snapshots else b""
+
+    @cached_property
+    def described(self) -> dict[str, Any]:
+        config = self.project.config
+        scripted = {name for name, package in config.packages.items() if package.scripts}
+        pins = self.lock.pins.items()
+        packages = {
+            name: {"pin": pin.installable().decode(), "scripts": name in scripted, "fit": self.wanted.fit(name)}
+            for name, pin in pins
+        }
+        # `expect` is included, so that a change to it is probed before it is used.
+        expected = config.expectations
+        decisive = json.dumps([self.manifest, config.box.env, expected]).encode() + certificates.bundle(self.project)
+        digest = hashlib.sha256(decisive + self._keeper_code).hexdigest()
+        described = {"digest": digest, "manifest": self.manifest, "packages": packages, "variables": config.box.env}
+        return described | {"tools": tools.installable(self.lock, str(self.install.platform))}
+
+    def install_tools(self) -> None:
+        """Installs the missing tools into the store."""
+        install, archive = self.install, conda.installer(str(self.install.platform))
+        access = _send(install, self.project, Npmrc("", ""), [archive])
+        source = {
+            "channel": conda.channel(),
+            "installer": install.uploads.path(archive),
+            "certificates": access["certificates"],
+        }
+        if failed := install.ask("add_tools", tools=self.described["tools"], source=source)["failed"]:
+            if "No space left" in failed["message"]:
+                raise disk_full(install.machine, f"{install.root} has no room for {failed['tool']}.")
+            raise tools.install_failure(failed["tool"], failed["code"], failed["message"], native=True)
+
+    def prepare(self, lacking: list[str]) -> dict[str, Any]:
+        """Uploads the `lacking` packages, and prepares a generation. The answer's `packages` are those that failed."""
+        uploads, npmrc = self.install.uploads, read_npmrc(self.project.workspace)
+        archives = {name: source_archive(self.project, name, self.lock.pins[name]) for name in lacking}
+        sources = {name: archive for name, archive in archives.items() if archive}
+        code = [self._keeper_code] if self._keeper_code else []
+        access = _send(self.install, self.project, npmrc, [*sources.values(), *self.files.values(), *code])
+        packages = {
+            name: {**package, "source": uploads.path(sources[name]) if name in sources else None}
+            for name, package in self.described["packages"].items()
+        }
+        files = {digest: uploads.path(content) for digest, content in self.files.items()}
+        keeper = {"code": uploads.path(code[0]), "data": f"{self.install.facts.data}/pibox"} if code else None
+        wanted = {**self.described, "packages": packages, "keeper": keeper}
+        answer = self.install.ask("prepare", wanted=wanted, files=files, access=access)
+        npmrc.redact_errors(answer["packages"])
+        return answer
+
+
+def resolve(install: NativeInstall, project: ApprovedProject, requests: dict[str, PinRequest]) -> dict[str, Any]:
+    npmrc = read_npmrc(project.workspace)
+    archives = {name: request.archive for name, request in requests.items() if request.archive}
+    answer = install.ask(
+        "resolve",
+        requests={name: request.listed for name, request in requests.items()},
+        sources={name: install.uploads.path(archive) for name, archive in archives.items()},
+        access=_send(install, project, npmrc, list(archives.values())),
+    )
+    answers = npmrc.redact_errors(answer["packages"])
+    return {name: each | {"native": True} if "error" in each else each for name, each in answers.items()}
+
+
+def _send(
+    install: NativeInstall, project: ApprovedProject, npmrc: Npmrc, contents: Sequence[Content]
+) -> dict[str, str]:
+    """Uploads the contents and the certificates. Returns what npm needs to reach its registry."""
+    authorities = certificates.bundle(project)
+    install.uploads.send([*contents, authorities] if authorities else contents)
+    return {
+        "npmrc": npmrc.public + npmrc.secret,
+        "certificates": install.uploads.path(authorities) if authorities else "",
+    }

@@ -7,14 +7,12 @@ from contextlib import contextmanager, suppress
 
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.system.exec import Exec
-from pibox.targets.backups import transfer
-from pibox.targets.backups.transfer import SERVICES, Parts
-from pibox.targets.container.on_create import MARKS
-from pibox.targets.pod.kubectl import TRANSFER_TIME
-from pibox.targets.pod.lookup import Found
-from pibox.targets.pod.manifests import claim_name, claimed_volumes
-from pibox.targets.pod.objects import BOX, COMPONENT, is_ours, labels_of
-from pibox.targets.pod.spec import PodSpec, mount, words
+from pibox.targets.box import backup
+from pibox.targets.box.backup import SERVICES, Parts
+from pibox.targets.box.on_create import MARKS
+from pibox.targets.pod.kubectl import BOX, COMPONENT, TRANSFER_TIME, is_ours, labels_of
+from pibox.targets.pod.lookup import BoxResources
+from pibox.targets.pod.spec import PodSpec, claim_name, claimed_volumes, mount, words
 from pibox.targets.pod.waiting import wait_for
 
 log = logging.getLogger(__name__)
@@ -36,7 +34,7 @@ def parts_in(pod: Exec) -> Parts:
 
 
 def finish_restore(pod: Exec, folders: Sequence[str]) -> None:
-    transfer.finish_or_roll_back(pod, folders, is_committed=True)
+    backup.finish_or_roll_back(pod, folders, is_committed=True)
     pod.run("sh", "-c", f"rm -f {MARKS}/* {SWITCHING}")
 
 
@@ -45,12 +43,12 @@ def _recover(pod: Exec) -> None:
     if lines(pod, f"[ ! -e {SWITCHING} ] || echo yes"):
         finish_restore(pod, folders)
         log.info("Finished a restore that had been interrupted")
-    elif staged := transfer.untouched(pod, folders):
-        transfer.finish_or_roll_back(pod, staged, is_committed=False)
+    elif staged := backup.untouched(pod, folders):
+        backup.finish_or_roll_back(pod, staged, is_committed=False)
         log.warning("An earlier `restore` was interrupted before it had changed anything. Run it again.")
 
 
-def remove_helper(found: Found) -> None:
+def remove_helper(found: BoxResources) -> None:
     """A killed command may have left one."""
     name = f"{found.name}-files"
     if any(is_ours(each, name) for each in found.kubectl.get(f"pod/{name}")):
@@ -58,7 +56,7 @@ def remove_helper(found: Found) -> None:
 
 
 @contextmanager
-def helper(found: Found, spec: PodSpec, *, creating: Sequence[str] = ()) -> Iterator[Exec]:
+def helper(found: BoxResources, spec: PodSpec, *, creating: Sequence[str] = ()) -> Iterator[Exec]:
     """The box must not be running. The volumes in `creating` get a claim, and any other that has none is empty."""
     kubectl, name, claimed = found.kubectl, f"{found.name}-files", [*dict.fromkeys([*found.claims, *creating])]
     volumes = claimed_volumes(claimed, found.name)
@@ -91,7 +89,7 @@ def helper(found: Found, spec: PodSpec, *, creating: Sequence[str] = ()) -> Iter
     kubectl.delete(f"pod/{name}")
 
 
-def _remove_unbound(before: Found) -> None:
+def _remove_unbound(before: BoxResources) -> None:
     """A new claim that never got a volume holds nothing. It would keep its storage class after that was corrected."""
     new = (claim for volume, claim in before.again().claims.items() if volume not in before.claims)
     empty = [each for each in new if is_ours(each, before.name) and not each["spec"].get("volumeName")]

@@ -17,14 +17,13 @@ from pibox.system import terminal
 from pibox.system.exec import Exec
 from pibox.system.terminal import Session
 from pibox.targets import sessions, up_cache
-from pibox.targets.container.services.status import ServiceStatus, with_services
-from pibox.targets.pod.kubectl import ANSWER_TIME, Kubectl, kubectl_for
-from pibox.targets.pod.objects import BOX, UID, WORKSPACE, Pod
-from pibox.targets.protocol import Report, Status, UserCommand
+from pibox.targets.pod.kubectl import ANSWER_TIME, BOX, UID, WORKSPACE, Kubectl, Pod, kubectl_for
+from pibox.targets.protocol import Report, ServiceStatus, Status, UserCommand, with_services
 from pibox.verify.probe import Subject
 
 if TYPE_CHECKING:
     from pibox.project.approved import ApprovedProject
+
 
 POD_GONE = (1, 137)  # what kubectl exits with when it has lost the pod. A command can exit with them too
 # KEYS FOLDER COMMAND...

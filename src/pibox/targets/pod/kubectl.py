@@ -1,14 +1,17 @@
-"""The user's kubectl, held to one context and one namespace. The fast path imports this module."""
+"""The user's kubectl, held to one context and namespace, and what it reports. The fast path imports this module."""
 
 import json
 import os
 import re
 import shlex
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pibox.core.errors import BadInput, PiboxError, StepFailed, Unreachable
+from pibox.core.paths import POD_WORKSPACE
 from pibox.core.process import Done, Input
 from pibox.project.workspace import Cluster, Workspace
 from pibox.system import machine
@@ -19,6 +22,14 @@ ANSWER_TIME, REQUEST_TIME = 60, 15
 TRANSFER_TIME = 12 * 3600
 DENIED = r"is forbidden: User|\(Unauthorized\)|must be logged in|asked for the client to provide|getting credentials"
 SILENT = r"Unable to connect|connection to the server|connection refused|context deadline|Client\.Timeout|dial tcp"
+WORKSPACE = POD_WORKSPACE
+UID = 1000
+BOX = "box"  # the container in which pi works
+CLAIMS, TAKE, DELIVER, DEPOT = "claims", "take", "deliver", "depot"
+OWN_CONTAINERS = (BOX, CLAIMS, TAKE, DELIVER, DEPOT)  # a cluster may inject others
+SERVICE_PREFIX = "service-"
+KIND, INSTANCE, COMPONENT = (f"app.kubernetes.io/{name}" for name in ("name", "instance", "component"))
+SPEC, REPOSITORY = "dev.pibox/spec", "dev.pibox/repository"
 
 
 class Kubectl(NamedTuple):
@@ -119,3 +130,84 @@ def kubectl_for(workspace: Workspace) -> Kubectl:
             raise BadInput("kubeconfig", message, "Move that file out of the workspace, and point KUBECONFIG to it.")
     chosen = [f"--context={cluster.context}", f"--namespace={cluster.namespace}"]
     return Kubectl(cluster, ["/usr/bin/env", f"PATH={os.pathsep.join(folders)}", program, *chosen])
+
+
+def labels_of(instance: str) -> dict[str, str]:
+    return {KIND: "pibox", INSTANCE: instance}
+
+
+def is_ours(found: Object, instance: str) -> bool:
+    return labels_of(instance).items() <= dict(found["metadata"].get("labels", {})).items()
+
+
+def annotation(found: Object, key: str) -> str:
+    return str(found["metadata"].get("annotations", {}).get(key, ""))
+
+
+class Pod(NamedTuple):
+    content: Object
+
+    @property
+    def name(self) -> str:
+        return str(self.content["metadata"]["name"])
+
+    @property
+    def status(self) -> Object:
+        return dict(self.content.get("status", {}))
+
+    @property
+    def is_ending(self) -> bool:
+        return "deletionTimestamp" in self.content["metadata"]
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it should have ended a minute ago. Its node may be down."""
+        due = self.content["metadata"].get("deletionTimestamp")
+        return bool(due) and datetime.fromisoformat(due).timestamp() + 60 < time.time()
+
+    @property
+    def is_retried(self) -> bool:
+        """Whether its owner replaces it when it has failed."""
+        return bool(self.content["metadata"].get("ownerReferences"))
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status.get("phase") in ("Succeeded", "Failed")
+
+    @property
+    def containers(self) -> dict[str, Object]:
+        """The status of each container, in the order in which they start."""
+        found = (*self.status.get("initContainerStatuses", ()), *self.status.get("containerStatuses", ()))
+        return {each["name"]: each for each in found}
+
+    @property
+    def services(self) -> dict[str, Object]:
+        named = self.containers.items()
+        return {name.removeprefix(SERVICE_PREFIX): each for name, each in named if name.startswith(SERVICE_PREFIX)}
+
+    def state_of(self, container: str) -> Object:
+        return dict(self.containers.get(container, {}).get("state", {}))
+
+    @property
+    def is_running(self) -> bool:
+        return "running" in self.state_of(BOX) and not self.is_ending
+
+    @property
+    def has_begun(self) -> bool:
+        return not {"running", "terminated"}.isdisjoint(self.state_of(BOX))
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.containers.get(BOX, {}).get("ready"))
+
+    @property
+    def run_id(self) -> str:
+        """Differs once any container has been restarted or replaced."""
+        return " ".join(f"{each.get('containerID')}:{[*each.get('state', ())]}" for each in self.containers.values())
+
+    @property
+    def image(self) -> str:
+        return next(str(each["image"]) for each in self.content["spec"]["containers"] if each["name"] == BOX)
+
+    def failed_conditions(self) -> Iterator[Object]:
+        return (each for each in self.status.get("conditions", ()) if each["status"] == "False")

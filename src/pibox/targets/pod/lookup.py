@@ -12,16 +12,15 @@ from pibox.core.advice import advise
 from pibox.core.errors import NotRunning, StepFailed
 from pibox.project.workspace import Workspace, slug_of
 from pibox.system.exec import Exec
-from pibox.targets.container.mounts import users_git
-from pibox.targets.pod.kubectl import Kubectl, Object
-from pibox.targets.pod.manifests import claim_name
-from pibox.targets.pod.objects import BOX, COMPONENT, INSTANCE, KIND, Pod, is_ours
+from pibox.targets.box import git
+from pibox.targets.pod.kubectl import BOX, COMPONENT, INSTANCE, KIND, Kubectl, Object, Pod, is_ours
+from pibox.targets.pod.spec import claim_name
 
 log = logging.getLogger(__name__)
 VOLUMES = ("home", "workspace", "data")
 
 
-class Found(NamedTuple):
+class BoxResources(NamedTuple):
     """What exists of a box."""
 
     kubectl: Kubectl
@@ -49,7 +48,7 @@ class Found(NamedTuple):
         """Runs commands in the box, which must be running."""
         return self.kubectl.exec_in(self.pod_name, BOX)
 
-    def again(self) -> "Found":
+    def again(self) -> "BoxResources":
         return _look(self.kubectl, [self.name])[0]
 
     def require_running(self) -> Pod:
@@ -107,20 +106,20 @@ def _as_written(found: Object) -> Object:
 
 def usual_name(workspace: Workspace) -> str:
     """The name depends on the folder's name and the user's git email address, and not on the folder's path."""
-    settings, _ = users_git.settings_in(Path("/"))
+    settings, _ = git.settings_in(Path("/"))
     addresses = [each.value for each in settings if each.key == "user.email" and each.is_users]
     owner = addresses[-1].lower() if addresses else f"{getpass.getuser()}@{socket.gethostname()}"
     return f"pibox-{slug_of(workspace.root)}-{hashlib.sha256(owner.encode()).hexdigest()[:10]}"
 
 
-def find_box(kubectl: Kubectl, workspace: Workspace) -> Found:
+def find_box(kubectl: Kubectl, workspace: Workspace) -> BoxResources:
     """Claims that were made from a plain `export kubernetes` in this folder come first."""
     names = [kubectl.cluster.box] if kubectl.cluster.box else [workspace.name, usual_name(workspace)]
     found = _look(kubectl, names)
     return next((each for each in found if each.claims or each.stateful_set), found[-1])
 
 
-def _look(kubectl: Kubectl, names: list[str]) -> list[Found]:
+def _look(kubectl: Kubectl, names: list[str]) -> list[BoxResources]:
     def parts(name: str) -> list[str]:
         claims = (f"persistentvolumeclaim/{claim_name(volume, name)}" for volume in VOLUMES)
         return [f"service/{name}", f"statefulset/{name}", f"pod/{name}-0", f"networkpolicy/{name}", *claims]
@@ -131,11 +130,11 @@ def _look(kubectl: Kubectl, names: list[str]) -> list[Found]:
     for name in names:
         service, stateful_set, pod, policy, *claims = map(there.get, parts(name))
         by_volume = {volume: claim for volume, claim in zip(VOLUMES, claims, strict=True) if claim}
-        boxes.append(Found(kubectl, name, service, stateful_set, Pod(pod) if pod else None, by_volume, policy))
+        boxes.append(BoxResources(kubectl, name, service, stateful_set, Pod(pod) if pod else None, by_volume, policy))
     return boxes
 
 
-def point_to_similar(found: Found) -> None:
+def point_to_similar(found: BoxResources) -> None:
     """After a folder is renamed or an address changes, a new box would seem to have lost its data."""
     claims = found.kubectl.get("persistentvolumeclaims", f"--selector={KIND}=pibox,!{COMPONENT}")
     project, _, owner = found.name.rpartition("-")

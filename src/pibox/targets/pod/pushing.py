@@ -6,13 +6,12 @@ import re
 from pibox.core.errors import StepFailed
 from pibox.image import build as images
 from pibox.image import own_base, publishing
-from pibox.image.build import Image
+from pibox.image.build import BuiltImage
 from pibox.image.recipe import Recipe
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
-from pibox.system.engine import owned
-from pibox.system.engine.docker_cli import Engine
-from pibox.targets.pod.objects import Pod
+from pibox.system.engine import Engine, owned
+from pibox.targets.pod.kubectl import Pod
 from pibox.targets.pod.spec import PodImage
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ def foreign_platform(project: ApprovedProject) -> str | None:
     return None if project.config.image.from_ else publishing.foreign_platform(project, cluster.platform or None)
 
 
-def build(project: ApprovedProject, lock: Lock) -> Image:
+def build(project: ApprovedProject, lock: Lock) -> BuiltImage:
     if not (platform := foreign_platform(project)):
         return images.build(project, lock)
     return images.build_from(Recipe(project, lock, own_base.obtain(project, lock, platform), platform), project)

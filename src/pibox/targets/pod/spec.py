@@ -1,31 +1,52 @@
-"""What every pod of a project has in common: the restricted profile, its volumes, its variables and its services."""
+"""The objects of a box in a pod. `export kubernetes` prints them, and `up --cluster` applies them."""
 
+import hashlib
+import json
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from pibox.core import resources
-from pibox.core.paths import BOX_HOME
+from pibox.core.paths import BOX_HOME, ENTER
 from pibox.project.approved import ApprovedProject
+from pibox.project.config.entries import parse_ports
 from pibox.project.config.schema import Service
 from pibox.project.config.values import size_in_bytes
 from pibox.system.time_zone import time_zone
-from pibox.targets.container.mounts import git, git_settings
-from pibox.targets.container.mounts.workspace_mounts import MountPlan
-from pibox.targets.container.on_create import MARKS
-from pibox.targets.container.services import readiness
-from pibox.targets.container.services.spec import AS_THE_USER, data_folder, ready_command
-from pibox.targets.pod.kubectl import Object
-from pibox.targets.pod.objects import BOX, CLAIMS, DELIVER, DEPOT, SERVICE_PREFIX, UID, WORKSPACE
+from pibox.targets.box import git, git_settings, on_create, services
+from pibox.targets.box.mounts import MountPlan
+from pibox.targets.box.on_create import MARKS
+from pibox.targets.box.services import AS_THE_USER, IDLE_COMMAND, SHORT_STOP_TIME, data_folder, ready_command, stop_time
+from pibox.targets.pod.kubectl import (
+    BOX,
+    CLAIMS,
+    COMPONENT,
+    DELIVER,
+    DEPOT,
+    KIND,
+    SERVICE_PREFIX,
+    SPEC,
+    UID,
+    WORKSPACE,
+    Kubectl,
+    Object,
+    labels_of,
+)
 
 # Folders in the workspace's claim. templates/pod/claims.sh creates them.
 FILES, CREATED = ".pibox-workspace", ".pibox-created"
 # What the scheduler sets aside for a container. Without these, it would set aside the whole of each limit.
 REQUESTED_MEMORY, REQUESTED_CORES = 256 * 2**20, 0.1
 WAITING_MEMORY = 2**30
+CREATION_ENDED = "pibox: on_create has ended."
+# Link-local addresses, and the other addresses at which Alibaba, AWS and Google serve a node's credentials.
+DENIED = {
+    "0.0.0.0/0": ["169.254.0.0/16", "100.100.100.200/32"],
+    "::/0": ["fe80::/10", "fd00:ec2::254/128", "fd00:ec2::23/128", "fd20:ce::254/128"],
+}
 
 
 class PodImage(NamedTuple):
@@ -132,7 +153,7 @@ class PodSpec:
             fields |= {"env": _plain(self.variables | service.env), "volumeMounts": [*self.mounts, *mounts]}
             fields["workingDir"] = WORKSPACE
         if service.ready:
-            limits = {"timeoutSeconds": readiness.ANSWER_TIME, "failureThreshold": readiness.TIME_LIMIT}
+            limits = {"timeoutSeconds": services.READY_ANSWER_TIME, "failureThreshold": services.READY_TIME}
             fields["startupProbe"] = {"exec": {"command": words(*ready_command(service))}, "periodSeconds": 1, **limits}
         return self.container(SERVICE_PREFIX + name, **fields, restartPolicy="Always")
 
@@ -175,3 +196,111 @@ class PodSpec:
             "resources": {"requests": {"storage": cluster.storage if cluster else "10Gi"}},
             **({"storageClassName": cluster.storage_class} if cluster and cluster.storage_class else {}),
         }
+
+
+def claim_name(volume: str, box: str) -> str:
+    """Returns the name that Kubernetes gives a claim of a StatefulSet's first pod."""
+    return f"{volume}-{box}-0"
+
+
+def claimed_volumes(volumes: Iterable[str], box: str) -> list[Object]:
+    """Returns the entries with which a pod outside the StatefulSet gets the box's claims."""
+    return [{"name": each, "persistentVolumeClaim": {"claimName": claim_name(each, box)}} for each in volumes]
+
+
+def creation_command(spec: PodSpec) -> list[str]:
+    """Runs what is left of on_create, after any attempt that is under way."""
+    return ["flock", "--close", on_create.MARKS, "sh", "-c", on_create.script(spec.project)]
+
+
+def box_objects(spec: PodSpec) -> list[Object]:
+    commands = spec.project.config.box.on_create
+    creating = f"{shlex.join(creation_command(spec))}; echo '{CREATION_ENDED}'; " if commands else ""
+    ready = words(ENTER, "-", "sh", "-c", script("ready.sh"), on_create.MARKS, *on_create.by_mark(commands))
+    ports = dict.fromkeys(parse_ports(each).box for each in spec.project.config.box.ports)
+    box = spec.box(
+        args=words("sh", "-c", f"{creating}exec {shlex.join(IDLE_COMMAND)}"),
+        readinessProbe={"exec": {"command": ready}, "periodSeconds": 3, "timeoutSeconds": 30},
+        ports=[{"containerPort": port} for port in ports],
+    )
+    pod = spec.pod([spec.claims_step(spec.volumes), *spec.services()], [box])
+    if services := spec.project.config.services.values():  # which stop one after the other
+        pod["terminationGracePeriodSeconds"] = sum(map(stop_time, services)) + SHORT_STOP_TIME
+    return stateful_objects(spec, spec.name, labels_of(spec.name), pod, spec.volumes)
+
+
+def stateful_objects(spec: PodSpec, name: str, labels: Object, pod: Object, volumes: Sequence[str]) -> list[Object]:
+    """Returns a StatefulSet of one pod with a claim for each volume, after the Service that names the pod."""
+    digest = hashlib.sha256(json.dumps(pod).encode()).hexdigest()[:16]
+    metadata = {"name": name, "labels": labels}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": metadata,
+            "spec": {"clusterIP": "None", "selector": labels},
+        },
+        {
+            "apiVersion": "apps/v1",
+            "kind": "StatefulSet",
+            "metadata": metadata,
+            "spec": {
+                "serviceName": name,
+                "replicas": 1,
+                "podManagementPolicy": "Parallel",  # or a corrected file would never replace a pod that is not ready
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": pod_metadata(labels, {SPEC: digest}), "spec": pod},
+                "volumeClaimTemplates": [{"metadata": {"name": volume}, "spec": spec.claim} for volume in volumes],
+            },
+        },
+    ]
+
+
+def pod_metadata(labels: Object, annotations: Object) -> Object:
+    """A pod requests little, so an autoscaler would take its node for idle, and evict the agent."""
+    annotations = annotations | {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+    annotations["karpenter.sh/do-not-disrupt"] = "true"
+    if COMPONENT in labels:  # a mesh's proxy would start too late for a run, and keep its pod from ending
+        labels = labels | {"sidecar.istio.io/inject": "false"}
+        annotations["linkerd.io/inject"] = "disabled"
+    return {"labels": labels, "annotations": annotations}
+
+
+def spec_digest(stateful_set: Object) -> str:
+    return str(stateful_set["spec"]["template"]["metadata"].get("annotations", {}).get(SPEC, ""))
+
+
+def policy_for(name: str, labels: Object) -> Object:
+    """Some network plugins never match a pod by its address, and a node's DNS cache has a link-local address."""
+    blocks = [{"ipBlock": {"cidr": everything, "except": denied}} for everything, denied in DENIED.items()]
+    return {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": {"name": name, "labels": labels},
+        "spec": {
+            "podSelector": {"matchLabels": labels_of(name)},
+            "policyTypes": ["Egress"],
+            "egress": [
+                {"to": [*blocks, {"namespaceSelector": {}}]},
+                {"ports": [{"port": 53, "protocol": protocol} for protocol in ("UDP", "TCP")]},
+            ],
+        },
+    }
+
+
+def unless_restricted(kubectl: Kubectl, name: str, labels: Object) -> list[Object]:
+    """Returns no policy if one of the namespace's own limits these pods. Policies add up, so ours would lift that."""
+    theirs = (
+        each for each in kubectl.get("networkpolicies") if each["metadata"].get("labels", {}).get(KIND) != "pibox"
+    )
+    limiting = (each["spec"] for each in theirs if "Egress" in each["spec"].get("policyTypes", ()))
+    return [] if any(_selects(each.get("podSelector", {}), labels) for each in limiting) else [policy_for(name, labels)]
+
+
+def _selects(selector: Object, labels: Mapping[str, str]) -> bool:
+    def holds(rule: Object) -> bool:
+        is_in = rule["key"] in labels and (not rule.get("values") or labels[rule["key"]] in rule["values"])
+        return is_in == (rule["operator"] in ("In", "Exists"))
+
+    wanted = selector.get("matchLabels", {})
+    return wanted.items() <= labels.items() and all(map(holds, selector.get("matchExpressions", ())))

@@ -11,49 +11,53 @@ from pathlib import Path
 from pibox.core import effects, inputs
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
-from pibox.core.errors import PiboxError, StepFailed
+from pibox.core.errors import BadInput, PiboxError, StepFailed
+from pibox.core.files import scratch_folder
 from pibox.core.paths import ENTER
-from pibox.core.streams import LINE_LIMIT
+from pibox.core.process import LINE_LIMIT
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
 from pibox.system.exec import Exec, OtherProtocol
 from pibox.targets import sessions, up_cache
-from pibox.targets.container import on_create
-from pibox.targets.container.processes import work_among
-from pibox.targets.container.start import keys_of
-from pibox.targets.pod import instance, policy
-from pibox.targets.pod.clone import bring_in, repository_of
+from pibox.targets.box import on_create
+from pibox.targets.box.git import ignore_rule
+from pibox.targets.box.repository import Repository
+from pibox.targets.box.seal import keys_of
+from pibox.targets.box.services import work_among
+from pibox.targets.pod import instance
 from pibox.targets.pod.helper import helper, remove_helper
 from pibox.targets.pod.instance import RunningPod
-from pibox.targets.pod.kubectl import TRANSFER_TIME
-from pibox.targets.pod.lookup import Found, point_to_similar
-from pibox.targets.pod.manifests import (
+from pibox.targets.pod.kubectl import BOX, REPOSITORY, SPEC, TRANSFER_TIME, WORKSPACE, Pod, annotation, labels_of
+from pibox.targets.pod.lookup import BoxResources, point_to_similar
+from pibox.targets.pod.spec import (
     CREATION_ENDED,
+    PodSpec,
     box_objects,
     claim_name,
     claimed_volumes,
     creation_command,
     spec_digest,
+    unless_restricted,
 )
-from pibox.targets.pod.objects import BOX, REPOSITORY, SPEC, Pod, annotation, labels_of
-from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.waiting import wait_for
 from pibox.targets.protocol import Report
 from pibox_entry.ready import FOLDER, STARTED
 
 log = logging.getLogger(__name__)
+
 PROCESSES = "ps -eo pid=,ppid=,args= -ww; echo; sleep 0.5; ps -eo pid=,ppid=,args= -ww"
 READY_TIME = 10
 NO_SNAPSHOTS = "pibox takes no checkpoints in a pod, so `pibox undo` cannot take back what pi does there."
+FOREIGN = f"Your commits are not copied, because {WORKSPACE} holds files that pibox did not put there."
 
 
-def is_current(found: Found, spec: PodSpec) -> bool:
+def is_current(found: BoxResources, spec: PodSpec) -> bool:
     there = found.stateful_set
     return bool(there and there["spec"]["replicas"] == 1 and spec_digest(there) == spec_digest(box_objects(spec)[1]))
 
 
-def work_in(found: Found) -> list[str]:
+def work_in(found: BoxResources) -> list[str]:
     """Returns the commands that someone runs in the box. A probe comes and goes, so it looks twice."""
     if not found.running:
         return []
@@ -63,7 +67,7 @@ def work_in(found: Found) -> list[str]:
     return [command.partition("/suspendable ")[2] or command for command in lasting]
 
 
-def start(found: Found, spec: PodSpec, *, force: bool) -> RunningPod:
+def start(found: BoxResources, spec: PodSpec, *, force: bool) -> RunningPod:
     """`force` replaces the pod even if it is busy."""
     project, kubectl = spec.project, found.kubectl
     up_cache.invalidate(project.workspace)
@@ -104,7 +108,7 @@ def start(found: Found, spec: PodSpec, *, force: bool) -> RunningPod:
     return running
 
 
-def require_same_project(found: Found, workspace: Workspace) -> None:
+def require_same_project(found: BoxResources, workspace: Workspace) -> None:
     """Two projects whose folders have the same name would otherwise take turns with one box."""
     theirs = _known_identity(found)
     if theirs and not found.kubectl.cluster.box and _identity(workspace) not in ("", theirs):
@@ -113,7 +117,7 @@ def require_same_project(found: Found, workspace: Workspace) -> None:
         raise StepFailed("name-taken", f"The box {found.name} holds another git repository.", hint, unchanged=True)
 
 
-def _known_identity(found: Found) -> str:
+def _known_identity(found: BoxResources) -> str:
     return annotation(found.claims["workspace"], REPOSITORY) if "workspace" in found.claims else ""
 
 
@@ -122,7 +126,7 @@ def _identity(workspace: Workspace) -> str:
     return repository.first_commit() if repository else ""
 
 
-def _replace(found: Found, spec: PodSpec, *, force: bool) -> tuple[Pod, Report]:
+def _replace(found: BoxResources, spec: PodSpec, *, force: bool) -> tuple[Pod, Report]:
     """A StatefulSet's claims and policy cannot be changed, so it is made anew. If that fails, the old one returns."""
     project, kubectl = spec.project, found.kubectl
     found.require_ours()
@@ -144,7 +148,7 @@ def _replace(found: Found, spec: PodSpec, *, force: bool) -> tuple[Pod, Report]:
             with helper(found, spec, creating=spec.volumes) as box:
                 brought = _supply(project, box, force=force)
         objects = box_objects(spec)
-        kubectl.apply([*policy.unless_restricted(kubectl, found.name, labels_of(found.name)), *objects])
+        kubectl.apply([*unless_restricted(kubectl, found.name, labels_of(found.name)), *objects])
         digest = spec_digest(objects[1])
         pod = wait_for(kubectl, found.pod_name, lambda pod: pod.is_running and annotation(pod.content, SPEC) == digest)
     except PiboxError:
@@ -161,7 +165,7 @@ def _replace(found: Found, spec: PodSpec, *, force: bool) -> tuple[Pod, Report]:
     return pod, brought
 
 
-def _require_admitted(found: Found, spec: PodSpec) -> None:
+def _require_admitted(found: BoxResources, spec: PodSpec) -> None:
     """A policy or a quota that is newer than the running pod would also keep that pod from coming back."""
     template = box_objects(spec)[1]["spec"]["template"]
     pod = template["spec"] | {"volumes": [*claimed_volumes(spec.volumes, found.name), *template["spec"]["volumes"]]}
@@ -180,7 +184,7 @@ def _supply(project: ApprovedProject, box: Exec, *, force: bool) -> Report:
     return bring_in(project, box, is_busy=force)
 
 
-def _notes(found: Found, project: ApprovedProject) -> list[str]:
+def _notes(found: BoxResources, project: ApprovedProject) -> list[str]:
     box, cluster = project.config.box, found.kubectl.cluster
     notes = [NO_SNAPSHOTS] if box.snapshots else []
     if box.ports:
@@ -218,7 +222,48 @@ def _hand_over_keys(project: ApprovedProject, box: Exec) -> str:
     return file
 
 
-def _wait_until_ready(found: Found) -> None:
+def _wait_until_ready(found: BoxResources) -> None:
     """The cluster learns it only with the next probe."""
     deadline = time.monotonic() + READY_TIME
     wait_for(found.kubectl, found.pod_name, lambda pod: pod.is_ready or time.monotonic() > deadline)
+
+
+def repository_of(workspace: Workspace) -> Repository | None:
+    with suppress(BadInput):
+        return Repository.of(workspace)
+    return None
+
+
+def bring_in(project: ApprovedProject, box: Exec, *, is_busy: bool) -> Report:
+    """Fills an empty workspace with a clone of HEAD. Later commits follow, as far as they disturb no work."""
+    repository = repository_of(project.workspace)
+    branch = repository.branch() if repository else ""
+    if repository:
+        for file in (repository.own / "HEAD", repository.own / "logs/HEAD", repository.common / "refs/heads" / branch):
+            inputs.watch(file)
+    if not (repository and (commit := repository.commit_of("HEAD"))):
+        return Report(
+            notes=[f"Nothing is copied to {WORKSPACE}, as this folder is not a git repository with a commit."]
+        )
+    there = box.call("clone.look", folder=WORKSPACE)
+    if there["is_foreign"]:
+        return Report(notes=[f"{FOREIGN} To get a clone, move those files away, and run: {advise('recreate')}"])
+    not_used = Report(notes=[f"The pod has your commit {commit[:8]} as pibox/yours. Merge it there, or check it out."])
+    if there["brought"] == commit:
+        return Report() if there["is_used"] else not_used
+    log.info("Copying the commit %s to the pod", commit[:8])
+    wanted = {
+        "commit": commit,
+        "branch": branch or "main",
+        "origin": repository.origin(),
+        "shallow": repository.own_lines("shallow"),
+        "ignored": [*repository.own_lines("info/exclude"), *map(ignore_rule, project.config.box.private)],
+        "may_merge": not is_busy,
+    }
+    with scratch_folder("clone") as folder:
+        repository.pack(commit, folder / "pack", known=there["brought"] and repository.commit_of(there["brought"]))
+        with (folder / "pack").open("rb") as pack:
+            box.run(*box.command("clone.take", WORKSPACE), json.dumps(wanted), stdin=pack, timeout=TRANSFER_TIME)
+    if not box.call("clone.look", folder=WORKSPACE)["is_used"]:
+        return not_used
+    return Report([f"check out {commit[:8]} in {WORKSPACE}"], repository.left_out_of_a_clone(commit, "The pod's clone"))

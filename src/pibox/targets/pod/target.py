@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from pibox.core.errors import Unreachable
+from pibox.core.errors import PiboxError, StepFailed, Unreachable
 from pibox.core.operation import Operation
 from pibox.core.paths import PYTHON
 from pibox.image import build as images
@@ -14,26 +14,34 @@ from pibox.image.resolver import pin
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.file import Lock
 from pibox.project.lock.pair import current_lock
-from pibox.project.lock.pinning import LockOptions, Pinning
 from pibox.project.lock.update import outdated
+from pibox.project.pinning import LockOptions, Pinning
 from pibox.project.workspace import Workspace
+from pibox.system.engine.objects import Mount
 from pibox.system.exec import Exec, OtherProtocol
 from pibox.targets import sessions
-from pibox.targets.container import on_create
-from pibox.targets.container.services.spec import ready_command
+from pibox.targets.box import git, on_create, services
+from pibox.targets.box.services import ready_command
 from pibox.targets.pod import pushing, start
 from pibox.targets.pod.instance import RunningPod, pod_status
-from pibox.targets.pod.kubectl import Kubectl, kubectl_for
-from pibox.targets.pod.lookup import Found, find_box
-from pibox.targets.pod.manifests import box_objects
-from pibox.targets.pod.objects import BOX, SERVICE_PREFIX, Pod
-from pibox.targets.pod.requirements import require_admitted, require_architecture, require_supported
-from pibox.targets.pod.spec import PodImage, PodSpec
-from pibox.targets.pod.waiting import Patience
+from pibox.targets.pod.kubectl import BOX, SERVICE_PREFIX, UID, WORKSPACE, Kubectl, Pod, kubectl_for
+from pibox.targets.pod.lookup import BoxResources, find_box
+from pibox.targets.pod.spec import PodImage, PodSpec, box_objects
+from pibox.targets.pod.waiting import StartDeadline
 from pibox.targets.protocol import Build, Log, Report, Status
 from pibox.verify.probe import Probe
-from pibox.verify.report import VerifyReport
-from pibox.verify.runner import FromOutside, verify
+from pibox.verify.runner import HostFacts, VerifyReport, verify
+
+LOCAL = "needs this machine, which a pod cannot reach"
+REFUSED = {
+    "seal": "cannot be enforced in a pod, because pibox cannot prove that the pod has no other way out",
+    "ssh": LOCAL,
+    "box.host_ports": LOCAL,
+    "box.mounts": LOCAL,
+    "box.network": "names a Docker network, and a pod is on the cluster's network",
+    "box.pids": "cannot be set for a pod. The cluster's own limit applies",
+    "box.volume": "names a Docker volume, and a pod has claims of its own",
+}
 
 
 class PodTarget:
@@ -44,7 +52,7 @@ class PodTarget:
     def kubectl(self) -> Kubectl:
         return kubectl_for(self.workspace)
 
-    def find(self) -> Found:
+    def find(self) -> BoxResources:
         return find_box(self.kubectl, self.workspace)
 
     def mutex(self) -> AbstractContextManager[list[Operation[Any]]]:
@@ -78,14 +86,14 @@ class PodTarget:
         assert not user_files  # only `upgrade` asks for that, and it takes no --cluster
         return images.probe(build.id, project, lock)
 
-    def spec(self, found: Found, build: Build, project: ApprovedProject) -> PodSpec:
+    def spec(self, found: BoxResources, build: Build, project: ApprovedProject) -> PodSpec:
         return PodSpec(project, found.name, pushing.pushed(project, build.tag, found.running))
 
     def activate(self, build: Build, project: ApprovedProject, *, force: bool = False) -> RunningPod:
         found = self.find()
         return start.start(found, self.spec(found, build, project), force=force)
 
-    def _is_stale(self, found: Found, project: ApprovedProject) -> bool:
+    def _is_stale(self, found: BoxResources, project: ApprovedProject) -> bool:
         """Without a local engine, only what is not part of the image is compared."""
         if not found.pod:
             return False
@@ -106,7 +114,7 @@ class PodTarget:
         claims = [each["metadata"]["name"] for each in found.claims.values()]
         status = pod_status(self.workspace, found.name, found.pod, found.state, report, stale=stale, claims=claims)
         if found.state == "stopped":
-            status.rows.append(("warning", Patience(self.kubectl, found.name).explain(found.pod)))
+            status.rows.append(("warning", StartDeadline(self.kubectl, found.name).explain(found.pod)))
         steps = [f"create the pod {found.pod_name}"] if not found.stateful_set else []
         steps += [f"replace the pod {found.pod_name}, unless it is busy"] if stale else []
         return status._replace(steps=["build and push the image, if it has changed", *steps] if plan and steps else ())
@@ -119,9 +127,7 @@ class PodTarget:
     def running(self) -> RunningPod:
         return RunningPod(self.workspace, self.kubectl, self.find().require_running())
 
-    def verify(
-        self, project: ApprovedProject, known: FromOutside, *, connect: bool, probe: Probe | None
-    ) -> VerifyReport:
+    def verify(self, project: ApprovedProject, known: HostFacts, *, connect: bool, probe: Probe | None) -> VerifyReport:
         require_supported(project)
         found, lock = self.find(), current_lock(project)
         pod = found.require_running()
@@ -173,7 +179,7 @@ class PodTarget:
         pod = self.find().pod
         return {name: self._log(pod, SERVICE_PREFIX + name) for name in pod.services} if pod else {}
 
-    def reaches_too_much(self, project: ApprovedProject) -> bool:
+    def has_revoked_access(self, project: ApprovedProject) -> bool:
         return False
 
     def unfinished(self, project: ApprovedProject) -> list[Operation[Any]]:
@@ -181,3 +187,44 @@ class PodTarget:
 
     def ignores(self, key: str) -> bool:
         return key == "box.snapshots"
+
+
+def require_supported(project: ApprovedProject) -> None:
+    config = project.config
+    given = config.model_dump(exclude_defaults=True)
+    for key, problem in REFUSED.items():
+        table, _, name = key.partition(".")
+        if name in given.get(table, {}) if name else table in given:
+            raise project.refusal(key.split("."), problem)
+    if project.hidden and (tracked := git.tracked(project.workspace, project.hidden)):  # a pod gets no other file
+        key = "hide" if config.box.hide else "env_file"
+        raise project.refusal(["box", key], f"names {tracked[0]}, which git tracks, so the pod's clone would have it")
+    for name, package in config.packages.items():
+        if package.dev:
+            raise project.refusal(["packages", name, "dev"], LOCAL)
+    if not str(config.box.gpus or 1).isdecimal():
+        raise project.refusal(["box", "gpus"], "must be a number for a pod")
+    services.require_valid(project, [Mount("volume", "", WORKSPACE)])
+
+
+def require_admitted(kubectl: Kubectl, spec: PodSpec) -> None:
+    """OpenShift accepts a StatefulSet, and then refuses each of its pods. Any other refusal is told when it happens."""
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": f"{spec.name}-"}}
+    try:
+        kubectl.create([{**pod, "spec": spec.pod([], [spec.container(BOX)])}], "--dry-run=server")
+    except PiboxError as error:
+        if "security context constraint" in error.detail:
+            message = f"This OpenShift cluster does not let a pod run as the user {UID}, which pibox's image needs."
+            command = f"oc adm policy add-scc-to-user nonroot-v2 -n {kubectl.cluster.namespace} -z default YOUR_USER"
+            raise StepFailed("cluster", message, f"Ask its administrator to run: {command}") from None
+
+
+def require_architecture(kubectl: Kubectl, project: ApprovedProject) -> None:
+    if project.config.image.from_:
+        return
+    cluster, found = kubectl.cluster, set[str]()
+    with suppress(PiboxError):  # many users may not list the nodes
+        found = {node["metadata"].get("labels", {}).get("kubernetes.io/arch") for node in kubectl.get("nodes")} - {None}
+    if found and not cluster.platform and project.engine.info.architecture not in found:
+        problem = f'needs platform = "linux/{min(found)}", because no node can run an image for this machine'
+        raise project.refusal(["clusters", cluster.name], problem)

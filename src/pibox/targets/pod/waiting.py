@@ -1,19 +1,21 @@
 """Waits for a pod to start. One that is stuck is an error with the cluster's own reason, within a time limit."""
 
+import json
 import logging
+import os
+import select
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
 from pibox.core.errors import PiboxError, StepFailed
-from pibox.system.engine.docker_cli import PULL_TIME
-from pibox.targets.container.services import readiness
-from pibox.targets.pod.kubectl import Kubectl, Object, quota_hint
-from pibox.targets.pod.objects import BOX, OWN_CONTAINERS, SERVICE_PREFIX, TAKE, Pod
-from pibox.targets.pod.watching import watch
+from pibox.system.engine import PULL_TIME
+from pibox.targets.box import services
+from pibox.targets.pod.kubectl import BOX, OWN_CONTAINERS, SERVICE_PREFIX, TAKE, Kubectl, Object, Pod, quota_hint
 
 log = logging.getLogger(__name__)
+
 RETRY_TIME = 15  # in which the kubelet tries a failed pull again
 TAKE_TIME = 600  # in which a run's pod gets a large repository
 QUIET_TIME = 4
@@ -65,14 +67,14 @@ def _stage_of_container(name: str, container: Object, cluster: str) -> Stage | N
         is_final = container.get("restartCount", 0) >= 2 or ending["exitCode"] in (137, 143)
         return Stage(f"cannot keep {what} running", _ending(ending), hint, time_limit=0 if is_final else None)
     if "running" in state:
-        limit = readiness.TIME_LIMIT + 30 if is_service else TAKE_TIME if name == TAKE else None
+        limit = services.READY_TIME + 30 if is_service else TAKE_TIME if name == TAKE else None
         return Stage(f"is waiting for {what}", time_limit=limit, running=name)
     return Stage(f"has not started {what}", "" if waiting.get("reason") in STARTING else waiting.get("message", ""))
 
 
 def _ending(terminated: Object) -> str:
     cause = "It ran out of memory" if terminated.get("reason") == "OOMKilled" else "It exited"
-    lines = terminated.get("message", "").strip().splitlines()[-readiness.LINES_SHOWN :]
+    lines = terminated.get("message", "").strip().splitlines()[-services.LINES_SHOWN :]
     return "\n  ".join([f"{cause} with status {terminated['exitCode']}.", *lines])
 
 
@@ -84,7 +86,7 @@ def why_ended(pod: Pod) -> str:
     return next((f"Its container {name} failed. {_ending(ending)}" for name, ending in failed), "")
 
 
-class Patience:
+class StartDeadline:
     """Follows one pod's start. `owner` is the object that creates the pod, whose events say why it could not."""
 
     def __init__(self, kubectl: Kubectl, owner: str) -> None:
@@ -145,7 +147,7 @@ def wait_for(kubectl: Kubectl, name: str, is_there: Callable[[Pod], bool] = lamb
 
 
 def wait_for_any(kubectl: Kubectl, selector: str, owner: str, is_there: Callable[[Pod], bool]) -> Pod:
-    patience = Patience(kubectl, owner)
+    patience = StartDeadline(kubectl, owner)
     with closing(watch(kubectl, selector)) as changes:
         while not (found := next(filter(is_there, pods := next(changes)), None)):
             patience.check(furthest(pods))
@@ -154,3 +156,26 @@ def wait_for_any(kubectl: Kubectl, selector: str, owner: str, is_there: Callable
 
 def furthest(pods: Iterable[Pod]) -> Pod | None:
     return min(pods, key=lambda pod: (pod.has_ended, "nodeName" not in pod.content["spec"], pod.name), default=None)
+
+
+def watch(kubectl: Kubectl, selector: str) -> Generator[list[Pod], None, None]:
+    """Yields the pods that are not being deleted, after each change and at least once a second. It never ends."""
+    command = ["get", "pods", selector, "--watch", "--output-watch-events", "--output=json"]
+    while True:  # the cluster ends a watch after a while
+        with kubectl.exec.stream(*command, timeout=None) as client:
+            yield from _changes(client.stdout.fileno())
+
+
+def _changes(descriptor: int) -> Generator[list[Pod], None, None]:
+    pods: dict[str, Pod] = {}
+    rest = b""
+    while True:
+        if select.select([descriptor], [], [], 1)[0]:
+            if not (block := os.read(descriptor, 2**20)):
+                return
+            *lines, rest = (rest + block).split(b"\n")
+            for event in (event for event in map(json.loads, lines) if event["object"]["kind"] == "Pod"):
+                pod = pods[event["object"]["metadata"]["name"]] = Pod(event["object"])
+                if event["type"] == "DELETED" or pod.is_ending:
+                    del pods[pod.name]
+        yield list(pods.values())

@@ -1,1 +1,0 @@
-"""The only part that prints: results to stdout, progress and errors to stderr."""

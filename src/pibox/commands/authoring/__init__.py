@@ -1,1 +1,0 @@
-"""The commands that write a config: init, add and remove."""

@@ -1,1 +1,0 @@
-"""`run` and `runs`: unattended tasks, each in a box of its own on a private clone."""

@@ -1,1 +1,0 @@
-"""`diff`, `undo`, and the summary of `pibox pi`."""

@@ -1,1 +1,0 @@
-"""The commands that read or change the user's own SSH files."""

@@ -1,1 +1,0 @@
-"""`usage`: counts how often each tool was offered, was called and failed."""

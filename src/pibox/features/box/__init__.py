@@ -1,0 +1,1 @@
+"""Starting, entering, inspecting and removing a box."""

@@ -1,0 +1,115 @@
+"""`pi`, `shell`, `exec` and a plain `up`, once their flags are parsed. The fast path imports this module."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from pibox.command.selector import Needs, TargetSelector
+from pibox.command.up import UP_NEEDS, brought_up, up
+from pibox.core.errors import BadInput, StepFailed
+from pibox.project.workspace import Workspace
+from pibox.system import terminal
+from pibox.system.console import Result, ask, present, printable, tell
+from pibox.targets.kinds import cached_instance, target_of
+from pibox.targets.protocol import Instance, UserCommand
+
+Flags = dict[str, list[str]]  # with each value that was given. A switch has none
+OWN_FAILURE = 125  # so that a script can tell pibox's failure from the command's
+
+
+class Arguments(NamedTuple):
+    flags: Flags
+    rest: list[str]
+
+    def selector(self) -> TargetSelector:
+        (jobs,) = self.flags.get("--jobs", [str(TargetSelector().jobs)])
+        if not jobs.isdecimal():
+            raise BadInput("usage", f"{jobs!r} is not a number.")
+        box, cluster = (self.flags[flag][0] if flag in self.flags else None for flag in ("--box", "--cluster"))
+        hosts = tuple(self.flags.get("--host", ()))
+        return TargetSelector("--native" in self.flags, hosts, int(jobs), box=box, cluster=cluster)
+
+
+def run(name: str, arguments: Arguments, *, debug: bool = False) -> int:
+    flags = arguments.flags
+    debug = debug or "--debug" in flags
+    if name != "up":
+        return present(lambda: _enter(name, arguments), debug=debug, own=OWN_FAILURE)
+
+    def step(workspace: Workspace) -> Result:
+        return brought_up(workspace, locked="--locked" in flags)
+
+    return present(lambda: arguments.selector().run(step, UP_NEEDS), as_json="--json" in flags, debug=debug)
+
+
+def _enter(name: str, arguments: Arguments) -> Result:
+    selector = arguments.selector()
+    command = _user_command(name, arguments, several=selector.is_several)
+
+    def step(workspace: Workspace) -> Result:
+        if command.attach and not command.detach:  # replacing the box would lose the detached pi's last screen
+            instance = target_of(workspace).running()
+        elif name == "pi":
+            instance = cached_instance(workspace) or _up_for_pi(workspace, arguments, command)
+        else:
+            instance = up(workspace, ask, locked="--locked" in arguments.flags)
+        with _summarized(instance, command, name) as named, instance.session(named) as session:
+            if not selector.is_several:
+                return Result(status=terminal.attend(session))
+            status, output = terminal.capture(session)
+        error = StepFailed("exit", f"The command exited with status {status}.") if status else None
+        return Result(printable(output), error=error)
+
+    result = selector.run(step, Needs(folder=True))
+    if selector.is_several and result.error:  # there is no single status to pass on
+        return Result(result.text, status=result.error.status)
+    return result
+
+
+def _summarized(instance: Instance, command: UserCommand, name: str) -> AbstractContextManager[UserCommand]:
+    if name != "pi" or (command.attach and not command.detach):
+        return nullcontext(command)
+    from pibox.command.changes import summary_line
+    from pibox.features.undo.summary import with_summary
+
+    return with_summary(instance, command, lambda found: tell(summary_line(found)))
+
+
+def _pause() -> None:
+    """Otherwise pi's own screen would cover a warning."""
+    from pibox_entry.default_key import QUESTION
+
+    tell(QUESTION)
+    sys.stdin.readline()
+
+
+def _up_for_pi(workspace: Workspace, arguments: Arguments, command: UserCommand) -> Instance:
+    """Also warns of a missing key. On the fast path the box does that, as part of the converge before pi."""
+    from pibox.features.credentials.keys import warn_of_other_provider
+    from pibox_entry.pi_arguments import uses_default_model
+
+    instance = up(workspace, ask, locked="--locked" in arguments.flags)
+    if (
+        uses_default_model(arguments.rest)
+        and instance.project
+        and warn_of_other_provider(instance.project)
+        and command.on_terminal
+    ):
+        _pause()
+    return instance
+
+
+def _user_command(name: str, arguments: Arguments, *, several: bool) -> UserCommand:
+    detach, attach = "--detach" in arguments.flags, "--attach" in arguments.flags
+    if name == "exec" and not arguments.rest:
+        raise BadInput("usage", "exec needs a command.", "For example: pibox exec -- git status")
+    if several and name != "exec":
+        hint = "To run a command on several: pibox exec --host all -- COMMAND"
+        raise BadInput("usage", f"{name} works on one host at a time.", hint)
+    if attach and not terminal.is_attached():
+        raise BadInput("usage", "--attach needs a terminal.")
+    if attach and arguments.rest and not detach:
+        message = "--attach returns to a pi that is already running, so it takes no arguments for pi."
+        raise BadInput("usage", message, "To start a new pi with them, add --detach.")
+    argv = ["pi", *arguments.rest] if name == "pi" else arguments.rest
+    return UserCommand(argv, not several and terminal.is_attached(), name == "shell", detach, attach)

@@ -1,0 +1,1 @@
+"""Keys, logins, and the hosts that a sealed box may reach."""

@@ -1,0 +1,1 @@
+"""The home volume: backup, restore, import and settings."""

@@ -1,0 +1,1 @@
+"""Adding, removing, pinning and upgrading packages."""

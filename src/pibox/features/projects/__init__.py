@@ -1,0 +1,1 @@
+"""Setting a project up: init, setup, moving in, and approving the config."""

@@ -1,0 +1,169 @@
+"""Opens the folder or the volume to move in from, and asks pi which tools it has. Neither is ever written."""
+
+import json
+import logging
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pibox.core import files
+from pibox.core.advice import advise
+from pibox.core.errors import BadInput, StepFailed
+from pibox.core.paths import PYTHON
+from pibox.core.process import blocks
+from pibox.features.data import importing
+from pibox.image.tools import tools_image
+from pibox.project.approved import ApprovedProject
+from pibox.system.engine import Engine, owned
+from pibox.system.engine.spec import ContainerSpec
+from pibox.targets.container.helper import Helper
+from pibox.verify.probe import TIME_LIMIT, ask_pi_arguments
+from pibox_entry.protocol import EntryError
+from pibox_entry.transfer import mirror
+from pibox_entry.transfer.old_pi import OldPi
+
+log = logging.getLogger(__name__)
+
+HINT = "Give --from the folder of your pi, such as ~/.pi, or the name of a Docker volume."
+COPY = "/tmp/old-pi"
+# It bypasses the entrypoint, so that pi sees none of the image's packages.
+ON_THE_COPY = f"""
+set -e
+mkdir {COPY} && tar -xf - -C {COPY}
+export PI_CODING_AGENT_DIR="{COPY}/$1" HOME="{COPY}/$2"
+shift 2
+mkdir -p "$HOME" && cd "$(mktemp -d)"
+exec {PYTHON} -IS -c "$@"
+"""
+
+
+@dataclass(frozen=True)
+class SetupArchive:
+    """An archive from pibox_entry.transfer.mirror, with its summary."""
+
+    file: Path
+    agent: str
+    home: str
+    absent: list[str]
+    originals: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Source:
+    engine: Engine
+    origin: Path | str  # a folder, or a volume's name
+    helper_image: str
+    scratch: Path
+    _originals: dict[str, str] = field(default_factory=dict)
+
+    def as_written(self, items: list[str]) -> list[str]:
+        """Turns items of the settings that `read` gave into those of the source, whose paths can differ."""
+        return [self._originals.get(item, item) for item in items]
+
+    def read(self) -> OldPi:
+        """Returns the set-up as files on this machine. For a volume, they are a copy."""
+        if isinstance(self.origin, Path):
+            try:
+                return OldPi.at(str(self.origin), confined=False)
+            except EntryError:
+                raise BadInput("usage", f"{self.origin} has no settings, logins or transcripts of pi.", HINT) from None
+        copy, folder = self.mirror([]), self.scratch.resolve() / "files"
+        _unpack(copy.file, folder)
+        self._originals.update(copy.originals)
+        return OldPi(str(folder / copy.agent), str(folder / copy.home), str(folder))
+
+    def mirror(self, without: list[str]) -> SetupArchive:
+        with (file := self.scratch / "mirror.tar").open("wb") as sink:
+            if isinstance(self.origin, Path):
+                mirror.write_mirror(self.read(), without, sink)
+            else:
+                place = Helper(self.engine, self.helper_image, self.origin).reading
+                with place.stream(*place.command("transfer.mirror", json.dumps(without))) as helper:
+                    sink.writelines(blocks(helper.stdout, f"Reading {self.origin}"))
+        with tarfile.open(file) as tar:
+            summary = tar.extractfile(mirror.SUMMARY)
+            assert summary
+            return SetupArchive(file, **json.load(summary))
+
+
+@contextmanager
+def opened(text: str, project: ApprovedProject) -> Iterator[Source]:
+    if not text.strip():
+        raise BadInput("usage", "--from is empty.", HINT)
+    origin, workspace = importing.locate(project.engine, text, project.volume), project.workspace
+    if isinstance(origin, Path) and workspace.agent_can_change(origin):
+        message = f"{origin} is in the workspace, where the agent can write, so it cannot become your personal config."
+        raise BadInput(
+            "usage", message, f"Move it elsewhere. To copy it into this box only, run: {advise('import', text)}"
+        )
+    with files.scratch_folder("moving") as scratch:
+        yield Source(project.engine, origin, tools_image(project) if isinstance(origin, str) else "", scratch)
+
+
+def _unpack(file: Path, folder: Path) -> None:
+    """Makes the links last, so that no file is written through one. Python before 3.11.4 has no filter for that."""
+    with tarfile.open(file) as tar:
+        for member in sorted(filter(_is_read, tar), key=tarfile.TarInfo.issym):
+            if not (path := folder / member.name).resolve().is_relative_to(folder):
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if member.issym():
+                path.symlink_to(member.linkname)
+            elif content := tar.extractfile(member):
+                with path.open("wb") as written:
+                    shutil.copyfileobj(content, written)
+                path.chmod(member.mode & 0o755)
+
+
+def _is_read(member: tarfile.TarInfo) -> bool:
+    """Of the installed dependencies, pibox looks only at the packages that pi's settings can name."""
+    depth = member.name.split("/").count("node_modules")
+    return depth == 0 or (depth == 1 and "/npm/node_modules/" in member.name)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: list[str] | None  # None if pi could not be asked
+    new: list[str] | None
+    reason: str = ""  # why the old set-up could not be asked
+    unasked: list[str] = field(default_factory=list)  # its packages whose files are not in the source
+
+    @property
+    def missing(self) -> list[str]:
+        return [] if self.new is None else [name for name in self.old or () if name not in self.new]
+
+    @property
+    def added(self) -> list[str]:
+        return [] if self.old is None else [name for name in self.new or () if name not in self.old]
+
+
+def compare(engine: Engine, source: Source, without: list[str], image: str, new: list[str] | None) -> Comparison:
+    log.info("Asking pi what a copy of the old set-up loads")
+    try:
+        mirror = source.mirror(without)
+        return Comparison(_tools_of(engine, mirror, image), new, unasked=mirror.absent)
+    except (EntryError, OSError) as error:
+        return Comparison(None, new, str(error))
+    except StepFailed as error:
+        return Comparison(None, new, error.message)
+
+
+def _tools_of(engine: Engine, mirror: SetupArchive, image: str) -> list[str]:
+    """Runs the image's pi in a container that has the copy, and no network, mount or key."""
+    command = ["-c", ON_THE_COPY, "sh", mirror.agent, mirror.home, *ask_pi_arguments()]
+    container = ContainerSpec(image, command, entrypoint="/bin/sh", user=(1000, 1000), extra=["--no-healthcheck"])
+    with mirror.file.open("rb") as archive:
+        done = owned.one_off(engine, "old-pi", container).run(stdin=archive, timeout=TIME_LIMIT, check=False)
+    try:
+        answer = json.loads(done.text)
+    except ValueError:
+        raise StepFailed("probe-failed", done.stderr_tail or "pi gave no answer.") from None
+    faults = [error for event in answer["events"] for error in event.get("errors", [])]
+    if report := next((event["report"] for event in answer["events"] if "report" in event), None):
+        return [tool["name"] for tool in report["tools"]]
+    causes = [f"{error['file']}: {error['message'].strip().splitlines()[0]}" for error in faults]
+    cause = "; ".join(causes) or answer["output"].strip()[-300:] or "it ended or hung without a word"
+    raise StepFailed("probe-failed", f"pi does not start with it in a container. {cause.replace(COPY, '')}")

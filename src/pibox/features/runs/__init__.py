@@ -1,0 +1,1 @@
+"""Unattended tasks, on an engine or on a cluster."""

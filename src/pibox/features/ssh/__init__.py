@@ -1,0 +1,1 @@
+"""SSH into a box, out of it, and on this machine."""

@@ -1,0 +1,1 @@
+"""Showing what an agent has changed, and taking it back."""

@@ -1,0 +1,1 @@
+"""Checking and measuring a set-up: verify, doctor, cost and usage."""

@@ -1,1 +1,0 @@
-"""The backup file, which is the same for every kind of box."""

@@ -1,0 +1,1 @@
+"""What a container and a pod share."""

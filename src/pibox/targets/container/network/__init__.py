@@ -1,1 +1,0 @@
-"""A box's ports, and the seal with its gateway."""

@@ -1,1 +1,0 @@
-"""[services]: containers that share the box's network, and start and stop with it."""

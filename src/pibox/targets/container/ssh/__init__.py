@@ -1,1 +1,0 @@
-"""What a box gets of the user's SSH config, keys and agent."""
