@@ -26,7 +26,12 @@ Every table is optional. [Config](config.md) explains where pibox looks for the 
 
 def pages() -> dict[str, str]:
     """Returns the text of each generated page, by its file name in docs/."""
-    commands = ["# Commands", GENERATED.format("src/pibox/cli/tasks"), COMMANDS_INTRODUCTION, *_commands()]
+    commands = [
+        "# Commands",
+        GENERATED.format("the tasks.py of a feature in src/pibox/features"),
+        COMMANDS_INTRODUCTION,
+        *_commands(),
+    ]
     keys = ["# Config keys", GENERATED.format("src/pibox/project/config/schema.py"), KEYS_INTRODUCTION, *_keys()]
     return {"commands.md": "\n\n".join(commands) + "\n", "keys.md": "\n\n".join(keys) + "\n"}
 

@@ -70,7 +70,7 @@ def warn_before(command: Sequence[str]) -> None:
     """Runs in a box, with the variables of the command that is about to start pi."""
     if not uses_default_model(command[1:]):
         return
-    found = logins(*ALL_VARIABLES)
+    found = logins(list(ALL_VARIABLES))
     exports = binascii.a2b_base64(os.environ.get("PIBOX_EXPORTS", "")).decode("utf-8", "replace")
     there = {*found["variables"], *re.findall(r"(?m)^export (\w+)=(?!''$)", exports)}
     if (missing := missing_key(found, there)) and missing.others:

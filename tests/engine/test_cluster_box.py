@@ -11,10 +11,12 @@ import pytest
 
 from devtools.programs import released_pibox
 from pibox.targets.box import archive
+from tests.support.cluster import ON, OnCluster
 from tests.support.packages import AWKWARD
 from tests.support.project import PIBOX, SETTINGS, docker, findings, package, run, write_files
 from tests.support.servers import eventually, free_port
 from tests.support.services import postgres_in, postgres_service
+from tests.support.targets import ConvergeCases, SessionCases, Target
 from tests.support.terminal import Terminal
 
 pytestmark = pytest.mark.matrix
@@ -271,3 +273,30 @@ def test_each_failure_has_the_clusters_own_reason(on_cluster, tmp_path):
     project.git("checkout", "--quiet", "--orphan", "another")
     project.git("commit", "--quiet", "--message=another project")
     assert failure(1)[0] == "name-taken"
+
+
+class TestSharedCases(ConvergeCases, SessionCases):
+    # A pod has no doctor, turn or checkpoints, and keeps the keys in its memory.
+    test_usage_and_doctor_read_its_files = test_a_turn_runs_on_a_copy = None
+    test_a_pi_has_checkpoints_however_it_is_started = test_a_key_is_passed_and_is_in_no_argv = None
+
+    @pytest.fixture(scope="class")
+    def target(self, projects, kit, cluster):
+        on = OnCluster(projects().copy_of(kit), cluster)
+        pod = on.json("up")["container"]["name"]
+
+        def sh(script, input=""):
+            return on.kubectl(
+                "exec",
+                "--stdin",
+                pod,
+                "--container=box",
+                "--",
+                "sh",
+                "-ec",
+                f"cd /home/developer; {script}",
+                given=input,
+            )
+
+        yield Target(on.project, ON, sh, "/opt")
+        on.remove()

@@ -152,9 +152,9 @@ def take_it_down(user, theirs):
     assert user.json("down", "--volume")["volumes"] == []
 
 
-def test_the_unit_tests_pass_on_the_newest_python(python):
+def test_unit_tests_pass_on_the_newest_python(python):
     assert run(python, "-c", "import sys; print(sys.version_info >= (3, 14))").stdout == "True\n"
-    # These repeat commands that the other tests run too, hundreds of times.
-    repeating = ("gate", "whole_operations", "any_sequence", "kills", "converge_properties", "snapshots")
-    options = ["-p", "no:cacheprovider", *(f"--ignore=tests/unit/test_{name}.py" for name in repeating)]
-    run(python, "-m", "pytest", "-q", *options, "-m", "not matrix", "tests/unit", cwd=ROOT)
+    # The main job runs on this Python too. These cover the parsers, the command line, and the code for a target.
+    modules = ("archive", "arguments", "cli", "config", "converge", "formats", "lock", "transfer", "up_decisions")
+    options = ["-p", "no:cacheprovider", *(f"tests/unit/test_{name}.py" for name in modules)]
+    run(python, "-m", "pytest", "-q", *options, "-m", "not matrix", cwd=ROOT)

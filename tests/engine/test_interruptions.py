@@ -59,7 +59,7 @@ def test_half_a_home_never_verifies_and_the_next_command_finishes_it(box, two_ho
     steps = killed(box, 1000, "restore", file, "--replace").stdout.splitlines()
     box.pibox("restore", next(box.home.rglob("backups/*.tar")), "--replace", "up")
     assert box.on_volume(LISTING) == old
-    killed(box, steps.index("step helper 'switch'"), "restore", file, "--replace")
+    killed(box, steps.index("step helper 'swap.switch'"), "restore", file, "--replace")
     box.on_volume("mkdir .pibox-outgoing; mv old .pibox-outgoing/")  # as far as a killed swap might have got
     docker("start", box.container)
     failed = findings(box.json("verify", status=1), "fail")
@@ -73,7 +73,7 @@ def test_ctrl_c_during_the_swap_of_30000_files_leaves_the_new_home_and_says_so(b
     box.sh("cd; seq 30000 | xargs touch")
     watch = ["run", "--rm", "--network=none", f"--volume={box.volume}:/v:ro", "--entrypoint=sh", box.image]
     with box.start("restore", str(file), "--replace", start_new_session=True) as restore:
-        while "The volume is backed up" not in restore.stderr.readline():
+        while "are backed up" not in restore.stderr.readline():
             assert restore.poll() is None
         docker(*watch, "-c", "until [ -d /v/.pibox-outgoing ] || [ -d /v/new ]; do sleep 0.005; done", timeout=120)
         os.killpg(restore.pid, signal.SIGINT)

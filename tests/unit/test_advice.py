@@ -63,7 +63,7 @@ def test_no_message_spells_out_a_command_that_changes_a_box():
         texts = (node for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings)
         found += [(file.name, match[0]) for node in texts if (match := literal.search(str(node.value)))]
     # These are about a box that the user has yet to choose.
-    assert sorted(found) == [(file, "pibox import") for file in ("existing_pi.py", "listing.py", "start.py")]
+    assert sorted(found) == [(file, "pibox import") for file in ("existing_pi.py", "inventory.py", "tasks.py")]
 
 
 def test_a_mistyped_box_name_is_pointed_out(fake):

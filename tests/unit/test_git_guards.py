@@ -105,10 +105,10 @@ MEASURE = """
 import contextlib, pathlib, resource
 from pibox.core.errors import StepFailed
 from pibox.project.workspace import Workspace
-from pibox.targets.container.mounts import git, users_git
+from pibox.targets.box import git
 workspace = Workspace(pathlib.Path.cwd(), None)
 git.look(workspace)
-users_git.settings_in(workspace.root)
+git.settings_in(workspace.root)
 git.tracked(workspace, [".env"], ignore_failure=True)
 print(max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) // 1024)
 """

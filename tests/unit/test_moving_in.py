@@ -155,7 +155,7 @@ def test_a_package_that_fails_changes_nothing_and_can_be_left_behind(mover, monk
     monkeypatch.setattr(build, "verify", failing)
     assert "--without NAME" in mover.json(*FROM, status=1)["error"]["hint"]
     assert files_of(mover) == [{}, {}, {}] and not mover.personal.parent.exists()
-    assert mover.json(*FROM, "--without", "mien", status=2)["error"]["hint"] == "Did you mean mine?"
+    assert mover.json(*FROM, "--without", "mien", status=2)["error"]["hint"].endswith("Did you mean mine?")
     answer = mover.json(*FROM, "--without", "mine", status=1)
     assert (answer["error"]["code"], answer["tools"]["missing"]) == ("tools-missing", ["mine"])
     assert "mine.ts" not in str(files_of(mover))

@@ -8,8 +8,7 @@ import pytest
 
 from pibox.features.box import tasks as box_tasks
 from pibox.system.console import Result
-from pibox.targets.box import on_create
-from pibox.targets.container import rehearsal, services
+from pibox.targets.container import rehearsal, services, start
 from pibox.verify import runner
 from tests.support.packages import declare
 from tests.support.project import run, write_files
@@ -27,7 +26,7 @@ def up(fake):
 
 @pytest.fixture(autouse=True)
 def _on_create_is_only_recorded(fake, monkeypatch):
-    monkeypatch.setattr(on_create, "_run", lambda _project, _box, command: fake.machine.commands.append(command))
+    monkeypatch.setattr(start, "_run", lambda _project, _box, command: fake.machine.commands.append(command))
 
 
 def service(project, name):
@@ -97,7 +96,7 @@ def test_a_removed_service_keeps_its_data(up):
     [("unready", "was not ready within 0 s. `pg_isready` exited with status 2: no response"), ("crashing", "exiting")],
 )
 def test_a_service_that_never_gets_ready_fails_up_and_leaves_the_box(fake, monkeypatch, fault, words):
-    monkeypatch.setattr(services, "TIME_LIMIT", 0)
+    monkeypatch.setattr(services, "READY_TIME", 0)
     getattr(fake.engine, fault).add("db")
     fake.engine.log = "FATAL: \x1b[2Jno room"
     done = fake.configure(f"[box]\non_create = ['migrate']\n{DB}{WEB}").pibox("up", status=1)

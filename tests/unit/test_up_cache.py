@@ -196,13 +196,13 @@ def test_checking_an_input_imports_nothing_slow():
     """This covers the inputs of a build too, which are cached only by the `up` that has built."""
     modules = set()
     for file in resources.HOST_SIDE.rglob("*.py"):
-        for name in re.findall(r"inputs\.read\(([\w.]+)", file.read_text()):
+        for name in re.findall(r"inputs\.(?:read\(|record_on\(|read_on\(\s*[\w.]+, )([\w.]+)", file.read_text()):
             own = ".".join(file.relative_to(resources.HOST_SIDE.parent).with_suffix("").parts)
             modules.add(attrgetter(name)(import_module(own.removesuffix(".__init__"))).__module__)
     loaded = run(sys.executable, "-c", f"import sys, {', '.join(modules)}; print(*sys.modules)").stdout.split()
     assert len(modules) > 3 and not {"pydantic", "jinja2", "rich", "invoke", "docker"} & set(loaded)
 
 
-@pytest.mark.parametrize("module", ["cli.fleet", "targets.native.target"])
+@pytest.mark.parametrize("module", ["command.hosts", "targets.native.target"])
 def test_a_native_host_is_reached_without_importing_the_docker_sdk(module):
     assert "docker" not in run(sys.executable, "-c", f"import sys, pibox.{module}; print(*sys.modules)").stdout.split()

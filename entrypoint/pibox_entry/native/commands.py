@@ -49,7 +49,7 @@ class Install:
                 return {**answer, **self._converge([])}
         report = converge(self._manifest(), self.places, dry_run=True) if is_current else None
         if report and report.changes and not report.problems:  # only trying shows that a write fails
-            report.problems.extend(self.layout.state.get("problems", []))
+            report.problems.extend(self.layout.state.get("failed_writes", []))
         return {**answer, **self._describe(report._asdict() if report else None)}
 
     def foresee(self, manifest: str) -> Answer:
@@ -122,7 +122,7 @@ class Install:
 
     def _converge(self, reset: list[str]) -> Answer:
         report = converge(self._manifest(), self.places, reset=reset)
-        self.layout.remember(problems=failed_writes(report))
+        self.layout.remember(problems=report.problems, failed_writes=failed_writes(report))
         return self._describe(report._asdict())
 
     def _describe(self, report: Answer | None) -> Answer:

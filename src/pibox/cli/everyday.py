@@ -2,7 +2,8 @@
 
 from pibox.cli.arguments import take_value
 from pibox.core.errors import BadInput
-from pibox.features.box.entering import OWN_FAILURE, Arguments, Flags, run
+from pibox.features.box import entering
+from pibox.features.box.entering import OWN_FAILURE, Arguments, Flags
 from pibox.system.console import Result, present
 
 SHARED_SWITCHES = ("--locked", "--debug", "--native")
@@ -37,4 +38,4 @@ def run_words(name: str, words: list[str], *, debug: bool) -> int | None:
     except BadInput as error:
         refusal = Result(error=error)
         return None if name == "up" else present(lambda: refusal, own=OWN_FAILURE)
-    return None if name == "up" and arguments.rest else run(name, arguments, debug=debug)
+    return None if name == "up" and arguments.rest else entering.run(name, arguments, debug=debug)

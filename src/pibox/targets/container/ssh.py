@@ -1,7 +1,6 @@
 """Gives a box what [ssh] grants: the user's files, their agent, and a way to this machine's sshd."""
 
 import os
-import socket
 import stat
 import sys
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.system.engine import Engine
 from pibox.system.engine.objects import Mount
-from pibox.targets.container import relay, ssh_bundle
+from pibox.targets.container import host_sshd, relay, ssh_bundle
 from pibox.targets.container.box import Box
 from pibox_ssh.spec import BUNDLE, FOLDER, RUNTIME
 
@@ -46,46 +45,6 @@ def agent_socket(engine: Engine) -> Socket:
 def _is_wsl() -> bool:
     """Whether this is WSL, where Docker Desktop can mount the distribution's own sockets."""
     return inputs.variable("WSL_DISTRO_NAME") is not None
-
-
-def _accepts(address: str, port: int) -> bool:
-    try:
-        socket.create_connection((address, port), timeout=1).close()
-    except OSError:
-        return False
-    return True
-
-
-def _is_ours(address: str) -> bool:
-    """Whether this machine has the address. Under Docker Desktop, the bridge is in a virtual machine instead."""
-    try:
-        socket.create_server((address, 0)).close()
-    except OSError:
-        return False
-    return True
-
-
-class Obstacle(NamedTuple):
-    cause: str
-    remedy: str
-
-    def __str__(self) -> str:
-        return f"{self.cause} {self.remedy}"
-
-
-def obstacle(port: int, gateway: str | None) -> Obstacle | None:
-    """`gateway` is this machine's address on the box's network."""
-    gateway = gateway if gateway and _is_ours(gateway) else None
-    if gateway and _accepts(gateway, port):
-        return None
-    if not _accepts("127.0.0.1", port):
-        remedy = "Start it (on a Mac, turn on Remote Login), or set ssh.host_port."
-        return Obstacle(f"No sshd listens on port {port} of this machine.", remedy)
-    if gateway:
-        return Obstacle(
-            "This machine's sshd listens on loopback only.", f"Add `ListenAddress {gateway}` to its config."
-        )
-    return None
 
 
 @dataclass
@@ -150,7 +109,7 @@ def relay_agent(engine: Engine, box: str, socket: Socket, image: Callable[[], st
     relay.require_answer(engine, helper, socket.path)
 
 
-def host_obstacle(project: ApprovedProject, box: Box) -> Obstacle | None:
+def host_obstacle(project: ApprovedProject, box: Box) -> host_sshd.Obstacle | None:
     if not project.ssh.host_access:
         return None
     # host-gateway is the default bridge's address, whatever network the box is on.
@@ -158,4 +117,4 @@ def host_obstacle(project: ApprovedProject, box: Box) -> Obstacle | None:
     gateway = bridge.gateway if bridge and bridge.gateway else next(iter(box.gateways), None)
     arguments = project.ssh.host_port, None if project.config.box.network == "host" else gateway
     # Only a failure is recorded. Otherwise every command would leave a line in the log of a working sshd.
-    return obstacle(*arguments) and inputs.read(obstacle, *arguments)
+    return host_sshd.obstacle(*arguments) and inputs.read(host_sshd.obstacle, *arguments)
