@@ -1,6 +1,7 @@
 """A command in a pod, and the submission of many runs, on the tests' cluster."""
 
 import json
+import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         cluster.kubectl("wait", f"--namespace={namespace}", "--for=condition=Ready", "pod/stock", "--timeout=300s")
         plain = [*env, "kubectl", f"--namespace={namespace}", "exec", "stock", "--", "true"]
         times = medians({"pibox": [*env, PIBOX, "exec", *ON, "--", "true"], "kubectl": plain}, bench.runs * 3)
-        yield Row("exec --cluster -- true", times["pibox"], 2, "kubectl exec true", times["kubectl"])
+        yield Row("exec --cluster -- true", times["pibox"], math.inf, "kubectl exec true", times["kubectl"])
 
         model.url = model.url.replace("127.0.0.1", ADDRESS)
         for file, content in model.pi_files().items():

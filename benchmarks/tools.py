@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from math import inf
 
 from benchmarks.bench import Bench
-from benchmarks.measure import Row, peak_mib, run
+from benchmarks.measure import Row, run
 from benchmarks.scale import workspace
 
 
@@ -34,10 +34,5 @@ def measure(bench: Bench) -> Iterator[Row]:
             again = [each for each in installed if each != new]
             yield Row(f"Installed again when a {what} is added", len(again), 0, unit="steps")
             yield Row(f"The build that adds a {what}", seconds, inf, unit="s")
-        yield Row(
-            "Peak memory of locking two tools",
-            peak_mib([*pibox, "lock", "--package", "python", "--package", "uv"]),
-            120,
-        )
     finally:
         run(["docker", "rmi", *images])

@@ -22,7 +22,7 @@ def everything(projects):
         text = with_additions(text, entry.text)
     write_files(project.root, {"pibox.local.toml": "".join(map(declare, known.NPM)), **known.FOLDERS})
     for number, (url, files) in enumerate(known.REPOSITORIES.items()):
-        repository = Repository.of(project.home / f"repository-{number}")
+        repository = Repository(project.home / f"repository-{number}")
         repository.commit(files)
         with (project.home / ".gitconfig").open("a") as config:
             config.write(f'[url "{repository.url}"]\ninsteadOf = {url}\n')

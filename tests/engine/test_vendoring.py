@@ -25,7 +25,7 @@ mkdir inputs
 git -C repository archive --prefix=source/ HEAD >inputs/it.tar
 cp inputs/it.tar inputs/source.tar
 cp requests.json fit.json inputs/
-python3 -BS -m pibox_entry.vendor resolve inputs | jq --argjson path "$2" '.it + {path: $path}' >inputs/pin.json
+/opt/pibox/bin/entry vendor.resolve inputs | jq --argjson path "$2" '.it + {path: $path}' >inputs/pin.json
 ! jq -e .error inputs/pin.json >&2 || exit 1
 python3 -BS -m pibox_entry.vendor install inputs "$PWD/it" >&2
 ask --no-extensions -e "$PWD/it/$(echo "$2" | jq -r '. // ""')"

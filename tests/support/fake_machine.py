@@ -228,6 +228,7 @@ class FakeEngine:
             case "POST", "containers", name, action:
                 self.cli(action, name)
             case "DELETE", "containers", name:
+                _found(self.container(name))
                 if any(self.service(each["Id"]) and self._network_owner(each) == name for each in self.containers):
                     raise Refused("it has dependent containers")  # as on Podman
                 if any(f"container:{name}" in each["HostConfig"]["Options"].get("pid", ()) for each in self.containers):

@@ -139,7 +139,8 @@ class SessionCases:
         script = 'cat; printf "%s|" "$@" >&2; exit 255'
         words = [AWKWARD, "", "two\nlines", "!x %s \\\\", "--host"]
         done = target.pibox("exec", "--", "sh", "-c", script, "sh", *words, input=blob, text=False, status=255)
-        assert done.stdout == blob and done.stderr.decode().endswith("".join(f"{word}|" for word in words))
+        errors = done.stderr.decode().removesuffix("command terminated with exit code 255\n")  # which kubectl adds
+        assert done.stdout == blob and errors.endswith("".join(f"{word}|" for word in words))
         assert "Welcome" not in done.stderr.decode() and "mail" not in done.stderr.decode()
         assert target.pibox("pi", "--version").stdout == "1.10.0\n"
         target.pibox("exec", "no-such-command", status=127)

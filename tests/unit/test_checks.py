@@ -14,10 +14,11 @@ from checks.expected import expected
 from checks.links import Links
 from checks.probe_result import ProbeResult
 from checks.verdicts import Verdict
+from pibox.core.errors import StepFailed
 from pibox.system.exec import Exec
 from pibox.system.machine import Machine
 from pibox.verify.probe import Subject
-from pibox.verify.runner import HostFacts, expectations
+from pibox.verify.runner import HostFacts, VerifyReport, expectations
 from tests.support.packages import KIT, KIT_FILES, declare
 from tests.support.project import FIXTURES, run, write_files
 
@@ -132,3 +133,9 @@ def test_which_links_a_pattern_asks_for(tmp_path, link, wanted):
     host = SimpleNamespace(run=lambda script: run("sh", "-c", script))
     links = Links(host, SimpleNamespace(path=str(tmp_path), link=link), SimpleNamespace(agent=str(tmp_path)))
     assert links.wanted == wanted and {*wanted} <= {*links.offered}
+
+
+def test_a_build_whose_checks_could_not_be_run_is_not_used():
+    unknown = {"id": "pi.starts", "subject": "pi", "status": "unknown", "message": "The probe gave no answer."}
+    with pytest.raises(StepFailed, match="pi: The probe gave no answer"):
+        VerifyReport([unknown], [], None, []).require("probe-failed", "It is not used.", "")

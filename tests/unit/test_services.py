@@ -9,7 +9,6 @@ import pytest
 from pibox.features.box import tasks as box_tasks
 from pibox.system.console import Result
 from pibox.targets.container import rehearsal, services, start
-from pibox.verify import runner
 from tests.support.packages import declare
 from tests.support.project import run, write_files
 
@@ -303,7 +302,7 @@ def test_down_with_volumes_backs_the_data_up_first(up, has_home):
 def test_an_upgrade_runs_the_checks_beside_copies_of_the_services(world, fake, monkeypatch):
     fake.configure(DB + WEB + declare("x", source="npm:x") + '[[checks]]\nname = "db"\nrun = "psql"\n').pibox("up")
     write_files(data_of(fake), {"rows": "real"})
-    seen, passing = [], runner.verify
+    seen, passing = [], rehearsal.verify
 
     def look(*arguments, custom):
         copies = [each for each in world.strangers() if fake.engine.service(each["Id"])]

@@ -205,4 +205,10 @@ def test_checking_an_input_imports_nothing_slow():
 
 @pytest.mark.parametrize("module", ["command.hosts", "targets.native.target"])
 def test_a_native_host_is_reached_without_importing_the_docker_sdk(module):
-    assert "docker" not in run(sys.executable, "-c", f"import sys, pibox.{module}; print(*sys.modules)").stdout.split()
+    loaded = run(sys.executable, "-c", f"import sys, pibox.{module}; print(*sys.modules)").stdout.split()
+    assert not {"docker", "rich"} & set(loaded)
+
+
+def test_the_list_of_commands_imports_none_of_their_work():
+    loaded = run(sys.executable, "-c", "import sys, pibox.cli.invoke_program; print(*sys.modules)").stdout.split()
+    assert not {"pydantic", "jinja2", "rich", "docker", "cryptography"} & set(loaded)

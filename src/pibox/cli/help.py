@@ -1,19 +1,14 @@
-"""The help and the tab completion, which are both made from the tasks' docstrings and flags."""
+"""`pibox --help` and `pibox COMMAND --help`, made from the tasks' docstrings and flags."""
 
 import inspect
 import textwrap
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 from invoke.collection import Collection
 
 from pibox.cli.commands import GROUPS
 from pibox.command.task import Command
-from pibox.core.errors import PiboxError
-from pibox.project.config import catalog
-from pibox.project.config.project import load_project
-from pibox.project.workspace import find_workspace
 
 WIDTH = 100
 INTRODUCTION = """\
@@ -86,36 +81,3 @@ def _columns(rows: Iterable[tuple[str, str]], width: int = 0) -> str:
         textwrap.fill(text, WIDTH, initial_indent=f"  {name:<{width}}  ", subsequent_indent=" " * (width + 4))
         for name, text in pairs
     )
-
-
-def candidates(namespace: Collection, words: list[str]) -> list[str]:
-    """Returns the possible next words. The shell keeps those that start with the last word."""
-    contexts = {context.name: context for context in namespace.to_contexts()}
-    command = next((word for word in reversed(words) if word in contexts), None)
-    if command is None:
-        return sorted(map(str, contexts))
-    flags = {name: flag for name, flag in contexts[command].flags.items() if not flag.positional}
-    flag = next((word for word in reversed(words[-2:]) if word in flags and flags[word].takes_value), None)
-    if flag and (flag == words[-1] or not words[-1].startswith("-")):
-        return _values(flag)
-    if words[-1].startswith("-"):
-        return list(flags)
-    return _values(command) if contexts[command].positional_args else sorted(map(str, contexts))
-
-
-def _values(after: str) -> list[str]:
-    """Returns the values for this flag or command. If there are none, the shell offers files."""
-    if after in ("add", "--preset"):
-        return [*(catalog.entries() if after == "add" else ()), *catalog.presets()]
-    if after == "export":
-        return ["compose", "devcontainer", "kubernetes", "sbom"]
-    with suppress(PiboxError):
-        config = load_project(find_workspace()).config
-        named = {
-            "remove": [*config.packages],
-            "--package": ["pi", *config.packages, *config.tools],
-            "--host": [*config.hosts, "all"],
-        }
-        named["--cluster"] = [*config.clusters]
-        return named.get(after, [])
-    return []

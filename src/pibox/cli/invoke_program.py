@@ -58,7 +58,7 @@ def run_program(given: Collection | None) -> int:
     namespace = given or commands.namespace
     words = [word for word in own_arguments() if word != "--debug"]
     if words == ["--complete"]:
-        from pibox.cli.help import candidates
+        from pibox.cli.completion import candidates
 
         return present(lambda: Result("\n".join(candidates(namespace, " ".join(sys.argv[3:]).split()))))
     if not words or words[0] == "help" or {"--help", "-h"} & set(words):

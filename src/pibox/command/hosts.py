@@ -7,22 +7,18 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-from rich.text import Text
 
 from pibox.command.selector import Needs, Step, TargetSelector
 from pibox.core import advice
-from pibox.core.errors import BadInput, PiboxError, StepFailed, Unreachable
+from pibox.core.errors import BadInput, StepFailed
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import RemotePaths, Workspace, covered_by
-from pibox.system.console import Result, as_json, ask, labelled, outcome, printable
+from pibox.system.console import Result, ask, labelled, outcome
 from pibox.system.machine import prerequisites
 from pibox.system.machine.facts import gather_facts
 from pibox.system.machine.ssh import ControlMaster, Remote
 from pibox.system.machine.uploads import disk_full
-from pibox.system.tables import plain_table, rendered
 from pibox.targets.diagnosis import DISK_LOW
 from pibox.targets.kinds import target_of
 
@@ -30,7 +26,6 @@ log = logging.getLogger(__name__)
 
 ALL = "all"
 DEFAULT_FOLDER = "~/pibox-workspaces"
-VERDICTS = {2: "REFUSED", 3: "NO ANSWER"}
 
 
 def chosen(known: list[str], names: list[str]) -> list[str]:
@@ -147,6 +142,7 @@ def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: 
 
 
 def _side_by_side(host_sessions: list[HostSession], on: Callable[[HostSession], Result], jobs: int) -> Result:
+    from pibox.command.hosts_table import fleet_result
     from pibox.system.tables import Progress
 
     progress = Progress([host_session.name for host_session in host_sessions], lambda: advice.selected().host or "")
@@ -165,28 +161,6 @@ def _side_by_side(host_sessions: list[HostSession], on: Callable[[HostSession], 
             for host_session in host_sessions:
                 host_session.remote.master.close()
             raise
-
-
-def fleet_result(results: dict[str, Result]) -> Result:
-    table = plain_table("Host", "Result", "")
-    details = []
-    for name, result in results.items():
-        error = result.error
-        verdict = Text("ok", "green") if not error else Text(VERDICTS.get(error.status, "FAILED"), "bold red")
-        summary = " ".join(filter(None, [result.summary, error.message.partition("\n")[0] if error else ""]))
-        table.add_row(Text(name), verdict, Text(printable(summary)))
-        output = [result.text if error or not result.summary else "", *([error.message, error.hint] if error else [])]
-        if text := "\n".join(filter(None, output)):
-            details.append(f"== {name}\n{text if not error else printable(text)}")
-    hosts: list[dict[str, Any]] = [{"name": name, **as_json(result)} for name, result in results.items()]
-    return Result("\n\n".join([*details, rendered(table)]), {"hosts": hosts}, _worst(results))
-
-
-def _worst(results: dict[str, Result]) -> PiboxError | None:
-    errors = {name: result.error for name, result in results.items() if result.error}
-    statuses = {error.status for error in errors.values()}
-    kind = next((kind for kind in (BadInput, StepFailed, Unreachable) if kind.status in statuses), StepFailed)
-    return kind("hosts", f"{len(errors)} of {len(results)} hosts failed: {', '.join(errors)}.") if errors else None
 
 
 def host_result(host_session: HostSession, result: Result, *, described: bool) -> Result:

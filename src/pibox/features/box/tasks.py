@@ -5,7 +5,6 @@ from pibox.command.task import ANYWHERE, ON_HOSTS, command, debugging, one_of, p
 from pibox.command.up import UP_NEEDS, brought_up, plan_result, status_result
 from pibox.core.errors import BadInput, Interrupted
 from pibox.features.box import entering
-from pibox.features.box.removal import removal_result
 from pibox.features.verify.tasks import ONLY_LOOKS, verified
 from pibox.project.workspace import Workspace
 from pibox.system.console import Result, ask, outcome, printable, show_line
@@ -144,7 +143,7 @@ def uninstall(workspace: Workspace, dry_run: bool = False) -> Result:
         pibox uninstall --host nas
         pibox uninstall --native --dry-run
     """
-    from pibox.features.box.removal import uninstall
+    from pibox.features.box.removal import removal_result, uninstall
 
     return removal_result(uninstall(workspace, dry_run=dry_run), dry_run=dry_run)
 
@@ -269,7 +268,7 @@ def logs(
     """
 
     def step(workspace: Workspace) -> Result:
-        from pibox.features.box import logs as logs_module
+        from pibox.features.box import logs as reading
         from pibox.features.box.logs import text
         from pibox.features.credentials import allow
         from pibox.features.credentials.allow import network_result
@@ -283,7 +282,7 @@ def logs(
         if network:
             return network_result(allow.requests(workspace))
         if follow:
-            return Result(status=logs_module.follow(workspace, show_line, service))
+            return Result(status=reading.follow(workspace, show_line, service))
         return Result(printable(text(workspace, service)))
 
     one_of(follow=follow, network=network)

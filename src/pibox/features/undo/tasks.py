@@ -40,7 +40,7 @@ def diff(
         pibox diff --all --stat
         pibox diff 4f9c02ab -- src
     """
-    from pibox.features.undo import undo as undo_module
+    from pibox.features.undo import undo as checkpoints
     from pibox.features.undo.output import diff_result
     from pibox.features.undo.undo import UndoRequest
 
@@ -63,7 +63,7 @@ def diff(
         raise BadInput("usage", "pibox takes no checkpoints in a pod, so there is nothing to compare with.", hint)
     selection = UndoRequest(snapshot, passed_on(), home, all_)
     return where.run(
-        lambda workspace: diff_result(undo_module.diff(workspace, selection, with_patch=not stat)), WITHOUT_PI
+        lambda workspace: diff_result(checkpoints.diff(workspace, selection, with_patch=not stat)), WITHOUT_PI
     )
 
 
@@ -96,7 +96,7 @@ def undo(
         pibox undo --list
         pibox undo 4f9c02ab --home
     """
-    from pibox.features.undo import undo as undo_module
+    from pibox.features.undo import undo as checkpoints
     from pibox.features.undo.output import list_result, plan_result, plan_text, undo_result
     from pibox.features.undo.undo import UndoRequest, snapshots
 
@@ -111,8 +111,8 @@ def undo(
         if list_:
             return list_result([*snapshots(workspace)])
         if dry_run:
-            return plan_result(undo_module.plan(workspace, selection))
-        return undo_result(undo_module.undo(workspace, selection, None if yes else confirm))
+            return plan_result(checkpoints.plan(workspace, selection))
+        return undo_result(checkpoints.undo(workspace, selection, None if yes else confirm))
 
     selection = UndoRequest(snapshot, passed_on(), home, all_)
     if list_ and (snapshot or selection.paths):

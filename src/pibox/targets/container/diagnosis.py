@@ -18,8 +18,7 @@ from pibox.system import machine
 from pibox.system.engine import Engine
 from pibox.system.machine.facts import gather_facts
 from pibox.targets.box.seal import keys_of, outer_proxy_of
-from pibox.targets.container import gateway_files, requirements, ssh_bundle
-from pibox.targets.container import ssh as host_sshd
+from pibox.targets.container import gateway_files, host_sshd, requirements, ssh_bundle
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.ssh import agent_socket, host_obstacle, require_valid
 from pibox.targets.diagnosis import Finding, disk_space, examined, not_examined

@@ -10,20 +10,19 @@ from pibox.system.engine import Engine, labels
 from pibox.system.engine.objects import Container
 from pibox.targets.box.services import stop_time
 from pibox.targets.container import services
-from pibox.targets.container import services as containers
 from pibox.targets.container.lookup import containers_on
 from pibox.targets.container.services import box_of, service_of, services_of, start_again, stop_one, wait_until_ready
 
 log = logging.getLogger(__name__)
 
 
-def stop(project: ApprovedProject, services: Sequence[Container]) -> None:
+def stop(project: ApprovedProject, chosen: Sequence[Container]) -> None:
     """Stops all of these services, and then fails if one had to be killed. The config says how long each may take."""
     killed = []
-    for service in reversed(services):
+    for service in reversed(chosen):
         name, box = service_of(service), box_of(service)
         configured = services_of(project).get(name) if box == project.workspace.name else None
-        seconds = stop_time(configured) if configured else containers.stop_time(service)
+        seconds = stop_time(configured) if configured else services.stop_time(service)
         if stop_one(service, seconds):
             killed.append((name, seconds))
     if killed:
@@ -38,17 +37,17 @@ def stop(project: ApprovedProject, services: Sequence[Container]) -> None:
 
 
 @contextmanager
-def stopped(project: ApprovedProject, services: Sequence[Container]) -> Iterator[None]:
+def stopped(project: ApprovedProject, chosen: Sequence[Container]) -> Iterator[None]:
     """Keeps the services stopped for as long as the block lasts. Those that were running then start again."""
-    running = [each for each in services if each.state != "stopped"]
+    running = [each for each in chosen if each.state != "stopped"]
     if running:
         log.info("Stopping %s, so that the data is consistent", ", ".join(map(service_of, running)))
     try:
         try:
-            stop(project, services)
+            stop(project, chosen)
         except (KeyboardInterrupt, Interrupted):  # the engine goes on stopping it, so a start now would do nothing
             with suppress(StepFailed):
-                stop(project, services)
+                stop(project, chosen)
             raise
         yield
     finally:
