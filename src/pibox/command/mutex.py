@@ -25,7 +25,7 @@ Kind = TypeVar("Kind", bound=Target)
 
 class HeldTarget(NamedTuple, Generic[Kind]):
     target: Kind
-    settled: list[Operation[Any]]  # what killed commands had left
+    recovered: list[Operation[Any]]  # what killed commands had left
 
 
 def box_mutex(workspace: Workspace) -> AbstractContextManager[HeldTarget[Target]]:
@@ -40,12 +40,12 @@ def machine_box_mutex(workspace: Workspace) -> AbstractContextManager[HeldTarget
 @contextmanager
 def _held(target: Kind) -> Iterator[HeldTarget[Kind]]:
     workspace = target.workspace
-    with flock(workspace.box_state / "lock", "this workspace"), target.mutex() as settled:
+    with flock(workspace.box_state / "lock", "this workspace"), target.mutex() as recovered:
         files.delete_abandoned()
         _recover_features(target)
-        file_changes.settle_abandoned(workspace)
+        file_changes.recover_abandoned(workspace)
         inputs.read(journal.abandoned_names)  # so that the fast path notices the next kill
-        yield HeldTarget(target, settled)
+        yield HeldTarget(target, recovered)
 
 
 def _recover_features(target: Target) -> None:

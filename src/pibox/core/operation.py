@@ -18,9 +18,9 @@ Place = TypeVar("Place")
 class Operation(Generic[Place]):
     """A subclass is a dataclass. Its fields are kept in the journal, so they must be JSON values.
 
-    The body of `running` stages the change, and calls `record` once there is no way back. `settle` then finishes the
-    change, or rolls it back. It runs in every case: at the normal end, after an error or Ctrl-C, and in the next
-    command after a kill. So it must be safe to run at any point, and more than once.
+    The body of `running` stages the change, and calls `record` once there is no way back. `finish_or_roll_back`
+    then runs in every case: at the normal end, after an error or Ctrl-C, and in the next command after a kill. So it
+    must be safe to run at any point, and more than once.
     """
 
     kind: ClassVar[str]  # its name in the journal
@@ -28,14 +28,14 @@ class Operation(Generic[Place]):
 
     _on: Place
     _entry: journal.Entry
-    _is_abandoned = False  # whether a later command is settling it
+    _is_abandoned = False  # whether a later command is recovering it
 
     @property
     def on(self) -> Place:
         """What it works on, such as an engine. The journal cannot hold that, so each command gives it."""
         return self._on
 
-    def settle(self) -> str:
+    def finish_or_roll_back(self) -> str:
         """Finishes the change or rolls it back, and returns a sentence that says which."""
         raise NotImplementedError
 
@@ -44,7 +44,7 @@ class Operation(Generic[Place]):
         return True
 
     def needs_repeating(self) -> bool:
-        """Whether the next command must settle it again, after it has failed or was interrupted."""
+        """Whether the next command must recover it again, after it has failed or was interrupted."""
         return False
 
     def record(self, **facts: Any) -> None:
@@ -57,20 +57,20 @@ class Operation(Generic[Place]):
         self._on, self._entry, self._is_abandoned = on, journal.begin(self.kind, facts), False
         try:
             yield self
-            self._report(self.settle())
+            self._report(self.finish_or_roll_back())
             self._entry.remove()
         except BaseException:
-            self._settle_after_failure()
+            self._recover_after_failure()
             raise
         finally:
             self._entry.release()
 
-    def _settle_after_failure(self) -> None:
+    def _recover_after_failure(self) -> None:
         self._report(f"pibox could not finish with {self.subject}. The next command finishes or undoes that change.")
         try:
-            self._report(self.settle())
+            self._report(self.finish_or_roll_back())
         except (PiboxError, OSError) as error:  # the first error says more
-            log.debug("Could not settle %s: %s", self.kind, error)
+            log.debug("Could not recover %s: %s", self.kind, error)
         else:
             if not self.needs_repeating():
                 self._entry.remove()
@@ -86,27 +86,27 @@ class Operation(Generic[Place]):
         return [operation for operation in found if operation]
 
     @classmethod
-    def settle_abandoned(cls, on: Place, /, **wanted: Any) -> list[Self]:
-        """Settles the abandoned operations that have these values, and returns them.
+    def recover_abandoned(cls, on: Place, /, **wanted: Any) -> list[Self]:
+        """Recovers the abandoned operations that have these values, and returns them.
 
         The caller holds the lock that they ran under.
         """
-        settled = []
+        recovered = []
         for path in journal.abandoned(cls.kind):
             if (operation := cls._from(journal.facts_of(path), on, wanted)) and (entry := journal.adopt(path)):
                 try:
                     # Another command may have got further with it since it was read.
                     vars(operation).update(journal.facts_of(path), _on=on, _entry=entry, _is_abandoned=True)
-                    operation._settle_for_earlier_command()
-                    settled.append(operation)
+                    operation._recover_for_earlier_command()
+                    recovered.append(operation)
                     entry.remove()
                 finally:
                     entry.release()
-        return settled
+        return recovered
 
-    def _settle_for_earlier_command(self) -> None:
+    def _recover_for_earlier_command(self) -> None:
         try:
-            sentence = self.settle()
+            sentence = self.finish_or_roll_back()
         except PiboxError as error:
             error.message = f"An interrupted pibox command left {self.subject or 'work'} unfinished. {error.message}"
             error.hint = f"{error.hint} If it cannot be finished, delete {self._entry.path} to give it up.".strip()

@@ -59,7 +59,7 @@ class Transaction(Operation[None]):
     workspace: str
     changes: list[FileChange]
 
-    def settle(self) -> str:
+    def finish_or_roll_back(self) -> str:
         changes = [FileChange(*each) for each in self.changes]
         if changes[0].state == "old":
             return UNCHANGED
@@ -75,10 +75,10 @@ def files_mutex(workspace: Workspace) -> AbstractContextManager[None]:
     return flock(workspace.state / "files.lock", SUBJECT)
 
 
-def settle_abandoned(workspace: Workspace) -> None:
+def recover_abandoned(workspace: Workspace) -> None:
     if journal.abandoned(Transaction.kind):
         with files_mutex(workspace):
-            Transaction.settle_abandoned(None, workspace=str(workspace.root))
+            Transaction.recover_abandoned(None, workspace=str(workspace.root))
 
 
 def require_unchanged(changes: list[FileChange]) -> None:

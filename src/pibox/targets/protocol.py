@@ -92,7 +92,7 @@ class Target(Protocol):
     workspace: Workspace
 
     def mutex(self) -> AbstractContextManager[list[Operation[Any]]]:
-        """Waits for other workspaces that use the same place, settles what killed commands left, and yields that."""
+        """Waits for other workspaces that use the same place, recovers what killed commands left, and yields that."""
 
     # From a config to a running pi.
 
@@ -122,7 +122,7 @@ class Target(Protocol):
         """Whether it still has access that the config has taken away. Then nothing of the agent's may be started."""
 
     def unfinished(self, project: ApprovedProject) -> list[Operation[Any]]:
-        """Returns the operations of killed commands that `mutex` would settle."""
+        """Returns the operations of killed commands that `mutex` would recover."""
 
     def status(self, project: ApprovedProject, *, plan: bool = False) -> Status:
         """Returns the state of the target. With `plan`, it adds the steps that `up` would take after locking."""

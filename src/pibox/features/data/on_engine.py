@@ -230,8 +230,8 @@ def _safety_backup(helper: Helper, volume: str, data: Mapping[str, str]) -> Back
 @contextmanager
 def with_fresh_home(workspace: Workspace, ask: Ask, *, locked: bool) -> Iterator[tuple[Status, Backup | None]]:
     """The command counts as interrupted until the block has ended. A second run then continues the first."""
-    with box_mutex(workspace) as (target, settled), ExitStack() as stack:
-        swap = next((each for each in settled if isinstance(each, HomeSwap) and each.needs_repeating()), None)
+    with box_mutex(workspace) as (target, recovered), ExitStack() as stack:
+        swap = next((each for each in recovered if isinstance(each, HomeSwap) and each.needs_repeating()), None)
         if swap:
             stack.enter_context(swap.running(workspace.engine))
         effects.untouched(HomeSwap.subject, UNCHANGED)

@@ -62,7 +62,7 @@ class PendingUpgrade(Operation[MachineTarget]):
     def of(cls, target: MachineTarget, build: Build) -> "PendingUpgrade":
         return cls(cls.place_of(target.workspace), build.id, build.tag if build.verify_report else None)
 
-    def settle(self) -> str:
+    def finish_or_roll_back(self) -> str:
         if not (self.is_switched or (self.is_switching and self.on.build_in_use() == self.build_id)):
             if self.new_tag is not None:
                 self.on.discard(Build(self.build_id, self.new_tag))
@@ -80,7 +80,7 @@ def abandoned(target: MachineTarget) -> list[PendingUpgrade]:
 def recover(target: MachineTarget) -> None:
     if abandoned(target):
         with pins_mutex(target.workspace):
-            PendingUpgrade.settle_abandoned(target, place=PendingUpgrade.place_of(target.workspace))
+            PendingUpgrade.recover_abandoned(target, place=PendingUpgrade.place_of(target.workspace))
 
 
 class Failure(NamedTuple):

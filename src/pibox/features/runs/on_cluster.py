@@ -81,7 +81,7 @@ class ClusterRuns(Runs):
                 spec = self.target.spec(found := self.target.find(), build, project)
                 with self._own_box(found, spec) as box, (folder / "setup.tar").open("wb") as file:
                     logins, on_a_copy = keys.logins_in(box), box.within(*box.command("job.on-a-copy"))
-                    submission.settle_project_trust(project, logins)
+                    submission.decide_project_trust(project, logins)
                     require_model(self.target, project, logins, lambda: nullcontext(on_a_copy), submission.request)
                     with box.stream(*box.command("job.pack-setup")) as setup:
                         shutil.copyfileobj(setup.stdout, file)

@@ -61,7 +61,7 @@ class EngineRuns(Runs):
         logins = keys.NOTHING
         with suppress(Unreachable):  # there is no home volume yet
             logins = keys.stored_logins(starter.project, starter.target)
-        submission.settle_project_trust(starter.project, logins)
+        submission.decide_project_trust(starter.project, logins)
         require_model(starter.target, starter.project, logins, on_a_copy, submission.request)
         image = starter.build.id, starter.build.tag
         return submission.queue(

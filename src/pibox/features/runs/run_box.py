@@ -144,7 +144,7 @@ class RunBox:
     def remove(self, *, keep_clone: bool = False) -> None:
         name = self.workspace.name
         owned.remove_abandoned(self.workspace.engine)
-        replacement.Replacement.settle_abandoned(self.workspace.engine, workspace=name)
+        replacement.Replacement.recover_abandoned(self.workspace.engine, workspace=name)
         replacement.remove_box(self.workspace)
         for volume in services.data_volumes(self.workspace.engine, name).values():
             owned.remove_volume(self.workspace.engine, labels.SERVICE_DATA, volume)

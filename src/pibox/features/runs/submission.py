@@ -72,7 +72,7 @@ class Submission:
             self._names()
         self.parcel.require_complete(is_confined=project.config.is_confined)
 
-    def settle_project_trust(self, project: ApprovedProject, found: dict[str, Any]) -> None:
+    def decide_project_trust(self, project: ApprovedProject, found: dict[str, Any]) -> None:
         given = self.request.pi_arguments
         flags = flags_for(project, self.repository, self.base, found, given, self._ask)
         self.request = self.request._replace(pi_arguments=[*flags, *given])

@@ -126,7 +126,7 @@ class PendingUndo(Operation[MachineTarget]):
     def of(cls, target: MachineTarget, scope: Scope, part: str) -> PendingUndo:
         return cls(cls.place_of(target.workspace), [*scope], part, attempt=os.urandom(8).hex())
 
-    def settle(self) -> str:
+    def finish_or_roll_back(self) -> str:
         if self.has_ended:
             return "The undo was completed."
         scope, project = Scope(*self.scope), trust.last_approved(self.on.workspace)
@@ -141,7 +141,7 @@ class PendingUndo(Operation[MachineTarget]):
 
 
 def recover(target: MachineTarget) -> None:
-    PendingUndo.settle_abandoned(target, place=PendingUndo.place_of(target.workspace))
+    PendingUndo.recover_abandoned(target, place=PendingUndo.place_of(target.workspace))
 
 
 class UndoRequest(NamedTuple):

@@ -121,7 +121,7 @@ def approve(project: Project) -> Approval:
 def _loading(workspace: Workspace) -> Iterator[Project]:
     # Without a state folder, no pibox command has written anything, and looking must not create one.
     with file_changes.files_mutex(workspace) if workspace.state.exists() else nullcontext():
-        file_changes.settle_abandoned(workspace)
+        file_changes.recover_abandoned(workspace)
         yield load_project(workspace)
 
 

@@ -102,7 +102,7 @@ class _Temporary(EngineOperation):
 class TemporaryContainer(_Temporary):
     kind = "helper"
 
-    def settle(self) -> str:
+    def finish_or_roll_back(self) -> str:
         with suppress(StepFailed):  # the engine may be removing it already
             remove_container(self.on, HELPER, self.name, with_anonymous_volumes=True)
         return ""
@@ -111,15 +111,15 @@ class TemporaryContainer(_Temporary):
 class TemporaryTag(_Temporary):
     kind = "tag"
 
-    def settle(self) -> str:
+    def finish_or_roll_back(self) -> str:
         untag(self.on, self.name)
         return ""
 
 
 def remove_abandoned(engine: Engine) -> None:
     """Removes the helper containers and the unfinished images of commands that were killed."""
-    TemporaryContainer.settle_abandoned(engine)
-    TemporaryTag.settle_abandoned(engine)
+    TemporaryContainer.recover_abandoned(engine)
+    TemporaryTag.recover_abandoned(engine)
 
 
 @contextmanager

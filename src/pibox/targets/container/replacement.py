@@ -44,7 +44,7 @@ class Replacement(EngineOperation):
     is_new_started: bool = False
     stopped_services: list[str] = field(default_factory=list)
 
-    def settle(self) -> str:
+    def finish_or_roll_back(self) -> str:
         outcome = self._keep_one_container()
         guard.remove_unused(self.on, self.workspace)
         return outcome

@@ -49,14 +49,14 @@ class ContainerTarget:
     @contextmanager
     def mutex(self) -> Iterator[list[Operation[Any]]]:
         owned.remove_abandoned(self.engine)
-        settled: list[Operation[Any]] = [*Replacement.settle_abandoned(self.engine, workspace=self.workspace.name)]
+        recovered: list[Operation[Any]] = [*Replacement.recover_abandoned(self.engine, workspace=self.workspace.name)]
         for name in {each.volume for each in unfinished_on_volumes(self.engine, workspace=self.workspace.name)}:
             try:
                 with volume_mutex(self.engine, name) as on_volume:
-                    settled += on_volume
-            except PiboxError as error:  # `down` or a build may be the way out. No box starts until it is settled
+                    recovered += on_volume
+            except PiboxError as error:  # `down` or a build may be the way out. No box starts until it is recovered
                 log.warning("%s", error.message)
-        yield settled
+        yield recovered
 
     def prepare(self, project: ApprovedProject, *, dry_run: bool = False) -> None:
         if self.workspace.box:

@@ -129,13 +129,13 @@ class HomeSwap(VolumeOperation):
             effects.report(Effect("the box", "The old box was removed."))
         self.record(step="done")
 
-    def settle(self) -> str:
+    def finish_or_roll_back(self) -> str:
         kept = f" Its old contents are in {self.backup}." if self.backup else ""
         if self.step == "switching":
             stop_others(self.on, self.volume, own=None, beside=None)
             services.stop(self.on, self.workspace)
         if self.step != "done" and not self.on.api.volume(self.volume):
-            self._settle_data_alone()
+            self._recover_data_alone()
             return f"The volume {self.volume} has been deleted since.{kept}"
         if self.step == "switching" and backup.untouched(self._volumes, [BOX_HOME]):
             self.record(step="staging")
@@ -147,7 +147,7 @@ class HomeSwap(VolumeOperation):
         data = f" So was the data of {', '.join(self.data)}." if self.data else ""
         return f"The home volume was {f'restored from {self.source}' if self.source else 'emptied'}.{kept}{data}"
 
-    def _settle_data_alone(self) -> None:
+    def _recover_data_alone(self) -> None:
         """Each service keeps its old data, unless its own switch has begun."""
         if self.data:
             backup.finish_or_roll_back(
@@ -167,7 +167,7 @@ class Import(VolumeOperation):
     variables: dict[str, str]
     is_staged: bool = False
 
-    def settle(self) -> str:
+    def finish_or_roll_back(self) -> str:
         if self.on.api.volume(self.volume):
             helper = replace(self.helper, env=self.variables)
             helper.writing.call("transfer.conclude", timeout=LONG, is_staged=self.is_staged)
@@ -186,7 +186,7 @@ class Deletion(VolumeOperation):
     data_volumes: list[str] = field(default_factory=list)  # of the services. They go only after the home volume
     spending_volumes: list[str] = field(default_factory=list)
 
-    def settle(self) -> str:
+    def finish_or_roll_back(self) -> str:
         if not owned.container(self.on, labels.WORKSPACE, self.workspace):
             effects.report(Effect("the box", "The box was removed."))
             guard.remove_unused(self.on, self.workspace)
@@ -210,11 +210,11 @@ OPERATIONS: tuple[type[VolumeOperation], ...] = (HomeSwap, Import, Deletion)
 
 @contextmanager
 def volume_mutex(engine: Engine, volume: str) -> Iterator[list[VolumeOperation]]:
-    """First settles what a killed command left on the volume, and yields those operations."""
+    """First recovers what a killed command left on the volume, and yields those operations."""
     file = state_folder() / "volumes" / (engine.machine.host or "") / f"{volume}.lock"
     with flock(file, f"the volume {volume}"):
         owned.remove_abandoned(engine)  # a helper may still be writing to it
-        yield [settled for operation in OPERATIONS for settled in operation.settle_abandoned(engine, volume=volume)]
+        yield [each for operation in OPERATIONS for each in operation.recover_abandoned(engine, volume=volume)]
 
 
 @contextmanager
