@@ -9,7 +9,7 @@ import pytest
 
 from pibox.core.errors import StepFailed
 from pibox.features.undo import undo
-from pibox.features.undo.undo import SnapshotHelper
+from pibox.features.undo.snapshots import SnapshotHelper
 from pibox.project.workspace import find_workspace
 from pibox.system.exec import Exec
 from pibox.system.machine import Machine

@@ -180,7 +180,7 @@ def test_a_dry_run_writes_nothing(mover):
 
 
 def test_it_says_so_if_the_old_pi_cannot_be_asked(mover, monkeypatch):
-    monkeypatch.setattr(old_setup.Source, "mirror", lambda *_: open("/no/such/folder/file"))  # noqa: SIM115
+    monkeypatch.setattr(old_setup.OldSetup, "mirror", lambda *_: open("/no/such/folder/file"))  # noqa: SIM115
     assert "could not be asked" in mover.pibox(*FROM).stdout
     assert mover.json(*FROM)["tools"]["old"] is None
 

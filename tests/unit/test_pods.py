@@ -13,7 +13,7 @@ import yaml
 
 from pibox.core import resources
 from pibox.core.errors import PiboxError, StepFailed
-from pibox.features.runs.batch import Survey
+from pibox.features.runs.on_cluster.batch import Survey
 from pibox.project import trust
 from pibox.project.workspace import Cluster, find_workspace
 from pibox.system import machine

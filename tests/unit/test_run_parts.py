@@ -9,7 +9,7 @@ import pytest
 
 from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.features.runs import continuation, delivery, request, submission
-from pibox.features.runs.on_engine import EngineRuns
+from pibox.features.runs.on_engine.launcher import EngineRuns
 from pibox.features.runs.parcel import Parcel
 from pibox.features.runs.records import Progress, Records, Run, RunBatch
 from pibox.features.runs.submission import require_nothing_hidden
@@ -239,7 +239,7 @@ def test_queued_runs_get_the_image_of_their_order_and_stay_locked(fake, monkeypa
     fake.configure(declare("new", source="npm:new")).pibox("trust")
     (runs := EngineRuns(records.workspace)).prepare([run], lambda _: None)
     assert runs._starter.build.id == image["id"]
-    monkeypatch.setattr("pibox.features.runs.on_engine.image_of", lambda *_: None)  # it has been pruned
+    monkeypatch.setattr("pibox.features.runs.on_engine.launcher.image_of", lambda *_: None)  # it has been pruned
     with pytest.raises(PiboxError, match=r"pibox\.lock"):
         EngineRuns(records.workspace).prepare([run], lambda _: None)
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pibox.core.errors import BadInput
-from pibox.features.credentials import login
+from pibox.features.credentials.on_engine import login
 from pibox.project import trust
 from pibox.project.config.entries import parse_destination
 from pibox.project.config.project import load_project

@@ -20,14 +20,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters["argv"] = partial(json.dumps, ensure_ascii=False)  # the builder expands nothing in this form
     templates.filters["quoted"] = lambda text: re.sub(r'[\\"$]', r"\\\g<0>", text)
-    templates.filters["yaml"] = _yaml_text
     return templates
-
-
-def _yaml_text(text: object) -> str:
-    """Quotes text for YAML, which accepts JSON's strings except for surrogate pairs and unprintable characters."""
-    quoted = json.dumps(str(text), ensure_ascii=False)
-    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in quoted)
 
 
 def render(template: str, /, **variables: Any) -> bytes:

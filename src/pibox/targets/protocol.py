@@ -179,6 +179,9 @@ class Log(NamedTuple):
 class BoxTarget(Target, Protocol):
     """A target that is a box: a container or a pod."""
 
+    def as_user(self) -> Exec:
+        """Returns where a command runs as the user, also once the box has been replaced. It raises NotRunning."""
+
     def log(self) -> Log:
         """Returns the box's own log, or raises NotRunning."""
 

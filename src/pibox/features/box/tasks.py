@@ -35,7 +35,7 @@ def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, workt
         return planned(where, locked=locked)
     if not worktree:
         return where.run(lambda workspace: brought_up(workspace, locked=locked), UP_NEEDS)
-    from pibox.features.box.worktree import box_for, with_worktree
+    from pibox.features.box.on_engine.worktree import box_for, with_worktree
 
     named = where._replace(box=where.box or box_for(worktree))
     return named.run(lambda workspace: brought_up(with_worktree(workspace, ask, worktree), locked=locked), UP_NEEDS)
@@ -57,7 +57,7 @@ def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = Fals
     one_of(fresh_home=fresh_home, cluster=workspace.cluster)
     if not fresh_home:
         return brought_up(workspace, locked=locked, force=True)
-    from pibox.features.data.on_engine import with_fresh_home
+    from pibox.features.data.on_engine.volumes import with_fresh_home
     from pibox.features.data.output import restore_advice
 
     with with_fresh_home(workspace, ask, locked=locked) as (status, backup):
@@ -112,7 +112,7 @@ def list_(workspace: Workspace) -> Result:
     Examples:
         pibox list
     """
-    from pibox.features.box.inventory import everything, listing_result
+    from pibox.features.box.on_engine.inventory import everything, listing_result
 
     return listing_result(*everything(workspace.engine))
 
@@ -126,7 +126,7 @@ def prune(workspace: Workspace, dry_run: bool = False) -> Result:
     Examples:
         pibox prune --dry-run
     """
-    from pibox.features.box.inventory import prune
+    from pibox.features.box.on_engine.inventory import prune
 
     tags = prune(workspace, dry_run=dry_run)
     text = "\n".join(f"{'To remove:' if dry_run else 'Removed'} {tag}" for tag in tags)
@@ -270,11 +270,11 @@ def logs(
     def step(workspace: Workspace) -> Result:
         from pibox.features.box import logs as reading
         from pibox.features.box.logs import text
-        from pibox.features.credentials import allow
-        from pibox.features.credentials.allow import network_result
+        from pibox.features.credentials.on_engine import allow
+        from pibox.features.credentials.on_engine.allow import network_result
 
         if run is not None:
-            from pibox.features.runs.runs import runs_of
+            from pibox.features.runs.commands import runs_of
 
             runs = runs_of(workspace)
             runs.read_log(runs.records.require(run), show_line, follow=follow)

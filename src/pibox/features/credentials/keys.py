@@ -7,7 +7,7 @@ from typing import Any
 
 from pibox.core.advice import advise
 from pibox.core.errors import PiboxError, Unreachable
-from pibox.features.credentials import login
+from pibox.features.credentials.on_engine import login
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import key_variables
 from pibox.system.exec import Exec

@@ -25,8 +25,8 @@ def allow(where: TargetSelector, entry: str | None = None, local: bool = False) 
     """
 
     def step(workspace: Workspace) -> Result:
-        from pibox.features.credentials import allow as allowing
-        from pibox.features.credentials.allow import allow_question, allow_result, offer
+        from pibox.features.credentials.on_engine import allow as allowing
+        from pibox.features.credentials.on_engine.allow import allow_question, allow_result, offer
 
         if entry is None:
             return allow_result(offer(workspace, lambda row: ask(allow_question(row)), local=local))
@@ -56,7 +56,7 @@ def login(where: TargetSelector, provider: str | None = None, remove: bool = Fal
     """
 
     def step(workspace: Workspace) -> Result:
-        from pibox.features.credentials.login import (
+        from pibox.features.credentials.on_engine.login import (
             is_used_by,
             listed,
             log_in,

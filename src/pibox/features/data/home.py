@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pibox.command.mutex import box_mutex
 from pibox.core import effects, files
-from pibox.features.data.on_engine import VolumeStorage
+from pibox.features.data.on_engine.volumes import VolumeStorage
 from pibox.features.data.storage import Restored, Storage
 from pibox.project.trust import Ask, approved_project, last_approved
 from pibox.project.workspace import Workspace

@@ -67,7 +67,7 @@ def import_(where: TargetSelector, source: str, map: list[str] | None = None, dr
     """
 
     def step(workspace: Workspace) -> Result:
-        from pibox.features.data.importing import import_from
+        from pibox.features.data.on_engine.importing import import_from
         from pibox.features.data.output import import_result
 
         outcome = import_from(workspace, ask, source, map or [], dry_run=dry_run)

@@ -12,7 +12,7 @@ from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.paths import config_folder
 from pibox.features.credentials.keys import missing_default_key
-from pibox.features.data.importing import import_from, parse_map
+from pibox.features.data.on_engine.importing import import_from, parse_map
 from pibox.features.data.output import import_result
 from pibox.features.packages.output import edit_fields, expecting
 from pibox.features.projects import personal_config
@@ -89,7 +89,7 @@ def move_in(workspace: Workspace, ask: trust.Ask, request: MoveRequest) -> MoveR
         warnings = _offer_key(workspace, ask, imported, config)
         report = verify.verify(workspace, ask, connect=False, probe=None)
         image = str(machine_target_of(workspace).build_in_use())
-        comparison = compare(workspace.engine, source, source.as_written(additions.unwanted), image, report.tools)
+        comparison = compare(source, source.as_written(additions.unwanted), image, report.tools)
     return MoveResult(config, imported, status, report, comparison, warnings)
 
 

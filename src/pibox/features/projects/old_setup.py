@@ -14,12 +14,9 @@ from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.paths import PYTHON
 from pibox.core.process import blocks
-from pibox.features.data import importing
-from pibox.image.tools import tools_image
+from pibox.features.data.on_engine import importing
+from pibox.features.projects.on_engine import bare_shell, volume_reader
 from pibox.project.approved import ApprovedProject
-from pibox.system.engine import Engine, owned
-from pibox.system.engine.spec import ContainerSpec
-from pibox.targets.container.helper import Helper
 from pibox.verify.probe import TIME_LIMIT, ask_pi_arguments
 from pibox_entry.protocol import EntryError
 from pibox_entry.transfer import mirror
@@ -52,10 +49,9 @@ class SetupArchive:
 
 
 @dataclass(frozen=True)
-class Source:
-    engine: Engine
+class OldSetup:
+    project: ApprovedProject
     origin: Path | str  # a folder, or a volume's name
-    helper_image: str
     scratch: Path
     _originals: dict[str, str] = field(default_factory=dict)
 
@@ -80,7 +76,7 @@ class Source:
             if isinstance(self.origin, Path):
                 mirror.write_mirror(self.read(), without, sink)
             else:
-                place = Helper(self.engine, self.helper_image, self.origin).reading
+                place = volume_reader(self.project, self.origin)
                 with place.stream(*place.command("transfer.mirror", json.dumps(without))) as helper:
                     sink.writelines(blocks(helper.stdout, f"Reading {self.origin}"))
         with tarfile.open(file) as tar:
@@ -90,7 +86,7 @@ class Source:
 
 
 @contextmanager
-def opened(text: str, project: ApprovedProject) -> Iterator[Source]:
+def opened(text: str, project: ApprovedProject) -> Iterator[OldSetup]:
     if not text.strip():
         raise BadInput("usage", "--from is empty.", HINT)
     origin, workspace = importing.locate(project.engine, text, project.volume), project.workspace
@@ -100,7 +96,7 @@ def opened(text: str, project: ApprovedProject) -> Iterator[Source]:
             "usage", message, f"Move it elsewhere. To copy it into this box only, run: {advise('import', text)}"
         )
     with files.scratch_folder("moving") as scratch:
-        yield Source(project.engine, origin, tools_image(project) if isinstance(origin, str) else "", scratch)
+        yield OldSetup(project, origin, scratch)
 
 
 def _unpack(file: Path, folder: Path) -> None:
@@ -140,23 +136,22 @@ class Comparison:
         return [] if self.old is None else [name for name in self.new or () if name not in self.old]
 
 
-def compare(engine: Engine, source: Source, without: list[str], image: str, new: list[str] | None) -> Comparison:
+def compare(source: OldSetup, without: list[str], image: str, new: list[str] | None) -> Comparison:
     log.info("Asking pi what a copy of the old set-up loads")
     try:
         mirror = source.mirror(without)
-        return Comparison(_tools_of(engine, mirror, image), new, unasked=mirror.absent)
+        return Comparison(_tools_of(source.project, mirror, image), new, unasked=mirror.absent)
     except (EntryError, OSError) as error:
         return Comparison(None, new, str(error))
     except StepFailed as error:
         return Comparison(None, new, error.message)
 
 
-def _tools_of(engine: Engine, mirror: SetupArchive, image: str) -> list[str]:
-    """Runs the image's pi in a container that has the copy, and no network, mount or key."""
+def _tools_of(project: ApprovedProject, mirror: SetupArchive, image: str) -> list[str]:
+    """Runs the image's pi on the copy."""
     command = ["-c", ON_THE_COPY, "sh", mirror.agent, mirror.home, *ask_pi_arguments()]
-    container = ContainerSpec(image, command, entrypoint="/bin/sh", user=(1000, 1000), extra=["--no-healthcheck"])
     with mirror.file.open("rb") as archive:
-        done = owned.one_off(engine, "old-pi", container).run(stdin=archive, timeout=TIME_LIMIT, check=False)
+        done = bare_shell(project, image, command).run(stdin=archive, timeout=TIME_LIMIT, check=False)
     try:
         answer = json.loads(done.text)
     except ValueError:

@@ -11,7 +11,8 @@ from typing import Any
 
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
-from pibox.features.credentials import keys, login
+from pibox.features.credentials import keys
+from pibox.features.credentials.on_engine import login
 from pibox.features.runs.request import RunRequest
 from pibox.project.approved import ApprovedProject
 from pibox.system import terminal

@@ -70,9 +70,10 @@ def run(
         pibox run --tasks tasks.txt --cluster work --jobs 10 --detach
     """
     from pibox.features.runs import continuation, request
+    from pibox.features.runs.commands import start_runs
     from pibox.features.runs.output import runs_result, showing
     from pibox.features.runs.records import Records, Run
-    from pibox.features.runs.runs import Runs, start_runs
+    from pibox.features.runs.runs import Runs
 
     def submit(runs: Runs) -> list[Run]:
         if continue_:
@@ -125,8 +126,8 @@ def runs(
         pibox runs --wait
         pibox runs --discard fix-the-failing-tests
     """
+    from pibox.features.runs.commands import runs_of, wait_for_runs
     from pibox.features.runs.output import discarded_result, runs_result, showing
-    from pibox.features.runs.runs import runs_of, wait_for_runs
 
     def step(workspace: Workspace) -> Result:
         found = runs_of(workspace)

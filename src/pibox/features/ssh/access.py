@@ -13,13 +13,13 @@ from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.core.files import write_atomically
 from pibox.core.paths import BOX_HOME, user_path
 from pibox.features.ssh import mux
-from pibox.features.ssh.mux import _grants
+from pibox.features.ssh.mux import grants_of
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 from pibox.system.console import Result, printable
-from pibox.targets.container.box import Box
-from pibox.targets.container.lookup import existing_box, find_box
+from pibox.system.exec import Exec
+from pibox.targets.kinds import box_target_of
 from pibox_ssh import authorize
 from pibox_ssh.keys import ensure_key
 from pibox_ssh.parse import quote
@@ -38,13 +38,13 @@ class Authorization:
     state: str  # present, absent, added or removed
 
 
-def _started_box(workspace: Workspace, ask: trust.Ask) -> Box:
+def _started_box(workspace: Workspace, ask: trust.Ask) -> Exec:
     up(workspace, ask).converged()
-    return existing_box(workspace, running=True)
+    return box_target_of(workspace).as_user()
 
 
 def sidecar_text(workspace: Workspace, ask: trust.Ask) -> str:
-    return _started_box(workspace, ask).as_user.run("cat", IN_BOX.sidecar).text
+    return _started_box(workspace, ask).run("cat", IN_BOX.sidecar).text
 
 
 def host_block(workspace: Workspace, ask: trust.Ask) -> str:
@@ -55,7 +55,7 @@ def host_block(workspace: Workspace, ask: trust.Ask) -> str:
     write_atomically(known_hosts, f"{name} {_public_key(box, SSHD)}\n".encode())
     # An editor does not have this shell's PATH, nor its choice of engine.
     engine = [f"{variable}={os.environ[variable]}" for variable in ENGINE_VARIABLES if os.environ.get(variable)]
-    docker, *arguments = box.by_name.argv(with_input=True)
+    docker, *arguments = box.argv(with_input=True)
     command = shlex.join(
         [*(["env", *engine] if engine else []), shutil.which(docker) or docker, *arguments, SSHD, public]
     )
@@ -73,9 +73,9 @@ def host_block(workspace: Workspace, ask: trust.Ask) -> str:
     return "\n".join([f"Host {name}", *(f"  {option} {value}" for option, value in options.items())])
 
 
-def _public_key(box: Box, *command: str) -> str:
+def _public_key(box: Exec, *command: str) -> str:
     try:
-        return authorize.checked_key(box.as_user.run(*command).text)
+        return authorize.checked_key(box.run(*command).text)
     except ValueError as error:
         hint = f"In the box, delete the .pub files in ~/.ssh-local. Then run: {advise('recreate')}"
         raise StepFailed("ssh-key", f"The box's public key cannot be used: {error}.", hint, unchanged=True) from None
@@ -109,9 +109,8 @@ def authorization(
 
 def _end_masters(workspace: Workspace) -> None:
     """Closes the box's connections to this machine, which would otherwise keep their old rights for hours."""
-    with suppress(PiboxError):  # with no engine, there is no master either
-        if (box := find_box(workspace)) and box.running:
-            box.as_user.run("sh", "-c", "dssh -O exit host; dssh -O exit mac; true")
+    with suppress(PiboxError):  # a box that is not running has no connections
+        box_target_of(workspace).as_user().run("sh", "-c", "dssh -O exit host; dssh -O exit mac; true")
 
 
 def _jump_key(project: ApprovedProject, ask: trust.Ask) -> str:
@@ -133,7 +132,7 @@ def authorization_result(found: Authorization) -> Result:
         if found.line
         else f"{found.file} has no key for this box.",
     }
-    grants = _grants(found.line) if found.line else None
+    grants = grants_of(found.line) if found.line else None
     text = "\n".join(filter(None, [headings[found.state], found.line and f"  {found.line}", grants]))
     return Result(
         printable(text), {"file": str(found.file), "state": found.state, "line": found.line, "grants": grants}

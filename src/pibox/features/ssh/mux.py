@@ -148,7 +148,7 @@ def _ask(socket: Path, request: str) -> str:
     return process.run(command, timeout=30, check=False).stderr_tail
 
 
-def _grants(line: str) -> str:
+def grants_of(line: str) -> str:
     destinations = re.findall(r'permitopen="([^"]*)"', line)
     if 'command="false"' not in line or not destinations:
         return "This line gives the box a shell on this machine, so the agent can do anything that you can."

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.paths import BOX_HOME
-from pibox.features.undo.undo import SnapshotHelper
+from pibox.features.undo.snapshots import SnapshotHelper
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace

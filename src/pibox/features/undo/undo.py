@@ -6,11 +6,10 @@ import logging
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pibox.command.mutex import machine_box_mutex
 from pibox.core import effects
@@ -18,6 +17,7 @@ from pibox.core.advice import advise
 from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.core.operation import Operation
 from pibox.core.process import Done
+from pibox.features.undo.snapshots import Snapshots
 from pibox.project import trust
 from pibox.project.workspace import Workspace
 from pibox.system.exec import EntryFailed, Exec
@@ -26,8 +26,7 @@ from pibox.targets.protocol import MachineTarget
 from pibox_entry.snapshots.scope import HOME, WORKSPACE, Scope
 
 if TYPE_CHECKING:
-    from pibox.project.approved import ApprovedProject
-    from pibox_entry.snapshots.scope import Scope
+    pass
 
 log = logging.getLogger(__name__)
 
@@ -39,33 +38,9 @@ NO_CHECKPOINT_HINT = (
 )
 
 
-class SnapshotHelper(NamedTuple):
-    exec: Exec
-    store: str  # the folder of the checkpoints, as it is seen there
-    old_store: str  # the one in format 1
-
-
-class Snapshots(Protocol):
-    """Where a target keeps its checkpoints. Nothing here depends on the config, which the agent may have deleted."""
-
-    def scope(self) -> Scope | None:
-        """Returns what the checkpoints cover, or None if there cannot be any yet."""
-
-    def helper(
-        self, scope: Scope, project: ApprovedProject, *, writes: str = ""
-    ) -> AbstractContextManager[SnapshotHelper]:
-        """Yields a helper for one command. `writes` is the part of a checkpoint that it may change."""
-
-    def has_writers(self, scope: Scope, part: str) -> bool:
-        """Whether any service can write to this part."""
-
-    def without_writers(self, scope: Scope, part: str, project: ApprovedProject) -> AbstractContextManager[None]:
-        """Keeps the services that write to this part stopped, and then starts them again."""
-
-
 def snapshots_of(workspace: Workspace) -> Snapshots:
     if workspace.native:
-        from pibox.features.undo.natively import FolderSnapshots
+        from pibox.features.undo.on_native import FolderSnapshots
 
         return FolderSnapshots(workspace)
     from pibox.features.undo.on_engine import VolumeSnapshots

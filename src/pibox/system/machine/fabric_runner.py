@@ -11,18 +11,25 @@ import subprocess
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import fabric
 from invoke.exceptions import CommandTimedOut
 from invoke.runners import Local
 
 from pibox.core.process import Done, TimedOut
-from pibox.system.machine.ssh import ControlMaster
 from pibox.system.machine.ssh_exec import LOST
 
 BYTES = "latin-1"  # Invoke decodes each block by itself, which would break UTF-8 at a block's edge
 MARKER = os.urandom(8).hex()
+
+
+class Login(Protocol):
+    """What Fabric needs of `ssh.ControlMaster`."""
+
+    def wait(self) -> None: ...
+
+    def marked(self, command: list[str], marker: str) -> list[str]: ...
 
 
 class _OverSsh(Local):
@@ -75,7 +82,7 @@ class _OverSsh(Local):
 
 
 class _Connection(fabric.Connection):  # type: ignore[misc]
-    master: ControlMaster | None = None
+    master: Login | None = None
     stdin: bytes | IO[bytes] = b""
 
     def open(self) -> None:
@@ -83,7 +90,7 @@ class _Connection(fabric.Connection):  # type: ignore[misc]
         self.master.wait()
 
 
-def run(master: ControlMaster, command: Sequence[str], stdin: bytes | IO[bytes], timeout: float) -> Done:
+def run(master: Login, command: Sequence[str], stdin: bytes | IO[bytes], timeout: float) -> Done:
     # `lazy` keeps every fabric.yaml and INVOKE_ variable out.
     connection = _Connection("host", config=fabric.Config(lazy=True, overrides={"runners": {"remote": _OverSsh}}))
     connection.master, connection.stdin = master, stdin

@@ -158,7 +158,10 @@ class ContainerTarget:
         return nullcontext(Helper(self.engine, image, volume, env=pi_folders(project)).reading)
 
     def python(self) -> Exec:
-        return self.running().box.by_name.within(PYTHON)
+        return self.as_user().within(PYTHON)
+
+    def as_user(self) -> Exec:
+        return self.running().box.by_name
 
     def ignores(self, key: str) -> bool:
         return False

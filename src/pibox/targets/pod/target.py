@@ -161,10 +161,13 @@ class PodTarget:
         return told
 
     def home(self, project: ApprovedProject, *, may_build: bool = False) -> AbstractContextManager[Exec]:
-        return nullcontext(self.running().exec)
+        return nullcontext(self.as_user())
 
     def python(self) -> Exec:
-        return self.running().exec.within(PYTHON)
+        return self.as_user().within(PYTHON)
+
+    def as_user(self) -> Exec:
+        return self.running().exec
 
     def _log(self, pod: Pod, container: str) -> Log:
         return Log(

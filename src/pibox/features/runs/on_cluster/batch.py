@@ -9,12 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
-
 from pibox.core.content import Content, tar_of
-from pibox.core.errors import StepFailed
+from pibox.core.errors import StepFailed, Unreachable
 from pibox.core.files import scratch_folder
+from pibox.core.install_hints import local_install_hint
 from pibox.core.paths import BOX_HOME
 from pibox.targets.box import on_create
 from pibox.targets.pod.helper import lines
@@ -35,6 +33,7 @@ from pibox_entry.protocol import PROGRAM
 from pibox_entry.runs import depot
 from pibox_entry.runs.folder import IN_A_HELPER, Task
 from pibox_entry.runs.in_pod import ALIVE, BEGUN
+from pibox_ssh.keys import ensure_key
 
 RETRIES = 2  # after a pod was lost
 # A node that is short of memory or disk first evicts the pods that use more than they have asked for, with no notice.
@@ -67,11 +66,18 @@ def _with_secret(name: str) -> Object:
     return {"name": "secret", "secret": {"secretName": name, "defaultMode": 0o440}}
 
 
+def _new_key() -> tuple[bytes, bytes]:
+    if not shutil.which("ssh-keygen"):
+        message = "A run on a cluster needs `ssh-keygen` on this machine, and it is not on PATH."
+        raise Unreachable("no-ssh", message, local_install_hint("ssh"))
+    with scratch_folder("depot") as folder:
+        public = ensure_key(str(folder / "key"), "depot")
+        return (folder / "key").read_bytes(), f"{public}\n".encode()
+
+
 def depot_objects(spec: PodSpec, name: str, keys: Mapping[str, str]) -> list[Object]:
     """The ssh key is in a Secret of its own, which the agent's container does not get."""
-    key = Ed25519PrivateKey.generate()
-    public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n"
-    private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+    private, public = _new_key()
     server = spec.container(
         DEPOT,
         command=[PROGRAM, "job.serve"],

@@ -17,8 +17,8 @@ from pibox.core.files import scratch_folder
 from pibox.core.process import show_lines
 from pibox.features.credentials import keys
 from pibox.features.runs import delivery
-from pibox.features.runs.batch import Batch, Survey
 from pibox.features.runs.model import require_model
+from pibox.features.runs.on_cluster.batch import Batch, Survey
 from pibox.features.runs.records import Ending, Job, Run
 from pibox.features.runs.request import RunRequest
 from pibox.features.runs.runs import (

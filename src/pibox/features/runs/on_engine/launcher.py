@@ -13,11 +13,8 @@ from pibox.core.process import show_lines
 from pibox.features.credentials import keys
 from pibox.features.runs import delivery
 from pibox.features.runs.model import require_model
-from pibox.features.runs.records import Ending, Progress, Run
-from pibox.features.runs.request import RunRequest
-from pibox.features.runs.run_box import RunBox
-from pibox.features.runs.runs import OVERRAN, RUNNER_GONE, STOPPED, STOPPED_EARLY, Runs
-from pibox.features.runs.scheduler import (
+from pibox.features.runs.on_engine.run_box import RunBox
+from pibox.features.runs.on_engine.scheduler import (
     GRACE_TIME,
     RunScheduler,
     Starter,
@@ -26,6 +23,9 @@ from pibox.features.runs.scheduler import (
     image_of,
     starter_for,
 )
+from pibox.features.runs.records import Ending, Progress, Run
+from pibox.features.runs.request import RunRequest
+from pibox.features.runs.runs import OVERRAN, RUNNER_GONE, STOPPED, STOPPED_EARLY, Runs
 from pibox.features.runs.submission import Submission, require_nothing_hidden
 from pibox.project import trust
 from pibox.project.trust import Ask

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from pibox.features.undo.undo import SnapshotHelper
+from pibox.features.undo.snapshots import SnapshotHelper
 from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 from pibox.targets.native.install import NativeInstall

@@ -13,17 +13,16 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pibox.command.building import lock_and_build
 from pibox.command.mutex import machine_box_mutex
 from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.core.files import scratch_folder
 from pibox.core.process import show_lines
+from pibox.features.runs.on_engine.run_box import RunBox, require_runnable
 from pibox.features.runs.parcel import Parcel
 from pibox.features.runs.records import Progress, Records, Run
-from pibox.features.runs.run_box import RunBox, require_runnable
-from pibox.features.runs.runs import agent_log, current_run, state_log
+from pibox.features.runs.runs import Runs, agent_log, current_run, state_log
 from pibox.features.runs.submission import require_nothing_hidden, task_of, write_parcel
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
@@ -34,9 +33,6 @@ from pibox.targets.box import git_settings, mounts
 from pibox.targets.box.repository import Repository
 from pibox.targets.protocol import Build, MachineTarget
 from pibox_entry.runs import course
-
-if TYPE_CHECKING:
-    from pibox.features.runs.on_engine import EngineRuns
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +95,7 @@ def starter_for(workspace: Workspace, ask: Ask, *, locked: bool, build: Build | 
 
 
 class RunScheduler:
-    def __init__(self, runs: "EngineRuns", starter: Starter | None) -> None:
+    def __init__(self, runs: Runs, starter: Starter | None) -> None:
         """Without a `starter`, none of the runs may be queued."""
         self.runs, self.records, self.starter = runs, runs.records, starter
         self._leaving = threading.Event()
@@ -138,7 +134,7 @@ class RunScheduler:
             for run in filter(None, map(self.records.get, [*self._starting])):
                 with suppress(PiboxError):
                     if not run.launched:
-                        self.runs.box_of(run).halt()
+                        box_of(self.runs.workspace, run).halt()
             time.sleep(POLL_TIME)
 
     def _run_to_completion(self, name: str) -> None:
@@ -182,7 +178,7 @@ class RunScheduler:
         if run.launched:  # the agent may be at work all the same, and `refresh` finds that out
             log.warning("%s", error.message)
             return
-        self.runs.box_of(run).remove()
+        box_of(self.runs.workspace, run).remove()
         if self._leaving.is_set() or self.records.stop_file(run).exists():
             self.records.save(run, state="queued")
         else:
@@ -192,10 +188,10 @@ class RunScheduler:
 
     def _follow(self, run: Run) -> None:
         """Returns when the runner has ended, or is long overdue."""
-        if not ((box := self.runs.box_of(run).find()) and box.running and run.launched):
+        if not ((box := box_of(self.runs.workspace, run).find()) and box.running and run.launched):
             return
         overdue_in = run.launched + run.order.timeout + GRACE_TIME - time.time()
-        with self.runs.box_of(run).log(box, follow=True, timeout=overdue_in) as client:
+        with box_of(self.runs.workspace, run).log(box, follow=True, timeout=overdue_in) as client:
             self._clients.add(client)
             try:
                 if not self._leaving.is_set():

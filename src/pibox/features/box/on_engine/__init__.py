@@ -1,0 +1,1 @@
+"""The commands that exist only on an engine."""

@@ -1,0 +1,1 @@
+"""The commands of a container's gateway. A pod and a native install have none."""

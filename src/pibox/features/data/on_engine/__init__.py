@@ -1,0 +1,1 @@
+"""The volumes of a box on an engine."""

@@ -1,0 +1,1 @@
+"""Runs on an engine, here or on a host."""
