@@ -47,8 +47,8 @@ def check_present(with_files: Package, host: Host, say: Say) -> None:
     repair = "" if with_files.dev else f"If the package's source is correct, {repair} repairs this."
     files = [] if with_files.register else with_files.expect.get("extensions", [])
     paths = [with_files.path, *(f"{with_files.path}/{file}" for file in files)]
-    if absent := host.run(f'for each in {shlex.join(paths)}; do [ -e "$each" ] || echo "$each"; done').stdout:
-        fail(f"There is no {', '.join(absent.splitlines())}. {repair}")
+    if absent := [path for path in paths if not host.file(path).exists]:
+        fail(f"There is no {', '.join(absent)}. {repair}")
     pairs = [word for name, path in with_files.programs.items() for word in (name, f"{with_files.root}/{path}")]
     if faults := host.run(f"set -- {shlex.join(pairs)}\n{PROGRAMS}").stdout.splitlines():
         fail(" ".join([*faults, repair]))

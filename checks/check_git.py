@@ -52,7 +52,7 @@ def check_settings(host: Host, say: Say) -> None:
     given = {key: value for origin, key, value in entries if origin == ORIGIN and not key.startswith(FOR_THE_MOUNTS)}
     differing = {key for key in {*given, *wanted["settings"]} if given.get(key) != wanted["settings"].get(key)}
     for key, digest in wanted["files"].items():
-        if not host.run("sha256sum %s", given.get(key, os.devnull)).stdout.startswith(digest):
+        if not host.file(given.get(key, os.devnull)).sha256sum.startswith(digest):
             differing.add(key)
     if differing:
         outdated = f"The box's git settings differ from yours in {', '.join(sorted(differing)[:10])}."

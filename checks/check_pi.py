@@ -75,11 +75,8 @@ def check_loaded(
             warn("Its links are switched off.")
         if not as_configured:
             warn("It is switched off in settings.json.")
-        lack = (
-            "the path does not exist"
-            if host.run("test -e %s", package.path).rc
-            else "it has no extension, skill, prompt or theme"
-        )
+        is_there = host.file(package.path).exists
+        lack = "it has no extension, skill, prompt or theme" if is_there else "the path does not exist"
         fail(f"pi loads nothing from {package.path}: {lack}.{remedy}")
     if as_configured and (idle := _idle_filters(package, probe_result)):
         fail(f"Nothing loads for {', '.join(idle)}. {_contents(package, probe_result)}.")

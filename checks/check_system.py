@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
+from typing import Any
 
 import pytest
 from testinfra.host import Host
@@ -24,8 +25,9 @@ only_in_a_box = pytest.mark.skipif(expected().native is not None, reason="")
 
 @only_in_a_box
 def check_user(host: Host, say: Say) -> None:
-    # ssh takes the home directory from the passwd entry, whatever $HOME says.
-    found = host.run('echo "$(id -u):$(id -g) $(getent passwd "$(id -u)" | cut -d: -f1,6)"').stdout.strip()
+    found = host.check_output('echo "$(id -u):$(id -g)"')
+    account = host.user(found.partition(":")[0])  # ssh takes the home directory from there, whatever $HOME says
+    found += f" {host.user().name}:{account.home}" if account.exists else " with no account"
     wanted = f"{expected().uid}:{expected().gid} {USER}:{HOME}"
     if found != wanted:
         fail(f"Commands run as {found}, not as {wanted}.")
@@ -76,7 +78,7 @@ def check_one_pi(host: Host, request: pytest.FixtureRequest, say: Say) -> None:
     done"""
     if copies := host.run(search, opt).stdout.splitlines():
         fail(f"There is a second pi at {copies[0]}.")
-    version = json.loads(host.run("cat %s", f"{opt}/{PI_FOLDER}/package.json").stdout or "{}").get("version", "none")
+    version = _json_or_empty(host, f"{opt}/{PI_FOLDER}/package.json").get("version", "none")
     if version != expected().pi_version:
         fail(f"pi {version} is installed, but pibox.lock pins {expected().pi_version}. Run `{advise('up')}`.")
     _require_no_second_copy(request.getfixturevalue("probe_result"))  # only now, because this waits for pi
@@ -89,6 +91,11 @@ def check_one_pi(host: Host, request: pytest.FixtureRequest, say: Say) -> None:
         if typed.stdout:
             warn(f"Typing `pi` starts {typed.stdout.strip()}, and not {native.launcher}.")
     say(f"pi {version}")
+
+
+def _json_or_empty(host: Host, path: str) -> dict[str, Any]:
+    file = host.file(path)
+    return dict(json.loads(file.content or "{}")) if file.exists else {}
 
 
 def _require_no_second_copy(probe_result: ProbeResult) -> None:
@@ -124,7 +131,7 @@ def check_programs(host: Host, say: Say) -> None:
 
 def check_shell(host: Host, settings: Settings, say: Say) -> None:
     shell = settings.content.get("shellPath")
-    if isinstance(shell, str) and shell and host.run("test -x %s", re.sub("^~", settings.home, shell)).rc:
+    if isinstance(shell, str) and shell and not host.file(re.sub("^~", settings.home, shell)).is_executable:
         fail(f"shellPath in settings.json is {shell}, which is not there, so pi's bash tool cannot run.")
     say(f"pi's bash tool has {shell or 'bash'}")
 
@@ -144,9 +151,7 @@ def check_ready(host: Host, say: Say) -> None:
         done = host.run("test -e /dev/shm/pibox/ready || { jq -r '.problems[]' /dev/shm/pibox/started; exit 1; }")
         problems = (done.stdout.splitlines() or ["It left no report."]) if done.rc else []
     elif native.state_file:
-        problems = json.loads(host.run("cat %s", native.state_file).stdout or "{}").get(
-            "problems", ["It has never run."]
-        )
+        problems = _json_or_empty(host, native.state_file).get("problems", ["It has never run."])
     else:
         pytest.skip()
     if problems:
@@ -187,8 +192,8 @@ def check_access(host: Host, say: Say) -> None:
 
 
 def _deleted_sources(host: Host) -> list[str]:
-    """The kernel marks a mount whose source has been deleted, or replaced by a rename."""
-    table = host.check_output("cat /proc/self/mountinfo") if expected().mounted else ""
+    """The kernel marks a mount whose source has been deleted, or replaced by a rename. host.mount_point lacks that."""
+    table = host.file("/proc/self/mountinfo").content_string if expected().mounted else ""
     deleted = (fields[4] for fields in map(str.split, table.splitlines()) if fields[3].endswith("//deleted"))
     targets = (re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), each) for each in deleted)
     return [f"The box sees a deleted file at {target}." for target in targets if target in expected().mounted]
@@ -208,7 +213,7 @@ def check_ports(say: Say) -> None:
 
 @only_in_a_box
 def check_home_not_baked(host: Host, say: Say) -> None:
-    if baked := host.check_output("cat /opt/pibox/baked-in-home").splitlines():
+    if baked := host.file("/opt/pibox/baked-in-home").content_string.splitlines():
         fail(f"The image has {', '.join(baked)}, which the home volume hides. Install it outside {HOME}.")
     say(f"the image has nothing under {HOME}")
 
@@ -216,7 +221,7 @@ def check_home_not_baked(host: Host, say: Say) -> None:
 def check_locked(host: Host, say: Say) -> None:
     if outdated := expected().outdated_pins:
         fail(f"pibox.lock is out of date for {', '.join(outdated)}. Run `{advise('up')}`.")
-    manifest = json.loads(host.check_output("cat %s", f"{expected().opt}/pibox/manifest.json"))
+    manifest = json.loads(host.file(f"{expected().opt}/pibox/manifest.json").content)
     built = {package["name"]: package["pin"] for package in manifest["packages"]}
     locked = [package for package in expected().packages if not package.dev]
     if behind := [package.name for package in locked if built.get(package.name) != package.pin]:

@@ -54,7 +54,7 @@ def check_runs(tool: dict[str, Any], host: Host, say: Say) -> None:
 
 
 def _names(host: Host, folder: str) -> list[str]:
-    return list(host.run("ls -1 %s", folder).stdout.splitlines())
+    return list(host.file(folder).listdir()) if host.file(folder).is_directory else []
 
 
 def _without_ending(file: str) -> str:

@@ -1,5 +1,6 @@
 """What the unit tests take for true of an engine. Each case runs on the fake engine and on the real one."""
 
+import json
 import os
 from contextlib import suppress
 from dataclasses import replace
@@ -71,7 +72,14 @@ def test_what_does_not_exist_is_none_and_no_error(place):
     absent = place.name("absent")
     assert [look(absent) for look in (place.api.container, place.api.volume, place.api.network)] == [None] * 3
     assert place.api.image(f"example.test/{absent}") is None
-    assert place.engine.inspected(place.engine.run("container", "inspect", absent, check=False)) == []
+    assert place.engine.run("container", "inspect", absent, check=False).status
+    assert place.engine.run("inspect", place.image, absent, check=False).status
+
+
+def test_one_call_inspects_containers_and_images_in_order(place):
+    made = place.create("box")
+    described = json.loads(place.engine.run("inspect", made.name, place.image).stdout)
+    assert [each["Id"] for each in described] == [made.id, made.image_id]
 
 
 def test_a_container_reports_what_it_was_made_from_and_has_its_images_labels(place, tmp_path):

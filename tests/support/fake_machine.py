@@ -91,8 +91,8 @@ class FakeMachine(Machine):
             return Done(command, 1, b"", str(refusal).encode())
 
     def spawn(self, command, **options):
-        if command[:2] == ["docker", "container"]:
-            done = self.run(command, timeout=60)
+        if command[1:2] == ["inspect"]:  # with any engine's program, so that only pibox can tell them apart
+            done = self.run(["docker", *command[1:]], timeout=60)
             return super().spawn(["sh", "-c", 'printf %s "$0"; exit $1', done.text, str(done.status)], **options)
         self.commands.append(list(command))
         if command[0] != "docker":
@@ -276,6 +276,9 @@ class FakeEngine:
 
     def _container(self, _, inspect, *names):
         return json.dumps([_found(self.container(name)) for name in names])
+
+    def _inspect(self, _, *names):
+        return json.dumps([self.container(name) or self.request("GET", f"/images/{name}/json", {}) for name in names])
 
     def _list(self, filters):
         def matches(container):

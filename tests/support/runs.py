@@ -88,7 +88,7 @@ class RunInFolders:
         return delivered.getvalue()
 
     def fetch(self, delivered):
-        source = delivery.Source(lambda: nullcontext(io.BytesIO(delivered)))
+        source = delivery.WorkSource(lambda: nullcontext(io.BytesIO(delivered)))
         self.run, is_done = delivery.fetch(self.workspace, self.records, self.run, source, "stopped", "")
         self.run = self.records.advance(self.run) if is_done else self.run
 

@@ -71,7 +71,7 @@ class World:
         monkeypatch.setattr(programs.shutil, "which", lambda *_, **__: "/bin/sh")
         monkeypatch.setattr(store, "install", _install)
         monkeypatch.setattr(store, "resolve_all", self._resolve)
-        for owner, name in ((api, "connect"), (journal.Entry, "add")):
+        for owner, name in ((api, "connect"), (journal.JournalEntry, "add")):
             monkeypatch.setattr(owner, name, _as_a_step(getattr(owner, name)))
         for name in ("run", "spawn"):
             monkeypatch.setattr(project.machine, name, _as_a_step(getattr(project.machine, name)))

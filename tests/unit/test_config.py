@@ -1,7 +1,7 @@
 import pytest
 
 from pibox.core.errors import BadInput
-from pibox.project.config.entries import Folder, Git, Mount, Npm, parse_mount, parse_source
+from pibox.project.config.entries import Folder, Git, MountEntry, Npm, parse_mount, parse_source
 from pibox.project.workspace import find_workspace
 from tests.support.packages import KIT, declare
 
@@ -131,8 +131,8 @@ def test_what_is_no_source(text):
 
 
 def test_mounts():
-    assert parse_mount("~/notes:/notes/:ro") == Mount("~/notes", "/notes", True)
-    assert parse_mount("/a:b:~/c") == Mount("/a:b", "/home/developer/c", False)
+    assert parse_mount("~/notes:/notes/:ro") == MountEntry("~/notes", "/notes", True)
+    assert parse_mount("/a:b:~/c") == MountEntry("/a:b", "/home/developer/c", False)
     assert parse_mount("cache:/cache").is_volume and not parse_mount("./cache:/cache").is_volume
 
 

@@ -315,8 +315,8 @@ def test_a_backup_starts_again_if_kubectl_loses_its_end_and_exits_with_0(project
         cat whole; echo "Total bytes written: $(wc -c <whole) (10KiB, 1MiB/s)" >&2
     """
     pod, file = Kubectl(CLUSTER, ["sh", "-c", kubectl]).exec_in("pod", "box"), tmp_path / "backups/one.tar"
-    with pytest.raises(PiboxError, match="cut off three times") if cuts == 3 else nullcontext():
-        backup.back_up(backup.Source(pod, backup.Parts(has_workspace=True), "the claims"), file)
+    with pytest.raises(PiboxError, match="cut off 3 times") if cuts == 3 else nullcontext():
+        backup.back_up(backup.BackupSource(pod, backup.Parts(has_workspace=True), "the claims"), file)
         assert archive.check(file).members == 4
     assert [*file.parent.iterdir()] == ([] if cuts == 3 else [file])
 

@@ -256,7 +256,7 @@ def test_the_work_of_a_run_that_the_last_release_left_is_fetched_and_can_be_carr
     write_files(records.folder, {f"{stored['name']}/run.json": stored | {"is_fetched": False, "is_settled": False}})
     files = {"progress": json.dumps(progress).encode(), "bundle": (tmp_path / "bundle").read_bytes()}
     sent = b"".join(json.dumps([kind, len(each)]).encode() + b"\n" + each for kind, each in files.items())
-    source = delivery.Source(lambda: nullcontext(io.BytesIO(sent)))
+    source = delivery.WorkSource(lambda: nullcontext(io.BytesIO(sent)))
     run = records.advance(delivery.fetch(records.workspace, records, records.all()[0], source, "stopped", "")[0])
     assert (run.state, run.progress.cost, run.left_behind[0].what) == ("failed", progress["cost"], "a stash")
     assert sh(repository.root, f"git show {run.branch}:a") == "3"

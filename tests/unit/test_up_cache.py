@@ -11,7 +11,6 @@ import pytest
 
 from pibox.core import resources
 from pibox.project.workspace import find_workspace
-from pibox.system.engine import Engine
 from pibox.targets.container import instance
 from tests.support.packages import declare, simple
 from tests.support.project import run, write_files
@@ -145,7 +144,6 @@ def test_the_cache_of_one_engine_is_not_used_for_another(fake, tmp_path, monkeyp
     fake.env["PATH"] = f"{path_with('docker')}:{os.environ['PATH']}"
     fake.pibox("up")
     monkeypatch.setenv("PATH", fake.env["PATH"])
-    monkeypatch.setattr(Engine, "inspect_command", lambda _, *names: ["docker", "container", "inspect", *names])
     assert instance.cached(find_workspace())
     monkeypatch.setenv(variable, {"PIBOX_ENGINE": "podman", "PATH": path_with("podman")}[variable])
     assert instance.cached(find_workspace()) is None

@@ -143,9 +143,9 @@ def on_hosts(selector: TargetSelector, workspace: Workspace, step: Step, needs: 
 
 def _side_by_side(host_sessions: list[HostSession], on: Callable[[HostSession], Result], jobs: int) -> Result:
     from pibox.command.hosts_table import fleet_result
-    from pibox.system.tables import Progress
+    from pibox.system.tables import LiveLines
 
-    progress = Progress([host_session.name for host_session in host_sessions], lambda: advice.selected().host or "")
+    progress = LiveLines([host_session.name for host_session in host_sessions], lambda: advice.selected().host or "")
 
     def with_progress(host_session: HostSession) -> tuple[str, Result]:
         progress.show(host_session.name, "Logging in")

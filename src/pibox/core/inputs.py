@@ -89,6 +89,19 @@ def _record(call: str, result: T) -> T:
     return result
 
 
+def take_out(function: Callable[..., object]) -> dict[str, str]:
+    """For a caller that checks these inputs itself. Returns the digest of each result, by the function's one argument.
+
+    An input whose result was None stays in the recording.
+    """
+    taken, inputs = {}, recorded() or {}
+    for call, digest in [*inputs.items()]:
+        _, module, name, *arguments = json.loads(call)
+        if (module, name) == (function.__module__, function.__name__) and digest != digest_of(None):
+            taken[arguments[0]] = inputs.pop(call)
+    return taken
+
+
 def variable(name: str) -> str | None:
     return read(_variable, name)
 

@@ -20,7 +20,7 @@ from pibox.core.paths import state_folder
 FORMAT = 1
 
 
-class Entry:
+class JournalEntry:
     """An entry that this process holds."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
@@ -38,11 +38,11 @@ class Entry:
         self._file.close()
 
 
-def begin(kind: str, facts: dict[str, Any]) -> Entry:
+def begin(kind: str, facts: dict[str, Any]) -> JournalEntry:
     _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     path = _folder() / f"{kind}.{FORMAT}.{time.time_ns()}-{os.urandom(3).hex()}"
     with _alone():
-        entry = Entry(path, path.open("xb", buffering=0))
+        entry = JournalEntry(path, path.open("xb", buffering=0))
         fcntl.flock(entry._file, fcntl.LOCK_EX)
     try:
         entry.add(facts)
@@ -80,11 +80,11 @@ def remove_empty() -> None:
             entry.release()
 
 
-def adopt(path: Path) -> Entry | None:
+def adopt(path: Path) -> JournalEntry | None:
     """Takes over an abandoned entry. Returns None if another command was faster."""
     with _alone():
         file = _locked(path)
-    return Entry(path, file) if file else None
+    return JournalEntry(path, file) if file else None
 
 
 def _is_abandoned(path: Path) -> bool:

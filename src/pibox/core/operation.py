@@ -27,7 +27,7 @@ class Operation(Generic[Place]):
     subject: ClassVar[str] = ""  # what it changes, such as "the box". Empty if the user need not hear of it
 
     _on: Place
-    _entry: journal.Entry
+    _entry: journal.JournalEntry
     _is_abandoned = False  # whether a later command is recovering it
 
     @property

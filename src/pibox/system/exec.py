@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Any, NamedTuple
@@ -133,6 +134,7 @@ class Exec(NamedTuple):
         *command: str,
         stdin: IO[bytes] | bool = False,
         merged: bool = False,
+        bulk: bool = False,
         timeout: float | None = LONG,
         check: bool = True,
         env: Mapping[str, str] | None = None,
@@ -140,7 +142,8 @@ class Exec(NamedTuple):
         """Starts a command, which is stopped after `timeout` seconds, and at the end of the block.
 
         With `check`, the end of the block first waits for it, and raises if it has failed. With `stdin=True`, the block
-        writes its input. With `merged`, its stderr is part of its stdout.
+        writes its input. With `merged`, its stderr is part of its stdout. `bulk` gives it large pipes, of which Linux
+        lets a user have only a few.
         """
         source = {True: subprocess.PIPE, False: subprocess.DEVNULL}[stdin] if isinstance(stdin, bool) else stdin
         with self._opened() as place:
@@ -149,11 +152,12 @@ class Exec(NamedTuple):
                 stdin=source,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT if merged else subprocess.PIPE,
-                pipesize=BLOCK if timeout == LONG else -1,
+                pipesize=BLOCK if bulk else -1,
                 start_new_session=place.own_session,
                 env=env,
             )
             running, status = Stream(process, place.stop_signal, with_group=place.own_session), 0
+            started = time.monotonic()
             try:
                 with nullcontext() if timeout is None else time_limit(timeout, running.stop):
                     yield running
@@ -163,6 +167,8 @@ class Exec(NamedTuple):
                     raise
             finally:
                 running.close()
+        if status and timeout is not None and time.monotonic() - started >= timeout:
+            raise place.explain_silence(timeout) if place.explain_silence else TimedOut("os", argv, timeout)
         if status:
             raise self.failure(Done(argv, status, b"", running.errors.encode()))
 
@@ -170,7 +176,7 @@ class Exec(NamedTuple):
         """Returns the result of one of pibox_entry's commands. Its arguments, which may be secret, use stdin."""
         request = json.dumps({"protocol": protocol.NUMBER, "arguments": arguments}).encode() + b"\n"
         done = self.run(*self.entry, protocol.CALL, name, stdin=request, timeout=timeout, check=False)
-        if done.status == protocol.OTHER_PROTOCOL:
+        if done.status == protocol.OTHER_PROTOCOL and protocol.PROGRAM in self.entry:  # any other is this pibox's own
             raise OtherProtocol
         if done.status or not done.stdout.endswith(b"\n"):  # a client can exit with 0 after it has lost the end
             raise self.failure(done._replace(stdout=b""))

@@ -36,7 +36,7 @@ def rendered(*parts: RenderableType) -> str:
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
-class Progress(logging.Handler):
+class LiveLines(logging.Handler):
     """Shows a live line for each name on a terminal. Elsewhere it prints each message with its name."""
 
     def __init__(self, names: list[str], whose: Callable[[], str], *, only_live: str = "") -> None:

@@ -69,9 +69,10 @@ def ending_with_us(session: Session) -> Iterator[Callable[[], object]]:
     if not session.end:
         yield lambda: None
         return
-    ours, quiet = session.machine.prefix(), subprocess.DEVNULL
-    command = [*ours, "sh", "-c", WATCHDOG, "sh", *session.end]
-    watchdog = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+    command, quiet = ["sh", "-c", WATCHDOG, "sh", *session.end], subprocess.DEVNULL
+    watchdog = session.machine.spawn(
+        command, bufsize=0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+    )
     try:
         yield partial(watchdog.communicate, b"\n", 30)
     finally:
@@ -93,10 +94,9 @@ def attend(session: Session) -> int:
             client.send_signal(number)
 
     there = session.machine
-    # Without a terminal of its own, the client must not hear Ctrl-C: it would leave, and the command would stay.
-    command = [*there.prefix(terminal=session.on_terminal), *session.command]
     with ending_with_us(session) as ended_by_itself:
-        client = subprocess.Popen(command, start_new_session=not session.on_terminal)
+        # Without a terminal of its own, the client must not hear Ctrl-C: it would leave, and the command would stay.
+        client = there.spawn(session.command, terminal=session.on_terminal, start_new_session=not session.on_terminal)
         before = {number: signal.getsignal(number) for number in FORWARDED}
         for number, handler in before.items():
             signal.signal(number, signal.SIG_IGN if handler == signal.SIG_IGN else forward)  # as under nohup

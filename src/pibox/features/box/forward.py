@@ -44,16 +44,17 @@ def forward(workspace: Workspace, ask: Ask, pairs: list[Ports]) -> NoReturn:
     target = target_of(workspace)
     if not target.ignores("box.network"):  # a network of its own exists only while the target is up
         up(workspace, ask)
-    there, command = workspace.machine, target.python().local_argv("-IS", "-c", RELAY_SCRIPT, with_input=True)
+    there, command = workspace.machine, target.python().argv("-IS", "-c", RELAY_SCRIPT, with_input=True)
     slots = threading.Semaphore(AT_ONCE[bool(there.host)])
 
     def relay(client: socket.socket, port: int) -> None:
         with slots, client:
             end = client.fileno()
-            done = subprocess.run([*command, str(port)], stdin=end, stdout=end, stderr=subprocess.PIPE)
+            done = there.spawn([*command, str(port)], stdin=end, stdout=end, stderr=subprocess.PIPE)
+            errors = done.communicate()[1]
         if done.returncode == REFUSED:
             log.warning("Nothing is listening on port %d yet where pi runs.", port)
-        elif output := done.returncode > 0 and done.stderr.decode("utf-8", "replace").strip():
+        elif output := done.returncode > 0 and errors.decode("utf-8", "replace").strip():
             log.warning("A connection failed: %s", output.splitlines()[-1])
 
     with ExitStack() as stack:

@@ -168,10 +168,10 @@ def _stopped(found: BoxResources, *, for_good: bool = False) -> Iterator[None]:
             effects.report(Effect("the box", "The box is being started again.", is_news=False))
 
 
-def _source(box: Exec) -> backup.Source:
+def _source(box: Exec) -> backup.BackupSource:
     options = [f"--owner={UID}", f"--group={UID}", "--anchored"]
     options += [f"--exclude={folder}/lost+found" for folder in (BOX_HOME, WORKSPACE)]
-    return backup.Source(_ending_with_us(box), parts_in(box), "the claims", options)
+    return backup.BackupSource(_ending_with_us(box), parts_in(box), "the claims", options)
 
 
 def _safety_backup(box: Exec, home: str) -> Backup:

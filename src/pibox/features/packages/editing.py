@@ -138,7 +138,7 @@ def _layers(project: Project, name: str, only: str | None) -> list[Layer]:
     raise BadInput("usage", f"There is no package {name}.", hint)
 
 
-def _untouched_defaults(entry: catalog.Entry | None, layer: Layer) -> list[KeyPath]:
+def _untouched_defaults(entry: catalog.CatalogEntry | None, layer: Layer) -> list[KeyPath]:
     """Returns the settings that the catalog wrote for this package, and that the user has not changed."""
     if not entry:
         return []

@@ -26,7 +26,7 @@ def catalog_result() -> Result:
     return Result(rendered(tables[0], "", tables[1], "", "To add one, run: pibox add NAME"), fields)
 
 
-def _described(entry: catalog.Entry) -> dict[str, Any]:
+def _described(entry: catalog.CatalogEntry) -> dict[str, Any]:
     shown = ("name", "about", "tested", "includes", "keeps", "advice", "settings_key")
     return {**{key: getattr(entry, key) for key in shown}, "config": entry.content}
 

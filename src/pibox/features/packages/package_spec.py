@@ -77,7 +77,7 @@ def parse_package_spec(
     return PackageSpec([section(("packages", name), {"source": text, **keys})], (name, text), notes)
 
 
-def _from_catalog(entry: catalog.Entry, source: str | None) -> PackageSpec:
+def _from_catalog(entry: catalog.CatalogEntry, source: str | None) -> PackageSpec:
     entries = catalog.with_included(entry)
     parts = [each.text for each in entries]
     if source:

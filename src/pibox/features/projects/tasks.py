@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pibox.command.selector import TargetSelector
 from pibox.command.task import ANYWHERE, command
-from pibox.command.up import UP_NEEDS, brought_up
+from pibox.command.up import UP_NEEDS, status_result, up
 from pibox.core.advice import Advice, Selection, advise
 from pibox.core.errors import BadInput
 from pibox.features.box.tasks import planned
@@ -43,8 +43,9 @@ def set_up(where: TargetSelector, *, locked: bool) -> Result:
         from pibox.features.credentials.keys import warn_of_other_provider
         from pibox.project.trust import as_approved
 
-        result = brought_up(workspace, locked=locked).then(verified(workspace))
-        warn_of_other_provider(as_approved(workspace))
+        instance = up(workspace, ask, locked=locked)
+        result = status_result(instance.converged(), applied=True).then(verified(workspace))
+        warn_of_other_provider(instance.project or as_approved(workspace))
         return result
 
     return where.run(step, UP_NEEDS)

@@ -51,7 +51,7 @@ class Received(NamedTuple):
     repository: str  # the path of a submodule, or nothing
 
 
-class Source(NamedTuple):
+class WorkSource(NamedTuple):
     """Where a run's work comes from."""
 
     results: Callable[[], AbstractContextManager[IO[bytes]]]  # yields what `collect` printed
@@ -61,7 +61,7 @@ class Source(NamedTuple):
 
 
 def fetch(
-    workspace: Workspace, records: Records, run: Run, source: Source, ending: Ending, reason: str
+    workspace: Workspace, records: Records, run: Run, source: WorkSource, ending: Ending, reason: str
 ) -> tuple[Run, bool]:
     """Returns the run, and whether nothing is left to fetch. `ending` counts only if the box reports none itself."""
     if run.has_ended and run.has_own_ending:  # an earlier try has failed
@@ -90,7 +90,7 @@ def fetch(
         return records.save(run, state=state, reason=reason, **changes), False
 
 
-def _record(run: Run, seen: Progress, source: Source, ending: Ending, reason: str) -> Progress:
+def _record(run: Run, seen: Progress, source: WorkSource, ending: Ending, reason: str) -> Progress:
     """A depot sends the whole record. So does the box of an older pibox, which had only one phase."""
     if not seen.state:  # the runner saves its time only after each message
         elapsed = run.progress.seconds - (run.before.seconds if run.before else 0)

@@ -15,7 +15,7 @@ from pibox.features.runs.records import Records, Run
 from pibox.features.runs.runs import agent_log, current_run, state_log
 from pibox.project.workspace import Workspace
 from pibox.system.console import Result, printable
-from pibox.system.tables import Progress, rendered, text_table
+from pibox.system.tables import LiveLines, rendered, text_table
 from pibox.targets.box.repository import Changed, Repository
 from pibox_entry.snapshots import runs_later
 
@@ -28,7 +28,7 @@ PATCH_LIMIT = 16 * 2**20
 def showing(names: list[str]) -> AbstractContextManager[object]:
     """A single run prints all that its agent does."""
     state_log.disabled = len(names) == 1  # its receipt follows at once
-    return Progress(names, current_run.get, only_live=agent_log.name).showing() if names[1:] else nullcontext()
+    return LiveLines(names, current_run.get, only_live=agent_log.name).showing() if names[1:] else nullcontext()
 
 
 def _fields(run: Run, records: Records) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class Model(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Check(Model):
+class CheckResult(Model):
     command: str
     passed: bool
     status: int | None  # None if the time ran out
@@ -68,7 +68,7 @@ class Progress(Model):
     tokens: dict[Literal["input", "output", "cache_read", "cache_write"], int] = {}
     cost: Amount = 0
     seconds: Amount = 0
-    checks: list[Check] = []
+    checks: list[CheckResult] = []
     work: Work | None = None
     problem: str = ""  # why there is no work
     is_unfinished: bool = False  # whether the agent left a merge or a rebase

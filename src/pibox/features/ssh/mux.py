@@ -37,7 +37,7 @@ def replace_user_file(file: Path, content: bytes) -> None:
 
 
 @dataclass(frozen=True)
-class Edit:
+class SshConfigEdit:
     file: Path
     before: bytes
     after: bytes
@@ -60,24 +60,24 @@ def has_block(file: Path) -> bool:
     return _BLOCK.search(read_user_file(file)) is not None
 
 
-def edit(file: Path, persist: str | None, *, dry_run: bool) -> Edit:
+def edit(file: Path, persist: str | None, *, dry_run: bool) -> SshConfigEdit:
     """Adds the block. If `persist` is None, it removes the block."""
     before = read_user_file(file)
     after = _without_block(before, file)
     if persist:
         after = _with_block(after, file, persist)
     if after == before:
-        return Edit(file, before, after)
+        return SshConfigEdit(file, before, after)
     _validate(file, after)
     if dry_run:
-        return Edit(file, before, after)
+        return SshConfigEdit(file, before, after)
     if persist:
         _make_private(sockets_folder(file))
     backup = file.with_name(f"{file.name}.pibox-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}") if before else None
     if backup:
         write_atomically(backup, before)
     replace_user_file(file, after)
-    return Edit(file, before, after, backup)
+    return SshConfigEdit(file, before, after, backup)
 
 
 def _without_block(content: bytes, file: Path) -> bytes:
@@ -158,7 +158,7 @@ def grants_of(line: str) -> str:
     )
 
 
-def edit_result(edit: Edit, *, dry_run: bool) -> Result:
+def edit_result(edit: SshConfigEdit, *, dry_run: bool) -> Result:
     before, after = (content.decode("utf-8", "replace").splitlines() for content in (edit.before, edit.after))
     lines = list(difflib.unified_diff(before, after, str(edit.file), str(edit.file), lineterm="", n=1))
     changed = edit.before != edit.after

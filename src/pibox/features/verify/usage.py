@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 PI_BUILT_IN = ("read", "bash", "powershell", "edit", "write", "grep", "find", "ls", "codemode", "tool_search")
 
 
-class Tool(NamedTuple):
+class ToolUsage(NamedTuple):
     name: str
     package: str | None
     calls: int
@@ -65,13 +65,13 @@ class Tally:
     def count(self, kind: str) -> int:
         return int(self._events.execute("SELECT count(*) FROM events WHERE kind = ?", [kind]).fetchone()[0])
 
-    def tools(self, guesses: dict[str, str]) -> list[Tool]:
+    def tools(self, guesses: dict[str, str]) -> list[ToolUsage]:
         """Returns the counts for each tool. `guesses` gives the package of a tool that has no known owner."""
         calls, errors, offers = map(self.by_name, ("call", "error", "offer"))
         otherwise = False if set(self.by_name("turn")) == {"new"} else None
         packages = guesses | self.owners
         found = [
-            Tool(name, packages.get(name), calls.get(name, 0), errors.get(name, 0), name in offers or otherwise)
+            ToolUsage(name, packages.get(name), calls.get(name, 0), errors.get(name, 0), name in offers or otherwise)
             for name in {*calls, *errors, *offers, *self.owners}
         ]
         return sorted(found, key=lambda tool: (-tool.calls, tool.package or "", tool.name))
@@ -102,7 +102,7 @@ def from_folders(tally: Tally, since: str, roots: list[str]) -> None:
 
 
 def _read(tally: Tally, place: Exec, *arguments: str) -> None:
-    with place.stream(*place.command("transcripts.read", *arguments), check=False) as reader:
+    with place.stream(*place.command("transcripts.read", *arguments), bulk=True, check=False) as reader:
         tally.take(reader.stdout)
         if reader.wait():
             place.machine.require()
@@ -187,13 +187,13 @@ def _array_hint(arrays: list[str]) -> str:
     return f"{arrays[0]} is one JSON array, but a transcript has one entry on each line. `jq -c '.[]'` converts it."
 
 
-def _verdict(tool: Tool) -> Text:
+def _verdict(tool: ToolUsage) -> Text:
     if tool.offered:
         return Text("" if tool.calls else "offered, never called", "yellow")
     return Text("unknown", "magenta") if tool.offered is None else Text("never offered", "bold red")
 
 
-def _totals(fields: dict[str, Any], tools: list[Tool]) -> list[str]:
+def _totals(fields: dict[str, Any], tools: list[ToolUsage]) -> list[str]:
     lines = [
         "Transcripts: {transcripts}" + (", since {since}" if fields["since"] else ""),
         "Compactions: {compactions}",

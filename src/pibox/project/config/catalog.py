@@ -15,7 +15,7 @@ DIVIDER = re.compile(r"(?m)^# For pibox\.toml:\n+")
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class CatalogEntry:
     name: str
     text: str  # what it adds to a pibox.toml
     about: str
@@ -43,30 +43,30 @@ class Entry:
         return {"name": self.name, "names": names, "settings_key": self.settings_key, "traps": self.traps}
 
 
-def _read(folder: Path) -> dict[str, Entry]:
+def _read(folder: Path) -> dict[str, CatalogEntry]:
     found = {}
     for file in sorted(folder.glob("*.toml")):
         head, text = DIVIDER.split(file.read_text("utf-8"))
-        found[file.stem] = Entry(file.stem, text, **tomllib.loads(head)["entry"])
+        found[file.stem] = CatalogEntry(file.stem, text, **tomllib.loads(head)["entry"])
     return found
 
 
 @cache
-def entries() -> dict[str, Entry]:
+def entries() -> dict[str, CatalogEntry]:
     return _read(resources.TEMPLATES / "catalog")
 
 
 @cache
-def presets() -> dict[str, Entry]:
+def presets() -> dict[str, CatalogEntry]:
     return _read(resources.TEMPLATES / "presets")
 
 
-def with_included(entry: Entry) -> list[Entry]:
+def with_included(entry: CatalogEntry) -> list[CatalogEntry]:
     included = (each for name in entry.includes for each in with_included(entries()[name]))
     return list({each.name: each for each in ((entry, *included) if entry.package else (*included, entry))}.values())
 
 
-def entry_for(source: Source) -> Entry | None:
+def entry_for(source: Source) -> CatalogEntry | None:
     """Finds the entry with this npm name or repository, whatever the version."""
     wanted = identity(source)
     return next(

@@ -157,7 +157,7 @@ def destination_of(url: str) -> Destination:
 
 
 @dataclass(frozen=True)
-class Mount:
+class MountEntry:
     source: str
     target: str
     read_only: bool
@@ -167,14 +167,14 @@ class Mount:
         return re.fullmatch(VOLUME_NAME, self.source) is not None
 
 
-def parse_mount(text: str) -> Mount:
+def parse_mount(text: str) -> MountEntry:
     match = re.fullmatch(r"(.+?):(~?/[^:]*)(?::(ro|rw))?", text)
     if not match:
         raise ValueError("must be SOURCE:/path/in/the/box, optionally followed by :ro or :rw")
     target = "/" + posixpath.normpath(re.sub("^~", BOX_HOME, match[2])).lstrip("/")
     if covered := covered_by(target):
         raise ValueError(f"would be mounted over the box's own {covered}")
-    return Mount(match[1], target, match[3] == "ro")
+    return MountEntry(match[1], target, match[3] == "ro")
 
 
 class Ports(NamedTuple):

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from pibox.core import inputs
 from pibox.core.errors import BadInput
 from pibox.project.config import values
-from pibox.project.config.entries import Folder, Mount, parse_mount
+from pibox.project.config.entries import Folder, MountEntry, parse_mount
 from pibox.project.config.layer import HINT, Content, Layer, explain, merged, read_layer, written_at
 from pibox.project.config.lines import KeyPath, dotted
 from pibox.project.config.schema import Config, Ssh
@@ -133,13 +133,13 @@ class Project:
         return {name: source for name, source in sources.items() if not self.host_path(source).is_relative_to(root)}
 
     @property
-    def mounts(self) -> list[tuple[KeyPath, Mount]]:
+    def mounts(self) -> list[tuple[KeyPath, MountEntry]]:
         """What a box gets beside its home and workspace, each with the key that asks for it."""
-        found: list[tuple[KeyPath, Mount]] = [
+        found: list[tuple[KeyPath, MountEntry]] = [
             (["box", "mounts", index], parse_mount(text)) for index, text in enumerate(self.config.box.mounts)
         ]
         for name, source in self.dev_outside.items():
-            found.append((["packages", name, "source"], Mount(source, f"/opt/{name}", read_only=True)))
+            found.append((["packages", name, "source"], MountEntry(source, f"/opt/{name}", read_only=True)))
         return found
 
     def refusal(self, path: KeyPath, problem: str) -> BadInput:

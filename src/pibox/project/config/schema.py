@@ -39,7 +39,7 @@ class Pi(Table):
     """With `false`, the image has none of the [caches that make pi start faster](image.md#start-up-caches)."""
 
 
-class Image(Table):
+class ImageTable(Table):
     """How the box's image is built."""
 
     base: Annotated[v.ImageName, FREE] = DEFAULT_BASE
@@ -147,7 +147,7 @@ class Package(Table):
         return root if self.path in (None, ".") else f"{root}/{self.path}"
 
 
-class Box(Table):
+class BoxTable(Table):
     """The container."""
 
     volume: v.VolumeName | None = None
@@ -341,7 +341,7 @@ class Host(Table):
     """The folder in which pi works there. By default, the project's name under `~/pibox-workspaces/`."""
 
 
-class Cluster(Table):
+class ClusterTable(Table):
     """A Kubernetes cluster, for [`--cluster NAME`](clusters.md)."""
 
     context: v.Context
@@ -364,7 +364,7 @@ class Cluster(Table):
     """The seconds for which a pod may be stuck, for example waiting for a node, before that is an error."""
 
 
-class Check(Table):
+class CheckTable(Table):
     """A check of your own, which `pibox verify` runs. It has one of `jq`, `run` and `tool`."""
 
     name: v.Words
@@ -391,7 +391,7 @@ class Check(Table):
 
 class Config(Table):
     pi: Annotated[Pi, FREE] = Field(default_factory=Pi)
-    image: Image = Field(default_factory=Image)
+    image: ImageTable = Field(default_factory=ImageTable)
     tools: Annotated[dict[v.ToolName, v.ToolVersion], FREE, Field(max_length=TOOL_LIMIT)] = {}
     """[Programs from conda-forge](tools.md), each with its version: `go = "1.25"`, or `uv = "*"` for any."""
     packages: Annotated[dict[v.PackageName, Package], FREE, Field(max_length=PACKAGE_LIMIT)] = {}
@@ -399,13 +399,13 @@ class Config(Table):
     """[Defaults](volume.md#defaults) for pi's `settings.json`, with any key except `packages`. Your own edits win."""
     files: Annotated[dict[v.HomePath, v.Words], FREE] = {}
     """[Default files](config.md#default-files) in the home directory: each path there, with its source."""
-    box: Box = Field(default_factory=Box)
+    box: BoxTable = Field(default_factory=BoxTable)
     services: Annotated[dict[v.ServiceName, Service], FREE, Field(max_length=SERVICE_LIMIT)] = {}
     seal: Seal | None = None
     ssh: Ssh = Field(default_factory=Ssh)
     hosts: dict[v.HostName, Host] = {}
-    clusters: dict[v.ClusterName, Cluster] = {}
-    checks: Annotated[list[Check], FREE, Field(max_length=CHECK_LIMIT)] = []
+    clusters: dict[v.ClusterName, ClusterTable] = {}
+    checks: Annotated[list[CheckTable], FREE, Field(max_length=CHECK_LIMIT)] = []
 
     @property
     def is_confined(self) -> bool:

@@ -41,7 +41,7 @@ class Refused(StepFailed):
     """The source could not be fetched without the user's logins."""
 
 
-class Mirror(NamedTuple):
+class GitMirror(NamedTuple):
     folder: Path
     source: Git
     with_logins: bool
@@ -85,18 +85,18 @@ def archive(source: Git, commit: str, *, with_logins: bool) -> IO[bytes]:
 
 
 @contextmanager
-def _mirror(source: Git, with_logins: bool) -> Iterator[Mirror]:
+def _mirror(source: Git, with_logins: bool) -> Iterator[GitMirror]:
     """All projects share the mirrors. So what was fetched with a login is kept apart."""
     with_logins = with_logins or bool(source.local_path)  # whose path is approved
     name = hashlib.sha256(source.url.encode()).hexdigest()[:24] + ("" if with_logins else "-public")
-    mirror = Mirror(cache_folder() / "git" / name, source, with_logins)
+    mirror = GitMirror(cache_folder() / "git" / name, source, with_logins)
     with flock(mirror.folder.with_suffix(".lock"), source.url):
         if not (mirror.folder / "info/attributes").exists():
             _create(mirror)
         yield mirror
 
 
-def _create(mirror: Mirror, *options: str) -> None:
+def _create(mirror: GitMirror, *options: str) -> None:
     """Starts the mirror afresh. The attributes file marks a complete mirror, so it goes first and comes last."""
     (mirror.folder / "info/attributes").unlink(missing_ok=True)
     shutil.rmtree(mirror.folder, ignore_errors=True)
@@ -105,11 +105,11 @@ def _create(mirror: Mirror, *options: str) -> None:
     (mirror.folder / "info/attributes").write_text(ATTRIBUTES)
 
 
-def _commit(mirror: Mirror, name: str) -> str:
+def _commit(mirror: GitMirror, name: str) -> str:
     return _git(mirror, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}", check=False).text
 
 
-def _fetch(mirror: Mirror, *refspecs: str) -> None:
+def _fetch(mirror: GitMirror, *refspecs: str) -> None:
     url, fetch = mirror.source.url, ["fetch", "--quiet", "--prune", "--no-tags"]
     log.info("Fetching %s", url)
     done = _ask_remote(mirror, fetch, *refspecs)
@@ -123,14 +123,14 @@ def _fetch(mirror: Mirror, *refspecs: str) -> None:
         )
 
 
-def _other_format(mirror: Mirror) -> str | None:
+def _other_format(mirror: GitMirror) -> str | None:
     """Returns the hash that names the remote's objects, if the mirror uses another. git cannot fetch across the two."""
     first_name = _ask_remote(mirror, ["ls-remote"]).text.partition("\t")[0]
     remotes = {40: "sha1", 64: "sha256"}.get(len(first_name))
     return remotes if remotes != _git(mirror, "rev-parse", "--show-object-format").text else None
 
 
-def _ask_remote(mirror: Mirror, command: list[str], *refs: str) -> process.Done:
+def _ask_remote(mirror: GitMirror, command: list[str], *refs: str) -> process.Done:
     """Without logins, git gets none of the user's config, home or variables, apart from the way to the server."""
     if mirror.with_logins:
         return _git(mirror, *command, "--", mirror.source.url, *refs, check=False)
@@ -148,7 +148,7 @@ def _ask_remote(mirror: Mirror, command: list[str], *refs: str) -> process.Done:
 
 
 def _git(
-    mirror: Mirror,
+    mirror: GitMirror,
     *arguments: str,
     check: bool = True,
     stdout: IO[bytes] | None = None,

@@ -6,7 +6,7 @@ from typing import Any
 
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project
-from pibox.project.config.schema import FREE, Box, Config
+from pibox.project.config.schema import FREE, BoxTable, Config
 from pibox.project.last_use import confine
 from pibox.project.trust.approvals import (
     DOCKERFILE,
@@ -46,7 +46,7 @@ def approved_part(project: Project, approved: Grants) -> ApprovedProject:
 def with_access_of(project: ApprovedProject, other: ApprovedProject) -> ApprovedProject:
     """Keeps what the image was built from, and takes everything that reaches outside the box from `other`."""
     guarded = {
-        name: getattr(other.config.box, name) for name, key in Box.model_fields.items() if FREE not in key.metadata
+        name: getattr(other.config.box, name) for name, key in BoxTable.model_fields.items() if FREE not in key.metadata
     }
     unmounted = {name for name, source in project.dev_outside.items() if other.dev_outside.get(name) != source}
     changed = {
@@ -83,7 +83,7 @@ def for_the_team(ours: ApprovedProject) -> ApprovedProject:
     """Returns the build inputs of pibox.toml alone, without the `overridden_paths`."""
     kept = without(ours.team, overridden_paths(ours)).config
     image = kept.image.model_copy(update={"network": ours.config.image.network})
-    box = Box().model_copy(update={"hide": ours.hidden})
+    box = BoxTable().model_copy(update={"hide": ours.hidden})
     inputs = {name: getattr(kept, name) for name in ("pi", "tools", "packages", "settings", "files")}
     config = Config(image=image, box=box, **inputs)
     same = {name for name, package in kept.packages.items() if package == ours.config.packages.get(name)}

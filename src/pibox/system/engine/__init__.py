@@ -13,7 +13,7 @@ from pibox.core.errors import BadInput, StepFailed, Unreachable
 from pibox.core.install_hints import local_install_hint
 from pibox.core.paths import BOX_HOME, ENTER
 from pibox.core.process import Done, Input, TimedOut
-from pibox.system.engine.objects import Container, EngineInfo, image_id, parse
+from pibox.system.engine.objects import EngineInfo, image_id, parse
 from pibox.system.exec import Exec
 from pibox.system.machine import Machine
 
@@ -101,14 +101,6 @@ class Engine:
             return None
         self.require()
         return done.stderr_tail or "The engine gave no reason."
-
-    def inspect_command(self, *names: str) -> list[str]:
-        """Inspects containers without the SDK, which takes longer to import than this takes to run."""
-        return [self.program, "container", "inspect", *names]
-
-    def inspected(self, done: Done) -> list[Container]:
-        """Reads the output of `inspect_command`. Returns nothing unless every container exists."""
-        return [] if done.status else [Container.parse(self, each) for each in json.loads(done.stdout)]
 
 
 @cache

@@ -59,9 +59,9 @@ class Machine:
     def run(self, command: Sequence[str], *, stdin: Input = b"", timeout: float, check: bool = True) -> Done:
         return process.run(command, stdin=stdin, timeout=timeout, check=check)
 
-    def spawn(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    def spawn(self, command: Sequence[str], *, terminal: bool = False, **options: Any) -> "subprocess.Popen[bytes]":
         """Starts a command whose streams the caller attends to. The options are those of `subprocess.Popen`."""
-        return subprocess.Popen([*self.prefix(), *command], **options)
+        return subprocess.Popen([*self.prefix(terminal=terminal), *command], **options)
 
     def connect(self, command: Sequence[str]) -> "socket.socket":
         """Returns a socket to the stdin and stdout of a command. The command outlives Ctrl-C, for the clean-up."""
@@ -69,8 +69,8 @@ class Machine:
 
         ours, theirs = socket.socketpair()
         with theirs:
-            argv, end = [*self.prefix(), *command], theirs.fileno()
-            subprocess.Popen(argv, stdin=end, stdout=end, stderr=subprocess.DEVNULL, start_new_session=True)
+            end = theirs.fileno()
+            self.spawn(command, stdin=end, stdout=end, stderr=subprocess.DEVNULL, start_new_session=True)
         return ours
 
     def real_path(self, path: str) -> str | None:

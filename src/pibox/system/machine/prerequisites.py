@@ -2,12 +2,12 @@
 
 import logging
 import shlex
-import subprocess
 from typing import NamedTuple
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed, Unreachable
 from pibox.core.install_hints import install_hint, root_commands
+from pibox.core.process import time_limit
 from pibox.system.machine.facts import Facts
 from pibox.system.machine.ssh import Remote
 
@@ -62,7 +62,8 @@ def install_as_root(prerequisite: Prerequisite, remote: Remote) -> None:
         log.info("Running as root: %s", text)
         command = [*sudo, *shlex.split(text)]
         if asks:
-            status = subprocess.run([*remote.prefix(terminal=True), *command], stdout=2, timeout=TIME_LIMIT).returncode
+            with remote.spawn(command, terminal=True, stdout=2) as client, time_limit(TIME_LIMIT, client.kill):
+                status = client.wait()
             output = ""
         else:
             with_sbin = ["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin; exec "$@"', "sh", *command]

@@ -218,8 +218,7 @@ class Remote(Machine):
     @contextmanager
     def private_file(self, content: bytes = b"") -> Iterator[str]:
         pipe = subprocess.PIPE
-        command = [*self.prefix(), "sh", "-c", HOLD]
-        holder = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        holder = self.spawn(["sh", "-c", HOLD], stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
         assert holder.stdin and holder.stdout
         errors = LastOutput(holder.stderr)
         try:

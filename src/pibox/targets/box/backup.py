@@ -148,7 +148,7 @@ class Parts(NamedTuple):
         return list(self.names)
 
 
-class Source(NamedTuple):
+class BackupSource(NamedTuple):
     """Folders to back up."""
 
     exec: Exec
@@ -158,7 +158,7 @@ class Source(NamedTuple):
     pausing: Pausing = lambda: nullcontext(False)
 
 
-def back_up(source: Source, file: Path) -> Backup:
+def back_up(source: BackupSource, file: Path) -> Backup:
     with new_file(file) as sink, ExitStack() as paused:
         length, has_changed = _write(source, sink)
         if has_changed and paused.enter_context(source.pausing()):
@@ -170,7 +170,7 @@ def back_up(source: Source, file: Path) -> Backup:
     return Backup(file, archive.HEADER_SIZE + length, tuple(source.parts.services), source.parts.has_workspace)
 
 
-def _write(source: Source, sink: IO[bytes]) -> tuple[int, bool]:
+def _write(source: BackupSource, sink: IO[bytes]) -> tuple[int, bool]:
     """Returns the length, and whether a file changed while it was read."""
     names = source.parts.names
     renaming = [f"--transform=s,^{folder},{name},S" for folder, name in names.items()]
@@ -180,7 +180,7 @@ def _write(source: Source, sink: IO[bytes]) -> tuple[int, bool]:
             log.info("The connection was cut off, so the backup starts again")
         sink.seek(0)
         sink.truncate()
-        with source.exec.stream(*command, check=False) as tar:
+        with source.exec.stream(*command, bulk=True, check=False) as tar:
             length = _write_stream(sink, blocks(tar.stdout, f"Backing up {source.label}"), source.parts.version)
             status, errors = tar.wait(), tar.errors
         is_fine = status in (0, FILE_CHANGED)
@@ -189,11 +189,11 @@ def _write(source: Source, sink: IO[bytes]) -> tuple[int, bool]:
         if not is_fine and (reason := re.sub(r"Total bytes written.*", "", errors).strip()):
             break
     else:
-        reason = "The connection was cut off three times. No backup was written."
+        reason = f"The connection was cut off {TRIES} times. No backup was written."
     raise source.exec.failure(Done(command, status or 1, b"", reason.encode()))
 
 
-def safety_backup(source: Source, file: Path) -> Backup:
+def safety_backup(source: BackupSource, file: Path) -> Backup:
     """The file is checked, because it is about to be the only copy."""
     made = back_up(source, file)
     archive.check(made.file)
@@ -214,7 +214,7 @@ def stage(
         ids = [*contents.owner, *new_owners[folder]] if contents.owner and folder in new_owners else []
         with (
             archive.plain_bytes(file) as stream,
-            place.stream("sh", "-ec", UNPACK, folder, name, *map(str, ids), stdin=True) as tar,
+            place.stream("sh", "-ec", UNPACK, folder, name, *map(str, ids), stdin=True, bulk=True) as tar,
         ):
             tar.stdin.writelines(blocks(stream, f"Restoring {name or archive.HOME_PART}"))
 

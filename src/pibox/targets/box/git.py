@@ -172,7 +172,7 @@ def ignore_rule(path: str) -> str:
     return "/" + re.sub(r"[\\\[ *?]", r"\\\g<0>", path)
 
 
-class Setting(NamedTuple):
+class GitSetting(NamedTuple):
     key: str
     value: str
     file: str  # the config file that has it
@@ -191,14 +191,14 @@ class NotCopied(Exception):
     """Why a file that a setting names is not read."""
 
 
-def settings_in(folder: Path) -> tuple[list[Setting], str]:
+def settings_in(folder: Path) -> tuple[list[GitSetting], str]:
     """Returns the settings that hold in this folder, in git's order, and the reason if git could not list them."""
     found, failure = inputs.read(_settings, str(folder))
     # The agent can break the repository's config, and git then lists nothing. The user's own settings still count.
     return inputs.read(_settings, "/") if failure else (found, failure)
 
 
-def _settings(folder: str) -> tuple[list[Setting], str]:
+def _settings(folder: str) -> tuple[list[GitSetting], str]:
     keys = "|".join([*(key.replace(".", r"\.") for key in DATA_KEYS), OTHER_KEYS])
     ask = ["-C", folder, "config", "--show-scope", "--show-origin", "-z", "--get-regexp", f"^({keys})$"]
     command = ["sh", "-c", memory_limit(128) + 'exec git "$@"', "sh", *ask]
@@ -212,7 +212,7 @@ def _settings(folder: str) -> tuple[list[Setting], str]:
     for scope, origin, entry in zip(words[::3], words[1::3], words[2::3], strict=False):
         key, has_value, value = entry.partition("\n")
         is_users = scope in ("global", "system")
-        found.append(Setting(key, value if has_value else "true", origin.removeprefix("file:"), is_users))
+        found.append(GitSetting(key, value if has_value else "true", origin.removeprefix("file:"), is_users))
     return found, ""
 
 
@@ -224,12 +224,12 @@ def config_files(folder: Path) -> list[str]:
     return sorted({str(inputs.real_path(os.path.expanduser(path))) for path in (*own, *included)})
 
 
-def default_file(name: str) -> Setting:
+def default_file(name: str) -> GitSetting:
     """Returns the file that git reads when no setting names one, such as ~/.config/git/ignore."""
-    return Setting("", f"{inputs.variable('XDG_CONFIG_HOME') or '~/.config'}/git/{name}", "", True)
+    return GitSetting("", f"{inputs.variable('XDG_CONFIG_HOME') or '~/.config'}/git/{name}", "", True)
 
 
-def named_file(setting: Setting, reach: Reach) -> bytes:
+def named_file(setting: GitSetting, reach: Reach) -> bytes:
     """Returns the content of the file that a setting names. As for git, a missing file is an empty one.
 
     Through a config file or a link that it can write, the agent could choose any file of this machine, and would then

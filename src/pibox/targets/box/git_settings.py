@@ -9,7 +9,7 @@ from pibox.core.errors import BadInput
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.entries import parse_mount
 from pibox.targets.box import git
-from pibox.targets.box.git import Reach, Setting
+from pibox.targets.box.git import GitSetting, Reach
 from pibox.targets.box.mounts import MountPlan
 from pibox.targets.box.seal import git_settings_for
 from pibox_entry import git_files
@@ -87,7 +87,7 @@ def _reach(project: ApprovedProject, mount_plan: MountPlan) -> Reach:
     return Reach(root, writable, [root / path for path in (*mount_plan.hidden, *mount_plan.private)])
 
 
-def _files(users: dict[str, Setting], reach: Reach) -> tuple[dict[str, bytes], list[str]]:
+def _files(users: dict[str, GitSetting], reach: Reach) -> tuple[dict[str, bytes], list[str]]:
     """Returns the files that are not empty, and a note for each that is left out."""
     files, notes = {}, []
     for key, default in COPIED.items():
@@ -102,7 +102,7 @@ def _files(users: dict[str, Setting], reach: Reach) -> tuple[dict[str, bytes], l
     return files, notes
 
 
-def _required_filters(found: list[Setting]) -> dict[str, str]:
+def _required_filters(found: list[GitSetting]) -> dict[str, str]:
     """Makes git refuse a file whose filter the box lacks. By default, git would commit that file unfiltered."""
     filters: dict[str, dict[str, str]] = {}
     for each in found:
@@ -147,7 +147,7 @@ class CannotSign(Exception):
     """The reason, and what the user can do."""
 
 
-def _signing(users: dict[str, Setting], reach: Reach, *, has_agent: bool) -> tuple[dict[str, str], str | None]:
+def _signing(users: dict[str, GitSetting], reach: Reach, *, has_agent: bool) -> tuple[dict[str, str], str | None]:
     """Returns the settings and the public key. If the box cannot sign, pibox.unsigned tells `up` and verify why."""
     switches = {key: users[key].value for key in SWITCHES if key in users}
     try:
@@ -162,7 +162,7 @@ def _signing(users: dict[str, Setting], reach: Reach, *, has_agent: bool) -> tup
     return {"gpg.format": "ssh", **switches}, key
 
 
-def _public_key(setting: Setting | None, reach: Reach) -> str:
+def _public_key(setting: GitSetting | None, reach: Reach) -> str:
     if not setting:
         raise CannotSign("your global git config has no user.signingKey. Set it to the path of your public key.")
     if written_out := re.match(PUBLIC_KEY, setting.value.removeprefix("key::")):

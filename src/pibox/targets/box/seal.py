@@ -123,7 +123,7 @@ def _proxy_variables() -> dict[str, str]:
     return {**proxies, **{name.lower(): value for name, value in proxies.items()}, "NODE_USE_ENV_PROXY": "1"}
 
 
-class Repository(NamedTuple):
+class SealedRepository(NamedTuple):
     netloc: str
     path: str
     token_env: str
@@ -142,11 +142,11 @@ class Repository(NamedTuple):
         return base64.b64encode(f"{self.user}:{token}".encode()).decode()
 
 
-def repositories_of(config: Config) -> list[Repository]:
+def repositories_of(config: Config) -> list[SealedRepository]:
     found = []
     for name, given in (config.seal.git if config.seal else {}).items():
         netloc, _, path = name.removesuffix(".git").partition("/")
-        found.append(Repository(netloc.lower(), f"/{path}", given.token_env, given.push, given.user))
+        found.append(SealedRepository(netloc.lower(), f"/{path}", given.token_env, given.push, given.user))
     return found
 
 

@@ -12,13 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pibox.core import resources
+from pibox.core import inputs, resources
 from pibox.core.advice import advise
 from pibox.core.errors import Interrupted, PiboxError, StepFailed
 from pibox.core.paths import PYTHON, SIGNAL, SUSPENDABLE
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
-from pibox.system.engine import ANSWER_TIME
+from pibox.system.engine import ANSWER_TIME, image_id_on
+from pibox.system.engine.objects import Container, image_id
 from pibox.system.exec import Exec
 from pibox.system.terminal import Session
 from pibox.targets import sessions, up_cache
@@ -98,13 +99,13 @@ class RunningBox(NamedTuple):
             self._require_running()
 
     def _require_running(self) -> None:
-        found = self.workspace.engine.inspected(
-            self.workspace.engine.run(*self.workspace.engine.inspect_command(self.box.name)[1:], check=False)
-        )
-        if not found:
-            self.workspace.engine.require()
-        if not (found and found[0].running):
-            raise not_running(self.workspace, found[0] if found else None)
+        engine = self.workspace.engine
+        done = engine.run("container", "inspect", self.box.name, check=False)
+        if done.status:
+            engine.require()
+            raise not_running(self.workspace, None)
+        if not (found := Container.parse(engine, json.loads(done.stdout)[0])).running:
+            raise not_running(self.workspace, found)
 
     def settings(self, reset: list[str]) -> dict[str, Any]:
         return dict(self.box.as_user.call("converge.settings", reset=reset))
@@ -120,12 +121,16 @@ def remember(running: RunningBox, sidecars: list[str]) -> None:
     if all(found):
         runs = {each.name: each.run_id for each in (running.box, *found) if each}
         facts = {"tag": running.tag, "notes": running.notes, "git": running.git_obstacles}
-        up_cache.save(running.workspace, runs=runs, services=running.services, keys=running.keys, **facts)
+        bases = inputs.take_out(image_id_on)  # `cached` asks for them together with the containers
+        up_cache.save(running.workspace, runs=runs, bases=bases, services=running.services, keys=running.keys, **facts)
 
 
 def cached(workspace: Workspace) -> RunningBox | None:
     def if_running(record: up_cache.Record, described: list[dict[str, Any]]) -> RunningBox | None:
-        containers = [Box.parse(workspace.engine, each) for each in described]
+        count = len(record["runs"])
+        containers = [Box.parse(workspace.engine, each) for each in described[:count]]
+        if [inputs.digest_of(image_id(each["Id"])) for each in described[count:]] != [*record["bases"].values()]:
+            return None
         if {each.name: each.run_id for each in containers if each.running} != record["runs"]:
             return None
         box, services = containers[0], [ServiceStatus(*each) for each in record["services"]]
@@ -136,7 +141,11 @@ def cached(workspace: Workspace) -> RunningBox | None:
             workspace, box, keys, record["tag"], record["notes"], services=services, git_obstacles=record["git"]
         )
 
-    return up_cache.load(workspace, lambda record: workspace.engine.inspect_command(*record["runs"]), if_running)
+    def question(record: up_cache.Record) -> list[str]:
+        """The SDK takes longer to import than the CLI takes to run."""
+        return [workspace.engine.program, "inspect", *record["runs"], *record["bases"]]
+
+    return up_cache.load(workspace, question, if_running)
 
 
 @contextmanager

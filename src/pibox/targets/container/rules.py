@@ -45,7 +45,7 @@ INNER = (
 )
 
 
-class Mirror(NamedTuple):
+class RegistryMirror(NamedTuple):
     """What the user's own config says for one tool."""
 
     urls: list[str]
@@ -87,20 +87,20 @@ def mirror_variables(tools: Iterable[str], workspace: Workspace) -> dict[str, st
     return {name: without_login(value) for name, value in variables if value}
 
 
-def _mirror(tool: str, workspace: Workspace) -> Mirror:
+def _mirror(tool: str, workspace: Workspace) -> RegistryMirror:
     return _npm(workspace) if tool == "npm" else {"pip": _pip, "go": _go, "cargo": _cargo}[tool]()
 
 
-def _npm(workspace: Workspace) -> Mirror:
+def _npm(workspace: Workspace) -> RegistryMirror:
     npmrc = read_npmrc(workspace)
     lines = (line for line in (npmrc.public + npmrc.secret).splitlines() if not line.startswith(FILE_LINE))
     settings = dict(line.split("=", 1) for line in lines)
     named = {key: re.findall(URL, value)[:1] for key, value in settings.items() if key.endswith("registry")}
     main = "".join(named.get("registry", []))
-    return Mirror([url for urls in named.values() for url in urls], {"NPM_CONFIG_REGISTRY": main}, not main)
+    return RegistryMirror([url for urls in named.values() for url in urls], {"NPM_CONFIG_REGISTRY": main}, not main)
 
 
-def _pip() -> Mirror:
+def _pip() -> RegistryMirror:
     config = configparser.RawConfigParser(strict=False)
     try:
         config.read(map(inputs.watch, _pip_files()), "utf-8-sig")
@@ -119,7 +119,7 @@ def _pip() -> Mirror:
         **dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL"), " ".join(extras)),
         "PIP_TRUSTED_HOST": " ".join(" ".join(values("trusted-host", "PIP_TRUSTED_HOST")).split()),
     }
-    return Mirror([*indexes, *extras], variables, not indexes)
+    return RegistryMirror([*indexes, *extras], variables, not indexes)
 
 
 def _pip_files() -> list[Path]:
@@ -131,16 +131,16 @@ def _settings_folder() -> Path:
     return Path.home() / "Library/Application Support" if sys.platform == "darwin" else config_folder().parent
 
 
-def _go() -> Mirror:
+def _go() -> RegistryMirror:
     filed = dict(re.findall(r"(?m)^(\w+)=(.*?)\r?$", _text_of(_settings_folder() / "go/env")))
     variables = {name: inputs.variable(name) or filed.get(name, "") for name in ("GOPROXY", "GOSUMDB", "GONOSUMDB")}
     urls, checksums = re.findall(URL, variables["GOPROXY"]), variables["GOSUMDB"]
     if urls and checksums not in ("", "off"):
         urls += re.findall(URL, checksums) or [f"https://{checksums.partition('+')[0]}"]
-    return Mirror(urls, variables, not (urls and checksums))
+    return RegistryMirror(urls, variables, not (urls and checksums))
 
 
-def _cargo() -> Mirror:
+def _cargo() -> RegistryMirror:
     file = Path(inputs.variable("CARGO_HOME") or Path.home() / ".cargo") / "config.toml"
     try:
         config = tomllib.loads(_text_of(file))
@@ -150,7 +150,7 @@ def _cargo() -> Mirror:
     except (tomllib.TOMLDecodeError, AttributeError, TypeError):
         raise BadInput("config", f"{file} cannot be read.", "Check it with: cargo fetch") from None
     urls = re.findall(URL, index)
-    return Mirror(urls, {"PIBOX_CARGO_MIRROR": index if urls else ""}, not urls)
+    return RegistryMirror(urls, {"PIBOX_CARGO_MIRROR": index if urls else ""}, not urls)
 
 
 def _text_of(file: Path) -> str:

@@ -145,7 +145,7 @@ def copy_in(
 
 def _stage(helper: Helper, send: Callable[[IO[bytes]], None], *, dry_run: bool) -> dict[str, Any]:
     place, options = (helper.reading, ["dry-run"]) if dry_run else (helper.writing, [])
-    with place.stream(*place.command("transfer.stage", *options), stdin=True) as receiver:
+    with place.stream(*place.command("transfer.stage", *options), stdin=True, bulk=True) as receiver:
         send(receiver.stdin)
         receiver.end_input()
         answer = receiver.stdout.read()
@@ -165,7 +165,7 @@ def _folder(
 
 def _send_volume(source: Helper, pairs: list[list[str]], supplied: Supplied, sink: IO[bytes]) -> None:
     place = source.reading
-    with place.stream(*place.command("transfer.send", json.dumps(pairs)), stdin=True) as sender:
+    with place.stream(*place.command("transfer.send", json.dumps(pairs)), stdin=True, bulk=True) as sender:
         sender.stdin.write(json.dumps(supplied).encode())
         sender.end_input()
         sink.writelines(blocks(sender.stdout, f"Reading {source.volume}"))

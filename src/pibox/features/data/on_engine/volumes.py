@@ -208,9 +208,9 @@ def _path_of(made: Backup | None) -> str | None:
     return str(made.file) if made else None
 
 
-def _source(helper: Helper) -> backup.Source:
+def _source(helper: Helper) -> backup.BackupSource:
     label = ", ".join(filter(None, [helper.volume, *helper.data.values()]))
-    source = backup.Source(helper.reading, backup.Parts(list(helper.data)), label)
+    source = backup.BackupSource(helper.reading, backup.Parts(list(helper.data)), label)
     return source._replace(pausing=partial(writers.paused, helper.engine, helper.volume)) if helper.volume else source
 
 

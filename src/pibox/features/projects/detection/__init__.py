@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from pibox.features.projects.detection import devcontainer, keys, languages
 from pibox.features.projects.detection.files import ProjectFiles
-from pibox.features.projects.detection.findings import HIDE, Detected, Findings, Setting, Unusable, one_line
+from pibox.features.projects.detection.findings import HIDE, Detected, DetectedSetting, Findings, Unusable, one_line
 from pibox.project.config.editing import inline
 from pibox.project.config.layer import EARLIER, Content, explain, merged
 from pibox.project.config.lines import dotted
@@ -59,7 +59,7 @@ def _list_unread(files: ProjectFiles, found: Findings) -> None:
 
 
 def settled(project: Project, found: Findings) -> Detected:
-    kept: list[Setting] = []
+    kept: list[DetectedSetting] = []
     content: Content = {}
     for setting in [*_tools(found), *_installs(project, found), *found.settings]:
         key, old = dotted(setting.path), value_at(content, setting.path)
@@ -81,11 +81,11 @@ def settled(project: Project, found: Findings) -> Detected:
     return Detected(kept, content, list(dict.fromkeys(found.unused)), list(_overridden(project, content)))
 
 
-def _tools(found: Findings) -> Iterator[Setting]:
+def _tools(found: Findings) -> Iterator[DetectedSetting]:
     for name, tool in found.tools.items():
         picked = found.version_of(name)
         if picked:
-            yield Setting(("tools", name), picked.version, picked.file)
+            yield DetectedSetting(("tools", name), picked.version, picked.file)
         for other in tool.choices:
             if not tool.allows(other):
                 found.skip(other.file, f"{name} {other.version}", f"{tool.required_by} requires {tool.required}.")
@@ -93,15 +93,15 @@ def _tools(found: Findings) -> Iterator[Setting]:
                 found.skip(other.file, f"{name} {other.version}", f"{picked.file} names {picked.version}, and wins.")
 
 
-def _installs(project: Project, found: Findings) -> Iterator[Setting]:
+def _installs(project: Project, found: Findings) -> Iterator[DetectedSetting]:
     """An install is left out with its folder, because it would then replace the files on the user's machine."""
     for file, folders, command in found.installs:
         with found.trying(file, ""):
             found.count(file, len(folders))
             _valid(project, {"box": {"private": folders}})
             _require_private(project, folders)
-            yield from (Setting(("box", "private"), folder, file) for folder in folders)
-            yield from [Setting(("box", "on_create"), command, file)] if command else []
+            yield from (DetectedSetting(("box", "private"), folder, file) for folder in folders)
+            yield from [DetectedSetting(("box", "on_create"), command, file)] if command else []
 
 
 def _require_private(project: Project, folders: list[str]) -> None:
@@ -152,7 +152,7 @@ def config_text(detected: Detected) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _assignment(key: str, value: Any, settings: list[Setting]) -> list[str]:
+def _assignment(key: str, value: Any, settings: list[DetectedSetting]) -> list[str]:
     is_short = len({each.file for each in settings}) == 1 and len(inline(value)) <= SHORT_VALUE
     if is_short or not isinstance(value, list):
         return [f"{key} = {inline(value)}  # from {settings[0].file}"]

@@ -52,7 +52,7 @@ class Unusable(Exception):
     """pibox cannot use one part of a file. The message says why, in whole sentences."""
 
 
-class Setting(NamedTuple):
+class DetectedSetting(NamedTuple):
     """A value for a config key. For a key that is an array, it is one item."""
 
     path: tuple[str, ...]
@@ -86,7 +86,7 @@ class Wanted(NamedTuple):
 
 
 @dataclass
-class Tool:
+class DetectedTool:
     choices: list[Wanted] = field(default_factory=list)  # the versions that files name, the strongest first
     fallback: Wanted | None = None  # for when no file names one that fits
     required: SpecifierSet = field(default_factory=SpecifierSet)  # the project does not work with any other
@@ -102,10 +102,10 @@ class Tool:
 
 @dataclass
 class Findings:
-    tools: dict[str, Tool] = field(default_factory=lambda: defaultdict(Tool))
+    tools: dict[str, DetectedTool] = field(default_factory=lambda: defaultdict(DetectedTool))
     in_base: dict[str, Wanted] = field(default_factory=dict)  # the versions that the base image's tag names
     installs: list[Install] = field(default_factory=list)
-    settings: list[Setting] = field(default_factory=list)
+    settings: list[DetectedSetting] = field(default_factory=list)
     unused: list[Unused] = field(default_factory=list)
     _total: int = 0
 
@@ -123,7 +123,7 @@ class Findings:
 
     def set(self, file: str, path: tuple[str, ...], value: Any) -> None:
         self.count(file)
-        self.settings.append(Setting(path, value, file))
+        self.settings.append(DetectedSetting(path, value, file))
 
     def runs(self, pattern: str) -> bool:
         """Whether a command that was found so far matches."""
@@ -149,7 +149,7 @@ class Findings:
 
 @dataclass
 class Detected:
-    settings: list[Setting] = field(default_factory=list)
+    settings: list[DetectedSetting] = field(default_factory=list)
     content: dict[str, Any] = field(default_factory=dict)  # the config that they add up to
     unused: list[Unused] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -167,7 +167,7 @@ class ClusterRuns(Runs):
             is_over = run.index in survey.results or survey.is_given_up(run.index) or not survey.has_depot
         if is_over and run.index in (*survey.results, *survey.delivered):
             launched = run.model_copy(update={"launched": run.launched or run.created})
-            source = delivery.Source(partial(batch.result, run.index))
+            source = delivery.WorkSource(partial(batch.result, run.index))
             run, is_done = delivery.fetch(self.workspace, self.records, launched, source, *ending)
             return self.records.save(
                 run, state=run.progress.state, reason=run.progress.reason

@@ -212,7 +212,7 @@ class EngineRuns(Runs):
         if not run.is_collected:
             if run.clone != box.volume("clone") and not (run.before and run.before.phase == course.CHECKS):
                 self._remove_clone(run)  # of the last attempt
-            source = delivery.Source(
+            source = delivery.WorkSource(
                 lambda: box.delivery(idle) if idle else box.results(trust.last_approved(self.workspace), image),
                 run.clone if run.before and run.before.phase == course.CHECKS else box.volume("clone"),
                 lambda: box.metered_cost(image),

@@ -28,6 +28,7 @@ from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.trust import Ask
 from pibox.project.workspace import Workspace
+from pibox.system import machine
 from pibox.system.exec import Stream
 from pibox.targets.box import git_settings, mounts
 from pibox.targets.box.repository import Repository
@@ -205,7 +206,7 @@ def attend_in_background(workspace: Workspace) -> None:
     command = [sys.executable, "-P", "-c", MAIN, "runs", *workspace.selection.flags(), "--wait"]
     records = Records(workspace)
     with records.attending() as lock, (records.folder / "background.log").open("ab") as file:
-        subprocess.Popen(
+        machine.HERE.spawn(
             command,
             cwd=workspace.root,
             stdin=subprocess.DEVNULL,
