@@ -176,7 +176,7 @@ class Exec(NamedTuple):
         """Returns the result of one of pibox_entry's commands. Its arguments, which may be secret, use stdin."""
         request = json.dumps({"protocol": protocol.NUMBER, "arguments": arguments}).encode() + b"\n"
         done = self.run(*self.entry, protocol.CALL, name, stdin=request, timeout=timeout, check=False)
-        if done.status == protocol.OTHER_PROTOCOL and protocol.PROGRAM in self.entry:  # any other is this pibox's own
+        if done.status == protocol.OTHER_PROTOCOL:
             raise OtherProtocol
         if done.status or not done.stdout.endswith(b"\n"):  # a client can exit with 0 after it has lost the end
             raise self.failure(done._replace(stdout=b""))
