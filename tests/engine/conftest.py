@@ -12,7 +12,10 @@ import pytest
 
 from devtools.cluster import private_cluster
 from devtools.obedient_model import ObedientModel
+from pibox.core import resources
+from pibox.core.templates import render
 from pibox.image import bootstrap
+from pibox.project.certificates import blocks_in, default_files
 from tests.support import hosts
 from tests.support.bystanders import bystanders
 from tests.support.cluster import OnCluster
@@ -42,7 +45,8 @@ def projects(tmp_path_factory):
 
     yield make
     for project in made:
-        project.remove()
+        if not project.is_removed:
+            project.remove()
     tags = {tag for project in made for tag in re.findall(r"Building (pibox:\w+)", project.said)}
     # A worker's folder is inside the run's. Another worker may still be using an image, so the run removes them.
     (tmp_path_factory.getbasetemp() / "built-images").write_text(" ".join(tags))
@@ -146,6 +150,18 @@ def caches():
 
 
 @pytest.fixture(scope="session")
+def prepared_base(tmp_path_factory):
+    """A base image that has pibox's system packages, so that a build on a variant of it need not wait for apt."""
+    folder, name = tmp_path_factory.mktemp("base"), "pibox-test:prepared"
+    steps = render("system.Dockerfile.j2", base=bootstrap.NAME, certificates=True, node="").decode()
+    authorities = b"".join(dict.fromkeys(block for file in default_files() for block in blocks_in(file)))
+    files = {"Dockerfile": steps[: steps.index("ADD ")], "certificates.crt": authorities}
+    write_files(folder, files | {"system.sh": (resources.IMAGES / "system.sh").read_bytes()})
+    docker("build", "--network=host", "--provenance=false", f"--tag={name}", folder)
+    return name
+
+
+@pytest.fixture(scope="session")
 def host_image(tmp_path_factory):
     return hosts.host_image(tmp_path_factory.mktemp("host-image"))
 
@@ -165,8 +181,8 @@ def image_registry(tmp_path):
 
 
 @pytest.fixture
-def registry(tmp_path):
-    with Registry(tmp_path) as server:
+def registry():
+    with Registry(certificates()) as server:
         yield server
         server.shutdown()
 

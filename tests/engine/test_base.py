@@ -64,13 +64,13 @@ def test_a_base_that_was_only_built_here_is_not_pinned_and_a_rebuild_is_followed
     )
 
 
-OLD_NODE = f"""
-FROM pibox:bootstrap
+OLD_SYSTEM = f"""
 RUN rm -r {NODE_FOLDER} /usr/local/bin/n* && for name in node npm; do \\
     printf '#!/bin/sh\\necho v18.0.0\\n' >/usr/local/bin/$name && chmod 755 /usr/local/bin/$name; done
+RUN sed -i --follow-symlinks 's/^VERSION_ID=.*/VERSION_ID=11/' /etc/os-release
 """
 OWN_DOCKERFILE = """
-FROM pibox-test:old-node AS dev
+FROM pibox-test:old-system AS dev
 ENV STAGE=dev
 USER nobody
 ENTRYPOINT ["false"]
@@ -82,14 +82,19 @@ OWN_CONFIG = '[image]\ndockerfile = "ci/Dockerfile"\ntarget = "{}"\n[box]\nhide 
 
 
 @pytest.fixture
-def old_node(project):
-    project.env["PIBOX_BASE"] = name = "pibox-test:old-node"
-    docker("build", f"--tag={name}", "-", input=OLD_NODE)
-    yield
+def old_system(project, prepared_base):
+    """Builds a base that has Node 18 and calls itself Debian 11. Returns a function that builds it again."""
+
+    def build(edition):
+        docker("build", f"--tag={name}", "-", input=f"FROM {prepared_base}{OLD_SYSTEM}LABEL edition={edition}\n")
+
+    project.env["PIBOX_BASE"] = name = "pibox-test:old-system"
+    build("first")
+    yield build
     docker("rmi", name, status=None)
 
 
-def test_pi_gets_a_node_of_its_own_on_the_projects_dockerfile_which_sees_no_hidden_file(project, old_node):
+def test_pi_gets_a_node_of_its_own_on_the_projects_dockerfile_which_sees_no_hidden_file(project, old_system):
     files = {"ci/Dockerfile": OWN_DOCKERFILE, "secret/key": "hunter2", "look.sh": "#!/bin/sh\necho /src/*; exit 1\n"}
     files |= simple("x", tool("x"), scripts={"postinstall": "node --version >built-with"})
     packages = declare("x", "scripts = true")
@@ -98,20 +103,16 @@ def test_pi_gets_a_node_of_its_own_on_the_projects_dockerfile_which_sees_no_hidd
     seen = project.sh("echo $STAGE; node --version; cut -c-3 /opt/x/built-with; find /usr/local/lib/pibox ! -user 0")
     assert seen.split() == ["dev", "v18.0.0", "v24"]
 
-    docker("build", "--tag=pibox-test:old-node", "-", input=f"{OLD_NODE}ENV EDITION=second\n")
-    project.pibox("trust")  # `COPY .` now has the lock too
-    assert project.pibox("exec", "printenv", "EDITION").stdout == "second\n"
+    old_system("second")
+    project.pibox("trust", "up")  # `COPY .` now has the lock too
+    assert docker("inspect", "--format={{.Config.Labels.edition}}", project.container) == "second"
 
     (project.root / "look.sh").chmod(0o755)
     said = project.configure(OWN_CONFIG.format("failing") + packages).pibox("trust", "up", status=1).stderr
     assert "/src/ci /src/look.sh" in said and "/src/secret" not in said and project.sh("echo kept") == "kept"
 
 
-def test_the_gateway_of_a_box_on_an_old_system_has_a_base_of_its_own(project):
-    project.env["PIBOX_BASE"] = name = "pibox-test:debian-11"
-    older = "RUN sed -i --follow-symlinks 's/^VERSION_ID=.*/VERSION_ID=11/' /etc/os-release"
-    docker("build", f"--tag={name}", "-", input=f"FROM pibox:bootstrap\n{older}\n")
+def test_the_gateway_of_a_box_on_an_old_system_has_a_base_of_its_own(project, old_system):
     project.configure("[seal]\n").pibox("trust", "up")
     version = ". /etc/os-release; echo $VERSION_ID"
     assert project.sh(version) == "11" != docker("exec", f"{project.container}-gateway", "sh", "-c", version)
-    docker("rmi", name)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pibox.image.bootstrap import NAME, NODE_FOLDER
+from pibox.image.bootstrap import NODE_FOLDER
 from pibox.system import conda
 from tests.support import engines
 from tests.support.bystanders import bystanders
@@ -18,7 +18,7 @@ from tests.support.servers import eventually, registry_in
 pytestmark = pytest.mark.matrix
 
 # What the official image has beyond Debian, Node and the user `node`: an entrypoint, npm's place, and yarn in /opt.
-LIKE_NODE = f"""FROM {NAME}
+LIKE_NODE = f"""
 ENV NODE_VERSION=24 YARN_VERSION=1.22.22
 RUN mv {NODE_FOLDER}/lib/node_modules /usr/local/lib/ \\
     && for name in npm npx; do ln -sf ../lib/node_modules/npm/bin/$name-cli.js /usr/local/bin/$name; done \\
@@ -40,11 +40,11 @@ def python(folder):
 
 
 @pytest.fixture(scope="module")
-def base(folder):
+def base(folder, prepared_base):
     """Its name and digest. Like the official image, it is an index with an attestation. Only the registry has it."""
     with registry_in(folder) as registry:
         name = f"{registry}/library/node:24-trixie-slim"
-        docker("build", "--provenance=true", f"--tag={name}", "-", input=LIKE_NODE)
+        docker("build", "--provenance=true", f"--tag={name}", "-", input=f"FROM {prepared_base}{LIKE_NODE}")
         digest = docker("push", name).partition("digest: ")[2].split()[0]
         docker("rmi", name)
         yield name, digest

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.packages import PI, declare, library, simple, tool
 from tests.support.project import docker, package, run, write_files
+from tests.support.sealed import certificates
 from tests.support.servers import Repository
 from tests.support.sshd import Sshd
 
@@ -44,14 +45,14 @@ def test_a_private_registry_whose_latest_moves(project, registry, tmp_path):
 
     bundle = tmp_path / "bundle.pem"
     extra = run("cat", project.env.get("NODE_EXTRA_CA_CERTS", os.devnull)).stdout
-    bundle.write_text(extra + registry.authority.read_text() + (tmp_path / "authority.key").read_text())
+    bundle.write_text(extra + registry.authority.read_text() + (certificates() / "authority.key").read_text())
     project.env["NODE_EXTRA_CA_CERTS"] = str(bundle)
     assert project.json("lock", status=1, env={"CORP_TOKEN": "wrong"})["error"]["code"] == "registry-refused"
     registry.needs_certificate = True
     assert project.json("lock", status=1)["error"]["code"] == "registry-refused"
     with (tmp_path / "npmrc").open("a") as npmrc:
         for key, file in {"certfile": "server.pem", "keyfile": "key.pem"}.items():
-            npmrc.write(f"{registry.url.removeprefix('https:')}:{key}={tmp_path / file}\n")
+            npmrc.write(f"{registry.url.removeprefix('https:')}:{key}={certificates() / file}\n")
     first = project.json("setup")
     assert (package(first, "tool")["tools"], package(first, "tool")["commands"]) == (["v1"], ["helper-1.0.0"])
 
@@ -62,9 +63,10 @@ def test_a_private_registry_whose_latest_moves(project, registry, tmp_path):
         assert "401" in project.pibox("exec", "--", *client, registry.url).stdout, "the box trusts the authority"
     assert "://" not in project.lock.read_text() and "127.0.0.1" not in project.lock.read_text()
     image = first["image"]["id"]
-    project.sh(f"! grep -rqsF -e '{(tmp_path / 'key.pem').read_text().splitlines()[1]}' /opt /tmp /etc /run", root=True)
+    key_line = (certificates() / "key.pem").read_text().splitlines()[1]
+    project.sh(f"! grep -rqsF -e '{key_line}' /opt /tmp /etc /run", root=True)
     run("docker", "save", "-o", tmp_path / "image.tar", image)
-    key_line = (tmp_path / "authority.key").read_text().splitlines()[1]
+    key_line = (certificates() / "authority.key").read_text().splitlines()[1]
     run("grep", "-qF", "-e", registry.token, "-e", registry.url, "-e", key_line, tmp_path / "image.tar", status=1)
     (tmp_path / "image.tar").unlink()
     assert registry.token not in project.said + docker("inspect", project.container)

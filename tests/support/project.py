@@ -73,7 +73,7 @@ class Project:
         self.lock = self.root / "pibox.lock"
         self.container = Workspace(self.root, None).name
         self.volume = f"{self.container}-home"
-        self.said = ""
+        self.said, self.is_removed = "", False
 
     def configure(self, text, files=None, *, pi=PI):
         write_files(self.root, {"pibox.toml": pi + text, **(files or {})})
@@ -158,6 +158,7 @@ class Project:
         docker("volume", "rm", "--force", *docker("volume", "ls", "--quiet", *named).split(), status=None)
         if networks := docker("network", "ls", "--quiet", *named).split():
             docker("network", "rm", *networks, status=None)
+        self.is_removed = True
 
 
 def findings(answer, status):

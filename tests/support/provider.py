@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.replies import stream_for
 from tests.support.sealed import NAME, certificates
-from tests.support.servers import tls_context, with_tls
+from tests.support.servers import make_certificates, tls_context
 
 KEY = "sk-real-7Qw3rTy9uIoP1aSdFgH5jKlZ"
 # By the end of the path: the headers that may hold the key.
@@ -17,10 +17,10 @@ class Provider(ThreadingHTTPServer):
     def __init__(self, address, folder, *, tls=True, trusted=True):
         super().__init__((address, 0), partial(_Handler, directory=folder))
         self.folder, self.key, self.asked, self.go_on = folder, KEY, [], threading.Event()
-        if tls and trusted:
-            self.socket = tls_context(certificates()).wrap_socket(self.socket, server_side=True)
-        elif tls:
-            self.socket = with_tls(self.socket, folder, f"DNS:{NAME}")
+        if not trusted:
+            make_certificates(folder, f"DNS:{NAME}")
+        if tls:
+            self.socket = tls_context(certificates() if trusted else folder).wrap_socket(self.socket, server_side=True)
         self.url = f"https://{NAME}:{self.server_port}" if tls else f"http://{address}:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 

@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from datetime import date
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,11 +19,12 @@ BEDROCK, AZURE = "https://bedrock-runtime.eu-west-1.amazonaws.com", "https://min
 OTHER_HOSTS = [NAME, "git.test", "model.test", "site.test", "platform.claude.com", "auth.openai.com"]
 
 
+@cache
 def certificates():
     """A folder with an authority and one certificate for every mock. An image trusts it, so all workers share it."""
     urls = [BEDROCK, AZURE, *(each["url"] for each in providers.sealable().values() if "url" in each)]
     hosts = {*OTHER_HOSTS, *providers.group("@aws:eu-west-1"), *(urlsplit(url).hostname for url in urls)}
-    names = ",".join(f"DNS:{host}" for host in sorted(hosts))
+    names = ",".join(["IP:127.0.0.1", *(f"DNS:{host}" for host in sorted(hosts))])
     folder = Path(sys.prefix, "test-cache", f"tls-{date.today()}-{hashlib.sha256(names.encode()).hexdigest()[:8]}")
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:

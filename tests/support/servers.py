@@ -81,18 +81,8 @@ def tls_context(folder):
     return context
 
 
-def with_tls(listener, folder, name, *, asks_for_certificate=False):
-    """Behind a new authority, which is `authority.pem` in the folder. A client can use the server's own certificate."""
-    make_certificates(folder, name)
-    context = tls_context(folder)
-    if asks_for_certificate:
-        context.verify_mode = ssl.CERT_OPTIONAL
-        context.load_verify_locations(folder / "authority.pem")
-    return context.wrap_socket(listener, server_side=True)
-
-
 class Registry(ThreadingHTTPServer):
-    """Private: behind its own certificate authority, and closed without the token."""
+    """Private: behind the authority in that folder, and closed without the token. A client can use its certificate."""
 
     token = "npm_0nlyTheBuildSecretMayHoldThis"
 
@@ -101,7 +91,10 @@ class Registry(ThreadingHTTPServer):
         self.authority, self.url = folder / "authority.pem", f"https://127.0.0.1:{self.server_port}/"
         self.needs_certificate = False
         self.packuments, self.tarballs, self.requests = {}, {}, []
-        self.socket = with_tls(self.socket, folder, "IP:127.0.0.1", asks_for_certificate=True)
+        context = tls_context(folder)
+        context.verify_mode = ssl.CERT_OPTIONAL
+        context.load_verify_locations(self.authority)
+        self.socket = context.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def publish(self, files, days_ago=100):
