@@ -90,6 +90,7 @@ def install(kit, registry, tmp_path):
         request = {"spec": None, "path": path, "tree": {}, "peek": False, "before": None}
         npmrc = f"registry={registry.url}\n{registry.url.removeprefix('https:')}:_authToken={registry.token}\n"
         inputs = {"requests.json": {"it": request}, "fit.json": {"programs": [], "writable": {}}}
+        inputs["authority.pem"] = registry.authority.read_text()
         write_files(tmp_path, {"npmrc": npmrc, "home/.keep": "", **inputs})
         options = [f"--volume={tmp_path}:/work", "--workdir=/work", f"--user={os.getuid()}", "--entrypoint=sh"]
         command = ["docker", "run", "--rm", "--network=host", *options, kit.image, "-ec", SCRIPT, "sh"]
