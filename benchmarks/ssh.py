@@ -21,7 +21,7 @@ rounds = [[seconds(command) for command in commands] for _ in range(int(sys.argv
 print(json.dumps([statistics.median(times) for times in zip(*rounds)]))
 """
 HOST = "Host h{}\n  HostName 127.0.0.1\n  Port {}\n  User {}\n  IdentityFile ~/.ssh/key\n  UseKeychain yes\n"
-IMPORTS = "import sys; sys.path.append('/opt/pibox/lib'); import pibox_entry.converge, pibox_entry.live, signal"
+IMPORTS = "import sys; sys.path.append('/opt/pibox/lib'); import pibox_entry.converge, signal"
 SIDECAR = f"{IMPORTS}; from pibox_ssh import sidecar, spec; sidecar.make_sidecar(spec.Layout('/home/developer'))"
 
 

@@ -15,7 +15,7 @@ from .protocol import CALL, NUMBER, OTHER_PROTOCOL, EntryError
 
 # A command's name is GROUP.FUNCTION. Each group's module lists its functions in COMMANDS.
 GROUPS = {
-    "converge": "commands",
+    "converge": "converge.commands",
     "clone": "pod_clone",
     "guard": "guard.main",
     "keeper": "snapshots.keeper",
@@ -63,6 +63,6 @@ def main(name: str, *arguments: str) -> None:
     except EntryError as error:
         sys.exit(str(error))
     except OSError as error:
-        from .actions import cause_of
+        from .report import cause_of
 
         sys.exit(f"{error.filename}: {cause_of(error)}." if error.filename else f"{error}.")

@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 SOURCE_ENDINGS = (".ts", ".js")
+FOREIGN = "foreign"  # something is there, and it is not of a kind that pibox makes
 
 
 def package_json(folder: str) -> dict[str, Any]:
@@ -62,3 +63,16 @@ def extension_files(path: str) -> list[str]:
 
 def _files_in(folder: str) -> list[str]:
     return entry_files(folder) or [file for files in loose_extensions(folder).values() for file in files]
+
+
+def file_state(path: str) -> str | None:
+    """Returns the digest of a plain file, FOREIGN for anything else, or None if nothing is there."""
+    if os.path.islink(path) or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return FOREIGN if os.path.lexists(path) else None
+    import hashlib  # slow to import, and most boxes have no [files]
+
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -10,11 +10,11 @@ from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 from . import exact_json, settings_file, writing
-from .actions import Report, describe
 from .flock import one_at_a_time
+from .key_paths import ABSENT, value_at, with_value
 from .places import Places
-from .plan_settings import ABSENT, value_at, with_value
 from .protocol import EntryError
+from .report import Report, describe
 
 FORMAT = 1
 COMMENT = r"//[^\n]*"

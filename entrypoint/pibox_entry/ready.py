@@ -7,7 +7,7 @@ import json
 import os
 from contextlib import suppress
 
-from .actions import Report, describe, failed_writes
+from .report import Report, describe, failed_writes
 
 # /dev/shm is empty at every start, and writable even under a read-only root.
 FOLDER = "/dev/shm/pibox"

@@ -8,9 +8,9 @@ import os
 from typing import Any
 
 from . import git_files
-from .actions import Report
 from .places import Places
 from .ready import FOLDER, NOTE
+from .report import Report
 
 RELAY = "/run/pibox/relay"
 BOX_NOTE, POD_NOTE = "/opt/pibox/note/SKILL.md", "/opt/pibox/pod-note.md"

@@ -135,8 +135,8 @@ def test_a_command_logs_in_once_and_only_with_an_approval(target, nas, project):
 
 def test_the_sent_code_gets_the_hosts_own_bytecode(target, nas):
     target.pibox("up")
-    names = nas.sh("cat .cache/pibox/uploads/* | grep -aoE 'pibox_entry/converge[.]pyc?' | sort -u").split()
-    assert names == ["pibox_entry/converge.py", "pibox_entry/converge.pyc"]
+    names = nas.sh("cat .cache/pibox/uploads/* | grep -aoE 'pibox_entry/start[.]pyc?' | sort -u").split()
+    assert names == ["pibox_entry/start.py", "pibox_entry/start.pyc"]
 
 
 def test_each_bad_host_is_named_and_fails_only_itself(target, nas, host_image, project, tmp_path):

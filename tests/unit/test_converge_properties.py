@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pibox_entry.exact_json import same
 from pibox_entry.identity import identity, source_of, switched_on, with_source
-from pibox_entry.plan_settings import ABSENT, leaves, value_at
+from pibox_entry.key_paths import ABSENT, leaves, value_at
 from tests.support.homes import Home, image, snapshot
 from tests.support.packages import simple, tool
 from tests.support.project import write_files

@@ -19,8 +19,8 @@ from pibox.project.workspace import Workspace
 from pibox.targets.box import archive
 from pibox.targets.container import spending
 from pibox_entry import manifest, models, record
+from pibox_entry.key_paths import leaves, value_at
 from pibox_entry.native import layout
-from pibox_entry.plan_settings import leaves, value_at
 from pibox_entry.snapshots import store
 from pibox_entry.snapshots.checkpoint import area_of
 from pibox_entry.snapshots.restic_snapshots import ResticSnapshots

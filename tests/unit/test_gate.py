@@ -21,7 +21,7 @@ from pibox.core import resources
 from pibox.features.verify import verify
 from pibox.project.config.schema import FREE, Config, Table, keys_of
 from pibox.verify import runner
-from pibox_entry.plan_settings import with_value
+from pibox_entry.key_paths import with_value
 from tests.support.packages import declare, simple
 from tests.support.project import PI, run, write_files
 

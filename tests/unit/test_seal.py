@@ -22,7 +22,7 @@ from pibox.project.workspace import find_workspace
 from pibox.targets.box import seal
 from pibox.targets.container import gateway_files, logins, requirements, rules, spending
 from pibox.targets.container.rules import allowed, forbidden
-from pibox_entry.defaults import review
+from pibox_entry.converge.defaults import review
 from pibox_entry.manifest import MODELS, File, Manifest
 from pibox_entry.models import converge_models
 from pibox_entry.places import Places

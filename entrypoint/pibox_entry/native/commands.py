@@ -8,12 +8,11 @@ import shutil
 import signal
 from typing import Any
 
-from .. import defaults
-from ..actions import describe, failed_writes
-from ..converge import converge
+from ..converge import converge, defaults
 from ..manifest import Manifest, parse_manifest, read_manifest
 from ..places import Places
 from ..protocol import EntryError
+from ..report import describe, failed_writes
 from ..vendor.npm import VendorError
 from . import generation, removal, tool_store
 from .generation import Generation

@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from .. import settings_file, writing
-from ..actions import Report
 from ..converge import converge
 from ..manifest import Manifest
 from ..places import Places
 from ..protocol import EntryError
 from ..record import NewerRecord, parse_record
+from ..report import Report
 from .layout import OWN, Layout, remove
 
 NOTHING = Manifest("", [], {}, {})

@@ -12,8 +12,8 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
-from ..actions import describe
 from ..protocol import EntryError
+from ..report import describe
 from . import files, git, history
 from .authors import Author, Window
 from .checkpoint import AT_THE_START, BETWEEN_TOOLS, TOO_FULL, Taken, area_of, checkpoint, save_now

@@ -8,8 +8,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ..actions import CAUSES
 from ..guard.plan import UNDO_SIGNAL
+from ..report import CAUSES
 from . import files, git
 from .scope import is_under
 from .store import UNSAVED, Action, Area, StoredPlan, Version, same

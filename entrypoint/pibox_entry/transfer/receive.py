@@ -15,8 +15,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from .. import exact_json
-from ..discovery import read_small
-from ..observe_files import file_state
+from ..discovery import file_state, read_small
 from ..places import Places
 from ..protocol import EntryError
 from .merge import Merger

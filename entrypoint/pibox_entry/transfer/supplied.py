@@ -8,7 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 from .. import discovery
-from ..observe_files import file_state
+from ..discovery import file_state
 
 
 class Supplied(NamedTuple):

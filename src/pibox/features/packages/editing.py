@@ -23,7 +23,7 @@ from pibox.project.pinning import LockOptions, pin_with
 from pibox.project.trust import own_changes
 from pibox.project.trust.own_changes import Edited
 from pibox.project.workspace import Workspace
-from pibox_entry.plan_settings import KeyPath, leaves, value_at
+from pibox_entry.key_paths import KeyPath, leaves, value_at
 
 EARLIER_LAYERS = {"personal": (), "project": ("personal",), "local": ("personal", "project")}
 

@@ -20,7 +20,7 @@ from pibox.system.console import Result, printable
 from pibox.targets.box import guard_report
 from pibox.targets.box.guard_report import SetAside
 from pibox_entry.guard.aside import SUFFIX
-from pibox_entry.plan_settings import ABSENT, KeyPath, leaves, value_at
+from pibox_entry.key_paths import ABSENT, KeyPath, leaves, value_at
 from pibox_entry.urls import without_login
 
 

@@ -21,7 +21,7 @@ from pibox.project.lock.folder import LEFT_OUT, NATIVE_LINK, secret_in
 from pibox.project.workspace import with_tilde
 from pibox_entry import discovery
 from pibox_entry.identity import PATH_SETTINGS, identity, local_path, source_of, switched_on
-from pibox_entry.plan_settings import leaves, with_value
+from pibox_entry.key_paths import leaves, with_value
 from pibox_entry.record import NewerRecord, parse_record
 from pibox_entry.transfer.mirror import IMPORTS_A_NEIGHBOUR
 from pibox_entry.transfer.old_pi import OldPi, is_excluded

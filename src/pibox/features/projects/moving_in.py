@@ -30,7 +30,7 @@ from pibox.system.console import Result, labelled, printable
 from pibox.targets.kinds import machine_target_of, target_of
 from pibox.targets.protocol import Status
 from pibox.verify.runner import VerifyReport
-from pibox_entry.plan_settings import leaves
+from pibox_entry.key_paths import leaves
 
 
 class MoveRequest(NamedTuple):

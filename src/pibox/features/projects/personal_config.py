@@ -31,7 +31,7 @@ from pibox.project.trust import own_changes
 from pibox.project.trust.own_changes import Edited
 from pibox.project.workspace import Workspace, with_tilde
 from pibox_entry import discovery
-from pibox_entry.plan_settings import ABSENT, leaves, value_at, with_value
+from pibox_entry.key_paths import ABSENT, leaves, value_at, with_value
 from pibox_entry.transfer.old_pi import OldPi
 from pibox_entry.transfer.survey import AGENT
 

@@ -22,7 +22,7 @@ from pibox.project.config.lines import dotted
 from pibox.project.config.project import Project
 from pibox.project.file_changes import LARGEST, FileChange
 from pibox.project.workspace import LOCAL_NAME
-from pibox_entry.plan_settings import ABSENT, KeyPath, leaves, value_at, with_value
+from pibox_entry.key_paths import ABSENT, KeyPath, leaves, value_at, with_value
 
 WIDTH = 90
 

@@ -20,7 +20,7 @@ from pibox.core.inputs import DEPTH_LIMIT, require_shallow
 from pibox.project.config.entries import VOLUME_NAME
 from pibox.project.config.lines import KeyPath, dotted, line_of
 from pibox.project.config.schema import Config, Table, keys_of
-from pibox_entry.plan_settings import value_at
+from pibox_entry.key_paths import value_at
 
 TYPES = {
     "string_type": "text in quotes",

@@ -28,8 +28,8 @@ from pibox.targets.container.spec import ensure_volume
 from pibox.targets.container.volume import HomeSwap, Import, volume_mutex
 from pibox.targets.protocol import Report
 from pibox_entry import discovery
+from pibox_entry.converge.observe import offers
 from pibox_entry.manifest import Package
-from pibox_entry.observe_files import offers
 from pibox_entry.protocol import EntryError
 from pibox_entry.transfer.send import Sender
 from pibox_entry.transfer.supplied import NOTHING, Supplied, digest_of

@@ -17,7 +17,7 @@ from pibox.project.config.project import Project
 from pibox.project.config.schema import Config
 from pibox.project.workspace import LOCAL_NAME
 from pibox.targets.box import git
-from pibox_entry.plan_settings import ABSENT, leaves, value_at, with_value
+from pibox_entry.key_paths import ABSENT, leaves, value_at, with_value
 
 # Where two files disagree, the earlier reader wins.
 READERS = (

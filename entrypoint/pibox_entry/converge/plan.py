@@ -5,17 +5,16 @@ from __future__ import annotations
 import codecs
 from typing import Any, NamedTuple
 
-from . import settings_file
-from .actions import Action, Report
-from .identity import source_of
-from .manifest import Manifest
+from .. import settings_file
+from ..identity import source_of
+from ..manifest import Manifest
+from ..protocol import EntryError
+from ..record import Record
+from ..report import Report
 from .observe import Observation
-from .plan_copies import plan_entry_copies, plan_file_copies, without_overrides, yielding
-from .plan_files import plan_files, plan_links
-from .plan_packages import plan_packages
+from .plan_files import Action, plan_files, plan_links
+from .plan_packages import plan_entry_copies, plan_file_copies, plan_packages, without_overrides, yielding
 from .plan_settings import merge_defaults, reset_defaults
-from .protocol import EntryError
-from .record import Record
 
 
 class Plan(NamedTuple):

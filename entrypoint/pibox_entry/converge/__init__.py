@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 
-from . import settings_file, writing
-from .actions import Report, describe
+from .. import settings_file, writing
+from ..flock import one_at_a_time
+from ..manifest import Manifest
+from ..places import Places
+from ..protocol import EntryError
+from ..report import Report, describe
+from ..transfer import swap
 from .apply import apply
-from .flock import one_at_a_time
-from .manifest import Manifest
 from .observe import observe, without_packages
-from .places import Places
 from .plan import plan
-from .protocol import EntryError
-from .transfer import swap
 
 HALF_RESTORED = (
     "A restore of this home was interrupted, so files are missing. The next pibox command on the machine that began "

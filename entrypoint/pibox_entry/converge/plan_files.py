@@ -2,12 +2,35 @@
 
 from __future__ import annotations
 
-from .actions import Action, Link, Remove, Report, Write
-from .manifest import File
-from .observe import Observation
-from .observe_files import OFF, Offer
+from typing import NamedTuple, Union
+
+from ..manifest import File
+from ..report import Report
+from .observe import OFF, Observation, Offer, Seed
 
 OLD = ".before-reset"
+
+
+class Write(NamedTuple):
+    change: str
+    path: str
+    source: str
+    executable: bool
+    keep_old_as: str | None = None
+
+
+class Link(NamedTuple):
+    change: str
+    path: str
+    target: str
+
+
+class Remove(NamedTuple):
+    change: str
+    path: str
+
+
+Action = Union[Write, Link, Remove, Seed]
 
 
 def names_file(path: str, keys: list[str]) -> bool:

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from . import settings_file
-from .actions import Report
-from .exact_json import dumps, same
-from .manifest import MODELS, Manifest
+from .. import settings_file
+from ..exact_json import dumps, same
+from ..key_paths import ABSENT, leaves, value_at
+from ..manifest import MODELS, Manifest
+from ..places import Places
+from ..protocol import EntryError
+from ..report import Report
 from .observe import Observation, observe
-from .places import Places
-from .plan_copies import without_overrides
 from .plan_files import names_file
-from .plan_settings import ABSENT, is_named, leaves, value_at
-from .protocol import EntryError
+from .plan_packages import without_overrides
+from .plan_settings import is_named
 
 
 def differences(manifest: Manifest, seen: Observation) -> list[dict[str, str | None]]:
@@ -38,7 +39,7 @@ def _without_seal(seen: Observation) -> Observation:
         return seen
     import hashlib  # most boxes need neither
 
-    from .models import unsealed
+    from ..models import unsealed
 
     own = unsealed(seen.places)
     return seen if own is None else seen._replace(files={**seen.files, MODELS: hashlib.sha256(own).hexdigest()})

@@ -1,9 +1,9 @@
-"""What a plan can do beside writing settings.json, and what a converge tells its caller."""
+"""What a change to a home directory tells its caller."""
 
 from __future__ import annotations
 
 import errno
-from typing import NamedTuple, Union
+from typing import NamedTuple
 
 CAUSES = {
     errno.ENOSPC: "the disk is full",
@@ -13,36 +13,6 @@ CAUSES = {
     errno.EROFS: "it is on a read-only mount",
     errno.EACCES: "it is read-only, or belongs to another user",
 }
-
-
-class Write(NamedTuple):
-    change: str
-    path: str
-    source: str
-    executable: bool
-    keep_old_as: str | None = None
-
-
-class Link(NamedTuple):
-    change: str
-    path: str
-    target: str
-
-
-class Remove(NamedTuple):
-    change: str
-    path: str
-
-
-class Seed(NamedTuple):
-    """Creates a writable path. It then belongs to the user, so it is not recorded."""
-
-    change: str
-    path: str
-    shipped: str | None  # without it, `path` is an empty folder
-
-
-Action = Union[Write, Link, Remove, Seed]
 
 
 class Report(NamedTuple):

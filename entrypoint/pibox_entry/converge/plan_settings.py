@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
-from .exact_json import dumps, same
-
-ABSENT: Any = object()
-Table = dict[str, Any]
-KeyPath = tuple[str, ...]
+from ..exact_json import dumps, same
+from ..key_paths import ABSENT, KeyPath, Table, leaves, value_at, with_value
 
 
 def merge_defaults(
@@ -43,27 +39,6 @@ def _merge(wanted: Any, disk: Any, last: Any, changes: list[str], name: str) -> 
         return disk, wanted
     changes.append(f"remove {name}" if wanted is ABSENT else f"set {name} to {dumps(wanted, None)}")
     return wanted, wanted
-
-
-def leaves(table: Table, above: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict) and value:
-            yield from leaves(value, (*above, key))
-        else:
-            yield (*above, key), value
-
-
-def value_at(table: Any, path: KeyPath) -> Any:
-    for key in path:
-        table = table.get(key, ABSENT) if isinstance(table, dict) else ABSENT
-    return table
-
-
-def with_value(table: Any, path: KeyPath, value: Any) -> Any:
-    if not path:
-        return value
-    table = table if isinstance(table, dict) else {}
-    return {**table, path[0]: with_value(table.get(path[0]), path[1:], value)}
 
 
 def is_named(path: KeyPath, keys: list[str]) -> bool:

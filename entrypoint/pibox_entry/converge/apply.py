@@ -6,11 +6,12 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
-from . import settings_file, writing
-from .actions import Action, Link, Remove, Seed, Write, describe
-from .observe import Observation, settle
+from .. import settings_file, writing
+from ..record import Record, Stored
+from ..report import describe
+from .observe import Observation, Seed, settle
 from .plan import Plan
-from .record import Record, Stored
+from .plan_files import Action, Link, Remove, Write
 
 
 def apply(plan: Plan, seen: Observation, lock: Callable[[], AbstractContextManager[None]]) -> bool:

@@ -17,10 +17,10 @@ from typing import Any
 from pibox_ssh.sidecar import last_notes, make_sidecar
 from pibox_ssh.spec import Layout
 
-from . import defaults, git_files, privilege, ready, surroundings
-from .converge import converge
-from .manifest import IMAGE_MANIFEST, parse_manifest, read_manifest
-from .places import Places
+from .. import git_files, privilege, ready, surroundings
+from ..manifest import IMAGE_MANIFEST, parse_manifest, read_manifest
+from ..places import Places
+from . import converge, defaults
 
 
 def _apply(*reset: str) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def _apply(*reset: str) -> dict[str, Any]:
 
 
 def _warn(*command: str) -> None:
-    from . import default_key  # no other command has a use for it
+    from .. import default_key  # no other command has a use for it
 
     sys.stderr.writelines(f"warning: {problem}\n" for problem in _apply()["problems"])
     default_key.warn_before(command)

@@ -7,10 +7,10 @@ import re
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from . import discovery
-from .identity import identity, local_path, place_on_disk, repository, source_of, switched_on
-from .manifest import Package
-from .places import Places
+from .. import discovery
+from ..identity import identity, local_path, place_on_disk, repository, source_of, switched_on
+from ..manifest import Package
+from ..places import Places
 
 REGISTERED = re.compile(rb"""register(?:Tool\W[^{]{0,80}\{\s*name:|Flag\()\s*["'`]([\w-]+)""")
 
