@@ -10,13 +10,7 @@ from pibox.command.task import command, one_of, passed_on
 from pibox.system.console import Result
 
 ROOT = Path(__file__).resolve().parents[1]
-TIERS = {
-    None: ["-m", "not matrix"],
-    "matrix": ["-m", "matrix"],
-    "all": [],
-    "ci": ["-m", "not long"],
-    "long": ["-m", "long"],
-}
+TIERS = {None: ["-m", "not matrix"], "matrix": ["-m", "matrix"], "all": []}
 
 
 def _tool(name: str, *arguments: str) -> int:
@@ -44,23 +38,21 @@ def demo(native: bool = False, pi: bool = False) -> Result:
     has_json=False,
     trailing="[-- PYTEST_ARGUMENT...]",
     unit="Run only the tests that need no engine.",
-    matrix="Run only the slow tests: other engines, hosts, installs, exports and real time-outs.",
-    all_="Run every test.",
-    ci="Run every test except the longest ones, which takes under an hour on two cores.",
-    long="Run only those longest tests.",
+    matrix="Run only the tests that a plain run leaves out.",
+    all_="Run every test, which takes under an hour on two cores.",
 )
-def test(unit: bool = False, matrix: bool = False, all_: bool = False, ci: bool = False, long: bool = False) -> Result:
+def test(unit: bool = False, matrix: bool = False, all_: bool = False) -> Result:
     """Run the tests, after installing and starting what they need.
 
-    With no flag, it runs the unit tests and the tests on Docker 28. docs/testing.md describes the tiers.
+    With no flag, it runs the unit tests and each feature's main path on Docker. docs/testing.md has the tiers.
     """
     from devtools.machine import test_bench
 
-    tier = one_of(unit=unit, matrix=matrix, all=all_, ci=ci, long=long)
+    tier = one_of(unit=unit, matrix=matrix, all=all_)
     if tier == "unit":
         return Result(status=_tool("pytest", "tests/unit", "-n", "2", "--dist=worksteal", *TIERS[None], *passed_on()))
     # A test mostly waits for the engine, so there are more workers than a small machine has cores.
-    workers = ["-n", "3", "--dist=loadfile", "--no-loadscope-reorder", "--durations=10"]
+    workers = ["-n", "4", "--dist=loadfile", "--no-loadscope-reorder", "--durations=10"]
     with test_bench():
         chosen = [*(TIERS[tier] if tier else ()), *passed_on()] if passed_on() else [*workers, *TIERS[tier]]
         return Result(status=_tool("pytest", *chosen))

@@ -5,43 +5,10 @@ import pytest
 from hypothesis import settings
 
 LONGEST = (
-    *("engines", "sources", "real_projects", "base", "interruptions", "build", "container_host", "hosts"),
-    *(
-        "cluster_runs",
-        "whole_operations",
-        "gate",
-        "runs",
-        "cluster_box",
-        "undo",
-        "seal",
-        "login",
-        "spending",
-        "native",
-        "verify",
-        "catalog",
-        "old_volumes",
-        "one_pi",
-        "any_sequence",
-    ),
-)
-# With these, the suite takes over an hour on two cores. CI runs them as a job of their own.
-LONG = (
-    *(f"engine/test_{name}.py" for name in ("engines", "desktop", "hosts", "container_host", "installed", "base")),
-    *(f"engine/test_{name}.py" for name in ("real_projects", "ordinary_machine", "own_setup", "scarcity", "ssh_edges")),
-    *(f"engine/test_{name}.py" for name in ("catalog", "sources", "vendoring", "package_keys", "interruptions")),
-    *(f"engine/test_cluster_box.py::test_{name}" for name in ("daily", "services", "a_home_moves", "each_failure")),
-    *(f"engine/test_cluster_runs.py::test_{name}" for name in ("one_run", "what_cannot_start")),
-    "engine/test_build.py::test_many_packages",
-    "engine/test_build.py::test_an_extension_that_needs_a_newer_pi",
-    "engine/test_build.py::test_packages_that_pi_takes_nothing_or_too_little_from",
-    "engine/test_login.py::test_a_login_outside_gives_the_same_requests",
-    "engine/test_login.py::test_five_boxes",
-    "engine/test_many_boxes.py::test_twenty_boxes",
-    "engine/test_native.py::test_the_demo_with_no_engine",
-    "engine/test_registries.py::test_uv_go_and_cargo",
-    "engine/test_turn.py::test_the_oldest_and_the_newest_supported_pi",
-    "engine/test_upgrade.py::test_a_new_fault_in_a_turn",
-    "unit/test_whole_operations.py::test_after_ctrl_c_at_any_step",
+    *("engines", "cluster_box", "cluster_runs", "whole_operations", "sources", "build", "container_host", "runs"),
+    *("base", "registries", "spending", "real_projects", "interruptions", "verify", "login", "native", "hosts"),
+    *("seal", "turn", "old_volumes", "upgrade", "catalog", "gate", "in_out_and_back", "desktop", "many_boxes", "undo"),
+    *("ssh", "ordinary_machine", "box", "services", "one_pi", "moving_in", "package_keys", "any_sequence"),
 )
 
 pytest.register_assert_rewrite("tests.support")
@@ -57,10 +24,11 @@ for number in (signal.SIGINT, signal.SIGHUP):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Starts the longest modules first, so that no worker is left with one at the end."""
+    """Puts the engine tests into their tiers. The longest modules start first, so that none is left for the end."""
     for item in items:
-        if item.nodeid.removeprefix("tests/").startswith(LONG):
-            item.add_marker("long")
+        is_quick = item.get_closest_marker("journey") or item.path.name == "test_contract.py"
+        if item.path.parent.name == "engine" and not is_quick:
+            item.add_marker("matrix")
     order = {f"{tier}/test_{name}.py": place for place, name in enumerate(LONGEST) for tier in ("engine", "unit")}
     items.sort(key=lambda item: order.get(item.nodeid.partition("::")[0].removeprefix("tests/"), len(order)))
 

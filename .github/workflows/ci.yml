@@ -12,10 +12,6 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
-    strategy:
-      fail-fast: false
-      matrix:
-        command: [.ci/run, ./dev test --long]
     container: # the tests take their engines from Debian, and start them
       image: debian:bookworm
       options: --privileged --init --volume /var/tmp
@@ -24,4 +20,4 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: ${{ matrix.command }}
+      - run: .ci/run

@@ -8,8 +8,6 @@ from pibox.image.bootstrap import NODE_FOLDER
 from tests.support.packages import declare, simple, tool
 from tests.support.project import docker, package
 
-pytestmark = pytest.mark.matrix
-
 
 @pytest.fixture
 def base(image_registry):

@@ -16,6 +16,7 @@ from tests.support.project import SETTINGS, docker, run, run_options, write_file
 from tests.support.servers import eventually
 
 
+@pytest.mark.journey
 def test_the_life_of_a_box(idle):
     assert (idle.json("status")["state"], idle.json("status")["container"]) == ("absent", None)
     first = idle.json("up")
@@ -39,6 +40,7 @@ def test_the_life_of_a_box(idle):
     assert idle.pibox("shell", "-c", "cat ~/work").stdout == "months\n"
 
 
+@pytest.mark.journey
 def test_an_outdated_box_is_replaced_only_when_idle(box):
     old = box.json("status")["container"]["id"]
     with box.start("exec", "--", "sh", "-c", "echo working; exec sleep 600") as work:
@@ -52,6 +54,7 @@ def test_an_outdated_box_is_replaced_only_when_idle(box):
     assert box.pibox("exec", "printenv", "TZ").stdout == "Europe/Stockholm\n"
 
 
+@pytest.mark.journey
 def test_grants_need_approval_and_then_hold(idle, tmp_path):
     notes = tmp_path / 'my "notes", é'
     write_files(notes, {"note": "hello"})
@@ -136,6 +139,7 @@ def test_the_images_environment_is_the_same_everywhere(box):
     assert only.startswith(f"{AWKWARD}|/opt/my tools/$bin:/") and only.endswith("|hello # there")
 
 
+@pytest.mark.journey
 def test_arguments_streams_and_status_pass_unchanged(box):
     words = ["a b", "", "$HOME", "--debug", "--", "'\"", "é\n"]
     assert box.pibox("exec", "--", "printf", "[%s]", *words).stdout == "".join(f"[{word}]" for word in words)

@@ -51,6 +51,7 @@ def test_packages_that_pi_takes_nothing_or_too_little_from(project):
     assert "fine:" not in message
 
 
+@pytest.mark.journey
 def test_two_packages_with_one_tool_and_one_that_throws(project):
     files = simple("first", tool("web_search")) | simple("second", tool("web_search"))
     files |= simple("thrower", 'throw new Error("no luck");')
@@ -63,7 +64,6 @@ def test_two_packages_with_one_tool_and_one_that_throws(project):
     "body",
     ["await new Promise(() => {});", "process.exit(0);", "setInterval(() => {}, 99); await new Promise(() => {});"],
 )
-@pytest.mark.matrix
 def test_an_extension_that_keeps_pi_from_starting(project, body):
     files = simple("before", tool("before")) | simple("culprit", body) | simple("later", tool("later"))
     project.configure("".join(map(declare, ["before", "culprit", "later"])), files)
@@ -71,7 +71,6 @@ def test_an_extension_that_keeps_pi_from_starting(project, body):
     assert "because of culprit" in message and "before:" not in message and "later:" not in message
 
 
-@pytest.mark.matrix
 def test_an_extension_that_needs_a_newer_pi(project):
     """Its skills would still load."""
     project.configure(declare("pi-subagents", source="npm:pi-subagents@0.88.1"), pi='[pi]\nversion = "0.83.0"\n')
@@ -92,7 +91,6 @@ def test_the_cache_is_warm_for_any_user(kit):
     assert "was accepted" in said and "was rejected" not in said, "V8's cache"
 
 
-@pytest.mark.matrix
 def test_a_build_that_buildkit_gives_up_on_is_tried_again(idle, tmp_path):
     """The race cannot be made to happen, so a script in front of the real docker reports it."""
     script = f"""case "$*" in *--tag=pibox:building-*) if rmdir {tmp_path}/fail/* 2>/dev/null; then
@@ -152,7 +150,6 @@ def test_ctrl_c_in_a_build(box):
     eventually(lambda: os.system("pgrep -fx 'sleep 601' >/dev/null"))
 
 
-@pytest.mark.matrix
 def test_many_packages_apt_and_a_theme(project):
     """More packages than go into one group of layers."""
     names = [f"p{number}" for number in range(41)]
@@ -170,7 +167,6 @@ def test_many_packages_apt_and_a_theme(project):
 
 
 @pytest.mark.parametrize("chosen_by", ["variable", "alias"])
-@pytest.mark.matrix
 def test_the_build_uses_the_engines_own_builder(idle, tmp_path, chosen_by):
     """The other builder could not even start: its image is in no registry."""
     plugins = docker("info", "--format={{range .ClientInfo.Plugins}}{{println .Path}}{{end}}").split()
@@ -186,7 +182,6 @@ def test_the_build_uses_the_engines_own_builder(idle, tmp_path, chosen_by):
     assert idle.json("build")["built"]
 
 
-@pytest.mark.matrix
 def test_docker_from_a_snap_cannot_see_this_machines_tmp(projects, kit):
     """Its confinement is imitated: the CLI refuses any file that it is to read from /tmp."""
     project = projects().copy_of(kit).local('[box]\nenv = { A = "1" }\n')

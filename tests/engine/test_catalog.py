@@ -10,8 +10,6 @@ from tests.support.packages import declare
 from tests.support.project import PI, SETTINGS, findings, package, write_files
 from tests.support.servers import Repository
 
-pytestmark = pytest.mark.matrix
-
 
 @pytest.fixture(scope="module")
 def everything(projects):

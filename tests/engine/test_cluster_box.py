@@ -19,8 +19,6 @@ from tests.support.services import postgres_in, postgres_service
 from tests.support.targets import ConvergeCases, SessionCases, Target
 from tests.support.terminal import Terminal
 
-pytestmark = pytest.mark.matrix
-
 TEXT = AWKWARD.replace("${X}", "$(HOME) $$ 😀\n")
 BOX = f"""[box]
 env = {{ TEXT = {json.dumps(TEXT, ensure_ascii=False)}, SHORT = "y", NUMBER = "1e3" }}
@@ -281,7 +279,8 @@ class TestSharedCases(ConvergeCases, SessionCases):
     test_a_pi_has_checkpoints_however_it_is_started = test_a_key_is_passed_and_is_in_no_argv = None
 
     @pytest.fixture(scope="class")
-    def target(self, projects, kit, cluster):
+    @classmethod
+    def target(cls, projects, kit, cluster):
         on = OnCluster(projects().copy_of(kit), cluster)
         pod = on.json("up")["container"]["name"]
 

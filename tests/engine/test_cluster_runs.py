@@ -12,7 +12,6 @@ from tests.support.project import AGENT, write_files
 from tests.support.runs import sh
 from tests.support.servers import eventually
 
-pytestmark = pytest.mark.matrix
 KEYED = '[box]\npass_env = ["THE_KEY"]\n'
 RUN_PODS = ("pods", "--selector=app.kubernetes.io/component=run")
 

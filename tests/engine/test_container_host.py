@@ -18,8 +18,6 @@ from tests.support.project import AGENT, ROOT, docker, package, run
 from tests.support.servers import eventually
 from tests.support.targets import WITH_KEY, ConvergeCases, SessionCases, Target
 
-pytestmark = pytest.mark.matrix
-
 IS_ROOT = os.getuid() == 0
 
 

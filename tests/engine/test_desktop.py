@@ -15,8 +15,6 @@ from tests.support.project import FIXTURES, docker, findings, package, run, writ
 from tests.support.servers import eventually, free_port
 from tests.support.wrapped import wrap_docker
 
-pytestmark = pytest.mark.matrix
-
 # Docker Desktop's DNS knows the user's machine by this name. Here that is the bridge's address.
 DESKTOP = f"""
 case $1 in

@@ -15,8 +15,6 @@ from tests.support.ports import web_server
 from tests.support.project import ROOT, docker, package, run, write_files
 from tests.support.servers import eventually, registry_in
 
-pytestmark = pytest.mark.matrix
-
 # What the official image has beyond Debian, Node and the user `node`: an entrypoint, npm's place, and yarn in /opt.
 LIKE_NODE = f"""
 ENV NODE_VERSION=24 YARN_VERSION=1.22.22

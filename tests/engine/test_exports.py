@@ -11,8 +11,6 @@ from tests.support.project import docker, package, run, write_files
 from tests.support.servers import eventually, free_port
 from tests.support.services import postgres_image, postgres_service
 
-pytestmark = pytest.mark.matrix
-
 TEXT = AWKWARD.replace("${X}", "$(HOME) 😀\n")
 BOX = f"""[box]
 env = {{ TEXT = {json.dumps(TEXT, ensure_ascii=False)} }}

@@ -23,6 +23,7 @@ def inside(project, script, *flags, **options):
     return project.pibox("exec", *flags, "--", "sh", "-ec", script, **options)
 
 
+@pytest.mark.journey
 def test_commits_are_the_users_and_hooks_are_out_of_reach(repo, tmp_path):
     repo.git("clone", "--bare", ".", tmp_path / "library")
     repo.git("submodule", "add", tmp_path / "library", "libs/one")

@@ -23,6 +23,7 @@ def states(box):
     return {line.split()[1][0] for line in docker("top", box.container, "-o", "pid,stat").splitlines()[1:]}
 
 
+@pytest.mark.journey
 def test_the_agents_settings_work_in_the_box_and_not_on_the_host(repo):
     husky = "mkdir -p .husky/_; echo 'touch hooked' >.husky/_/pre-commit; chmod +x .husky/_/*"
     husky += "; git config core.hooksPath .husky/_"

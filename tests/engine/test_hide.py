@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.project import docker, findings, run, write_files
 from tests.support.servers import eventually
 
@@ -19,6 +21,7 @@ def inside(project, script, **options):
     return project.pibox("exec", "--", "sh", "-ec", script, **options).stdout
 
 
+@pytest.mark.journey
 def test_hidden_paths_stay_hidden(idle):
     run("git", "init", idle.root)
     write_files(idle.root, SECRETS)

@@ -15,8 +15,6 @@ from tests.support.servers import Repository, eventually, free_port
 from tests.support.sshd import Sshd, make_key
 from tests.support.targets import WITH_KEY, ConvergeCases, SessionCases, Target
 
-pytestmark = pytest.mark.matrix
-
 NATIVE = "native = true"
 
 

@@ -24,6 +24,7 @@ echo secret >closed; chmod 400 closed; chown 4242:4243 closed; chmod 1777 empty
 """
 
 
+@pytest.mark.journey
 def test_a_backup_brings_all_back(box, projects, tmp_path):
     box.on_volume(ODD)
     before = box.on_volume(TREE, errors="replace")
@@ -124,6 +125,7 @@ def test_pi_resumes_a_transcript_that_was_imported_from_another_volume(box, proj
     other.pibox("verify")
 
 
+@pytest.mark.journey
 def test_an_import_from_the_host_into_a_running_box(box):
     files = {"settings.json": {"theme": "mine", "mine": 1, "packages": ["npm:pi-fork"]}, "skills/s/SKILL.md": "s"}
     write_files(

@@ -11,8 +11,6 @@ from tests.support.packages import KIT
 from tests.support.project import ROOT, package, run
 from tests.support.servers import Repository
 
-pytestmark = pytest.mark.matrix
-
 
 def with_uv_from_a_wheel(folder, environment):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)

@@ -37,7 +37,6 @@ def leftovers(box):
     return [name for name in helpers if name not in (box.container, f"{box.container}-keeper")] + drafts
 
 
-@pytest.mark.matrix
 def test_restore_killed_before_each_step_leaves_the_old_home_or_the_new(box, two_homes, tmp_path):
     file, old, new = two_homes
     box.pibox("backup", "--to", tmp_path / "old.tar")

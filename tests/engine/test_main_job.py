@@ -4,6 +4,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.project import ROOT, SETTINGS, run
 
 
@@ -13,6 +15,7 @@ def starter(project):
     return project
 
 
+@pytest.mark.journey
 def test_invoke_builds_starts_and_verifies_the_starter(project):
     environment = starter(project).env | {"PIBOX_CONFIG": str(project.root / "pibox.toml")}
     invoke = Path(sys.executable).with_name("invoke")

@@ -4,11 +4,7 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from tests.support.project import AGENT, docker
-
-pytestmark = pytest.mark.matrix
 
 
 def test_twenty_boxes_at_once_on_one_image(idle):

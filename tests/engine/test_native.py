@@ -14,8 +14,6 @@ from tests.support.project import ROOT, findings, package, run, write_files
 from tests.support.servers import Repository
 from tests.support.targets import WITH_KEY, ConvergeCases, SessionCases, Target
 
-pytestmark = pytest.mark.matrix
-
 
 @pytest.fixture(scope="module")
 def target(projects, caches):

@@ -19,6 +19,7 @@ def copy_of_fork(folder):
     return simple("pi-fork", tool("fork", '"the old copy"'), folder=f"{folder}/")
 
 
+@pytest.mark.journey
 def test_every_kind_of_copy_at_once_and_back_again(idle):
     theirs = [
         {"source": "npm:pi-fork@1.0.0", "prompts": []},

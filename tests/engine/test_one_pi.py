@@ -57,7 +57,7 @@ def box(projects):
     return made
 
 
-@pytest.fixture(scope="module", params=["box", pytest.param("native", marks=pytest.mark.matrix)])
+@pytest.fixture(scope="module", params=["box", "native"])
 def target(request, box, projects, caches):
     if request.param == "box":
         return Target(box, [], None, None)

@@ -4,6 +4,8 @@ import re
 import socket
 from http.client import HTTPConnection
 
+import pytest
+
 from tests.support.ports import COUNTING, ask, forwarded, web_server
 from tests.support.project import docker, findings
 from tests.support.servers import eventually
@@ -18,6 +20,7 @@ def get(port, path="/"):
     return connection.getresponse().read().decode()
 
 
+@pytest.mark.journey
 def test_both_loopbacks_reach_each_other(idle, gateway):
     with web_server("the model") as model, socket.create_server(("127.0.0.1", 0)) as squatter:
         port, url = squatter.getsockname()[1], f"http://localhost:{model.server_port}/"

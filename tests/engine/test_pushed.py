@@ -2,15 +2,11 @@
 
 import json
 
-import pytest
-
 from pibox.system import machine
 from pibox.system.engine import engine_on
 from tests.support.packages import KIT, declare, simple, tool
 from tests.support.project import docker, package, write_files
 from tests.support.servers import forget_images_of
-
-pytestmark = pytest.mark.matrix
 
 
 def test_a_team_runs_the_image_that_one_of_them_pushed(idle, projects, image_registry):

@@ -12,8 +12,6 @@ from tests.support import engines
 from tests.support.project import PI, ROOT, docker, run, write_files
 from tests.support.servers import free_port
 
-pytestmark = pytest.mark.matrix
-
 PYTHON = {
     ".python-version": "3.12.1\n",
     "pyproject.toml": """

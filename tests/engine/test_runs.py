@@ -29,6 +29,7 @@ def wait_for_log(project, name, text):
     eventually(lambda: text in project.pibox("logs", "--run", name, status=None).stdout, 180)
 
 
+@pytest.mark.journey
 def test_a_run_brings_back_a_branch_and_can_change_nothing_else(repository):
     login = {"type": "oauth", "access": "a", "refresh": REFRESH, "expires": 0}
     repository.seed({".pi/agent/auth.json": {"anthropic": login}, ".pi/agent/sessions/x/old.jsonl": ""})
@@ -87,7 +88,7 @@ def test_a_run_brings_back_a_branch_and_can_change_nothing_else(repository):
 
 @pytest.mark.parametrize(
     ("flags", "state"),
-    [(["--max-cost", "0.03"], "over-budget"), pytest.param(["--timeout", "20s"], "timeout", marks=pytest.mark.matrix)],
+    [(["--max-cost", "0.03"], "over-budget"), (["--timeout", "20s"], "timeout")],
 )
 def test_an_agent_that_never_ends_is_stopped_and_its_work_is_kept(repository, model, flags, state):
     run = only(repository.json("run", "echo so far >work.txt ;; forever", "--check", "true", *flags, status=1))
@@ -114,6 +115,7 @@ def test_a_limit_on_the_cost_of_a_model_that_has_no_price_is_refused(repository,
     assert run["state"] == "failed" and "no price" in run["reason"]
 
 
+@pytest.mark.journey
 def test_the_checks_get_a_new_box_and_what_they_say_goes_back_to_the_agent(repository):
     write_files(repository.root, {".gitignore": "lib/\npibox.local.toml\n*.log\n"})
     repository.git("commit", "--all", "--message=two")
@@ -209,7 +211,6 @@ def test_ctrl_c_stops_the_runs_and_keeps_their_work(repository):
     assert (second["state"], second["branch"], objects_of(repository, "c-2")) == ("stopped", None, [])
 
 
-@pytest.mark.matrix
 def test_a_run_that_is_interrupted_while_it_starts_is_queued_again(repository):
     repository.local('[box]\non_create = ["echo waiting; sleep 600"]\n')
     for words, number in ((["run", "true", "--name=early"], signal.SIGKILL), (["runs", "--wait"], signal.SIGINT)):
@@ -221,7 +222,6 @@ def test_a_run_that_is_interrupted_while_it_starts_is_queued_again(repository):
     assert only(repository.json("runs", "--stop=early"))["state"] == "stopped"
 
 
-@pytest.mark.matrix
 def test_after_a_kill_and_a_stopped_container_runs_tells_the_truth(repository):
     tasks = "echo x >new ;; forever\ntouch went-on ;; until [ -e /tmp/go ]; do sleep 0.1; done\ntouch late\n"
     write_files(repository.home, {"tasks": tasks})
@@ -247,7 +247,6 @@ def test_after_a_kill_and_a_stopped_container_runs_tells_the_truth(repository):
     ]
 
 
-@pytest.mark.matrix
 def test_ten_detached_runs_at_once_all_come_back(repository, model):
     write_files(repository.home, {"tasks": "".join(f"echo {number} >result\n" for number in range(11))})
     started = repository.json("run", "--tasks", "~/tasks", "--name=ten", "--jobs=10", "--detach")["runs"]
@@ -260,7 +259,6 @@ def test_ten_detached_runs_at_once_all_come_back(repository, model):
     ]
 
 
-@pytest.mark.matrix
 def test_a_queued_run_does_not_get_access_that_has_been_taken_away(repository):
     write_files(repository.home, {"data/file": "mounted\n"})
     repository.env["KEY"] = "passed"

@@ -1,14 +1,11 @@
 """A box that is short of CPU, or whose /dev/shm is full."""
 
-import pytest
-
 from tests.support.packages import extension
 from tests.support.project import docker, findings
 
 FILL = "cat /dev/zero >/dev/shm/filler 2>/dev/null || true"
 
 
-@pytest.mark.matrix
 def test_pi_in_a_starved_box_is_hung_only_if_an_extension_spins(box):
     docker("update", "--cpus=0.1", box.container)
     short = {"PIBOX_PROBE_TIMEOUT": "3"}

@@ -120,6 +120,7 @@ def test_everyday_tools_and_ports_work_through_it(box, provider, gateway, server
         eventually(lambda: ask(published) == ask(port) == "5")
 
 
+@pytest.mark.journey
 def test_pi_streams_from_each_provider_and_the_box_has_no_trace_of_the_key(box, provider, tmp_path):
     box.seed({".pi/agent/models.json": MINE})
     write_files(box.root, {".env": f"THE_KEY={KEY}\nALIAS=Bearer {KEY}\nPLAIN=kept\n"})

@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from tests.support.project import docker, findings, run
 from tests.support.servers import eventually
 from tests.support.services import postgres_in, postgres_service
@@ -55,6 +57,7 @@ def test_services_in_a_sealed_box_and_their_data(idle, image_registry, tmp_path)
     assert docker("exec", f"{idle.container}-service-web", "stat", "-c", "%u", "/data/who") == str(os.getuid())
 
 
+@pytest.mark.journey
 def test_a_service_that_exits_fails_up_with_its_last_lines_and_follows_a_restarted_box(box):
     container = box.json("status")["container"]
     box.local("[services.web]\nrun = 'echo no such table >&2; exit 1'\n")

@@ -4,15 +4,11 @@ import json
 import os
 import re
 
-import pytest
-
 from tests.support.packages import PI, declare, library, simple, tool
 from tests.support.project import docker, package, run, write_files
 from tests.support.sealed import certificates
 from tests.support.servers import Repository
 from tests.support.sshd import Sshd
-
-pytestmark = pytest.mark.matrix
 
 TRUST = {"PIBOX_TRUST": "1"}
 OPT = "find /opt -type f -print0 | sort -z | xargs -0 sha256sum; find /opt -printf '%p %m %U %l\\n' | sort"

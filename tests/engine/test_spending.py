@@ -256,6 +256,7 @@ def test_what_cannot_be_metered_is_refused(box, internet):
     assert "spending" not in box.json("status")
 
 
+@pytest.mark.journey
 def test_past_the_cap_pi_is_told_once_and_a_raise_applies_at_once(box, internet):
     capped(box, internet, 0.5).pibox("up")
     answers = inside(box, " & ".join([curl("/chat/completions", max_tokens=600)] * 8) + " & wait")

@@ -27,6 +27,7 @@ def private_keys_stored(project):
     return project.sh(search).split()
 
 
+@pytest.mark.journey
 def test_a_mac_config_serves_every_tool_over_one_login(idle, server, tmp_path):
     ssh = idle.home / ".ssh"
     server.let_in(ssh / "id_work")

@@ -39,9 +39,11 @@ def test_size_colours_text_and_the_folder(box):
     with Terminal(box, "shell", size=(31, 99), env=variables, cwd=box.root / "sub dir") as shell:
         shell.type('echo "=$(stty size)=$(tput colors)=$COLORTERM=$TERM_PROGRAM=$(printf é漢 | wc -m)=$PWD="\r')
         shell.expect(f"=31 99=256=truecolor=ghostty=2={box.root}/sub dir=")
-        shell.resize(20, 70)
-        shell.type('until [ "$(stty size)" = "20 70" ]; do sleep 0.1; done; echo re""sized; sleep 500\r')
-        shell.expect("resized")
+        shell.type('while sleep 0.1; do echo "[$(stty size)]"; done\r')
+        shell.drag_to(20, 70)
+        shell.type("\x03")
+        shell.expect(f"{box.root}/sub dir")  # the prompt, as Ctrl-C drops what is typed ahead
+        shell.type("sleep 500\r")
         eventually(lambda: "sleep 500" in docker("top", box.container))
         shell.type("\x03")
         shell.type("exit\r")
@@ -98,6 +100,7 @@ def test_a_command_that_ignores_signals_ends_when_pibox_is_killed(box, on_termin
     eventually(lambda: not running(box, "tail"))
 
 
+@pytest.mark.journey
 def test_a_detached_pi_outlives_its_terminals(box):
     assert "--attach" in box.pibox("pi", "--detach", "say this;").stderr
     assert "running already" in box.pibox("pi", "--detach", status=125).stderr

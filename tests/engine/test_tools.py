@@ -3,11 +3,8 @@
 import json
 import re
 
-import pytest
-
 from tests.support.project import findings
 
-pytestmark = pytest.mark.matrix
 TOOLS = '[tools]\nnodejs = "20"\njust = "*"\n'
 
 

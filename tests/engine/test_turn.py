@@ -53,6 +53,7 @@ def with_schema(name, schema):
     return f'pi.registerTool({{ name: "{name}", description: "x", parameters: {json.dumps(schema)}, execute() {{}} }});'
 
 
+@pytest.mark.journey
 def test_pi_really_calls_tools_in_a_copy(box):
     box.local('[box]\nprivate = ["cache"]\n' + CHECKS.replace("REAL", str(box.root))).pibox("up")
     write_files(box.root, {".pi/extensions/ours.ts": extension(hook("turn_end", "throw new Error('trusted')"))})
@@ -152,7 +153,6 @@ def test_add_warns_of_a_fault_and_prints_the_cost(project):
     project.pibox("exec", "--", "sh", "-ec", "test ! -e /var/cache/pibox/start; ! grep start-cache /opt/pi/one-pi.mjs")
 
 
-@pytest.mark.matrix
 @pytest.mark.parametrize("version", SUPPORTED_PI)
 def test_the_oldest_and_the_newest_supported_pi(project, version):
     clock = hook("before_agent_start", "return { systemPrompt: `${event.systemPrompt} ${new Date()}` }")

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.support.project import AGENT, docker, write_files
 from tests.support.servers import eventually
 from tests.support.snapshots import changes, not_undone, tree_of
@@ -22,6 +24,7 @@ def state_of(project, folder=None):
     return files, [project.git("-C", folder, *words) for words in asked]
 
 
+@pytest.mark.journey
 def test_an_agent_deletes_everything_and_it_all_comes_back(repository):
     write_files(repository.root, {"secrets/key": "hidden", "node_modules/x": "built", "uncommitted": "draft"})
     repository.local('[box]\nhide = ["secrets"]\nprivate = ["cache"]\n')
@@ -66,6 +69,7 @@ def test_an_agent_deletes_everything_and_it_all_comes_back(repository):
     assert "snapshots" not in docker("inspect", "--format={{json .Mounts}}", repository.container)
 
 
+@pytest.mark.journey
 def test_the_user_works_in_the_middle_of_a_prompt_and_beside_a_second_pi(repository, model, monkeypatch):
     def the_user_commits():
         if (repository.root / "first").exists() and not (repository.root / "mine").exists():

@@ -1,7 +1,5 @@
 import re
 
-import pytest
-
 from tests.support.packages import declare, extension, hook, simple, tool
 from tests.support.project import AGENT, SETTINGS, docker, findings, package
 from tests.support.servers import Repository
@@ -44,7 +42,6 @@ def test_an_upgrade_switches_only_after_it_passed_on_a_copy(project, tmp_path):
     project.pibox("up", "--locked")
 
 
-@pytest.mark.matrix
 def test_a_new_fault_in_a_turn_is_held_back_and_the_rest_can_be_undone(project, tmp_path):
     good, bad = Repository(tmp_path / "good"), Repository(tmp_path / "bad")
     needy = hook("agent_start", "throw new Error('no key')")

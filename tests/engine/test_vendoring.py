@@ -9,8 +9,6 @@ from tests.support.packages import extension, library
 from tests.support.project import run, write_files
 from tests.support.servers import Repository
 
-pytestmark = pytest.mark.matrix
-
 SCRIPT = r"""
 export HOME=$PWD/home PI_TELEMETRY=0 PYTHONPATH=/opt/pibox/lib npm_config_userconfig=$PWD/npmrc
 export NODE_EXTRA_CA_CERTS=$PWD/authority.pem

@@ -20,6 +20,7 @@ OURS += ["/opt/pi-aliases"]
 QUICK = {"PIBOX_PROBE_TIMEOUT": "8"}
 
 
+@pytest.mark.journey
 def test_every_shape_of_package_shows_its_evidence(box):
     before = box.sh(f"cat {SETTINGS} {AGENT}/pibox/record.json")
     answer = box.json("verify")
@@ -35,12 +36,14 @@ def test_every_shape_of_package_shows_its_evidence(box):
     assert box.sh(f"cat {SETTINGS} {AGENT}/pibox/record.json") == before
 
 
+@pytest.mark.journey
 def test_a_model_is_offered_a_vendored_tool_and_gets_its_result(box):
     seen = turn(box, ("fork", {"task": "a review"}))
     assert "fork" in seen["offered"] and "unwanted" not in seen["offered"]
     assert seen["results"] == ["forked a review: true"]
 
 
+@pytest.mark.journey
 def test_a_text_search_passes_where_verify_fails(idle):
     """The package's name is also a key of its settings, which is all that a search for the name finds."""
     idle.seed({".pi/agent/settings.json": {"pi-fork": {"defaultEffort": "fast"}}})
@@ -90,8 +93,8 @@ def test_a_package_that_the_user_switched_off_warns_unless_it_is_expected(box):
         ('pi.on("session_start", () => { throw new Error("no luck"); });', "no luck"),
         ("await new Promise(() => {});", "never finishes loading"),
         ("process.exit(0);", "status 0"),
-        pytest.param("setInterval(() => {}, 100); await new Promise(() => {});", "hung", marks=pytest.mark.matrix),
-        pytest.param('pi.on("session_start", () => { for (;;); });', "hung", marks=pytest.mark.matrix),
+        ("setInterval(() => {}, 100); await new Promise(() => {});", "hung"),
+        ('pi.on("session_start", () => { for (;;); });', "hung"),
     ],
 )
 def test_an_extension_that_spoils_the_start_is_named(box, body, words):

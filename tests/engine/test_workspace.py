@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 
+import pytest
+
 from tests.support.project import docker, findings, write_files
 
 
@@ -36,6 +38,7 @@ def test_a_private_folder_is_the_boxs_own(idle):
     idle.pibox("restore", gone["backup"]["file"])
 
 
+@pytest.mark.journey
 def test_on_create_runs_once_gets_no_keys_and_is_tried_again(idle):
     commands = ['echo "first$KEY$FILED" >>log; cat', "test -e go | cat", "echo third >>log"]
     write_files(idle.root, {".env": "FILED=secret\n"})

@@ -3,6 +3,9 @@
 import inspect
 import json
 import re
+from typing import get_args
+
+from pydantic import BaseModel
 
 from pibox.core import resources
 from tests.support.packages import extension, tool
@@ -26,13 +29,13 @@ def commands_of(namespace):
     return found
 
 
-def keys_of(schema):
-    """Returns each table's keys, with their defaults."""
-    return sorted(
-        f"{table.__name__.lower()}.{field.alias or name} = {field.default!r}"
-        for table in schema.Table.__subclasses__()
-        for name, field in table.model_fields.items()
-    )
+def keys_of(kind, above=""):
+    """Returns the keys of a config's table and of the tables in it, with their defaults."""
+    if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
+        return {key for inner in get_args(kind) for key in keys_of(inner, above)}
+    fields = {above + (field.alias or name): field for name, field in kind.model_fields.items()}
+    inner = (key for path, field in fields.items() for key in keys_of(field.annotation, f"{path}."))
+    return {*(f"{path} = {field.default!r}" for path, field in fields.items()), *inner}
 
 
 def check_ids():

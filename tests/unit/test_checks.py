@@ -22,7 +22,9 @@ from pibox.verify.runner import HostFacts, VerifyReport, expectations
 from tests.support.packages import KIT, KIT_FILES, declare
 from tests.support.project import FIXTURES, run, write_files
 
-NOTHING_THERE = SimpleNamespace(run=lambda *_: SimpleNamespace(rc=1, stdout=""))
+NOTHING_THERE = SimpleNamespace(
+    run=lambda *_: SimpleNamespace(rc=1, stdout=""), file=lambda _: SimpleNamespace(exists=False)
+)
 
 
 def verdict(check, *arguments):

@@ -16,7 +16,7 @@ def test_a_command_keeps_its_flags_and_their_defaults(name, then):
 
 
 def test_the_config_keeps_its_keys_and_their_defaults():
-    assert set(released("keys")) <= set(keys_of(schema))
+    assert set(released("keys")) <= keys_of(schema.Config)
 
 
 def test_verify_keeps_its_checks():

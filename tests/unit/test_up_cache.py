@@ -36,7 +36,7 @@ def test_the_cached_answer_is_the_full_one_and_costs_two_engine_calls(fake):
     full = fake.json("up")
     assert not was_cached(fake) and full["notes"]
     assert fake.json("up") == full and was_cached(fake)
-    assert [command[1] for command in fake.machine.commands if command[0] == "docker"] == ["container", "exec"]
+    assert [command[1] for command in fake.machine.commands if command[0] == "docker"] == ["inspect", "exec"]
 
 
 def test_work_in_the_project_keeps_the_cache(started):
