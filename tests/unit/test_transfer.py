@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from pibox_entry.models import converge_models
 from pibox_entry.protocol import EntryError
 from pibox_entry.transfer.receive import Receiver
 from pibox_entry.transfer.rehearsal import copy_for_rehearsal
@@ -159,3 +160,18 @@ def test_an_extension_that_was_switched_off_stays_off_beside_a_default(source, h
     home.write({"extensions": ["-builtin:mcp"]})
     transfer(source.folder, home)
     assert home.read() == {"extensions": ["-builtin:mcp", "-extensions/off.ts"]}
+
+
+def test_the_gateways_lines_in_models_json_do_not_keep_the_users_file_out(source, home):
+    gateway, file = {"local": {"baseUrl": "http://gateway"}}, home.agent / "models.json"
+    mine = '// Mine.\n{"providers": {"local": {"baseUrl": "http://mine", "models": [{"id": "one"}]}}}'
+    write_files(source.agent, {"models.json": mine})
+    converge_models(home.places, gateway)
+    assert "~/.pi/agent/models.json" in transfer(source.folder, home)["other"]
+    converge_models(home.places, gateway)
+    assert json.loads(file.read_text())["providers"]["local"] == {**gateway["local"], "models": [{"id": "one"}]}
+    assert "~/.pi/agent/models.json" not in transfer(source.folder, home)["kept"]
+    write_files(source.agent, {"models.json": "{}"})
+    assert "~/.pi/agent/models.json" in transfer(source.folder, home)["kept"]
+    converge_models(home.places, {})
+    assert file.read_text() == mine

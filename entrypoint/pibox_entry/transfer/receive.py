@@ -16,6 +16,8 @@ from typing import IO, Any
 
 from .. import exact_json
 from ..discovery import file_state, read_small
+from ..manifest import MODELS
+from ..models import unsealed
 from ..places import Places
 from ..protocol import EntryError
 from .merge import Merger
@@ -103,12 +105,16 @@ class Receiver:
 
     def _take(self, member: tarfile.TarInfo, content: IO[bytes]) -> None:
         path = self._path(member.name)
-        if member.size and is_placeholder(member.name, path):
+        own = None  # of a file that has the gateway's lines in it, the part that is the user's
+        if member.name == MODELS:
+            with suppress(EntryError):
+                own = unsealed(self.places)
+        if member.size and (own == b"" or is_placeholder(member.name, path)):
             self.placeholders[member.name] = file_state(path)
         if _is_switched_off(path) or _is_blocked(path):
             self.kept.append(f"~/{member.name}")
         elif os.path.lexists(path) and member.name not in self.placeholders:
-            if _same_content(path, content):
+            if content.read() == own if own else _same_content(path, content):
                 self.identical += 1
             else:
                 self.kept.append(f"~/{member.name}")
