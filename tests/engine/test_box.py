@@ -148,6 +148,7 @@ def test_arguments_streams_and_status_pass_unchanged(box):
     assert (done.stdout, done.stderr) == (data, b"aside\n")
     assert "quotes" not in box.pibox("exec", "no-such-program", status=127).stderr
     assert "Leave out the quotes" in box.pibox("exec", "git status", status=127).stderr
+    assert box.pibox("exec", "./pibox.toml", status=126).stderr == "pibox: ./pibox.toml is not an executable file\n"
     box.pibox("exec", "false", status=1)
     assert box.pibox("pi", "--version").stdout == "1.10.0\n"
     assert box.pibox("exec", "pwd", cwd=box.root / "hooks").stdout == f"{box.root}/hooks\n"

@@ -10,7 +10,11 @@ def test_a_paused_box_with_work_in_it_is_busy(box):
     box.local('[box]\nenv = { NEW = "1" }\n')
     status = box.json("status")
     assert (status["state"], status["stale"]) == ("paused", True) and "paused" in box.pibox("status").stdout
-    assert [each["state"] for each in box.json("list")["boxes"] if each["name"] == box.container] == ["paused"]
+    listed = box.json("list")
+    assert [each["state"] for each in listed["boxes"] if each["name"] == box.container] == ["paused"]
+    assert [each["kind"] for each in listed["other"] if each["name"] == f"{box.container}-keeper"] == [
+        "keeper of checkpoints"
+    ]
     assert "is paused" in box.json("verify", status=3)["error"]["message"]
     assert box.json("up", "--dry-run")["steps"] == ["keep the box, which is out of date but busy"]
     saved = box.json("backup")["backup"]["file"]

@@ -32,7 +32,7 @@ def _described(entry: catalog.CatalogEntry) -> dict[str, Any]:
 
 
 def edit_result(done: Edited, verb: str, following: str) -> Result:
-    rows = [(verb, name + expecting(expect)) for name, expect in done.packages.items()]
+    rows = [(verb if done.files else "kept", name + expecting(expect)) for name, expect in done.packages.items()]
     rows += [("cost", f"{each['name']}: {cost.described(each)}") for each in done.costs]
     rows += [("wrote", str(file)) for file in done.files] or [("note", "The config had all of this already.")]
     rows += [*(("approved", str(line)) for line in done.approved), *(("note", note) for note in done.notes)]

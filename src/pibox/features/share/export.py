@@ -49,7 +49,10 @@ def _require_supported(project: ApprovedProject, kind: str) -> None:
     given = config.model_dump(exclude_defaults=True)
     for path in (key.split(".") for key in FORMATS[kind]):
         if given.get(path[0], {}).get(path[1]) if path[1:] else path[0] in given:
-            raise project.refusal(path, f"is not supported in a {kind} file, so nothing was exported")
+            refusal = project.refusal(path, f"is not supported in a {kind} file, so nothing was exported")
+            other = "" if ".".join(path) in FORMATS["compose"] else " Or run `pibox export compose`, which supports it."
+            refusal.hint = f"Remove that key to export the rest.{other}"
+            raise refusal
     if kind == "devcontainer":
         for key, value in given.get("box", {}).items():
             if "${" in str(value):

@@ -101,7 +101,8 @@ def _lasting_work(box: Container, timeout: int) -> list[str]:
         return []
     time.sleep(0.3)  # a health check comes and goes
     second = work_among(box.engine.api.processes(box.id, timeout), init)
-    return [command.partition("/suspendable ")[2] or command for pid, command in second.items() if pid in first]
+    lasting = (command.partition("/suspendable ")[2] or command for pid, command in second.items() if pid in first)
+    return list(dict.fromkeys(lasting))
 
 
 def require_not_lost(workspace: Workspace, box: Box | None) -> None:

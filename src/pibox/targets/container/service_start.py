@@ -105,7 +105,7 @@ def bring_up(box_spec: BoxSpec, box: Box, *, is_stale: bool) -> list[str]:
     """Starts the services in the config's order, each once the one before it is ready. Returns the problems."""
     project, found = box_spec.project, services.of_box(box.engine, box.name)
     for name in set(found) - set(project.config.services):
-        log.info("Removing the service %s, which is no longer in the config. Its data is kept", name)
+        log.info("Removing the service %s, which is no longer in the config. Any data that it has is kept", name)
         services.remove_one(found.pop(name))
     try:
         problem = _start_all(box_spec, box, found, is_stale) if project.config.services else None

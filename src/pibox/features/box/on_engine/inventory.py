@@ -78,8 +78,11 @@ def everything(engine: Engine) -> tuple[list[Listed], list[Other]]:
 
 
 def _others(engine: Engine, volumes: list[Volume], sizes: dict[str, int]) -> Iterator[Other]:
+    kinds: dict[str, str] = {}
     for label, kind in CONTAINER_KINDS.items():
-        yield from (Other(kind, each.name, None) for each in engine.api.containers(label=label))
+        for container in engine.api.containers(label=label):
+            kinds.setdefault(container.name, kind)  # a keeper has the guard's label too
+    yield from (Other(kind, name, None) for name, kind in kinds.items())
     for label, kind in VOLUME_KINDS.items():
         yield from (Other(kind, each.name, sizes.get(each.name)) for each in volumes if label in each.labels)
     yield from (
