@@ -1,3 +1,4 @@
+import re
 import shlex
 import shutil
 import subprocess
@@ -53,8 +54,10 @@ def test_locked_needs_no_engine_to_refuse(project):
 
 def test_help_lists_every_command(project):
     listed = project.pibox("--help").stdout
-    assert all(f"\n  {name} " in listed for name in namespace.task_names)
-    assert listed.index("pibox init") < listed.index("Get started:") < listed.index("\n  setup ")
+    everyday, others = listed.partition("Everyday commands:\n")[2].split("\n\n")[:2]
+    described = re.findall(r"(?m)^  (\S+)", everyday)
+    named = [name for line in others.splitlines()[1:] for name in line.rpartition("  ")[2].split(", ")]
+    assert len(described) == 12 and sorted([*described, *named]) == sorted(namespace.task_names)
     assert project.pibox("--version").stdout.startswith("pibox 0.")
 
 

@@ -38,4 +38,5 @@ GROUPS = {
     "Images and other tools": [build, export],
     "SSH": [ssh_config, ssh_authorize, ssh_mux],
 }
+EVERYDAY = [pi, shell, exec_, add, diff, undo, run, runs, status, verify, upgrade, down]
 namespace = Collection(*(task for group in GROUPS.values() for task in group))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from invoke.collection import Collection
 
-from pibox.cli.commands import GROUPS
+from pibox.cli.commands import EVERYDAY, GROUPS
 from pibox.command.task import Command
 
 WIDTH = 100
@@ -63,20 +63,24 @@ def of_command(namespace: Collection, name: str) -> str:
 
 
 def of_all(namespace: Collection) -> str:
-    groups = {title: [task.name for task in tasks] for title, tasks in GROUPS.items()}
-    listed = {name.replace("_", "-") for names in groups.values() for name in names}
-    groups["Developing pibox"] = [name for name in namespace.task_names if name not in listed]
-    parts = [INTRODUCTION]
-    for title, names in groups.items():
-        rows = [(name, command_help(namespace, name).summary) for name in map(namespace.transform, names)]
-        if rows:
-            parts.append(f"{title}:\n{_columns(rows, 13)}")
+    """Describes the everyday commands, and only names the others."""
+
+    def described(names: Iterable[str]) -> str:
+        return _columns((name, command_help(namespace, name).summary) for name in names)
+
+    everyday = [namespace.transform(task.name) for task in EVERYDAY]
+    groups = {title: [namespace.transform(task.name) for task in tasks] for title, tasks in GROUPS.items()}
+    others = {title: ", ".join(name for name in names if name not in everyday) for title, names in groups.items()}
+    parts = [INTRODUCTION, f"Everyday commands:\n{described(everyday)}"]
+    parts.append(f"More commands:\n{_columns(row for row in others.items() if row[1])}")
+    if for_developers := [name for name in namespace.task_names if not any(name in each for each in groups.values())]:
+        parts.append(f"Developing pibox:\n{described(for_developers)}")
     return "\n\n".join([*parts, f"Flags:\n{_columns(GLOBAL_FLAGS.items())}"])
 
 
-def _columns(rows: Iterable[tuple[str, str]], width: int = 0) -> str:
+def _columns(rows: Iterable[tuple[str, str]]) -> str:
     pairs = list(rows)
-    width = max([width, *(len(name) for name, _ in pairs)])
+    width = max((len(name) for name, _ in pairs), default=0)
     return "\n".join(
         textwrap.fill(text, WIDTH, initial_indent=f"  {name:<{width}}  ", subsequent_indent=" " * (width + 4))
         for name, text in pairs

@@ -23,8 +23,9 @@ def planned(where: TargetSelector, *, locked: bool) -> Result:
 def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, worktree: str | None = None) -> Result:
     """Start the box, or bring it up to date.
 
-    pibox first locks and builds, if it has to. A box that is out of date is replaced if it is idle. If anything is
-    running in it, it is kept and you get a warning. The home volume is always kept.
+    `pi`, `shell` and `exec` do this by themselves, so use it when you want the box running without entering it. pibox
+    first locks and builds, if it has to. A box that is out of date is replaced if it is idle. If anything is running in
+    it, it is kept and you get a warning. The home volume is always kept.
 
     Examples:
         pibox up
@@ -49,6 +50,7 @@ def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, workt
 def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = False) -> Result:
     """Replace the box's container, even while it is in use.
 
+    Use it when `up` has kept a busy box, or to discard what was changed in the box outside your home and the workspace.
     Whatever runs in the box is ended. The home volume is kept.
 
     Examples:
@@ -233,6 +235,8 @@ def forward(where: TargetSelector, port: str) -> Result:
 @command(at=ANYWHERE, needs=ONLY_LOOKS)
 def status(workspace: Workspace) -> Result:
     """Show whether the box is running and up to date.
+
+    It does not start pi. If a tool is missing in pi, use `verify`. If the box will not start, use `doctor`.
 
     Examples:
         pibox status

@@ -69,7 +69,8 @@ def setup(
 ) -> Result:
     """Build and start the box, and check that pi's tools load.
 
-    This is `up` followed by `verify`. It is safe to run again at any time.
+    This is `up` followed by `verify`. Use it after you have changed pibox.toml, to see that everything still loads. It
+    is safe to run again at any time.
 
     With --from, it first adds the packages, settings and files of your old pi to your personal config, and imports its
     transcripts. It ends by comparing the tools of the two. The source is only read.

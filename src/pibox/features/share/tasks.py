@@ -15,7 +15,7 @@ from pibox.system.console import Result, ask
 def build(workspace: Workspace, push: str | None = None, platform: str | None = None, locked: bool = False) -> Result:
     """Build the image, and check that its packages load.
 
-    `up` builds by itself when it has to, so you need this mainly for CI and for pushing.
+    It starts no box. `up` builds by itself when it has to, so you need this mainly for CI and for pushing.
 
     Examples:
         pibox build --locked
