@@ -46,7 +46,14 @@ def test_on_rootless_docker_the_user_is_root_and_selinux_relabels_nothing():
 
 
 @pytest.mark.parametrize(
-    "sign", [{"OperatingSystem": "Docker Desktop"}, {"OperatingSystem": "OrbStack"}, {"Name": "colima"}]
+    "sign",
+    [
+        {"OperatingSystem": "Docker Desktop"},
+        {"OperatingSystem": "OrbStack"},
+        {"Name": "colima"},
+        {"Name": "lima-rancher-desktop"},
+        {"OperatingSystem": "Rancher Desktop WSL Distribution"},
+    ],
 )
 def test_an_engine_in_a_virtual_machine_is_recognised(sign):
     assert parse(DOCKER | sign).host_in_a_vm == "host.docker.internal"

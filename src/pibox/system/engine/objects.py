@@ -37,7 +37,8 @@ def parse(info: dict[str, Any]) -> EngineInfo:
         name = f"Podman {info['version']['Version']} on {system}"
         return EngineInfo(name, host["arch"], security["rootless"], True, security["selinuxEnabled"], in_a_vm, unique)
     features = {option.partition(",")[0].removeprefix("name=") for option in info.get("SecurityOptions") or ()}
-    is_virtual = info["OperatingSystem"].startswith(("Docker Desktop", "OrbStack")) or info["Name"].startswith("colima")
+    is_virtual = info["OperatingSystem"].startswith(("Docker Desktop", "OrbStack", "Rancher Desktop"))
+    is_virtual |= info["Name"].startswith(("colima", "lima-rancher-desktop"))
     name = f"Docker {info['ServerVersion']} on {info['OperatingSystem']}"
     architecture = ARCHITECTURES.get(info["Architecture"], info["Architecture"])
     in_a_vm = "host.docker.internal" if is_virtual else None
