@@ -77,6 +77,7 @@ def test_the_main_job(user, base):
         work_on_after_a_pause(user)
         work_behind_a_seal(user)
         take_it_down(user, theirs)
+    uninstall(user)
 
 
 def work_with_files_and_ports(user):
@@ -148,6 +149,17 @@ def take_it_down(user, theirs):
     write_files(user.root, {"pibox.local.toml": f'[box]\nvolume = "{theirs["volume"][:-3]}"\n'})
     assert user.json("backup", status=1)["error"]["code"] == "no-volume"
     assert user.json("down", "--volume")["volumes"] == []
+
+
+def uninstall(user):
+    write_files(user.root, {"pibox.local.toml": ""})
+    user.pibox("exec", "--", "sh", "-c", "echo months >~/work")
+    is_shared = user.env.get("DOCKER_HOST") == os.environ["DOCKER_HOST"]  # with other tests, which need their images
+    gone = user.json("uninstall", "--yes", *([] if is_shared else ["--all"]))
+    assert run("tar", "-xOf", gone["backup"]["file"], "./work").stdout == "months\n"
+    assert user.project.container not in user.cli("ps", "--all") + user.cli("volume", "ls") + user.cli("network", "ls")
+    assert is_shared or user.json("list") == {"schema": 1, "ok": True, "boxes": [], "other": []}
+    assert not any(user.home.glob(".local/state/pibox/workspaces/*"))
 
 
 def test_unit_tests_pass_on_the_newest_python(python):

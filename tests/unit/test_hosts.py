@@ -46,7 +46,7 @@ def test_any_words_reach_a_host_as_they_are(words):
         (HOSTS, "backup --host all --to one.tar", "cannot share one file"),
         (HOSTS, "setup --sudo", "--sudo is for a host"),
         (HOSTS, "status --host all --jobs 0", "--jobs"),
-        (HOSTS, "uninstall", "--native or --host"),
+        (HOSTS, "uninstall --all --host nas", "--all and --host"),
         ("[hosts.all]\n", "status", "hosts.all"),
         ('[hosts.a]\nssh = "-oProxyCommand=x"', "status --host a", "hosts.a.ssh must be"),
         ('[hosts.a]\nworkspace = "src"', "status --host a", "starts with / or ~/"),

@@ -55,6 +55,11 @@ class ApprovedProject(Project):
         box = self.config.box.model_copy(update={"volume": f"{workspace.name}-home", "ports": [], "mounts": mounts})
         return replace(self, workspace=workspace, config=self.config.model_copy(update={"box": box}))
 
+    def on_volume(self, volume: str) -> Self:
+        """The project with another home volume."""
+        box = self.config.box.model_copy(update={"volume": volume})
+        return replace(self, config=self.config.model_copy(update={"box": box}))
+
     def with_run_budget(self, dollars: float | None) -> Self:
         return replace(self, run_budget=dollars)
 

@@ -3,6 +3,7 @@
 from pibox.command.selector import CONTAINER, Needs, TargetSelector
 from pibox.command.task import ANYWHERE, ON_HOSTS, command, debugging, one_of, passed_on
 from pibox.command.up import UP_NEEDS, brought_up, plan_result, status_result
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput, Interrupted
 from pibox.features.box import entering
 from pibox.features.verify.tasks import ONLY_LOOKS, verified
@@ -135,19 +136,40 @@ def prune(workspace: Workspace, dry_run: bool = False) -> Result:
     return Result(text or "There are no unused pibox images.", {"images": tags, "dry_run": dry_run})
 
 
-@command(at=ANYWHERE, needs=Needs(runs_pi=False))
-def uninstall(workspace: Workspace, dry_run: bool = False) -> Result:
-    """Undo `setup --host` or `setup --native`.
+@command(
+    at=ANYWHERE,
+    all_="Remove every project's box, and also your logins, pibox's images and its cache.",
+    yes="Do not ask first.",
+)
+def uninstall(where: TargetSelector, dry_run: bool = False, all_: bool = False, yes: bool = False) -> Result:
+    """Remove this project's boxes, and all that pibox holds for them.
 
-    Your own files and the home volume are kept.
+    It lists what it will delete, asks, and backs up the home volume and the data of services. Your project's own files
+    are kept. With --host or --native, it only undoes `setup` there, and keeps the home volume or your ~/.pi.
 
     Examples:
+        pibox uninstall
+        pibox uninstall --all --dry-run
         pibox uninstall --host nas
-        pibox uninstall --native --dry-run
     """
-    from pibox.features.box.removal import removal_result, uninstall
+    from pibox.features.box import removal
 
-    return removal_result(uninstall(workspace, dry_run=dry_run), dry_run=dry_run)
+    one_of(all=all_, native=where.native)
+    one_of(all=all_, host=where.hosts)
+    if where.native or where.hosts:
+        return where.run(
+            lambda workspace: removal.removal_result(removal.uninstall(workspace, dry_run=dry_run), dry_run=dry_run),
+            Needs(runs_pi=False),
+        )
+    if where.box is not None:
+        hint = f"To remove only that box, run: {advise('down', '--private').for_box(where.box)}"
+        raise BadInput("usage", "uninstall removes all of a project's boxes here, so it takes no --box.", hint)
+    from pibox.features.box.on_engine.uninstall import uninstall
+
+    confirm = (lambda _: True) if yes else ask
+    return where.run(
+        lambda workspace: uninstall(workspace, confirm, everything=all_, dry_run=dry_run), Needs(project=not all_)
+    )
 
 
 def _enter(name: str, where: TargetSelector, **switches: bool) -> Result:

@@ -127,23 +127,23 @@ def user_id() -> str:
     return hashlib.sha256(os.fsencode(data_folder())).hexdigest()[:10]
 
 
-def _tag() -> str:
+def tag() -> str:
     return f"pibox:logins-{user_id()}"
 
 
 def has_login_image(engine: Engine) -> bool:
-    return engine.api.own_image(_tag()) is not None
+    return engine.api.own_image(tag()) is not None
 
 
 def login_image(project: ApprovedProject, *, renew: bool = False) -> str:
     """Returns the image's id. It is built if there is none, or with `renew`, and then has the project's pi version."""
-    with one_build_of(project.machine, tag := _tag()):
-        if (found := project.engine.api.own_image(tag)) and not renew:
+    with one_build_of(project.machine, tag()):
+        if (found := project.engine.api.own_image(tag())) and not renew:
             return found.id
         log.info("Preparing the pi that keeps your logins")
         bare = project.for_logins(_pi_version(project))
         image = build(bare, pin(bare, LockOptions()).new)
-        project.engine.api.tag(image.id, tag)
+        project.engine.api.tag(image.id, tag())
         return image.id
 
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from pibox.core.advice import advise
-from pibox.core.errors import BadInput, PiboxError, Unreachable
+from pibox.core.errors import PiboxError, Unreachable
 from pibox.core.operation import Operation
 from pibox.core.paths import PYTHON
 from pibox.image import build as images
@@ -105,8 +105,6 @@ class ContainerTarget:
         owned.untag(self.engine, build.tag)
 
     def remove(self, *, dry_run: bool) -> Report | None:
-        if not self.workspace.remote:
-            raise BadInput("usage", "uninstall needs --native or --host.", "To remove the local box, run: pibox down")
         if not dry_run:
             clear_uploads(self.machine)
         box = find_box(self.workspace)

@@ -139,10 +139,10 @@ def prune(workspace: Workspace, *, dry_run: bool) -> list[str]:
     if not dry_run:
         files.delete_abandoned()
         owned.remove_abandoned(workspace.engine)
-    return _remove_unused(workspace.engine, project, dry_run=dry_run)
+    return remove_unused(workspace.engine, project, dry_run=dry_run)
 
 
-def _remove_unused(engine: Engine, project: ApprovedProject | None, *, dry_run: bool) -> list[str]:
+def remove_unused(engine: Engine, project: ApprovedProject | None, *, dry_run: bool) -> list[str]:
     """Returns the tags that were removed. The image for this project is kept."""
     images, in_use, kept = engine.api.images(labels.IMAGE), engine.api.images_in_use(), _current(engine, project)
     unused = (image for image in images if image.id not in in_use and all(map(_is_ours, image.tags)))
