@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from tests.support.packages import extension
+from tests.support.packages import KIT, extension
 from tests.support.project import AGENT, ROOT, SETTINGS, docker
 from tests.support.servers import eventually
 from tests.support.terminal import Terminal
@@ -125,3 +125,17 @@ def test_ctrl_c_on_pi_ends_the_tool_that_it_was_running(repository):
     assert running.wait(60) == 130
     eventually(lambda: not repository.sh("pgrep -f 'sleep 65[4]' || true"), 20)
     assert (repository.root / "work.txt").exists()
+
+
+def test_pi_offers_to_replace_a_busy_box_that_is_out_of_date(box):
+    with box.start("exec", "--", "sh", "-c", "echo serving; exec sleep 600") as server:
+        server.stdout.readline()
+        box.configure(KIT + '[box]\nenv = { NEW = "1" }\n')
+        for answer, is_replaced in (("", False), ("y", True)):
+            with Terminal(box, "pi") as pi:
+                assert "sleep 600" in pi.expect("[y/N]")
+                pi.type(f"{answer}\r")
+                pi.expect("pi-is-ready")
+                assert box.json("status")["stale"] != is_replaced == (server.poll() is not None)
+                pi.type("\x04")
+                assert pi.status() == 0

@@ -133,3 +133,17 @@ def test_one_folder_of_a_monorepo_is_not_sent_to_npm_without_its_siblings(fake):
     fake.configure('[packages.tool]\nsource = "./packages/tool"\n', files)
     assert 'Set source = "." and path = "packages/tool"' in fake.json("lock", status=2)["error"]["message"]
     assert fake.engine.created == []
+
+
+def test_a_folder_with_no_config_is_left_untouched_and_keeps_its_pi_when_it_gets_one(fake):
+    second = fake.neighbour("second")
+    for file in (*fake.root.iterdir(), *second.root.iterdir()):
+        file.unlink()
+    fake.engine.newest_version = "1.10.0"
+    image = fake.json("up")["image"]
+    fake.engine.newest_version = "1.11.0"
+    assert "Locking" not in second.pibox("up").stderr and second.json("status")["image"] == image
+    assert [*fake.root.iterdir(), *second.root.iterdir()] == []
+    second.pibox("lock", "--update")
+    fake.configure("", pi="").pibox("lock")
+    assert json.loads(fake.lock.read_text())["pi"]["version"] == "1.10.0"

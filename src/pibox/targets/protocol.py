@@ -72,6 +72,10 @@ class Instance(Protocol):
     def project(self) -> ApprovedProject | None:
         """The config, if this command has loaded it to bring the target up."""
 
+    @property
+    def stale(self) -> bool:
+        """Whether it is out of date, and was kept because it is busy."""
+
     def converged(self) -> Status:
         """Returns the status after the home directory has been converged, which it does now unless `activate` has."""
 

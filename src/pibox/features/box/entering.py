@@ -15,6 +15,7 @@ from pibox.targets.protocol import Instance, UserCommand
 
 Flags = dict[str, list[str]]  # with each value that was given. A switch has none
 OWN_FAILURE = 125  # so that a script can tell pibox's failure from the command's
+REPLACE_QUESTION = "In that box, pi lacks your latest changes to the config. End what runs there, and replace it now?"
 
 
 class Arguments(NamedTuple):
@@ -86,9 +87,12 @@ def _pause() -> None:
 def _up_for_pi(workspace: Workspace, arguments: Arguments, command: UserCommand) -> Instance:
     """Also warns of a missing key. On the fast path the box does that, as part of the converge before pi."""
     from pibox.features.credentials.keys import warn_of_other_provider
-    from pibox_entry.pi_arguments import uses_default_model
+    from pibox_entry.pi_arguments import may_run_tools, uses_default_model
 
-    instance = up(workspace, ask, locked="--locked" in arguments.flags)
+    locked = "--locked" in arguments.flags
+    instance = up(workspace, ask, locked=locked)
+    if command.on_terminal and may_run_tools(arguments.rest) and instance.stale and ask(REPLACE_QUESTION):
+        instance = up(workspace, ask, locked=locked, force=True)
     if (
         uses_default_model(arguments.rest)
         and instance.project

@@ -83,8 +83,7 @@ class LockPair:
         self._read = {file: project.once(("lock", file), partial(read_bytes, file)) for file in files}
         self.shared = parse(self._read[workspace.lock_file], workspace.lock_file, Lock)
         self.own = parse(self._read[workspace.own_lock_file], workspace.own_lock_file, OwnLock) or OwnLock()
-        # Someone who works from their personal file alone gets no pibox.lock in each folder that they visit.
-        self.has_shared = bool(workspace.config_file or self.shared or not project.layers)
+        self.has_shared = bool(workspace.config_file or self.shared)  # a folder with no pibox.toml is left untouched
         mine, teams = (
             {name: (package.source, package.path) for name, package in locked_packages(each).items()}
             for each in (project, project.team)
@@ -126,10 +125,13 @@ class LockPair:
         return lock_of(self.pins, self.base, self.tools, self.provided) if "pi" in self.pins else None
 
     def seeds(self) -> dict[str, Pin]:
-        """Returns the pins that the user last used for these sources, so that a new project can reuse that image."""
+        """Returns the pins that the user last used for these sources, so that a new project can reuse that image.
+
+        A project that gets its first pibox.toml keeps the versions that it had without one.
+        """
         packages, used = locked_packages(self.project), read_own_lock(self._last_used).pins if self.own_names else {}
         found = {name: used.get(_key(packages[name].source, packages[name].path)) for name in self.own_names}
-        return {name: pin for name, pin in found.items() if pin}
+        return {name: pin for name, pin in found.items() if pin} | ({} if self.shared else self.own.pins)
 
     def changes(self, new: Lock, for_the_team: OwnLock, *, locked: bool) -> list[FileChange]:
         """Returns the changes to both lock files. `for_the_team` pins what the user overrides."""

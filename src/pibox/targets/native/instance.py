@@ -59,6 +59,7 @@ class ActiveInstall:
     install: NativeInstall
     project: ApprovedProject | None = None  # with `seen`, only after `activate`
     seen: dict[str, Any] = field(default_factory=dict)
+    stale = False  # a running pi never keeps an install from being replaced
 
     def converged(self) -> Status:
         assert self.project

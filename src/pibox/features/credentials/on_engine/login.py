@@ -1,5 +1,6 @@
 """`login`: runs pi's own login in a helper, whose volume no box can see."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,6 +21,8 @@ from pibox.targets.container import logins
 from pibox.targets.container.instance import DETACH_KEYS
 from pibox.targets.container.logins import Logins, has_login_image
 
+log = logging.getLogger(__name__)
+
 
 def listing_needs_a_build(engine: Engine) -> bool:
     return bool(engine.api.volume(logins.volume())) and not has_login_image(engine)
@@ -36,6 +39,8 @@ def log_in(workspace: Workspace, ask: trust.Ask, provider: str) -> Logins:
     _require_known(provider)
     if not terminal.is_attached():
         raise BadInput("usage", "Logging in needs a terminal, because pi asks you for a code.")
+    if provider == "anthropic":  # pi says so only inside a session
+        log.warning("Anthropic bills pi's requests per token, as extra usage. Your Claude plan does not cover them.")
     with _helper(trust.approved_project(workspace, ask), renew=True) as helper:
         command = helper.command("logins.pi", "auth", "login", provider, "--no-browser")
         argv = helper.argv(*command, with_input=True, options=["--tty", f"--detach-keys={DETACH_KEYS}"])
