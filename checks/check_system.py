@@ -57,7 +57,7 @@ def check_vendored(host: Host, say: Say) -> None:
     others = f"! -user {uid} -o -perm -020 -o -perm -002"
     done = host.run(f"ls -dL {roots} >/dev/null && find -H {roots} -maxdepth 2 ! -type l \\( {others} \\) -print -quit")
     if done.rc:
-        remedy = advise("up" if expected().native else "recreate")  # `up` keeps a box whose image is the right one
+        remedy = advise("up") if expected().native else advise("recreate")  # `up` keeps a box with the right image
         fail(f"{done.stderr.strip()}. To install what pibox.toml describes, run `{remedy}`.")
     if done.stdout:
         fail(f"{done.stdout.strip()} can be written by someone other than {owner}.")

@@ -215,7 +215,8 @@ def creation_command(spec: PodSpec) -> list[str]:
 
 def box_objects(spec: PodSpec) -> list[Object]:
     commands = spec.project.config.box.on_create
-    creating = f"{shlex.join(creation_command(spec))}; echo '{CREATION_ENDED}'; " if commands else ""
+    # On one stream, because the pod's log could put a line of stderr after the mark.
+    creating = f"{shlex.join(creation_command(spec))} 2>&1; echo '{CREATION_ENDED}'; " if commands else ""
     ready = words(ENTER, "-", "sh", "-c", script("ready.sh"), on_create.MARKS, *on_create.by_mark(commands))
     ports = dict.fromkeys(parse_ports(each).box for each in spec.project.config.box.ports)
     box = spec.box(
