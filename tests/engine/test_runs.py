@@ -291,3 +291,14 @@ def test_the_seal_and_the_services_apply(repository, model):
     assert key not in repository.git("show", "pibox/sealed:variables")
     assert {sent for _, sent in model.requests} == {f"Bearer {key}"}
     assert objects_of(repository, "sealed") == [run["volume"]]
+
+
+def test_uninstall_waits_for_a_run_and_keeps_its_branch(repository):
+    repository.pibox("run", "echo new >work.txt ;; forever", "--name=one", "--detach")
+    assert "The run one" in repository.json("uninstall", "--yes", status=1)["error"]["message"]
+    eventually(lambda: "sleep 0.2" in repository.pibox("logs", "--run=one").stdout)
+    repository.pibox("runs", "--stop=one")
+    assert "the clone of the run one" in str(repository.json("uninstall", "--yes")["changes"])
+    assert repository.git("show", "pibox/one:work.txt") == "new"
+    assert docker("volume", "ls", "--quiet", f"--filter=name={repository.container}") == ""
+    assert repository.json("runs")["runs"] == []

@@ -16,7 +16,7 @@ from pibox.features.box import removal
 from pibox.features.box.on_engine import inventory
 from pibox.features.data.home import storage_of
 from pibox.features.data.output import backup_fields
-from pibox.features.runs.records import Records, transcripts_folder
+from pibox.features.runs.records import Records, Run, transcripts_folder
 from pibox.project.trust import Ask, last_approved
 from pibox.project.workspace import CONFIG_NAME, Workspace, slug_of, with_tilde
 from pibox.system.console import Result, labelled
@@ -64,6 +64,7 @@ def _belongings(workspace: Workspace, *, with_shared: bool) -> Belongings:
     others = {keeper.store_volume(workspace): "the checkpoints"}
     others |= {name: "a private folder" for each in (workspace, *named) for name in private.of_workspace(each)}
     others |= dict.fromkeys(spending.volumes_of(workspace), "the count of spending")
+    others |= {run.clone: f"the clone of the run {run.name}" for run in _local_runs(workspace) if run.clone}
     present = {each.name for each in volumes if any(name.startswith(labels.PREFIX) for name in each.labels)}
     others = {name: what for name, what in others.items() if name in present}
     return Belongings(workspace, boxes_of(workspace), named, homes, data, others)
@@ -83,11 +84,23 @@ def _own_projects(engine: Engine) -> list[Workspace]:
     return [Workspace(root, root / CONFIG_NAME if os.path.lexists(root / CONFIG_NAME) else None) for root in own]
 
 
+def _local_runs(workspace: Workspace) -> list[Run]:
+    return [run for run in Records(workspace).all() if not run.order.place]
+
+
+def _has_work_to_lose(run: Run) -> bool:
+    """Whether it is still going, or its volume has something that did not come back."""
+    works = [run.progress.work, *run.progress.work.modules] if run.progress.work else []
+    is_whole = run.is_fetched and all(file.is_kept for work in works for file in work.left_files)
+    return not run.is_settled or bool(run.clone and not is_whole)
+
+
 def _require_idle(project: Belongings) -> None:
     root = project.workspace.root
-    for run in (run for run in Records(project.workspace).all() if run.clone or not run.is_settled):
+    for run in filter(_has_work_to_lose, _local_runs(project.workspace)):
         message = f"The run {run.name} of {root} has work that is not on its branch."
-        hint = f"In that folder, `{run.advise('runs', run.name)}` says how to keep it or to discard it."
+        show, discard = advise("runs", run.name), advise("runs", "--discard", run.name)
+        hint = f"In that folder, `{show}` says what that is. To give it up, run: {discard}"
         raise StepFailed("volume-busy", message, hint, unchanged=True)
     for box in project.boxes:
         if work := work_in(box):
@@ -112,6 +125,8 @@ def _delete_volumes(project: Belongings, backups: list[Backup]) -> None:
             backups.append(removed.backup)
             files = ", ".join(str(each.file) for each in backups)
             effects.report(Effect("the uninstall", f"What has been deleted so far is backed up in {files}."))
+    for clone in filter(None, (run.clone for run in _local_runs(main))):
+        owned.remove_volume(main.engine, labels.RUN, clone)
     removal.delete_snapshots(main)
 
 
