@@ -298,7 +298,8 @@ def test_uninstall_waits_for_a_run_and_keeps_its_branch(repository):
     assert "The run one" in repository.json("uninstall", "--yes", status=1)["error"]["message"]
     eventually(lambda: "sleep 0.2" in repository.pibox("logs", "--run=one").stdout)
     repository.pibox("runs", "--stop=one")
-    assert "the clone of the run one" in str(repository.json("uninstall", "--yes")["changes"])
+    clone = repository.json("runs")["runs"][0]["volume"]
+    assert clone in str(repository.json("uninstall", "--yes")["changes"])
     assert repository.git("show", "pibox/one:work.txt") == "new"
-    assert docker("volume", "ls", "--quiet", f"--filter=name={repository.container}") == ""
+    assert docker("volume", "ls", "--quiet", f"--filter=name={clone}") == ""
     assert repository.json("runs")["runs"] == []
