@@ -47,7 +47,7 @@ def sealed(user, internet, more=""):
 def log_in(user, provider, code="the-code"):
     with Terminal(user, "login", provider) as terminal:
         if provider == "anthropic":
-            terminal.expect("Paste the code", 600)
+            assert "per token" in terminal.expect("Paste the code", 600)
             terminal.type(f"{code}\r")
         return terminal.status(), terminal.screen
 
@@ -60,7 +60,7 @@ def test_logging_in_and_out(user, internet):
     assert "not logged in" in findings(user.json("verify", status=1), "fail")["seal.gateway_keys", "seal"]
 
     status, screen = log_in(user, "anthropic", "a-wrong-code")
-    assert status == 1 and "did not log in" in screen and "per token" in screen
+    assert status == 1 and "did not log in" in screen
     assert log_in(user, "anthropic")[0] == log_in(user, "openai-codex")[0] == 0
     assert user.json("login")["logins"] == [{"provider": name, "kind": "oauth"} for name in internet.logins]
     assert "input_tokens" in user.sh(ASK), "a box that was running has the login at once"
