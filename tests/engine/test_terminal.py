@@ -39,11 +39,8 @@ def test_size_colours_text_and_the_folder(box):
     with Terminal(box, "shell", size=(31, 99), env=variables, cwd=box.root / "sub dir") as shell:
         shell.type('echo "=$(stty size)=$(tput colors)=$COLORTERM=$TERM_PROGRAM=$(printf é漢 | wc -m)=$PWD="\r')
         shell.expect(f"=31 99=256=truecolor=ghostty=2={box.root}/sub dir=")
-        shell.type('while sleep 0.1; do echo "[$(stty size)]"; done\r')
+        shell.type('until s=$(stty size); echo "[$s]"; test "$s" = "20 70"; do sleep 0.1; done; sleep 500\r')
         shell.drag_to(20, 70)
-        shell.type("\x03")
-        shell.expect(f"{box.root}/sub dir")  # the prompt, as Ctrl-C drops what is typed ahead
-        shell.type("sleep 500\r")
         eventually(lambda: "sleep 500" in docker("top", box.container))
         shell.type("\x03")
         shell.type("exit\r")
