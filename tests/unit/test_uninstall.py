@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 
+from pibox.project.workspace import Workspace
 from tests.support.in_process import OnFakeMachine
 from tests.support.project import write_files
 
@@ -69,6 +70,13 @@ def test_all_of_one_project_goes_after_a_backup_and_its_neighbour_stays(fake):
 
     fake.pibox("restore", done["backup"]["file"])
     assert (fake.engine.folder_of(fake.volume) / "mark").read_text() == fake.volume
+
+
+def test_the_data_of_a_runs_service_is_not_taken_for_a_named_boxs(fake):
+    start(fake)
+    run = Workspace(fake.root, None).for_run("one.0c4e").name
+    fake.engine.volumes[f"{run}-data-db"] = {"Name": f"{run}-data-db", "Labels": {"dev.pibox.service-data": run}}
+    assert run not in str(fake.json("uninstall", "--dry-run")["changes"])
 
 
 def test_a_busy_box_is_never_ended(fake):

@@ -37,3 +37,7 @@ def data_folder() -> Path:
 
 def cache_folder() -> Path:
     return _xdg("XDG_CACHE_HOME", ".cache")
+
+
+def has_native_install() -> bool:
+    return any(data_folder().glob("native*/install.json"))

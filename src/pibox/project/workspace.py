@@ -95,6 +95,11 @@ class Workspace(NamedTuple):
         found = self.machine.identify(str(named.worktree_place))
         return named._replace(worktree=Worktree(Path(found[0]), found[1]) if found else None)
 
+    def box_behind(self, container: str) -> "Workspace | None":
+        """Returns the named box or the run that has this container's name, if it is one of this workspace's."""
+        box = self._replace(box=container.removeprefix(f"pibox-{slug_of(self.main_folder)}-").rpartition("-")[0])
+        return box if box.box and box.name == container else None
+
     def for_run(self, name: str) -> "Workspace":
         """The dot keeps a run's box apart from every box that --box can name."""
         return self._replace(box=f"{RUN_PREFIX}{name}", worktree=None)

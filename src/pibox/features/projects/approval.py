@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pibox.core.paths import data_folder
+from pibox.core.paths import has_native_install
 from pibox.project import trust
 from pibox.project.config.editing import inline
 from pibox.project.config.layer import EARLIER, merged
@@ -37,7 +37,7 @@ class Approved(NamedTuple):
 def approve_workspace(workspace: Workspace, ask: Callable[[SetAside], bool | None]) -> Approved:
     """`ask` returns None if there is no terminal."""
     project = trust.as_written(workspace)
-    has_install = any(data_folder().glob("native*/install.json"))
+    has_install = has_native_install()
     uses_native = has_install or any(host.native for host in project.config.hosts.values())
     changes, native, logins = trust.approve(project)
     waiting = guard_report.waiting(workspace)

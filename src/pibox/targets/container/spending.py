@@ -19,7 +19,7 @@ from pibox.image.tools import WITH_PIS_NODE, ask, tools_image
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import Price
 from pibox.project.lock.npmrc import read_npmrc
-from pibox.project.workspace import Workspace, slug_of
+from pibox.project.workspace import Workspace
 from pibox.system.engine import Engine, labels, owned
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
@@ -82,8 +82,7 @@ def volumes_of(workspace: Workspace) -> list[str]:
     """The first is the one that all its boxes and runs share. Any others hold counts that are yet to move there."""
     found = [f"{workspace._replace(box=None).name}-spending"]
     for name in (each.name for each in workspace.engine.api.volumes() if labels.SPENDING in each.labels):
-        box = name.removeprefix(f"pibox-{slug_of(workspace.main_folder)}-").rsplit("-", 2)[0]
-        found += [name] if name == f"{workspace._replace(box=box).name}-spending" else []
+        found += [name] if name.endswith("-spending") and workspace.box_behind(name.removesuffix("-spending")) else []
     return found
 
 

@@ -70,8 +70,12 @@ class Other(NamedTuple):
     size: int | None  # of a volume, in bytes
 
 
+def own_volumes(engine: Engine) -> list[Volume]:
+    return [each for each in engine.api.volumes() if any(name.startswith(labels.PREFIX) for name in each.labels)]
+
+
 def everything(engine: Engine) -> tuple[list[Listed], list[Other]]:
-    volumes = [each for each in engine.api.volumes() if any(name.startswith(labels.PREFIX) for name in each.labels)]
+    volumes = own_volumes(engine)
     containers = all_boxes(engine)
     sizes = engine.api.volume_sizes() if containers or volumes else {}
     return _boxes(engine.machine, containers, volumes, sizes), list(_others(engine, volumes, sizes))

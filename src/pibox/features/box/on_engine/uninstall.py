@@ -11,14 +11,14 @@ from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.effects import Effect
 from pibox.core.errors import BadInput, StepFailed
-from pibox.core.paths import cache_folder, config_folder, data_folder, state_folder
+from pibox.core.paths import cache_folder, config_folder, data_folder, has_native_install, state_folder
 from pibox.features.box import removal
 from pibox.features.box.on_engine import inventory
 from pibox.features.data.home import storage_of
 from pibox.features.data.output import backup_fields
 from pibox.features.runs.records import Records, Run, transcripts_folder
 from pibox.project.trust import Ask, last_approved
-from pibox.project.workspace import CONFIG_NAME, Workspace, slug_of, with_tilde
+from pibox.project.workspace import CONFIG_NAME, Workspace, with_tilde
 from pibox.system.console import Result, labelled
 from pibox.system.engine import Engine, labels, owned
 from pibox.targets.box.backup import Backup
@@ -53,11 +53,9 @@ class Belongings(NamedTuple):
 
 def _belongings(workspace: Workspace, *, with_shared: bool) -> Belongings:
     """Other projects may use a volume that box.volume has named, so it counts only `with_shared`."""
-    engine, volumes = workspace.engine, workspace.engine.api.volumes()
-    names = set(box_names(workspace))
-    for box in filter(None, (each.labels.get(labels.SERVICE_DATA) for each in volumes)):
-        name = box.removeprefix(f"pibox-{slug_of(workspace.root)}-").rpartition("-")[0]
-        names |= {name} if name and workspace._replace(box=name).name == box else set()
+    engine, volumes = workspace.engine, inventory.own_volumes(workspace.engine)
+    with_data = (workspace.box_behind(each.labels.get(labels.SERVICE_DATA, "")) for each in volumes)
+    names = {*box_names(workspace), *(each.box for each in with_data if each and each.box and not each.is_run)}
     named = [workspace.for_box(name) for name in sorted(names)]
     homes = [name for name in _homes_made_for(workspace) if with_shared or name == workspace.volume]
     data = [name for each in (workspace, *named) for name in services.data_volumes(engine, each.name).values()]
@@ -65,7 +63,7 @@ def _belongings(workspace: Workspace, *, with_shared: bool) -> Belongings:
     others |= {name: "a private folder" for each in (workspace, *named) for name in private.of_workspace(each)}
     others |= dict.fromkeys(spending.volumes_of(workspace), "the count of spending")
     others |= {run.clone: f"the clone of the run {run.name}" for run in _local_runs(workspace) if run.clone}
-    present = {each.name for each in volumes if any(name.startswith(labels.PREFIX) for name in each.labels)}
+    present = {each.name for each in volumes}
     others = {name: what for name, what in others.items() if name in present}
     return Belongings(workspace, boxes_of(workspace), named, homes, data, others)
 
@@ -95,14 +93,14 @@ def _has_work_to_lose(run: Run) -> bool:
     return not run.is_settled or bool(run.clone and not is_whole)
 
 
-def _require_idle(project: Belongings) -> None:
-    root = project.workspace.root
-    for run in filter(_has_work_to_lose, _local_runs(project.workspace)):
+def _require_idle(workspace: Workspace) -> None:
+    root = workspace.root
+    for run in filter(_has_work_to_lose, _local_runs(workspace)):
         message = f"The run {run.name} of {root} has work that is not on its branch."
         show, discard = advise("runs", run.name), advise("runs", "--discard", run.name)
         hint = f"In that folder, `{show}` says what that is. To give it up, run: {discard}"
         raise StepFailed("volume-busy", message, hint, unchanged=True)
-    for box in project.boxes:
+    for box in boxes_of(workspace):
         if work := work_in(box):
             command = advise("down").for_box(box.label("box") or None)
             hint = f"Wait for that work, or end it with `{command}` in that folder."
@@ -132,9 +130,7 @@ def _delete_volumes(project: Belongings, backups: list[Backup]) -> None:
 
 def _is_used_elsewhere(state: Path) -> bool:
     """Whether a host, a cluster or a native install may need the approvals and pins in this state folder."""
-    return (
-        (state / "hosts").exists() or (state / "clusters").exists() or any(data_folder().glob("native*/install.json"))
-    )
+    return (state / "hosts").exists() or (state / "clusters").exists() or has_native_install()
 
 
 def _states_to_delete(projects: list[Belongings], *, everything: bool) -> list[Path]:
@@ -160,7 +156,7 @@ def _delete_shared(engine: Engine) -> None:
     owned.remove_volume(engine, labels.LOGINS, logins.volume())
     owned.untag(engine, logins.tag(), keep_layers=False)
     inventory.remove_unused(engine, None, dry_run=False)
-    is_needed = any(state_folder().glob("workspaces/*")) or _is_used_elsewhere(state_folder())
+    is_needed = any(state_folder().glob("workspaces/*")) or has_native_install()
     for folder in (cache_folder(), data_folder() / "empty", *([] if is_needed else [state_folder()])):
         shutil.rmtree(folder, ignore_errors=True)  # what stays is named
 
@@ -218,7 +214,7 @@ def uninstall(workspace: Workspace, ask: Ask, *, everything: bool, dry_run: bool
 
 def _confirm(projects: list[Belongings], steps: list[str], ask: Ask) -> None:
     for project in projects:
-        _require_idle(project)
+        _require_idle(project.workspace)
     answer = ask(f"{labelled(('to do', step) for step in steps)}\nGo on?")
     if answer is None:
         hint = "To see what it would delete, add --dry-run. To go on without a question, add --yes."
@@ -226,7 +222,7 @@ def _confirm(projects: list[Belongings], steps: list[str], ask: Ask) -> None:
     if not answer:
         raise StepFailed("declined", "Nothing was changed.")
     for project in projects:  # the question may have been open for long
-        _require_idle(project._replace(boxes=boxes_of(project.workspace)))
+        _require_idle(project.workspace)
 
 
 def _result(steps: list[str], kept: list[str], backups: list[Backup], *, dry_run: bool) -> Result:
