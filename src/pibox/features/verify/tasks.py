@@ -40,9 +40,9 @@ def verify(
 ) -> Result:
     """Start pi in the box, and check that every package loads.
 
-    Use it when a tool seems to be missing, and in CI. To see only whether the box is running, use `status`.
     It also checks settings.json, the system and your own [[checks]]. It builds and repairs nothing, and calls no model.
     With --turn, it also finds hooks that throw or hang, and tools with an invalid schema.
+    Use it when a tool seems to be missing, and in CI. To see only whether the box is running, use `status`.
 
     Examples:
         pibox verify
@@ -75,8 +75,8 @@ def verify(
 def doctor(workspace: Workspace) -> Result:
     """Find problems with Docker, the disk, certificates, API keys and SSH.
 
-    Use it when the box will not build or start, or pi has no model. For a missing tool, use `verify`.
     The output has no secrets, so you can paste it into a bug report.
+    Use `doctor` when the box will not build or start, or pi has no model. For a missing tool, use `verify`.
 
     Examples:
         pibox doctor

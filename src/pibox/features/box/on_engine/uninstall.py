@@ -122,7 +122,7 @@ def _delete_volumes(project: Belongings, backups: list[Backup]) -> None:
         if removed.backup:
             backups.append(removed.backup)
             files = ", ".join(str(each.file) for each in backups)
-            effects.report(Effect("the uninstall", f"What has been deleted so far is backed up in {files}."))
+            effects.report(Effect("the uninstall", f"The backups that it has made so far are: {files}."))
     for clone in filter(None, (run.clone for run in _local_runs(main))):
         owned.remove_volume(main.engine, labels.RUN, clone)
     removal.delete_snapshots(main)
@@ -163,7 +163,7 @@ def _delete_shared(engine: Engine) -> None:
 
 def _left_of_project(workspace: Workspace, named: list[Workspace]) -> Iterator[str]:
     for name in (name for name in _homes_made_for(workspace) if name != workspace.volume):
-        yield f"the volume {name}, because box.volume has named it and other projects may use it"
+        yield f"the volume {name} from box.volume, because other projects may use it too"
     yield from (f"the git worktree {with_tilde(each.folder)}" for each in named if each.worktree)
     if (transcripts := transcripts_folder(workspace, None)).exists():
         yield f"the transcripts of runs in {with_tilde(transcripts)}, and their branches"
@@ -192,7 +192,7 @@ def uninstall(workspace: Workspace, ask: Ask, *, everything: bool, dry_run: bool
     projects = [_belongings(each, with_shared=everything) for each in chosen]
     states = _states_to_delete(projects, everything=everything)
     steps = [step for project in projects for step in project.steps()]
-    steps += [f"forget the approvals, private pins and run records in {with_tilde(state)}" for state in states]
+    steps += [f"forget the approvals, pinned versions and run records in {with_tilde(state)}" for state in states]
     steps += _shared_steps(workspace) if everything else ()
     backups: list[Backup] = []
     if steps and not dry_run:
