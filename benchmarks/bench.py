@@ -35,8 +35,12 @@ class Bench:
 
     @property
     def pi(self) -> list[str]:
+        return self.pi_in(self.workspace)
+
+    @staticmethod
+    def pi_in(workspace: Path) -> list[str]:
         """pi, until it has its tools."""
-        probe = str(self.workspace / "has-tools.mjs")
+        probe = str(workspace / "has-tools.mjs")
         return ["env", "PI_OFFLINE=1", "PI_TELEMETRY=0", "pi", "--no-session", "-e", probe, "-p", "/has-tools"]
 
     @property

@@ -3,7 +3,7 @@ export default function (pi) {
   pi.registerCommand("has-tools", {
     handler() {
       const names = pi.getAllTools().map((tool) => tool.name);
-      const wanted = ["subagent", "web_search", "mcp", "process", "preview_export"];
+      const wanted = process.env.NO_PACKAGES ? ["bash"] : ["subagent", "web_search", "mcp", "process", "preview_export"];
       process.exit(wanted.every((name) => names.includes(name)) ? 0 : 9);
     },
   });

@@ -10,6 +10,7 @@ from benchmarks import (
     cluster,
     commands,
     cost,
+    first_start,
     hosts,
     scale,
     seal,
@@ -30,6 +31,7 @@ from pibox.system.engine import engine_on
 from pibox.system.machine import HERE
 
 GROUPS = {
+    "first-start": first_start.measure,
     "starting": starting.measure,
     "commands": commands.measure,
     "cost": cost.measure,

@@ -15,13 +15,19 @@ if [ "$(dpkg-query --show --showformat='${db:Status-Status}\n' -- "$@" 2>/dev/nu
         echo '::pibox {"code": "apt-unreachable"}'
         exit 1
     fi
+    # From Debian 13 on, sshd would bring all of systemd along, only to create its user.
+    if echo " $* " | grep -q " openssh-server " && ! command -v systemd-sysusers >/dev/null &&
+        apt-cache depends openssh-server | grep -q systemd-standalone-sysusers; then
+        set -- "$@" systemd-standalone-sysusers
+    fi
     apt-get $options install --yes --no-install-recommends -- "$@"
 fi
 if ! /usr/bin/python3 -IS -c 'import sys; sys.exit(sys.version_info < (3, 9))'; then
     echo '::pibox {"code": "old-python"}'
     exit 1
 fi
-update-ca-certificates
+case " $* " in *" ca-certificates "*) update-ca-certificates ;; esac
+case " $* " in *" fd-find "*) ln -sf /usr/bin/fdfind /usr/local/bin/fd ;; esac
 apt-get clean
 rm -rf /var/lib/apt/lists/* /tmp/apt-authorities
 rm -f /etc/ssh/ssh_host_* # every box of this image would share them

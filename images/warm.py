@@ -1,4 +1,7 @@
-"""warm.py TIMEOUT: a build step that starts pi on the packages at their final paths, and keeps what it compiled.
+"""A build step that starts pi on the packages at their final paths, and keeps what it compiled.
+
+warm.py TIMEOUT NAME   transpiles one package, which settings.json beside this file registers
+warm.py TIMEOUT        starts from those results, and fills every cache for all the packages of manifest.json
 
 Standard library of Python 3.9 only. Extensions run as nobody, in a home that is thrown away. If pi does not start,
 the probe that follows the build names the cause.
@@ -45,7 +48,10 @@ def what_pi_loads(timeout: str, **variables: str) -> set[tuple[str, str, str]] |
     for folder in (SCRATCH / "home", SCRATCH / "home/agent", SCRATCH / "tmp"):
         folder.mkdir(parents=True, exist_ok=True)
         os.chown(folder, NOBODY, NOBODY)
-    as_nobody("-c", CONVERGE, f"{HERE}/manifest.json")
+    if (HERE / "settings.json").exists():
+        as_nobody("-c", "import shutil, sys; shutil.copy(sys.argv[1], 'agent')", f"{HERE}/settings.json")
+    else:
+        as_nobody("-c", CONVERGE, f"{HERE}/manifest.json")
     answer = as_nobody(f"{HERE}/ask_pi.py", (HERE / "probe.mjs").read_text("utf-8"), timeout, **variables)
     events = json.loads(answer)["events"] if answer else []
     report = next((event["report"] for event in events if "report" in event), None)
@@ -83,9 +89,17 @@ def add_start_cache(roots: list[str], timeout: str) -> None:
     shutil.rmtree(BAKED / "start", ignore_errors=True)
 
 
-def main(timeout: str) -> None:
+def transpile(timeout: str, name: str) -> None:
+    tell(step=f"Warming the cache of {name}")
+    what_pi_loads(timeout)
+    keep("jiti")
+
+
+def warm_all(timeout: str) -> None:
     tell(step="Warming pi's cache")
-    BAKED.mkdir(parents=True, exist_ok=True)
+    if (BAKED / "jiti").is_dir():
+        shutil.copytree(BAKED / "jiti", SCRATCH / "tmp/jiti")
+        subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", f"{SCRATCH}/tmp"], check=True)
     if roots := json.loads((HERE / "fixed.json").read_bytes()):
         add_start_cache(roots, timeout)
     else:
@@ -99,4 +113,5 @@ def main(timeout: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    BAKED.mkdir(parents=True, exist_ok=True)
+    transpile(*sys.argv[1:]) if sys.argv[2:] else warm_all(sys.argv[1])

@@ -14,6 +14,7 @@ from pibox.core.errors import StepFailed
 log = logging.getLogger(__name__)
 
 Input = bytes | IO[bytes]
+HEARTBEAT = 10  # seconds
 BLOCK, LINE_LIMIT = 2**20, 2**14
 
 
@@ -109,6 +110,22 @@ def time_limit(seconds: float, end: Callable[[], object]) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+
+
+@contextmanager
+def heartbeat(doing: Callable[[], str]) -> Iterator[None]:
+    """Says every few seconds what the block is doing, so that a long step does not look stuck."""
+    ended, began = threading.Event(), time.monotonic()
+
+    def beat() -> None:
+        while not ended.wait(max(HEARTBEAT, (time.monotonic() - began) / 4)):
+            log.info("  Still working after %.0f s: %s", time.monotonic() - began, doing())
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 def size_text(size: float) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pibox.core.errors import BadInput, StepFailed, Unreachable
 from pibox.core.files import write_atomically
+from pibox.core.inputs import digest_of
 from pibox.core.paths import cache_folder
 from pibox.image import bootstrap
 from pibox.project.lock.file import BasePin
@@ -89,6 +90,14 @@ def make_usable(engine: Engine, base: Base) -> bool:
     """Pulls the base if it is missing, and refuses one without apt. Returns whether pi can use its Node."""
     if not engine.api.image(base.reference):
         _fetch(engine, base.reference)
+    answer = cache_folder() / "answers" / digest_of(base.identity, engine.info.architecture, "node --version")
+    if not answer.exists():
+        write_atomically(answer, _node_version(engine, base).encode())
+    version = re.match(r"v(\d+)\.(\d+)", answer.read_text("utf-8"))
+    return bool(version and (int(version[1]), int(version[2])) >= OLDEST_NODE)
+
+
+def _node_version(engine: Engine, base: Base) -> str:
     script = "command -v npm >/dev/null && node --version; command -v apt-get >/dev/null"
     done = owned.one_off(engine, "base", ContainerSpec(base.reference, ["-c", script], entrypoint="/bin/sh")).run(
         check=False
@@ -105,8 +114,7 @@ def make_usable(engine: Engine, base: Base) -> bool:
             if base.dockerfile
             else 'Set image.base to such an image, for example "node:24-trixie-slim".',
         )
-    version = re.match(r"v(\d+)\.(\d+)", done.text)
-    return bool(version and (int(version[1]), int(version[2])) >= OLDEST_NODE)
+    return done.text
 
 
 def _present(engine: Engine, name: str) -> Image:

@@ -6,8 +6,9 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -18,13 +19,14 @@ from pibox.core.files import scratch_folder, write_atomically
 from pibox.core.install_hints import install_hint, local_install_hint
 from pibox.core.mutex import flock
 from pibox.core.paths import state_folder
+from pibox.core.process import heartbeat
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import Npmrc
 from pibox.project.lock.tools import install_failure
 from pibox.project.lock.update import vendor_failure
 from pibox.system import machine
 from pibox.system.engine import Engine, owned
-from pibox.system.exec import Exec
+from pibox.system.exec import Exec, Stream
 from pibox.system.machine import Machine
 from pibox.system.machine.ssh import Remote
 from pibox.system.machine.uploads import Uploads, disk_full
@@ -34,10 +36,14 @@ log = logging.getLogger(__name__)
 LOOPBACK = re.compile(r"^((?:\w+://)?(?:[^/]*@)?)(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])(?=[:/]|$)")
 TIME_LIMIT = 2 * 3600
 EVENT = re.compile(r"(?:#\d+ [\d.]+ )?::pibox (\{.*\})")  # what our own steps print, after BuildKit's prefix
-BUILDKIT_RACE = "flightcontrol: exceeded retry timeout"  # Docker 20.10's, now and then, with dozens of stages at once
+# Older BuildKits fail so now and then, with dozens of stages at once, or with two builds that share a step.
+BUILDKIT_RACE = re.compile("flightcontrol: exceeded retry timeout|inconsistent graph state")
+# With the containerd store a build compresses every layer. The usual level takes three times as long, to save 10%.
+QUICK_EXPORT = "--output=type=image,compression-level=1"
 TRIES = 4
 KEPT_LINES, LINE_LIMIT = 20_000, 8192  # of a build's output
 ABANDONED_AFTER = 24 * 3600  # longer than a build and its checks can take
+_shown: set[str] = set()
 
 
 def proxies_for_containers(engine: Engine, network: str) -> dict[str, str]:
@@ -66,6 +72,31 @@ class _Output(NamedTuple):
     status: int
     lines: list[str]
     events: list[dict[str, str]]
+
+
+class Unattended:
+    """Runs builds that show no progress, and that another thread can stop."""
+
+    def __init__(self) -> None:
+        self._streams: list[Stream] = []
+        self._is_stopped = False
+
+    def run(self, build: Callable[[], object]) -> None:
+        _unattended.set(self)
+        build()
+
+    def watch(self, stream: Stream) -> None:
+        self._streams.append(stream)
+        if self._is_stopped:
+            stream.stop()
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        for stream in self._streams:
+            stream.stop()
+
+
+_unattended: ContextVar[Unattended | None] = ContextVar("unattended", default=None)
 
 
 def one_build_of(there: Machine, tag: str) -> AbstractContextManager[None]:
@@ -121,6 +152,7 @@ def _run_build(
     with there.private_file(npmrc.secret.encode()) as secret:
         options = [*options, f"--network={project.build_network}", "--force-rm"]
         options += [f"--build-arg={name}" for name in there.proxies]  # the builder keeps these out of the history
+        options += [QUICK_EXPORT] if buildkit and project.engine.info.has_containerd_store else []
         options += [f"--secret=id=npmrc,src={secret}"] if npmrc.secret else []
         command = [
             "env",
@@ -136,7 +168,7 @@ def _run_build(
             output = _follow(there, command, environment, npmrc, stdin)
             if not output.status:
                 return
-            if not any(BUILDKIT_RACE in line for line in output.lines):
+            if not any(map(BUILDKIT_RACE.search, output.lines)):
                 break
     raise _failure(project, output.lines, output.events)
 
@@ -163,19 +195,35 @@ def _follow(
         stdin.flush()
         os.lseek(stdin.fileno(), 0, os.SEEK_SET)
     place = Exec(there, own_session=True)  # so that buildx is stopped with the CLI
-    with place.stream(
-        *command, stdin=stdin or False, merged=True, timeout=TIME_LIMIT, check=False, env=environment
-    ) as build:
+    unattended, steps = _unattended.get(), ["Building"]
+    with (
+        place.stream(
+            *command, stdin=stdin or False, merged=True, timeout=TIME_LIMIT, check=False, env=environment
+        ) as build,
+        nullcontext() if unattended else heartbeat(lambda: steps[-1].partition(":")[0]),
+    ):
+        if unattended:
+            unattended.watch(build)
         while raw := build.stdout.readline(LINE_LIMIT).decode("utf-8", "replace"):
             lines.append(line := npmrc.redact(re.sub(r"\x1b\[[\d;]*m", "", raw)).rstrip())
             log.debug("%s", line)
+            if re.fullmatch(r"#\d+ exporting to image", line):
+                steps.append("Saving the image")
             if event := EVENT.fullmatch(line):
                 events.append(json.loads(event[1]))
-                if "step" in events[-1]:
-                    log.info("%s", events[-1]["step"].splitlines()[0])
+                if "step" in events[-1] and not unattended:
+                    steps.append(events[-1]["step"].splitlines()[0])
+                    _show(steps[-1])
                 if "warning" in events[-1]:
                     log.warning("%s", events[-1]["warning"])
         return _Output(build.wait(), list(lines), list(events))
+
+
+def _show(step: str) -> None:
+    """Two builds that share apt's steps both print them."""
+    if not (step.startswith("Installing system packages") and step in _shown):
+        log.info("%s", step)
+    _shown.add(step)
 
 
 def has_buildkit(engine: Engine) -> bool:
@@ -205,7 +253,7 @@ def _laid_out(there: Machine, context: Mapping[str, Content]) -> Iterator[str]:
 
 def _failure(project: ApprovedProject, lines: list[str], events: list[dict[str, str]]) -> StepFailed:
     project.engine.require()
-    log_file = project.workspace.box_state / "build.log"
+    log_file = project.workspace.box_state / ("side-build.log" if _unattended.get() else "build.log")
     write_atomically(log_file, "\n".join(lines).encode())
     if any("no space left on device" in line.lower() for line in lines[-200:]):
         return disk_full(project.machine, f"the engine has no room for the image. See {log_file}.")

@@ -12,6 +12,7 @@ from pibox.image import node
 from pibox.image.base import Base
 from pibox.project import certificates
 from pibox.project.approved import ApprovedProject
+from pibox.project.config.entries import Folder
 from pibox.project.lock import tools
 from pibox.project.lock.file import Lock
 from pibox.project.lock.npmrc import Npmrc
@@ -19,9 +20,11 @@ from pibox.project.lock.update import source_archive
 from pibox.project.manifest import manifest
 from pibox.system import conda
 from pibox_entry import protocol
+from pibox_entry.converge.plan_packages import as_entry
 from pibox_entry.manifest import Manifest
 
 Context = dict[str, bytes]
+TRANSPILED_APART = 40  # at most. Each is a layer of one stage
 COPIED = ("finish.sh", "tmux.conf")  # to /opt/pibox
 
 
@@ -38,9 +41,9 @@ def system_context(project: ApprovedProject) -> Context:
     }
 
 
-def tools_context(project: ApprovedProject, base: Base) -> Context:
+def tools_context(project: ApprovedProject, base: Base, *, template: str = "tools.Dockerfile.j2") -> Context:
     context = system_context(project)
-    file = _render("tools.Dockerfile.j2", base, context)
+    file = _render(template, base, context)
     scripts = {"entry": "bin/entry", "relay": "relay.sh"}
     return {
         **context,
@@ -49,9 +52,11 @@ def tools_context(project: ApprovedProject, base: Base) -> Context:
     }
 
 
-def gateway_context(project: ApprovedProject, base: Base, *, with_meter: bool = False) -> Context:
+def gateway_context(
+    project: ApprovedProject, base: Base, *, with_squid: bool = True, with_meter: bool = False
+) -> Context:
     context = {name: content for name, content in system_context(project).items() if not name.startswith("lib/")}
-    file = _render("gateway.Dockerfile.j2", base, context, with_meter=with_meter)
+    file = _render("gateway.Dockerfile.j2", base, context, with_squid=with_squid, with_meter=with_meter)
     if with_meter:
         context |= {f"meter/{name}": text for name, text in resources.files(resources.IMAGES / "meter").items()}
     return {**context, "Dockerfile": file, "gateway": (resources.IMAGES / "gateway.sh").read_bytes()}
@@ -145,13 +150,26 @@ class Recipe:
     def _warming(self, wanted: Manifest) -> Context:
         packages = self.project.config.packages.items()
         never_change = [f"/opt/{name}" for name, package in packages if not (package.dev or package.writable)]
+        entries = {each.name: as_entry({"source": each.path, **each.filters}) for each in wanted.packages}
         return {
-            **{f"warm/{name}": (resources.CHECKS / name).read_bytes() for name in ("ask_pi.py", "probe.mjs")},
-            **{f"warm/{name}": (resources.IMAGES / name).read_bytes() for name in ("warm.py", "start-cache.mjs")},
-            "warm/fixed.json": json.dumps(never_change).encode(),
+            **{f"warm/scripts/{name}": (resources.CHECKS / name).read_bytes() for name in ("ask_pi.py", "probe.mjs")},
+            "warm/scripts/warm.py": (resources.IMAGES / "warm.py").read_bytes(),
+            **{
+                f"warm/packages/{name}/settings.json": json.dumps({"packages": [entries[name]]}).encode()
+                for name in self._transpiled
+            },
+            "warm/all/start-cache.mjs": (resources.IMAGES / "start-cache.mjs").read_bytes(),
+            "warm/all/fixed.json": json.dumps(never_change).encode(),
             # Without the defaults, so that changing one does not warm the cache again.
-            "warm/manifest.json": wanted._replace(settings={}, files={}, note=None).to_json().encode(),
+            "warm/all/manifest.json": wanted._replace(settings={}, files={}, note=None).to_json().encode(),
         }
+
+    @property
+    def _transpiled(self) -> list[str]:
+        """A folder is left out, because it is seldom large enough to be worth a start of pi."""
+        packages = self.project.config.packages.items() if self.project.config.pi.accelerate else ()
+        fetched = ((name, each) for name, each in packages if not isinstance(each.origin, Folder))
+        return [name for name, each in fetched if each.register_ and not each.link][:TRANSPILED_APART]
 
     @property
     def _scripted(self) -> list[str]:
@@ -168,7 +186,9 @@ class Recipe:
             image=config.image,
             accelerate=config.pi.accelerate,
             vendored=list(self.lock.pins),
+            with_git=[name for name, pin in self.lock.pins.items() if pin.needs_git],
             scripted=self._scripted,
+            transpiled=self._transpiled,
             trusted=trusted and trusted.reference,
             with_token=[name for name in self.lock.pins if trusted and self.project.has_logins_for(name)],
             probe_timeout=probe_timeout,

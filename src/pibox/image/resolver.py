@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pibox.core.content import Content, tar_of
-from pibox.core.process import Done
-from pibox.image import builder, node, own_base
+from pibox.core.process import Done, heartbeat
+from pibox.image import builder, node, own_base, side_builds
 from pibox.image.base import Base, obtain_base
-from pibox.image.tools import tools_image
+from pibox.image.tools import tools_image, tools_tag
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.npmrc import Npmrc, read_npmrc
 from pibox.project.lock.update import PinRequest
@@ -45,8 +45,21 @@ def resolve_in_container(project: ApprovedProject, base: Base, requests: dict[st
     if approved := {name: each for name, each in requests.items() if npmrc.secret and project.has_logins_for(name)}:
         answers |= _resolve(project, tools_image(project), npmrc, approved)
     if others := {name: each for name, each in requests.items() if name not in approved}:
-        answers |= _resolve(project, tools_image(project, base), Npmrc(npmrc.public, ""), others)
+        answers |= _resolve_publicly(project, base, Npmrc(npmrc.public, ""), others)
     return answers
+
+
+def _resolve_publicly(
+    project: ApprovedProject, base: Base, npmrc: Npmrc, requests: dict[str, PinRequest]
+) -> dict[str, Any]:
+    """The first time, npm starts in a small image while the helpers' one is still being built. Only that has git."""
+    answers = dict[str, Any]()
+    is_first = not project.engine.api.image(tools_tag(project, base))
+    if is_first and side_builds.start(project.engine, partial(tools_image, project, base)):
+        answers = _resolve(project, tools_image(project, base, "npm"), npmrc, requests)
+        answers = {name: each for name, each in answers.items() if "error" not in each}
+    rest = {name: each for name, each in requests.items() if name not in answers}
+    return answers | (_resolve(project, tools_image(project, base), npmrc, rest) if rest else {})
 
 
 def _resolve(project: ApprovedProject, image: str, npmrc: Npmrc, requests: dict[str, PinRequest]) -> dict[str, Any]:
@@ -78,5 +91,8 @@ def with_npm(
         capabilities=["DAC_OVERRIDE"],
         extra=["--tmpfs=/secret", *(f"--env={name}" for name in project.machine.proxies if name not in changed)],
     )
-    with tar_of({**files, "secret/npmrc": (npmrc.public + npmrc.secret).encode()}) as stdin:
+    with (
+        tar_of({**files, "secret/npmrc": (npmrc.public + npmrc.secret).encode()}) as stdin,
+        heartbeat(lambda: "npm"),
+    ):
         return owned.one_off(project.engine, "lock", container).run(stdin=stdin, timeout=timeout)

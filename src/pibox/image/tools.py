@@ -24,9 +24,11 @@ from pibox.system.engine.spec import ContainerSpec
 # Goes before a command, which then finds the Node that pi uses, and not one from [tools].
 WITH_PIS_NODE = f'PATH="{node.FOLDER}/bin:$(echo "$PATH" | sed s,/opt/pibox/tools-bin:,,)"'
 OLDEST_FOR_NGINX = {"debian": 12, "ubuntu": 24}
-# The meter has an image of its own, so that a gateway without a cap needs no Lua.
+# A gateway has only what it needs: squid if the box is sealed, and Lua if it has a cap.
 CONTEXTS: dict[str, Callable[[ApprovedProject, Base], Context]] = {
     "tools": tools_context,
+    "npm": partial(tools_context, template="npm.Dockerfile.j2"),
+    "keys": partial(gateway_context, with_squid=False),
     "gateway": gateway_context,
     "meter": partial(gateway_context, with_meter=True),
 }
@@ -52,7 +54,8 @@ def tools_image(project: ApprovedProject, base: Base | None = None, kind: str = 
     base = base or trusted_base(project, kind)
     with one_build_of(project.machine, tag := tools_tag(project, base, kind)):
         if not project.engine.api.image(tag):
-            node = node_context(project.engine, is_needed=not make_usable(project.engine, base) and kind == "tools")
+            lacks_node = not make_usable(project.engine, base)
+            node = node_context(project.engine, is_needed=lacks_node and kind in ("tools", "npm"))
             with built(project, {**CONTEXTS[kind](project, base), **node}, Npmrc("", "")) as candidate:
                 project.engine.api.tag(candidate, tag)
     return tag

@@ -52,6 +52,11 @@ class Pin(_Stored):
             for place, node in nodes.items()
         }
 
+    @property
+    def needs_git(self) -> bool:
+        """Whether npm fetches one of its dependencies from a repository."""
+        return any(str(node.get("resolved")).startswith("git") for node in self.tree.values())
+
     def with_install_scripts(self, own_name: str) -> list[str]:
         """Returns the dependencies that have an install script, and `own_name` if the source itself has one."""
         names = {place: name for place, (name, _) in self.dependencies.items()}

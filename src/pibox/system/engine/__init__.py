@@ -12,7 +12,7 @@ from pibox.core import inputs
 from pibox.core.errors import BadInput, StepFailed, Unreachable
 from pibox.core.install_hints import local_install_hint
 from pibox.core.paths import BOX_HOME, ENTER
-from pibox.core.process import Done, Input, TimedOut
+from pibox.core.process import Done, Input, TimedOut, heartbeat
 from pibox.system.engine.objects import EngineInfo, image_id, parse
 from pibox.system.exec import Exec
 from pibox.system.machine import Machine
@@ -97,7 +97,9 @@ class Engine:
     def pull(self, reference: str) -> str | None:
         """Returns the reason if the image cannot be pulled."""
         log.info("Pulling %s", reference)
-        if not (done := self.run("pull", "--quiet", reference, timeout=PULL_TIME, check=False)).status:
+        with heartbeat(lambda: f"Pulling {reference}"):
+            done = self.run("pull", "--quiet", reference, timeout=PULL_TIME, check=False)
+        if not done.status:
             return None
         self.require()
         return done.stderr_tail or "The engine gave no reason."

@@ -23,6 +23,7 @@ class EngineInfo(NamedTuple):
     has_selinux: bool
     host_in_a_vm: str | None  # if the engine runs in a virtual machine, the name by which it knows the user's machine
     id: str = ""  # tells it from the user's other engines
+    has_containerd_store: bool = False
 
     @property
     def is_docker_desktop(self) -> bool:
@@ -43,7 +44,9 @@ def parse(info: dict[str, Any]) -> EngineInfo:
     architecture = ARCHITECTURES.get(info["Architecture"], info["Architecture"])
     in_a_vm = "host.docker.internal" if is_virtual else None
     unique = f"{info.get('ID')} {info.get('DockerRootDir')}"
-    return EngineInfo(name, architecture, "rootless" in features, False, "selinux" in features, in_a_vm, unique)
+    is_rootless, has_selinux = "rootless" in features, "selinux" in features
+    has_containerd = "io.containerd.snapshotter" in str(info.get("DriverStatus"))
+    return EngineInfo(name, architecture, is_rootless, False, has_selinux, in_a_vm, unique, has_containerd)
 
 
 class Mount(NamedTuple):

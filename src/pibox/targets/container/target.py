@@ -10,6 +10,7 @@ from pibox.core.errors import PiboxError, Unreachable
 from pibox.core.operation import Operation
 from pibox.core.paths import PYTHON
 from pibox.image import build as images
+from pibox.image import side_builds
 from pibox.image.build import BuiltImage
 from pibox.image.resolver import pin
 from pibox.image.tools import tools_image, trusted_base
@@ -56,7 +57,8 @@ class ContainerTarget:
                     recovered += on_volume
             except PiboxError as error:  # `down` or a build may be the way out. No box starts until it is recovered
                 log.warning("%s", error.message)
-        yield recovered
+        with side_builds.allowed():
+            yield recovered
 
     def prepare(self, project: ApprovedProject, *, dry_run: bool = False) -> None:
         if self.workspace.box:
