@@ -60,7 +60,7 @@ def _ours(bench: Bench, config: str) -> float:
     (project / "pibox.toml").write_text(config)
     shutil.copy(bench.workspace / "has-tools.mjs", project)
     folders = [f"XDG_{kind}_HOME={home}/{kind}" for kind in ("STATE", "CACHE", "DATA")]
-    pibox = ["env", "-C", project, "-u", "PIBOX_CONFIG", f"PIBOX_BASE={base}", *folders, PIBOX]
+    pibox: Command = ["env", "-C", project, "-u", "PIBOX_CONFIG", f"PIBOX_BASE={base}", *folders, PIBOX]
     images = set(run(["docker", "images", "--format={{.Repository}}:{{.Tag}}", "pibox"]).split())
     try:
         return _seconds([*pibox, "exec", "--", *_with_its_tools(config), *bench.pi_in(project)])
@@ -82,7 +82,7 @@ def _recipe(bench: Bench, config: str) -> float:
         (folder / name).write_bytes(Path(file).read_bytes() if Path(file).is_file() else b"")
     in_workspace = [f"--volume={bench.workspace}:{bench.workspace}", f"--workdir={bench.workspace}"]
     try:
-        build = ["docker", "build", "--network=host", f"--tag={base}-pi", folder]
+        build: Command = ["docker", "build", "--network=host", f"--tag={base}-pi", folder]
         return _seconds(
             build, ["docker", "run", "--rm", *in_workspace, f"{base}-pi", *_with_its_tools(config), *bench.pi]
         )

@@ -14,11 +14,13 @@ from .flock import one_at_a_time
 from .key_paths import ABSENT, value_at, with_value
 from .places import Places
 from .protocol import EntryError
+from .readers.logins import read
 from .report import Report, describe
 
 FORMAT = 1
 COMMENT = r"//[^\n]*"
 Entries = dict[str, dict[str, str]]  # by provider
+Logins = dict[str, dict[str, Any]]  # from `pibox login`: each provider's `entry`, and the `url` that it stands for
 
 
 class Before(NamedTuple):
@@ -41,8 +43,10 @@ def parse(text: str | None, path: str) -> dict[str, Any]:
     return models
 
 
-def plan(text: str | None, before: Before | None, wanted: Entries, path: str) -> tuple[str | None, Before | None]:
-    """Returns the file's new text, and the record to keep."""
+def plan(
+    text: str | None, before: Before | None, wanted: Entries, path: str, logins: Logins | None = None
+) -> tuple[str | None, Before | None]:
+    """Returns the file's new text, and the record to keep. `logins` yield to what the user has in the file."""
     models = own = parse(text, path)
     if before:
         original = parse(before.text, path)
@@ -50,12 +54,19 @@ def plan(text: str | None, before: Before | None, wanted: Entries, path: str) ->
     own_text = text if exact_json.same(own, models) else _text(own)
     if before and exact_json.same(_tidy(own), _tidy(original)):
         own_text = before.text
-    if not wanted:
+    offered = {name: each["entry"] for name, each in (logins or {}).items() if _fits(own, name, each["url"])}
+    if not (wanted := {**offered, **wanted}):
         return own_text, None
     for name, entry in wanted.items():
         for key, value in entry.items():
             own = with_value(own, ("providers", name, key), value)
     return text if exact_json.same(own, models) else _text(own), Before(own_text, [wanted])
+
+
+def _fits(own: dict[str, Any], name: str, url: str) -> bool:
+    """A login must not take over a provider that the user has given another address, or a key of its own."""
+    address, key = (value_at(own, ("providers", name, field)) for field in ("baseUrl", "apiKey"))
+    return key is ABSENT if address is ABSENT else str(address).rstrip("/") == url
 
 
 def _text(models: dict[str, Any]) -> str:
@@ -79,15 +90,19 @@ def _without(models: dict[str, Any], ours: list[Entries], original: dict[str, An
     return {**models, "providers": providers} if "providers" in models else models
 
 
-def converge_models(places: Places, wanted: Entries, *, dry_run: bool = False) -> Report:
+def converge_models(places: Places, wanted: Entries, logins: Logins | None = None, *, dry_run: bool = False) -> Report:
     path, record, notes = f"{places.agent}/models.json", f"{places.ours}/seal.json", []
-    if not wanted and not os.path.exists(record):
+    if logins:  # what the user has typed into /login takes priority
+        inside = read(f"{places.agent}/auth.json", [])
+        logins = {name: each for name, each in logins.items() if name not in inside}
+    if not (wanted or logins) and not os.path.exists(record):
         return Report.empty()
     try:
         with nullcontext() if dry_run else one_at_a_time(places):
             text = settings_file.read(path).decode("utf-8") if os.path.exists(path) else None
             before = _read(record)
-            new, after = plan(text, before, wanted, path)
+            new, after = plan(text, before, wanted, path, logins)
+            wanted = after.ours[0] if after else {}
             if not dry_run:
                 dropped = {text, before.text if before else None} - {new, after.text if after else None}
                 notes = [

@@ -53,12 +53,16 @@ def main(command: list[str]) -> None:
     os.execv("/usr/bin/tini", ["tini", "-s", "--", *command])
 
 
+def live_name(home_digest: str) -> str:
+    return f"{LIVE}{zlib.crc32((home_digest + os.environ.get('PIBOX_SEAL', '')).encode()):08x}"
+
+
 def _claim(places: Places, manifest: Manifest) -> None:
     """Keeps images that register different things from being live on one volume, whatever has started them.
 
     It holds a shared lock, named for the manifest, that the container's first process inherits until it ends.
     """
-    own = f"{LIVE}{zlib.crc32((manifest.home_digest() + os.environ.get('PIBOX_SEAL', '')).encode()):08x}"
+    own = live_name(manifest.home_digest())
     # On a full or read-only volume no image can write, and converge names the cause.
     with suppress(OSError), one_at_a_time(places):
         for name in (name for name in os.listdir(places.ours) if name.startswith(LIVE) and name != own):

@@ -24,6 +24,14 @@ def _seal() -> dict[str, Any]:
     return dict(json.loads(os.environ.get("PIBOX_SEAL") or "{}"))
 
 
+def write_note() -> None:
+    os.makedirs(NOTE, exist_ok=True)
+    with open(POD_NOTE if os.environ.get("PIBOX_POD") else BOX_NOTE, "rb") as note:
+        text = note.read()
+    with open(f"{NOTE}/SKILL.md", "wb") as file:
+        file.write(text + b"\n")
+
+
 def lay_out() -> None:
     """Writes files that the system's git and ssh configs include, so the user's own configs take priority."""
     files = {}
@@ -32,9 +40,7 @@ def lay_out() -> None:
     if "proxy_port" in (seal := _seal()):
         through = f"socat - PROXY:127.0.0.1:%h:%p,proxyport={seal['proxy_port']}"
         files["ssh-seal"] = f"Match !host localhost,127.0.0.1,::1\n  ProxyCommand {through}"
-    with open(POD_NOTE if os.environ.get("PIBOX_POD") else BOX_NOTE, encoding="utf-8") as note:
-        files["note/SKILL.md"] = note.read()
-    os.makedirs(NOTE, exist_ok=True)
+    write_note()
     git_files.write(os.environ)
     for name, text in files.items():
         with open(f"{FOLDER}/{name}", "wb") as file:
@@ -46,9 +52,9 @@ def lay_out() -> None:
 
 
 def converge_seal(places: Places, *, dry_run: bool = False, undo: bool = False) -> Report:
-    wanted = {} if undo else _seal().get("providers", {})
-    if not wanted and not os.path.exists(f"{places.ours}/seal.json"):
+    wanted, logins = ({}, {}) if undo else (_seal().get("providers", {}), _seal().get("logins", {}))
+    if not (wanted or logins) and not os.path.exists(f"{places.ours}/seal.json"):
         return Report.empty()
     from .models import converge_models  # most boxes have no use for it
 
-    return converge_models(places, wanted, dry_run=dry_run)
+    return converge_models(places, wanted, logins, dry_run=dry_run)

@@ -16,7 +16,7 @@ from pibox.system.machine import Machine
 from pibox.targets.container import keeper
 from pibox_entry import pi_arguments
 from pibox_entry.snapshots.scope import Scope
-from pibox_entry.vendor.pi import hook_source
+from pibox_entry.vendor.pi import hook_sources
 from tests.support.project import write_files
 from tests.support.repositories import git_in, repository
 
@@ -86,5 +86,5 @@ def test_a_helper_can_write_any_amount_to_stderr(ending, monkeypatch):
 
 
 def test_pi_and_pibox_agree_on_which_commands_run_no_tool():
-    listed = hook_source().decode().partition("WITHOUT_TOOLS = ")[2].partition(";")[0]
+    listed = hook_sources()["one-pi.mjs"].decode().partition("WITHOUT_TOOLS = ")[2].partition(";")[0]
     assert json.loads(listed) == [*pi_arguments.PI_COMMANDS, *pi_arguments.ONLY_PRINTING]

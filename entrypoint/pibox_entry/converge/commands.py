@@ -1,7 +1,8 @@
 """The commands that converge a home directory.
 
 apply             converges a running box
-warn COMMAND...   the same, before this command starts pi. Problems and a missing key go to stderr
+warn COMMAND...   the same, before this command starts pi. Problems and a missing key go to stderr, and
+                  the problems also to stdout, for pi to repeat
 plan              what `apply` would do
 plan-start        as root: what a start would do. A manifest stands for an image that is not built yet
 settings          resets some keys, and then gives the differences from the defaults
@@ -34,7 +35,9 @@ def _apply(*reset: str) -> dict[str, Any]:
 def _warn(*command: str) -> None:
     from .. import default_key  # no other command has a use for it
 
-    sys.stderr.writelines(f"warning: {problem}\n" for problem in _apply()["problems"])
+    problems = _apply()["problems"]
+    sys.stderr.writelines(f"warning: {problem}\n" for problem in problems)
+    sys.stdout.writelines(f"{problem}\n" for problem in problems)
     default_key.warn_before(command)
 
 

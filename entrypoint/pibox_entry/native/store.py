@@ -14,7 +14,7 @@ from typing import Any
 
 from ..vendor.install import install, run_scripts
 from ..vendor.npm import AGE_KEYS, VendorError
-from ..vendor.pi import LAUNCHER, hook_source
+from ..vendor.pi import LAUNCHER, hook_sources
 from ..vendor.resolve import resolve_all
 from .layout import Layout, is_done, mark_done, remove
 
@@ -31,7 +31,8 @@ class Store:
         It depends on Node for pi's launcher, and for install scripts that compile code.
         """
         node = self.node["path"] if name == "pi" else self.node["version"] if package["scripts"] else ""
-        inputs = [package["pin"], package["fit"], node, *([hook_source().decode(), LAUNCHER] if name == "pi" else [])]
+        own = [*map(bytes.decode, hook_sources().values()), LAUNCHER] if name == "pi" else []
+        inputs = [package["pin"], package["fit"], node, *own]
         key = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:12]
         return self.layout.store / f"{name}-{key}" / name
 

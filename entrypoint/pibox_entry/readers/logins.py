@@ -8,6 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+PLACEHOLDER = "pibox-placeholder-the-gateway-has-the-key"
+
 
 def read(path: str, faults: list[str]) -> dict[str, Any]:
     try:
@@ -42,9 +44,9 @@ def logins(variables: Sequence[str] = ()) -> dict[str, Any]:
         for name, each in tables(auth).items()
         if each.get("key") != "" or each.get("env")
     }
-    custom = {
-        name: kind_of(each["apiKey"]) for name, each in tables(models.get("providers")).items() if each.get("apiKey")
-    }
+    keys = {name: each["apiKey"] for name, each in tables(models.get("providers")).items() if each.get("apiKey")}
+    has_gateway = bool(os.environ.get("PIBOX_SEAL"))
+    custom = {name: kind_of(key) for name, key in keys.items() if has_gateway or PLACEHOLDER not in str(key)}
     named = [kind[1:] for kind in (*stored.values(), *custom.values()) if kind.startswith("$")]
     return {
         "auth.json": stored,

@@ -7,14 +7,16 @@ import os
 import subprocess
 import sys
 
-from .. import privilege
+from .. import privilege, writing
 from ..places import Places
+from ..readers.logins import read
 from .mirror import write_mirror
 from .old_pi import OldPi
 from .receive import Receiver
 from .rehearsal import copy_for_rehearsal
 from .send import Sender
-from .supplied import Supplied
+from .supplied import NOTHING, Supplied
+from .survey import AGENT
 
 
 def _places() -> Places:
@@ -59,4 +61,24 @@ def _rehearse(folder: str) -> None:
     subprocess.run(["chown", "-hR", "{}:{}".format(*privilege.wanted_ids()), folder], check=True)
 
 
-COMMANDS = {"send": _send, "mirror": _mirror, "stage": _stage, "conclude": _conclude, "rehearse": _rehearse}
+def _relocate(pairs: list[list[str]]) -> None:
+    """Makes the transcripts, and what the user has told pi to trust, follow a project that has moved."""
+    places = _places()
+    privilege.become_user()
+    if not os.path.isdir(f"{places.home}/{AGENT}"):
+        return
+    transcripts = NOTHING._replace(only_transcripts=True)
+    (sender := Sender(places.home, pairs, places.home, confined=True, supplied=transcripts)).move_within()
+    trusted = read(f"{places.agent}/trust.json", [])
+    if (moved := {sender.map(path): choice for path, choice in trusted.items()}) != trusted:
+        writing.replace(f"{places.agent}/trust.json", json.dumps(moved, indent=2).encode())
+
+
+COMMANDS = {
+    "send": _send,
+    "mirror": _mirror,
+    "stage": _stage,
+    "conclude": _conclude,
+    "rehearse": _rehearse,
+    "relocate": _relocate,
+}

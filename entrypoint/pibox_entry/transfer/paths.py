@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from typing import Any
 
 SLUG_LIMIT = 200
 
@@ -20,6 +21,14 @@ class PathMap:
                 self.used.add(old)
                 return new + (rest if old.startswith("/") else rest.replace("\\", "/"))  # from Windows
         return path
+
+    def everywhere(self, data: Any) -> Any:
+        """Maps each string and each key of some JSON."""
+        if isinstance(data, dict):
+            return {self(key): self.everywhere(item) for key, item in data.items()}
+        if isinstance(data, list):
+            return list(map(self.everywhere, data))
+        return self(data) if isinstance(data, str) else data
 
 
 def session_folder(cwd: str) -> str:

@@ -6,10 +6,12 @@ import io
 import json
 import os
 import re
+import shutil
 import tarfile
+from contextlib import suppress
 from typing import IO, Any
 
-from .. import discovery, exact_json, settings_file
+from .. import discovery, exact_json, settings_file, writing
 from ..protocol import EntryError
 from . import survey
 from .old_pi import OldPi
@@ -21,6 +23,8 @@ from .survey import AGENT, HANDOFFS
 
 SUMMARY = "summary.json"  # the last member, so its arrival says that the stream is whole
 SETTINGS, AUTH, SESSIONS = f"{AGENT}/settings.json", f"{AGENT}/auth.json", f"{AGENT}/sessions"
+SESSION = re.compile(rf"({SESSIONS}/[^/]+)/(([^/]+)(?:\.jsonl|/.+))")  # a transcript, or a file in its folder
+HANDOFF = re.compile(rf"{HANDOFFS}/([^/]+)/(.+)")
 HEADER_LIMIT = 2**16
 
 
@@ -47,6 +51,8 @@ class Sender:
         self.problems: list[str] = []
         self.workspaces: dict[str, int] = {}
         self.files = dict(survey.files(source, confined, self.left, self._stays_behind))
+        if supplied.project:
+            self.files = {place: path for place, path in self.files.items() if self._is_for(supplied.project, place)}
         self.moved = {place: self._new_place(place) for place in self.files}
 
     def send(self, sink: IO[bytes]) -> None:
@@ -71,6 +77,10 @@ class Sender:
             tar.addfile(member, io.BytesIO(content))
 
     def _stays_behind(self, place: str, path: str) -> bool:
+        if self.supplied.only_transcripts and not any(
+            f"{place}/".startswith(f"{store}/") or store.startswith(f"{place}/") for store in (SESSIONS, HANDOFFS)
+        ):
+            return True
         if place in self.supplied.handled or (place.startswith(f"{HANDOFFS}/") and is_placeholder(place, path)):
             return True
         if self.supplied.has_file(place, path):
@@ -81,16 +91,44 @@ class Sender:
             return True
         return False
 
+    def _is_for(self, project: str, place: str) -> bool:
+        if session := SESSION.fullmatch(place):
+            folder = self._cwd_of(f"{session[1]}/{session[3]}.jsonl")
+        elif handoff := HANDOFF.fullmatch(place):
+            folder = self._project_of(self.files[place].removesuffix(f"/{handoff[2]}"))
+        else:
+            return not place.startswith(f"{SESSIONS}/")
+        return f"{self.map(folder or '')}/".startswith(f"{project}/")
+
+    def move_within(self) -> None:
+        """Applies the map to the source itself, which is the box's own home. It can be repeated."""
+        for place, path in self.files.items():
+            new = f"{self.home}/{self.moved[place]}"
+            os.makedirs(os.path.dirname(new), exist_ok=True)
+            with open(path, "rb") as old:
+                if head := self._rewritten(place, old):
+                    with open(draft := f"{new}{writing.DRAFT}", "wb") as file:
+                        file.write(head)
+                        shutil.copyfileobj(old, file)
+                    shutil.copystat(path, draft)
+                    os.replace(draft, new)
+        # A transcript goes last, because it says where the files in the folder of its name belong.
+        for place in sorted(self.files, key=lambda place: place.endswith((".jsonl", "/meta.json"))):
+            path, new = self.files[place], f"{self.home}/{self.moved[place]}"
+            if place != self.moved[place]:
+                os.unlink(path) if os.path.exists(new) else os.rename(path, new)
+                with suppress(OSError):  # it is not empty yet
+                    os.removedirs(os.path.dirname(path))
+
     def _new_place(self, place: str) -> str:
-        # A transcript, or what is in the folder of its name.
-        if session := re.fullmatch(rf"({SESSIONS}/[^/]+)/(([^/]+)(?:\.jsonl|/.+))", place):
+        if session := SESSION.fullmatch(place):
             transcript = f"{session[1]}/{session[3]}.jsonl"
             if cwd := self._cwd_of(transcript):
                 if place == transcript:
                     self.workspaces[self.map(cwd)] = self.workspaces.get(self.map(cwd), 0) + 1
                 if self.map(cwd) != cwd:
                     return f"{SESSIONS}/{session_folder(self.map(cwd))}/{session[2]}"
-        elif handoff := re.fullmatch(rf"{HANDOFFS}/([^/]+)/(.+)", place):
+        elif handoff := HANDOFF.fullmatch(place):
             project = self._project_of(self.files[place].removesuffix(f"/{handoff[2]}"))
             if project and self.map(project) != project:
                 return f"{HANDOFFS}/{handoff_folder(self.map(project))}/{handoff[2]}"
@@ -139,7 +177,7 @@ class Sender:
         keys = {name: item for name, item in logins.items() if isinstance(item, dict) and item.get("type") == "api_key"}
         self.left_logins = [name for name in logins if name not in keys]
         self.left.update({f"the login to {name}": survey.OAUTH for name in self.left_logins})
-        return keys
+        return {name: item for name, item in keys.items() if f"{AUTH}#{name}" not in self.supplied.handled}
 
 
 def _header(file: IO[bytes]) -> dict[str, Any]:

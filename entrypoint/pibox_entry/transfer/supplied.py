@@ -19,6 +19,8 @@ class Supplied(NamedTuple):
     settings: dict[str, Any]
     folders: list[str]  # those that the box has outside its home, or mounted in it
     handled: list[str]  # paths in the home, and items of the settings, that the caller has taken care of
+    project: str = ""  # with this folder, the transcripts of other projects stay behind
+    only_transcripts: bool = False
 
     def has_file(self, place: str, path: str) -> bool:
         return place in self.files and file_state(os.path.realpath(path)) == self.files[place]

@@ -1,5 +1,6 @@
 """Locks and builds. Every command that needs a build gets it here."""
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,6 +9,9 @@ from pathlib import Path
 from pibox.command.mutex import box_mutex, pins_mutex
 from pibox.core import effects
 from pibox.core.errors import BadInput, NeedsApproval, PiboxError
+from pibox.core.files import write_atomically
+from pibox.core.inputs import digest_of
+from pibox.core.paths import cache_folder
 from pibox.project import file_changes
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
@@ -51,12 +55,17 @@ def build(workspace: Workspace, ask: Ask, *, locked: bool) -> Build:
         return lock_and_build(target, ask, locked=locked, to_start=False)[1]
 
 
-def lock_and_build(target: Target, ask: Ask, *, locked: bool, to_start: bool = True) -> tuple[ApprovedProject, Build]:
-    """Loads the config, and returns it with its build. The lock is written only after the build has passed."""
+def lock_and_build(
+    target: Target, ask: Ask, *, locked: bool, to_start: bool = True, in_place: bool = False
+) -> tuple[ApprovedProject, Build]:
+    """Loads the config, and returns it with its build. The lock is written only after the build has passed.
+
+    With `in_place`, nothing is built if what runs can be brought up to date without that.
+    """
     asked: set[object] = set()
     while True:
         try:
-            return _lock_and_build(target, ask, locked=locked, to_start=to_start)
+            return _lock_and_build(target, ask, locked=locked, to_start=to_start, in_place=in_place)
         except NeedsApproval as error:
             if error.fields.get("package") in asked:
                 raise
@@ -64,7 +73,9 @@ def lock_and_build(target: Target, ask: Ask, *, locked: bool, to_start: bool = T
             log.info("%s", error.message)
 
 
-def _lock_and_build(target: Target, ask: Ask, *, locked: bool, to_start: bool) -> tuple[ApprovedProject, Build]:
+def _lock_and_build(
+    target: Target, ask: Ask, *, locked: bool, to_start: bool, in_place: bool
+) -> tuple[ApprovedProject, Build]:
     def resolved(project: ApprovedProject) -> Pinning:
         if to_start:
             target.prepare(project)
@@ -81,15 +92,21 @@ def _lock_and_build(target: Target, ask: Ask, *, locked: bool, to_start: bool) -
             if not pinning.will_write:
                 writing.close()
         with before_switching():
-            built = target.build(pinning)
+            built = (in_place and target.without_a_build(pinning)) or target.build(pinning)
             pinning = with_provided(target, pinning, built)
         pinning.save()
     return pinning.project, built
 
 
 def with_provided(target: Target, pinning: Pinning, built: Build) -> Pinning:
-    """Adds the tools that the build provides. One that existed already is probed only if the lock does not know it."""
-    verify_report = built.verify_report
+    """Adds the tools that the build provides. One that existed already is probed only if nothing knows those."""
+    verify_report, known = built.verify_report, cache_folder() / "provided" / digest_of(built.id)
     if not verify_report and pinning.lacks_provided and not pinning.locked:
+        if built.tag and known.exists():
+            return pinning.remembering(json.loads(known.read_bytes()))
         verify_report = target.probe(built, pinning.project, pinning.new, user_files=False, custom=False)
-    return pinning.remembering(verify_report.packages) if verify_report and verify_report.tools is not None else pinning
+    if not verify_report or verify_report.tools is None:
+        return pinning
+    if built.tag:  # an image gives every project the same
+        write_atomically(known, json.dumps(verify_report.packages).encode())
+    return pinning.remembering(verify_report.packages)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pibox.command.selector import Needs
+from pibox.command.selector import Needs, TargetSelector
 from pibox.core import inputs
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
@@ -28,7 +28,7 @@ def up(workspace: Workspace, ask: Ask, *, locked: bool = False, force: bool = Fa
     from pibox.command.mutex import box_mutex
 
     with inputs.recording(), box_mutex(workspace) as (target, _):
-        project, build = lock_and_build(target, ask, locked=locked)
+        project, build = lock_and_build(target, ask, locked=locked, in_place=not force)
         return target.activate(build, project, force=force)
 
 
@@ -66,6 +66,13 @@ def plan_result(status: Status) -> Result:
     idle = "" if status.steps or status.report.changes or result.error else "\nNothing to do."
     fields = {**(result.fields or {}), "steps": status.steps, "dry_run": True}
     return result._replace(text=result.text + idle, fields=fields)
+
+
+def planned(where: TargetSelector, *, locked: bool) -> Result:
+    from pibox.command.planning import plan
+
+    where = where._replace(sudo=False) if where.hosts else where  # a dry run installs nothing
+    return where.run(lambda workspace: plan_result(plan(workspace, ask, locked=locked)), Needs(host_summary=True))
 
 
 def brought_up(workspace: Workspace, *, locked: bool, force: bool = False) -> Result:

@@ -39,12 +39,22 @@ class BuiltImage(NamedTuple):
 
 def current_image(project: ApprovedProject) -> BuiltImage | None:
     """Returns the image for the current config and lock, if it has been built."""
+    return _tagged(project.engine, tag) if (tag := current_tag(project)) else None
+
+
+def current_tag(project: ApprovedProject) -> str | None:
     lock = current_lock(project)
     if not lock or outdated(project, lock, node.conda_platform(project.engine) if lock.tools else None):
         return None
     if project.config.image.from_:
-        return _tagged(project.engine, tag) if (tag := _pushed_tag(project, lock)) else None
-    return _tagged(project.engine, Recipe(project, lock, base).tag) if (base := own_base.known(project, lock)) else None
+        return _pushed_tag(project, lock)
+    return recipe.tag if (recipe := known_recipe(project, lock)) else None
+
+
+def known_recipe(project: ApprovedProject, lock: Lock | None) -> Recipe | None:
+    """Returns None for a pushed image, or if the base has yet to be pulled or built."""
+    base = own_base.known(project, lock) if lock and not project.config.image.from_ else None
+    return Recipe(project, lock, base) if lock and base else None
 
 
 def build(project: ApprovedProject, lock: Lock) -> BuiltImage:

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 from pibox.core import resources
 from pibox.core.content import Content
+from pibox.core.inputs import digest_of
 from pibox.core.templates import render
 from pibox.image import node
 from pibox.image.base import Base
@@ -26,6 +27,20 @@ from pibox_entry.manifest import Manifest
 Context = dict[str, bytes]
 TRANSPILED_APART = 40  # at most. Each is a layer of one stage
 COPIED = ("finish.sh", "tmux.conf")  # to /opt/pibox
+# Defaults that cannot change which extensions and tools pi loads. Any other one gets a new image, and its checks.
+INERT_SETTINGS = {
+    *("defaultProvider", "defaultModel", "enabledModels", "defaultThinkingLevel", "modelThinkingLevels"),
+    *("thinkingBudgets", "compaction", "branchSummary", "retry", "cacheWarming", "steeringMode", "followUpMode"),
+    *("theme", "hideThinkingBlock", "quietStartup", "collapseChangelog", "externalEditor", "terminal", "images"),
+    *("markdown", "doubleEscapeAction", "treeFilterMode", "editorPaddingX", "outputPad", "tuiMode", "warnings"),
+}
+INERT_FILES = {f".pi/agent/{name}" for name in ("AGENTS.md", "SYSTEM.md", "APPEND_SYSTEM.md", "keybindings.json")}
+CORE_LENGTH = 10
+
+
+def load_the_same(tag: str, other: str) -> bool:
+    """Whether the images with these tags differ in nothing but inert defaults."""
+    return tag.removeprefix("pibox:")[:CORE_LENGTH] == other.removeprefix("pibox:")[:CORE_LENGTH]
 
 
 def system_context(project: ApprovedProject) -> Context:
@@ -88,10 +103,31 @@ class Recipe:
 
     @cached_property
     def tag(self) -> str:
-        """A digest of everything that affects the image or its checks. Registry addresses and tokens are left out."""
-        expected = self.project.config.expectations
-        inputs = {**self._files, "Dockerfile": self._dockerfile(trusted=None, probe_timeout=0)}
-        return f"pibox:{context_digest(inputs, self.base.identity, expected, *filter(None, [self.platform]))}"
+        """A digest of everything that affects the image or its checks. Registry addresses and tokens are left out.
+
+        Its start also leaves out the defaults that have no say in what loads: see `load_the_same`.
+        """
+        wanted = self._manifest[0]
+        core = wanted._replace(
+            settings={key: value for key, value in wanted.settings.items() if key not in INERT_SETTINGS},
+            files={path: file for path, file in wanted.files.items() if path not in INERT_FILES},
+        )
+        files = {name: content for name, content in self._files.items() if name not in self.defaults}
+        files["Dockerfile"] = self._dockerfile(trusted=None, probe_timeout=0, home_digest="")
+        more = [self.base.identity, self.project.config.expectations, *filter(None, [self.platform])]
+        start = context_digest(files, core.to_json(), *more)
+        return f"pibox:{start[:CORE_LENGTH]}{digest_of(start, wanted.to_json())[: len(start) - CORE_LENGTH]}"
+
+    @property
+    def home_digest(self) -> str:
+        return self._manifest[0].home_digest()
+
+    @cached_property
+    def defaults(self) -> Context:
+        """The manifest and the default files, by their paths under /opt."""
+        wanted, contents = self._manifest
+        files = {f"pibox/files/{digest}": content for digest, content in contents.items()}
+        return {**files, "pibox/manifest.json": wanted.to_json().encode()}
 
     def context(
         self, npmrc: Npmrc, probe_timeout: int, *, has_node: bool, trusted: Base | None = None
@@ -104,7 +140,7 @@ class Recipe:
             **(self._installer() if self.lock.tools else {}),
             **{f"packages/{name}/source.tar": archive for name, archive in archives.items() if archive},
             "npmrc": npmrc.public.encode(),
-            "Dockerfile": self._dockerfile(trusted=trusted, probe_timeout=probe_timeout),
+            "Dockerfile": self._dockerfile(trusted=trusted, probe_timeout=probe_timeout, home_digest=self.home_digest),
         }
 
     def _installer(self) -> dict[str, Content]:
@@ -119,7 +155,7 @@ class Recipe:
 
     @cached_property
     def _files(self) -> Context:
-        wanted, contents = self._manifest
+        wanted = self._manifest[0]
         pins = (
             tools.installable(self.lock, node.conda_platform(self.project.engine, self.platform))
             if self.lock.tools
@@ -139,12 +175,11 @@ class Recipe:
             **{f"packages/{name}/fit.json": wanted.fit(name).encode() for name in self.lock.pins},
             **{f"packages/{name}/scripts": b"" for name in self._scripted},
             **(self._warming(wanted) if self.project.config.pi.accelerate else {}),
-            **{f"pibox/files/{digest}": content for digest, content in contents.items()},
             **{f"pibox/bin/{name}": content for name, content in resources.files(resources.IMAGES / "bin").items()},
             "pibox/note/SKILL.md": note(in_pod=False),
             "pibox/pod-note.md": note(in_pod=True),
             **{f"pibox/{name}": (resources.IMAGES / name).read_bytes() for name in COPIED},
-            "pibox/manifest.json": wanted.to_json().encode(),
+            **self.defaults,
         }
 
     def _warming(self, wanted: Manifest) -> Context:
@@ -175,14 +210,14 @@ class Recipe:
     def _scripted(self) -> list[str]:
         return [name for name, package in self.project.config.packages.items() if package.scripts]
 
-    def _dockerfile(self, *, trusted: Base | None, probe_timeout: int) -> bytes:
+    def _dockerfile(self, *, trusted: Base | None, probe_timeout: int, home_digest: str) -> bytes:
         config = self.project.config
         return _render(
             "Dockerfile.j2",
             self.base,
             self._files,
             tools=list(self.lock.tools),
-            home_digest=self._manifest[0].home_digest(),
+            home_digest=home_digest,
             image=config.image,
             accelerate=config.pi.accelerate,
             vendored=list(self.lock.pins),

@@ -28,6 +28,7 @@ class ApprovedProject(Project):
     with_logins: frozenset[str] | None = frozenset()
     helper_base: str = ""  # a base of the project's that is approved for pibox's own helper containers
     run_budget: float | None = None  # a run's --max-cost
+    gets_own_logins: bool = True  # those of `pibox login`. Only a box that pibox itself starts has a gateway
 
     @property
     def machine(self) -> Machine:
@@ -77,6 +78,7 @@ class ApprovedProject(Project):
             config=config,
             readings={},
             with_logins=None,
+            gets_own_logins=False,
         )
 
     @property

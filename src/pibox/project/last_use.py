@@ -26,6 +26,7 @@ class LastUse(NamedTuple):
     had_local_config: bool = False
     needs_logins: Sequence[str] = ()  # the sources that could not be fetched without the user's logins
     helper_base: str = ""  # the project's own image, if pibox's own could not be pulled for its helpers
+    workspace_keys: Sequence[str] | None = None  # those that pibox.toml and pibox.local.toml had
 
 
 def read(workspace: Workspace) -> LastUse:
@@ -36,11 +37,14 @@ def read(workspace: Workspace) -> LastUse:
         return LastUse(had_config=_is_confined(workspace))
 
 
-def update(workspace: Workspace, trusted_once: dict[str, Any] | None = None, *, by_user: bool = False) -> None:
+def update(
+    workspace: Workspace, keys: list[str], trusted_once: dict[str, Any] | None = None, *, by_user: bool = False
+) -> None:
     """A config that has disappeared is forgotten only when the user approves that."""
     before, local = read(workspace), workspace.layer_files["local"]
     had_config = workspace.has_usual_config or (before.had_config and not by_user)
     now = before._replace(had_config=had_config, trusted_once=trusted_once, had_local_config=local.exists())
+    now = now._replace(workspace_keys=keys) if trusted_once is None else now
     if before.had_local_config and not now.had_local_config:  # git ignores this file, so `git clean` deletes it
         hint = f"If an agent deleted it, find that session with: {advise('undo', '--list')}"
         log.warning("%s is gone, so the box no longer gets what it added. %s", local, hint)

@@ -13,7 +13,7 @@ from pibox.project import file_changes
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.entries import Npm
 from pibox.project.file_changes import FileChange
-from pibox.project.lock import pair, tools, update
+from pibox.project.lock import pair, recent, tools, update
 from pibox.project.lock.file import BasePin, Lock, OwnLock, Pin, Provided, ToolPin, lock_of
 from pibox.project.lock.pair import LockPair
 from pibox.project.lock.update import PinRequest, Resolver, locked_packages, outdated, repin
@@ -34,6 +34,7 @@ class Pinning:
     locked: bool
     for_the_team: OwnLock  # the pins of pibox.toml that the user overrides
     changelogs: dict[str, str]  # of the sources that were fetched just now
+    reused: Collection[str] = ()  # the pins that another project has lately resolved
 
     @property
     def old(self) -> Lock | None:
@@ -102,7 +103,15 @@ class Pinning:
             with file_changes.files_mutex(self.project.workspace):
                 file_changes.commit(self.project.workspace, [*edits, *self.changes(*moves)])
             self.pair.note_saved(self.new, self._lock_changes)
+            recent.remember(self.project, self._resolved, self.reused)
         return [Path(change.path) for change in self._lock_changes]
+
+    @property
+    def _resolved(self) -> dict[str, Pin]:
+        """Leaves out a pin that may have come from the old lock after all."""
+        return {
+            name: pin for name, pin in self.new.pins.items() if name in self.changelogs and name not in self.pair.pins
+        }
 
     @cached_property
     def _lock_changes(self) -> list[FileChange]:
@@ -162,6 +171,10 @@ def pin_with(
 ) -> Pinning:
     shared = pair.shared.pins if pair.shared else {}
     seeds = {name: pin for name, pin in pair.seeds().items() if name not in options.moving}
+    is_new = not (pair.shared or pair.own.pins or options.whole or options.moving)
+    reused = {name: pin for name, pin in recent.pins_for(project).items() if name not in seeds} if is_new else {}
+    if reused:
+        log.info("Taking the versions of %s that another of your projects has lately locked", ", ".join(reused))
     changelogs: dict[str, str] = {}
 
     def keeping_changelogs(requests: dict[str, PinRequest]) -> dict[str, Any]:
@@ -170,7 +183,7 @@ def pin_with(
         return answers
 
     tool_pins = tools.repin(project.config.tools, pair.tools, options.platform, options.moving)
-    pins = repin(project, locked_packages(project), seeds | pair.pins, keeping_changelogs, options.moving)
+    pins = repin(project, locked_packages(project), reused | seeds | pair.pins, keeping_changelogs, options.moving)
     new = lock_of(pins, base, tool_pins, pair.provided)
     overridden = {name: wanted for name, wanted in pair.team_tools.items() if name in pair.own_tools and options.whole}
     team_tools = (
@@ -179,12 +192,12 @@ def pin_with(
     # A lock always has a pi.
     others = [name for name in pair.overridden if options.whole or (name == "pi" and not shared)]
     if options.locked or not others:
-        return Pinning(project, pair, new, resolve, options.locked, OwnLock(tools=team_tools), changelogs)
+        return Pinning(project, pair, new, resolve, options.locked, OwnLock(tools=team_tools), changelogs, reused)
     team = approved_config.for_the_team(project)
     for name in (name for name in others if name != "pi" and name not in team.config.packages):
         log.warning("%s is not pinned for your team, because its source in pibox.toml has never been approved.", name)
     for_the_team = OwnLock(pins=repin(team, others, shared, resolve), tools=team_tools)
-    return Pinning(project, pair, new, resolve, options.locked, for_the_team, changelogs)
+    return Pinning(project, pair, new, resolve, options.locked, for_the_team, changelogs, reused)
 
 
 def starting_pair(project: ApprovedProject, options: LockOptions) -> LockPair:

@@ -169,6 +169,11 @@ class Workspace(NamedTuple):
         return self.state / "approved.json"
 
     @property
+    def folder_id_file(self) -> Path:
+        """It is written after the project's first start on this machine's engine."""
+        return self.state / "folder-id"
+
+    @property
     def box_state(self) -> Path:
         if self.cluster:
             return self.cluster_state(self.cluster.name)

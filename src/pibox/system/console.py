@@ -9,12 +9,16 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pibox.core import effects
 from pibox.core.errors import BadInput, Interrupted, PiboxError, StepFailed
 
 SCHEMA = 1
+NOTE = "note: "
+SECRET_LIMIT = 2**16
+unread: list[str] = []  # the warnings and notes since the last question
 ESCAPE_CODE = (
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # for the cursor and colours, or the window
 )
@@ -59,21 +63,49 @@ def tell(text: str) -> None:
     sys.stderr.flush()
 
 
+def notice(text: str) -> None:
+    """Tells something that must not be lost if pi's screen covers it."""
+    tell(text)
+    unread.append(printable(text))
+
+
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        is_warning, text = record.levelno >= logging.WARNING, record.getMessage()
+        tell(f"warning: {text}" if is_warning else text)
+        if is_warning or text.startswith(NOTE):
+            unread.append(printable(text.removeprefix(NOTE)))
+
+
+def can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def ask(question: str) -> bool | None:
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        return None
-    print(printable(question), end=" [y/N] ", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return answer_to(f"{question} [y/N]").lower() in ("y", "yes") if can_ask() else None
+
+
+def answer_to(question: str) -> str:
+    unread.clear()  # the user reads the screen now
+    print(printable(question), end=" ", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip()
+
+
+def read_secret(name: str) -> str:
+    """Reads from a prompt that shows nothing, or else from stdin."""
+    if not sys.stdin.isatty():
+        return sys.stdin.buffer.read(SECRET_LIMIT).decode("utf-8-sig", "replace").strip()
+    import getpass  # the fast path has no use for it
+
+    with suppress(EOFError):
+        return getpass.getpass(f"{name} (it is not shown): ").strip()
+    return ""
 
 
 def present(command: Callable[[], Result], *, as_json: bool = False, debug: bool = False, own: int = 0) -> int:
     """Runs a command, shows its result, and returns the exit status. If `own` is set, it is the status of any error."""
     log = logging.getLogger("pibox")
+    unread.clear()
     log.handlers, log.propagate = [_Progress()], False
     log.setLevel(logging.DEBUG if debug else logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs as for Ctrl-C

@@ -109,6 +109,9 @@ class Target(Protocol):
     def build(self, pinning: Pinning) -> Build:
         """Returns the build for these pins. A new build is returned only after pi has loaded its packages."""
 
+    def without_a_build(self, pinning: Pinning) -> Build | None:
+        """Gives what runs the new defaults, if nothing else is out of date. Returns the build that it stands for."""
+
     def probe(
         self, build: Build, project: ApprovedProject, lock: Lock | None, *, user_files: bool, custom: bool
     ) -> VerifyReport:
@@ -155,6 +158,9 @@ class MachineTarget(Target, Protocol):
 
     def switch(self, build: Build, project: ApprovedProject) -> Instance | None:
         """Like `activate`, but returns None in place of starting something that did not exist."""
+
+    def extend(self, before: ApprovedProject, old: Lock | None, after: ApprovedProject, new: Lock) -> bool:
+        """Gives what runs an addition that is built and saved, and ends no work. Returns whether it could."""
 
     def keep(self, build: Build, project: ApprovedProject, lock: Lock) -> None:
         """Reuses a build for a config that differs only in expecting what the build's probe found."""

@@ -10,11 +10,13 @@ from typing import Any
 from pibox.core import resources
 from pibox.core.advice import advise
 from pibox.project.workspace import Workspace
+from pibox.system import console
 from pibox.system.exec import Exec
 from pibox.targets.protocol import Report, UserCommand
 
 log = logging.getLogger(__name__)
 NOTES_SHOWN = 5
+NOTICES_LIMIT = 4000  # characters
 
 
 def converge(home: Exec, command: str = "apply", **arguments: Any) -> Report:
@@ -61,7 +63,13 @@ def in_a_box(command: UserCommand, *, is_converged: bool) -> tuple[list[str], di
     argv = ["bash", "-l", *command.argv] if command.login_shell else command.argv
     # pi must not start without a tool that a converge would bring back. Other commands do not wait for one.
     converging = not is_converged and argv[0] == "pi" and (command.detach or not command.attach)
-    return argv, {"PIBOX_CONVERGE": "1"} if converging else {}  # this saves a separate exec
+    return argv, notices(command) | ({"PIBOX_CONVERGE": "1"} if converging else {})  # this saves a separate exec
+
+
+def notices(command: UserCommand) -> dict[str, str]:
+    """Returns the variable with which pi repeats what pibox has just said. See pibox_entry/vendor/notices.mjs."""
+    text = "\n".join(dict.fromkeys(console.unread))[-NOTICES_LIMIT:]
+    return {"PIBOX_NOTICES": text} if text and command.on_terminal and command.argv[:1] == ["pi"] else {}
 
 
 def tools_of_pi(command: UserCommand) -> tuple[dict[str, str], list[str]]:

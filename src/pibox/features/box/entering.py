@@ -5,8 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from pibox.command.selector import Needs, TargetSelector
-from pibox.command.up import UP_NEEDS, brought_up, up
+from pibox.command.up import UP_NEEDS, status_result, up
 from pibox.core.errors import BadInput, StepFailed
+from pibox.features.projects.starting import started
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
 from pibox.system.console import Result, ask, present, printable, tell
@@ -38,9 +39,13 @@ def run(name: str, arguments: Arguments, *, debug: bool = False) -> int:
         return present(lambda: _enter(name, arguments), debug=debug, own=OWN_FAILURE)
 
     def step(workspace: Workspace) -> Result:
-        return brought_up(workspace, locked="--locked" in flags)
+        return up_result(workspace, locked="--locked" in flags)
 
     return present(lambda: arguments.selector().run(step, UP_NEEDS), as_json="--json" in flags, debug=debug)
+
+
+def up_result(workspace: Workspace, *, locked: bool) -> Result:
+    return status_result(started(workspace, locked=locked)[0].converged(), applied=True)
 
 
 def _enter(name: str, arguments: Arguments) -> Result:
@@ -53,7 +58,7 @@ def _enter(name: str, arguments: Arguments) -> Result:
         elif name == "pi":
             instance = cached_instance(workspace) or _up_for_pi(workspace, arguments, command)
         else:
-            instance = up(workspace, ask, locked="--locked" in arguments.flags)
+            instance = started(workspace, locked="--locked" in arguments.flags)[0]
         with _summarized(instance, command, name) as named, instance.session(named) as session:
             if not selector.is_several:
                 return Result(status=terminal.attend(session))
@@ -86,17 +91,17 @@ def _pause() -> None:
 
 def _up_for_pi(workspace: Workspace, arguments: Arguments, command: UserCommand) -> Instance:
     """Also warns of a missing key. On the fast path the box does that, as part of the converge before pi."""
-    from pibox.features.credentials.keys import warn_of_other_provider
+    from pibox.features.credentials.keys import warn_of_keys
     from pibox_entry.pi_arguments import may_run_tools, uses_default_model
 
     locked = "--locked" in arguments.flags
-    instance = up(workspace, ask, locked=locked)
+    instance, is_first_time = started(workspace, locked=locked, for_pi=may_run_tools(arguments.rest))
     if command.on_terminal and may_run_tools(arguments.rest) and instance.stale and ask(REPLACE_QUESTION):
         instance = up(workspace, ask, locked=locked, force=True)
     if (
         uses_default_model(arguments.rest)
         and instance.project
-        and warn_of_other_provider(instance.project)
+        and warn_of_keys(instance.project, is_first_time=is_first_time)
         and command.on_terminal
     ):
         _pause()

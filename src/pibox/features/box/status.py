@@ -1,13 +1,10 @@
-"""`status` and `up --dry-run`. Neither changes anything."""
+"""`status`, which changes nothing."""
 
 from collections.abc import Iterable
 
 from pibox.command.mutex import unfinished
 from pibox.core.advice import advise
-from pibox.project.lock.pair import current_lock
-from pibox.project.lock.update import outdated
-from pibox.project.pinning import require_current
-from pibox.project.trust import Ask, approved_project, as_approved
+from pibox.project.trust import as_approved
 from pibox.project.workspace import CONFIG_NAME, Workspace
 from pibox.targets.kinds import target_of
 from pibox.targets.protocol import Status
@@ -37,12 +34,3 @@ def _changes_the_box(keys: Iterable[str]) -> bool:
         not key.startswith(("hosts.", "clusters.", "image.network", "box.pass_env", "box.env_file", "box.snapshots"))
         for key in keys
     )
-
-
-def plan(workspace: Workspace, ask: Ask, *, locked: bool) -> Status:
-    target, project = target_of(workspace), approved_project(workspace, ask)
-    target.prepare(project, dry_run=True)
-    if locked:
-        require_current(project)
-    planned, unlocked = target.status(project, plan=True), outdated(project, current_lock(project))
-    return planned._replace(steps=[f"lock {', '.join(unlocked)}", *planned.steps]) if unlocked else planned

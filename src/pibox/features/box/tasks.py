@@ -2,7 +2,7 @@
 
 from pibox.command.selector import CONTAINER, Needs, TargetSelector
 from pibox.command.task import ANYWHERE, ON_HOSTS, command, debugging, one_of, passed_on
-from pibox.command.up import UP_NEEDS, brought_up, plan_result, status_result
+from pibox.command.up import UP_NEEDS, brought_up, planned, status_result
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, Interrupted
 from pibox.features.box import entering
@@ -11,13 +11,6 @@ from pibox.project.workspace import Workspace
 from pibox.system.console import Result, ask, outcome, printable, show_line
 
 ENGINE_ONLY = Needs(container=True, project=False)
-
-
-def planned(where: TargetSelector, *, locked: bool) -> Result:
-    from pibox.features.box.status import plan
-
-    where = where._replace(sudo=False) if where.hosts else where  # a dry run installs nothing
-    return where.run(lambda workspace: plan_result(plan(workspace, ask, locked=locked)), Needs(host_summary=True))
 
 
 @command(at=ANYWHERE, worktree="BRANCH: Start a named box in a git worktree of this branch. --box sets its name.")
@@ -36,7 +29,7 @@ def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, workt
     if one_of(worktree=worktree, dry_run=dry_run) == "dry-run":
         return planned(where, locked=locked)
     if not worktree:
-        return where.run(lambda workspace: brought_up(workspace, locked=locked), UP_NEEDS)
+        return where.run(lambda workspace: entering.up_result(workspace, locked=locked), UP_NEEDS)
     from pibox.features.box.on_engine.worktree import box_for, with_worktree
 
     named = where._replace(box=where.box or box_for(worktree))

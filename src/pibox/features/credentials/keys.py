@@ -8,14 +8,25 @@ from typing import Any
 from pibox.core.advice import advise
 from pibox.core.errors import PiboxError, Unreachable
 from pibox.features.credentials.on_engine import login
+from pibox.project import own_logins
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import key_variables
 from pibox.system.exec import Exec
-from pibox.targets.box.seal import Upstream, keys_of, login_providers, upstreams_of
+from pibox.targets.box.seal import (
+    OWN_KEY,
+    Upstream,
+    box_config,
+    gateway_keys,
+    keys_of,
+    login_providers,
+    upstreams_of,
+    why_no_own_logins,
+)
 from pibox.targets.diagnosis import Finding
 from pibox.targets.kinds import target_of
 from pibox.targets.protocol import Target
-from pibox_entry.default_key import MissingKey, missing_key
+from pibox_entry.default_key import Credentials, MissingKey, missing_key
+from pibox_entry.manifest import MODELS
 from pibox_entry.provider_keys import ALL_VARIABLES
 
 log = logging.getLogger(__name__)
@@ -73,10 +84,10 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Finding]:
                 "keys", "skip", f"Could not read pi's stored logins, which take priority: {error.message}", error.hint
             )
     stored, there, given = _written(project, target), variables_of_pi(project, target, found), keys_of(project)
-    upstreams = {each.name: each for each in upstreams_of(project.config)}
+    upstreams = {each.name: each for each in upstreams_of(box_config(project))}
     placeholders = {name for each in upstreams.values() for name in each.variables}
     default = found["default"] or str(config.settings.get("defaultProvider", ""))
-    missing = missing_key({**found, "default": default}, there | placeholders)
+    missing = None if default in upstreams else missing_key({**found, "default": default}, there | placeholders)
     there -= placeholders
     for file in found["faults"]:
         yield Finding(
@@ -99,11 +110,12 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Finding]:
     yield from (
         _provider(provider, found, there, config.box.pass_env) for provider in providers if provider not in upstreams
     )
-    in_shell = given.for_gateway()
+    in_shell = gateway_keys(project)
     yield from _sealed_providers(project, upstreams.values(), found, in_shell)
     for name in {*given.sealed} - {*in_shell, *(each.key_env for each in upstreams.values())}:
         yield Finding("keys", "warn", f"The gateway needs {name}, which is not set in your shell.", "Export it there.")
     providers, there = [*providers, *upstreams], there | set(given.sealed)
+    there |= {name for each in upstreams.values() if each.is_own for name in known.get(each.name, [])}
     if unpassed := [name for name in names if os.environ.get(name) and name not in there]:
         is_needed = not providers
         message = f"These keys are set in your shell, but are not passed to pi: {', '.join(unpassed)}."
@@ -115,9 +127,8 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Finding]:
             f"These variables are in box.pass_env, but are not set in your shell: {', '.join(unset)}.",
             "Export them in your shell.",
         )
-    remedy = "Type /login in pi, or add the provider's variable to box.pass_env."
     if not providers:
-        yield Finding("keys", "warn", "pi has no key and no login.", remedy)
+        yield Finding("keys", "warn", "pi has no key and no login.", how_to_get_one(project))
     elif missing and default not in providers:
         yield Finding(f"keys.{default}", "warn", missing.problem, missing.remedy)
 
@@ -125,7 +136,7 @@ def keys(project: ApprovedProject, target: Target) -> Iterator[Finding]:
 def _sealed_providers(
     project: ApprovedProject, upstreams: Iterable[Upstream], found: dict[str, Any], in_shell: Collection[str]
 ) -> Iterator[Finding]:
-    has_logins = bool(login_providers(project.config))
+    has_logins = bool(login_providers(box_config(project)))
     is_unknown = has_logins and login.listing_needs_a_build(project.engine)
     outside = {*in_shell, *(login.listed(project.workspace) if has_logins and not is_unknown else ())}
     for each in upstreams:
@@ -138,6 +149,10 @@ def _sealed_providers(
 
 def _sealed(upstream: Upstream, found: dict[str, Any], is_set: bool) -> Finding:
     name, variable = f"keys.{upstream.name}", upstream.key_env or "the login from `pibox login`"
+    if upstream.is_own and upstream.name in found["auth.json"]:
+        message = "pi will use what is in auth.json, and not what you gave `pibox login`."
+        return Finding(name, "warn", message, "To keep the credential outside the box, type /logout in pi.")
+    variable = "the key from `pibox login`" if variable.startswith(OWN_KEY) else variable
     if upstream.name in found["auth.json"]:
         return Finding(
             name, "warn", f"The gateway replaces the key in auth.json with {variable}.", "Type /logout in pi."
@@ -174,9 +189,44 @@ def _provider(provider: str, found: dict[str, Any], there: set[str], pass_env: l
     return Finding(f"keys.{provider}", "warn", f"pi will use {sources[0]}, and not {' or '.join(sources[1:])}.", remedy)
 
 
-def warn_of_other_provider(project: ApprovedProject) -> bool:
-    """Returns whether it warned. If no provider has a key, pi itself says so."""
-    missing = missing_default_key(project, target_of(project.workspace))
-    if missing and missing.others:
+def is_configured(project: ApprovedProject) -> bool:
+    """Whether the config itself gives pi a key, or a provider of its own."""
+    config = project.config
+    there = variables_of_pi(project, target_of(project.workspace), NOTHING)
+    return bool(there & {*ALL_VARIABLES} or upstreams_of(config) or MODELS in config.files)
+
+
+def how_to_get_one(project: ApprovedProject) -> str:
+    """Says how the pi of this target can get a credential."""
+    inside = "list the provider's variable in box.pass_env, or type /login in pi"
+    if not (reason := why_no_own_logins(project)):
+        return f"To give all your boxes one, run: {advise('login', 'PROVIDER', '--key')}. Or {inside}."
+    logins = own_logins.read(own_logins.file_of(project.workspace))
+    start = f"What you gave `pibox login` is not used here, because {reason}. " if logins else ""
+    if project.config.seal:
+        name, first = next(iter(logins.items()), ("NAME", own_logins.Login(own_logins.KEY)))
+        keys = " with login = true" if first.kind != own_logins.KEY else f' with url = "{first.url}"' * bool(first.url)
+        return f"{start}To let the box reach a provider, add the table [seal.providers.{name}]{keys} to the config."
+    if project.workspace.native:
+        return f"{start}Export the provider's API key in your shell, or type /login in pi."
+    return f"{start}{inside[0].upper()}{inside[1:]}."
+
+
+def warn_of_keys(project: ApprovedProject, *, is_first_time: bool = False) -> bool:
+    """Returns whether pi is going to use another provider than that of its default model.
+
+    pi itself says if it has no key at all. pibox adds how to get one the first time, or if a login does not get here.
+    """
+    target = target_of(project.workspace)
+    try:
+        found = stored_logins(project, target)
+        there = variables_of_pi(project, target, found)
+    except PiboxError:  # doctor says so
+        return False
+    if (missing := missing_key(found, there) if found["default"] else None) and missing.others:
         log.warning("%s %s", missing.problem, missing.remedy)
-    return bool(missing and missing.others)
+        return True
+    has_unused_login = why_no_own_logins(project) and own_logins.read(own_logins.file_of(project.workspace))
+    if (is_first_time or has_unused_login) and not Credentials(found, there).usable:
+        log.warning("pi has no key and no login. %s", how_to_get_one(project))
+    return False

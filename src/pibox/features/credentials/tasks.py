@@ -1,10 +1,10 @@
-"""What a sealed box may reach, and with which login: allow, login."""
+"""What a box may reach, and with which login: allow, login."""
 
 from pibox.command.selector import Needs, TargetSelector
-from pibox.command.task import command
+from pibox.command.task import command, one_of
 from pibox.core.errors import BadInput
 from pibox.project.workspace import Workspace
-from pibox.system.console import Result, ask
+from pibox.system.console import Result, ask, read_secret
 
 
 @command(
@@ -40,38 +40,45 @@ def allow(where: TargetSelector, entry: str | None = None, local: bool = False) 
 @command(
     at=("host",),
     bare="provider",
-    provider="PROVIDER: anthropic for Claude Pro or Max, or openai-codex for ChatGPT.",
-    remove="Forget the login.",
+    provider="PROVIDER: anthropic for Claude, or openai-codex for ChatGPT. With --key, any of pi's providers.",
+    key="Store an API key. It is read from a hidden prompt, or from stdin.",
+    url="URL: With --key: the address of the API, for Azure, Bedrock or a server of your own.",
+    remove="Forget the login or the key.",
 )
-def login(where: TargetSelector, provider: str | None = None, remove: bool = False) -> Result:
-    """Log in to a subscription once, for all your boxes.
+def login(
+    where: TargetSelector, provider: str | None = None, key: bool = False, url: str | None = None, remove: bool = False
+) -> Result:
+    """Give all your boxes an API key or a subscription, once.
 
-    The login is kept outside every box. A project uses it with login = true under [seal.providers.PROVIDER]. Without a
-    provider, this lists your logins.
+    The credential is kept outside every box, and a gateway adds it to pi's requests. Without a provider, this lists
+    your logins.
 
     Examples:
-        pibox login anthropic
+        pibox login anthropic --key
+        pibox login openai-codex
         pibox login
         pibox login openai-codex --remove
     """
 
     def step(workspace: Workspace) -> Result:
-        from pibox.features.credentials.on_engine.login import (
-            is_used_by,
-            listed,
-            log_in,
-            log_out,
-            logged_in_result,
-            logins_result,
-        )
+        from pibox.features.credentials.on_engine import login as logging_in
+        from pibox.features.credentials.on_engine.login import logged_in_result, logins_result
 
         if provider is None:
-            return logins_result(listed(workspace))
+            return logins_result(workspace, logging_in.listed(workspace))
         if remove:
-            return logins_result(log_out(workspace, provider), f"pibox has no login for {provider} now.")
-        found = log_in(workspace, ask, provider)
-        return logged_in_result(found, provider, is_used=is_used_by(workspace, provider))
+            left = logging_in.log_out(workspace, provider)
+            return logins_result(workspace, left, f"pibox has no login for {provider} now.")
+        if not key:
+            return logged_in_result(workspace, logging_in.log_in(workspace, ask, provider), provider)
+        logging_in.require_keyed(provider, url or "")
+        logging_in.store_key(workspace, provider, read_secret(f"API key for {provider}"), url or "")
+        return logged_in_result(workspace, logging_in.listed(workspace), provider)
 
+    one_of(key=key, remove=remove)
+    if (key and provider is None) or (url and not key):
+        hint = "For example: pibox login openai --key"
+        raise BadInput("usage", "--key needs a provider, and --url needs --key.", hint)
     if remove and provider is None:
         raise BadInput("usage", "--remove needs a provider.", "To list your logins, run: pibox login")
     if provider and not remove and where.is_several:

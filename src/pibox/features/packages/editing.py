@@ -5,11 +5,13 @@ import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pibox.command.mutex import machine_box_mutex, pins_mutex
 from pibox.core import effects, files
+from pibox.core.effects import Effect
 from pibox.core.errors import BadInput, PiboxError
 from pibox.features.packages.package_spec import PackageSpec
 from pibox.project import file_changes, trust
@@ -28,19 +30,23 @@ from pibox_entry.key_paths import KeyPath, leaves, value_at
 EARLIER_LAYERS = {"personal": (), "project": ("personal",), "local": ("personal", "project")}
 
 
-def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: str) -> Edited:
+def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: str) -> tuple[Edited, bool]:
+    """Also returns whether the running box has got the addition."""
     with machine_box_mutex(workspace) as (target, _), pins_mutex(workspace):
         before = trust.approved_project(workspace, ask)
         effects.untouched(file_changes.SUBJECT, file_changes.UNCHANGED)
         edit, names = Edit(before, layer), _names(package_spec)
         text = _with_package(before, edit, package_spec)
         trial = trust.with_own_edit(before, edit.applied(before, text))
-        with trying_packages(
-            f"{edit.file} and the lock are unchanged.", "Check the source and its version, or fix the package."
-        ):
+        remedy = "Check the name." if package_spec.program else "Check the source and its version, or fix the package."
+        with trying_packages(f"{edit.file} and the lock are unchanged.", remedy):
             pinning = target.resolve(trial.building, LockOptions())
             build = target.build(pinning)
             found = build.verify_report or target.probe(build, trial, pinning.new, user_files=False, custom=False)
+            if any(trial.config.packages[name].dev for name in names):  # which only loads beside the workspace
+                found = target.probe(build, trial, pinning.new, user_files=True, custom=True)
+                own_checks = [each for each in found.checks if found.tools is None or each["subject"] in names]
+                replace(found, checks=own_checks).require("probe-failed", "The package did not pass its checks.", "")
         own = tomllib.loads(text).get("packages", {})
         for seen in (each for each in found.packages if each["name"] in names and each["name"] in own):
             text = with_additions(text, section(("packages", seen["name"]), expectation(seen)))
@@ -51,10 +57,13 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
         pinning = pinning.remembering([each for each in found.packages if each["name"] in names])
         locks = pinning.save([*edits, *ignoring], move)
         target.keep(build, after.building, pinning.new)
+        effects.report(Effect(file_changes.SUBJECT, f"It has been added to {edit.file}."))
+        is_in_use = target.extend(before, pinning.old, after, pinning.new)
     files = [*([edit.file] if edits else []), *locks, *(Path(change.path) for change in ignoring)]
     packages = {name: after.config.packages[name].expect.model_dump(exclude_defaults=True) for name in names}
     costs = [each for each in (found.costs or {}).get("packages", []) if each["name"] in names]
-    return Edited(files, packages, move.differences, package_spec.notes, costs)
+    packages |= {package_spec.program: {}} if package_spec.program else {}
+    return Edited(files, packages, move.differences, package_spec.notes, costs), is_in_use
 
 
 @contextmanager
@@ -79,6 +88,12 @@ def _with_package(project: Project, edit: Edit, package_spec: PackageSpec) -> st
         raise BadInput(
             "usage", f"The config already has a package named {name}, from {there.source}.", hint, unchanged=True
         )
+    for tool, version in (
+        tomllib.loads(package_spec.parts[0]).get("tools", {}) if package_spec.program else {}
+    ).items():
+        if version != "*" and (had := project.config.tools.get(tool, version)) != version:
+            hint = "To change its version, edit [tools] in the config."
+            raise BadInput("usage", f'The config already has {tool} = "{had}".', hint, unchanged=True)
     earlier = [each for each in project.layers if each.name in EARLIER_LAYERS[edit.layer]]
     # pibox.toml must be valid alone, so no file of a project relies on the personal one.
     below = merged(each.content for each in earlier if each.name != "personal")

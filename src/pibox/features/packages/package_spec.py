@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from pibox.core.errors import BadInput
+from pibox.core.paths import user_path
 from pibox.project.config import catalog, values
 from pibox.project.config.editing import section
 from pibox.project.config.entries import SOURCE_FORMS, Folder, name_for, parse_source
@@ -24,17 +25,22 @@ class PackageSpec:
     parts: list[str]  # pieces of TOML to add to the config
     source: tuple[str, str] | None  # the package's name and source, if the user gave a source
     notes: list[str]
+    program: str = ""  # as the user has named it, if it is no pi package
 
 
 def parse_package_spec(
     text: str, workspace: Workspace, layer: str, name: str | None, keys: dict[str, Any]
 ) -> PackageSpec:
     """Returns the config to add. `keys` are more keys of the package, which come from flags."""
+    if text.startswith(("apt:", "tool:")):
+        if name or keys:
+            raise BadInput("usage", f"--name, --path, --scripts and --dev are for pi packages, and not for {text}.")
+        return _program(text, workspace)
     if entry := catalog.entries().get(text) or catalog.presets().get(text):
         if name or keys:
             raise BadInput(
                 "usage",
-                f"{text} is a catalog entry, so --name, --path and --scripts do not apply.",
+                f"{text} is a catalog entry, so --name, --path, --scripts and --dev do not apply.",
                 "To use those flags, give the package's source, such as npm:NAME.",
             )
         return _from_catalog(entry, None)
@@ -42,6 +48,9 @@ def parse_package_spec(
         origin = parse_source(text)
     except ValueError as error:
         raise _refusal(text, str(error)) from None
+    if keys.get("dev") and (keys.get("scripts") or not (isinstance(origin, Folder) and user_path(text).is_dir())):
+        message = "--dev loads a folder in place, so it needs a folder, and runs no install script."
+        raise BadInput("usage", message, "For example: pibox add ./my-extension --dev")
     notes = []
     if isinstance(origin, Folder):
         folder = Path(os.path.abspath(os.path.expanduser(origin.path)))
@@ -50,7 +59,7 @@ def parse_package_spec(
         if folder.is_file():
             folder = folder.resolve()
             keys = {**keys, "path": folder.name}
-        if secret := secret_in(folder):
+        if not (keys.get("dev") and workspace.holds(folder)) and (secret := secret_in(folder)):
             hint = "Name a single extension file, or a folder that contains only the package."
             raise BadInput(
                 "usage",
@@ -58,23 +67,39 @@ def parse_package_spec(
                 hint,
                 unchanged=True,
             )
-        if folder == workspace.root:
+        if folder == workspace.root and not keys.get("dev"):
             notes.append(
                 "The package's source is the whole project, so every edit causes a rebuild. To load it straight "
-                "from the workspace, set dev = true."
+                "from the workspace, add it with --dev."
             )
         origin, text = Folder(str(folder)), workspace.spelled(folder, layer)
     elif (entry := catalog.entry_for(origin)) and not name and not keys:
         return _from_catalog(entry, text)
     name = name or name_for(origin, keys.get("path"))
     for flag, kind, value in (("name", values.PackageName, name), ("path", values.InnerPath, keys.get("path", "."))):
-        try:
-            TypeAdapter(kind).validate_python(value)
-        except ValidationError as invalid:
-            raise BadInput(
-                "usage", f"The {flag} {value} {explain(invalid.errors()[0])[1]}.", f"Give another --{flag}."
-            ) from None
+        _require_valid(kind, value, f"The {flag} {value}", f"Give another --{flag}.")
     return PackageSpec([section(("packages", name), {"source": text, **keys})], (name, text), notes)
+
+
+def _program(text: str, workspace: Workspace) -> PackageSpec:
+    kind, _, wanted = text.partition(":")
+    if kind == "apt":
+        if workspace.native:
+            raise BadInput("usage", "A native install has no Debian packages of its own.", f"Try tool:{wanted}.")
+        _require_valid(values.AptPackage, wanted, "What follows apt:", "For example: pibox add apt:sqlite3")
+        return PackageSpec([section(("image",), {"apt": [wanted]})], None, [], text)
+    name, _, version = wanted.replace("@", "=", 1).partition("=")
+    hint = "For example: pibox add tool:uv, or pibox add tool:go=1.25"
+    _require_valid(values.ToolName, name, "What follows tool:", hint)
+    _require_valid(values.ToolVersion, version or "*", "The version", hint)
+    return PackageSpec([section(("tools",), {name: version or "*"})], None, [], text)
+
+
+def _require_valid(kind: Any, value: str, subject: str, hint: str) -> None:
+    try:
+        TypeAdapter(kind).validate_python(value)
+    except ValidationError as invalid:
+        raise BadInput("usage", f"{subject} {explain(invalid.errors()[0])[1]}.", hint) from None
 
 
 def _from_catalog(entry: catalog.CatalogEntry, source: str | None) -> PackageSpec:

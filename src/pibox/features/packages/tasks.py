@@ -9,10 +9,11 @@ from pibox.system.console import Result, ask
 
 @command(
     at=("native",),
-    source="SOURCE: A name from `pibox catalog`, npm:NAME, a git URL or ./folder.",
+    source="SOURCE: A name from `pibox catalog`, npm:NAME, a git URL, ./folder, apt:NAME or tool:NAME.",
     name="NAME: The package's name in pibox.toml. By default it comes from the source.",
     path="PATH: The package's folder, or a single extension file, inside the source.",
     scripts="Allow the package's npm install scripts to run.",
+    dev="Load a folder in place, so that /reload shows your edits.",
 )
 def add(
     workspace: Workspace,
@@ -20,24 +21,31 @@ def add(
     name: str | None = None,
     path: str | None = None,
     scripts: bool = False,
+    dev: bool = False,
     local: bool = False,
     personal: bool = False,
 ) -> Result:
-    """Add a pi package, after checking that it loads.
+    """Add a pi package, a Debian package or a tool, also while pi is open.
 
-    Its tools, commands and skills are written to the config, so that `verify` fails if one goes missing.
+    It is first built into a new image, which pi must pass. The running box then gets it too, and keeps running. A
+    package's tools, commands and skills are written to the config, so that `verify` fails if one goes missing.
 
     Examples:
         pibox add pi-subagents
-        pibox add ./my-extension --local
+        pibox add apt:sqlite3
+        pibox add tool:go=1.25
+        pibox add ./my-extension --dev --local
     """
     from pibox.features.packages import editing, package_spec
     from pibox.features.packages.output import edit_result
 
     layer = one_of(local=local, personal=personal) or "project"
-    keys = {key: value for key, value in {"path": path, "scripts": scripts}.items() if value}
-    done = editing.add(workspace, ask, package_spec.parse_package_spec(source, workspace, layer, name, keys), layer)
-    return edit_result(done, "added", str(advise("setup")))
+    keys = {key: value for key, value in {"path": path, "scripts": scripts, "dev": dev}.items() if value}
+    wanted = package_spec.parse_package_spec(source, workspace, layer, name, keys)
+    done, is_in_use = editing.add(workspace, ask, wanted, layer)
+    following = "The running box has it now." + ("" if wanted.program else " In an open pi, type /reload.")
+    result = edit_result(done, "added", following if is_in_use else str(advise("setup" if workspace.native else "pi")))
+    return result.then(Result(fields={"in_running_box": is_in_use}))
 
 
 @command(name="NAME: The package's name in the config.")

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from pathlib import Path
 
@@ -94,6 +94,10 @@ def init_result(done: Initialized, *, personal: bool) -> Result:
         "needs_approval": done.needs_approval,
     }
     return Result(_by_file(detected), fields).then(edited)
+
+
+def settings_by_file(detected: Detected) -> str:
+    return _by_file(replace(detected, unused=[]))
 
 
 def _by_file(detected: Detected) -> str:

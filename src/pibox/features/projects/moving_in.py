@@ -12,25 +12,30 @@ from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.paths import config_folder
 from pibox.features.credentials.keys import missing_default_key
-from pibox.features.data.on_engine.importing import import_from, parse_map
+from pibox.features.credentials.on_engine.login import store_key
+from pibox.features.data.on_engine.importing import Part, import_from, parse_map
 from pibox.features.data.output import import_result
 from pibox.features.packages.output import edit_fields, expecting
-from pibox.features.projects import personal_config
+from pibox.features.projects import answers, old_keys, personal_config
 from pibox.features.projects.old_setup import Comparison, compare, opened
 from pibox.features.projects.personal_config import Additions
 from pibox.features.verify import verify
 from pibox.features.verify.output import report_result
-from pibox.project import trust
+from pibox.project import own_logins, trust
 from pibox.project.config import values
 from pibox.project.config.layer import explain
+from pibox.project.config.providers import LOGINS
 from pibox.project.trust.approvals import keys_in
 from pibox.project.trust.own_changes import Edited
 from pibox.project.workspace import Workspace, with_tilde
 from pibox.system.console import Result, labelled, printable
+from pibox.targets.box.seal import box_config, upstreams_of
 from pibox.targets.kinds import machine_target_of, target_of
 from pibox.targets.protocol import Status
 from pibox.verify.runner import VerifyReport
 from pibox_entry.key_paths import leaves
+from pibox_entry.transfer.old_pi import OldPi
+from pibox_entry.transfer.send import AUTH
 
 
 class MoveRequest(NamedTuple):
@@ -39,6 +44,8 @@ class MoveRequest(NamedTuple):
     without: list[str]
     pass_env: list[str]
     locked: bool
+    part: Part = Part.ALL
+    offers_key: bool = True
 
 
 class MoveResult(NamedTuple):
@@ -80,17 +87,35 @@ def move_in(workspace: Workspace, ask: trust.Ask, request: MoveRequest) -> MoveR
             workspace, ask, lambda project: Additions(old, project, request.without), locked=request.locked
         )
         _pass(workspace, ask, request.pass_env, config)
-        handled = source.as_written(additions.handled)
+        handled = [*source.as_written(additions.handled), *_keep_keys_outside(workspace, old, config)]
         # pi has so far started only on an empty home, so no package has yet made a store of its own.
-        imported = import_from(workspace, ask, request.source, request.maps, dry_run=False, handled=handled)
+        imported = import_from(
+            workspace, ask, request.source, request.maps, dry_run=False, handled=handled, part=request.part
+        )
+        maps = [f"{was}={now}" for was, now in parse_map(request.maps)]
+        answers.remember(answers.SOURCE, [str(source.origin), maps])
+        answers.remember(answers.MOVE_IN, False)
         if imported["facts"]["has_new_key"]:
-            config.notes.append("Only this project's box gets the keys of auth.json. Other projects need box.pass_env.")
+            config.notes.append("Only this project's box gets some keys of auth.json. Others need box.pass_env.")
         status = up(workspace, ask, locked=request.locked).converged()
-        warnings = _offer_key(workspace, ask, imported, config)
+        warnings = _offer_key(workspace, ask if request.offers_key else lambda _: None, imported, config)
         report = verify.verify(workspace, ask, connect=False, probe=None)
         image = str(machine_target_of(workspace).build_in_use())
         comparison = compare(source, source.as_written(additions.unwanted), image, report.tools)
     return MoveResult(config, imported, status, report, comparison, warnings)
+
+
+def _keep_keys_outside(workspace: Workspace, old: OldPi, config: Edited) -> list[str]:
+    """Gives the keys of auth.json to all boxes. Returns the entries that this box's own auth.json then does without."""
+    file, found = own_logins.file_of(workspace), old_keys.in_auth_file(old)
+    if new := [each for each in found if each.provider not in own_logins.read(file)]:
+        for each in new:
+            store_key(workspace, each.provider, each.key, each.url)
+        names = " and ".join(each.provider for each in new)
+        config.notes.append(f"All your boxes can use your key for {names}, but cannot read it. See: {advise('login')}")
+    stored, served = own_logins.read(file), upstreams_of(box_config(trust.as_approved(workspace)))
+    same = {each.provider for each in found if stored[each.provider].key == each.key}
+    return [f"{AUTH}#{each.name}" for each in served if each.name in same]
 
 
 def _require_valid(request: MoveRequest) -> None:
@@ -118,7 +143,8 @@ def _offer_key(workspace: Workspace, ask: trust.Ask, imported: dict[str, Any], c
         return []
     names = [name for name in missing.variables if os.environ.get(name)]
     if not names and missing.provider in imported["facts"]["left_logins"]:
-        return [f"{missing.problem} Your old login cannot be copied, so type /login in pi."]
+        again = f"run: {advise('login', missing.provider)}" if missing.provider in LOGINS else "type /login in pi"
+        return [f"{missing.problem} Your old login cannot be copied, so {again}."]
     names = [name for name in names or missing.variables[-1:] if name not in project.config.box.pass_env]
     if not names:
         return [f"{missing.problem} {missing.remedy}"]
@@ -130,7 +156,7 @@ def _offer_key(workspace: Workspace, ask: trust.Ask, imported: dict[str, Any], c
     return [f"{missing.problem} {missing.remedy}"] if missing else []
 
 
-def move_result(moved: MoveResult) -> Result:
+def move_result(moved: MoveResult, following: str) -> Result:
     said = " ".join(moved.config.notes)
     imported = import_result(moved.imported, str(moved.status.workspace.folder), dry_run=False)
     left = {what: why for what, why in moved.imported["left"].items() if f"{what}: {why}" not in said}
@@ -140,7 +166,8 @@ def move_result(moved: MoveResult) -> Result:
     result = result.then(report_result(moved.report, verbose=False)).then(_comparison_result(moved.comparison))
     # Both the import and `up` have these fields.
     lists = {key: [*moved.imported[key], *getattr(moved.status.report, key)] for key in ("notes", "problems")}
-    rows = [*(("warning", each) for each in moved.warnings), *([] if result.error else [("next", str(advise("pi")))])]
+    rows = [*(("warning", each) for each in moved.warnings)]
+    rows += [("next", following)] if following and not result.error else []
     return result.then(Result(labelled(rows), {**lists, "warnings": moved.warnings}))
 
 

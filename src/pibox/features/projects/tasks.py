@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pibox.command.selector import TargetSelector
 from pibox.command.task import ANYWHERE, command
-from pibox.command.up import UP_NEEDS, status_result, up
+from pibox.command.up import UP_NEEDS, planned, status_result
 from pibox.core.advice import Advice, Selection, advise
 from pibox.core.errors import BadInput
-from pibox.features.box.tasks import planned
+from pibox.features.projects.starting import started
 from pibox.features.verify.tasks import verified
 from pibox.project.workspace import Workspace, checked, placeholder_workspace
 from pibox.system.console import Result, ask
@@ -40,12 +40,12 @@ def init(
 
 def set_up(where: TargetSelector, *, locked: bool) -> Result:
     def step(workspace: Workspace) -> Result:
-        from pibox.features.credentials.keys import warn_of_other_provider
+        from pibox.features.credentials.keys import warn_of_keys
         from pibox.project.trust import as_approved
 
-        instance = up(workspace, ask, locked=locked)
+        instance = started(workspace, locked=locked)[0]
         result = status_result(instance.converged(), applied=True).then(verified(workspace))
-        warn_of_other_provider(instance.project or as_approved(workspace))
+        warn_of_keys(instance.project or as_approved(workspace))
         return result
 
     return where.run(step, UP_NEEDS)
@@ -94,7 +94,7 @@ def setup(
     def step(workspace: Workspace) -> Result:
         if dry_run:
             return planned_move_result(moving_in.plan(workspace, ask, request), str(workspace.folder))
-        return move_result(moving_in.move_in(workspace, ask, request))
+        return move_result(moving_in.move_in(workspace, ask, request), str(advise("pi")))
 
     return where.run(step)
 

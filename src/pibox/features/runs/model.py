@@ -17,14 +17,13 @@ from pibox.features.runs.request import RunRequest
 from pibox.project.approved import ApprovedProject
 from pibox.system import terminal
 from pibox.system.exec import Exec
-from pibox.targets.box.seal import keys_of, login_providers, upstreams_of
+from pibox.targets.box.seal import box_config, keys_of, login_providers, upstreams_of
 from pibox.targets.protocol import Target
 from pibox_entry.default_key import Credentials, MissingKey
 
 log = logging.getLogger(__name__)
 OnACopy = Callable[[], AbstractContextManager[Exec]]  # yields where commands have a copy of the home
 SHORTEST_LOGIN = 300
-REMEDY = "Set a provider's API key in your shell and list it in box.pass_env, or type /login in `{}`."
 
 
 def require_model(
@@ -32,9 +31,10 @@ def require_model(
 ) -> None:
     """`found` is what pibox_entry.readers.logins says of the home that the run gets a copy of."""
     arguments, timeout = request.pi_arguments, request.timeout
-    sealed, held = upstreams_of(project.config), keys_of(project).for_gateway()
+    config, held = box_config(project), keys_of(project).for_gateway()
+    sealed = [each for each in upstreams_of(config) if not (each.is_own and each.name in found["auth.json"])]
     credentials = Credentials(found, keys.variables_of_pi(project, target, found))
-    logged_in = login.listed(project.workspace) if login_providers(project.config) else {}
+    logged_in = login.listed(project.workspace) if login_providers(config) else {}
     served = {each.name for each in sealed if (each.name in logged_in if each.has_login else each.key_env in held)}
     usable = {*credentials.usable} - {each.name for each in sealed} | served
     default = found["default"] or str(project.config.settings.get("defaultProvider", ""))
@@ -54,8 +54,9 @@ def require_model(
         raise BadInput("no-model", f"pi has no key for {provider}, so the run would not get its model.", remedy)
     elif not (offered := _providers_of_pi(project, on_a_copy, arguments)) or provider not in ("", *offered):
         message = f"pi has no model of the provider {provider}." if provider else "pi has no model that it can use."
-        raise BadInput("no-model", message, REMEDY.format(advise("pi")))
-    through_gateway = {each.name for each in sealed}  # which itself refuses a model that has no price
+        raise BadInput("no-model", message, keys.how_to_get_one(project))
+    # The meter of a [seal] itself refuses a model that has no price.
+    through_gateway = {each.name for each in sealed if project.config.seal}
     if request.max_cost and provider not in through_gateway:
         _require_price(_model_of_pi(project, on_a_copy, arguments), through_gateway)
 
@@ -123,7 +124,8 @@ def _providers_of_pi(project: ApprovedProject, on_a_copy: OnACopy, arguments: li
 def _ask_pi(project: ApprovedProject, on_a_copy: OnACopy, arguments: list[str], command: str) -> str:
     """The keys reach pi on stdin."""
     passed, filed = keys_of(project).for_box()
-    placeholders = {name: value for each in upstreams_of(project.config) for name, value in each.variables.items()}
+    upstreams = [each._replace(is_own=False) for each in upstreams_of(box_config(project))]  # the copy has no gateway
+    placeholders = {name: value for each in upstreams for name, value in each.variables.items()}
     script = terminal.exports(filed | passed | placeholders | {"PI_OFFLINE": "1"}) + f"{command}\n".encode()
     with on_a_copy() as place:
         done = place.run("sh", "-s", "--", *arguments, stdin=script, timeout=300, check=False)

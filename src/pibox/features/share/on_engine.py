@@ -1,6 +1,7 @@
 """A box as a Compose file or a devcontainer.json. Both create the volumes that they name, with pibox's labels."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pibox.core.errors import BadInput
@@ -164,7 +165,7 @@ def devcontainer(project: ApprovedProject, image: str) -> Table:
 
 def _box_spec(project: ApprovedProject, image: str) -> BoxSpec:
     require_startable(project)
-    return BoxSpec(project, BuiltImage("", image))
+    return BoxSpec(replace(project, gets_own_logins=False), BuiltImage("", image))
 
 
 def _create_volumes(wanted: BoxSpec) -> None:

@@ -12,7 +12,7 @@ from pibox.project import file_changes, last_use
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.project import Project, load_project, personal_project
 from pibox.project.lock.pair import LockPair
-from pibox.project.trust import approvals
+from pibox.project.trust import approvals, personal
 from pibox.project.trust.approvals import Approvals, Difference, Grants, access_grants
 from pibox.project.trust.approved_config import approved_part, whole, with_access_of
 from pibox.project.trust.needs import HELPER_BASE, added, approved_names, could_use_one, of_packages, wanted
@@ -61,7 +61,7 @@ def with_present_access(project: ApprovedProject) -> ApprovedProject:
     except BadInput:
         written = personal_project(workspace)
     trusted_once = last_use.read(workspace).trusted_once if _trusts_all() else None
-    now = approved_part(written, approvals.read(workspace)["grants"] if trusted_once is None else trusted_once)
+    now = approved_part(written, _approvals(written)["grants"] if trusted_once is None else trusted_once)
     return with_access_of(project, now)
 
 
@@ -69,7 +69,7 @@ def approved_part_of(project: Project) -> ApprovedProject:
     # A box that was started with PIBOX_TRUST=1 can be looked at without that variable.
     if _trusts_all() or last_use.read(project.workspace).trusted_once == access_grants(project):
         return whole(project)
-    return approved_part(project, approvals.read(project.workspace)["grants"])
+    return approved_part(project, _approvals(project)["grants"])
 
 
 def as_written(workspace: Workspace) -> Project:
@@ -87,7 +87,7 @@ def with_own_edit(before: ApprovedProject, after: Project) -> ApprovedProject:
 
 def changes(project: Project, *, native: bool = False) -> list[Difference]:
     """Returns the difference from what was last approved."""
-    approved = approvals.read(project.workspace)
+    approved = _approvals(project)
     return approvals.diff(approved, wanted(project, approved["grants"], native=native))
 
 
@@ -111,7 +111,7 @@ def approve(project: Project) -> Approval:
     with file_changes.files_mutex(workspace):
         old = approvals.read(workspace)
         approvals.store(workspace, new)
-    last_use.update(workspace, by_user=True)
+    last_use.update(workspace, personal.keys_of_the_workspace(project), by_user=True)
     lines = {part: approvals.diff(old, {part: grants}) for part, grants in new.items()}
     with_logins = [line for line in lines.get(approvals.LOGINS, ()) if line.is_new]
     return Approval(lines["grants"], lines.get("native", []), with_logins)
@@ -123,6 +123,13 @@ def _loading(workspace: Workspace) -> Iterator[Project]:
     with file_changes.files_mutex(workspace) if workspace.state.exists() else nullcontext():
         file_changes.recover_abandoned(workspace)
         yield load_project(workspace)
+
+
+def _approvals(project: Project) -> Approvals:
+    approved = approvals.read(project.workspace)
+    with suppress(BadInput):  # a command that acts on the config says what is wrong with it
+        return personal.carried(project, approved)
+    return approved
 
 
 def _trusts_all() -> bool:
@@ -148,16 +155,21 @@ def require_config(project: Project) -> None:
 
 def _require(project: Project, approved: Approvals, ask: Ask, *, native: bool) -> ApprovedProject:
     trusted_once: Grants | None = access_grants(project) if _trusts_all() else None
+    if trusted_once is None and (own := personal.carried(project, approved)) != approved:
+        with file_changes.files_mutex(project.workspace):
+            last_use.note(project.workspace, workspace_keys=last_use.read(project.workspace).workspace_keys or [])
+            approvals.store(project.workspace, {"grants": (approved := own)["grants"]})
     if trusted_once is None and (diff := approvals.diff(approved, wanted(project, approved["grants"], native=native))):
-        message = "\n  ".join([_heading(project, native), *map(str, diff)])
-        if not ask(f"{message}\nApprove?"):
+        short = None if native else personal.short_question(project, approved, diff)
+        message = short or "\n  ".join([_heading(project, native), *map(str, diff)])
+        if not ask(f"{message} Allow that?" if short else f"{message}\nApprove?"):
             raise BadInput("not-approved", message, "To approve this, run: pibox trust", unchanged=True)
         # The project keeps what it has read, so this stores what the user was shown even if a file has changed since.
         new = wanted(project, access_grants(project), native=native)
         with file_changes.files_mutex(project.workspace):
             approvals.store(project.workspace, new)
         approved = approvals.read(project.workspace)
-    last_use.update(project.workspace, trusted_once)
+    last_use.update(project.workspace, personal.keys_of_the_workspace(project), trusted_once)
     result = _with_helper_base(whole(project))
     if trusted_once is not None or native or project.config.is_confined:  # every source is approved
         return replace(result, with_logins=None)

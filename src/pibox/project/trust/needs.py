@@ -167,6 +167,14 @@ def wanted(project: Project, readable: Grants, *, native: bool) -> Approvals:
     return found | ({"native": sources | native_grants(project)} if native else {})
 
 
+def of_a_config(project: Project, readable: Grants, is_confined: bool) -> Grants:
+    """Returns the part of `wanted` that follows from the config's keys."""
+    if not is_confined:
+        return access_grants(project)
+    sources = package_grants(project) | _contents(readable_part(project, readable))
+    return access_grants(project) | image_grants(project) | sources
+
+
 def readable_part(project: Project, readable: Grants) -> ApprovedProject:
     """Returns the project without the keys whose paths `readable` lacks."""
     paths = {key: value for key, value in access_grants(project).items() if key.endswith(ON_THIS_HOST)}

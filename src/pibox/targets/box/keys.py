@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pibox.core import inputs
 from pibox.core.errors import BadInput
+from pibox.project import own_logins
 
 log = logging.getLogger(__name__)
 SIZE_LIMIT = 32 * 2**10
@@ -20,6 +21,8 @@ class Keys(NamedTuple):
     env_file: str | None = None  # its real path, as it was approved
     sealed: Sequence[str] = ()  # the variables whose values only the gateway gets
     replaced: Sequence[str] = ()  # the variables that the seal sets in the box
+    stored: Sequence[Sequence[str]] = ()  # a sealed variable, and the provider whose key from `pibox login` it may get
+    stored_in: str = ""
 
     def for_box(self) -> tuple[dict[str, str], dict[str, str]]:
         """Returns the values from box.pass_env and from box.env_file. Any value that has a sealed key is left out."""
@@ -37,7 +40,9 @@ class Keys(NamedTuple):
         if self.sealed and self.env_file:
             inputs.watch(Path(self.env_file))
         filed = self._from_file() if self.sealed else {}
-        return {name: key for name in self.sealed if (key := (inputs.variable(name) or filed.get(name, "")).strip())}
+        logins = own_logins.read(Path(self.stored_in)) if self.stored else {}
+        found = {name: logins[provider].key for name, provider in self.stored if provider in logins} | filed
+        return {name: key for name in self.sealed if (key := (inputs.variable(name) or found.get(name, "")).strip())}
 
     def _from_file(self) -> dict[str, str]:
         if not self.env_file:

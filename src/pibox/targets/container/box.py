@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pibox.core.advice import advise
 from pibox.core.errors import NotRunning
-from pibox.core.paths import BOX_HOME
+from pibox.core.paths import BOX_HOME, state_folder
 from pibox.project.workspace import RUN_PREFIX, Workspace
 from pibox.system.engine import labels
 from pibox.system.engine.objects import Container
@@ -28,6 +28,19 @@ class Sharing(NamedTuple):
     home: str  # a digest of what converge writes
     ssh: str
     seal: str  # without seal.allow, which only the gateway uses
+
+
+class Update(NamedTuple):
+    """What a box has been given since its start. See in_place.py."""
+
+    box_id: str
+    tag: str  # of the image that it now stands for. It is empty while files are being copied
+    home: str
+    has_programs: bool  # otherwise it got only defaults
+
+
+def update_file(name: str) -> Path:
+    return state_folder() / "in-place" / f"{name}.json"
 
 
 class Box(Container):
@@ -61,7 +74,14 @@ class Box(Container):
 
     @property
     def sharing(self) -> Sharing:
-        return Sharing(self.label("home"), self.label("ssh"), self.label("seal"))
+        return Sharing(self.update.home if self.update else self.label("home"), self.label("ssh"), self.label("seal"))
+
+    @property
+    def update(self) -> Update | None:
+        with suppress(OSError, ValueError, TypeError):
+            found = Update(*json.loads(update_file(self.name).read_bytes()))
+            return found if found.box_id == self.id else None
+        return None
 
     def has_home(self, volume: str) -> bool:
         return any((each.source, each.target) == (volume, BOX_HOME) and not each.read_only for each in self.mounts)

@@ -1,5 +1,6 @@
 """Compares a running box with its config, and keeps commands out of one that is less confined."""
 
+import json
 import os
 import time
 from pathlib import Path
@@ -11,7 +12,8 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 from pibox.targets.box import mounts
 from pibox.targets.box.keys import Keys
-from pibox.targets.container import access, ports, relay, sidecars, ssh_bundle
+from pibox.targets.box.seal import configured_part
+from pibox.targets.container import access, gateway, ports, relay, running_gateway, sidecars, ssh_bundle
 from pibox.targets.container.box import Box, masks_of, missing_mounts, nested_mounts, without_mount
 from pibox.targets.container.gateway import Gateway
 from pibox.targets.container.lookup import boxes_on
@@ -75,7 +77,7 @@ def require_confined(spec: BoxSpec, box: Box) -> None:
         raise StepFailed("box-stale", OTHER_VERSION, hint)
     if paths := exposed(spec.mount_plan, box):
         raise StepFailed("not-hidden", f"The box can read {', '.join(paths)}, which should be hidden.", hint)
-    if spec.sharing.seal not in ("", box.label("seal")):
+    if spec.project.config.seal and configured_part(spec.sharing.seal) != configured_part(box.label("seal")):
         raise StepFailed("not-sealed", "The running box is not sealed in the way that the config now asks for.", hint)
     if found := access.excess(box, spec.access, spec.container.mounts):
         raise StepFailed("access-withdrawn", " ".join(found), hint)
@@ -99,7 +101,9 @@ def container_differences(spec: BoxSpec, box: Box) -> list[str]:
     unmasked = [mount for mount in mounts if mount.target not in masks]
     found += access.shortfall(box, wanted, unmasked, missing_mounts(box))
     if box.label("seal") != spec.sharing.seal:
-        found.append("The box is not sealed in the way that the config says.")
+        has, wants = (json.loads(each or "{}").get("logins") for each in (box.label("seal"), spec.sharing.seal))
+        sealing = "The box is not sealed in the way that the config says."
+        found.append(sealing if has == wants else "The box was started with other logins than you have now.")
     if box.label("ssh") != spec.sharing.ssh:
         found.append("The box was made for another [ssh] table.")
     return found
@@ -116,6 +120,8 @@ def sidecar_differences(project: ApprovedProject, box: Box) -> list[str]:
             found.append("The ports that are connected are not the ones in the config.")
     if project.config.seal:
         found += Gateway(project, box.image_id).differences(box)
+    elif gateway.is_for(project, box) and running_gateway.allowed_by(project.engine, box.name) is None:
+        found.append("The gateway, which adds your login to pi's requests, is not running.")
     if project.ssh.is_used:
         found += [f"The box has an outdated copy of {path}." for path in ssh_bundle.outdated_files(project)[:3]]
     return list(dict.fromkeys(found))

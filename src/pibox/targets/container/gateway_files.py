@@ -20,6 +20,7 @@ Files = dict[str, bytes]
 FOLDER = "/dev/shm/gateway"
 MARK = "pibox-request"  # begins each line of the log
 HOP_PORT = 18130  # in the gateway, for a seal.proxy on the user's loopback
+PLAIN_KEY = re.compile(r"[\w.~+/=:@%!*,|^&#-]{1,4000}", re.ASCII)  # it is written into the config of nginx
 DENIED = "pibox: the seal does not allow %H:%p, or its address. The user can allow it with: pibox allow\n"
 FAILED = "pibox: the gateway could not reach %H:%p (%c).\n"
 ERRORS = ("CONNECT_FAIL", "DNS_FAIL", "READ_ERROR", "READ_TIMEOUT", "ZERO_SIZE_OBJECT", "INVALID_REQ", "INVALID_URL")
@@ -108,7 +109,7 @@ def secret(name: str, config: Config, keys: Mapping[str, str]) -> Files:
 def require_usable(config: Config, keys: Mapping[str, str]) -> None:
     proxy = outer_proxy_of(config)
     for name, key in keys.items():
-        is_plain = re.fullmatch(r"[\w.~+/=:@%!*,|^&#-]{1,4000}", key, re.ASCII)
+        is_plain = PLAIN_KEY.fullmatch(key)
         if proxy and name == proxy.login_env and not (is_plain and ":" in key):
             hint = "Write any space, quote, $ or % in it as in a URL: for example, %24 for $."
             raise BadInput("config", f"{name} must be the proxy's USER:PASSWORD.", hint)

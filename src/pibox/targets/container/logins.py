@@ -23,7 +23,7 @@ from pibox.system.engine import Engine, labels, owned, spec
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.exec import Exec
-from pibox.targets.box.seal import outer_proxy_of
+from pibox.targets.box.seal import box_config, outer_proxy_of
 from pibox.targets.container import relay, sidecars
 from pibox.targets.container.box import Box
 from pibox.targets.container.sidecars import Sidecar
@@ -52,7 +52,7 @@ def create_tokens_volume(engine: Engine, box: str) -> Mount:
 
 def _way_out(project: ApprovedProject) -> tuple[str, Destination | None]:
     """Returns the helper's network, and the proxy as it is named there."""
-    proxy, network = outer_proxy_of(project.config), project.config.box.network
+    proxy, network = outer_proxy_of(box_config(project)), project.config.box.network
     if not (proxy and proxy.server.is_on_loopback):
         return network, proxy.server if proxy else None
     outside_vm = project.engine.info.host_in_a_vm
@@ -73,7 +73,7 @@ def _helper(engine: Engine, image: str, network: str, running: list[str]) -> Con
 
 
 def _load(container: str, project: ApprovedProject, keys: Mapping[str, str], *, wait: bool = False) -> Logins:
-    proxy, server = outer_proxy_of(project.config), _way_out(project)[1]
+    proxy, server = outer_proxy_of(box_config(project)), _way_out(project)[1]
     login = f"{proxy.escaped_login(keys)}@" if proxy and proxy.login(keys) else ""
     address = f"http://{login}{server}" if server else ""
     return dict(project.engine.exec_in(container).call("logins.load", proxy=address, wait=wait))

@@ -1,8 +1,11 @@
 """Finds boxes on the engine, and the work that runs in them."""
 
 import difflib
+import math
+import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed, Unreachable
@@ -64,6 +67,30 @@ def similar_box(workspace: Workspace) -> str | None:
     typed, names = workspace.box or "", [name for name in box_names(workspace) if name != workspace.box]
     alike = [name for name in names if sorted(name) == sorted(typed) or workspace._replace(box=name).name == typed]
     return next(iter(alike or difflib.get_close_matches(typed, names, n=1, cutoff=0.85)), None)
+
+
+def places_with_data(engine: Engine) -> set[str]:
+    """Returns the folder of each project that has a home or checkpoints on the engine."""
+    kinds = (labels.WORKSPACE, labels.SNAPSHOTS)
+    return {each.labels[kind] for each in engine.api.volumes() for kind in kinds if kind in each.labels}
+
+
+def earlier_place(workspace: Workspace) -> Workspace | None:
+    """Returns the project whose folder is gone, and seems to have become this one.
+
+    A new folder often gets the inode or the name of a deleted one. So something in it must also be old enough.
+    """
+    gone = (Workspace(Path(each), None) for each in places_with_data(workspace.engine) if not os.path.lexists(each))
+    used = {old: max(map(os.path.getmtime, old.state.iterdir()), default=0) for old in gone if old.state.exists()}
+    oldest = min((each.lstat().st_mtime for each in workspace.root.iterdir()), default=math.inf) if used else 0
+    likely = [old for old in sorted(used, key=lambda old: -used[old]) if oldest < used[old]]
+    same = (old for old in likely if workspace.folder_id in _folder_ids(old))
+    return next(same, None) or next((old for old in likely if old.root.name == workspace.root.name), None)
+
+
+def _folder_ids(workspace: Workspace) -> list[str]:
+    noted = [workspace.folder_id_file.read_text()] if workspace.folder_id_file.exists() else []
+    return [*noted, *(box.label("folder") for box in boxes_of(workspace))]
 
 
 def containers_on(engine: Engine, volume: str) -> list[Box]:

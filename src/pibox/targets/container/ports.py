@@ -26,7 +26,9 @@ def relays(project: ApprovedProject, box: Box) -> list[Relay]:
     inner += [(serving_port(pair.box), to_socket(f"out-{pair.box}")) for pair in reached] + inner_routes(box)
     # The gateway runs as another user than the relays, so its sockets must be open to all.
     sockets = {serving_socket(f"out-{pair.box}"): pair.host for pair in reached}
-    sockets |= {serving_socket(f"provider-{port}", 0o666): port for port in seal.loopback_ports(project.config)}
+    sockets |= {
+        serving_socket(f"provider-{port}", 0o666): port for port in seal.loopback_ports(seal.box_config(project))
+    }
     found = [_outer(project.engine, name, published, sockets)] if published or sockets else []
     found += [Relay(name, relay.INNER, inner, f"container:{box.id}", box.run_id)] if inner else []
     if not box.label("seal"):
@@ -63,7 +65,7 @@ def connect(project: ApprovedProject, box: Box) -> tuple[list[str], list[str]]:
     # A busy box that is no longer sealed keeps its gateway, unless it is now to have no network at all.
     has_gateway = box.label("seal") and (project.config.seal or project.config.box.network != "none")
     needed = [*(each.role for each in wanted), relay.AGENT, *([relay.GATEWAY] if has_gateway else [])]
-    needed += [relay.LOGINS] if box.label("seal") and seal.login_providers(project.config) else []
+    needed += [relay.LOGINS] if box.label("seal") and seal.login_providers(seal.box_config(project)) else []
     if spare := [role for role in relay.ROLES if role not in needed]:
         relay.remove(project.engine, project.workspace.name, spare)
     return [each.name for each in wanted], [

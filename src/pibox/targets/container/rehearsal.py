@@ -16,7 +16,7 @@ from pibox.system.engine.spec import ContainerSpec
 from pibox.system.exec import LONG
 from pibox.targets.box import mounts
 from pibox.targets.box.mounts import plan_mounts
-from pibox.targets.box.seal import box_variables
+from pibox.targets.box.seal import box_config, box_variables
 from pibox.targets.box.services import container_for
 from pibox.targets.container import guard, private, services, writers
 from pibox.targets.container.box import Box
@@ -107,7 +107,7 @@ def readonly_helper(project: ApprovedProject, image: str | None, *more_mounts: M
     if in_home := [mount.target for mount in mounts if mount.target.startswith(f"{BOX_HOME}/")]:
         absent = os.fsdecode(helper.reading.run("sh", "-c", PRINT_ABSENT, "sh", *in_home).stdout).split("\0")
         mounts = [mount for mount in mounts if mount.target not in absent]
-    seal = {"PIBOX_SEAL": box_variables(project.config).get("PIBOX_SEAL", "")}
+    seal = {"PIBOX_SEAL": box_variables(box_config(project)).get("PIBOX_SEAL", "")}
     return replace(helper, mounts=[*mounts, *more_mounts], env=pi_folders(project) | seal)
 
 

@@ -11,7 +11,7 @@ from pibox.system.engine import Engine, labels, owned
 from pibox.system.engine.owned import EngineOperation
 from pibox.targets import sessions
 from pibox.targets.container import guard, relay, running_gateway, services
-from pibox.targets.container.box import Box
+from pibox.targets.container.box import Box, update_file
 from pibox.targets.container.lookup import find_box, find_container
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.volume import claimed
@@ -105,6 +105,7 @@ def remove_box(workspace: Workspace) -> Box | None:
     services.remove(workspace.engine, workspace.name)  # also if something else has removed the box
     guard.remove_unused(workspace.engine, workspace.name)
     running_gateway.remove_gateway(workspace)
+    update_file(workspace.name).unlink(missing_ok=True)
     relay.remove(workspace.engine, workspace.name)
     return box
 

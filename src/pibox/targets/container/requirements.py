@@ -68,6 +68,7 @@ def _require_sealable(project: ApprovedProject) -> None:
             problem = "is an API key or token, which must stay out of a sealed box. Export it in your shell instead"
             raise project.refusal([table, "env", name], problem)
     names = [each.name for each in repositories_of(config)]
+    has_providers = bool(seal.upstreams_of(seal.box_config(project)))
     conflicts = [
         ("allow", config.seal.open, "has no effect with open = true, which lets the box reach every host"),
         (
@@ -75,7 +76,7 @@ def _require_sealable(project: ApprovedProject) -> None:
             config.box.network == "host",
             'with network = "host" would let every user of the machine use your keys',
         ),
-        ("max_cost", not config.seal.providers, "counts only what goes through the gateway. Add [seal.providers.NAME]"),
+        ("max_cost", not has_providers, "counts only what goes through the gateway. Add [seal.providers.NAME]"),
         ("proxy_login_env", not config.seal.proxy, "needs seal.proxy"),
         ("no_proxy", not config.seal.proxy, "needs seal.proxy"),
         ("git", len({*names}) < len(names), "names a repository twice"),

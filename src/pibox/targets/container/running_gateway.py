@@ -50,6 +50,12 @@ def held_keys(engine: Engine, box: str) -> dict[str, str]:
     return dict(re.findall(r'(?m)^key-(\w+):set \$key "(.+)";$', done.text))
 
 
+def replace_key(engine: Engine, box: str, old: str, new: str) -> None:
+    """With an empty `new`, the gateway refuses the requests that needed the old one."""
+    if names := [name for name, key in held_keys(engine, box).items() if key == old]:
+        load(engine, box, {f"key-{name}": f'set $key "{new}";\n'.encode() for name in names})
+
+
 def load(engine: Engine, box: str, files: Files) -> None:
     """Sends the files through stdin, and returns once they apply. Connections that are open stay open."""
     try:

@@ -1,6 +1,5 @@
 """The container that a project should have."""
 
-import itertools
 import json
 import logging
 from dataclasses import dataclass, replace
@@ -12,17 +11,19 @@ from pibox.core.inputs import digest_of
 from pibox.core.paths import BOX_HOME, CHECKPOINTS_EXTENSION
 from pibox.image.build import BuiltImage
 from pibox.project.approved import ApprovedProject
+from pibox.project.workspace import Workspace
 from pibox.system.engine import Engine, labels, owned, spec
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.machine import Machine
 from pibox.system.time_zone import time_zone
 from pibox.targets.box import git_settings, guard_report, mounts
-from pibox.targets.box.seal import box_variables
+from pibox.targets.box.seal import box_config, box_variables
 from pibox.targets.box.services import IDLE_COMMAND
 from pibox.targets.container import guard, private, relay, rules, ssh
 from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box, Sharing, masks_of, missing_mounts
+from pibox.targets.container.lookup import earlier_place
 from pibox_ssh.spec import BUNDLE
 
 log = logging.getLogger(__name__)
@@ -52,8 +53,12 @@ class BoxSpec:
     @cached_property
     def sharing(self) -> Sharing:
         """What must match to share the volume. [ssh] and [seal] count, because pibox writes files there for them."""
-        image, seal = self.engine.api.image(self.image.id), box_variables(self.project.config).get("PIBOX_SEAL", "")
+        image, seal = self.engine.api.image(self.image.id), self._seal_variables.get("PIBOX_SEAL", "")
         return Sharing(image.labels.get(f"{labels.PREFIX}.home", "") if image else "", self._ssh, seal)
+
+    @cached_property
+    def _seal_variables(self) -> dict[str, str]:
+        return box_variables(box_config(self.project))
 
     @property
     def _ssh(self) -> str:
@@ -72,7 +77,7 @@ class BoxSpec:
             **self.git.variables,
             **({"TZ": zone} if "TZ" not in box.env | project.config.image.env and (zone := time_zone()) else {}),
             **({"SSH_AUTH_SOCK": f"{relay.FOLDER}/agent"} if project.ssh.keys == "agent" else {}),
-            **box_variables(project.config),
+            **self._seal_variables,
             **rules.box_variables(project),
         }
         gpus = f'"{box.gpus}"' if "," in str(box.gpus) else box.gpus  # the option is read as CSV
@@ -111,7 +116,7 @@ class BoxSpec:
 
     @property
     def _needs_relay_sockets(self) -> bool:
-        return self.project.config.seal is not None or self.project.ssh.keys == "agent"
+        return bool(self._seal_variables) or self.project.ssh.keys == "agent"
 
     def _with_checkpoints(self, container: ContainerSpec) -> ContainerSpec:
         """The keeper's socket and its extension are with the relays' sockets. An export and a service have neither."""
@@ -138,13 +143,21 @@ class BoxSpec:
 
     def describes(self, box: Box) -> bool:
         is_whole = not missing_mounts(box) if box.running else not guard.is_lost(box)
-        return self.was_used_for(box) and is_whole
+        if not (update := box.update):
+            return self.was_used_for(box) and is_whole
+        # A service in the box's image did not get the new programs.
+        has_old_service = update.has_programs and not all(each.image for each in self.project.config.services.values())
+        is_the_same = update.tag == self.image.tag and box.state != "stopped" and not has_old_service
+        return is_the_same and is_whole and self.with_image_of(box).was_used_for(box)
+
+    def with_image_of(self, box: Box) -> "BoxSpec":
+        return replace(self, image=BuiltImage(box.image_id, self.image.tag))
 
     def create(self, name: str) -> str:
         """Creates the container and its volumes without starting it, and returns its id."""
         project, workspace = self.project, self.project.workspace
         if ensure_volume(project):
-            _point_to_orphans(project)
+            _point_to_earlier_place(workspace)
         private.create(self.mount_plan)
         if self._needs_relay_sockets or self.has_checkpoints:
             relay.create_volume(self.engine, workspace.name)
@@ -175,14 +188,14 @@ def ensure_volume(project: ApprovedProject) -> bool:
     return owned.create_volume(project.engine, labels.WORKSPACE, project.volume, str(project.workspace.main_folder))
 
 
-def _point_to_orphans(project: ApprovedProject) -> None:
-    """Points to volumes whose workspace is gone, because a moved project would seem to have lost its data."""
-    homes = ((each.name, each.labels.get(labels.WORKSPACE)) for each in project.engine.api.volumes())
-    orphans = ((name, folder) for name, folder in homes if folder and project.machine.is_gone(folder))
-    for name, folder in itertools.islice(orphans, 3):
-        command = advise("import", name, "--map", f"{folder}={project.workspace.folder}")
+def _point_to_earlier_place(workspace: Workspace) -> None:
+    """With no terminal to ask on, a moved project would seem to have lost its data."""
+    if not (workspace.remote or workspace.is_run) and (old := earlier_place(workspace)):
+        command = advise("import", old.volume, "--map", f"{old.root}={workspace.folder}")
         log.info(
-            "This box has a new, empty home. If you moved this project from %s, copy its data with: %s", folder, command
+            "This box has a new, empty home. If you moved this project from %s, copy its data with: %s",
+            old.root,
+            command,
         )
 
 

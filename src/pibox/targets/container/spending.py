@@ -17,13 +17,13 @@ from pibox.core.paths import cache_folder
 from pibox.image.resolver import with_npm
 from pibox.image.tools import WITH_PIS_NODE, ask, tools_image
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.schema import Price
+from pibox.project.config.schema import Price, Provider
 from pibox.project.lock.npmrc import read_npmrc
 from pibox.project.workspace import Workspace
 from pibox.system.engine import Engine, labels, owned
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
-from pibox.targets.box.seal import USED_UP
+from pibox.targets.box.seal import USED_UP, box_config
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Budget(NamedTuple):
 def budgets(project: ApprovedProject) -> list[Budget]:
     """Without a budget, the gateway has no meter."""
     seal, found = project.config.seal, []
-    if seal and seal.providers and project.run_budget is not None:
+    if seal and _providers(project) and project.run_budget is not None:
         message = f"{USED_UP}This run has reached its --max-cost of ${project.run_budget:.2f}."
         found.append(Budget(f"{FOLDER}/{project.workspace.box}", False, project.run_budget, message))
     if seal and seal.max_cost is not None:
@@ -64,10 +64,14 @@ def budgets(project: ApprovedProject) -> list[Budget]:
     return found
 
 
+def _providers(project: ApprovedProject) -> dict[str, Provider]:
+    seal = box_config(project).seal
+    return seal.providers if seal else {}
+
+
 def meter_config(project: ApprovedProject) -> bytes:
     """The meter takes no price from this. The user's own are in it to show which config a running gateway has."""
-    assert project.config.seal
-    own = {name: each.model_dump(include={"prices"}) for name, each in project.config.seal.providers.items()}
+    own = {name: each.model_dump(include={"prices"}) for name, each in _providers(project).items()}
     limits = [each._asdict() for each in budgets(project)]
     return json.dumps({"budgets": limits, "providers": own, "up_command": str(advise("up"))}).encode()
 
@@ -129,11 +133,10 @@ def _total(workspace: Workspace, image: str | None, file: str) -> float | None:
 
 def prices_of_providers(project: ApprovedProject, box_image: str) -> dict[str, dict[str, Model]]:
     """The locked catalog is read from the image, because the box can write the copy that pi keeps up to date."""
-    assert project.config.seal
     catalog = [*json.loads(ask(project.engine, box_image, LOCKED)), *_newest(project)]
     return {
         name: priced([model for model in catalog if model["provider"] == name], each.prices)
-        for name, each in project.config.seal.providers.items()
+        for name, each in _providers(project).items()
     }
 
 

@@ -4,12 +4,15 @@ import logging
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from dataclasses import replace
 from enum import Enum, auto
 
 from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.core.process import show_lines
+from pibox.image.build import BuiltImage, build
 from pibox.project.approved import ApprovedProject
+from pibox.project.lock.pair import current_lock
 from pibox.system import terminal
 from pibox.system.exec import Exec
 from pibox.targets import sessions, up_cache
@@ -47,15 +50,17 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     ssh, old = prepare(project), find_box(workspace)
     lookup.require_not_lost(workspace, old)
     replacement.remove_successor(workspace)
-    gateway, keys = Gateway(project, spec.image.id) if project.config.seal else None, keys_of(project)
-    if gateway:
-        gateway_files.require_usable(project.config, keys.for_gateway())
+    config, keys = seal.box_config(project), keys_of(project)
+    wanted = Gateway(project, spec.image.id) if config.seal else None
+    if wanted:
+        gateway_files.require_usable(config, seal.gateway_keys(project))
     guard_report.send_approvals(workspace)
     if old and old.running and not force:
         guard_report.require_not_paused(workspace)
     if old and old.label("ssh") and project.ssh.keys != "agent":  # the agent is taken away, even from a busy box
         relay.remove(spec.engine, workspace.name, [relay.AGENT])
     running = _start(spec, old, force)
+    wanted = wanted if gateway.is_for(project, running.box) else None
     notes = [*ssh.notes, *spec.mount_plan.notes, *confinement.try_other_spellings(spec.mount_plan, running.box)]
     notes += spec.git.notes
     if old and old.id == running.box.id:
@@ -63,16 +68,16 @@ def start(spec: BoxSpec, *, force: bool) -> RunningBox:
     with ThreadPoolExecutor(2) as meanwhile:
         keeping = meanwhile.submit(copy_context().run, keeper.ensure, spec, running.box)
         connecting = meanwhile.submit(copy_context().run, ports.connect, project, running.box)
-        unset_keys, absent_logins = open_gateway(gateway, running.box, keys) if gateway else ([], [])
+        unset_keys, absent_logins = open_gateway(wanted, running.box) if wanted else ([], [])
     notes += unset_keys
     helpers, ports_in_use = connecting.result()
     helpers += keeping.result()
     running = running._replace(lacks_checkpoints=spec.has_checkpoints and not running.box.has_checkpoints)
     if project.ssh.keys == "agent":
         helpers.append(f"{workspace.name}-{relay.AGENT}")
-    if gateway:
-        helpers.append(gateway.name)
-    if seal.login_providers(project.config):
+    if wanted:
+        helpers.append(wanted.name)
+    if seal.login_providers(config):
         helpers.append(f"{workspace.name}-{relay.LOGINS}")
     if obstacle := host_obstacle(project, running.box):
         notes.append(f"ssh: {obstacle}")
@@ -137,11 +142,20 @@ def _start(spec: BoxSpec, box: Box | None, force: bool) -> RunningBox:
         _withdraw_access(spec, box, work[0])
         sessions.warn_of_busy_box(work[0])
         return RunningBox(workspace, box, report=sessions.converge(box.as_user), stale=True)
+    if box and box.update and box.image_id == spec.image.id and spec.image.tag != box.label("tag"):
+        spec = replace(spec, image=_real_image(spec))
     lost_before = bool(box and missing_mounts(box))
     report = replacement.resume(box) if box and action is Action.RESUME else replacement.replace_box(spec, box)
     started = existing_box(workspace)
     confinement.require_mounts_kept(workspace, started, lost_before=lost_before)
     return RunningBox(workspace, started, tag=spec.image.tag, report=report)
+
+
+def _real_image(spec: BoxSpec) -> BuiltImage:
+    """The box has stood in for an image that was never built, and has just stopped or changed."""
+    lock = current_lock(spec.project)
+    assert lock
+    return build(spec.project, lock)
 
 
 def _require_confined(spec: BoxSpec, box: Box) -> None:
@@ -163,8 +177,8 @@ def _withdraw_access(spec: BoxSpec, box: Box, work: str) -> None:
     except StepFailed as error:
         error.message += f" It is busy with `{work[:80]}`."
         ports.connect(project, box)  # what already runs in the box still loses its ports and its allowed hosts
-        if project.config.seal and box.label("seal"):
-            gateway.open_gateway(Gateway(project, spec.image.id), box, keys_of(project))
+        if gateway.is_for(project, box):
+            open_gateway(Gateway(project, spec.image.id), box)
         raise
 
 

@@ -9,8 +9,19 @@ from pibox.project.manifest import manifest
 from pibox.system.exec import LONG
 from pibox.targets import sessions
 from pibox.targets.box import guard_report, on_create, seal
-from pibox.targets.container import confinement, lookup, ports, relay, rules, running_gateway, service_start, spending
+from pibox.targets.container import (
+    confinement,
+    gateway,
+    lookup,
+    ports,
+    relay,
+    rules,
+    running_gateway,
+    service_start,
+    spending,
+)
 from pibox.targets.container.box import Box, box_status, warn_of_unhidden_paths
+from pibox.targets.container.in_place import image_for
 from pibox.targets.container.lookup import find_box
 from pibox.targets.container.rehearsal import readonly_helper
 from pibox.targets.container.spec import BoxSpec
@@ -23,10 +34,12 @@ HOSTS_SHOWN = 3
 
 def status(project: ApprovedProject) -> Status:
     box = find_box(project.workspace)
-    found = _status(project, box, current_image(project))
+    found = _status(project, box, image_for(project, box))
     found = with_services(found, services := _services(project, box, found))
     if found.state == "running" and not found.stale and any(each.state != "ready" for each in services):
         found.rows.append(("warning", f"Not every service is ready. See `{advise('logs')}`, and run: {advise('up')}"))
+    if box and box.running and gateway.is_for(project, box):
+        _add_gateway(found, project, box)
     if project.config.seal:
         _add_seal(found, project, box)
     report = guard_report.read(project.workspace)
@@ -68,7 +81,7 @@ def _status(project: ApprovedProject, box: Box | None, image: BuiltImage | None)
 
 
 def plan(project: ApprovedProject) -> Status:
-    box, image = find_box(project.workspace), current_image(project)
+    image = image_for(project, box := find_box(project.workspace))
     now, steps = _status(project, box, image), [] if image else ["build the image"]
     now = with_services(now, services := _services(project, box, now))
     if box and now.stale and lookup.work_in(box):
@@ -99,6 +112,17 @@ def _plan_in_helper(project: ApprovedProject, image: str | None, manifest_json: 
     return sessions.converge(readonly_helper(project, image).reading, "plan-start", timeout=LONG, given=manifest_json)
 
 
+def _add_gateway(status: Status, project: ApprovedProject, box: Box) -> None:
+    helpers = {relay.GATEWAY: "The gateway"}
+    if seal.login_providers(seal.box_config(project)):
+        helpers[relay.LOGINS] = "The helper for your logins"
+    for role, name in helpers.items():
+        if not ((found := project.engine.api.container(f"{box.name}-{role}")) and found.running):
+            status.rows.append(("warning", f"{name} is not running. To start it, run: {advise('up')}"))
+        elif role == relay.GATEWAY and running_gateway.allowed_by(project.engine, box.name) is None:
+            status.rows.append(("warning", f"{running_gateway.RESTARTED} To repair it, run: {advise('up')}"))
+
+
 def _add_seal(status: Status, project: ApprovedProject, box: Box | None) -> None:
     assert project.config.seal
     if (cap := project.config.seal.max_cost) is not None:
@@ -109,14 +133,6 @@ def _add_seal(status: Status, project: ApprovedProject, box: Box | None) -> None
         if spent is not None and spent >= cap:
             remedy = f"To go on today, raise seal.max_cost, and run: {advise('up')}"
             status.rows.append(("warning", f"The spending cap is reached. {remedy}"))
-    if box and box.running and box.label("seal"):
-        helpers = {relay.GATEWAY: "The gateway"}
-        helpers |= {relay.LOGINS: "The helper for your logins"} if seal.login_providers(project.config) else {}
-        for role, name in helpers.items():
-            if not ((found := project.engine.api.container(f"{box.name}-{role}")) and found.running):
-                status.rows.append(("warning", f"{name} is not running. To start it, run: {advise('up')}"))
-            elif role == relay.GATEWAY and running_gateway.allowed_by(project.engine, box.name) is None:
-                status.rows.append(("warning", f"{running_gateway.RESTARTED} To repair it, run: {advise('up')}"))
     rows = (
         running_gateway.logged_requests(project.workspace, rules.named_hosts(project))
         if box and not project.config.seal.open

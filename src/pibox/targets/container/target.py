@@ -17,6 +17,7 @@ from pibox.image.tools import tools_image, trusted_base
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import DEFAULT_BASE
 from pibox.project.lock.file import Lock
+from pibox.project.lock.pair import current_lock
 from pibox.project.pinning import LockOptions, Pinning
 from pibox.project.workspace import Workspace
 from pibox.system.engine import owned
@@ -24,11 +25,13 @@ from pibox.system.engine.objects import Container
 from pibox.system.exec import Exec
 from pibox.system.machine.ssh import clear_uploads
 from pibox.targets import up_cache
-from pibox.targets.container import confinement, diagnosis, lookup, private, services, status, volume
+from pibox.targets.box.seal import box_config
+from pibox.targets.container import confinement, diagnosis, gateway, in_place, lookup, private, services, status, volume
 from pibox.targets.container.helper import Helper, pi_folders
 from pibox.targets.container.instance import RunningBox
 from pibox.targets.container.lookup import existing_box, find_box, work_in
 from pibox.targets.container.rehearsal import rehearse, throwaway
+from pibox.targets.container.relocation import Relocation
 from pibox.targets.container.replacement import Replacement, remove_box
 from pibox.targets.container.requirements import require_startable
 from pibox.targets.container.spec import BoxSpec
@@ -51,6 +54,7 @@ class ContainerTarget:
     def mutex(self) -> Iterator[list[Operation[Any]]]:
         owned.remove_abandoned(self.engine)
         recovered: list[Operation[Any]] = [*Replacement.recover_abandoned(self.engine, workspace=self.workspace.name)]
+        recovered += Relocation.recover_abandoned(self.engine, new=str(self.workspace.root))
         for name in {each.volume for each in unfinished_on_volumes(self.engine, workspace=self.workspace.name)}:
             try:
                 with volume_mutex(self.engine, name) as on_volume:
@@ -79,10 +83,20 @@ class ContainerTarget:
         return pin(project, options)
 
     def build(self, pinning: Pinning) -> Build:
+        if box_config(pinning.project).seal and not find_box(self.workspace) and not pinning.project.config.image.from_:
+            gateway.build_meanwhile(pinning.project)
         image = images.build(pinning.project, pinning.new)
         if image.built:  # perhaps from a new base image, which the cache cannot see
             up_cache.invalidate(self.workspace)
         return Build(*image)
+
+    def without_a_build(self, pinning: Pinning) -> Build | None:
+        recipe = None if pinning.lacks_provided else images.known_recipe(pinning.project, pinning.new)
+        return Build(*image) if recipe and (image := in_place.give_defaults(recipe)) else None
+
+    def extend(self, before: ApprovedProject, old: Lock | None, after: ApprovedProject, new: Lock) -> bool:
+        was, now = images.known_recipe(before, old), images.known_recipe(after, new)
+        return bool(was and now and in_place.give_additions(was, now))
 
     def probe(
         self, build: Build, project: ApprovedProject, lock: Lock | None, *, user_files: bool, custom: bool
@@ -118,8 +132,10 @@ class ContainerTarget:
 
     def current(self, project: ApprovedProject) -> tuple[Build | None, bool]:
         box, image = find_box(self.workspace), images.current_image(project)
+        if box and box.update and in_place.image_for(project, box) and (lock := current_lock(project)):
+            return Build(*(image or images.build(project, lock))), box.update.tag == images.current_tag(project)
         if box and box.speaks_our_protocol:
-            return Build(box.image_id, box.label("tag")), bool(image and image.id == box.image_id)
+            return Build(box.image_id, box.label("tag")), bool(image and image.id == box.image_id and not box.update)
         return image and Build(*image), image is not None and not box
 
     def build_in_use(self) -> str | None:

@@ -6,16 +6,17 @@ from dataclasses import replace
 from pibox.core.advice import advise
 from pibox.core.errors import Unreachable
 from pibox.core.paths import BOX_HOME
-from pibox.image.build import BuiltImage, current_image
+from pibox.image.build import BuiltImage
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.update import outdated
 from pibox.system.exec import Exec
 from pibox.targets.box import git_settings, mounts, on_create
-from pibox.targets.box.seal import PROVIDERS_PORT, PROXY_PORT, keys_of, login_providers, repositories_of
+from pibox.targets.box.seal import PROVIDERS_PORT, PROXY_PORT, box_config, keys_of, login_providers, repositories_of
 from pibox.targets.container import confinement, logins, ports, running_gateway, service_start, ssh_bundle
 from pibox.targets.container.access import Access
 from pibox.targets.container.box import Box
+from pibox.targets.container.in_place import image_for
 from pibox.targets.container.lookup import existing_box, find_container
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.ssh import host_obstacle
@@ -27,7 +28,7 @@ from pibox_entry.ready import STARTED
 def verify_box(project: ApprovedProject, known: HostFacts, *, connect: bool, probe: Probe | None) -> VerifyReport:
     workspace = project.workspace
     uid, gid = project.engine.ids
-    box, image = existing_box(workspace, running=True), current_image(project)
+    image = image_for(project, box := existing_box(workspace, running=True))
     if not box.speaks_our_protocol:
         raise Unreachable("box-stale", confinement.OTHER_VERSION, f"Run: {advise('up')}")
     if box.label("folder") != workspace.folder_id:
@@ -109,7 +110,7 @@ def _from_outside(project: ApprovedProject, known: HostFacts, box: Box, created_
 def _with_seal(known: HostFacts, project: ApprovedProject, box: Box) -> HostFacts:
     assert project.config.seal
     keys, held = keys_of(project), running_gateway.held_keys(project.engine, box.name)
-    here, wanted_logins = keys.for_gateway(), login_providers(project.config)
+    here, wanted_logins = keys.for_gateway(), login_providers(box_config(project))
     tokens = logins.fingerprints(project.engine, box.name) if wanted_logins else {}
     secrets = here | held
     for each in repositories_of(project.config):

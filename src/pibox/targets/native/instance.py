@@ -71,6 +71,7 @@ class ActiveInstall:
             log.warning("%s", problem)
         there, folder = self.install.machine, sessions.starting_folder(self.install.workspace)
         marks = ["env", self._workspace_variable, f"PIBOX_SESSION={command.session}"] if command.session else []
+        marks += [word for name, text in sessions.notices(command).items() for word in ("env", f"{name}={text}")]
         argv = [*marks, *entering(self.install.current, str(folder)), *self._argv(command)]
         if not there.host:
             yield Session(there, argv, command.on_terminal, None)

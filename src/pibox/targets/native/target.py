@@ -106,6 +106,9 @@ class NativeTarget:
             raise
         return build._replace(verify_report=verify_report)
 
+    def without_a_build(self, pinning: Pinning) -> Build | None:
+        return None
+
     def probe(
         self, build: Build, project: ApprovedProject, lock: Lock | None, *, user_files: bool, custom: bool
     ) -> VerifyReport:
@@ -146,6 +149,9 @@ class NativeTarget:
 
     def switch(self, build: Build, project: ApprovedProject) -> ActiveInstall:
         return self.activate(build, project)
+
+    def extend(self, before: ApprovedProject, old: Lock | None, after: ApprovedProject, new: Lock) -> bool:
+        return False
 
     def keep(self, build: Build, project: ApprovedProject, lock: Lock) -> None:
         """The store keeps the installed packages for any later generation."""

@@ -80,6 +80,9 @@ class PodTarget:
     def build(self, pinning: Pinning) -> Build:
         return Build(*pushing.build(pinning.project, pinning.new))
 
+    def without_a_build(self, pinning: Pinning) -> Build | None:
+        return None
+
     def probe(
         self, build: Build, project: ApprovedProject, lock: Lock | None, *, user_files: bool, custom: bool
     ) -> VerifyReport:

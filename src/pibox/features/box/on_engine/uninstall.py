@@ -17,6 +17,7 @@ from pibox.features.box.on_engine import inventory
 from pibox.features.data.home import storage_of
 from pibox.features.data.output import backup_fields
 from pibox.features.runs.records import Records, Run, transcripts_folder
+from pibox.project import own_logins
 from pibox.project.trust import Ask, last_approved
 from pibox.project.workspace import CONFIG_NAME, Workspace, with_tilde
 from pibox.system.console import Result, labelled
@@ -145,18 +146,23 @@ def _states_to_delete(projects: list[Belongings], *, everything: bool) -> list[P
 def _shared_steps(workspace: Workspace) -> Iterator[str]:
     if owned.has_volume(workspace.engine, labels.LOGINS, logins.volume()):
         yield f"delete your logins in {logins.volume()}, with no backup"
+    if keyed := [name for name, each in own_logins.read(own_logins.file_of(workspace)).items() if each.key]:
+        yield f"delete your API key for {' and '.join(keyed)}, with no backup"
     if workspace.engine.api.images(labels.IMAGE):
         yield "delete the images that pibox has built, unless another container uses them"
     if cache_folder().exists():
         yield f"delete the cache in {with_tilde(cache_folder())}"
 
 
-def _delete_shared(engine: Engine) -> None:
+def _delete_shared(workspace: Workspace) -> None:
+    engine = workspace.engine
+    own_logins.file_of(workspace).unlink(missing_ok=True)
     owned.remove_abandoned(engine)
     owned.remove_volume(engine, labels.LOGINS, logins.volume())
     owned.untag(engine, logins.tag(), keep_layers=False)
     inventory.remove_unused(engine, None, dry_run=False)
-    is_needed = any(state_folder().glob("workspaces/*")) or has_native_install()
+    is_needed = any(state_folder().glob("workspaces/*")) or any(own_logins.folder().glob("*.json"))
+    is_needed = is_needed or has_native_install()
     for folder in (cache_folder(), data_folder() / "empty", *([] if is_needed else [state_folder()])):
         shutil.rmtree(folder, ignore_errors=True)  # what stays is named
 
@@ -204,7 +210,7 @@ def uninstall(workspace: Workspace, ask: Ask, *, everything: bool, dry_run: bool
         for state in states:
             shutil.rmtree(state)
         if everything:
-            _delete_shared(engine)
+            _delete_shared(workspace)
     if everything:
         kept = [] if dry_run else list(_left_of_all(engine))
     else:

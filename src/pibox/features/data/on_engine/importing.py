@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -35,8 +36,37 @@ from pibox_entry.transfer.send import Sender
 from pibox_entry.transfer.supplied import NOTHING, Supplied, digest_of
 
 
+class Part(Enum):
+    ALL = auto()
+    WITH_OWN_TRANSCRIPTS = auto()  # and none of another project's
+    ONLY_OWN_TRANSCRIPTS = auto()
+
+
+def _restricted(supplied: Supplied, workspace: Workspace, part: Part) -> Supplied:
+    project = "" if part is Part.ALL else str(workspace.main_folder)
+    return supplied._replace(project=project, only_transcripts=part is Part.ONLY_OWN_TRANSCRIPTS)
+
+
+def has_own_transcripts(workspace: Workspace, source: str, maps: list[str]) -> bool:
+    """For a volume, only an import can tell."""
+    try:
+        if isinstance(locate(workspace.engine, source, ""), str):
+            return True
+        supplied = _restricted(NOTHING, workspace, Part.ONLY_OWN_TRANSCRIPTS)
+        return bool(Sender(source, parse_map(maps), BOX_HOME, confined=False, supplied=supplied).files)
+    except (BadInput, EntryError):  # the user has deleted it since
+        return False
+
+
 def import_from(
-    workspace: Workspace, ask: trust.Ask, source: str, maps: list[str], *, dry_run: bool, handled: Sequence[str] = ()
+    workspace: Workspace,
+    ask: trust.Ask,
+    source: str,
+    maps: list[str],
+    *,
+    dry_run: bool,
+    handled: Sequence[str] = (),
+    part: Part = Part.ALL,
 ) -> dict[str, Any]:
     """`handled` are paths in the home, and items of the settings, to leave out without a word."""
     pairs = parse_map(maps)
@@ -44,6 +74,7 @@ def import_from(
         project = trust.approved_project(workspace, ask)
         effects.untouched(HomeSwap.subject, "Nothing was imported.")
         origin, supplied = locate(workspace.engine, source, project.volume), _supplied_by(project, handled)
+        supplied = _restricted(supplied, workspace, part)
         helper = Helper(workspace.engine, tools_image(project), project.volume, env=pi_folders(project))
         with volume_mutex(workspace.engine, project.volume):
             if dry_run and not workspace.engine.api.volume(project.volume):

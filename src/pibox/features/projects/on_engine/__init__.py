@@ -1,0 +1,1 @@
+"""What getting started does on an engine."""

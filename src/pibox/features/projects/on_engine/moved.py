@@ -1,0 +1,30 @@
+"""Tells a new project from one that pibox knows, and offers to bring along the data of one that has moved."""
+
+from pibox.command.mutex import box_mutex
+from pibox.core.errors import StepFailed
+from pibox.project import trust
+from pibox.project.workspace import Workspace, with_tilde
+from pibox.targets.container.lookup import boxes_of, earlier_place, places_with_data, work_in
+from pibox.targets.container.relocation import relocate
+
+
+def is_new(workspace: Workspace) -> bool:
+    return str(workspace.root) not in places_with_data(workspace.engine) and not boxes_of(workspace)
+
+
+def follow_the_folder(workspace: Workspace, ask: trust.Ask) -> bool:
+    """Returns whether the project has moved, and its data with it."""
+    if not (old := earlier_place(workspace)):
+        return False
+    busy = [(box, work[0]) for box in boxes_of(old) if (work := work_in(box))]
+    ending = f" That ends `{busy[0][1][:60]}` in its old box." if busy else ""
+    question = f"Has this project moved here from {with_tilde(old.root)}? Its transcripts, undo and runs then follow."
+    if not ask(question + ending):
+        return False
+    if run := next((box for box, _ in busy if box.is_run), None):
+        hint = f"Wait until it has ended, or end it with `{run.engine.program} stop {run.name}`. Then run this again."
+        raise StepFailed("volume-busy", "A run of this project is still working.", hint, unchanged=True)
+    with box_mutex(workspace):
+        if is_new(workspace):  # another command may have been faster
+            relocate(old, trust.last_approved(workspace))
+    return True
