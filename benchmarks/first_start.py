@@ -3,13 +3,12 @@
 import os
 import shutil
 import statistics
-import time
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import PIBOX, Bench
-from benchmarks.measure import Command, Row, run
+from benchmarks.measure import Command, Row, run, seconds
 
 ROUNDS = 3
 # docs/containerization.md of pi, with this machine's way to npm, and with `pi install` for each package.
@@ -47,13 +46,6 @@ def _with_its_tools(config: str) -> list[str]:
     return [] if "[packages]" in config else ["env", "NO_PACKAGES=1"]
 
 
-def _seconds(*commands: Command) -> float:
-    began = time.perf_counter()
-    for command in commands:
-        run(command)
-    return time.perf_counter() - began
-
-
 def _ours(bench: Bench, config: str) -> float:
     (project := bench.folder / "first/project").mkdir(parents=True)
     base, home = _new_base(project.parent), project.parent
@@ -63,7 +55,7 @@ def _ours(bench: Bench, config: str) -> float:
     pibox: Command = ["env", "-C", project, "-u", "PIBOX_CONFIG", f"PIBOX_BASE={base}", *folders, PIBOX]
     images = set(run(["docker", "images", "--format={{.Repository}}:{{.Tag}}", "pibox"]).split())
     try:
-        return _seconds([*pibox, "exec", "--", *_with_its_tools(config), *bench.pi_in(project)])
+        return seconds([*pibox, "exec", "--", *_with_its_tools(config), *bench.pi_in(project)])
     finally:
         run([*pibox, "uninstall", "--yes"])
         new = set(run(["docker", "images", "--format={{.Repository}}:{{.Tag}}", "pibox"]).split()) - images
@@ -83,7 +75,7 @@ def _recipe(bench: Bench, config: str) -> float:
     in_workspace = [f"--volume={bench.workspace}:{bench.workspace}", f"--workdir={bench.workspace}"]
     try:
         build: Command = ["docker", "build", "--network=host", f"--tag={base}-pi", folder]
-        return _seconds(
+        return seconds(
             build, ["docker", "run", "--rm", *in_workspace, f"{base}-pi", *_with_its_tools(config), *bench.pi]
         )
     finally:

@@ -43,6 +43,13 @@ def run(command: Command) -> str:
     return done.stdout.strip()
 
 
+def seconds(*commands: Command) -> float:
+    began = time.perf_counter()
+    for command in commands:
+        run(command)
+    return time.perf_counter() - began
+
+
 def medians(
     commands: Mapping[str, Command], runs: int, between: Callable[[], object] = lambda: None
 ) -> dict[str, float]:
@@ -50,9 +57,7 @@ def medians(
     times: dict[str, list[float]] = {name: [] for name in commands}
     for _ in range(runs + 1):
         for name, command in commands.items():
-            began = time.perf_counter()
-            run(command)
-            times[name].append(time.perf_counter() - began)
+            times[name].append(seconds(command))
             between()
     return {name: statistics.median(each[1:]) for name, each in times.items()}
 

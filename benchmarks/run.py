@@ -6,6 +6,7 @@ import platform
 from pathlib import Path
 
 from benchmarks import (
+    changes,
     checkpoints,
     cluster,
     commands,
@@ -32,6 +33,7 @@ from pibox.system.machine import HERE
 
 GROUPS = {
     "first-start": first_start.measure,
+    "changes": changes.measure,
     "starting": starting.measure,
     "commands": commands.measure,
     "cost": cost.measure,

@@ -25,6 +25,7 @@ cp -R ~/.pi/agent/npm /opt/packages
 class Stock(NamedTuple):
     image: str
     container: str  # a running one of that image, with the workspace
+    online: str  # another, which can reach npm
 
 
 @contextmanager
@@ -42,9 +43,11 @@ def stock_pi(workspace: Path) -> Iterator[Stock]:
     try:
         in_workspace = [f"--volume={workspace}:{workspace}", f"--workdir={workspace}"]
         run(["docker", "run", "--detach", f"--name={name}", *in_workspace, name, "sleep", "infinity"])
-        yield Stock(name, name)
+        online = [f"--name={name}-online", "--network=host", *_way_to_npm()]
+        run(["docker", "run", "--detach", *online, name, "sleep", "infinity"])
+        yield Stock(name, name, f"{name}-online")
     finally:
-        run(["docker", "rm", "--force", name])
+        run(["docker", "rm", "--force", name, f"{name}-online"])
         run(["docker", "rmi", name])
 
 

@@ -9,6 +9,7 @@ LONGEST = (
     *("base", "registries", "spending", "real_projects", "interruptions", "verify", "login", "native", "hosts"),
     *("seal", "turn", "old_volumes", "upgrade", "catalog", "gate", "in_out_and_back", "desktop", "many_boxes", "undo"),
     *("ssh", "ordinary_machine", "box", "services", "one_pi", "moving_in", "package_keys", "any_sequence"),
+    *("first_prompt", "in_place"),
 )
 
 pytest.register_assert_rewrite("tests.support")

@@ -1,6 +1,7 @@
 """`pibox login`, with real pi against a mock of each login, which accepts a refresh token once."""
 
 import json
+import re
 import time
 from contextlib import ExitStack
 
@@ -49,6 +50,9 @@ def log_in(user, provider, code="the-code"):
         if provider == "anthropic":
             assert "per token" in terminal.expect("Paste the code", 600)
             terminal.type(f"{code}\r")
+        else:  # the browser ends on a page that it cannot open
+            state = re.search(r"state=(\w+)", terminal.expect("1455/auth/callback", 600))[1]
+            terminal.type(f"http://localhost:1455/auth/callback?code={code}&state={state}\r")
         return terminal.status(), terminal.screen
 
 

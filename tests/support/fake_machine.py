@@ -51,6 +51,7 @@ NO_REPORT = {"changes": [], "notes": [], "problems": []}
 CANNED = {
     "converge.plan-start": NO_REPORT,
     "converge.git": None,
+    **dict.fromkeys(("in-place.listing", "in-place.pack", "in-place.adopt")),
     "keys.stored": keys.NOTHING,
     "transfer.rehearse": None,
 }
@@ -255,6 +256,9 @@ class FakeEngine:
     def _delete_volume(self, name):
         del self.volumes[name]
         shutil.rmtree(self.folder_of(name))
+
+    def _cp(self, _, destination):
+        self.events.append(("copy", _found(self.container(destination.removesuffix(":/")))["Name"][1:]))
 
     def _logs(self, *_):
         return self.log

@@ -90,9 +90,6 @@ class _Handler(BaseHTTPRequestHandler):
             return self.serve_git(request)
         if path.endswith("/oauth/token"):
             return self.grant(request)
-        if path.endswith(("/deviceauth/usercode", "/deviceauth/token")):
-            codes = {"device_auth_id": "d", "user_code": "ABCD", "authorization_code": "the-code", "code_verifier": "v"}
-            return self.answer(200, codes | {"interval": 0})
         if path.endswith("/federation/credentials"):
             keys = {"accessKeyId": "AKIAFROMSSO", "secretAccessKey": "s", "sessionToken": "t", "expiration": 4e12}
             return self.answer(200, {"roleCredentials": keys})

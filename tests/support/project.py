@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from pibox.project.workspace import Workspace
@@ -107,6 +108,16 @@ class Project:
         options.setdefault("cwd", self.root)
         return subprocess.Popen([PIBOX, *arguments], env=self.env | (env or {}), **pipes | options)
 
+    @contextmanager
+    def busy(self):
+        """Keeps a command running in the box."""
+        with self.start("exec", "--", "sh", "-c", "echo began; sleep 600") as work:
+            try:
+                assert work.stdout.readline() == "began\n"
+                yield
+            finally:
+                work.terminate()
+
     def json(self, *arguments, status=0, **options):
         answer = json.loads(self.pibox(*arguments, "--json", status=status, **options).stdout)
         assert (answer["schema"], answer["ok"]) == (1, status == 0)
@@ -168,3 +179,8 @@ def findings(answer, status):
 
 def package(answer, name):
     return next(each for each in answer["packages"] if each["name"] == name)
+
+
+def tools_of(box, *flags):
+    """The tools of the config's packages, as verify finds them."""
+    return [name for each in box.json("verify", *flags)["packages"] for name in each["tools"]]

@@ -58,7 +58,7 @@ def test_help_lists_every_command(project):
     described = re.findall(r"(?m)^  (\S+)", everyday)
     named = [name for line in others.splitlines()[1:] for name in line.rpartition("  ")[2].split(", ")]
     assert len(described) == 12 and sorted([*described, *named]) == sorted(namespace.task_names)
-    assert listed.index("pibox init") < listed.index("Everyday commands:")
+    assert listed.index("pibox pi") < listed.index("Everyday commands:")
     assert project.pibox("--version").stdout.startswith("pibox 0.")
 
 

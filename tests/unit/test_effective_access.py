@@ -171,7 +171,7 @@ def test_an_address_that_has_a_login_of_its_own_is_not_even_tried(fake, git_host
 
 def test_on_a_terminal_the_same_command_asks_and_goes_on(fake, git_host, monkeypatch):
     questions = []
-    monkeypatch.setattr("pibox.command.up.ask", lambda question: not questions.append(question))
+    monkeypatch.setattr("pibox.features.projects.first_run.ask", lambda question: not questions.append(question))
     fake.configure(declare("x", source="https://git.test/me/secret.git")).pibox("up")
     assert len(questions) == 1 and "packages.x (fetched with your logins)" in questions[0]
 

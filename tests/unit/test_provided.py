@@ -32,7 +32,7 @@ def test_a_lost_tool_is_remembered_until_it_is_back_or_accepted(fake, loads):
     fake.configure(CONFIG).pibox("up", "recreate")
     assert remembered(fake) == {"kit": {"tools": ["a", "b"]}} and fake.probes == 1
     for version, tools, lost in (("2", ["a"], ["b"]), ("3", ["new"], ["a", "b"]), ("4", ["a", "new"], ["b"])):
-        loads["kit"] = tools
+        loads["kit"], fake.engine.newest_version = tools, f"{version}.0.0"
         said = fake.configure(declare("kit", source=f"npm:kit@{version}")).pibox("up").stderr
         assert f"{', '.join(lost)}. If you expected that, run: pibox lock --accept-lost-tools" in said
         assert remembered(fake) == {"kit": {"tools": tools, "lost": lost}}

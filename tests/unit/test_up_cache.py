@@ -117,7 +117,7 @@ def test_the_full_path_records_every_file_and_variable_that_it_reads(fake, monke
     users = {path for path in opened if path.startswith(str(fake.root.parent)) and "/pibox/" not in path}
     assert len(users) > 8 and {path for path in users - files if not path.startswith(tuple(trees))} == set()
     # Every command reads these, also on the fast path: they choose and check the workspace, and find the engine.
-    always_read = {"PIBOX_CONFIG", "XDG_CACHE_HOME", "PATH"}
+    always_read = {"PIBOX_CONFIG", "PATH"}
     assert asked - {call[1] for call in calls if call[0] == "_variable"} == always_read
     assert "PIP_INDEX_URL" in asked
 

@@ -16,7 +16,7 @@ pibox sets up the pi coding agent from a pibox.toml, and checks that pi's tools 
 
 Usage: pibox COMMAND [FLAGS]
 
-To start, run `pibox init` in your project, then `pibox setup`, then `pibox pi`."""
+To start, run `pibox pi` in your project. It sets up whatever is missing."""
 GLOBAL_FLAGS = {
     "COMMAND --help": "Show a command's flags and examples",
     "--debug": "Show the whole output of a build, and tracebacks",

@@ -11,7 +11,6 @@ from typing import Any
 
 from pibox.command.mutex import machine_box_mutex, pins_mutex
 from pibox.core import effects, files
-from pibox.core.effects import Effect
 from pibox.core.errors import BadInput, PiboxError
 from pibox.features.packages.package_spec import PackageSpec
 from pibox.project import file_changes, trust
@@ -57,7 +56,6 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
         pinning = pinning.remembering([each for each in found.packages if each["name"] in names])
         locks = pinning.save([*edits, *ignoring], move)
         target.keep(build, after.building, pinning.new)
-        effects.report(Effect(file_changes.SUBJECT, f"It has been added to {edit.file}."))
         is_in_use = target.extend(before, pinning.old, after, pinning.new)
     files = [*([edit.file] if edits else []), *locks, *(Path(change.path) for change in ignoring)]
     packages = {name: after.config.packages[name].expect.model_dump(exclude_defaults=True) for name in names}

@@ -44,7 +44,7 @@ def add(
     wanted = package_spec.parse_package_spec(source, workspace, layer, name, keys)
     done, is_in_use = editing.add(workspace, ask, wanted, layer)
     following = "The running box has it now." + ("" if wanted.program else " In an open pi, type /reload.")
-    result = edit_result(done, "added", following if is_in_use else str(advise("setup" if workspace.native else "pi")))
+    result = edit_result(done, "added", following if is_in_use else str(advise("pi")))
     return result.then(Result(fields={"in_running_box": is_in_use}))
 
 

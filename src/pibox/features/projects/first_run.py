@@ -174,5 +174,5 @@ def _bring_transcripts(workspace: Workspace) -> None:
     if source and has_own_transcripts(workspace, source, maps):
         with _going_on("This project's earlier transcripts are not in its box.", f"Run: {advise('import', source)}"):
             done = import_from(workspace, ask, source, maps, dry_run=False, part=Part.ONLY_OWN_TRANSCRIPTS)
-            if done["added"]:
+            if done["copied"]:
                 log.info("note: This project's earlier transcripts are in its box. To open one, type /resume.")

@@ -111,12 +111,15 @@ def relocate(old: Workspace, project: ApprovedProject) -> None:
     engine, new, image = project.engine, project.workspace._replace(box=None, worktree=None), tools_image(project)
     for box in {None, *(each.label("box") or None for each in boxes_of(old))}:
         remove_box(old._replace(box=box))
-    volumes = [each for each in engine.api.volumes() if {*KINDS} & {*each.labels} and _box_of(old, each.name)]
+    # A home that something else has created is copied too. Without pibox's label, it is not deleted.
+    home = {labels.WORKSPACE: str(old.root)}
+    found = (Volume(name, home | marks if name == old.volume else marks) for name, marks in engine.api.volumes())
+    volumes = [each for each in found if {*KINDS} & {*each.labels} and _box_of(old, each.name)]
     renamed = {old.name: new.name}
     for name in (*(each.name for each in volumes), *(each.name for each in data_folder().glob("worktrees/*"))):
-        if found := _box_of(old, name):
-            own = new._replace(box=found.box).name
-            renamed |= {found.name: own, name: own + name.removeprefix(found.name)}
+        if owner := _box_of(old, name):
+            own = new._replace(box=owner.box).name
+            renamed |= {owner.name: own, name: own + name.removeprefix(owner.name)}
     volumes = [each for each in volumes if not engine.api.volume(renamed[each.name])]  # nothing is overwritten
     copies = {each.name: next(kind for kind in KINDS if kind in each.labels) for each in volumes}
     log.info("Moving the project's data from %s", old.root)

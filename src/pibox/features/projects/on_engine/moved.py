@@ -5,10 +5,13 @@ from pibox.core.errors import StepFailed
 from pibox.project import trust
 from pibox.project.workspace import Workspace, with_tilde
 from pibox.targets.container.lookup import boxes_of, earlier_place, places_with_data, work_in
-from pibox.targets.container.relocation import relocate
+from pibox.targets.container.relocation import Relocation, relocate
 
 
 def is_new(workspace: Workspace) -> bool:
+    if Relocation.abandoned(workspace.engine, new=str(workspace.root)):
+        with box_mutex(workspace):  # which finishes it, or deletes the half-made copies
+            pass
     return str(workspace.root) not in places_with_data(workspace.engine) and not boxes_of(workspace)
 
 
