@@ -3,6 +3,7 @@
 import itertools
 import shutil
 import statistics
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from benchmarks.bench import PIBOX, Bench
 from benchmarks.measure import Command, Row, run, seconds
 
 # Each is added once, so that the builder has nothing cached for it.
-ADDED = ("pi-observational-memory", "pi-observers", "pi-atelier")
+ADDED = ("pi-simplify", "pi-btw", "@juicesharp/rpiv-todo")
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def measure(bench: Bench) -> Iterator[Row]:
 
     with _project(bench, "changed") as (folder, pibox):
         run([*pibox, "up"])
-        numbers = itertools.count()
+        numbers = itertools.count(int(time.time()))  # so that no earlier run has built the image
 
         def after_a_change(table: str) -> float:
             (folder / "notes.md").write_text(f"Version {(number := next(numbers))}")
@@ -52,6 +53,6 @@ def measure(bench: Bench) -> Iterator[Row]:
             yield Row(what, statistics.median(after_a_change(table) for _ in range(bench.runs)), 1.5, "recreate", floor)
 
         install = ["docker", "exec", "--user=node", "--env=HOME=/home/node", bench.stock.online, "pi", "install"]
-        pairs = [(seconds([*pibox, "add", name]), seconds([*install, f"npm:{name}"])) for name in ADDED]
+        pairs = [(seconds([*pibox, "add", f"npm:{name}"]), seconds([*install, f"npm:{name}"])) for name in ADDED]
         ours, theirs = map(statistics.median, zip(*pairs, strict=True))
         yield Row("Add a package to a running box", ours, 4, "pi install", theirs)

@@ -12,7 +12,7 @@ import pytest
 
 from devtools.programs import from_conda
 from pibox.features.runs.records import Run
-from pibox.project import trust
+from pibox.project import own_logins, trust
 from pibox.project.lock import file as lock_file
 from pibox.project.trust import approvals
 from pibox.project.workspace import Workspace
@@ -42,6 +42,11 @@ NEWEST = {
     "snapshots.tar": store.FORMAT,
     "run.json": Run.model_fields["format"].default,
 }
+
+
+def test_the_credentials_of_format_1_are_read():
+    logins = own_logins.read(FORMATS / "1/credentials.json")
+    assert logins == {"anthropic": ("oauth", "", ""), "mine": ("key", "not-a-secret", "http://localhost:8000/v1")}
 
 
 def stored(name):

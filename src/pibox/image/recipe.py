@@ -220,7 +220,8 @@ class Recipe:
             home_digest=home_digest,
             image=config.image,
             accelerate=config.pi.accelerate,
-            vendored=list(self.lock.pins),
+            # In the config's order, so that the layer of an added package comes last, and the others are kept.
+            vendored=[name for name in dict.fromkeys(["pi", *config.packages]) if name in self.lock.pins],
             with_git=[name for name, pin in self.lock.pins.items() if pin.needs_git],
             scripted=self._scripted,
             transpiled=self._transpiled,
