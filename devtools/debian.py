@@ -17,16 +17,19 @@ KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 def install(packages_by_program: dict[str, str]) -> None:
     """Installs the package of each program that is not on PATH."""
-    missing = [package for program, package in packages_by_program.items() if not shutil.which(program)]
-    if not missing:
-        return
+    with flock(FOLDER / "apt.lock"):  # the workers of a test run begin together, and apt would refuse the second
+        if missing := [package for program, package in packages_by_program.items() if not shutil.which(program)]:
+            _install(missing)
+
+
+def _install(missing: list[str]) -> None:
     if os.getuid() or not shutil.which("apt-get"):
         hint = f"On Debian, run: sudo apt-get install {' '.join(missing)}"
         raise StepFailed("missing", f"The tests need {', '.join(missing)}.", hint)
     tell(f"Installing {', '.join(missing)}")
     environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
     subprocess.run(["apt-get", "update", "-qq"], stdout=sys.stderr)  # one dead third-party source is no reason to stop
-    command = ["apt-get", "install", "-qq", "--no-install-recommends", *missing]
+    command = ["apt-get", "install", "-qq", "--no-install-recommends", "--option=DPkg::Lock::Timeout=600", *missing]
     subprocess.run(command, env=environment, stdout=sys.stderr, check=True)
 
 

@@ -93,6 +93,11 @@ def test_a_login_outside_gives_the_same_requests_as_one_inside(user, internet):
     assert "eth0" in inside(user, 'test -z "${HTTPS_PROXY-}" && ls /sys/class/net')
     assert not findings(user.json("verify"), "fail")
 
+    user.local("").env["HTTPS_PROXY"] = internet.url
+    internet.asked.clear()
+    assert talk(user, *internet.logins) == said and comparable(internet.asked) == when_sealed, "with no [seal] at all"
+    del user.env["HTTPS_PROXY"]
+
     port = internet.server_port
     user.local(f'[box]\nhost_ports = [{port}]\nenv.HTTPS_PROXY = "http://127.0.0.1:{port}"\n').pibox("up")
     stored = {"type": "oauth", "refresh": "unused", "expires": (time.time() + 3600) * 1000, "accountId": ACCOUNT}

@@ -64,7 +64,7 @@ def _acquire(file: BinaryIO, subject: str) -> None:
         if waited > WAIT_LIMIT:
             message = f"{holder} has been working on {subject} for over an hour."
             raise StepFailed("busy", message, "Wait for it or stop it, and run this again.")
-        if waited > QUIET_TIME and holder != announced:
+        if waited > QUIET_TIME and holder != announced and not holder.endswith(f"(process {os.getpid()})"):
             log.info("Waiting for %s to finish with %s", holder, subject)
             announced = holder
         time.sleep(0.05)

@@ -16,7 +16,6 @@ from pibox.core import effects
 from pibox.core.errors import BadInput, Interrupted, PiboxError, StepFailed
 
 SCHEMA = 1
-NOTE = "note: "
 SECRET_LIMIT = 2**16
 unread: list[str] = []  # the warnings and notes since the last question
 ESCAPE_CODE = (
@@ -63,18 +62,18 @@ def tell(text: str) -> None:
     sys.stderr.flush()
 
 
-def notice(text: str) -> None:
-    """Tells something that must not be lost if pi's screen covers it."""
-    tell(text)
+def note(text: str) -> None:
+    """Like a warning, a note is repeated inside pi's screen."""
+    logging.getLogger("pibox").info("note: %s", text)
     unread.append(printable(text))
 
 
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        is_warning, text = record.levelno >= logging.WARNING, record.getMessage()
-        tell(f"warning: {text}" if is_warning else text)
-        if is_warning or text.startswith(NOTE):
-            unread.append(printable(text.removeprefix(NOTE)))
+        is_warning = record.levelno >= logging.WARNING
+        tell(("warning: " if is_warning else "") + record.getMessage())
+        if is_warning:
+            unread.append(printable(record.getMessage()))
 
 
 def can_ask() -> bool:

@@ -26,7 +26,7 @@ def converge(home: Exec, command: str = "apply", **arguments: Any) -> Report:
 def log_report(report: Report) -> None:
     """Shows what `up` has found, when it ran only because the command needed it."""
     for note in report.notes[:NOTES_SHOWN]:
-        log.info("note: %s", note)
+        console.note(note)
     for problem in report.problems:
         log.warning("%s", problem)
 

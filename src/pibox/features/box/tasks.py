@@ -6,6 +6,7 @@ from pibox.command.up import UP_NEEDS, brought_up, planned, status_result
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, Interrupted
 from pibox.features.box import entering
+from pibox.features.projects.starting import with_its_data
 from pibox.features.verify.tasks import ONLY_LOOKS, verified
 from pibox.project.workspace import Workspace
 from pibox.system.console import Result, ask, outcome, printable, show_line
@@ -33,7 +34,11 @@ def up(where: TargetSelector, locked: bool = False, dry_run: bool = False, workt
     from pibox.features.box.on_engine.worktree import box_for, with_worktree
 
     named = where._replace(box=where.box or box_for(worktree))
-    return named.run(lambda workspace: brought_up(with_worktree(workspace, ask, worktree), locked=locked), UP_NEEDS)
+
+    def step(workspace: Workspace) -> Result:
+        return entering.up_result(with_worktree(with_its_data(workspace), ask, worktree), locked=locked)
+
+    return named.run(step, UP_NEEDS)
 
 
 @command(
@@ -51,6 +56,7 @@ def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = Fals
         pibox recreate
     """
     one_of(fresh_home=fresh_home, cluster=workspace.cluster)
+    workspace = with_its_data(workspace)
     if not fresh_home:
         return brought_up(workspace, locked=locked, force=True)
     from pibox.features.data.on_engine.volumes import with_fresh_home

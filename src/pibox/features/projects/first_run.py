@@ -42,7 +42,8 @@ def start(workspace: Workspace, *, locked: bool, for_pi: bool) -> tuple[Instance
     """Does what `up` does. A project that has moved gets its data, and any other gets its earlier transcripts."""
     is_new = False
     with suppress(Unreachable):  # `up` says so, after what may be wrong with the config
-        is_new = moved.is_new(workspace) and not moved.follow_the_folder(workspace, ask)
+        workspace = moved.followed(workspace, ask)
+        is_new = moved.is_new(workspace)
     if is_new and for_pi and not (locked or workspace.config_is_lost):
         workspace = _make_offers(workspace) if console.can_ask() else _say_what_to_run(workspace)
     instance = up(workspace, ask, locked=locked)
@@ -101,7 +102,7 @@ def _offer_init(workspace: Workspace) -> Workspace:
         answers.remember(answers.INIT, False, workspace)
         return workspace
     for note in init(workspace, "project", [], None).notes:
-        log.info("note: %s", note)
+        console.note(note)
     return workspace._replace(config_file=workspace.root / CONFIG_NAME)
 
 
@@ -175,4 +176,4 @@ def _bring_transcripts(workspace: Workspace) -> None:
         with _going_on("This project's earlier transcripts are not in its box.", f"Run: {advise('import', source)}"):
             done = import_from(workspace, ask, source, maps, dry_run=False, part=Part.ONLY_OWN_TRANSCRIPTS)
             if done["copied"]:
-                log.info("note: This project's earlier transcripts are in its box. To open one, type /resume.")
+                console.note("This project's earlier transcripts are in its box. To open one, type /resume.")

@@ -3,6 +3,7 @@
 from pibox.command.selector import Needs, TargetSelector
 from pibox.command.task import command, one_of, passed_on
 from pibox.core.errors import BadInput, Interrupted
+from pibox.features.projects.starting import with_its_data
 from pibox.project.workspace import Workspace
 from pibox.system.console import Result, ask
 
@@ -81,6 +82,7 @@ def run(
         return runs.submit(ask, wanted, locked=locked)
 
     def step(workspace: Workspace) -> Result:
+        workspace = with_its_data(workspace)
         runs, is_interrupted = start_runs(workspace, submit, showing, detach=detach)
         result = runs_result(runs, Records(workspace), judged=[each.name for each in runs])
         return result._replace(error=Interrupted("interrupted", "Interrupted.")) if is_interrupted else result
@@ -130,6 +132,7 @@ def runs(
     from pibox.features.runs.output import discarded_result, runs_result, showing
 
     def step(workspace: Workspace) -> Result:
+        workspace = with_its_data(workspace)
         found = runs_of(workspace)
         if name:
             run = found.records.require(name)

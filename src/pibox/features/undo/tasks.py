@@ -6,6 +6,7 @@ from pibox.command.selector import Needs, TargetSelector
 from pibox.command.task import ANYWHERE, command, one_of, passed_on
 from pibox.core.advice import Advice, Selection
 from pibox.core.errors import BadInput, StepFailed
+from pibox.features.projects.starting import with_its_data
 from pibox.project.workspace import Workspace
 from pibox.system.console import Result, ask, tell
 
@@ -63,7 +64,8 @@ def diff(
         raise BadInput("usage", "pibox takes no checkpoints in a pod, so there is nothing to compare with.", hint)
     selection = UndoRequest(snapshot, passed_on(), home, all_)
     return where.run(
-        lambda workspace: diff_result(checkpoints.diff(workspace, selection, with_patch=not stat)), WITHOUT_PI
+        lambda workspace: diff_result(checkpoints.diff(with_its_data(workspace), selection, with_patch=not stat)),
+        WITHOUT_PI,
     )
 
 
@@ -108,6 +110,7 @@ def undo(
             raise StepFailed("declined", "Nothing was changed.")
 
     def step(workspace: Workspace) -> Result:
+        workspace = with_its_data(workspace)
         if list_:
             return list_result([*snapshots(workspace)])
         if dry_run:

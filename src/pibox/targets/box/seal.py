@@ -99,8 +99,9 @@ def box_config(project: ApprovedProject) -> Config:
     It is for the box and its gateway alone. What needs approval follows from the project's own config.
     """
     config = project.config
-    logins = project.once(("own logins", id(config)), lambda: (config, _own_providers(project)))[1]
-    if not logins:
+    if why_no_own_logins(project):
+        return config
+    if not (logins := project.once(("own logins", id(config)), lambda: (config, _own_providers(project)))[1]):
         return config
     seal = config.seal or Seal.model_construct(None, open=True, **_proxy_of_the_shell(project))
     return config.model_copy(update={"seal": seal.model_copy(update={"providers": logins | seal.providers})})
@@ -120,7 +121,7 @@ def why_no_own_logins(project: ApprovedProject) -> str:
 
 def _own_providers(project: ApprovedProject) -> dict[str, Provider]:
     """A key that the box gets inside takes priority. A network of the user's own may be meant to lead nowhere."""
-    if why_no_own_logins(project) or not (logins := own_logins.read(own_logins.file_of(project.workspace))):
+    if not (logins := own_logins.read(own_logins.file_of(project.workspace))):
         return {}
     config, found = project.config, dict[str, Provider]()
     inside = {*config.box.env, *config.image.env, *filter(inputs.variable, config.box.pass_env)}

@@ -7,6 +7,7 @@ import json
 import logging
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -94,9 +95,10 @@ def _move_files(old: Path, new: Path, moved: PathMap | None) -> None:
         place = new / file.relative_to(old)
         place.parent.mkdir(parents=True, exist_ok=True)
         if moved and file.suffix == ".json":
-            write_atomically(place, json.dumps(moved.everywhere(json.loads(file.read_bytes()))).encode())
-        else:
-            file.replace(place)
+            with suppress(ValueError):  # a damaged record is moved as it is
+                write_atomically(place, json.dumps(moved.everywhere(json.loads(file.read_bytes()))).encode())
+                continue
+        file.replace(place)
     shutil.rmtree(old, ignore_errors=True)
 
 

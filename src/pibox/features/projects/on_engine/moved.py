@@ -9,25 +9,28 @@ from pibox.targets.container.relocation import Relocation, relocate
 
 
 def is_new(workspace: Workspace) -> bool:
-    if Relocation.abandoned(workspace.engine, new=str(workspace.root)):
-        with box_mutex(workspace):  # which finishes it, or deletes the half-made copies
-            pass
     return str(workspace.root) not in places_with_data(workspace.engine) and not boxes_of(workspace)
 
 
-def follow_the_folder(workspace: Workspace, ask: trust.Ask) -> bool:
-    """Returns whether the project has moved, and its data with it."""
-    if not (old := earlier_place(workspace)):
-        return False
+def followed(workspace: Workspace, ask: trust.Ask) -> Workspace:
+    """Returns the workspace as it is afterwards, when a named box may have got its worktree back."""
+    if Relocation.abandoned(workspace.engine, new=str(workspace.root)):
+        with box_mutex(workspace):  # which finishes it, or deletes the half-made copies
+            pass
+    if is_new(workspace) and (old := earlier_place(workspace)):
+        _offer(old, workspace, ask)
+    return workspace.for_box(workspace.box) if workspace.box else workspace
+
+
+def _offer(old: Workspace, workspace: Workspace, ask: trust.Ask) -> None:
     busy = [(box, work[0]) for box in boxes_of(old) if (work := work_in(box))]
     ending = f" That ends `{busy[0][1][:60]}` in its old box." if busy else ""
     question = f"Has this project moved here from {with_tilde(old.root)}? Its transcripts, undo and runs then follow."
     if not ask(question + ending):
-        return False
+        return
     if run := next((box for box, _ in busy if box.is_run), None):
         hint = f"Wait until it has ended, or end it with `{run.engine.program} stop {run.name}`. Then run this again."
         raise StepFailed("volume-busy", "A run of this project is still working.", hint, unchanged=True)
     with box_mutex(workspace):
         if is_new(workspace):  # another command may have been faster
             relocate(old, trust.last_approved(workspace))
-    return True
