@@ -86,6 +86,7 @@ def test_a_user_with_no_pi_types_a_key_once_and_every_project_has_it(to_seal, ne
             to_seal.sh("pi -p Hello </dev/null")
             assert internet.asked[-1].headers["x-api-key"] == "sk-ant-api03-the-new-one"
             assert second.json("login", "anthropic", "--remove")["logins"] == []
+            assert "pi has no key" in to_seal.pibox("doctor", status=None).stdout
             assert "not logged in" in to_seal.sh("pi -p Hello </dev/null 2>&1 || true")
 
 
@@ -106,7 +107,7 @@ def test_a_user_with_a_pi_moves_in_and_takes_that_to_the_next_project(project, n
         with Terminal(project, "pi") as terminal:
             terminal.expect("of ~/.pi into your boxes? [y/N]")
             terminal.type("y\r")
-            assert "box.hide" in terminal.expect("Write them to pibox.toml? [y/N]")
+            assert "holds a key" in terminal.expect("Write them to pibox.toml? [y/N]")
             terminal.type("y\r")
             shown = terminal.expect("pibox: These files are hidden", BUILD_TIME)  # inside pi's own screen
             assert "[y/N]" not in shown and shown.count("Building pibox:") <= 1
@@ -128,7 +129,8 @@ def test_a_user_with_a_pi_moves_in_and_takes_that_to_the_next_project(project, n
 
 def test_a_login_opens_no_box_and_yields_to_a_key_inside(idle):
     with ObedientModel("127.0.0.1") as model:
-        idle.pibox("login", "obedient", "--key", "--url", model.url, input=KEY)
+        idle.pibox("login", "obedient", "--key", "--url", model.url, input="sk-the-first-one")
+        idle.pibox("login", "obedient", "--key", input=KEY)
         idle.seed({f".pi/agent/{name}": content for name, content in model.pi_files("$UNSET_KEY").items()})
         assert "Done. 42" in idle.pibox("pi", "-p", "echo 42").stdout and model.requests[-1][1] == f"Bearer {KEY}"
 

@@ -19,7 +19,9 @@ def test_an_open_pi_gets_a_package_with_reload(repository):
     with Terminal(repository, "pi") as pi:
         pi.expect("[Extensions]")
         before = started(repository)
+        repository.pibox("remove", "hooks")
         assert repository.json("add", "./late")["in_running_box"]
+        assert "/opt/hooks" not in repository.settings()["packages"]
         pi.type("/reload\r")
         pi.expect("Reloaded")
         pi.type("/came-l")
@@ -28,6 +30,9 @@ def test_an_open_pi_gets_a_package_with_reload(repository):
         repository.pibox("up", "--box", "third")
         assert "late" in tools_of(repository, "--box", "other") and "late" in tools_of(repository, "--box", "third")
         assert started(repository) == before and "- late " in repository.sh(f"cat {AGENT}/skills/pibox/SKILL.md")
+
+        write_files(repository.root, {"late/new.ts": "", **simple("later", tool("later"))})
+        assert not repository.json("add", "./later")["in_running_box"], "pi would get other files of a loaded package"
     repository.pibox("recreate")
     assert "late" in tools_of(repository)
 

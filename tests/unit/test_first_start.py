@@ -123,6 +123,7 @@ def test_a_login_leaves_a_busy_box_usable(fake, monkeypatch):
         (["anthropic"], "", "is empty"),
         (["anthropic"], 'a"; return 200 "b', "unusual character"),
         (["mine", "--url", "ftp://x"], KEY, "--url"),
+        (["anthropic", "--key", KEY], KEY, "takes no value"),
         ([KEY * 3], KEY, "The provider"),
     ],
 )

@@ -36,8 +36,8 @@ def _warn(*command: str) -> None:
     from .. import default_key  # no other command has a use for it
 
     problems = _apply()["problems"]
-    sys.stderr.writelines(f"warning: {problem}\n" for problem in problems)
-    sys.stdout.writelines(f"{problem}\n" for problem in problems)
+    for stream in (sys.stderr, sys.stdout):
+        stream.writelines(f"warning: {problem}\n" for problem in problems)
     default_key.warn_before(command)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 PLACEHOLDER = "pibox-placeholder-the-gateway-has-the-key"
+GATEWAY = "placeholder"  # the kind of such a key
 
 
 def read(path: str, faults: list[str]) -> dict[str, Any]:
@@ -45,8 +46,7 @@ def logins(variables: Sequence[str] = ()) -> dict[str, Any]:
         if each.get("key") != "" or each.get("env")
     }
     keys = {name: each["apiKey"] for name, each in tables(models.get("providers")).items() if each.get("apiKey")}
-    has_gateway = bool(os.environ.get("PIBOX_SEAL"))
-    custom = {name: kind_of(key) for name, key in keys.items() if has_gateway or PLACEHOLDER not in str(key)}
+    custom = {name: GATEWAY if PLACEHOLDER in str(key) else kind_of(key) for name, key in keys.items()}
     named = [kind[1:] for kind in (*stored.values(), *custom.values()) if kind.startswith("$")]
     return {
         "auth.json": stored,

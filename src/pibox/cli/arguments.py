@@ -101,6 +101,8 @@ def _flag_for(call: Call, word: str, namespace: Collection) -> str | None:
     if not word.strip():
         raise BadInput("usage", f"The {name.upper()} of {call.name} is empty.", call.help)
     if f"--{name}" in call.flags and call.context.args[name].kind is not list:
+        if call.name == "login" and "--key" in call.flags:  # the word is probably the key
+            raise BadInput("usage", "--key takes no value.", "pibox asks for the key, or reads it from stdin.")
         message = f"{call.name} takes one {name.upper()}, and also got {word!r}."
         raise BadInput("usage", message, ONE_ONLY.get(name, call.help))
     return f"--{name}"

@@ -36,6 +36,7 @@ INERT_SETTINGS = {
 }
 INERT_FILES = {f".pi/agent/{name}" for name in ("AGENTS.md", "SYSTEM.md", "APPEND_SYSTEM.md", "keybindings.json")}
 CORE_LENGTH = 10
+BUILT = {"apt", "run", "env", "path"}  # the keys of [image] that are neither the base nor a way to build
 
 
 def load_the_same(tag: str, other: str) -> bool:
@@ -121,6 +122,14 @@ class Recipe:
     @property
     def home_digest(self) -> str:
         return self._manifest[0].home_digest()
+
+    @cached_property
+    def system_digest(self) -> str:
+        """Covers all but the packages and the defaults. It includes pi, the tools and [image]."""
+        of_packages = ("packages/", "warm/", "pibox/note/", "pibox/pod-note", *self.defaults)
+        kept = {name: each for name, each in self._files.items() if not name.startswith(of_packages)}
+        kept["pi"] = self.lock.pi.installable()
+        return context_digest(kept, self.base.identity, self.project.config.image.model_dump(include=BUILT))
 
     @cached_property
     def defaults(self) -> Context:
@@ -218,6 +227,7 @@ class Recipe:
             self._files,
             tools=list(self.lock.tools),
             home_digest=home_digest,
+            system_digest=self.system_digest,
             image=config.image,
             accelerate=config.pi.accelerate,
             # In the config's order, so that the layer of an added package comes last, and the others are kept.

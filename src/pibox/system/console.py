@@ -71,9 +71,9 @@ def note(text: str) -> None:
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
-        tell(("warning: " if is_warning else "") + record.getMessage())
+        tell(text := ("warning: " if is_warning else "") + record.getMessage())
         if is_warning:
-            unread.append(printable(record.getMessage()))
+            unread.append(printable(text))
 
 
 def can_ask() -> bool:

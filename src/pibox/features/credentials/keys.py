@@ -10,7 +10,7 @@ from pibox.core.errors import PiboxError, Unreachable
 from pibox.features.credentials.on_engine import login
 from pibox.project import own_logins
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.providers import key_variables
+from pibox.project.config.providers import key_variables, sealable
 from pibox.system.exec import Exec
 from pibox.targets.box.seal import (
     OWN_KEY,
@@ -28,6 +28,7 @@ from pibox.targets.protocol import Target
 from pibox_entry.default_key import Credentials, MissingKey, missing_key
 from pibox_entry.manifest import MODELS
 from pibox_entry.provider_keys import ALL_VARIABLES
+from pibox_entry.readers.logins import GATEWAY
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +46,14 @@ KINDS = {"login": "the login", "key": "the key", "command": "the output of the c
 
 def stored_logins(project: ApprovedProject, target: Target) -> dict[str, Any]:
     with target.home(project) as home:
-        return logins_in(home)
+        return logins_in(home, [each.name for each in upstreams_of(box_config(project))])
 
 
-def logins_in(home: Exec) -> dict[str, Any]:
-    return dict(home.call("keys.stored", variables=list(ALL_VARIABLES)))
+def logins_in(home: Exec, served: Collection[str] = ()) -> dict[str, Any]:
+    """A placeholder counts only for a provider that the gateway has `served`. Any other is left from an older box."""
+    found = dict(home.call("keys.stored", variables=list(ALL_VARIABLES)))
+    custom = {name: kind for name, kind in found["models.json"].items() if kind != GATEWAY or name in served}
+    return found | {"models.json": custom}
 
 
 def missing_default_key(project: ApprovedProject, target: Target) -> MissingKey | None:
@@ -203,10 +207,13 @@ def how_to_get_one(project: ApprovedProject) -> str:
         return f"To give all your boxes one, run: {advise('login', 'PROVIDER', '--key')}. Or {inside}."
     logins = own_logins.read(own_logins.file_of(project.workspace))
     start = f"What you gave `pibox login` is not used here, because {reason}. " if logins else ""
-    if project.config.seal:
-        name, first = next(iter(logins.items()), ("NAME", own_logins.Login(own_logins.KEY)))
-        keys = " with login = true" if first.kind != own_logins.KEY else f' with url = "{first.url}"' * bool(first.url)
-        return f"{start}To let the box reach a provider, add the table [seal.providers.{name}]{keys} to the config."
+    if project.config.box_network == "none":
+        name, first = next(iter(logins.items()), ("anthropic", own_logins.Login(own_logins.KEY)))
+        keys = ["login = true"] if first.kind != own_logins.KEY else [f'url = "{first.url}"'] * bool(first.url)
+        keys += [] if name in {*key_variables(), *sealable()} else ['key_env = "ANY_UNSET_NAME"']
+        table = f"the table [seal.providers.{name}]{' with ' * bool(keys)}{' and '.join(keys)}"
+        instead = ' in place of network = "none"' * (project.config.box.network == "none")
+        return f"{start}To let the box reach a provider, add {table} to the config{instead}."
     if project.workspace.native:
         return f"{start}Export the provider's API key in your shell, or type /login in pi."
     return f"{start}{inside[0].upper()}{inside[1:]}."

@@ -71,8 +71,8 @@ def login(
             return logins_result(workspace, left, f"pibox has no login for {provider} now.")
         if not key:
             return logged_in_result(workspace, logging_in.log_in(workspace, ask, provider), provider)
-        logging_in.require_keyed(provider, url or "")
-        logging_in.store_key(workspace, provider, read_secret(f"API key for {provider}"), url or "")
+        logging_in.require_keyed(provider, address := url or logging_in.address_of(workspace, provider))
+        logging_in.store_key(workspace, provider, read_secret(f"API key for {provider}"), address)
         return logged_in_result(workspace, logging_in.listed(workspace), provider)
 
     one_of(key=key, remove=remove)

@@ -145,6 +145,9 @@ def _layers(project: Project, name: str, only: str | None) -> list[Layer]:
         flag = "" if having[0].name == "project" else f" --{having[0].name}"
         message = f"{name} is in {having[0].file}" + (", which every project reads." if flag == " --personal" else ".")
         raise BadInput("usage", message, f"To remove it there, run: pibox remove {name}{flag}")
+    kind, _, program = name.partition(":")
+    if program and (key := {"apt": "image.apt", "tool": "[tools]"}.get(kind)):
+        raise BadInput("usage", "remove is for pi packages.", f"Delete {program} from {key} in the config.")
     known = list(project.config.packages)
     near = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {near[0]}?" if near else f"The packages are: {', '.join(known) or 'none'}"

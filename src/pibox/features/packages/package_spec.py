@@ -124,4 +124,6 @@ def _refusal(text: str, problem: str) -> BadInput:
     elif re.fullmatch(r"(@[\w.-]+/)?[\w.@^~-]+", text):
         guesses.append(f"npm:{text}")
     hint = f"Did you mean {' or '.join(dict.fromkeys(guesses))}?" if guesses else "`pibox catalog` lists the names."
+    if re.fullmatch(r"(?!pi-)[a-z0-9][\w.+-]+", text):
+        hint += f"\nFor a program, write apt:{text} or tool:{text}."
     return BadInput("usage", f"That is neither a name in the catalog nor a source. A source is {SOURCE_FORMS}.", hint)

@@ -44,7 +44,8 @@ def add(
     wanted = package_spec.parse_package_spec(source, workspace, layer, name, keys)
     done, is_in_use = editing.add(workspace, ask, wanted, layer)
     following = "The running box has it now." + ("" if wanted.program else " In an open pi, type /reload.")
-    result = edit_result(done, "added", following if is_in_use else str(advise("pi")))
+    later = f"{advise('pi')}{'' if workspace.native else '. A box that is busy gets it only once it is replaced.'}"
+    result = edit_result(done, "added", following if is_in_use else later)
     return result.then(Result(fields={"in_running_box": is_in_use}))
 
 
@@ -61,7 +62,7 @@ def remove(workspace: Workspace, name: str, local: bool = False, personal: bool 
     from pibox.features.packages.output import edit_result
 
     done = editing.remove(workspace, name, one_of(local=local, personal=personal))
-    return edit_result(done, "removed", "pibox setup")
+    return edit_result(done, "removed", f"{advise('pi')}. A box that is busy keeps it until it is replaced.")
 
 
 @command()

@@ -18,6 +18,7 @@ from pibox.features.credentials.on_engine import login
 from pibox.features.data.on_engine.importing import Part, has_own_transcripts, import_from
 from pibox.features.projects import answers, moving_in, old_keys
 from pibox.features.projects.detection import detect
+from pibox.features.projects.detection.findings import HIDE
 from pibox.features.projects.init import init, settings_by_file
 from pibox.features.projects.on_engine import moved
 from pibox.project import own_logins, trust
@@ -92,7 +93,11 @@ def _to_init(workspace: Workspace) -> str:
     """Returns what `init` would write, if that is still to be offered."""
     if workspace.config_file or answers.given(answers.INIT, workspace) is not None:
         return ""
-    return settings_by_file(detect(trust.as_written(workspace)))
+    detected = detect(trust.as_written(workspace))
+    hides = any(each.path == HIDE for each in detected.settings)
+    return (
+        settings_by_file(detected) + "\nA file for box.hide holds a key, which the agent could otherwise read." * hides
+    )
 
 
 def _offer_init(workspace: Workspace) -> Workspace:
@@ -145,12 +150,12 @@ def _move_in(workspace: Workspace, old: OldPi) -> None:
     request = moving_in.MoveRequest(_name(old), [], [], [], False, Part.WITH_OWN_TRANSCRIPTS, offers_key=False)
     again = f"To try again, run: {advise('setup', '--from', _name(old))}"
     with _going_on(f"pi starts without what you have in {_name(old)}.", again):
-        result = moving_in.move_result(done := moving_in.move_in(workspace, ask, request), following="")
-        console.tell(result.text)
-        for note in done.config.notes:
-            console.unread.append(console.printable(note))
-        if result.error:
-            log.warning("%s %s", result.error.message, result.error.hint)
+        done = moving_in.move_in(workspace, ask, request)
+        console.note(f"Your set-up is now in {with_tilde(workspace.layer_files['personal'])}, for all your projects.")
+        for note in (*done.config.notes, *done.warnings):
+            console.note(note)
+        if error := moving_in.move_result(done).error:
+            log.warning("%s To see more, run: %s", error.message, advise("setup", "--from", _name(old)))
     answers.remember(answers.MOVE_IN, False)
 
 

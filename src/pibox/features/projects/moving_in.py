@@ -156,7 +156,7 @@ def _offer_key(workspace: Workspace, ask: trust.Ask, imported: dict[str, Any], c
     return [f"{missing.problem} {missing.remedy}"] if missing else []
 
 
-def move_result(moved: MoveResult, following: str) -> Result:
+def move_result(moved: MoveResult) -> Result:
     said = " ".join(moved.config.notes)
     imported = import_result(moved.imported, str(moved.status.workspace.folder), dry_run=False)
     left = {what: why for what, why in moved.imported["left"].items() if f"{what}: {why}" not in said}
@@ -167,7 +167,7 @@ def move_result(moved: MoveResult, following: str) -> Result:
     # Both the import and `up` have these fields.
     lists = {key: [*moved.imported[key], *getattr(moved.status.report, key)] for key in ("notes", "problems")}
     rows = [*(("warning", each) for each in moved.warnings)]
-    rows += [("next", following)] if following and not result.error else []
+    rows += [] if result.error else [("next", str(advise("pi")))]
     return result.then(Result(labelled(rows), {**lists, "warnings": moved.warnings}))
 
 

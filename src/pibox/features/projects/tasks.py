@@ -94,7 +94,7 @@ def setup(
     def step(workspace: Workspace) -> Result:
         if dry_run:
             return planned_move_result(moving_in.plan(workspace, ask, request), str(workspace.folder))
-        return move_result(moving_in.move_in(workspace, ask, request), str(advise("pi")))
+        return move_result(moving_in.move_in(workspace, ask, request))
 
     return where.run(step)
 

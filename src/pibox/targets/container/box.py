@@ -36,6 +36,7 @@ class Update(NamedTuple):
     box_id: str
     tag: str  # of the image that it now stands for. It is empty while files are being copied
     home: str
+    system: str
     has_programs: bool  # otherwise it got only defaults
 
 

@@ -23,6 +23,7 @@ from pibox.targets.container.helper import Helper
 from pibox.targets.container.lookup import containers_on, find_box
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.volume import volume_mutex
+from pibox_entry.manifest import IMAGE_MANIFEST, parse_manifest
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +54,16 @@ def give_defaults(recipe: Recipe) -> BuiltImage | None:
 
 
 def give_additions(before: Recipe, after: Recipe) -> bool:
-    """Returns False if no box runs, or if one was out of date already. That one could get another pi while it works."""
+    """Returns False if no box runs, or if one would also get another version of something that it may be using."""
     engine, old = after.project.engine, after.project.engine.api.image(before.tag)
 
-    def is_current(box: Box) -> bool:
-        return box.update.tag == before.tag if box.update else bool(old and old.id == box.image_id)
+    def is_fit(box: Box) -> bool:
+        if box.update.tag == before.tag if box.update else old and old.id == box.image_id:
+            return True
+        if (box.update.system if box.update else box.label("system")) != before.system_digest:
+            return False
+        has = parse_manifest(box.as_user.run("/bin/cat", IMAGE_MANIFEST).text).packages
+        return all(each.pin == after.lock.pins[each.name].fingerprint for each in has if each.name in after.lock.pins)
 
     def copy(into: Box) -> None:
         image, has = Helper(engine, after.tag, None).reading, into.as_user.call("in-place.listing")
@@ -69,7 +75,7 @@ def give_additions(before: Recipe, after: Recipe) -> bool:
             archive.seek(0)
             _unpack(archive, into)
 
-    return before.project.mounts == after.project.mounts and _update(after, is_current, copy, has_programs=True)
+    return before.project.mounts == after.project.mounts and _update(after, is_fit, copy, has_programs=True)
 
 
 def _tag_of(box: Box) -> str:
@@ -93,10 +99,10 @@ def _update(recipe: Recipe, is_fit: Callable[[Box], bool], copy: Callable[[Box],
         for box in boxes:
             up_cache.invalidate(workspace._replace(box=box.label("box") or None))
             home, with_programs = box.sharing.home, has_programs or bool(box.update and box.update.has_programs)
-            _record(box, Update(box.id, "", home, with_programs))  # after a kill, the box counts as out of date
+            _record(box, Update(box.id, "", home, "", with_programs))  # after a kill, the box counts as out of date
             copy(box)
             box.as_user.call("in-place.adopt", old_home=home)
-            _record(box, Update(box.id, recipe.tag, recipe.home_digest, with_programs))
+            _record(box, Update(box.id, recipe.tag, recipe.home_digest, recipe.system_digest, with_programs))
             gateway.tell_the_agent(project, box)
         if has_programs:  # `up` converges by itself
             sessions.log_report(sessions.converge(boxes[0].as_user))

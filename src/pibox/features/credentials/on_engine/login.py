@@ -49,6 +49,11 @@ def with_keys(workspace: Workspace, subscriptions: Logins) -> Logins:
     return subscriptions | {name: each.kind for name, each in stored.items() if each.key}
 
 
+def address_of(workspace: Workspace, provider: str) -> str:
+    """A new key is for the same address as the old one, unless the user names another."""
+    return own_logins.read(own_logins.file_of(workspace)).get(provider, Login("")).url
+
+
 def require_keyed(provider: str, url: str) -> None:
     """Refuses a provider for which the gateway cannot add a key."""
     for kind, value, what in ((values.ProviderName, provider, "The provider"), (values.ProviderUrl, url, "--url")):
@@ -149,10 +154,11 @@ def logins_result(workspace: Workspace, subscriptions: Logins, said: str = "") -
     rows = [
         (
             provider,
-            "API key" if kind == own_logins.KEY else LOGINS.get(provider, kind),
+            f"API key{' for ' * bool(url)}{url}" if kind == own_logins.KEY else LOGINS.get(provider, kind),
             "all your boxes" if provider in for_all else "projects with login = true. Log in again for all",
         )
         for provider, kind in found.items()
+        for url in [address_of(workspace, provider)]
     ]
     none = f"You have no logins. {KEY_EXAMPLE}\nFor a subscription, leave out --key, and name {' or '.join(LOGINS)}."
     text = said or (rendered(text_table(("Provider", "Login", "Used by"), rows)) if rows else none)
