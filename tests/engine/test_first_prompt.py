@@ -132,6 +132,7 @@ def test_a_login_opens_no_box_and_yields_to_a_key_inside(idle):
         idle.pibox("login", "obedient", "--key", "--url", model.url, input="sk-the-first-one")
         idle.pibox("login", "obedient", "--key", input=KEY)
         idle.seed({f".pi/agent/{name}": content for name, content in model.pi_files("$UNSET_KEY").items()})
+        idle.local('[box.env]\nHTTP_PROXY = "http://127.0.0.1:1"')  # which pi must not use for the gateway
         assert "Done. 42" in idle.pibox("pi", "-p", "echo 42").stdout and model.requests[-1][1] == f"Bearer {KEY}"
 
         model.requests.clear()

@@ -104,6 +104,7 @@ def test_a_login_outside_gives_the_same_requests_as_one_inside(user, internet):
     user.put(
         f"{AGENT}/auth.json", {name: stored | {"access": each.access[-1]} for name, each in internet.logins.items()}
     )
+    user.pibox("up")  # which lets that take priority
     internet.asked.clear()
     assert talk(user, *internet.logins) == said
     user.sh(f"rm {AGENT}/auth.json")

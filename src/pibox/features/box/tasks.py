@@ -6,7 +6,7 @@ from pibox.command.up import UP_NEEDS, brought_up, planned, status_result
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, Interrupted
 from pibox.features.box import entering
-from pibox.features.projects.starting import with_its_data
+from pibox.features.data.moved import with_its_data
 from pibox.features.verify.tasks import ONLY_LOOKS, verified
 from pibox.project.workspace import Workspace
 from pibox.system.console import Result, ask, outcome, printable, show_line

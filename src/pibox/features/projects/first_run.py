@@ -15,12 +15,12 @@ from pibox.core.errors import BadInput, Interrupted, PiboxError, Unreachable
 from pibox.core.files import write_atomically
 from pibox.features.credentials import keys
 from pibox.features.credentials.on_engine import login
+from pibox.features.data.on_engine import moved
 from pibox.features.data.on_engine.importing import Part, has_own_transcripts, import_from
 from pibox.features.projects import answers, moving_in, old_keys
 from pibox.features.projects.detection import detect
 from pibox.features.projects.detection.findings import HIDE
 from pibox.features.projects.init import init, settings_by_file
-from pibox.features.projects.on_engine import moved
 from pibox.project import own_logins, trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import LOGINS

@@ -15,7 +15,7 @@ from pibox.core.errors import BadInput, StepFailed
 from pibox.core.paths import PYTHON
 from pibox.core.process import blocks
 from pibox.features.data.on_engine import importing
-from pibox.features.projects.on_engine.old_pi import bare_shell, volume_reader
+from pibox.features.projects.on_engine import bare_shell, volume_reader
 from pibox.project.approved import ApprovedProject
 from pibox.verify.probe import TIME_LIMIT, ask_pi_arguments
 from pibox_entry.protocol import EntryError

@@ -3,7 +3,7 @@
 from pibox.command.selector import Needs, TargetSelector
 from pibox.command.task import command, one_of, passed_on
 from pibox.core.errors import BadInput, Interrupted
-from pibox.features.projects.starting import with_its_data
+from pibox.features.data.moved import with_its_data
 from pibox.project.workspace import Workspace
 from pibox.system.console import Result, ask
 

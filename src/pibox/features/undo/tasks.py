@@ -6,7 +6,7 @@ from pibox.command.selector import Needs, TargetSelector
 from pibox.command.task import ANYWHERE, command, one_of, passed_on
 from pibox.core.advice import Advice, Selection
 from pibox.core.errors import BadInput, StepFailed
-from pibox.features.projects.starting import with_its_data
+from pibox.features.data.moved import with_its_data
 from pibox.project.workspace import Workspace
 from pibox.system.console import Result, ask, tell
 

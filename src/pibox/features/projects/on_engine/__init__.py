@@ -1,1 +1,0 @@
-"""What getting started does on an engine."""
