@@ -116,7 +116,9 @@ def _offer_credential(project: ApprovedProject, old: OldPi | None, *, is_moving:
     workspace = project.workspace
     if answers.given(answers.CREDENTIAL) is False or why_no_own_logins(project) or keys.is_configured(project):
         return ""
-    if own_logins.read(own_logins.file_of(workspace)) or (old and is_moving and old_keys.has_other_keys(old)):
+    if own_logins.read(own_logins.file_of(workspace)) or moved.has_home(project):
+        return ""
+    if old and is_moving and old_keys.has_other_keys(old):
         return ""
     found = list({each.provider: each for each in (*old_keys.in_the_shell(old), *old_keys.in_auth_file(old))}.values())
     places = " and ".join(each.place for each in found)

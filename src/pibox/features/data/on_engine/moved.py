@@ -3,13 +3,21 @@
 from pibox.command.mutex import box_mutex
 from pibox.core.errors import StepFailed
 from pibox.project import trust
+from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace, with_tilde
 from pibox.targets.container.lookup import boxes_of, earlier_place, places_with_data, work_in
 from pibox.targets.container.relocation import Relocation, relocate
 
 
 def is_new(workspace: Workspace) -> bool:
-    return str(workspace.root) not in places_with_data(workspace.engine) and not boxes_of(workspace)
+    engine = workspace.engine
+    has_data = engine.api.volume(workspace.volume) or str(workspace.root) in places_with_data(engine)
+    return not (has_data or boxes_of(workspace))
+
+
+def has_home(project: ApprovedProject) -> bool:
+    """A new project may share the home of another, with whatever keys that has."""
+    return project.engine.api.volume(project.volume) is not None
 
 
 def followed(workspace: Workspace, ask: trust.Ask) -> Workspace:
