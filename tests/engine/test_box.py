@@ -234,5 +234,6 @@ def test_a_new_clone_at_the_same_path_and_a_move(box, projects):
     box.pibox("exec", "test", "-f", "pibox.toml")
 
     moved = projects().copy_of(box)
+    moved.env = box.env
     shutil.rmtree(box.root)
     assert f"pibox import {box.volume} --map {box.root}={moved.root}" in moved.pibox("up").stderr

@@ -32,8 +32,6 @@ def test_each_person_adds_their_own_and_the_teams_files_stay(project, projects):
 
     other = projects("other").copy_of(project)
     other.env = project.env
-    assert "packages.todo.source" in other.json("build", status=2)["error"]["message"], "a fresh clone is asked"
-    other.pibox("trust")
     assert other.json("build") == {"schema": 1, "ok": True, "image": answer["image"], "built": False}
 
     project.pibox("add", "npm:pi-aliases@1.0.7")
