@@ -15,6 +15,7 @@ from pibox.core.process import blocks
 from pibox.image.build import BuiltImage, current_image, current_tag
 from pibox.image.recipe import Recipe, load_the_same
 from pibox.project.approved import ApprovedProject
+from pibox.project.pinning import named_pins
 from pibox.system.exec import LONG
 from pibox.targets import sessions, up_cache
 from pibox.targets.container import gateway, services
@@ -57,25 +58,29 @@ def give_additions(before: Recipe, after: Recipe) -> bool:
     """Returns False if no box runs, or if one would also get another version of something that it may be using."""
     engine, old = after.project.engine, after.project.engine.api.image(before.tag)
 
+    had, has = (named_pins(each.lock) for each in (before, after))
+    if before.project.mounts != after.project.mounts or any(has.get(name, pin) != pin for name, pin in had.items()):
+        return False
+
     def is_fit(box: Box) -> bool:
         if box.update.tag == before.tag if box.update else old and old.id == box.image_id:
             return True
         if (box.update.system if box.update else box.label("system")) != before.system_digest:
             return False
-        has = parse_manifest(box.as_user.run("/bin/cat", IMAGE_MANIFEST).text).packages
-        return all(each.pin == after.lock.pins[each.name].fingerprint for each in has if each.name in after.lock.pins)
+        pins, held = after.lock.pins, parse_manifest(box.as_user.run("/bin/cat", IMAGE_MANIFEST).text).packages
+        return all(each.pin == pins[each.name].fingerprint for each in held if each.name in pins)
 
     def copy(into: Box) -> None:
-        image, has = Helper(engine, after.tag, None).reading, into.as_user.call("in-place.listing")
+        image, listing = Helper(engine, after.tag, None).reading, into.as_user.call("in-place.listing")
         with tempfile.TemporaryFile() as archive:
             with image.stream(*image.command("in-place.pack"), stdin=True, bulk=True) as packing:
-                packing.stdin.write(json.dumps(has).encode())
+                packing.stdin.write(json.dumps(listing).encode())
                 packing.end_input()
                 archive.writelines(blocks(packing.stdout, f"Copying it into {into.name}"))
             archive.seek(0)
             _unpack(archive, into)
 
-    return before.project.mounts == after.project.mounts and _update(after, is_fit, copy, has_programs=True)
+    return _update(after, is_fit, copy, has_programs=True)
 
 
 def _tag_of(box: Box) -> str:
