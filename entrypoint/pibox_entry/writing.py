@@ -6,6 +6,7 @@ import errno
 import os
 
 DRAFT = ".pibox-draft"
+UNDO_DRAFT = ".pibox-undo-draft"
 
 
 def draft_of(path: str) -> str:

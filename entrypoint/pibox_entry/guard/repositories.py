@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..writing import UNDO_DRAFT
 from . import aside, config_text, rules
 from .aside import SUFFIX, Change
 from .config_text import Setting
@@ -93,7 +94,9 @@ class Repositories:
         for kind in ("hooks", "remotes", "branches"):  # the last two are old ways to give a remote an address
             if (place := self._followed(f"{folder}/{kind}", look)) and os.path.isdir(place):
                 look.depends_on.append(f"{place}/")
-                for file in (f"{place}/{name}" for name in os.listdir(place) if not name.endswith((".sample", SUFFIX))):
+                # git runs no hook of these names. An undo that is writing one needs its draft to stay where it is.
+                harmless = (".sample", SUFFIX, *([UNDO_DRAFT] if kind == "hooks" else []))
+                for file in (f"{place}/{name}" for name in os.listdir(place) if not name.endswith(harmless)):
                     if not rules.LFS_HOOK.fullmatch(aside.read(file, 1000) or b""):
                         self._file(file, look)
 

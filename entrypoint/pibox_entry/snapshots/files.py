@@ -11,7 +11,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-DRAFT = ".pibox-undo-draft"
+from .. import writing
+
+DRAFT = writing.UNDO_DRAFT
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 PASSAGE = FOLDER | getattr(os, "O_PATH", 0)  # which needs no right to list the folder
 SIZE_LIMIT = 64 * 2**20
