@@ -95,9 +95,7 @@ def _to_init(workspace: Workspace) -> str:
         return ""
     detected = detect(trust.as_written(workspace))
     hides = any(each.path == HIDE for each in detected.settings)
-    return (
-        settings_by_file(detected) + "\nA file for box.hide holds a key, which the agent could otherwise read." * hides
-    )
+    return settings_by_file(detected) + "\nbox.hide keeps the agent from reading a file that holds a key." * hides
 
 
 def _offer_init(workspace: Workspace) -> Workspace:

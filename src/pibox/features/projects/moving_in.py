@@ -96,7 +96,7 @@ def move_in(workspace: Workspace, ask: trust.Ask, request: MoveRequest) -> MoveR
         answers.remember(answers.SOURCE, [str(source.origin), maps])
         answers.remember(answers.MOVE_IN, False)
         if imported["facts"]["has_new_key"]:
-            config.notes.append("Only this project's box gets some keys of auth.json. Others need box.pass_env.")
+            config.notes.append("Some keys of auth.json are only in this box. For another project, use box.pass_env.")
         status = up(workspace, ask, locked=request.locked).converged()
         warnings = _offer_key(workspace, ask if request.offers_key else lambda _: None, imported, config)
         report = verify.verify(workspace, ask, connect=False, probe=None)
@@ -166,7 +166,7 @@ def move_result(moved: MoveResult) -> Result:
     result = result.then(report_result(moved.report, verbose=False)).then(_comparison_result(moved.comparison))
     # Both the import and `up` have these fields.
     lists = {key: [*moved.imported[key], *getattr(moved.status.report, key)] for key in ("notes", "problems")}
-    rows = [*(("warning", each) for each in moved.warnings)]
+    rows = [("warning", each) for each in moved.warnings]
     rows += [] if result.error else [("next", str(advise("pi")))]
     return result.then(Result(labelled(rows), {**lists, "warnings": moved.warnings}))
 

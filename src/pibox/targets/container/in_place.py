@@ -4,7 +4,6 @@ The box then has the files of another image than the one that it was created fro
 """
 
 import json
-import logging
 import tempfile
 from collections.abc import Callable
 from typing import IO
@@ -25,8 +24,6 @@ from pibox.targets.container.lookup import containers_on, find_box
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.volume import volume_mutex
 from pibox_entry.manifest import IMAGE_MANIFEST, parse_manifest
-
-log = logging.getLogger(__name__)
 
 
 def image_for(project: ApprovedProject, box: Box | None) -> BuiltImage | None:
@@ -63,9 +60,11 @@ def give_additions(before: Recipe, after: Recipe) -> bool:
         return False
 
     def is_fit(box: Box) -> bool:
-        if box.update.tag == before.tag if box.update else old and old.id == box.image_id:
+        update = box.update
+        was_current = update.tag == before.tag if update else bool(old and old.id == box.image_id)
+        if was_current:
             return True
-        if (box.update.system if box.update else box.label("system")) != before.system_digest:
+        if (update.system if update else box.label("system")) != before.system_digest:
             return False
         pins, held = after.lock.pins, parse_manifest(box.as_user.run("/bin/cat", IMAGE_MANIFEST).text).packages
         return all(each.pin == pins[each.name].fingerprint for each in held if each.name in pins)

@@ -51,8 +51,12 @@ class Relocation(VolumeOperation):
         places = [[str(worktrees / old), str(worktrees / new)] for old, new in self.renamed.items()]
         return [[self.old, self.new], *places]
 
+    @property
+    def paths_and_names(self) -> PathMap:
+        return PathMap([*self.pairs, *map(list, self.renamed.items())])
+
     def copy(self, volume: Volume) -> None:
-        name, moved = self.renamed[volume.name], PathMap([*self.pairs, *map(list, self.renamed.items())])
+        name, moved = self.renamed[volume.name], self.paths_and_names
         label = self.copies[volume.name]
         owned.create_volume(self.on, label, name, moved(volume.labels[label]), moved.everywhere(volume.labels))
         helper = Helper(self.on, self.image, volume.name, [Mount("volume", name, COPY, no_copy=True)]).reading
@@ -74,7 +78,7 @@ class Relocation(VolumeOperation):
             self._move_worktree(name, new)
         transcripts = data_folder() / "transcripts"
         _move_files(transcripts / old.state.name, transcripts / new.state.name, None)
-        _move_files(old.state, new.state, PathMap([*self.pairs, *map(list, self.renamed.items())]))
+        _move_files(old.state, new.state, self.paths_and_names)
         for name, label in self.copies.items():
             owned.remove_volume(self.on, label, name)
         return f"The project's data has followed it from {self.old}."

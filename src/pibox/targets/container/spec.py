@@ -148,9 +148,9 @@ class BoxSpec:
         # A service in the box's image did not get the new programs.
         has_old_service = update.has_programs and not all(each.image for each in self.project.config.services.values())
         is_the_same = update.tag == self.image.tag and box.state != "stopped" and not has_old_service
-        return is_the_same and is_whole and self.with_image_of(box).was_used_for(box)
+        return is_the_same and is_whole and self._with_image_of(box).was_used_for(box)
 
-    def with_image_of(self, box: Box) -> "BoxSpec":
+    def _with_image_of(self, box: Box) -> "BoxSpec":
         return replace(self, image=BuiltImage(box.image_id, self.image.tag))
 
     def create(self, name: str) -> str:

@@ -33,7 +33,7 @@ def followed(workspace: Workspace, ask: trust.Ask) -> Workspace:
 def _offer(old: Workspace, workspace: Workspace, ask: trust.Ask) -> None:
     busy = [(box, work[0]) for box in boxes_of(old) if (work := work_in(box))]
     ending = f" That ends `{busy[0][1][:60]}` in its old box." if busy else ""
-    question = f"Has this project moved here from {with_tilde(old.root)}? Its transcripts, undo and runs then follow."
+    question = f"Has this project moved here from {with_tilde(old.root)}? If so, its data is moved here too."
     if not ask(question + ending):
         return
     if run := next((box for box, _ in busy if box.is_run), None):
