@@ -45,6 +45,7 @@ GROUPS = {
     "usage": usage.measure,
     "seal": seal.measure,
     "services": services.measure,
+    "docker": services.with_docker,
     "tools": tools.measure,
     "scale": scale.measure,
     "cluster": cluster.measure,

@@ -1,4 +1,4 @@
-"""Checks the programs in [tools]."""
+"""Checks the programs in [tools], and the browser."""
 
 from __future__ import annotations
 
@@ -13,6 +13,13 @@ from .verdicts import Say, fail, warn
 
 MAIN_PROGRAMS = {"nodejs": "node", "openjdk": "java", "postgresql": "postgres", "rust": "rustc"}
 TIME_LIMIT = 60
+LOAD_A_PAGE = f"""
+folder=$(mktemp -d) && cd "$folder" || exit
+echo '<script>document.write("<p>" + 6 * 7 + "</p>")</script>' >page.html
+HOME=$folder timeout {TIME_LIMIT} %s --headless --disable-background-networking --disable-component-update \\
+    --no-first-run --host-resolver-rules='MAP * ~NOTFOUND' --user-data-dir="$folder/profile" --dump-dom page.html
+rm -rf "$folder"
+"""
 # It runs in an empty folder, in case the program takes a word for a file's name.
 RUN = """
 import subprocess, sys, tempfile
@@ -53,6 +60,13 @@ def check_runs(tool: dict[str, Any], host: Host, say: Say) -> None:
     say(done.stdout.strip() or f"{program} runs")
 
 
+def check_browser(browser: str, host: Host, say: Say) -> None:
+    done = host.run(LOAD_A_PAGE, browser, timeout=TIME_LIMIT + 10)
+    if "<p>42</p>" not in done.stdout:
+        fail(f"{browser} does not load a page: {done.stderr.strip()[-300:] or 'it showed nothing.'}")
+    say("it loads a page, and runs its script")
+
+
 def _names(host: Host, folder: str) -> list[str]:
     return list(host.file(folder).listdir()) if host.file(folder).is_directory else []
 
@@ -62,8 +76,9 @@ def _without_ending(file: str) -> str:
 
 
 def _require_first_on_path(host: Host, program: str, launcher: str) -> None:
-    """A profile may print anything, so only the marked line counts."""
-    script = 'echo; found=$(command -v "$0"); [ "$found" -ef "$1" ] && echo "it is ours" || echo "it is ${found:-none}"'
+    """A profile may print anything, so only the marked line counts. A shim passes on to the next on PATH."""
+    script = 'echo; found=$(PATH=$(echo "$PATH" | sed s,/opt/pibox/shims:,,); command -v "$0"); '
+    script += '[ "$found" -ef "$1" ] && echo "it is ours" || echo "it is ${found:-none}"'
     for shell in ("sh -c",) if expected().native else ("bash -c", "bash -lc"):
         lines = host.run(f"{shell} %s %s %s", script, program, launcher).stdout.splitlines()
         first = next((line.removeprefix("it is ") for line in reversed(lines) if line.startswith("it is ")), "none")

@@ -53,6 +53,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         "known": [known for known in expected().catalog if known.traps],
         "custom": expected().checks,
         "tool": expected().tools,
+        "browser": expected().browsers,
         "service": expected().services,
     }
     for name in set(subjects) & set(metafunc.fixturenames):

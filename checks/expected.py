@@ -91,6 +91,7 @@ class Expected:
     uncreated: list[str]  # the commands of on_create that have not succeeded in it
     provided: dict[str, dict[str, Any]]  # by package: the `tools` that its build had, and the ones that were `lost`
     tools: list[dict[str, Any]]  # each has a `name`, and the files of its `builds` for each platform
+    browsers: list[str]  # the programs of those in image.apt
     services: list[dict[str, Any]]  # see check_services.py
     git: dict[str, Any]  # see check_git.py
     packages: list[Package]

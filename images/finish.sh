@@ -22,9 +22,19 @@ programs.write_programs(manifest.read_manifest(manifest.IMAGE_MANIFEST), "/usr/l
 mv /etc/ssh/ssh_config /etc/ssh/ssh_config.debian
 printf '\nMatch all\nInclude /dev/shm/pibox/ssh-seal\n' >>/etc/ssh/ssh_config.debian
 echo 'Include /home/developer/.ssh-local/config' >/etc/ssh/ssh_config
-ln -sf /opt/pibox/bin/dssh /opt/pibox/bin/dscp /usr/local/bin/
+ln -sf /opt/pibox/bin/dssh /opt/pibox/bin/dscp /opt/pibox/bin/link-playwright-browser /usr/local/bin/
+mkdir -m 755 /opt/pibox/shims
+for name in corepack npm pnpm pnpx yarn yarnpkg; do ln -s ../bin/package-manager "/opt/pibox/shims/$name"; done
+if [ -d /etc/chromium.d ]; then # its own sandbox needs user namespaces, which a box does not have
+    echo 'export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"' >/etc/chromium.d/pibox
+fi
 ln -sf /opt/pibox/bin/open-url /usr/local/bin/xdg-open
 mkdir -p /run/sshd /run/pibox/relay
+if [ -e /opt/pibox/tools-bin/docker-compose ]; then # for box.docker
+    mkdir -p /usr/local/lib/docker/cli-plugins
+    ln -sf /opt/pibox/tools-bin/docker-compose /usr/local/lib/docker/cli-plugins/
+    ln -sf /run/pibox/docker/docker.sock /run/docker.sock
+fi
 if [ ! -e /.cargo ]; then # cargo takes a mirror only from a file, and looks for one in every folder up to /
     mkdir -m 755 /.cargo && ln -s /dev/shm/pibox/cargo.toml /.cargo/config.toml
 fi

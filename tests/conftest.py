@@ -5,8 +5,18 @@ import pytest
 from hypothesis import settings
 
 LONGEST = (
-    *("engines", "cluster_box", "cluster_runs", "whole_operations", "sources", "build", "container_host", "runs"),
-    *("base", "registries", "spending", "real_projects", "interruptions", "verify", "login", "native", "hosts"),
+    *(
+        "real_projects",
+        "engines",
+        "cluster_box",
+        "cluster_runs",
+        "whole_operations",
+        "sources",
+        "build",
+        "container_host",
+        "runs",
+    ),
+    *("base", "registries", "spending", "docker", "interruptions", "verify", "login", "native", "hosts"),
     *("seal", "turn", "old_volumes", "upgrade", "catalog", "gate", "in_out_and_back", "desktop", "many_boxes", "undo"),
     *("ssh", "ordinary_machine", "box", "services", "one_pi", "moving_in", "package_keys", "any_sequence"),
     *("first_prompt", "in_place"),

@@ -17,6 +17,7 @@ from .protocol import CALL, NUMBER, OTHER_PROTOCOL, EntryError
 GROUPS = {
     "converge": "converge.commands",
     "clone": "pod_clone",
+    "docker": "docker_api",
     "guard": "guard.main",
     "in-place": "in_place",
     "keeper": "snapshots.keeper",

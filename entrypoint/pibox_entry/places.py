@@ -9,6 +9,7 @@ from typing import NamedTuple
 OAUTH_FILES = ("oauth.json", "oauth.json.migrated", "mcp-auth.json", "mcp-oauth")
 PRIVATE = "/run/pibox/private"  # a second mount of each volume that covers a folder of the workspace
 RUN_FOLDER = f"{PRIVATE}/run"  # in the box of a run: its task, log and progress
+DOCKER_SOCKET, DOCKER_STORAGE = "/run/pibox/docker/docker.sock", "/var/lib/containers"  # for box.docker
 
 
 class Places(NamedTuple):

@@ -18,12 +18,22 @@ from typing import Any
 LAUNCHERS = ".pibox-bin"  # in the prefix. Only these go on PATH, so no library's program hides one of the system's
 TIME_LIMIT = 3600
 NOT_FROM_ACTIVATION = re.compile(r"(_?CONDA|MAMBA|LC)_.*|PATH|PS1|PWD|OLDPWD|SHLVL|_|HOME|TMPDIR|[^A-Z].*")
-# conda-forge's Go expects conda-forge's C compiler, and without that it cannot build even net/http.
+# Maven and Gradle bring a Java of their own, and would pass over the one from [tools].
+THE_TOOLS_JAVA = [
+    'java=$(readlink -f "$(command -v java)")',
+    f'case $java in */{LAUNCHERS}/java) export JAVA_HOME="${{JAVA_HOME:-${{java%/*/java}}/lib/jvm}}" ;; esac',
+]
+# These lines go before those of `conda activate`, which then leave the variables alone.
 CORRECTIONS = {
+    # conda-forge's Go expects conda-forge's C compiler, and without that it cannot build even net/http.
     "go": [
         'export CC="${CC:-cc}" CXX="${CXX:-c++}"',
         'command -v "${CC%% *}" >/dev/null || export CGO_ENABLED="${CGO_ENABLED:-0}"',
-    ]
+    ],
+    "maven": THE_TOOLS_JAVA,
+    "gradle": THE_TOOLS_JAVA,
+    # Gems would go into the tool's own folder, which the user cannot write.
+    "ruby": ['export GEM_HOME="${GEM_HOME:-$HOME/.local/share/gem/pibox}"', 'PATH="$PATH:$GEM_HOME/bin"'],
 }
 
 
@@ -47,7 +57,7 @@ def install(pin: dict[str, Any], prefix: Path, channel: str, installer: str, cer
         create = ["create", "--yes", f"--prefix={prefix}", f"--file={scratch}/packages.txt"]
         _run("download", [*micromamba, *create, *([f"--ssl-verify={certificates}"] if certificates else [])], variables)
         activation = _activation([*micromamba, "run", f"--prefix={prefix}"], scratch)
-    _write_launchers(prefix, _programs(prefix, pin["names"]), [*activation, *CORRECTIONS.get(pin["names"][0], [])])
+    _write_launchers(prefix, _programs(prefix, pin["names"]), [*CORRECTIONS.get(pin["names"][0], []), *activation])
 
 
 def _run(code: str, command: list[str], variables: dict[str, str]) -> str:

@@ -12,16 +12,18 @@ import pytest
 
 from devtools.cluster import private_cluster
 from devtools.obedient_model import ObedientModel
+from devtools.programs import from_conda
 from pibox.core import resources
 from pibox.core.templates import render
 from pibox.image import bootstrap
 from pibox.project.certificates import blocks_in, default_files
-from tests.support import hosts
+from pibox.system import conda
+from tests.support import engines, hosts
 from tests.support.bystanders import bystanders
 from tests.support.cluster import OnCluster
 from tests.support.internet import Internet
 from tests.support.packages import KIT, KIT_FILES
-from tests.support.project import Project, docker, write_files
+from tests.support.project import ROOT, Project, docker, run, write_files
 from tests.support.provider import KEY
 from tests.support.sealed import certificates
 from tests.support.servers import Registry, forget_images_of, registry_in
@@ -199,3 +201,34 @@ def on_cluster(idle, cluster):
     """A workspace with one commit, and a namespace that enforces the restricted profile."""
     yield (made := OnCluster(idle, cluster))
     made.remove()
+
+
+@pytest.fixture(scope="module")
+def wheel_pibox(folder):
+    """pibox from a wheel, because another user may not be able to read the clone or its Python."""
+    conda.install(folder / "python", f"{folder}/python", "python=3.12")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    run(
+        from_conda("uv"),
+        "pip",
+        "install",
+        "--system-certs",
+        "--python",
+        folder / "python/bin/python",
+        *folder.glob("*.whl"),
+    )
+    return folder / "python/bin/pibox"
+
+
+@pytest.fixture
+def newcomer(request, folder, wheel_pibox):
+    """A user other than root, with an empty project."""
+    assert os.getuid() == 0, "only root can act as another user"
+    with engines.docker_28_and_a_uid_without_a_name(folder / request.node.name, wheel_pibox, None) as made:
+        del made.env["PIBOX_TRUST"]
+        made.env["PIBOX_BASE"] = os.environ["PIBOX_BASE"]
+        made.env["XDG_CACHE_HOME"] = str(folder / "cache")  # so that conda-forge's index is fetched once
+        run("install", "-d", "-o", made.ids[0], folder / "cache")
+        made.tags = []
+        yield made
+    docker("rmi", *made.tags, status=None)

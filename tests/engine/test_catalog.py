@@ -16,7 +16,7 @@ def everything(projects):
     project = projects()
     project.pibox("init", "--preset", "delegation")
     text = PI + (project.root / "pibox.toml").read_text()
-    for entry in catalog.entries().values():
+    for entry in (each for each in catalog.entries().values() if each.name != "browser"):  # see test_real_projects.py
         text = with_additions(text, entry.text)
     write_files(project.root, {"pibox.local.toml": "".join(map(declare, known.NPM)), **known.FOLDERS})
     for number, (url, files) in enumerate(known.REPOSITORIES.items()):

@@ -13,6 +13,7 @@ printf '#!/usr/bin/env node\\nconsole.log("from npm")' >x.js
 npm install --global --offline --no-audit "$(npm pack --silent)"
 python3 -m venv ~/venv
 pip install --no-index --quiet --ignore-installed /usr/share/python-wheels/pip-*.whl
+mkdir ~/empty && (cd ~/empty && npm install --offline --no-audit /tmp/cli/*.tgz && test -x node_modules/.bin/from-npm)
 printf 'all:\\n\\t@cp /bin/true ~/.local/bin/mine' | make -f -
 """
 USE = "from-npm; mine; ~/venv/bin/pip --version >/dev/null; test -x ~/.local/bin/pip; pi --version"

@@ -168,6 +168,7 @@ class FakeEngine:
         self.lost_mounts = set()  # as (container id, path)
         self.drops_nested_mounts = False
         self.pulled = {}  # the id of each service's image, by its name. No registry has one named `missing`
+        self.published = {}  # the digest that a registry has for a name. Any other image has none
         self.declared = {}  # the VOLUME folders of those images
         self.absent = set()  # images that neither the engine nor a registry has
         self.stop_times = {}  # the seconds that a service takes to stop, by its name in the config
@@ -200,7 +201,8 @@ class FakeEngine:
                 return self.info
             case "GET", "images", first, *rest, "json":
                 name = "/".join([first, *rest])
-                pulled = name in self.pulled and {"Id": self.pulled[name], "RepoTags": [name], "RepoDigests": []}
+                digests = [f"{name}@{self.pulled.get(name)}"] if name in self.published else []
+                pulled = name in self.pulled and {"Id": self.pulled[name], "RepoTags": [name], "RepoDigests": digests}
                 pulled = pulled and pulled | {"Config": {"Volumes": dict.fromkeys(self.declared.get(name, ()))}}
                 return _found(None if name in self.absent else pulled or _image(name))
             case "GET", "images", "json":
@@ -267,7 +269,8 @@ class FakeEngine:
         if name == "missing" or name in self.absent:
             raise Refused("pull access denied")
         if not _image(name):
-            self.pulled[name] = f"sha256:{hashlib.sha256(name.encode()).hexdigest()}"
+            newest = self.published.get(name) or f"sha256:{hashlib.sha256(name.encode()).hexdigest()}"
+            self.pulled[name] = name.partition("@")[2] or newest
 
     def _network_owner(self, container):
         return container["HostConfig"]["NetworkMode"].partition("container:")[2]
@@ -425,6 +428,9 @@ class FakeEngine:
             case ("sh", "-c", _, "sh", path) if path.startswith("/dev/shm/gateway/"):
                 return container.get("Loaded", {}).get(path.rpartition("/")[2], "")
             case ("sh", "-c", script) if script.startswith(SCRIPTS):
+                return ""
+            case ("/bin/sh", "-c", script, line) if script.endswith(">/etc/hosts"):
+                container["Hosts"] = line
                 return ""
             case ("/opt/pibox/bin/relay", "--taken"):
                 return ""

@@ -1,4 +1,5 @@
 import os
+import tomllib
 
 import pytest
 
@@ -11,6 +12,7 @@ from pibox.system import machine
 from tests.support.fake_machine import FakeMachine
 from tests.support.homes import Home
 from tests.support.in_process import InProcess, OnFakeMachine
+from tests.support.project import write_files
 from tests.support.world import World, _passing
 
 
@@ -64,3 +66,17 @@ def load(project):
 @pytest.fixture
 def home(tmp_path):
     return Home(tmp_path)
+
+
+@pytest.fixture
+def init(project):
+    """Returns the config that was written, and the reason for each unused part."""
+
+    def init(files, *flags):
+        write_files(project.root, files)
+        answer = project.json("init", *flags)
+        project.pibox("config")
+        unused = {f"{each['file']}: {each['part']}": each["reason"] for each in answer["unused"]}
+        return tomllib.loads((project.root / "pibox.toml").read_text()), unused
+
+    return init

@@ -177,3 +177,9 @@ def test_lock_2():
 
 def test_spending_1():
     assert float(run("sh", "-c", spending.SUM, "sh", FORMATS / "1/spending").stdout) == 0.42
+
+
+def test_lock_3_keeps_the_image_of_a_service():
+    lock = read_lock(file := FORMATS / "3/pibox.lock")
+    assert (lock.services["db"].image, lock.services["db"].digest) == ("postgres:17", "sha256:" + "17" * 32)
+    assert json.loads(lock_file.encoded(lock)) == json.loads(file.read_text())

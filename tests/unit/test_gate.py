@@ -27,7 +27,7 @@ from tests.support.project import PI, run, write_files
 
 MARK = "forbidden"  # in every sample's value, and so in whatever is made from one
 # The samples' number counts only by itself, because a time or a digest may have the same digits.
-SIGNS = re.compile(rf"{MARK}|(?<![0-9a-f.])47123(?![0-9a-f])|/\.ssh/config|/project/link|add-host")
+SIGNS = re.compile(rf"{MARK}|(?<![0-9a-f.])47123(?![0-9a-f])|/\.ssh/config|/project/link|add-host|docker\.serve")
 OUTSIDE = f"~/{MARK}"
 SAMPLES = {
     "image.network": MARK,
@@ -41,6 +41,7 @@ SAMPLES = {
     "box.host_ports": [47123],
     "box.hide": [MARK],
     "box.gpus": f"device={MARK}",
+    "box.docker": True,
     "box.snapshots": False,
     "seal.allow": [f"{MARK}.test", "@npm"],
     "seal.providers": {"anthropic": {"key_env": MARK}},

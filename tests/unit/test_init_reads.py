@@ -30,20 +30,6 @@ def built_for(*minors):
     return [f"cp3{minor}-cp3{minor}-manylinux_2_28_x86_64" for minor in minors]
 
 
-@pytest.fixture
-def init(project):
-    """Returns the config that was written, and the reason for each unused part."""
-
-    def init(files, *flags):
-        write_files(project.root, files)
-        answer = project.json("init", *flags)
-        project.pibox("config")
-        unused = {f"{each['file']}: {each['part']}": each["reason"] for each in answer["unused"]}
-        return tomllib.loads((project.root / "pibox.toml").read_text()), unused
-
-    return init
-
-
 @pytest.mark.parametrize(
     ("files", "tools"),
     [
@@ -102,8 +88,10 @@ def test_each_file_gives_its_tools(init, files, tools):
         ({"uv.lock": "version = 1"}, "", "without a pyproject.toml"),
         ({"pyproject.toml": '[project]\nrequires-python = "^3.11"'}, "requires-python", "not a range"),
         ({"pyproject.toml": f'[project]\nrequires-python = ">={"9" * 5000}"'}, "requires-python", "200 characters"),
-        ({"yarn.lock": ""}, "", "box.on_create"),
-        ({"web/package-lock.json": "{}"}, "", "top folder"),
+        ({"yarn.lock": ""}, "", "without a package.json"),
+        ({"docs/package-lock.json": "{}"}, "", "side project"),
+        ({"mix.exs": ""}, "", "Add elixir to [tools]"),
+        ({"Shop.csproj": ""}, "", "Add dotnet to [tools]"),
     ],
 )
 def test_what_cannot_be_used_is_listed_and_not_guessed(init, files, part, reason):
@@ -228,7 +216,8 @@ def test_a_dockerfile_is_found_from_the_devcontainers_folder(init, content, imag
         ({"forwardPorts": ["db:5432"]}, "another container"),
         ({"forwardPorts": [80]}, '"8080:80"'),
         ({"forwardPorts": [70000]}, "TCP port"),
-        ({"features": {"example.com/features/docker-in-docker:2": {}}}, "cannot run Docker"),
+        ({"postCreateCommand": "docker compose up"}, "box.docker = true"),
+        ({"remoteEnv": {"GIT_EDITOR": "code --wait"}}, "an editor that the box does not have"),
         ({"features": {"./python": {}}}, "runs no feature's script"),
         ({"features": ["a"]}, "must be a table"),
         ({"image": "alpine:3"}, "Debian or Ubuntu"),
@@ -236,7 +225,7 @@ def test_a_dockerfile_is_found_from_the_devcontainers_folder(init, content, imag
         ({"build": {"dockerfile": "Alpine"}}, "Debian or Ubuntu"),
         ({"build": {"dockerfile": "Gone"}}, "There is no file"),
         ({"build": {"dockerfile": "Alpine", "context": "../.."}}, "out of the project"),
-        ({"dockerComposeFile": "compose.yml"}, "[services.NAME]"),
+        ({"dockerComposeFile": "compose.yml"}, "There is no file"),
         ({"a\napproved   b\x1b[2J": 1}, "no such setting"),
     ],
 )
@@ -309,6 +298,14 @@ def test_only_plain_files_inside_the_project_are_read(init, project):
         (DEVCONTAINER, " " * 70_000, "over the limit of 64 KiB"),
         (DEVCONTAINER, json.dumps({"forwardPorts": [*range(2000, 2600)]}), "over the limit of 500 settings"),
         ("package.json", '{\n"a": 1,\n<<<<<<< HEAD', "package.json:3: not valid JSON"),
+        ("compose.yaml", "services:\n  db:\n\timage: redis\n", "compose.yaml:3: not valid YAML"),
+        ("compose.yaml", "a: &a [1, *a]", "nested too deeply"),
+        ("compose.yaml", "k0: &k0 1\n" + "".join(f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}]\n" for n in range(40)), "limit"),
+        ("compose.yaml", "- db", "compose.yaml:1: must hold names"),
+        ("pom.xml", "<project>\n<a>\n</project>", "pom.xml:3: not valid XML"),
+        ("requirements.txt", "a==1\n<<<<<<< HEAD\n", "requirements.txt:2: not a requirement"),
+        ("requirements.txt", "a==1".encode("utf-16"), "requirements.txt:1: not UTF-8"),
+        ("poetry.lock", "[[package]]\nname = \n", "line 2"),
         ("mise.toml", "[tools]\nnode = \n", "line 2"),
         ("mise.toml", f"[tools]\nnode = 0x{'9' * 5000}", "a number in it is too long"),
         (".nvmrc", "22".encode("utf-16"), ".nvmrc:1: not UTF-8"),
@@ -350,7 +347,7 @@ def test_any_value_in_any_place_gives_a_config_that_loads(init, project, value):
     files = {"package.json": {"engines": {"node": value}}, "package-lock.json": {"packages": value}}
     config, unused = init(files | {DEVCONTAINER: dict.fromkeys(KEYS, value)})
     assert set(config) <= {"tools", "image", "box"}
-    assert set(config.get("box", {})) <= {"private", "on_create", "ports", "env"}
+    assert set(config.get("box", {})) <= {"private", "on_create", "ports", "env", "docker"}
     assert all(f"{part} {reason}".isprintable() for part, reason in unused.items())
 
 

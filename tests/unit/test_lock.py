@@ -42,7 +42,7 @@ def test_what_makes_a_lock_out_of_date(load):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda text: text.replace('"format": 2', '"format": 3'), "newer pibox"),
+        (lambda text: text.replace('"format": 2', '"format": 4'), "newer pibox"),
         (lambda text: "<<<<<<< HEAD\n" + text, "line 1"),
         (lambda text: text.replace('"source"', '"commit": "--output=x", "source"'), "pi.commit"),
     ],

@@ -183,7 +183,7 @@ def test_a_busy_outdated_box_gets_no_new_service_with_its_mounts(fake):
     fake.pibox("up")
     make_busy(fake)
     done = fake.configure('[box]\nmemory = "1g"\n' + WEB + DB).pibox("up")
-    assert "web runs in the box's image" in done.stderr and service(fake, "db") and not service(fake, "web")
+    assert "web has the box's own mounts" in done.stderr and service(fake, "db") and not service(fake, "web")
 
 
 def test_a_changed_service_in_the_image_of_a_busy_outdated_box_keeps_running(up):
@@ -402,3 +402,42 @@ def test_down_with_the_volume_asks_before_it_ends_a_pi(up, monkeypatch, answer):
     monkeypatch.setattr(box_tasks, "ask", lambda _: answer)
     said = up.pibox("down", "--volume", status=0 if answer else 1).stderr
     assert ("busy with `pi`" in said, up.engine.events == []) == (not answer, not answer)
+
+
+def test_each_service_is_known_by_its_name(up):
+    assert up.box["Hosts"].split()[:3] == ["127.0.0.1", "db", "web"]
+
+
+def test_the_lock_pins_an_image_until_it_is_moved_by_name(fake):
+    def pinned():
+        return json.loads(fake.lock.read_text())["services"]["db"]["digest"]
+
+    old, new = ("sha256:" + digit * 64 for digit in "12")
+    fake.engine.published["postgres"] = old
+    fake.configure(DB).pibox("up")
+    assert pinned() == old and service(fake, "db")["ImageID"] == f"postgres@{old}"
+    fake.engine.published["postgres"] = new
+    fake.engine.cli("pull", "postgres")
+    for command in (["lock", "--update"], ["recreate"]):
+        fake.pibox(*command)
+    assert pinned() == old and service(fake, "db")["ImageID"] == f"postgres@{old}"
+    assert f"postgres@{old}" in fake.pibox("export", "compose").stdout
+    assert f"~ postgres at {new[:19]}" in fake.pibox("lock", "--package", "services.db").stdout
+    fake.pibox("up")
+    assert pinned() == new and service(fake, "db")["ImageID"] == f"postgres@{new}"
+    fake.configure("").pibox("up")
+    assert "services" not in json.loads(fake.lock.read_text())
+
+
+def test_a_service_of_ones_own_is_not_pinned_for_the_team(fake):
+    fake.engine.published["postgres"] = digest = "sha256:" + "1" * 64
+    fake.local(DB).pibox("up")
+    assert "postgres" not in fake.lock.read_text() and service(fake, "db")["ImageID"] == f"postgres@{digest}"
+
+
+def test_in_a_confined_project_the_agent_cannot_choose_the_digest(fake):
+    fake.engine.published["postgres"] = "sha256:" + "1" * 64
+    fake.configure(f'[box]\nnetwork = "none"\n{DB}').pibox("trust")
+    fake.pibox("up")
+    fake.lock.write_text(fake.lock.read_text().replace("1" * 64, "2" * 64))
+    assert "services.db.image in pibox.lock" in fake.json("up", status=2)["error"]["message"]

@@ -10,6 +10,7 @@ import fnmatch
 import os
 import re
 import select
+import signal
 import stat
 import time
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from . import linux, names, processes
 from .plan import EMPTIES, Plan
 from .processes import Activity
 
-CAPABILITIES = ("DAC_OVERRIDE", "SYS_ADMIN", "SYS_CHROOT", "SYS_PTRACE")
+CAPABILITIES = ("DAC_OVERRIDE", "KILL", "SYS_ADMIN", "SYS_CHROOT", "SYS_PTRACE")
 ATTEMPTS = 5  # an editor may be in the middle of its save
 
 
@@ -47,6 +48,7 @@ class Hider:
         self._folders = {"/".join([plan.folder, *each[:depth]]) for each in steps for depth in range(len(each))}
         self._steps = {name.casefold() for each in steps for name in each}
         self._namespaces: dict[int, str] = {}  # of each process
+        self._has_masked = False
 
     def run(self) -> None:
         linux.separate_this_thread()
@@ -73,13 +75,28 @@ class Hider:
         failures = [
             self._hide_for(pid, path) for pid in [*self._one_of_each_container(), 1] for path in self.plan.hidden
         ]
+        if self._has_masked:
+            failures.append(self._end_nested())
         return next(filter(None, failures), "")
+
+    def _end_nested(self) -> str:
+        """A container of box.docker may have the workspace at any path, and could take a new mask off again."""
+        ended: set[int] = set()
+        for _ in range(ATTEMPTS):
+            if not (nested := {*filter(_is_nested, processes.others())} - ended):
+                self._has_masked = False
+                return ""
+            for pid in nested:
+                processes.send(pid, signal.SIGKILL)
+            ended |= nested
+        return "A hidden path was replaced, and the box's own containers, which may read it, could not be ended"
 
     def _one_of_each_container(self) -> list[int]:
         known, self._namespaces = self._namespaces, {}
         for pid in processes.others():
             with suppress(OSError):
-                self._namespaces[pid] = known.get(pid) or os.readlink(f"/proc/{pid}/ns/mnt")
+                if not _is_nested(pid):
+                    self._namespaces[pid] = known.get(pid) or os.readlink(f"/proc/{pid}/ns/mnt")
         return list({name: pid for pid, name in reversed(self._namespaces.items())}.values())
 
     def _hide_for(self, pid: int, path: str) -> str:
@@ -132,6 +149,13 @@ class Hider:
             mask = linux.copy_of_mount(self._empties[stat.S_ISDIR(found.st_mode)])
             linux.join_mounts(namespace)
             _attach(mask, place)
+            self._has_masked = True
+
+
+def _is_nested(pid: int) -> bool:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/ns/user") != os.readlink("/proc/1/ns/user")
+    return False
 
 
 def _attach(mount: int, place: int) -> None:

@@ -1,4 +1,4 @@
-"""The system calls that the guard needs and Python 3.9 lacks."""
+"""The system calls that the guard and the Docker service need, and Python 3.9 lacks."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from typing import NamedTuple
 MODIFY, ATTRIB, MOVED_TO, CREATE = 0x2, 0x4, 0x80, 0x100
 OVERFLOW, WATCH_ENDED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
 ONLY_A_PLAIN_FOLDER = 0x01000000 | 0x02000000
-CAPABILITIES = {"DAC_OVERRIDE": 1, "FOWNER": 3, "KILL": 5, "SYS_CHROOT": 18, "SYS_PTRACE": 19, "SYS_ADMIN": 21}
+MOUNTS, USERS = 0x20000, 0x10000000  # kinds of namespace
+CAPABILITIES = {"DAC_OVERRIDE": 1, "FOWNER": 3, "KILL": 5, "SETGID": 6, "SETUID": 7}
+CAPABILITIES |= {"SYS_CHROOT": 18, "SYS_PTRACE": 19, "SYS_ADMIN": 21}
 NOBODY = 65534
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -70,8 +72,21 @@ def separate_this_thread() -> None:
     _checked(_libc.unshare(0x200))  # CLONE_FS
 
 
+def join(namespace: int, kind: int) -> None:
+    _checked(_libc.setns(namespace, kind))
+
+
 def join_mounts(namespace: int) -> None:
-    _checked(_libc.setns(namespace, 0x20000))  # CLONE_NEWNS
+    join(namespace, MOUNTS)
+
+
+def new_namespace(kind: int) -> None:
+    _checked(_libc.unshare(kind))
+
+
+def allow_inspection() -> None:
+    """After a change of user, a process's files in /proc would stay root's."""
+    _checked(_libc.prctl(4, 1, 0, 0, 0))  # PR_SET_DUMPABLE
 
 
 def copy_of_mount(place: int) -> int:

@@ -79,7 +79,7 @@ def _status(pid: int, field: str) -> str:
     return ""
 
 
-def _signal(pid: int, number: int) -> None:
+def send(pid: int, number: int) -> None:
     with suppress(ProcessLookupError):
         os.kill(pid, number)
 
@@ -93,7 +93,7 @@ class Pause:
         self.stopped = others()
         for pid in self.stopped:
             if _status(pid, "Name").startswith("runc:"):  # the engine waits for it to start a command
-                _signal(pid, signal.SIGCONT)
+                send(pid, signal.SIGCONT)
         self._tell_terminals()
 
     def _tell_terminals(self) -> None:
@@ -113,9 +113,9 @@ class Pause:
         self.stopped = [pid for pid in self.stopped if os.path.exists(f"/proc/{pid}")]
         for pid in self.stopped:
             if int(_status(pid, "ShdPnd") or "0", 16) & (1 << signal.SIGTERM - 1):
-                _signal(pid, signal.SIGCONT)
+                send(pid, signal.SIGCONT)
         return bool(self.stopped)
 
     def end(self) -> None:
         for pid in reversed(self.stopped):  # children first, or a shell would take its job for suspended
-            _signal(pid, signal.SIGCONT)
+            send(pid, signal.SIGCONT)

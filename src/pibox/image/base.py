@@ -79,9 +79,7 @@ def _registry_has(engine: Engine, base: Base, *, ask_again: bool) -> bool:
         if not engine.run("pull", "--quiet", reference, timeout=ASK_TIME, check=False).status:
             return True
     engine.require()
-    log.info(
-        "No registry has the base image %s, so it is not pinned. To check again, run `pibox lock --update`", base.name
-    )
+    log.info("No registry has the image %s, so it is not pinned. To check again, run `pibox lock --update`", base.name)
     write_atomically(refusal, reference.encode())
     return False
 
@@ -154,4 +152,5 @@ def _fetch(engine: Engine, reference: str) -> None:
             "base-unreachable",
             f"The base image {reference} cannot be pulled: {reason}",
             f"Check image.base. If you cannot reach an image registry, set PIBOX_BASE={bootstrap.NAME}.",
+            detail=f"{reference} cannot be pulled: {reason}",
         )

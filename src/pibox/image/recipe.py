@@ -68,6 +68,12 @@ def tools_context(project: ApprovedProject, base: Base, *, template: str = "tool
     }
 
 
+def docker_context(project: ApprovedProject, base: Base) -> Context:
+    context = tools_context(project, base, template="docker.Dockerfile.j2")
+    context |= {f"podman/{name}": text for name, text in resources.files(resources.IMAGES / "podman").items()}
+    return {**context, "enter": (resources.IMAGES / "bin/enter").read_bytes()}
+
+
 def gateway_context(
     project: ApprovedProject, base: Base, *, with_squid: bool = True, with_meter: bool = False
 ) -> Context:
@@ -175,7 +181,13 @@ class Recipe:
             for name in pins
         }
         note = partial(
-            render, "note.md.j2", pi=wanted.pi, packages=wanted.packages, pins=self.lock.pins, tools=versions
+            render,
+            "note.md.j2",
+            pi=wanted.pi,
+            packages=wanted.packages,
+            pins=self.lock.pins,
+            tools=versions,
+            docker=self.project.config.box.docker,
         )
         return {
             **system_context(self.project),

@@ -6,11 +6,13 @@ from functools import cache, partial
 from typing import Any
 
 from pibox.core.content import Content, tar_of
+from pibox.core.errors import StepFailed
 from pibox.core.process import Done, heartbeat
 from pibox.image import builder, node, own_base, side_builds
 from pibox.image.base import Base, obtain_base
 from pibox.image.tools import tools_image, tools_tag
 from pibox.project.approved import ApprovedProject
+from pibox.project.lock.file import SERVICE, BasePin
 from pibox.project.lock.npmrc import Npmrc, read_npmrc
 from pibox.project.lock.update import PinRequest
 from pibox.project.pinning import BASE, LockOptions, Pinning, pin_with, starting_pair
@@ -36,7 +38,29 @@ def pin(project: ApprovedProject, options: LockOptions) -> Pinning:
     )
     keeps_base = (options.locked and not pair.is_own_base) or (project.config.image.from_ and not options.whole)
     base_pin = pair.base if keeps_base else base().pin
-    return pin_with(lambda requests: resolve_in_container(project, base(), requests), project, pair, base_pin, options)
+    services = _service_pins(project, pair.services, options)
+    return pin_with(
+        lambda requests: resolve_in_container(project, base(), requests), project, pair, base_pin, options, services
+    )
+
+
+def _service_pins(project: ApprovedProject, old: dict[str, BasePin], options: LockOptions) -> dict[str, BasePin]:
+    """An image that no registry has stays without a pin. If it cannot be pulled, the service's start says so."""
+    if options.locked or options.dry_run or project.workspace.cluster:
+        return {}
+    found: dict[str, BasePin] = {}
+    for name, service in project.config.services.items():
+        is_moving = SERVICE + name in options.moving
+        if not service.image or "@" in service.image:
+            continue
+        try:
+            pin = obtain_base(project.engine, service.image, old.get(name), refresh=is_moving).pin
+        except StepFailed as error:
+            if is_moving:
+                raise StepFailed("image-unreachable", error.detail, f"Check services.{name}.image.") from None
+            continue
+        found |= {name: pin} if pin else {}
+    return found
 
 
 def resolve_in_container(project: ApprovedProject, base: Base, requests: dict[str, PinRequest]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The images of helper containers and of the seal's gateway, and questions to a program in an image."""
+"""The images of helper containers, of the seal's gateway and of box.docker, and questions to a program in an image."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +12,7 @@ from pibox.image import bootstrap, node
 from pibox.image.base import Base, make_usable, obtain_base
 from pibox.image.builder import built, one_build_of
 from pibox.image.node import node_context
-from pibox.image.recipe import Context, context_digest, gateway_context, tools_context
+from pibox.image.recipe import Context, context_digest, docker_context, gateway_context, tools_context
 from pibox.project import last_use
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import DEFAULT_BASE
@@ -23,13 +23,16 @@ from pibox.system.engine.spec import ContainerSpec
 
 # Goes before a command, which then finds the Node that pi uses, and not one from [tools].
 WITH_PIS_NODE = f'PATH="{node.FOLDER}/bin:$(echo "$PATH" | sed s,/opt/pibox/tools-bin:,,)"'
-OLDEST_FOR_NGINX = {"debian": 12, "ubuntu": 24}
+# The releases that have a new enough nginx with its Lua module, or Podman.
+OLDEST = {kind: {"debian": 12, "ubuntu": 24} for kind in ("keys", "gateway", "meter")}
+OLDEST["docker"] = {"debian": 13, "ubuntu": 25}
 # A gateway has only what it needs: squid if the box is sealed, and Lua if it has a cap.
 CONTEXTS: dict[str, Callable[[ApprovedProject, Base], Context]] = {
     "tools": tools_context,
     "npm": partial(tools_context, template="npm.Dockerfile.j2"),
     "keys": partial(gateway_context, with_squid=False),
     "gateway": gateway_context,
+    "docker": docker_context,
     "meter": partial(gateway_context, with_meter=True),
 }
 
@@ -68,7 +71,7 @@ def trusted_bases(project: ApprovedProject) -> list[str]:
 
 def trusted_base(project: ApprovedProject, kind: str = "tools") -> Base:
     try:
-        base = _first_trusted(project, needs_nginx=kind != "tools")
+        base = _first_trusted(project, OLDEST.get(kind, {}))
         if base.pinned and not (
             project.engine.api.image(base.reference) or project.engine.api.image(tools_tag(project, base, kind))
         ):
@@ -83,13 +86,13 @@ def trusted_base(project: ApprovedProject, kind: str = "tools") -> Base:
     return base
 
 
-def _first_trusted(project: ApprovedProject, *, needs_nginx: bool) -> Base:
+def _first_trusted(project: ApprovedProject, oldest: dict[str, int]) -> Base:
     pin = None
     with suppress(BadInput):  # undo and backup work with a broken lock too
         pin = LockPair(project).base
     for name in filter(None, [project.helper_base, project.users_base]):
         base = obtain_base(project.engine, name, pin)
-        if not (needs_nginx and _is_too_old(project.engine, base)):
+        if not (oldest and _is_too_old(project.engine, base, oldest)):
             return base
     if (
         project.base != DEFAULT_BASE
@@ -100,10 +103,9 @@ def _first_trusted(project: ApprovedProject, *, needs_nginx: bool) -> Base:
     return obtain_base(project.engine, DEFAULT_BASE, pin)
 
 
-def _is_too_old(engine: Engine, base: Base) -> bool:
-    """The gateway needs the nginx and the Lua module of Debian 12 or Ubuntu 24.04."""
+def _is_too_old(engine: Engine, base: Base, oldest: dict[str, int]) -> bool:
     if not engine.api.image(base.reference):
         make_usable(engine, base)
     image = engine.api.image(base.reference)
     release = ask(engine, image.id, '. /etc/os-release; echo "$ID ${VERSION_ID%%.*}"').split() if image else []
-    return len(release) == 2 and release[1].isdecimal() and int(release[1]) < OLDEST_FOR_NGINX.get(release[0], 0)
+    return len(release) == 2 and release[1].isdecimal() and int(release[1]) < oldest.get(release[0], 0)

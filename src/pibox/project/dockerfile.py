@@ -20,6 +20,7 @@ from dockerfile_parse import DockerfileParser
 from pibox.core import inputs
 from pibox.core.errors import StepFailed
 from pibox.core.files import read_limited
+from pibox.project import private_paths
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock import folder
 
@@ -103,11 +104,14 @@ class Dockerfile:
     def _selection(self, sources: list[Source]) -> folder.FileFilter:
         root = self.project.workspace.root
         exceptions = [_source(each.cleaned_pattern) for each in self.ignored.patterns if each.exclusion]
-        unseen = {str(root / path).casefold() for path in (*self.project.hidden, *self.project.config.box.private)}
+        unseen = {str(root / path).casefold() for path in self.project.hidden}
+        private = [entry.casefold() for entry in self.project.config.box.private]
 
         def leaves_out(path: Path) -> bool:
             inner = path.relative_to(self.context)
             if str(path).casefold() in unseen or not _touches(inner, sources):
+                return True
+            if any(private_paths.matches(entry, os.path.relpath(path, root).casefold()) for entry in private):
                 return True
             may_hold_an_exception = _touches(inner, exceptions) and path.is_dir() and not path.is_symlink()
             return self.ignored.matches(str(inner)) and not may_hold_an_exception  # type: ignore[arg-type]

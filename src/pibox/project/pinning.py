@@ -14,7 +14,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.entries import Npm
 from pibox.project.file_changes import FileChange
 from pibox.project.lock import pair, recent, tools, update
-from pibox.project.lock.file import BasePin, Lock, OwnLock, Pin, Provided, ToolPin, lock_of
+from pibox.project.lock.file import SERVICE, BasePin, Lock, OwnLock, Pin, Provided, ToolPin, lock_of
 from pibox.project.lock.pair import LockPair
 from pibox.project.lock.update import PinRequest, Resolver, locked_packages, outdated, repin
 from pibox.project.trust import approved_config, own_changes
@@ -81,7 +81,8 @@ class Pinning:
         memory |= pair.still_valid(
             self.project, {name: each for name, each in source.provided.items() if name in names}
         )
-        return replace(self, new=lock_of(pins, source.base if BASE in names else new.base, tool_pins, memory))
+        services = new.services | {name: pin for name, pin in source.services.items() if SERVICE + name in names}
+        return replace(self, new=lock_of(pins, source.base if BASE in names else new.base, tool_pins, memory, services))
 
     def accepting_lost_tools(self) -> "Pinning":
         return self._with_provided(pair.accepted(self.new.provided))
@@ -92,8 +93,8 @@ class Pinning:
     def changes(self, *moves: Move) -> list[FileChange]:
         """Returns the changes to the locks and to the approvals. `moves` are approved with them."""
         if locks := self._lock_changes:
-            old = pin_grants(self.pair.pins, self.pair.base, self.pair.tools)
-            new = pin_grants(self.new.pins, self.new.base, self.new.tools)
+            old = pin_grants(self.pair.pins, self.pair.base, self.pair.tools, self.pair.services)
+            new = pin_grants(self.new.pins, self.new.base, self.new.tools, self.new.services)
             moves = (*moves, own_changes.of_pins(self.project, old, new))
         return [*locks, *own_changes.approval_changes(self.project.workspace, *moves)]
 
@@ -131,22 +132,27 @@ class Pinning:
 
 
 def named_pins(lock: Lock) -> dict[str, Pin | ToolPin | BasePin]:
-    return {**tools.all_pins(lock.pins, lock.tools), **({BASE: lock.base} if lock.base else {})}
+    services = {SERVICE + name: pin for name, pin in lock.services.items()}
+    return {**tools.all_pins(lock.pins, lock.tools), **services, **({BASE: lock.base} if lock.base else {})}
 
 
 def pins_named(project: ApprovedProject, only: list[str]) -> list[str]:
-    """Returns the names in `only` after checking them, or all names if it is empty."""
+    """Returns the names in `only` after checking them, or all names if it is empty.
+
+    A service moves only by its name, because a newer database may convert its data for good.
+    """
     names = [BASE, *locked_packages(project), *(tools.PREFIX + name for name in project.config.tools)]
     only = [tools.PREFIX + name if name not in names and name in project.config.tools else name for name in only]
-    if unknown := [name for name in only if name not in names]:
-        raise BadInput("usage", f"There is no package or tool {unknown[0]}.", f"Choose from: {', '.join(names)}")
+    known = [*names, *(SERVICE + name for name, each in project.config.services.items() if each.image)]
+    if unknown := [name for name in only if name not in known]:
+        raise BadInput("usage", f"There is no package or tool {unknown[0]}.", f"Choose from: {', '.join(known)}")
     return only or names
 
 
 def require_current(project: ApprovedProject, platform: str | None = None) -> None:
     """Fails if pibox.lock is out of date. The user's private lock is not checked."""
     pair = LockPair(project)
-    in_use = lock_of({"pi": pair.shared.pi, **pair.pins}, pair.base, pair.tools, {}) if pair.shared else None
+    in_use = lock_of({"pi": pair.shared.pi, **pair.pins}, pair.base, pair.tools, {}, {}) if pair.shared else None
     own = [*pair.own_names, *(tools.PREFIX + name for name in pair.own_tools)]
     teams = [*pair.team_names, *pair.team_tools]
     if names := [name for name in outdated(project, in_use, platform) if name not in own] if in_use else teams:
@@ -167,8 +173,14 @@ class LockOptions(NamedTuple):
 
 
 def pin_with(
-    resolve: Resolver, project: ApprovedProject, pair: LockPair, base: BasePin | None, options: LockOptions
+    resolve: Resolver,
+    project: ApprovedProject,
+    pair: LockPair,
+    base: BasePin | None,
+    options: LockOptions,
+    services: dict[str, BasePin] | None = None,
 ) -> Pinning:
+    """`services` has newer pins of their images than the lock, for a caller that has an engine."""
     shared = pair.shared.pins if pair.shared else {}
     seeds = {name: pin for name, pin in pair.seeds().items() if name not in options.moving}
     is_new = not (pair.shared or pair.own.pins or options.whole or options.moving)
@@ -184,7 +196,7 @@ def pin_with(
 
     tool_pins = tools.repin(project.config.tools, pair.tools, options.platform, options.moving)
     pins = repin(project, locked_packages(project), reused | seeds | pair.pins, keeping_changelogs, options.moving)
-    new = lock_of(pins, base, tool_pins, pair.provided)
+    new = lock_of(pins, base, tool_pins, pair.provided, pair.services | (services or {}))
     overridden = {name: wanted for name, wanted in pair.team_tools.items() if name in pair.own_tools and options.whole}
     team_tools = (
         {} if options.locked else tools.repin(overridden, pair.shared.tools if pair.shared else {}, options.platform)

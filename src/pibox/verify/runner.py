@@ -187,6 +187,7 @@ def expectations(
             for name, pin in (lock.tools if lock else {}).items()
             if name in project.config.tools
         ],
+        "browsers": ["chromium"] if project.config.image.has_browser and not subject.native else [],
         "catalog": [entry.for_checks for entry in catalog.entries().values() if custom],
         "checks": list(turn.calls) if turn else [check.model_dump() for check in project.config.checks if custom],
         "prompts": [step["prompt"] for step in turn.steps] if turn else [],

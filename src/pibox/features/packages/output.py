@@ -6,7 +6,7 @@ from typing import Any
 from pibox.core.advice import advise
 from pibox.features.verify import cost
 from pibox.project.config import catalog
-from pibox.project.lock.file import Pin, ToolPin
+from pibox.project.lock.file import SERVICE, Pin, ToolPin
 from pibox.project.lock.tools import all_pins
 from pibox.project.pinning import BASE, Pinning
 from pibox.project.trust.own_changes import Edited
@@ -64,6 +64,9 @@ def pin_changes(pinning: Pinning) -> dict[str, str]:
     lines = {name: _change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
     if pinning.new.base and pinning.new.base != (pinning.old and pinning.old.base):
         lines[BASE] = f"~ {pinning.new.base.image} at {pinning.new.base.digest[:19]}"
+    for name, pin in pinning.new.services.items():
+        if pin != pinning.pair.services.get(name):
+            lines[SERVICE + name] = f"~ {pin.image} {pin.label}"
     return lines
 
 

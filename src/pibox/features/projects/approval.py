@@ -14,7 +14,7 @@ from pibox.project.config.layer import EARLIER, merged
 from pibox.project.config.lines import dotted
 from pibox.project.config.project import Project
 from pibox.project.config.values import looks_secret
-from pibox.project.trust.approvals import Difference, keys_in
+from pibox.project.trust.approvals import Difference, described, keys_in
 from pibox.project.workspace import Workspace
 from pibox.system.console import Result, printable
 from pibox.targets.box import guard_report
@@ -101,7 +101,7 @@ def bring_back_question(found: SetAside) -> str:
 
 
 def approval_result(approved: Approved) -> Result:
-    lines = ["\n  ".join(["Approved:", *map(str, approved.changes)])] if approved.changes else []
+    lines = ["\n  ".join(["Approved:", *described(approved.changes)])] if approved.changes else []
     if approved.changes:
         lines.append("A running box gets these changes with its next `up`, `pi`, `shell` or `exec`.")
     if approved.logins:

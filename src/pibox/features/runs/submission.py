@@ -15,7 +15,7 @@ from pibox.features.runs.request import RunRequest, names_for
 from pibox.project.approved import ApprovedProject
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
-from pibox.targets.box.git import ignore_rule
+from pibox.targets.box.git import ignore_rule, private_rule
 from pibox.targets.box.git_settings import GitSettings
 from pibox.targets.box.repository import Repository
 from pibox_entry.runs import course
@@ -147,4 +147,4 @@ def _ignored(project: ApprovedProject, repository: Repository, git: GitSettings)
     folder, targets = project.workspace.folder, (PurePosixPath(mount.target) for _, mount in project.mounts)
     mounted = [str(target.relative_to(folder)) for target in targets if target.is_relative_to(folder)]
     rules = [*os.fsdecode(git.files.get("core.excludesfile", b"")).splitlines(), *repository.own_lines("info/exclude")]
-    return [*rules, *map(ignore_rule, (*project.config.box.private, *project.hidden, *mounted))]
+    return [*rules, *map(private_rule, project.config.box.private), *map(ignore_rule, (*project.hidden, *mounted))]

@@ -14,7 +14,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.workspace import Workspace
 
 # These keys work only while the pibox command manages the box.
-NEVER = ("seal", "ssh", "box.hide", "box.host_ports", "box.env_file")
+NEVER = ("seal", "ssh", "box.hide", "box.host_ports", "box.env_file", "box.docker")
 FORMATS = {
     "compose": NEVER,
     "devcontainer": (*NEVER, "services"),

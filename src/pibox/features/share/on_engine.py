@@ -11,6 +11,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.entries import parse_ports
 from pibox.project.config.schema import Service
 from pibox.project.config.values import size_in_bytes
+from pibox.project.lock.pair import pinned_services
 from pibox.system.engine.spec import START_UP_CAPABILITIES, ContainerSpec
 from pibox.targets.box import on_create
 from pibox.targets.box.services import IDLE_COMMAND, READY_TIME, container_for, ready_command, stop_time
@@ -50,8 +51,9 @@ def compose(project: ApprovedProject, image: str) -> Table:
     if config.services:
         idle = {"image": image, "entrypoint": ["/usr/bin/tini", "--", *IDLE_COMMAND], "user": "65534:65534"}
         services[NETWORK_OWNER] = {**idle, **NO_HEALTH_CHECK, **HARDENED, **joining}
+        services[NETWORK_OWNER]["extra_hosts"] = [f"{name}:127.0.0.1" for name in config.services]
         joining = {"network_mode": f"service:{NETWORK_OWNER}"}
-    for name, service in config.services.items():
+    for name, service in pinned_services(project).items():
         services[f"service-{name}"] = _service(service, wanted, image, volume=f"service-{name}") | joining
         condition = "service_healthy" if service.ready else "service_started"
         joining["depends_on"] = {f"service-{name}": {"condition": condition}}

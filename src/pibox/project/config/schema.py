@@ -7,20 +7,23 @@ import difflib
 import posixpath
 from collections import Counter
 from itertools import permutations
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
 from pibox.project.config import providers
 from pibox.project.config import values as v
 from pibox.project.config.entries import Folder, Source, parse_ports, parse_source
 from pibox.project.last_use import OPEN_NETWORKS
+from pibox_entry.key_paths import value_at
 
 FREE = "stays inside the container"
 DEFAULT_BASE = "node:24-trixie-slim"
 PACKAGE_LIMIT, CHECK_LIMIT, TOOL_LIMIT, SERVICE_LIMIT = 200, 200, 30, 20
 PRICE_LIMIT, REPOSITORY_LIMIT = 200, 30
+DOCKER = "docker"  # the name of the service behind box.docker
+DOCKER_TOOLS = {"docker-cli": "28", "docker-compose": "2"}  # later ones need a newer API than its Podman has
 FILTERS = ("extensions", "skills", "prompts", "themes")
 
 
@@ -64,6 +67,10 @@ class ImageTable(Table):
     """Folders to put at the front of `PATH`."""
     ca_certificates: list[v.Words] | None = None
     """PEM files of certificate authorities to trust. By default, those in `NODE_EXTRA_CA_CERTS` and `SSL_CERT_FILE`."""
+
+    @property
+    def has_browser(self) -> bool:
+        return any(each.partition("=")[0] == "chromium" for each in self.apt)
 
 
 class Expect(Table):
@@ -166,8 +173,8 @@ class BoxTable(Table):
     """[Ports](ports.md) of the box to reach from your machine, as `PORT` or `"HOST_PORT:BOX_PORT"`."""
     host_ports: list[v.PortPair] = []
     """[Ports](ports.md) of your machine to reach from the box, in the same form."""
-    private: Annotated[list[v.WorkspacePath], FREE] = []
-    """Workspace folders of which each box has [its own copy](config.md#private-folders), such as `node_modules`."""
+    private: Annotated[list[v.PrivatePath], FREE] = []
+    """Folders of which each box has [its own copy](config.md#private-folders), such as `"**/node_modules"`."""
     hide: list[v.WorkspacePath] = []
     """Untracked workspace paths that the box [cannot read](seal.md#hiding-files)."""
     on_create: Annotated[list[v.Words], FREE] = []
@@ -182,6 +189,8 @@ class BoxTable(Table):
     """The most processes and threads that may exist in the box at one time."""
     gpus: v.Gpus | None = None
     """`"all"`, a number, or `"device=0,1"`."""
+    docker: bool = False
+    """With `true`, the box has [a Docker of its own](docker.md), for `docker`, Compose and testcontainers."""
     snapshots: bool = True
     """With `false`, pi takes no [checkpoints](undo.md), so its work cannot be undone."""
 
@@ -428,6 +437,20 @@ class Config(Table):
     def box_network(self) -> str:
         """The network that the box itself is on. Unless a seal is open, only its gateway is on box.network."""
         return "none" if self.seal and not self.seal.open else self.box.network
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_docker_tools(cls, given: Any) -> Any:
+        if value_at(given, ("box", "docker")) is True and isinstance(tools := given.get("tools", {}), dict):
+            return {**given, "tools": DOCKER_TOOLS | tools}
+        return given
+
+    @field_validator("services")
+    @classmethod
+    def _docker_has_its_name(cls, services: dict[str, Service], others: ValidationInfo) -> dict[str, Service]:
+        if DOCKER in services and "box" in others.data and others.data["box"].docker:
+            raise ValueError(f"has {DOCKER}, which is the name of the service for box.docker. Choose another name")
+        return services
 
     @field_validator("packages")
     @classmethod

@@ -22,6 +22,7 @@ from pibox.project.config.entries import (
     parse_ports,
     parse_source,
 )
+from pibox.project.private_paths import is_pattern
 
 NAME = re.compile(r"(?i)(key|token|secret|passw(or)?d|credential|auth(orization)?|cookie|webhook(.?url)?|ntfy)s?$")
 SHORT_NAME = re.compile(r"(?i)(^|[_-])(pass|pwd|pat|dsn)$")
@@ -37,6 +38,7 @@ KEY_SHAPE = re.compile(
 OWN_PROGRAMS = (".", "pi", "node", "npm", "npx", "rg", "fd", "dssh", "dscp", "sh", "bash", "env", "python3")
 SHORT_JQ_PROGRAM = 1000  # characters. The time to compile grows faster than the length
 VALUE_LIMIT = 127 * 2**10  # Linux allows 128 KiB for a variable, with its name
+WILDCARD_LIMIT = 4
 VERSION_BOUND = r"(==|!=|<=?|>=?|~=)? *\d[\w.]{0,39}\*?"
 POD_BOX_NAME = r"pibox-[a-z0-9-]{1,35}(?<!-)"
 SSH_TIME = rf"{times.DURATION}|(\d{{1,6}}[smhdw])*\d{{1,6}}|yes|no"  # to ssh, a bare number is seconds
@@ -103,6 +105,16 @@ def _workspace_path(text: str) -> str:
         raise ValueError("must name something inside the workspace, and outside .git")
     if re.search(r"[*?\x00-\x1f]|\s$", path):
         raise ValueError("must be one plain path, with no pattern")
+    return path
+
+
+def _private_path(text: str) -> str:
+    path = _inner_path(text)
+    if is_pattern(posixpath.basename(path)):
+        raise ValueError('must end in the name of a folder, as "**/node_modules" does')
+    if path.count("*") > WILDCARD_LIMIT or any("**" in step and step != "**" for step in path.split("/")):
+        raise ValueError(f"may have up to {WILDCARD_LIMIT} of *, and ** only between slashes")
+    _workspace_path(re.sub(r"[*?]", "_", path))
     return path
 
 
@@ -219,6 +231,7 @@ InnerPathOrNone = Annotated[Text, AfterValidator(lambda text: text and _inner_pa
 WritablePath = Annotated[Words, AfterValidator(_writable_path)]
 ProgramPath = Annotated[Words, AfterValidator(_program_path)]
 WorkspacePath = Annotated[Words, AfterValidator(_workspace_path)]
+PrivatePath = Annotated[Words, AfterValidator(_private_path)]
 PortPair = Annotated[int | str, BeforeValidator(_ports)]
 Cpus = Annotated[int | float | str, BeforeValidator(_cpus)]
 Gpus = Annotated[int | str, BeforeValidator(_gpus)]
@@ -275,7 +288,10 @@ ToolVersion = Annotated[
     ),
 ]
 ServiceName = Annotated[
-    str, _matching(r"[a-z][a-z0-9-]{0,29}(?<!-)", "must be a name of at most 30 of a-z, 0-9 and -, with a letter first")
+    str,
+    _matching(
+        r"[a-z][a-z0-9_-]{0,29}(?<![_-])", "must be a name of at most 30 of a-z, 0-9, _ and -, with a letter first"
+    ),
 ]
 PackageName = Annotated[
     str,

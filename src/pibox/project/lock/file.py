@@ -14,9 +14,10 @@ from pibox.core.files import read_limited, write_atomically
 from pibox.core.inputs import DEPTH_LIMIT, require_shallow
 from pibox.project.config.lines import dotted
 
-FORMAT = 2
+FORMAT = 3
 SIZE_LIMIT = 16  # MiB
 CONDA_FILE = r"^[a-z0-9-]+/[A-Za-z0-9_][A-Za-z0-9_.+!-]*\.(conda|tar\.bz2)$"
+SERVICE = "services."  # starts a service's name among the names of all pins
 SHA256 = r"^sha256:[0-9a-f]{64}$"
 
 
@@ -68,6 +69,8 @@ class Pin(_Stored):
 
 
 class BasePin(_Stored):
+    """The digest of the base image, or of a service's."""
+
     image: str
     digest: Annotated[str, Field(pattern=SHA256)]
 
@@ -109,6 +112,7 @@ class Lock(_Stored):
     packages: dict[str, Pin] = {}
     tools: dict[str, ToolPin] = {}
     provided: dict[str, Provided] = {}
+    services: dict[str, BasePin] = {}
 
     @property
     def pins(self) -> dict[str, Pin]:
@@ -122,6 +126,7 @@ class OwnLock(_Stored):
     pins: dict[str, Pin] = {}
     tools: dict[str, ToolPin] = {}
     provided: dict[str, Provided] = {}
+    services: dict[str, BasePin] = {}
 
 
 class LastUpgrade(_Stored):
@@ -136,11 +141,16 @@ Stored = TypeVar("Stored", Lock, OwnLock, LastUpgrade)
 
 
 def lock_of(
-    pins: dict[str, Pin], base: BasePin | None, tools: dict[str, ToolPin], provided: dict[str, Provided]
+    pins: dict[str, Pin],
+    base: BasePin | None,
+    tools: dict[str, ToolPin],
+    provided: dict[str, Provided],
+    services: dict[str, BasePin],
 ) -> Lock:
     packages = {name: pins[name] for name in sorted(pins) if name != "pi"}
     provided = {name: provided[name] for name in packages if name in provided}
-    return Lock(base=base, pi=pins["pi"], packages=packages, tools=dict(sorted(tools.items())), provided=provided)
+    tools, services = dict(sorted(tools.items())), dict(sorted(services.items()))
+    return Lock(base=base, pi=pins["pi"], packages=packages, tools=tools, provided=provided, services=services)
 
 
 def read_bytes(file: Path) -> bytes | None:
@@ -179,9 +189,9 @@ def parse(text: bytes | None, file: Path, kind: type[Stored]) -> Stored | None:
 
 
 def encoded(lock: Lock | OwnLock) -> bytes:
-    """A lock with nothing that format 1 lacks keeps that format, so that a teammate's older pibox can read it."""
+    """A lock has the oldest format that can hold it, so that a teammate's older pibox can read it."""
     has_monorepo = any(pin.tree.get("", {}).get("workspaces") for pin in lock.pins.values())
-    version = FORMAT if lock.tools or lock.provided or has_monorepo else 1
+    version = 3 if lock.services else 2 if lock.tools or lock.provided or has_monorepo else 1
     return (json.dumps({"format": version, **lock.model_dump(exclude_defaults=True)}, indent=2) + "\n").encode()
 
 

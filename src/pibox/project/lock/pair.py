@@ -6,14 +6,16 @@ Each also remembers the tools that a package has given pi, so that none can go m
 import hashlib
 import json
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pibox.core.errors import BadInput
 from pibox.core.mutex import flock
 from pibox.core.paths import state_folder
 from pibox.project.config.project import Project
-from pibox.project.config.schema import Package
+from pibox.project.config.schema import Package, Service
 from pibox.project.file_changes import FileChange
 from pibox.project.lock.file import (
     BasePin,
@@ -95,6 +97,8 @@ class LockPair:
         self.team_names = list(teams)
         self.team_tools = project.team.config.tools if self.has_shared else {}
         self.own_tools = [name for name, wanted in project.config.tools.items() if wanted != self.team_tools.get(name)]
+        self._images, self._team_images = _images(project), _images(project.team) if self.has_shared else {}
+        self._own_services = [name for name, image in self._images.items() if image != self._team_images.get(name)]
         chosen, teams_chosen = selections(project), selections(project.team)
         self._own_provided = {*self.own_names, *(name for name in chosen if chosen[name] != teams_chosen.get(name))}
         self._last_used = state_folder() / "last-used.lock"
@@ -110,6 +114,11 @@ class LockPair:
         return _chosen(self.shared.tools if self.shared else {}, self.own.tools, self.own_tools)
 
     @property
+    def services(self) -> dict[str, BasePin]:
+        both = _chosen(self.shared.services if self.shared else {}, self.own.services, self._own_services)
+        return _fitting(both, self._images)
+
+    @property
     def provided(self) -> dict[str, Provided]:
         both = _chosen(self.shared.provided if self.shared else {}, self.own.provided, self._own_provided)
         return still_valid(self.project, both)
@@ -122,7 +131,7 @@ class LockPair:
 
     @property
     def lock(self) -> Lock | None:
-        return lock_of(self.pins, self.base, self.tools, self.provided) if "pi" in self.pins else None
+        return lock_of(self.pins, self.base, self.tools, self.provided, self.services) if "pi" in self.pins else None
 
     def seeds(self) -> dict[str, Pin]:
         """Returns the pins that the user last used for these sources, so that a new project can reuse that image.
@@ -142,7 +151,9 @@ class LockPair:
             pins |= {name: before[name] for name in self.overridden if name in before} | for_the_team.pins
             base = self.shared.base if self.shared and self.is_own_base else None if self.is_own_base else new.base
             base = base if base and base.image == self.project.team.config.image.base else None
-            shared = lock_of(pins, base, self._team_tools(new) | for_the_team.tools, self._team_provided(new))
+            services = _fitting(self.shared.services if self.shared else {}, self._team_images)
+            services |= _fitting(new.services, self._team_images)
+            shared = lock_of(pins, base, self._team_tools(new) | for_the_team.tools, self._team_provided(new), services)
             if shared != self.shared:
                 changed[workspace.lock_file] = shared
         if (own := self._own_part(new)) != self.own:
@@ -172,7 +183,25 @@ class LockPair:
             pins={name: new.pins[name] for name in self.own_names},
             tools={name: new.tools[name] for name in self.own_tools},
             provided=_chosen({}, new.provided, self._own_provided),
+            services=_chosen({}, new.services, self._own_services),
         )
+
+
+def _images(project: Project) -> dict[str, str]:
+    return {name: each.image for name, each in project.config.services.items() if each.image}
+
+
+def _fitting(pins: dict[str, BasePin], images: dict[str, str]) -> dict[str, BasePin]:
+    return {name: pin for name, pin in pins.items() if pin.image == images.get(name)}
+
+
+def pinned_services(project: Project, lock: Lock | None = None) -> dict[str, Service]:
+    """Returns the config's services, each image with its digest from this lock, or else from the project's."""
+    pins = _fitting(lock.services, _images(project)) if lock else {}
+    with suppress(BadInput):  # a backup works with a broken lock too
+        pins = LockPair(project).services if _images(project) and not lock else pins
+    images = {name: {"image": f"{pin.image.partition('@')[0]}@{pin.digest}"} for name, pin in pins.items()}
+    return {name: each.model_copy(update=images.get(name)) for name, each in project.config.services.items()}
 
 
 def _chosen(usual: dict[str, T], other: dict[str, T], names: Collection[str]) -> dict[str, T]:

@@ -161,7 +161,7 @@ def _require(project: Project, approved: Approvals, ask: Ask, *, native: bool) -
             approvals.store(project.workspace, {"grants": (approved := own)["grants"]})
     if trusted_once is None and (diff := approvals.diff(approved, wanted(project, approved["grants"], native=native))):
         short = None if native else personal.short_question(project, approved, diff)
-        message = short or "\n  ".join([_heading(project, native), *map(str, diff)])
+        message = short or "\n  ".join([_heading(project, native), *approvals.described(diff)])
         if not ask(f"{message} Allow that?" if short else f"{message}\nApprove?"):
             raise BadInput("not-approved", message, "To approve this, run: pibox trust", unchanged=True)
         # The project keeps what it has read, so this stores what the user was shown even if a file has changed since.

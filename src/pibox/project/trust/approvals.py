@@ -22,6 +22,13 @@ Grants = dict[str, Any]
 ON_THIS_HOST = " (on this host)"  # ends the key of the grant that says where a config key's paths lead
 DOCKERFILE = "image.dockerfile (its files)"
 IN_THE_LOCK = " in pibox.lock"  # ends the key of a pin's grant
+LOOSENED = {
+    "box.docker": (
+        "box.docker lets the agent run containers, in a service with the box's own files and network. Unlike the box,",
+        "that service can make user namespaces and mounts, has no AppArmor profile, and sees an unmasked /proc. So the",
+        "agent can reach more of the kernel. It gets no root, and never your own Docker.",
+    )
+}
 FORMAT = 1
 LOGINS = "logins"
 # "grants" is for every target, and "native" is what a native install needs beside it. "logins" has the sources that may
@@ -111,9 +118,12 @@ def native_grants(project: Project) -> Grants:
     return found
 
 
-def pin_grants(pins: dict[str, Pin], base: BasePin | None, tools: dict[str, ToolPin]) -> Grants:
+def pin_grants(
+    pins: dict[str, Pin], base: BasePin | None, tools: dict[str, ToolPin], services: dict[str, BasePin]
+) -> Grants:
     named = all_pins(pins, tools)
     found = {name + IN_THE_LOCK: f"{pin.label}, {pin.fingerprint[:32]}" for name, pin in named.items()}
+    found |= {f"services.{name}.image{IN_THE_LOCK}": pin.digest for name, pin in services.items()}
     return found | ({f"image.base{IN_THE_LOCK}": base.digest} if base else {})
 
 
@@ -149,6 +159,11 @@ class Difference(NamedTuple):
 
     def __str__(self) -> str:
         return f"{'+' if self.is_new else '-'} {self.key} = {json.dumps(self.value)}"
+
+
+def described(differences: list[Difference]) -> list[str]:
+    """Returns a line for each difference, and says what a key gives up if its name does not."""
+    return [*map(str, differences), *(each for new, key, _ in differences if new for each in LOOSENED.get(key, ()))]
 
 
 def diff(approved: Approvals, wanted: Approvals) -> list[Difference]:

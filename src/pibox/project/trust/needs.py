@@ -59,7 +59,7 @@ def _of_one(project: ApprovedProject, name: str, package: Package, pins: dict[st
     if isinstance(origin := package.origin, Folder):
         described.append(folder_digest(project, name, origin))
     source = {f"packages.{name}{WITH_LOGINS}": ", ".join(described)} if name != "pi" else {}
-    return source | (pin_grants({name: pins[name]}, None, {}) if name in pins else {})
+    return source | (pin_grants({name: pins[name]}, None, {}, {}) if name in pins else {})
 
 
 def approved_names(project: ApprovedProject, approved: Grants) -> frozenset[str]:
@@ -159,7 +159,7 @@ def wanted(project: Project, readable: Grants, *, native: bool) -> Approvals:
         return found
     pair = LockPair(project)
     sources = package_grants(project) | _contents(readable_part(project, readable))
-    sources |= pin_grants(pair.pins, pair.base, pair.tools)
+    sources |= pin_grants(pair.pins, pair.base, pair.tools, pair.services)
     if project.config.is_confined:  # a build has the network, and reads the workspace
         found["grants"] |= image_grants(project) | sources
         if project.config.image.dockerfile:

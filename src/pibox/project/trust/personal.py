@@ -40,10 +40,10 @@ def carried(project: Project, approved: Approvals) -> Approvals:
 
 
 def short_question(project: Project, approved: Approvals, differences: list[Difference]) -> str | None:
-    """Returns None unless all of the differences are from the personal config."""
+    """Returns None unless all of the differences are from the personal config, and need no explanation."""
     asked = needs.wanted(project, approved["grants"], native=False)["grants"]
     keys = {each.key for each in differences}
-    if not keys <= {*_own_changes(project, approved["grants"], asked)}:
+    if not keys <= {*_own_changes(project, approved["grants"], asked)} - approvals.LOOSENED.keys():
         return None
     things = [thing for key in sorted(keys) for thing in _handed_by(project, key, asked[key])]
     return f"Your personal config gives this project's box {', '.join(dict.fromkeys(things))}."

@@ -5,7 +5,7 @@ devcontainer.json needs anyway.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from pibox.core.inputs import digest_of
@@ -36,6 +36,7 @@ class ContainerSpec:
     reaches_host: bool = False  # whether host.docker.internal must resolve
     capabilities: Sequence[str] = ()
     read_only: bool = False
+    nesting_profile: str = ""  # for a container that runs containers: a seccomp profile in place of the engine's
     extra: Sequence[str] = ()  # other options of `docker create`
 
     def for_user(self, ids: tuple[int, int]) -> "ContainerSpec":
@@ -62,6 +63,11 @@ class ContainerSpec:
             options.append(f"--pid=container:{self.processes_of}")
         if self.read_only:
             options.append("--read-only")
+        if self.nesting_profile:
+            options.append(
+                "--security-opt=" + ("unmask=/proc/*" if engine.has_podman_cli else "systempaths=unconfined")
+            )
+            options += ["--security-opt=apparmor=unconfined", "--device=/dev/net/tun"]
         if engine.has_selinux:  # relabelling would change the user's own files
             options.append("--security-opt=label=disable")
         if engine.has_podman_cli and engine.is_rootless:
@@ -98,11 +104,12 @@ def arguments(engine: Engine, spec: ContainerSpec) -> Iterator[list[str]]:
     lines = "".join(f"{name}={value}\n" for name, value in spec.private_env.items() if name not in unfit)
     options = replace(spec, env={**unfit, **spec.env}).options(engine.info)
     words = ["--pull=never", *options, spec.image, *spec.command]
-    if not lines:
+    files = {"--env-file=": lines, "--security-opt=seccomp=": spec.nesting_profile}
+    with ExitStack() as stack:
+        for option, text in files.items():
+            if text:
+                words.insert(0, f"{option}{stack.enter_context(engine.machine.private_file(text.encode()))}")
         yield words
-        return
-    with engine.machine.private_file(lines.encode()) as file:
-        yield [f"--env-file={file}", *words]
 
 
 def create(engine: Engine, spec: ContainerSpec) -> str:

@@ -172,6 +172,11 @@ def ignore_rule(path: str) -> str:
     return "/" + re.sub(r"[\\\[ *?]", r"\\\g<0>", path)
 
 
+def private_rule(entry: str) -> str:
+    """The same for an entry of box.private, whose wildcards are git's."""
+    return "/" + re.sub(r"[\\\[ ]", r"\\\g<0>", entry)
+
+
 class GitSetting(NamedTuple):
     key: str
     value: str

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pibox.core import inputs
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.paths import data_folder
+from pibox.project.private_paths import is_pattern, matching
 from pibox.project.workspace import Workspace
 from pibox.system.engine.objects import Mount
 from pibox.system.exec import Exec
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+PRIVATE_LIMIT = 300  # folders that patterns match. Each is a volume
 # Prints a line for each pair of paths. The real spelling is used last, since the mount table shows the last one.
 COMPARE = """
 while [ $# -gt 0 ]; do
@@ -149,10 +151,10 @@ class MountPlan(NamedTuple):
 
     @property
     def git_excludes(self) -> str:
-        """A gitignore for the hidden paths. Without it, `git add -A` in the box would stage them as empty files."""
+        """A gitignore for the hidden and private paths. `git add -A` would stage a hidden file as an empty one."""
         places = map(posixpath.split, self.hidden)
         copies = [f"{git.ignore_rule(up).rstrip('/')}/{each}" for up, name in places for each in copies_of(name)]
-        return "\n".join([*map(git.ignore_rule, self.hidden), *copies])
+        return "\n".join([*map(git.ignore_rule, [*self.hidden, *self.private]), *copies])
 
     def with_masks(self, masks: Sequence[str]) -> MountPlan:
         """Adds the paths that a busy box still hides, although the config no longer does."""
@@ -172,9 +174,9 @@ class MountPlan(NamedTuple):
         for path, kind in (masks | dict.fromkeys(self.spellings, "file")).items():
             mounts.append(Mount("bind", f"{_empties(self.workspace)}/{kind}", f"{folder}/{path}", read_only=True))
         for path in self.private:
-            key = hashlib.sha256(path.encode()).hexdigest()[:8]
-            volume = Mount("volume", f"{self.workspace.name}-private-{key}", f"{folder}/{path}", no_copy=True)
-            mounts += [volume, volume._replace(target=f"{PRIVATE}/{key}")]  # the entrypoint gives the user the second
+            volume = Mount("volume", private_volume(self.workspace, path), f"{folder}/{path}", no_copy=True)
+            # The entrypoint gives the user the second.
+            mounts += [volume, volume._replace(target=f"{PRIVATE}/{volume.source[-8:]}")]
         return mounts
 
     def helper_mounts(self) -> list[Mount]:
@@ -186,6 +188,10 @@ class MountPlan(NamedTuple):
 
     def read_only_mounts(self) -> list[Mount]:
         return [mount._replace(read_only=True) for mount in self.helper_mounts()]
+
+
+def private_volume(workspace: Workspace, path: str) -> str:
+    return f"{workspace.name}-private-{hashlib.sha256(path.encode()).hexdigest()[:8]}"
 
 
 def make_empties(workspace: Workspace) -> str:
@@ -202,13 +208,35 @@ def _empties(workspace: Workspace) -> str:
     return str((workspace.remote.data if workspace.remote else data_folder()) / "empty")
 
 
+def private_folders(workspace: Workspace, entries: Sequence[str], hidden: Sequence[str]) -> list[str]:
+    """Expands the patterns. They pass over what cannot be private, such as a test's node_modules that git tracks."""
+    there, folder = workspace.machine, str(workspace.folder)
+    found = [entry for entry in entries if not is_pattern(entry)]
+    if not (patterns := list(filter(is_pattern, entries))):
+        return found
+    matched = inputs.read_on(there, matching, folder, patterns)
+    if len(matched) > PRIVATE_LIMIT:
+        message = f"box.private matches {len(matched)} folders, which is over the limit of {PRIVATE_LIMIT}."
+        raise BadInput("config", message, 'Use narrower patterns, such as "packages/*/node_modules".', unchanged=True)
+    tracked = git.tracked(workspace, matched, ignore_failure=True) if matched else []
+    taken = {*found, *hidden}
+    holding = {str(up) for path in (*taken, *tracked) for up in PurePosixPath(path).parents}
+    for path, kind in sorted(_kinds(there, folder, matched).items(), key=lambda each: len(each[0])):
+        is_inside = not taken.isdisjoint(map(str, [path, *PurePosixPath(path).parents]))
+        if kind in ("folder", "absent") and not is_inside and path not in holding:
+            found.append(path)
+            taken.add(path)
+    return found
+
+
 def plan_mounts(project: ApprovedProject, *, prepare: bool = False) -> MountPlan:
     """Works out the mounts inside the workspace. With `prepare`, it first creates the folders that they need."""
-    workspace, private, hidden = project.workspace, project.config.box.private, project.hidden
+    workspace, hidden = project.workspace, project.hidden
     there, folder = project.machine, str(workspace.folder)
     if workspace.is_run:
         return MountPlan(workspace, git.NO_REPOSITORY, {}, {})
-    for path in private if prepare else ():
+    private = private_folders(workspace, project.config.box.private, hidden)
+    for path in (path for path, kind in _kinds(there, folder, private if prepare else []).items() if kind == "absent"):
         there.run(["sh", "-c", MAKE, "sh", folder, *path.split("/")], timeout=60, check=False)
     if prepare and hidden:
         make_empties(workspace)

@@ -20,10 +20,12 @@ from pibox.project.config.schema import Service
 from pibox.project.workspace import covered_by
 from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import LIMITED_LOG, ContainerSpec
+from pibox.targets.box import docker
 from pibox_entry.places import PRIVATE
 
 IDLE_COMMAND = ("/bin/sleep", "infinity")
 SERVICE_INIT = ("tini", "-s", "-g", "--")  # the first process of a service without an image
+SERVICE_START = re.compile(rf"{' '.join(SERVICE_INIT)}|.*/entry docker\.serve$")
 DETACHED = re.compile(r"tmux -L pibox-detached.* new-session ")  # the server outlives its pi, to keep the last screen
 EMULATOR = re.compile(r"\[?(\S*/)?(rosetta|qemu-\w+(-static)?|\w+-binfmt-P)\]?")
 STOP_TIME, SHORT_STOP_TIME = 120, 10
@@ -70,9 +72,7 @@ def work_among(rows: list[list[str]], init: str) -> dict[str, str]:
     processes = [Process(pid, parent, _without_emulator(command)) for pid, parent, command in rows]
     sleeping = [each for each in processes if each.command == " ".join(IDLE_COMMAND)]
     idle = next((each.pid for each in sleeping if init == each.pid or each.parent in (init, "0")), None)
-    services = {
-        each.pid for each in processes if each.parent == "0" and each.command.startswith(" ".join(SERVICE_INIT))
-    }
+    services = {each.pid for each in processes if each.parent == "0" and SERVICE_START.match(each.command)}
     while children := {each.pid for each in processes if each.parent in services} - services:
         services |= children
     # An SSH master waits for hours, with a child for each jump. A command that uses it shows by itself.
@@ -94,6 +94,14 @@ def _without_emulator(command: str) -> str:
 def container_for(service: Service, box: ContainerSpec, box_id: str, volume: str) -> ContainerSpec:
     """`box` is what the box was created from. `volume` is for the data, and is anonymous if it has no name."""
     made = _of_own_image(service, box, volume) if service.image else _of_the_box_image(service, box, volume)
+    return beside(box_id, service, made)
+
+
+def limits_of(box: ContainerSpec) -> list[str]:
+    return [option for option in box.extra if option.startswith(LIMITS)]
+
+
+def beside(box_id: str, service: Service, made: ContainerSpec) -> ContainerSpec:
     env = {name: value for name, value in made.env.items() if name not in service.env}
     extra = [*made.extra, *OPTIONS, f"--stop-timeout={stop_time(service)}"]
     return replace(made, env=env, network=f"container:{box_id}", extra=extra)
@@ -115,7 +123,7 @@ def _of_own_image(service: Service, box: ContainerSpec, volume: str) -> Containe
         private_env=service.env,
         mounts=[Mount("volume", volume, data_folder(service))] if service.data else [],
         capabilities=IMAGE_CAPABILITIES,
-        extra=[option for option in box.extra if option.startswith(LIMITS)],
+        extra=limits_of(box),
     )
 
 
@@ -150,7 +158,8 @@ def ready_command(service: Service) -> list[str]:
 
 
 def require_valid(project: ApprovedProject, box_mounts: Sequence[Mount]) -> None:
-    for name, service in project.config.services.items():
+    docker.require_valid(project)
+    for name, service in docker.with_docker(project).items():
         if service.data and data_folder(service) == "/":
             raise project.refusal(["services", name, "data"], "must be an absolute path, other than /")
         if service.image:
@@ -161,11 +170,12 @@ def require_valid(project: ApprovedProject, box_mounts: Sequence[Mount]) -> None
             raise project.refusal(["services", name, "data"], problem)
         if source := _replaceable(box_mounts, str(project.workspace.main_folder)):
             problem = (
-                f"has no image, so it gets the box's mount of {source}. The agent could replace that path with a "
-                "link, which the engine would follow when it restarts the service. Give the service an image, or "
-                "move that folder out of every folder that the box can write"
+                f"gets the box's mount of {source}. The agent could replace that path with a link, which the engine "
+                "would follow when it restarts the service. Move that folder out of every folder that the box can write"
             )
-            raise project.refusal(["services", name], problem)
+            if isinstance(service, docker.DockerService):
+                raise project.refusal(["box", "docker"], f"starts a service that {problem}")
+            raise project.refusal(["services", name], f"has no image, so it {problem}, or give the service an image")
 
 
 def _require_words(project: ApprovedProject, name: str, service: Service) -> None:

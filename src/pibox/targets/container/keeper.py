@@ -39,7 +39,7 @@ STORE = f"{FOLDER}/store"
 def scope_of(wanted: BoxSpec) -> Scope:
     project, repository = wanted.project, wanted.mount_plan.repository
     folder = project.workspace.folder
-    left_out = [str(folder / path) for path in (*project.config.box.private, *project.hidden)]
+    left_out = [str(folder / path) for path in (*wanted.mount_plan.private, *project.hidden)]
     covering = (each for each in granted_mounts(project) if each.read_only or each.source != each.target)
     left_out += [each.target for each in covering if each.target.startswith(f"{folder}/")]
     named = pi_folders(project).get("PI_CODING_AGENT_DIR") or "~/.pi/agent"

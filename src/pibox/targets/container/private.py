@@ -1,20 +1,32 @@
-"""The volumes behind box.private."""
+"""The volumes behind box.private, and the one with the images of box.docker."""
 
 import re
 from collections.abc import Iterable
 
 from pibox.project.workspace import Workspace
 from pibox.system.engine import Engine, labels, owned
-from pibox.targets.box.mounts import MountPlan
+from pibox.targets.box.mounts import MountPlan, private_volume
 from pibox.targets.container.lookup import containers_on
+from pibox_entry.places import DOCKER_STORAGE
 
 
 def create(mount_plan: MountPlan) -> None:
     """The engine would create a missing volume too, but without the label that lets pibox delete it later."""
-    workspace = mount_plan.workspace
-    more = {labels.WORKTREE: str(workspace.folder)} if workspace.worktree else {}
     for name in {mount.source for mount in mount_plan.mounts() if mount.type == "volume"}:
-        owned.create_volume(mount_plan.workspace.engine, labels.PRIVATE, name, str(workspace.main_folder), more)
+        _create(mount_plan.workspace, name)
+
+
+def create_docker_storage(workspace: Workspace) -> str:
+    """Returns no name for a run, whose checks must not find the agent's images and data."""
+    if workspace.is_run:
+        return ""
+    _create(workspace, name := private_volume(workspace, DOCKER_STORAGE))
+    return name
+
+
+def _create(workspace: Workspace, name: str) -> None:
+    more = {labels.WORKTREE: str(workspace.folder)} if workspace.worktree else {}
+    owned.create_volume(workspace.engine, labels.PRIVATE, name, str(workspace.main_folder), more)
 
 
 def of_box(workspace: Workspace) -> list[str]:

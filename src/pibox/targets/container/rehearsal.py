@@ -9,20 +9,20 @@ from pibox.core.errors import StepFailed
 from pibox.core.paths import BOX_HOME
 from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
+from pibox.project.config.schema import Service
 from pibox.project.lock.file import Lock
 from pibox.system.engine import owned, spec
 from pibox.system.engine.objects import Container, Mount
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.exec import LONG
-from pibox.targets.box import mounts
+from pibox.targets.box import docker, mounts
 from pibox.targets.box.mounts import plan_mounts
 from pibox.targets.box.seal import box_config, box_variables
-from pibox.targets.box.services import container_for
 from pibox.targets.container import guard, private, services, writers
 from pibox.targets.container.box import Box
 from pibox.targets.container.helper import Helper, pi_folders
 from pibox.targets.container.lookup import find_box, find_container
-from pibox.targets.container.service_start import obtain_images
+from pibox.targets.container.service_start import container_of, obtain_images
 from pibox.targets.container.spec import granted_mounts
 from pibox.verify.probe import Subject
 from pibox.verify.runner import TIME_LIMIT, VerifyReport, verify
@@ -36,11 +36,13 @@ def rehearse(project: ApprovedProject, image: str, lock: Lock | None, *, custom:
     """Runs the checks with the box's own workspace and network, and with copies of its services."""
     mount_plan = plan_mounts(project)
     private.create(mount_plan)
-    with_services = custom and _needs_services(project)
-    mounts = [*mount_plan.mounts(), *(data_mounts(project) if with_services else [])]
+    copied = _services_to_copy(project, lock) if custom else {}
+    mounts = [*mount_plan.mounts(), *data_mounts(copied)]
+    with_docker = any(isinstance(each, docker.DockerService) for each in copied.values())
+    network = project.config.box_network
     with (
-        _on_a_copy(project, image, mounts, project.config.box_network, mount_plan) as (named, container),
-        _services_on_copies(project, named, container) if with_services else nullcontext(),
+        _on_a_copy(project, image, mounts, network, mount_plan, with_docker=with_docker) as (named, container),
+        _services_on_copies(project, copied, named, container),
     ):
         return verify(_subject(project, container), project, lock, custom=custom)
 
@@ -71,6 +73,8 @@ def _on_a_copy(
     mounts: list[Mount],
     network: str,
     guarded: mounts.MountPlan | None = None,
+    *,
+    with_docker: bool = False,
 ) -> Iterator[tuple[spec.ContainerSpec, Box]]:
     """With `guarded`, the container can write the workspace."""
     granted = [each for each in granted_mounts(project, read_only=True) if not each.target.startswith(f"{BOX_HOME}/")]
@@ -82,6 +86,7 @@ def _on_a_copy(
         network=network,
         extra=["--no-healthcheck", "--rm", "--stop-timeout=0"],
     )
+    like_the_box = docker.as_client(like_the_box) if with_docker else like_the_box
     guarding = guard.over(project, guarded, like_the_box) if guarded else nullcontext(like_the_box)
     with guarding as wanted, owned.throwaway(project.engine, "rehearsal", wanted.for_user(project.engine.ids)) as named:
         container = find_container(project.engine, spec.create(project.engine, named))
@@ -111,24 +116,27 @@ def readonly_helper(project: ApprovedProject, image: str | None, *more_mounts: M
     return replace(helper, mounts=[*mounts, *more_mounts], env=pi_folders(project) | seal)
 
 
-def _needs_services(project: ApprovedProject) -> bool:
+def _services_to_copy(project: ApprovedProject, lock: Lock | None) -> dict[str, Service]:
     """On the host's network a copy would find its port in use, and the checks reach the box's own services."""
     config = project.config
-    if not (config.services and any(check.run for check in config.checks)):
-        return False
-    box = find_box(project.workspace)
-    return not (box and box.network == "host" and box.state != "stopped" and not config.seal)
+    if not any(check.run for check in config.checks):
+        return {}
+    obtain_images(project, lock)
+    found, box = services.services_of(project, lock), find_box(project.workspace)
+    if box and box.network == "host" and box.state != "stopped" and not config.seal:
+        return {name: each for name, each in found.items() if isinstance(each, docker.DockerService)}
+    return found
 
 
-def data_mounts(project: ApprovedProject) -> list[Mount]:
+def data_mounts(copied: dict[str, Service]) -> list[Mount]:
     """The stand-in for the box holds each copy as an anonymous volume, so that the copy is deleted with it."""
-    obtain_images(project)
-    with_data = (name for name, service in services.services_of(project).items() if service.data)
-    return [Mount("volume", "", f"{DATA_COPY}/{name}", no_copy=True) for name in with_data]
+    return [Mount("volume", "", f"{DATA_COPY}/{name}", no_copy=True) for name, each in copied.items() if each.data]
 
 
 @contextmanager
-def _services_on_copies(project: ApprovedProject, like_the_box: ContainerSpec, stand_in: Container) -> Iterator[None]:
+def _services_on_copies(
+    project: ApprovedProject, copied: dict[str, Service], like_the_box: ContainerSpec, stand_in: Container
+) -> Iterator[None]:
     """Yields once each service is ready on the network of `stand_in`, which was created from `like_the_box`."""
     volumes = {mount.target: mount.source for mount in stand_in.mounts}
     _copy_data(project, like_the_box.image, volumes)
@@ -139,9 +147,13 @@ def _services_on_copies(project: ApprovedProject, like_the_box: ContainerSpec, s
         mounts=[mount._replace(source=mount.source or volumes[mount.target]) for mount in mounts],
         extra=[f"--pids-limit={project.config.box.pids}", f"--shm-size={project.config.box.shm}"],
     )
+    if copied:
+        services.give_names(stand_in, copied)
     with ExitStack() as stack:
-        for name, service in services.services_of(project).items():
-            wanted = container_for(service, box, stand_in.id, volumes.get(f"{DATA_COPY}/{name}", ""))
+        for name, service in copied.items():
+            wanted = container_of(project, service, box, stand_in, volumes.get(f"{DATA_COPY}/{name}", ""))
+            if not service.image:
+                wanted = replace(wanted, processes_of=box.processes_of)
             started = spec.launch(
                 project.engine, stack.enter_context(owned.throwaway(project.engine, "rehearsal", wanted))
             ).text

@@ -56,10 +56,10 @@ class Replacement(EngineOperation):
                 if self.has_old:
                     relay.remove(self.on, name, [relay.INNER])  # which shares the old one's network
                     services.remove(self.on, name)
-                    owned.remove_container(self.on, labels.WORKSPACE, name)
+                    _delete(self.on, name)
                 self.on.api.rename(new.id, name)
             return "The box was replaced." if self.has_old else "The box was created."
-        owned.remove_container(self.on, labels.WORKSPACE, successor)
+        _delete(self.on, successor)
         if not (old := owned.container(self.on, labels.WORKSPACE, name)):
             return "No box was created."
         if not self.is_old_stopped:
@@ -120,7 +120,14 @@ def _remove_container(engine: Engine, name: str) -> None:
         engine.api.stop(found)
         services.remove(engine, name)
         relay.remove(engine, name, [relay.INNER])
-        owned.remove_container(engine, labels.WORKSPACE, name)
+        _delete(engine, name)
+
+
+def _delete(engine: Engine, name: str) -> None:
+    """With box.docker, the box's /tmp and the folder of the socket are anonymous volumes."""
+    if found := owned.container(engine, labels.WORKSPACE, name):
+        has_docker = bool(Box(*found).label("docker"))
+        owned.remove_container(engine, labels.WORKSPACE, name, with_anonymous_volumes=has_docker)
 
 
 def _successor(name: str) -> str:

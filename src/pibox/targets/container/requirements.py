@@ -8,6 +8,7 @@ from pibox.core.errors import BadInput
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.entries import parse_ports
 from pibox.project.config.lines import KeyPath
+from pibox.project.private_paths import is_pattern
 from pibox.system import machine
 from pibox.targets.box import git, mounts, seal, services
 from pibox.targets.box.seal import PROVIDERS_PORT, PROXY_PORT, repositories_of
@@ -26,7 +27,7 @@ def require_startable(project: ApprovedProject, *, only_look: bool = False) -> N
     if not project.machine.host and machine.docker_is_a_snap() and project.workspace.root.is_relative_to("/tmp"):
         message = f"Docker is installed as a snap, which has its own /tmp and cannot see {project.workspace.root}."
         raise BadInput("workspace-refused", message, "Move the project into your home directory.")
-    private = project.config.box.private
+    private = [each for each in project.config.box.private if not is_pattern(each)]
     if private and (tracked := git.tracked(project.workspace, private, ignore_failure=True)):
         problem = f"contains {tracked[0]}, which git tracks. In the box that file would look deleted"
         raise project.refusal(["box", "private"], problem)
@@ -40,7 +41,7 @@ def require_startable(project: ApprovedProject, *, only_look: bool = False) -> N
         if mount.target in targets:
             raise project.refusal(key, f"is mounted at {mount.target}, which another mount already uses")
         targets.add(mount.target)
-    if project.config.services:
+    if project.config.services or project.config.box.docker:
         services.require_valid(project, [*prepared.mounts(), *granted_mounts(project), *ssh.mounts(project)])
 
 

@@ -5,16 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 from pibox.core.errors import StepFailed
+from pibox.image.tools import tools_image
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.schema import Service
+from pibox.project.config.schema import DOCKER, Service
+from pibox.project.lock.file import Lock
 from pibox.system.engine import labels, spec
 from pibox.system.engine.objects import Container
-from pibox.targets.box import guard_report
-from pibox.targets.box.services import container_for, digest, ready_command, stop_time
-from pibox.targets.container import guard, services, sidecars, volume
+from pibox.system.engine.spec import ContainerSpec
+from pibox.targets.box import docker, guard_report
+from pibox.targets.box.docker import DockerService, with_docker
+from pibox.targets.box.services import beside, container_for, digest, limits_of, ready_command, stop_time
+from pibox.targets.container import guard, private, services, sidecars, volume
 from pibox.targets.container.box import Box
 from pibox.targets.container.services import (
     data_volume,
+    give_names,
     is_attached,
     of_box,
     remove_one,
@@ -61,13 +66,13 @@ def statuses(project: ApprovedProject, box: Box | None, *, ask: bool) -> list[Se
 
 def after_start(project: ApprovedProject, box: Box, *, has_failed: bool) -> list[ServiceStatus]:
     """Unless one has failed, each running service has just said that it is ready."""
-    found = statuses(project, box, ask=has_failed) if project.config.services else []
+    found = statuses(project, box, ask=has_failed) if with_docker(project) else []
     return [each._replace(state="ready") if each.state == "running" and not each.stale else each for each in found]
 
 
 def planned_steps(project: ApprovedProject, statuses: list[ServiceStatus], *, is_box_new: bool) -> list[str]:
     """Returns what `up` would do to the services."""
-    services, found = project.config.services, []
+    services, found = with_docker(project), []
     for image in dict.fromkeys(each.image for each in services.values() if each.image):
         found += [] if project.engine.api.image(image) else [f"pull {image}"]
     for status in statuses:
@@ -88,10 +93,11 @@ def for_checks(project: ApprovedProject, box: Box) -> list[dict[str, Any]]:
     """Returns what checks/check_services.py is told. It runs each `ready` command itself."""
     found, told = services.of_box(project.engine, box.name), []
     for status in statuses(project, box, ask=False):
-        service, container = project.config.services.get(status.name), found.get(status.name)
+        service, container = with_docker(project).get(status.name), found.get(status.name)
         prefix = services.exec_in(service, container).local_argv(with_input=True) if service and container else []
         facts = {
             "is_configured": service is not None,
+            "is_docker": isinstance(service, DockerService),
             "restarts": container.restarts if container else 0,
             "ready": service and service.ready,
             "ready_command": ready_command(service) if service and service.ready else None,
@@ -104,11 +110,11 @@ def for_checks(project: ApprovedProject, box: Box) -> list[dict[str, Any]]:
 def bring_up(box_spec: BoxSpec, box: Box, *, is_stale: bool) -> list[str]:
     """Starts the services in the config's order, each once the one before it is ready. Returns the problems."""
     project, found = box_spec.project, services.of_box(box.engine, box.name)
-    for name in set(found) - set(project.config.services):
+    for name in set(found) - set(with_docker(project)):
         log.info("Removing the service %s, which is no longer in the config. Any data that it has is kept", name)
         services.remove_one(found.pop(name))
     try:
-        problem = _start_all(box_spec, box, found, is_stale) if project.config.services else None
+        problem = _start_all(box_spec, box, found, is_stale) if with_docker(project) else None
     except StepFailed as error:  # the box itself still works
         problem = f"{error.message} {error.hint}".strip()
     return [problem] if problem else []
@@ -119,6 +125,8 @@ def _start_all(box_spec: BoxSpec, box: Box, found: dict[str, Container], is_stal
         return "No service was started, because an interrupted command may have left their data half changed."
     obtain_images(box_spec.project)  # first, so that a wrong name costs no running service
     require_kept(box_spec.project)
+    if names := box_spec.project.config.services:
+        give_names(box, names)
     services = services_of(box_spec.project)
     outdated = [name for name in found if not is_current(services[name], found[name], box)]
     for name in (name for name in outdated if services[name].image or not is_stale):
@@ -127,7 +135,7 @@ def _start_all(box_spec: BoxSpec, box: Box, found: dict[str, Container], is_stal
         old = found.get(name)
         is_running = bool(old and old.state != "stopped" and is_attached(old, box))
         if is_stale and not service.image and (name in outdated or not is_running):
-            log.warning("The service %s runs in the box's image, so it has to wait until the box is replaced.", name)
+            log.warning("The service %s has the box's own mounts, so it has to wait until the box is replaced.", name)
             continue
         if old and is_running:
             if old.state == "paused":
@@ -156,7 +164,9 @@ def _start(name: str, service: Service, old: Container | None, box_spec: BoxSpec
             labels.SERVICE_OF: box.id,
             labels.DIGEST: digest(service, image_id(service, box), box.id),
         }
-        wanted = container_for(service, box_spec.container, box.id, volume)
+        if isinstance(service, DockerService):
+            volume = private.create_docker_storage(box_spec.project.workspace)
+        wanted = container_of(box_spec.project, service, box_spec.container, box, volume)
         if not service.image:  # it can write what the box can
             wanted = guard.joined(wanted, box.label("guard-id"), guard_report.folder_of(box_spec.project.workspace))
         return spec.launch(box.engine, replace(wanted, name=services.name_of(box.name, name), labels=marks)).text
@@ -165,8 +175,19 @@ def _start(name: str, service: Service, old: Container | None, box_spec: BoxSpec
         raise
 
 
-def obtain_images(project: ApprovedProject) -> None:
-    for name, service in project.config.services.items():
+def container_of(
+    project: ApprovedProject, service: Service, box_spec: ContainerSpec, box: Container, volume: str
+) -> ContainerSpec:
+    """`box_spec` is what the box was created from."""
+    box_spec = docker.with_volumes_of(box_spec, box)
+    if not isinstance(service, DockerService):
+        return container_for(service, box_spec, box.id, volume)
+    made = docker.container(box_spec, tools_image(project, kind="docker"), volume)
+    return beside(box.id, service, replace(made, extra=limits_of(box_spec)))
+
+
+def obtain_images(project: ApprovedProject, lock: Lock | None = None) -> None:
+    for name, service in with_docker(project, lock).items():
         if (
             service.image
             and not project.engine.api.image(service.image)
@@ -179,7 +200,7 @@ def obtain_images(project: ApprovedProject) -> None:
 def withdraw(box: Box, *, only_of_box_image: bool = False) -> None:
     """Stops the services of a busy box that has more access than the config gives, since the engine restarts them."""
     for name, service in reversed(services.of_box(box.engine, box.name).items()):
-        if not only_of_box_image or service.image_id == box.image_id:
+        if not only_of_box_image or service.image_id == box.image_id or name == DOCKER:
             if service.state != "stopped":
                 log.warning("Stopping the service %s, because it has the access that the box is losing.", name)
             services.stop_or_warn(service)

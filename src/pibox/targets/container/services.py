@@ -15,9 +15,11 @@ from pibox.core.advice import advise
 from pibox.core.errors import StepFailed
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.schema import Service
+from pibox.project.lock.file import Lock
 from pibox.system.engine import Engine, labels, owned
 from pibox.system.engine.objects import Container
 from pibox.system.exec import Exec
+from pibox.targets.box.docker import with_docker
 from pibox.targets.box.services import (
     LINES_SHOWN,
     OUTPUT_KEPT,
@@ -133,11 +135,11 @@ def remove_one(service: Container, seconds: int = 0) -> None:
     owned.remove_container(service.engine, labels.SERVICE, service.name, with_anonymous_volumes=True)
 
 
-def services_of(project: ApprovedProject) -> dict[str, Service]:
+def services_of(project: ApprovedProject, lock: Lock | None = None) -> dict[str, Service]:
     """Returns the config's services. One without `data` keeps the folder that its image declares for that."""
     return {
         name: service.model_copy(update={"data": service.data or _declared(project.engine, service)})
-        for name, service in project.config.services.items()
+        for name, service in with_docker(project, lock).items()
     }
 
 
@@ -150,7 +152,7 @@ def _declared(engine: Engine, service: Service) -> str | None:
 
 def require_kept(project: ApprovedProject) -> None:
     """The engine would put a volume of its own over that part of the data, and delete it with the container."""
-    for name, service in project.config.services.items():
+    for name, service in with_docker(project).items():
         if service.data and (inner := _declared(project.engine, service)) and Path(service.data) in Path(inner).parents:
             message = f"The image of the service {name} keeps its data in {inner}, which would not be on its volume."
             raise StepFailed("service-data", message, f'Set services.{name}.data = "{inner}", or remove that key.')
@@ -186,6 +188,13 @@ def require_unshared(engine: Engine, box: str, volumes: Iterable[str], *, also_b
                 message = f"The container {user.name}, which is not a service of this box, is using {volume}."
                 command = f"{engine.program} {'rm --force' if also_by_stopped else 'stop'} {user.name}"
                 raise StepFailed("volume-busy", message, f"The data is unchanged. First run: {command}")
+
+
+def give_names(box: Container, names: Iterable[str]) -> None:
+    """Lets each name lead to the loopback. Unlike --add-host, this needs no new box. The services share that file."""
+    line = " ".join(["127.0.0.1", *names, "# services of pibox"])
+    script = """others=$(/bin/grep -v '# services of pibox$' /etc/hosts); printf '%s\\n' "$others" "$0" >/etc/hosts"""
+    box.engine.exec_in(box.id).run("/bin/sh", "-c", script, line)
 
 
 def exec_in(service: Service, container: Container) -> Exec:

@@ -17,7 +17,7 @@ from pibox.system.engine.objects import Mount
 from pibox.system.engine.spec import ContainerSpec
 from pibox.system.machine import Machine
 from pibox.system.time_zone import time_zone
-from pibox.targets.box import git_settings, guard_report, mounts
+from pibox.targets.box import docker, git_settings, guard_report, mounts
 from pibox.targets.box.seal import box_config, box_variables
 from pibox.targets.box.services import IDLE_COMMAND
 from pibox.targets.container import guard, private, relay, rules, ssh
@@ -82,7 +82,7 @@ class BoxSpec:
         }
         gpus = f'"{box.gpus}"' if "," in str(box.gpus) else box.gpus  # the option is read as CSV
         limits = {"memory": box.memory, "cpus": box.cpus, "gpus": gpus, "shm-size": box.shm, "pids-limit": box.pids}
-        return ContainerSpec(
+        container = ContainerSpec(
             self.image.id,
             IDLE_COMMAND,
             workdir=str(workspace.folder),
@@ -95,6 +95,7 @@ class BoxSpec:
             capabilities=() if self.engine.ids[0] else ("SYS_CHROOT", "AUDIT_WRITE"),
             extra=[f"--{name}={value}" for name, value in limits.items() if value],
         ).for_user(self.engine.ids)
+        return docker.as_client(container) if box.docker else container
 
     @cached_property
     def access(self) -> Access:
@@ -165,6 +166,7 @@ class BoxSpec:
         marks = {
             "guard-id": guard_id,
             "checkpoints": "on" if self.has_checkpoints else "",
+            "docker": "on" if project.config.box.docker else "",
             "hidden": json.dumps(self.mount_plan.masked),
             "workspace": str(workspace.folder),
             "main": str(workspace.main_folder),

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from pibox.core.advice import advise
@@ -85,6 +86,8 @@ class ContainerTarget:
     def build(self, pinning: Pinning) -> Build:
         if box_config(pinning.project).seal and not find_box(self.workspace) and not pinning.project.config.image.from_:
             gateway.build_meanwhile(pinning.project)
+        if pinning.project.config.box.docker and not services.of_box(self.engine, self.workspace.name):
+            side_builds.start(self.engine, partial(tools_image, pinning.project, kind="docker"))
         image = images.build(pinning.project, pinning.new)
         if image.built:  # perhaps from a new base image, which the cache cannot see
             up_cache.invalidate(self.workspace)

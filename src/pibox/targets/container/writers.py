@@ -54,7 +54,7 @@ def stopped(project: ApprovedProject, chosen: Sequence[Container]) -> Iterator[N
         for service in running:
             start_again(project.engine, str(box_of(service)), [service_of(service)])
     for service in running:
-        configured = project.config.services.get(name := service_of(service))
+        configured = services_of(project).get(name := service_of(service))
         if not (configured and box_of(service) == project.workspace.name and _is_running(service)):
             continue
         if problem := wait_until_ready(project.engine, name, configured, service.id, is_new=True):

@@ -15,6 +15,7 @@ from pibox.project.approved import ApprovedProject
 from pibox.project.config.entries import parse_ports
 from pibox.project.config.schema import Service
 from pibox.project.config.values import size_in_bytes
+from pibox.project.lock.pair import pinned_services
 from pibox.system.time_zone import time_zone
 from pibox.targets.box import git, git_settings, on_create, services
 from pibox.targets.box.mounts import MountPlan
@@ -139,7 +140,7 @@ class PodSpec:
 
     def services(self) -> list[Object]:
         """Sidecars: each is ready before the next container starts, and none keeps a Job from ending."""
-        return [self._service(name, service) for name, service in self.project.config.services.items()]
+        return [self._service(name, service) for name, service in pinned_services(self.project).items()]
 
     def _service(self, name: str, service: Service) -> Object:
         mounts = [mount(f"shm-{name}", "/dev/shm")]
@@ -168,9 +169,11 @@ class PodSpec:
         used = {each["name"] for container in (*first, *containers) for each in container.get("volumeMounts", ())}
         memory = {"medium": "Memory", "sizeLimit": str(size_in_bytes(self.project.config.box.shm))}
         shared_memory = [{"name": name, "emptyDir": memory} for name in sorted(used) if name.startswith("shm")]
+        names = list(self.project.config.services)
         optional = {
             "nodeSelector": {"kubernetes.io/arch": architecture} if architecture else None,
             "imagePullSecrets": [{"name": cluster.pull_secret}] if cluster and cluster.pull_secret else None,
+            "hostAliases": [{"ip": "127.0.0.1", "hostnames": names}] if names else None,
             "initContainers": list(first),
         }
         return {

@@ -21,7 +21,7 @@ from pibox.system import terminal
 from pibox.system.exec import Exec, OtherProtocol
 from pibox.targets import sessions, up_cache
 from pibox.targets.box import on_create
-from pibox.targets.box.git import ignore_rule
+from pibox.targets.box.git import private_rule
 from pibox.targets.box.repository import Repository
 from pibox.targets.box.seal import keys_of
 from pibox.targets.box.services import work_among
@@ -257,7 +257,7 @@ def bring_in(project: ApprovedProject, box: Exec, *, is_busy: bool) -> Report:
         "branch": branch or "main",
         "origin": repository.origin(),
         "shallow": repository.own_lines("shallow"),
-        "ignored": [*repository.own_lines("info/exclude"), *map(ignore_rule, project.config.box.private)],
+        "ignored": [*repository.own_lines("info/exclude"), *map(private_rule, project.config.box.private)],
         "may_merge": not is_busy,
     }
     with scratch_folder("clone") as folder:

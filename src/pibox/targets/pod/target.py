@@ -36,6 +36,7 @@ LOCAL = "needs this machine, which a pod cannot reach"
 REFUSED = {
     "seal": "cannot be enforced in a pod, because pibox cannot prove that the pod has no other way out",
     "ssh": LOCAL,
+    "box.docker": "needs a looser seccomp profile and an unmasked /proc, which a restricted pod cannot have",
     "box.host_ports": LOCAL,
     "box.mounts": LOCAL,
     "box.network": "names a Docker network, and a pod is on the cluster's network",
@@ -208,6 +209,8 @@ def require_supported(project: ApprovedProject) -> None:
     for name, package in config.packages.items():
         if package.dev:
             raise project.refusal(["packages", name, "dev"], LOCAL)
+    for name in (name for name in config.services if "_" in name):
+        raise project.refusal(["services", name], "has a _ in its name, which Kubernetes does not allow")
     if not str(config.box.gpus or 1).isdecimal():
         raise project.refusal(["box", "gpus"], "must be a number for a pod")
     services.require_valid(project, [Mount("volume", "", WORKSPACE)])

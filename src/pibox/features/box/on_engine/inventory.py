@@ -51,7 +51,7 @@ NO_SIZE = (
     "command, so run this again in a moment."
 )
 # An image that someone builds on one of ours has our label too, so the tag must be ours as well.
-OURS = r"pibox:(npm-|tools-|keys-|gateway-|meter-|base-)?[0-9a-f]{16}"
+OURS = rf"pibox:(({'|'.join(CONTEXTS)}|base)-)?[0-9a-f]{{16}}"
 
 
 class Listed(NamedTuple):

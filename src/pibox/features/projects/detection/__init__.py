@@ -1,37 +1,39 @@
 """Reads a project's own files, and works out the config that follows from them. It runs nothing that it finds."""
 
+import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
 
-from pibox.features.projects.detection import devcontainer, keys, languages
+from pibox.core.errors import BadInput
+from pibox.features.projects.detection import compose, devcontainer, keys, node, python, stacks, versions
 from pibox.features.projects.detection.files import ProjectFiles
-from pibox.features.projects.detection.findings import HIDE, Detected, DetectedSetting, Findings, Unusable, one_line
+from pibox.features.projects.detection.findings import (
+    HIDE,
+    Detected,
+    DetectedSetting,
+    Findings,
+    Install,
+    Unusable,
+    one_line,
+)
 from pibox.project.config.editing import inline
 from pibox.project.config.layer import EARLIER, Content, explain, merged
 from pibox.project.config.lines import dotted
 from pibox.project.config.project import Project
 from pibox.project.config.schema import Config
+from pibox.project.private_paths import is_pattern
 from pibox.project.workspace import LOCAL_NAME
-from pibox.targets.box import git
+from pibox.targets.box import git, mounts
 from pibox_entry.key_paths import ABSENT, leaves, value_at, with_value
 
 # Where two files disagree, the earlier reader wins.
-READERS = (
-    languages.read_version_managers,
-    languages.read_python_version,
-    languages.read_node_version,
-    languages.read_rust,
-    devcontainer.read,
-    languages.read_python_project,
-    languages.read_node_project,
-    languages.read_go,
-    keys.read,
-)
-OTHER_MANAGERS = ("poetry.lock", "pdm.lock", "Pipfile.lock", "pnpm-lock.yaml", "yarn.lock", "bun.lock", "Gemfile.lock")
+READERS = (versions.read, devcontainer.read, python.read, node.read, stacks.read, compose.read, keys.read)
 SHORT_VALUE = 60  # characters
 
 
@@ -41,32 +43,19 @@ def detect(project: Project) -> Detected:
     files = ProjectFiles(project, found)
     for read in READERS:
         read(files, found)
-    _list_unread(files, found)
     return settled(project, found)
-
-
-def _list_unread(files: ProjectFiles, found: Findings) -> None:
-    advice = "Add the command that installs it to box.on_create."
-    for name in filter(files.has, OTHER_MANAGERS):
-        found.skip(name, "", f"pibox reads only the lock files of uv and npm. {advice}")
-    if files.has("requirements.txt") and not files.has("uv.lock") and not found.runs(r"requirements\.txt"):
-        found.skip("requirements.txt", "", f"pibox reads only the lock files of uv and npm. {advice}")
-    for folder in files.folders("."):
-        for name in filter(files.has, (f"{folder}/uv.lock", f"{folder}/package-lock.json")):
-            found.skip(name, "", f"pibox reads only the project's top folder. {advice}")
-        if files.has(name := f"{folder}/go.mod") and "go" not in found.tools:
-            found.skip(name, "", "pibox reads only the project's top folder. Add go to [tools].")
 
 
 def settled(project: Project, found: Findings) -> Detected:
     kept: list[DetectedSetting] = []
     content: Content = {}
-    for setting in [*_tools(found), *_installs(project, found), *found.settings]:
+    first, last = (list(_installs(project, found, each)) for each in (found.installs, found.last_installs))
+    for setting in [*_tools(found), *first, *found.settings, *last]:
         key, old = dotted(setting.path), value_at(content, setting.path)
         if any(each[:2] == setting[:2] for each in kept):
             continue
         with found.trying(setting.file, f"{setting.value} for {key}" if setting.is_item else key):
-            if re.search("[\ud800-\udfff]", str(setting.value)):
+            if re.search("[\ud800-\udfff]", json.dumps(setting.value, ensure_ascii=False)):
                 raise Unusable("It has a \\u escape that stands for no character.")
             if setting.is_item:
                 value = [*(_start_of(project, setting.path) if old is ABSENT else old), setting.value]
@@ -93,18 +82,29 @@ def _tools(found: Findings) -> Iterator[DetectedSetting]:
                 found.skip(other.file, f"{name} {other.version}", f"{picked.file} names {picked.version}, and wins.")
 
 
-def _installs(project: Project, found: Findings) -> Iterator[DetectedSetting]:
+def _installs(project: Project, found: Findings, installs: list[Install]) -> Iterator[DetectedSetting]:
     """An install is left out with its folder, because it would then replace the files on the user's machine."""
-    for file, folders, command in found.installs:
+    for file, folders, command, place, optional in installs:
         with found.trying(file, ""):
             found.count(file, len(folders))
             _valid(project, {"box": {"private": folders}})
             _require_private(project, folders)
             yield from (DetectedSetting(("box", "private"), folder, file) for folder in folders)
-            yield from [DetectedSetting(("box", "on_create"), command, file)] if command else []
+            for folder in optional:
+                with suppress(Unusable):
+                    _require_private(project, [folder])
+                    yield DetectedSetting(("box", "private"), folder, file)
+            if command:
+                going_there = f"cd {shlex.quote(f'./{place}' if place[0] == '-' else place[:-1])} && " if place else ""
+                yield DetectedSetting(("box", "on_create"), going_there + command, file)
 
 
-def _require_private(project: Project, folders: list[str]) -> None:
+def _require_private(project: Project, entries: list[str]) -> None:
+    try:
+        mounts.private_folders(project.workspace, entries, project.hidden)
+    except BadInput as error:
+        raise Unusable(f"{error.message} So pibox installs nothing. Install the part that you work on.") from None
+    folders = [entry for entry in entries if not is_pattern(entry)]
     root, outcome = project.workspace.root, "so the box cannot have its own copy, and pibox installs nothing there."
     for folder in folders:
         path = root / folder
@@ -112,7 +112,7 @@ def _require_private(project: Project, folders: list[str]) -> None:
             raise Unusable(f"{one_line(folder)} is a link or a file, {outcome}")
         if any(path.is_relative_to(root / each) or (root / each).is_relative_to(path) for each in project.hidden):
             raise Unusable(f"box.hide covers {one_line(folder)} or a part of it, {outcome}")
-    if tracked := git.tracked(project.workspace, folders, ignore_failure=True):
+    if folders and (tracked := git.tracked(project.workspace, folders, ignore_failure=True)):
         raise Unusable(f"git tracks {one_line(tracked[0])}, {outcome}")
 
 
@@ -144,6 +144,11 @@ def _overridden(project: Project, content: Content) -> Iterator[str]:
 def config_text(detected: Detected) -> str:
     lines = []
     for table, content in detected.content.items():
+        if table == "services":
+            for each in (each for each in detected.settings if each.path[0] == table):
+                lines += ["", f"[{dotted(each.path)}]  # from {each.file}"]
+                lines += [f"{dotted(path)} = {inline(value)}" for path, value in leaves(each.value)]
+            continue
         lines += ["", f"[{table}]"]
         for path, value in sorted(leaves(content), key=lambda leaf: len(leaf[0])):
             lines += _assignment(

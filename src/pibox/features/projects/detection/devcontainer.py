@@ -9,6 +9,7 @@ from typing import Any
 
 from dockerfile_parse import DockerfileParser
 
+from pibox.features.projects.detection.compose import ComposeFile
 from pibox.features.projects.detection.files import ProjectFiles
 from pibox.features.projects.detection.findings import (
     CONDA_NAMES,
@@ -19,6 +20,7 @@ from pibox.features.projects.detection.findings import (
     conda_version,
     expect,
     one_line,
+    table_at,
 )
 
 NOT_SETTINGS = ("$schema", "name")
@@ -27,8 +29,7 @@ REASONS = {
     ("privileged", "capAdd", "securityOpt"): "A box never gets more privileges.",
     ("initializeCommand",): "It would run on your machine, outside the box.",
     ("postStartCommand", "postAttachCommand"): "pibox runs no command at each start. A server belongs in [services].",
-    ("dockerComposeFile",): "pibox does not read Compose files. Add a [services.NAME] table for each service.",
-    ("service", "runServices"): "It belongs to the Compose file.",
+    ("service", "runServices"): "pibox takes the databases of the Compose file, if there is one.",
     ("remoteUser", "containerUser", "updateRemoteUserUID"): "In a box, everything runs with your own user id.",
     ("workspaceFolder",): "A box has the project at the same path as your machine.",
     ("hostRequirements",): "pibox does not check the machine. To give the box a GPU, set box.gpus.",
@@ -45,7 +46,7 @@ OBSTACLES = {
     r"\$\{(containerEnv:|(local|container)Workspace|devcontainerId)": "Only a dev container has its variables.",
     rf"{STARTS}(sudo|apt|apt-get) ": "It needs root, which nothing in a box has. Use image.apt or image.run.",
     rf"{STARTS}(mise|asdf|nvm|pyenv|rustup) ": "It needs a version manager. The box gets its tools from [tools].",
-    rf"{STARTS}docker[ -]": "A box cannot run Docker. A database or another server belongs in [services].",
+    rf"{STARTS}docker[ -]": "It needs Docker. Set box.docker = true, and add the command to box.on_create.",
     OWN_FOLDERS: "It names a folder of the dev container. Add the command for a box to box.on_create.",
 }
 IMAGE_KEYS = ("image", "build", "dockerFile", "context")
@@ -54,6 +55,7 @@ OTHER_SYSTEMS = re.compile(
     r"|chainguard|nixos|busybox|distroless|azurelinux|mariner|nanoserver|windowsservercore)(?![a-z])"
 )
 LANGUAGES = {"python": "python", "go": "go", "golang": "go"}
+LANGUAGES |= dict.fromkeys(("node", "javascript-node", "typescript-node"), "nodejs")
 NOT_DEBIAN = "A box needs Debian or Ubuntu, so it gets the default base."
 
 
@@ -68,9 +70,13 @@ def read(files: ProjectFiles, found: Findings) -> None:
 
 
 def _read(files: ProjectFiles, found: Findings, file: str, content: dict[str, Any]) -> None:
+    if "dockerComposeFile" in content:
+        with found.trying(file, "dockerComposeFile"):
+            content = _with_compose(files, found, file, content)
+    own_folder = _own_folder(content)
     _read_image(files, found, file, content)
-    _read_commands(found, file, content)
-    done = (*NOT_SETTINGS, *IMAGE_KEYS, *COMMAND_KEYS)
+    _read_commands(found, file, content, own_folder)
+    done = (*NOT_SETTINGS, *IMAGE_KEYS, *COMMAND_KEYS, "dockerComposeFile")
     for key in (key for key in content if key not in done):
         with found.trying(file, key):
             if key == "features":
@@ -79,12 +85,42 @@ def _read(files: ProjectFiles, found: Findings, file: str, content: dict[str, An
                 _add_ports(found, file, key, content[key])
             elif key in ("containerEnv", "remoteEnv"):
                 overridden = content.get("remoteEnv") if key == "containerEnv" else None
-                _add_variables(found, file, key, expect(dict, content[key]), overridden)
+                _add_variables(found, file, key, expect(dict, content[key]), overridden, own_folder)
             elif key == "runArgs":
                 _add_run_arguments(found, file, expect(list, content[key]))
             else:
                 reasons = (reason for keys, reason in REASONS.items() if key in keys)
                 raise Unusable(next(reasons, "pibox has no such setting."))
+
+
+def _own_folder(content: dict[str, Any]) -> str:
+    """Returns a pattern for the path at which the dev container has the project."""
+    path = content.get("workspaceFolder")
+    is_plain = isinstance(path, str) and re.fullmatch(r"(/[\w.-]+)+/?", path)
+    return rf"(?<![\w./-]){re.escape(str(path).rstrip('/'))}(?![\w.-])" if is_plain else "(?!)"
+
+
+def _with_compose(files: ProjectFiles, found: Findings, file: str, content: dict[str, Any]) -> dict[str, Any]:
+    """Adds the databases. Returns the content with the image and the variables of the container's own service."""
+    given = content["dockerComposeFile"]
+    names = [_in_workspace(files, file, each) for each in (given if isinstance(given, list) else [given])]
+    if missing := [name for name in names if not files.has(name)]:
+        raise Unusable(f"There is no file {one_line(missing[0])}.")
+    compose = ComposeFile(files, found, names)
+    compose.add_services(but=content.get("service"))
+    service, own = compose.services.get(str(content.get("service")), ("", {}))[1], dict[str, Any]()
+    with found.trying(file, "the image of its service"):
+        if build := service.get("build"):
+            build = build if isinstance(build, dict) else {"context": build}
+            context = posixpath.join("${localWorkspaceFolder}", compose.folder, compose.text(build.get("context", ".")))
+            dockerfile = posixpath.join(context, compose.text(build.get("dockerfile", "Dockerfile")))
+            own["build"] = build | {"context": context, "dockerfile": dockerfile}
+        elif "image" in service:
+            own["image"] = compose.text(service["image"])
+    with found.trying(file, "the variables of its service"):
+        own["containerEnv"] = compose.environment({"environment": service.get("environment")})
+        own["containerEnv"] |= table_at(content, "containerEnv")
+    return {key: value for key, value in (content | own).items() if key != "service"}
 
 
 def _add_features(found: Findings, file: str, features: dict[str, Any]) -> None:
@@ -95,7 +131,8 @@ def _add_features(found: Findings, file: str, features: dict[str, Any]) -> None:
             continue
         with found.trying(file, f"the feature {feature}"):
             if name.startswith("docker"):
-                raise Unusable("A box cannot run Docker. A database or another server belongs in [services].")
+                found.set(file, ("box", "docker"), True)
+                continue
             if feature.startswith(".") or name not in (*CONDA_NAMES, *IN_EVERY_BOX):
                 raise Unusable("pibox runs no feature's script. Add what it installs to [tools] or image.apt.")
             if name not in IN_EVERY_BOX:
@@ -122,14 +159,17 @@ def _add_ports(found: Findings, file: str, key: str, ports: Any) -> None:
                 host, _, text = text.rpartition(":")
                 if host.isdecimal():
                     raise Unusable('forwardPorts takes no pair of ports. Add "HOST_PORT:BOX_PORT" to box.ports.')
-                if host not in ("", "localhost", "127.0.0.1"):
+                services = (each.path[1] for each in found.settings if each.path[0] == "services")
+                if host not in ("", "localhost", "127.0.0.1", *services):
                     raise Unusable("It is a port of another container. Add that one to [services], and then the port.")
             if re.fullmatch(r"[1-9]\d{0,4}", text, re.ASCII) and int(text) < 1024:
                 raise Unusable(f'Only root may open it on your machine. Add "8{text:0>3}:{text}" to box.ports.')
             found.set(file, ("box", "ports"), int(text) if re.fullmatch(r"\d{1,5}", text, re.ASCII) else text)
 
 
-def _add_variables(found: Findings, file: str, key: str, variables: dict[str, Any], overridden: object) -> None:
+def _add_variables(
+    found: Findings, file: str, key: str, variables: dict[str, Any], overridden: object, own_folder: str
+) -> None:
     for name, value in variables.items():
         if isinstance(overridden, dict) and name in overridden:
             continue
@@ -138,7 +178,7 @@ def _add_variables(found: Findings, file: str, key: str, variables: dict[str, An
                 raise Unusable("To add a folder to PATH, use image.path.")
             if re.search(r"\$\{(localEnv|env):", str(value)):
                 raise Unusable("A repository cannot ask for your variables. If you want that, use box.pass_env.")
-            if "${" in str(value) or re.search(OWN_FOLDERS, str(value)):
+            if "${" in str(value) or re.search(f"{OWN_FOLDERS}|{own_folder}", str(value)):
                 raise Unusable("Its value depends on the dev container. Add the value for a box to box.env.")
             add_variable(found, file, name, value)
 
@@ -156,16 +196,22 @@ def _add_run_arguments(found: Findings, file: str, arguments: list[Any]) -> None
             )
 
 
-def _read_commands(found: Findings, file: str, content: dict[str, Any]) -> None:
+def _read_commands(found: Findings, file: str, content: dict[str, Any], own_folder: str) -> None:
     for key in (key for key in COMMAND_KEYS if key in content):
         given = content[key]
         parts = {f"{key}.{name}": each for name, each in given.items()} if isinstance(given, dict) else {key: given}
         for part, each in parts.items():
             with found.trying(file, part):
-                command = _for_bash(each)
+                command = _for_bash(_renamed(each, own_folder))
                 if reason := next((why for pattern, why in OBSTACLES.items() if re.search(pattern, command)), None):
                     raise Unusable(reason)
                 found.set(file, ("box", "on_create"), command)
+
+
+def _renamed(command: object, own_folder: str) -> object:
+    if isinstance(command, list):
+        return [_renamed(word, own_folder) if isinstance(word, str) else word for word in command]
+    return re.sub(own_folder, WORKSPACE, command) if isinstance(command, str) else command
 
 
 def _for_bash(command: object) -> str:
@@ -182,9 +228,6 @@ def _for_bash(command: object) -> str:
 
 def _quoted(word: str) -> str:
     return '"$PWD"'.join(shlex.quote(piece) if piece else "" for piece in word.split(WORKSPACE)) or "''"
-
-
-LANGUAGES |= dict.fromkeys(("node", "javascript-node", "typescript-node"), "nodejs")
 
 
 def _read_image(files: ProjectFiles, found: Findings, file: str, content: dict[str, Any]) -> None:
@@ -217,6 +260,7 @@ def _add_image(found: Findings, file: str, image: str) -> None:
     if OTHER_SYSTEMS.search(image):
         raise Unusable(NOT_DEBIAN)
     found.set(file, ("image", "base"), image)
+    found.base = image
 
 
 def _add_dockerfile(files: ProjectFiles, found: Findings, file: str, build: dict[str, Any]) -> None:
@@ -231,6 +275,7 @@ def _add_dockerfile(files: ProjectFiles, found: Findings, file: str, build: dict
     if bases and all(map(OTHER_SYSTEMS.search, bases)):
         raise Unusable(NOT_DEBIAN)
     found.set(file, ("image", "dockerfile"), dockerfile)
+    found.base = " ".join(bases) or dockerfile
     if context not in ("", "."):
         found.set(file, ("image", "context"), context)
     if build.get("target"):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -13,8 +13,8 @@ from pibox.core.errors import BadInput
 from pibox.project.config.values import looks_secret
 
 T = TypeVar("T")
-HIDE = ("box", "hide")
-ARRAYS = (("box", "private"), ("box", "on_create"), ("box", "ports"), HIDE)
+HIDE, APT = ("box", "hide"), ("image", "apt")
+ARRAYS = (("box", "private"), ("box", "on_create"), ("box", "ports"), HIDE, APT)
 FINDING_LIMIT = 500
 SHOWN_LENGTH = 80
 HINT = "Nothing was written. Correct the file, or write a config without reading the project: pibox init --empty"
@@ -40,12 +40,13 @@ CONDA_NAMES = {name: name for name in SAME_NAME.split()} | {
     "yq": "go-yq",
 }
 # conda-forge lacks many releases of these, and each of their major versions is compatible with itself.
-BY_MAJOR = ("nodejs", "openjdk", "postgresql", "pnpm", "yarn", "erlang", "awscli", "gh")
+BY_MAJOR = ("nodejs", "openjdk", "postgresql", "pnpm", "yarn", "bun", "erlang", "awscli", "gh")
 RANGE_LIMIT = 200  # characters
 NEWEST = ("latest", "stable", "current", "node", "*")
 BASE_NODE = "24"  # in the default base, and a release with long-term support
 NODE_LTS = {"erbium": "12", "fermium": "14", "gallium": "16", "hydrogen": "18", "iron": "20", "jod": "22"}
-VERSION = r"(?:prefix:|v|go|(?:c?python|temurin|openjdk|adoptopenjdk|corretto|zulu)[-@]?)?(\d{1,4})(\.\d{1,4})?"
+NODE_LTS |= {"krypton": "24", "*": BASE_NODE, "": BASE_NODE}
+VERSION = r"(?:prefix:|v|go|(?:c?python|temurin|(?:adopt)?openjdk|corretto|zulu|ruby)[-@]?)?(\d{1,4})(\.\d{1,4})?"
 
 
 class Unusable(Exception):
@@ -76,6 +77,8 @@ class Install(NamedTuple):
     file: str
     folders: list[str]
     command: str | None = None
+    place: str = ""  # the folder in which it runs, with a slash at its end
+    optional: Sequence[str] = ()  # folders that are private too, unless git tracks a file in them
 
 
 class Wanted(NamedTuple):
@@ -105,6 +108,9 @@ class Findings:
     tools: dict[str, DetectedTool] = field(default_factory=lambda: defaultdict(DetectedTool))
     in_base: dict[str, Wanted] = field(default_factory=dict)  # the versions that the base image's tag names
     installs: list[Install] = field(default_factory=list)
+    last_installs: list[Install] = field(default_factory=list)  # they need what any other command has installed
+    base: str = ""  # the name of the project's own base image, or the FROM lines of its Dockerfile
+    compose_files: list[str] = field(default_factory=list)  # those that have been read
     settings: list[DetectedSetting] = field(default_factory=list)
     unused: list[Unused] = field(default_factory=list)
     _total: int = 0
@@ -161,6 +167,13 @@ def expect(kind: type[T], value: object) -> T:
     return value
 
 
+def table_at(content: object, *path: str) -> dict[str, Any]:
+    """Returns an empty table if something else is there."""
+    for key in path:
+        content = content.get(key) if isinstance(content, dict) else None
+    return content if isinstance(content, dict) else {}
+
+
 def one_line(text: str) -> str:
     """Makes a file's own words safe to show, so that they cannot pass for a line of pibox's."""
     line = "".join(letter if letter.isprintable() else " " for letter in text[: SHOWN_LENGTH + 1]).strip()
@@ -170,12 +183,13 @@ def one_line(text: str) -> str:
 def add_variable(found: Findings, file: str, name: str, value: object) -> None:
     if not isinstance(value, str | int):
         raise Unusable("Its value is not plain text.")
-    if looks_secret(name, value):
+    if re.fullmatch(r"(GIT_(SEQUENCE_)?)?EDITOR|VISUAL|BROWSER", name) and re.match(r"code|cursor|/vscode", str(value)):
+        raise Unusable("It starts an editor that the box does not have.")
+    services = [each.path[1] for each in found.settings if each.path[0] == "services"]
+    login = re.match(r"[\w+]+://[^/@]*@([\w.-]+)", str(value))  # a service's password is in the config anyway
+    if looks_secret(name, value) and not (login and services and login[1] in (*services, "localhost", "127.0.0.1")):
         raise Unusable("It looks like a secret. Pass it with box.pass_env, or add it to box.env if it is not one.")
     found.set(file, ("box", "env", name), str(value).lower() if isinstance(value, bool) else str(value))
-
-
-NODE_LTS |= {"krypton": "24", "*": BASE_NODE, "": BASE_NODE}
 
 
 def conda_name(name: str) -> str:
@@ -193,6 +207,10 @@ def conda_version(tool: str, given: object) -> str:
         return "*"
     if tool == "nodejs" and (lts := re.fullmatch(r"lts[/-]?(.*)", text)) and lts[1] in NODE_LTS:
         return NODE_LTS[lts[1]]
+    if tool == "openjdk":  # 21.0.2-tem is one vendor's build of it
+        text = re.sub(r"(?<=\d)-[a-z]+$", "", text)
     if not (match := re.fullmatch(rf"{VERSION}(\.(\d+|x|\*))*(\+[\w.]+)?", text, re.ASCII)):
         raise Unusable(f"It is not a plain release, which is all that conda-forge has. Set {tool} in [tools].")
+    if tool == "openjdk" and match[1] == "1" and match[2]:  # 1.8 is 8
+        return match[2][1:]
     return match[1] if tool in BY_MAJOR else match[1] + (match[2] or "")

@@ -1,0 +1,54 @@
+"""What a project's dependencies need from the box: a compiler, a library, a browser or Docker."""
+
+import re
+from collections.abc import Collection
+
+from pibox.features.projects.detection.findings import APT, Findings, Install, Unusable
+from pibox.project.config import catalog
+
+COMPILER = ("build-essential",)
+# Debian packages, by the dependencies of npm, PyPI, RubyGems, cargo and Go that are built with them.
+BUILT_WITH = {
+    ("nan", "bindings", "prebuild-install", "@mapbox/node-pre-gyp", "node-pre-gyp"): COMPILER,
+    ("better-sqlite3", "sqlite3", "node-pty"): COMPILER,
+    ("cython", "meson-python", "scikit-build-core", "pybind11", "uwsgi", "cc", "github.com/mattn/go-sqlite3"): COMPILER,
+    ("psycopg2", "psycopg-c", "pq-sys", "gem:pg"): (*COMPILER, "libpq-dev"),
+    ("psycopg",): ("libpq5",),
+    ("mysqlclient", "mysqlclient-sys", "gem:mysql2"): (*COMPILER, "pkg-config", "default-libmysqlclient-dev"),
+    ("python-ldap",): (*COMPILER, "libldap-dev", "libsasl2-dev"),
+    ("openssl-sys",): (*COMPILER, "pkg-config", "libssl-dev"),
+    ("gem:psych",): (*COMPILER, "libyaml-dev"),
+}
+PLAYWRIGHT = {"playwright", "@playwright/test", "playwright-chromium", "pytest-playwright"}
+BROWSER = {"puppeteer", "karma-chrome-launcher", "gem:cuprite", *PLAYWRIGHT}
+UBUNTU = re.compile(r"ubuntu|jammy|noble|resolute|devcontainers/universal|playwright")
+NOT_SET_UP = {
+    ("cypress",): "Cypress needs more libraries than pibox adds. List those from its manual in image.apt.",
+    ("selenium", "selenium-webdriver", "gem:selenium-webdriver"): (
+        'If the tests need a browser, add "chromium" and "chromium-driver" to image.apt.'
+    ),
+}
+
+
+def add(found: Findings, file: str, dependencies: Collection[str]) -> None:
+    """Call this after adding the command that installs them."""
+    for names, packages in BUILT_WITH.items():
+        if any(name in dependencies for name in names):
+            add_packages(found, file, packages)
+    if not BROWSER.isdisjoint(dependencies):
+        with found.trying(file, "the browser"):
+            if UBUNTU.search(found.base):
+                raise Unusable("The base image is Ubuntu, which has no Chromium for containers. Use a Debian one.")
+            add_packages(found, file, catalog.entries()["browser"].content["image"]["apt"])
+            if not PLAYWRIGHT.isdisjoint(dependencies):
+                found.last_installs.append(Install(file, [], "link-playwright-browser"))
+    if any("testcontainers" in name for name in dependencies):
+        found.set(file, ("box", "docker"), True)
+    for names, advice in NOT_SET_UP.items():
+        for name in (name for name in names if name in dependencies):
+            found.skip(file, name.removeprefix("gem:"), advice)
+
+
+def add_packages(found: Findings, file: str, packages: Collection[str]) -> None:
+    for package in packages:
+        found.set(file, APT, package)

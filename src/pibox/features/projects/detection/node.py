@@ -1,0 +1,183 @@
+"""Reads package.json, and the files of npm, pnpm, Yarn and Bun."""
+
+import posixpath
+import re
+from typing import Any, NamedTuple
+
+import nodesemver
+
+from pibox.features.projects.detection import needs
+from pibox.features.projects.detection.files import LOCK_LIMIT, ProjectFiles
+from pibox.features.projects.detection.findings import (
+    BASE_NODE,
+    RANGE_LIMIT,
+    Findings,
+    Install,
+    Unusable,
+    expect,
+    table_at,
+)
+from pibox.project.private_paths import is_pattern, matching
+
+PACKAGE_JSON, PNPM_WORKSPACE = "package.json", "pnpm-workspace.yaml"
+MAJORS = (BASE_NODE, "22", "20", "18", "16", "14", "26", "28")  # in the order of preference
+INSTALLS = r"\b(npm (ci|install|i)|(pnpm|yarn|bun) (install|i)|yarn)( +--(?!global)[\w=-]+)* *($|[;&|\n)])"
+NAME = r"((?:@[\w.-]+/)?[\w.-]+)"
+WITH_PLUG_AND_PLAY = (
+    "With Plug'n'Play, an install in the box would replace your own .pnp.cjs. If you work only in the box, add "
+    "`yarn install --immutable` to box.on_create. Or set `nodeLinker: node-modules` in .yarnrc.yml."
+)
+
+
+class Manager(NamedTuple):
+    name: str
+    locks: tuple[str, ...]
+    install: str  # exactly what the lock has
+    install_unlocked: str  # which writes no lock
+    locked_name: str  # finds the names of the packages in a lock
+    versions: tuple[tuple[str, str], ...] = (("", "*"),)  # of the tool, each after a pattern for the locks it reads
+
+
+MANAGERS = (
+    Manager(
+        "pnpm",
+        ("pnpm-lock.yaml",),
+        "pnpm install --frozen-lockfile --config.confirmModulesPurge=false",
+        "pnpm install --no-lockfile --config.confirmModulesPurge=false",
+        rf"(?m)^  ['\"]?/?{NAME}[@/]\d",
+        ((r"lockfileVersion: '?5", "7"), (r"lockfileVersion: '?6", "8"), ("", "10")),
+    ),
+    Manager(
+        "yarn",
+        ("yarn.lock",),
+        "yarn install --frozen-lockfile",
+        "yarn install --no-lockfile",
+        rf'(?m)^"?{NAME}@',
+        ((r"__metadata:\s+version: [4-6]\b", "3"), ("__metadata:", "4"), ("", "1")),
+    ),
+    Manager("bun", ("bun.lock", "bun.lockb"), "bun install --frozen-lockfile", "bun install --no-save", rf'\["{NAME}@'),
+    Manager(
+        "npm",
+        ("npm-shrinkwrap.json", "package-lock.json"),
+        "npm ci",
+        "npm install --no-package-lock",
+        rf'node_modules/{NAME}"\s*:',
+    ),
+)
+LOCKS = [lock for manager in MANAGERS for lock in manager.locks]
+
+
+def read(files: ProjectFiles, found: Findings) -> None:
+    for folder in files.projects(LOCKS):
+        _read_project(files, found, folder)
+
+
+def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
+    manifest_file = folder + PACKAGE_JSON
+    manifest, locks = files.json(manifest_file), [lock for lock in LOCKS if files.exists(folder + lock)]
+    if manifest is None:
+        for lock in locks:
+            found.skip(folder + lock, "", f"It cannot be installed without a {PACKAGE_JSON} next to it.")
+        return
+    named = _named_manager(found, manifest_file, manifest)
+    by_files = (each for each in MANAGERS if {*each.locks} & {*locks})
+    manager = named or next(by_files, MANAGERS[0 if files.has(folder + PNPM_WORKSPACE) else -1])
+    lock = next((each for each in locks if each in manager.locks), "")
+    for other in (each for each in locks if each != lock):
+        found.skip(folder + other, "", f"The project is installed with {manager.name}, which does not use this file.")
+    file, text = folder + (lock or PACKAGE_JSON), files.lock(folder + lock) if lock else ""
+    _add_node(found, manifest_file, manifest, file)
+    members = _members(files, found, folder, manifest)
+    names = {*re.findall(manager.locked_name, text), *_dependencies(manifest)}
+    if not (lock or names or members or named or found.runs(INSTALLS)):
+        return
+    by_corepack = bool(named) and manager.name in ("pnpm", "yarn")
+    version = next(version for pattern, version in manager.versions if re.search(pattern, text))
+    if not by_corepack and manager.name != "npm":
+        found.need(file, manager.name, version)
+    command: str | None = manager.install if lock else manager.install_unlocked
+    if manager.name == "npm" and lock:
+        members = _with_own_packages(files.json(file, LOCK_LIMIT) or {})
+    private, optional = [posixpath.join(folder, each, "node_modules") for each in ("", *members)], []
+    if manager.name == "yarn" and version != "1":
+        command, optional = _for_modern_yarn(files, found, folder), [f"{folder}.yarn/cache", f"{folder}.yarn/unplugged"]
+    if by_corepack and not found.runs("corepack enable"):
+        found.installs.append(Install(manifest_file, [], f"corepack enable {manager.name}"))
+    found.installs.append(Install(file, private, None if found.runs(INSTALLS) else command, folder, optional))
+    if not lock:
+        for member in matching(files.project.workspace.machine, str(files.root), list(filter(is_pattern, private))):
+            names |= _dependencies(files.json(posixpath.join(posixpath.dirname(member), PACKAGE_JSON)) or {})
+    needs.add(found, file, names | ({"nan"} if files.has(f"{folder}binding.gyp") else set()))
+
+
+def _dependencies(manifest: dict[str, Any]) -> set[str]:
+    return {*table_at(manifest, "dependencies"), *table_at(manifest, "devDependencies")}
+
+
+def _named_manager(found: Findings, file: str, manifest: dict[str, Any]) -> Manager | None:
+    if "packageManager" in manifest:
+        with found.trying(file, "packageManager"):
+            name, _, version = expect(str, manifest["packageManager"]).partition("@")
+            manager = next((each for each in MANAGERS if each.name == name), None)
+            if not manager or not re.match(r"\d+\.\d+\.\d", version):
+                raise Unusable('It must name npm, pnpm, yarn or bun with an exact version, as in "pnpm@10.4.1".')
+            return manager
+    return None
+
+
+def _add_node(found: Findings, manifest_file: str, manifest: dict[str, Any], file: str) -> None:
+    if found.base:
+        found.need(file, "nodejs", BASE_NODE)
+    for key in (key for key in ("engines", "volta") if "node" in table_at(manifest, key)):
+        with found.trying(manifest_file, f"{key}.node"):
+            if (major := _major_in(expect(str, manifest[key]["node"]))) != BASE_NODE:
+                found.need(manifest_file, "nodejs", major)
+
+
+def _major_in(versions: str) -> str:
+    if len(versions) <= RANGE_LIMIT:
+        for major in MAJORS:
+            if nodesemver.satisfies(f"{major}.999.0", versions, loose=True):
+                return major
+        for named in re.finditer(r"(\d{1,3})(\.\d{1,3})?(\.\d{1,3})?", versions, re.ASCII):
+            if nodesemver.satisfies(f"{named[1]}{named[2] or '.0'}{named[3] or '.0'}", versions, loose=True):
+                return named[1]
+    raise Unusable("pibox found no release of Node in that range. Set nodejs in [tools].")
+
+
+def _members(files: ProjectFiles, found: Findings, folder: str, manifest: dict[str, Any]) -> list[str]:
+    """Returns the folders of the workspaces, as paths or as patterns for box.private."""
+    file, given = folder + PACKAGE_JSON, table_at(manifest, "workspaces").get("packages", manifest.get("workspaces"))
+    if (of_pnpm := files.yaml(folder + PNPM_WORKSPACE)) is not None:
+        file, given = folder + PNPM_WORKSPACE, of_pnpm.get("packages")
+    members = []
+    for each in given if isinstance(given, list) else ():
+        with found.trying(file, f"the workspace {each if isinstance(each, str) else ''}"):
+            path = re.sub(r"\*\*/\*(/|$)", r"**\1", posixpath.normpath(expect(str, each)))
+            path = re.sub(r"[^/]*[{(][^/]*", "*", path)  # a choice of names
+            if path.startswith(("/", "..")):
+                raise Unusable("It is outside the project, so the box does not have it.")
+            if (
+                not path.startswith("!")
+                and path != "."
+                and (is_pattern(path) or files.has(f"{folder}{path}/{PACKAGE_JSON}"))
+            ):
+                members.append(path)
+    return list(dict.fromkeys(members))
+
+
+def _with_own_packages(lock: dict[str, Any]) -> list[str]:
+    """npm's lock says which workspaces get a node_modules."""
+    parents = {place.partition("node_modules/")[0] for place in table_at(lock, "packages") if "node_modules/" in place}
+    return [each for each in sorted(parents) if each and not each.startswith("../")]
+
+
+def _for_modern_yarn(files: ProjectFiles, found: Findings, folder: str) -> str | None:
+    """Returns the install command."""
+    file, loader = f"{folder}yarn.lock", f"{folder}.pnp.cjs"
+    found.set(file, ("box", "env", "YARN_INSTALL_STATE_PATH"), "/var/tmp/yarn-install-state.gz")
+    linker = (files.yaml(f"{folder}.yarnrc.yml") or {}).get("nodeLinker", "pnp")
+    if linker == "pnp" and files.has(loader) and not files.is_tracked(loader):
+        found.skip(file, "", WITH_PLUG_AND_PLAY)
+        return None
+    return "yarn install --immutable"

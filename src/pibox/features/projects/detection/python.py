@@ -1,0 +1,287 @@
+"""Reads a Python project, which uv, Poetry or pip installs into a private .venv."""
+
+import re
+import shlex
+from collections import defaultdict
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from pibox.features.projects.detection import needs
+from pibox.features.projects.detection.files import LOCK_LIMIT, ProjectFiles
+from pibox.features.projects.detection.findings import (
+    RANGE_LIMIT,
+    Findings,
+    Install,
+    Unusable,
+    expect,
+    table_at,
+)
+from pibox.features.projects.detection.versions import PIN
+
+UV_LOCK, POETRY_LOCK, PYPROJECT = "uv.lock", "poetry.lock", "pyproject.toml"
+MARKERS = (UV_LOCK, POETRY_LOCK, PYPROJECT, "setup.py", "requirements.txt")
+FOR_TESTS = ("dev", "test", "tests", "testing")
+REQUIREMENTS = re.compile(r"(.*[-_])?requirements([-_.].*)?\.txt|requirements/.*\.txt|tests?/requirements\.txt")
+OTHER_WORDS = {"requirements", "txt", "base", "common", "local", "development", *FOR_TESTS}  # in such a file's name
+PREFERRED = ("3.13", "3.12", "3.11", "3.14", "3.10", "3.9")  # without a lock. The newest often lacks wheels
+HINTED = re.compile(r"(?:FROM\s+python:|^python-|with Python |--python-version[ =])(3\.\d\d?)\b", re.MULTILINE)
+OLD_PYTHONS = r"python_(full_)?version (<|==)"
+NEW_VENV = "python3 -m venv .venv"
+
+
+def read(files: ProjectFiles, found: Findings) -> None:
+    is_workspace = "workspace" in table_at(files.toml(PYPROJECT), "tool", "uv")
+    for folder in files.projects(MARKERS, is_one_build=is_workspace):
+        PythonProject(files, found, folder).read()
+
+
+class PythonProject:
+    def __init__(self, files: ProjectFiles, found: Findings, folder: str) -> None:
+        self.files, self.found, self.folder = files, found, folder
+        self.manifest = files.toml(folder + PYPROJECT) or {}
+        self.poetry = table_at(self.manifest, "tool", "poetry")
+        self.extras = table_at(self.manifest, "project", "optional-dependencies") | table_at(self.poetry, "extras")
+        self.groups = table_at(self.manifest, "dependency-groups")
+
+    def read(self) -> None:
+        files, found, folder = self.files, self.found, self.folder
+        locks = ((name, files.toml(folder + name, LOCK_LIMIT)) for name in (UV_LOCK, POETRY_LOCK))
+        name, lock = next((each for each in locks if each[1] is not None), ("", None))
+        if lock is not None and not self.manifest:
+            found.skip(folder + name, "", f"It cannot be installed without a {PYPROJECT} next to it.")
+            return
+        if name == UV_LOCK and files.has(folder + POETRY_LOCK):
+            found.skip(folder + POETRY_LOCK, "", "The project is installed with uv, which does not use this file.")
+        file, packages = folder + (name or PYPROJECT), _tables_in((lock or {}).get("package"))
+        names = {canonicalize_name(str(each.get("name"))) for each in packages} | self._declared()
+        required = self._required(file, lock or {})
+        if lock is not None:
+            file_of_range, versions = required or (file, SpecifierSet())
+            found.need(file_of_range, "python", _written(_with_wheels(versions, packages)), versions)
+        if name == UV_LOCK:
+            self._add_uv(lock or {})
+        elif name or "dependencies" in self.poetry or "group" in self.poetry:
+            self._add_poetry(file)
+        elif installed := self._add_pip():
+            file, names = installed[0], names | installed[1]
+        else:
+            if required:
+                found.need(required[0], "python", _written(required[1]), required[1])
+            return
+        if lock is None:
+            self._choose_python(*(required or (file, SpecifierSet())))
+        self._add_builders(file, packages)
+        needs.add(found, file, names)
+
+    def _declared(self) -> set[str]:
+        """Returns the names that pyproject.toml gives for running, building and testing."""
+        lists = [table_at(self.manifest, "project").get("dependencies")]
+        lists += [table_at(self.manifest, "build-system").get("requires"), list(table_at(self.poetry, "dependencies"))]
+        lists += [table.get(name) for table in (self.extras, self.groups) for name in FOR_TESTS]
+        given = (each for items in lists if isinstance(items, list) for each in items if isinstance(each, str))
+        return {canonicalize_name(re.split(r"[^\w.-]", each.strip())[0]) for each in given}
+
+    def _required(self, lock_file: str, lock: dict[str, Any]) -> tuple[str, SpecifierSet] | None:
+        places = [
+            (self.folder + PYPROJECT, "requires-python", table_at(self.manifest, "project")),
+            (self.folder + PYPROJECT, "python", table_at(self.poetry, "dependencies")),
+            (lock_file, "requires-python", lock),
+        ]
+        for file, key, table in (place for place in places if place[1] in place[2]):
+            with self.found.trying(file, key):
+                return file, _range(_without_carets(table[key]) if key == "python" else table[key])
+            break
+        return None
+
+    def _choose_python(self, file: str, required: SpecifierSet) -> None:
+        texts = (self.files.code(self.folder + name) for name in ("runtime.txt", "requirements.txt", "Dockerfile"))
+        fitting = (each for each in (*HINTED.findall("\n".join(texts)), *PREFERRED) if required.contains(f"{each}.999"))
+        self.found.need(file, "python", next(fitting, _written(required)), required)
+
+    def _install(self, file: str, command: str, done_already: str) -> None:
+        wanted = None if self.found.runs(done_already) else command
+        self.found.installs.append(Install(file, [f"{self.folder}.venv"], wanted, self.folder))
+
+    def _add_uv(self, lock: dict[str, Any]) -> None:
+        found, file, settings = self.found, self.folder + UV_LOCK, table_at(self.manifest, "tool", "uv")
+        found.need(file, "uv")
+        if wanted := settings.get("required-version"):
+            with found.trying(self.folder + PYPROJECT, "tool.uv.required-version"):
+                found.need(self.folder + PYPROJECT, "uv", _written(_range(wanted)), _range(wanted))
+        command = ["uv sync --frozen", *(["--all-packages"] if table_at(lock, "manifest").get("members") else [])]
+        command += [f"--extra {name}" for name in FOR_TESTS if name in self.extras]
+        command += [f"--group {name}" for name in FOR_TESTS if name in self.groups and name != "dev"]
+        self._install(file, " ".join(command), r"\buv sync\b")
+        # uv's cache is on another volume than .venv, so it cannot link files from there.
+        found.set(file, ("box", "env", "UV_LINK_MODE"), "copy")
+        python = found.version_of("python")
+        for pin in filter(self.files.has, dict.fromkeys([PIN, self.folder + PIN])):
+            if python and self.files.lines(pin) != [python.version]:
+                # Otherwise uv would pass over the Python on PATH, and download the very release that the file names.
+                found.set(pin, ("box", "env", "UV_PYTHON"), "python3")
+
+    def _add_poetry(self, file: str) -> None:
+        self.found.need(file, "poetry")
+        self.found.set(file, ("box", "env", "POETRY_VIRTUALENVS_IN_PROJECT"), "true")
+        command = [f"{NEW_VENV} && poetry install --no-interaction"]
+        command += [f"--extras {name}" for name in FOR_TESTS if name in self.extras]
+        command += [f"--with {name}" for name in FOR_TESTS if table_at(self.poetry, "group", name).get("optional")]
+        name = str(self.poetry.get("name") or table_at(self.manifest, "project").get("name"))
+        module = canonicalize_name(name).replace("-", "_")
+        places = (f"{self.folder}{up}{module}{ending}" for up in ("", "src/") for ending in ("", ".py"))
+        if "packages" not in self.poetry and not any(map(self.files.exists, places)):
+            command.append("--no-root")  # an application, which Poetry would fail to install as a package
+        self._install(file, " ".join(command), r"\bpoetry (install|sync)\b")
+
+    def _add_pip(self) -> tuple[str, set[str]] | None:
+        """Returns the main file, and the names in the requirements files."""
+        files, folder = self.files, self.folder
+        listed = self._requirements_files()
+        names = {name for each in listed for name in _names_in(files, folder + each)}
+        setup = files.code(f"{folder}setup.py") + files.code(f"{folder}setup.cfg")
+        is_package = "name" in table_at(self.manifest, "project") or re.search(r"\bsetup\(|\[metadata]", setup)
+        if not (listed or is_package):
+            return None
+        in_setup = setup.partition("extras_require")[2]
+        extras = [name for name in FOR_TESTS if name in self.extras or re.search(rf"\b{name}['\"]?\s*[:=]", in_setup)]
+        groups = [f"--group {name}" for name in FOR_TESTS if name in self.groups]
+        own = [shlex.join(["-e", f".[{','.join(extras)}]" if extras else "."])] if is_package and self._builds() else []
+        if is_package and not own:  # an application, so only its dependencies
+            wanted = [table_at(self.manifest, "project").get("dependencies"), *(self.extras.get(e) for e in extras)]
+            own = [shlex.quote(str(each)) for items in wanted if isinstance(items, list) for each in items]
+        has_pytest = "pytest" in names | self._declared() or (extras and "pytest" in setup)
+        runner = [] if has_pytest else self._test_runner()
+        # Apart, because a file with hashes allows nothing beside it.
+        steps = [" ".join(f"-r {shlex.quote(each)}" for each in listed), " ".join([*own, *groups, *runner])]
+        commands = [NEW_VENV + (" --upgrade-deps" if groups else "")]
+        commands += [f".venv/bin/pip install {step}" for step in steps if step]
+        file = folder + (listed[0] if listed else PYPROJECT if self.manifest else "setup.py")
+        self._install(file, " && ".join(commands), r"\bpip3? install\b")
+        return file, names | ({"cc"} if re.search(r"\bExtension\(|cffi_modules", setup) else set())
+
+    def _builds(self) -> bool:
+        """Whether pip can install the project itself. `uv init` and tutorials write a pyproject.toml that it cannot."""
+        has_setup = any(self.files.has(self.folder + name) for name in ("setup.py", "setup.cfg"))
+        return has_setup or "build-system" in self.manifest or "setuptools" in table_at(self.manifest, "tool")
+
+    def _requirements_files(self) -> list[str]:
+        inside = (
+            f"{up}{name}"
+            for up in ("", "requirements/", "tests/", "test/")
+            for name in self.files.names(self.folder + up)
+        )
+        chosen, others = list[str](), list[str]()
+        for name in filter(REQUIREMENTS.fullmatch, inside):
+            (chosen if OTHER_WORDS.issuperset(re.split(r"[-_./]", name)) else others).append(name)
+        included = "".join(self.files.code(self.folder + name) for name in chosen)
+        for name in (name for name in others if name.rpartition("/")[2] not in included):
+            self.found.skip(self.folder + name, "", "If the tests need it, add it to pip's command in box.on_create.")
+        return sorted(chosen, key=len)
+
+    def _test_runner(self) -> list[str]:
+        """For a project that leaves its test dependencies to tox, nox or hatch, or does not name them at all."""
+        texts = {name: self.files.code(self.folder + name) for name in ("tox.ini", "noxfile.py", "hatch.toml")}
+        texts[PYPROJECT] = str([table_at(self.manifest, "tool", name) for name in ("tox", "hatch")])
+        for name in (name for name, text in texts.items() if "pytest" in text or "hatch-test" in text):
+            advice = "pibox installs only pytest from it. If the tests need more, add that to pip in box.on_create."
+            self.found.skip(self.folder + name, "the test environment", advice)
+            return ["pytest"]
+        signs = ("pytest.ini", "conftest.py", "tests/conftest.py")
+        is_set_up = "pytest" in table_at(self.manifest, "tool") or "pytest" in self.files.code(
+            f"{self.folder}setup.cfg"
+        )
+        return ["pytest"] if is_set_up or any(self.files.has(self.folder + name) for name in signs) else []
+
+    def _add_builders(self, file: str, packages: list[dict[str, Any]]) -> None:
+        """A member of the project may be written in Rust, and a package that has no wheel may be written in C."""
+        members = (table_at(each, "source").get(kind) for each in packages for kind in ("editable", "directory"))
+        for member in dict.fromkeys([".", *(each for each in members if isinstance(each, str) and each.isprintable())]):
+            place = self.folder if member == "." else f"{self.folder}{member}/"
+            build = table_at(
+                self.files.toml(place + PYPROJECT) if self.files.has(place + PYPROJECT) else {}, "build-system"
+            )
+            if re.search("maturin|setuptools.rust", str(build)):
+                self.found.need(place + PYPROJECT, "rust")
+                needs.add_packages(self.found, place + PYPROJECT, needs.COMPILER)
+                self.found.installs.append(Install(place + PYPROJECT, [], optional=[f"{place}target"]))
+        if any((each.get("sdist") or each.get("files")) and not _wheels(each) for each in packages):
+            needs.add_packages(self.found, file, needs.COMPILER)
+
+
+def _names_in(files: ProjectFiles, file: str) -> set[str]:
+    names, is_continued = set[str](), False
+    for number, line in enumerate((files.text(file) or "").split("\n"), 1):
+        words = re.split(r"(?:^|\s)(?:#|--?[a-z])", line)[0].strip()
+        is_named = words and not is_continued and not re.search(r"^[./~]|://|\$\{|\.(whl|gz|zip)\b|^[\w.-]+/", words)
+        is_continued = line.rstrip().endswith("\\")
+        try:
+            names |= {canonicalize_name(Requirement(words.rstrip("\\ ")).name)} if is_named else set()
+        except InvalidRequirement:
+            if not is_continued:
+                raise files.refusal(file, number, "not a requirement that pip can read") from None
+    return names
+
+
+def _without_carets(given: object) -> object:
+    """Poetry has ^3.9 for >=3.9,<4 and ~3.9 for 3.9.*, and allows a space for a comma."""
+    if not isinstance(given, str):
+        return given
+    text = re.sub(r"\^\s*(\d)([\d.]*)", lambda found: f">={found[1]}{found[2]},<{int(found[1]) + 1}", given)
+    text = re.sub(r"~\s*(\d\.\d+)[\d.]*|^(\d\.\d+)$", r"==\1\2.*", text)
+    return re.sub(r"(?<=[\d*])\s+(?=[<>!=])", ",", text) if text.strip() != "*" else ""
+
+
+def _range(given: object) -> SpecifierSet:
+    text = expect(str, given).strip()
+    if len(text) > RANGE_LIMIT:
+        raise Unusable(f"It is over the limit of {RANGE_LIMIT} characters.")
+    try:
+        return SpecifierSet(f"=={text}" if text[:1].isdigit() else text)
+    except InvalidSpecifier:
+        raise Unusable('It is not a range of versions, such as ">=3.11".') from None
+
+
+def _written(versions: SpecifierSet) -> str:
+    """Returns the range as a value for [tools], with the lower bound first."""
+    bounds = sorted(versions, key=lambda bound: (not bound.operator.startswith(">"), str(bound)))
+    return ",".join(str(bound).replace("===", "==") for bound in bounds) or "*"
+
+
+def _wheels(package: dict[str, Any]) -> str:
+    """Returns the names of its wheels, from uv's lock or from Poetry's."""
+    files = (*_tables_in(package.get("wheels")), *_tables_in(package.get("files")))
+    names = (str(each.get("url") or each.get("path") or each.get("file")) for each in files)
+    return " ".join(name for name in names if name.endswith(".whl"))
+
+
+def _with_wheels(required: SpecifierSet, packages: list[dict[str, Any]]) -> SpecifierSet:
+    """Leaves out the Pythons that are too new for a locked package. It would have to be compiled for those."""
+    newest: dict[str, int] = defaultdict(int)
+    portable = set()
+    for package in packages:
+        name, wheels = str(package.get("name")), _wheels(package)
+        if re.search(r"-(none-any|(abi3|none)-manylinux)", wheels):
+            portable.add(name)
+        newest[name] = max([newest[name], *map(int, re.findall(r"-cp3(\d\d?)-cp3\d+m?-manylinux", wheels))])
+    compiled = newest.keys() - portable - _only_for_old_pythons(packages)
+    minor = min(filter(None, map(newest.get, compiled)), default=None)
+    if minor and required.contains(f"3.{minor}.999") and required.contains(f"3.{minor + 1}.999"):
+        return required & f"<3.{minor + 1}"
+    return required
+
+
+def _only_for_old_pythons(packages: list[dict[str, Any]]) -> set[str]:
+    uses: dict[str, list[str]] = defaultdict(list)
+    for package in packages:
+        for each in _tables_in(package.get("dependencies")):
+            uses[str(each.get("name"))].append(str(each.get("marker")))
+        if "markers" in package:  # Poetry's
+            uses[str(package.get("name"))].append(str(package["markers"]))
+    return {name for name, markers in uses.items() if all(re.search(OLD_PYTHONS, marker) for marker in markers)}
+
+
+def _tables_in(array: object) -> list[dict[str, Any]]:
+    return [each for each in array if isinstance(each, dict)] if isinstance(array, list) else []

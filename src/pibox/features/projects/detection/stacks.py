@@ -1,0 +1,156 @@
+"""The other kinds of project. Each is a row: the files that show it, and what a box needs for it."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from pibox.features.projects.detection import needs
+from pibox.features.projects.detection.files import ProjectFiles
+from pibox.features.projects.detection.findings import (
+    Findings,
+    Install,
+    Unusable,
+    table_at,
+)
+
+DIRECTIVE = re.compile(r"(?m)^[ \t]*(go|toolchain)[ \t]+(?!default\b)([^\s/]+)[ \t]*(?://.*)?$")
+JAVA_LEVEL = re.compile(
+    r"""(?x) <(?:maven\.compiler\.)?(?:release|source|target)>(?:1\.)?(\d\d?)< | <java\.version>(?:1\.)?(\d\d?)<
+    | (?:source|target)Compatibility\s*=?\s*['"]?(?:JavaVersion\.VERSION_)?(?:1[._])?(\d\d?)\b"""
+)
+JAVA_TOOLCHAIN = re.compile(r"(?:JavaLanguageVersion\.of|jvmToolchain)\(\s*['\"]?(\d\d?)\b")
+LASTING_JAVAS = (17, 21, 25)  # Maven's and Gradle's own plugins need the first
+FIRST_GRADLE_FOR = {17: (7, 3), 21: (8, 5), 25: (9, 1)}
+WORD = r"[\w./@-]+"
+
+
+def _go(files: ProjectFiles, found: Findings, folder: str, _: str) -> set[str]:
+    """Both `go` and `toolchain` name the oldest Go to use. An older one would download that release."""
+    oldest: dict[Version, str] = {}
+    for file in (f"{folder}go.mod", f"{folder}go.work"):
+        for directive, given in DIRECTIVE.findall(files.text(file) or ""):
+            with found.trying(file, f"{directive} {given}"):
+                if not (match := re.fullmatch(r"(?:go)?(1(\.\d{1,4}){1,2})((rc|beta)\d+|-.+)?", given, re.ASCII)):
+                    raise Unusable("It is not a version of Go.")
+                oldest.setdefault(Version(match[1]), file)
+    if oldest and found.tools["go"].required.contains(version := max(oldest)):
+        found.need(oldest[version], "go", f">={version}", SpecifierSet(f">={version}"))
+    return {*re.findall(rf"(?m)^(?:require)?\s+({WORD}) v\S+\s*$", files.code(f"{folder}go.mod"))}  # the direct ones
+
+
+def _rust(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
+    manifest = files.toml(file) or {}
+    names = {*table_at(manifest, "dev-dependencies"), *table_at(manifest, "build-dependencies")}
+    return names | {*re.findall(rf'(?m)^name = "({WORD})"', files.lock(f"{folder}Cargo.lock"))}
+
+
+def _maven(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
+    text = files.xml(file)
+    found.need(file, "openjdk", str(_java_for(text)))
+    return {*re.findall("testcontainers", text)}
+
+
+def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
+    places = (folder, *(f"{folder}{each}/" for each in files.folders(folder)))
+    text = "".join(files.code(f"{place}build.gradle{ending}") for place in places for ending in ("", ".kts"))
+    text += files.code(f"{folder}gradle/libs.versions.toml")
+    java = max(map(int, JAVA_TOOLCHAIN.findall(text)), default=0)
+    wrapper = re.search(r"gradle-(\d\d?)\.(\d\d?)", files.code(f"{folder}gradle/wrapper/gradle-wrapper.properties"))
+    if not (wrapper and files.has(f"{folder}gradlew")):
+        found.need(file, "gradle")
+    gradle = (int(wrapper[1]), int(wrapper[2])) if wrapper else (99, 0)
+    newest = max((each for each, first in FIRST_GRADLE_FOR.items() if gradle >= first), default=11)
+    found.need(
+        file,
+        "openjdk",
+        str(runs_on := max(java, 17 if gradle >= (9, 0) else 8) if java else min(_java_for(text), newest)),
+    )
+    if java and java != runs_on:
+        found.skip(file, f"the toolchain {java}", "A box has one Java, and Gradle itself needs a newer one.")
+    if "com.android" in text:
+        found.skip(file, "the Android plugin", "conda-forge has no Android SDK. Install it with image.run.")
+    return {*re.findall("testcontainers", text)}
+
+
+def _java_for(text: str) -> int:
+    level = max((int("".join(groups)) for groups in JAVA_LEVEL.findall(text)), default=0)
+    return next((each for each in LASTING_JAVAS if each >= level), level) if level else 21
+
+
+def _ruby(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
+    text, lock = files.code(file), files.lock(f"{folder}Gemfile.lock")
+    if line := re.search(r"(?m)^\s*ruby\b.*", text):
+        named = f"{line[0]} {files.code(f'{folder}.ruby-version') if '.ruby-version' in line[0] else ''}"
+        exact = re.search(r"(?<![\d.])\d\.\d\.\d\d?", named) if not re.search("[<>]", named) else None
+        if exact:  # Bundler refuses any other patch release
+            found.need(file, "ruby", f"=={exact[0]}", SpecifierSet(f"=={exact[0]}"))
+        elif near := re.search(r"~>\s*(\d\.\d)\.\d", named):
+            found.need(file, "ruby", near[1], SpecifierSet(f"=={near[1]}.*"))
+    if "BUNDLE_PATH" in files.code(f"{folder}.bundle/config"):
+        found.installs.append(Install(f"{folder}.bundle/config", [], optional=[f"{folder}vendor/bundle"]))
+    return {f"gem:{a or b}" for a, b in re.findall(rf"""(?m)^    ({WORD}) \(|^\s*gem ['"]({WORD})""", lock + text)}
+
+
+class Stack(NamedTuple):
+    markers: tuple[str, ...]  # patterns for the names of files
+    tools: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
+    private: tuple[str, ...] = ()  # what is built for one kind of machine. Java's classes are not
+    install: str | None = None  # most fetch what they need when they first build, into the home directory
+    # Adds what depends on the files' content, and returns the names of the dependencies.
+    look_into: Callable[[ProjectFiles, Findings, str, str], set[str]] = lambda *_: set()
+
+
+STACKS = (
+    Stack(("go.mod", "go.work"), ("go",), look_into=_go),
+    Stack(("Cargo.toml",), ("rust",), private=("target",), look_into=_rust),
+    Stack(("pom.xml",), ("maven",), look_into=_maven),
+    Stack(("build.gradle*", "settings.gradle*"), private=(".gradle",), look_into=_gradle),
+    Stack(("Gemfile",), ("ruby",), needs.COMPILER, install="bundle install", look_into=_ruby),
+)
+# What to add by hand, for a kind of project that pibox does not set up.
+ADVICE = {
+    ("mix.exs",): 'Add elixir to [tools], "mix deps.get" to box.on_create, and "_build" to box.private.',
+    ("composer.json",): 'Add "composer" and the PHP extensions to image.apt, and "composer install" to box.on_create.',
+    ("*.sln", "*.slnx", "*.csproj", "*.fsproj"): "Add dotnet to [tools].",
+    ("CMakeLists.txt",): 'Add cmake to [tools], and "build-essential" and the libraries to image.apt.',
+    ("meson.build",): 'Add meson to [tools], and "build-essential" and the libraries to image.apt.',
+    ("configure.ac",): 'Add "build-essential", "automake", "libtool" and the libraries to image.apt.',
+    ("deno.json", "deno.jsonc"): "Add deno to [tools].",
+    ("build.zig",): "Add zig to [tools].",
+    ("build.sbt",): "Add openjdk and sbt to [tools].",
+    ("MODULE.bazel", "WORKSPACE"): 'Add bazel to [tools], and "build-essential" to image.apt.',
+    ("pdm.lock",): 'For its exact versions, add pdm to [tools], and install with "pdm sync" in box.on_create.',
+    ("Pipfile",): 'Add "pip install pipenv && pipenv install --dev" to box.on_create.',
+    ("pixi.toml",): 'Add pixi to [tools], "pixi install" to box.on_create, and ".pixi" to box.private.',
+    ("environment.y*ml",): "Add its programs to [tools], and install its Python packages in box.on_create.",
+    ("flake.nix", "shell.nix", "devbox.json"): "If the tests need its programs, add them to [tools] or image.apt.",
+    ("Package.swift", "pubspec.yaml", "*.cabal", "stack.yaml", "dune-project", "project.clj", "deps.edn"): (
+        "Set image.base to a Debian or Ubuntu image that has this language."
+    ),
+}
+
+
+def read(files: ProjectFiles, found: Findings) -> None:
+    for stack in STACKS:
+        for folder in files.projects(stack.markers, is_one_build=True):
+            for name in files.having(folder, stack.markers)[:1]:
+                _add(files, found, stack, folder, folder + name)
+    for markers, advice in ADVICE.items():
+        for name in files.having("", markers)[:1]:
+            found.skip(name, "", f"pibox does not install from this file. {advice}")
+
+
+def _add(files: ProjectFiles, found: Findings, stack: Stack, folder: str, file: str) -> None:
+    if not files.has(file):
+        files.text(file)  # which says why not
+        return
+    for tool in (tool for tool in stack.tools if not found.tools[tool].fallback):
+        found.need(file, tool)
+    needs.add_packages(found, file, stack.apt)
+    command = None if stack.install and found.runs(stack.install) else stack.install
+    found.installs.append(Install(file, [folder + each for each in stack.private], command, folder))
+    needs.add(found, file, stack.look_into(files, found, folder, file))

@@ -1,0 +1,236 @@
+"""What `init` writes for each package manager, and for a Compose file."""
+
+import pytest
+
+from tests.support.project import run, write_files
+
+PNPM = "pnpm install --frozen-lockfile --config.confirmModulesPurge=false"
+VENV, PIP = "python3 -m venv .venv", ".venv/bin/pip install"
+POETRY = '[tool.poetry]\nname = "my-app"\n[tool.poetry.dependencies]\npython = "^3.10"\n'
+BUILT = '[build-system]\nrequires = ["hatchling"]\n[project]\nname = "a"\n'
+MODERN_YARN = {"package.json": {}, "yarn.lock": "__metadata:\n  version: 8\n"}
+COMPILER = ["build-essential"]
+
+
+def tracked(project, files):
+    write_files(project.root, files)
+    run("git", "init", project.root)
+    run("git", "add", "--all", cwd=project.root)
+
+
+@pytest.mark.parametrize(
+    ("files", "tools", "private", "commands"),
+    [
+        (
+            {
+                "package.json": {"packageManager": "pnpm@10.4.1+sha512.abc"},
+                "pnpm-lock.yaml": "lockfileVersion: '9.0'",
+                "pnpm-workspace.yaml": "packages:\n  - ./apps/*\n  - 'libs/**'\n  - '!**/test/**'\n  - gone",
+            },
+            {},
+            ["node_modules", "apps/*/node_modules", "libs/**/node_modules"],
+            ["corepack enable pnpm", PNPM],
+        ),
+        ({"package.json": {}, "pnpm-lock.yaml": "lockfileVersion: '6.0'"}, {"pnpm": "8"}, ["node_modules"], [PNPM]),
+        (
+            {"package.json": {"workspaces": {"packages": ["web"]}}, "web/package.json": {}, "yarn.lock": "# v1"},
+            {"yarn": "1"},
+            ["node_modules", "web/node_modules"],
+            ["yarn install --frozen-lockfile"],
+        ),
+        (MODERN_YARN, {"yarn": "4"}, ["node_modules", ".yarn/cache", ".yarn/unplugged"], ["yarn install --immutable"]),
+        ({"package.json": {}, "bun.lockb": b"\xff"}, {"bun": "*"}, ["node_modules"], ["bun install --frozen-lockfile"]),
+        ({"package.json": {"devDependencies": {"a": "1"}}}, {}, ["node_modules"], ["npm install --no-package-lock"]),
+        (
+            {
+                "requirements.txt": "# with Python 3.11\r\na==1 \\\r\n  --hash=sha256:1\r\n-e .",
+                "requirements/test.txt": "",
+            },
+            {"python": "3.11"},
+            [".venv"],
+            [f"{VENV} && {PIP} -r requirements.txt -r requirements/test.txt"],
+        ),
+        (
+            {"pyproject.toml": BUILT + 'requires-python = "<3.13"\noptional-dependencies.test = ["pytest"]'},
+            {"python": "3.12"},
+            [".venv"],
+            [f"{VENV} && {PIP} -e '.[test]'"],
+        ),
+        (
+            {"pyproject.toml": '[project]\nname = "a"\ndependencies = ["b>1; os_name==\'$x\'"]', "conftest.py": ""},
+            {"python": "3.13"},
+            [".venv"],
+            [f"""{VENV} && {PIP} 'b>1; os_name=='"'"'$x'"'"'' pytest"""],
+        ),
+        (
+            {
+                "pyproject.toml": POETRY + "[tool.poetry.group.test]\noptional = true",
+                "poetry.lock": "",
+                "my_app.py": "",
+            },
+            {"python": ">=3.10,<4", "poetry": "*"},
+            [".venv"],
+            [f"{VENV} && poetry install --no-interaction --with test"],
+        ),
+        (
+            {"pyproject.toml": POETRY.replace("^3.10", "~3.11")},
+            {"python": "3.11", "poetry": "*"},
+            [".venv"],
+            [f"{VENV} && poetry install --no-interaction --no-root"],
+        ),
+        (
+            {"my api/requirements.txt": "", "web/package.json": {}, "web/package-lock.json": {}, "cli/go.mod": ""},
+            {"python": "3.13", "go": "*"},
+            ["my api/.venv", "web/node_modules"],
+            [f"cd 'my api' && {VENV} && {PIP} -r requirements.txt", "cd web && npm ci"],
+        ),
+        (
+            {"pom.xml": b'<?xml version="1.0" encoding="ISO-8859-1"?><a>\xe9<java.version> 19 </java.version></a>'},
+            {"maven": "*", "openjdk": "21"},
+            [],
+            [],
+        ),
+        ({"pom.xml": "<a><source>1.8</source></a>", ".java-version": "1.8"}, {"maven": "*", "openjdk": "8"}, [], []),
+        ({"build.gradle.kts": "kotlin { jvmToolchain(25) }"}, {"gradle": "*", "openjdk": "25"}, [".gradle"], []),
+        (
+            {"settings.gradle": "", "gradlew": "", "gradle/wrapper/gradle-wrapper.properties": "u=/gradle-7.6-bin.zip"},
+            {"openjdk": "17"},
+            [".gradle"],
+            [],
+        ),
+        ({"Gemfile": 'gem "rake"', ".ruby-version": "ruby-3.3.1"}, {"ruby": "3.3"}, [], ["bundle install"]),
+        ({"Gemfile": 'ruby "3.3.6"'}, {"ruby": "==3.3.6"}, [], ["bundle install"]),
+    ],
+)
+def test_each_stack_gets_its_tools_and_its_own_installer(init, files, tools, private, commands):
+    config, unused = init(files)
+    box = config.get("box", {})
+    assert (config.get("tools", {}), box.get("private", []), box.get("on_create", [])) == (tools, private, commands)
+    assert unused == {}
+
+
+@pytest.mark.parametrize(
+    ("files", "apt"),
+    [
+        ({"requirements.txt": "Psycopg2>=2 # from source"}, [*COMPILER, "libpq-dev"]),
+        ({"requirements.txt": "psycopg2-binary"}, None),
+        ({"package.json": {}, "yarn.lock": 'nan@^2.17.0:\n  version "2.18.0"'}, COMPILER),
+        ({"pyproject.toml": POETRY, "poetry.lock": '[[package]]\nfiles = [{file = "a-1.tar.gz"}]'}, COMPILER),
+        ({"Cargo.toml": "", "Cargo.lock": '[[package]]\nname = "cc"\n'}, COMPILER),
+        ({"Gemfile": "", "Gemfile.lock": "GEM\n  specs:\n    pg (1.5.4)\n"}, [*COMPILER, "libpq-dev"]),
+        ({"package.json": {}, "pnpm-lock.yaml": "packages:\n  puppeteer@24.1.0:"}, ["chromium", "fonts-liberation"]),
+    ],
+)
+def test_a_dependency_gets_what_it_is_built_or_run_with(init, files, apt):
+    assert init(files)[0].get("image", {}).get("apt") == apt
+
+
+def test_a_member_in_rust_gets_rust(init):
+    lock = '[[package]]\nname = "fast"\nsource = { editable = "libs/fast" }'
+    member = {"libs/fast/pyproject.toml": '[build-system]\nbuild-backend = "maturin"'}
+    config, _ = init({"pyproject.toml": BUILT, "uv.lock": lock} | member)
+    assert config["tools"]["rust"] == "*" and "libs/fast/target" in config["box"]["private"]
+
+
+def test_testcontainers_ask_for_docker_which_only_the_user_can_approve(project):
+    write_files(project.root, {"requirements.txt": "testcontainers[postgres]"})
+    assert project.json("init")["needs_approval"] == ["box.docker"]
+
+
+def test_playwright_gets_its_browser_after_a_dev_containers_own_install(init):
+    files = {"package.json": {"devDependencies": {"@playwright/test": "1"}}}
+    config, _ = init(files | {".devcontainer.json": {"postCreateCommand": "npm install"}})
+    assert config["box"]["on_create"] == ["npm install", "link-playwright-browser"]
+
+
+@pytest.mark.parametrize(
+    ("files", "part", "reason"),
+    [
+        ({"package-lock.json": {}, "package.json": {}, "yarn.lock": ""}, "package-lock.json: ", "installed with yarn"),
+        ({"package.json": {"packageManager": "pnpm"}}, "package.json: packageManager", "exact version"),
+        (MODERN_YARN | {".pnp.cjs": ""}, "yarn.lock: ", "would replace your own .pnp.cjs"),
+        ({"requirements.txt": "", "requirements-gpu.txt": ""}, "requirements-gpu.txt: ", "pip's command"),
+        ({"pyproject.toml": BUILT, "tox.ini": "deps = pytest"}, "tox.ini: the test environment", "only pytest"),
+        ({"package.json": {"devDependencies": {"cypress": "1"}}}, "package.json: cypress", "image.apt"),
+        ({"ci/docker-compose.test.yml": ""}, "ci/docker-compose.test.yml: ", "main Compose file"),
+    ],
+)
+def test_what_the_box_will_lack_gets_a_line(init, files, part, reason):
+    config, unused = init(files)
+    assert reason in unused.pop(part) and unused == {} and "--immutable" not in str(config)
+
+
+def test_a_lock_with_a_merge_conflict_gives_its_line(project):
+    write_files(project.root, {"package.json": {}, "yarn.lock": "# v1\n\n<<<<<<< HEAD\n"})
+    assert "yarn.lock:3: a merge conflict" in project.json("init", status=2)["error"]["message"]
+
+
+COMPOSE = """
+x-checked: &checked
+  healthcheck: {test: ["CMD-SHELL", "pg_isready -U $$POSTGRES_USER"], interval: 5s}
+services:
+  app: {build: .}
+  my_DB:
+    <<: *checked
+    image: postgres:${PG:-17}
+    environment: [POSTGRES_USER=shop, "POSTGRES_PASSWORD=${PASSWORD}", FROM_THE_SHELL]
+    ports: [5433:5432]
+    volumes: [./schema.sql:/docker-entrypoint-initdb.d/a.sql, ./pgdata:/var/lib/postgresql/data]
+  test-db: {image: postgres, ports: [{published: 5440, target: 5432}], environment: {POSTGRES_DB: no, A: 1.10}}
+  cache: {image: example.com/library/redis:7, command: [redis-server, --save, ""], ports: !reset []}
+  other-cache: {image: valkey/valkey}
+  sql: {image: mysql, healthcheck: {test: [CMD, mysqladmin, ping, -h, localhost]}}
+  queue: {image: rabbitmq, profiles: [full]}
+"""
+
+
+def test_the_databases_of_a_compose_file_become_services(init, project):
+    tracked(project, {"compose.yaml": COMPOSE, ".env": "PASSWORD='d e v'"})
+    config, unused = init({})
+    forward = "exec socat TCP-LISTEN:5433,bind=127.0.0.1,fork,reuseaddr TCP:127.0.0.1:5432"
+    assert config["services"] == {
+        "my_db": {
+            "image": "postgres:17",
+            "env": {"POSTGRES_USER": "shop", "POSTGRES_PASSWORD": "d e v"},
+            "ready": "pg_isready -U $POSTGRES_USER",
+        },
+        "my_db-5433": {"run": forward},
+        "test-db": {
+            "image": "postgres",
+            "env": {"POSTGRES_DB": "no", "A": "1.10", "PGPORT": "5440"},
+            "ready": "pg_isready",
+        },
+        "cache": {"image": "example.com/library/redis:7", "run": "redis-server --save ''"},
+        "sql": {"image": "mysql", "ready": "mysqladmin ping -h 127.0.0.1"},
+    }
+    assert [part.removeprefix("compose.yaml: ") for part in unused] == [
+        *("the service app", "my_db.volumes: ./schema.sql", "the port of test-db"),
+        *("the service other-cache", "the service queue"),
+    ]
+
+
+def test_no_value_of_a_file_that_git_does_not_track_gets_into_the_config(init, project):
+    services = "services:\n  a: {image: redis, env_file: .env}\n  b: {image: mongo, environment: {P: $PASSWORD}}"
+    tracked(project, {"compose.yaml": services})
+    config, unused = init({".env": "PASSWORD=hunter2\nREDIS_PASSWORD=hunter2"})
+    assert config == {} and len(unused) == 2 and "hunter2" not in str(unused)
+
+
+def test_a_dev_container_in_compose_gives_its_services_its_image_and_its_variables(init):
+    compose = """services:
+      app: {build: {context: .., dockerfile: .devcontainer/Dockerfile}, environment: {URL: "postgres://a:dev@db/a"}}
+      db: {image: postgres}
+    """
+    container = {
+        **{"dockerComposeFile": "compose.yml", "service": "app", "workspaceFolder": "/src/shop"},
+        **{"remoteEnv": {"CACHE": "/src/shop/.cache"}, "postCreateCommand": "sh /src/shop/prepare.sh"},
+        "forwardPorts": ["db:5432"],
+    }
+    files = {"devcontainer.json": container, "compose.yml": compose, "Dockerfile": "FROM debian"}
+    config, unused = init({f".devcontainer/{name}": text for name, text in files.items()})
+    assert config == {
+        "services": {"db": {"image": "postgres", "ready": "pg_isready"}},
+        "image": {"dockerfile": ".devcontainer/Dockerfile"},
+        "box": {"on_create": ["sh ${PWD}/prepare.sh"], "ports": [5432], "env": {"URL": "postgres://a:dev@db/a"}},
+    }
+    assert [part.partition(": ")[2] for part in unused] == ["workspaceFolder", "remoteEnv.CACHE"]
