@@ -57,7 +57,16 @@ def install(pin: dict[str, Any], prefix: Path, channel: str, installer: str, cer
         create = ["create", "--yes", f"--prefix={prefix}", f"--file={scratch}/packages.txt"]
         _run("download", [*micromamba, *create, *([f"--ssl-verify={certificates}"] if certificates else [])], variables)
         activation = _activation([*micromamba, "run", f"--prefix={prefix}"], scratch)
+    if pin["names"][0] == "ruby":
+        _let_ruby_install_gems(prefix)
     _write_launchers(prefix, _programs(prefix, pin["names"]), [*CORRECTIONS.get(pin["names"][0], []), *activation])
+
+
+def _let_ruby_install_gems(prefix: Path) -> None:
+    """Its gemrc overrides GEM_HOME, and it would build a gem's C code with conda-forge's compiler."""
+    (prefix / "etc/gemrc").unlink(missing_ok=True)
+    for file in prefix.glob("lib/ruby/*/*/rbconfig.rb"):
+        file.write_bytes(re.sub(rb"\w+-conda-linux-gnu-(?=[a-z])", b"", file.read_bytes()))
 
 
 def _run(code: str, command: list[str], variables: dict[str, str]) -> str:

@@ -97,8 +97,11 @@ def test_containers_run_beside_an_open_box_and_a_sealed_one(newcomer, image, ima
         for options in ("", "--network=host", proxy):
             assert inside(fetch.replace("OPTIONS", options).replace("PLACE", bad)) == ""
         assert inside(fetch.replace("OPTIONS", proxy).replace("PLACE", good)) == "hello" and denied.asked == []
-        build = f"printf 'FROM {image}\\nRUN wget -qO- http://{good}/ >/got' | docker build --quiet --tag got - >&2"
-        assert inside(f"{build} && docker run --rm got cat /got") == "hello"
+        write_files(user.root, {"Dockerfile": f"FROM {image}\nRUN wget -qO- http://{good}/ >/got"})
+        assert (
+            inside("docker build --build-arg http_proxy --tag got - <Dockerfile >&2 && docker run got cat /got")
+            == "hello"
+        )
 
     # The user's editor replaces the hidden file, which takes its mask away from every container.
     inside(f'docker run --detach --init --name reader --volume="$PWD":/w {image} sleep 600')
