@@ -8,7 +8,7 @@ import pytest
 from devtools import debian
 from tests.support.newcomer import init, set_up
 from tests.support.ports import web_server
-from tests.support.project import docker, findings, run, write_files
+from tests.support.project import ROOT, docker, findings, run, write_files
 from tests.support.servers import eventually
 
 PROJECT = {
@@ -103,6 +103,20 @@ def test_containers_run_beside_an_open_box_and_a_sealed_one(newcomer, image, ima
             == "hello"
         )
 
+    # A run has a Docker of its own, without the box's images. Undo takes back what a container has written.
+    calls = [{"name": "bash", "input": {"command": f'docker run --rm -v "$PWD":/w {image} sh -c "echo new >/w/work"'}}]
+    model = (ROOT / "devtools/scripted-model.mjs").read_text()
+    write_files(
+        user.root, {"model.mjs": model.replace('process.env.MOCK_CALLS ?? "[]"', json.dumps(json.dumps(calls)))}
+    )
+    user.run("sh", "-ec", "git add model.mjs; git -c user.name=Test -c user.email=test@example.com commit -m Two")
+    with_model = ["-e", "model.mjs", "--provider", "mock", "--model", "mock"]
+    user.pibox("pi", *with_model, "-p", "Go")
+    assert [each["path"] for each in user.json("undo", "--yes")["changes"]] == ["work"]
+    user.pibox("run", "Go", "--name=one", '--check=docker info && test -z "$(docker images -q)"', "--", *with_model)
+    assert user.run("git", "show", "pibox/one:work") == "new\n"
+    user.pibox("runs", "--discard=one")
+
     # The user's editor replaces the hidden file, which takes its mask away from every container.
     inside(f'docker run --detach --init --name reader --volume="$PWD":/w {image} sleep 600')
     eventually(lambda: inside("cat /run/pibox/docker/running.json") != "[]")
@@ -112,7 +126,7 @@ def test_containers_run_beside_an_open_box_and_a_sealed_one(newcomer, image, ima
     eventually(lambda: (now := inside(started)).startswith("true") and now != before)
     assert inside("docker exec reader cat /w/.env && docker rm --force reader") == "reader"
 
-    eventually(lambda: "podman" not in docker("top", service))  # so the guard sees an idle box
+    eventually(lambda: "system service" not in docker("top", service))  # so the guard sees an idle box
     assert ("services.ready", "docker") in findings(user.json("verify"), "pass")
     docker("exec", service, "rm", "/usr/bin/crun")
     assert "`docker run` fails" in findings(user.json("verify", status=1), "fail")["services.ready", "docker"]

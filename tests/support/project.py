@@ -165,7 +165,7 @@ class Project:
         if runs:
             self.pibox("runs", *(f"--discard={name}" for name in runs), status=None)
         named = [f"--filter=name={name}" for name in {self.container, *boxes}]
-        docker("rm", "--force", *docker("ps", "--all", "--quiet", *named).split(), status=None)
+        docker("rm", "--force", "--volumes", *docker("ps", "--all", "--quiet", *named).split(), status=None)
         docker("volume", "rm", "--force", *docker("volume", "ls", "--quiet", *named).split(), status=None)
         if networks := docker("network", "ls", "--quiet", *named).split():
             docker("network", "rm", *networks, status=None)

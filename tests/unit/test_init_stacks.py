@@ -204,7 +204,7 @@ def test_the_databases_of_a_compose_file_become_services(init, project):
         "sql": {"image": "mysql", "ready": "mysqladmin ping -h 127.0.0.1"},
     }
     assert [part.removeprefix("compose.yaml: ") for part in unused] == [
-        *("the service app", "my_db.volumes: ./schema.sql", "the port of test-db"),
+        *("the service app", "my_db.FROM_THE_SHELL", "my_db.volumes: ./schema.sql", "the port of test-db"),
         *("the service other-cache", "the service queue"),
     ]
 

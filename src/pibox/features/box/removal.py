@@ -1,6 +1,7 @@
 """`down` and `uninstall`. A broken config never keeps a box running."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from pibox.command.mutex import box_mutex, machine_box_mutex
@@ -16,6 +17,8 @@ from pibox.project.workspace import Workspace
 from pibox.system.console import Result, labelled
 from pibox.targets.kinds import machine_target_of
 from pibox.targets.protocol import Report
+
+VOLUMES_SHOWN = 6
 
 
 def require_one_box(workspace: Workspace) -> None:
@@ -78,7 +81,7 @@ def removal_result(report: Report | None, *, dry_run: bool) -> Result:
 
 def down_result(workspace: Workspace, removed: Removed) -> Result:
     text = f"Removed {removed.box}. The volume {removed.home} is kept." if removed.box else _no_box(workspace)
-    lines = [text, *(f"Removed the private folder in the volume {name}." for name in removed.deleted)]
+    lines = [text, *([f"Removed the private folders in {_volumes(removed.deleted)}."] if removed.deleted else [])]
     lines += [f"{what} is kept in the volume {name}." for what, name in removed.kept.items()]
     if removed.has_private_folders and workspace.box:
         lines.append(f"Its private folders are kept. To delete them, run: {advise('down', '--private')}")
@@ -86,9 +89,15 @@ def down_result(workspace: Workspace, removed: Removed) -> Result:
 
 
 def down_with_volumes_result(workspace: Workspace, removed: Removed) -> Result:
-    gone = [*filter(None, [removed.box]), *(f"the volume {name}" for name in removed.deleted)]
+    gone = [*filter(None, [removed.box]), *([_volumes(removed.deleted)] if removed.deleted else [])]
     text = f"Removed {', '.join(gone)}." if gone else _no_box(workspace)
     return Result(text + _worktree_note(workspace), _removal_fields(removed)).then(restore_advice(removed.backup))
+
+
+def _volumes(names: Sequence[str]) -> str:
+    """A large repository has hundreds of private folders."""
+    shown = ", ".join(f"the volume {name}" for name in names[:VOLUMES_SHOWN])
+    return f"{shown} and {len(names) - VOLUMES_SHOWN} more" if names[VOLUMES_SHOWN:] else shown
 
 
 def _removal_fields(removed: Removed) -> dict[str, Any]:

@@ -70,8 +70,8 @@ def recreate(workspace: Workspace, locked: bool = False, fresh_home: bool = Fals
 @command(
     at=ON_HOSTS,
     needs=CONTAINER,
-    volume="Also back up and delete the home volume and the services' data, and delete the folders in box.private.",
-    private="Also delete this box's folders in box.private, but keep the home volume.",
+    volume="Also back up and delete the home volume and the services' data, and delete what --private does.",
+    private="Also delete this box's folders in box.private and the data of box.docker, but keep the home volume.",
     snapshots="Also delete all checkpoints of this workspace, so that nothing can be undone any more.",
 )
 def down(workspace: Workspace, volume: bool = False, private: bool = False, snapshots: bool = False) -> Result:

@@ -148,6 +148,9 @@ def _layers(project: Project, name: str, only: str | None) -> list[Layer]:
     kind, _, program = name.partition(":")
     if program and (key := {"apt": "image.apt", "tool": "[tools]"}.get(kind)):
         raise BadInput("usage", "remove is for pi packages.", f"Delete {program} from {key} in the config.")
+    if (entry := catalog.entries().get(name)) and "packages" not in entry.content:
+        added = ", ".join(entry.content["image"]["apt"])
+        raise BadInput("usage", "remove is for pi packages.", f"Delete {added} from image.apt in the config.")
     known = list(project.config.packages)
     near = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {near[0]}?" if near else f"The packages are: {', '.join(known) or 'none'}"

@@ -137,3 +137,10 @@ def require_not_lost(workspace: Workspace, box: Box | None) -> None:
     if box and workspace.box and not workspace.worktree and box.label("workspace") != str(workspace.folder):
         message = f"The worktree of the box {workspace.box}, {box.label('workspace')}, is gone."
         raise StepFailed("worktree", message, f"First remove that box with: {advise('down')}")
+
+
+def delete_container(engine: Engine, name: str) -> None:
+    """With box.docker, the box's /tmp and the folder of the socket are anonymous volumes."""
+    if found := owned.container(engine, labels.WORKSPACE, name):
+        has_docker = bool(Box(*found).label("docker"))
+        owned.remove_container(engine, labels.WORKSPACE, name, with_anonymous_volumes=has_docker)

@@ -12,7 +12,7 @@ from pibox.system.engine.owned import EngineOperation
 from pibox.targets import sessions
 from pibox.targets.container import guard, relay, running_gateway, services
 from pibox.targets.container.box import Box, update_file
-from pibox.targets.container.lookup import find_box, find_container
+from pibox.targets.container.lookup import delete_container, find_box, find_container
 from pibox.targets.container.spec import BoxSpec
 from pibox.targets.container.volume import claimed
 from pibox.targets.protocol import Report
@@ -56,10 +56,10 @@ class Replacement(EngineOperation):
                 if self.has_old:
                     relay.remove(self.on, name, [relay.INNER])  # which shares the old one's network
                     services.remove(self.on, name)
-                    _delete(self.on, name)
+                    delete_container(self.on, name)
                 self.on.api.rename(new.id, name)
             return "The box was replaced." if self.has_old else "The box was created."
-        _delete(self.on, successor)
+        delete_container(self.on, successor)
         if not (old := owned.container(self.on, labels.WORKSPACE, name)):
             return "No box was created."
         if not self.is_old_stopped:
@@ -120,14 +120,7 @@ def _remove_container(engine: Engine, name: str) -> None:
         engine.api.stop(found)
         services.remove(engine, name)
         relay.remove(engine, name, [relay.INNER])
-        _delete(engine, name)
-
-
-def _delete(engine: Engine, name: str) -> None:
-    """With box.docker, the box's /tmp and the folder of the socket are anonymous volumes."""
-    if found := owned.container(engine, labels.WORKSPACE, name):
-        has_docker = bool(Box(*found).label("docker"))
-        owned.remove_container(engine, labels.WORKSPACE, name, with_anonymous_volumes=has_docker)
+        delete_container(engine, name)
 
 
 def _successor(name: str) -> str:

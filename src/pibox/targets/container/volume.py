@@ -22,7 +22,7 @@ from pibox.targets.box.backup import UNCHANGED
 from pibox.targets.container import guard, private, relay, running_gateway, services, spending
 from pibox.targets.container.box import Box, Sharing
 from pibox.targets.container.helper import VolumeOperation
-from pibox.targets.container.lookup import containers_on, end_snapshot_helpers, work_in
+from pibox.targets.container.lookup import containers_on, delete_container, end_snapshot_helpers, work_in
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class HomeSwap(VolumeOperation):
         if self.old_box:
             relay.remove(self.on, self.old_box, [relay.INNER])
             services.remove(self.on, self.old_box)
-            owned.remove_container(self.on, labels.WORKSPACE, self.old_box)
+            delete_container(self.on, self.old_box)
             guard.remove_unused(self.on, self.old_box)
             effects.report(Effect("the box", "The old box was removed."))
         self.record(step="done")

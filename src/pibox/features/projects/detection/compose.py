@@ -123,6 +123,9 @@ class ComposeFile:
     def _list_the_rest(self, file: str, name: str, service: dict[str, Any]) -> None:
         for key in (key for key in NOT_IN_A_SERVICE if service.get(key)):
             self.found.skip(file, f"{name}.{key}", "A service in [services] has no such key.")
+        for variable, value in table_at(_as_table(service.get("environment"))).items():
+            if value is None and variable not in self.variables:
+                self.found.skip(file, f"{name}.{variable}", "Compose takes it from your shell. Add a value to its env.")
         for mount in service["volumes"] if isinstance(service.get("volumes"), list) else ():
             source, target, *_ = f"{mount}:".split(":") if isinstance(mount, str) else _ends_of(mount)
             if source.startswith((".", "/", "~", "$")) and target and not re.search(r"/data|/var/lib/", target):

@@ -45,7 +45,7 @@ MANAGERS = (
         "pnpm install --frozen-lockfile --config.confirmModulesPurge=false",
         "pnpm install --no-lockfile --config.confirmModulesPurge=false",
         rf"(?m)^  ['\"]?/?{NAME}[@/]\d",
-        ((r"lockfileVersion: '?5", "7"), (r"lockfileVersion: '?6", "8"), ("", "10")),
+        ((r"lockfileVersion\W+5", "7"), (r"lockfileVersion\W+6", "8"), ("", "10")),
     ),
     Manager(
         "yarn",
