@@ -124,6 +124,7 @@ WORKSPACE = {
     "packages/bare/package.json": {"name": "bare", "version": "1.0.0"},
 }
 NPX = ["npx", "--yes"]
+YARN_4 = [*NPX, "--package=@yarnpkg/cli-dist@4.9.1", "yarn", "install", "--mode=update-lockfile"]
 
 
 @pytest.mark.parametrize(
@@ -135,14 +136,11 @@ NPX = ["npx", "--yes"]
             [*NPX, "pnpm@10.18.3", "i", "--lockfile-only"],
         ),
         ("yarn@1.22.22", {}, [*NPX, "yarn@1.22.22", "install"]),
-        (
-            "yarn@4.9.1",
-            {".yarnrc.yml": "nodeLinker: node-modules\n"},
-            [*NPX, "--package=@yarnpkg/cli-dist@4.9.1", "yarn", "install", "--mode=update-lockfile"],
-        ),
+        ("yarn@4.9.1", {".yarnrc.yml": "nodeLinker: node-modules\n"}, YARN_4),
+        ("yarn@4.9.1", {".gitignore": ".pnp.*\n"}, YARN_4),
         ("bun@1.3.11", {}, ["bun", "install", "--lockfile-only"]),
     ],
-    ids=["pnpm", "yarn1", "yarn4", "bun"],
+    ids=["pnpm", "yarn1", "yarn4", "plug-and-play", "bun"],
 )
 def test_a_workspace_is_installed_by_its_own_manager_and_leaves_nothing_on_the_disk(user, manager, files, locking):
     name, version = manager.split("@")

@@ -9,6 +9,7 @@ VENV, PIP = "python3 -m venv .venv", ".venv/bin/pip install"
 POETRY = '[tool.poetry]\nname = "my-app"\n[tool.poetry.dependencies]\npython = "^3.10"\n'
 BUILT = '[build-system]\nrequires = ["hatchling"]\n[project]\nname = "a"\n'
 MODERN_YARN = {"package.json": {}, "yarn.lock": "__metadata:\n  version: 8\n"}
+WORKFLOW = ".github/workflows/ci.yml"
 COMPILER = ["build-essential"]
 
 
@@ -38,7 +39,7 @@ def tracked(project, files):
             ["node_modules", "web/node_modules"],
             ["yarn install --frozen-lockfile"],
         ),
-        (MODERN_YARN, {"yarn": "4"}, ["node_modules", ".yarn/cache", ".yarn/unplugged"], ["yarn install --immutable"]),
+        (MODERN_YARN, {"yarn": "4"}, [".yarn/cache", ".yarn/unplugged"], ["yarn install --immutable"]),
         ({"package.json": {}, "bun.lockb": b"\xff"}, {"bun": "*"}, ["node_modules"], ["bun install --frozen-lockfile"]),
         ({"package.json": {"devDependencies": {"a": "1"}}}, {}, ["node_modules"], ["npm install --no-package-lock"]),
         (
@@ -99,6 +100,19 @@ def tracked(project, files):
             [],
         ),
         ({"Gemfile": 'gem "rake"', ".ruby-version": "ruby-3.3.1"}, {"ruby": "3.3"}, [], ["bundle install"]),
+        (
+            {"Gemfile": 'ruby file: ".ruby-version"', ".ruby-version": "4.0.0"},
+            {"ruby": "==4.0.0"},
+            [],
+            ["bundle install"],
+        ),
+        (
+            {"package.json": {"devDependencies": {"husky": "9"}}, "package-lock.json": {}},
+            {},
+            ["node_modules"],
+            ["HUSKY=0 npm ci"],
+        ),
+        ({"Gemfile": "", WORKFLOW: "ruby:\n  - '3.2'\n  - 3.3\n"}, {"ruby": "<3.4"}, [], ["bundle install"]),
         ({"Gemfile": 'ruby "3.3.6"'}, {"ruby": "==3.3.6"}, [], ["bundle install"]),
     ],
 )
@@ -152,6 +166,20 @@ def test_playwright_gets_its_browser_after_a_dev_containers_own_install(init):
         ({"requirements.txt": "", "requirements-gpu.txt": ""}, "requirements-gpu.txt: ", "pip's command"),
         ({"pyproject.toml": BUILT, "tox.ini": "deps = pytest"}, "tox.ini: the test environment", "only pytest"),
         ({"package.json": {"devDependencies": {"cypress": "1"}}}, "package.json: cypress", "image.apt"),
+        ({".gitmodules": '[submodule "a"]\n\tpath = tests/cases'}, ".gitmodules: tests/cases", "git submodule update"),
+        ({"config/database.yml.sample": ""}, "config/database.yml.sample: ", "copy this file"),
+        ({WORKFLOW: "jobs:\n\ttest: a"}, f"{WORKFLOW}: ", "ci.yml:2: not valid YAML"),
+        ({"build.gradle": "jvmToolchain(17) jvmToolchain(21)"}, "build.gradle: the toolchain 17", "only Java 21"),
+        (
+            {".devcontainer.json": {"postCreateCommand": "bash up.sh"}, "up.sh": "# sudo\npip install -r gone.txt"},
+            ".devcontainer.json: postCreateCommand",
+            "gone.txt, which the project does not have",
+        ),
+        (
+            {".devcontainer.json": {"postCreateCommand": "./up.sh"}, "up.sh": "if true; then\n\tsudo make\nfi"},
+            ".devcontainer.json: postCreateCommand",
+            "needs root",
+        ),
         ({"ci/docker-compose.test.yml": ""}, "ci/docker-compose.test.yml: ", "main Compose file"),
     ],
 )
@@ -234,3 +262,41 @@ def test_a_dev_container_in_compose_gives_its_services_its_image_and_its_variabl
         "box": {"on_create": ["sh ${PWD}/prepare.sh"], "ports": [5432], "env": {"URL": "postgres://a:dev@db/a"}},
     }
     assert [part.partition(": ")[2] for part in unused] == ["workspaceFolder", "remoteEnv.CACHE"]
+
+
+CI = """
+jobs:
+  lint: {steps: [{run: make docs}]}
+  test:
+    strategy: {matrix: {pg: [17, 15], python-version: [3.9, "3.11"]}}
+    env: {DATABASE_URL: "postgres://postgres:dev@localhost/postgres", DEPLOY_TOKEN: "${{ secrets.TOKEN }}"}
+    services:
+      db:
+        image: postgres:${{ matrix.pg }}
+        env: {POSTGRES_PASSWORD: dev}
+        ports: [5432:5432]
+        options: --health-cmd "pg_isready -U postgres" --health-interval 10s
+    steps:
+      - uses: someone/redis-action@v1
+      - run: pip install -r requirements.txt pytest
+      - run: |
+          sudo apt-get install gettext
+          python manage.py compilemessages
+          pytest
+      - run: make upload
+"""
+
+
+def test_a_workflow_gives_its_services_its_python_and_what_comes_before_the_tests(init):
+    config, unused = init({WORKFLOW: CI, "requirements.txt": ""})
+    service = {"image": "postgres:17", "env": {"POSTGRES_PASSWORD": "dev"}, "ready": "pg_isready -U postgres"}
+    assert (config["services"], config["tools"]) == ({"db": service}, {"python": "3.11"})
+    assert config["box"]["env"] == {"DATABASE_URL": "postgres://postgres:dev@localhost/postgres"}
+    assert [part.partition(": ")[2] for part in unused] == [
+        *("someone/redis-action", "`sudo apt-get install gettext`", "`python manage.py compilemessages`")
+    ]
+
+
+def test_an_old_lock_of_poetry_limits_the_python_too(init):
+    lock = '[[package]]\nname = "a"\n[metadata.files]\na = [{file = "a-1-cp310-cp310-manylinux1_x86_64.whl"}]'
+    assert init({"pyproject.toml": POETRY, "poetry.lock": lock})[0]["tools"]["python"] == ">=3.10,<3.11"

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pibox.core.errors import BadInput
-from pibox.features.projects.detection import compose, devcontainer, keys, node, python, stacks, versions
+from pibox.features.projects.detection import compose, devcontainer, keys, node, preparations, python, stacks, versions
 from pibox.features.projects.detection.files import ProjectFiles
 from pibox.features.projects.detection.findings import (
     HIDE,
@@ -33,7 +33,16 @@ from pibox.targets.box import git, mounts
 from pibox_entry.key_paths import ABSENT, leaves, value_at, with_value
 
 # Where two files disagree, the earlier reader wins.
-READERS = (versions.read, devcontainer.read, python.read, node.read, stacks.read, compose.read, keys.read)
+READERS = (
+    versions.read,
+    devcontainer.read,
+    python.read,
+    node.read,
+    stacks.read,
+    compose.read,
+    preparations.read,
+    keys.read,
+)
 SHORT_VALUE = 60  # characters
 
 
@@ -76,9 +85,11 @@ def _tools(found: Findings) -> Iterator[DetectedSetting]:
         if picked:
             yield DetectedSetting(("tools", name), picked.version, picked.file)
         for other in tool.choices:
+            if picked and f"{picked.version.removeprefix('==')}.".startswith(f"{other.version}."):
+                continue
             if not tool.allows(other):
                 found.skip(other.file, f"{name} {other.version}", f"{tool.required_by} requires {tool.required}.")
-            elif picked and other.version != "*" and not f"{picked.version}.".startswith(f"{other.version}."):
+            elif picked and other.version != "*":
                 found.skip(other.file, f"{name} {other.version}", f"{picked.file} names {picked.version}, and wins.")
 
 

@@ -64,14 +64,14 @@ def read(files: ProjectFiles, found: Findings) -> None:
     folders = ("", *(f"{name}/" for name in files.folders("") if not name.startswith((".", "example"))))
     others = (folder + name for folder in folders for name in files.having(folder, OTHER_FILES))
     for file in (file for file in others if file not in found.compose_files):
-        found.skip(file, "", f"pibox reads only the project's main Compose file. {BY_HAND}")
+        found.skip(file, "", "It is not the main Compose file. If the tests need its services, add them to [services].")
 
 
 class ComposeFile:
     """One or several files, of which a later one adds to the services of an earlier one."""
 
     def __init__(self, files: ProjectFiles, found: Findings, names: list[str]) -> None:
-        self.files, self.found, self.folder = files, found, posixpath.dirname(names[0])
+        self.files, self.found, self.folder = files, found, posixpath.dirname(names[0]) if names else ""
         found.compose_files += names
         self.variables = self._env_file(".env") or {}
         self.services: dict[str, tuple[str, dict[str, Any]]] = {}  # with the file that first has it
@@ -200,7 +200,7 @@ class ComposeFile:
             return str(known) if is_set else found[4]
 
         if "$" in VARIABLE.sub("", expect(str, given)).replace("$(", "").replace("$ ", "").rstrip("$"):
-            raise Unusable(f"It has a variable inside another. {BY_HAND}")
+            raise Unusable(f"It has a variable that pibox cannot work out. {BY_HAND}")
         return VARIABLE.sub(value, expect(str, given))
 
 

@@ -40,7 +40,7 @@ IN_EVERY_BOX = ("common-utils", "git", "git-lfs", "sshd")
 COMMAND_KEYS = ("onCreateCommand", "updateContentCommand", "postCreateCommand")  # in the order in which they run
 WORKSPACE = "${containerWorkspaceFolder}"
 OWN_FOLDERS = r"(?<![\w./-])(/workspaces?|/home/(vscode|node|codespace))(?![\w.-])"
-STARTS = r"(?m)(^|[;&|(]|\bthen\b|\bdo\b) *"
+STARTS = r"(?m)(^|[;&|(]|\bthen\b|\bdo\b)[ \t]*"
 OBSTACLES = {
     r"\$\{(localEnv|env):": "It uses a variable of your machine, which a repository cannot ask for.",
     r"\$\{(containerEnv:|(local|container)Workspace|devcontainerId)": "Only a dev container has its variables.",
@@ -49,6 +49,7 @@ OBSTACLES = {
     rf"{STARTS}docker[ -]": "It needs Docker. Set box.docker = true, and add the command to box.on_create.",
     OWN_FOLDERS: "It names a folder of the dev container. Add the command for a box to box.on_create.",
 }
+SCRIPT_LIMIT = 10
 IMAGE_KEYS = ("image", "build", "dockerFile", "context")
 OTHER_SYSTEMS = re.compile(
     r"(?<![a-z])(alpine|fedora|centos|ubi\d|rockylinux|almalinux|archlinux|opensuse|amazonlinux|oraclelinux|wolfi"
@@ -75,7 +76,7 @@ def _read(files: ProjectFiles, found: Findings, file: str, content: dict[str, An
             content = _with_compose(files, found, file, content)
     own_folder = _own_folder(content)
     _read_image(files, found, file, content)
-    _read_commands(found, file, content, own_folder)
+    _read_commands(files, found, file, content, own_folder)
     done = (*NOT_SETTINGS, *IMAGE_KEYS, *COMMAND_KEYS, "dockerComposeFile")
     for key in (key for key in content if key not in done):
         with found.trying(file, key):
@@ -159,8 +160,7 @@ def _add_ports(found: Findings, file: str, key: str, ports: Any) -> None:
                 host, _, text = text.rpartition(":")
                 if host.isdecimal():
                     raise Unusable('forwardPorts takes no pair of ports. Add "HOST_PORT:BOX_PORT" to box.ports.')
-                services = (each.path[1] for each in found.settings if each.path[0] == "services")
-                if host not in ("", "localhost", "127.0.0.1", *services):
+                if host not in ("", "localhost", "127.0.0.1", *found.services):
                     raise Unusable("It is a port of another container. Add that one to [services], and then the port.")
             if re.fullmatch(r"[1-9]\d{0,4}", text, re.ASCII) and int(text) < 1024:
                 raise Unusable(f'Only root may open it on your machine. Add "8{text:0>3}:{text}" to box.ports.')
@@ -196,16 +196,27 @@ def _add_run_arguments(found: Findings, file: str, arguments: list[Any]) -> None
             )
 
 
-def _read_commands(found: Findings, file: str, content: dict[str, Any], own_folder: str) -> None:
+def _read_commands(files: ProjectFiles, found: Findings, file: str, content: dict[str, Any], own_folder: str) -> None:
     for key in (key for key in COMMAND_KEYS if key in content):
         given = content[key]
         parts = {f"{key}.{name}": each for name, each in given.items()} if isinstance(given, dict) else {key: given}
         for part, each in parts.items():
             with found.trying(file, part):
                 command = _for_bash(_renamed(each, own_folder))
-                if reason := next((why for pattern, why in OBSTACLES.items() if re.search(pattern, command)), None):
-                    raise Unusable(reason)
+                _require_runnable(files, command)
                 found.set(file, ("box", "on_create"), command)
+
+
+def _require_runnable(files: ProjectFiles, command: str) -> None:
+    """It also looks into the shell scripts that the command names."""
+    named = re.findall(r"[\w./-]+\.sh\b", command.replace("${PWD}/", ""))
+    scripts = [re.sub(r"(?m)^\s*#.*", "", files.code(name)) for name in named[:SCRIPT_LIMIT]]
+    text = "\n".join([command, *scripts])
+    if reason := next((why for pattern, why in OBSTACLES.items() if re.search(pattern, text)), None):
+        raise Unusable(reason)
+    for name in re.findall(r"\binstall\b.* -r +([\w./-]+)", text) if not re.search(r"\bcd ", text) else ():
+        if not files.exists(name):
+            raise Unusable(f"It installs from {one_line(name)}, which the project does not have.")
 
 
 def _renamed(command: object, own_folder: str) -> object:
@@ -246,7 +257,7 @@ def _read_image(files: ProjectFiles, found: Findings, file: str, content: dict[s
             _add_image(found, file, expect(str, content["image"]))
 
 
-def _add_image(found: Findings, file: str, image: str) -> None:
+def _note_language(found: Findings, file: str, image: str) -> None:
     name, _, tag = image.partition("@")[0].rpartition("/")[2].partition(":")
     # A tag such as 1-3.12-bookworm has the image's own version first, and the language's last.
     numbers = [part for part in tag.split("-") if re.fullmatch(r"\d{1,4}(\.\d{1,4}){0,2}", part, re.ASCII)]
@@ -257,6 +268,10 @@ def _add_image(found: Findings, file: str, image: str) -> None:
             found.in_base[tool] = Wanted(version, file)
             if OTHER_SYSTEMS.search(image):
                 found.choose(file, tool, version)
+
+
+def _add_image(found: Findings, file: str, image: str) -> None:
+    _note_language(found, file, image)
     if OTHER_SYSTEMS.search(image):
         raise Unusable(NOT_DEBIAN)
     found.set(file, ("image", "base"), image)
@@ -276,6 +291,8 @@ def _add_dockerfile(files: ProjectFiles, found: Findings, file: str, build: dict
         raise Unusable(NOT_DEBIAN)
     found.set(file, ("image", "dockerfile"), dockerfile)
     found.base = " ".join(bases) or dockerfile
+    if len(bases) == 1:
+        _note_language(found, dockerfile, bases[0].partition(" ")[0])
     if context not in ("", "."):
         found.set(file, ("image", "context"), context)
     if build.get("target"):

@@ -131,6 +131,10 @@ class Findings:
         self.count(file)
         self.settings.append(DetectedSetting(path, value, file))
 
+    @property
+    def services(self) -> list[str]:
+        return [each.path[1] for each in self.settings if each.path[0] == "services"]
+
     def runs(self, pattern: str) -> bool:
         """Whether a command that was found so far matches."""
         return any(re.search(pattern, each.value) for each in self.settings if each.path == ("box", "on_create"))
@@ -185,7 +189,7 @@ def add_variable(found: Findings, file: str, name: str, value: object) -> None:
         raise Unusable("Its value is not plain text.")
     if re.fullmatch(r"(GIT_(SEQUENCE_)?)?EDITOR|VISUAL|BROWSER", name) and re.match(r"code|cursor|/vscode", str(value)):
         raise Unusable("It starts an editor that the box does not have.")
-    services = [each.path[1] for each in found.settings if each.path[0] == "services"]
+    services = found.services
     login = re.match(r"[\w+]+://[^/@]*@([\w.-]+)", str(value))  # a service's password is in the config anyway
     if looks_secret(name, value) and not (login and services and login[1] in (*services, "localhost", "127.0.0.1")):
         raise Unusable("It looks like a secret. Pass it with box.pass_env, or add it to box.env if it is not one.")

@@ -23,6 +23,8 @@ PACKAGE_JSON, PNPM_WORKSPACE = "package.json", "pnpm-workspace.yaml"
 MAJORS = (BASE_NODE, "22", "20", "18", "16", "14", "26", "28")  # in the order of preference
 INSTALLS = r"\b(npm (ci|install|i)|(pnpm|yarn|bun) (install|i)|yarn)( +--(?!global)[\w=-]+)* *($|[;&|\n)])"
 NAME = r"((?:@[\w.-]+/)?[\w.-]+)"
+# These install git hooks, which a box may not do. Hooks that the user has installed still run there.
+WITHOUT_GIT_HOOKS = {"husky": "HUSKY=0", "simple-git-hooks": "SKIP_INSTALL_SIMPLE_GIT_HOOKS=1"}
 WITH_PLUG_AND_PLAY = (
     "With Plug'n'Play, an install in the box would replace your own .pnp.cjs. If you work only in the box, add "
     "`yarn install --immutable` to box.on_create. Or set `nodeLinker: node-modules` in .yarnrc.yml."
@@ -100,7 +102,15 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
         members = _with_own_packages(files.json(file, LOCK_LIMIT) or {})
     private, optional = [posixpath.join(folder, each, "node_modules") for each in ("", *members)], []
     if manager.name == "yarn" and version != "1":
-        command, optional = _for_modern_yarn(files, found, folder), [f"{folder}.yarn/cache", f"{folder}.yarn/unplugged"]
+        command, optional = "yarn install --immutable", [f"{folder}.yarn/cache", f"{folder}.yarn/unplugged"]
+        found.set(file, ("box", "env", "YARN_INSTALL_STATE_PATH"), "/var/tmp/yarn-install-state.gz")
+        if (files.yaml(f"{folder}.yarnrc.yml") or {}).get("nodeLinker", "pnp") == "pnp":
+            private = []  # Yarn would fail to remove a node_modules
+            if files.has(f"{folder}.pnp.cjs") and not files.is_tracked(f"{folder}.pnp.cjs"):
+                found.skip(file, "", WITH_PLUG_AND_PLAY)
+                command = None
+    switches = [switch for name, switch in WITHOUT_GIT_HOOKS.items() if name in _dependencies(manifest)]
+    command = command and " ".join([*switches, command])
     if by_corepack and not found.runs("corepack enable"):
         found.installs.append(Install(manifest_file, [], f"corepack enable {manager.name}"))
     found.installs.append(Install(file, private, None if found.runs(INSTALLS) else command, folder, optional))
@@ -170,14 +180,3 @@ def _with_own_packages(lock: dict[str, Any]) -> list[str]:
     """npm's lock says which workspaces get a node_modules."""
     parents = {place.partition("node_modules/")[0] for place in table_at(lock, "packages") if "node_modules/" in place}
     return [each for each in sorted(parents) if each and not each.startswith("../")]
-
-
-def _for_modern_yarn(files: ProjectFiles, found: Findings, folder: str) -> str | None:
-    """Returns the install command."""
-    file, loader = f"{folder}yarn.lock", f"{folder}.pnp.cjs"
-    found.set(file, ("box", "env", "YARN_INSTALL_STATE_PATH"), "/var/tmp/yarn-install-state.gz")
-    linker = (files.yaml(f"{folder}.yarnrc.yml") or {}).get("nodeLinker", "pnp")
-    if linker == "pnp" and files.has(loader) and not files.is_tracked(loader):
-        found.skip(file, "", WITH_PLUG_AND_PLAY)
-        return None
-    return "yarn install --immutable"

@@ -19,6 +19,7 @@ from pibox.features.projects.detection.findings import (
     expect,
     table_at,
 )
+from pibox.features.projects.detection.preparations import newest_in_ci
 from pibox.features.projects.detection.versions import PIN
 
 UV_LOCK, POETRY_LOCK, PYPROJECT = "uv.lock", "poetry.lock", "pyproject.toml"
@@ -28,6 +29,7 @@ REQUIREMENTS = re.compile(r"(.*[-_])?requirements([-_.].*)?\.txt|requirements/.*
 OTHER_WORDS = {"requirements", "txt", "base", "common", "local", "development", *FOR_TESTS}  # in such a file's name
 PREFERRED = ("3.13", "3.12", "3.11", "3.14", "3.10", "3.9")  # without a lock. The newest often lacks wheels
 HINTED = re.compile(r"(?:FROM\s+python:|^python-|with Python |--python-version[ =])(3\.\d\d?)\b", re.MULTILINE)
+OLDEST_MINOR = 9  # that today's pip and Poetry work with
 OLD_PYTHONS = r"python_(full_)?version (<|==)"
 NEW_VENV = "python3 -m venv .venv"
 
@@ -56,11 +58,13 @@ class PythonProject:
         if name == UV_LOCK and files.has(folder + POETRY_LOCK):
             found.skip(folder + POETRY_LOCK, "", "The project is installed with uv, which does not use this file.")
         file, packages = folder + (name or PYPROJECT), _tables_in((lock or {}).get("package"))
+        if listed := table_at(lock, "metadata", "files"):  # where Poetry had them until its 1.3
+            packages = [each | {"files": listed.get(str(each.get("name")))} for each in packages]
         names = {canonicalize_name(str(each.get("name"))) for each in packages} | self._declared()
         required = self._required(file, lock or {})
         if lock is not None:
             file_of_range, versions = required or (file, SpecifierSet())
-            found.need(file_of_range, "python", _written(_with_wheels(versions, packages)), versions)
+            found.need(file_of_range, "python", _written(self._as_tested(_with_wheels(versions, packages))), versions)
         if name == UV_LOCK:
             self._add_uv(lock or {})
         elif name or "dependencies" in self.poetry or "group" in self.poetry:
@@ -98,8 +102,15 @@ class PythonProject:
 
     def _choose_python(self, file: str, required: SpecifierSet) -> None:
         texts = (self.files.code(self.folder + name) for name in ("runtime.txt", "requirements.txt", "Dockerfile"))
-        fitting = (each for each in (*HINTED.findall("\n".join(texts)), *PREFERRED) if required.contains(f"{each}.999"))
+        hinted, tested = HINTED.findall("\n".join(texts)), self._as_tested(required)
+        preferred = [each for each in PREFERRED if tested.contains(f"{each}.999")]
+        fitting = (each for each in (*hinted, *preferred) if required.contains(f"{each}.999"))
         self.found.need(file, "python", next(fitting, _written(required)), required)
+
+    def _as_tested(self, versions: SpecifierSet) -> SpecifierSet:
+        """Leaves out the Pythons that are newer than any in the project's CI."""
+        major, minor = newest_in_ci(self.files, "python")
+        return _up_to(versions, minor) if major == 3 and minor >= OLDEST_MINOR else versions
 
     def _install(self, file: str, command: str, done_already: str) -> None:
         wanted = None if self.found.runs(done_already) else command
@@ -268,9 +279,13 @@ def _with_wheels(required: SpecifierSet, packages: list[dict[str, Any]]) -> Spec
         newest[name] = max([newest[name], *map(int, re.findall(r"-cp3(\d\d?)-cp3\d+m?-manylinux", wheels))])
     compiled = newest.keys() - portable - _only_for_old_pythons(packages)
     minor = min(filter(None, map(newest.get, compiled)), default=None)
-    if minor and required.contains(f"3.{minor}.999") and required.contains(f"3.{minor + 1}.999"):
-        return required & f"<3.{minor + 1}"
-    return required
+    return _up_to(required, minor) if minor else required
+
+
+def _up_to(versions: SpecifierSet, minor: int) -> SpecifierSet:
+    if versions.contains(f"3.{minor}.999") and versions.contains(f"3.{minor + 1}.999"):
+        return SpecifierSet(",".join(str(each) for each in versions if each.operator[0] != "<")) & f"<3.{minor + 1}"
+    return versions
 
 
 def _only_for_old_pythons(packages: list[dict[str, Any]]) -> set[str]:

@@ -15,6 +15,8 @@ from pibox.features.projects.detection.findings import (
     Unusable,
     table_at,
 )
+from pibox.features.projects.detection.preparations import newest_in_ci
+from pibox.targets.box import git
 
 DIRECTIVE = re.compile(r"(?m)^[ \t]*(go|toolchain)[ \t]+(?!default\b)([^\s/]+)[ \t]*(?://.*)?$")
 JAVA_LEVEL = re.compile(
@@ -24,6 +26,7 @@ JAVA_LEVEL = re.compile(
 JAVA_TOOLCHAIN = re.compile(r"(?:JavaLanguageVersion\.of|jvmToolchain)\(\s*['\"]?(\d\d?)\b")
 LASTING_JAVAS = (17, 21, 25)  # Maven's and Gradle's own plugins need the first
 FIRST_GRADLE_FOR = {17: (7, 3), 21: (8, 5), 25: (9, 1)}
+SCRIPT_LIMIT = 200
 WORD = r"[\w./@-]+"
 
 
@@ -54,22 +57,20 @@ def _maven(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[
 
 
 def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
-    places = (folder, *(f"{folder}{each}/" for each in files.folders(folder)))
-    text = "".join(files.code(f"{place}build.gradle{ending}") for place in places for ending in ("", ".kts"))
+    tracked = (path for path in git.all_tracked(files.project.workspace) if path.startswith(folder))
+    scripts = [path for path in tracked if path.endswith((".gradle", ".gradle.kts")) and path.isprintable()]
+    text = "".join(map(files.code, dict.fromkeys([file, *sorted(scripts, key=len)[:SCRIPT_LIMIT]])))
     text += files.code(f"{folder}gradle/libs.versions.toml")
-    java = max(map(int, JAVA_TOOLCHAIN.findall(text)), default=0)
+    toolchains = sorted({*map(int, JAVA_TOOLCHAIN.findall(text))})
     wrapper = re.search(r"gradle-(\d\d?)\.(\d\d?)", files.code(f"{folder}gradle/wrapper/gradle-wrapper.properties"))
     if not (wrapper and files.has(f"{folder}gradlew")):
         found.need(file, "gradle")
     gradle = (int(wrapper[1]), int(wrapper[2])) if wrapper else (99, 0)
     newest = max((each for each, first in FIRST_GRADLE_FOR.items() if gradle >= first), default=11)
-    found.need(
-        file,
-        "openjdk",
-        str(runs_on := max(java, 17 if gradle >= (9, 0) else 8) if java else min(_java_for(text), newest)),
-    )
-    if java and java != runs_on:
-        found.skip(file, f"the toolchain {java}", "A box has one Java, and Gradle itself needs a newer one.")
+    java = max(*toolchains, 17 if gradle >= (9, 0) else 8) if toolchains else min(_java_for(text), newest)
+    found.need(file, "openjdk", str(java))
+    for other in (each for each in toolchains if each != java):
+        found.skip(file, f"the toolchain {other}", f"A box has only Java {java}, so Gradle has to download this one.")
     if "com.android" in text:
         found.skip(file, "the Android plugin", "conda-forge has no Android SDK. Install it with image.run.")
     return {*re.findall("testcontainers", text)}
@@ -82,6 +83,8 @@ def _java_for(text: str) -> int:
 
 def _ruby(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
     text, lock = files.code(file), files.lock(f"{folder}Gemfile.lock")
+    if (tested := newest_in_ci(files, "ruby")) >= (3, 1):
+        found.need(file, "ruby", f"<{tested[0]}.{tested[1] + 1}")
     if line := re.search(r"(?m)^\s*ruby\b.*", text):
         named = f"{line[0]} {files.code(f'{folder}.ruby-version') if '.ruby-version' in line[0] else ''}"
         exact = re.search(r"(?<![\d.])\d\.\d\.\d\d?", named) if not re.search("[<>]", named) else None

@@ -1,0 +1,152 @@
+"""Finds what a project does before its tests, apart from installing: in its GitHub workflows, and by hand."""
+
+import re
+from collections.abc import Iterator
+from itertools import filterfalse, islice
+from typing import Any
+
+from pibox.core.errors import BadInput
+from pibox.features.projects.detection.compose import SERVERS, ComposeFile
+from pibox.features.projects.detection.files import ProjectFiles
+from pibox.features.projects.detection.findings import Findings, add_variable, one_line, table_at
+
+WORKFLOWS, WORKFLOW_LIMIT, STEPS_SHOWN = ".github/workflows/", 40, 6
+RUNS_TESTS = re.compile(
+    r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest)\b
+    | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$
+    | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ ) | /(test|tests|coverage)(\.sh)?(\s|$)"""
+)
+PREPARES = re.compile(
+    r"""(?x) build|compile|bundle$|generate|codegen|migrat|schema|alembic|db:|seed|fixture|download|prepare|setup|init
+    | bootstrap | \b(createdb|psql|mysql|start|up|make|cp|mkdir|curl|wget|install|npx)\b | \.(sh|py|[mc]?js)\b"""
+)
+# An install that init writes itself, or a step that no test needs.
+NOT_A_PREPARATION = re.compile(
+    r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|install|sync|config|python)\b
+    | ^(echo|corepack|go|rustup|cargo|chmod|\#) | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check"""
+)
+FOR_A_DATABASE = re.compile(r"DATABASE|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
+PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
+SAMPLES = ("*.sample", "*.example", "*.dist", "*.template")
+
+
+def read(files: ProjectFiles, found: Findings) -> None:
+    jobs = list(_test_jobs(files, found))
+    if jobs:
+        file, _, main = min(jobs, key=_rank)
+        _add_services(files, found, file, main)
+        _list_steps(found, file, main)
+        for file, name, job in jobs:
+            if job is not main and table_at(job, "services") and not found.services:
+                found.skip(file, f"the job {name}", "If you run its tests, add its services to [services].")
+    _list_submodules(files, found)
+    _list_samples(files, found)
+
+
+def _rank(found: tuple[str, str, dict[str, Any]]) -> tuple[bool, bool, int]:
+    """The main suite is in a job and a workflow with plain names, and then has the most services."""
+    file, name, job = found
+    return not PLAIN_NAME.search(name), not PLAIN_NAME.search(file), -len(table_at(job, "services"))
+
+
+def newest_in_ci(files: ProjectFiles, language: str) -> tuple[int, int]:
+    """Returns the major and minor version, or zeros. A workflow names one version, or a list of them."""
+    named = rf"""(?i)\b{language}[\w-]*:(.*(?:\n\s*(?:- *)?['"]?\d\..*)*)"""
+    lists = re.findall(named, "\n".join(map(files.code, _workflows(files))))
+    versions = re.findall(r"(?<![\d.])([34])\.(\d\d?)\b", " ".join(lists))
+    return max(((int(major), int(minor)) for major, minor in versions), default=(0, 0))
+
+
+def _workflows(files: ProjectFiles) -> list[str]:
+    return [WORKFLOWS + name for name in files.having(WORKFLOWS, ["*.yml", "*.yaml"])[:WORKFLOW_LIMIT]]
+
+
+def _test_jobs(files: ProjectFiles, found: Findings) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    for file in _workflows(files):
+        try:
+            content = files.yaml(file) if RUNS_TESTS.search(files.code(file)) else None
+        except BadInput as error:  # the project works without its workflows
+            found.skip(file, "", error.message.removeprefix(f"{files.root}/"))
+            continue
+        for name, job in table_at(content, "jobs").items():
+            if any(_is_a_test(line) for step in _steps(job) for line in _lines(step)):
+                yield file, name, job | {"env": table_at(content, "env") | table_at(job, "env")}
+
+
+def _steps(job: object) -> list[dict[str, Any]]:
+    steps = table_at(job).get("steps")
+    return [table_at(each) for each in steps] if isinstance(steps, list) else []
+
+
+def _lines(step: dict[str, Any]) -> list[str]:
+    script = step["run"] if isinstance(step.get("run"), str) else ""
+    return [" ".join(line.split()) for line in script.replace("\\\n", " ").splitlines() if line.strip()]
+
+
+def _is_a_test(line: str) -> bool:
+    return bool(RUNS_TESTS.search(line)) and not re.search(r"\b(install|sync|echo|createdb|cp|db:\w+)\b|^#", line)
+
+
+def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str, Any]) -> None:
+    """A Compose file is closer to how people work on the project, so its databases come first."""
+    if found.services:
+        return
+    compose = ComposeFile(files, found, [])
+    for name, given in table_at(job, "services").items():
+        service = _with_matrix(table_at(given), table_at(job, "strategy", "matrix"))
+        check = re.search(r"""--health-cmd[ =](?:"([^"]*)"|'([^']*)'|(\S+))""", str(service.get("options")))
+        keys = {"environment": service.get("env"), "healthcheck": {"test": check and "".join(check.groups(""))}}
+        compose.services[name] = file, {key: service[key] for key in ("image", "ports") if key in service} | keys
+    compose.add_services()
+    if found.services:
+        testing = (step for step in _steps(job) if any(map(_is_a_test, _lines(step))))
+        for name, value in (table_at(job, "env") | table_at(next(testing), "env")).items():
+            with found.trying(file, f"env.{name}"):
+                if FOR_A_DATABASE.search(name):
+                    add_variable(found, file, name, None if "${{" in str(value) else value)
+
+
+def _with_matrix(service: dict[str, Any], matrix: dict[str, Any]) -> dict[str, Any]:
+    """Gives the image the first of the versions that the job is run with, or else the newest."""
+    more = matrix.get("include")
+    firsts = {name: values[0] for name, values in matrix.items() if isinstance(values, list) and values}
+    firsts = table_at(more[0] if isinstance(more, list) and more else None) | firsts
+
+    def first(found: re.Match[str]) -> str:
+        *path, name = found[1].split(".")
+        return value if isinstance(value := table_at(firsts, *path).get(name), str) else found[0]
+
+    image = re.sub(r"\$\{\{ *matrix\.([\w.-]+) *}}", first, str(service.get("image")))
+    return service | {"image": re.sub(r"^([\w./-]+):.*\$\{\{.*", r"\1", image)}
+
+
+def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
+    """These are not added, because a build in box.on_create would overwrite the user's own at each new container."""
+    done = " ".join(str(each.value) for each in found.settings)
+    before: list[str] = []
+    for step in _steps(job):
+        action = str(step.get("uses", "")).partition("@")[0]
+        if any(re.search(rf"\b({each.images})\b", action) for each in SERVERS):
+            found.skip(file, action, "CI starts a server with it. If the tests need that, add it to [services].")
+        lines = _lines(step)
+        first_test = next((place for place, line in enumerate(lines) if _is_a_test(line)), None)
+        preparing = (line for line in lines[:first_test] if PREPARES.search(line) and line not in done)
+        before += islice(filterfalse(NOT_A_PREPARATION.search, preparing), 2)
+        if first_test is not None:
+            break
+    for line in list(dict.fromkeys(before))[:STEPS_SHOWN]:
+        if not ("playwright install" in line and found.last_installs):
+            where = "add its packages to image.apt" if re.search(r"\bapt(-get)?\b", line) else "run it in the box"
+            found.skip(file, f"`{one_line(line)[:70]}`", f"CI runs this before the tests. If they need it, {where}.")
+
+
+def _list_submodules(files: ProjectFiles, found: Findings) -> None:
+    for path in re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", files.code(".gitmodules"))[:STEPS_SHOWN]:
+        if path.isprintable() and not files.names(path):
+            found.skip(".gitmodules", path, "It is empty. If the tests need it, run: git submodule update --init")
+
+
+def _list_samples(files: ProjectFiles, found: Findings) -> None:
+    for sample in (folder + name for folder in ("", "config/") for name in files.having(folder, SAMPLES)):
+        if re.search(r"env|database|config|settings", real := sample.rpartition(".")[0]) and not files.exists(real):
+            found.skip(sample, "", f"If the tests need {real}, copy this file to it.")
