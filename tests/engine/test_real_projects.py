@@ -230,7 +230,7 @@ def test_poetry_ruby_and_maven_in_one_repository(user):
 
 
 BROWSER = {
-    "package.json": {"devDependencies": {"@playwright/test": "1", "puppeteer": "24"}},
+    "package.json": {"devDependencies": {"@playwright/test": "1.50.1", "puppeteer": "24"}},
     "page.spec.js": """
 const { test, expect } = require("@playwright/test"), PAGE = "<button onclick='this.append(6 * 7)'></button>";
 test("Playwright", async ({ page }) => {

@@ -130,6 +130,9 @@ def test_each_stack_gets_its_tools_and_its_own_installer(init, files, tools, pri
         ({"requirements.txt": "psycopg2-binary"}, None),
         ({"package.json": {}, "yarn.lock": 'nan@^2.17.0:\n  version "2.18.0"'}, COMPILER),
         ({"pyproject.toml": POETRY, "poetry.lock": '[[package]]\nfiles = [{file = "a-1.tar.gz"}]'}, COMPILER),
+        ({"go.mod": "require (\n\tgithub.com/mattn/go-sqlite3 v1.14.2 // indirect\n)"}, COMPILER),
+        ({"go.mod": "", "Makefile": "test:\n\tgo test -race ./..."}, COMPILER),
+        ({"Cargo.toml": "", ".cargo/config.toml": '[target.x86_64-unknown-linux-gnu]\nlinker = "clang"'}, ["clang"]),
         ({"Cargo.toml": "", "Cargo.lock": '[[package]]\nname = "cc"\n'}, COMPILER),
         ({"Gemfile": "", "Gemfile.lock": "GEM\n  specs:\n    pg (1.5.4)\n"}, [*COMPILER, "libpq-dev"]),
         ({"package.json": {}, "pnpm-lock.yaml": "packages:\n  puppeteer@24.1.0:"}, ["chromium", "fonts-liberation"]),
@@ -180,6 +183,16 @@ def test_playwright_gets_its_browser_after_a_dev_containers_own_install(init):
             ".devcontainer.json: postCreateCommand",
             "needs root",
         ),
+        (
+            {".devcontainer.json": {"image": "node:14"}, "package.json": {"engines": {"node": ">=20"}}},
+            ".devcontainer.json: its Node 14",
+            "asks for >=20",
+        ),
+        (
+            {".devcontainer.json": {"postCreateCommand": "bin/setup"}, "bin/setup": "#!/bin/ruby\n`x --with-deps`"},
+            ".devcontainer.json: postCreateCommand",
+            "needs root",
+        ),
         ({"ci/docker-compose.test.yml": ""}, "ci/docker-compose.test.yml: ", "main Compose file"),
     ],
 )
@@ -204,7 +217,7 @@ services:
     environment: [POSTGRES_USER=shop, "POSTGRES_PASSWORD=${PASSWORD}", FROM_THE_SHELL]
     ports: [5433:5432]
     volumes: [./schema.sql:/docker-entrypoint-initdb.d/a.sql, ./pgdata:/var/lib/postgresql/data]
-  test-db: {image: postgres, ports: [{published: 5440, target: 5432}], environment: {POSTGRES_DB: no, A: 1.10}}
+  test-db: {image: postgres, ports: [{published: 5440, target: 5432}], environment: {POSTGRES_DB: no, a.b: 1.10}}
   cache: {image: example.com/library/redis:7, command: [redis-server, --save, ""], ports: !reset []}
   other-cache: {image: valkey/valkey}
   sql: {image: mysql, healthcheck: {test: [CMD, mysqladmin, ping, -h, localhost]}}
@@ -225,7 +238,7 @@ def test_the_databases_of_a_compose_file_become_services(init, project):
         "my_db-5433": {"run": forward},
         "test-db": {
             "image": "postgres",
-            "env": {"POSTGRES_DB": "no", "A": "1.10", "PGPORT": "5440"},
+            "env": {"POSTGRES_DB": "no", "a.b": "1.10", "PGPORT": "5440"},
             "ready": "pg_isready",
         },
         "cache": {"image": "example.com/library/redis:7", "run": "redis-server --save ''"},
@@ -278,6 +291,7 @@ jobs:
         options: --health-cmd "pg_isready -U postgres" --health-interval 10s
     steps:
       - uses: someone/redis-action@v1
+      - uses: someone/setup-mysql@v1
       - run: pip install -r requirements.txt pytest
       - run: |
           sudo apt-get install gettext
@@ -290,13 +304,21 @@ jobs:
 def test_a_workflow_gives_its_services_its_python_and_what_comes_before_the_tests(init):
     config, unused = init({WORKFLOW: CI, "requirements.txt": ""})
     service = {"image": "postgres:17", "env": {"POSTGRES_PASSWORD": "dev"}, "ready": "pg_isready -U postgres"}
-    assert (config["services"], config["tools"]) == ({"db": service}, {"python": "3.11"})
+    assert (config["services"], config["tools"]) == ({"db": service, "redis": {"image": "redis"}}, {"python": "3.11"})
     assert config["box"]["env"] == {"DATABASE_URL": "postgres://postgres:dev@localhost/postgres"}
     assert [part.partition(": ")[2] for part in unused] == [
-        *("someone/redis-action", "`sudo apt-get install gettext`", "`python manage.py compilemessages`")
+        *("someone/setup-mysql", "sudo apt-get install gettext", "python manage.py compilemessages")
     ]
 
 
 def test_an_old_lock_of_poetry_limits_the_python_too(init):
     lock = '[[package]]\nname = "a"\n[metadata.files]\na = [{file = "a-1-cp310-cp310-manylinux1_x86_64.whl"}]'
     assert init({"pyproject.toml": POETRY, "poetry.lock": lock})[0]["tools"]["python"] == ">=3.10,<3.11"
+
+
+def test_a_dev_containers_command_keeps_its_path_and_the_password_of_a_service(init):
+    variables = {"PATH": "${containerWorkspaceFolder}/.venv/bin:${containerEnv:PATH}", "PGPASSWORD": "dev"}
+    container = {"dockerComposeFile": "compose.yaml", "remoteEnv": variables, "postCreateCommand": "migrate"}
+    compose = "services: {db: {image: postgres, environment: {POSTGRES_PASSWORD: dev}}}"
+    box = init({".devcontainer.json": container, "compose.yaml": compose})[0]["box"]
+    assert box == {"on_create": ['export PATH="$PWD/.venv/bin:$PATH"; migrate'], "env": {"PGPASSWORD": "dev"}}

@@ -215,7 +215,7 @@ class Service(Table):
     """The image to run. By default, the box's own image, with its user, home and workspace."""
     run: v.Words | None = None
     """The command. It is required without `image`."""
-    env: dict[v.Variable, v.VariableValue] = {}
+    env: dict[v.ServiceVariable, v.VariableValue] = {}
     """Variables that are stored in the service's container."""
     data: v.ContainerFolder | None = None
     """A folder in the service whose files are kept on a volume. By default, the one that its image declares."""

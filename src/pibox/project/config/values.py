@@ -298,12 +298,14 @@ PackageName = Annotated[
     _matching(r"[a-z0-9][a-z0-9._-]{0,99}", "must be a name of at most 100 of a-z, 0-9, ., _ and -"),
     _matching(r"(?!(pi|pibox|node|node_modules)$).*", "is a reserved name. Choose another one"),
 ]
-Variable = Annotated[
+_NotOurs = Annotated[
     str,
-    _matching(r"[A-Za-z_]\w*", "must be a variable's name: letters, digits and _"),
-    _matching(r"(?!PATH$).*", "cannot be set here. Add to PATH with image.path"),
-    _matching(r"(?!(HOME|USER|LOGNAME|PIBOX_UID|PIBOX_GID)$).*", "is set by pibox itself"),
+    _matching(r"(?s)(?!PATH$).*", "cannot be set here. Add to PATH with image.path"),
+    _matching(r"(?s)(?!(HOME|USER|LOGNAME|PIBOX_UID|PIBOX_GID)$).*", "is set by pibox itself"),
 ]
+Variable = Annotated[_NotOurs, _matching(r"[A-Za-z_]\w*", "must be a variable's name: letters, digits and _")]
+# Elasticsearch takes its settings as variables with dots.
+ServiceVariable = Annotated[_NotOurs, _matching(r"[A-Za-z_][\w.]*", "must be a name of letters, digits, . and _")]
 SettingName = Annotated[
     str, _matching(r"(?s)(?!packages$).*", "is managed by pibox. Write a [packages.NAME] table for each package")
 ]

@@ -44,7 +44,7 @@ STARTS = r"(?m)(^|[;&|(]|\bthen\b|\bdo\b)[ \t]*"
 OBSTACLES = {
     r"\$\{(localEnv|env):": "It uses a variable of your machine, which a repository cannot ask for.",
     r"\$\{(containerEnv:|(local|container)Workspace|devcontainerId)": "Only a dev container has its variables.",
-    rf"{STARTS}(sudo|apt|apt-get) ": "It needs root, which nothing in a box has. Use image.apt or image.run.",
+    rf"{STARTS}(sudo|apt|apt-get) |--with-deps": "It needs root, which nothing in a box has. Use image.apt or image.run.",
     rf"{STARTS}(mise|asdf|nvm|pyenv|rustup) ": "It needs a version manager. The box gets its tools from [tools].",
     rf"{STARTS}docker[ -]": "It needs Docker. Set box.docker = true, and add the command to box.on_create.",
     OWN_FOLDERS: "It names a folder of the dev container. Add the command for a box to box.on_create.",
@@ -148,7 +148,9 @@ def _add_feature(found: Findings, file: str, tool: str, options: dict[str, Any])
         found.choose(file, tool, conda_version(tool, version))
     if others := [name for name, value in options.items() if name != "version" and value not in (False, "none", "")]:
         found.skip(
-            file, f"the options {', '.join(others)}", f"pibox installs {tool} from conda-forge, with no options."
+            file,
+            f"the options of {tool} ({', '.join(others)})",
+            f"pibox installs {tool} from conda-forge, with no options.",
         )
 
 
@@ -204,13 +206,24 @@ def _read_commands(files: ProjectFiles, found: Findings, file: str, content: dic
             with found.trying(file, part):
                 command = _for_bash(_renamed(each, own_folder))
                 _require_runnable(files, command)
-                found.set(file, ("box", "on_create"), command)
+                found.set(file, ("box", "on_create"), _with_path(content) + command)
+
+
+def _with_path(content: dict[str, Any]) -> str:
+    """The commands may count on folders of the project that the dev container has on its PATH."""
+    path = (table_at(content, "containerEnv") | table_at(content, "remoteEnv")).get("PATH")
+    folders = re.findall(rf"{re.escape(WORKSPACE)}(/[\w./-]+)(?=:|$)", str(path))
+    first = "".join(f"$PWD{each}:" for each in folders)
+    return f'export PATH="{first}$PATH"; ' if first else ""
 
 
 def _require_runnable(files: ProjectFiles, command: str) -> None:
-    """It also looks into the shell scripts that the command names."""
-    named = re.findall(r"[\w./-]+\.sh\b", command.replace("${PWD}/", ""))
-    scripts = [re.sub(r"(?m)^\s*#.*", "", files.code(name)) for name in named[:SCRIPT_LIMIT]]
+    """It also looks into the scripts that the command names."""
+    named = re.findall(r"[\w.-]*/[\w./-]+|[\w.-]+\.sh\b", command.replace("${PWD}/", "./"))
+    texts = {name: files.code(name) for name in named[:SCRIPT_LIMIT]}
+    scripts = [
+        re.sub(r"(?m)^\s*#.*", "", text) for name, text in texts.items() if name.endswith(".sh") or text[:2] == "#!"
+    ]
     text = "\n".join([command, *scripts])
     if reason := next((why for pattern, why in OBSTACLES.items() if re.search(pattern, text)), None):
         raise Unusable(reason)

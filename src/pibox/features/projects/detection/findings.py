@@ -189,9 +189,11 @@ def add_variable(found: Findings, file: str, name: str, value: object) -> None:
         raise Unusable("Its value is not plain text.")
     if re.fullmatch(r"(GIT_(SEQUENCE_)?)?EDITOR|VISUAL|BROWSER", name) and re.match(r"code|cursor|/vscode", str(value)):
         raise Unusable("It starts an editor that the box does not have.")
-    services = found.services
-    login = re.match(r"[\w+]+://[^/@]*@([\w.-]+)", str(value))  # a service's password is in the config anyway
-    if looks_secret(name, value) and not (login and services and login[1] in (*services, "localhost", "127.0.0.1")):
+    # The password of a service is in the config anyway.
+    login = re.match(r"[\w+]+://[^/@]*@([\w.-]+)", str(value))
+    is_known = login and found.services and login[1] in (*found.services, "localhost", "127.0.0.1")
+    of_services = (table_at(each.value, "env").values() for each in found.settings if each.path[0] == "services")
+    if looks_secret(name, value) and not (is_known or any(value in each for each in of_services)):
         raise Unusable("It looks like a secret. Pass it with box.pass_env, or add it to box.env if it is not one.")
     found.set(file, ("box", "env", name), str(value).lower() if isinstance(value, bool) else str(value))
 

@@ -23,6 +23,7 @@ PLAYWRIGHT = {"playwright", "@playwright/test", "playwright-chromium", "pytest-p
 BROWSER = {"puppeteer", "karma-chrome-launcher", "gem:cuprite", *PLAYWRIGHT}
 UBUNTU = re.compile(r"ubuntu|jammy|noble|resolute|devcontainers/universal|playwright")
 NOT_SET_UP = {
+    ("gem:playwright-ruby-client",): "If the tests need a browser, add it with: pibox add browser",
     ("cypress",): "Cypress needs more libraries than pibox adds. List those from its manual in image.apt.",
     ("selenium", "selenium-webdriver", "gem:selenium-webdriver"): (
         'If the tests need a browser, add "chromium" and "chromium-driver" to image.apt.'

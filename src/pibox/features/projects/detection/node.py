@@ -15,6 +15,7 @@ from pibox.features.projects.detection.findings import (
     Install,
     Unusable,
     expect,
+    one_line,
     table_at,
 )
 from pibox.project.private_paths import is_pattern, matching
@@ -140,14 +141,21 @@ def _add_node(found: Findings, manifest_file: str, manifest: dict[str, Any], fil
         found.need(file, "nodejs", BASE_NODE)
     for key in (key for key in ("engines", "volta") if "node" in table_at(manifest, key)):
         with found.trying(manifest_file, f"{key}.node"):
-            if (major := _major_in(expect(str, manifest[key]["node"]))) != BASE_NODE:
+            if (major := _major_in(versions := expect(str, manifest[key]["node"]))) != BASE_NODE:
                 found.need(manifest_file, "nodejs", major)
+            if (own := found.in_base.get("nodejs")) and own.version != major and not _fits(own.version, versions):
+                found.skip(own.file, f"its Node {own.version}", f"{manifest_file} asks for {one_line(versions)}.")
+                del found.in_base["nodejs"]
+
+
+def _fits(major: str, versions: str) -> bool:
+    return bool(nodesemver.satisfies(f"{major}.999.0", versions, loose=True))
 
 
 def _major_in(versions: str) -> str:
     if len(versions) <= RANGE_LIMIT:
         for major in MAJORS:
-            if nodesemver.satisfies(f"{major}.999.0", versions, loose=True):
+            if _fits(major, versions):
                 return major
         for named in re.finditer(r"(\d{1,3})(\.\d{1,3})?(\.\d{1,3})?", versions, re.ASCII):
             if nodesemver.satisfies(f"{named[1]}{named[2] or '.0'}{named[3] or '.0'}", versions, loose=True):

@@ -8,7 +8,7 @@ from typing import Any
 from pibox.core.errors import BadInput
 from pibox.features.projects.detection.compose import SERVERS, ComposeFile
 from pibox.features.projects.detection.files import ProjectFiles
-from pibox.features.projects.detection.findings import Findings, add_variable, one_line, table_at
+from pibox.features.projects.detection.findings import Findings, add_variable, table_at
 
 WORKFLOWS, WORKFLOW_LIMIT, STEPS_SHOWN = ".github/workflows/", 40, 6
 RUNS_TESTS = re.compile(
@@ -18,15 +18,17 @@ RUNS_TESTS = re.compile(
 )
 PREPARES = re.compile(
     r"""(?x) build|compile|bundle$|generate|codegen|migrat|schema|alembic|db:|seed|fixture|download|prepare|setup|init
-    | bootstrap | \b(createdb|psql|mysql|start|up|make|cp|mkdir|curl|wget|install|npx)\b | \.(sh|py|[mc]?js)\b"""
+    | bootstrap | \b(createdb|createuser|psql|mysql|start|up|make|cp|mkdir|curl|wget|install|npx)\b | \.(sh|py|[mc]?js)\b"""
 )
 # An install that init writes itself, or a step that no test needs.
 NOT_A_PREPARATION = re.compile(
-    r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|install|sync|config|python)\b
-    | ^(echo|corepack|go|rustup|cargo|chmod|\#) | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check"""
+    r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|(clean-)?install|sync|config|python)\b
+    | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|(go|cargo)\ (?!install|generate))
+    | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check"""
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
 PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
+WITHOUT_A_LOGIN = ("redis", "mongo", "memcached")  # so their official images need no settings
 SAMPLES = ("*.sample", "*.example", "*.dist", "*.template")
 
 
@@ -52,9 +54,13 @@ def _rank(found: tuple[str, str, dict[str, Any]]) -> tuple[bool, bool, int]:
 def newest_in_ci(files: ProjectFiles, language: str) -> tuple[int, int]:
     """Returns the major and minor version, or zeros. A workflow names one version, or a list of them."""
     named = rf"""(?i)\b{language}[\w-]*:(.*(?:\n\s*(?:- *)?['"]?\d\..*)*)"""
-    lists = re.findall(named, "\n".join(map(files.code, _workflows(files))))
+    lists = re.findall(named, workflow_text(files))
     versions = re.findall(r"(?<![\d.])([34])\.(\d\d?)\b", " ".join(lists))
     return max(((int(major), int(minor)) for major, minor in versions), default=(0, 0))
+
+
+def workflow_text(files: ProjectFiles) -> str:
+    return "\n".join(map(files.code, _workflows(files)))
 
 
 def _workflows(files: ProjectFiles) -> list[str]:
@@ -97,6 +103,9 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
         check = re.search(r"""--health-cmd[ =](?:"([^"]*)"|'([^']*)'|(\S+))""", str(service.get("options")))
         keys = {"environment": service.get("env"), "healthcheck": {"test": check and "".join(check.groups(""))}}
         compose.services[name] = file, {key: service[key] for key in ("image", "ports") if key in service} | keys
+    for name in (_server_in(str(step.get("uses")).partition("@")[0]) for step in _steps(job)):
+        if name in WITHOUT_A_LOGIN:
+            compose.services.setdefault(name, (file, {"image": name}))
     compose.add_services()
     if found.services:
         testing = (step for step in _steps(job) if any(map(_is_a_test, _lines(step))))
@@ -104,6 +113,12 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
             with found.trying(file, f"env.{name}"):
                 if FOR_A_DATABASE.search(name):
                     add_variable(found, file, name, None if "${{" in str(value) else value)
+
+
+def _server_in(action: str) -> str:
+    """Returns the name of the server that an action starts, if its own name tells."""
+    named = (re.search(rf"\b({each.images})\b", action) for each in SERVERS)
+    return next((each[0].replace("mongodb", "mongo") for each in named if each), "")
 
 
 def _with_matrix(service: dict[str, Any], matrix: dict[str, Any]) -> dict[str, Any]:
@@ -126,7 +141,7 @@ def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
     before: list[str] = []
     for step in _steps(job):
         action = str(step.get("uses", "")).partition("@")[0]
-        if any(re.search(rf"\b({each.images})\b", action) for each in SERVERS):
+        if (name := _server_in(action)) and name not in found.services:
             found.skip(file, action, "CI starts a server with it. If the tests need that, add it to [services].")
         lines = _lines(step)
         first_test = next((place for place, line in enumerate(lines) if _is_a_test(line)), None)
@@ -137,7 +152,7 @@ def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
     for line in list(dict.fromkeys(before))[:STEPS_SHOWN]:
         if not ("playwright install" in line and found.last_installs):
             where = "add its packages to image.apt" if re.search(r"\bapt(-get)?\b", line) else "run it in the box"
-            found.skip(file, f"`{one_line(line)[:70]}`", f"CI runs this before the tests. If they need it, {where}.")
+            found.skip(file, line, f"CI runs this before the tests. If they need it, {where}.")
 
 
 def _list_submodules(files: ProjectFiles, found: Findings) -> None:

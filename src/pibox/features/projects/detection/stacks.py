@@ -15,7 +15,7 @@ from pibox.features.projects.detection.findings import (
     Unusable,
     table_at,
 )
-from pibox.features.projects.detection.preparations import newest_in_ci
+from pibox.features.projects.detection.preparations import newest_in_ci, workflow_text
 from pibox.targets.box import git
 
 DIRECTIVE = re.compile(r"(?m)^[ \t]*(go|toolchain)[ \t]+(?!default\b)([^\s/]+)[ \t]*(?://.*)?$")
@@ -41,11 +41,17 @@ def _go(files: ProjectFiles, found: Findings, folder: str, _: str) -> set[str]:
                 oldest.setdefault(Version(match[1]), file)
     if oldest and found.tools["go"].required.contains(version := max(oldest)):
         found.need(oldest[version], "go", f">={version}", SpecifierSet(f">={version}"))
-    return {*re.findall(rf"(?m)^(?:require)?\s+({WORD}) v\S+\s*$", files.code(f"{folder}go.mod"))}  # the direct ones
+    if re.search(r"\s--?race\b", files.code(f"{folder}Makefile") + workflow_text(files)):  # which needs cgo
+        needs.add_packages(found, f"{folder}go.mod", needs.COMPILER)
+    listed = re.findall(rf"(?m)^(?:require)?\s+({WORD}) v\S+( // indirect)?", files.code(f"{folder}go.mod"))
+    return {name for name, is_indirect in listed if not (is_indirect and "testcontainers" in name)}
 
 
 def _rust(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
-    manifest = files.toml(file) or {}
+    manifest, settings = files.toml(file) or {}, f"{folder}.cargo/config.toml"
+    targets = table_at(files.toml(settings), "target")
+    for_linux = str([each for name, each in targets.items() if "linux-gnu" in name or "cfg(" in name])
+    needs.add_packages(found, settings, re.findall(r"\b(clang|lld|mold)\b", for_linux))
     names = {*table_at(manifest, "dev-dependencies"), *table_at(manifest, "build-dependencies")}
     return names | {*re.findall(rf'(?m)^name = "({WORD})"', files.lock(f"{folder}Cargo.lock"))}
 
