@@ -44,7 +44,7 @@ STARTS = r"(?m)(^|[;&|(]|\bthen\b|\bdo\b)[ \t]*"
 OBSTACLES = {
     r"\$\{(localEnv|env):": "It uses a variable of your machine, which a repository cannot ask for.",
     r"\$\{(containerEnv:|(local|container)Workspace|devcontainerId)": "Only a dev container has its variables.",
-    rf"{STARTS}(sudo|apt|apt-get) |--with-deps": "It needs root, which nothing in a box has. Use image.apt or image.run.",
+    rf"{STARTS}(sudo|apt|apt-get) |--with-deps": "It needs root, which a box lacks. Use image.apt or image.run.",
     rf"{STARTS}(mise|asdf|nvm|pyenv|rustup) ": "It needs a version manager. The box gets its tools from [tools].",
     rf"{STARTS}docker[ -]": "It needs Docker. Set box.docker = true, and add the command to box.on_create.",
     OWN_FOLDERS: "It names a folder of the dev container. Add the command for a box to box.on_create.",

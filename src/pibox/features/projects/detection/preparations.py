@@ -18,7 +18,8 @@ RUNS_TESTS = re.compile(
 )
 PREPARES = re.compile(
     r"""(?x) build|compile|bundle$|generate|codegen|migrat|schema|alembic|db:|seed|fixture|download|prepare|setup|init
-    | bootstrap | \b(createdb|createuser|psql|mysql|start|up|make|cp|mkdir|curl|wget|install|npx)\b | \.(sh|py|[mc]?js)\b"""
+    | bootstrap | \.(sh|py|[mc]?js)\b
+    | \b(createdb|createuser|psql|mysql|start|up|make|cp|mkdir|curl|wget|install|npx)\b"""
 )
 # An install that init writes itself, or a step that no test needs.
 NOT_A_PREPARATION = re.compile(
