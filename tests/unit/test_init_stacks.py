@@ -92,6 +92,12 @@ def tracked(project, files):
             [],
         ),
         ({"pom.xml": "<a><source>1.8</source></a>", ".java-version": "1.8"}, {"maven": "*", "openjdk": "8"}, [], []),
+        (
+            {"pom.xml": "<a><release>8</release></a>", WORKFLOW: "java: [8, 11]"},
+            {"maven": "*", "openjdk": "11"},
+            [],
+            [],
+        ),
         ({"build.gradle.kts": "kotlin { jvmToolchain(25) }"}, {"gradle": "*", "openjdk": "25"}, [".gradle"], []),
         (
             {"settings.gradle": "", "gradlew": "", "gradle/wrapper/gradle-wrapper.properties": "u=/gradle-7.6-bin.zip"},
@@ -128,6 +134,7 @@ def test_each_stack_gets_its_tools_and_its_own_installer(init, files, tools, pri
     [
         ({"requirements.txt": "Psycopg2>=2 # from source"}, [*COMPILER, "libpq-dev"]),
         ({"requirements.txt": "psycopg2-binary"}, None),
+        ({"requirements.txt": "a==1.0"}, COMPILER),
         ({"package.json": {}, "yarn.lock": 'nan@^2.17.0:\n  version "2.18.0"'}, COMPILER),
         ({"pyproject.toml": POETRY, "poetry.lock": '[[package]]\nfiles = [{file = "a-1.tar.gz"}]'}, COMPILER),
         ({"go.mod": "require (\n\tgithub.com/mattn/go-sqlite3 v1.14.2 // indirect\n)"}, COMPILER),
@@ -193,6 +200,22 @@ def test_playwright_gets_its_browser_after_a_dev_containers_own_install(init):
             ".devcontainer.json: postCreateCommand",
             "needs root",
         ),
+        ({"requirements.txt": "flask==2.0"}, "requirements.txt: the age of its pins", "lower tools.python"),
+        (
+            {"package.json": {"devDependencies": {"playwright": "1"}}, "playwright.config.ts": "name: 'webkit'"},
+            "playwright.config.ts: Firefox and WebKit",
+            "only Chromium",
+        ),
+        (
+            {".devcontainer.json": {"remoteEnv": {"GOPATH": "/kept/go"}}},
+            ".devcontainer.json: remoteEnv.GOPATH",
+            "box.env",
+        ),
+        (
+            {"compose.yml": "services: {a: {image: redis, command: /etc/r.conf, volumes: [./r.conf:/etc/r.conf]}}"},
+            "compose.yml: the service a",
+            "needs ./r.conf",
+        ),
         ({"ci/docker-compose.test.yml": ""}, "ci/docker-compose.test.yml: ", "main Compose file"),
     ],
 )
@@ -245,8 +268,8 @@ def test_the_databases_of_a_compose_file_become_services(init, project):
         "sql": {"image": "mysql", "ready": "mysqladmin ping -h 127.0.0.1"},
     }
     assert [part.removeprefix("compose.yaml: ") for part in unused] == [
-        *("the service app", "my_db.FROM_THE_SHELL", "my_db.volumes: ./schema.sql", "the port of test-db"),
-        *("the service other-cache", "the service queue"),
+        *("the service app", "my_db.FROM_THE_SHELL", "my_db.volumes: ./schema.sql", "test-db:5432"),
+        *("the service other-cache", "queue"),
     ]
 
 
@@ -322,3 +345,13 @@ def test_a_dev_containers_command_keeps_its_path_and_the_password_of_a_service(i
     compose = "services: {db: {image: postgres, environment: {POSTGRES_PASSWORD: dev}}}"
     box = init({".devcontainer.json": container, "compose.yaml": compose})[0]["box"]
     assert box == {"on_create": ['export PATH="$PWD/.venv/bin:$PATH"; migrate'], "env": {"PGPASSWORD": "dev"}}
+
+
+def test_servers_that_are_told_their_own_ports_stand_side_by_side(init):
+    compose = """services:
+      old: {image: postgres, command: postgres -c port=5414}
+      other: {image: postgres, environment: {PGPORT: 5415}}
+      new: {image: postgres}
+    """
+    config, unused = init({"compose.yaml": compose})
+    assert (list(config["services"]), unused) == (["old", "other", "new"], {})

@@ -4,6 +4,7 @@ import io
 import posixpath
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -85,10 +86,14 @@ class ComposeFile:
                 self.services[name] = first, _merged(earlier, table_at(service))
 
     def add_services(self, *, but: object = None) -> None:
+        optional = {name: file for name, (file, service) in self.services.items() if service.get("profiles")}
         for name, (file, service) in self.services.items():
             with self.found.trying(file, f"the service {name}"):
-                if name != but:
+                if name != but and name not in optional:
                     self._add(file, name, service)
+        if optional:
+            reason = f"Compose starts each only with a profile. {BY_HAND}"
+            self.found.skip(next(iter(optional.values())), ", ".join(optional), reason)
 
     def _add(self, file: str, name: str, service: dict[str, Any]) -> None:
         if "build" in service or "image" not in service:
@@ -97,17 +102,20 @@ class ComposeFile:
         last = image.partition("@")[0].rpartition("/")[2].partition(":")[0]
         if not (server := next((each for each in SERVERS if re.fullmatch(each.images, last)), None)):
             raise Unusable(f"pibox does not know its image as a database. {BY_HAND}")
-        if service.get("profiles"):
-            raise Unusable(f"Compose starts it only with a profile. {BY_HAND}")
-        env, (published, port) = self.environment(service), self._ports(service, server)
-        if port in self.ports:
-            if not server.port_variable or published in self.ports:
-                raise Unusable(f"Services share one localhost, and {self.ports[port]} has the port {port}.")
+        env, command = self.environment(service), self._command(service.get("command"))
+        for source, target in _mounted_files(service):
+            if target in command:
+                raise Unusable(f"Its command needs {one_line(source)}, and a service gets no files. {BY_HAND}")
+        told = re.search(r"(?:\bport[ =]|(?<!\S)-p )(\d{2,5})\b", f"{command} port={env.get(server.port_variable)}")
+        port = int(told[1]) if told else server.port
+        published = self._published(service, port)
+        if other := self.ports.get(port):
+            if told or not server.port_variable or published in self.ports:
+                raise Unusable(f"Services share one localhost, and {other} has the port {port}.")
+            outcome = f"{other} has that port, so use {name}:{published} or localhost:{published}."
+            self.found.skip(file, f"{name}:{port}", outcome)
             env[server.port_variable], port = str(published), published
-            self.found.skip(
-                file, f"the port of {name}", f"{self.ports.get(server.port)} has it, so {name} is on {port}."
-            )
-        keys = {"image": image, "run": self._command(service.get("command")), "env": env, "data": server.data}
+        keys = {"image": image, "run": command, "env": env, "data": server.data}
         keys["ready"] = self._health_check(table_at(service, "healthcheck")) or server.ready
         if holds_key(str(keys).encode("utf-8", "replace")):
             raise Unusable("It holds what looks like a real key, which does not belong in pibox.toml.")
@@ -126,25 +134,18 @@ class ComposeFile:
         for variable, value in table_at(_as_table(service.get("environment"))).items():
             if value is None and variable not in self.variables:
                 self.found.skip(file, f"{name}.{variable}", "Compose takes it from your shell. Add a value to its env.")
-        for mount in service["volumes"] if isinstance(service.get("volumes"), list) else ():
-            source, target, *_ = f"{mount}:".split(":") if isinstance(mount, str) else _ends_of(mount)
-            if source.startswith((".", "/", "~", "$")) and target and not re.search(r"/data|/var/lib/", target):
-                advice = "A service gets no files of the project. To load a schema, use box.on_create."
-                self.found.skip(file, f"{name}.volumes: {source}", advice)
+        for source, _ in _mounted_files(service):
+            advice = "A service gets no files of the project. To load a schema or add users, use box.on_create."
+            self.found.skip(file, f"{name}.volumes: {source}", advice)
 
-    def _ports(self, service: dict[str, Any], server: Server) -> tuple[int, int]:
-        """Returns the port at which the host finds the server, and the one on which it listens."""
-        pairs = []
+    def _published(self, service: dict[str, Any], port: int) -> int:
+        """Returns the port at which the host finds the server."""
         for each in service["ports"] if isinstance(service.get("ports"), list) else ():
             text = f"{each.get('published')}:{each.get('target')}" if isinstance(each, dict) else each
             with suppress(Unusable):
-                pairs += re.findall(r"(?:^|:)(\d{1,5}):(\d{1,5})(?:/tcp)?$", self.text(text), re.ASCII)
-        # A server that is told to use another port has only that one published.
-        named = f"{service.get('command')} {service.get('environment')}" if pairs else ""
-        usual = (pair for pair in pairs if int(pair[1]) == server.port)
-        moved = (pair for pair in pairs if re.search(rf"(?i)(port|-p)\W{{1,6}}{pair[1]}\b", named))
-        published, port = next(usual, None) or next(moved, None) or (server.port, server.port)
-        return int(published), int(port)
+                if pair := re.search(rf"(?:^|:)(\d{{1,5}}):{port}(?:/tcp)?$", self.text(text), re.ASCII):
+                    return int(pair[1])
+        return port
 
     def _command(self, given: object) -> str:
         if isinstance(given, list):
@@ -202,6 +203,14 @@ class ComposeFile:
         if "$" in VARIABLE.sub("", expect(str, given)).replace("$(", "").replace("$ ", "").rstrip("$"):
             raise Unusable(f"It has a variable that pibox cannot work out. {BY_HAND}")
         return VARIABLE.sub(value, expect(str, given))
+
+
+def _mounted_files(service: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yields the source and the target of each path of the host, apart from the server's own data."""
+    for mount in service["volumes"] if isinstance(service.get("volumes"), list) else ():
+        source, target, *_ = f"{mount}:".split(":") if isinstance(mount, str) else _ends_of(mount)
+        if source.startswith((".", "/", "~", "$")) and target and not re.search(r"/data|/var/lib/", target):
+            yield source, target
 
 
 def _ends_of(mount: object) -> tuple[str, str]:

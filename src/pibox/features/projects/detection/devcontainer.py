@@ -40,6 +40,7 @@ IN_EVERY_BOX = ("common-utils", "git", "git-lfs", "sshd")
 COMMAND_KEYS = ("onCreateCommand", "updateContentCommand", "postCreateCommand")  # in the order in which they run
 WORKSPACE = "${containerWorkspaceFolder}"
 OWN_FOLDERS = r"(?<![\w./-])(/workspaces?|/home/(vscode|node|codespace))(?![\w.-])"
+OTHER_FOLDER = r"^/(?!(usr|opt|etc|bin|dev|tmp|var/tmp)/)[\w.-]+/"  # such as a volume's, which a box could not create
 STARTS = r"(?m)(^|[;&|(]|\bthen\b|\bdo\b)[ \t]*"
 OBSTACLES = {
     r"\$\{(localEnv|env):": "It uses a variable of your machine, which a repository cannot ask for.",
@@ -180,7 +181,7 @@ def _add_variables(
                 raise Unusable("To add a folder to PATH, use image.path.")
             if re.search(r"\$\{(localEnv|env):", str(value)):
                 raise Unusable("A repository cannot ask for your variables. If you want that, use box.pass_env.")
-            if "${" in str(value) or re.search(f"{OWN_FOLDERS}|{own_folder}", str(value)):
+            if "${" in str(value) or re.search(f"{OWN_FOLDERS}|{own_folder}|{OTHER_FOLDER}", str(value)):
                 raise Unusable("Its value depends on the dev container. Add the value for a box to box.env.")
             add_variable(found, file, name, value)
 

@@ -190,8 +190,8 @@ def add_variable(found: Findings, file: str, name: str, value: object) -> None:
     if re.fullmatch(r"(GIT_(SEQUENCE_)?)?EDITOR|VISUAL|BROWSER", name) and re.match(r"code|cursor|/vscode", str(value)):
         raise Unusable("It starts an editor that the box does not have.")
     # The password of a service is in the config anyway.
-    login = re.match(r"[\w+]+://[^/@]*@([\w.-]+)", str(value))
-    is_known = login and found.services and login[1] in (*found.services, "localhost", "127.0.0.1")
+    hosts = {*re.findall(r"://[^/@]*@([\w.-]+)", str(value))}
+    is_known = hosts and found.services and hosts <= {*found.services, "localhost", "127.0.0.1"}
     of_services = (table_at(each.value, "env").values() for each in found.settings if each.path[0] == "services")
     if looks_secret(name, value) and not (is_known or any(value in each for each in of_services)):
         raise Unusable("It looks like a secret. Pass it with box.pass_env, or add it to box.env if it is not one.")

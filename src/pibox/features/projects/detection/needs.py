@@ -26,7 +26,7 @@ NOT_SET_UP = {
     ("gem:playwright-ruby-client",): "If the tests need a browser, add it with: pibox add browser",
     ("cypress",): "Cypress needs more libraries than pibox adds. List those from its manual in image.apt.",
     ("selenium", "selenium-webdriver", "gem:selenium-webdriver"): (
-        'If the tests need a browser, add "chromium" and "chromium-driver" to image.apt.'
+        'If the tests need a browser, add "chromium" and "chromium-driver", or "firefox-esr", to image.apt.'
     ),
 }
 

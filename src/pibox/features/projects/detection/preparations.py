@@ -24,7 +24,7 @@ PREPARES = re.compile(
 # An install that init writes itself, or a step that no test needs.
 NOT_A_PREPARATION = re.compile(
     r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|(clean-)?install|sync|config|python)\b
-    | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|(go|cargo)\ (?!install|generate))
+    | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|\S+\)\ |(go|cargo)\ (?!install|generate))
     | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check"""
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
@@ -44,6 +44,8 @@ def read(files: ProjectFiles, found: Findings) -> None:
                 found.skip(file, f"the job {name}", "If you run its tests, add its services to [services].")
     _list_submodules(files, found)
     _list_samples(files, found)
+    if found.last_installs:
+        _list_other_browsers(files, found)
 
 
 def _rank(found: tuple[str, str, dict[str, Any]]) -> tuple[bool, bool, int]:
@@ -154,6 +156,14 @@ def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
         if not ("playwright install" in line and found.last_installs):
             where = "add its packages to image.apt" if re.search(r"\bapt(-get)?\b", line) else "run it in the box"
             found.skip(file, line, f"CI runs this before the tests. If they need it, {where}.")
+
+
+def _list_other_browsers(files: ProjectFiles, found: Findings) -> None:
+    for file in [*files.having("", ["playwright*.config.*"]), *_workflows(files)]:
+        text = re.sub(r"(?m)^\s*(//|#).*", "", files.code(file))
+        if re.search(r"(?im)\b(firefox|webkit)\b|playwright install( --with-deps)?\s*$", text):
+            found.skip(file, "Firefox and WebKit", "The box has only Chromium, so tests in those will fail.")
+            return
 
 
 def _list_submodules(files: ProjectFiles, found: Findings) -> None:

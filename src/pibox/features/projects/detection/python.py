@@ -47,6 +47,7 @@ class PythonProject:
         self.poetry = table_at(self.manifest, "tool", "poetry")
         self.extras = table_at(self.manifest, "project", "optional-dependencies") | table_at(self.poetry, "extras")
         self.groups = table_at(self.manifest, "dependency-groups")
+        self._has_pins = False  # in a requirements file, which does not say whether they have wheels
 
     def read(self) -> None:
         files, found, folder = self.files, self.found, self.folder
@@ -105,7 +106,10 @@ class PythonProject:
         hinted, tested = HINTED.findall("\n".join(texts)), self._as_tested(required)
         preferred = [each for each in PREFERRED if tested.contains(f"{each}.999")]
         fitting = (each for each in (*hinted, *preferred) if required.contains(f"{each}.999"))
-        self.found.need(file, "python", next(fitting, _written(required)), required)
+        self.found.need(file, "python", chosen := next(fitting, _written(required)), required)
+        if self._has_pins and not (hinted or self.found.tools["python"].choices or tested != required):
+            advice = f"No file says which Python they are for. If one fails to build on {chosen}, lower tools.python."
+            self.found.skip(file, "the age of its pins", advice)
 
     def _as_tested(self, versions: SpecifierSet) -> SpecifierSet:
         """Leaves out the Pythons that are newer than any in the project's CI."""
@@ -152,6 +156,7 @@ class PythonProject:
         files, folder = self.files, self.folder
         listed = self._requirements_files()
         names = {name for each in listed for name in _names_in(files, folder + each)}
+        self._has_pins = any(re.search(r"(?m)^[\w.\[\],-]+ *==", files.code(folder + each)) for each in listed)
         setup = files.code(f"{folder}setup.py") + files.code(f"{folder}setup.cfg")
         is_package = "name" in table_at(self.manifest, "project") or re.search(r"\bsetup\(|\[metadata]", setup)
         if not (listed or is_package):
@@ -171,7 +176,9 @@ class PythonProject:
         commands += [f".venv/bin/pip install {step}" for step in steps if step]
         file = folder + (listed[0] if listed else PYPROJECT if self.manifest else "setup.py")
         self._install(file, " && ".join(commands), r"\bpip3? install\b")
-        return file, names | ({"cc"} if re.search(r"\bExtension\(|cffi_modules", setup) else set())
+        if self._has_pins or re.search(r"\bExtension\(|cffi_modules", setup):
+            needs.add_packages(self.found, file, needs.COMPILER)
+        return file, names
 
     def _builds(self) -> bool:
         """Whether pip can install the project itself. `uv init` and tutorials write a pyproject.toml that it cannot."""

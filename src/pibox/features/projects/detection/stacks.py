@@ -58,7 +58,7 @@ def _rust(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[s
 
 def _maven(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
     text = files.xml(file)
-    found.need(file, "openjdk", str(_java_for(text)))
+    found.need(file, "openjdk", str(_java_for(files, text)))
     return {*re.findall("testcontainers", text)}
 
 
@@ -73,7 +73,7 @@ def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set
         found.need(file, "gradle")
     gradle = (int(wrapper[1]), int(wrapper[2])) if wrapper else (99, 0)
     newest = max((each for each, first in FIRST_GRADLE_FOR.items() if gradle >= first), default=11)
-    java = max(*toolchains, 17 if gradle >= (9, 0) else 8) if toolchains else min(_java_for(text), newest)
+    java = max(*toolchains, 17 if gradle >= (9, 0) else 8) if toolchains else min(_java_for(files, text), newest)
     found.need(file, "openjdk", str(java))
     for other in (each for each in toolchains if each != java):
         found.skip(file, f"the toolchain {other}", f"A box has only Java {java}, so Gradle has to download this one.")
@@ -82,8 +82,13 @@ def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set
     return {*re.findall("testcontainers", text)}
 
 
-def _java_for(text: str) -> int:
+def _java_for(files: ProjectFiles, text: str) -> int:
+    """An old project's plugins may fail on a Java that its CI has never used."""
     level = max((int("".join(groups)) for groups in JAVA_LEVEL.findall(text)), default=0)
+    named = " ".join(re.findall(r"(?i)\b(?:java|jdk)[\w-]*:(.*(?:\n\s*- *['\"]?\d.*)*)", workflow_text(files)))
+    tested = max(map(int, re.findall(r"(?<![\d.])(?:1\.)?(\d\d?)\b", named)), default=0)
+    if tested in (8, 11) and level <= tested:
+        return tested
     return next((each for each in LASTING_JAVAS if each >= level), level) if level else 21
 
 
@@ -91,8 +96,8 @@ def _ruby(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[s
     text, lock = files.code(file), files.lock(f"{folder}Gemfile.lock")
     if (tested := newest_in_ci(files, "ruby")) >= (3, 1):
         found.need(file, "ruby", f"<{tested[0]}.{tested[1] + 1}")
-    if line := re.search(r"(?m)^\s*ruby\b.*", text):
-        named = f"{line[0]} {files.code(f'{folder}.ruby-version') if '.ruby-version' in line[0] else ''}"
+    if line := re.search(r"(?m)^\s*ruby[ (].*", text):
+        named = f"{line[0]} {files.code(f'{folder}.ruby-version') if re.search('ruby.version', line[0]) else ''}"
         exact = re.search(r"(?<![\d.])\d\.\d\.\d\d?", named) if not re.search("[<>]", named) else None
         if exact:  # Bundler refuses any other patch release
             found.need(file, "ruby", f"=={exact[0]}", SpecifierSet(f"=={exact[0]}"))
