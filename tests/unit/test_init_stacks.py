@@ -140,6 +140,7 @@ def test_each_stack_gets_its_tools_and_its_own_installer(init, files, tools, pri
         ({"go.mod": "require (\n\tgithub.com/mattn/go-sqlite3 v1.14.2 // indirect\n)"}, COMPILER),
         ({"go.mod": "", "Makefile": "test:\n\tgo test -race ./..."}, COMPILER),
         ({"Cargo.toml": "", ".cargo/config.toml": '[target.x86_64-unknown-linux-gnu]\nlinker = "clang"'}, ["clang"]),
+        ({"Cargo.toml": '[dependencies]\nnative-tls = "0.2"'}, [*COMPILER, "pkg-config", "libssl-dev"]),
         ({"Cargo.toml": "", "Cargo.lock": '[[package]]\nname = "cc"\n'}, COMPILER),
         ({"Gemfile": "", "Gemfile.lock": "GEM\n  specs:\n    pg (1.5.4)\n"}, [*COMPILER, "libpq-dev"]),
         ({"package.json": {}, "pnpm-lock.yaml": "packages:\n  puppeteer@24.1.0:"}, ["chromium", "fonts-liberation"]),
@@ -174,7 +175,7 @@ def test_playwright_gets_its_browser_after_a_dev_containers_own_install(init):
         ({"package.json": {"packageManager": "pnpm"}}, "package.json: packageManager", "exact version"),
         (MODERN_YARN | {".pnp.cjs": ""}, "yarn.lock: ", "would replace your own .pnp.cjs"),
         ({"requirements.txt": "", "requirements-gpu.txt": ""}, "requirements-gpu.txt: ", "pip's command"),
-        ({"pyproject.toml": BUILT, "tox.ini": "deps = pytest"}, "tox.ini: the test environment", "only pytest"),
+        ({"pyproject.toml": BUILT, "tox.ini": "commands = pytest"}, "tox.ini: the test environment", "only pytest"),
         ({"package.json": {"devDependencies": {"cypress": "1"}}}, "package.json: cypress", "image.apt"),
         ({".gitmodules": '[submodule "a"]\n\tpath = tests/cases'}, ".gitmodules: tests/cases", "git submodule update"),
         ({"config/database.yml.sample": ""}, "config/database.yml.sample: ", "copy this file"),
@@ -355,3 +356,15 @@ def test_servers_that_are_told_their_own_ports_stand_side_by_side(init):
     """
     config, unused = init({"compose.yaml": compose})
     assert (list(config["services"]), unused) == (["old", "other", "new"], {})
+
+
+def test_the_test_dependencies_of_tox_are_installed(init):
+    tox = "[testenv]\ndeps =\n  pytest>=8  # runs them\n  pytest-cov\n  dj42: Django>=4.2,<5\n"
+    config, unused = init({"pyproject.toml": BUILT, "setup.cfg": tox})
+    assert config["box"]["on_create"] == [f"{VENV} && {PIP} -e . 'pytest>=8' pytest-cov"]
+    assert list(unused) == ["setup.cfg: dj42: Django>=4.2,<5"]
+
+
+def test_a_dev_containers_command_loses_the_step_that_installs_git_hooks(init):
+    config, unused = init({".devcontainer.json": {"postCreateCommand": "make && uv run pre-commit install -f && ls"}})
+    assert config["box"]["on_create"] == ["make && ls"] and "git's hooks" in str(unused)

@@ -52,6 +52,8 @@ SERVERS = (
     Server("qdrant", 6333, data="/qdrant/storage"),
     Server("neo4j", 7687),
     Server("cassandra", 9042),
+    Server("etcd", 2379),
+    Server("dynamodb-local", 8000),
     Server("minio", 9000),
     Server(r"mailpit|mailhog|mailcatcher", 1025),
 )

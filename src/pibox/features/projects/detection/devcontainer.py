@@ -42,7 +42,9 @@ WORKSPACE = "${containerWorkspaceFolder}"
 OWN_FOLDERS = r"(?<![\w./-])(/workspaces?|/home/(vscode|node|codespace))(?![\w.-])"
 OTHER_FOLDER = r"^/(?!(usr|opt|etc|bin|dev|tmp|var/tmp)/)[\w.-]+/"  # such as a volume's, which a box could not create
 STARTS = r"(?m)(^|[;&|(]|\bthen\b|\bdo\b)[ \t]*"
+INSTALLS_HOOKS = r"((uv|poetry) run |uvx |npx )?(pre-commit|prek|lefthook) install(?!-)"
 OBSTACLES = {
+    INSTALLS_HOOKS: "A box cannot write git's hooks. Install them on your own machine.",
     r"\$\{(localEnv|env):": "It uses a variable of your machine, which a repository cannot ask for.",
     r"\$\{(containerEnv:|(local|container)Workspace|devcontainerId)": "Only a dev container has its variables.",
     rf"{STARTS}(sudo|apt|apt-get) |--with-deps": "It needs root, which a box lacks. Use image.apt or image.run.",
@@ -206,7 +208,10 @@ def _read_commands(files: ProjectFiles, found: Findings, file: str, content: dic
         for part, each in parts.items():
             with found.trying(file, part):
                 command = _for_bash(_renamed(each, own_folder))
+                command, hooks = re.subn(rf" *(&&|;) *{INSTALLS_HOOKS}[^;&|]*?(?= *([;&|]|$))", "", command)
                 _require_runnable(files, command)
+                if hooks:
+                    found.skip(file, f"the git hooks of {part}", OBSTACLES[INSTALLS_HOOKS])
                 found.set(file, ("box", "on_create"), _with_path(content) + command)
 
 

@@ -16,7 +16,7 @@ BUILT_WITH = {
     ("psycopg",): ("libpq5",),
     ("mysqlclient", "mysqlclient-sys", "gem:mysql2"): (*COMPILER, "pkg-config", "default-libmysqlclient-dev"),
     ("python-ldap",): (*COMPILER, "libldap-dev", "libsasl2-dev"),
-    ("openssl-sys",): (*COMPILER, "pkg-config", "libssl-dev"),
+    ("openssl-sys", "openssl", "native-tls"): (*COMPILER, "pkg-config", "libssl-dev"),
     ("gem:psych",): (*COMPILER, "libyaml-dev"),
 }
 PLAYWRIGHT = {"playwright", "@playwright/test", "playwright-chromium", "pytest-playwright"}

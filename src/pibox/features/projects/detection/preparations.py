@@ -25,11 +25,18 @@ PREPARES = re.compile(
 NOT_A_PREPARATION = re.compile(
     r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|(clean-)?install|sync|config|python)\b
     | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|\S+\)\ |(go|cargo)\ (?!install|generate))
-    | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check"""
+    | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check | ^mkdir.*\bbin$ | python-poetry"""
 )
-FOR_A_DATABASE = re.compile(r"DATABASE|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
+FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
 PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
 WITHOUT_A_LOGIN = ("redis", "mongo", "memcached")  # so their official images need no settings
+STEP_ADVICE = {
+    r"\bapt(-get)?\b": "add its packages to image.apt",
+    r"\bdocker\b": "add its containers to [services], or set box.docker = true",
+    r"\b(psql|createdb|createuser)\b": 'add "postgresql-client" to image.apt, and run it in the box',
+    r"\b(systemctl|service)\b": "add that server to [services]",
+    "": "run it in the box",
+}
 SAMPLES = ("*.sample", "*.example", "*.dist", "*.template")
 
 
@@ -154,14 +161,14 @@ def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
             break
     for line in list(dict.fromkeys(before))[:STEPS_SHOWN]:
         if not ("playwright install" in line and found.last_installs):
-            where = "add its packages to image.apt" if re.search(r"\bapt(-get)?\b", line) else "run it in the box"
-            found.skip(file, line, f"CI runs this before the tests. If they need it, {where}.")
+            advice = next(words for pattern, words in STEP_ADVICE.items() if re.search(pattern, line))
+            found.skip(file, line, f"CI runs this before the tests. If they need it, {advice}.")
 
 
 def _list_other_browsers(files: ProjectFiles, found: Findings) -> None:
     for file in [*files.having("", ["playwright*.config.*"]), *_workflows(files)]:
         text = re.sub(r"(?m)^\s*(//|#).*", "", files.code(file))
-        if re.search(r"(?im)\b(firefox|webkit)\b|playwright install( --with-deps)?\s*$", text):
+        if re.search(r"(?im)\b(firefox|webkit)\b|(x|exec|yarn|pnpm|-m) playwright install( --with-deps)?\s*$", text):
             found.skip(file, "Firefox and WebKit", "The box has only Chromium, so tests in those will fail.")
             return
 

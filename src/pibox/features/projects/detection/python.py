@@ -1,8 +1,10 @@
 """Reads a Python project, which uv, Poetry or pip installs into a private .venv."""
 
+import configparser
 import re
 import shlex
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -168,7 +170,7 @@ class PythonProject:
         if is_package and not own:  # an application, so only its dependencies
             wanted = [table_at(self.manifest, "project").get("dependencies"), *(self.extras.get(e) for e in extras)]
             own = [shlex.quote(str(each)) for items in wanted if isinstance(items, list) for each in items]
-        has_pytest = "pytest" in names | self._declared() or (extras and "pytest" in setup)
+        has_pytest = "pytest" in names | self._declared() or (extras and "pytest" in in_setup)
         runner = [] if has_pytest else self._test_runner()
         # Apart, because a file with hashes allows nothing beside it.
         steps = [" ".join(f"-r {shlex.quote(each)}" for each in listed), " ".join([*own, *groups, *runner])]
@@ -201,6 +203,9 @@ class PythonProject:
 
     def _test_runner(self) -> list[str]:
         """For a project that leaves its test dependencies to tox, nox or hatch, or does not name them at all."""
+        for name in ("tox.ini", "setup.cfg"):
+            if listed := self._of_tox(self.folder + name):
+                return listed
         texts = {name: self.files.code(self.folder + name) for name in ("tox.ini", "noxfile.py", "hatch.toml")}
         texts[PYPROJECT] = str([table_at(self.manifest, "tool", name) for name in ("tox", "hatch")])
         for name in (name for name, text in texts.items() if "pytest" in text or "hatch-test" in text):
@@ -212,6 +217,20 @@ class PythonProject:
             f"{self.folder}setup.cfg"
         )
         return ["pytest"] if is_set_up or any(self.files.has(self.folder + name) for name in signs) else []
+
+    def _of_tox(self, file: str) -> list[str]:
+        """Returns the requirements that all of tox's environments have, if pytest is among them."""
+        config = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#",))
+        with suppress(configparser.Error):  # then the file gets the general line
+            config.read_string(self.files.code(file))
+        lines = config.get("testenv", "deps", fallback="").split("\n")
+        plain = [line for line in lines if re.fullmatch(r"\w[\w.\[\],-]* *([<>=!~][^:{]*)?", line)]
+        if not any(line.startswith("pytest") for line in plain):
+            return []
+        if others := [line for line in lines if line and line not in plain]:
+            advice = "Only some of tox's environments have these. Add those that you need to pip in box.on_create."
+            self.found.skip(file, ", ".join(others), advice)
+        return list(map(shlex.quote, plain))
 
     def _add_builders(self, file: str, packages: list[dict[str, Any]]) -> None:
         """A member of the project may be written in Rust, and a package that has no wheel may be written in C."""

@@ -48,11 +48,12 @@ def _go(files: ProjectFiles, found: Findings, folder: str, _: str) -> set[str]:
 
 
 def _rust(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
-    manifest, settings = files.toml(file) or {}, f"{folder}.cargo/config.toml"
+    files.toml(file)  # which refuses a broken one
+    settings = f"{folder}.cargo/config.toml"
     targets = table_at(files.toml(settings), "target")
     for_linux = str([each for name, each in targets.items() if "linux-gnu" in name or "cfg(" in name])
     needs.add_packages(found, settings, re.findall(r"\b(clang|lld|mold)\b", for_linux))
-    names = {*table_at(manifest, "dev-dependencies"), *table_at(manifest, "build-dependencies")}
+    names = {*re.findall(r"(?m)^([\w-]+)(?:\.workspace)? *=", _code_of_all(files, folder, file, ("/Cargo.toml",)))}
     return names | {*re.findall(rf'(?m)^name = "({WORD})"', files.lock(f"{folder}Cargo.lock"))}
 
 
@@ -63,9 +64,7 @@ def _maven(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[
 
 
 def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
-    tracked = (path for path in git.all_tracked(files.project.workspace) if path.startswith(folder))
-    scripts = [path for path in tracked if path.endswith((".gradle", ".gradle.kts")) and path.isprintable()]
-    text = "".join(map(files.code, dict.fromkeys([file, *sorted(scripts, key=len)[:SCRIPT_LIMIT]])))
+    text = _code_of_all(files, folder, file, (".gradle", ".gradle.kts"))
     text += files.code(f"{folder}gradle/libs.versions.toml")
     toolchains = sorted({*map(int, JAVA_TOOLCHAIN.findall(text))})
     wrapper = re.search(r"gradle-(\d\d?)\.(\d\d?)", files.code(f"{folder}gradle/wrapper/gradle-wrapper.properties"))
@@ -82,12 +81,19 @@ def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set
     return {*re.findall("testcontainers", text)}
 
 
+def _code_of_all(files: ProjectFiles, folder: str, main: str, endings: tuple[str, ...]) -> str:
+    """Returns the main build file, followed by those of the project's modules."""
+    tracked = (path for path in git.all_tracked(files.project.workspace) if path.startswith(folder))
+    others = [path for path in tracked if path.endswith(endings) and path.isprintable()]
+    return "\n".join(map(files.code, dict.fromkeys([main, *sorted(others, key=len)[:SCRIPT_LIMIT]])))
+
+
 def _java_for(files: ProjectFiles, text: str) -> int:
     """An old project's plugins may fail on a Java that its CI has never used."""
     level = max((int("".join(groups)) for groups in JAVA_LEVEL.findall(text)), default=0)
     named = " ".join(re.findall(r"(?i)\b(?:java|jdk)[\w-]*:(.*(?:\n\s*- *['\"]?\d.*)*)", workflow_text(files)))
     tested = max(map(int, re.findall(r"(?<![\d.])(?:1\.)?(\d\d?)\b", named)), default=0)
-    if tested in (8, 11) and level <= tested:
+    if tested in (8, 11, 17) and level <= tested:
         return tested
     return next((each for each in LASTING_JAVAS if each >= level), level) if level else 21
 
