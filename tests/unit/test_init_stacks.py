@@ -217,6 +217,13 @@ def test_playwright_gets_its_browser_after_a_dev_containers_own_install(init):
             "compose.yml: the service a",
             "needs ./r.conf",
         ),
+        ({"tests/conftest.py": "import docker_helpers"}, "tests/conftest.py: ", "box.docker = true"),
+        ({".example.env": ""}, ".example.env: ", "need .env"),
+        (
+            {"requirements.txt": "", "package.json": {"devDependencies": {"gulp": "4"}}},
+            "package.json: ",
+            "no lock and no tests",
+        ),
         ({"ci/docker-compose.test.yml": ""}, "ci/docker-compose.test.yml: ", "main Compose file"),
     ],
 )
@@ -368,3 +375,14 @@ def test_the_test_dependencies_of_tox_are_installed(init):
 def test_a_dev_containers_command_loses_the_step_that_installs_git_hooks(init):
     config, unused = init({".devcontainer.json": {"postCreateCommand": "make && uv run pre-commit install -f && ls"}})
     assert config["box"]["on_create"] == ["make && ls"] and "git's hooks" in str(unused)
+
+
+def test_the_services_of_a_job_count_whatever_its_command_is_called(init):
+    config, _ = init({WORKFLOW: "jobs: {all: {services: {cache: {image: redis}}, steps: [{run: ./check-it}]}}"})
+    assert config["services"] == {"cache": {"image": "redis"}}
+
+
+def test_the_modules_of_a_go_workspace_count_too(init, project):
+    module = "require github.com/testcontainers/testcontainers-go v0.40.0\n"
+    tracked(project, {"go.work": "use ./db", "go.mod": "", "db/go.mod": module})
+    assert init({})[0]["box"] == {"docker": True}

@@ -199,7 +199,7 @@ class ComposeFile:
             if operator.endswith("+"):
                 return found[4] if is_set else ""
             if not (is_set or operator.endswith("-")):
-                raise Unusable(f"It needs the variable {name}, which no file in git has. {BY_HAND}")
+                raise Unusable(f"It needs the variable {name}, which no tracked .env has. {BY_HAND}")
             return str(known) if is_set else found[4]
 
         if "$" in VARIABLE.sub("", expect(str, given)).replace("$(", "").replace("$ ", "").rstrip("$"):

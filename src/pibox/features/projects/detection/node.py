@@ -94,6 +94,13 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
     names = {*re.findall(manager.locked_name, text), *_dependencies(manifest)}
     if not (lock or names or members or named or found.runs(INSTALLS)):
         return
+    scripts = table_at(manifest, "scripts")
+    if not (lock or named or members) and found.installs and "no test" in str(scripts.get("test", "no test")):
+        advice = "It has no lock and no tests. If the project's tests need it, add its install to box.on_create."
+        found.skip(file, "", advice)
+        return
+    if any(name.startswith("test") and re.search(r"\bbun\b", str(each)) for name, each in scripts.items()):
+        found.need(manifest_file, "bun")
     by_corepack = bool(named) and manager.name in ("pnpm", "yarn")
     version = next(version for pattern, version in manager.versions if re.search(pattern, text))
     if not by_corepack and manager.name != "npm":
@@ -110,7 +117,8 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
             if files.has(f"{folder}.pnp.cjs") and not files.is_tracked(f"{folder}.pnp.cjs"):
                 found.skip(file, "", WITH_PLUG_AND_PLAY)
                 command = None
-    switches = [switch for name, switch in WITHOUT_GIT_HOOKS.items() if name in _dependencies(manifest)]
+    hooks = set() if re.search("husky (set|add)", str(scripts)) else _dependencies(manifest)  # which would then fail
+    switches = [switch for name, switch in WITHOUT_GIT_HOOKS.items() if name in hooks]
     command = command and " ".join([*switches, command])
     if by_corepack and not found.runs("corepack enable"):
         found.installs.append(Install(manifest_file, [], f"corepack enable {manager.name}"))

@@ -9,11 +9,12 @@ from pibox.core.errors import BadInput
 from pibox.features.projects.detection.compose import SERVERS, ComposeFile
 from pibox.features.projects.detection.files import ProjectFiles
 from pibox.features.projects.detection.findings import Findings, add_variable, table_at
+from pibox.targets.box import git
 
 WORKFLOWS, WORKFLOW_LIMIT, STEPS_SHOWN = ".github/workflows/", 40, 6
 RUNS_TESTS = re.compile(
     r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest)\b
-    | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$
+    | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$ | \b(make|just|task)\ test
     | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ ) | /(test|tests|coverage)(\.sh)?(\s|$)"""
 )
 PREPARES = re.compile(
@@ -37,7 +38,7 @@ STEP_ADVICE = {
     r"\b(systemctl|service)\b": "add that server to [services]",
     "": "run it in the box",
 }
-SAMPLES = ("*.sample", "*.example", "*.dist", "*.template")
+SAMPLE = re.compile(r"[.-](sample|example|dist|template)\b(-.*)?")
 
 
 def read(files: ProjectFiles, found: Findings) -> None:
@@ -51,6 +52,7 @@ def read(files: ProjectFiles, found: Findings) -> None:
                 found.skip(file, f"the job {name}", "If you run its tests, add its services to [services].")
     _list_submodules(files, found)
     _list_samples(files, found)
+    _list_use_of_docker(files, found)
     if found.last_installs:
         _list_other_browsers(files, found)
 
@@ -80,12 +82,12 @@ def _workflows(files: ProjectFiles) -> list[str]:
 def _test_jobs(files: ProjectFiles, found: Findings) -> Iterator[tuple[str, str, dict[str, Any]]]:
     for file in _workflows(files):
         try:
-            content = files.yaml(file) if RUNS_TESTS.search(files.code(file)) else None
+            content = files.yaml(file) if RUNS_TESTS.search(text := files.code(file)) or "services:" in text else None
         except BadInput as error:  # the project works without its workflows
             found.skip(file, "", error.message.removeprefix(f"{files.root}/"))
             continue
         for name, job in table_at(content, "jobs").items():
-            if any(_is_a_test(line) for step in _steps(job) for line in _lines(step)):
+            if table_at(job, "services") or any(_is_a_test(line) for step in _steps(job) for line in _lines(step)):
                 yield file, name, job | {"env": table_at(content, "env") | table_at(job, "env")}
 
 
@@ -119,7 +121,7 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
     compose.add_services()
     if found.services:
         testing = (step for step in _steps(job) if any(map(_is_a_test, _lines(step))))
-        for name, value in (table_at(job, "env") | table_at(next(testing), "env")).items():
+        for name, value in (table_at(job, "env") | table_at(next(testing, None), "env")).items():
             with found.trying(file, f"env.{name}"):
                 if FOR_A_DATABASE.search(name):
                     add_variable(found, file, name, None if "${{" in str(value) else value)
@@ -166,7 +168,9 @@ def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
 
 
 def _list_other_browsers(files: ProjectFiles, found: Findings) -> None:
-    for file in [*files.having("", ["playwright*.config.*"]), *_workflows(files)]:
+    tracked = filter(str.isprintable, git.all_tracked(files.project.workspace))
+    inner = [path for path in tracked if path.count("/") <= 2 and re.search(r"/playwright.*\.config\.", path)]
+    for file in [*files.having("", ["playwright*.config.*"]), *inner[:STEPS_SHOWN], *_workflows(files)]:
         text = re.sub(r"(?m)^\s*(//|#).*", "", files.code(file))
         if re.search(r"(?im)\b(firefox|webkit)\b|(x|exec|yarn|pnpm|-m) playwright install( --with-deps)?\s*$", text):
             found.skip(file, "Firefox and WebKit", "The box has only Chromium, so tests in those will fail.")
@@ -180,6 +184,17 @@ def _list_submodules(files: ProjectFiles, found: Findings) -> None:
 
 
 def _list_samples(files: ProjectFiles, found: Findings) -> None:
-    for sample in (folder + name for folder in ("", "config/") for name in files.having(folder, SAMPLES)):
-        if re.search(r"env|database|config|settings", real := sample.rpartition(".")[0]) and not files.exists(real):
-            found.skip(sample, "", f"If the tests need {real}, copy this file to it.")
+    samples = {}
+    for name in (folder + name for folder in ("", "config/") for name in files.having(folder, ["*"])):
+        if (real := SAMPLE.sub("", name)) != name and re.search(r"env|database|config|settings", real):
+            samples[".env" if real == "env" else real] = name
+    for real, name in samples.items():
+        if not files.exists(real):
+            found.skip(name, "", f"If the tests need {real}, copy this file to it.")
+
+
+def _list_use_of_docker(files: ProjectFiles, found: Findings) -> None:
+    if not any(each.path == ("box", "docker") for each in found.settings):
+        for file in ("conftest.py", "tests/conftest.py"):
+            if re.search(r"(?im)^[^#\n]*docker", files.code(file)):
+                found.skip(file, "", "It mentions Docker. If the tests start containers, set box.docker = true.")

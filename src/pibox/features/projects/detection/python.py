@@ -21,7 +21,7 @@ from pibox.features.projects.detection.findings import (
     expect,
     table_at,
 )
-from pibox.features.projects.detection.preparations import newest_in_ci
+from pibox.features.projects.detection.preparations import newest_in_ci, workflow_text
 from pibox.features.projects.detection.versions import PIN
 
 UV_LOCK, POETRY_LOCK, PYPROJECT = "uv.lock", "poetry.lock", "pyproject.toml"
@@ -129,7 +129,10 @@ class PythonProject:
             with found.trying(self.folder + PYPROJECT, "tool.uv.required-version"):
                 found.need(self.folder + PYPROJECT, "uv", _written(_range(wanted)), _range(wanted))
         command = ["uv sync --frozen", *(["--all-packages"] if table_at(lock, "manifest").get("members") else [])]
-        command += [f"--extra {name}" for name in FOR_TESTS if name in self.extras]
+        if self.extras and re.search(r"uv (sync|run)\b.*--all-extras", workflow_text(self.files)):
+            command.append("--all-extras")
+        else:
+            command += [f"--extra {name}" for name in FOR_TESTS if name in self.extras]
         command += [f"--group {name}" for name in FOR_TESTS if name in self.groups and name != "dev"]
         self._install(file, " ".join(command), r"\buv sync\b")
         # uv's cache is on another volume than .venv, so it cannot link files from there.

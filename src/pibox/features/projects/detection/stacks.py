@@ -43,7 +43,8 @@ def _go(files: ProjectFiles, found: Findings, folder: str, _: str) -> set[str]:
         found.need(oldest[version], "go", f">={version}", SpecifierSet(f">={version}"))
     if re.search(r"\s--?race\b", files.code(f"{folder}Makefile") + workflow_text(files)):  # which needs cgo
         needs.add_packages(found, f"{folder}go.mod", needs.COMPILER)
-    listed = re.findall(rf"(?m)^(?:require)?\s+({WORD}) v\S+( // indirect)?", files.code(f"{folder}go.mod"))
+    modules = _code_of_all(files, folder, f"{folder}go.mod", ("/go.mod",) if files.has(f"{folder}go.work") else ())
+    listed = re.findall(rf"(?m)^(?:require)?\s+({WORD}) v\S+( // indirect)?", modules)
     return {name for name, is_indirect in listed if not (is_indirect and "testcontainers" in name)}
 
 
@@ -143,6 +144,8 @@ ADVICE = {
     ("build.zig",): "Add zig to [tools].",
     ("build.sbt",): "Add openjdk and sbt to [tools].",
     ("MODULE.bazel", "WORKSPACE"): 'Add bazel to [tools], and "build-essential" to image.apt.',
+    ("Taskfile.y*ml",): "To run its tasks, add go-task to [tools].",
+    ("justfile", "Justfile"): "To run its recipes, add just to [tools].",
     ("pdm.lock",): 'For its exact versions, add pdm to [tools], and install with "pdm sync" in box.on_create.',
     ("Pipfile",): 'Add "pip install pipenv && pipenv install --dev" to box.on_create.',
     ("pixi.toml",): 'Add pixi to [tools], "pixi install" to box.on_create, and ".pixi" to box.private.',
