@@ -57,10 +57,19 @@ def read(files: ProjectFiles, found: Findings) -> None:
         _list_other_browsers(files, found)
 
 
-def _rank(found: tuple[str, str, dict[str, Any]]) -> tuple[bool, bool, int]:
+def _rank(found: tuple[str, str, dict[str, Any]]) -> tuple[bool, bool, bool, int]:
     """The main suite is in a job and a workflow with plain names, and then has the most services."""
     file, name, job = found
-    return not PLAIN_NAME.search(name), not PLAIN_NAME.search(file), -len(table_at(job, "services"))
+    return (
+        not _has_tests(job),
+        not PLAIN_NAME.search(name),
+        not PLAIN_NAME.search(file),
+        -len(table_at(job, "services")),
+    )
+
+
+def _has_tests(job: object) -> bool:
+    return any(_is_a_test(line) for step in _steps(job) for line in _lines(step))
 
 
 def newest_in_ci(files: ProjectFiles, language: str) -> tuple[int, int]:
@@ -87,7 +96,7 @@ def _test_jobs(files: ProjectFiles, found: Findings) -> Iterator[tuple[str, str,
             found.skip(file, "", error.message.removeprefix(f"{files.root}/"))
             continue
         for name, job in table_at(content, "jobs").items():
-            if table_at(job, "services") or any(_is_a_test(line) for step in _steps(job) for line in _lines(step)):
+            if table_at(job, "services") or _has_tests(job):
                 yield file, name, job | {"env": table_at(content, "env") | table_at(job, "env")}
 
 
