@@ -60,12 +60,8 @@ def read(files: ProjectFiles, found: Findings) -> None:
 def _rank(found: tuple[str, str, dict[str, Any]]) -> tuple[bool, bool, bool, int]:
     """The main suite is in a job and a workflow with plain names, and then has the most services."""
     file, name, job = found
-    return (
-        not _has_tests(job),
-        not PLAIN_NAME.search(name),
-        not PLAIN_NAME.search(file),
-        -len(table_at(job, "services")),
-    )
+    services = table_at(job, "services")
+    return not _has_tests(job), not PLAIN_NAME.search(name), not PLAIN_NAME.search(file), -len(services)
 
 
 def _has_tests(job: object) -> bool:
