@@ -26,7 +26,7 @@ def states(box):
 @pytest.mark.journey
 def test_the_agents_settings_work_in_the_box_and_not_on_the_host(repo):
     husky = "mkdir -p .husky/_; echo 'touch hooked' >.husky/_/pre-commit; chmod +x .husky/_/*"
-    husky += "; git config core.hooksPath .husky/_"
+    husky += "; timeout 20 sh -c 'until git config core.hooksPath .husky/_; do :; done'"  # the guard has the lock
     repo.agent(
         f"git config core.fsmonitor 'touch {repo.home}/ran # hunter2'; {husky}; chmod 555 .git; kill -9 1 || true"
     )
