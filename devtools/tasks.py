@@ -39,7 +39,7 @@ def demo(native: bool = False, pi: bool = False) -> Result:
     trailing="[-- PYTEST_ARGUMENT...]",
     unit="Run only the tests that need no engine.",
     matrix="Run only the tests that a plain run leaves out.",
-    all_="Run every test, which takes under an hour on two cores.",
+    all_="Run every test, which takes about an hour on two cores.",
 )
 def test(unit: bool = False, matrix: bool = False, all_: bool = False) -> Result:
     """Run the tests, after installing and starting what they need.
