@@ -197,9 +197,12 @@ def _fitting(pins: dict[str, BasePin], images: dict[str, str]) -> dict[str, Base
 
 def pinned_services(project: Project, lock: Lock | None = None) -> dict[str, Service]:
     """Returns the config's services, each image with its digest from this lock, or else from the project's."""
-    pins = _fitting(lock.services, _images(project)) if lock else {}
-    with suppress(BadInput):  # a backup works with a broken lock too
-        pins = LockPair(project).services if _images(project) and not lock else pins
+    pins: dict[str, BasePin] = {}
+    if lock:
+        pins = _fitting(lock.services, _images(project))
+    elif _images(project):
+        with suppress(BadInput):  # a backup works with a broken lock too
+            pins = LockPair(project).services
     images = {name: {"image": f"{pin.image.partition('@')[0]}@{pin.digest}"} for name, pin in pins.items()}
     return {name: each.model_copy(update=images.get(name)) for name, each in project.config.services.items()}
 

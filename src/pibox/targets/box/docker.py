@@ -61,7 +61,7 @@ def as_client(box: ContainerSpec) -> ContainerSpec:
 
 def with_volumes_of(wanted: ContainerSpec, box: Container) -> ContainerSpec:
     """Names the anonymous volumes that the box has got."""
-    names = {each.target: each.source for each in box.mounts if each.target in SHARED}
+    names = {each.target: each.source for each in box.mounts}
     mounts = [each._replace(source=each.source or names.get(each.target, "")) for each in wanted.mounts]
     return replace(wanted, mounts=mounts)
 

@@ -144,7 +144,7 @@ def _services_on_copies(
     box = replace(
         like_the_box,
         workdir=str(project.workspace.folder),
-        mounts=[mount._replace(source=mount.source or volumes[mount.target]) for mount in mounts],
+        mounts=mounts,
         extra=[f"--pids-limit={project.config.box.pids}", f"--shm-size={project.config.box.shm}"],
     )
     if copied:

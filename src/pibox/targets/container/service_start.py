@@ -91,9 +91,9 @@ def planned_steps(project: ApprovedProject, statuses: list[ServiceStatus], *, is
 
 def for_checks(project: ApprovedProject, box: Box) -> list[dict[str, Any]]:
     """Returns what checks/check_services.py is told. It runs each `ready` command itself."""
-    found, told = services.of_box(project.engine, box.name), []
+    configured, found, told = with_docker(project), services.of_box(project.engine, box.name), []
     for status in statuses(project, box, ask=False):
-        service, container = with_docker(project).get(status.name), found.get(status.name)
+        service, container = configured.get(status.name), found.get(status.name)
         prefix = services.exec_in(service, container).local_argv(with_input=True) if service and container else []
         facts = {
             "is_configured": service is not None,
@@ -110,11 +110,12 @@ def for_checks(project: ApprovedProject, box: Box) -> list[dict[str, Any]]:
 def bring_up(box_spec: BoxSpec, box: Box, *, is_stale: bool) -> list[str]:
     """Starts the services in the config's order, each once the one before it is ready. Returns the problems."""
     project, found = box_spec.project, services.of_box(box.engine, box.name)
-    for name in set(found) - set(with_docker(project)):
+    configured = with_docker(project)
+    for name in set(found) - set(configured):
         log.info("Removing the service %s, which is no longer in the config. Any data that it has is kept", name)
         services.remove_one(found.pop(name))
     try:
-        problem = _start_all(box_spec, box, found, is_stale) if with_docker(project) else None
+        problem = _start_all(box_spec, box, found, is_stale) if configured else None
     except StepFailed as error:  # the box itself still works
         problem = f"{error.message} {error.hint}".strip()
     return [problem] if problem else []
