@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -25,6 +26,7 @@ LONGEST = (
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)
 # Or each of the thousands of pibox commands in a run would compile pibox anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # In the background or under nohup these are ignored, and every command that a test signals would inherit that.

@@ -1,5 +1,7 @@
 """The `pibox` command."""
 
+import atexit
+import gc
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
@@ -8,6 +10,9 @@ if TYPE_CHECKING:
 
 
 def main(namespace: "Collection | None" = None) -> NoReturn:
+    # Imports make many objects and no garbage. Looking for it, also at the exit, would take a third of the time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # The docker SDK does without this module, which would import paramiko and Invoke. pibox has its own connection.
     sys.modules["docker.transport.sshconn"] = None  # type: ignore[assignment]
     sys.exit(_run(namespace))

@@ -27,6 +27,8 @@ LAYERS = ("settings", "system", "tools", "services", "git", "ssh", "seal", "plac
 # These run nothing of the agent's: no extension, no shell profile and none of the [[checks]].
 WITHOUT_PI = ("check_system.py::check_access", "check_seal.py")
 LOGIN = re.compile(r'(?<=://)(?!git@)[^/\s"\\@]+@')  # a login in a URL of the user's packages[]
+# As in cli/main.py, it spends no time on garbage while it imports and exits.
+PYTEST = "import gc; gc.set_threshold(100_000); import pytest; done = pytest.console_main(); gc.freeze(); exit(done)"
 TIME_LIMIT = 3600
 PROBE_HINT = "Correct or remove that package in pibox.toml, or choose another version of the package or of pi."
 COPY_TIME_LIMIT = 900
@@ -228,7 +230,7 @@ def _pytest(expected_file: Path, checks: Iterable[str], keys: dict[str, Fingerpr
     environment["PIBOX_SEALED_KEYS"] = json.dumps(keys)
     options = ["-c", str(resources.CHECKS / "pytest.ini"), f"--confcutdir={resources.CHECKS}"]
     files = [str(resources.CHECKS / name) for name in checks]
-    command = [sys.executable, "-P", "-m", "pytest", *options, *files]
+    command = [sys.executable, "-P", "-c", PYTEST, *options, *files]
     try:
         return process.run(
             command, stdin=probe, cwd=expected_file.parent, env=environment, timeout=TIME_LIMIT, check=False
