@@ -26,7 +26,10 @@ ln -sf /opt/pibox/bin/dssh /opt/pibox/bin/dscp /opt/pibox/bin/link-playwright-br
 mkdir -m 755 /opt/pibox/shims
 for name in corepack npm pnpm pnpx yarn yarnpkg; do ln -s ../bin/package-manager "/opt/pibox/shims/$name"; done
 if [ -d /etc/chromium.d ]; then # its own sandbox needs user namespaces, which a box does not have
-    echo 'export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"' >/etc/chromium.d/pibox
+    cat >/etc/chromium.d/pibox <<'END'
+export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"
+[ -n "${DISPLAY:-}" ] || CHROMIUM_FLAGS="$CHROMIUM_FLAGS --headless"
+END
 fi
 ln -sf /opt/pibox/bin/open-url /usr/local/bin/xdg-open
 mkdir -p /run/sshd /run/pibox/relay

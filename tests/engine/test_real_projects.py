@@ -150,9 +150,9 @@ def test_a_workspace_is_installed_by_its_own_manager_and_leaves_nothing_on_the_d
     program = from_conda("bun") if name == "bun" else locking[0]
     run(program, *locking[1:], cwd=user.root, env=user.project.env)
     run("sh", "-c", "rm -rf .yarn node_modules packages/*/node_modules", cwd=user.root)
-    assert init(user)[0]["unused"] == []
+    assert (answer := init(user)[0])["unused"] == []
     set_up(user)
-    assert "pass 1" in user.pibox("exec", "--", name, "run", "test") and changes(user) == set()
+    assert "pass 1" in user.pibox("exec", "--", "sh", "-c", *answer["tests"]) and changes(user) == set()
     assert name == "bun" or user.pibox("exec", "--", name, "--version").startswith(version)
     ignored = ["find", ".", "-name", ".git", "-prune", "-o", "-type", "f", "-path", "*/node_modules/*", "-print"]
     assert user.run(*ignored) == ""
@@ -252,6 +252,7 @@ def test_playwright_and_puppeteer_have_a_browser_and_verify_notices_a_broken_one
     init(user)
     set_up(user)
     assert "2 passed" in user.pibox("exec", "--", "npx", "playwright", "test", "--output=/tmp/results")
+    assert "<p>42" in user.pibox("exec", "--", "chromium", "--dump-dom", "data:text/html,<p>42"), "it needs no display"
     assert ("tools.browser", "chromium") in findings(user.json("verify"), "pass")
     docker("exec", user.project.container, "rm", "/etc/chromium.d/pibox")
     assert "does not load a page" in findings(user.json("verify", status=1), "fail")["tools.browser", "chromium"]

@@ -338,7 +338,7 @@ def test_a_workflow_gives_its_services_its_python_and_what_comes_before_the_test
     assert (config["services"], config["tools"]) == ({"db": service, "redis": {"image": "redis"}}, {"python": "3.11"})
     assert config["box"]["env"] == {"DATABASE_URL": "postgres://postgres:dev@localhost/postgres"}
     assert [part.partition(": ")[2] for part in unused] == [
-        *("someone/setup-mysql", "sudo apt-get install gettext", "python manage.py compilemessages")
+        *("someone/setup-mysql", "sudo apt-get install gettext", "python manage.py compilemessages", "DEPLOY_TOKEN")
     ]
 
 
@@ -386,3 +386,39 @@ def test_the_modules_of_a_go_workspace_count_too(init, project):
     module = "require github.com/testcontainers/testcontainers-go v0.40.0\n"
     tracked(project, {"go.work": "use ./db", "go.mod": "", "db/go.mod": module})
     assert init({})[0]["box"] == {"docker": True}
+
+
+def test_what_pibox_does_not_know_in_the_test_job_gets_a_line(init):
+    steps = [{"uses": "actions/checkout@v5"}, {"uses": "someone/fonts@v1"}, {"run": "node -version\nset -e\n./odd"}]
+    steps += [{"run": "xvfb-run npm test", "env": {"TZ": "Asia/Tokyo", "FORCE_COLOR": "1"}}]
+    config, unused = init({WORKFLOW: {"jobs": {"test": {"steps": steps}}}})
+    assert [part.partition(": ")[2] for part in unused] == ["someone/fonts", "./odd", "TZ"]
+    assert config == {"image": {"apt": ["xvfb", "xauth"]}}
+
+
+def test_so_do_another_ci_and_any_unknown_key_of_a_service(init):
+    compose = "services: {db: {image: redis, restart: always, sysctls: [a=1]}}"
+    unused = init({".gitlab-ci.yml": "", "compose.yaml": compose})[1]
+    assert list(unused) == ["compose.yaml: db.sysctls", ".gitlab-ci.yml: "]
+
+
+SCRIPTS = {"package.json": {"scripts": {"build": "tsc", "test": "vitest"}}, "package-lock.json": {}}
+
+
+@pytest.mark.parametrize(
+    ("files", "command"),
+    [
+        (SCRIPTS, "npm run test"),
+        (
+            SCRIPTS | {WORKFLOW: "jobs: {test: {steps: [{run: npm run build}, {run: npm test}]}}"},
+            "sh -c 'npm run build && npm run test'",
+        ),
+        ({"my api/requirements.txt": "pytest"}, """sh -c 'cd '"'"'my api'"'"' && .venv/bin/pytest'"""),
+        ({"requirements.txt": "django", "manage.py": ""}, ".venv/bin/python manage.py test"),
+        ({"Gemfile": "", "Rakefile": "", "spec/a_spec.rb": ""}, "bundle exec rspec"),
+    ],
+)
+def test_init_ends_with_the_command_that_runs_the_tests(project, files, command):
+    write_files(project.root, files)
+    said = project.pibox("init").stdout
+    assert said.endswith(f"pibox exec -- {command}\n") and "unused" not in said

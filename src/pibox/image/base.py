@@ -6,12 +6,14 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed, Unreachable
 from pibox.core.files import write_atomically
 from pibox.core.inputs import digest_of
 from pibox.core.paths import cache_folder
 from pibox.image import bootstrap
 from pibox.project.lock.file import BasePin
+from pibox.project.pinning import BASE
 from pibox.system.engine import Engine, owned
 from pibox.system.engine.objects import Image
 from pibox.system.engine.spec import ContainerSpec
@@ -47,12 +49,13 @@ def known_base(engine: Engine, name: str, pin: BasePin | None) -> Base | None:
     return _describe(name, image) if image else None
 
 
-def obtain_base(engine: Engine, name: str, pin: BasePin | None, *, refresh: bool = False) -> Base:
+def obtain_base(engine: Engine, name: str, pin: BasePin | None, *, refresh: bool = False, key: str = BASE) -> Base:
+    """`key` is the pin's name for `pibox lock --package`."""
     base = known_base(engine, name, pin)
     if not base or (refresh and base.pinned):
         _fetch(engine, name)
         base, refresh = _describe(name, _present(engine, name)), True
-    if base.unconfirmed_digest and _registry_has(engine, base, ask_again=refresh):
+    if base.unconfirmed_digest and _registry_has(engine, base, key, ask_again=refresh):
         return Base(name, base.identity, pinned=True)
     if base.pinned and (refresh or base.pin != pin) and "@" not in name and engine.program == "podman":
         return Base(name, _index_digest(engine, name) or base.identity, pinned=True)
@@ -68,18 +71,19 @@ def _index_digest(engine: Engine, name: str) -> str | None:
     return None
 
 
-def _registry_has(engine: Engine, base: Base, *, ask_again: bool) -> bool:
+def _registry_has(engine: Engine, base: Base, key: str, *, ask_again: bool) -> bool:
     """Pulls the image by its digest, which downloads nothing new. A refusal is remembered for that digest."""
     reference = f"{base.name}@{base.identity}"
-    key = hashlib.sha256(f"{engine.machine.host} {reference}".encode()).hexdigest()[:16]
-    refusal = cache_folder() / "local-bases" / key
+    name = hashlib.sha256(f"{engine.machine.host} {reference}".encode()).hexdigest()[:16]
+    refusal = cache_folder() / "local-bases" / name
     if refusal.exists() and not ask_again:
         return False
     with suppress(Unreachable):  # a registry that never answers
         if not engine.run("pull", "--quiet", reference, timeout=ASK_TIME, check=False).status:
             return True
     engine.require()
-    log.info("No registry has the image %s, so it is not pinned. To check again, run `pibox lock --update`", base.name)
+    again = advise("lock", "--package", key)
+    log.info("No registry has the image %s, so it is not pinned. To check again, run: %s", base.name, again)
     write_atomically(refusal, reference.encode())
     return False
 

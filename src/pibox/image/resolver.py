@@ -54,7 +54,7 @@ def _service_pins(project: ApprovedProject, old: dict[str, BasePin], options: Lo
         if not service.image or "@" in service.image:
             continue
         try:
-            pin = obtain_base(project.engine, service.image, old.get(name), refresh=is_moving).pin
+            pin = obtain_base(project.engine, service.image, old.get(name), refresh=is_moving, key=SERVICE + name).pin
         except StepFailed as error:
             if is_moving:
                 raise StepFailed("image-unreachable", error.detail, f"Check services.{name}.image.") from None

@@ -1,6 +1,7 @@
 """`pibox init`."""
 
 import os
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -87,13 +88,16 @@ def init_result(done: Initialized, *, personal: bool) -> Result:
         following += ", in any project"
     if done.needs_approval:
         following += f", which asks you to approve {', '.join(done.needs_approval)}"
+    tests = (shlex.join(["sh", "-c", each]) if "&&" in each else each for each in detected.tests)
+    trying = labelled([("then", f"to see that the tests run there: pibox exec -- {each}") for each in tests])
     edited = edit_result(done, "package", following)
     fields = {
         "detected": [{"key": dotted(path), "value": value, "file": file} for path, value, file in detected.settings],
         "unused": [each._asdict() for each in detected.unused],
         "needs_approval": done.needs_approval,
+        "tests": detected.tests,
     }
-    return Result(_by_file(detected), fields).then(edited)
+    return Result(_by_file(detected), fields).then(edited._replace(text=f"{edited.text}\n{trying}".rstrip()))
 
 
 def settings_by_file(detected: Detected) -> str:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -20,6 +19,7 @@ from pibox.features.projects.detection.findings import (
     Findings,
     Install,
     Unusable,
+    in_folder,
     one_line,
 )
 from pibox.project.config.editing import inline
@@ -76,7 +76,7 @@ def settled(project: Project, found: Findings) -> Detected:
                 )
             content = _valid(project, with_value(content, setting.path, value))
             kept.append(setting)
-    return Detected(kept, content, list(dict.fromkeys(found.unused)), list(_overridden(project, content)))
+    return Detected(kept, content, list(dict.fromkeys(found.unused)), list(_overridden(project, content)), found.tests)
 
 
 def _tools(found: Findings) -> Iterator[DetectedSetting]:
@@ -106,8 +106,7 @@ def _installs(project: Project, found: Findings, installs: list[Install]) -> Ite
                     _require_private(project, [folder])
                     yield DetectedSetting(("box", "private"), folder, file)
             if command:
-                going_there = f"cd {shlex.quote(f'./{place}' if place[0] == '-' else place[:-1])} && " if place else ""
-                yield DetectedSetting(("box", "on_create"), going_there + command, file)
+                yield DetectedSetting(("box", "on_create"), in_folder(place, command), file)
 
 
 def _require_private(project: Project, entries: list[str]) -> None:

@@ -25,7 +25,11 @@ OTHER_FILES = ("compose*.y*ml", "docker-compose*.y*ml")
 BY_HAND = "If the tests need it, add it to [services], or set box.docker = true and run `docker compose` in the box."
 VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{(\w+)(?:(:?[-?+])([^${}]*))?})")
 SERVER_VARIABLES = re.compile("POSTGRES|PG|MYSQL|MARIADB|REDIS|VALKEY|MONGO|RABBITMQ|MINIO|MEILI|NEO4J|CLICKHOUSE|ES_")
-NOT_IN_A_SERVICE = ("entrypoint", "user", "privileged", "cap_add", "secrets", "configs", "working_dir")
+# The keys that are taken over, or that make no difference to a test.
+SETTLED_KEYS = re.compile(
+    r"""(?x) image|command|environment|env_file|healthcheck|ports|expose|volumes|restart|container_name|depends_on
+    | networks|network_mode|logging|labels|platform|pull_policy|tty|stdin_open|init|deploy|mem.*|cpu.*|stop_.*|x-.*"""
+)
 
 
 class Server(NamedTuple):
@@ -131,7 +135,7 @@ class ComposeFile:
         self._list_the_rest(file, name, service)
 
     def _list_the_rest(self, file: str, name: str, service: dict[str, Any]) -> None:
-        for key in (key for key in NOT_IN_A_SERVICE if service.get(key)):
+        for key in (key for key, value in service.items() if value and not SETTLED_KEYS.fullmatch(key)):
             self.found.skip(file, f"{name}.{key}", "A service in [services] has no such key.")
         for variable, value in table_at(_as_table(service.get("environment"))).items():
             if value is None and variable not in self.variables:

@@ -8,6 +8,7 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from pibox_entry.snapshots.scope import REBUILDABLE
 SIZE_LIMIT, LOCK_LIMIT = 1, 16  # MiB
 COMMENTED_JSON_LIMIT = 64  # KiB, because its parser is slow
 FOLDER_LIMIT, PROJECT_LIMIT, YAML_LIMIT = 1000, 5, 100_000
+WORKFLOWS, WORKFLOW_LIMIT = ".github/workflows/", 40
 SIDE_FOLDER = re.compile(r"(?i)(docs?|.*examples?|samples?|demos?|(web)?site|www|bench.*|scripts|tools|vendor|test.*)/")
 
 
@@ -70,6 +72,20 @@ class ProjectFiles:
 
     def exists(self, name: str) -> bool:
         return os.path.lexists(self.root / name)
+
+    @cached_property
+    def tracked(self) -> list[str]:
+        return list(filter(str.isprintable, git.all_tracked(self.project.workspace)))
+
+    @cached_property
+    def workflows(self) -> dict[str, str]:
+        """The text of each GitHub workflow."""
+        names = self.having(WORKFLOWS, ["*.yml", "*.yaml"])[:WORKFLOW_LIMIT]
+        return {WORKFLOWS + name: self.code(WORKFLOWS + name) for name in names}
+
+    @property
+    def workflow_text(self) -> str:
+        return "\n".join(self.workflows.values())
 
     def is_tracked(self, name: str) -> bool:
         return bool(git.tracked(self.project.workspace, [name], ignore_failure=True))

@@ -1,6 +1,7 @@
 """What the readers find in a project, and what `init` makes of it."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -113,6 +114,7 @@ class Findings:
     compose_files: list[str] = field(default_factory=list)  # those that have been read
     settings: list[DetectedSetting] = field(default_factory=list)
     unused: list[Unused] = field(default_factory=list)
+    tests: list[str] = field(default_factory=list)  # the commands that run them, in the workspace
     _total: int = 0
 
     def choose(self, file: str, tool: str, version: str) -> None:
@@ -139,6 +141,9 @@ class Findings:
         """Whether a command that was found so far matches."""
         return any(re.search(pattern, each.value) for each in self.settings if each.path == ("box", "on_create"))
 
+    def tested_by(self, folder: str, command: str) -> None:
+        self.tests.append(in_folder(folder, command))
+
     def skip(self, file: str, part: str, reason: str) -> None:
         self.count(file)
         self.unused.append(Unused(file, one_line(part), reason))
@@ -163,6 +168,12 @@ class Detected:
     content: dict[str, Any] = field(default_factory=dict)  # the config that they add up to
     unused: list[Unused] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    tests: list[str] = field(default_factory=list)
+
+
+def in_folder(folder: str, command: str) -> str:
+    """`folder` is empty, or has a slash at its end."""
+    return f"cd {shlex.quote(f'./{folder}' if folder[0] == '-' else folder[:-1])} && {command}" if folder else command
 
 
 def expect(kind: type[T], value: object) -> T:

@@ -19,6 +19,15 @@ BUILT_WITH = {
     ("openssl-sys", "openssl", "native-tls"): (*COMPILER, "pkg-config", "libssl-dev"),
     ("gem:psych",): (*COMPILER, "libyaml-dev"),
 }
+# And by the programs that a project's scripts call, which a box lacks.
+PROGRAMS = {name: (name,) for name in ("unzip", "zip", "wget", "lsof", "sqlite3", "ffmpeg", "cmake")} | {
+    "xvfb-run": ("xvfb", "xauth"),
+    "psql|createdb|createuser|dropdb|pg_dump|pg_isready": ("postgresql-client",),
+    "mysql|mysqladmin": ("default-mysql-client",),
+    "redis-cli": ("redis-tools",),
+    "nc": ("netcat-openbsd",),
+    "gcc|node-gyp": COMPILER,
+}
 PLAYWRIGHT = {"playwright", "@playwright/test", "playwright-chromium", "pytest-playwright"}
 BROWSER = {"puppeteer", "karma-chrome-launcher", "gem:cuprite", *PLAYWRIGHT}
 UBUNTU = re.compile(r"ubuntu|jammy|noble|resolute|devcontainers/universal|playwright")
@@ -48,6 +57,12 @@ def add(found: Findings, file: str, dependencies: Collection[str]) -> None:
     for names, advice in NOT_SET_UP.items():
         for name in (name for name in names if name in dependencies):
             found.skip(file, name.removeprefix("gem:"), advice)
+
+
+def add_programs(found: Findings, file: str, script: str) -> None:
+    for names, packages in PROGRAMS.items():
+        if re.search(rf"(?m)(^|[;&|(]|\b(sudo|until|while|if)) *({names}) ", script):
+            add_packages(found, file, packages)
 
 
 def add_packages(found: Findings, file: str, packages: Collection[str]) -> None:

@@ -18,6 +18,7 @@ from pibox.features.projects.detection.findings import (
     one_line,
     table_at,
 )
+from pibox.features.projects.detection.preparations import runs_before_tests
 from pibox.project.private_paths import is_pattern, matching
 
 PACKAGE_JSON, PNPM_WORKSPACE = "package.json", "pnpm-workspace.yaml"
@@ -99,8 +100,13 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
         advice = "It has no lock and no tests. If the project's tests need it, add its install to box.on_create."
         found.skip(file, "", advice)
         return
-    if any(name.startswith("test") and re.search(r"\bbun\b", str(each)) for name, each in scripts.items()):
+    testing = "\n".join(str(each) for name, each in scripts.items() if "test" in name)
+    if re.search(r"\bbun\b", testing):
         found.need(manifest_file, "bun")
+    needs.add_programs(found, manifest_file, testing)
+    if "no test" not in str(scripts.get("test", "no test")):
+        builds = "build" in scripts and runs_before_tests(files, rf"\b{manager.name} (run )?build$")
+        found.tested_by(folder, f"{manager.name} run build && " * builds + f"{manager.name} run test")
     by_corepack = bool(named) and manager.name in ("pnpm", "yarn")
     version = next(version for pattern, version in manager.versions if re.search(pattern, text))
     if not by_corepack and manager.name != "npm":

@@ -2,39 +2,41 @@
 
 import re
 from collections.abc import Iterator
-from itertools import filterfalse, islice
+from itertools import filterfalse, islice, takewhile
 from typing import Any
 
 from pibox.core.errors import BadInput
+from pibox.features.projects.detection import needs
 from pibox.features.projects.detection.compose import SERVERS, ComposeFile
 from pibox.features.projects.detection.files import ProjectFiles
 from pibox.features.projects.detection.findings import Findings, add_variable, table_at
-from pibox.targets.box import git
 
-WORKFLOWS, WORKFLOW_LIMIT, STEPS_SHOWN = ".github/workflows/", 40, 6
+STEPS_SHOWN = 6
+OTHER_CI = (".gitlab-ci.yml", ".circleci/config.yml", ".travis.yml", "azure-pipelines.yml", "Jenkinsfile")
 RUNS_TESTS = re.compile(
     r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest)\b
     | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$ | \b(make|just|task)\ test
     | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ ) | /(test|tests|coverage)(\.sh)?(\s|$)"""
 )
-PREPARES = re.compile(
-    r"""(?x) build|compile|bundle$|generate|codegen|migrat|schema|alembic|db:|seed|fixture|download|prepare|setup|init
-    | bootstrap | \.(sh|py|[mc]?js)\b
-    | \b(createdb|createuser|psql|mysql|start|up|make|cp|mkdir|curl|wget|install|npx)\b"""
+# Actions that set up what init does, or that no test needs.
+KNOWN_ACTION = re.compile(
+    r"""(?ix) ^(actions|pnpm|astral-sh|gradle|step-security|codecov|coverallsapp|dorny)/ | cache|checkout|lint
+    | poetry|mise|toolchain | setup-(node|python|uv|go|ruby|java|bun|rust|maven|pdm)"""
 )
 # An install that init writes itself, or a step that no test needs.
 NOT_A_PREPARATION = re.compile(
-    r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|(clean-)?install|sync|config|python)\b
-    | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|\S+\)\ |(go|cargo)\ (?!install|generate))
-    | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check | ^mkdir.*\bbin$ | python-poetry"""
+    r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|(clean-)?install|sync|config|python|list)\b
+    | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|\S+\)\ |(go|cargo)\ (?!install|generate)|yarn(\ --|$))
+    | ^(if|then|else|elif|fi|for|do|done|set|cd|ls|cat|pwd|env|sleep|source|which|exit|git\ (diff|status))\b | ^[^\w./]
+    | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check|audit | ^mkdir.*\bbin$ | python-poetry | -version$"""
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
+ONLY_FOR_CI = re.compile(r"^(CI|GH|GITHUB|CARGO|RUST|PIP|UV|POETRY|TOX)|COLOR|COV|VERSION|CACHE|PYTHON")
 PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
 WITHOUT_A_LOGIN = ("redis", "mongo", "memcached")  # so their official images need no settings
 STEP_ADVICE = {
     r"\bapt(-get)?\b": "add its packages to image.apt",
     r"\bdocker\b": "add its containers to [services], or set box.docker = true",
-    r"\b(psql|createdb|createuser)\b": 'add "postgresql-client" to image.apt, and run it in the box',
     r"\b(systemctl|service)\b": "add that server to [services]",
     "": "run it in the box",
 }
@@ -47,9 +49,13 @@ def read(files: ProjectFiles, found: Findings) -> None:
         file, _, main = min(jobs, key=_rank)
         _add_services(files, found, file, main)
         _list_steps(found, file, main)
+        _list_variables(found, file, main)
+        needs.add_programs(found, file, "\n".join(line for step in _steps(main) for line in _lines(step)))
         for file, name, job in jobs:
             if job is not main and table_at(job, "services") and not found.services:
                 found.skip(file, f"the job {name}", "If you run its tests, add its services to [services].")
+    for file in () if jobs else filter(files.has, OTHER_CI):
+        found.skip(file, "", "pibox reads only GitHub's workflows. Look here for services and steps that tests need.")
     _list_submodules(files, found)
     _list_samples(files, found)
     _list_use_of_docker(files, found)
@@ -68,26 +74,28 @@ def _has_tests(job: object) -> bool:
     return any(_is_a_test(line) for step in _steps(job) for line in _lines(step))
 
 
+def runs_before_tests(files: ProjectFiles, pattern: str) -> bool:
+    """Whether CI's main job does."""
+    _, _, job = min(_test_jobs(files, Findings()), key=_rank, default=("", "", {}))
+    lines = (line for step in _steps(job) for line in _lines(step))
+    return any(re.search(pattern, line) for line in takewhile(lambda line: not _is_a_test(line), lines))
+
+
+def named_in_ci(files: ProjectFiles, language: str) -> str:
+    """Returns the text that has its versions. A workflow names one, or a list of them."""
+    return " ".join(re.findall(rf"""(?i)\b(?:{language})[\w-]*:(.*(?:\n\s*(?:- *)?['"]?\d.*)*)""", files.workflow_text))
+
+
 def newest_in_ci(files: ProjectFiles, language: str) -> tuple[int, int]:
-    """Returns the major and minor version, or zeros. A workflow names one version, or a list of them."""
-    named = rf"""(?i)\b{language}[\w-]*:(.*(?:\n\s*(?:- *)?['"]?\d\..*)*)"""
-    lists = re.findall(named, workflow_text(files))
-    versions = re.findall(r"(?<![\d.])([34])\.(\d\d?)\b", " ".join(lists))
+    """Returns the major and minor version, or zeros."""
+    versions = re.findall(r"(?<![\d.])([34])\.(\d\d?)\b", named_in_ci(files, language))
     return max(((int(major), int(minor)) for major, minor in versions), default=(0, 0))
 
 
-def workflow_text(files: ProjectFiles) -> str:
-    return "\n".join(map(files.code, _workflows(files)))
-
-
-def _workflows(files: ProjectFiles) -> list[str]:
-    return [WORKFLOWS + name for name in files.having(WORKFLOWS, ["*.yml", "*.yaml"])[:WORKFLOW_LIMIT]]
-
-
 def _test_jobs(files: ProjectFiles, found: Findings) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    for file in _workflows(files):
+    for file, text in files.workflows.items():
         try:
-            content = files.yaml(file) if RUNS_TESTS.search(text := files.code(file)) or "services:" in text else None
+            content = files.yaml(file) if RUNS_TESTS.search(text) or "services:" in text else None
         except BadInput as error:  # the project works without its workflows
             found.skip(file, "", error.message.removeprefix(f"{files.root}/"))
             continue
@@ -124,12 +132,21 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
         if name in WITHOUT_A_LOGIN:
             compose.services.setdefault(name, (file, {"image": name}))
     compose.add_services()
-    if found.services:
-        testing = (step for step in _steps(job) if any(map(_is_a_test, _lines(step))))
-        for name, value in (table_at(job, "env") | table_at(next(testing, None), "env")).items():
-            with found.trying(file, f"env.{name}"):
-                if FOR_A_DATABASE.search(name):
-                    add_variable(found, file, name, None if "${{" in str(value) else value)
+    for name, value in _variables(job).items() if found.services else ():
+        with found.trying(file, f"env.{name}"):
+            if FOR_A_DATABASE.search(name):
+                add_variable(found, file, name, None if "${{" in str(value) else value)
+
+
+def _variables(job: dict[str, Any]) -> dict[str, Any]:
+    testing = (step for step in _steps(job) if any(map(_is_a_test, _lines(step))))
+    return table_at(job, "env") | table_at(next(testing, None), "env")
+
+
+def _list_variables(found: Findings, file: str, job: dict[str, Any]) -> None:
+    seen = {each.path[-1] for each in found.settings} | {each.part.removeprefix("env.") for each in found.unused}
+    if names := [name for name in _variables(job) if name not in seen and not ONLY_FOR_CI.search(name)]:
+        found.skip(file, ", ".join(names), "CI sets each for the tests. If they need one, add it to box.env.")
 
 
 def _server_in(action: str) -> str:
@@ -154,15 +171,17 @@ def _with_matrix(service: dict[str, Any], matrix: dict[str, Any]) -> dict[str, A
 
 def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
     """These are not added, because a build in box.on_create would overwrite the user's own at each new container."""
-    done = " ".join(str(each.value) for each in found.settings)
+    done = " ".join([*(str(each.value) for each in found.settings), *found.tests]).replace(" run ", " ")
     before: list[str] = []
     for step in _steps(job):
         action = str(step.get("uses", "")).partition("@")[0]
         if (name := _server_in(action)) and name not in found.services:
             found.skip(file, action, "CI starts a server with it. If the tests need that, add it to [services].")
+        elif action and not (name or KNOWN_ACTION.search(action)):
+            found.skip(file, action, "CI runs this action before the tests. If they need what it sets up, add that.")
         lines = _lines(step)
         first_test = next((place for place, line in enumerate(lines) if _is_a_test(line)), None)
-        preparing = (line for line in lines[:first_test] if PREPARES.search(line) and line not in done)
+        preparing = (line for line in lines[:first_test] if line.replace(" run ", " ") not in done)
         before += islice(filterfalse(NOT_A_PREPARATION.search, preparing), 2)
         if first_test is not None:
             break
@@ -173,9 +192,8 @@ def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
 
 
 def _list_other_browsers(files: ProjectFiles, found: Findings) -> None:
-    tracked = filter(str.isprintable, git.all_tracked(files.project.workspace))
-    inner = [path for path in tracked if path.count("/") <= 2 and re.search(r"/playwright.*\.config\.", path)]
-    for file in [*files.having("", ["playwright*.config.*"]), *inner[:STEPS_SHOWN], *_workflows(files)]:
+    inner = [path for path in files.tracked if path.count("/") <= 2 and re.search(r"/playwright.*\.config\.", path)]
+    for file in [*files.having("", ["playwright*.config.*"]), *inner[:STEPS_SHOWN], *files.workflows]:
         text = re.sub(r"(?m)^\s*(//|#).*", "", files.code(file))
         if re.search(r"(?im)\b(firefox|webkit)\b|(x|exec|yarn|pnpm|-m) playwright install( --with-deps)?\s*$", text):
             found.skip(file, "Firefox and WebKit", "The box has only Chromium, so tests in those will fail.")

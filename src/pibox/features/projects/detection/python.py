@@ -21,7 +21,7 @@ from pibox.features.projects.detection.findings import (
     expect,
     table_at,
 )
-from pibox.features.projects.detection.preparations import newest_in_ci, workflow_text
+from pibox.features.projects.detection.preparations import newest_in_ci
 from pibox.features.projects.detection.versions import PIN
 
 UV_LOCK, POETRY_LOCK, PYPROJECT = "uv.lock", "poetry.lock", "pyproject.toml"
@@ -82,6 +82,10 @@ class PythonProject:
             self._choose_python(*(required or (file, SpecifierSet())))
         self._add_builders(file, packages)
         needs.add(found, file, names)
+        if "pytest" in names or "pytest" in str([each.command for each in found.installs if each.place == folder]):
+            found.tested_by(folder, ".venv/bin/pytest")
+        elif files.has(f"{folder}manage.py"):
+            found.tested_by(folder, ".venv/bin/python manage.py test")
 
     def _declared(self) -> set[str]:
         """Returns the names that pyproject.toml gives for running, building and testing."""
@@ -129,7 +133,7 @@ class PythonProject:
             with found.trying(self.folder + PYPROJECT, "tool.uv.required-version"):
                 found.need(self.folder + PYPROJECT, "uv", _written(_range(wanted)), _range(wanted))
         command = ["uv sync --frozen", *(["--all-packages"] if table_at(lock, "manifest").get("members") else [])]
-        if self.extras and re.search(r"uv (sync|run)\b.*--all-extras", workflow_text(self.files)):
+        if self.extras and re.search(r"uv (sync|run)\b.*--all-extras", self.files.workflow_text):
             command.append("--all-extras")
         else:
             command += [f"--extra {name}" for name in FOR_TESTS if name in self.extras]

@@ -15,8 +15,7 @@ from pibox.features.projects.detection.findings import (
     Unusable,
     table_at,
 )
-from pibox.features.projects.detection.preparations import newest_in_ci, workflow_text
-from pibox.targets.box import git
+from pibox.features.projects.detection.preparations import named_in_ci, newest_in_ci
 
 DIRECTIVE = re.compile(r"(?m)^[ \t]*(go|toolchain)[ \t]+(?!default\b)([^\s/]+)[ \t]*(?://.*)?$")
 JAVA_LEVEL = re.compile(
@@ -41,7 +40,7 @@ def _go(files: ProjectFiles, found: Findings, folder: str, _: str) -> set[str]:
                 oldest.setdefault(Version(match[1]), file)
     if oldest and found.tools["go"].required.contains(version := max(oldest)):
         found.need(oldest[version], "go", f">={version}", SpecifierSet(f">={version}"))
-    if re.search(r"\s--?race\b", files.code(f"{folder}Makefile") + workflow_text(files)):  # which needs cgo
+    if re.search(r"\s--?race\b", files.code(f"{folder}Makefile") + files.workflow_text):  # which needs cgo
         needs.add_packages(found, f"{folder}go.mod", needs.COMPILER)
     modules = _code_of_all(files, folder, f"{folder}go.mod", ("/go.mod",) if files.has(f"{folder}go.work") else ())
     listed = re.findall(rf"(?m)^(?:require)?\s+({WORD}) v\S+( // indirect)?", modules)
@@ -84,16 +83,14 @@ def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set
 
 def _code_of_all(files: ProjectFiles, folder: str, main: str, endings: tuple[str, ...]) -> str:
     """Returns the main build file, followed by those of the project's modules."""
-    tracked = (path for path in git.all_tracked(files.project.workspace) if path.startswith(folder))
-    others = [path for path in tracked if path.endswith(endings) and path.isprintable()]
+    others = [path for path in files.tracked if path.startswith(folder) and path.endswith(endings)]
     return "\n".join(map(files.code, dict.fromkeys([main, *sorted(others, key=len)[:SCRIPT_LIMIT]])))
 
 
 def _java_for(files: ProjectFiles, text: str) -> int:
     """An old project's plugins may fail on a Java that its CI has never used."""
     level = max((int("".join(groups)) for groups in JAVA_LEVEL.findall(text)), default=0)
-    named = " ".join(re.findall(r"(?i)\b(?:java|jdk)[\w-]*:(.*(?:\n\s*- *['\"]?\d.*)*)", workflow_text(files)))
-    tested = max(map(int, re.findall(r"(?<![\d.])(?:1\.)?(\d\d?)\b", named)), default=0)
+    tested = max(map(int, re.findall(r"(?<![\d.])(?:1\.)?(\d\d?)\b", named_in_ci(files, "java|jdk"))), default=0)
     if tested in (8, 11, 17) and level <= tested:
         return tested
     return next((each for each in LASTING_JAVAS if each >= level), level) if level else 21
@@ -117,6 +114,7 @@ def _ruby(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[s
 
 class Stack(NamedTuple):
     markers: tuple[str, ...]  # patterns for the names of files
+    tests: dict[str, str]  # the command, by a file that calls for it. The first that is there counts
     tools: tuple[str, ...] = ()
     apt: tuple[str, ...] = ()
     private: tuple[str, ...] = ()  # what is built for one kind of machine. Java's classes are not
@@ -125,12 +123,14 @@ class Stack(NamedTuple):
     look_into: Callable[[ProjectFiles, Findings, str, str], set[str]] = lambda *_: set()
 
 
+RUBY_TESTS = {"spec": "bundle exec rspec", "bin/rails": "bin/rails test", "Rakefile": "bundle exec rake test"}
+GRADLE_TESTS = {"gradlew": "./gradlew test", "": "gradle test"}
 STACKS = (
-    Stack(("go.mod", "go.work"), ("go",), look_into=_go),
-    Stack(("Cargo.toml",), ("rust",), private=("target",), look_into=_rust),
-    Stack(("pom.xml",), ("maven",), look_into=_maven),
-    Stack(("build.gradle*", "settings.gradle*"), private=(".gradle",), look_into=_gradle),
-    Stack(("Gemfile",), ("ruby",), needs.COMPILER, install="bundle install", look_into=_ruby),
+    Stack(("go.mod", "go.work"), {"go.mod": "go test ./..."}, ("go",), look_into=_go),
+    Stack(("Cargo.toml",), {"": "cargo test"}, ("rust",), private=("target",), look_into=_rust),
+    Stack(("pom.xml",), {"": "mvn test"}, ("maven",), look_into=_maven),
+    Stack(("build.gradle*", "settings.gradle*"), GRADLE_TESTS, private=(".gradle",), look_into=_gradle),
+    Stack(("Gemfile",), RUBY_TESTS, ("ruby",), needs.COMPILER, install="bundle install", look_into=_ruby),
 )
 # What to add by hand, for a kind of project that pibox does not set up.
 ADVICE = {
@@ -177,3 +177,5 @@ def _add(files: ProjectFiles, found: Findings, stack: Stack, folder: str, file: 
     command = None if stack.install and found.runs(stack.install) else stack.install
     found.installs.append(Install(file, [folder + each for each in stack.private], command, folder))
     needs.add(found, file, stack.look_into(files, found, folder, file))
+    for sign in [sign for sign in stack.tests if files.exists(folder + sign)][:1]:
+        found.tested_by(folder, stack.tests[sign])
