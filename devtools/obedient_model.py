@@ -1,6 +1,7 @@
 """A mock model that does as it is told: it runs each command of the last prompt with pi's bash tool, and then answers.
 
-Commands are separated by ` ;; `. After a last one of `forever`, it never answers. Every reply costs one cent.
+Commands are separated by ` ;; `. After a last one of `forever`, it never answers. `read PATH` calls pi's read tool.
+Every reply costs one cent.
 """
 
 import json
@@ -22,6 +23,7 @@ class ObedientModel(ThreadingHTTPServer):
         self.think: Callable[[], object] = lambda: None  # is called before each reply
         self.url = f"http://{address}:{self.server_port}/v1"
         self.requests: list[tuple[float, str | None]] = []  # the time and the key of each
+        self.messages: list[dict[str, Any]] = []  # of the last one
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
@@ -31,7 +33,7 @@ class ObedientModel(ThreadingHTTPServer):
     def pi_files(self, key: str = "not-a-secret") -> dict[str, Any]:
         """Returns what pi's folder needs, for this to be the default model."""
         cost = dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), DOLLARS_PER_MILLION)
-        models = [{"id": "mock", "cost": cost, "contextWindow": 200_000, "maxTokens": 4096}]
+        models = [{"id": "mock", "cost": cost, "contextWindow": 200_000, "maxTokens": 4096, "input": ["text", "image"]}]
         provider = {"api": "openai-completions", "baseUrl": self.url, "apiKey": key, "models": models}
         settings = {"defaultProvider": "obedient", "defaultModel": "mock"}
         return {"models.json": {"providers": {"obedient": provider}}, "settings.json": settings}
@@ -46,6 +48,8 @@ def reply_to(messages: list[dict[str, Any]]) -> dict[str, Any]:
     if command is None:
         return {"delta": {"content": f"Done. {results[-1].strip()}"}, "finish_reason": "stop"}
     call = {"name": "bash", "arguments": json.dumps({"command": "sleep 0.2" if command == "forever" else command})}
+    if command.startswith("read /"):
+        call = {"name": "read", "arguments": json.dumps({"path": command.removeprefix("read ")})}
     calls = [{"index": 0, "id": f"call-{len(results)}", "type": "function", "function": call}]
     return {"delta": {"tool_calls": calls}, "finish_reason": "tool_calls"}
 
@@ -56,6 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         self.server.requests.append((time.time(), self.headers["Authorization"]))
         messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
+        self.server.messages = messages
         self.server.think()
         chunk = {"choices": [{"index": 0, **reply_to(messages)}], "usage": USAGE}
         self.send_response(200)

@@ -21,13 +21,19 @@ def from_conda(program: str, *specs: str) -> Path:
     return folder / "bin" / program
 
 
+def from_npm(name: str, *specs: str) -> tuple[Path, Path]:
+    """Returns a Node, and a folder whose node_modules has these packages."""
+    node, folder = from_conda("node", "nodejs=24"), FOLDER / f"npm-{name}"
+    with flock(FOLDER / f"npm-{name}.lock"):
+        if not (folder / "package-lock.json").exists():
+            options = ["--ignore-scripts", f"--prefix={folder}"]
+            subprocess.run([node, node.with_name("npm"), "install", *options, *specs], stdout=sys.stderr, check=True)
+    return node, folder
+
+
 def devcontainer() -> list[Path]:
-    node = from_conda("node", "nodejs=24")
-    script = node.parents[1] / "lib/node_modules/@devcontainers/cli/devcontainer.js"
-    if not script.exists():
-        options = ["--global", "--ignore-scripts", f"--prefix={node.parents[1]}"]
-        subprocess.run([node, node.with_name("npm"), "install", *options, DEVCONTAINERS], stdout=sys.stderr, check=True)
-    return [node, script]
+    node, folder = from_npm("devcontainer", DEVCONTAINERS)
+    return [node, folder / "node_modules/@devcontainers/cli/devcontainer.js"]
 
 
 def released_pibox() -> Path:

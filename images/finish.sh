@@ -31,7 +31,7 @@ export CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"
 [ -n "${DISPLAY:-}" ] || CHROMIUM_FLAGS="$CHROMIUM_FLAGS --headless"
 END
 fi
-ln -sf /opt/pibox/bin/open-url /usr/local/bin/xdg-open
+for name in xdg-open xclip notify-send; do ln -sf /opt/pibox/bin/open-url "/usr/local/bin/$name"; done
 mkdir -p /run/sshd /run/pibox/relay
 if [ -e /opt/pibox/tools-bin/docker-compose ]; then # for box.docker
     mkdir -p /usr/local/lib/docker/cli-plugins

@@ -17,6 +17,8 @@ from .protocol import CALL, NUMBER, OTHER_PROTOCOL, EntryError
 GROUPS = {
     "converge": "converge.commands",
     "clone": "pod_clone",
+    "copy": "transfer.copying",
+    "desktop": "desktop",
     "docker": "docker_api",
     "guard": "guard.main",
     "in-place": "in_place",
@@ -37,6 +39,8 @@ GROUPS = {
 
 def _function(name: str) -> Any:
     group, _, function = name.partition(".")
+    if group not in GROUPS:  # a newer pibox asks
+        sys.exit(OTHER_PROTOCOL)
     return import_module(f"pibox_entry.{GROUPS[group]}").COMMANDS[function]
 
 

@@ -6,6 +6,7 @@ from __future__ import annotations
 NUMBER = 1
 PROGRAM = "/opt/pibox/bin/entry"  # in an image
 CALL = "--call"
+REQUEST_LIMIT = 16 * 2**10  # of what a box asks of the desktop
 OTHER_PROTOCOL = 127  # the exit status, which is also a shell's for an image that has no such program
 
 

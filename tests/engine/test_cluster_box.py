@@ -12,6 +12,7 @@ import pytest
 from devtools.programs import released_pibox
 from pibox.targets.box import archive
 from tests.support.cluster import ON, OnCluster
+from tests.support.desktop import DesktopCases
 from tests.support.packages import AWKWARD
 from tests.support.project import PIBOX, SETTINGS, docker, findings, package, run, write_files
 from tests.support.servers import eventually, free_port
@@ -273,7 +274,7 @@ def test_each_failure_has_the_clusters_own_reason(on_cluster, tmp_path):
     assert failure(1)[0] == "name-taken"
 
 
-class TestSharedCases(ConvergeCases, SessionCases):
+class TestSharedCases(ConvergeCases, SessionCases, DesktopCases):
     # A pod has no doctor, turn or checkpoints, and keeps the keys in its memory.
     test_usage_and_doctor_read_its_files = test_a_turn_runs_on_a_copy = None
     test_a_pi_has_checkpoints_however_it_is_started = test_a_key_is_passed_and_is_in_no_argv = None

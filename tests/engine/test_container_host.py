@@ -12,6 +12,7 @@ import pytest
 
 from devtools.engines import private_engine
 from pibox.image import bootstrap
+from tests.support.desktop import DesktopCases
 from tests.support.hosts import UID, Host, with_hosts
 from tests.support.ports import COUNTING, ask, forwarded
 from tests.support.project import AGENT, ROOT, docker, package, run
@@ -79,7 +80,7 @@ class TestConverge(ConvergeCases):
     pass
 
 
-class TestSession(SessionCases):
+class TestSession(SessionCases, DesktopCases):
     pass
 
 

@@ -1,14 +1,14 @@
 """`pibox login`, with real pi against a mock of each login, which accepts a refresh token once."""
 
 import json
-import re
 import time
 from contextlib import ExitStack
+from urllib.parse import parse_qsl
 
 import pytest
 
 from tests.support.internet import ACCOUNT, Internet
-from tests.support.project import AGENT, docker, findings, write_files
+from tests.support.project import AGENT, docker, findings, run, write_files
 from tests.support.replies import WORDS
 from tests.support.sealed import assert_nowhere, comparable, inside, talk
 from tests.support.servers import eventually
@@ -47,12 +47,14 @@ def sealed(user, internet, more=""):
 
 def log_in(user, provider, code="the-code"):
     with Terminal(user, "login", provider) as terminal:
-        if provider == "anthropic":
-            assert "per token" in terminal.expect("Paste the code", 600)
-            terminal.type(f"{code}\r")
-        else:  # the browser ends on a page that it cannot open
-            state = re.search(r"state=(\w+)", terminal.expect("1455/auth/callback", 600))[1]
-            terminal.type(f"http://localhost:1455/auth/callback?code={code}&state={state}\r")
+        said = terminal.expect("Open this on your own machine: ", 600)
+        assert ("per token" in said) == (provider == "anthropic")
+        asked = dict(parse_qsl(terminal.expect("\n").strip().partition("?")[2]))
+        ending = f"{asked['redirect_uri']}?code={code}&state={asked['state']}"
+        if code == "the-code":  # as the provider's page would send the browser there
+            run("curl", "--silent", "--fail", "--noproxy", "*", ending)
+        else:
+            terminal.type(f"{ending}\r")
         return terminal.status(), terminal.screen
 
 

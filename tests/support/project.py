@@ -54,9 +54,8 @@ def private_environment(folder):
     home = folder / "home"
     home.mkdir(parents=True, exist_ok=True)
     kept = ("PIBOX_BASE", "PIBOX_BUILD_NETWORK", "PIBOX_ENGINE")
-    inherited = {
-        k: v for k, v in os.environ.items() if k in kept or not k.startswith(("PIBOX_", "XDG_", "PI_", "SSH_"))
-    }
+    of_the_user = ("PIBOX_", "XDG_", "PI_", "SSH_", "DISPLAY", "WAYLAND_", "BROWSER", "DBUS_")
+    inherited = {k: v for k, v in os.environ.items() if k in kept or not k.startswith(of_the_user)}
     return {
         "DOCKER_CONFIG": str(Path.home() / ".docker"),
         "NPM_CONFIG_USERCONFIG": str(Path.home() / ".npmrc"),  # the machine's way to npm, read only

@@ -42,6 +42,8 @@ SAMPLES = {
     "box.hide": [MARK],
     "box.gpus": f"device={MARK}",
     "box.docker": True,
+    "box.clipboard": True,
+    "box.open_urls": True,
     "box.snapshots": False,
     "seal.allow": [f"{MARK}.test", "@npm"],
     "seal.providers": {"anthropic": {"key_env": MARK}},

@@ -12,6 +12,7 @@ from ..readers.logins import read, tables
 from ..transfer.rehearsal import copy_for_rehearsal
 
 OF_A_LOGIN = ("type", "access", "expires", "accountId", "projectId", "enterpriseUrl")
+OF_A_TOKEN = ("access_token", "token_type", "scope")
 REFRESH_TOKEN = re.compile(rb'(?i)"refresh(_?token)?"\s*:\s*"[^"]{8}')
 SEARCHED_SIZE = 2**20
 NOT_LOGINS = (".js", ".mjs", ".cjs", ".ts", ".md", ".py")
@@ -20,10 +21,11 @@ NOT_LOGINS = (".js", ".mjs", ".cjs", ".ts", ".md", ".py")
 def copy_setup(places: Places, destination: str) -> None:
     copy_for_rehearsal(places, destination)
     _remove_other_logins(destination)
-    if credentials := without_refresh_tokens(read(f"{places.agent}/auth.json", [])):
-        agent = destination + os.path.realpath(places.agent)[len(places.home) :]
-        with open(os.open(f"{agent}/auth.json", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            json.dump(credentials, file)
+    agent = destination + os.path.realpath(places.agent)[len(places.home) :]
+    for name, shortened in (("auth.json", without_refresh_tokens), ("mcp-auth.json", _access_tokens_of_servers)):
+        if credentials := shortened(read(f"{places.agent}/{name}", [])):
+            with open(os.open(f"{agent}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                json.dump(credentials, file)
 
 
 def without_refresh_tokens(auth: dict[str, Any]) -> dict[str, Any]:
@@ -32,6 +34,17 @@ def without_refresh_tokens(auth: dict[str, Any]) -> dict[str, Any]:
     for name, each in tables(auth).items():
         if each.get("type") == "oauth" and each.get("access") and each["access"] != each.get("refresh"):
             kept[name] = {**{key: each[key] for key in OF_A_LOGIN if key in each}, "refresh": ""}
+    return kept
+
+
+def _access_tokens_of_servers(logins: dict[str, Any]) -> dict[str, Any]:
+    """Without a refresh token, pi uses the access token until the MCP server refuses it."""
+    kept = {}
+    for name, each in tables(logins).items():
+        tokens = tables(each).get("tokens", {})
+        if tokens.get("access_token") and tokens["access_token"] != tokens.get("refresh_token"):
+            access = {key: tokens[key] for key in OF_A_TOKEN if key in tokens}
+            kept[name] = {"serverUrl": each.get("serverUrl"), "tokens": access}
     return kept
 
 

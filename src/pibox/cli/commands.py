@@ -3,6 +3,7 @@
 from invoke.collection import Collection
 
 from pibox.features.box.tasks import (
+    cp,
     down,
     exec_,
     forward,
@@ -28,7 +29,7 @@ from pibox.features.verify.tasks import cost, doctor, usage, verify
 
 GROUPS = {
     "Get started": [init, setup, trust],
-    "Work": [pi, shell, exec_, forward],
+    "Work": [pi, shell, exec_, cp, forward],
     "Undo, and unattended work": [diff, undo, run, runs],
     "Network and credentials": [allow, login],
     "Packages and config": [add, remove, catalog, upgrade, lock, config],

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from types import FrameType
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
+from pibox.system.exec import Exec
 from pibox.system.machine import Machine
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -33,6 +34,8 @@ class Session(NamedTuple):
     signal: Callable[[str], bool] | None
     end: list[str] | None = None  # ends a command that would outlive its client
     on_exit: Callable[[int], None] | None = None  # called with the exit status
+    beside: Exec | None = None  # in a box: where another command runs next to this one
+    name: str = ""  # in a box: the name that `enter` knows it by
 
 
 def is_attached() -> bool:
@@ -81,7 +84,9 @@ def ending_with_us(session: Session) -> Iterator[Callable[[], object]]:
                 watchdog.communicate(timeout=30)
 
 
-def attend(session: Session) -> int:
+def attend(session: Session, pass_output_on: Callable[[IO[bytes]], None] | None = None) -> int:
+    """Without `pass_output_on`, the command writes straight to pibox's own stdout."""
+
     def forward(number: int, _: FrameType | None) -> None:
         if session.end and session.on_terminal and number == signal.SIGHUP:
             client.kill()
@@ -96,11 +101,14 @@ def attend(session: Session) -> int:
     there = session.machine
     with ending_with_us(session) as ended_by_itself:
         # Without a terminal of its own, the client must not hear Ctrl-C: it would leave, and the command would stay.
-        client = there.spawn(session.command, terminal=session.on_terminal, start_new_session=not session.on_terminal)
+        options = {"start_new_session": not session.on_terminal, "stdout": subprocess.PIPE if pass_output_on else None}
+        client = there.spawn(session.command, terminal=session.on_terminal, **options)
         before = {number: signal.getsignal(number) for number in FORWARDED}
         for number, handler in before.items():
             signal.signal(number, signal.SIG_IGN if handler == signal.SIG_IGN else forward)  # as under nohup
         try:
+            if pass_output_on and client.stdout:
+                pass_output_on(client.stdout)
             status = client.wait()
         finally:
             for number, handler in before.items():

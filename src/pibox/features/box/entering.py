@@ -7,6 +7,8 @@ from typing import NamedTuple
 from pibox.command.selector import Needs, TargetSelector
 from pibox.command.up import UP_NEEDS, status_result, up
 from pibox.core.errors import BadInput, StepFailed
+from pibox.features.desktop import editors
+from pibox.features.desktop.channel import channel
 from pibox.features.projects.starting import started
 from pibox.project.workspace import Workspace
 from pibox.system import terminal
@@ -59,9 +61,12 @@ def _enter(name: str, arguments: Arguments) -> Result:
             instance = cached_instance(workspace) or _up_for_pi(workspace, arguments, command)
         else:
             instance = started(workspace, locked="--locked" in arguments.flags)[0]
-        with _summarized(instance, command, name) as named, instance.session(named) as session:
+        with _summarized(instance, _with_files(workspace, command), name) as named, instance.session(named) as session:
             if not selector.is_several:
-                return Result(status=terminal.attend(session))
+                is_for_an_editor = editors.is_an_adapter(command.argv) and not command.on_terminal
+                with channel(workspace, session):
+                    status = terminal.attend(session, editors.pass_on_conversation if is_for_an_editor else None)
+                return Result(status=status)
             status, output = terminal.capture(session)
         error = StepFailed("exit", f"The command exited with status {status}.") if status else None
         return Result(printable(output), error=error)
@@ -70,6 +75,14 @@ def _enter(name: str, arguments: Arguments) -> Result:
     if selector.is_several and result.error:  # there is no single status to pass on
         return Result(result.text, status=result.error.status)
     return result
+
+
+def _with_files(workspace: Workspace, command: UserCommand) -> UserCommand:
+    if workspace.native or command.argv[:1] != ["pi"] or not any(word.startswith("@") for word in command.argv):
+        return command
+    from pibox.features.desktop.copying import with_files_for_pi
+
+    return command._replace(argv=with_files_for_pi(workspace, command.argv))
 
 
 def _summarized(instance: Instance, command: UserCommand, name: str) -> AbstractContextManager[UserCommand]:

@@ -1,10 +1,12 @@
 """The tasks that start, enter, inspect and remove a box."""
 
+from contextlib import suppress
+
 from pibox.command.selector import CONTAINER, Needs, TargetSelector
 from pibox.command.task import ANYWHERE, ON_HOSTS, command, debugging, one_of, passed_on
 from pibox.command.up import UP_NEEDS, brought_up, planned, status_result
 from pibox.core.advice import advise
-from pibox.core.errors import BadInput, Interrupted
+from pibox.core.errors import BadInput, Interrupted, NotRunning
 from pibox.features.box import entering
 from pibox.features.data.moved import with_its_data
 from pibox.features.verify.tasks import ONLY_LOOKS, verified
@@ -239,7 +241,7 @@ def forward(where: TargetSelector, port: str) -> Result:
         pibox forward 3000
         pibox forward 8080:80,5432 --host nas
     """
-    from pibox.features.box.forward import forward
+    from pibox.features.desktop.forward import forward
     from pibox.project.config.entries import parse_ports
 
     try:
@@ -251,6 +253,39 @@ def forward(where: TargetSelector, port: str) -> Result:
     needs = Needs(folder=True, runs_pi=False)
     result = outcome(lambda: where.run(lambda workspace: forward(workspace, ask, pairs), needs))
     return Result(status=Interrupted.status) if isinstance(result.error, Interrupted) else result
+
+
+@command(at=("host", "box"), bare="path", path="PATH: What to copy, and then optionally where to. Can be repeated.")
+def cp(where: TargetSelector, path: list[str] | None = None) -> Result:
+    """Copy files and folders into the box, or out of it.
+
+    A path in the box begins with box:. Without a destination, files go to ~/inbox in the box, or come to the current
+    folder. Nothing that exists is replaced.
+
+    Examples:
+        pibox cp ~/Desktop/shot.png
+        pibox cp data box:/tmp
+        pibox cp box:/tmp/report.pdf ~/Downloads
+    """
+    from pibox.features.desktop import copying
+    from pibox.features.projects.starting import started
+
+    request = copying.request_for(path or [])
+    if where.is_several:
+        raise BadInput("usage", "cp works on one host at a time.")
+
+    def step(workspace: Workspace) -> Result:
+        with suppress(NotRunning):  # replacing a box that is out of date would empty its /tmp
+            return copied(workspace)
+        started(workspace, locked=False)
+        return copied(workspace)
+
+    def copied(workspace: Workspace) -> Result:
+        pairs = copying.copy(workspace, request)
+        text = printable("\n".join(f"Copied {source} to {copy}" for source, copy in pairs))
+        return Result(text, {"copied": [{"from": source, "to": copy} for source, copy in pairs]})
+
+    return where.run(step, Needs(container=True, folder=True, runs_pi=False))
 
 
 @command(at=ANYWHERE, needs=ONLY_LOOKS)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from rich.text import Text
 
 from pibox.command.changes import counted
-from pibox.core.errors import BadInput, StepFailed
+from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.features.runs.records import Records, Run
 from pibox.features.runs.runs import agent_log, current_run, state_log
 from pibox.project.workspace import Workspace
@@ -105,7 +105,7 @@ def _receipt(run: Run, records: Records, merged: Collection[str]) -> str:
     rows += [("left behind", f"{each.what}: {each.why}") for each in run.left_behind]
     rows += [("note", note) for note in run.notes]
     facts = "\n".join(f"{label:<12}{text}".rstrip() for label, text in rows)
-    return printable("\n\n".join(filter(None, [facts, _next_steps([run], merged)])))
+    return printable("\n\n".join(filter(None, [facts, _next_steps([run], merged, _is_on_github(records.workspace))])))
 
 
 def _table(runs: list[Run], merged: Collection[str]) -> str:
@@ -151,7 +151,13 @@ def _start_of(prompt: str) -> str:
     return line if len(line) <= 40 else f"{line[:37]}..."
 
 
-def _next_steps(runs: list[Run], merged: Collection[str]) -> str:
+def _is_on_github(workspace: Workspace) -> bool:
+    with suppress(PiboxError):
+        return "github" in Repository.of(workspace).origin().lower()
+    return False
+
+
+def _next_steps(runs: list[Run], merged: Collection[str], is_on_github: bool = False) -> str:
     def name_of(some: list[Run]) -> str:
         return some[0].name if len(runs) == 1 else "NAME"
 
@@ -164,6 +170,9 @@ def _next_steps(runs: list[Run], merged: Collection[str]) -> str:
     settled = [run for run in runs if run.is_settled]
     if changed := [run for run in settled if run.is_fetched and run.size.files and run.name not in merged]:
         steps |= {"To review": f"pibox diff --run {name_of(changed)}", "To keep": f"git merge pibox/{name_of(changed)}"}
+        if is_on_github:
+            branch = changed[0].branch
+            steps["To propose"] = f"git push origin {branch} && gh pr create --fill --head {branch}"
     if failed := [run for run in settled if run.state != "passed" and run.is_fetched]:
         more = MORE.get(failed[0].state, ()) if len(runs) == 1 else ()
         steps["To go on"] = failed[0].advise("run", "--continue", name_of(failed), *more)

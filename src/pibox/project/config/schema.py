@@ -4,7 +4,6 @@
 """
 
 import difflib
-import posixpath
 from collections import Counter
 from itertools import permutations
 from typing import Annotated, Any, Literal, Self
@@ -111,7 +110,7 @@ class Package(Table):
     register_: bool = Field(default=True, alias="register")  # pydantic's models have a `register` of their own
     """With `false`, the files are installed, but pi is not told about them."""
     bin: list[v.ProgramPath] = []
-    """Files in the source to put on `PATH`, such as `["bin/pi-task"]`."""
+    """Files in the source to put on `PATH`, such as `["bin/pi-task"]`, or under another name as `"NAME=PATH"`."""
     writable: list[v.WritablePath] = []
     """Paths in the source that the package [writes to](config.md#writable-paths). End a folder with `/`."""
     dev: bool = False
@@ -139,7 +138,7 @@ class Package(Table):
     @property
     def programs(self) -> dict[str, str]:
         """The path of each program in the source, by its name on PATH."""
-        return {posixpath.basename(path): path for path in self.bin}
+        return dict(map(v.name_and_path, self.bin))
 
     @property
     def origin(self) -> Source:
@@ -191,6 +190,10 @@ class BoxTable(Table):
     """`"all"`, a number, or `"device=0,1"`."""
     docker: bool = False
     """With `true`, the box has [a Docker of its own](docker.md), for `docker`, Compose and testcontainers."""
+    clipboard: bool = False
+    """With `true`, the box can [read an image](desktop.md#pasting-an-image), never text, from your clipboard."""
+    open_urls: bool | None = None
+    """Whether the box can [open your browser](desktop.md). By default it can, unless its network is restricted."""
     snapshots: bool = True
     """With `false`, pi takes no [checkpoints](undo.md), so its work cannot be undone."""
 
@@ -422,6 +425,12 @@ class Config(Table):
         return self.seal is not None or bool(self.box.hide) or self.box.network not in OPEN_NETWORKS
 
     @property
+    def opens_urls(self) -> bool:
+        """An address can carry data, so the user's browser would be a way around a seal."""
+        is_open = self.seal is None and self.box.network in OPEN_NETWORKS
+        return is_open if self.box.open_urls is None else self.box.open_urls
+
+    @property
     def needs_container(self) -> list[str]:
         """The path of a key that a native install could only ignore, although it is there to restrict pi."""
         if self.seal:
@@ -455,7 +464,7 @@ class Config(Table):
     @field_validator("packages")
     @classmethod
     def _one_program_a_name(cls, packages: dict[str, Package]) -> dict[str, Package]:
-        names = Counter(posixpath.basename(path) for package in packages.values() for path in package.bin)
+        names = Counter(v.name_and_path(path)[0] for package in packages.values() for path in package.bin)
         if twice := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"has two programs named {twice[0]} in bin")
         return packages

@@ -94,10 +94,16 @@ def _writable_path(text: str) -> str:
     return f"{path}/" if text.endswith("/") else path
 
 
+def name_and_path(program: str) -> tuple[str, str]:
+    named = re.fullmatch(r"(\w[\w.+-]*)=(.*)", program)
+    return (named[1], _inner_path(named[2])) if named else (posixpath.basename(program), program)
+
+
 def _program_path(text: str) -> str:
-    if (name := posixpath.basename(path := _inner_path(text))) in OWN_PROGRAMS:
-        raise ValueError(f"would hide {name}" if name != "." else "must name a file")
-    return path
+    name, path = name_and_path(program := _inner_path(text))
+    if name in OWN_PROGRAMS or path == ".":
+        raise ValueError(f"would hide {name}" if path != "." else "must name a file")
+    return program
 
 
 def _workspace_path(text: str) -> str:

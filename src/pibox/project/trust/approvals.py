@@ -27,8 +27,11 @@ LOOSENED = {
         "box.docker lets the agent run containers, in a service with the box's own files and network. Unlike the box,",
         "that service can make user namespaces and mounts, has no AppArmor profile, and sees an unmasked /proc. So the",
         "agent can reach more of the kernel. It gets no root, and never your own Docker.",
-    )
+    ),
+    "box.clipboard": ("While a terminal is attached, the agent can read an image on your clipboard without Ctrl-V.",),
+    "box.open_urls": ("The agent can send data to any website in an address that your browser opens, despite a seal.",),
 }
+FREE_TO_SWITCH_OFF = "box.open_urls"
 FORMAT = 1
 LOGINS = "logins"
 # "grants" is for every target, and "native" is what a native install needs beside it. "logins" has the sources that may
@@ -74,7 +77,7 @@ def guarded_values(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yields each key that is not marked FREE, and does not have its default."""
     for name, field in type(table).model_fields.items():
         value = getattr(table, name)
-        if FREE in field.metadata:
+        if FREE in field.metadata or (prefix + name == FREE_TO_SWITCH_OFF and not value):
             continue
         if isinstance(value, Table):
             yield from [(name, "is on")] if name == "seal" else []
@@ -178,7 +181,7 @@ def diff(approved: Approvals, wanted: Approvals) -> list[Difference]:
 
 
 def differing_keys(old: Grants, new: Grants) -> list[str]:
-    return [key for key in sorted({*old, *new}) if old.get(key) != new.get(key)]
+    return [key for key in sorted({*old} - {FREE_TO_SWITCH_OFF} | {*new}) if old.get(key) != new.get(key)]
 
 
 def keys_in(differences: list[Difference]) -> list[str]:

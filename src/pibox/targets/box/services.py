@@ -26,7 +26,8 @@ from pibox_entry.places import PRIVATE
 IDLE_COMMAND = ("/bin/sleep", "infinity")
 SERVICE_INIT = ("tini", "-s", "-g", "--")  # the first process of a service without an image
 SERVICE_START = re.compile(rf"{' '.join(SERVICE_INIT)}|.*/entry docker\.serve$")
-DETACHED = re.compile(r"tmux -L pibox-detached.* new-session ")  # the server outlives its pi, to keep the last screen
+# tmux's server outlives its pi, to keep the last screen. The channel to the desktop ends just after its command.
+WAITING = re.compile(r"tmux -L pibox-detached.* new-session |.*/entry desktop\.serve \w+$")
 EMULATOR = re.compile(r"\[?(\S*/)?(rosetta|qemu-\w+(-static)?|\w+-binfmt-P)\]?")
 STOP_TIME, SHORT_STOP_TIME = 120, 10
 READY_TIME = 120  # for a service to become ready
@@ -78,7 +79,7 @@ def work_among(rows: list[list[str]], init: str) -> dict[str, str]:
     # An SSH master waits for hours, with a child for each jump. A command that uses it shows by itself.
     resting = {each.pid for each in processes if re.match(r"ssh: .*\[mux\]\s*$|(\S*/)?ssh .*-W ", each.command)}
     resting |= {each.pid for each in processes if each.parent in resting}
-    resting |= {each.pid for each in processes if DETACHED.match(each.command)}
+    resting |= {each.pid for each in processes if WAITING.match(each.command)}
     return {each.pid: each.command for each in processes if each.pid not in {init, idle, *resting, *services}}
 
 

@@ -177,6 +177,8 @@ def session_in(
             on_terminal,
             lambda which: not signalling.run(which, timeout=ANSWER_TIME, check=False).status,
             signalling.argv("END"),
+            beside=box.as_user,
+            name=name,
         )
 
 

@@ -80,6 +80,8 @@ class RunningPod(NamedTuple):
             lambda which: not signalling.run(which, timeout=ANSWER_TIME, check=False).status,
             signalling.argv("END"),
             partial(self._after_session, ending_tools),
+            self.as_user,
+            name,
         )
 
     def _after_session(self, ending_tools: list[str], status: int) -> None:

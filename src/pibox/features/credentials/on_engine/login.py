@@ -2,12 +2,14 @@
 
 import difflib
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pydantic import TypeAdapter, ValidationError
 
 from pibox.core.errors import BadInput, Interrupted, StepFailed, Unreachable
+from pibox.features.desktop.channel import channel
 from pibox.project import own_logins, trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.config import providers, values
@@ -107,13 +109,12 @@ def log_in(workspace: Workspace, ask: trust.Ask, provider: str) -> Logins:
     if provider == "anthropic":  # pi says so only inside a session
         log.warning("Anthropic bills pi's requests per token, as extra usage. Your Claude plan does not cover them.")
     with _helper(trust.approved_project(workspace, ask), renew=True) as helper:
-        # For ChatGPT, --no-browser means a device code, which many accounts do not have.
-        is_chatgpt = provider == "openai-codex"
-        if is_chatgpt:
-            log.info("After you sign in, your browser cannot open a page on localhost. Paste that page's address here.")
-        command = helper.command("logins.pi", "auth", "login", provider, *([] if is_chatgpt else ["--no-browser"]))
-        argv = helper.argv(*command, with_input=True, options=["--tty", f"--detach-keys={DETACH_KEYS}"])
-        status = terminal.attend(Session(helper.machine, argv, on_terminal=True, signal=None))
+        name = os.urandom(8).hex()
+        options = ["--tty", f"--detach-keys={DETACH_KEYS}", f"--env=PIBOX_TERMINAL={name}-1"]
+        argv = helper.argv(*helper.command("logins.pi", "auth", "login", provider), with_input=True, options=options)
+        session = Session(helper.machine, argv, on_terminal=True, signal=None, beside=helper, name=name)
+        with channel(workspace, session, is_the_agents=False):
+            status = terminal.attend(session)
         found = logins.listed(helper)
     if status == Interrupted.status:
         raise Interrupted("interrupted", "Interrupted.")
