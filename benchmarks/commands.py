@@ -1,12 +1,18 @@
 """The commands on a running box."""
 
 import json
+import sys
 from collections.abc import Iterator
 
 from benchmarks.bench import PIBOX, Bench
 from benchmarks.measure import Command, Row, container_mib, medians, peak_mib, run
 from devtools.programs import devcontainer
 
+ON_A_TERMINAL = """
+import os, pty, sys
+os.dup2(os.pipe()[0], 0)
+sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))
+"""
 PLANT = """
 import time
 def plant(number):
@@ -39,6 +45,8 @@ def measure(bench: Bench) -> Iterator[Row]:
     times = medians({"floor": floor, "exec": [PIBOX, "exec", "--", "true"]}, bench.runs * 3)
     yield Row("exec -- true", times["exec"], 2.2, "docker exec true", times["floor"])
 
+    yield from _channel(bench)
+
     peer = _devcontainer_up(bench)
     container = json.loads(run(peer))["containerId"]
     try:
@@ -49,6 +57,19 @@ def measure(bench: Bench) -> Iterator[Row]:
 
     commands = (["verify"], ["build"], ["recreate"], ["status"], ["up"], ["exec", "--", "true"])
     yield Row("Peak memory of a host command", max(peak_mib([PIBOX, *words]) for words in commands), 120)
+
+
+def _channel(bench: Bench) -> Iterator[Row]:
+    """A terminal costs the engine something too, which is taken off."""
+    on_a_terminal = [sys.executable, "-IS", "-c", ON_A_TERMINAL]
+    for command in (["true"], ["sleep", "1"]):  # the channel opens only during the second
+        ours, theirs = [PIBOX, "exec", "--", *command], [bench.container, *command]
+        commands: dict[str, Command] = {"ours": ours, "ours with": [*on_a_terminal, *ours]}
+        commands["theirs"] = ["docker", "exec", *theirs]
+        commands["theirs with"] = [*on_a_terminal, "docker", "exec", "--interactive", "--tty", *theirs]
+        times = medians(commands, bench.runs * 2)
+        added = times["ours with"] - times["ours"] - (times["theirs with"] - times["theirs"])
+        yield Row(f"A terminal and its channel add to exec -- {' '.join(command)}", added * 1000, 30, unit="ms")
 
 
 def _devcontainer_up(bench: Bench) -> Command:

@@ -22,6 +22,7 @@ from tests.support.terminal import Terminal
 
 READY = 'pi.on("session_start", (_, { ui }) => ui.setWidget("ready", ["pi-is-ready"]));'
 QUIET = '[box]\nenv = { PI_OFFLINE = "1" }\n'
+ON_GITHUB = "git remote add origin git@github.com:me/app.git"
 WIDE = (40, 400)
 
 
@@ -153,19 +154,20 @@ def test_an_mcp_login_finishes_by_itself_in_a_sealed_box_that_may_open_it_and_wo
     port, browser = free_port(), Browser(tmp_path, CHROMIUM)
     with started(*script("mcp-login.mjs"), str(port)) as server:
         eventually(lambda: "listening" in server.stdout.readline())
-        config = f"{QUIET}host_ports = [{port}]\n{{}}\n[seal]\nallow = ['{box.model}']"
-        box.local(config.format("")).pibox("pi", "mcp", "add", "notes", "--url", f"http://127.0.0.1:{port}/mcp")
+        config = f"[seal]\nallow = ['{box.model}']\n{QUIET}host_ports = [{port}]\n"
+        box.local(config).pibox("pi", "mcp", "add", "notes", "--url", f"http://127.0.0.1:{port}/mcp")
         with Terminal(box, "pi", "mcp", "login", "notes", env=browser.env, size=WIDE) as pi:
             pi.expect("add `open_urls = true` to [box]")
             pi.type("\x03")
             assert pi.status() and browser.addresses == []
-        box.local(config.format("open_urls = true"))
+        box.local(f"{config}open_urls = true")
         with Terminal(box, "pi", "mcp", "login", "notes", env=browser.env) as pi:
             assert pi.status() == 0 and "Signed in to the MCP server" in browser.page()
         (login,) = json.loads(box.sh(f"cat {AGENT}/mcp-auth.json")).values()
 
         write_files(box.home, {".gitconfig": "[user]\nname = Test\nemail = test@example.com\n"})
-        run("sh", "-ec", "git init; git add pibox.toml; git commit -m One", cwd=box.root, env=box.env)
-        (done,) = box.json("run", f"pi mcp list; cat {AGENT}/mcp-auth.json")["runs"]
-    assert "whoami" in done["answer"] or "1 tool" in done["answer"]
+        run("sh", "-ec", f"git init; git add pibox.toml; git commit -m One; {ON_GITHUB}", cwd=box.root, env=box.env)
+        (done,) = box.json("run", f"pi mcp list; cat {AGENT}/mcp-auth.json; echo >new", "--name=one")["runs"]
+    assert "whoami" in done["answer"]
     assert login["tokens"]["access_token"] in done["answer"] and login["tokens"]["refresh_token"] not in done["answer"]
+    assert "git push origin pibox/one && gh pr create --fill --head pibox/one" in box.pibox("runs", "one").stdout

@@ -90,7 +90,6 @@ class DesktopCases:
         assert copied == {"from": f"{tmp_path}/a b", "to": "box:/home/developer/inbox/a b"}
         target.pibox("cp", "box:~/inbox/a b", tmp_path / "back")
         assert (tmp_path / "back/c/é.bin").read_bytes() == content
-        assert (
-            target.json("cp", "box:/none", tmp_path, status=1)["error"]["message"] == "In the box: There is no /none."
-        )
+        failed = target.json("cp", "box:/none", tmp_path, status=1)
+        assert failed["error"]["message"] == "In the box: There is no /none."
         target.pibox("exec", "--", "rm", "-r", "/home/developer/inbox")

@@ -338,7 +338,7 @@ def test_a_workflow_gives_its_services_its_python_and_what_comes_before_the_test
     assert (config["services"], config["tools"]) == ({"db": service, "redis": {"image": "redis"}}, {"python": "3.11"})
     assert config["box"]["env"] == {"DATABASE_URL": "postgres://postgres:dev@localhost/postgres"}
     assert [part.partition(": ")[2] for part in unused] == [
-        *("someone/setup-mysql", "sudo apt-get install gettext", "python manage.py compilemessages", "DEPLOY_TOKEN")
+        *("someone/setup-mysql", "gettext", "python manage.py compilemessages", "DEPLOY_TOKEN")
     ]
 
 
@@ -422,3 +422,28 @@ def test_init_ends_with_the_command_that_runs_the_tests(project, files, command)
     write_files(project.root, files)
     said = project.pibox("init").stdout
     assert said.endswith(f"pibox exec -- {command}\n") and "unused" not in said
+
+
+def test_what_any_test_job_of_the_workflow_installs_gets_a_line(init):
+    installing = [{"run": "A=1 sudo apt-get install -y \\\n fonts pandoc"}, {"uses": "someone/setup-firefox@v1"}]
+    jobs = {"test": {"steps": [{"run": "rake test"}]}, "more": {"steps": [*installing, {"run": "rake test"}]}}
+    assert [part.partition(": ")[2] for part in init({WORKFLOW: {"jobs": jobs}})[1]] == [
+        *("fonts pandoc", "someone/setup-firefox")
+    ]
+
+
+def test_the_extras_that_the_makefile_installs_count_with_their_libraries(init):
+    manifest = f'{BUILT}[project.optional-dependencies]\nodbc = ["pyodbc"]\ndocs = []\nother = []\n'
+    config, _ = init({"pyproject.toml": manifest, "Makefile": "deps:\n\tpip install -e .[odbc,docs]"})
+    assert config["box"]["on_create"] == [f"{VENV} && {PIP} -e '.[odbc]'"] and config["image"]["apt"] == ["unixodbc"]
+
+
+def test_a_gemspec_and_the_tests_own_compose_file_count(init):
+    files = {"Gemfile": "gemspec", "a.gemspec": 's.add_development_dependency("pg")'}
+    config, _ = init(files | {"test/compose.yaml": "services: {db: {image: redis}}"})
+    assert "libpq-dev" in config["image"]["apt"] and list(config["services"]) == ["db"]
+
+
+def test_java_is_one_that_the_wrappers_gradle_runs_on(init):
+    files = {"build.gradle": "JavaLanguageVersion.of(11)\nJavaLanguageVersion.of(21)", "gradlew": ""}
+    assert init(files | {"gradle/wrapper/gradle-wrapper.properties": "gradle-6.9.2"})[0]["tools"] == {"openjdk": "11"}

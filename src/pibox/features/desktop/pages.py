@@ -27,7 +27,7 @@ from pibox.system.exec import Exec
 
 # Strict, so that no browser finds another host in it than pibox does.
 ADDRESS = re.compile(r"(?i)(https?)://([a-z0-9_.-]+|\[[0-9a-f:]+])(?::(\d{1,5}))?([/?#].*)?", re.ASCII)
-UNQUOTED = "!#$%&()*+,/:;=?@[]~"
+UNQUOTED = "!#%&*+,/:;=?@[]~"  # on WSL, PowerShell would expand a $
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]", "0.0.0.0", "[::]")
 RETURN_PARAMETERS = ("redirect_uri", "callback_url")  # the second is OpenRouter's
 LOGIN_TIME, AFTER_LOGIN = 300, 10  # seconds. Another box may need the same port next
@@ -102,6 +102,7 @@ class Pages:
             return port
         if not (forward := forward or self._forward(port, 0)):
             raise refusal("pibox could not open a port on your machine.")
+        forward.is_for_a_login, forward.end = False, math.inf
         return forward.port
 
     def _approved_port(self, port: int, box: BoxTable) -> int | None:

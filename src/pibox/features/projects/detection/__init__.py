@@ -84,6 +84,9 @@ def _tools(found: Findings) -> Iterator[DetectedSetting]:
         picked = found.version_of(name)
         if picked:
             yield DetectedSetting(("tools", name), picked.version, picked.file)
+        if (own := found.in_base.get(name)) and not tool.allows(own):
+            advice = f"{tool.required_by} requires {tool.required}. If this old image does not build, do without it."
+            found.skip(own.file, f"its {name} {own.version}", advice)
         for other in tool.choices:
             if picked and f"{picked.version.removeprefix('==')}.".startswith(f"{other.version}."):
                 continue

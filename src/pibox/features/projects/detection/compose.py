@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from dotenv import dotenv_values
@@ -21,6 +22,7 @@ from pibox.features.projects.detection.findings import (
 from pibox.project.config.values import holds_key
 
 FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")  # Compose takes the first
+OVERRIDES = ("compose.override.y*ml", "docker-compose.override.y*ml")
 OTHER_FILES = ("compose*.y*ml", "docker-compose*.y*ml")
 BY_HAND = "If the tests need it, add it to [services], or set box.docker = true and run `docker compose` in the box."
 VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{(\w+)(?:(:?[-?+])([^${}]*))?})")
@@ -65,9 +67,10 @@ SERVERS = (
 
 def read(files: ProjectFiles, found: Findings) -> None:
     """A dev container's own Compose file comes first, and then stands for the project's."""
-    for file in [] if found.compose_files else files.having("", FILES)[:1]:
-        overrides = files.having("", ["compose.override.y*ml", "docker-compose.override.y*ml"])[:1]
-        ComposeFile(files, found, [file, *filter(files.is_tracked, overrides)]).add_services()
+    main = ((folder, name) for folder in ("", "test/", "tests/") for name in files.having(folder, FILES))
+    for folder, name in () if found.compose_files else islice(main, 1):
+        overrides = [folder + each for each in files.having(folder, OVERRIDES)[:1]]
+        ComposeFile(files, found, [folder + name, *filter(files.is_tracked, overrides)]).add_services()
     folders = ("", *(f"{name}/" for name in files.folders("") if not name.startswith((".", "example"))))
     others = (folder + name for folder in folders for name in files.having(folder, OTHER_FILES))
     for file in (file for file in others if file not in found.compose_files):

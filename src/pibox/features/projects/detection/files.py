@@ -122,7 +122,8 @@ class ProjectFiles:
         has_top = bool(self.having("", markers))
         taken = [] if has_top else [each for each in marked if not SIDE_FOLDER.fullmatch(each)][:PROJECT_LIMIT]
         for folder, name in marked.items():
-            if folder not in taken and not (has_top and is_one_build) and not folder.startswith("test"):
+            is_covered = (has_top and is_one_build) or folder.startswith(("test", "requirements"))
+            if folder not in taken and not is_covered:
                 advice = "If the tests need it, add the command that installs it to box.on_create."
                 self._found.skip(folder + name, "", f"pibox takes it for a side project. {advice}")
         return ["", *taken]

@@ -13,6 +13,9 @@ BUILT_WITH = {
     ("better-sqlite3", "sqlite3", "node-pty"): COMPILER,
     ("cython", "meson-python", "scikit-build-core", "pybind11", "uwsgi", "cc", "github.com/mattn/go-sqlite3"): COMPILER,
     ("psycopg2", "psycopg-c", "pq-sys", "gem:pg"): (*COMPILER, "libpq-dev"),
+    ("pyodbc",): ("unixodbc",),
+    ("python-magic",): ("libmagic1",),
+    ("gem:pandoc-ruby", "pypandoc"): ("pandoc",),
     ("psycopg",): ("libpq5",),
     ("mysqlclient", "mysqlclient-sys", "gem:mysql2"): (*COMPILER, "pkg-config", "default-libmysqlclient-dev"),
     ("python-ldap",): (*COMPILER, "libldap-dev", "libsasl2-dev"),
@@ -33,6 +36,7 @@ BROWSER = {"puppeteer", "karma-chrome-launcher", "gem:cuprite", *PLAYWRIGHT}
 UBUNTU = re.compile(r"ubuntu|jammy|noble|resolute|devcontainers/universal|playwright")
 NOT_SET_UP = {
     ("gem:playwright-ruby-client",): "If the tests need a browser, add it with: pibox add browser",
+    ("karma-firefox-launcher",): 'If the tests need Firefox, add "firefox-esr" to image.apt.',
     ("cypress",): "Cypress needs more libraries than pibox adds. List those from its manual in image.apt.",
     ("selenium", "selenium-webdriver", "gem:selenium-webdriver"): (
         'If the tests need a browser, add "chromium" and "chromium-driver", or "firefox-esr", to image.apt.'

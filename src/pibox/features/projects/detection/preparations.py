@@ -20,22 +20,23 @@ RUNS_TESTS = re.compile(
 )
 # Actions that set up what init does, or that no test needs.
 KNOWN_ACTION = re.compile(
-    r"""(?ix) ^(actions|pnpm|astral-sh|gradle|step-security|codecov|coverallsapp|dorny)/ | cache|checkout|lint
+    r"""(?ix) ^(actions|pnpm|astral-sh|gradle|step-security|codecov|coverallsapp|dorny)/ | checkout|lint
+    | ^(?!.*apt).*cache
     | poetry|mise|toolchain | setup-(node|python|uv|go|ruby|java|bun|rust|maven|pdm)"""
 )
 # An install that init writes itself, or a step that no test needs.
 NOT_A_PREPARATION = re.compile(
     r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|(clean-)?install|sync|config|python|list)\b
     | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|\S+\)\ |(go|cargo)\ (?!install|generate)|yarn(\ --|$))
-    | ^(if|then|else|elif|fi|for|do|done|set|cd|ls|cat|pwd|env|sleep|source|which|exit|git\ (diff|status))\b | ^[^\w./]
-    | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check|audit | ^mkdir.*\bbin$ | python-poetry | -version$"""
+    | ^(if|then|else|elif|fi|for|do|done|case|esac|set|cd|ls|cat|pwd|env|sleep|source|which|exit)\b | ^[^\w./]
+    | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check|audit | ^mkdir.*\bbin$ | python-poetry | -version$
+    | \bapt(-get)?\b | ^git\ (diff|status)"""
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
 ONLY_FOR_CI = re.compile(r"^(CI|GH|GITHUB|CARGO|RUST|PIP|UV|POETRY|TOX)|COLOR|COV|VERSION|CACHE|PYTHON")
 PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
 WITHOUT_A_LOGIN = ("redis", "mongo", "memcached")  # so their official images need no settings
 STEP_ADVICE = {
-    r"\bapt(-get)?\b": "add its packages to image.apt",
     r"\bdocker\b": "add its containers to [services], or set box.docker = true",
     r"\b(systemctl|service)\b": "add that server to [services]",
     "": "run it in the box",
@@ -48,6 +49,8 @@ def read(files: ProjectFiles, found: Findings) -> None:
     if jobs:
         file, _, main = min(jobs, key=_rank)
         _add_services(files, found, file, main)
+        for job in (job for other, _, job in jobs if other == file):  # any of them may have the main suite
+            _list_installs(found, file, job)
         _list_steps(found, file, main)
         _list_variables(found, file, main)
         needs.add_programs(found, file, "\n".join(line for step in _steps(main) for line in _lines(step)))
@@ -169,16 +172,26 @@ def _with_matrix(service: dict[str, Any], matrix: dict[str, Any]) -> dict[str, A
     return service | {"image": re.sub(r"^([\w./-]+):.*\$\{\{.*", r"\1", image)}
 
 
-def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
-    """These are not added, because a build in box.on_create would overwrite the user's own at each new container."""
-    done = " ".join([*(str(each.value) for each in found.settings), *found.tests]).replace(" run ", " ")
-    before: list[str] = []
-    for step in _steps(job):
+def _list_installs(found: Findings, file: str, job: dict[str, Any]) -> None:
+    """Ubuntu's packages are not added, because Debian has other names for some."""
+    steps = _steps(job)
+    last_test = max((place for place, step in enumerate(steps) if any(map(_is_a_test, _lines(step)))), default=None)
+    for step in steps[: None if last_test is None else last_test + 1]:
         action = str(step.get("uses", "")).partition("@")[0]
         if (name := _server_in(action)) and name not in found.services:
             found.skip(file, action, "CI starts a server with it. If the tests need that, add it to [services].")
         elif action and not (name or KNOWN_ACTION.search(action)):
             found.skip(file, action, "CI runs this action before the tests. If they need what it sets up, add that.")
+        for listed in re.findall(r"\bapt(?:-get)? [^\n;&|]*?install([^\n;&|]*)", "\n".join(_lines(step))):
+            if packages := " ".join(word for word in listed.split() if not word.startswith("-")):
+                found.skip(file, packages, "CI installs this with apt. If the tests need it, add it to image.apt.")
+
+
+def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
+    """These are not added, because a build in box.on_create would overwrite the user's own at each new container."""
+    done = " ".join([*(str(each.value) for each in found.settings), *found.tests]).replace(" run ", " ")
+    before: list[str] = []
+    for step in _steps(job):
         lines = _lines(step)
         first_test = next((place for place, line in enumerate(lines) if _is_a_test(line)), None)
         preparing = (line for line in lines[:first_test] if line.replace(" run ", " ") not in done)

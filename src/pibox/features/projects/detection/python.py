@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import defaultdict
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -31,6 +32,7 @@ REQUIREMENTS = re.compile(r"(.*[-_])?requirements([-_.].*)?\.txt|requirements/.*
 OTHER_WORDS = {"requirements", "txt", "base", "common", "local", "development", *FOR_TESTS}  # in such a file's name
 PREFERRED = ("3.13", "3.12", "3.11", "3.14", "3.10", "3.9")  # without a lock. The newest often lacks wheels
 HINTED = re.compile(r"(?:FROM\s+python:|^python-|with Python |--python-version[ =])(3\.\d\d?)\b", re.MULTILINE)
+PLAIN_NAME = re.compile(r"\w[\w.-]*")
 OLDEST_MINOR = 9  # that today's pip and Poetry work with
 OLD_PYTHONS = r"python_(full_)?version (<|==)"
 NEW_VENV = "python3 -m venv .venv"
@@ -84,14 +86,26 @@ class PythonProject:
         needs.add(found, file, names)
         if "pytest" in names or "pytest" in str([each.command for each in found.installs if each.place == folder]):
             found.tested_by(folder, ".venv/bin/pytest")
+        elif files.has(f"{folder}runtests.py"):
+            found.tested_by(folder, ".venv/bin/python runtests.py")
         elif files.has(f"{folder}manage.py"):
             found.tested_by(folder, ".venv/bin/python manage.py test")
+
+    @cached_property
+    def _wanted_extras(self) -> list[str]:
+        """Those that are named for tests, and those that the project's CI or Makefile installs."""
+        text = self.files.workflow_text + self.files.code(f"{self.folder}Makefile")
+        if re.search(r"(uv (sync|run)|poetry (install|sync))\b.*--all-extras", text):
+            return sorted(filter(PLAIN_NAME.fullmatch, self.extras))
+        lists = re.findall(r"""(?:\s-E|--extras?)[ =]("[\w -]+"|[\w-]+)|pip3? install.*?\.\[([\w, -]+)]""", text)
+        named = {*FOR_TESTS, *re.findall(r"[\w-]+", str(lists))} - {"doc", "docs", "lint"}
+        return sorted(name for name in self.extras if name in named)
 
     def _declared(self) -> set[str]:
         """Returns the names that pyproject.toml gives for running, building and testing."""
         lists = [table_at(self.manifest, "project").get("dependencies")]
         lists += [table_at(self.manifest, "build-system").get("requires"), list(table_at(self.poetry, "dependencies"))]
-        lists += [table.get(name) for table in (self.extras, self.groups) for name in FOR_TESTS]
+        lists += [*map(self.extras.get, self._wanted_extras), *map(self.groups.get, FOR_TESTS)]
         given = (each for items in lists if isinstance(items, list) for each in items if isinstance(each, str))
         return {canonicalize_name(re.split(r"[^\w.-]", each.strip())[0]) for each in given}
 
@@ -133,10 +147,7 @@ class PythonProject:
             with found.trying(self.folder + PYPROJECT, "tool.uv.required-version"):
                 found.need(self.folder + PYPROJECT, "uv", _written(_range(wanted)), _range(wanted))
         command = ["uv sync --frozen", *(["--all-packages"] if table_at(lock, "manifest").get("members") else [])]
-        if self.extras and re.search(r"uv (sync|run)\b.*--all-extras", self.files.workflow_text):
-            command.append("--all-extras")
-        else:
-            command += [f"--extra {name}" for name in FOR_TESTS if name in self.extras]
+        command += [f"--extra {name}" for name in self._wanted_extras]
         command += [f"--group {name}" for name in FOR_TESTS if name in self.groups and name != "dev"]
         self._install(file, " ".join(command), r"\buv sync\b")
         # uv's cache is on another volume than .venv, so it cannot link files from there.
@@ -151,7 +162,7 @@ class PythonProject:
         self.found.need(file, "poetry")
         self.found.set(file, ("box", "env", "POETRY_VIRTUALENVS_IN_PROJECT"), "true")
         command = [f"{NEW_VENV} && poetry install --no-interaction"]
-        command += [f"--extras {name}" for name in FOR_TESTS if name in self.extras]
+        command += [f"--extras {name}" for name in self._wanted_extras]
         command += [f"--with {name}" for name in FOR_TESTS if table_at(self.poetry, "group", name).get("optional")]
         name = str(self.poetry.get("name") or table_at(self.manifest, "project").get("name"))
         module = canonicalize_name(name).replace("-", "_")
@@ -171,7 +182,7 @@ class PythonProject:
         if not (listed or is_package):
             return None
         in_setup = setup.partition("extras_require")[2]
-        extras = [name for name in FOR_TESTS if name in self.extras or re.search(rf"\b{name}['\"]?\s*[:=]", in_setup)]
+        extras = self._wanted_extras or [name for name in FOR_TESTS if re.search(rf"\b{name}['\"]?\s*[:=]", in_setup)]
         groups = [f"--group {name}" for name in FOR_TESTS if name in self.groups]
         own = [shlex.join(["-e", f".[{','.join(extras)}]" if extras else "."])] if is_package and self._builds() else []
         if is_package and not own:  # an application, so only its dependencies

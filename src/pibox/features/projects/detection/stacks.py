@@ -72,7 +72,8 @@ def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set
         found.need(file, "gradle")
     gradle = (int(wrapper[1]), int(wrapper[2])) if wrapper else (99, 0)
     newest = max((each for each, first in FIRST_GRADLE_FOR.items() if gradle >= first), default=11)
-    java = max(*toolchains, 17 if gradle >= (9, 0) else 8) if toolchains else min(_java_for(files, text), newest)
+    usable = [each for each in toolchains if each <= newest or newest == max(FIRST_GRADLE_FOR)]
+    java = max(*usable, 17 if gradle >= (9, 0) else 8) if usable else min(_java_for(files, text), newest)
     found.need(file, "openjdk", str(java))
     for other in (each for each in toolchains if each != java):
         found.skip(file, f"the toolchain {other}", f"A box has only Java {java}, so Gradle has to download this one.")
@@ -109,7 +110,9 @@ def _ruby(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[s
             found.need(file, "ruby", near[1], SpecifierSet(f"=={near[1]}.*"))
     if "BUNDLE_PATH" in files.code(f"{folder}.bundle/config"):
         found.installs.append(Install(f"{folder}.bundle/config", [], optional=[f"{folder}vendor/bundle"]))
-    return {f"gem:{a or b}" for a, b in re.findall(rf"""(?m)^    ({WORD}) \(|^\s*gem ['"]({WORD})""", lock + text)}
+    text += "".join(files.code(folder + name) for name in files.having(folder, ["*.gemspec"]))
+    named = rf"""(?m)^    ({WORD}) \(|(?:^\s*gem|_dependency)[ (]+['"]({WORD})"""
+    return {f"gem:{locked or listed}" for locked, listed in re.findall(named, lock + text)}
 
 
 class Stack(NamedTuple):
