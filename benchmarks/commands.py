@@ -63,7 +63,8 @@ def _channel(bench: Bench) -> Iterator[Row]:
     """A terminal costs the engine something too, which is taken off."""
     on_a_terminal = [sys.executable, "-IS", "-c", ON_A_TERMINAL]
     for command in (["true"], ["sleep", "1"]):  # the channel opens only during the second
-        ours, theirs = [PIBOX, "exec", "--", *command], [bench.container, *command]
+        ours: Command = [PIBOX, "exec", "--", *command]
+        theirs = [bench.container, *command]
         commands: dict[str, Command] = {"ours": ours, "ours with": [*on_a_terminal, *ours]}
         commands["theirs"] = ["docker", "exec", *theirs]
         commands["theirs with"] = [*on_a_terminal, "docker", "exec", "--interactive", "--tty", *theirs]
