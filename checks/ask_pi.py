@@ -1,6 +1,7 @@
-"""ask_pi.py PROBE_SOURCE TIMEOUT [turn]: runs on the target, starts its pi with the probe, and prints what happened.
+"""ask_pi.py PROBE_SOURCE TIMEOUT [MODE]: runs on the target, starts its pi with the probe, and prints what happened.
 
-With `turn`, pi also gets prompts, as the JSON on stdin describes. See turn.mjs.
+In the mode `turn`, pi also gets prompts, as the JSON on stdin describes. See turn.mjs. In the mode `wanted`, a line on
+stdin has the tools to expect, and a package that lacks one sees the start of a prompt. In the mode `all`, each does.
 
 Standard library of Python 3.9 only. pi is ended once it has had TIMEOUT seconds without adding to the probe's journal.
 The time that pi waits for a CPU or for the disk does not count, so a busy machine does not make it look hung.
@@ -15,6 +16,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,6 +27,7 @@ TIME_LIMIT = 900
 JOURNAL_LIMIT = 16 * 2**20
 OUTPUT_LIMIT = 256 * 2**20
 OUTPUT_SHOWN = 4000
+PROMPT = "Say nothing."
 FIRST_SAMPLE = 1.0  # seconds after the journal last grew
 SAMPLE_INTERVAL = 0.25
 LONGEST_SAMPLE = 0.5  # a longer gap means that the box was paused, or the machine suspended
@@ -169,13 +172,22 @@ def run_turn(folder: str, timeout: float, plan: dict[str, Any]) -> dict[str, Any
     return answer
 
 
+def pass_on_wanted(folder: str, is_on_stdin: bool) -> None:
+    """pibox starts pi first, and reads its config meanwhile."""
+    with suppress(OSError):  # pi may have ended
+        line = open(0, "rb", buffering=0, closefd=False).readline() if is_on_stdin else b""  # noqa: SIM115
+        Path(folder, "draft").write_bytes(line or b"{}")
+        os.rename(f"{folder}/draft", f"{folder}/wanted.json")
+
+
 def main(probe_source: str, probe_timeout: str, mode: str = "") -> None:
     with tempfile.TemporaryDirectory(prefix="pibox-probe-") as folder:
         Path(folder, "probe.mjs").write_text(probe_source, encoding="utf-8")
         if mode == "turn":
             answer = run_turn(folder, float(probe_timeout), json.load(sys.stdin))
         else:
-            answer = start_pi(folder, float(probe_timeout), [])
+            threading.Thread(target=pass_on_wanted, args=[folder, mode == "wanted"], daemon=True).start()
+            answer = start_pi(folder, float(probe_timeout), [PROMPT], PIBOX_PROBE_ALL="1" if mode == "all" else "")
     sys.stdout.write(json.dumps(answer) + "\n")
 
 

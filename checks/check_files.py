@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import posixpath
 import shlex
 
+import pytest
 from testinfra.host import Host
 
 from .expected import Package, advise, expected
@@ -40,6 +42,63 @@ for root; do
         -o -type f -newer "${last:-$root/../.done}" -print
 done
 """
+# Prints each of these modules that has native code to build or to download, and no result of that.
+UNBUILT = r"""
+root=$1; shift
+for name; do
+    { find -H "$root" -type d -path "*/node_modules/$name" -prune; [ "$name" != "$own" ] || echo "$root"; } |
+    while IFS= read -r folder; do
+        [ -e "$folder/binding.gyp" ] ||
+            grep -qsE '"(pre|post)?install".*(gyp|prebuild|cmake-js)' "$folder/package.json" || continue
+        set -- "$folder" "$folder"-* "${folder%/*}/@$name"  # a build for each platform may be a package beside it
+        [ -n "$(find -H "$@" -name '*.node' 2>/dev/null)" ] || echo "$name"
+    done
+done
+"""
+# Prints each skill's folder that cannot be written, and has a package.json with a dependency that is not there.
+UNINSTALLED = """
+import json, os, sys
+from pathlib import Path
+for folder in map(Path, sys.argv[1:]):
+    for file in [*folder.glob("package.json"), *folder.glob("*/package.json")]:
+        try:
+            names = list(json.loads(file.read_bytes())["dependencies"])
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+        names = [name for name in names if not name.startswith(("@earendil-works/", "@mariozechner/"))]
+        has_all = all(any((up / "node_modules" / name).exists() for up in file.parents) for name in names)
+        if not (has_all or (os.getuid() and os.access(file.parent, os.W_OK))):
+            print(file.parent)
+"""
+
+
+def check_built(unscripted: Package, host: Host, say: Say) -> None:
+    """It only warns, because many a package does without a native module that it lacks."""
+    words = shlex.join([unscripted.root, *unscripted.skipped_scripts])
+    if unbuilt := host.run(f"own={shlex.quote(unscripted.name)}; set -- {words}\n{UNBUILT}").stdout.split():
+        warn(
+            f"Its native module {', '.join(dict.fromkeys(unbuilt))} was never built, so a tool that needs it fails. "
+            "Set scripts = true for this package. If it has to be compiled, also run `pibox add apt:build-essential`."
+        )
+    say("no native module lacks its install script")
+
+
+def check_skills(host: Host, probe_result: ProbeResult, say: Say) -> None:
+    """Many a skill tells the agent to run `npm install` in its folder."""
+    packages = [package for package in expected().packages if not package.dev]
+    skills = [each["file"] for each in (probe_result.report or {}).get("skills", [])]
+    if not (folders := sorted({posixpath.dirname(file) for file in skills for each in packages if each.owns(file)})):
+        pytest.skip()
+    closed = host.check_output(shlex.join([expected().python, "-IS", "-c", UNINSTALLED, *folders])).splitlines()
+    advice = [
+        f"A skill of {package.name} needs `npm install` in its own folder, which is read-only. To allow that, set: "
+        f"writable = {json.dumps([*package.writable, *paths])}"
+        for package in packages
+        if (paths := [f"{posixpath.relpath(each, package.root)}/" for each in closed if package.owns(each)])
+    ]
+    if advice:
+        warn(" ".join(advice))
+    say("no skill lacks its dependencies")
 
 
 def check_present(with_files: Package, host: Host, say: Say) -> None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
-import shlex
 from collections import defaultdict
-from pathlib import Path
+from typing import Any
 
 import pytest
 from testinfra.host import Host
@@ -14,10 +12,11 @@ from . import remedies
 from .check_settings import Entries
 from .expected import Package, advise, expected
 from .links import Links
+from .mcp_result import McpResult
 from .probe_result import ProbeResult
 from .settings import Settings, entry_of
 from .turn_result import TurnResult
-from .verdicts import Say, could_not_ask, fail, warn
+from .verdicts import Say, could_not_ask, fail, skipped, warn
 
 EXPECTABLE = ("tools", "commands", "skills", "flags", "extensions")
 
@@ -63,6 +62,11 @@ def check_loaded(
         fail(f"{fault.removesuffix('.')}.{remedy}" if remedy else f"{fault}{_versions(package)}")
     if probe_result.report is None:
         could_not_ask("pi did not start.")
+    if package.is_fetched and any(each["given"] == package.root for each in probe_result.report["origins"]):
+        fail(
+            "A stock pi loads nothing from it, because it has neither a pi manifest nor an extensions, skills, prompts "
+            'or themes folder. If one of its files is an extension, name that, as in path = "index.js".'
+        )
     remedy = remedies.for_skipped_scripts(package)
     if lacking := _lacking(package, probe_result):
         fail(f"pi did not load the {', '.join(lacking)} from this package. {_contents(package, probe_result)}.{remedy}")
@@ -134,17 +138,38 @@ def check_warnings(probe_result: ProbeResult, say: Say) -> None:
     say("pi warns of no package, drops no skill, prompt or theme, and renames no command")
 
 
-def check_mcp(host: Host, probe_result: ProbeResult, settings: Settings, say: Say) -> None:
-    files = [f"{settings.agent}/mcp.json"]
-    if probe_result.report and probe_result.report["project"][0]["name"] == "trusted":
-        files.append(f"{probe_result.report['project'][0]['file']}/.pi/mcp.json")
-    script = Path(__file__).with_name("ask_mcp.py").read_text("utf-8")
-    found = json.loads(host.check_output(shlex.join([expected().python, "-IS", "-c", script, *files])))
-    if not found:
+def check_mcp(mcp: McpResult, say: Say) -> None:
+    if mcp.is_too_old:
+        warn("This pi has no MCP of its own, so the servers in mcp.json were not asked for their tools.")
+    remembered = (expected().mcp or {}).get("remembered", {})
+    faults = [f"The server {each['name']} needs a login. Run `{_login(each)}`." for each in mcp.having("needs-auth")]
+    faults += [
+        f"The server {each['name']} does not answer: {each['error'].removesuffix('.') or each['state']}."
+        for each in mcp.servers
+        if each["state"] not in ("connected", "needs-auth", "unasked")
+    ]
+    for each in mcp.having("connected"):
+        if lost := [name for name in remembered.get(each["name"], []) if name not in each["tools"]]:
+            accept = advise("lock", "--accept-lost-tools")
+            faults.append(
+                f"The server {each['name']} no longer provides {_tools(lost)}. If you expected that, run `{accept}`."
+            )
+    if faults or mcp.errors:
+        errors = [f"{error.removesuffix('.')}." for error in mcp.errors]
+        (fail if faults or mcp.is_pis_own else warn)(" ".join([*faults, *errors]))
+    if not mcp.having("connected"):
         pytest.skip()
-    if problems := [f"In {file}, {problem}." for file, problems in found.items() for problem in problems]:
-        warn(" ".join(problems))
-    say("mcp.json is valid, and its programs are there")
+    say(f"these MCP servers list their tools: {', '.join(each['name'] for each in mcp.having('connected'))}")
+
+
+def _login(server: dict[str, Any]) -> str:
+    return f"{advise('pi')} mcp login {server['name']}"
+
+
+def check_remote_mcp(mcp: McpResult) -> None:
+    if names := ", ".join(each["name"] for each in mcp.having("unasked")):
+        skipped(f"A remote MCP server is asked only by `{advise('verify', '--connect')}`: {names}.")
+    pytest.skip()
 
 
 def check_turn(in_turn: str, turn: TurnResult, say: Say) -> None:

@@ -11,7 +11,7 @@ import pytest
 from testinfra.host import Host
 
 from .expected import advise, expected
-from .verdicts import Say, fail, warn
+from .verdicts import Say, fail, skipped, warn
 
 SIDECAR = "~/.ssh-local/config"
 ANY_NAME = "any-other-host.invalid"
@@ -111,7 +111,7 @@ def check_login(host: Host, say: Say) -> None:
     if not ssh.connect:
         pytest.skip()
     if not ssh.host_access:
-        fail("--connect logs in to the alias `host`, and ssh.host_access is not set.")
+        skipped("The login to your machine was not tried, because ssh.host_access is not set.")
     # Bypass any ControlMaster, which would hide a key that has since been removed or changed.
     done = host.run("ssh -T -o BatchMode=yes -o ControlPath=none host true")
     if done.rc != 255:

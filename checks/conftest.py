@@ -16,6 +16,7 @@ from testinfra.host import Host
 from .backend import connect
 from .costs import Costs
 from .expected import Known, Package, expected
+from .mcp_result import McpResult
 from .places import Disk, Item, Places
 from .probe_result import ProbeResult, read_answer
 from .settings import Settings
@@ -25,6 +26,7 @@ from .verdicts import Say, Verdict
 PROBE_RESULT = pytest.StashKey[Future[ProbeResult]]()
 RESULTS = pytest.StashKey[list[dict[str, str]]]()
 FOUND = pytest.StashKey[list[Item]]()
+SERVERS = pytest.StashKey[list[dict[str, Any]]]()
 MESSAGE = pytest.StashKey[str]()
 
 
@@ -48,6 +50,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         "with_files": [
             package for package in expected().packages if package.programs or package.writable or not package.register
         ],
+        "unscripted": [package for package in expected().packages if package.skipped_scripts],
         "remembered": [package for package in registered if _has_remembered_tools(package)],
         "in_turn": ["pi", *(package.name for package in registered)] if expected().prompts else [],
         "known": [known for known in expected().catalog if known.traps],
@@ -88,6 +91,13 @@ def turn(probe_result: ProbeResult) -> TurnResult:
 
 
 _turn_of = cache(TurnResult)
+
+
+@pytest.fixture(scope="session")
+def mcp(request: pytest.FixtureRequest, probe_result: ProbeResult) -> McpResult:
+    found = McpResult(probe_result)
+    request.session.stash[SERVERS] = found.servers
+    return found
 
 
 @pytest.fixture(scope="session")
@@ -152,6 +162,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
         "tools": [tool["name"] for tool in probe_result.report["tools"]]
         if probe_result and probe_result.report
         else None,
+        "mcp_servers": session.stash.get(SERVERS, []),
         "found": [vars(item) for item in session.stash.get(FOUND, [])],
     }
     if probe_result and expected().prompts:

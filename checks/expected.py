@@ -28,6 +28,7 @@ class Package:
     programs: dict[str, str]  # the path of each in the root, by its name on PATH
     writable: list[str]
     dev: bool  # its root is a folder of the user's
+    is_fetched: bool  # from npm or git. pi is stricter about those than about a folder
     skipped_scripts: list[str]  # the package itself and its dependencies, if their install scripts have not run
 
     def owns(self, file: str) -> bool:
@@ -90,6 +91,7 @@ class Expected:
     unfinished: list[str]  # what an interrupted command was changing, such as "the box"
     uncreated: list[str]  # the commands of on_create that have not succeeded in it
     provided: dict[str, dict[str, Any]]  # by package: the `tools` that its build had, and the ones that were `lost`
+    mcp: dict[str, Any] | None  # whether to `connect`, and each server's `remembered` tools. None if none is asked
     tools: list[dict[str, Any]]  # each has a `name`, and the files of its `builds` for each platform
     browsers: list[str]  # the programs of those in image.apt
     services: list[dict[str, Any]]  # see check_services.py

@@ -4,9 +4,11 @@ import fs from "node:fs";
 import { Session } from "node:inspector";
 import os from "node:os";
 import path from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath, pathToFileURL } from "node:url";
 
 const { PIBOX_PROBE_JOURNAL: journal, PIBOX_PROBE_NONCE: nonce, PIBOX_PROBE_MODE: mode } = process.env;
+const LATE_TIME = 5000; // for a tool that a package registers in the background
 const note = (event) => fs.appendFileSync(journal, `${JSON.stringify({ nonce, ...event })}\n`);
 
 function real(file) {
@@ -126,10 +128,34 @@ function secondCopies() {
   return [...copies].map(([name, file]) => ({ name, file }));
 }
 
-function report(pi, loader, context) {
-  const item = (name, file) => ({ name, file: real(file ?? "") });
-  const origin = ({ sourceInfo: { source, path: file, scope } }) => ({ ...item(source, file), given: file, scope });
+const item = (name, file) => ({ name, file: real(file ?? "") });
+
+function toolsOf(pi, loader) {
   const active = new Set(pi.getActiveTools());
+  return {
+    tools: pi.getAllTools().map((tool) => item(tool.name, tool.sourceInfo?.path)),
+    inactive: pi.getAllTools().filter((tool) => !active.has(tool.name)).map((tool) => item(tool.name, tool.sourceInfo?.path)),
+    registered_tools: loader.getExtensions().extensions.flatMap((e) => [...e.tools.keys()].map((name) => item(name, e.path))),
+  };
+}
+
+// wanted.json has the tools that pibox expects, by the folder of their package. It may come after pi has started.
+async function wantedTools() {
+  const file = new URL("wanted.json", import.meta.url);
+  while (!fs.existsSync(file)) await sleep(5);
+  return Object.entries(JSON.parse(fs.readFileSync(file, "utf8"))).map(([root, names]) => [`${real(root)}/`, names]);
+}
+
+// Returns the folders of the packages that lack one of those.
+function lacking(wanted, { tools }) {
+  const has = (root, name) => tools.some((tool) => tool.name === name && `${tool.file}/`.startsWith(root));
+  return wanted.filter(([root, names]) => !names.every((name) => has(root, name))).map(([root]) => root);
+}
+
+function report(pi, loader, context) {
+  const origin = ({ sourceInfo: { source, path: file, scope } }) => ({ ...item(source, file), given: file, scope });
+  const agent = process.env.PI_CODING_AGENT_DIR?.replace(/^~/, os.homedir()) || path.join(os.homedir(), ".pi/agent");
+  const mcpFiles = [agent, ...(context.isProjectTrusted?.() ? [".pi"] : [])].map((folder) => path.join(folder, "mcp.json"));
   const commands = pi.getCommands().filter((command) => command.source !== "skill");
   const { extensions, warnings = [] } = loader.getExtensions();
   const { skills } = loader.getSkills();
@@ -143,9 +169,9 @@ function report(pi, loader, context) {
   // pi's own words are left out, as they can quote a key from the file.
   if (context.modelRegistry.getError?.()) diagnostics.push({ path: "models.json", message: "pi reports an error in it" });
   return {
-    tools: pi.getAllTools().map((tool) => item(tool.name, tool.sourceInfo?.path)),
-    inactive: pi.getAllTools().filter((tool) => !active.has(tool.name)).map((tool) => item(tool.name, tool.sourceInfo?.path)),
-    registered_tools: each((extension) => extension.tools),
+    ...toolsOf(pi, loader),
+    mcp_files: mcpFiles.filter((file) => fs.existsSync(file)).map((file) => item(file, file)),
+    mcp_servers: (pi.getMcpServers?.() ?? []).map(({ name, config }) => ({ name, config: JSON.stringify(config) })),
     commands: commands.map((command) => item(command.name, command.sourceInfo?.path)),
     skills: skills.map((skill) => item(skill.name, skill.filePath)),
     themes: themes.map((theme) => item(theme.name, theme.sourcePath)),
@@ -165,7 +191,12 @@ export default async function (pi) {
   let loader;
   let stopNotingSources;
   let hasReported = false;
+  let wanted = [];
+  let late; // the packages whose hooks may see the prompt
   const turn = mode ? await (await import("./turn.mjs")).prepare(pi, { note, real }) : undefined;
+  // ask_mcp.py asks the MCP servers. This pi could exit while it renews a login, which would lose that.
+  const isMuted = ({ file }) =>
+    file === "builtin:mcp" || (late && ![real(fileURLToPath(import.meta.url)), ...late].some((root) => `${file}/`.startsWith(root)));
   await watchLoader((found) => {
     loader = found;
     stopNotingSources();
@@ -175,6 +206,7 @@ export default async function (pi) {
     turn?.watch(extensions, runtime);
     for (const extension of extensions) {
       watchHooks(extension, (call, event, run) => {
+        if (!turn && isMuted(call)) return undefined;
         const watched = turn ? () => turn.aroundHook(call, event, run) : run;
         const isStarting = !hasReported && ["session_start", "resources_discover"].includes(call.hook);
         return isStarting ? noteStartHook(call, watched) : watched();
@@ -207,13 +239,27 @@ export default async function (pi) {
     ],
   });
 
+  // Some packages register their tools only for a prompt. It ends here, before pi has built a request for any model.
+  pi.on("context", async () => {
+    if (!late) return;
+    for (const end = Date.now() + LATE_TIME; Date.now() < end && lacking(wanted, toolsOf(pi, loader)).length; ) await sleep(20);
+    note({ later: toolsOf(pi, loader) });
+    process.exit(0);
+  });
+
   pi.registerCommand(`pibox-probe-${nonce}`, {
     description: "Report what pi loaded",
     async handler(_, context) {
       try {
         if (!hasReported && mode !== "timing") note({ report: report(pi, loader, context) });
+        else if (mode === "turn" && turn.step < 2) await context.waitForIdle().then(() => note({ later: toolsOf(pi, loader) }));
         hasReported = true;
         if (await turn?.nextStep(context)) return;
+        if (!turn && !late) {
+          wanted = await wantedTools();
+          late = process.env.PIBOX_PROBE_ALL ? ["/"] : lacking(wanted, toolsOf(pi, loader));
+          if (late.length) return;
+        }
       } catch (error) {
         giveUp(error);
       }

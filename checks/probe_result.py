@@ -48,6 +48,8 @@ class ProbeResult:
         self.output: str = probe_result["output"].strip()
         self.events: list[dict[str, Any]] = probe_result["events"]
         self.report: dict[str, list[dict[str, str]]] | None = next(iter(self._all("report")), None)
+        for later in self._all("later"):
+            self._add_tools(later)
         if causes := self._all("unsupported"):
             oldest, newest = expected.supported_pi
             could_not_ask(
@@ -60,6 +62,13 @@ class ProbeResult:
                 f"pi had not started after the limit of {self.exceeded['time']} s, although it did not count as hung. "
                 "The machine may be too busy, or box.cpus too small."
             )
+
+    def _add_tools(self, later: dict[str, list[dict[str, str]]]) -> None:
+        """Some packages register or activate their tools only once there is a prompt."""
+        if report := self.report:
+            for kind in ("tools", "registered_tools"):
+                report[kind] += [item for item in later[kind] if item not in report[kind]]
+            report["inactive"] = later["inactive"]
 
     def _all(self, kind: str) -> list[Any]:
         return [event[kind] for event in self.events if kind in event]

@@ -20,7 +20,7 @@ LONGEST = (
     *("base", "registries", "spending", "docker", "interruptions", "verify", "login", "native", "hosts"),
     *("seal", "turn", "old_volumes", "upgrade", "catalog", "gate", "in_out_and_back", "desktop", "many_boxes", "undo"),
     *("ssh", "ordinary_machine", "box", "services", "one_pi", "moving_in", "package_keys", "any_sequence"),
-    *("first_prompt", "in_place", "channel"),
+    *("first_prompt", "in_place", "channel", "proof"),
 )
 
 pytest.register_assert_rewrite("tests.support")

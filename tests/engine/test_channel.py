@@ -163,6 +163,7 @@ def test_an_mcp_login_finishes_by_itself_in_a_sealed_box_that_may_open_it_and_wo
         box.local(f"{config}open_urls = true")
         with Terminal(box, "pi", "mcp", "login", "notes", env=browser.env) as pi:
             assert pi.status() == 0 and "Signed in to the MCP server" in browser.page()
+        assert box.json("verify", "--connect")["mcp_servers"][0]["tools"] == ["whoami"]
         (login,) = json.loads(box.sh(f"cat {AGENT}/mcp-auth.json")).values()
 
         write_files(box.home, {".gitconfig": "[user]\nname = Test\nemail = test@example.com\n"})

@@ -6,7 +6,7 @@ import shutil
 import tomllib
 
 from tests.support.homes import snapshot
-from tests.support.packages import extension, simple, skill, tool
+from tests.support.packages import extension, hook, simple, skill, tool
 from tests.support.project import AGENT, docker, findings, package, write_files
 from tests.support.terminal import Terminal
 
@@ -68,7 +68,10 @@ def test_one_command_moves_in_and_the_old_folder_can_go(project, projects):
     assert project.pibox("pi", "auth", "print-api-key", "--provider", "own").stdout.strip() == KEY
 
     # A tool that only the old set-up has, because the file that holds a key stays out of the config.
-    write_files(project.home, {"keyed/index.ts": extension(tool("keyed"), f"// ghp_{'a1' * 18}")})
+    write_files(
+        project.home, {"keyed/index.ts": extension(hook("before_agent_start", tool("keyed")), f"// ghp_{'a1' * 18}")}
+    )
+
     (project.home / ".pi/agent/settings.json").write_text(
         json.dumps(OLD[".pi/agent/settings.json"] | {"extensions": ["~/keyed/index.ts"]})
     )
@@ -78,6 +81,11 @@ def test_one_command_moves_in_and_the_old_folder_can_go(project, projects):
     assert again["tools"]["unasked"] == ["/gone"] and not findings(again, "fail")
     assert (again["copied"], again["added"], again["changes"], again["notes"]) == ({}, [], [], [])
     assert (snapshot(project.home / ".config"), again["container"]["id"]) == (config, box)
+
+    write_files(project.home, {".pi/agent/mcp.json": {"mcpServers": {"far": {"command": "node", "args": ["/far.js"]}}}})
+    again = project.json("setup", "--from", "~/.pi", status=1)
+    assert "the MCP server far" in again["tools"]["unasked"] and ("pi.mcp", "pi") in findings(again, "fail")
+    project.sh(f"rm {AGENT}/mcp.json")
 
     for folder in (".pi", "elsewhere"):
         shutil.rmtree(project.home / folder)

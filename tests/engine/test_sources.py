@@ -173,8 +173,13 @@ def test_a_minimum_release_age_holds_for_packages_and_their_dependencies(project
     project.configure(config)
     assert locked("--package", "tool") == ("1.1.0", "1.1.0"), "what is locked is not taken back"
 
-    project.configure(declare("tool", source="npm:@corp/tool@1.1.0"))
+    project.lock.unlink()
+    project.with_pi_locked().configure(declare("tool", source="npm:@corp/tool@1.1.0"))
     assert project.json("lock", status=1)["error"]["code"] == "too-new"
+    for exempt, versions in (("@corp/tool", ("1.1.0", "1.0.0")), ("@corp/*", ("1.1.0", "1.1.0"))):
+        project.env["npm_config_min_release_age_exclude"] = exempt
+        assert locked("--package", "tool") == versions
+    del project.env["npm_config_min_release_age_exclude"]
     integrity = registry.packuments["@corp/helper"]["versions"]["1.1.0"]["dist"]["integrity"]
     shipped = {"packages": {"node_modules/@corp/helper": {"version": "1.1.0", "integrity": integrity}}}
     files = simple("own", "", dependencies={"@corp/helper": "^1"}) | {"own/package-lock.json": shipped}

@@ -125,15 +125,14 @@ def test_each_fault_is_reported_with_its_extension(shared_box, bodies, named):
     assert all(words in parts[name] for name, words in named.items()), message
 
 
-def test_verify_shows_pis_warnings_and_a_broken_mcp_json(shared_box):
+def test_verify_shows_pis_warnings(shared_box):
     put_extensions(box := shared_box)
-    box.put(f"{AGENT}/mcp.json", {"mcpServers": {"files": {"command": "no-such-server"}}})
     for name, content in simple("own", tool("own"), dependencies={"@earendil-works/pi-tui": "*"}).items():
         box.put(f"/home/developer/{name}", content)
     box.sh("cd && pi install ./own")
     warned = findings(box.json("verify"), "warn")
-    assert "no-such-server" in warned["pi.mcp", "pi"] and "pi-tui" in warned["pi.warnings", "pi"]
-    box.sh(f"cd && pi remove ./own && rm {AGENT}/mcp.json")
+    assert "pi-tui" in warned["pi.warnings", "pi"]
+    box.sh("cd && pi remove ./own")
 
 
 def test_a_pi_that_has_moved_what_the_probe_reads_is_named(box):

@@ -2,9 +2,13 @@
 
 import json
 import os
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from devtools.programs import from_npm
+from pibox_entry.vendor import install as vendoring
+from pibox_entry.vendor.resolve import resolve_all
 from tests.support.packages import extension, library
 from tests.support.project import run, write_files
 from tests.support.servers import Repository
@@ -114,3 +118,30 @@ def test_a_sibling_is_never_looked_up_in_the_registry(install, registry, files):
 def test_a_workspace_spec_without_workspaces_names_the_cause(install):
     said = install(monorepo(workspaces=[], spec="workspace:*"), "packages/tool", by="pibox")
     assert "no `workspaces` list in the source has that package" in said
+
+
+def test_npm_12_runs_scripts_takes_a_git_dependency_and_knows_a_releases_age(registry, tmp_path, monkeypatch):
+    node, folder = from_npm("12", "npm@12")
+    registry.publish(library("built", "1.0.0", scripts={"install": "touch ran"}))
+    (repository := Repository(tmp_path / "repository")).commit(library("far", "1.0.0"))
+    registry.publish(library("it", "1.0.0", dependencies={"built": "1", "far": f"git+{repository.url}"}))
+    registry.publish(library("it", "2.0.0"), days_ago=0)
+    login = f"{registry.url.removeprefix('https:')}:_authToken={registry.token}"
+    write_files(tmp_path, {"npmrc": f"registry={registry.url}\n{login}\ncafile={registry.authority}\n"})
+    for name in (name for name in list(os.environ) if name.lower().startswith("npm_config")):
+        monkeypatch.delenv(name)
+    path = f"{folder}/node_modules/.bin:{node.parent}:{os.environ['PATH']}"
+    for name, value in {"PATH": path, "HOME": tmp_path, "npm_config_userconfig": tmp_path / "npmrc"}.items():
+        monkeypatch.setenv(name, str(value))
+    assert run("npm", "--version").stdout.startswith("12.")
+
+    before = (datetime.now(UTC) - timedelta(days=7)).isoformat()[:19] + "Z"
+    request = {"spec": "it@latest", "path": None, "tree": {}, "peek": False, "before": before}
+    peeks = {"new": request | {"peek": True}, "any": request | {"peek": True, "before": None}}
+    write_files(tmp_path, {"requests.json": {"it": request, **peeks}})
+    answers = resolve_all(tmp_path)
+    assert (answers["it"].get("version"), answers["new"], answers["any"]) == ("1.0.0", {}, {"version": "2.0.0"})
+    write_files(tmp_path, {"pin.json": answers["it"], "fit.json": {"programs": [], "writable": {}}, "scripts": ""})
+    for step in (vendoring.install, vendoring.run_scripts):
+        step(tmp_path, tmp_path / "it")
+    assert (tmp_path / "it/node_modules/built/ran").exists() and (tmp_path / "it/node_modules/far/index.js").exists()

@@ -33,6 +33,10 @@ def forwarded(target, there, *flags):
 @contextmanager
 def web_server(text, address="127.0.0.1"):
     class Handler(BaseHTTPRequestHandler):
+        def setup(self):
+            self.server.connections += 1
+            super().setup()
+
         def do_GET(self):
             self.server.asked.append(self.path)
             self.send_response(200)
@@ -43,7 +47,7 @@ def web_server(text, address="127.0.0.1"):
             pass
 
     with ThreadingHTTPServer((address, 0), Handler) as server:
-        server.asked = []
+        server.asked, server.connections = [], 0
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()

@@ -110,6 +110,11 @@ def test_snapshots_2_still_give_their_files(tmp_path):
         assert (change.path, opened.content(change.old), change.new) == (f"{scope.folder}/notes.txt", b"kept\n", None)
 
 
+def test_the_tools_of_mcp_servers_1(project):
+    write_files((workspace := find_workspace()).state, {"mcp-tools.json": (FIRST / "mcp-tools.json").read_text()})
+    assert mcp_tools.remembered(workspace) == {"notes": ["add", "find"]}
+
+
 def test_run_1_is_read_whole():
     assert Run.model_validate_json(stored("run.json")).model_dump(exclude_unset=True) == json.loads(stored("run.json"))
 

@@ -123,17 +123,19 @@ def started(world, monkeypatch):
     write_files(world.folder, {"other-pi/settings.json": {}})
     (project.root / "link").symlink_to(project.home / MARK)
     project.env[MARK] = f"{MARK}-value"
-    monkeypatch.setattr(runner, "probing", lambda *_: nullcontext())
+    monkeypatch.setattr(runner, "_answer_of_pi", lambda *_: nullcontext())
     monkeypatch.setattr(verify, "probing", lambda _: nullcontext())
-    monkeypatch.setattr(runner, "_pytest", lambda file, _, keys, __: run_no_checks(project, file, keys))
+    monkeypatch.setattr(runner, "_pytest", lambda file, _, known, __: run_no_checks(project, file, known))
     return world
 
 
-def run_no_checks(project, expected_file, keys):
+def run_no_checks(project, expected_file, known):
     """What the checks would be told counts as having reached the box."""
     told = json.loads(expected_file.read_text())
     project.told = told
-    project.machine.commands.append([json.dumps(keys), json.dumps({**told, "unapproved": None})])
+    project.machine.commands.append(
+        [json.dumps([known.keys, known.keys_for_mcp]), json.dumps({**told, "unapproved": None})]
+    )
     passed = {"id": "pi.starts", "subject": "pi", "status": "pass", "message": ""}
     with open(told["results_file"], "w") as file:
         json.dump({"checks": [passed], "packages": [], "tools": [], "found": []}, file)

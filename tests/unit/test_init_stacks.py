@@ -338,7 +338,7 @@ def test_a_workflow_gives_its_services_its_python_and_what_comes_before_the_test
     assert (config["services"], config["tools"]) == ({"db": service, "redis": {"image": "redis"}}, {"python": "3.11"})
     assert config["box"]["env"] == {"DATABASE_URL": "postgres://postgres:dev@localhost/postgres"}
     assert [part.partition(": ")[2] for part in unused] == [
-        *("someone/setup-mysql", "gettext", "python manage.py compilemessages", "DEPLOY_TOKEN")
+        *("someone/setup-mysql", "python manage.py compilemessages", "DEPLOY_TOKEN")
     ]
 
 
@@ -428,7 +428,7 @@ def test_what_any_test_job_of_the_workflow_installs_gets_a_line(init):
     installing = [{"run": "A=1 sudo apt-get install -y \\\n fonts pandoc"}, {"uses": "someone/setup-firefox@v1"}]
     jobs = {"test": {"steps": [{"run": "rake test"}]}, "more": {"steps": [*installing, {"run": "rake test"}]}}
     assert [part.partition(": ")[2] for part in init({WORKFLOW: {"jobs": jobs}})[1]] == [
-        *("fonts pandoc", "someone/setup-firefox")
+        *("fonts", "someone/setup-firefox")
     ]
 
 
@@ -447,3 +447,14 @@ def test_a_gemspec_and_the_tests_own_compose_file_count(init):
 def test_java_is_one_that_the_wrappers_gradle_runs_on(init):
     files = {"build.gradle": "JavaLanguageVersion.of(11)\nJavaLanguageVersion.of(21)", "gradlew": ""}
     assert init(files | {"gradle/wrapper/gradle-wrapper.properties": "gradle-6.9.2"})[0]["tools"] == {"openjdk": "11"}
+
+
+def test_of_two_locks_the_one_that_fits_the_manifest_counts(init):
+    config, unused = init({"pyproject.toml": POETRY, "poetry.lock": "", "uv.lock": "version = 1"})
+    assert "poetry install" in config["box"]["on_create"][0] and list(unused) == ["uv.lock: "]
+
+
+def test_the_extras_of_tox_and_well_known_packages_of_ci_are_installed(init):
+    steps = "jobs: {test: {steps: [{run: sudo apt-get install redis-server}, {run: tox}]}}"
+    config, _ = init({"setup.py": "setup(**more)", "tox.ini": "[testenv]\nextras=all\n", WORKFLOW: steps})
+    assert config["box"]["on_create"] == [f"{VENV} && {PIP} -e '.[all]'"] and config["image"]["apt"] == ["redis-server"]

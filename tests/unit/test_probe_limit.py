@@ -12,5 +12,5 @@ def test_a_stuck_client_is_ended_at_the_time_limit(monkeypatch):
     answers_late = probe.Subject(
         Exec(Machine(), [sys.executable, "-c", "import time; time.sleep(20); print(1)"]), uid=1000, gid=1000
     )
-    with probe.probing(answers_late) as output:
-        assert output.read() == b""
+    with probe.probing(answers_late) as started:
+        assert started.output({}).read() == b""

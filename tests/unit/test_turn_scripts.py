@@ -1,10 +1,10 @@
-"""The scripts that the checks run on a target: the copy of the workspace, and the look at mcp.json."""
+"""The copy of the workspace in which a turn runs."""
 
 import json
 
 import pytest
 
-from checks import ask_mcp, copy_workspace
+from checks import copy_workspace
 from tests.support.project import write_files
 
 
@@ -50,23 +50,3 @@ def test_a_workspace_over_the_limit_is_refused_before_that_file_is_copied(copy, 
     with pytest.raises(SystemExit, match="limit of 2 GiB"):
         copy("all")
     assert not (tmp_path / "home/workspace/work/large").exists()
-
-
-def servers(**named):
-    return json.dumps({"mcpServers": named})
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("\ufeff" + servers(a={"command": "sh"}, b={"url": "https://a"}, c={"command": "x", "enabled": False}), None),
-        ('{"mcpServers": {},}', "cannot read it"),
-        ('{"mcpServers": []}', "needs an object"),
-        (servers(a={"command": "no-such-program"}), "the server a needs the program no-such-program"),
-        (servers(a={"command": "npx server --key=secret"}), 'Keep only "npx"'),
-    ],
-)
-def test_mcp_json(tmp_path, text, words):
-    write_files(tmp_path, {"mcp.json": text})
-    found = " ".join(ask_mcp.problems_in(str(tmp_path / "mcp.json")))
-    assert (words in found and "secret" not in found) if words else not found

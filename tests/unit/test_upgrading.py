@@ -142,3 +142,26 @@ def test_a_changelog_is_cut_to_the_versions_in_between(heading):
     )
     found = entries_since(text, Pin(source="", version="1.9.0"), Pin(source="", version="1.10.0"))
     assert [line for line in found.splitlines() if line.startswith("in ")] == ["in 1.10.0", "in 1.9.1"]
+
+
+def test_a_source_that_loses_its_version_moves_only_with_an_upgrade_which_can_be_undone(world):
+    project = world.project.configure(declare("a", source="npm:a@1.0.0"))
+    project.pibox("up")
+    world.engine.newest_version = "2.0.0"
+    project.configure(declare("a", source="npm:a")).pibox("upgrade", "--package", "a")
+    assert versions(project) == {"a": "2.0.0"}
+    project.pibox("upgrade", "--undo")
+    assert versions(project) == {"a": "1.0.0"}
+    assert "a stays at 1.0.0" in project.configure(declare("a", source="npm:a@>=1")).pibox("up").stderr
+    assert versions(project.configure(declare("a", source="npm:a@latest"))) == {"a": "2.0.0"}
+
+
+def test_nor_does_another_project_move_when_a_personal_source_loses_its_version(world):
+    project, other = world.project, world.project.neighbour("other").configure("")
+    personal = project.home / ".config/pibox"
+    write_files(personal, {"pibox.toml": declare("a", source="npm:a@1.0.0")})
+    assert versions(project) == versions(other) == {"a": "1.0.0"}
+    world.engine.newest_version = "2.0.0"
+    write_files(personal, {"pibox.toml": declare("a", source="npm:a")})
+    project.pibox("upgrade", "--package", "a")
+    assert (versions(project), versions(other)) == ({"a": "2.0.0"}, {"a": "1.0.0"})

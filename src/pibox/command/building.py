@@ -12,7 +12,7 @@ from pibox.core.errors import BadInput, NeedsApproval, PiboxError
 from pibox.core.files import write_atomically
 from pibox.core.inputs import digest_of
 from pibox.core.paths import cache_folder
-from pibox.project import file_changes
+from pibox.project import file_changes, mcp_tools
 from pibox.project.approved import ApprovedProject
 from pibox.project.lock.pair import current_lock
 from pibox.project.lock.update import outdated
@@ -47,6 +47,8 @@ def lock(
         with before_switching():
             pinning = target.resolve(project, LockOptions(locked, moving, whole=True))
         pinning = pinning.accepting_lost_tools() if accept_lost_tools else pinning
+        if accept_lost_tools:
+            mcp_tools.forget(workspace)
         return pinning, pinning.save()
 
 

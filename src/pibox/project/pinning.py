@@ -122,7 +122,7 @@ class Pinning:
         """Returns the latest version of each package that pibox.toml keeps at an older one."""
         origins = {name: package.origin for name, package in locked_packages(self.project).items() if name in names}
         requests = {
-            name: PinRequest(f"{origin.name}@latest", None, None, {}, peek=True, before=update.cutoff(self.project))
+            name: update.with_age(self.project, PinRequest(f"{origin.name}@latest", None, None, {}, peek=True))
             for name, origin in origins.items()
             if isinstance(origin, Npm) and origin.range != "latest"
         }

@@ -2,13 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 from pibox.core import resources
 from pibox.core.errors import BadInput
-from pibox.system.exec import Exec
+from pibox.system.exec import Exec, Stream
 
 TIME_LIMIT = 930  # checks/ask_pi.py gives up 30 s earlier, so this ends only a docker or ssh client that is stuck
 
@@ -20,7 +20,20 @@ SCRIPT: Sequence[dict[str, Any]] = (
 )
 TURN_MODULES = ("turn.mjs", "turn-edits.mjs", "turn-model.mjs")
 
-Probe = IO[bytes]  # the output of a probe that is running
+
+class Probe(NamedTuple):
+    """One that is running."""
+
+    stream: Stream
+    is_waiting: bool  # to be told which tools to expect
+
+    def output(self, wanted: Mapping[str, Sequence[str]]) -> IO[bytes]:
+        """`wanted` has the tools by the folder of their package."""
+        if self.is_waiting:
+            with suppress(BrokenPipeError):  # its output then says what happened
+                self.stream.stdin.write(json.dumps(wanted).encode() + b"\n")
+        self.stream.end_input()
+        return self.stream.stdout
 
 
 class Subject(NamedTuple):
@@ -70,10 +83,10 @@ def ask_pi_arguments() -> list[str]:
 @contextmanager
 def probing(subject: Subject, turn: TurnPlan | None = None) -> Iterator[Probe]:
     """Runs checks/ask_pi.py on the target. The checks read its output, and judge it."""
-    command = [subject.python, "-IS", "-c", *ask_pi_arguments(), *(["turn"] if turn else [])]
-    with subject.exec.stream(*command, stdin=bool(turn), merged=True, timeout=TIME_LIMIT, check=False) as probe:
+    command = [subject.python, "-IS", "-c", *ask_pi_arguments(), "turn" if turn else "wanted"]
+    with subject.exec.stream(*command, stdin=True, merged=True, timeout=TIME_LIMIT, check=False) as probe:
         if turn:
-            with suppress(BrokenPipeError):  # its output then says what happened
+            with suppress(BrokenPipeError):
                 probe.stdin.write(turn.encoded())
             probe.end_input()
-        yield probe.stdout
+        yield Probe(probe, is_waiting=not turn)

@@ -5,18 +5,18 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pibox.core import advice, process, resources
 from pibox.core.errors import PiboxError, StepFailed, Unreachable
 from pibox.core.files import scratch_folder
 from pibox.project.approved import ApprovedProject
 from pibox.project.config import catalog
-from pibox.project.config.entries import Git
+from pibox.project.config.entries import Folder, Git
 from pibox.project.lock.file import Lock, Pin
 from pibox.verify.probe import SUPPORTED_PI, Probe, Subject, TurnPlan, probe_timeout, probing
 
@@ -40,8 +40,13 @@ class VerifyReport:
     packages: list[dict[str, Any]]
     tools: list[str] | None  # every tool that pi has, or None if pi did not start
     found: list[dict[str, Any]]  # packages and extensions that are not in the config
+    mcp_servers: list[dict[str, Any]] = field(default_factory=list)  # see checks/ask_mcp.py
     turn_faults: list[dict[str, str]] = field(default_factory=list)  # see Fault in checks/turn_result.py
     costs: dict[str, Any] | None = None  # see checks/costs.py. None unless a turn got as far as its second prompt
+
+    @property
+    def every_tool(self) -> list[str] | None:
+        return None if self.tools is None else [*self.tools, *names_of_tools(self.mcp_servers)]
 
     def with_turn(self, turn: "VerifyReport") -> "VerifyReport":
         """Adds the checks of a turn, which has called the tools that these checks had to skip."""
@@ -82,6 +87,11 @@ class VerifyReport:
         return None
 
 
+def names_of_tools(mcp_servers: Iterable[dict[str, Any]]) -> list[str]:
+    """Returns them as pi names them."""
+    return [re.sub(r"\W", "_", f"mcp__{each['name']}__{tool}") for each in mcp_servers for tool in each["tools"]]
+
+
 @dataclass(frozen=True)
 class SshWanted:
     configs: Sequence[str] = ()  # the host's files whose aliases the box must know
@@ -113,7 +123,10 @@ class HostFacts:
     hidden: Sequence[str] = ()
     not_there: Sequence[str] = ()
     seal: dict[str, Any] | None = None
-    keys: dict[str, Fingerprint] = field(default_factory=dict, repr=False)  # never written to a file
+    mcp: dict[str, Any] | None = None
+    # These two are never written to a file.
+    keys: dict[str, Fingerprint] = field(default_factory=dict, repr=False)
+    keys_for_mcp: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 def verify(
@@ -133,14 +146,14 @@ def verify(
     """
     outside = outside or HostFacts()
     with (
-        _answer_of_pi(subject, probe, outside, turn) as answer,
+        _answer_of_pi(subject, probe, outside, turn, _wanted_tools(project, lock, subject.opt)) as answer,
         scratch_folder("verify") as folder,
     ):
         results, expected_file = Path(folder, "results.json"), Path(folder, "expected.json")
         content = expectations(subject, project, lock, outside, custom=custom, turn=turn)
         expected_file.write_text(json.dumps({**content, "results_file": str(results)}))
         done = _pytest(
-            expected_file, WITHOUT_PI if outside.reaches_too_much else map(_file_of, layers), outside.keys, answer
+            expected_file, WITHOUT_PI if outside.reaches_too_much else map(_file_of, layers), outside, answer
         )
         found = (
             json.loads(LOGIN.sub("***@", results.read_text())) if results.exists() and done.status in (0, 1) else None
@@ -154,12 +167,22 @@ def verify(
     return verify_report
 
 
+@contextmanager
 def _answer_of_pi(
-    subject: Subject, probe: Probe | None, outside: HostFacts, turn: TurnPlan | None
-) -> AbstractContextManager[Probe]:
+    subject: Subject, probe: Probe | None, outside: HostFacts, turn: TurnPlan | None, wanted: dict[str, list[str]]
+) -> Iterator[IO[bytes]]:
     if outside.reaches_too_much:
-        return open(os.devnull, "rb")
-    return nullcontext(probe) if probe else probing(subject, turn)
+        with open(os.devnull, "rb") as nothing:
+            yield nothing
+        return
+    with nullcontext(probe) if probe else probing(subject, turn) as started:
+        yield started.output(wanted)
+
+
+def _wanted_tools(project: ApprovedProject, lock: Lock | None, opt: str) -> dict[str, list[str]]:
+    known = {name: each.tools for name, each in (lock.provided if lock else {}).items()}
+    packages = project.config.packages.items()
+    return {project.root_of(name, opt): [*each.expect.tools, *known.get(name, ())] for name, each in packages}
 
 
 def _file_of(layer: str) -> str:
@@ -180,7 +203,7 @@ def expectations(
     names = [name for name, package in project.config.packages.items() if custom or not package.dev]
     return {
         **{name: value for name, value in subject._asdict().items() if name != "exec"},
-        **{name: value for name, value in asdict(outside).items() if name != "keys"},
+        **{name: value for name, value in asdict(outside).items() if not name.startswith("keys")},
         "command_prefix": subject.exec.local_argv(with_input=True),
         "pi_version": lock.pi.version if lock else None,
         "packages": [_package(project, name, pins.get(name), subject.opt) for name in names],
@@ -215,6 +238,7 @@ def _package(project: ApprovedProject, name: str, pin: Pin | None, opt: str) -> 
         "programs": package.programs,
         "writable": package.writable,
         "dev": package.dev,
+        "is_fetched": not isinstance(origin, Folder),
         "skipped_scripts": pin.with_install_scripts(name) if pin and not package.scripts else [],
         "filters": package.filters,
         "link": package.link,
@@ -223,11 +247,11 @@ def _package(project: ApprovedProject, name: str, pin: Pin | None, opt: str) -> 
     }
 
 
-def _pytest(expected_file: Path, checks: Iterable[str], keys: dict[str, Fingerprint], probe: Probe) -> process.Done:
+def _pytest(expected_file: Path, checks: Iterable[str], outside: HostFacts, probe: IO[bytes]) -> process.Done:
     """Runs pytest in a temporary folder, so that it finds no conftest.py, plugin or module of the workspace."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     environment |= {"PIBOX_EXPECTED": str(expected_file), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    environment["PIBOX_SEALED_KEYS"] = json.dumps(keys)
+    environment |= {"PIBOX_SEALED_KEYS": json.dumps(outside.keys), "PIBOX_KEYS": json.dumps(outside.keys_for_mcp)}
     options = ["-c", str(resources.CHECKS / "pytest.ini"), f"--confcutdir={resources.CHECKS}"]
     files = [str(resources.CHECKS / name) for name in checks]
     command = [sys.executable, "-P", "-c", PYTEST, *options, *files]

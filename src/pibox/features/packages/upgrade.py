@@ -16,9 +16,9 @@ from pibox.features.packages.trials import CAUSED_BY_A_PIN, Candidate, Failure, 
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.entries import Folder
 from pibox.project.file_changes import FileChange, require_unchanged
-from pibox.project.lock.file import FORMAT, LastUpgrade, OwnLock, Pin, encoded, parse, read_bytes
+from pibox.project.lock.file import FORMAT, LastUpgrade, Lock, OwnLock, Pin, encoded, lock_of, parse, read_bytes
 from pibox.project.lock.pair import LockPair, current_lock
-from pibox.project.lock.update import locked_packages, outdated
+from pibox.project.lock.update import carried_over, locked_packages, outdated
 from pibox.project.pinning import LockOptions, Pinning, named_pins, pins_named
 from pibox.project.trust import Ask, approved_project
 from pibox.project.workspace import Workspace
@@ -64,7 +64,7 @@ def upgrade(workspace: Workspace, ask: Ask, options: Options) -> Upgrade:
                 done = _keeping_what_works(done, trials)
             pinning = done.pinning
             shared = {name: pinning.new.pins[name] for name in moving if options.personal and name not in done.failed}
-            elsewhere = behind(workspace, shared)
+            elsewhere = behind(project, shared)
             done = replace(done, other_projects=len(elsewhere))
             if options.check:
                 return done
@@ -86,6 +86,7 @@ def undo(workspace: Workspace, ask: Ask) -> Upgrade:
             hint = "If pibox.lock came from someone else, restore the earlier one with git."
             raise StepFailed("nothing-to-undo", "This project has no upgrade to undo on this machine.", hint)
         target.prepare(project)
+        last = last.model_copy(update={"before": _as_configured(project, last.before)})
         with before_switching():
             pinning = target.resolve(project, LockOptions())
             before, after, now = map(named_pins, (last.before, last.after, pinning.new))
@@ -104,6 +105,11 @@ def undo(workspace: Workspace, ask: Ask) -> Upgrade:
                 return done
             candidate = Trials(target, pinning, None, held).built(pinning)
         return _switch(target, done, candidate, returning)
+
+
+def _as_configured(project: ApprovedProject, lock: Lock) -> Lock:
+    """The user may have taken a version out of a source just before the upgrade."""
+    return lock_of(carried_over(project, lock.pins), lock.base, lock.tools, lock.provided, lock.services)
 
 
 def _personal(project: ApprovedProject, only: Sequence[str]) -> list[str]:
@@ -244,15 +250,16 @@ def _private_locks(workspace: Workspace) -> dict[Path, tuple[bytes | None, OwnLo
     return {file: (text, parse(text, file, OwnLock) or OwnLock()) for file, text in texts.items()}
 
 
-def behind(workspace: Workspace, pins: Mapping[str, Pin]) -> Elsewhere:
+def behind(project: ApprovedProject, pins: Mapping[str, Pin]) -> Elsewhere:
     """Returns the other projects' pins that have the name and the source of one of these, but are not the same."""
 
     def is_behind(name: str, pin: Pin) -> bool:
+        pin = carried_over(project, {name: pin})[name]
         return name in pins and pin != pins[name] and (pin.source, pin.path) == (pins[name].source, pins[name].path)
 
     found = {
         str(file): {name: pin for name, pin in lock.pins.items() if is_behind(name, pin)}
-        for file, (_, lock) in _private_locks(workspace).items()
+        for file, (_, lock) in _private_locks(project.workspace).items()
     }
     return {file: each for file, each in found.items() if each}
 

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from pibox.features.projects.old_setup import Comparison, compare, opened
 from pibox.features.projects.personal_config import Additions
 from pibox.features.verify import verify
 from pibox.features.verify.output import report_result
+from pibox.features.verify.own_setup import turn_on_own_setup
 from pibox.project import own_logins, trust
 from pibox.project.config import values
 from pibox.project.config.layer import explain
@@ -32,6 +34,7 @@ from pibox.system.console import Result, labelled, printable
 from pibox.targets.box.seal import box_config, upstreams_of
 from pibox.targets.kinds import machine_target_of, target_of
 from pibox.targets.protocol import Status
+from pibox.verify.probe import TurnPlan
 from pibox.verify.runner import VerifyReport
 from pibox_entry.key_paths import leaves
 from pibox_entry.transfer.old_pi import OldPi
@@ -100,8 +103,11 @@ def move_in(workspace: Workspace, ask: trust.Ask, request: MoveRequest) -> MoveR
         status = up(workspace, ask, locked=request.locked).converged()
         warnings = _offer_key(workspace, ask if request.offers_key else lambda _: None, imported, config)
         report = verify.verify(workspace, ask, connect=False, probe=None)
-        image = str(machine_target_of(workspace).build_in_use())
-        comparison = compare(source, source.as_written(additions.unwanted), image, report.tools)
+        image = str((target := machine_target_of(workspace)).build_in_use())
+        comparison = compare(source, source.as_written(additions.unwanted), image, report)
+        if comparison.missing:  # an extension that is in no package may register them only for a prompt
+            later = turn_on_own_setup(target, trust.as_approved(workspace), TurnPlan()).tools or []
+            comparison = replace(comparison, new=list(dict.fromkeys([*(comparison.new or ()), *later])))
     return MoveResult(config, imported, status, report, comparison, warnings)
 
 
@@ -210,7 +216,12 @@ def _comparison_result(found: Comparison) -> Result:
         rows = [("tools", f"The box has {share} {had} tools that pi loads from the old set-up, including pi's own.")]
     rows += [(label, ", ".join(names)) for label, names in (("missing", found.missing), ("new", found.added)) if names]
     if found.unasked:
-        rows.append(("note", f"Not compared, because their files are not in the source: {', '.join(found.unasked)}"))
+        rows.append(
+            (
+                "note",
+                f"Not compared, because the copy of the old set-up could not start them: {', '.join(found.unasked)}",
+            )
+        )
     hint = "The notes above say what was left out. Keep the old set-up until you have added what you need."
     error = StepFailed("tools-missing", f"The box lacks: {', '.join(found.missing)}.", hint) if found.missing else None
     fields = {name: getattr(found, name) for name in ("old", "new", "missing", "added", "unasked", "reason")}

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from pibox.core import files
+from pibox.core import files, resources
 from pibox.core.advice import advise
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.paths import PYTHON
@@ -18,6 +19,7 @@ from pibox.features.data.on_engine import importing
 from pibox.features.projects.on_engine import bare_shell, volume_reader
 from pibox.project.approved import ApprovedProject
 from pibox.verify.probe import TIME_LIMIT, ask_pi_arguments
+from pibox.verify.runner import VerifyReport, names_of_tools
 from pibox_entry.protocol import EntryError
 from pibox_entry.transfer import mirror
 from pibox_entry.transfer.old_pi import OldPi
@@ -31,9 +33,11 @@ ON_THE_COPY = f"""
 set -e
 mkdir {COPY} && tar -xf - -C {COPY}
 export PI_CODING_AGENT_DIR="{COPY}/$1" HOME="{COPY}/$2"
-shift 2
+ask_mcp=$3
+shift 3
 mkdir -p "$HOME" && cd "$(mktemp -d)"
-exec {PYTHON} -IS -c "$@"
+{PYTHON} -IS -c "$@" all
+echo '{{"connect": false, "keys": {{}}, "registered": {{}}}}' | {PYTHON} -IS -c "$ask_mcp"
 """
 
 
@@ -125,7 +129,7 @@ class Comparison:
     old: list[str] | None  # None if pi could not be asked
     new: list[str] | None
     reason: str = ""  # why the old set-up could not be asked
-    unasked: list[str] = field(default_factory=list)  # its packages whose files are not in the source
+    unasked: list[str] = field(default_factory=list)  # its packages and MCP servers that could not be asked
 
     @property
     def missing(self) -> list[str]:
@@ -136,29 +140,34 @@ class Comparison:
         return [] if self.old is None else [name for name in self.new or () if name not in self.old]
 
 
-def compare(source: OldSetup, without: list[str], image: str, new: list[str] | None) -> Comparison:
+def compare(source: OldSetup, without: list[str], image: str, report: VerifyReport) -> Comparison:
     log.info("Asking pi what a copy of the old set-up loads")
     try:
         mirror = source.mirror(without)
-        return Comparison(_tools_of(source.project, mirror, image), new, unasked=mirror.absent)
+        tools, servers = _tools_of(source.project, mirror, image)
     except (EntryError, OSError) as error:
-        return Comparison(None, new, str(error))
+        return Comparison(None, report.every_tool, str(error))
     except StepFailed as error:
-        return Comparison(None, new, error.message)
+        return Comparison(None, report.every_tool, error.message)
+    # The copy has neither a network nor the user's programs, so a server that fails there may work for the user.
+    working = [each["name"] for each in (*servers, *report.mcp_servers) if each["state"] == "connected"]
+    silent = [f"the MCP server {each['name']}" for each in servers if each["name"] not in working]
+    return Comparison([*tools, *names_of_tools(servers)], report.every_tool, unasked=[*mirror.absent, *silent])
 
 
-def _tools_of(project: ApprovedProject, mirror: SetupArchive, image: str) -> list[str]:
-    """Runs the image's pi on the copy."""
-    command = ["-c", ON_THE_COPY, "sh", mirror.agent, mirror.home, *ask_pi_arguments()]
+def _tools_of(project: ApprovedProject, mirror: SetupArchive, image: str) -> tuple[list[str], list[dict[str, Any]]]:
+    """Runs the image's pi on the copy. Returns its tools, with those that come with a prompt, and its MCP servers."""
+    ask_mcp = (resources.CHECKS / "ask_mcp.py").read_text("utf-8")
+    command = ["-c", ON_THE_COPY, "sh", mirror.agent, mirror.home, ask_mcp, *ask_pi_arguments()]
     with mirror.file.open("rb") as archive:
         done = bare_shell(project, image, command).run(stdin=archive, timeout=TIME_LIMIT, check=False)
     try:
-        answer = json.loads(done.text)
+        answer, of_mcp = map(json.loads, done.text.split("\n"))
     except ValueError:
         raise StepFailed("probe-failed", done.stderr_tail or "pi gave no answer.") from None
     faults = [error for event in answer["events"] for error in event.get("errors", [])]
-    if report := next((event["report"] for event in answer["events"] if "report" in event), None):
-        return [tool["name"] for tool in report["tools"]]
+    if reports := [event[kind] for event in answer["events"] for kind in ("report", "later") if kind in event]:
+        return list(dict.fromkeys(tool["name"] for each in reports for tool in each["tools"])), of_mcp["servers"]
     causes = [f"{error['file']}: {error['message'].strip().splitlines()[0]}" for error in faults]
     cause = "; ".join(causes) or answer["output"].strip()[-300:] or "it ended or hung without a word"
     raise StepFailed("probe-failed", f"pi does not start with it in a container. {cause.replace(COPY, '')}")

@@ -30,7 +30,9 @@ def verify_result(run_checks: Callable[[], VerifyReport], *, verbose: bool) -> R
 def with_checks(result: Result) -> Result:
     """Adds verify's JSON fields. If no check could run, the error becomes the only check."""
     unasked = _unasked(result.error.message if result.error else "")
-    return result._replace(fields={"checks": unasked, "packages": [], "found": [], **(result.fields or {})})
+    return result._replace(
+        fields={"checks": unasked, "packages": [], "found": [], "mcp_servers": [], **(result.fields or {})}
+    )
 
 
 def _unasked(message: str) -> list[dict[str, str]]:
@@ -43,6 +45,9 @@ def report_result(verify_report: VerifyReport, *, verbose: bool) -> Result:
         parts += [_package_table(verify_report, verbose=verbose), ""]
     if verify_report.found:
         parts += [_found_table(verify_report.found, verbose=verbose), ""]
+    if servers := verify_report.mcp_servers:
+        rows = ((each["name"], each["state"], _names(each["tools"], verbose=verbose)) for each in servers)
+        parts += [text_table(("MCP server", "State", "Tools"), rows), ""]
     for check in verify_report.checks:
         if verbose or check["status"] != "pass" or check["id"] == "config.custom":
             words = printable(f" {check['subject']} ({check['id']}): {check['message']}")
@@ -50,7 +55,7 @@ def report_result(verify_report: VerifyReport, *, verbose: bool) -> Result:
     counts = Counter(check["status"] for check in verify_report.checks)
     totals = ", ".join(f"{counts[status]} {status}" for status in COLOURS if counts[status])
     summary = f"{len(verify_report.checks)} {'checks' if verify_report.checks[1:] else 'check'}: {totals}"
-    fields = {"checks": verify_report.checks, "packages": verify_report.packages, "found": verify_report.found}
+    fields = {name: getattr(verify_report, name) for name in ("checks", "packages", "found", "mcp_servers")}
     return Result(rendered(*parts, summary), fields, verify_report.failure(), summary=f"{summary}.")
 
 

@@ -27,7 +27,7 @@ def verified(workspace: Workspace, *, connect: bool = False, verbose: bool = Fal
     verbose="List every check, and every tool, command and skill.",
     junit="FILE: Also write the checks to this file, as JUnit XML.",
     turn="Also send two prompts through pi to a built-in model, in a throwaway copy of your set-up.",
-    connect="Also test the SSH login from the box to its host.",
+    connect="Also ask remote MCP servers for their tools, and test the SSH login from the box to its host.",
     container="NAME: Check this container, which another tool such as Compose has started.",
 )
 def verify(
@@ -40,7 +40,8 @@ def verify(
 ) -> Result:
     """Start pi in the box, and check that every package loads.
 
-    It also checks settings.json, the system and your own [[checks]]. It builds and repairs nothing, and calls no model.
+    It also asks each local MCP server for its tools, and checks settings.json, the system and your own [[checks]]. It
+    builds and repairs nothing, and calls no model.
     With --turn, it also finds hooks that throw or hang, and tools with an invalid schema.
     Use it when a tool seems to be missing, and in CI. To see only whether the box is running, use `status`.
 

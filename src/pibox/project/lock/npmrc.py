@@ -14,7 +14,7 @@ from pibox.core.paths import user_path
 from pibox.project.certificates import CERTIFICATE
 from pibox.project.workspace import Workspace
 from pibox_entry.urls import without_login
-from pibox_entry.vendor.npm import AGE_KEYS, FILE_LINE
+from pibox_entry.vendor.npm import AGE_KEYS, EXEMPT_KEY, FILE_LINE
 
 ADDRESS = re.compile(r"(@[^:]+:)?registry|proxy|https-proxy|noproxy")
 LOGIN = re.compile(r"//.+:(_authToken|_auth|_password|username|email)")
@@ -60,11 +60,17 @@ def _settings(workspace: Workspace) -> dict[str, str]:
 
 
 def _is_used(key: str) -> bool:
-    return key in (*TLS, *AGE_KEYS) or any(pattern.fullmatch(key) for pattern in (ADDRESS, LOGIN, CLIENT_FILE))
+    return key in (*TLS, *AGE_KEYS, EXEMPT_KEY) or any(
+        pattern.fullmatch(key) for pattern in (ADDRESS, LOGIN, CLIENT_FILE)
+    )
 
 
 def age_settings(workspace: Workspace) -> dict[str, str]:
     return {key: value for key, value in _settings(workspace).items() if key in AGE_KEYS}
+
+
+def exempt_from_age(workspace: Workspace) -> list[str]:
+    return _settings(workspace).get(EXEMPT_KEY, "").replace(",", " ").split()
 
 
 def read_npmrc(workspace: Workspace) -> Npmrc:

@@ -16,7 +16,7 @@ from pibox.core.paths import cache_folder
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.entries import Npm
 from pibox.project.lock.file import Pin
-from pibox.project.lock.npmrc import age_settings, read_npmrc
+from pibox.project.lock.npmrc import age_settings, exempt_from_age, read_npmrc
 from pibox.project.lock.update import locked_packages
 
 KEPT = 7 * 86400  # seconds
@@ -52,6 +52,7 @@ def _files(project: ApprovedProject) -> dict[str, Path]:
     """A pin that may have needed the user's token is only for a project that may use that token."""
     npmrc = read_npmrc(project.workspace)
     terms = [npmrc.public, project.config.pi.min_release_age, age_settings(project.workspace)]
+    terms += exempt_from_age(project.workspace)
     return {
         name: cache_folder() / "pins" / inputs.digest_of(package.source, package.path, terms, with_token)
         for name, package in locked_packages(project).items()

@@ -1,7 +1,7 @@
 """Updates a lock for a config. A pin moves only if it no longer fits, or if the user asks for that."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -15,12 +15,12 @@ from pibox.core.advice import advise
 from pibox.core.errors import BadInput, NeedsApproval, PiboxError, StepFailed
 from pibox.project import last_use
 from pibox.project.approved import ApprovedProject
-from pibox.project.config.entries import Folder, Git, Npm, identity
+from pibox.project.config.entries import Folder, Git, Npm, identity, parse_source
 from pibox.project.config.project import Project
 from pibox.project.config.schema import Package
 from pibox.project.lock import folder, git, tools
 from pibox.project.lock.file import Lock, Pin
-from pibox.project.lock.npmrc import age_settings, read_npmrc
+from pibox.project.lock.npmrc import age_settings, exempt_from_age, read_npmrc
 from pibox_entry.vendor import manifests, monorepo
 from pibox_entry.vendor.npm import VendorError
 from pibox_entry.vendor.source import read_json
@@ -109,14 +109,19 @@ class PinRequest:
     tree: dict[str, Any]  # versions to keep where they still fit
     peek: bool = False  # only the version that the registry has for `spec`
     before: str | None = None  # the time by which each release must have been published
+    exempt: Sequence[str] = ()  # patterns for the packages that may be younger
 
     @property
     def listed(self) -> dict[str, Any]:
         """The request's entry in requests.json."""
-        return {"spec": self.spec, "path": self.path, "tree": self.tree, "peek": self.peek, "before": self.before}
+        return {name: value for name, value in vars(self).items() if name != "archive"}
 
 
 Resolver = Callable[[dict[str, PinRequest]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is
+
+
+def with_age(project: Project, request: PinRequest) -> PinRequest:
+    return replace(request, before=cutoff(project), exempt=exempt_from_age(project.workspace))
 
 
 def locked_packages(project: Project) -> dict[str, Package]:
@@ -164,6 +169,31 @@ def _pin_fits(project: ApprovedProject, name: str, package: Package, pin: Pin | 
     return bool(pin.commit if isinstance(origin, Git) else pin.integrity and pin.name and pin.version)
 
 
+def carried_over(project: Project, pins: dict[str, Pin]) -> dict[str, Pin]:
+    """A source that no longer names a version, or names a range that has it, keeps that version until an upgrade."""
+    packages = locked_packages(project)
+    return {
+        name: pin.model_copy(update={"source": packages[name].source})
+        if name in packages and _allows(packages[name], pin, is_pi=name == "pi")
+        else pin
+        for name, pin in pins.items()
+    }
+
+
+def _allows(package: Package, pin: Pin, *, is_pi: bool) -> bool:
+    try:
+        old, new = parse_source(pin.source), package.origin
+    except ValueError:
+        return False
+    if pin.path != package.path or type(old) is not type(new) or identity(old) != identity(new):
+        return False
+    if not isinstance(new, Npm):
+        return isinstance(new, Git) and not new.ref
+    if new.range == "latest":
+        return is_pi or not package.source.endswith("@latest")
+    return bool(pin.version and nodesemver.satisfies(pin.version, new.range, loose=True))
+
+
 def repin(
     project: ApprovedProject,
     names: Collection[str],
@@ -173,7 +203,10 @@ def repin(
 ) -> dict[str, Pin]:
     """Returns a pin for each name. An old pin is kept if it still fits the config, unless it is `moving`."""
     packages = {name: package for name, package in locked_packages(project).items() if name in names}
-    pins = {name: old[name] for name, package in packages.items() if _pin_fits(project, name, package, old.get(name))}
+    carried = carried_over(project, old)
+    for name in (name for name in packages if carried.get(name) != old.get(name) and name not in moving):
+        log.info("%s stays at %s. For a newer version, run: %s", name, old[name].label, advise("upgrade"))
+    pins = {name: carried[name] for name, each in packages.items() if _pin_fits(project, name, each, carried.get(name))}
     if not (wanted := [name for name in packages if name in moving or name not in pins]):
         return pins
     requests, own, before = {}, {}, cutoff(project)
@@ -183,7 +216,7 @@ def repin(
         except PiboxError as error:
             error.fields["package"] = name
             raise
-        requests[name] = replace(request, before=before)
+        requests[name] = with_age(project, request)
     log.info(
         "Locking %s%s",
         ", ".join(requests),

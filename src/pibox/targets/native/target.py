@@ -14,7 +14,7 @@ from pibox.core import effects
 from pibox.core.advice import advise
 from pibox.core.content import Content
 from pibox.core.effects import Effect
-from pibox.core.errors import BadInput, NotRunning, PiboxError, StepFailed
+from pibox.core.errors import NotRunning, PiboxError, StepFailed
 from pibox.core.mutex import flock
 from pibox.core.operation import Operation
 from pibox.core.paths import state_folder
@@ -216,8 +216,6 @@ class NativeTarget:
         )
 
     def verify(self, project: ApprovedProject, known: HostFacts, *, connect: bool, probe: Probe | None) -> VerifyReport:
-        if connect:
-            raise BadInput("usage", "--connect tests SSH from a box to its host, and a native install has no box.")
         project.require_native()
         seen, lock = self._look(project), current_lock(project)
         if not seen["generation"]:

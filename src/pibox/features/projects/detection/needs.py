@@ -31,6 +31,9 @@ PROGRAMS = {name: (name,) for name in ("unzip", "zip", "wget", "lsof", "sqlite3"
     "nc": ("netcat-openbsd",),
     "gcc|node-gyp": COMPILER,
 }
+ALSO_IN_DEBIAN = {package for table in (BUILT_WITH, PROGRAMS) for packages in table.values() for package in packages}
+ALSO_IN_DEBIAN |= {"redis-server", "memcached", "gettext", "graphviz", "imagemagick", "libsqlite3-dev", "libvips"}
+ALSO_IN_DEBIAN |= {"libxml2-dev", "libxslt1-dev", "libffi-dev", "zlib1g-dev", "protobuf-compiler", "zsh", "fish"}
 PLAYWRIGHT = {"playwright", "@playwright/test", "playwright-chromium", "pytest-playwright"}
 BROWSER = {"puppeteer", "karma-chrome-launcher", "gem:cuprite", *PLAYWRIGHT}
 UBUNTU = re.compile(r"ubuntu|jammy|noble|resolute|devcontainers/universal|playwright")

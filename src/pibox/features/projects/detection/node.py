@@ -106,7 +106,10 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
     needs.add_programs(found, manifest_file, testing)
     if "no test" not in str(scripts.get("test", "no test")):
         builds = "build" in scripts and runs_before_tests(files, rf"\b{manager.name} (run )?build$")
-        found.tested_by(folder, f"{manager.name} run build && " * builds + f"{manager.name} run test")
+        display = "xvfb-run -a " * (
+            runs_before_tests(files, "xvfb-run", with_the_tests=True) and "xvfb-run" not in testing
+        )
+        found.tested_by(folder, f"{manager.name} run build && " * builds + display + f"{manager.name} run test")
     by_corepack = bool(named) and manager.name in ("pnpm", "yarn")
     version = next(version for pattern, version in manager.versions if re.search(pattern, text))
     if not by_corepack and manager.name != "npm":

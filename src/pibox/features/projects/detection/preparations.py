@@ -77,11 +77,13 @@ def _has_tests(job: object) -> bool:
     return any(_is_a_test(line) for step in _steps(job) for line in _lines(step))
 
 
-def runs_before_tests(files: ProjectFiles, pattern: str) -> bool:
+def runs_before_tests(files: ProjectFiles, pattern: str, *, with_the_tests: bool = False) -> bool:
     """Whether CI's main job does."""
     _, _, job = min(_test_jobs(files, Findings()), key=_rank, default=("", "", {}))
     lines = (line for step in _steps(job) for line in _lines(step))
-    return any(re.search(pattern, line) for line in takewhile(lambda line: not _is_a_test(line), lines))
+    return any(
+        re.search(pattern, line) for line in takewhile(lambda line: with_the_tests or not _is_a_test(line), lines)
+    )
 
 
 def named_in_ci(files: ProjectFiles, language: str) -> str:
@@ -118,7 +120,9 @@ def _lines(step: dict[str, Any]) -> list[str]:
 
 
 def _is_a_test(line: str) -> bool:
-    return bool(RUNS_TESTS.search(line)) and not re.search(r"\b(install|sync|echo|createdb|cp|db:\w+)\b|^#", line)
+    return bool(RUNS_TESTS.search(line)) and not re.search(
+        r"\b(install|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup))\b|^#", line
+    )
 
 
 def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str, Any]) -> None:
@@ -173,7 +177,7 @@ def _with_matrix(service: dict[str, Any], matrix: dict[str, Any]) -> dict[str, A
 
 
 def _list_installs(found: Findings, file: str, job: dict[str, Any]) -> None:
-    """Ubuntu's packages are not added, because Debian has other names for some."""
+    """CI's packages are Ubuntu's, so only those that Debian is known to have under that name are added."""
     steps = _steps(job)
     last_test = max((place for place, step in enumerate(steps) if any(map(_is_a_test, _lines(step)))), default=None)
     for step in steps[: None if last_test is None else last_test + 1]:
@@ -183,7 +187,9 @@ def _list_installs(found: Findings, file: str, job: dict[str, Any]) -> None:
         elif action and not (name or KNOWN_ACTION.search(action)):
             found.skip(file, action, "CI runs this action before the tests. If they need what it sets up, add that.")
         for listed in re.findall(r"\bapt(?:-get)? [^\n;&|]*?install([^\n;&|]*)", "\n".join(_lines(step))):
-            if packages := " ".join(word for word in listed.split() if not word.startswith("-")):
+            names = [word for word in listed.split() if not word.startswith("-")]
+            needs.add_packages(found, file, [name for name in names if name in needs.ALSO_IN_DEBIAN])
+            if packages := " ".join(name for name in names if name not in needs.ALSO_IN_DEBIAN):
                 found.skip(file, packages, "CI installs this with apt. If the tests need it, add it to image.apt.")
 
 

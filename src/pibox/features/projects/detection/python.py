@@ -56,12 +56,15 @@ class PythonProject:
     def read(self) -> None:
         files, found, folder = self.files, self.found, self.folder
         locks = ((name, files.toml(folder + name, LOCK_LIMIT)) for name in (UV_LOCK, POETRY_LOCK))
-        name, lock = next((each for each in locks if each[1] is not None), ("", None))
+        present = [each for each in locks if each[1] is not None]
+        if present[1:] and ("project" not in self.manifest or "poetry install" in files.workflow_text):
+            present.reverse()
+        name, lock = next(iter(present), ("", None))
         if lock is not None and not self.manifest:
             found.skip(folder + name, "", f"It cannot be installed without a {PYPROJECT} next to it.")
             return
-        if name == UV_LOCK and files.has(folder + POETRY_LOCK):
-            found.skip(folder + POETRY_LOCK, "", "The project is installed with uv, which does not use this file.")
+        for other, _ in present[1:]:
+            found.skip(folder + other, "", f"The project is installed from {name}, and not from this file.")
         file, packages = folder + (name or PYPROJECT), _tables_in((lock or {}).get("package"))
         if listed := table_at(lock, "metadata", "files"):  # where Poetry had them until its 1.3
             packages = [each | {"files": listed.get(str(each.get("name")))} for each in packages]
@@ -98,8 +101,10 @@ class PythonProject:
         if re.search(r"(uv (sync|run)|poetry (install|sync))\b.*--all-extras", text):
             return sorted(filter(PLAIN_NAME.fullmatch, self.extras))
         lists = re.findall(r"""(?:\s-E|--extras?)[ =]("[\w -]+"|[\w-]+)|pip3? install.*?\.\[([\w, -]+)]""", text)
+        tox = self.files.code(f"{self.folder}tox.ini").partition("[testenv]")[2].partition("\n[")[0]
+        of_tox = re.findall(r"\w[\w-]*", "".join(re.findall(r"(?m)^extras *=([\w ,-]*(?:\n[ \t]+[\w-]+$)*)", tox)))
         named = {*FOR_TESTS, *re.findall(r"[\w-]+", str(lists))} - {"doc", "docs", "lint"}
-        return sorted(name for name in self.extras if name in named)
+        return sorted({*of_tox, *(name for name in self.extras if name in named)})
 
     def _declared(self) -> set[str]:
         """Returns the names that pyproject.toml gives for running, building and testing."""
@@ -147,7 +152,7 @@ class PythonProject:
             with found.trying(self.folder + PYPROJECT, "tool.uv.required-version"):
                 found.need(self.folder + PYPROJECT, "uv", _written(_range(wanted)), _range(wanted))
         command = ["uv sync --frozen", *(["--all-packages"] if table_at(lock, "manifest").get("members") else [])]
-        command += [f"--extra {name}" for name in self._wanted_extras]
+        command += [f"--extra {name}" for name in self._wanted_extras if name in self.extras]
         command += [f"--group {name}" for name in FOR_TESTS if name in self.groups and name != "dev"]
         self._install(file, " ".join(command), r"\buv sync\b")
         # uv's cache is on another volume than .venv, so it cannot link files from there.
@@ -162,7 +167,7 @@ class PythonProject:
         self.found.need(file, "poetry")
         self.found.set(file, ("box", "env", "POETRY_VIRTUALENVS_IN_PROJECT"), "true")
         command = [f"{NEW_VENV} && poetry install --no-interaction"]
-        command += [f"--extras {name}" for name in self._wanted_extras]
+        command += [f"--extras {name}" for name in self._wanted_extras if name in self.extras]
         command += [f"--with {name}" for name in FOR_TESTS if table_at(self.poetry, "group", name).get("optional")]
         name = str(self.poetry.get("name") or table_at(self.manifest, "project").get("name"))
         module = canonicalize_name(name).replace("-", "_")

@@ -25,6 +25,7 @@ JAVA_LEVEL = re.compile(
 JAVA_TOOLCHAIN = re.compile(r"(?:JavaLanguageVersion\.of|jvmToolchain)\(\s*['\"]?(\d\d?)\b")
 LASTING_JAVAS = (17, 21, 25)  # Maven's and Gradle's own plugins need the first
 FIRST_GRADLE_FOR = {17: (7, 3), 21: (8, 5), 25: (9, 1)}
+RESOLVER = "unless the build has a toolchain resolver"
 SCRIPT_LIMIT = 200
 WORD = r"[\w./@-]+"
 
@@ -76,7 +77,9 @@ def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set
     java = max(*usable, 17 if gradle >= (9, 0) else 8) if usable else min(_java_for(files, text), newest)
     found.need(file, "openjdk", str(java))
     for other in (each for each in toolchains if each != java):
-        found.skip(file, f"the toolchain {other}", f"A box has only Java {java}, so Gradle has to download this one.")
+        found.skip(
+            file, f"the toolchain {other}", f"A box has only Java {java}. What needs this one fails, {RESOLVER}."
+        )
     if "com.android" in text:
         found.skip(file, "the Android plugin", "conda-forge has no Android SDK. Install it with image.run.")
     return {*re.findall("testcontainers", text)}
