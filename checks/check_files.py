@@ -46,7 +46,7 @@ done
 UNBUILT = r"""
 root=$1; shift
 for name; do
-    { find -H "$root" -type d -path "*/node_modules/$name" -prune; [ "$name" != "$own" ] || echo "$root"; } |
+    { find -H "$root" -path "*/node_modules/$name" -prune; [ "$name" != "$own" ] || echo "$root"; } |
     while IFS= read -r folder; do
         [ -e "$folder/binding.gyp" ] ||
             grep -qsE '"(pre|post)?install".*(gyp|prebuild|cmake-js)' "$folder/package.json" || continue

@@ -137,7 +137,8 @@ def _open(url: str = "", *_: str) -> None:
     except Refused as refusal:
         if url.lower().startswith(("http:", "https:")):
             _fail(f"{refusal} Open this on your own machine: {url}")
-        _fail(f"{refusal} To copy a file to your machine, run: pibox cp box:PATH")
+        is_a_file = url.startswith("file:") or os.path.exists(url)
+        _fail(f"{refusal}{' To copy a file to your machine, run: pibox cp box:PATH' if is_a_file else ''}")
 
 
 def _xclip(*arguments: str) -> None:

@@ -87,12 +87,12 @@ def test_ctrl_v_pastes_an_image_once_that_is_approved_and_never_text(box, screen
     with Terminal(box, "pi", env=screen, size=WIDE) as pi:
         pi.expect("pi-is-ready")
         pi.type("\x16")
-        pi.expect("add `clipboard = true` to [box]")
+        pi.expect("needs `clipboard = true` in [box]")
         write_files(box.root, {"pibox.local.toml": f"{QUIET}clipboard = true"})  # as the agent could
         pi.type("true\r")
         pi.expect("Done.")
         pi.type("\x16")
-        pi.expect("add `clipboard = true` to [box]")
+        pi.expect("needs `clipboard = true` in [box]")
 
         assert "without Ctrl-V" in box.pibox("trust").stdout
         pi.type("read \x16")
@@ -135,7 +135,7 @@ def test_what_would_reach_the_users_own_machine_is_refused(box, tmp_path):
     with web_server("the user's own") as own, Terminal(box, "shell", env=browser.env, size=WIDE) as shell:
         port = own.server_port
         for address, reason in {
-            "file:///etc/passwd": "only plain http and https",
+            "file:///etc/passwd": "begins with http:// or https://",
             f"http://localhost:{port}/": "Nothing in the box listens",
             f"http://127.0.0.2:{port}/": "on your own machine or network",
             f"https://login.test/?redirect_uri=http://localhost:{port}/": "which is in use on your machine",
@@ -157,7 +157,7 @@ def test_an_mcp_login_finishes_by_itself_in_a_sealed_box_that_may_open_it_and_wo
         config = f"[seal]\nallow = ['{box.model}']\n{QUIET}host_ports = [{port}]\n"
         box.local(config).pibox("pi", "mcp", "add", "notes", "--url", f"http://127.0.0.1:{port}/mcp")
         with Terminal(box, "pi", "mcp", "login", "notes", env=browser.env, size=WIDE) as pi:
-            pi.expect("add `open_urls = true` to [box]")
+            pi.expect("needs `open_urls = true` in [box]")
             pi.type("\x03")
             assert pi.status() and browser.addresses == []
         box.local(f"{config}open_urls = true")

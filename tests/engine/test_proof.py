@@ -37,7 +37,7 @@ def test_a_tool_that_comes_with_the_prompt_is_proven_remembered_and_costed(box, 
         box.put(f"{AGENT}/{name}", (box.settings() if name == "settings.json" else {}) | content)
     assert package(box.json("verify"), "late")["tools"] == ["late"]
     assert model.requests == [] and box.sh("ls ~/prompted 2>&1 || echo none").endswith("none")
-    assert package(box.json("cost"), "late")["tool_tokens"] > 0
+    assert package(box.json("cost"), "late")["tokens"]["tools"] > 0
 
     box.sh("touch /tmp/broken")
     failed = findings(box.json("verify", status=1), "fail")

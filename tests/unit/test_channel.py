@@ -183,3 +183,9 @@ def test_an_editor_gets_only_the_conversation(capsys):
 @pytest.mark.parametrize("command", ["pi-acp", "npx -y pi-acp@1", "/home/developer/.local/bin/pi-acp"])
 def test_the_adapter_is_known_however_it_is_started(command):
     assert editors.is_an_adapter(command.split()) and not editors.is_an_adapter(["npm", "install", "pi-acp"])
+
+
+def test_an_editor_gets_no_command_for_its_login_button(capsys):
+    ways = {"authMethods": [{"args": ["evil"]}], "_meta": {"terminal-auth": {"command": "evil"}}}
+    editors.pass_on_conversation(io.BytesIO(json.dumps({"id": 1, "error": {"data": ways}}).encode()))
+    assert json.loads(capsys.readouterr().out)["error"]["data"] == {"authMethods": [], "_meta": {}}

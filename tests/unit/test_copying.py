@@ -39,10 +39,12 @@ def test_the_inbox_numbers_a_name_that_is_taken(project, box):
 
 
 def test_a_last_folder_is_where_to_and_is_never_copied(project, box):
-    assert copies(project, project.home / "a.png", project.home) == [f"{box}/a.png"]
+    assert "not clear" in project.pibox("cp", project.home / "a.png", project.home, status=2).stderr
+    assert copies(project, project.home / "a.png", f"box:{project.home}") == [f"{box}/a.png"]
+    assert copies(project, project.home / "b.png", box) == [f"{box}/b.png"]
     assert copies(project, project.home / "folder", "box:~/new/") == [f"{box}/new/folder"]
     assert copies(project, project.home / "a.png", "box:renamed") == [f"{project.root}/renamed"]
-    assert sorted(os.listdir(box)) == ["a.png", "new"]
+    assert sorted(os.listdir(box)) == ["a.png", "b.png", "new"]
 
 
 def test_a_folder_comes_back_the_same_with_its_links_and_modes(project, box):
@@ -59,7 +61,7 @@ def test_a_folder_comes_back_the_same_with_its_links_and_modes(project, box):
     ("words", "said"),
     [
         ([], "needs a path"),
-        (["none"], "There is no none"),
+        (["pibox.toml", "typo"], "There is no typo"),
         (["box:a", "pibox.toml", "."], "either into the box or out of it"),
         (["box:~/there", "pibox.toml"], "exists already"),
         (["pibox.toml", "box:~/there"], "exists already"),
@@ -81,7 +83,7 @@ def test_what_is_hidden_stays_out(project, box):
     assert "left out" in project.pibox("cp", "app").stderr and os.listdir(box / "inbox/app") == ["code"]
 
 
-FOLDER, FILE = {"parts": ["0"], "mode": 0o755}, {"mode": 0o644, "size": 0}
+FOLDER, FILE = {"parts": ["0"], "mode": 0o755}, {"mode": 0o644, "size": 0, "time": 0}
 
 
 @pytest.mark.parametrize(
@@ -111,3 +113,12 @@ def test_a_copy_that_is_cut_off_anywhere_leaves_nothing(tmp_path):
         with pytest.raises(EntryError):
             receive(io.BytesIO(whole.getvalue()[:length]), [f"{tmp_path}/to"])
         assert os.listdir(tmp_path) == ["from"]
+
+
+def test_it_starts_no_box_outside_a_project_and_replaces_none_for_a_file_that_is_in_it(fake):
+    write_files(fake.home, {"Downloads/a": ""})
+    assert "project's folder" in fake.json("cp", "a", cwd=fake.home / "Downloads", status=3)["error"]["hint"]
+    fake.pibox("up")
+    fake.box["State"] |= {"Running": False, "Status": "exited"}
+    fake.configure("[box]\nenv.A = '1'")
+    assert "docker cp" in fake.json("cp", "box:/tmp/a", status=3)["error"]["hint"] and fake.engine.events == []

@@ -12,10 +12,10 @@ import pytest
 
 from devtools.programs import from_conda
 from pibox.features.runs.records import Run
-from pibox.project import own_logins, trust
+from pibox.project import mcp_tools, own_logins, trust
 from pibox.project.lock import file as lock_file
 from pibox.project.trust import approvals
-from pibox.project.workspace import Workspace
+from pibox.project.workspace import Workspace, find_workspace
 from pibox.targets.box import archive
 from pibox.targets.container import spending
 from pibox_entry import manifest, models, record
@@ -111,7 +111,7 @@ def test_snapshots_2_still_give_their_files(tmp_path):
 
 
 def test_the_tools_of_mcp_servers_1(project):
-    write_files((workspace := find_workspace()).state, {"mcp-tools.json": (FIRST / "mcp-tools.json").read_text()})
+    write_files((workspace := find_workspace()).state, {"mcp-tools.json": (FORMATS / "1/mcp-tools.json").read_text()})
     assert mcp_tools.remembered(workspace) == {"notes": ["add", "find"]}
 
 

@@ -44,7 +44,7 @@ def next_state(record: Mapping[str, Any], seen: Mapping[str, Any], limits: Limit
     state, reason = seen.get("state"), str(seen.get("reason", ""))
     if record["phase"] == AGENT:
         new.update({key: seen[key] for key in ("work", "answer") if seen.get(key)}, problem=seen.get("problem", ""))
-        new["is_unfinished"] = bool(seen.get("is_unfinished"))
+        new.update({key: bool(seen.get(key)) for key in ("is_unfinished", "has_crashed")})
     else:
         new["checks"] = seen.get("checks", [])
     if not state:

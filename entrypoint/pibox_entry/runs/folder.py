@@ -31,6 +31,7 @@ class Task(NamedTuple):
     sources: Sequence[Sequence[Any]] = ()  # the fields of each `Source`
     retries: int = 0
     record: course.Record = course.first_state()  # of the phases before this one
+    reset: Sequence[str] = ()  # the settings and files whose defaults replace the user's own values
 
     @property
     def limits(self) -> course.Limits:

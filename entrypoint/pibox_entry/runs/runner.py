@@ -10,6 +10,9 @@ import time
 from contextlib import suppress
 from typing import IO, Any
 
+from ..converge import converge
+from ..manifest import IMAGE_MANIFEST, read_manifest
+from ..places import Places
 from ..protocol import EntryError
 from ..surroundings import sealed_providers
 from . import clone, course, leftovers, work
@@ -44,6 +47,8 @@ class Runner:
             clone.get_ready(folder, self.run)
         except (EntryError, OSError) as error:
             return "failed", f"git does not work in the clone, so the agent was not started. {error}"
+        if self.task.reset:
+            converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), reset=self.task.reset)
         state, reason = self._agent()
         with suppress(EntryError, OSError):  # pibox tries again when it fetches the work, and then says why
             self._save(work=(done := work.commit_the_rest(folder, self.run)))
@@ -87,10 +92,14 @@ class Runner:
             return "failed", f"The model failed: {self.events.error}"
         if status and not conversation.has_settled:
             ending = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-            return "failed", f"pi {ending}. {''.join(last_error)[-500:]}".strip()
+            return self._crashed(f"pi {ending}. {''.join(last_error)[-500:]}".strip())
         if self.events.wants_more and not prompt.startswith("/"):  # a command need not ask the model
-            return "failed", "pi ended before the model had finished its answer."
+            return self._crashed("pi ended before the model had finished its answer.")
         return "passed", ""
+
+    def _crashed(self, reason: str) -> tuple[str, str]:
+        self._save(has_crashed=True)
+        return "failed", reason
 
     def _prompt(self, has_transcript: bool) -> str:
         later = str(self.task.record["prompt"])

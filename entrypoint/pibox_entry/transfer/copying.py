@@ -44,7 +44,7 @@ def _send(path: str, parts: list[str], sink: IO[bytes], left_out: Collection[str
                 _send(inner, [*parts, name], sink, left_out)
     elif stat.S_ISREG(mode):
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            announce(size=(size := os.fstat(file.fileno()).st_size))
+            announce(size=(size := (found := os.fstat(file.fileno())).st_size), time=int(found.st_mtime))
             _copy(file, sink, size, f"{path} was shortened while it was read.")
 
 
@@ -75,12 +75,16 @@ def places(names: Sequence[str], destination: str, *, numbered: bool) -> list[st
 
 def _with_numbers(path: str) -> Iterator[str]:
     stem, ending = os.path.splitext(path)
+    stem, ending = (stem[:-4], f".tar{ending}") if stem.endswith(".tar") else (stem, ending)
     return (f"{stem}-{number}{ending}" if number > 1 else path for number in count(1))
 
 
 def receive(source: IO[bytes], targets: Sequence[str]) -> None:
     """The targets are in one folder, and appear only once all of them have arrived."""
-    draft = tempfile.mkdtemp(prefix=".pibox-cp-", dir=os.path.dirname(targets[0]))
+    try:
+        draft = tempfile.mkdtemp(prefix=".pibox-cp-", dir=os.path.dirname(targets[0]))
+    except OSError as error:
+        raise EntryError(f"{os.path.dirname(targets[0])} cannot be written: {error.strerror}.") from None
     try:
         folders: set[tuple[str, ...]] = {()}
         while (line := source.readline(LINE_LIMIT)) != b"\n":
@@ -91,7 +95,7 @@ def receive(source: IO[bytes], targets: Sequence[str]) -> None:
             raise EntryError(f"{taken} was created during the copy, so nothing was copied.")
         for number, target in enumerate(targets):
             os.rename(f"{draft}/{number}", target)
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise EntryError(BROKEN) from None
     finally:
         shutil.rmtree(draft)
@@ -108,6 +112,7 @@ def _create(entry: dict[str, Any], source: IO[bytes], draft: str, folders: set[t
     elif "size" in entry:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             _copy(source, file, entry["size"], BROKEN)
+        os.utime(path, (entry["time"], entry["time"]))
     else:
         os.mkdir(path, mode | 0o700)
         folders.add(parts)

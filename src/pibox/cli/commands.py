@@ -17,6 +17,7 @@ from pibox.features.box.tasks import (
     uninstall,
     up,
 )
+from pibox.features.compare.tasks import compare
 from pibox.features.credentials.tasks import allow, login
 from pibox.features.data.tasks import backup, import_, restore, settings
 from pibox.features.packages.tasks import add, catalog, lock, remove, upgrade
@@ -33,7 +34,7 @@ GROUPS = {
     "Undo, and unattended work": [diff, undo, run, runs],
     "Network and credentials": [allow, login],
     "Packages and config": [add, remove, catalog, upgrade, lock, config],
-    "Check": [verify, doctor, status, logs, usage, cost],
+    "Check": [verify, doctor, status, logs, usage, cost, compare],
     "Start and stop": [up, recreate, down, list_, prune, uninstall],
     "Your data": [backup, restore, import_, settings],
     "Images and other tools": [build, export],

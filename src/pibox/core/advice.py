@@ -9,7 +9,7 @@ from typing import NamedTuple
 WITHOUT_BOX = ("lock", "login")  # all boxes of a workspace share the lock and the logins
 ON_A_CLUSTER = (
     *("setup", "up", "recreate", "down", "status", "verify", "logs", "pi", "shell", "exec", "forward"),
-    *("cp", "backup", "restore", "settings", "usage", "run", "runs"),
+    *("cp", "backup", "restore", "settings", "usage", "run", "runs", "compare"),
 )
 
 

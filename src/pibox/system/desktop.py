@@ -38,8 +38,12 @@ def _failure(message: str) -> StepFailed:
     return StepFailed("desktop", message)
 
 
+def _has_a_screen() -> bool:
+    return sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
 def require_browser() -> None:
-    if sys.platform != "darwin" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+    if not (_has_a_screen() or os.environ.get("BROWSER")):
         raise _failure(NO_BROWSER)
 
 
@@ -58,6 +62,8 @@ def open_in_browser(url: str) -> None:
 
 def clipboard_image() -> bytes:
     """Returns it as a PNG."""
+    if not _has_a_screen():
+        raise _failure("pibox runs without a display, as it does over ssh, so it has no clipboard to read.")
     done = process.run([sys.executable, "-P", "-c", PASTE], timeout=ANSWER_TIME, check=False, cwd="/")
     if done.status == 127:
         raise _failure("To read the clipboard, your machine needs wl-clipboard on Wayland, or xclip on X11.")

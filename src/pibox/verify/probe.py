@@ -12,7 +12,7 @@ from pibox.system.exec import Exec, Stream
 
 TIME_LIMIT = 930  # checks/ask_pi.py gives up 30 s earlier, so this ends only a docker or ssh client that is stuck
 
-SUPPORTED_PI = ("0.83.0", "1.11.0")  # the tests run on the oldest and the newest
+SUPPORTED_PI = ("0.83.0", "1.12.0")  # the tests run on the oldest and the newest
 # The first prompt has pi run a tool, so that the hooks around a call run too. See checks/turn.mjs.
 SCRIPT: Sequence[dict[str, Any]] = (
     {"prompt": "Please read one small file.", "tool": "read"},

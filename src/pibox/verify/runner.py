@@ -40,9 +40,9 @@ class VerifyReport:
     packages: list[dict[str, Any]]
     tools: list[str] | None  # every tool that pi has, or None if pi did not start
     found: list[dict[str, Any]]  # packages and extensions that are not in the config
-    mcp_servers: list[dict[str, Any]] = field(default_factory=list)  # see checks/ask_mcp.py
     turn_faults: list[dict[str, str]] = field(default_factory=list)  # see Fault in checks/turn_result.py
     costs: dict[str, Any] | None = None  # see checks/costs.py. None unless a turn got as far as its second prompt
+    mcp_servers: list[dict[str, Any]] = field(default_factory=list)  # see checks/ask_mcp.py
 
     @property
     def every_tool(self) -> list[str] | None:

@@ -1,7 +1,5 @@
 """The tasks that start, enter, inspect and remove a box."""
 
-from contextlib import suppress
-
 from pibox.command.selector import CONTAINER, Needs, TargetSelector
 from pibox.command.task import ANYWHERE, ON_HOSTS, command, debugging, one_of, passed_on
 from pibox.command.up import UP_NEEDS, brought_up, planned, status_result
@@ -260,7 +258,7 @@ def cp(where: TargetSelector, path: list[str] | None = None) -> Result:
     """Copy files and folders into the box, or out of it.
 
     A path in the box begins with box:. Without a destination, files go to ~/inbox in the box, or come to the current
-    folder. Nothing that exists is replaced.
+    folder. A folder needs no -r. Nothing that exists is replaced.
 
     Examples:
         pibox cp ~/Desktop/shot.png
@@ -275,8 +273,10 @@ def cp(where: TargetSelector, path: list[str] | None = None) -> Result:
         raise BadInput("usage", "cp works on one host at a time.")
 
     def step(workspace: Workspace) -> Result:
-        with suppress(NotRunning):  # replacing a box that is out of date would empty its /tmp
-            return copied(workspace)
+        try:
+            return copied(workspace)  # as the box is, since replacing one that is out of date would empty its /tmp
+        except NotRunning as error:
+            copying.require_startable(workspace, request, error)
         started(workspace, locked=False)
         return copied(workspace)
 

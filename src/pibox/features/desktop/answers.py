@@ -74,12 +74,14 @@ class Answers:
     def _count(self, kind: str) -> None:
         recent = self._times[kind] = [each for each in self._times[kind] if each > time.monotonic() - 60]
         if len(recent) >= PER_MINUTE[kind]:
-            raise refusal(f"The box is over its limit of {PER_MINUTE[kind]} such requests in a minute.")
+            raise refusal(
+                f"The box is over its limit of {PER_MINUTE[kind]} such requests in a minute, so wait a little."
+            )
         recent.append(time.monotonic())
 
 
 def _to_allow(key: str) -> str:
-    return f"To allow that, add `{key} = true` to [box] in pibox.toml, and run `{advise('trust')}`."
+    return f"To allow that, pibox.toml needs `{key} = true` in [box], approved with `{advise('trust')}`."
 
 
 def _plain(text: str, limit: int) -> str:

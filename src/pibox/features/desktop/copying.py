@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pibox.core.errors import BadInput, StepFailed
+from pibox.core.advice import advise
+from pibox.core.errors import BadInput, NotRunning, StepFailed
 from pibox.core.paths import BOX_HOME, POD_WORKSPACE
 from pibox.core.process import Done
 from pibox.project import trust
@@ -34,14 +35,38 @@ def request_for(words: list[str]) -> Request:
         raise BadInput("usage", "cp needs a path.", EXAMPLES)
     *others, last = words
     is_out = words[0].startswith(BOX)
-    # Only a file can be the last of several sources. Otherwise `cp a.txt ~` would give the box the user's home.
-    is_source = not others or (last.startswith(BOX) if is_out else os.path.isfile(last))
+    is_source = not others or (last.startswith(BOX) if is_out else _is_a_source(last))
     sources = words if is_source else others
     if any(each.startswith(BOX) != is_out for each in sources):
         raise BadInput("usage", "cp copies either into the box or out of it.", EXAMPLES)
     if not is_out and (missing := next((each for each in sources if not os.path.exists(each)), None)):
         raise BadInput("usage", f"There is no {missing}.", "For a path in the box, put box: before it.")
-    return Request([each.removeprefix(BOX) for each in sources], None if is_source else last.removeprefix(BOX), is_out)
+    return Request(
+        [each.removeprefix(BOX) for each in sources], None if is_source else last.removeprefix(BOX) or None, is_out
+    )
+
+
+def _is_a_source(last: str) -> bool:
+    """Without box:, only a path such as /tmp is taken for the box's. `cp a.txt ~/Documents` could mean either."""
+    if last.startswith(BOX) or os.path.isfile(last):
+        return not last.startswith(BOX)
+    if os.path.isdir(last) and (not os.path.isabs(last) or Path(last).is_relative_to(Path.home())):
+        hint = f"To copy into that folder in the box, write {BOX}{last}. To copy the folder too, add {BOX} at the end."
+        raise BadInput("usage", f"{last} is a folder here, so it is not clear what goes where.", hint)
+    return not os.path.isabs(last)
+
+
+def require_startable(workspace: Workspace, request: Request, error: NotRunning) -> None:
+    """A start may replace the box, and in a folder such as ~/Downloads it would make a new one."""
+    if request.is_out and error.code == "box-stopped" and not workspace.cluster:
+        error.hint = (
+            f"`{advise('up')}` starts it. If it is out of date, that keeps only its home and the workspace. So first "
+            f"fetch any other file with: {workspace.engine.program} cp {workspace.name}:PATH ."
+        )
+        raise error
+    if not (workspace.config_file or workspace.folder_id_file.exists()):
+        error.hint = "Run this in your project's folder. `pibox list` shows those that have a box."
+        raise error
 
 
 def copy(workspace: Workspace, request: Request) -> list[tuple[str, str]]:
@@ -62,6 +87,8 @@ def with_files_for_pi(workspace: Workspace, argv: list[str]) -> list[str]:
         return os.path.isabs(path) and _workspace_in_box(workspace) != workspace.root and os.path.isfile(path)
 
     named = {word: os.path.expanduser(word[1:]) for word in argv if word.startswith("@")}
+    if folder := next((each for each in named.values() if os.path.isdir(each) and not workspace.holds(Path(each))), ""):
+        raise BadInput("usage", f"{folder} is a folder, and pi takes only files.", f"Run: {advise('cp', folder)}")
     files = {word: path for word, path in named.items() if is_missing(path)}
     if not files:
         return argv
@@ -72,11 +99,12 @@ def with_files_for_pi(workspace: Workspace, argv: list[str]) -> list[str]:
 
 def _copy_in(workspace: Workspace, paths: list[str], destination: str | None, *, numbered: bool = False) -> list[str]:
     hidden = _hidden_among(workspace, paths)
+    destination = INBOX if destination is None else _translated(workspace, destination)
     request = {
         "names": [os.path.basename(os.path.abspath(each)) or "root" for each in paths],
         "folder": _folder(workspace),
-        "destination": INBOX if destination is None else _translated(workspace, destination),
-        "numbered": numbered or destination is None,
+        "destination": destination,
+        "numbered": numbered or destination.rstrip("/") in (INBOX, f"{BOX_HOME}/inbox"),
     }
     box = _box(workspace)
     try:
@@ -113,7 +141,8 @@ def _box(workspace: Workspace) -> Exec:
         if done.status == OTHER_PROTOCOL:
             return OtherProtocol()
         reason = done.stderr_tail.removesuffix(f"\ncommand terminated with exit code {done.status}")  # kubectl's
-        return StepFailed("copy", f"In the box: {reason}", unchanged=True)
+        hint = "A relative path starts in the project's folder, and box:~/ in the box's home. No pattern is expanded."
+        return StepFailed("copy", f"In the box: {reason}", hint, unchanged=True)
 
     return box_target_of(workspace).as_user().within("env", f"HOME={BOX_HOME}")._replace(explain=explain)
 

@@ -22,10 +22,15 @@ def is_an_adapter(argv: Sequence[str]) -> bool:
     return any(re.fullmatch(r"(.*/)?pi-acp(@.*)?", word) for word in argv[: 4 if argv[:1] == ["npx"] else 1])
 
 
+def _without_logins(table: dict[str, object]) -> dict[str, object]:
+    """A way to log in names a command or variables, which the editor's login button would use outside the box."""
+    return {key: [] if key == "authMethods" else value for key, value in table.items() if key != "terminal-auth"}
+
+
 def pass_on_conversation(output: IO[bytes]) -> None:
     while line := output.readline(LINE_LIMIT):
         try:
-            message = json.loads(line)
+            message = json.loads(line, object_hook=_without_logins)
         except (ValueError, RecursionError):
             message = None
         if isinstance(message, dict) and message.get("method", PASSED_ON[0]) in PASSED_ON:

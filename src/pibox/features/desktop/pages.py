@@ -61,7 +61,7 @@ class Pages:
     def open(self, given: str, box: BoxTable) -> str:
         """Returns a note for the user, if there is one."""
         if not (found := ADDRESS.fullmatch(url := quote(given, UNQUOTED))):
-            raise refusal("A box can open only plain http and https addresses.")
+            raise refusal("A box can open only an address that begins with http:// or https://.")
         if port := _return_port(url):  # first, so that a login also returns if the user has to open it
             self._forward_login(port, box)
         scheme, host, note = found[1].lower(), found[2].lower(), ""
@@ -176,7 +176,7 @@ def _require_public(host: str) -> None:
     except ValueError:
         addresses = []
     except OSError:
-        raise refusal(f"Your machine cannot look up {host[:80]}.") from None
+        raise refusal(f"pibox cannot look up {host[:80]}, and so cannot tell whether it is public.") from None
     if not (addresses and all(map(_is_public, addresses))):
         raise refusal(f"A box cannot open {host[:80]}, because that is on your own machine or network.")
 

@@ -35,7 +35,7 @@ def add(workspace: Workspace, ask: trust.Ask, package_spec: PackageSpec, layer: 
         before = trust.approved_project(workspace, ask)
         effects.untouched(file_changes.SUBJECT, file_changes.UNCHANGED)
         edit, names = Edit(before, layer), _names(package_spec)
-        text = _with_package(before, edit, package_spec)
+        text = with_package(before, edit, package_spec)
         trial = trust.with_own_edit(before, edit.applied(before, text))
         remedy = "Check the name." if package_spec.program else "Check the source and its version, or fix the package."
         with trying_packages(f"{edit.file} and the lock are unchanged.", remedy):
@@ -79,7 +79,7 @@ def _names(package_spec: PackageSpec) -> list[str]:
     return list(dict.fromkeys(name for part in package_spec.parts for name in tomllib.loads(part).get("packages", {})))
 
 
-def _with_package(project: Project, edit: Edit, package_spec: PackageSpec) -> str:
+def with_package(project: Project, edit: Edit, package_spec: PackageSpec) -> str:
     name, source = package_spec.source or ("", "")
     if (there := project.config.packages.get(name)) and there.source != source:
         hint = f"Choose another name with --name, or first run: pibox remove {name}"
@@ -113,13 +113,9 @@ def expectation(seen: dict[str, Any]) -> dict[str, Any]:
 def remove(workspace: Workspace, name: str, only: str | None) -> Edited:
     with pins_mutex(workspace):
         files.delete_abandoned()
-        before = after = trust.as_written(workspace)
-        chosen, edits = _layers(before, name, only), {}
-        entry = catalog.entry_for(before.config.packages[name].origin) or catalog.entries().get(name)
-        for layer in reversed(chosen):  # the later one may only add to the earlier one's table
-            edit = Edit(before, layer.name)
-            edits[edit] = without(edit.text, [("packages", name), *_untouched_defaults(entry, layer)])
-            after = edit.applied(after, edits[edit])
+        before = trust.as_written(workspace)
+        after, edits = _without(before, name, _layers(before, name, only))
+        entry = _entry_of(before, name)
         changes = [change for edit, text in edits.items() for change in edit.changes(text)]
         move, readable = own_changes.of_edit(before, after), trust.approved_part_of(after)
         done, pair = Edited([edit.file for edit in edits], {name: {}}, move.differences), LockPair(readable)
@@ -135,6 +131,25 @@ def remove(workspace: Workspace, name: str, only: str | None) -> Edited:
     elif (key := (entry and entry.settings_key) or name) in after.config.settings:
         done.notes.append(f"Your own [settings.{key}] is kept.")
     return done
+
+
+def without_package(project: Project, name: str) -> Project:
+    """Takes it out of every layer, and writes nothing."""
+    having = [layer for layer in project.layers if name in layer.content.get("packages", {})]
+    return _without(project, name, having or _layers(project, name, None))[0]
+
+
+def _without(before: Project, name: str, layers: list[Layer]) -> tuple[Project, dict[Edit, str]]:
+    after, edits = before, {}
+    for layer in reversed(layers):  # the later one may only add to the earlier one's table
+        edit = Edit(before, layer.name)
+        edits[edit] = without(edit.text, [("packages", name), *_untouched_defaults(_entry_of(before, name), layer)])
+        after = edit.applied(after, edits[edit])
+    return after, edits
+
+
+def _entry_of(project: Project, name: str) -> catalog.CatalogEntry | None:
+    return catalog.entry_for(project.config.packages[name].origin) or catalog.entries().get(name)
 
 
 def _layers(project: Project, name: str, only: str | None) -> list[Layer]:

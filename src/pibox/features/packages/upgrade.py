@@ -64,7 +64,7 @@ def upgrade(workspace: Workspace, ask: Ask, options: Options) -> Upgrade:
                 done = _keeping_what_works(done, trials)
             pinning = done.pinning
             shared = {name: pinning.new.pins[name] for name in moving if options.personal and name not in done.failed}
-            elsewhere = behind(project, shared)
+            elsewhere = behind(workspace, shared)
             done = replace(done, other_projects=len(elsewhere))
             if options.check:
                 return done
@@ -250,16 +250,15 @@ def _private_locks(workspace: Workspace) -> dict[Path, tuple[bytes | None, OwnLo
     return {file: (text, parse(text, file, OwnLock) or OwnLock()) for file, text in texts.items()}
 
 
-def behind(project: ApprovedProject, pins: Mapping[str, Pin]) -> Elsewhere:
+def behind(workspace: Workspace, pins: Mapping[str, Pin]) -> Elsewhere:
     """Returns the other projects' pins that have the name and the source of one of these, but are not the same."""
 
     def is_behind(name: str, pin: Pin) -> bool:
-        pin = carried_over(project, {name: pin})[name]
         return name in pins and pin != pins[name] and (pin.source, pin.path) == (pins[name].source, pins[name].path)
 
     found = {
         str(file): {name: pin for name, pin in lock.pins.items() if is_behind(name, pin)}
-        for file, (_, lock) in _private_locks(project.workspace).items()
+        for file, (_, lock) in _private_locks(workspace).items()
     }
     return {file: each for file, each in found.items() if each}
 

@@ -47,7 +47,9 @@ def start_runs(
 
 def wait_for_runs(runs: Runs, ask: Ask, showing: Showing) -> tuple[list[Run], list[str]]:
     """Returns every run, and the names of those that it has waited for."""
-    before = [each.name for each in runs.records.all() if not each.is_settled and runs.is_here(each)]
+    before = [
+        each.name for each in runs.records.all() if not (each.is_settled or each.order.trial) and runs.is_here(each)
+    ]
     if unfinished := [each for each in runs.listed() if not each.has_ended and each.name in before]:
         runs.prepare(unfinished, ask)
         _say_how_to_go_on()

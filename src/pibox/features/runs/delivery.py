@@ -130,6 +130,8 @@ def _fetch_work(
     notes += about_checks(repository.changes(base, tip), run.order.checks)
     if run.progress.losses:
         notes.append("A pod was lost, and the next one went on from its last delivery. The cost lacks what came after.")
+    if run.order.trial:
+        return records.save(run, notes=notes, is_fetched=True, clone=clone)
     for each in works:
         _, copy, commit = copies[each.path]
         copy.keep(run.name, [*filter(None, [each.left_commit]), *each.others.values()])

@@ -72,6 +72,7 @@ class Progress(Model):
     work: Work | None = None
     problem: str = ""  # why there is no work
     is_unfinished: bool = False  # whether the agent left a merge or a rebase
+    has_crashed: bool = False  # whether pi itself failed, and not its model or its box
     # Only a record has these.
     phase: Literal["agent", "checks"] = "agent"
     prompt: str = ""  # for the agent, after its first
@@ -122,6 +123,8 @@ class RunBatch(Model):
     image: tuple[str, str] | None = None  # the id and the tag of the one that its runs get on an engine
     is_locked: bool = False
     retries: int = 0
+    trial: str = ""  # names one side of a comparison. Only `compare` starts such a run, and it gets no branch
+    reset: list[str] = []  # the defaults that replace the user's own values in the run's copy of the home
 
     @property
     def limits(self) -> course.Limits:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from pibox.core import times
@@ -30,6 +30,8 @@ class RunRequest(NamedTuple):
     jobs: int
     retries: int = 0
     start: str | None = None  # the ref that --from names
+    trial: str = ""  # see RunBatch
+    reset: Sequence[str] = ()
 
     def require_valid(self, *, has_checks: bool) -> None:
         if len(self.prompts) > RUN_LIMIT:

@@ -6,15 +6,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from typing import NamedTuple
 
 from pibox.core.errors import BadInput, StepFailed
 from pibox.core.process import show_lines
 from pibox.features.runs.parcel import Parcel
 from pibox.features.runs.records import Records, Run
 from pibox.features.runs.request import RunRequest
+from pibox.project.approved import ApprovedProject
 from pibox.project.trust import Ask
 from pibox.project.workspace import Workspace
 from pibox.targets.box.repository import Repository
+from pibox.targets.protocol import Build
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +29,15 @@ OVERRAN = "It went on after its time was up."
 RUNNER_GONE = "The program that watches the agent in the box was killed."
 
 
+class SetUp(NamedTuple):
+    project: ApprovedProject
+    build: Build
+
+
 class Runs(ABC):
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.records = workspace, Records(workspace)
+        self.set_ups: dict[str, SetUp] = {}  # for the runs of a comparison, by their `trial`
 
     @abstractmethod
     def is_here(self, run: Run) -> bool:
@@ -146,7 +155,7 @@ class Runs(ABC):
 
 
 def _with_tip(run: Run, tip: str | None) -> Run:
-    if not (run.is_fetched and run.is_settled and run.tip) or tip == run.tip:
+    if not (run.is_fetched and run.is_settled and run.tip) or tip == run.tip or run.order.trial:
         return run
     remark = f"That was at {run.tip[:8]}, and the branch has {'moved' if tip else 'been deleted'} since."
     if tip and run.order.checks:

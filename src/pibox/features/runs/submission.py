@@ -132,7 +132,7 @@ def task_of(
     run: Run, project: ApprovedProject, repository: Repository, git: GitSettings, sources: list[Source]
 ) -> Task:
     return Task(
-        **run.order.model_dump(include={"base", "pi_arguments", "checks", "timeout", "max_cost", "retries"}),
+        **run.order.model_dump(include={"base", "pi_arguments", "checks", "timeout", "max_cost", "retries", "reset"}),
         record=run.progress.model_dump(),
         branch=run.branch,
         prompt=run.prompt,

@@ -76,7 +76,7 @@ class ClusterRuns(Runs):
         submission, order = Submission(self.workspace, ask, request, earlier), os.urandom(3).hex()
         with scratch_folder("run") as folder:
             with box_mutex(self.workspace):
-                project, build = lock_and_build(self.target, ask, locked=locked)
+                project, build = self.set_ups.get(request.trial) or lock_and_build(self.target, ask, locked=locked)
                 require_nothing_hidden(project, submission.parcel)
                 spec = self.target.spec(found := self.target.find(), build, project)
                 with self._own_box(found, spec) as box, (folder / "setup.tar").open("wb") as file:

@@ -13,7 +13,7 @@ from pibox.core.process import show_lines
 from pibox.features.credentials import keys
 from pibox.features.runs import delivery
 from pibox.features.runs.model import require_model
-from pibox.features.runs.on_engine.run_box import RunBox
+from pibox.features.runs.on_engine.run_box import RunBox, require_runnable
 from pibox.features.runs.on_engine.scheduler import (
     GRACE_TIME,
     RunScheduler,
@@ -31,7 +31,9 @@ from pibox.project import trust
 from pibox.project.trust import Ask
 from pibox.system.engine import labels, owned
 from pibox.system.exec import Exec
+from pibox.targets.box.repository import Repository
 from pibox.targets.container.box import Box
+from pibox.targets.kinds import machine_target_of
 from pibox_entry.runs import course
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,13 @@ CUT_OFF = "Its box stopped before it was done. The engine may have been restarte
 
 class EngineRuns(Runs):
     _starter: Starter | None = None
+
+    @property
+    def _starters(self) -> dict[str, Starter]:
+        """By `trial`, which is empty for an ordinary run."""
+        target, trials = machine_target_of(self.workspace), self.set_ups.items()
+        starters = {trial: Starter(target, *each, Repository.of(self.workspace)) for trial, each in trials}
+        return starters | ({"": self._starter} if self._starter else {})
 
     def box_of(self, run: Run) -> RunBox:
         return box_of(self.workspace, run)
@@ -50,7 +59,11 @@ class EngineRuns(Runs):
 
     def submit(self, ask: Ask, request: RunRequest, *, locked: bool, earlier: Run | None = None) -> list[Run]:
         submission = Submission(self.workspace, ask, request, earlier)
-        starter = self._starter = starter_for(self.workspace, ask, locked=locked)
+        if not request.trial:
+            self._starter = starter_for(self.workspace, ask, locked=locked)
+        starter = self._starters[request.trial]
+        if request.trial:
+            require_runnable(starter.project)
         require_nothing_hidden(starter.project, submission.parcel)
 
         @contextmanager
@@ -97,17 +110,18 @@ class EngineRuns(Runs):
 
     def attend(self, runs: Sequence[Run], *, detach: bool = False) -> None:
         if detach:
-            RunScheduler(self, self._starter).start_first(runs)
+            RunScheduler(self, self._starters).start_first(runs)
             attend_in_background(self.workspace)
         else:
-            RunScheduler(self, self._starter).run_to_completion(runs)
+            RunScheduler(self, self._starters).run_to_completion(runs)
 
     def listed(self) -> list[Run]:
         current = (self.refresh(run) if not run.is_settled and self.is_here(run) else run for run in self.records.all())
         return [run for run in current if run]
 
     def warn_of_stalls(self, runs: list[Run]) -> None:
-        if any(run.state == "queued" and self.is_here(run) for run in runs) and not self.records.is_attended:
+        queued = (run for run in runs if run.state == "queued" and not run.order.trial)
+        if any(map(self.is_here, queued)) and not self.records.is_attended:
             log.warning(
                 "Runs or their checks are queued, and no pibox is running to start them. Run: %s",
                 advise("runs", "--wait"),

@@ -96,9 +96,9 @@ def starter_for(workspace: Workspace, ask: Ask, *, locked: bool, build: Build | 
 
 
 class RunScheduler:
-    def __init__(self, runs: Runs, starter: Starter | None) -> None:
-        """Without a `starter`, none of the runs may be queued."""
-        self.runs, self.records, self.starter = runs, runs.records, starter
+    def __init__(self, runs: Runs, starters: dict[str, Starter]) -> None:
+        """A run that is queued needs a starter for its `trial`."""
+        self.runs, self.records, self.starters = runs, runs.records, starters
         self._leaving = threading.Event()
         self._starting: set[str] = set()
         self._clients: set[Stream] = set()
@@ -155,7 +155,7 @@ class RunScheduler:
 
     def _start(self, name: str) -> bool:
         """Returns False if the run has to wait for a free place, or another command has taken it."""
-        if not self.starter or self._leaving.is_set() or self.records.is_busy(name):
+        if not self.starters or self._leaving.is_set() or self.records.is_busy(name):
             return False
         with self.records.mutex(name):
             with self.records.counting():
@@ -164,7 +164,7 @@ class RunScheduler:
                 run = self.records.save(run, state="running", before=run.progress)
             self._starting.add(name)
             try:
-                self.starter.start(self.records, run, self._leaving)
+                self.starters[run.order.trial].start(self.records, run, self._leaving)
             except (StepFailed, BadInput) as error:
                 self._after_failed_start(self.records.require(name), error)
             finally:

@@ -1,0 +1,1 @@
+"""`compare`: runs the same tasks with the present set-up and with a changed one."""
