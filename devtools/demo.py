@@ -24,7 +24,7 @@ from pibox.system.machine import HERE
 ROOT = Path(__file__).resolve().parents[1]
 HOME = ROOT / ".demo"
 # Of all that the starter has a native install run. A box can edit the starter, and such an edit is not approved here.
-SHIPPED = "4c0bb4ab8c117d1e71416412316ada16cd2a64ba5d9ea7e5cc53232d01ecdb8c"
+SHIPPED = "5b4af6653b029e251a6d77b4ab772c5736b103b687460ec52156bc47f2772317"
 NO_IMAGE = ("base-unreachable", "bootstrap", "registry-unreachable")
 CALL = {"name": "process", "input": {"action": "start", "name": "greeting", "command": "echo hello from pibox"}}
 TURN = """

@@ -196,3 +196,12 @@ def test_what_cannot_start_is_refused_and_leaves_nothing(on):
         on.pibox("runs", *(f"--discard={name}" for name in runs))
     assert counts[0] == counts[1] < 30
     eventually(lambda: not left_over(on))
+
+
+def test_a_comparison_runs_as_jobs(on):
+    write_files(on.project.home, {"tasks": "echo $SIDE >side\n"})
+    flags = ["--set=box.env.SIDE=new", "--tasks", on.project.home / "tasks", "--check=grep new side", "--count=1"]
+    answer = on.json("compare", *flags, "--max-cost=1", "--yes")
+    assert (answer["pairs"], answer["passed"]["before"], answer["passed"]["after"], answer["spent"]) == (1, 0, 1, 0.04)
+    assert on.project.git("branch", "--list", "pibox/*") == ""
+    eventually(lambda: left_over(on) == [], 60)

@@ -80,9 +80,8 @@ class Project:
         return self
 
     def with_pi_locked(self):
-        """Takes pi's pin from the starter, so that every test's image shares one install of pi."""
-        starter = json.loads((ROOT / "examples/starter/pibox.lock").read_text())
-        self.lock.write_text(json.dumps({"format": 1, "pi": starter["pi"]}))
+        """Every test's image then shares one install of pi."""
+        shutil.copyfile(FIXTURES / "pi.lock", self.lock)
         return self
 
     def copy_of(self, other):

@@ -33,7 +33,7 @@ def test_the_starters_lock_is_current_and_names_no_registry(load):
 
 def test_what_makes_a_lock_out_of_date(load):
     text, lock = (STARTER / "pibox.toml").read_text(), read_lock(STARTER / "pibox.lock")
-    assert outdated(load(text.replace('"1.10.0"', '"^1"')), lock) == ["pi"]
+    assert outdated(load(text.replace(f'"{lock.pi.version}"', '"^2"')), lock) == ["pi"]
     assert outdated(load(text.replace("aliases@1.0.7", "aliases")), lock) == ["pi-aliases"]
     assert outdated(load(PI + declare("new", source="npm:new")), lock) == ["new", *lock.packages]
     assert outdated(load(text.replace('"dark"', '"light"')), lock) == []

@@ -44,7 +44,7 @@ class Change(NamedTuple):
 class SetUps(NamedTuple):
     before: SetUp
     after: SetUp
-    tools: list[str]  # of the packages that differ
+    tools: dict[str, set[str]]  # that the packages which differ have, "before" and "after"
 
 
 def parse_value(text: str) -> list[tuple[KeyPath, Any]]:
@@ -79,7 +79,8 @@ def set_ups(workspace: Workspace, ask: trust.Ask, change: Change) -> SetUps:
         if old.new.packages.get(name) != new.new.packages.get(name)
         or project.config.packages.get(name) != changed.config.packages.get(name)
     ]
-    tools = sorted({tool for name in differing for side in (old_tools, new_tools) for tool in side.get(name, ())})
+    sides = {"before": old_tools, "after": new_tools}
+    tools = {side: {tool for name in differing for tool in known.get(name, ())} for side, known in sides.items()}
     if gone := {tool for name in change.without for tool in old_tools.get(name, ())}:
         _require_gone(gone, after, new)
     return SetUps(SetUp(old.project, before), SetUp(new.project, after), tools)

@@ -51,9 +51,7 @@ class Outcome(Model):
 class Record(Model):
     format: Literal[1] = 1
     starts: list[str]  # the commit of each request
-    outcomes: dict[str, Outcome] = Field(
-        default_factory=dict
-    )  # by the run's box, in the order in which they were started
+    outcomes: dict[str, Outcome] = Field(default_factory=dict)  # by the run's box, oldest first
     is_finished: bool = False
 
 
@@ -197,7 +195,7 @@ class Comparison:
             {"side": side, "group": group, **run.model_dump(include={"prompt", "state", "reason"})}
             | {"cost": progress.cost, "tokens": sum(progress.tokens.values()), "seconds": progress.seconds}
             | {"counts": is_the_agents and run.is_settled and run.state != "stopped" and not progress.losses}
-            | {"calls": sum(kind == "call" and name in self.set_ups.tools for kind, _, name, _ in events)}
+            | {"calls": sum(kind == "call" and name in self.set_ups.tools[side] for kind, _, name, _ in events)}
         )
 
     def _counted(self, group: int, side: Side) -> list[Outcome]:

@@ -34,7 +34,7 @@ def comparison_result(comparison: Comparison) -> Result:
         for name in MEASURES
     }
     left_out = [each for each in comparison.record.outcomes.values() if not each.counts and each.state != "stopped"]
-    count, tools = len(runs) // 2, comparison.set_ups.tools
+    count, tools = len(runs) // 2, sorted(set().union(*comparison.set_ups.tools.values()))
     calls = sum(each.calls for each in runs) if tools else None
     missing = comparison.plan().new_runs
     remarks = [
