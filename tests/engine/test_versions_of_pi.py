@@ -4,9 +4,10 @@ import json
 import re
 from xml.etree import ElementTree
 
+from devtools.programs import from_conda
 from pibox.verify.probe import SUPPORTED_PI
 from tests.support.packages import PI, simple, tool
-from tests.support.project import write_files
+from tests.support.project import ROOT, run, write_files
 
 OLDEST, NEWEST = SUPPORTED_PI
 # Its second tool comes only on the oldest pi, as when an author's test for a feature goes stale.
@@ -44,3 +45,8 @@ def test_a_package_is_proven_in_its_own_folder_on_each_version(project):
 def test_a_folder_that_is_no_package_is_refused(project):
     assert "is no pi package" in project.pibox("build", "--pi=latest", status=2).stderr
     assert "takes latest, oldest or a version" in project.pibox("build", "--pi=newest", status=2).stderr
+
+
+def test_the_workflow_in_the_guide_passes_actionlint():
+    (workflow,) = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/authors.md").read_text())
+    assert run(from_conda("actionlint"), "-", input=workflow).stdout == ""

@@ -37,7 +37,7 @@ def test_few_comparisons_without_an_effect_give_any_verdict():
 
 
 @pytest.mark.parametrize(
-    ("name", "effect", "truth"), [("cost", {"dearer": 0.5}, 0.64), ("passed", {"points": 0.3}, 0.3)]
+    ("name", "effect", "truth"), [("cost", {"dearer": 0.5}, 0.668), ("passed", {"points": 0.3}, 0.3)]
 )
 def test_an_effect_is_found_and_the_interval_holds_it(name, effect, truth):
     """A task's mean cost is exp((0.7^2 + 0.3^2) / 2), which is 1.336."""

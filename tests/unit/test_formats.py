@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from devtools.programs import from_conda
+from pibox.features.compare.comparison import Record
 from pibox.features.runs.records import Run
 from pibox.project import mcp_tools, own_logins, trust
 from pibox.project.lock import file as lock_file
@@ -113,6 +114,10 @@ def test_snapshots_2_still_give_their_files(tmp_path):
 def test_the_tools_of_mcp_servers_1(project):
     write_files((workspace := find_workspace()).state, {"mcp-tools.json": (FORMATS / "1/mcp-tools.json").read_text()})
     assert mcp_tools.remembered(workspace) == {"notes": ["add", "find"]}
+
+
+def test_comparison_1_is_read_whole():
+    assert Record.model_validate_json(stored("comparison.json")).model_dump() == json.loads(stored("comparison.json"))
 
 
 def test_run_1_is_read_whole():
