@@ -39,6 +39,7 @@ GROUPS = {
     "cost": cost.measure,
     "checkpoints": checkpoints.measure,
     "unattended": unattended.measure,
+    "compare": unattended.comparing,
     "ssh": ssh.measure,
     "volumes": volumes.measure,
     "hosts": hosts.measure,

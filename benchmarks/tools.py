@@ -10,6 +10,7 @@ from math import inf
 from benchmarks.bench import Bench
 from benchmarks.measure import Row, run
 from benchmarks.scale import workspace
+from pibox.verify.probe import SUPPORTED_PI
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -34,5 +35,9 @@ def measure(bench: Bench) -> Iterator[Row]:
             again = [each for each in installed if each != new]
             yield Row(f"Installed again when a {what} is added", len(again), 0, unit="steps")
             yield Row(f"The build that adds a {what}", seconds, inf, unit="s")
+        versions = [f"--pi={each}" for each in SUPPORTED_PI]
+        said = subprocess.run([*pibox, "build", *versions], capture_output=True, text=True, check=True).stderr
+        again = re.findall(r"(?m)^Installing (?:first|second|the tool)", said.split("Proving", 2)[2])
+        yield Row("Installed again for a further version in `build --pi`", len(again), 0, unit="steps")
     finally:
         run(["docker", "rmi", *images])

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,27 @@ def measure(bench: Bench) -> Iterator[Row]:
     with obedient_model() as model:
         small, large = (_run_in(bench, model, files) for files in (10_000, 100_000))
         yield Row("A run in a repository of 100,000 files", large, 10, "10,000", small)
+
+
+def comparing(bench: Bench) -> Iterator[Row]:
+    """Each round has new tasks, or `compare` would only show its last result."""
+    with obedient_model() as model, project(bench, "compare", model, 100) as pibox:
+        tasks = bench.folder / "tasks.txt"
+
+        def new_tasks() -> None:
+            tasks.write_text("".join(f"echo {uuid.uuid4()} >result\n" for _ in range(3)))
+
+        new_tasks()
+        flags = [f"--tasks={tasks}", "--check=test -s result", "--jobs=4", "--max-cost=10"]
+        commands = {
+            "compare": [*pibox, "compare", "--without=pi-aliases", "--count=2", "--yes", *flags],
+            "run": [*pibox, "run", "--count=4", *flags],
+        }
+        try:
+            times = medians(commands, min(bench.runs, 3), new_tasks)
+            yield Row("compare, with six pairs", times["compare"], 1.15, "twelve runs", times["run"])
+        finally:
+            _discard_runs(pibox)
 
 
 def _run_in(bench: Bench, model: ObedientModel, files: int) -> float:

@@ -24,7 +24,7 @@ SIZE_LIMIT, ERROR_SHOWN = 2**20, 500
 OFFLINE = b"""
 import net from "node:net";
 process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace(/--import=data:\\S+$/, "");
-net.Socket.prototype.connect = () => { throw new Error("pibox verify has no --connect"); };
+net.Socket.prototype.connect = () => { throw new Error("no --connect"); };
 """
 
 

@@ -85,7 +85,8 @@ def test_one_command_moves_in_and_the_old_folder_can_go(project, projects):
     write_files(project.home, {".pi/agent/mcp.json": {"mcpServers": {"far": {"command": "node", "args": ["/far.js"]}}}})
     again = project.json("setup", "--from", "~/.pi", status=1)
     assert "the MCP server far" in again["tools"]["unasked"] and ("pi.mcp", "pi") in findings(again, "fail")
-    project.sh(f"rm {AGENT}/mcp.json")
+    write_files(project.home, {".config/pibox/agent/mcp.json": {"mcpServers": {}}})
+    project.pibox("up")
 
     for folder in (".pi", "elsewhere"):
         shutil.rmtree(project.home / folder)

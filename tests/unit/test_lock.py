@@ -35,7 +35,8 @@ def test_what_makes_a_lock_out_of_date(load):
     text, lock = (STARTER / "pibox.toml").read_text(), read_lock(STARTER / "pibox.lock")
     assert outdated(load(text.replace(f'"{lock.pi.version}"', '"^2"')), lock) == ["pi"]
     assert outdated(load(text.replace("aliases@1.0.7", "aliases")), lock) == ["pi-aliases"]
-    assert outdated(load(PI + declare("new", source="npm:new")), lock) == ["new", *lock.packages]
+    only_pi = text.partition("[packages")[0]
+    assert outdated(load(only_pi + declare("new", source="npm:new")), lock) == ["new", *lock.packages]
     assert outdated(load(text.replace('"dark"', '"light"')), lock) == []
 
 
