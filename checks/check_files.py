@@ -46,12 +46,17 @@ done
 UNBUILT = r"""
 root=$1; shift
 for name; do
-    { find -H "$root" -path "*/node_modules/$name" -prune; [ "$name" != "$own" ] || echo "$root"; } |
+    if [ "$name" = "$own" ]; then  # which includes its workspaces
+        find -H "$root" -name node_modules -prune -o -name package.json -print | sed 's,/[^/]*$,,'
+    else
+        find -H "$root" -path "*/node_modules/$name" -prune
+    fi |
     while IFS= read -r folder; do
         [ -e "$folder/binding.gyp" ] ||
             grep -qsE '"(pre|post)?install".*(gyp|prebuild|cmake-js)' "$folder/package.json" || continue
         set -- "$folder" "$folder"-* "${folder%/*}/@$name"  # a build for each platform may be a package beside it
-        [ -n "$(find -H "$@" -name '*.node' 2>/dev/null)" ] || echo "$name"
+        [ -n "$(find -H "$@" -name '*.node' 2>/dev/null)" ] ||
+            { [ "$name" = "$own" ] && [ "$folder" != "$root" ] && echo "${folder##*/}" || echo "$name"; }
     done
 done
 """

@@ -230,4 +230,4 @@ def _contents(package: Package, probe_result: ProbeResult) -> str:
 def _versions(package: Package) -> str:
     wants = ", ".join(f"{peer} {wanted}" for peer, wanted in package.peers.items())
     subject = f"{package.name} {package.version}" if package.version else package.name
-    return f" ({subject}{f' asks for {wants}' if wants else ''}; the lock has pi {expected().pi_version})"
+    return f" ({subject}{f' asks for {wants}' if wants else ''}; this is pi {expected().pi_version})"

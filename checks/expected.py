@@ -32,7 +32,7 @@ class Package:
     skipped_scripts: list[str]  # the package itself and its dependencies, if their install scripts have not run
 
     def owns(self, file: str) -> bool:
-        return file == self.root or file.startswith(f"{self.root}/")
+        return f"{file}/".startswith(f"{self.root}/") or f"/.pi/writable/{self.name}/" in file
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def test_an_extension_that_needs_a_newer_pi(project):
     """Its skills would still load."""
     project.configure(declare("pi-subagents", source="npm:pi-subagents@0.88.1"), pi='[pi]\nversion = "0.83.0"\n')
     message = refused(project)
-    assert "pi-subagents 0.88.1 asks for @earendil-works/pi-ai >=1.2.0; the lock has pi 0.83.0" in message
+    assert "pi-subagents 0.88.1 asks for @earendil-works/pi-ai >=1.2.0; this is pi 0.83.0" in message
 
 
 def test_no_second_pi_and_no_secret_file_is_vendored(kit):

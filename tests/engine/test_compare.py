@@ -32,7 +32,7 @@ def test_planted_effects_are_found_across_an_interruption(repository, model):
     with repository.start("compare", *flags, "--max-cost=2") as process:
         eventually(lambda: len(model.requests) >= 14, 300)
         process.send_signal(signal.SIGINT)
-        assert process.wait(120) == 130
+        assert "box was" not in process.communicate(timeout=120)[1] and process.returncode == 130
     assert left_over(repository) == []
 
     done = repository.pibox("compare", *flags, "--max-cost=2", "--json")
@@ -49,12 +49,20 @@ def test_planted_effects_are_found_across_an_interruption(repository, model):
     assert (repository.json("runs")["runs"], left_over(repository)) == ([], [])
 
 
+def test_a_package_that_is_there_is_no_change(repository):
+    flags = ["--with=npm:pi-aliases@1.0.7", "--tasks=work.txt", "--yes"]
+    assert "already has pi-aliases" in repository.pibox("compare", *flags, status=2).stderr
+
+
 def test_the_cap_holds_and_a_model_that_is_down_counts_for_neither_side(repository, model):
     write_files(repository.home, {"tasks": "true ;; forever\n", "short": "true\n"})
     flags = ["--set=box.env.A=b", "--tasks", repository.home / "tasks", "--count=2", "--jobs=2", "--yes"]
     answer = repository.json("compare", *flags, "--max-cost=0.15")
     assert answer["spent"] == len(model.requests) / 100 <= 0.15
     assert answer["pairs"] and answer["passed"]["after"] == 0 and answer["cost"]["verdict"] == "unclear"
+
+    again = repository.pibox("compare", *flags, "--max-cost=0.65", "--json")
+    assert "every run is made again" in again.stderr and json.loads(again.stdout)["cost"]["before"] > 0.06
 
     broken = model.pi_files()["models.json"]
     broken["providers"]["obedient"]["baseUrl"] = "http://127.0.0.1:9"

@@ -31,6 +31,9 @@ def test_a_package_is_proven_in_its_own_folder_on_each_version(project):
     assert len(ElementTree.parse(report).findall(".//failure")) == 1
     assert sorted(file.name for file in project.root.iterdir()) == ["index.ts", "package.json"]
 
+    refused = project.pibox("build", "--pi=oldest", "--pi=999.0.0", status=1).stderr
+    assert "Check --pi 999.0.0" in refused and "Proving" not in refused
+
     checks = '[[checks]]\nname = "answers"\ntool = "own"\ncontains = "true"\n'
     checks += f'[[checks]]\nname = "old"\nrun = "pi --version | grep -F {OLDEST}"\n'
     write_files(project.root, {"pibox.toml": checks})

@@ -388,8 +388,21 @@ def test_the_modules_of_a_go_workspace_count_too(init, project):
     assert init({})[0]["box"] == {"docker": True}
 
 
+def test_the_modules_of_a_maven_build_count_too(init, project):
+    tracked(project, {"pom.xml": "<project/>", "db/pom.xml": "<project>org.testcontainers</project>"})
+    assert init({})[0]["box"] == {"docker": True}
+
+
+def test_an_image_of_an_unknown_system_gets_a_line(init):
+    assert "delete image.base" in str(init({".devcontainer.json": {"image": "example.com/theirs"}})[1])
+
+
 def test_what_pibox_does_not_know_in_the_test_job_gets_a_line(init):
-    steps = [{"uses": "actions/checkout@v5"}, {"uses": "someone/fonts@v1"}, {"run": "node -version\nset -e\n./odd"}]
+    steps = [
+        {"uses": "actions/checkout@v5"},
+        {"uses": "someone/fonts@v1"},
+        {"run": "node -version\nset -e\nrm -rf src\n./odd"},
+    ]
     steps += [{"run": "xvfb-run npm test", "env": {"TZ": "Asia/Tokyo", "FORCE_COLOR": "1"}}]
     config, unused = init({WORKFLOW: {"jobs": {"test": {"steps": steps}}}})
     assert [part.partition(": ")[2] for part in unused] == ["someone/fonts", "./odd", "TZ"]
@@ -413,8 +426,8 @@ SCRIPTS = {"package.json": {"scripts": {"build": "tsc", "test": "vitest"}}, "pac
             SCRIPTS | {WORKFLOW: "jobs: {test: {steps: [{run: npm run build}, {run: npm test}]}}"},
             "sh -c 'npm run build && npm run test'",
         ),
-        ({"my api/requirements.txt": "pytest"}, """sh -c 'cd '"'"'my api'"'"' && .venv/bin/pytest'"""),
-        ({"requirements.txt": "django", "manage.py": ""}, ".venv/bin/python manage.py test"),
+        ({"my api/requirements.txt": "pytest"}, """sh -c 'cd '"'"'my api'"'"' && . .venv/bin/activate && pytest'"""),
+        ({"requirements.txt": "django", "manage.py": ""}, "sh -c '. .venv/bin/activate && python manage.py test'"),
         ({"Gemfile": "", "Rakefile": "", "spec/a_spec.rb": ""}, "bundle exec rspec"),
     ],
 )

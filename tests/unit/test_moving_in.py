@@ -75,7 +75,7 @@ def mover(world, monkeypatch):
     project.old_tools = ["a", "mine"]
     monkeypatch.setattr(build, "verify", loaded)
     monkeypatch.setattr(verify, "verify", lambda workspace, *_, **__: loaded(None, as_approved(workspace)))
-    monkeypatch.setattr(old_setup, "_tools_of", lambda *_: project.old_tools)
+    monkeypatch.setattr(old_setup, "_tools_of", lambda *_: (project.old_tools, []))
     monkeypatch.setattr(
         "pibox.features.projects.personal_config.shutil.which", lambda name, **_: None if name == "pi" else name
     )

@@ -16,9 +16,9 @@ _effects: ContextVar[dict[str, Effect] | None] = ContextVar("effects", default=N
 
 
 @contextmanager
-def collecting() -> Iterator[dict[str, Effect]]:
-    """Yields the effects by subject. A nested block shares those of the outer one."""
-    outer = _effects.get()
+def collecting(*, apart: bool = False) -> Iterator[dict[str, Effect]]:
+    """Yields the effects by subject. A nested block shares those of the outer one, unless it is `apart`."""
+    outer = None if apart else _effects.get()
     effects = {} if outer is None else outer
     token = _effects.set(effects)
     try:

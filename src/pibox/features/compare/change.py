@@ -8,6 +8,7 @@ import tomlkit
 
 from pibox.command.building import with_provided
 from pibox.command.mutex import box_mutex
+from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.features.packages.editing import trying_packages, with_package, without_package
 from pibox.features.packages.package_spec import parse_package_spec
@@ -93,6 +94,11 @@ def _changed(project: ApprovedProject, change: Change) -> Project:
     for source in change.with_:
         edit = Edit(changed, "local")
         spec = parse_package_spec(source, project.workspace, "local", None, {})
+        if spec.source and spec.source[0] in changed.config.packages:
+            hint = (
+                f"Use --without {spec.source[0]}, or for another version --set packages.{spec.source[0]}.source=SOURCE."
+            )
+            raise BadInput("usage", f"Your set-up already has {spec.source[0]}.", hint)
         changed = edit.applied(changed, with_package(changed, edit, spec))
     content = changed.content_of("local")
     for path, value in change.values:
@@ -127,4 +133,4 @@ def _require_gone(tools: set[str], build: Build, pinning: Pinning) -> None:
     report = turn_with(build, machine_target_of(workspace), pinning.project, pinning.new, TurnPlan())
     if left := sorted(tools.intersection(report.tools or ())):
         message = f"Without that package, pi still has the tool {left[0]}, from another copy in your box."
-        raise BadInput("usage", message, "`pibox verify` lists that copy. Remove it first.")
+        raise BadInput("usage", message, f"`{advise('verify')}` lists that copy. Remove it first.")

@@ -35,6 +35,11 @@ def compare(
             )
             raise BadInput("usage", message, "Raise it, or lower --count.")
         if plan.new_runs or plan.under_way:
+            if (start := comparison.record.starts[0]) != requests[0].start:
+                log.info("This goes on with an earlier comparison, and stays on its commit %s.", start[:8])
+            elif not earlier:
+                for sentence in Repository.of(workspace).without_uncommitted(start, "A run's clone"):
+                    log.warning("%s", sentence)
             if not asks:
                 log.info("%s", announcement(plan, cap, share))
             elif not ask(f"{announcement(plan, cap, share)} Start?"):
@@ -45,11 +50,8 @@ def compare(
 
 
 def _from_the_last_commit(workspace: Workspace, wanted: RunRequest) -> RunRequest:
-    repository = Repository.of(workspace)
-    if not (commit := repository.commit_of("HEAD")):
+    if not (commit := Repository.of(workspace).commit_of("HEAD")):
         raise BadInput("no-commit", "The runs start from the last commit, and there is none.", "Commit your files.")
-    for sentence in repository.without_uncommitted(commit, "A run's clone"):
-        log.warning("%s", sentence)
     return wanted._replace(start=commit)
 
 

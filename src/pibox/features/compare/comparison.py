@@ -39,6 +39,7 @@ class Outcome(Model):
     counts: bool  # otherwise it has ended for a reason outside the agent
     reason: str
     cost: float
+    share: float | None  # its limit
     tokens: int
     seconds: float
     calls: int  # of the tools of the packages that differ
@@ -46,6 +47,10 @@ class Outcome(Model):
     @property
     def passed(self) -> bool:
         return self.state == "passed"
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.counts and self.state == "over-budget"
 
 
 class Record(Model):
@@ -99,7 +104,18 @@ class Comparison:
             if self._own_runs():
                 self.runs.listed()
                 self._collect()
+            self._set_aside_what_was_cut_short()
             yield
+
+    def _set_aside_what_was_cut_short(self) -> None:
+        """To repeat only the runs that had reached a much lower limit would keep just the cheap ones."""
+        outcomes = self.record.outcomes
+        lowest = min((each.share for each in outcomes.values() if each.is_cut_short and each.share), default=0)
+        runs = 2 * sum(len(each.prompts) for each in self.requests) + self._jobs
+        if lowest and not self._own_runs() and (self.cap is None or (self.cap - self.spent) / runs > 2 * lowest):
+            log.info("Earlier runs were stopped at $%.3g. With the higher limit, every run is made again.", lowest)
+            aside = {box: o.model_copy(update={"counts": False, "state": "stopped"}) for box, o in outcomes.items()}
+            self.record = self.record.model_copy(update={"outcomes": aside})
 
     def plan(self) -> Plan:
         """Both sides get one random order, so that the runs of a pair start at about the same time."""
@@ -193,6 +209,7 @@ class Comparison:
         events = {event for file in files for event in transcripts.events(str(file), "")}
         return Outcome.model_validate(
             {"side": side, "group": group, **run.model_dump(include={"prompt", "state", "reason"})}
+            | {"share": run.order.max_cost}
             | {"cost": progress.cost, "tokens": sum(progress.tokens.values()), "seconds": progress.seconds}
             | {"counts": is_the_agents and run.is_settled and run.state != "stopped" and not progress.losses}
             | {"calls": sum(kind == "call" and name in self.set_ups.tools[side] for kind, _, name, _ in events)}

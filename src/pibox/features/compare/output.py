@@ -15,11 +15,12 @@ HALF_WIDTH = 10  # characters of the chart, for 100% or 100 points
 
 
 def announcement(plan: Plan, cap: float | None, share: float | None) -> str:
-    runs = f"This starts {counted(plan.new_runs, 'run')}"
-    runs += f", and waits for {len(plan.under_way)} from earlier" if plan.under_way else ""
+    runs = f"This makes {counted(plan.new_runs + len(plan.under_way), 'run')}"
+    runs += f", including {len(plan.under_way)} that an earlier command left" if plan.under_way else ""
     if cap is None or share is None:
         return f"{runs}. Without --max-cost, nothing limits what they cost."
     earlier = f", including ${plan.spent:.2f} so far" if plan.spent else ""
+    share = share if plan.new_runs else plan.under_way[0].order.max_cost or share
     return f"{runs}. They cost at most ${cap:.2f}{earlier}, and each is stopped at ${share:.3g}."
 
 
@@ -38,7 +39,7 @@ def comparison_result(comparison: Comparison) -> Result:
     calls = sum(each.calls for each in runs) if tools else None
     missing = comparison.plan().new_runs
     remarks = [
-        f"{counted(count, 'pair')} on {counted(len(tasks), 'task')}, for ${comparison.spent:.2f}.",
+        f"{counted(count, 'pair')} on {counted(len(tasks), 'task')}, for ${comparison.spent:.2f} in all.",
         *(["With one task, this says nothing about any other."] if len(tasks) == 1 else []),
         *([_calls(runs, tools)] if tools and runs else []),
         *_limits(runs),
@@ -73,7 +74,7 @@ def _row(name: str, found: Finding) -> list[str]:
 
 def _bar(*shares: float) -> str:
     low, middle, high = (round(max(-1, min(1, each)) * HALF_WIDTH) for each in shares)
-    marks = dict.fromkeys(range(low, high + 1), "=") | {0: "|"} | {middle: "o"}
+    marks = dict.fromkeys(range(low, high + 1), "=") | {middle: "o"} | {0: "|"}
     return "".join(marks.get(place, ".") for place in range(-HALF_WIDTH, HALF_WIDTH + 1))
 
 
@@ -106,10 +107,13 @@ def _left_out(runs: list[Outcome]) -> str:
 def _advice(findings: dict[str, Finding], pairs: int, tasks: int) -> list[str]:
     if pairs < FEWEST_PAIRS:
         guide = "A change of 20% in cost usually takes 15 to 40 pairs, and ten points of pass rate over 200."
-        return [f"A verdict needs at least {FEWEST_PAIRS - pairs} more. {guide}"]
-    aims = {"passed": f"{POINTS * 100:.0f} points of pass rate"} | {
-        name: f"{SHARE:.0%} in {name}" for name in MEASURES[1:]
-    }
-    needs = [f"{more:,} for {aim}" for name, aim in aims.items() if (more := findings[name].more_pairs)]
+        return [f"A verdict needs at least {FEWEST_PAIRS} pairs. {guide}"]
+    aims = {name: f"{SHARE:.0%} in {name.replace('seconds', 'time')}" for name in MEASURES}
+    aims["passed"] = f"{POINTS * 100:.0f} points of pass rate"
+    needs = [f"{more:,} more for {aim}" for name, aim in aims.items() if (more := findings[name].more_pairs)]
+    too_large = [aim for name, aim in aims.items() if findings[name].more_pairs == 0 and findings[name].before]
     best = ", best on new tasks" if tasks > 1 else ""
-    return [f"To settle what is unclear takes more pairs{best}: about {', '.join(needs)}."] if needs else []
+    return [
+        *([f"These pairs rule out a change of {', or of '.join(too_large)}."] if too_large else []),
+        *([f"To see a change takes more pairs{best}: about {', '.join(needs)}."] if needs else []),
+    ]

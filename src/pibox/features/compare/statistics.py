@@ -26,7 +26,7 @@ class Finding(NamedTuple):
     low: float | None = None  # of after minus before
     high: float | None = None
     verdict: str = "unclear"
-    more_pairs: int | None = None  # until a change that is worth seeing would probably show
+    more_pairs: int | None = None  # until a change that is worth seeing would probably show. 0 if it is ruled out
 
 
 def finding(tasks: Pairs, *, is_a_rate: bool) -> Finding:
@@ -48,8 +48,9 @@ def finding(tasks: Pairs, *, is_a_rate: bool) -> Finding:
     low, high = (max(low, -1), min(high, 1)) if is_a_rate else (low, high)
     if round(low, 9) > 0 or round(high, 9) < 0:
         return Finding(*means, low, high, "higher" if low > 0 else "lower")
-    more = _units_to_see(POINTS if is_a_rate else SHARE * means[0], spread) - len(groups)
-    return Finding(*means, low, high, more_pairs=math.ceil(max(more, 0) * count / len(groups)))
+    worth = POINTS if is_a_rate else SHARE * means[0]
+    more = max(_units_to_see(worth, spread) - len(groups), 1) if max(-low, high) > worth else 0
+    return Finding(*means, low, high, more_pairs=math.ceil(more * count / len(groups)))
 
 
 def _units_to_see(change: float, spread: float) -> float:

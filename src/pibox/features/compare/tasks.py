@@ -18,7 +18,7 @@ from pibox.system.console import Result, can_ask
     set_="KEY=VALUE: The change: give a config key this value. Can be repeated.",
     upgrade="The change: take the newest versions that the config allows.",
     tasks="FILE: The tasks, one on each line. They start from your last commit.",
-    runs="NAME: The tasks: those of earlier runs, each with its own commit and checks. Can be repeated.",
+    runs="NAME: The tasks: those of earlier runs, as in `--runs A B`, each with its own commit and checks.",
     check="COMMAND: A run passes only if this succeeds on its work. Can be repeated.",
     count="N: Make this many pairs for each task. The default is 3.",
     jobs="N: Work on this many runs at a time, half of them on each side. The default is 4.",

@@ -57,13 +57,10 @@ def prove(workspace: Workspace, ask: trust.Ask, versions: list[str]) -> list[Pro
     with machine_box_mutex(workspace) as (target, _):
         project = _without_the_users_own(trust.approved_project(workspace, ask))
         pinning = target.resolve(project, LockOptions())
-        proofs: dict[str, Proof] = {}
-        for version in dict.fromkeys(_oldest(pinning.new) if each == "oldest" else each for each in versions):
-            on_it = _with_pi(pinning, version)
-            if (found := str(on_it.new.pi.version)) not in proofs:
-                log.info("Proving the packages on pi %s", found)
-                proofs[found] = _proof(target, on_it)
-    return [_with_lost_tools(each, [*proofs.values()], pinning) for each in proofs.values()]
+        asked = dict.fromkeys(_oldest(pinning.new) if each == "oldest" else each for each in versions)
+        pinnings = {each.new.pi.version: each for each in (_with_pi(pinning, version) for version in asked)}
+        proofs = [_proof(target, each) for each in pinnings.values()]
+    return [_with_lost_tools(each, proofs, pinning) for each in proofs]
 
 
 def _without_the_users_own(ours: ApprovedProject) -> ApprovedProject:
@@ -105,12 +102,17 @@ def _with_pi(pinning: Pinning, version: str) -> Pinning:
     pi = config.pi.model_copy(update={"version": version})
     project = replace(pinning.project, config=config.model_copy(update={"pi": pi}))
     is_locked = version == pinning.new.pi.version
-    pins = repin(project, ["pi"], {"pi": pinning.new.pi} if is_locked else {}, pinning.resolve)
+    try:
+        pins = repin(project, ["pi"], {"pi": pinning.new.pi} if is_locked else {}, pinning.resolve)
+    except StepFailed as error:
+        error.hint = f"Check --pi {version}." if "no such package or version" in error.message else error.hint
+        raise
     return replace(pinning, project=project, new=pinning.new.model_copy(update=pins))
 
 
 def _proof(target: MachineTarget, pinning: Pinning) -> Proof:
     project, lock, version = pinning.project, pinning.new, str(pinning.new.pi.version)
+    log.info("Proving the packages on pi %s", version)
     try:
         build = target.build(pinning)
     except StepFailed as error:

@@ -46,7 +46,7 @@ def build(
             one_of(pi=pi, **{flag: value})
         return _proven(workspace, pi, junit)
     if junit:
-        raise BadInput("usage", "build takes --junit only with --pi.", "For a box, run: pibox verify --junit FILE")
+        raise BadInput("usage", "build takes --junit only with --pi.", "For a box, give --junit to verify.")
     if not (push or platform):
         return image_result(build(workspace, ask, locked=locked))
     image, reference, digest = publish(workspace, ask, push, platform, locked=locked)

@@ -58,6 +58,9 @@ OTHER_SYSTEMS = re.compile(
     r"(?<![a-z])(alpine|fedora|centos|ubi\d|rockylinux|almalinux|archlinux|opensuse|amazonlinux|oraclelinux|wolfi"
     r"|chainguard|nixos|busybox|distroless|azurelinux|mariner|nanoserver|windowsservercore)(?![a-z])"
 )
+SURELY_DEBIAN = re.compile(
+    r"debian|ubuntu|bullseye|bookworm|trixie|jammy|noble|/devcontainers/|^(node|python|golang|rust|ruby)(:|$)"
+)
 LANGUAGES = {"python": "python", "go": "go", "golang": "go"}
 LANGUAGES |= dict.fromkeys(("node", "javascript-node", "typescript-node"), "nodejs")
 NOT_DEBIAN = "A box needs Debian or Ubuntu, so it gets the default base."
@@ -295,6 +298,9 @@ def _add_image(found: Findings, file: str, image: str) -> None:
         raise Unusable(NOT_DEBIAN)
     found.set(file, ("image", "base"), image)
     found.base = image
+    if " " not in image and not SURELY_DEBIAN.search(image):
+        reason = "Its name does not show that it is Debian or Ubuntu. If setup refuses it, delete image.base."
+        found.skip(file, "a check of the image", reason)
 
 
 def _add_dockerfile(files: ProjectFiles, found: Findings, file: str, build: dict[str, Any]) -> None:

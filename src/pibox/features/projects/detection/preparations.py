@@ -28,7 +28,8 @@ KNOWN_ACTION = re.compile(
 NOT_A_PREPARATION = re.compile(
     r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|(clean-)?install|sync|config|python|list)\b
     | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|\S+\)\ |(go|cargo)\ (?!install|generate)|yarn(\ --|$))
-    | ^(if|then|else|elif|fi|for|do|done|case|esac|set|cd|ls|cat|pwd|env|sleep|source|which|exit)\b | ^[^\w./]
+    | ^(if|then|else|elif|fi|for|do|done|case|esac|set|cd|ls|cat|pwd|env|sleep|source|which|exit|rm)\b | ^[^\w./]
+    | ^\w+=\$?\( | ^python3?\ (-c\ .*\bprint\(|-m\ platform)
     | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check|audit | ^mkdir.*\bbin$ | python-poetry | -version$
     | \bapt(-get)?\b | ^git\ (diff|status)"""
 )

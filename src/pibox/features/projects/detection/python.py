@@ -26,6 +26,7 @@ from pibox.features.projects.detection.preparations import newest_in_ci
 from pibox.features.projects.detection.versions import PIN
 
 UV_LOCK, POETRY_LOCK, PYPROJECT = "uv.lock", "poetry.lock", "pyproject.toml"
+ACTIVATED = ". .venv/bin/activate &&"  # a test may start a program of the environment
 MARKERS = (UV_LOCK, POETRY_LOCK, PYPROJECT, "setup.py", "requirements.txt")
 FOR_TESTS = ("dev", "test", "tests", "testing")
 REQUIREMENTS = re.compile(r"(.*[-_])?requirements([-_.].*)?\.txt|requirements/.*\.txt|tests?/requirements\.txt")
@@ -88,11 +89,11 @@ class PythonProject:
         self._add_builders(file, packages)
         needs.add(found, file, names)
         if "pytest" in names or "pytest" in str([each.command for each in found.installs if each.place == folder]):
-            found.tested_by(folder, ".venv/bin/pytest")
+            found.tested_by(folder, f"{ACTIVATED} pytest")
         elif files.has(f"{folder}runtests.py"):
-            found.tested_by(folder, ".venv/bin/python runtests.py")
+            found.tested_by(folder, f"{ACTIVATED} python runtests.py")
         elif files.has(f"{folder}manage.py"):
-            found.tested_by(folder, ".venv/bin/python manage.py test")
+            found.tested_by(folder, f"{ACTIVATED} python manage.py test")
 
     @cached_property
     def _wanted_extras(self) -> list[str]:

@@ -61,7 +61,7 @@ def _rust(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[s
 def _maven(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
     text = files.xml(file)
     found.need(file, "openjdk", str(_java_for(files, text)))
-    return {*re.findall("testcontainers", text)}
+    return {*re.findall("testcontainers", _code_of_all(files, folder, file, ("/pom.xml",)))}
 
 
 def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:

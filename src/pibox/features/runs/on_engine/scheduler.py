@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from pibox.command.building import lock_and_build
 from pibox.command.mutex import machine_box_mutex
+from pibox.core import effects
 from pibox.core.errors import BadInput, PiboxError, StepFailed
 from pibox.core.files import scratch_folder
 from pibox.core.process import show_lines
@@ -164,7 +165,8 @@ class RunScheduler:
                 run = self.records.save(run, state="running", before=run.progress)
             self._starting.add(name)
             try:
-                self.starters[run.order.trial].start(self.records, run, self._leaving)
+                with effects.collecting(apart=True):  # "the box" would be taken for the user's own
+                    self.starters[run.order.trial].start(self.records, run, self._leaving)
             except (StepFailed, BadInput) as error:
                 self._after_failed_start(self.records.require(name), error)
             finally:
