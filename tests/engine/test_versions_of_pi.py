@@ -28,6 +28,7 @@ def test_a_package_is_proven_in_its_own_folder_on_each_version(project):
     done = project.pibox("build", *flags, "--junit", report, status=1)
     assert re.search(rf"{OLDEST}\W+pass\W+pass\W+2\n\W*{NEWEST}\W+fail\W+pass\W+1", done.stdout), done.stdout
     assert f"FAIL on pi {NEWEST}, own (pi.no_tool_lost): It lacks second" in done.stdout
+    assert "Installing own" not in done.stderr.partition(f"packages on pi {NEWEST}")[2]
     assert len(ElementTree.parse(report).findall(".//failure")) == 1
     assert sorted(file.name for file in project.root.iterdir()) == ["index.ts", "package.json"]
 

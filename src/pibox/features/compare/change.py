@@ -94,11 +94,9 @@ def _changed(project: ApprovedProject, change: Change) -> Project:
     for source in change.with_:
         edit = Edit(changed, "local")
         spec = parse_package_spec(source, project.workspace, "local", None, {})
-        if spec.source and spec.source[0] in changed.config.packages:
-            hint = (
-                f"Use --without {spec.source[0]}, or for another version --set packages.{spec.source[0]}.source=SOURCE."
-            )
-            raise BadInput("usage", f"Your set-up already has {spec.source[0]}.", hint)
+        if (name := spec.source[0] if spec.source else "") in changed.config.packages:
+            hint = f"Use --without {name}, or for another version --set packages.{name}.source=SOURCE."
+            raise BadInput("usage", f"Your set-up already has {name}.", hint)
         changed = edit.applied(changed, with_package(changed, edit, spec))
     content = changed.content_of("local")
     for path, value in change.values:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from scipy import stats
+from scipy.special import ndtri, stdtrit  # the quantiles of scipy.stats, which is much slower to import
 
 MEASURES = ("passed", "cost", "tokens", "seconds")
 ERROR = 0.05 / len(MEASURES)  # so that all four intervals together hold 95 times in 100
@@ -42,7 +42,7 @@ def finding(tasks: Pairs, *, is_a_rate: bool) -> Finding:
     if is_a_rate:  # a few rates often agree exactly. As in Agresti and Min's interval, one more pair goes each way
         differences += [sign * len(groups) / count for sign in (1, -1)]
     middle, spread, units = fmean(differences), stdev(differences), len(differences)
-    margin = float(stats.t.isf(ERROR / 2, units - 1)) * spread / math.sqrt(units)
+    margin = float(stdtrit(units - 1, 1 - ERROR / 2)) * spread / math.sqrt(units)
     change = means[1] - means[0]
     low, high = min(middle - margin, change), max(middle + margin, change)
     low, high = (max(low, -1), min(high, 1)) if is_a_rate else (low, high)
@@ -55,5 +55,5 @@ def finding(tasks: Pairs, *, is_a_rate: bool) -> Finding:
 
 def _units_to_see(change: float, spread: float) -> float:
     """The normal approximation, with Guenther's correction for a t test."""
-    level, power = float(stats.norm.isf(ERROR / 2)), float(stats.norm.ppf(POWER))
+    level, power = float(ndtri(1 - ERROR / 2)), float(ndtri(POWER))
     return ((level + power) * spread / change) ** 2 + level**2 / 2 if change and spread else 0
