@@ -77,6 +77,7 @@ def test_a_setting_replaces_the_users_own_on_one_side_for_the_task_of_an_earlier
     repository.seed({".pi/agent/settings.json": model.pi_files()["settings.json"] | {"theme": "mine"}})
     task = f"jq -r .theme {AGENT}/settings.json >theme"
     repository.pibox("run", task, "--name=earlier", "--check=grep -x dark theme", status=1)
-    answer = repository.json("compare", "--set=settings.theme=dark", "--runs", "earlier", "--count=1", "--yes")
+    flags = ["--count=1", "--max-cost=1", "--yes"]
+    answer = repository.json("compare", "--set=settings.theme=dark", "--runs", "earlier", *flags)
     assert (answer["passed"]["before"], answer["passed"]["after"], answer["calls"]) == (0, 1, None)
     assert json.loads(repository.on_volume(f"cat {AGENT}/settings.json"))["theme"] == "mine"

@@ -187,9 +187,12 @@ class Comparison:
             watcher.join()
 
     def _has_room(self, share: float | None) -> bool:
-        """Whether another run for each job fits, if each costs twice its share, or as much as the dearest so far."""
-        costs = [*(each.cost for each in self.record.outcomes.values()), *(r.progress.cost for r in self._own_runs())]
-        return not (self.cap and share) or sum(costs) + self._jobs * max(2 * share, *costs, 0) <= self.cap + 1e-9
+        """Whether the next run of each job fits, if it costs twice its share, or as much as the dearest so far."""
+        runs = self._own_runs()
+        costs = [each.cost for each in self.record.outcomes.values()]
+        costs += (paid := [run.progress.cost for run in runs if run.has_ended or run.progress.phases])
+        coming = min(self._jobs, self.plan().new_runs + len(runs) - len(paid))
+        return not (self.cap and share) or sum(costs) + coming * max([2 * share, *costs]) <= self.cap + 1e-9
 
     def _collect(self) -> None:
         """An outcome is saved before its run is discarded."""
