@@ -166,7 +166,7 @@ def test_the_demo_with_no_engine(project, caches, tmp_path):
     demo = [sys.executable, checkout / "tasks.py", "demo"]
     done = run(*demo, env=project.env | caches | variables)
     assert "No Docker engine answers" in done.stderr and os.listdir(project.home) == []
-    for shown in ("pi-subagents 0.88.1", "checks: 25 pass", "built-in script", "Started process greeting"):
+    for shown in ("pi-subagents 0.88.1", "checks: 26 pass", "built-in script", "Started process greeting"):
         assert shown in done.stdout
     assert len(json.loads((checkout / ".demo/.pi/agent/settings.json").read_text())["packages"]) == 3
 
