@@ -81,3 +81,13 @@ def test_a_setting_replaces_the_users_own_on_one_side_for_the_task_of_an_earlier
     answer = repository.json("compare", "--set=settings.theme=dark", "--runs", "earlier", *flags)
     assert (answer["passed"]["before"], answer["passed"]["after"], answer["calls"]) == (0, 1, None)
     assert json.loads(repository.on_volume(f"cat {AGENT}/settings.json"))["theme"] == "mine"
+
+
+def test_an_upgrade_is_on_one_side_and_moves_no_pin(repository):
+    config = repository.root / "pibox.toml"
+    config.write_text(config.read_text().replace('"1.10.0"', '"^1.10.0"'))
+    repository.pibox("lock")
+    lock, check = repository.lock.read_text(), "--check=grep -xF 1.10.0 version"
+    write_files(repository.home, {"tasks": "pi --version >version\n"})
+    answer = repository.json("compare", "--upgrade", "--tasks", repository.home / "tasks", check, "--count=1", "--yes")
+    assert (answer["passed"]["before"], answer["passed"]["after"], repository.lock.read_text()) == (1, 0, lock)
