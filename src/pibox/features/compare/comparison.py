@@ -62,7 +62,7 @@ class Record(Model):
 
 class Plan(NamedTuple):
     to_start: dict[tuple[int, Side], list[str]]  # the prompts
-    under_way: list[Run]  # from a command that was killed
+    under_way: list[Run]  # submitted, and not collected yet
     spent: float
 
     @property
@@ -119,13 +119,18 @@ class Comparison:
 
     def plan(self) -> Plan:
         """Both sides get one random order, so that the runs of a pair start at about the same time."""
-        under_way, to_start = self._own_runs(), {}
+        under_way, to_start = self._own_runs(), dict[tuple[int, Side], list[str]]()
         for group, request in enumerate(self.requests):
             prompts = random.sample(request.prompts, len(request.prompts))
             for side in random.sample(SIDES, 2):
                 done = Counter(each.prompt for each in self._counted(group, side))
                 done.update(run.prompt for run in under_way if run.order.trial == self._trial(group, side))
-                to_start[group, side] = [each for each in prompts if done.subtract([each]) or done[each] < 0]
+                to_start[group, side] = []
+                for prompt in prompts:
+                    if done[prompt]:
+                        done[prompt] -= 1
+                    else:
+                        to_start[group, side].append(prompt)
         return Plan(to_start, under_way, self.spent)
 
     @property
@@ -148,7 +153,9 @@ class Comparison:
         self._save(is_finished=False)
         try:
             for group, request in enumerate(self.requests):
-                for (_, side), prompts in (each for each in plan.to_start.items() if each[0][0] == group and each[1]):
+                for (its_group, side), prompts in plan.to_start.items():
+                    if its_group != group or not prompts:
+                        continue
                     trial = self._trial(group, side)
                     name = f"compare-{trial}-{random.randbytes(2).hex()}"
                     wanted = request._replace(prompts=prompts, name=name, trial=trial, max_cost=share)
@@ -188,11 +195,13 @@ class Comparison:
 
     def _has_room(self, share: float | None) -> bool:
         """Whether the next run of each job fits, if it costs twice its share, or as much as the dearest so far."""
-        runs = self._own_runs()
-        costs = [each.cost for each in self.record.outcomes.values()]
-        costs += (paid := [run.progress.cost for run in runs if run.has_ended or run.progress.phases])
-        coming = min(self._jobs, self.plan().new_runs + len(runs) - len(paid))
-        return not (self.cap and share) or sum(costs) + coming * max([2 * share, *costs]) <= self.cap + 1e-9
+        if not (self.cap and share):
+            return True
+        plan = self.plan()
+        paid = [run.progress.cost for run in plan.under_way if run.has_ended or run.progress.phases]
+        costs = [*(each.cost for each in self.record.outcomes.values()), *paid]
+        coming = min(self._jobs, plan.new_runs + len(plan.under_way) - len(paid))
+        return sum(costs) + coming * max([2 * share, *costs]) <= self.cap + 1e-9
 
     def _collect(self) -> None:
         """An outcome is saved before its run is discarded."""
