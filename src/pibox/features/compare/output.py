@@ -81,14 +81,15 @@ def _bar(*shares: float) -> str:
 def _calls(runs: list[Outcome], tools: list[str]) -> str:
     names = ", ".join(tools[:5]) + (f" and {len(tools) - 5} more" if tools[5:] else "")
     if not any(each.calls for each in runs):
-        return f"The agent never called the tools that differ: {names}."
+        return f"The agent never called a tool of the packages that you changed: {names}."
     times, using = sum(each.calls for each in runs), sum(bool(each.calls) for each in runs)
-    return f"The agent called the tools that differ {counted(times, 'time')}, in {counted(using, 'run')}: {names}."
+    how_often = f"{counted(times, 'time')}, in {counted(using, 'run')}"
+    return f"The agent called the tools of the packages that you changed {how_often}: {names}."
 
 
 def _by_side(runs: list[Outcome]) -> str:
     sides = Counter(each.side for each in runs)
-    return "{} present, {} changed".format(*(sides[side] for side in SIDES))
+    return "{} with the present set-up, {} with the changed one".format(*(sides[side] for side in SIDES))
 
 
 def _limits(runs: list[Outcome]) -> list[str]:
