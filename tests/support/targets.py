@@ -109,10 +109,14 @@ class ConvergeCases:
         failed = findings(target.json("verify", status=1), "fail")
         assert place in failed["settings.valid", "settings"] and place in failed["system.ready", "system"]
         assert target.pibox("shell", "-c", f"cat ~/{SETTINGS}").stdout == text
+        # A pod that is not ready keeps trying by itself, and would write during the next test.
+        target.put({SETTINGS: {"a": 1}})
+        target.pibox("up")
+        assert target.settings()["a"] == 1 and f"{target.opt}/hooks" in target.settings()["packages"]
 
     def test_a_dotfiles_link_with_a_bom_and_crlf(self, target):
         target.put({"dotfiles/settings.json": '\ufeff{\r\n  "mine": 1.0\r\n}\r\n'})
-        target.sh(f"ln -s ../../dotfiles/settings.json {SETTINGS}")
+        target.sh(f"ln -sf ../../dotfiles/settings.json {SETTINGS}")
         target.pibox("up")
         assert f"{target.opt}/hooks" in target.settings()["packages"]
         target.sh(f"""test -L {SETTINGS}; grep -q "$(printf '"mine": 1.0,\\r')" dotfiles/settings.json""")
