@@ -38,7 +38,8 @@ def as_nobody(*arguments: str, **variables: str) -> str:
     home = SCRATCH / "home"
     places = {"HOME": str(home), "PI_CODING_AGENT_DIR": f"{home}/agent", "TMPDIR": f"{SCRATCH}/tmp"}
     command = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", sys.executable, "-IS", *arguments]
-    environment = {**os.environ, **places, **variables}
+    # A run has one more extension, which is compiled here too.
+    environment = {**os.environ, **places, "PIBOX_SPENDING": os.devnull, **variables}
     return subprocess.run(command, cwd=home, env=environment, stdout=subprocess.PIPE, encoding="utf-8").stdout
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.packages import extension, hook
 from tests.support.project import AGENT, docker, write_files
 from tests.support.servers import eventually
 from tests.support.snapshots import tree_of
@@ -94,6 +95,19 @@ def test_an_agent_that_never_ends_is_stopped_and_its_work_is_kept(repository, mo
     run = only(repository.json("run", "echo so far >work.txt ;; forever", "--check", "true", *flags, status=1))
     assert (run["state"], run["checks"], repository.git("show", f"{run['branch']}:work.txt")) == (state, [], "so far")
     assert state == "timeout" or len(model.requests) == 3
+
+
+def test_the_cost_and_its_limit_cover_a_subagent_and_an_extension_that_report_nothing(repository, model):
+    question = '{ messages: [{ role: "user", content: "true", timestamp: 0 }] }, { apiKey: "k" }'
+    asking = hook("turn_end", f"await complete(context.model, {question})")
+    imports = 'import { complete } from "@earendil-works/pi-ai";'
+    repository.seed({".pi/agent/extensions/asks.ts": extension(asking, imports)})
+    subagent = "pi --no-extensions --no-session --print"
+    run = only(repository.json("run", f"{subagent} true </dev/null", "--max-cost=0.1"))
+    assert (run["cost"], sum(run["tokens"].values()), len(model.requests)) == (0.06, 6000, 6)
+
+    run = only(repository.json("run", f"{subagent} \"true ;\"'; forever' </dev/null", "--max-cost=0.05", status=1))
+    assert run["state"] == "over-budget" and round(run["cost"] * 100) >= len(model.requests) - 6 - 1
 
 
 def test_a_limit_on_the_cost_of_a_model_that_has_no_price_is_refused(repository, model):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -49,7 +50,8 @@ class Runner:
             return "failed", f"git does not work in the clone, so the agent was not started. {error}"
         if self.task.reset:
             converge(read_manifest(IMAGE_MANIFEST), Places.of_this_user(), reset=self.task.reset)
-        state, reason = self._agent()
+        with tempfile.NamedTemporaryFile(prefix="replies-", dir=self.run.path) as replies:
+            state, reason = self._agent(replies)
         with suppress(EntryError, OSError):  # pibox tries again when it fetches the work, and then says why
             self._save(work=(done := work.commit_the_rest(folder, self.run)))
             if state == "passed" and (unfinished := work.why_unfinished(done)):
@@ -57,18 +59,24 @@ class Runner:
                 return "failed", unfinished
         return state, reason
 
-    def _agent(self) -> tuple[str, str]:
+    def _agent(self, replies: IO[bytes]) -> tuple[str, str]:
         earlier = ["--session", self.run.transcript] if os.path.exists(self.run.transcript) else []
         command = ["pi", "--mode", "rpc", "--session-dir", self.run.sessions, *earlier, *self.task.pi_arguments]
         pipe, last_error = subprocess.PIPE, []
-        pi = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        env = {**os.environ, "PIBOX_SPENDING": replies.name}
+        pi = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True)
         reader = threading.Thread(target=lambda: last_error.append(self._log_output(pi.stderr)), daemon=True)
         reader.start()
         conversation, prompt, is_over_budget = Conversation(pi, self.run), self._prompt(bool(earlier)), False
+        written = b""
         for event in conversation.events(prompt, self.deadline):
             if line := self.events.take(event):
                 self.run.log(line)
-            if event.get("type") in ("message_end", "compaction_end"):
+            has_spent = event.get("type") in ("message_end", "compaction_end")
+            # A reply is written before its event comes, which may say that pi has finished. So it waits for one poll.
+            if event.get("command") == "get_state":
+                has_spent, written = self.events.take_replies(written), replies.read()
+            if has_spent:
                 self._save()
             if is_over_budget := self._must_stop():
                 pi.kill()  # with TERM, it could first send another request
@@ -80,6 +88,7 @@ class Runner:
                 pi.wait(EXIT_TIME)
             pi.kill()
         status = self._wait(pi, reader, time.monotonic() + conversation.has_ended)
+        self.events.take_replies(written + replies.read())
         if is_over_budget and (model := self.events.unpriced):
             return "failed", f"pi knows no price for {model}, so --max-cost could not have stopped it."
         if is_over_budget:
