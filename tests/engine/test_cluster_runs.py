@@ -8,6 +8,7 @@ import pytest
 
 from devtools.cluster import ADDRESS
 from devtools.obedient_model import ObedientModel
+from tests.support.packages import extension, tool
 from tests.support.project import AGENT, write_files
 from tests.support.runs import sh
 from tests.support.servers import eventually
@@ -205,3 +206,7 @@ def test_a_comparison_runs_as_jobs(on):
     assert (answer["pairs"], answer["passed"]["before"], answer["passed"]["after"], answer["spent"]) == (1, 0, 1, 0.04)
     assert on.project.git("branch", "--list", "pibox/*") == ""
     eventually(lambda: left_over(on) == [], 60)
+
+    on.sh(f"cat >{AGENT}/extensions/mine.ts", input=extension(tool("fork")))
+    refusal = on.json("compare", "--without=pi-fork", *flags[1:], "--yes", status=2)["error"]
+    assert "still has the tool fork" in refusal["message"]

@@ -3,7 +3,7 @@
 import json
 import signal
 
-from tests.support.packages import hook, simple, tool
+from tests.support.packages import extension, hook, simple, tool
 from tests.support.project import AGENT, docker, write_files
 from tests.support.servers import eventually
 
@@ -49,7 +49,10 @@ def test_planted_effects_are_found_across_an_interruption(repository, model):
     assert (repository.json("runs")["runs"], left_over(repository)) == ([], [])
 
 
-def test_a_package_that_is_there_is_no_change(repository):
+def test_a_package_that_is_there_is_no_change_and_neither_is_one_with_another_copy(repository):
+    repository.seed({".pi/agent/extensions/mine.ts": extension(tool("fork"))})
+    flags = ["--without=pi-fork", "--tasks=work.txt", "--yes"]
+    assert "still has the tool fork" in repository.pibox("compare", *flags, status=2).stderr
     flags = ["--with=npm:pi-aliases@1.0.7", "--tasks=work.txt", "--yes"]
     assert "already has pi-aliases" in repository.pibox("compare", *flags, status=2).stderr
 

@@ -1,6 +1,8 @@
 """Builds an image, and gives it its tag only once pi has loaded its packages."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from pibox.core.errors import StepFailed
@@ -109,15 +111,21 @@ def _tagged(engine: Engine, tag: str) -> BuiltImage | None:
     return BuiltImage(found.id, tag) if found else None
 
 
-def probe(image: str, project: ApprovedProject, lock: Lock | None) -> VerifyReport:
-    """Checks an image on an empty home, with no network. The user's [[checks]] run later, in the real box."""
-    log.info("Asking pi what it loads")
+@contextmanager
+def on_an_empty_home(image: str, project: ApprovedProject) -> Iterator[Subject]:
+    """Runs an image in a container that has no network, and is then deleted."""
     extra = ["--rm", "--no-healthcheck", "--stop-timeout=0"]
     engine = project.engine
     wanted = ContainerSpec(image, ["sleep", str(TIME_LIMIT)], extra=extra).for_user(engine.ids)
     with owned.throwaway(engine, "probe", wanted) as container:
         spec.launch(engine, container)
-        subject = Subject(engine.exec_as(engine.ids, container.name), *engine.ids)
+        yield Subject(engine.exec_as(engine.ids, container.name), *engine.ids)
+
+
+def probe(image: str, project: ApprovedProject, lock: Lock | None) -> VerifyReport:
+    """The user's [[checks]] run later, in the real box."""
+    log.info("Asking pi what it loads")
+    with on_an_empty_home(image, project) as subject:
         verify_report = verify(subject, project, lock, custom=False, turn=TurnPlan())
     verify_report.warn_of_turn()
     return verify_report

@@ -12,18 +12,16 @@ from pibox.core.advice import advise
 from pibox.core.errors import BadInput
 from pibox.features.packages.editing import trying_packages, with_package, without_package
 from pibox.features.packages.package_spec import parse_package_spec
-from pibox.features.runs.runs import SetUp
-from pibox.features.verify.own_setup import turn_with
+from pibox.features.runs.runs import Runs, SetUp
 from pibox.project import trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.editing import Edit
 from pibox.project.config.project import Project
-from pibox.project.lock.file import Pin
+from pibox.project.lock.file import Lock, Pin
 from pibox.project.pinning import LockOptions, Pinning, pins_named
-from pibox.project.workspace import Workspace
-from pibox.targets.kinds import machine_target_of
 from pibox.targets.protocol import Build, Target
 from pibox.verify.probe import TurnPlan
+from pibox.verify.runner import run_turn
 from pibox_entry.key_paths import KeyPath, leaves, with_value
 
 # Every run gets the access that is approved, so any other key would be the same on both sides.
@@ -62,7 +60,8 @@ def parse_value(text: str) -> list[tuple[KeyPath, Any]]:
     raise BadInput("usage", f"--set {text} is not KEY=VALUE.", "For example: --set settings.defaultThinkingLevel=low")
 
 
-def set_ups(workspace: Workspace, ask: trust.Ask, change: Change) -> SetUps:
+def set_ups(runs: Runs, ask: trust.Ask, change: Change) -> SetUps:
+    workspace = runs.workspace
     with box_mutex(workspace) as (target, _):
         project = trust.approved_project(workspace, ask)
         changed = trust.with_own_edit(project, _changed(project, change))
@@ -83,7 +82,7 @@ def set_ups(workspace: Workspace, ask: trust.Ask, change: Change) -> SetUps:
     sides = {"before": old_tools, "after": new_tools}
     tools = {side: {tool for name in differing for tool in known.get(name, ())} for side, known in sides.items()}
     if gone := {tool for name in change.without for tool in old_tools.get(name, ())}:
-        _require_gone(gone, after, new)
+        _require_gone(gone, runs, SetUp(new.project, after), new.new)
     return SetUps(SetUp(old.project, before), SetUp(new.project, after), tools)
 
 
@@ -124,11 +123,10 @@ def _built(target: Target, pinning: Pinning) -> tuple[Build, dict[str, list[str]
     return build, {name: each.tools for name, each in provided.items()}
 
 
-def _require_gone(tools: set[str], build: Build, pinning: Pinning) -> None:
+def _require_gone(tools: set[str], runs: Runs, set_up: SetUp, lock: Lock) -> None:
     """A copy that the user has installed with pi itself comes back on when pibox's own is left out."""
-    if (workspace := pinning.project.workspace).cluster:
-        return
-    report = turn_with(build, machine_target_of(workspace), pinning.project, pinning.new, TurnPlan())
+    with runs.rehearsal(set_up) as subject:
+        report = run_turn(subject, set_up.project, lock, TurnPlan())
     if left := sorted(tools.intersection(report.tools or ())):
         message = f"Without that package, pi still has the tool {left[0]}, from another copy in your box."
         raise BadInput("usage", message, f"`{advise('verify')}` lists that copy. Remove it first.")

@@ -25,7 +25,8 @@ def compare(
 ) -> Result:
     effects.untouched("the runs", "No run was started.")
     requests = _like(workspace, earlier, wanted) if earlier else [_from_the_last_commit(workspace, wanted)]
-    comparison = Comparison(runs_of(workspace), set_ups(workspace, ask, change), requests, cap)
+    runs = runs_of(workspace)
+    comparison = Comparison(runs, set_ups(runs, ask, change), requests, cap)
     with comparison.opened():
         plan = comparison.plan()
         share = comparison.share(plan)

@@ -4,7 +4,7 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from pibox.project.trust import Ask
 from pibox.project.workspace import Workspace
 from pibox.targets.box.repository import Repository
 from pibox.targets.protocol import Build
+from pibox.verify.probe import Subject
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,10 @@ class Runs(ABC):
     @abstractmethod
     def submit(self, ask: Ask, request: RunRequest, *, locked: bool, earlier: Run | None = None) -> list[Run]:
         """Turns a request into queued runs. Everything that can be refused is refused here."""
+
+    @abstractmethod
+    def rehearsal(self, set_up: SetUp) -> AbstractContextManager[Subject]:
+        """Runs a set-up offline, on a throwaway copy of the pi files that a run would get."""
 
     def prepare(self, runs: Sequence[Run], ask: Ask) -> None:  # noqa: B027
         """Gets what `attend` needs for the runs of an earlier command. That may ask for approval, and build."""

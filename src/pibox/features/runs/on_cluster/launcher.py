@@ -14,6 +14,7 @@ from pibox.command.building import lock_and_build
 from pibox.command.mutex import box_mutex
 from pibox.core.errors import PiboxError, StepFailed
 from pibox.core.files import scratch_folder
+from pibox.core.paths import BOX_HOME
 from pibox.core.process import show_lines
 from pibox.features.credentials import keys
 from pibox.features.runs import delivery
@@ -27,14 +28,17 @@ from pibox.features.runs.runs import (
     STOPPED,
     STOPPED_EARLY,
     Runs,
+    SetUp,
     agent_log,
     current_run,
     state_log,
 )
 from pibox.features.runs.submission import Submission, require_nothing_hidden, task_of, write_parcel
+from pibox.image.build import on_an_empty_home
 from pibox.project.trust import Ask
 from pibox.project.workspace import Cluster, Workspace
-from pibox.system.exec import Exec
+from pibox.system.exec import LONG, Exec
+from pibox.targets import sessions
 from pibox.targets.box.seal import keys_of
 from pibox.targets.pod.helper import helper
 from pibox.targets.pod.kubectl import BOX, DELIVER, Pod, kubectl_advice
@@ -42,6 +46,7 @@ from pibox.targets.pod.lookup import BoxResources
 from pibox.targets.pod.spec import PodSpec
 from pibox.targets.pod.target import PodTarget
 from pibox.targets.pod.waiting import StartDeadline, furthest, stage_of, why_ended
+from pibox.verify.probe import Subject
 
 log = logging.getLogger(__name__)
 POLL_TIME = 1
@@ -100,6 +105,17 @@ class ClusterRuns(Runs):
                     log.info("Submitting the Job %s", name)
                     batch.submit(spec, filed | passed, tasks, [folder / "setup.tar", folder / "pack"], request.jobs)
         return runs
+
+    @contextmanager
+    def rehearsal(self, set_up: SetUp) -> Iterator[Subject]:
+        """The image is on the local engine, so the copy comes here."""
+        project, build = set_up
+        spec = self.target.spec(found := self.target.find(), build, project)
+        with on_an_empty_home(build.id, project) as subject:
+            with self._own_box(found, spec) as box, box.stream(*box.command("job.pack-setup")) as setup:
+                subject.exec.run("tar", "-xf-", "-C", BOX_HOME, stdin=setup.stdout, timeout=LONG)
+            sessions.converge(subject.exec)
+            yield subject
 
     @contextmanager
     def _own_box(self, found: BoxResources, spec: PodSpec) -> Iterator[Exec]:

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
 from pibox.core.advice import advise
@@ -25,7 +25,7 @@ from pibox.features.runs.on_engine.scheduler import (
 )
 from pibox.features.runs.records import Ending, Progress, Run
 from pibox.features.runs.request import RunRequest
-from pibox.features.runs.runs import OVERRAN, RUNNER_GONE, STOPPED, STOPPED_EARLY, Runs
+from pibox.features.runs.runs import OVERRAN, RUNNER_GONE, STOPPED, STOPPED_EARLY, Runs, SetUp
 from pibox.features.runs.submission import Submission, require_nothing_hidden
 from pibox.project import trust
 from pibox.project.trust import Ask
@@ -34,6 +34,7 @@ from pibox.system.exec import Exec
 from pibox.targets.box.repository import Repository
 from pibox.targets.container.box import Box
 from pibox.targets.kinds import machine_target_of
+from pibox.verify.probe import Subject
 from pibox_entry.runs import course
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,9 @@ class EngineRuns(Runs):
     def is_here(self, run: Run) -> bool:
         host = self.workspace.remote.host if self.workspace.remote else None
         return not run.order.job and run.order.host == host and run.order.engine == self.workspace.engine.info.id
+
+    def rehearsal(self, set_up: SetUp) -> AbstractContextManager[Subject]:
+        return machine_target_of(self.workspace).throwaway(set_up.build, set_up.project)
 
     def submit(self, ask: Ask, request: RunRequest, *, locked: bool, earlier: Run | None = None) -> list[Run]:
         submission = Submission(self.workspace, ask, request, earlier)
