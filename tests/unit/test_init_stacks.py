@@ -471,3 +471,35 @@ def test_the_extras_of_tox_and_well_known_packages_of_ci_are_installed(init):
     steps = "jobs: {test: {steps: [{run: sudo apt-get install redis-server}, {run: tox}]}}"
     config, _ = init({"setup.py": "setup(**more)", "tox.ini": "[testenv]\nextras=all\n", WORKFLOW: steps})
     assert config["box"]["on_create"] == [f"{VENV} && {PIP} -e '.[all]'"] and config["image"]["apt"] == ["redis-server"]
+
+
+def test_an_extra_that_a_test_imports_or_a_script_installs_is_installed_and_the_others_get_a_line(init, project):
+    extras = {"yaml": "PyYAML>=6", "cli": "click", "fast": "orjson", "gpu": "cupy", "docs": "sphinx"}
+    manifest = f"{BUILT}[project.optional-dependencies]\n" + "".join(f'{k} = ["{v}"]\n' for k, v in extras.items())
+    test = "import yaml\nfrom web.server import app\ntry:\n    import cupy\nexcept ImportError: pass"
+    files = {"uv.lock": "", "tests/test_a.py": test, "tests/data/odd.py": "import orjson".encode("utf-16")}
+    files |= {"pyproject.toml": f'{manifest}[dependency-groups]\nserve = ["web"]', "noxfile.py": 's.install(".[cli]")'}
+    tracked(project, files)
+    config, unused = init({})
+    assert config["box"]["on_create"] == ["uv sync --frozen --extra cli --extra yaml --group serve"]
+    assert list(unused) == ["pyproject.toml: fast, gpu"]
+
+
+def test_a_program_that_a_test_starts_is_installed(init, project):
+    test = 'import subprocess\ncommand = ("ab", "-n", "5")\nsubprocess.run(["dot"])\nnames = ["zip", "city"]'
+    tracked(project, {"tests/test_a.py": test, "tests/test_b.py": 'run(["hg", "-v"])'})
+    assert init({})[0] == {"image": {"apt": ["apache2-utils", "graphviz"]}}
+
+
+@pytest.mark.parametrize(("workflow", "java", "lines"), [("env: {build_java_version: 25}", "25", 0), ("", "21", 1)])
+def test_a_toolchain_that_the_build_works_out_is_that_of_ci(init, workflow, java, lines):
+    config, unused = init({"build.gradle": "JavaLanguageVersion.of(wanted)", WORKFLOW: workflow})
+    assert (config["tools"]["openjdk"], len(unused)) == (java, lines)
+
+
+def test_an_action_that_sets_up_postgres_becomes_a_service(init):
+    steps = [{"uses": "someone/setup-postgres@v1", "with": {"database": "shop_test", "postgres-version": "17"}}]
+    config, unused = init({WORKFLOW: {"jobs": {"test": {"steps": [*steps, {"run": "rake test"}]}}}})
+    service = config["services"]["postgres"]
+    assert (service["image"], service["env"]["POSTGRES_DB"], unused) == ("postgres:17", "shop_test", {})
+    assert config["box"]["env"] == {"PGHOST": "localhost", "PGUSER": "postgres"}

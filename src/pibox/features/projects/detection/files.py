@@ -29,7 +29,14 @@ SIZE_LIMIT, LOCK_LIMIT = 1, 16  # MiB
 COMMENTED_JSON_LIMIT = 64  # KiB, because its parser is slow
 FOLDER_LIMIT, PROJECT_LIMIT, YAML_LIMIT = 1000, 5, 100_000
 WORKFLOWS, WORKFLOW_LIMIT = ".github/workflows/", 40
-SIDE_FOLDER = re.compile(r"(?i)(docs?|.*examples?|samples?|demos?|(web)?site|www|bench.*|scripts|tools|vendor|test.*)/")
+TEST_FILE = re.compile(
+    r"(.*/)?((tests?|spec|__tests__)/.*|test_[^/]*|[^/]*[._](test|spec)|conftest)\.(py|[cm]?[jt]s|go|rs|rb)"
+)
+NOT_A_TEST = re.compile(r"(^|/)(docs?|\w*examples?|bench\w*|vendor|node_modules|\w*data|fixtures|samples?)/")
+TEST_FILE_LIMIT = 1000
+SIDE_FOLDER = re.compile(
+    r"(?i)(docs?|.*examples?|samples?|demos?|(web)?site|www|bench.*|scripts|_?tools|vendor|test.*)/"
+)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -86,6 +93,16 @@ class ProjectFiles:
     @property
     def workflow_text(self) -> str:
         return "\n".join(self.workflows.values())
+
+    @cached_property
+    def tests(self) -> dict[str, str]:
+        """The code of the test files that git tracks, without those that are too large or not UTF-8."""
+        texts = {}
+        names = (name for name in self.tracked if TEST_FILE.fullmatch(name) and not NOT_A_TEST.search(name))
+        for name in sorted(names, key=lambda name: name.count("/"))[:TEST_FILE_LIMIT]:
+            with suppress(BadInput):
+                texts[name] = self.code(name)
+        return texts
 
     def is_tracked(self, name: str) -> bool:
         return bool(git.tracked(self.project.workspace, [name], ignore_failure=True))

@@ -24,23 +24,37 @@ BUILT_WITH = {
 }
 # And by the programs that a project's scripts call, which a box lacks.
 PROGRAMS = {name: (name,) for name in ("unzip", "zip", "wget", "lsof", "sqlite3", "ffmpeg", "cmake")} | {
+    **{name: (name,) for name in ("pandoc", "zsh", "fish", "memcached", "redis-server")},
     "xvfb-run": ("xvfb", "xauth"),
     "psql|createdb|createuser|dropdb|pg_dump|pg_isready": ("postgresql-client",),
     "mysql|mysqladmin": ("default-mysql-client",),
     "redis-cli": ("redis-tools",),
+    "ab|htpasswd": ("apache2-utils",),
+    "dot": ("graphviz",),
+    "gpg": ("gnupg",),
+    "hg": ("mercurial",),
+    "svn": ("subversion",),
+    "pdftotext|pdfinfo": ("poppler-utils",),
+    "protoc": ("protobuf-compiler",),
     "nc": ("netcat-openbsd",),
     "gcc|node-gyp": COMPILER,
 }
 ALSO_IN_DEBIAN = {package for table in (BUILT_WITH, PROGRAMS) for packages in table.values() for package in packages}
-ALSO_IN_DEBIAN |= {"redis-server", "memcached", "gettext", "graphviz", "imagemagick", "libsqlite3-dev", "libvips"}
-ALSO_IN_DEBIAN |= {"libxml2-dev", "libxslt1-dev", "libffi-dev", "zlib1g-dev", "protobuf-compiler", "zsh", "fish"}
+ALSO_IN_DEBIAN |= {"gettext", "imagemagick", "libsqlite3-dev", "libvips"}
+ALSO_IN_DEBIAN |= {"libxml2-dev", "libxslt1-dev", "libffi-dev", "zlib1g-dev"}
+STARTS_PROGRAMS = re.compile(r"subprocess|child_process|execa|os/exec|process::|Open3|\bsystem\b")
+# The first word of a command: in a call that starts it, or in a list in which a flag follows.
+STARTED = re.compile(
+    r"""(?x) \b(?:run|call|check_output|check_call|Popen|spawn(?:Sync)?|exec(?:File)?(?:Sync)?|Command(?:::new)?|system)
+    \(\s*\[?\s*["']([\w-]+)["' ] | [\[(]\s*["']([\w-]+)["'],\s*["']-"""
+)
 PLAYWRIGHT = {"playwright", "@playwright/test", "playwright-chromium", "pytest-playwright"}
 BROWSER = {"puppeteer", "karma-chrome-launcher", "gem:cuprite", *PLAYWRIGHT}
 UBUNTU = re.compile(r"ubuntu|jammy|noble|resolute|devcontainers/universal|playwright")
 NOT_SET_UP = {
     ("gem:playwright-ruby-client",): "If the tests need a browser, add it with: pibox add browser",
     ("karma-firefox-launcher",): 'If the tests need Firefox, add "firefox-esr" to image.apt.',
-    ("cypress",): "Cypress needs more libraries than pibox adds. List those from its manual in image.apt.",
+    ("cypress",): 'Add "chromium", "xvfb" and "xauth" to image.apt, and start Cypress with --browser chromium.',
     ("selenium", "selenium-webdriver", "gem:selenium-webdriver"): (
         'If the tests need a browser, add "chromium" and "chromium-driver", or "firefox-esr", to image.apt.'
     ),
@@ -72,6 +86,12 @@ def add_programs(found: Findings, file: str, script: str) -> None:
             add_packages(found, file, packages)
 
 
+def add_programs_of_test(found: Findings, file: str, code: str) -> None:
+    if STARTS_PROGRAMS.search(code):
+        add_programs(found, file, "\n".join(f"{''.join(groups)} " for groups in STARTED.findall(code)))
+
+
 def add_packages(found: Findings, file: str, packages: Collection[str]) -> None:
-    for package in packages:
+    known = [each.value for each in found.settings if each.path == APT]
+    for package in (each for each in packages if each not in known):
         found.set(file, APT, package)

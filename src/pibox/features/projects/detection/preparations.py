@@ -15,14 +15,15 @@ STEPS_SHOWN = 6
 OTHER_CI = (".gitlab-ci.yml", ".circleci/config.yml", ".travis.yml", "azure-pipelines.yml", "Jenkinsfile")
 RUNS_TESTS = re.compile(
     r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest)\b
-    | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$ | \b(make|just|task)\ test
+    | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$
+    | \b(npm|pnpm|yarn)\ run\ ci(?![\w:-]) | \b(make|just|task)\ test
     | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ ) | /(test|tests|coverage)(\.sh)?(\s|$)"""
 )
 # Actions that set up what init does, or that no test needs.
 KNOWN_ACTION = re.compile(
     r"""(?ix) ^(actions|pnpm|astral-sh|gradle|step-security|codecov|coverallsapp|dorny)/ | checkout|lint
     | ^(?!.*apt).*cache
-    | poetry|mise|toolchain | setup-(node|python|uv|go|ruby|java|bun|rust|maven|pdm)"""
+    | poetry|mise|toolchain|dependency-install|npm-install | setup-(node|python|uv|go|ruby|java|bun|rust|maven|pdm)"""
 )
 # An install that init writes itself, or a step that no test needs.
 NOT_A_PREPARATION = re.compile(
@@ -34,7 +35,7 @@ NOT_A_PREPARATION = re.compile(
     | \bapt(-get)?\b | ^git\ (diff|status)"""
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
-ONLY_FOR_CI = re.compile(r"^(CI|GH|GITHUB|CARGO|RUST|PIP|UV|POETRY|TOX)|COLOR|COV|VERSION|CACHE|PYTHON")
+ONLY_FOR_CI = re.compile(r"^(CI|GH|GITHUB|CARGO|RUST|PIP|UV|POETRY|TOX|BUNDLE)|COLOR|COV|VERSION|CACHE|PYTHON", re.I)
 PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
 WITHOUT_A_LOGIN = ("redis", "mongo", "memcached")  # so their official images need no settings
 STEP_ADVICE = {
@@ -60,6 +61,8 @@ def read(files: ProjectFiles, found: Findings) -> None:
                 found.skip(file, f"the job {name}", "If you run its tests, add its services to [services].")
     for file in () if jobs else filter(files.has, OTHER_CI):
         found.skip(file, "", "pibox reads only GitHub's workflows. Look here for services and steps that tests need.")
+    for file, code in files.tests.items():
+        needs.add_programs_of_test(found, file, code)
     _list_submodules(files, found)
     _list_samples(files, found)
     _list_use_of_docker(files, found)
@@ -89,7 +92,8 @@ def runs_before_tests(files: ProjectFiles, pattern: str, *, with_the_tests: bool
 
 def named_in_ci(files: ProjectFiles, language: str) -> str:
     """Returns the text that has its versions. A workflow names one, or a list of them."""
-    return " ".join(re.findall(rf"""(?i)\b(?:{language})[\w-]*:(.*(?:\n\s*(?:- *)?['"]?\d.*)*)""", files.workflow_text))
+    versions = rf"""(?i)(?<![a-z])(?:{language})[\w-]*:(.*(?:\n\s*(?:- *)?['"]?\d.*)*)"""
+    return " ".join(re.findall(versions, files.workflow_text))
 
 
 def newest_in_ci(files: ProjectFiles, language: str) -> tuple[int, int]:
@@ -136,14 +140,28 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
         check = re.search(r"""--health-cmd[ =](?:"([^"]*)"|'([^']*)'|(\S+))""", str(service.get("options")))
         keys = {"environment": service.get("env"), "healthcheck": {"test": check and "".join(check.groups(""))}}
         compose.services[name] = file, {key: service[key] for key in ("image", "ports") if key in service} | keys
-    for name in (_server_in(str(step.get("uses")).partition("@")[0]) for step in _steps(job)):
+    for step in _steps(job):
+        name = _server_in(str(step.get("uses")).partition("@")[0])
         if name in WITHOUT_A_LOGIN:
             compose.services.setdefault(name, (file, {"image": name}))
+        elif name == "postgres" and not compose.services.keys() & {"postgres", "db"}:
+            compose.services[name] = file, _postgres_of(found, file, step)
     compose.add_services()
     for name, value in _variables(job).items() if found.services else ():
         with found.trying(file, f"env.{name}"):
             if FOR_A_DATABASE.search(name):
                 add_variable(found, file, name, None if "${{" in str(value) else value)
+
+
+def _postgres_of(found: Findings, file: str, step: dict[str, Any]) -> dict[str, Any]:
+    """Such an action lets the tests in with no address, so the box gets the variables that say where the server is."""
+    given = {re.split("[ _-]", key)[-1]: str(value) for key, value in table_at(step, "with").items()}
+    plain = {key: value for key, value in given.items() if re.fullmatch(r"\w+", value)}
+    user, database = plain.get("user") or plain.get("username") or "postgres", plain.get("database") or plain.get("db")
+    found.set(file, ("box", "env", "PGHOST"), "localhost")
+    found.set(file, ("box", "env", "PGUSER"), user)
+    env = {"POSTGRES_HOST_AUTH_METHOD": "trust", "POSTGRES_USER": user, "POSTGRES_DB": database or user}
+    return {"image": f"postgres:{plain['version']}" if "version" in plain else "postgres", "environment": env}
 
 
 def _variables(job: dict[str, Any]) -> dict[str, Any]:
@@ -154,13 +172,13 @@ def _variables(job: dict[str, Any]) -> dict[str, Any]:
 def _list_variables(found: Findings, file: str, job: dict[str, Any]) -> None:
     seen = {each.path[-1] for each in found.settings} | {each.part.removeprefix("env.") for each in found.unused}
     if names := [name for name in _variables(job) if name not in seen and not ONLY_FOR_CI.search(name)]:
-        found.skip(file, ", ".join(names), "CI sets each for the tests. If they need one, add it to box.env.")
+        found.skip(file, ", ".join(names), "CI sets these variables. If the tests need one, add it to box.env.")
 
 
 def _server_in(action: str) -> str:
     """Returns the name of the server that an action starts, if its own name tells."""
     named = (re.search(rf"\b({each.images})\b", action) for each in SERVERS)
-    return next((each[0].replace("mongodb", "mongo") for each in named if each), "")
+    return next((each[0].replace("mongodb", "mongo").replace("postgresql", "postgres") for each in named if each), "")
 
 
 def _with_matrix(service: dict[str, Any], matrix: dict[str, Any]) -> dict[str, Any]:
@@ -229,7 +247,7 @@ def _list_submodules(files: ProjectFiles, found: Findings) -> None:
 def _list_samples(files: ProjectFiles, found: Findings) -> None:
     samples = {}
     for name in (folder + name for folder in ("", "config/") for name in files.having(folder, ["*"])):
-        if (real := SAMPLE.sub("", name)) != name and re.search(r"env|database|config|settings", real):
+        if (real := SAMPLE.sub("", name)) != name and re.search(r"env(?!rc)|database|(?<![a-z])config|settings", real):
             samples[".env" if real == "env" else real] = name
     for real, name in samples.items():
         if not files.exists(real):

@@ -5,7 +5,6 @@ import re
 import shlex
 from collections import defaultdict
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -23,17 +22,16 @@ from pibox.features.projects.detection.findings import (
     table_at,
 )
 from pibox.features.projects.detection.preparations import newest_in_ci
+from pibox.features.projects.detection.python_extras import FOR_TESTS, select
 from pibox.features.projects.detection.versions import PIN
 
 UV_LOCK, POETRY_LOCK, PYPROJECT = "uv.lock", "poetry.lock", "pyproject.toml"
 ACTIVATED = ". .venv/bin/activate &&"  # a test may start a program of the environment
 MARKERS = (UV_LOCK, POETRY_LOCK, PYPROJECT, "setup.py", "requirements.txt")
-FOR_TESTS = ("dev", "test", "tests", "testing")
 REQUIREMENTS = re.compile(r"(.*[-_])?requirements([-_.].*)?\.txt|requirements/.*\.txt|tests?/requirements\.txt")
 OTHER_WORDS = {"requirements", "txt", "base", "common", "local", "development", *FOR_TESTS}  # in such a file's name
 PREFERRED = ("3.13", "3.12", "3.11", "3.14", "3.10", "3.9")  # without a lock. The newest often lacks wheels
 HINTED = re.compile(r"(?:FROM\s+python:|^python-|with Python |--python-version[ =])(3\.\d\d?)\b", re.MULTILINE)
-PLAIN_NAME = re.compile(r"\w[\w.-]*")
 OLDEST_MINOR = 9  # that today's pip and Poetry work with
 OLD_PYTHONS = r"python_(full_)?version (<|==)"
 NEW_VENV = "python3 -m venv .venv"
@@ -51,7 +49,7 @@ class PythonProject:
         self.manifest = files.toml(folder + PYPROJECT) or {}
         self.poetry = table_at(self.manifest, "tool", "poetry")
         self.extras = table_at(self.manifest, "project", "optional-dependencies") | table_at(self.poetry, "extras")
-        self.groups = table_at(self.manifest, "dependency-groups")
+        self.wanted = select(files, folder, self.manifest)
         self._has_pins = False  # in a requirements file, which does not say whether they have wheels
 
     def read(self) -> None:
@@ -69,7 +67,7 @@ class PythonProject:
         file, packages = folder + (name or PYPROJECT), _tables_in((lock or {}).get("package"))
         if listed := table_at(lock, "metadata", "files"):  # where Poetry had them until its 1.3
             packages = [each | {"files": listed.get(str(each.get("name")))} for each in packages]
-        names = {canonicalize_name(str(each.get("name"))) for each in packages} | self._declared()
+        names = {canonicalize_name(str(each.get("name"))) for each in packages} | self.wanted.names
         required = self._required(file, lock or {})
         if lock is not None:
             file_of_range, versions = required or (file, SpecifierSet())
@@ -86,6 +84,9 @@ class PythonProject:
             return
         if lock is None:
             self._choose_python(*(required or (file, SpecifierSet())))
+        if self.wanted.left_out:
+            advice = "These extras or groups are not installed. If the tests need one, add it in box.on_create."
+            found.skip(folder + PYPROJECT, ", ".join(self.wanted.left_out), advice)
         self._add_builders(file, packages)
         needs.add(found, file, names)
         if "pytest" in names or "pytest" in str([each.command for each in found.installs if each.place == folder]):
@@ -94,26 +95,6 @@ class PythonProject:
             found.tested_by(folder, f"{ACTIVATED} python runtests.py")
         elif files.has(f"{folder}manage.py"):
             found.tested_by(folder, f"{ACTIVATED} python manage.py test")
-
-    @cached_property
-    def _wanted_extras(self) -> list[str]:
-        """Those that are named for tests, and those that the project's CI or Makefile installs."""
-        text = self.files.workflow_text + self.files.code(f"{self.folder}Makefile")
-        if re.search(r"(uv (sync|run)|poetry (install|sync))\b.*--all-extras", text):
-            return sorted(filter(PLAIN_NAME.fullmatch, self.extras))
-        lists = re.findall(r"""(?:\s-E|--extras?)[ =]("[\w -]+"|[\w-]+)|pip3? install.*?\.\[([\w, -]+)]""", text)
-        tox = self.files.code(f"{self.folder}tox.ini").partition("[testenv]")[2].partition("\n[")[0]
-        of_tox = re.findall(r"\w[\w-]*", "".join(re.findall(r"(?m)^extras *=([\w ,-]*(?:\n[ \t]+[\w-]+$)*)", tox)))
-        named = {*FOR_TESTS, *re.findall(r"[\w-]+", str(lists))} - {"doc", "docs", "lint"}
-        return sorted({*of_tox, *(name for name in self.extras if name in named)})
-
-    def _declared(self) -> set[str]:
-        """Returns the names that pyproject.toml gives for running, building and testing."""
-        lists = [table_at(self.manifest, "project").get("dependencies")]
-        lists += [table_at(self.manifest, "build-system").get("requires"), list(table_at(self.poetry, "dependencies"))]
-        lists += [*map(self.extras.get, self._wanted_extras), *map(self.groups.get, FOR_TESTS)]
-        given = (each for items in lists if isinstance(items, list) for each in items if isinstance(each, str))
-        return {canonicalize_name(re.split(r"[^\w.-]", each.strip())[0]) for each in given}
 
     def _required(self, lock_file: str, lock: dict[str, Any]) -> tuple[str, SpecifierSet] | None:
         places = [
@@ -153,8 +134,8 @@ class PythonProject:
             with found.trying(self.folder + PYPROJECT, "tool.uv.required-version"):
                 found.need(self.folder + PYPROJECT, "uv", _written(_range(wanted)), _range(wanted))
         command = ["uv sync --frozen", *(["--all-packages"] if table_at(lock, "manifest").get("members") else [])]
-        command += [f"--extra {name}" for name in self._wanted_extras if name in self.extras]
-        command += [f"--group {name}" for name in FOR_TESTS if name in self.groups and name != "dev"]
+        command += [f"--extra {name}" for name in self.wanted.extras if name in self.extras]
+        command += [f"--group {name}" for name in self.wanted.groups if name != "dev"]
         self._install(file, " ".join(command), r"\buv sync\b")
         # uv's cache is on another volume than .venv, so it cannot link files from there.
         found.set(file, ("box", "env", "UV_LINK_MODE"), "copy")
@@ -168,7 +149,7 @@ class PythonProject:
         self.found.need(file, "poetry")
         self.found.set(file, ("box", "env", "POETRY_VIRTUALENVS_IN_PROJECT"), "true")
         command = [f"{NEW_VENV} && poetry install --no-interaction"]
-        command += [f"--extras {name}" for name in self._wanted_extras if name in self.extras]
+        command += [f"--extras {name}" for name in self.wanted.extras if name in self.extras]
         command += [f"--with {name}" for name in FOR_TESTS if table_at(self.poetry, "group", name).get("optional")]
         name = str(self.poetry.get("name") or table_at(self.manifest, "project").get("name"))
         module = canonicalize_name(name).replace("-", "_")
@@ -188,13 +169,13 @@ class PythonProject:
         if not (listed or is_package):
             return None
         in_setup = setup.partition("extras_require")[2]
-        extras = self._wanted_extras or [name for name in FOR_TESTS if re.search(rf"\b{name}['\"]?\s*[:=]", in_setup)]
-        groups = [f"--group {name}" for name in FOR_TESTS if name in self.groups]
+        extras = self.wanted.extras or [name for name in FOR_TESTS if re.search(rf"\b{name}['\"]?\s*[:=]", in_setup)]
+        groups = [f"--group {name}" for name in self.wanted.groups]
         own = [shlex.join(["-e", f".[{','.join(extras)}]" if extras else "."])] if is_package and self._builds() else []
         if is_package and not own:  # an application, so only its dependencies
             wanted = [table_at(self.manifest, "project").get("dependencies"), *(self.extras.get(e) for e in extras)]
             own = [shlex.quote(str(each)) for items in wanted if isinstance(items, list) for each in items]
-        has_pytest = "pytest" in names | self._declared() or (extras and "pytest" in in_setup)
+        has_pytest = "pytest" in names | self.wanted.names or (extras and "pytest" in in_setup)
         runner = [] if has_pytest else self._test_runner()
         # Apart, because a file with hashes allows nothing beside it.
         steps = [" ".join(f"-r {shlex.quote(each)}" for each in listed), " ".join([*own, *groups, *runner])]

@@ -23,6 +23,7 @@ JAVA_LEVEL = re.compile(
     | (?:source|target)Compatibility\s*=?\s*['"]?(?:JavaVersion\.VERSION_)?(?:1[._])?(\d\d?)\b"""
 )
 JAVA_TOOLCHAIN = re.compile(r"(?:JavaLanguageVersion\.of|jvmToolchain)\(\s*['\"]?(\d\d?)\b")
+COMPUTED_TOOLCHAIN = re.compile(r"(?:JavaLanguageVersion\.of|jvmToolchain)\(\s*[A-Za-z]")
 LASTING_JAVAS = (17, 21, 25)  # Maven's and Gradle's own plugins need the first
 FIRST_GRADLE_FOR = {17: (7, 3), 21: (8, 5), 25: (9, 1)}
 RESOLVER = "unless the build has a toolchain resolver"
@@ -80,6 +81,8 @@ def _gradle(files: ProjectFiles, found: Findings, folder: str, file: str) -> set
         found.skip(
             file, f"the toolchain {other}", f"A box has only Java {java}. What needs this one fails, {RESOLVER}."
         )
+    if COMPUTED_TOOLCHAIN.search(text) and not _javas_in_ci(files):
+        found.skip(file, "its toolchain", f"pibox cannot work out its version. If it is not {java}, set tools.openjdk.")
     if "com.android" in text:
         found.skip(file, "the Android plugin", "conda-forge has no Android SDK. Install it with image.run.")
     return {*re.findall("testcontainers", text)}
@@ -91,12 +94,17 @@ def _code_of_all(files: ProjectFiles, folder: str, main: str, endings: tuple[str
     return "\n".join(map(files.code, dict.fromkeys([main, *sorted(others, key=len)[:SCRIPT_LIMIT]])))
 
 
+def _javas_in_ci(files: ProjectFiles) -> set[int]:
+    named = map(int, re.findall(r"(?<![\d.])(?:1\.)?(\d\d?)\b", named_in_ci(files, "java|jdk")))
+    return {each for each in named if each >= 8}
+
+
 def _java_for(files: ProjectFiles, text: str) -> int:
     """An old project's plugins may fail on a Java that its CI has never used."""
     level = max((int("".join(groups)) for groups in JAVA_LEVEL.findall(text)), default=0)
-    tested = max(map(int, re.findall(r"(?<![\d.])(?:1\.)?(\d\d?)\b", named_in_ci(files, "java|jdk"))), default=0)
-    if tested in (8, 11, 17) and level <= tested:
-        return tested
+    tested = max(_javas_in_ci(files), default=0)
+    if level <= tested and (tested in (8, 11, 17) or COMPUTED_TOOLCHAIN.search(text) or len(_javas_in_ci(files)) == 1):
+        return max((each for each in (8, 11, *LASTING_JAVAS) if level <= each <= tested), default=tested or 21)
     return next((each for each in LASTING_JAVAS if each >= level), level) if level else 21
 
 
