@@ -1,4 +1,9 @@
-"""What checkpoints add to a prompt and to the disk, and how long an undo takes."""
+"""What checkpoints add to a prompt and to the disk, and how long an undo takes.
+
+From the reply to the tool: The time from a mock model's reply until its bash call reads the clock.
+Until pi asks the model: From the start of `pibox pi -p` until the mock model has the request.
+200 prompts: How much the store of checkpoints grows when each prompt adds a line to one file.
+"""
 
 import math
 import statistics

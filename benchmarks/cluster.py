@@ -1,4 +1,9 @@
-"""A command in a pod, and the submission of many runs, on the tests' cluster."""
+"""A command in a pod, and the submission of many runs, on the tests' cluster.
+
+--cluster: The tests' own cluster on the same machine. `kubectl exec true` runs in a pod of the stock image.
+Submitting runs: `run --detach`, until its first pod has started. The count leaves out `kubectl get events`, with
+  which pibox explains a slow start.
+"""
 
 import json
 import math

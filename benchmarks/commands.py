@@ -1,4 +1,10 @@
-"""The commands on a running box."""
+"""The commands on a running box.
+
+A terminal and its channel: `exec` on a terminal minus `exec` without one, less the same difference for `docker exec`.
+  A figure below zero is noise.
+A planted git setting: A program in the box appends an alias to `.git/config`, and reads the file every millisecond
+  until the alias is gone.
+"""
 
 import json
 import sys

@@ -1,4 +1,8 @@
-"""Timing and peak memory of whole commands."""
+"""Timing and peak memory of whole commands.
+
+Peak memory: The resident size of the command's largest process. For a host command, it is the highest of six
+  commands.
+"""
 
 import statistics
 import subprocess

@@ -3,7 +3,6 @@
 import math
 import os
 import platform
-from pathlib import Path
 
 from benchmarks import (
     changes,
@@ -24,7 +23,6 @@ from benchmarks import (
     volumes,
 )
 from benchmarks.bench import running_bench
-from benchmarks.chart import chart
 from benchmarks.measure import Row
 from pibox.core.errors import BadInput, StepFailed
 from pibox.system.console import Result, tell
@@ -53,7 +51,7 @@ GROUPS = {
 }
 
 
-def benchmark(only: list[str], runs: int, chart_file: str | None) -> Result:
+def benchmark(only: list[str], runs: int) -> Result:
     if unknown := set(only) - set(GROUPS):
         raise BadInput("usage", f"There is no group {unknown.pop()}.", f"Choose from: {', '.join(GROUPS)}")
     rows: list[Row] = []
@@ -63,8 +61,6 @@ def benchmark(only: list[str], runs: int, chart_file: str | None) -> Result:
             for row in GROUPS[name](bench):
                 tell(_line(row))
                 rows.append(row)
-    if chart_file:
-        Path(chart_file).write_text(chart(rows))
     docker = engine_on(HERE).run("version", "--format={{.Server.Version}}").text
     heading = f"{os.cpu_count()} cores, {platform.machine()}, Docker {docker}, medians of at least {runs} runs\n"
     lines = [heading, "| What | pibox | Compared with | Ratio | Target |", "|---|---|---|---|---|", *map(_line, rows)]
@@ -73,7 +69,7 @@ def benchmark(only: list[str], runs: int, chart_file: str | None) -> Result:
 
 
 def _line(row: Row) -> str:
-    """Returns a row of the table in docs/speed.md."""
+    """Returns a row of the table in docs/background/speed.md."""
     cells = [
         f"{row.value:.{int(0 < row.value < 10)}f} {row.unit}",
         "",

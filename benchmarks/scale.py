@@ -1,4 +1,9 @@
-"""Ten times the packages must cost at most ten times as much, and a large source must not need much memory."""
+"""Ten times the packages must cost at most ten times as much, and a large source must not need much memory.
+
+8 and 80 packages: Local packages with one tool each. The build is timed once, with pi and the system layers already
+  cached.
+A source of 300 MiB: A local package with one file of random bytes.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""The seal: its start, what it adds to a streamed chunk, and the gateway's memory."""
+"""The seal: its start, what it adds to a streamed chunk, and the gateway's memory.
+
+A streamed chunk: The median delay of 300 chunks of Chat Completions from a server on loopback to a client in the box,
+  minus the delay to a client outside it.
+"""
 
 import json
 import socket

@@ -1,4 +1,8 @@
-"""What a real PostgreSQL, or box.docker, adds to the start of a box."""
+"""What a real PostgreSQL, or box.docker, adds to the start of a box.
+
+A start with `docker = true`: `up` after `down`, as a user other than root, until the API takes requests. Podman
+  itself starts with the first one. Without the key, no container, mount or tool is added.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""A repeated SSH command beside a cold one, and what the sidecar adds to a start."""
+"""A repeated SSH command beside a cold one, and what the sidecar adds to a start.
+
+ssh: Timed inside a box, against an sshd on loopback. The sidecar's part is the time that writing it adds to the
+  entrypoint.
+"""
 
 import getpass
 import json

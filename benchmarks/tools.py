@@ -1,4 +1,7 @@
-"""Adding a tool must reinstall no package, and adding a package must reinstall no tool."""
+"""Adding a tool must reinstall no package, and adding a package must reinstall no tool.
+
+Installed again: The build steps that install a package or a tool and were not cached, apart from the new one.
+"""
 
 import json
 import re

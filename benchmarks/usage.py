@@ -1,4 +1,8 @@
-"""`usage` on 1 GiB of transcripts, beside jq doing the same count."""
+"""`usage` on 1 GiB of transcripts, beside jq doing the same count.
+
+usage: Generated transcripts in pi's format, with source code as the tool results. jq 1.8 counts calls and errors, and
+  the two counts must agree.
+"""
 
 import json
 import math

@@ -21,6 +21,7 @@ class ObedientModel(ThreadingHTTPServer):
     def __init__(self, address: str) -> None:
         super().__init__((address, 0), _Handler)
         self.think: Callable[[], object] = lambda: None  # is called before each reply
+        self.meanings: dict[str, str] = {}  # the commands for a prompt that contains these words
         self.url = f"http://{address}:{self.server_port}/v1"
         self.requests: list[tuple[float, str | None]] = []  # the time and the key of each
         self.messages: list[dict[str, Any]] = []  # of the last one
@@ -39,10 +40,11 @@ class ObedientModel(ThreadingHTTPServer):
         return {"models.json": {"providers": {"obedient": provider}}, "settings.json": settings}
 
 
-def reply_to(messages: list[dict[str, Any]]) -> dict[str, Any]:
+def reply_to(messages: list[dict[str, Any]], meanings: dict[str, str] | None = None) -> dict[str, Any]:
     last = max(number for number, each in enumerate(messages) if each["role"] == "user")
     prompt = messages[last]["content"]
-    commands = (prompt if isinstance(prompt, str) else prompt[0]["text"]).split(" ;; ")
+    text = prompt if isinstance(prompt, str) else prompt[0]["text"]
+    commands = next((meant for words, meant in (meanings or {}).items() if words in text), text).split(" ;; ")
     results = [each["content"] for each in messages[last:] if each["role"] == "tool"]
     command = next(iter(commands[len(results) :]), "forever" if commands[-1] == "forever" else None)
     if command is None:
@@ -62,7 +64,7 @@ class _Handler(BaseHTTPRequestHandler):
         messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
         self.server.messages = messages
         self.server.think()
-        chunk = {"choices": [{"index": 0, **reply_to(messages)}], "usage": USAGE}
+        chunk = {"choices": [{"index": 0, **reply_to(messages, self.server.meanings)}], "usage": USAGE}
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()

@@ -25,7 +25,7 @@ Every table is optional. [Config](config.md) explains where pibox looks for the 
 
 
 def pages() -> dict[str, str]:
-    """Returns the text of each generated page, by its file name in docs/."""
+    """Returns the text of each generated page, by its file name in docs/reference."""
     commands = [
         "# Commands",
         GENERATED.format("the tasks.py of a feature in src/pibox/features"),

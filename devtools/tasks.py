@@ -44,7 +44,8 @@ def demo(native: bool = False, pi: bool = False) -> Result:
 def test(unit: bool = False, matrix: bool = False, all_: bool = False) -> Result:
     """Run the tests, after installing and starting what they need.
 
-    With no flag, it runs the unit tests and each feature's main path on Docker. docs/testing.md has the tiers.
+    With no flag, it runs the unit tests and each feature's main path on Docker.
+    docs/background/testing.md has the tiers.
     """
     from devtools.machine import test_bench
 
@@ -60,13 +61,13 @@ def test(unit: bool = False, matrix: bool = False, all_: bool = False) -> Result
 
 @command(has_json=False, picture="Also draw docs/verify.svg from a real run of examples/starter.")
 def docs(picture: bool = False) -> Result:
-    """Generate docs/commands.md and docs/keys.md from the source."""
+    """Generate the manual's pages of commands and config keys from the source."""
     from devtools.machine import test_bench
     from devtools.picture import draw
     from devtools.reference import pages
 
     for name, text in pages().items():
-        (ROOT / "docs" / name).write_text(text, "utf-8")
+        (ROOT / "docs/reference" / name).write_text(text, "utf-8")
     if picture:
         with test_bench():
             (ROOT / "docs/verify.svg").write_text(draw(), "utf-8")
@@ -113,12 +114,11 @@ def lint() -> Result:
     has_json=False,
     only="GROUP: Run only this group of measurements. Can be repeated.",
     runs="N: Runs of each measurement.",
-    chart="FILE: Also draw them in this SVG file.",
 )
-def bench(only: list[str] | None = None, runs: int = 9, chart: str | None = None) -> Result:
+def bench(only: list[str] | None = None, runs: int = 9) -> Result:
     """Run the benchmark, and fail if a figure misses its target."""
     from benchmarks.run import benchmark
     from devtools.machine import test_bench
 
     with test_bench():
-        return benchmark(only or [], runs, chart)
+        return benchmark(only or [], runs)

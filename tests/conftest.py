@@ -9,6 +9,7 @@ LONGEST = (
     *(
         "real_projects",
         "engines",
+        "guides",
         "cluster_box",
         "cluster_runs",
         "whole_operations",

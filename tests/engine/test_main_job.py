@@ -1,4 +1,4 @@
-"""The README's commands, as a new user types them, on real pi and real npm packages."""
+"""The starter through plain Invoke, on real pi and real npm packages."""
 
 import shutil
 import sys

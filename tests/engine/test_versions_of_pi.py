@@ -52,5 +52,5 @@ def test_a_folder_that_is_no_package_is_refused(project):
 
 
 def test_the_workflow_in_the_guide_passes_actionlint():
-    (workflow,) = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/authors.md").read_text())
+    (workflow,) = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/reference/authors.md").read_text())
     assert run(from_conda("actionlint"), "-", input=workflow).stdout == ""

@@ -12,7 +12,7 @@ from tests.support.project import ROOT
 from tests.support.released import check_ids
 
 DOCS = ROOT / "docs"
-PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]}
+PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]}
 TEXT = "\n".join(PAGES.values())
 FLAGS = {
     context.name: {flag for flag, argument in context.flags.items() if not argument.positional}
@@ -39,34 +39,35 @@ def test_each_command_and_flag_exists(line):
 
 def test_the_generated_pages_are_current():
     generated = pages()
-    assert {name: PAGES[DOCS / name] for name in generated} == generated, "run ./dev docs"
+    assert {name: PAGES[DOCS / "reference" / name] for name in generated} == generated, "run ./dev docs"
 
 
 @pytest.mark.parametrize("table", [table for table in Table.__subclasses__() if table is not Config])
 def test_each_key_has_a_row_with_its_own_description(table):
-    described, rows = descriptions(table), PAGES[DOCS / "keys.md"].splitlines()
+    described, rows = descriptions(table), PAGES[DOCS / "reference/keys.md"].splitlines()
     for name, field in table.model_fields.items():
         if name not in ("expect", "providers", "prices", "git"):  # tables, whose own keys have rows
             assert any(f"{field.alias or name}` | " in row and described[name] in row for row in rows)
 
 
 def test_each_check_has_a_row():
-    assert set(re.findall(r"(?m)^\| `(\w+\.\w+)` \|", PAGES[DOCS / "verify.md"])) == check_ids()
+    assert set(re.findall(r"(?m)^\| `(\w+\.\w+)` \|", PAGES[DOCS / "reference/verify.md"])) == check_ids()
 
 
 def test_each_link_leads_somewhere():
-    for page, text in PAGES.items():
+    for page, text in (PAGES | {ROOT / "CHANGELOG.md": (ROOT / "CHANGELOG.md").read_text()}).items():
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
             anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
             assert not anchor or anchor in anchors, f"{page.name} links to {file}#{anchor}"
 
 
-def test_the_readme_lists_each_page():
-    assert [page.name for page in DOCS.glob("*.md") if f"](docs/{page.name})" not in PAGES[ROOT / "README.md"]] == []
+def test_the_index_lists_each_page():
+    names = [str(page.relative_to(DOCS)) for page in DOCS.glob("*/*.md")]
+    assert names and [name for name in names if f"]({name})" not in PAGES[DOCS / "README.md"]] == []
 
 
 def test_each_file_that_the_architecture_names_exists():
-    named = re.findall(r"`((?:[a-z_]+/)+[a-z_]+\.py)`", PAGES[DOCS / "architecture.md"])
+    named = re.findall(r"`((?:[a-z_]+/)+[a-z_]+\.py)`", PAGES[DOCS / "background/architecture.md"])
     folders = (ROOT, ROOT / "src/pibox", ROOT / "entrypoint")
     assert named and [name for name in named if not any((folder / name).exists() for folder in folders)] == []

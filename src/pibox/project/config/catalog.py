@@ -18,13 +18,14 @@ DIVIDER = re.compile(r"(?m)^# For pibox\.toml:\n+")
 class CatalogEntry:
     name: str
     text: str  # what it adds to a pibox.toml
-    about: str
+    about: str  # one line for `pibox catalog`
     tested: str = ""  # "real", or "fixture" for a package of the same shape
-    includes: list[str] = field(default_factory=list)
+    includes: list[str] = field(default_factory=list)  # entries that are added with it
     keeps: list[str] = field(default_factory=list)  # where it stores data outside ~/.pi
-    advice: str = ""
-    settings_key: str | None = None
+    advice: str = ""  # one line that `pibox add` prints
+    settings_key: str | None = None  # the package's key in settings.json
     loads_as: list[str] = field(default_factory=list)  # for one file in a package: patterns for its name
+    # Each has `jq`, a program for settings.json, or `run`, a shell script. Whatever that prints is a warning.
     traps: list[dict[str, str]] = field(default_factory=list)
 
     @property

@@ -1,6 +1,6 @@
 """Every key of pibox.toml. A key needs the user's approval unless it is marked FREE.
 
-`./dev docs` makes docs/keys.md from these classes and their docstrings.
+`./dev docs` makes docs/reference/keys.md from these classes and their docstrings.
 """
 
 import difflib
@@ -36,7 +36,7 @@ class Pi(Table):
     version: v.VersionRange = "latest"
     """A version, a range or a tag of pi. `pibox.lock` pins the exact version."""
     min_release_age: v.Age | None = None
-    """Lock no npm release that is [younger than this](upgrade.md#a-minimum-release-age), such as `"3d"`."""
+    """Lock no npm release that is [younger than this](packages.md#a-minimum-release-age), such as `"3d"`."""
     accelerate: bool = True
     """With `false`, the image has none of the [caches that make pi start faster](image.md#start-up-caches)."""
 
@@ -45,7 +45,7 @@ class ImageTable(Table):
     """How the box's image is built."""
 
     base: Annotated[v.ImageName, FREE] = DEFAULT_BASE
-    """[Any Debian or Ubuntu image](tools.md#your-own-base), or [`pibox:bootstrap`](image.md#the-bootstrap-base)."""
+    """[Any Debian or Ubuntu image](config.md#your-own-base), or [`pibox:bootstrap`](image.md#the-bootstrap-base)."""
     dockerfile: Annotated[v.InnerPathOrNone, FREE] = ""
     """A Dockerfile in the workspace. pibox builds it first, and uses the result in place of `base`."""
     target: Annotated[v.StageName, FREE] = ""
@@ -169,9 +169,9 @@ class BoxTable(Table):
     env_file: v.Words | None = None
     """A `.env` file whose values each command gets. The file itself is hidden. `pass_env` takes priority."""
     ports: list[v.PortPair] = []
-    """[Ports](ports.md) of the box to reach from your machine, as `PORT` or `"HOST_PORT:BOX_PORT"`."""
+    """[Ports](desktop.md#ports) of the box to reach from your machine, as `PORT` or `"HOST_PORT:BOX_PORT"`."""
     host_ports: list[v.PortPair] = []
-    """[Ports](ports.md) of your machine to reach from the box, in the same form."""
+    """[Ports](desktop.md#ports) of your machine to reach from the box, in the same form."""
     private: Annotated[list[v.PrivatePath], FREE] = []
     """Folders of which each box has [its own copy](config.md#private-folders), such as `"**/node_modules"`."""
     hide: list[v.WorkspacePath] = []
@@ -189,13 +189,13 @@ class BoxTable(Table):
     gpus: v.Gpus | None = None
     """`"all"`, a number, or `"device=0,1"`."""
     docker: bool = False
-    """With `true`, the box has [a Docker of its own](docker.md), for `docker`, Compose and testcontainers."""
+    """With `true`, the box has [its own Docker](services.md#docker-in-a-box), also for testcontainers."""
     clipboard: bool = False
-    """With `true`, the box can [read an image](desktop.md#pasting-an-image), never text, from your clipboard."""
+    """With `true`, the box can [read an image](desktop.md), never text, from your clipboard."""
     open_urls: bool | None = None
     """Whether the box can [open your browser](desktop.md). By default it can, unless its network is restricted."""
     snapshots: bool = True
-    """With `false`, pi takes no [checkpoints](undo.md), so its work cannot be undone."""
+    """With `false`, pi takes no [checkpoints](checkpoints.md), so its work cannot be undone."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -348,7 +348,7 @@ class Host(Table):
     ssh_config: v.Words | None = None
     """A file for `ssh -F`. It must be outside the workspace."""
     native: bool = False
-    """With `true`, pi is installed there [without a container](native.md)."""
+    """With `true`, pi is installed there [without a container](hosts.md#without-a-container)."""
     workspace: v.HostFolder | None = None
     """The folder in which pi works there. By default, the project's name under `~/pibox-workspaces/`."""
 
@@ -386,7 +386,7 @@ class CheckTable(Table):
     run: v.Words | None = None
     """A bash command that must exit with 0 within 120 s. It runs in the workspace, without `pass_env` values."""
     tool: v.Words | None = None
-    """A tool that [pi really calls](turn.md#calling-a-tool), in `verify --turn` and in `upgrade`."""
+    """A tool that [pi really calls](verify.md#a-real-turn), in `verify --turn` and in `upgrade`."""
     input: dict[str, v.JsonValue] = {}
     """The arguments for that tool."""
     contains: v.Words | None = None
@@ -405,7 +405,7 @@ class Config(Table):
     pi: Annotated[Pi, FREE] = Field(default_factory=Pi)
     image: ImageTable = Field(default_factory=ImageTable)
     tools: Annotated[dict[v.ToolName, v.ToolVersion], FREE, Field(max_length=TOOL_LIMIT)] = {}
-    """[Programs from conda-forge](tools.md), each with its version: `go = "1.25"`, or `uv = "*"` for any."""
+    """[Programs from conda-forge](config.md#tools), each with its version: `go = "1.25"`, or `uv = "*"` for any."""
     packages: Annotated[dict[v.PackageName, Package], FREE, Field(max_length=PACKAGE_LIMIT)] = {}
     settings: Annotated[dict[v.SettingName, v.JsonValue], FREE] = {}
     """[Defaults](volume.md#defaults) for pi's `settings.json`, with any key except `packages`. Your own edits win."""
