@@ -40,8 +40,14 @@ ANSWERS = (
     (r"Write them to pibox\.toml\? \[y/N] $", "n\r"),  # the second guide does that
     (r"\[y/N] $", "y\r"),
     (r"it is not shown\): $", f"{KEY}\r"),
-    (r"developer@.*[$#] $", "exit\r"),
-    (r"Ctrl-C", "\x03"),
+)
+# How the reader leaves a command that does not end by itself: the command, what it shows, and the keys.
+ENDINGS = (
+    ("pi --attach", "Done", "\x1c"),
+    ("pi @", "Done", "\x04"),
+    (r"pi( --box \S+)?$", "Extensions]", "\x04"),
+    ("shell", "[$#] $", "exit\r"),
+    ("forward", "Ctrl-C", "\x03"),
 )
 # The tests' own command runs this file, and test_native.py runs the demo.
 RUN_ELSEWHERE = ("./dev demo", "./dev test")
@@ -72,8 +78,7 @@ def typed(project, command):
         folder = ROOT if command.startswith("pipx") else project.root
         return subprocess.Popen(["bash", "-c", command], cwd=folder, env=project.env | env, **options)
 
-    has_prompt = re.match(r'pibox pi (?!.*(-p|--detach) ).*"', command)
-    leaving = ("Done\\.", "\x1c") if "--attach" in command else ("Done\\." if has_prompt else "Extensions]", "\x04")
+    ending = [(shown, keys) for pattern, shown, keys in ENDINGS if re.match(f"pibox {pattern}", command)]
     screen, answered = b"", 0
     with Terminal(SimpleNamespace(start=start)) as terminal:
         while select.select([terminal.master], [], [], 900)[0]:
@@ -82,10 +87,9 @@ def typed(project, command):
             except OSError:
                 break
             new = re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", screen[answered:].decode(errors="replace"))
-            answers = [*ANSWERS[:-1], ANSWERS[-1] if "forward" in command else leaving]
-            if keys := next((keys for pattern, keys in answers if re.search(pattern, new)), None):
-                terminal.type(keys if keys[-1] == "\r" or not re.search("-p |run|logs", command) else "")
-                answered = len(screen)
+            if answer := next((each for each in (*ANSWERS, *ending) if re.search(each[0], new)), None):
+                terminal.type(answer[1])
+                answered, ending = len(screen), [each for each in ending if each != answer]
         status = terminal.status()
     project.said += (said := screen.decode(errors="replace"))
     assert status == 0 or (status, "forward" in command) == (130, True), f"{command} gave {status}:\n{said}"
@@ -93,13 +97,14 @@ def typed(project, command):
 
 
 def follow(project, page):
+    """Yields each line that the page shows and pibox does not."""
     for step, shown in steps_of(page):
         if isinstance(step, dict):
             config = project.root / "pibox.toml"
             config.write_text(tomlkit.dumps(merged([tomllib.loads(config.read_text()), step])))
         elif step not in RUN_ELSEWHERE:
             said = typed(project, step)
-            assert [line for line in shown if shape(line) not in shape(said)] == [], f"{step} said:\n{said}"
+            yield from (f"{line}\nis not in:\n{said}" for line in shown if shape(line) not in shape(said))
 
 
 def test_a_reader_can_follow_the_guides_and_the_readme(project, model, caches):
@@ -116,10 +121,10 @@ def test_a_reader_can_follow_the_guides_and_the_readme(project, model, caches):
     project.env |= {"PATH": path, "GH_TOKEN": "a-token", "PAGER": "cat", "XDG_CACHE_HOME": caches["XDG_CACHE_HOME"]}
 
     assert len(GUIDES) == 6
-    for guide in GUIDES:
-        follow(project, ROOT / "docs" / guide)
+    untrue = [each for guide in GUIDES for each in follow(project, ROOT / "docs" / guide)]
     assert (project.home / ".local/bin/pibox").exists() and (project.home / "Desktop/export.csv").exists()
     assert ((project.root / "notes.log").read_text(), project.git("status", "--short", "src")) == ("mine\n", "")
     assert "parseFloat" in (project.root / "src/parse.js").read_text()
     project.pibox("add", "pi-processes")
-    follow(project, ROOT / "README.md")
+    untrue += follow(project, ROOT / "README.md")
+    assert not untrue, "\n".join(untrue)

@@ -122,11 +122,11 @@ class Pinning:
         """Returns the latest version of each package that pibox.toml keeps at an older one."""
         origins = {name: package.origin for name, package in locked_packages(self.project).items() if name in names}
         requests = {
-            name: update.with_age(self.project, PinRequest(f"{origin.name}@latest", None, None, {}, peek=True))
+            name: PinRequest(f"{origin.name}@latest", None, None, {}, peek=True)
             for name, origin in origins.items()
             if isinstance(origin, Npm) and origin.range != "latest"
         }
-        answers = self.resolve(requests) if requests else {}
+        answers = self.resolve(update.with_age(self.project, requests)) if requests else {}
         latest = {name: answer["version"] for name, answer in answers.items() if "version" in answer}
         return {name: version for name, version in latest.items() if version != self.new.pins[name].version}
 

@@ -120,8 +120,9 @@ class PinRequest:
 Resolver = Callable[[dict[str, PinRequest]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is
 
 
-def with_age(project: Project, request: PinRequest) -> PinRequest:
-    return replace(request, before=cutoff(project), exempt=exempt_from_age(project.workspace))
+def with_age(project: Project, requests: dict[str, PinRequest]) -> dict[str, PinRequest]:
+    before, exempt = cutoff(project), exempt_from_age(project.workspace)
+    return {name: replace(request, before=before, exempt=exempt) for name, request in requests.items()}
 
 
 def locked_packages(project: Project) -> dict[str, Package]:
@@ -212,17 +213,17 @@ def repin(
     requests, own, before = {}, {}, cutoff(project)
     for name in wanted:
         try:
-            request, own[name] = _request(project, name, packages[name], None if name in moving else old.get(name))
+            earlier = None if name in moving else old.get(name)
+            requests[name], own[name] = _request(project, name, packages[name], earlier)
         except PiboxError as error:
             error.fields["package"] = name
             raise
-        requests[name] = with_age(project, request)
     log.info(
         "Locking %s%s",
         ", ".join(requests),
         f", with releases up to {before[:16].replace('T', ' ')} UTC" if before else "",
     )
-    for name, answer in resolve(requests).items():
+    for name, answer in resolve(with_age(project, requests)).items():
         if before and name in pins and _is_kept_by_age(pins[name], answer):
             continue
         if failed := answer.get("error"):
