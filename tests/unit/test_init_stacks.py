@@ -503,3 +503,49 @@ def test_an_action_that_sets_up_postgres_becomes_a_service(init):
     service = config["services"]["postgres"]
     assert (service["image"], service["env"]["POSTGRES_DB"], unused) == ("postgres:17", "shop_test", {})
     assert config["box"]["env"] == {"PGHOST": "localhost", "PGUSER": "postgres"}
+
+
+def job(*lines, **keys):
+    return {WORKFLOW: {"jobs": {"test": {"steps": [{"run": line} for line in lines], **keys}}}}
+
+
+@pytest.mark.parametrize(
+    ("versions", "engines", "tools"),
+    [
+        ("[18.x, '20']", "*", {"nodejs": "20"}),
+        ("[20, 24]", "*", None),
+        ("[20, lts/*]", "*", None),
+        ("20", ">=22", None),
+    ],
+)
+def test_node_is_no_newer_than_in_ci(init, versions, engines, tools):
+    files = {"package.json": {"engines": {"node": engines}}, "package-lock.json": {}}
+    assert init(files | {WORKFLOW: f"env:\n  node-version: {versions}"})[0].get("tools") == tools
+
+
+@pytest.mark.parametrize(("name", "image"), [("esbuild", None), ("unheard-of", {"apt": COMPILER})])
+def test_an_unknown_install_script_gets_a_compiler(init, name, image):
+    lock = {"packages": {"": {"hasInstallScript": True}, f"node_modules/{name}": {"hasInstallScript": True}}}
+    assert init({"package.json": {}, "package-lock.json": lock})[0].get("image") == image
+
+
+def test_what_ci_installs_with_pip_is_installed_and_its_own_test_command_gets_a_line(init):
+    lines = ["pip install -U pip ruff 'six>=1' -r requirements/extras/db.txt", "pip install a==${{ matrix.a }}"]
+    files = {"requirements.txt": "pytest", "requirements/extras/db.txt": "asyncpg"}
+    config, unused = init(files | job(*lines, "./scripts/test.sh"))
+    assert config["box"]["on_create"] == [
+        f"{VENV} && {PIP} -r requirements.txt -r requirements/extras/db.txt && {PIP} 'six>=1'"
+    ]
+    assert list(unused) == [f"{WORKFLOW}: ./scripts/test.sh"]
+
+
+def test_the_database_that_ci_creates_is_there_and_ci_s_rake_task_runs_the_tests(project):
+    steps = job("createdb -U postgres shop_test", "bundle exec rake", services={"db": {"image": "postgres:17"}})
+    write_files(project.root, {"Gemfile": "", "spec/a_spec.rb": ""} | steps)
+    said = project.pibox("init").stdout
+    assert 'POSTGRES_DB = "shop_test"' in said and said.endswith("-- bundle exec rake\n") and "unused" not in said
+
+
+def test_the_bindings_of_a_library_are_a_side_project(init):
+    config, unused = init({"Cargo.toml": "", "mine-js/package.json": {}, "mine-js/package-lock.json": {}})
+    assert "on_create" not in config["box"] and list(unused) == ["mine-js/package-lock.json: "]

@@ -88,7 +88,7 @@ def init_result(done: Initialized, *, personal: bool) -> Result:
         following += ", in any project"
     if done.needs_approval:
         following += f", which asks you to approve {', '.join(done.needs_approval)}"
-    tests = (shlex.join(["sh", "-c", each]) if "&&" in each else each for each in detected.tests)
+    tests = (shlex.join(["sh", "-c", each]) if "&&" in each or "$" in each else each for each in detected.tests)
     trying = labelled([("then", f"to see that the tests run there: pibox exec -- {each}") for each in tests])
     edited = edit_result(done, "package", following)
     fields = {

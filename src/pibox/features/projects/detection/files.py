@@ -34,6 +34,7 @@ TEST_FILE = re.compile(
 )
 NOT_A_TEST = re.compile(r"(^|/)(docs?|\w*examples?|bench\w*|vendor|node_modules|\w*data|fixtures|samples?)/")
 TEST_FILE_LIMIT = 1000
+BINDINGS = re.compile(r"(.*[-_])?(js|node|npm|wasm|py|python|go|ruby|java|bindings?|editors?|vscode)/")
 SIDE_FOLDER = re.compile(
     r"(?i)(docs?|.*examples?|samples?|demos?|(web)?site|www|bench.*|scripts|_?tools|vendor|test.*)/"
 )
@@ -137,7 +138,10 @@ class ProjectFiles:
         ignored = git.ignored(self.project.workspace) if marked else []
         marked = {folder: name for folder, name in marked.items() if folder not in ignored}
         has_top = bool(self.having("", markers))
-        taken = [] if has_top else [each for each in marked if not SIDE_FOLDER.fullmatch(each)][:PROJECT_LIMIT]
+        has_bindings = bool(self.having("", ("Cargo.toml", "go.mod", "CMakeLists.txt")))
+        sides = (SIDE_FOLDER, BINDINGS) if has_bindings else (SIDE_FOLDER,)
+        main = (each for each in marked if not any(side.fullmatch(each) for side in sides))
+        taken = [] if has_top else list(main)[:PROJECT_LIMIT]
         for folder, name in marked.items():
             is_covered = (has_top and is_one_build) or folder.startswith(("test", "requirements"))
             if folder not in taken and not is_covered:

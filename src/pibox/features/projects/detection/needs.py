@@ -11,7 +11,7 @@ COMPILER = ("build-essential",)
 BUILT_WITH = {
     ("nan", "bindings", "prebuild-install", "@mapbox/node-pre-gyp", "node-pre-gyp"): COMPILER,
     ("better-sqlite3", "sqlite3", "node-pty"): COMPILER,
-    ("cython", "meson-python", "scikit-build-core", "pybind11", "uwsgi", "cc", "github.com/mattn/go-sqlite3"): COMPILER,
+    ("cython", "meson-python", "scikit-build-core", "pybind11", "uwsgi", "cc"): COMPILER,
     ("psycopg2", "psycopg-c", "pq-sys", "gem:pg"): (*COMPILER, "libpq-dev"),
     ("pyodbc",): ("unixodbc",),
     ("python-magic",): ("libmagic1",),

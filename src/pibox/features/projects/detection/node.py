@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import nodesemver
 
 from pibox.features.projects.detection import needs
-from pibox.features.projects.detection.files import LOCK_LIMIT, ProjectFiles
+from pibox.features.projects.detection.files import LOCK_LIMIT, WORKFLOWS, ProjectFiles
 from pibox.features.projects.detection.findings import (
     BASE_NODE,
     RANGE_LIMIT,
@@ -18,11 +18,18 @@ from pibox.features.projects.detection.findings import (
     one_line,
     table_at,
 )
-from pibox.features.projects.detection.preparations import runs_before_tests
+from pibox.features.projects.detection.preparations import named_in_ci, runs_before_tests
 from pibox.project.private_paths import is_pattern, matching
 
 PACKAGE_JSON, PNPM_WORKSPACE = "package.json", "pnpm-workspace.yaml"
 MAJORS = (BASE_NODE, "22", "20", "18", "16", "14", "26", "28")  # in the order of preference
+OLDEST_NODE = "16"
+# Their install scripts fetch a ready program, or print a message. Any other may compile.
+NEVER_COMPILED = re.compile(
+    r"""(?x) esbuild|fsevents|core-js(-pure)?|@swc/core|sharp|protobufjs|husky|nx|unrs-resolver|msw|workerd|cypress
+    | @parcel/watcher|@biomejs/biome|@tailwindcss/oxide|(@?playwright|puppeteer|lefthook|@?prisma).*|simple-git-hooks
+    | es5-ext|vue-demi|@scarf/scarf|@nestjs/core|aws-sdk"""
+)
 INSTALLS = r"\b(npm (ci|install|i)|(pnpm|yarn|bun) (install|i)|yarn)( +--(?!global)[\w=-]+)* *($|[;&|\n)])"
 NAME = r"((?:@[\w.-]+/)?[\w.-]+)"
 # These install git hooks, which a box may not do. Hooks that the user has installed still run there.
@@ -91,6 +98,7 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
         found.skip(folder + other, "", f"The project is installed with {manager.name}, which does not use this file.")
     file, text = folder + (lock or PACKAGE_JSON), files.lock(folder + lock) if lock else ""
     _add_node(found, manifest_file, manifest, file)
+    _add_node_of_ci(files, found, manifest)
     members = _members(files, found, folder, manifest)
     names = {*re.findall(manager.locked_name, text), *_dependencies(manifest)}
     if not (lock or names or members or named or found.runs(INSTALLS)):
@@ -115,8 +123,12 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
     if not by_corepack and manager.name != "npm":
         found.need(file, manager.name, version)
     command: str | None = manager.install if lock else manager.install_unlocked
+    scripted = _built_by_pnpm(files, folder, manifest)
     if manager.name == "npm" and lock:
-        members = _with_own_packages(files.json(file, LOCK_LIMIT) or {})
+        locked = table_at(files.json(file, LOCK_LIMIT), "packages")
+        members = _with_own_packages(locked)
+        installed = (place for place, each in locked.items() if table_at(each).get("hasInstallScript"))
+        scripted = [place.rpartition("node_modules/")[2] for place in installed if "node_modules/" in place]
     private, optional = [posixpath.join(folder, each, "node_modules") for each in ("", *members)], []
     if manager.name == "yarn" and version != "1":
         command, optional = "yarn install --immutable", [f"{folder}.yarn/cache", f"{folder}.yarn/unplugged"]
@@ -135,7 +147,16 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
     if not lock:
         for member in matching(files.project.workspace.machine, str(files.root), list(filter(is_pattern, private))):
             names |= _dependencies(files.json(posixpath.join(posixpath.dirname(member), PACKAGE_JSON)) or {})
-    needs.add(found, file, names | ({"nan"} if files.has(f"{folder}binding.gyp") else set()))
+    if files.has(f"{folder}binding.gyp") or not all(map(NEVER_COMPILED.fullmatch, scripted)):
+        needs.add_packages(found, file, needs.COMPILER)
+    needs.add(found, file, names)
+
+
+def _built_by_pnpm(files: ProjectFiles, folder: str, manifest: dict[str, Any]) -> list[str]:
+    settings = table_at(manifest, "pnpm") | (files.yaml(folder + PNPM_WORKSPACE) or {})
+    listed = settings.get("onlyBuiltDependencies")
+    allowed = [name for name, value in table_at(settings, "allowBuilds").items() if value == "true"]
+    return [*allowed, *map(str, listed if isinstance(listed, list) else ())]
 
 
 def _dependencies(manifest: dict[str, Any]) -> set[str]:
@@ -163,6 +184,16 @@ def _add_node(found: Findings, manifest_file: str, manifest: dict[str, Any], fil
             if (own := found.in_base.get("nodejs")) and own.version != major and not _fits(own.version, versions):
                 found.skip(own.file, f"its Node {own.version}", f"{manifest_file} asks for {one_line(versions)}.")
                 del found.in_base["nodejs"]
+
+
+def _add_node_of_ci(files: ProjectFiles, found: Findings, manifest: dict[str, Any]) -> None:
+    """Tests may fail on a Node that is newer than any in the project's CI."""
+    named = named_in_ci(files, "node")
+    majors = [each for each in re.findall(r"(?<![\w.])\d\d\b", named) if each in MAJORS]
+    if majors and not found.base and not re.search(r"lts|latest|current|\bnode\b['\"]? *[],]", named):
+        newest, allowed = max(majors), str(table_at(manifest, "engines").get("node", "*"))[:RANGE_LIMIT]
+        if OLDEST_NODE <= newest < BASE_NODE and _fits(newest, allowed) and "volta" not in manifest:
+            found.need(WORKFLOWS.rstrip("/"), "nodejs", newest)
 
 
 def _fits(major: str, versions: str) -> bool:
@@ -201,7 +232,7 @@ def _members(files: ProjectFiles, found: Findings, folder: str, manifest: dict[s
     return list(dict.fromkeys(members))
 
 
-def _with_own_packages(lock: dict[str, Any]) -> list[str]:
+def _with_own_packages(locked: dict[str, Any]) -> list[str]:
     """npm's lock says which workspaces get a node_modules."""
-    parents = {place.partition("node_modules/")[0] for place in table_at(lock, "packages") if "node_modules/" in place}
+    parents = {place.partition("node_modules/")[0] for place in locked if "node_modules/" in place}
     return [each for each in sorted(parents) if each and not each.startswith("../")]

@@ -17,7 +17,7 @@ RUNS_TESTS = re.compile(
     r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest)\b
     | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$
     | \b(npm|pnpm|yarn)\ run\ ci(?![\w:-]) | \b(make|just|task)\ test
-    | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ ) | /(test|tests|coverage)(\.sh)?(\s|$)"""
+    | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ ) | /(test|tests|coverage)([\w-]*\.sh)?(\s|$)"""
 )
 # Actions that set up what init does, or that no test needs.
 KNOWN_ACTION = re.compile(
@@ -38,7 +38,14 @@ FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|
 ONLY_FOR_CI = re.compile(r"^(CI|GH|GITHUB|CARGO|RUST|PIP|UV|POETRY|TOX|BUNDLE)|COLOR|COV|VERSION|CACHE|PYTHON", re.I)
 PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
 WITHOUT_A_LOGIN = ("redis", "mongo", "memcached")  # so their official images need no settings
+CREATES_DATABASE = re.compile(r"(?im)\bcreate database (?:if not exists )?(\w+)|^createdb\b.* (\w+)$")
+DATABASE_VARIABLES = {"postg|pgvector|timescale": "POSTGRES_DB", "mysql|mariadb": "MYSQL_DATABASE"}
+USUAL_TEST_LINE = re.compile(
+    r"""(?x) \b(tox|nox|mvnw?|gradlew?)\b | (\b(pytest|cargo\ test|go\ test)(\ -\S+)*(\ \./\.\.\.|\ tests?/?)?
+    | ^(npm|pnpm|yarn|bun)\ (run\ )?test | ^bundle\ exec\ rspec)$"""
+)
 STEP_ADVICE = {
+    r"^export ": "add it to box.env",
     r"\bdocker\b": "add its containers to [services], or set box.docker = true",
     r"\b(systemctl|service)\b": "add that server to [services]",
     "": "run it in the box",
@@ -51,14 +58,16 @@ def read(files: ProjectFiles, found: Findings) -> None:
     if jobs:
         file, _, main = min(jobs, key=_rank)
         _add_services(files, found, file, main)
+        _name_the_database(found, main)
         for job in (job for other, _, job in jobs if other == file):  # any of them may have the main suite
             _list_installs(found, file, job)
         _list_steps(found, file, main)
         _list_variables(found, file, main)
         needs.add_programs(found, file, "\n".join(line for step in _steps(main) for line in _lines(step)))
-        for file, name, job in jobs:
-            if job is not main and table_at(job, "services") and not found.services:
-                found.skip(file, f"the job {name}", "If you run its tests, add its services to [services].")
+        _list_test_line(found, file, tests_of_ci(files))
+        others = [(other, name) for other, name, job in jobs if job is not main and table_at(job, "services")]
+        for other, name in () if found.services else dict(others[::-1]).items():
+            found.skip(other, f"the job {name}", "If you run its tests, add its services to [services].")
     for file in () if jobs else filter(files.has, OTHER_CI):
         found.skip(file, "", "pibox reads only GitHub's workflows. Look here for services and steps that tests need.")
     for file, code in files.tests.items():
@@ -81,13 +90,26 @@ def _has_tests(job: object) -> bool:
     return any(_is_a_test(line) for step in _steps(job) for line in _lines(step))
 
 
+def _lines_of_main_job(files: ProjectFiles) -> list[str]:
+    _, _, job = min(_test_jobs(files, Findings()), key=_rank, default=("", "", {}))
+    return [line for step in _steps(job) for line in _lines(step)]
+
+
 def runs_before_tests(files: ProjectFiles, pattern: str, *, with_the_tests: bool = False) -> bool:
     """Whether CI's main job does."""
-    _, _, job = min(_test_jobs(files, Findings()), key=_rank, default=("", "", {}))
-    lines = (line for step in _steps(job) for line in _lines(step))
-    return any(
-        re.search(pattern, line) for line in takewhile(lambda line: with_the_tests or not _is_a_test(line), lines)
-    )
+    lines = takewhile(lambda line: with_the_tests or not _is_a_test(line), _lines_of_main_job(files))
+    return any(re.search(pattern, line) for line in lines)
+
+
+def tests_of_ci(files: ProjectFiles) -> str:
+    return next(filter(_is_a_test, _lines_of_main_job(files)), "")
+
+
+def installed_by_pip_in_ci(files: ProjectFiles) -> list[str]:
+    """Returns the arguments of `pip install` in CI's main job, without the commands that depend on its matrix."""
+    lines = takewhile(lambda line: not _is_a_test(line), _lines_of_main_job(files))
+    commands = (re.search(r"\bpip3? install ([^;&|#]*)", line) for line in lines if "$" not in line)
+    return [word.strip("'\"") for each in commands if each for word in each[1].split()]
 
 
 def named_in_ci(files: ProjectFiles, language: str) -> str:
@@ -126,7 +148,7 @@ def _lines(step: dict[str, Any]) -> list[str]:
 
 def _is_a_test(line: str) -> bool:
     return bool(RUNS_TESTS.search(line)) and not re.search(
-        r"\b(install|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup))\b|^#", line
+        r"\b(install|add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup))\b|^#", line
     )
 
 
@@ -162,6 +184,26 @@ def _postgres_of(found: Findings, file: str, step: dict[str, Any]) -> dict[str, 
     found.set(file, ("box", "env", "PGUSER"), user)
     env = {"POSTGRES_HOST_AUTH_METHOD": "trust", "POSTGRES_USER": user, "POSTGRES_DB": database or user}
     return {"image": f"postgres:{plain['version']}" if "version" in plain else "postgres", "environment": env}
+
+
+def _name_the_database(found: Findings, job: dict[str, Any]) -> None:
+    """A database that CI creates by hand is one that the server's image can create by itself."""
+    if created := CREATES_DATABASE.search("\n".join(line for step in _steps(job) for line in _lines(step))):
+        for service in (each.value for each in found.settings if each.path[0] == "services"):
+            for image, variable in DATABASE_VARIABLES.items():
+                if re.search(image, service.get("image", "")):
+                    service.setdefault("env", {}).setdefault(variable, created[1] or created[2])
+
+
+def _creates_known_database(found: Findings, line: str) -> bool:
+    envs = [table_at(each.value, "env") for each in found.settings if each.path[0] == "services"]
+    known = [env.get(variable) for env in envs for variable in DATABASE_VARIABLES.values()]
+    return any((first or second) in known for first, second in CREATES_DATABASE.findall(line))
+
+
+def _list_test_line(found: Findings, file: str, line: str) -> None:
+    if line and found.tests and line not in found.tests and not USUAL_TEST_LINE.search(line):
+        found.skip(file, line, "CI runs the tests with this. If the command below is not enough, use it.")
 
 
 def _variables(job: dict[str, Any]) -> dict[str, Any]:
@@ -220,6 +262,7 @@ def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
         lines = _lines(step)
         first_test = next((place for place, line in enumerate(lines) if _is_a_test(line)), None)
         preparing = (line for line in lines[:first_test] if line.replace(" run ", " ") not in done)
+        preparing = (line for line in preparing if not _creates_known_database(found, line))
         before += islice(filterfalse(NOT_A_PREPARATION.search, preparing), 2)
         if first_test is not None:
             break

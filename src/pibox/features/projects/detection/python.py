@@ -1,6 +1,7 @@
 """Reads a Python project, which uv, Poetry or pip installs into a private .venv."""
 
 import configparser
+import posixpath
 import re
 import shlex
 from collections import defaultdict
@@ -21,7 +22,7 @@ from pibox.features.projects.detection.findings import (
     expect,
     table_at,
 )
-from pibox.features.projects.detection.preparations import newest_in_ci
+from pibox.features.projects.detection.preparations import installed_by_pip_in_ci, newest_in_ci
 from pibox.features.projects.detection.python_extras import FOR_TESTS, select
 from pibox.features.projects.detection.versions import PIN
 
@@ -32,6 +33,11 @@ REQUIREMENTS = re.compile(r"(.*[-_])?requirements([-_.].*)?\.txt|requirements/.*
 OTHER_WORDS = {"requirements", "txt", "base", "common", "local", "development", *FOR_TESTS}  # in such a file's name
 PREFERRED = ("3.13", "3.12", "3.11", "3.14", "3.10", "3.9")  # without a lock. The newest often lacks wheels
 HINTED = re.compile(r"(?:FROM\s+python:|^python-|with Python |--python-version[ =])(3\.\d\d?)\b", re.MULTILINE)
+PLAIN_REQUIREMENT = re.compile(r"(?i)[a-z][\w-]*(\[[\w,-]+])?([<>=~]=?[\d.*]+)?")
+ONLY_FOR_CI = re.compile(
+    r"(?i)(pip|wheel|build|twine|uv|poetry|pdm|hatch|[tn]ox.*|virtualenv|coveralls|codecov|flake8.*|ruff|black|isort"
+    r"|mypy|pylint|pre-commit|eager|all)(?![\w-])"
+)
 OLDEST_MINOR = 9  # that today's pip and Poetry work with
 OLD_PYTHONS = r"python_(full_)?version (<|==)"
 NEW_VENV = "python3 -m venv .venv"
@@ -50,6 +56,7 @@ class PythonProject:
         self.poetry = table_at(self.manifest, "tool", "poetry")
         self.extras = table_at(self.manifest, "project", "optional-dependencies") | table_at(self.poetry, "extras")
         self.wanted = select(files, folder, self.manifest)
+        self._of_ci = [] if folder else installed_by_pip_in_ci(files)
         self._has_pins = False  # in a requirements file, which does not say whether they have wheels
 
     def read(self) -> None:
@@ -177,6 +184,8 @@ class PythonProject:
             own = [shlex.quote(str(each)) for items in wanted if isinstance(items, list) for each in items]
         has_pytest = "pytest" in names | self.wanted.names or (extras and "pytest" in in_setup)
         runner = [] if has_pytest else self._test_runner()
+        named = filter(PLAIN_REQUIREMENT.fullmatch, self._of_ci)
+        runner = list(dict.fromkeys([*runner, *(shlex.quote(each) for each in named if not ONLY_FOR_CI.match(each))]))
         # Apart, because a file with hashes allows nothing beside it.
         steps = [" ".join(f"-r {shlex.quote(each)}" for each in listed), " ".join([*own, *groups, *runner])]
         commands = [NEW_VENV + (" --upgrade-deps" if groups else "")]
@@ -201,7 +210,9 @@ class PythonProject:
         chosen, others = list[str](), list[str]()
         for name in filter(REQUIREMENTS.fullmatch, inside):
             (chosen if OTHER_WORDS.issuperset(re.split(r"[-_./]", name)) else others).append(name)
-        included = "".join(self.files.code(self.folder + name) for name in chosen)
+        of_ci = (posixpath.normpath(word) for word in self._of_ci if word.endswith(".txt") and "lint" not in word)
+        chosen = list(dict.fromkeys([*chosen, *filter(self.files.has, of_ci)]))
+        included = "".join(chosen) + "".join(self.files.code(self.folder + name) for name in chosen)
         for name in (name for name in others if name.rpartition("/")[2] not in included):
             self.found.skip(self.folder + name, "", "If the tests need it, add it to pip's command in box.on_create.")
         return sorted(chosen, key=len)

@@ -33,6 +33,7 @@ def select(files: ProjectFiles, folder: str, manifest: dict[str, Any]) -> Select
     extras = _by_name(table_at(manifest, "project", "optional-dependencies") | table_at(poetry, "extras"))
     groups = _by_name(table_at(manifest, "dependency-groups"))
     wanted = {"extra": _named_extras(files, folder, extras), "group": {*FOR_TESTS} & groups.keys()}
+    by_default = str(table_at(manifest, "tool", "uv").get("default-groups"))
     offered = {("extra", name): each for name, each in extras.items()}
     offered |= {("group", name): each for name, each in groups.items()}
 
@@ -47,6 +48,7 @@ def select(files: ProjectFiles, folder: str, manifest: dict[str, Any]) -> Select
                 names |= packages
 
     own = canonicalize_name(str(table_at(manifest, "project").get("name")))
+    offered = {key: each for key, each in offered.items() if key[0] == "extra" or f"'{key[1]}'" not in by_default}
     lacking = [name for (_, name), packages in offered.items() if packages - names - {own}]
     left_out = [name for name in lacking if not NOT_FOR_TESTS.fullmatch(name)]
     names |= _packages_in(table_at(manifest, "build-system").get("requires"))

@@ -15,7 +15,7 @@ from pibox.features.projects.detection.findings import (
     Unusable,
     table_at,
 )
-from pibox.features.projects.detection.preparations import named_in_ci, newest_in_ci
+from pibox.features.projects.detection.preparations import named_in_ci, newest_in_ci, tests_of_ci
 
 DIRECTIVE = re.compile(r"(?m)^[ \t]*(go|toolchain)[ \t]+(?!default\b)([^\s/]+)[ \t]*(?://.*)?$")
 JAVA_LEVEL = re.compile(
@@ -42,10 +42,11 @@ def _go(files: ProjectFiles, found: Findings, folder: str, _: str) -> set[str]:
                 oldest.setdefault(Version(match[1]), file)
     if oldest and found.tools["go"].required.contains(version := max(oldest)):
         found.need(oldest[version], "go", f">={version}", SpecifierSet(f">={version}"))
-    if re.search(r"\s--?race\b", files.code(f"{folder}Makefile") + files.workflow_text):  # which needs cgo
-        needs.add_packages(found, f"{folder}go.mod", needs.COMPILER)
     modules = _code_of_all(files, folder, f"{folder}go.mod", ("/go.mod",) if files.has(f"{folder}go.work") else ())
     listed = re.findall(rf"(?m)^(?:require)?\s+({WORD}) v\S+( // indirect)?", modules)
+    # Nothing in go.mod says whether a dependency needs cgo. The race detector does.
+    if listed or re.search(r"\s--?race\b", files.code(f"{folder}Makefile") + files.workflow_text):
+        needs.add_packages(found, f"{folder}go.mod", needs.COMPILER)
     return {name for name, is_indirect in listed if not (is_indirect and "testcontainers" in name)}
 
 
@@ -138,9 +139,10 @@ class Stack(NamedTuple):
 
 
 RUBY_TESTS = {"spec": "bundle exec rspec", "bin/rails": "bin/rails test", "Rakefile": "bundle exec rake test"}
+GO_TESTS = {"go.work": "go test $(go list -m -f {{.Dir}}/...)", "go.mod": "go test ./..."}
 GRADLE_TESTS = {"gradlew": "./gradlew test", "": "gradle test"}
 STACKS = (
-    Stack(("go.mod", "go.work"), {"go.mod": "go test ./..."}, ("go",), look_into=_go),
+    Stack(("go.mod", "go.work"), GO_TESTS, ("go",), look_into=_go),
     Stack(("Cargo.toml",), {"": "cargo test"}, ("rust",), private=("target",), look_into=_rust),
     Stack(("pom.xml",), {"": "mvn test"}, ("maven",), look_into=_maven),
     Stack(("build.gradle*", "settings.gradle*"), GRADLE_TESTS, private=(".gradle",), look_into=_gradle),
@@ -192,4 +194,5 @@ def _add(files: ProjectFiles, found: Findings, stack: Stack, folder: str, file: 
     found.installs.append(Install(file, [folder + each for each in stack.private], command, folder))
     needs.add(found, file, stack.look_into(files, found, folder, file))
     for sign in [sign for sign in stack.tests if files.exists(folder + sign)][:1]:
-        found.tested_by(folder, stack.tests[sign])
+        of_ci = tests_of_ci(files) if stack.install and not folder else ""  # a Rakefile may prepare a database
+        found.tested_by(folder, of_ci if re.fullmatch(r"bundle exec rake[\w :]*", of_ci) else stack.tests[sign])
