@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -26,6 +27,8 @@ RUN mv {NODE_FOLDER}/lib/node_modules /usr/local/lib/ \\
 ENTRYPOINT ["docker-entrypoint.sh"]
 CMD ["node"]
 """
+# These differ from the others only in what pi makes of them, and each takes Podman and the classic builder many steps.
+SMALL_KIT = re.sub(r"(?s)\[packages\.(hooks|linked|notes)].*?\n\n", "", KIT)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +66,7 @@ def statuses(answer):
 
 def test_the_main_job(user, base):
     # A rootless network needs /dev/net/tun, which some machines keep from ordinary users.
-    config = KIT.replace("[image]", f'[image]\nbase = "{base[0]}"') + '[box]\nnetwork = "none"\n'
+    config = SMALL_KIT.replace("[image]", f'[image]\nbase = "{base[0]}"') + '[box]\nnetwork = "none"\n'
     user.project.configure(config, {**KIT_FILES, "agent/secret/key": "hunter2"})
     user.take_files()
     assert ("rootless" in user.pibox("doctor")) == (user.engine == "podman" and user.ids[0] != 0)

@@ -11,6 +11,7 @@ BUILT = '[build-system]\nrequires = ["hatchling"]\n[project]\nname = "a"\n'
 MODERN_YARN = {"package.json": {}, "yarn.lock": "__metadata:\n  version: 8\n"}
 WORKFLOW = ".github/workflows/ci.yml"
 COMPILER = ["build-essential"]
+TO_POSTGRES = {"PGHOST": "localhost", "PGUSER": "postgres"}
 
 
 def tracked(project, files):
@@ -176,7 +177,7 @@ def test_playwright_gets_its_browser_after_a_dev_containers_own_install(init):
         (MODERN_YARN | {".pnp.cjs": ""}, "yarn.lock: ", "would replace your own .pnp.cjs"),
         ({"requirements.txt": "", "requirements-gpu.txt": ""}, "requirements-gpu.txt: ", "pip's command"),
         ({"pyproject.toml": BUILT, "tox.ini": "commands = pytest"}, "tox.ini: the test environment", "only pytest"),
-        ({"package.json": {"devDependencies": {"cypress": "1"}}}, "package.json: cypress", "image.apt"),
+        ({"package.json": {"devDependencies": {"cypress": "1"}}}, "package.json: cypress", "--browser chromium"),
         ({".gitmodules": '[submodule "a"]\n\tpath = tests/cases'}, ".gitmodules: tests/cases", "git submodule update"),
         ({"config/database.yml.sample": ""}, "config/database.yml.sample: ", "copy this file"),
         ({WORKFLOW: "jobs:\n\ttest: a"}, f"{WORKFLOW}: ", "ci.yml:2: not valid YAML"),
@@ -303,7 +304,11 @@ def test_a_dev_container_in_compose_gives_its_services_its_image_and_its_variabl
     assert config == {
         "services": {"db": {"image": "postgres", "ready": "pg_isready"}},
         "image": {"dockerfile": ".devcontainer/Dockerfile"},
-        "box": {"on_create": ["sh ${PWD}/prepare.sh"], "ports": [5432], "env": {"URL": "postgres://a:dev@db/a"}},
+        "box": {
+            "on_create": ["sh ${PWD}/prepare.sh"],
+            "ports": [5432],
+            "env": {"URL": "postgres://a:dev@db/a", **TO_POSTGRES},
+        },
     }
     assert [part.partition(": ")[2] for part in unused] == ["workspaceFolder", "remoteEnv.CACHE"]
 
@@ -336,7 +341,11 @@ def test_a_workflow_gives_its_services_its_python_and_what_comes_before_the_test
     config, unused = init({WORKFLOW: CI, "requirements.txt": ""})
     service = {"image": "postgres:17", "env": {"POSTGRES_PASSWORD": "dev"}, "ready": "pg_isready -U postgres"}
     assert (config["services"], config["tools"]) == ({"db": service, "redis": {"image": "redis"}}, {"python": "3.11"})
-    assert config["box"]["env"] == {"DATABASE_URL": "postgres://postgres:dev@localhost/postgres"}
+    assert config["box"]["env"] == {
+        "DATABASE_URL": "postgres://postgres:dev@localhost/postgres",
+        "PGPASSWORD": "dev",
+        **TO_POSTGRES,
+    }
     assert [part.partition(": ")[2] for part in unused] == [
         *("someone/setup-mysql", "python manage.py compilemessages", "DEPLOY_TOKEN")
     ]
@@ -352,7 +361,10 @@ def test_a_dev_containers_command_keeps_its_path_and_the_password_of_a_service(i
     container = {"dockerComposeFile": "compose.yaml", "remoteEnv": variables, "postCreateCommand": "migrate"}
     compose = "services: {db: {image: postgres, environment: {POSTGRES_PASSWORD: dev}}}"
     box = init({".devcontainer.json": container, "compose.yaml": compose})[0]["box"]
-    assert box == {"on_create": ['export PATH="$PWD/.venv/bin:$PATH"; migrate'], "env": {"PGPASSWORD": "dev"}}
+    assert box == {
+        "on_create": ['export PATH="$PWD/.venv/bin:$PATH"; migrate'],
+        "env": {"PGPASSWORD": "dev", **TO_POSTGRES},
+    }
 
 
 def test_servers_that_are_told_their_own_ports_stand_side_by_side(init):
@@ -549,3 +561,14 @@ def test_the_database_that_ci_creates_is_there_and_ci_s_rake_task_runs_the_tests
 def test_the_bindings_of_a_library_are_a_side_project(init):
     config, unused = init({"Cargo.toml": "", "mine-js/package.json": {}, "mine-js/package-lock.json": {}})
     assert "on_create" not in config["box"] and list(unused) == ["mine-js/package-lock.json: "]
+
+
+def test_a_library_that_setup_py_names_is_there_and_so_is_the_login_to_postgres(init):
+    compose = "services: {db: {image: postgres, environment: {POSTGRES_PASSWORD: dev}}}"
+    config, _ = init({"setup.py": 'setup(install_requires=["psycopg[pool]>=3"])', "compose.yaml": compose})
+    assert config["image"]["apt"] == ["libpq5"]
+    assert config["box"]["env"] == {"PGHOST": "localhost", "PGUSER": "postgres", "PGPASSWORD": "dev"}
+
+
+def test_with_no_test_command_of_its_own_init_names_that_of_ci(init):
+    assert list(init({"requirements.txt": "six"} | job("make style test"))[1]) == [f"{WORKFLOW}: make style test"]

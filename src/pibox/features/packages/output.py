@@ -10,6 +10,7 @@ from pibox.project.lock.file import SERVICE, Pin, ToolPin
 from pibox.project.lock.tools import all_pins
 from pibox.project.pinning import BASE, Pinning
 from pibox.project.trust.own_changes import Edited
+from pibox.project.workspace import LOCAL_NAME
 from pibox.system.console import Result, labelled, printable
 from pibox.system.tables import rendered, text_table
 
@@ -34,7 +35,8 @@ def _described(entry: catalog.CatalogEntry) -> dict[str, Any]:
 def edit_result(done: Edited, verb: str, following: str) -> Result:
     rows = [(verb if done.files else "kept", name + expecting(expect)) for name, expect in done.packages.items()]
     rows += [("cost", f"{each['name']}: {cost.described(each)}") for each in done.costs]
-    rows += [("wrote", str(file)) for file in done.files] or [("note", "The config had all of this already.")]
+    written = (f"{file}, which now lists {LOCAL_NAME}" if file.name == ".gitignore" else file for file in done.files)
+    rows += [("wrote", str(each)) for each in written] or [("note", "The config had all of this already.")]
     rows += [*(("approved", str(line)) for line in done.approved), *(("note", note) for note in done.notes)]
     fields = edit_fields(done) | {"costs": list(done.costs)}
     return Result(labelled([*rows, ("next", following)]), fields)

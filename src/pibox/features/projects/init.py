@@ -110,5 +110,5 @@ def _by_file(detected: Detected) -> str:
         key, value = dotted(each.path), inline(each.value)
         rows[each.file].append(("  add", f"{value} to {key}") if each.is_item else ("  set", f"{key} = {value}"))
     for file, part, reason in detected.unused:
-        rows[file].append(("  unused", f"{part}. {reason}" if part else reason))
+        rows[file].append(("  unused", f"{part}: {reason}" if part else reason))
     return "\n".join(f"{file}\n{labelled(lines)}" for file, lines in rows.items())

@@ -14,6 +14,7 @@ BUILT_WITH = {
     ("cython", "meson-python", "scikit-build-core", "pybind11", "uwsgi", "cc"): COMPILER,
     ("psycopg2", "psycopg-c", "pq-sys", "gem:pg"): (*COMPILER, "libpq-dev"),
     ("pyodbc",): ("unixodbc",),
+    ("cypress",): ("xvfb", "xauth"),
     ("python-magic",): ("libmagic1",),
     ("gem:pandoc-ruby", "pypandoc"): ("pandoc",),
     ("psycopg",): ("libpq5",),
@@ -22,6 +23,7 @@ BUILT_WITH = {
     ("openssl-sys", "openssl", "native-tls"): (*COMPILER, "pkg-config", "libssl-dev"),
     ("gem:psych",): (*COMPILER, "libyaml-dev"),
 }
+BUILT_NAMES = [name for names in BUILT_WITH for name in names]
 # And by the programs that a project's scripts call, which a box lacks.
 PROGRAMS = {name: (name,) for name in ("unzip", "zip", "wget", "lsof", "sqlite3", "ffmpeg", "cmake")} | {
     **{name: (name,) for name in ("pandoc", "zsh", "fish", "memcached", "redis-server")},
@@ -49,12 +51,12 @@ STARTED = re.compile(
     \(\s*\[?\s*["']([\w-]+)["' ] | [\[(]\s*["']([\w-]+)["'],\s*["']-"""
 )
 PLAYWRIGHT = {"playwright", "@playwright/test", "playwright-chromium", "pytest-playwright"}
-BROWSER = {"puppeteer", "karma-chrome-launcher", "gem:cuprite", *PLAYWRIGHT}
+BROWSER = {"puppeteer", "cypress", "karma-chrome-launcher", "gem:cuprite", *PLAYWRIGHT}
 UBUNTU = re.compile(r"ubuntu|jammy|noble|resolute|devcontainers/universal|playwright")
 NOT_SET_UP = {
     ("gem:playwright-ruby-client",): "If the tests need a browser, add it with: pibox add browser",
     ("karma-firefox-launcher",): 'If the tests need Firefox, add "firefox-esr" to image.apt.',
-    ("cypress",): 'Add "chromium", "xvfb" and "xauth" to image.apt, and start Cypress with --browser chromium.',
+    ("cypress",): "The box has no Chrome or Firefox. If a script names one, start Cypress with --browser chromium.",
     ("selenium", "selenium-webdriver", "gem:selenium-webdriver"): (
         'If the tests need a browser, add "chromium" and "chromium-driver", or "firefox-esr", to image.apt.'
     ),

@@ -18,7 +18,7 @@ from pibox.features.projects.detection.findings import (
     one_line,
     table_at,
 )
-from pibox.features.projects.detection.preparations import named_in_ci, runs_before_tests
+from pibox.features.projects.detection.workflows import named_in_ci, runs_before_tests
 from pibox.project.private_paths import is_pattern, matching
 
 PACKAGE_JSON, PNPM_WORKSPACE = "package.json", "pnpm-workspace.yaml"
@@ -118,6 +118,8 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
             runs_before_tests(files, "xvfb-run", with_the_tests=True) and "xvfb-run" not in testing
         )
         found.tested_by(folder, f"{manager.name} run build && " * builds + display + f"{manager.name} run test")
+    elif manager.name == "bun":
+        found.tested_by(folder, "bun test")
     by_corepack = bool(named) and manager.name in ("pnpm", "yarn")
     version = next(version for pattern, version in manager.versions if re.search(pattern, text))
     if not by_corepack and manager.name != "npm":

@@ -1,24 +1,24 @@
 """Finds what a project does before its tests, apart from installing: in its GitHub workflows, and by hand."""
 
 import re
-from collections.abc import Iterator
-from itertools import filterfalse, islice, takewhile
+from itertools import filterfalse, islice
 from typing import Any
 
-from pibox.core.errors import BadInput
 from pibox.features.projects.detection import needs
 from pibox.features.projects.detection.compose import SERVERS, ComposeFile
 from pibox.features.projects.detection.files import ProjectFiles
 from pibox.features.projects.detection.findings import Findings, add_variable, table_at
+from pibox.features.projects.detection.workflows import (
+    is_a_test,
+    jobs_with_tests,
+    lines_of,
+    rank,
+    steps_of,
+    tests_of_ci,
+)
 
 STEPS_SHOWN = 6
 OTHER_CI = (".gitlab-ci.yml", ".circleci/config.yml", ".travis.yml", "azure-pipelines.yml", "Jenkinsfile")
-RUNS_TESTS = re.compile(
-    r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest)\b
-    | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$
-    | \b(npm|pnpm|yarn)\ run\ ci(?![\w:-]) | \b(make|just|task)\ test
-    | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ ) | /(test|tests|coverage)([\w-]*\.sh)?(\s|$)"""
-)
 # Actions that set up what init does, or that no test needs.
 KNOWN_ACTION = re.compile(
     r"""(?ix) ^(actions|pnpm|astral-sh|gradle|step-security|codecov|coverallsapp|dorny)/ | checkout|lint
@@ -36,12 +36,12 @@ NOT_A_PREPARATION = re.compile(
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
 ONLY_FOR_CI = re.compile(r"^(CI|GH|GITHUB|CARGO|RUST|PIP|UV|POETRY|TOX|BUNDLE)|COLOR|COV|VERSION|CACHE|PYTHON", re.I)
-PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
 WITHOUT_A_LOGIN = ("redis", "mongo", "memcached")  # so their official images need no settings
 CREATES_DATABASE = re.compile(r"(?im)\bcreate database (?:if not exists )?(\w+)|^createdb\b.* (\w+)$")
-DATABASE_VARIABLES = {"postg|pgvector|timescale": "POSTGRES_DB", "mysql|mariadb": "MYSQL_DATABASE"}
+POSTGRES = "postg|pgvector|timescale"
+DATABASE_VARIABLES = {POSTGRES: "POSTGRES_DB", "mysql|mariadb": "MYSQL_DATABASE"}
 USUAL_TEST_LINE = re.compile(
-    r"""(?x) \b(tox|nox|mvnw?|gradlew?)\b | (\b(pytest|cargo\ test|go\ test)(\ -\S+)*(\ \./\.\.\.|\ tests?/?)?
+    r"""(?x) \b(tox|nox|mvnw?|gradlew?)\b | (\b(pytest|cargo\ test|go\ test)(\ (-\S+|\.|\./\.\.\.|tests?/?))*
     | ^(npm|pnpm|yarn|bun)\ (run\ )?test | ^bundle\ exec\ rspec)$"""
 )
 STEP_ADVICE = {
@@ -54,22 +54,23 @@ SAMPLE = re.compile(r"[.-](sample|example|dist|template)\b(-.*)?")
 
 
 def read(files: ProjectFiles, found: Findings) -> None:
-    jobs = list(_test_jobs(files, found))
+    jobs = list(jobs_with_tests(files, found))
     if jobs:
-        file, _, main = min(jobs, key=_rank)
+        file, _, main = min(jobs, key=rank)
         _add_services(files, found, file, main)
         _name_the_database(found, main)
         for job in (job for other, _, job in jobs if other == file):  # any of them may have the main suite
             _list_installs(found, file, job)
         _list_steps(found, file, main)
         _list_variables(found, file, main)
-        needs.add_programs(found, file, "\n".join(line for step in _steps(main) for line in _lines(step)))
+        needs.add_programs(found, file, "\n".join(line for step in steps_of(main) for line in lines_of(step)))
         _list_test_line(found, file, tests_of_ci(files))
         others = [(other, name) for other, name, job in jobs if job is not main and table_at(job, "services")]
         for other, name in () if found.services else dict(others[::-1]).items():
             found.skip(other, f"the job {name}", "If you run its tests, add its services to [services].")
     for file in () if jobs else filter(files.has, OTHER_CI):
         found.skip(file, "", "pibox reads only GitHub's workflows. Look here for services and steps that tests need.")
+    _log_in_to_postgres(found)
     for file, code in files.tests.items():
         needs.add_programs_of_test(found, file, code)
     _list_submodules(files, found)
@@ -77,79 +78,6 @@ def read(files: ProjectFiles, found: Findings) -> None:
     _list_use_of_docker(files, found)
     if found.last_installs:
         _list_other_browsers(files, found)
-
-
-def _rank(found: tuple[str, str, dict[str, Any]]) -> tuple[bool, bool, bool, int]:
-    """The main suite is in a job and a workflow with plain names, and then has the most services."""
-    file, name, job = found
-    services = table_at(job, "services")
-    return not _has_tests(job), not PLAIN_NAME.search(name), not PLAIN_NAME.search(file), -len(services)
-
-
-def _has_tests(job: object) -> bool:
-    return any(_is_a_test(line) for step in _steps(job) for line in _lines(step))
-
-
-def _lines_of_main_job(files: ProjectFiles) -> list[str]:
-    _, _, job = min(_test_jobs(files, Findings()), key=_rank, default=("", "", {}))
-    return [line for step in _steps(job) for line in _lines(step)]
-
-
-def runs_before_tests(files: ProjectFiles, pattern: str, *, with_the_tests: bool = False) -> bool:
-    """Whether CI's main job does."""
-    lines = takewhile(lambda line: with_the_tests or not _is_a_test(line), _lines_of_main_job(files))
-    return any(re.search(pattern, line) for line in lines)
-
-
-def tests_of_ci(files: ProjectFiles) -> str:
-    return next(filter(_is_a_test, _lines_of_main_job(files)), "")
-
-
-def installed_by_pip_in_ci(files: ProjectFiles) -> list[str]:
-    """Returns the arguments of `pip install` in CI's main job, without the commands that depend on its matrix."""
-    lines = takewhile(lambda line: not _is_a_test(line), _lines_of_main_job(files))
-    commands = (re.search(r"\bpip3? install ([^;&|#]*)", line) for line in lines if "$" not in line)
-    return [word.strip("'\"") for each in commands if each for word in each[1].split()]
-
-
-def named_in_ci(files: ProjectFiles, language: str) -> str:
-    """Returns the text that has its versions. A workflow names one, or a list of them."""
-    versions = rf"""(?i)(?<![a-z])(?:{language})[\w-]*:(.*(?:\n\s*(?:- *)?['"]?\d.*)*)"""
-    return " ".join(re.findall(versions, files.workflow_text))
-
-
-def newest_in_ci(files: ProjectFiles, language: str) -> tuple[int, int]:
-    """Returns the major and minor version, or zeros."""
-    versions = re.findall(r"(?<![\d.])([34])\.(\d\d?)\b", named_in_ci(files, language))
-    return max(((int(major), int(minor)) for major, minor in versions), default=(0, 0))
-
-
-def _test_jobs(files: ProjectFiles, found: Findings) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    for file, text in files.workflows.items():
-        try:
-            content = files.yaml(file) if RUNS_TESTS.search(text) or "services:" in text else None
-        except BadInput as error:  # the project works without its workflows
-            found.skip(file, "", error.message.removeprefix(f"{files.root}/"))
-            continue
-        for name, job in table_at(content, "jobs").items():
-            if table_at(job, "services") or _has_tests(job):
-                yield file, name, job | {"env": table_at(content, "env") | table_at(job, "env")}
-
-
-def _steps(job: object) -> list[dict[str, Any]]:
-    steps = table_at(job).get("steps")
-    return [table_at(each) for each in steps] if isinstance(steps, list) else []
-
-
-def _lines(step: dict[str, Any]) -> list[str]:
-    script = step["run"] if isinstance(step.get("run"), str) else ""
-    return [" ".join(line.split()) for line in script.replace("\\\n", " ").splitlines() if line.strip()]
-
-
-def _is_a_test(line: str) -> bool:
-    return bool(RUNS_TESTS.search(line)) and not re.search(
-        r"\b(install|add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup))\b|^#", line
-    )
 
 
 def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str, Any]) -> None:
@@ -162,12 +90,12 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
         check = re.search(r"""--health-cmd[ =](?:"([^"]*)"|'([^']*)'|(\S+))""", str(service.get("options")))
         keys = {"environment": service.get("env"), "healthcheck": {"test": check and "".join(check.groups(""))}}
         compose.services[name] = file, {key: service[key] for key in ("image", "ports") if key in service} | keys
-    for step in _steps(job):
+    for step in steps_of(job):
         name = _server_in(str(step.get("uses")).partition("@")[0])
         if name in WITHOUT_A_LOGIN:
             compose.services.setdefault(name, (file, {"image": name}))
         elif name == "postgres" and not compose.services.keys() & {"postgres", "db"}:
-            compose.services[name] = file, _postgres_of(found, file, step)
+            compose.services[name] = file, _postgres_of(step)
     compose.add_services()
     for name, value in _variables(job).items() if found.services else ():
         with found.trying(file, f"env.{name}"):
@@ -175,20 +103,29 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
                 add_variable(found, file, name, None if "${{" in str(value) else value)
 
 
-def _postgres_of(found: Findings, file: str, step: dict[str, Any]) -> dict[str, Any]:
-    """Such an action lets the tests in with no address, so the box gets the variables that say where the server is."""
+def _postgres_of(step: dict[str, Any]) -> dict[str, Any]:
+    """Returns the service that stands for an action which starts PostgreSQL."""
     given = {re.split("[ _-]", key)[-1]: str(value) for key, value in table_at(step, "with").items()}
     plain = {key: value for key, value in given.items() if re.fullmatch(r"\w+", value)}
     user, database = plain.get("user") or plain.get("username") or "postgres", plain.get("database") or plain.get("db")
-    found.set(file, ("box", "env", "PGHOST"), "localhost")
-    found.set(file, ("box", "env", "PGUSER"), user)
     env = {"POSTGRES_HOST_AUTH_METHOD": "trust", "POSTGRES_USER": user, "POSTGRES_DB": database or user}
     return {"image": f"postgres:{plain['version']}" if "version" in plain else "postgres", "environment": env}
 
 
+def _log_in_to_postgres(found: Findings) -> None:
+    """Tests that give no address or user expect a local server that lets them in."""
+    services = (each for each in found.settings if each.path[0] == "services")
+    if service := next((each for each in services if re.search(POSTGRES, each.value.get("image", ""))), None):
+        env, known = table_at(service.value, "env"), {each.path for each in found.settings}
+        login = {"PGHOST": "localhost", "PGUSER": env.get("POSTGRES_USER", "postgres")}
+        for name, value in (login | {"PGPASSWORD": env.get("POSTGRES_PASSWORD"), "PGPORT": env.get("PGPORT")}).items():
+            if value and ("box", "env", name) not in known:
+                found.set(service.file, ("box", "env", name), value)
+
+
 def _name_the_database(found: Findings, job: dict[str, Any]) -> None:
     """A database that CI creates by hand is one that the server's image can create by itself."""
-    if created := CREATES_DATABASE.search("\n".join(line for step in _steps(job) for line in _lines(step))):
+    if created := CREATES_DATABASE.search("\n".join(line for step in steps_of(job) for line in lines_of(step))):
         for service in (each.value for each in found.settings if each.path[0] == "services"):
             for image, variable in DATABASE_VARIABLES.items():
                 if re.search(image, service.get("image", "")):
@@ -202,12 +139,14 @@ def _creates_known_database(found: Findings, line: str) -> bool:
 
 
 def _list_test_line(found: Findings, file: str, line: str) -> None:
-    if line and found.tests and line not in found.tests and not USUAL_TEST_LINE.search(line):
+    if line and found.installs and not found.tests:
+        found.skip(file, line, "CI runs the tests with this. Try it in the box.")
+    elif line and found.tests and line not in found.tests and not USUAL_TEST_LINE.search(line):
         found.skip(file, line, "CI runs the tests with this. If the command below is not enough, use it.")
 
 
 def _variables(job: dict[str, Any]) -> dict[str, Any]:
-    testing = (step for step in _steps(job) if any(map(_is_a_test, _lines(step))))
+    testing = (step for step in steps_of(job) if any(map(is_a_test, lines_of(step))))
     return table_at(job, "env") | table_at(next(testing, None), "env")
 
 
@@ -239,15 +178,15 @@ def _with_matrix(service: dict[str, Any], matrix: dict[str, Any]) -> dict[str, A
 
 def _list_installs(found: Findings, file: str, job: dict[str, Any]) -> None:
     """CI's packages are Ubuntu's, so only those that Debian is known to have under that name are added."""
-    steps = _steps(job)
-    last_test = max((place for place, step in enumerate(steps) if any(map(_is_a_test, _lines(step)))), default=None)
+    steps = steps_of(job)
+    last_test = max((place for place, step in enumerate(steps) if any(map(is_a_test, lines_of(step)))), default=None)
     for step in steps[: None if last_test is None else last_test + 1]:
         action = str(step.get("uses", "")).partition("@")[0]
         if (name := _server_in(action)) and name not in found.services:
             found.skip(file, action, "CI starts a server with it. If the tests need that, add it to [services].")
         elif action and not (name or KNOWN_ACTION.search(action)):
             found.skip(file, action, "CI runs this action before the tests. If they need what it sets up, add that.")
-        for listed in re.findall(r"\bapt(?:-get)? [^\n;&|]*?install([^\n;&|]*)", "\n".join(_lines(step))):
+        for listed in re.findall(r"\bapt(?:-get)? [^\n;&|]*?install([^\n;&|]*)", "\n".join(lines_of(step))):
             names = [word for word in listed.split() if not word.startswith("-")]
             needs.add_packages(found, file, [name for name in names if name in needs.ALSO_IN_DEBIAN])
             if packages := " ".join(name for name in names if name not in needs.ALSO_IN_DEBIAN):
@@ -258,9 +197,9 @@ def _list_steps(found: Findings, file: str, job: dict[str, Any]) -> None:
     """These are not added, because a build in box.on_create would overwrite the user's own at each new container."""
     done = " ".join([*(str(each.value) for each in found.settings), *found.tests]).replace(" run ", " ")
     before: list[str] = []
-    for step in _steps(job):
-        lines = _lines(step)
-        first_test = next((place for place, line in enumerate(lines) if _is_a_test(line)), None)
+    for step in steps_of(job):
+        lines = lines_of(step)
+        first_test = next((place for place, line in enumerate(lines) if is_a_test(line)), None)
         preparing = (line for line in lines[:first_test] if line.replace(" run ", " ") not in done)
         preparing = (line for line in preparing if not _creates_known_database(found, line))
         before += islice(filterfalse(NOT_A_PREPARATION.search, preparing), 2)

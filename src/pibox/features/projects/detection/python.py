@@ -22,9 +22,9 @@ from pibox.features.projects.detection.findings import (
     expect,
     table_at,
 )
-from pibox.features.projects.detection.preparations import installed_by_pip_in_ci, newest_in_ci
 from pibox.features.projects.detection.python_extras import FOR_TESTS, select
 from pibox.features.projects.detection.versions import PIN
+from pibox.features.projects.detection.workflows import installed_by_pip_in_ci, newest_in_ci
 
 UV_LOCK, POETRY_LOCK, PYPROJECT = "uv.lock", "poetry.lock", "pyproject.toml"
 ACTIVATED = ". .venv/bin/activate &&"  # a test may start a program of the environment
@@ -102,6 +102,8 @@ class PythonProject:
             found.tested_by(folder, f"{ACTIVATED} python runtests.py")
         elif files.has(f"{folder}manage.py"):
             found.tested_by(folder, f"{ACTIVATED} python manage.py test")
+        elif any(name.startswith(folder) and "import unittest" in code for name, code in files.tests.items()):
+            found.tested_by(folder, f"{ACTIVATED} python -m unittest")
 
     def _required(self, lock_file: str, lock: dict[str, Any]) -> tuple[str, SpecifierSet] | None:
         places = [
@@ -191,6 +193,7 @@ class PythonProject:
         commands = [NEW_VENV + (" --upgrade-deps" if groups else "")]
         commands += [f".venv/bin/pip install {step}" for step in steps if step]
         file = folder + (listed[0] if listed else PYPROJECT if self.manifest else "setup.py")
+        names |= {*re.findall(r"""(?m)(?:^\s+|['"])([\w-]+)(?=[][<>=~!;'" ]|$)""", setup)} & {*needs.BUILT_NAMES}
         self._install(file, " && ".join(commands), r"\bpip3? install\b")
         if self._has_pins or re.search(r"\bExtension\(|cffi_modules", setup):
             needs.add_packages(self.found, file, needs.COMPILER)

@@ -15,7 +15,7 @@ from pibox.features.projects.detection.findings import (
     Unusable,
     table_at,
 )
-from pibox.features.projects.detection.preparations import named_in_ci, newest_in_ci, tests_of_ci
+from pibox.features.projects.detection.workflows import named_in_ci, newest_in_ci, tests_of_ci
 
 DIRECTIVE = re.compile(r"(?m)^[ \t]*(go|toolchain)[ \t]+(?!default\b)([^\s/]+)[ \t]*(?://.*)?$")
 JAVA_LEVEL = re.compile(

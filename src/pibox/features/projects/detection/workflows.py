@@ -1,0 +1,92 @@
+"""Answers questions about a project's GitHub workflows: which job runs the tests, and how."""
+
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
+
+from pibox.core.errors import BadInput
+from pibox.features.projects.detection.files import ProjectFiles
+from pibox.features.projects.detection.findings import Findings, table_at
+
+RUNS_TESTS = re.compile(
+    r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest)\b
+    | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$ | \b(make|just|task)\ test
+    | \b(npm|pnpm|yarn)\ ((run\ )?unit|run\ ci)(?![\w:-])
+    | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ )
+    | /(run[-_]?)?(test|tests|coverage)([\w-]*\.sh)?(\s|$)"""
+)
+PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
+
+
+def rank(found: tuple[str, str, dict[str, Any]]) -> tuple[bool, bool, bool, int]:
+    """The main suite is in a job and a workflow with plain names, and then has the most services."""
+    file, name, job = found
+    services = table_at(job, "services")
+    return not _has_tests(job), not PLAIN_NAME.search(name), not PLAIN_NAME.search(file), -len(services)
+
+
+def _has_tests(job: object) -> bool:
+    return any(is_a_test(line) for step in steps_of(job) for line in lines_of(step))
+
+
+def _lines_of_main_job(files: ProjectFiles) -> list[str]:
+    _, _, job = min(jobs_with_tests(files, Findings()), key=rank, default=("", "", {}))
+    return [line for step in steps_of(job) for line in lines_of(step)]
+
+
+def runs_before_tests(files: ProjectFiles, pattern: str, *, with_the_tests: bool = False) -> bool:
+    """Whether CI's main job does."""
+    lines = takewhile(lambda line: with_the_tests or not is_a_test(line), _lines_of_main_job(files))
+    return any(re.search(pattern, line) for line in lines)
+
+
+def tests_of_ci(files: ProjectFiles) -> str:
+    return next(filter(is_a_test, _lines_of_main_job(files)), "")
+
+
+def installed_by_pip_in_ci(files: ProjectFiles) -> list[str]:
+    """Returns the arguments of `pip install` in CI's main job, without the commands that depend on its matrix."""
+    lines = takewhile(lambda line: not is_a_test(line), _lines_of_main_job(files))
+    commands = (re.search(r"\bpip3? install ([^;&|#]*)", line) for line in lines if "$" not in line)
+    return [word.strip("'\"") for each in commands if each for word in each[1].split()]
+
+
+def named_in_ci(files: ProjectFiles, language: str) -> str:
+    """Returns the text that has its versions. A workflow names one, or a list of them."""
+    versions = rf"""(?i)(?<![a-z])(?:{language})[\w-]*:(.*(?:\n\s*(?:- *)?['"]?\d.*)*)"""
+    return " ".join(re.findall(versions, files.workflow_text))
+
+
+def newest_in_ci(files: ProjectFiles, language: str) -> tuple[int, int]:
+    """Returns the major and minor version, or zeros."""
+    versions = re.findall(r"(?<![\d.])([34])\.(\d\d?)\b", named_in_ci(files, language))
+    return max(((int(major), int(minor)) for major, minor in versions), default=(0, 0))
+
+
+def jobs_with_tests(files: ProjectFiles, found: Findings) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    for file, text in files.workflows.items():
+        try:
+            content = files.yaml(file) if RUNS_TESTS.search(text) or "services:" in text else None
+        except BadInput as error:  # the project works without its workflows
+            found.skip(file, "", error.message.removeprefix(f"{files.root}/"))
+            continue
+        for name, job in table_at(content, "jobs").items():
+            if table_at(job, "services") or _has_tests(job):
+                yield file, name, job | {"env": table_at(content, "env") | table_at(job, "env")}
+
+
+def steps_of(job: object) -> list[dict[str, Any]]:
+    steps = table_at(job).get("steps")
+    return [table_at(each) for each in steps] if isinstance(steps, list) else []
+
+
+def lines_of(step: dict[str, Any]) -> list[str]:
+    script = step["run"] if isinstance(step.get("run"), str) else ""
+    return [" ".join(line.split()) for line in script.replace("\\\n", " ").splitlines() if line.strip()]
+
+
+def is_a_test(line: str) -> bool:
+    return bool(RUNS_TESTS.search(line)) and not re.search(
+        r"\b(install|add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup))\b|^#", line
+    )
