@@ -4,12 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-import pytest
-
 from devtools.programs import from_conda
 from tests.support.packages import KIT
 from tests.support.project import ROOT, package, run
-from tests.support.servers import Repository
 
 
 def with_uv_from_a_wheel(folder, environment):
@@ -26,22 +23,15 @@ def with_uv_from_a_wheel(folder, environment):
     )
 
 
-def with_pipx_from_git(folder, environment):
-    repository = Repository(folder / "repository")
-    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).stdout.split("\0")
-    repository.commit({name: (ROOT / name).read_bytes() for name in names if (ROOT / name).is_file()})
-    places = {"PIPX_HOME": f"{folder}/tools", "PIPX_BIN_DIR": f"{folder}/bin"}
-    run(sys.executable, "-m", "pipx", "install", f"git+{repository.url}", env=environment | places)
+def test_init_setup_and_verify(project, kit, tmp_path):
+    """test_guides.py installs it with pipx."""
 
-
-@pytest.mark.parametrize("install", [with_uv_from_a_wheel, with_pipx_from_git])
-def test_init_setup_and_verify(project, kit, tmp_path, install):
     def pibox(*words):
         done = run(tmp_path / "bin/pibox", *words, "--json", cwd=project.root, env=project.env)
         project.said += done.stderr
         return json.loads(done.stdout)
 
-    install(tmp_path, project.env)
+    with_uv_from_a_wheel(tmp_path, project.env)
     project.lock.unlink()
     pibox("init")
     assert "pi-fork" in {entry["name"] for entry in pibox("catalog")["entries"]}

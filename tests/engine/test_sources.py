@@ -32,6 +32,13 @@ def use(project, registry, tmp_path):
     project.env |= {"NPM_CONFIG_USERCONFIG": str(tmp_path / "npmrc"), "CORP_TOKEN": registry.token}
 
 
+def in_the_layers(image, *texts):
+    """Returns those that are in a layer or in the config. The engine may have compressed the layers."""
+    script = 'docker save "$0" | tar -x --to-command="gzip -dcf" | LC_ALL=C grep -aoF "$@"'
+    found = run("bash", "-o", "pipefail", "-c", script, image, *(f"--regexp={text}" for text in texts))
+    return set(found.stdout.splitlines())
+
+
 def test_a_private_registry_whose_latest_moves(project, registry, tmp_path):
     registry.publish(library("@corp/helper", "1.0.0"))
     registry.publish(private_tool("1.0.0"))
@@ -61,10 +68,8 @@ def test_a_private_registry_whose_latest_moves(project, registry, tmp_path):
     image = first["image"]["id"]
     key_line = (certificates() / "key.pem").read_text().splitlines()[1]
     project.sh(f"! grep -rqsF -e '{key_line}' /opt /tmp /etc /run", root=True)
-    run("docker", "save", "-o", tmp_path / "image.tar", image)
     key_line = (certificates() / "authority.key").read_text().splitlines()[1]
-    run("grep", "-qF", "-e", registry.token, "-e", registry.url, "-e", key_line, tmp_path / "image.tar", status=1)
-    (tmp_path / "image.tar").unlink()
+    assert in_the_layers(image, "@corp/helper", registry.token, registry.url, key_line) == {"@corp/helper"}
     assert registry.token not in project.said + docker("inspect", project.container)
     files = project.sh(OPT)
 
