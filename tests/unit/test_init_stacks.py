@@ -543,6 +543,7 @@ def test_an_unknown_install_script_gets_a_compiler(init, name, image):
 
 def test_what_ci_installs_with_pip_is_installed_and_its_own_test_command_gets_a_line(init):
     lines = ["pip install -U pip ruff 'six>=1' -r requirements/extras/db.txt", "pip install a==${{ matrix.a }}"]
+    lines += ["pip install --group test -c requirements.txt -e plugin", "pip install -i https://example.com private"]
     files = {"requirements.txt": "pytest", "requirements/extras/db.txt": "asyncpg"}
     config, unused = init(files | job(*lines, "./scripts/test.sh"))
     assert config["box"]["on_create"] == [
@@ -572,3 +573,9 @@ def test_a_library_that_setup_py_names_is_there_and_so_is_the_login_to_postgres(
 
 def test_with_no_test_command_of_its_own_init_names_that_of_ci(init):
     assert list(init({"requirements.txt": "six"} | job("make style test"))[1]) == [f"{WORKFLOW}: make style test"]
+
+
+def test_a_database_that_ci_creates_does_not_replace_the_users_own(init):
+    services = {"db": {"image": "postgres", "env": {"POSTGRES_USER": "app"}}}
+    config, unused = init(job("createdb second", "pytest", services=services))
+    assert config["services"]["db"]["env"] == {"POSTGRES_USER": "app"} and f"{WORKFLOW}: createdb second" in unused

@@ -128,7 +128,9 @@ def _name_the_database(found: Findings, job: dict[str, Any]) -> None:
     if created := CREATES_DATABASE.search("\n".join(line for step in steps_of(job) for line in lines_of(step))):
         for service in (each.value for each in found.settings if each.path[0] == "services"):
             for image, variable in DATABASE_VARIABLES.items():
-                if re.search(image, service.get("image", "")):
+                # Another user has a database of its own name, which this one would replace.
+                has_own = table_at(service, "env").get("POSTGRES_USER", "postgres") != "postgres"
+                if re.search(image, service.get("image", "")) and not has_own:
                     service.setdefault("env", {}).setdefault(variable, created[1] or created[2])
 
 

@@ -36,7 +36,7 @@ HINTED = re.compile(r"(?:FROM\s+python:|^python-|with Python |--python-version[ 
 PLAIN_REQUIREMENT = re.compile(r"(?i)[a-z][\w-]*(\[[\w,-]+])?([<>=~]=?[\d.*]+)?")
 ONLY_FOR_CI = re.compile(
     r"(?i)(pip|wheel|build|twine|uv|poetry|pdm|hatch|[tn]ox.*|virtualenv|coveralls|codecov|flake8.*|ruff|black|isort"
-    r"|mypy|pylint|pre-commit|eager|all)(?![\w-])"
+    r"|mypy|pylint|pre-commit)(?![\w-])"
 )
 OLDEST_MINOR = 9  # that today's pip and Poetry work with
 OLD_PYTHONS = r"python_(full_)?version (<|==)"
@@ -56,7 +56,7 @@ class PythonProject:
         self.poetry = table_at(self.manifest, "tool", "poetry")
         self.extras = table_at(self.manifest, "project", "optional-dependencies") | table_at(self.poetry, "extras")
         self.wanted = select(files, folder, self.manifest)
-        self._of_ci = [] if folder else installed_by_pip_in_ci(files)
+        self._packages_of_ci, self._files_of_ci = ([], []) if folder else installed_by_pip_in_ci(files)
         self._has_pins = False  # in a requirements file, which does not say whether they have wheels
 
     def read(self) -> None:
@@ -186,7 +186,7 @@ class PythonProject:
             own = [shlex.quote(str(each)) for items in wanted if isinstance(items, list) for each in items]
         has_pytest = "pytest" in names | self.wanted.names or (extras and "pytest" in in_setup)
         runner = [] if has_pytest else self._test_runner()
-        named = filter(PLAIN_REQUIREMENT.fullmatch, self._of_ci)
+        named = (each for each in self._packages_of_ci if PLAIN_REQUIREMENT.fullmatch(each) and not files.exists(each))
         runner = list(dict.fromkeys([*runner, *(shlex.quote(each) for each in named if not ONLY_FOR_CI.match(each))]))
         # Apart, because a file with hashes allows nothing beside it.
         steps = [" ".join(f"-r {shlex.quote(each)}" for each in listed), " ".join([*own, *groups, *runner])]
@@ -213,7 +213,7 @@ class PythonProject:
         chosen, others = list[str](), list[str]()
         for name in filter(REQUIREMENTS.fullmatch, inside):
             (chosen if OTHER_WORDS.issuperset(re.split(r"[-_./]", name)) else others).append(name)
-        of_ci = (posixpath.normpath(word) for word in self._of_ci if word.endswith(".txt") and "lint" not in word)
+        of_ci = (posixpath.normpath(word) for word in self._files_of_ci if "lint" not in word)
         chosen = list(dict.fromkeys([*chosen, *filter(self.files.has, of_ci)]))
         included = "".join(chosen) + "".join(self.files.code(self.folder + name) for name in chosen)
         for name in (name for name in others if name.rpartition("/")[2] not in included):

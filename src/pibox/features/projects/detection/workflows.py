@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from pibox.core.errors import BadInput
@@ -16,6 +16,8 @@ RUNS_TESTS = re.compile(
     | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ )
     | /(run[-_]?)?(test|tests|coverage)([\w-]*\.sh)?(\s|$)"""
 )
+# Flags that take no value.
+PIP_SWITCH = re.compile(r"-[Uqv]+|--(upgrade|quiet|user|system|pre|no-(deps|cache-dir)|force-reinstall|.*=.*)")
 PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
 
 
@@ -45,11 +47,23 @@ def tests_of_ci(files: ProjectFiles) -> str:
     return next(filter(is_a_test, _lines_of_main_job(files)), "")
 
 
-def installed_by_pip_in_ci(files: ProjectFiles) -> list[str]:
-    """Returns the arguments of `pip install` in CI's main job, without the commands that depend on its matrix."""
+def installed_by_pip_in_ci(files: ProjectFiles) -> tuple[list[str], list[str]]:
+    """Returns the packages and the requirements files of CI's main job, without those that depend on its matrix.
+
+    The value of another flag, as in `--group test`, must not pass for the name of a stranger's package.
+    """
     lines = takewhile(lambda line: not is_a_test(line), _lines_of_main_job(files))
     commands = (re.search(r"\bpip3? install ([^;&|#]*)", line) for line in lines if "$" not in line)
-    return [word.strip("'\"") for each in commands if each for word in each[1].split()]
+    packages, listed = list[str](), list[str]()
+    for command in filter(None, commands):
+        words = [word.strip("'\"") for word in command[1].split()]
+        has_own_index = re.search(r"index|find-links|(^| )-[if] ", command[1])
+        for before, word in pairwise(["", *words]):
+            if before in ("-r", "-Ur", "--requirement"):
+                listed.append(word)
+            elif not (has_own_index or word.startswith("-")) and (before[:1] != "-" or PIP_SWITCH.fullmatch(before)):
+                packages.append(word)
+    return packages, listed
 
 
 def named_in_ci(files: ProjectFiles, language: str) -> str:
