@@ -102,6 +102,8 @@ def test_a_user_with_a_pi_moves_in_and_takes_that_to_the_next_project(project, n
         write_files(project.home, {f".pi/agent/{name}": content for name, content in files.items()})
         write_files(project.home, transcript(project.root, "first") | transcript(second.root / "sub", "second"))
         write_files(project.root, {".gitignore": ".env\n", ".env": "API_TOKEN=sk-0123456789abcdefghij\n"})
+        write_files(project.root, {"mix.exs": "", "package.json": {"scripts": {"test": "true"}}})
+        write_files(project.root, {"package-lock.json": {"lockfileVersion": 3, "packages": {}}})
         project.git("init", "--quiet")
 
         with Terminal(project, "pi") as terminal:
@@ -111,6 +113,7 @@ def test_a_user_with_a_pi_moves_in_and_takes_that_to_the_next_project(project, n
             terminal.type("y\r")
             shown = terminal.expect("pibox: These files are hidden", BUILD_TIME)  # inside pi's own screen
             assert "[y/N]" not in shown and shown.count("Building pibox:") <= 1
+            assert "The top of pibox.toml lists them" in shown and "pibox exec -- npm run test" in shown
             terminal.type("cat .env; echo $((6 * 7))\r")
             assert "API_TOKEN" not in terminal.expect("Done. 42")
             leave(terminal)

@@ -579,3 +579,10 @@ def test_a_database_that_ci_creates_does_not_replace_the_users_own(init):
     services = {"db": {"image": "postgres", "env": {"POSTGRES_USER": "app"}}}
     config, unused = init(job("createdb second", "pytest", services=services))
     assert config["services"]["db"]["env"] == {"POSTGRES_USER": "app"} and f"{WORKFLOW}: createdb second" in unused
+
+
+def test_what_is_not_set_up_stays_in_the_config_as_a_comment(init, project):
+    config, _ = init({"mix.exs": "", "go.mod": "", "compose.yaml": {"services": {"a\n[box]\ndocker = true": {}}}})
+    comments = (project.root / "pibox.toml").read_text().partition("[tools]\n")[0]
+    assert "# - mix.exs: pibox does not install" in comments and "# - compose.yaml: the service a" in comments
+    assert list(config) == ["tools"]

@@ -20,7 +20,7 @@ from pibox.features.data.on_engine.importing import Part, has_own_transcripts, i
 from pibox.features.projects import answers, moving_in, old_keys
 from pibox.features.projects.detection import detect
 from pibox.features.projects.detection.findings import HIDE
-from pibox.features.projects.init import init, settings_by_file
+from pibox.features.projects.init import commands_to_test, init, settings_by_file
 from pibox.project import own_logins, trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import LOGINS
@@ -104,8 +104,13 @@ def _offer_init(workspace: Workspace) -> Workspace:
     if not ask(f"This project's files call for these settings:\n{settings}\nWrite them to {CONFIG_NAME}?"):
         answers.remember(answers.INIT, False, workspace)
         return workspace
-    for note in init(workspace, "project", [], None).notes:
+    done = init(workspace, "project", [], None)
+    for note in done.notes:
         console.note(note)
+    if done.detected.unused:
+        console.note(f"The box lacks some things that the tests may need. The top of {CONFIG_NAME} lists them.")
+    for command in commands_to_test(done.detected):
+        console.note(f"To see that the project's tests run in the box, run: {command}")
     return workspace._replace(config_file=workspace.root / CONFIG_NAME)
 
 

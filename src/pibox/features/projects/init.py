@@ -88,8 +88,7 @@ def init_result(done: Initialized, *, personal: bool) -> Result:
         following += ", in any project"
     if done.needs_approval:
         following += f", which asks you to approve {', '.join(done.needs_approval)}"
-    tests = (shlex.join(["sh", "-c", each]) if "&&" in each or "$" in each else each for each in detected.tests)
-    trying = labelled([("then", f"to see that the tests run there: pibox exec -- {each}") for each in tests])
+    trying = labelled([("then", f"to see that the tests run there: {each}") for each in commands_to_test(detected)])
     edited = edit_result(done, "package", following)
     fields = {
         "detected": [{"key": dotted(path), "value": value, "file": file} for path, value, file in detected.settings],
@@ -98,6 +97,11 @@ def init_result(done: Initialized, *, personal: bool) -> Result:
         "tests": detected.tests,
     }
     return Result(_by_file(detected), fields).then(edited._replace(text=f"{edited.text}\n{trying}".rstrip()))
+
+
+def commands_to_test(detected: Detected) -> list[str]:
+    commands = (shlex.join(["sh", "-c", each]) if "&&" in each or "$" in each else each for each in detected.tests)
+    return [f"pibox exec -- {each}" for each in commands]
 
 
 def settings_by_file(detected: Detected) -> str:

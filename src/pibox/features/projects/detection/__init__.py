@@ -155,7 +155,11 @@ def _overridden(project: Project, content: Content) -> Iterator[str]:
 
 
 def config_text(detected: Detected) -> str:
-    lines = []
+    """What could not be used is kept as comments, for the day on which a test fails for lack of it."""
+    lines = ["", "# Not set up by `pibox init`. Delete a line once it is dealt with:"] if detected.unused else []
+    for file, part, reason in detected.unused:
+        comment = f"# - {file}: {part}: {reason}" if part else f"# - {file}: {reason}"
+        lines.append("".join(letter if letter.isprintable() else " " for letter in comment))
     for table, content in detected.content.items():
         if table == "services":
             for each in (each for each in detected.settings if each.path[0] == table):
