@@ -552,6 +552,15 @@ def test_what_ci_installs_with_pip_is_installed_and_its_own_test_command_gets_a_
     assert list(unused) == [f"{WORKFLOW}: ./scripts/test.sh"]
 
 
+def test_a_package_that_only_ci_installs_gets_its_library_too(init):
+    config, _ = init({"requirements.txt": "pytest"} | job("pip install 'psycopg>=3'", "pytest"))
+    assert config["image"]["apt"] == ["libpq5"]
+
+
+def test_tests_that_depend_on_the_version_of_rust_get_a_line(init):
+    assert list(init({"Cargo.toml": '[dev-dependencies]\ntrybuild = "1"'})[1]) == ["Cargo.toml: trybuild"]
+
+
 def test_the_database_that_ci_creates_is_there_and_ci_s_rake_task_runs_the_tests(project):
     steps = job("createdb -U postgres shop_test", "bundle exec rake", services={"db": {"image": "postgres:17"}})
     write_files(project.root, {"Gemfile": "", "spec/a_spec.rb": ""} | steps)

@@ -51,7 +51,7 @@ STARTED = re.compile(
     \(\s*\[?\s*["']([\w-]+)["' ] | [\[(]\s*["']([\w-]+)["'],\s*["']-"""
 )
 PLAYWRIGHT = {"playwright", "@playwright/test", "playwright-chromium", "pytest-playwright"}
-BROWSER = {"puppeteer", "cypress", "karma-chrome-launcher", "gem:cuprite", *PLAYWRIGHT}
+BROWSER = {"puppeteer", "cypress", "karma-chrome-launcher", "gem:cuprite", "gem:ferrum", *PLAYWRIGHT}
 UBUNTU = re.compile(r"ubuntu|jammy|noble|resolute|devcontainers/universal|playwright")
 NOT_SET_UP = {
     ("gem:playwright-ruby-client",): "If the tests need a browser, add it with: pibox add browser",

@@ -10,7 +10,7 @@ from pibox.features.projects.detection.files import ProjectFiles
 from pibox.features.projects.detection.findings import Findings, table_at
 
 RUNS_TESTS = re.compile(
-    r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest)\b
+    r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest|runtests)\b
     | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$ | \b(make|just|task)\ test
     | \b(npm|pnpm|yarn)\ ((run\ )?unit|run\ ci)(?![\w:-])
     | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ )
