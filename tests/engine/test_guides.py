@@ -111,6 +111,7 @@ def test_a_reader_can_follow_the_guides_and_the_readme(project, model, caches):
     model.meanings = MEANINGS
     Image.new("RGB", (8, 8)).save(picture := io.BytesIO(), "png")
     home = {f".pi/agent/{name}": content for name, content in model.pi_files().items()}
+    home[".pi/agent/settings.json"] |= {"lastChangelogVersion": "1.10.0"}  # which the other tests have installed
     home |= {"Desktop/shot.png": picture.getvalue(), "Downloads/export.csv": "a,b\n"}
     write_files(project.home, home | {".gitconfig": "[user]\nname = Test\nemail = test@example.com\n"})
     project.lock.unlink()

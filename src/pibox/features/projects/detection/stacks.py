@@ -58,9 +58,7 @@ def _rust(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[s
     needs.add_packages(found, settings, re.findall(r"\b(clang|lld|mold)\b", for_linux))
     names = {*re.findall(r"(?m)^([\w-]+)(?:\.workspace)? *=", _code_of_all(files, folder, file, ("/Cargo.toml",)))}
     if "trybuild" in names and not found.tools["rust"].choices:
-        found.skip(
-            file, "trybuild", "It compares compiler messages. If its tests fail, set tools.rust as in CI."
-        )
+        found.skip(file, "trybuild", "It compares compiler messages. If its tests fail, set tools.rust as in CI.")
     return names | {*re.findall(rf'(?m)^name = "({WORD})"', files.lock(f"{folder}Cargo.lock"))}
 
 
