@@ -10,7 +10,7 @@ from pibox.command.task import command, one_of, passed_on
 from pibox.system.console import Result
 
 ROOT = Path(__file__).resolve().parents[1]
-TIERS = {None: ["-m", "not matrix"], "matrix": ["-m", "matrix"], "all": []}
+TIERS = {None: ["-m", "not matrix"], "matrix": ["-m", "matrix"], "ci": ["-m", "not release"], "all": []}
 
 
 def _tool(name: str, *arguments: str) -> int:
@@ -39,9 +39,10 @@ def demo(native: bool = False, pi: bool = False) -> Result:
     trailing="[-- PYTEST_ARGUMENT...]",
     unit="Run only the tests that need no engine.",
     matrix="Run only the tests that a plain run leaves out.",
-    all_="Run every test, which takes about an hour on two cores.",
+    ci="Run all but the longest tests of other engines, bases and toolchains.",
+    all_="Run every test, which takes over an hour on two cores. Do this before a release.",
 )
-def test(unit: bool = False, matrix: bool = False, all_: bool = False) -> Result:
+def test(unit: bool = False, matrix: bool = False, ci: bool = False, all_: bool = False) -> Result:
     """Run the tests, after installing and starting what they need.
 
     With no flag, it runs the unit tests and each feature's main path on Docker.
@@ -49,7 +50,7 @@ def test(unit: bool = False, matrix: bool = False, all_: bool = False) -> Result
     """
     from devtools.machine import test_bench
 
-    tier = one_of(unit=unit, matrix=matrix, all=all_)
+    tier = one_of(unit=unit, matrix=matrix, ci=ci, all=all_)
     if tier == "unit":
         return Result(status=_tool("pytest", "tests/unit", "-n", "2", "--dist=worksteal", *TIERS[None], *passed_on()))
     # A test mostly waits for the engine, so there are more workers than a small machine has cores.

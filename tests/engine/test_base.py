@@ -110,6 +110,7 @@ def test_pi_gets_a_node_of_its_own_on_the_projects_dockerfile_which_sees_no_hidd
     assert "/src/ci /src/look.sh" in said and "/src/secret" not in said and project.sh("echo kept") == "kept"
 
 
+@pytest.mark.release
 def test_the_gateway_of_a_box_on_an_old_system_has_a_base_of_its_own(project, old_system):
     project.configure("[seal]\n").pibox("trust", "up")
     version = ". /etc/os-release; echo $VERSION_ID"

@@ -52,7 +52,12 @@ def base(folder, prepared_base):
 
 
 @pytest.fixture(
-    params=[engines.docker_28_and_a_uid_without_a_name, engines.docker_20, engines.rootless_podman_4, engines.podman_5]
+    params=[
+        engines.docker_28_and_a_uid_without_a_name,
+        pytest.param(engines.docker_20, marks=pytest.mark.release),
+        pytest.param(engines.rootless_podman_4, marks=pytest.mark.release),
+        engines.podman_5,
+    ]
 )
 def user(request, folder, python, base):
     assert os.getuid() == 0, "only root can start engines and act as other users"

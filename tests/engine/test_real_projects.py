@@ -111,6 +111,7 @@ def test_a_node_project(user):
     assert list((user.root / "node_modules").iterdir()) == []
 
 
+@pytest.mark.release
 def test_a_go_project(user):
     write_files(user.root, GO)
     assert init(user)[1] == {"tools": {"go": ">=1.22"}}
@@ -135,10 +136,10 @@ YARN_4 = [*NPX, "--package=@yarnpkg/cli-dist@4.9.1", "yarn", "install", "--mode=
             {"pnpm-workspace.yaml": "packages: [packages/*]"},
             [*NPX, "pnpm@10.18.3", "i", "--lockfile-only"],
         ),
-        ("yarn@1.22.22", {}, [*NPX, "yarn@1.22.22", "install"]),
+        pytest.param("yarn@1.22.22", {}, [*NPX, "yarn@1.22.22", "install"], marks=pytest.mark.release),
         ("yarn@4.9.1", {".yarnrc.yml": "nodeLinker: node-modules\n"}, YARN_4),
-        ("yarn@4.9.1", {".gitignore": ".pnp.*\n"}, YARN_4),
-        ("bun@1.3.11", {}, ["bun", "install", "--lockfile-only"]),
+        pytest.param("yarn@4.9.1", {".gitignore": ".pnp.*\n"}, YARN_4, marks=pytest.mark.release),
+        pytest.param("bun@1.3.11", {}, ["bun", "install", "--lockfile-only"], marks=pytest.mark.release),
     ],
     ids=["pnpm", "yarn1", "yarn4", "plug-and-play", "bun"],
 )
@@ -217,6 +218,7 @@ BUILD_A_GEM = "cd gem/answer && gem build -o /tmp/a.gem && gem install --local /
 MAVEN = {"java/pom.xml": "<project><properties><java.version>17</java.version></properties></project>"}
 
 
+@pytest.mark.release
 def test_poetry_ruby_and_maven_in_one_repository(user):
     """No registry of Ruby's or Java's is within reach of the tests, so those have no dependencies."""
     write_files(user.root, POETRY | GEM | MAVEN)

@@ -98,5 +98,6 @@ def test_npm_and_pip(to_seal, mirror, gateway):
     assert "the box has no go" in to_seal.json("allow", "@go", status=2)["error"]["message"]
 
 
+@pytest.mark.release
 def test_uv_go_and_cargo(to_seal, mirror, gateway):
     try_each(to_seal, mirror, gateway, ["uv", "go", "cargo"], '[tools]\nuv = "*"\ngo-nocgo = "*"\nrust = "*"\n')
