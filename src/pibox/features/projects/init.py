@@ -113,6 +113,6 @@ def _by_file(detected: Detected) -> str:
     for each in detected.settings:
         key, value = dotted(each.path), inline(each.value)
         rows[each.file].append(("  add", f"{value} to {key}") if each.is_item else ("  set", f"{key} = {value}"))
-    for file, part, reason in detected.unused:
-        rows[file].append(("  unused", f"{part}: {reason}" if part else reason))
+    for unused in detected.unused:
+        rows[unused.file].append(("  unused", unused.text))
     return "\n".join(f"{file}\n{labelled(lines)}" for file, lines in rows.items())

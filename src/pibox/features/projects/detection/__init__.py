@@ -21,6 +21,7 @@ from pibox.features.projects.detection.findings import (
     Unusable,
     in_folder,
     one_line,
+    without_controls,
 )
 from pibox.project.config.editing import inline
 from pibox.project.config.layer import EARLIER, Content, explain, merged
@@ -157,9 +158,7 @@ def _overridden(project: Project, content: Content) -> Iterator[str]:
 def config_text(detected: Detected) -> str:
     """What could not be used is kept as comments, for the day on which a test fails for lack of it."""
     lines = ["", "# Not set up by `pibox init`. Delete a line once it is dealt with:"] if detected.unused else []
-    for file, part, reason in detected.unused:
-        comment = f"# - {file}: {part}: {reason}" if part else f"# - {file}: {reason}"
-        lines.append("".join(letter if letter.isprintable() else " " for letter in comment))
+    lines += [without_controls(f"# - {each.file}: {each.text}") for each in detected.unused]
     for table, content in detected.content.items():
         if table == "services":
             for each in (each for each in detected.settings if each.path[0] == table):

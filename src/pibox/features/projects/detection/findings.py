@@ -71,6 +71,10 @@ class Unused(NamedTuple):
     part: str  # empty for the whole file
     reason: str
 
+    @property
+    def text(self) -> str:
+        return f"{self.part}: {self.reason}" if self.part else self.reason
+
 
 class Install(NamedTuple):
     """Folders that are built for one kind of machine, and the command that fills them."""
@@ -189,9 +193,13 @@ def table_at(content: object, *path: str) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
+def without_controls(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def one_line(text: str) -> str:
     """Makes a file's own words safe to show, so that they cannot pass for a line of pibox's."""
-    line = "".join(letter if letter.isprintable() else " " for letter in text[: SHOWN_LENGTH + 1]).strip()
+    line = without_controls(text[: SHOWN_LENGTH + 1]).strip()
     return line if len(text) <= SHOWN_LENGTH else f"{line[:SHOWN_LENGTH]}..."
 
 

@@ -12,6 +12,7 @@ from pibox.features.projects.detection.workflows import (
     is_a_test,
     jobs_with_tests,
     lines_of,
+    lines_of_job,
     rank,
     steps_of,
     tests_of_ci,
@@ -63,7 +64,7 @@ def read(files: ProjectFiles, found: Findings) -> None:
             _list_installs(found, file, job)
         _list_steps(found, file, main)
         _list_variables(found, file, main)
-        needs.add_programs(found, file, "\n".join(line for step in steps_of(main) for line in lines_of(step)))
+        needs.add_programs(found, file, "\n".join(lines_of_job(main)))
         _list_test_line(found, file, tests_of_ci(files))
         others = [(other, name) for other, name, job in jobs if job is not main and table_at(job, "services")]
         for other, name in () if found.services else dict(others[::-1]).items():
@@ -125,7 +126,7 @@ def _log_in_to_postgres(found: Findings) -> None:
 
 def _name_the_database(found: Findings, job: dict[str, Any]) -> None:
     """A database that CI creates by hand is one that the server's image can create by itself."""
-    if created := CREATES_DATABASE.search("\n".join(line for step in steps_of(job) for line in lines_of(step))):
+    if created := CREATES_DATABASE.search("\n".join(lines_of_job(job))):
         for service in (each.value for each in found.settings if each.path[0] == "services"):
             for image, variable in DATABASE_VARIABLES.items():
                 # Another user has a database of its own name, which this one would replace.
@@ -142,9 +143,9 @@ def _creates_known_database(found: Findings, line: str) -> bool:
 
 def _list_test_line(found: Findings, file: str, line: str) -> None:
     if line and found.installs and not found.tests:
-        found.skip(file, line, "CI runs the tests with this. Try it in the box.")
+        found.skip(file, line, "CI runs the tests with this command. Try it in the box.")
     elif line and found.tests and line not in found.tests and not USUAL_TEST_LINE.search(line):
-        found.skip(file, line, "CI runs the tests with this. If the command below is not enough, use it.")
+        found.skip(file, line, "CI runs the tests with this command. Use it in the box if the usual one fails.")
 
 
 def _variables(job: dict[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from pibox.features.projects.detection.findings import (
     expect,
     table_at,
 )
-from pibox.features.projects.detection.python_extras import FOR_TESTS, select
+from pibox.features.projects.detection.python_extras import FOR_TESTS, packages_in, select
 from pibox.features.projects.detection.versions import PIN
 from pibox.features.projects.detection.workflows import installed_by_pip_in_ci, newest_in_ci
 
@@ -194,7 +194,7 @@ class PythonProject:
         commands += [f".venv/bin/pip install {step}" for step in steps if step]
         file = folder + (listed[0] if listed else PYPROJECT if self.manifest else "setup.py")
         names |= {*re.findall(r"""(?m)(?:^\s+|['"])([\w-]+)(?=[][<>=~!;'" ]|$)""", setup)} & {*needs.BUILT_NAMES}
-        names |= {re.split(r"[^\w-]", each)[0].lower() for each in self._packages_of_ci}
+        names |= packages_in(self._packages_of_ci)
         self._install(file, " && ".join(commands), r"\bpip3? install\b")
         if self._has_pins or re.search(r"\bExtension\(|cffi_modules", setup):
             needs.add_packages(self.found, file, needs.COMPILER)

@@ -37,7 +37,7 @@ def select(files: ProjectFiles, folder: str, manifest: dict[str, Any]) -> Select
     offered = {("extra", name): each for name, each in extras.items()}
     offered |= {("group", name): each for name, each in groups.items()}
 
-    names = _packages_in(table_at(manifest, "project").get("dependencies"))
+    names = packages_in(table_at(manifest, "project").get("dependencies"))
     names |= {name for name, each in table_at(poetry, "dependencies").items() if not table_at(each).get("optional")}
     names = names.union(*(each for (kind, name), each in offered.items() if name in wanted[kind]))
     if "conflicts" not in table_at(manifest, "tool", "uv"):  # or one more might not go with the others
@@ -51,15 +51,15 @@ def select(files: ProjectFiles, folder: str, manifest: dict[str, Any]) -> Select
     offered = {key: each for key, each in offered.items() if key[0] == "extra" or f"'{key[1]}'" not in by_default}
     lacking = [name for (_, name), packages in offered.items() if packages - names - {own}]
     left_out = [name for name in lacking if not NOT_FOR_TESTS.fullmatch(name)]
-    names |= _packages_in(table_at(manifest, "build-system").get("requires"))
+    names |= packages_in(table_at(manifest, "build-system").get("requires"))
     return Selection(sorted(wanted["extra"]), sorted(wanted["group"]), list(dict.fromkeys(left_out)), names)
 
 
 def _by_name(table: dict[str, Any]) -> dict[str, set[str]]:
-    return {name: _packages_in(listed) for name, listed in table.items() if PLAIN_NAME.fullmatch(name)}
+    return {name: packages_in(listed) for name, listed in table.items() if PLAIN_NAME.fullmatch(name)}
 
 
-def _packages_in(requirements: object) -> set[str]:
+def packages_in(requirements: object) -> set[str]:
     given = [each for each in requirements if isinstance(each, str)] if isinstance(requirements, list) else []
     return {canonicalize_name(re.split(r"[^\w.-]", each.strip())[0]) for each in given}
 

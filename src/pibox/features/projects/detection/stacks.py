@@ -44,7 +44,7 @@ def _go(files: ProjectFiles, found: Findings, folder: str, _: str) -> set[str]:
         found.need(oldest[version], "go", f">={version}", SpecifierSet(f">={version}"))
     modules = _code_of_all(files, folder, f"{folder}go.mod", ("/go.mod",) if files.has(f"{folder}go.work") else ())
     listed = re.findall(rf"(?m)^(?:require)?\s+({WORD}) v\S+( // indirect)?", modules)
-    # Nothing in go.mod says whether a dependency needs cgo. The race detector does.
+    # Nothing in go.mod says whether a dependency needs cgo, and the race detector always needs it.
     if listed or re.search(r"\s--?race\b", files.code(f"{folder}Makefile") + files.workflow_text):
         needs.add_packages(found, f"{folder}go.mod", needs.COMPILER)
     return {name for name, is_indirect in listed if not (is_indirect and "testcontainers" in name)}
@@ -58,7 +58,7 @@ def _rust(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[s
     needs.add_packages(found, settings, re.findall(r"\b(clang|lld|mold)\b", for_linux))
     names = {*re.findall(r"(?m)^([\w-]+)(?:\.workspace)? *=", _code_of_all(files, folder, file, ("/Cargo.toml",)))}
     if "trybuild" in names and not found.tools["rust"].choices:
-        found.skip(file, "trybuild", "It compares compiler messages. If its tests fail, set tools.rust as in CI.")
+        found.skip(file, "trybuild", "If its tests fail, set tools.rust to the version that CI uses.")
     return names | {*re.findall(rf'(?m)^name = "({WORD})"', files.lock(f"{folder}Cargo.lock"))}
 
 
@@ -105,8 +105,9 @@ def _javas_in_ci(files: ProjectFiles) -> set[int]:
 def _java_for(files: ProjectFiles, text: str) -> int:
     """An old project's plugins may fail on a Java that its CI has never used."""
     level = max((int("".join(groups)) for groups in JAVA_LEVEL.findall(text)), default=0)
-    tested = max(_javas_in_ci(files), default=0)
-    if level <= tested and (tested in (8, 11, 17) or COMPUTED_TOOLCHAIN.search(text) or len(_javas_in_ci(files)) == 1):
+    of_ci = _javas_in_ci(files)
+    tested = max(of_ci, default=0)
+    if level <= tested and (tested in (8, 11, 17) or COMPUTED_TOOLCHAIN.search(text) or len(of_ci) == 1):
         return max((each for each in (8, 11, *LASTING_JAVAS) if level <= each <= tested), default=tested or 21)
     return next((each for each in LASTING_JAVAS if each >= level), level) if level else 21
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -29,12 +30,13 @@ def rank(found: tuple[str, str, dict[str, Any]]) -> tuple[bool, bool, bool, int]
 
 
 def _has_tests(job: object) -> bool:
-    return any(is_a_test(line) for step in steps_of(job) for line in lines_of(step))
+    return any(map(is_a_test, lines_of_job(job)))
 
 
+@lru_cache(maxsize=1)  # several readers ask, and it parses every workflow
 def _lines_of_main_job(files: ProjectFiles) -> list[str]:
     _, _, job = min(jobs_with_tests(files, Findings()), key=rank, default=("", "", {}))
-    return [line for step in steps_of(job) for line in lines_of(step)]
+    return lines_of_job(job)
 
 
 def runs_before_tests(files: ProjectFiles, pattern: str, *, with_the_tests: bool = False) -> bool:
@@ -98,6 +100,10 @@ def steps_of(job: object) -> list[dict[str, Any]]:
 def lines_of(step: dict[str, Any]) -> list[str]:
     script = step["run"] if isinstance(step.get("run"), str) else ""
     return [" ".join(line.split()) for line in script.replace("\\\n", " ").splitlines() if line.strip()]
+
+
+def lines_of_job(job: object) -> list[str]:
+    return [line for step in steps_of(job) for line in lines_of(step)]
 
 
 def is_a_test(line: str) -> bool:
