@@ -119,8 +119,13 @@ def test_a_limit_on_the_cost_of_a_model_that_has_no_price_is_refused(repository,
     refused = repository.pibox("run", "true", "--max-cost", "1", "--", "--model", "free/m", status=2)
     assert "no price for free/m" in refused.stderr and repository.json("runs")["runs"] == []
 
-    # pi cannot be asked beforehand, since this extension needs the network.
     ((name, provider),) = known["providers"].items()
+    repository.put(f"{AGENT}/models.json", {"providers": {name: provider, "free": free | {"baseUrl": model.url}}})
+    subagent = "pi --model free/m --print \"true ;\"'; forever' </dev/null"
+    run = only(repository.json("run", subagent, "--max-cost=1", "--timeout=2m", status=1))
+    assert run["state"] == "failed" and "no price for free/m" in run["reason"]
+
+    # pi cannot be asked beforehand, since this extension needs the network.
     provider["models"] = [{key: each[key] for key in each if key != "cost"} for each in provider["models"]]
     repository.put(f"{AGENT}/models.json", {"providers": {name: provider}})
     repository.sh(f"mkdir -p {AGENT}/extensions")

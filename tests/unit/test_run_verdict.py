@@ -136,6 +136,13 @@ def test_all_that_the_branch_lacks_is_named_with_a_command_that_keeps_it(root, t
     ]
 
 
+def test_more_ignored_files_than_the_receipt_lists_still_come_back(root, tmp_path):
+    run = RunInFolders(root, tmp_path)
+    run.to_its_end("for n in $(seq 60); do echo $n >$n.log; done")
+    assert len(run.left_behind()) == 51
+    assert sh(root, f"{run.left_behind()['the rest']}; cat *.log | wc -l; git diff --name-only") == "60"
+
+
 def test_a_file_of_on_create_that_the_agent_changes_is_its_work(root, tmp_path):
     run = RunInFolders(root, tmp_path, on_create="mkdir made; echo 1 >made/x; echo made | tee -a a >>d/b")
     run.to_its_end("echo agent >>a; echo 1 >made/mine")
@@ -253,6 +260,18 @@ def test_on_a_cluster_each_pod_goes_on_from_the_last_delivery(root, tmp_path):
     assert sh(root, "git merge -q pibox/x; git submodule -q update; cat half lib/y new.bin fixed").split() == ["1"] * 4
     prompts = (run.records.transcripts(run.run) / "1.jsonl").read_text().splitlines()
     assert ("machine was lost" in prompts[0], "fixed: No such file" in prompts[1]) == (True, True)
+
+
+@pytest.mark.parametrize(("free", "is_kept"), [(2**30, True), (100 * 2**20, False)])
+def test_a_pod_sends_large_ignored_files_as_far_as_the_depot_has_room(root, tmp_path, monkeypatch, free, is_kept):
+    monkeypatch.setattr(depot.shutil, "disk_usage", lambda _: mock.Mock(free=free))
+    run = RunInFolders(root, tmp_path)
+    pods = Pods(run, tmp_path / "depot")
+    assert pods.pod("truncate -s 60M huge.log; mkdir many.log; cd many.log; seq 2100 | xargs touch") == 0
+    run.fetch(pods.ask("", command=lambda: depot.result("0"))[1])
+    sh(root, "; ".join(filter(None, run.left_behind().values())))
+    assert [*run.left_behind()] == ["huge.log", "many.log"]
+    assert [(root / name).exists() for name in ("huge.log", "many.log/2100")] == [is_kept] * 2
 
 
 def test_a_branch_that_is_only_checked_out_is_not_merged(root, tmp_path):

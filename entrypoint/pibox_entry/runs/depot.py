@@ -31,6 +31,7 @@ PORT = 2222
 NOT_NEEDED = 3  # the status with which a task is refused, because it has a result or was stopped
 GOES_ON = 4  # the status with which a delivery is taken if the run has another phase
 BLOCK = 2**20
+MOST_ROOM = 2**30  # half of the largest bundle that pibox fetches
 
 
 def serve(command: str) -> None:
@@ -107,7 +108,13 @@ def _take(index: int, pod: str) -> None:
     if pod not in _attempts(index):
         with open(f"attempts/{index}", "a") as file:
             file.write(f"{pod}\n")
-    json.dump(task._asdict(), sys.stdout)
+    json.dump(task._replace(room=_room())._asdict(), sys.stdout)
+
+
+def _room() -> int:
+    """A pod's files end with it, so each run gets a share of half the free space. The other half is for the commits."""
+    unfinished = len(os.listdir("tasks")) - len(os.listdir("results"))
+    return min(MOST_ROOM, shutil.disk_usage(".").free // (2 * max(unfinished, 1)))
 
 
 def _put(index: int, pod: str, size: int) -> None:

@@ -47,7 +47,9 @@ class Events:
         *lines, self._unfinished_line = (self._unfinished_line[-ANSWER_LIMIT:] + written).split(b"\n")
         for line in lines:
             with suppress(ValueError, RecursionError):
-                self._replies.add(table_of(json.loads(line)))
+                reply = table_of(json.loads(line))
+                self._replies.add(reply)
+                self._note_if_unpriced(reply)
         return bool(lines)
 
     def take(self, event: dict[str, Any]) -> str | None:
@@ -73,13 +75,16 @@ class Events:
 
     def _reply(self, message: dict[str, Any]) -> str | None:
         text, ending = _text_of(message)[:ANSWER_LIMIT], message.get("stopReason")
-        usage, provider = table_of(message.get("usage")), message.get("provider")
-        is_free = number_of(usage.get("output")) and not number_of(table_of(usage.get("cost")).get("total"))
-        if is_free and provider not in self._counted_elsewhere:
-            self.unpriced = f"{provider}/{message.get('model')}"[:LINE_WIDTH]
+        self._note_if_unpriced(message)
         self.answer, self.wants_more = text or self.answer, ending != "stop"
         self.error = str(message.get("errorMessage") or ending)[:2000] if ending in ("error", "aborted") else ""
         return text or (f"The model failed: {self.error}" if self.error else None)
+
+    def _note_if_unpriced(self, reply: dict[str, Any]) -> None:
+        usage, provider = table_of(reply.get("usage")), reply.get("provider")
+        is_free = number_of(usage.get("output")) and not number_of(table_of(usage.get("cost")).get("total"))
+        if is_free and provider not in self._counted_elsewhere:
+            self.unpriced = f"{provider}/{reply.get('model')}"[:LINE_WIDTH]
 
 
 def table_of(value: Any) -> dict[str, Any]:

@@ -32,6 +32,7 @@ class Task(NamedTuple):
     retries: int = 0
     record: course.Record = course.first_state()  # of the phases before this one
     reset: Sequence[str] = ()  # the settings and files whose defaults replace the user's own values
+    room: int = 0  # the bytes that a depot can take of the files that the branch lacks
 
     @property
     def limits(self) -> course.Limits:

@@ -53,7 +53,7 @@ class Runner:
         with tempfile.NamedTemporaryFile(prefix="replies-", dir=self.run.path) as replies:
             state, reason = self._agent(replies)
         with suppress(EntryError, OSError):  # pibox tries again when it fetches the work, and then says why
-            self._save(work=(done := work.commit_the_rest(folder, self.run)))
+            self._save(work=(done := work.commit_the_rest(folder, self.run, room=self.task.room)))
             if state == "passed" and (unfinished := work.why_unfinished(done)):
                 self._save(is_unfinished=True)
                 return "failed", unfinished

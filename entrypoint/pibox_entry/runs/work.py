@@ -17,7 +17,9 @@ from .folder import RunFolder
 
 Work = dict[str, Any]  # as `Work` in the host's records.py
 OTHERS_LIMIT, PATH_LIMIT = 20, 50
-LEFT_FILES, LEFT_BYTES = 2000, 50 * 2**20  # that come back beside the branch
+LEFT_BYTES = 50 * 2**20  # that come back beside the branch, unless the task has more room
+BYTES_FOR_A_FILE = LEFT_BYTES // 2000  # so that room also limits the number of files
+MORE_PATHS = "."  # stands for those past PATH_LIMIT
 RESULT = "refs/pibox/result"
 SUBJECT_WIDTH = 72
 UNFINISHED = {"rebase-merge": "rebase", "rebase-apply": "rebase", "MERGE_HEAD": "merge"}
@@ -25,7 +27,7 @@ UNFINISHED |= {"CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 SQUASHED = "The agent had committed files whose git filter the box lacks. So the branch has its work as one commit."
 
 
-def commit_the_rest(clone: str, run: RunFolder, *, is_draft: bool = False) -> Work:
+def commit_the_rest(clone: str, run: RunFolder, *, is_draft: bool = False, room: int = 0) -> Work:
     """If the agent has destroyed the repository, its files still count. A draft changes neither HEAD nor the index."""
     top, *submodules = sources_of(run)
     modules = []
@@ -33,9 +35,9 @@ def commit_the_rest(clone: str, run: RunFolder, *, is_draft: bool = False) -> Wo
         with suppress(EntryError, OSError):  # the agent may have removed it
             modules.append({**_Tree(git_of(clone, source), source, run).finish(is_draft), "path": source.path})
     with suppress(EntryError, OSError):
-        return {**_Tree(Git(clone), top, run).finish(is_draft), "modules": modules}
+        return {**_Tree(Git(clone), top, run, room).finish(is_draft), "modules": modules}
     shutil.rmtree(_spare(run), ignore_errors=True)
-    tree = _Tree(Git(clone, _spare(run)), top, run)
+    tree = _Tree(Git(clone, _spare(run)), top, run, room)
     tree.git.initialize(top.commit, [*run.task.ignored, *tree.before.get("ignored", ())])
     return {**tree.commit_files(), "is_files_only": True, "modules": modules}
 
@@ -71,7 +73,9 @@ def _spare(run: RunFolder) -> str:
 class _Tree:
     """The working tree of one repository."""
 
-    def __init__(self, git: Git, source: Source, run: RunFolder) -> None:
+    def __init__(self, git: Git, source: Source, run: RunFolder, room: int = 0) -> None:
+        self.room = max(room, LEFT_BYTES)
+        self.file_limit = self.room // BYTES_FOR_A_FILE
         self.git, self.source, self.task, self.base = git, source, run.task, source.commit
         self.began = run.baseline().get("time", float("inf"))
         self.before = run.baseline().get("repositories", {}).get(source.path, {})
@@ -230,15 +234,20 @@ class _Tree:
         ignored = self.git.items("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
         tops = {path.rstrip("/"): why for path, why in self.left.items()}
         tops |= {path: "ignored" for path in outermost([each.rstrip("/") for each in ignored]) if path not in tops}
-        left, kept, room = list[Work](), list[str](), LEFT_BYTES
+        left, kept, room = list[Work](), list[str](), self.room
         for top, why in tops.items():
             files = {top: os.lstat(f"{self.git.tree}/{top}").st_size} if why == "filter" else self._written_in(top)
-            if files and len(left) < PATH_LIMIT:
-                fits = sum(files.values()) <= room and len(kept) + len(files) <= LEFT_FILES
-                left.append({"path": top if len(files) > 1 else next(iter(files)), "why": why, "is_kept": fits})
-                if fits:
-                    kept += files
-                    room -= sum(files.values())
+            if not files:
+                continue
+            fits = sum(files.values()) <= room and len(kept) + len(files) <= self.file_limit
+            if fits:
+                kept += files
+                room -= sum(files.values())
+            entry = {"path": top if len(files) > 1 else next(iter(files)), "why": why, "is_kept": fits}
+            if len(left) >= PATH_LIMIT:
+                entry = {"path": MORE_PATHS, "why": "ignored", "is_kept": fits}
+            if entry not in left:
+                left.append(entry)
         if not kept:
             return {"left_files": left}
         index = {"GIT_INDEX_FILE": f"{self.git.folder}/index-of-the-rest"}
@@ -249,7 +258,7 @@ class _Tree:
     def _written_in(self, top: str) -> dict[str, int]:
         """Returns the size of each file that has been written since the agent began, and cannot be built again."""
         found, pending = dict[str, int](), [top]
-        while pending and len(found) <= LEFT_FILES:
+        while pending and len(found) <= self.file_limit:
             path = f"{self.git.tree}/{(name := pending.pop())}"
             with suppress(OSError):
                 if os.path.islink(path) or os.path.isfile(path):

@@ -21,6 +21,7 @@ from pibox.targets.box import seal
 from pibox.targets.box.repository import Changed, Repository
 from pibox_entry.runs import course
 from pibox_entry.runs.clone import FILES_ONLY
+from pibox_entry.runs.work import MORE_PATHS
 
 LIMITS = {
     "progress": 2**20,
@@ -210,10 +211,13 @@ def left_behind(work: Work, clone: str | None) -> list[LeftBehind]:
     """`clone` is the volume that still has the run's files."""
     git, found = ["git", "-C", work.path] if work.path else ["git"], []
     for each in work.left_files:
+        what, why, flags = posixpath.join(work.path, each.path), WHY[each.why], []
+        if each.path == MORE_PATHS:  # with --overlay, git deletes no file that the commit lacks
+            what, why, flags = posixpath.join(work.path, "the rest"), "There are too many paths to list.", ["--overlay"]
         keep = f"It is too large to bring back{f' from the volume {clone}' if clone else ''}."
         if each.is_kept and work.left_commit:
-            keep = _to_keep(*git, "restore", f"--source={work.left_commit[:12]}", "--", each.path)
-        found.append(LeftBehind(what=posixpath.join(work.path, each.path), why=f"{WHY[each.why]} {keep}"))
+            keep = _to_keep(*git, "restore", *flags, f"--source={work.left_commit[:12]}", "--", each.path)
+        found.append(LeftBehind(what=what, why=f"{why} {keep}"))
     for name, commit in work.others.items():
         what, why, command = _other(name)
         where = f" in {work.path}" if work.path else ""
