@@ -3,15 +3,17 @@
 The fast path imports this module, so shutil and tempfile are imported only where they are used.
 """
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pibox.core import inputs, journal
-from pibox.core.errors import BadInput
+from pibox.core.errors import BadInput, StepFailed
 
 KIND = "draft"
+ONLY_TO_SEARCH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY  # macOS has no O_PATH
 
 
 @contextmanager
@@ -74,11 +76,37 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600, *, despite_u
     inputs.wrote(path)
 
 
-def read_limited(path: Path, mebibytes: int, code: str) -> bytes | None:
-    """Returns a file's content, or None if there is no regular file. `code` is the error code if it is too large."""
+def open_real(path: Path) -> int:
+    """Opens a file or folder by its real path, for reading. It fails if any part of that has become a link.
+
+    The agent can swap a link in after pibox has checked where a path leads.
+    """
+    folder = os.open("/", ONLY_TO_SEARCH)
+    try:
+        for name in path.parts[1:-1]:
+            inner = os.open(name, ONLY_TO_SEARCH | os.O_NOFOLLOW, dir_fd=folder)
+            os.close(folder)
+            folder = inner
+        return os.open(path.name or ".", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
+    except OSError as error:
+        if error.errno not in (errno.ELOOP, errno.ENOTDIR):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        message = f"While pibox was working, a part of {path} became a link."
+        hint = "pibox did not follow it. Look at that link, and run this again."
+        raise StepFailed("source-changed", message, hint) from None
+    finally:
+        os.close(folder)
+
+
+def read_limited(path: Path, mebibytes: int, code: str, *, is_real: bool = False) -> bytes | None:
+    """Returns a file's content, or None if there is no regular file. `code` is the error code if it is too large.
+
+    With `is_real`, the caller has checked where the path leads, and no link is followed.
+    """
     if not path.is_file():
         return None
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:  # it may have become a named pipe since
+    # It may have become a named pipe since.
+    with open(open_real(path) if is_real else os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         content = file.read((mebibytes << 20) + 1) or b""
     if len(content) > mebibytes << 20:
         hint = "Restore the file, or make it smaller."

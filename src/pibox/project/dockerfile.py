@@ -97,7 +97,7 @@ class Dockerfile:
         if inputs.watch(file).is_symlink():
             return ""
         try:
-            return (read_limited(file, SIZE_LIMIT, "config") or b"").decode("utf-8-sig")
+            return (read_limited(file, SIZE_LIMIT, "config", is_real=True) or b"").decode("utf-8-sig")
         except UnicodeDecodeError:
             raise self.project.refusal(["image", "dockerfile"], f"needs {file} to be saved as UTF-8") from None
 

@@ -1,11 +1,13 @@
 """Makes the manifest: the packages, settings and files that a project wants in a home directory."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from pibox.core import inputs
+from pibox.core.files import open_real
 from pibox.core.paths import BOX_HOME
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.entries import Git
@@ -58,28 +60,34 @@ def manifest(
 
 def _read(source: Path, room: int) -> tuple[bytes, bool]:
     """Reads at most one byte more than fits."""
-    with source.open("rb") as file:
-        return file.read(min(room, source.stat().st_size) + 1), bool(source.stat().st_mode & 0o100)
+    with open(open_real(source), "rb") as file:
+        found = os.fstat(file.fileno())
+        return file.read(min(room, found.st_size) + 1) or b"", bool(found.st_mode & 0o100)
 
 
-def _paths_in(named: Path) -> list[Path]:
-    real = inputs.watch_tree(named).resolve()
+def _paths_in(named: Path, real: Path) -> list[Path]:
+    inputs.watch_tree(named)
     return [named, *sorted(named / path.relative_to(real) for path, _, _ in (files_in(real) if real.is_dir() else ()))]
 
 
 def _sources(project: ApprovedProject, key: str) -> Iterator[tuple[str, Path]]:
-    """Yields the destination and the source of each file of one [files] entry."""
+    """Yields the destination and the real path of each file of one [files] entry."""
     workspace, named = project.workspace, project.host_path(project.config.files[key])
     if not named.exists():
         raise project.refusal(["files", key], f"names {named}, which does not exist")
-    for path in project.once(("files", named), partial(_paths_in, named)):
+    top = project.real_path(named)
+    for path in project.once(("files", named), partial(_paths_in, named, top)):
         inside = path.relative_to(named)
-        if named.is_relative_to(workspace.root) and not workspace.holds(path):
+        real = inputs.real_path(top / inside)  # only once, since the agent can change a link between two looks
+        # A folder that was approved has links of the user's own, unless it is in the workspace.
+        is_agents = named.is_relative_to(workspace.root) or top.is_relative_to(workspace.root)
+        if is_agents and not real.is_relative_to(workspace.root):
             raise project.refusal(["files", key], f"includes {path}, which is a link out of the workspace")
-        if path.is_file() and (hidden := project.hidden_in(path)):
+        if not real.is_file():
+            continue
+        if hidden := project.hidden_in(real):
             raise project.refusal(["files", key], f"would put the hidden {hidden} in the image")
         destination = str(key / inside)
-        if path.is_file() and (destination == ".pi/agent/settings.json" or destination.startswith(".pi/agent/pibox/")):
+        if destination == ".pi/agent/settings.json" or destination.startswith(".pi/agent/pibox/"):
             raise project.refusal(["files", key], f"includes {path}. Put defaults for settings.json under [settings]")
-        if path.is_file():
-            yield destination, path
+        yield destination, real

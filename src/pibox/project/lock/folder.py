@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from pibox.core.errors import BadInput, StepFailed
+from pibox.core.files import open_real
 from pibox.core.inputs import DEPTH_LIMIT
 from pibox_ssh.host_files import is_private_key
 
@@ -39,17 +40,29 @@ PACKAGE = FileFilter("package", lambda path: bool(LEFT_OUT.fullmatch(path.name))
 
 
 def files_in(folder: Path, selection: FileFilter = PACKAGE) -> Iterator[tuple[Path, os.stat_result, int]]:
-    """Yields what is not left out: each path, what it is, and the descriptor of its folder. Links are not followed."""
+    """Yields what is not left out: each path, what it is, and the descriptor of its folder.
+
+    `folder` is a real path. Links are not followed.
+    """
     count = 0
-    for parent, folders, files, descriptor in os.fwalk(folder):
-        kept = [name for name in sorted(folders + files) if not selection.leaves_out(Path(parent, name))]
+    for parent, folders, files, descriptor in _walk(folder):
+        kept = [name for name in sorted(folders + files) if not selection.leaves_out(parent / name)]
         folders[:] = sorted(set(folders) & set(kept))
         if (count := count + len(folders) + len(files)) > COUNT_LIMIT:
             raise _too_large(folder, f"{COUNT_LIMIT:,} files")
-        if len(Path(parent).parts) - len(folder.parts) > DEPTH_LIMIT:
+        if len(parent.parts) - len(folder.parts) > DEPTH_LIMIT:
             raise _too_large(folder, f"{DEPTH_LIMIT} levels of folders")
         for name in kept:
-            yield Path(parent, name), os.lstat(name, dir_fd=descriptor), descriptor
+            yield parent / name, os.lstat(name, dir_fd=descriptor), descriptor
+
+
+def _walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str], int]]:
+    top = open_real(folder)
+    try:
+        for parent, folders, files, descriptor in os.fwalk(dir_fd=top):
+            yield folder / parent, folders, files, descriptor
+    finally:
+        os.close(top)
 
 
 def _members(folder: Path, selection: FileFilter = PACKAGE) -> Iterator[Member]:
@@ -57,7 +70,7 @@ def _members(folder: Path, selection: FileFilter = PACKAGE) -> Iterator[Member]:
     if folder.is_file():
         member = tarfile.TarInfo(f"package/{folder.name}")
         member.size = _within_limit(folder, folder.stat().st_size)
-        with folder.open("rb") as file:
+        with open(open_real(folder), "rb") as file:
             yield member, file
         return
     total = 0
@@ -114,7 +127,7 @@ def _hashed(folder: Path, selection: FileFilter, write_tar: Callable[[bytes], ob
 
 def secret_in(folder: Path) -> str | None:
     """Returns the name of a login or private key in the folder, if it has one."""
-    for member, file in _members(folder):
+    for member, file in _members(folder.resolve()):
         while lines := file.read(BLOCK) + file.readline(BLOCK):
             is_pis_login = member.name.endswith("/auth.json") and re.search(rb'"(api_key|oauth)"', lines)
             if is_pis_login or is_private_key(lines):

@@ -243,13 +243,15 @@ def named_file(setting: GitSetting, reach: Reach) -> bytes:
     path = reach.workspace / os.path.expanduser(setting.value)
     if not (setting.value and os.path.isfile(inputs.watch(path))):
         return b""
-    is_seen = Path(os.path.realpath(path)).is_relative_to(reach.workspace) and not _leads_through(path, reach.covered)
+    real = Path(os.path.realpath(path))
+    is_covered = _leads_through(path, reach.covered) or _leads_through(real, reach.covered)
+    is_seen = real.is_relative_to(reach.workspace) and not is_covered
     if not is_seen and setting.file and _leads_through(Path(setting.file), reach.writable):
         raise NotCopied("the box can write the config file that names it")
     if not is_seen and _leads_through(path, reach.writable):
         raise NotCopied("its path leads through a folder that the box can write")
     try:
-        return read_limited(path, 1, "git") or b""
+        return read_limited(real, 1, "git", is_real=True) or b""
     except OSError as error:
         raise NotCopied(f"it cannot be read ({error.strerror})") from None
 

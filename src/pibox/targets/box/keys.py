@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pibox.core import inputs
 from pibox.core.errors import BadInput
+from pibox.core.files import open_real
 from pibox.project import own_logins
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ class Keys(NamedTuple):
         if os.path.getsize(self.env_file) > SIZE_LIMIT:
             raise BadInput("env-file", f"{self.env_file} is over the limit of 32 KiB.", hint)
         try:
-            with open(os.open(self.env_file, os.O_RDONLY | os.O_NOFOLLOW), encoding="utf-8-sig") as file:
+            with open(open_real(Path(self.env_file)), encoding="utf-8-sig") as file:
                 bindings = [each for each in parse_stream(file) if each.key or each.error]
         except UnicodeDecodeError:
             raise BadInput("env-file", f"{self.env_file} is not UTF-8 text.", "Save it as UTF-8.") from None

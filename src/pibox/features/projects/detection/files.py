@@ -154,7 +154,7 @@ class ProjectFiles:
             return None
         with self._found.trying(name, ""):
             try:
-                if (content := read_limited(self.place_of(name), mebibytes, "config")) is None:
+                if (content := read_limited(self.place_of(name), mebibytes, "config", is_real=True)) is None:
                     raise Unusable("It is not a file.")
             except BadInput as error:
                 raise BadInput("config", error.message, HINT) from None
