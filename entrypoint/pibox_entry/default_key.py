@@ -1,20 +1,11 @@
-"""Without a key for the default model, pi silently takes another provider's. This finds that out before it does."""
+"""Finds out which providers pi has a key for, and whether the one of its default model is among them."""
 
 from __future__ import annotations
 
-import binascii
-import os
-import re
-import sys
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from .pi_arguments import uses_default_model
-from .provider_keys import ALL_VARIABLES, CLOUD_VARIABLES, LOGIN_ONLY, VARIABLES
-from .readers.logins import logins
-
-QUESTION = "Press Enter to start pi anyway, or Ctrl-C to stop. "
+from .provider_keys import CLOUD_VARIABLES, LOGIN_ONLY, VARIABLES
 
 
 class MissingKey(NamedTuple):
@@ -24,7 +15,7 @@ class MissingKey(NamedTuple):
 
     @property
     def problem(self) -> str:
-        instead = f" It will send your prompts to {' or '.join(self.others)} instead." if self.others else ""
+        instead = f" It will use {' or '.join(self.others)} instead only if you say so." if self.others else ""
         return f"pi has no key for {self.provider}, the provider of your default model.{instead}"
 
     @property
@@ -64,26 +55,3 @@ def missing_key(found: dict[str, Any], there: Collection[str]) -> MissingKey | N
     if default not in credentials.known or default in credentials.usable:
         return None
     return MissingKey(default, credentials.variables(default), credentials.usable)
-
-
-def warn_before(command: Sequence[str]) -> None:
-    """Runs in a box, with the variables of the command that is about to start pi."""
-    if not uses_default_model(command[1:]):
-        return
-    found = logins(list(ALL_VARIABLES))
-    exports = binascii.a2b_base64(os.environ.get("PIBOX_EXPORTS", "")).decode("utf-8", "replace")
-    there = {*found["variables"], *re.findall(r"(?m)^export (\w+)=(?!''$)", exports)}
-    if (missing := missing_key(found, there)) and missing.others:
-        sys.stderr.write(f"warning: {missing.problem} {missing.remedy}\n")
-        if os.environ.get("PIBOX_SIZE"):  # there is a terminal, and pi's own screen would cover the warning
-            _wait_for_enter()
-
-
-def _wait_for_enter() -> None:
-    sys.stderr.write(QUESTION)
-    sys.stderr.flush()
-    try:
-        with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-            terminal.readline()
-    except KeyboardInterrupt:  # the shell that would start pi has got the signal too
-        sys.exit(130)

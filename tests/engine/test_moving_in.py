@@ -1,4 +1,4 @@
-"""`setup --from` with real pi, and the warning that the default model has no key."""
+"""`setup --from` with real pi, and a default model that has no key."""
 
 import json
 import re
@@ -95,7 +95,7 @@ def test_one_command_moves_in_and_the_old_folder_can_go(project, projects):
     other.pibox("trust")
     done = other.pibox("setup", "--json")
     assert package(json.loads(done.stdout), "handoff")["tools"] == ["handoff"] and "Building" not in done.stderr
-    assert "no key for anthropic" in done.stderr and "your prompts to own" in done.stderr
+    assert "no key for anthropic" in done.stderr and "use own instead only if" in done.stderr
     assert other.sh(f"cat {AGENT}/AGENTS.md; ls {AGENT}/skills").split() == ["Be", "brief.", "far", "pibox"]
 
     # The other way in: this box has started pi before the import.
@@ -105,17 +105,27 @@ def test_one_command_moves_in_and_the_old_folder_can_go(project, projects):
     assert other.settings()["packages"] == ["/opt/pi-aliases"]
 
 
-def test_pi_warns_before_a_prompt_goes_to_another_provider(idle):
+def test_no_prompt_goes_to_another_provider_unless_the_user_says_so(idle, model):
     without_keys(idle)
-    idle.local('[box]\npass_env = ["ANTHROPIC_API_KEY"]\nenv_file = "keys"\n')
-    write_files(idle.root, {"keys": "GROQ_API_KEY=gsk\n"})
-    idle.seed({".pi/agent/settings.json": {"defaultProvider": "anthropic", "defaultModel": "claude"}})
-    for _ in ("the first start", "the fast path"):
-        with Terminal(idle, "pi") as terminal:
-            assert "your prompts to groq" in terminal.expect("Press Enter")
-            terminal.type("\x03")
-            assert terminal.status() == 130
-    unknown_flag = ("pi", "--", "--no-such-flag")  # pi ends before it would call a model
-    assert "no key" in idle.pibox(*unknown_flag, status=None).stderr
-    assert "no key" not in idle.pibox(*unknown_flag, status=None, env={"ANTHROPIC_API_KEY": "sk"}).stderr
-    assert "no key" not in idle.pibox("pi", "--", "--version").stderr
+    idle.local('[box]\nenv = { PI_OFFLINE = "1" }\n')
+    default = {"defaultProvider": "anthropic", "defaultModel": "claude"}
+    idle.seed({".pi/agent/settings.json": default, ".pi/agent/models.json": model.pi_files()["models.json"]})
+    for command in (["pi"], ["pi"], ["exec", "--", "pi"]):  # the first start, the fast path, and a pi started by hand
+        said = idle.pibox(*command, "-p", "echo private", status=125).stderr
+        assert "no key for anthropic" in said and "--model obedient/mock" in said
+    with Terminal(idle, "pi", "--", "echo $((6 * 7))") as terminal:
+        terminal.expect("Send your prompts to obedient instead?")
+        terminal.type("\x1b")
+        terminal.expect("Nothing was sent")
+        assert model.requests == []
+        terminal.type("pi -p 'echo $((6 * 9))' </dev/null\r")  # a subagent has the same answer
+        terminal.expect("Send your prompts to obedient instead?")
+        terminal.type("\r")
+        terminal.expect("Done. Done. 54")
+    assert "Done. again" in idle.pibox("pi", "--", "--model", "obedient/mock", "-p", "echo again").stdout
+    assert "Done. more" in idle.pibox("pi", "--", "--continue", "-p", "echo more").stdout
+
+    # The default's provider has a key, but no longer that model.
+    idle.put(f"{AGENT}/auth.json", {"anthropic": {"type": "api_key", "key": "k"}})
+    idle.put(f"{AGENT}/settings.json", idle.settings() | {"defaultProvider": "obedient", "defaultModel": "retired"})
+    assert "is not a model of obedient" in idle.pibox("pi", "-p", "echo private", status=125).stderr

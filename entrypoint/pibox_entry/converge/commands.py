@@ -1,8 +1,7 @@
 """The commands that converge a home directory.
 
 apply             converges a running box
-warn COMMAND...   the same, before this command starts pi. Problems and a missing key go to stderr, and
-                  the problems also to stdout, for pi to repeat
+warn              the same, before pi starts. Problems go to stderr, and also to stdout, for pi to repeat
 plan              what `apply` would do
 plan-start        as root: what a start would do. A manifest stands for an image that is not built yet
 settings          resets some keys, and then gives the differences from the defaults
@@ -32,13 +31,10 @@ def _apply(*reset: str) -> dict[str, Any]:
     return report._asdict()
 
 
-def _warn(*command: str) -> None:
-    from .. import default_key  # no other command has a use for it
-
+def _warn() -> None:
     problems = _apply()["problems"]
     for stream in (sys.stderr, sys.stdout):
         stream.writelines(f"warning: {problem}\n" for problem in problems)
-    default_key.warn_before(command)
 
 
 def _plan() -> dict[str, Any]:

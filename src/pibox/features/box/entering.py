@@ -1,6 +1,5 @@
 """`pi`, `shell`, `exec` and a plain `up`, once their flags are parsed. The fast path imports this module."""
 
-import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -94,16 +93,8 @@ def _summarized(instance: Instance, command: UserCommand, name: str) -> Abstract
     return with_summary(instance, command, lambda found: tell(summary_line(found)))
 
 
-def _pause() -> None:
-    """Otherwise pi's own screen would cover a warning."""
-    from pibox_entry.default_key import QUESTION
-
-    tell(QUESTION)
-    sys.stdin.readline()
-
-
 def _up_for_pi(workspace: Workspace, arguments: Arguments, command: UserCommand) -> Instance:
-    """Also warns of a missing key. On the fast path the box does that, as part of the converge before pi."""
+    """Also warns of a missing key."""
     from pibox.features.credentials.keys import warn_of_keys
     from pibox_entry.pi_arguments import may_run_tools, uses_default_model
 
@@ -111,13 +102,8 @@ def _up_for_pi(workspace: Workspace, arguments: Arguments, command: UserCommand)
     instance, is_first_time = started(workspace, locked=locked, for_pi=may_run_tools(arguments.rest))
     if command.on_terminal and may_run_tools(arguments.rest) and instance.stale and ask(REPLACE_QUESTION):
         instance = up(workspace, ask, locked=locked, force=True)
-    if (
-        uses_default_model(arguments.rest)
-        and instance.project
-        and warn_of_keys(instance.project, is_first_time=is_first_time)
-        and command.on_terminal
-    ):
-        _pause()
+    if uses_default_model(arguments.rest) and instance.project:
+        warn_of_keys(instance.project, is_first_time=is_first_time)
     return instance
 
 

@@ -219,8 +219,8 @@ def how_to_get_one(project: ApprovedProject) -> str:
     return f"{start}{inside[0].upper()}{inside[1:]}."
 
 
-def warn_of_keys(project: ApprovedProject, *, is_first_time: bool = False) -> bool:
-    """Returns whether pi is going to use another provider than that of its default model.
+def warn_of_keys(project: ApprovedProject, *, is_first_time: bool = False) -> None:
+    """Warns if pi has no key for its default model.
 
     pi itself says if it has no key at all. pibox adds how to get one the first time, or if a login does not get here.
     """
@@ -229,11 +229,10 @@ def warn_of_keys(project: ApprovedProject, *, is_first_time: bool = False) -> bo
         found = stored_logins(project, target)
         there = variables_of_pi(project, target, found)
     except PiboxError:  # doctor says so
-        return False
+        return
     if (missing := missing_key(found, there) if found["default"] else None) and missing.others:
         log.warning("%s %s", missing.problem, missing.remedy)
-        return True
+        return
     has_unused_login = why_no_own_logins(project) and own_logins.read(own_logins.file_of(project.workspace))
     if (is_first_time or has_unused_login) and not Credentials(found, there).usable:
         log.warning("pi has no key and no login. %s", how_to_get_one(project))
-    return False
