@@ -595,3 +595,16 @@ def test_what_is_not_set_up_stays_in_the_config_as_a_comment(init, project):
     comments = (project.root / "pibox.toml").read_text().partition("[tools]\n")[0]
     assert "# - mix.exs: pibox does not install" in comments and "# - compose.yaml: the service a" in comments
     assert list(config) == ["tools"]
+
+
+def test_a_lock_that_lacks_a_dependency_is_not_installed_from(init):
+    manifest = {"devDependencies": {"locked": "1", "added-later": "1"}}
+    config, unused = init({"package.json": manifest, "bun.lock": '{"packages": {"locked": ["locked@1.0.0"]}}'})
+    assert config["box"]["on_create"] == ["bun install --no-save"] and "lacks added-later" in str(unused)
+
+
+def test_the_test_dependencies_of_tox_are_installed_for_another_runner_than_pytest(init):
+    tox = "[testenv]\ncommands = ./manage.py test\ndeps =\n  old: Django<5\n  codecov\n  freezegun\n  mysqlclient\n"
+    config, _ = init({"pyproject.toml": BUILT, "tox.ini": tox, "app_tests/manage.py": ""})
+    assert config["box"]["on_create"][0].endswith("install -e . freezegun mysqlclient")
+    assert "default-libmysqlclient-dev" in config["image"]["apt"]

@@ -113,11 +113,13 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
         found.need(manifest_file, "bun")
     needs.add_programs(found, manifest_file, testing)
     if "no test" not in str(scripts.get("test", "no test")):
-        builds = "build" in scripts and runs_before_tests(files, rf"\b{manager.name} (run )?build$")
+        named_builds = (name for name in scripts if re.fullmatch(r"build(:[\w-]+)*", name))
+        builds = [name for name in named_builds if runs_before_tests(files, rf"\b{manager.name} (run )?{name}$")]
         display = "xvfb-run -a " * (
             runs_before_tests(files, "xvfb-run", with_the_tests=True) and "xvfb-run" not in testing
         )
-        found.tested_by(folder, f"{manager.name} run build && " * builds + display + f"{manager.name} run test")
+        steps = [f"{manager.name} run {name}" for name in builds]
+        found.tested_by(folder, " && ".join([*steps, f"{display}{manager.name} run test"]))
     elif manager.name == "bun":
         found.tested_by(folder, "bun test")
     by_corepack = bool(named) and manager.name in ("pnpm", "yarn")
@@ -125,6 +127,9 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
     if not by_corepack and manager.name != "npm":
         found.need(file, manager.name, version)
     command: str | None = manager.install if lock else manager.install_unlocked
+    if manager.name != "yarn" and (lacking := _lacking_in(text, manifest)):
+        found.skip(file, "", f"It lacks {one_line(lacking)}, so it is out of date. The box may get other versions.")
+        command = manager.install_unlocked
     scripted = _built_by_pnpm(files, folder, manifest)
     if manager.name == "npm" and lock:
         locked = table_at(files.json(file, LOCK_LIMIT), "packages")
@@ -163,6 +168,13 @@ def _built_by_pnpm(files: ProjectFiles, folder: str, manifest: dict[str, Any]) -
 
 def _dependencies(manifest: dict[str, Any]) -> set[str]:
     return {*table_at(manifest, "dependencies"), *table_at(manifest, "devDependencies")}
+
+
+def _lacking_in(lock: str, manifest: dict[str, Any]) -> str:
+    """An install from such a lock would fail. Yarn's leaves out the project's own packages, so it cannot tell."""
+    names = sorted(_dependencies(manifest))
+    lacking = [name for name in names if name not in lock]
+    return lacking[0] if 0 < len(lacking) < len(names) else ""  # with none of them, pibox has not read the lock
 
 
 def _named_manager(found: Findings, file: str, manifest: dict[str, Any]) -> Manager | None:

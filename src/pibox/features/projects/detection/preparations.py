@@ -7,7 +7,7 @@ from typing import Any
 from pibox.features.projects.detection import needs
 from pibox.features.projects.detection.compose import SERVERS, ComposeFile
 from pibox.features.projects.detection.files import ProjectFiles
-from pibox.features.projects.detection.findings import Findings, add_variable, table_at
+from pibox.features.projects.detection.findings import Findings, Unusable, add_variable, table_at
 from pibox.features.projects.detection.workflows import (
     is_a_test,
     jobs_with_tests,
@@ -33,7 +33,7 @@ NOT_A_PREPARATION = re.compile(
     | ^(if|then|else|elif|fi|for|do|done|case|esac|set|cd|ls|cat|pwd|env|sleep|source|which|exit|rm)\b | ^[^\w./]
     | ^\w+=\$?\( | ^python3?\ (-c\ .*\bprint\(|-m\ platform)
     | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check|audit | ^mkdir.*\bbin$ | python-poetry | -version$
-    | \bapt(-get)?\b | ^git\ (diff|status)"""
+    | \b(apt(-get)?|brew|choco)\b | ^git\ (diff|status)"""
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
 ONLY_FOR_CI = re.compile(r"^(CI|GH|GITHUB|CARGO|RUST|PIP|UV|POETRY|TOX|BUNDLE)|COLOR|COV|VERSION|CACHE|PYTHON", re.I)
@@ -49,6 +49,7 @@ STEP_ADVICE = {
     r"^export ": "add it to box.env",
     r"\bdocker\b": "add its containers to [services], or set box.docker = true",
     r"\b(systemctl|service)\b": "add that server to [services]",
+    r"^sudo ": "add it to image.run, without sudo",
     "": "run it in the box",
 }
 SAMPLE = re.compile(r"[.-](sample|example|dist|template)\b(-.*)?")
@@ -101,7 +102,9 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
     for name, value in _variables(job).items() if found.services else ():
         with found.trying(file, f"env.{name}"):
             if FOR_A_DATABASE.search(name):
-                add_variable(found, file, name, None if "${{" in str(value) else value)
+                if "${{" in str(value):
+                    raise Unusable("CI works its value out. If the tests need it, add it to box.env.")
+                add_variable(found, file, name, value)
 
 
 def _postgres_of(step: dict[str, Any]) -> dict[str, Any]:

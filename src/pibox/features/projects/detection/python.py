@@ -20,6 +20,7 @@ from pibox.features.projects.detection.findings import (
     Install,
     Unusable,
     expect,
+    in_folder,
     table_at,
 )
 from pibox.features.projects.detection.python_extras import FOR_TESTS, packages_in, select
@@ -102,8 +103,13 @@ class PythonProject:
             found.tested_by(folder, f"{ACTIVATED} python runtests.py")
         elif files.has(f"{folder}manage.py"):
             found.tested_by(folder, f"{ACTIVATED} python manage.py test")
+        elif inner := next((each for each in files.folders(folder) if self._has_django_tests(each)), None):
+            found.tested_by(folder, f"{ACTIVATED} {in_folder(f'{inner}/', 'python manage.py test')}")
         elif any(name.startswith(folder) and "import unittest" in code for name, code in files.tests.items()):
             found.tested_by(folder, f"{ACTIVATED} python -m unittest")
+
+    def _has_django_tests(self, folder: str) -> bool:
+        return "test" in folder and self.files.has(f"{self.folder}{folder}/manage.py")
 
     def _required(self, lock_file: str, lock: dict[str, Any]) -> tuple[str, SpecifierSet] | None:
         places = [
@@ -194,7 +200,7 @@ class PythonProject:
         commands += [f".venv/bin/pip install {step}" for step in steps if step]
         file = folder + (listed[0] if listed else PYPROJECT if self.manifest else "setup.py")
         names |= {*re.findall(r"""(?m)(?:^\s+|['"])([\w-]+)(?=[][<>=~!;'" ]|$)""", setup)} & {*needs.BUILT_NAMES}
-        names |= packages_in(self._packages_of_ci)
+        names |= packages_in([*self._packages_of_ci, *shlex.split(" ".join(runner))])
         self._install(file, " && ".join(commands), r"\bpip3? install\b")
         if self._has_pins or re.search(r"\bExtension\(|cffi_modules", setup):
             needs.add_packages(self.found, file, needs.COMPILER)
@@ -239,18 +245,18 @@ class PythonProject:
         return ["pytest"] if is_set_up or any(self.files.has(self.folder + name) for name in signs) else []
 
     def _of_tox(self, file: str) -> list[str]:
-        """Returns the requirements that all of tox's environments have, if pytest is among them."""
+        """Returns the requirements that all of tox's environments have, unless pytest is only in some of those."""
         config = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#",))
         with suppress(configparser.Error):  # then the file gets the general line
             config.read_string(self.files.code(file))
         lines = config.get("testenv", "deps", fallback="").split("\n")
         plain = [line for line in lines if re.fullmatch(r"\w[\w.\[\],-]* *([<>=!~][^:{]*)?", line)]
-        if not any(line.startswith("pytest") for line in plain):
+        if not plain or ("pytest" in self.files.code(file) and not any(line.startswith("pytest") for line in plain)):
             return []
         if others := [line for line in lines if line and line not in plain]:
             advice = "Only some of tox's environments have these. Add those that you need to pip in box.on_create."
             self.found.skip(file, ", ".join(others), advice)
-        return list(map(shlex.quote, plain))
+        return [shlex.quote(line) for line in plain if not ONLY_FOR_CI.match(line)]
 
     def _add_builders(self, file: str, packages: list[dict[str, Any]]) -> None:
         """A member of the project may be written in Rust, and a package that has no wheel may be written in C."""

@@ -198,4 +198,7 @@ def _add(files: ProjectFiles, found: Findings, stack: Stack, folder: str, file: 
     needs.add(found, file, stack.look_into(files, found, folder, file))
     for sign in [sign for sign in stack.tests if files.exists(folder + sign)][:1]:
         of_ci = tests_of_ci(files) if stack.install and not folder else ""  # a Rakefile may prepare a database
+        if "Cargo.toml" in stack.markers and re.search(r"--test-threads[ =]1\b", tests_of_ci(files)):
+            found.tested_by(folder, "cargo test -- --test-threads=1")
+            continue
         found.tested_by(folder, of_ci if re.fullmatch(r"bundle exec rake[\w :]*", of_ci) else stack.tests[sign])

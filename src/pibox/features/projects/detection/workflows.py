@@ -11,7 +11,7 @@ from pibox.features.projects.detection.files import ProjectFiles
 from pibox.features.projects.detection.findings import Findings, table_at
 
 RUNS_TESTS = re.compile(
-    r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest|runtests)\b
+    r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest|llvm-cov|runtests)\b
     | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$ | \b(make|just|task)\ test
     | \b(npm|pnpm|yarn)\ ((run\ )?unit|run\ ci)(?![\w:-])
     | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ )
@@ -108,5 +108,5 @@ def lines_of_job(job: object) -> list[str]:
 
 def is_a_test(line: str) -> bool:
     return bool(RUNS_TESTS.search(line)) and not re.search(
-        r"\b(install|add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup))\b|^#", line
+        r"\b(install|add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup)|test:(types?|lint))\b|^#", line
     )
