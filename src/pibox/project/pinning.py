@@ -126,7 +126,7 @@ class Pinning:
             for name, origin in origins.items()
             if isinstance(origin, Npm) and origin.range != "latest"
         }
-        answers = self.resolve(update.with_age(self.project, requests)) if requests else {}
+        answers = self.resolve(update.with_age(self.project, requests, update.cutoff(self.project))) if requests else {}
         latest = {name: answer["version"] for name, answer in answers.items() if "version" in answer}
         return {name: version for name, version in latest.items() if version != self.new.pins[name].version}
 

@@ -80,11 +80,15 @@ class VerifyReport:
             ("unknown", Unreachable, "verify-unknown", "Could not be checked"),
         ):
             if found := self.having(status):
-                subjects = ", ".join(dict.fromkeys(check["subject"] for check in found))
+                subjects = ", ".join(dict.fromkeys(map(_what_failed, found)))
                 return kind(
                     code, f"{words}: {subjects}.", "Each check above says what it found. Verify changed nothing."
                 )
         return None
+
+
+def _what_failed(check: dict[str, str]) -> str:
+    return "an MCP server" if check["id"] == "pi.mcp" else check["subject"]
 
 
 def names_of_tools(mcp_servers: Iterable[dict[str, Any]]) -> list[str]:

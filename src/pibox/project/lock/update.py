@@ -120,8 +120,8 @@ class PinRequest:
 Resolver = Callable[[dict[str, PinRequest]], dict[str, Any]]  # runs the vendoring's `resolve` wherever npm is
 
 
-def with_age(project: Project, requests: dict[str, PinRequest]) -> dict[str, PinRequest]:
-    before, exempt = cutoff(project), exempt_from_age(project.workspace)
+def with_age(project: Project, requests: dict[str, PinRequest], before: str | None) -> dict[str, PinRequest]:
+    exempt = exempt_from_age(project.workspace)
     return {name: replace(request, before=before, exempt=exempt) for name, request in requests.items()}
 
 
@@ -223,7 +223,7 @@ def repin(
         ", ".join(requests),
         f", with releases up to {before[:16].replace('T', ' ')} UTC" if before else "",
     )
-    for name, answer in resolve(with_age(project, requests)).items():
+    for name, answer in resolve(with_age(project, requests, before)).items():
         if before and name in pins and _is_kept_by_age(pins[name], answer):
             continue
         if failed := answer.get("error"):
