@@ -303,7 +303,7 @@ def test_a_dev_container_in_compose_gives_its_services_its_image_and_its_variabl
     config, unused = init({f".devcontainer/{name}": text for name, text in files.items()})
     assert config == {
         "services": {"db": {"image": "postgres", "ready": "pg_isready"}},
-        "image": {"dockerfile": ".devcontainer/Dockerfile"},
+        "image": {"dockerfile": ".devcontainer/Dockerfile", "apt": ["postgresql-client"]},
         "box": {
             "on_create": ["sh ${PWD}/prepare.sh"],
             "ports": [5432],
@@ -576,7 +576,7 @@ def test_the_bindings_of_a_library_are_a_side_project(init):
 def test_a_library_that_setup_py_names_is_there_and_so_is_the_login_to_postgres(init):
     compose = "services: {db: {image: postgres, environment: {POSTGRES_PASSWORD: dev}}}"
     config, _ = init({"setup.py": 'setup(install_requires=["psycopg[pool]>=3"])', "compose.yaml": compose})
-    assert config["image"]["apt"] == ["libpq5"]
+    assert config["image"]["apt"] == ["libpq5", "postgresql-client"]
     assert config["box"]["env"] == {"PGHOST": "localhost", "PGUSER": "postgres", "PGPASSWORD": "dev"}
 
 
@@ -608,3 +608,26 @@ def test_the_test_dependencies_of_tox_are_installed_for_another_runner_than_pyte
     config, _ = init({"pyproject.toml": BUILT, "tox.ini": tox, "app_tests/manage.py": ""})
     assert config["box"]["on_create"][0].endswith("install -e . freezegun mysqlclient")
     assert "default-libmysqlclient-dev" in config["image"]["apt"]
+
+
+def test_a_dependency_stays_below_the_versions_that_tox_has_not_tested(init):
+    deps = ["dj42: Django>=4.2,<4.3", "dj52: Django>=5.2,<5.10", "djmain: https://a.test/x", "lowest: a<2", "b1: b<2"]
+    tox = "[testenv]\ndeps =\n" + "".join(f"  {each}\n" for each in [*deps, "b2: b>=2", "other: unneeded<1"])
+    steps = "jobs:\n  test:\n    steps:\n      - run: tox\n"
+    manifest = BUILT + 'dependencies = ["Django>=4", "a", "b"]\n'
+    config, _ = init({"pyproject.toml": manifest, "tox.ini": tox, WORKFLOW: steps})
+    assert config["box"]["on_create"][0].endswith("install -e . 'Django<5.10'")
+
+
+@pytest.mark.parametrize(("allowed", "tools"), [(">=22.18", None), ("^22", "22"), ("20.11.x", "20"), (">=18", "20")])
+def test_a_version_file_loses_if_the_manifest_does_not_allow_its_node(init, allowed, tools):
+    config, _ = init({".nvmrc": "20\n", "package.json": {"engines": {"node": allowed}}})
+    assert config.get("tools", {}).get("nodejs") == tools
+
+
+def test_the_newer_server_and_the_second_language_of_ci_are_taken(init):
+    job = "jobs:\n  test:\n    services: {db: {image: 'postgres:15'}}\n"
+    job += "    steps:\n      - uses: actions/setup-go@v5\n      - run: cargo test\n"
+    config, _ = init({"Cargo.toml": "", "compose.yaml": "services: {db: {image: 'postgres:14-alpine'}}", WORKFLOW: job})
+    assert (config["services"]["db"]["image"], config["tools"]) == ("postgres:15", {"rust": "*", "go": "*"})
+    assert "postgresql-client" in config["image"]["apt"]

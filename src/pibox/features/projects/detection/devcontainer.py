@@ -323,8 +323,12 @@ def _add_dockerfile(files: ProjectFiles, found: Findings, file: str, build: dict
     if build.get("target"):
         found.set(file, ("image", "target"), build["target"])
     for key in (key for key in build if key not in ("dockerfile", "context", "target") and build[key]):
-        reason = "Give each ARG its value in the Dockerfile." if key == "args" else "pibox has no such setting."
-        found.skip(file, f"build.{key}", reason)
+        if key != "args":
+            found.skip(file, f"build.{key}", "pibox has no such setting.")
+            continue
+        given = ", ".join(f"{name}={value}" for name, value in table_at(build, key).items())
+        reason = f"The image is built without {one_line(given)}. Give each ARG that value in the Dockerfile."
+        found.skip(file, "build.args", reason)
 
 
 def _in_workspace(files: ProjectFiles, file: str, given: object) -> str:

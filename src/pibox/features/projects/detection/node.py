@@ -195,6 +195,10 @@ def _add_node(found: Findings, manifest_file: str, manifest: dict[str, Any], fil
         with found.trying(manifest_file, f"{key}.node"):
             if (major := _major_in(versions := expect(str, manifest[key]["node"]))) != BASE_NODE:
                 found.need(manifest_file, "nodejs", major)
+            choices = found.tools["nodejs"].choices if key == "engines" else []
+            for stale in [each for each in choices if each.version.isdecimal() and _is_outside(each.version, versions)]:
+                found.skip(stale.file, f"Node {stale.version}", f"{manifest_file} asks for {one_line(versions)}.")
+                choices.remove(stale)
             if (own := found.in_base.get("nodejs")) and own.version != major and not _fits(own.version, versions):
                 found.skip(own.file, f"its Node {own.version}", f"{manifest_file} asks for {one_line(versions)}.")
                 del found.in_base["nodejs"]
@@ -212,6 +216,11 @@ def _add_node_of_ci(files: ProjectFiles, found: Findings, manifest: dict[str, An
 
 def _fits(major: str, versions: str) -> bool:
     return bool(nodesemver.satisfies(f"{major}.999.0", versions, loose=True))
+
+
+def _is_outside(major: str, versions: str) -> bool:
+    """A range such as 22.4.x allows a major version, but not its newest release."""
+    return not (_fits(major, versions) or re.search(rf"(?<![\d.<])\b{major}\b", versions.replace("< ", "<")))
 
 
 def _major_in(versions: str) -> str:

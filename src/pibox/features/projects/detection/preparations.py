@@ -1,7 +1,7 @@
 """Finds what a project does before its tests, apart from installing: in its GitHub workflows, and by hand."""
 
 import re
-from itertools import filterfalse, islice
+from itertools import filterfalse, islice, takewhile
 from typing import Any
 
 from pibox.features.projects.detection import needs
@@ -30,10 +30,10 @@ KNOWN_ACTION = re.compile(
 NOT_A_PREPARATION = re.compile(
     r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|(clean-)?install|sync|config|python|list)\b
     | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|\S+\)\ |(go|cargo)\ (?!install|generate)|yarn(\ --|$))
-    | ^(if|then|else|elif|fi|for|do|done|case|esac|set|cd|ls|cat|pwd|env|sleep|source|which|exit|rm)\b | ^[^\w./]
-    | ^\w+=\$?\( | ^python3?\ (-c\ .*\bprint\(|-m\ platform)
-    | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check|audit | ^mkdir.*\bbin$ | python-poetry | -version$
-    | \b(apt(-get)?|brew|choco)\b | ^git\ (diff|status)"""
+    | ^(if|then|else|elif|fi|for|do|done|case|esac|set|unset|cd|ls|cat|pwd|env|sleep|source|which|exit|rm)\b | ^[^\w./]
+    | ^\w+=(\$?\(|"[^"]*"$) | ^python3?\ (-c\ .*\bprint\(|-m\ platform) | -(version|V)(\ \|\|\ true)?$
+    | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check|audit | ^mkdir.*\bbin$ | python-poetry
+    | \b(apt(-get)?|brew|choco|New-Item|uv\ add)\b | ^git\ (diff|status)"""
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
 ONLY_FOR_CI = re.compile(r"^(CI|GH|GITHUB|CARGO|RUST|PIP|UV|POETRY|TOX|BUNDLE)|COLOR|COV|VERSION|CACHE|PYTHON", re.I)
@@ -49,9 +49,12 @@ STEP_ADVICE = {
     r"^export ": "add it to box.env",
     r"\bdocker\b": "add its containers to [services], or set box.docker = true",
     r"\b(systemctl|service)\b": "add that server to [services]",
-    r"^sudo ": "add it to image.run, without sudo",
+    r"^sudo (?!-u)": "add it to image.run, without sudo",
     "": "run it in the box",
 }
+VERSIONED_IMAGE = re.compile(r"([a-z]+):(\d{1,3})\b[\w.-]*")
+# The tool that an action sets up, where a project's main language is another.
+TOOL_OF_ACTION = {"setup-go": "go", "setup-java": "openjdk", "setup-bun": "bun", "rust-toolchain": "rust"}
 SAMPLE = re.compile(r"[.-](sample|example|dist|template)\b(-.*)?")
 
 
@@ -63,6 +66,7 @@ def read(files: ProjectFiles, found: Findings) -> None:
         _name_the_database(found, main)
         for job in (job for other, _, job in jobs if other == file):  # any of them may have the main suite
             _list_installs(found, file, job)
+        _add_tools(found, file, main)
         _list_steps(found, file, main)
         _list_variables(found, file, main)
         needs.add_programs(found, file, "\n".join(lines_of_job(main)))
@@ -85,6 +89,7 @@ def read(files: ProjectFiles, found: Findings) -> None:
 def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str, Any]) -> None:
     """A Compose file is closer to how people work on the project, so its databases come first."""
     if found.services:
+        _take_newer_servers(found, job)
         return
     compose = ComposeFile(files, found, [])
     for name, given in table_at(job, "services").items():
@@ -96,6 +101,8 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
         name = _server_in(str(step.get("uses")).partition("@")[0])
         if name in WITHOUT_A_LOGIN:
             compose.services.setdefault(name, (file, {"image": name}))
+            if given := ", ".join(table_at(step, "with")):
+                found.skip(file, given, f"The box gets the newest {name}, without these. See [services.{name}].")
         elif name == "postgres" and not compose.services.keys() & {"postgres", "db"}:
             compose.services[name] = file, _postgres_of(step)
     compose.add_services()
@@ -105,6 +112,18 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
                 if "${{" in str(value):
                     raise Unusable("CI works its value out. If the tests need it, add it to box.env.")
                 add_variable(found, file, name, value)
+
+
+def _take_newer_servers(found: Findings, job: dict[str, Any]) -> None:
+    """A Compose file is often left behind, and today's libraries may refuse its old server."""
+    matrix = table_at(job, "strategy", "matrix")
+    images = (_with_matrix(table_at(each), matrix)["image"] for each in table_at(job, "services").values())
+    for tested in filter(None, map(VERSIONED_IMAGE.fullmatch, images)):
+        for setting in (each for each in found.settings if each.path[0] == "services"):
+            own = VERSIONED_IMAGE.fullmatch(setting.value.get("image", ""))
+            if own and own[1] == tested[1] and int(own[2]) < int(tested[2]):
+                found.skip(setting.file, own[0], f"CI tests with {tested[0]}, so the box gets that.")
+                setting.value["image"] = tested[0]
 
 
 def _postgres_of(step: dict[str, Any]) -> dict[str, Any]:
@@ -120,6 +139,7 @@ def _log_in_to_postgres(found: Findings) -> None:
     """Tests that give no address or user expect a local server that lets them in."""
     services = (each for each in found.settings if each.path[0] == "services")
     if service := next((each for each in services if re.search(POSTGRES, each.value.get("image", ""))), None):
+        needs.add_packages(found, service.file, ["postgresql-client"])  # with which scripts prepare a database
         env, known = table_at(service.value, "env"), {each.path for each in found.settings}
         login = {"PGHOST": "localhost", "PGUSER": env.get("POSTGRES_USER", "postgres")}
         for name, value in (login | {"PGPASSWORD": env.get("POSTGRES_PASSWORD"), "PGPORT": env.get("PGPORT")}).items():
@@ -180,6 +200,13 @@ def _with_matrix(service: dict[str, Any], matrix: dict[str, Any]) -> dict[str, A
 
     image = re.sub(r"\$\{\{ *matrix\.([\w.-]+) *}}", first, str(service.get("image")))
     return service | {"image": re.sub(r"^([\w./-]+):.*\$\{\{.*", r"\1", image)}
+
+
+def _add_tools(found: Findings, file: str, job: dict[str, Any]) -> None:
+    for step in takewhile(lambda step: not any(map(is_a_test, lines_of(step))), steps_of(job)):
+        tool = TOOL_OF_ACTION.get(str(step.get("uses")).partition("@")[0].rpartition("/")[2])
+        if tool and "if" not in step and not found.version_of(tool):
+            found.need(file, tool)
 
 
 def _list_installs(found: Findings, file: str, job: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from pibox.features.projects.detection import needs
 from pibox.features.projects.detection.files import LOCK_LIMIT, ProjectFiles
@@ -39,6 +40,7 @@ ONLY_FOR_CI = re.compile(
     r"(?i)(pip|wheel|build|twine|uv|poetry|pdm|hatch|[tn]ox.*|virtualenv|coveralls|codecov|flake8.*|ruff|black|isort"
     r"|mypy|pylint|pre-commit)(?![\w-])"
 )
+FOR_SOME_ENVIRONMENTS = re.compile(r"([\w.,{}!-]+): +(\w[\w.-]*) *((?:[<>=~!][^:]*)?)")  # in tox's deps
 OLDEST_MINOR = 9  # that today's pip and Poetry work with
 OLD_PYTHONS = r"python_(full_)?version (<|==)"
 NEW_VENV = "python3 -m venv .venv"
@@ -194,6 +196,7 @@ class PythonProject:
         runner = [] if has_pytest else self._test_runner()
         named = (each for each in self._packages_of_ci if PLAIN_REQUIREMENT.fullmatch(each) and not files.exists(each))
         runner = list(dict.fromkeys([*runner, *(shlex.quote(each) for each in named if not ONLY_FOR_CI.match(each))]))
+        runner += [] if self._has_pins else self._limits_of_tox(f"{self.wanted.names} {setup}")
         # Apart, because a file with hashes allows nothing beside it.
         steps = [" ".join(f"-r {shlex.quote(each)}" for each in listed), " ".join([*own, *groups, *runner])]
         commands = [NEW_VENV + (" --upgrade-deps" if groups else "")]
@@ -244,12 +247,24 @@ class PythonProject:
         )
         return ["pytest"] if is_set_up or any(self.files.has(self.folder + name) for name in signs) else []
 
-    def _of_tox(self, file: str) -> list[str]:
-        """Returns the requirements that all of tox's environments have, unless pytest is only in some of those."""
+    def _deps_of_tox(self, file: str) -> list[str]:
         config = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#",))
         with suppress(configparser.Error):  # then the file gets the general line
             config.read_string(self.files.code(file))
-        lines = config.get("testenv", "deps", fallback="").split("\n")
+        return config.get("testenv", "deps", fallback="").split("\n")
+
+    def _limits_of_tox(self, dependencies: str) -> list[str]:
+        """Keeps each of the project's dependencies below the versions that CI has never tested it with."""
+        limits: dict[str, list[str]] = defaultdict(list)
+        for line in self._deps_of_tox(f"{self.folder}tox.ini") if "tox" in self.files.workflow_text else ():
+            found = FOR_SOME_ENVIRONMENTS.fullmatch(line)
+            if found and not re.search("min|low|old", found[1]) and found[2].lower() in dependencies.lower():
+                limits[found[2]].append("".join(re.findall(r"< *(\d+(?:\.\d+)*)", found[3])[:1]))
+        return [f"'{name}<{max(each, key=Version)}'" for name, each in limits.items() if all(each)]
+
+    def _of_tox(self, file: str) -> list[str]:
+        """Returns the requirements that all of tox's environments have, unless pytest is only in some of those."""
+        lines = self._deps_of_tox(file)
         plain = [line for line in lines if re.fullmatch(r"\w[\w.\[\],-]* *([<>=!~][^:{]*)?", line)]
         if not plain or ("pytest" in self.files.code(file) and not any(line.startswith("pytest") for line in plain)):
             return []

@@ -12,10 +12,14 @@ from pibox.features.projects.detection.findings import Findings, table_at
 
 RUNS_TESTS = re.compile(
     r"""(?x) \b(pytest|tox|nox|unittest|rspec|vitest|jest|mocha|nextest|llvm-cov|runtests)\b
-    | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package)\b | \brake$ | \b(make|just|task)\ test
+    | \b(mvnw?|gradlew?)\b.*\b(verify|check|build|package|install(?!.*skip))\b | \brake$ | \b(make|just|task)\ test
     | \b(npm|pnpm|yarn)\ ((run\ )?unit|run\ ci)(?![\w:-])
     | (?<![\w/.-])(test|tests|spec|coverage)(?![\w/.]|\ -[a-z]\ )
     | /(run[-_]?)?(test|tests|coverage)([\w-]*\.sh)?(\s|$)"""
+)
+ONLY_PREPARES = re.compile(
+    r"""(?x) ^\# | ^(?!.*\bmvnw?\b).*\binstall\b
+    | \b(add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup\w*)|test:(types?|lint))\b"""
 )
 # Flags that take no value.
 PIP_SWITCH = re.compile(r"-[Uqv]+|--(upgrade|quiet|user|system|pre|no-(deps|cache-dir)|force-reinstall|.*=.*)")
@@ -107,6 +111,4 @@ def lines_of_job(job: object) -> list[str]:
 
 
 def is_a_test(line: str) -> bool:
-    return bool(RUNS_TESTS.search(line)) and not re.search(
-        r"\b(install|add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup)|test:(types?|lint))\b|^#", line
-    )
+    return bool(RUNS_TESTS.search(line)) and not ONLY_PREPARES.search(line)
