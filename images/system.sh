@@ -12,8 +12,12 @@ if [ -e "$certificates" ] && [ ! -e /etc/ssl/certs/pibox.pem ]; then
 fi
 if [ "$(dpkg-query --show --showformat='${db:Status-Status}\n' -- "$@" 2>/dev/null | grep -cx installed)" != $# ]; then
     if ! apt-get $options update; then
-        echo '::pibox {"code": "apt-unreachable"}'
-        exit 1
+        # A base may list a vendor's repository that is gone, or whose key has expired.
+        if ! apt-get install --simulate --no-install-recommends -- "$@" >/dev/null; then
+            echo '::pibox {"code": "apt-unreachable"}'
+            exit 1
+        fi
+        echo '::pibox {"warning": "apt could not read one of the sources of the base image, and goes on with the others."}'
     fi
     # From Debian 13 on, sshd would bring all of systemd along, only to create its user.
     if echo " $* " | grep -q " openssh-server " && ! command -v systemd-sysusers >/dev/null &&

@@ -115,3 +115,11 @@ def test_the_gateway_of_a_box_on_an_old_system_has_a_base_of_its_own(project, ol
     project.configure("[seal]\n").pibox("trust", "up")
     version = ". /etc/os-release; echo $VERSION_ID"
     assert project.sh(version) == "11" != docker("exec", f"{project.container}-gateway", "sh", "-c", version)
+
+
+def test_a_source_of_apt_that_is_gone_stops_only_what_needs_it(prepared_base):
+    script = """echo "deb file:/gone stable main" >/etc/apt/sources.list.d/vendor.list
+        sh /usr/local/lib/pibox/system.sh only-the-vendor-has-it || echo refused
+        sh /usr/local/lib/pibox/system.sh tree && tree --version"""
+    refused, _, rest = docker("run", "--rm", "--network=host", prepared_base, "sh", "-c", script).partition("refused")
+    assert "apt-unreachable" in refused and "goes on with the others" in rest and "tree v" in rest
