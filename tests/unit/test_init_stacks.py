@@ -631,3 +631,22 @@ def test_the_newer_server_and_the_second_language_of_ci_are_taken(init):
     config, _ = init({"Cargo.toml": "", "compose.yaml": "services: {db: {image: 'postgres:14-alpine'}}", WORKFLOW: job})
     assert (config["services"]["db"]["image"], config["tools"]) == ("postgres:15", {"rust": "*", "go": "*"})
     assert "postgresql-client" in config["image"]["apt"]
+
+
+@pytest.mark.parametrize(
+    ("files", "image"),
+    [
+        ({"docker-compose.yml": "db: {image: 'mysql:8.4'}"}, "mysql:8.4"),
+        ({"compose.yaml": "services: {db: {image: 'mysql:8', command: default-authentication-plugin}}"}, "mysql:8.0"),
+        (
+            {
+                "docker/test.yml": "services: {db: {image: redis}}",
+                WORKFLOW: "jobs: {t: {steps: [{run: docker compose -f ./docker/test.yml up -d}, {run: pytest}]}}",
+            },
+            "redis",
+        ),
+    ],
+)
+def test_an_old_compose_file_and_one_that_only_ci_names_give_their_databases(init, project, files, image):
+    tracked(project, files)
+    assert init({})[0]["services"]["db"]["image"] == image

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from dotenv import dotenv_values
@@ -19,11 +19,14 @@ from pibox.features.projects.detection.findings import (
     one_line,
     table_at,
 )
+from pibox.features.projects.detection.workflows import lines_of_main_job
 from pibox.project.config.values import holds_key
 
 FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")  # Compose takes the first
 OVERRIDES = ("compose.override.y*ml", "docker-compose.override.y*ml")
 OTHER_FILES = ("compose*.y*ml", "docker-compose*.y*ml")
+STARTED_BY_CI = re.compile(r"docker[ -]compose (?:-f|--file)[ =](\w[\w./-]*|\./[\w./-]+) .*\bup\b")
+NEWER_MYSQL = re.compile(r"mysql(:(8|9|lts|latest))?")  # tags that have moved past 8.0
 BY_HAND = "If the tests need it, add it to [services], or set box.docker = true and run `docker compose` in the box."
 VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{(\w+)(?:(:?[-?+])([^${}]*))?})")
 SERVER_VARIABLES = re.compile("POSTGRES|PG|MYSQL|MARIADB|REDIS|VALKEY|MONGO|RABBITMQ|MINIO|MEILI|NEO4J|CLICKHOUSE|ES_")
@@ -68,7 +71,9 @@ SERVERS = (
 def read(files: ProjectFiles, found: Findings) -> None:
     """A dev container's own Compose file comes first, and then stands for the project's."""
     main = ((folder, name) for folder in ("", "test/", "tests/") for name in files.having(folder, FILES))
-    for folder, name in () if found.compose_files else islice(main, 1):
+    of_ci = (posixpath.normpath(path) for path in STARTED_BY_CI.findall("\n".join(lines_of_main_job(files))))
+    of_ci_folders = (re.findall("(.*/|)(.*)", path)[0] for path in of_ci if files.is_tracked(path))
+    for folder, name in () if found.compose_files else islice(chain(main, of_ci_folders), 1):
         overrides = [folder + each for each in files.having(folder, OVERRIDES)[:1]]
         ComposeFile(files, found, [folder + name, *filter(files.is_tracked, overrides)]).add_services()
     folders = ("", *(f"{name}/" for name in files.folders("") if not name.startswith((".", "example"))))
@@ -90,7 +95,9 @@ class ComposeFile:
             content = files.yaml(file) or {}
             if "include" in content:
                 found.skip(file, "include", f"pibox does not read the files that it names. {BY_HAND}")
-            for name, service in table_at(content, "services").items():
+            # Compose's first format has them at the top.
+            at_the_top = {name: each for name, each in content.items() if {"image", "build"} & {*table_at(each)}}
+            for name, service in (table_at(content, "services") if "services" in content else at_the_top).items():
                 first, earlier = self.services.get(name, (file, {}))
                 self.services[name] = first, _merged(earlier, table_at(service))
 
@@ -112,6 +119,9 @@ class ComposeFile:
         if not (server := next((each for each in SERVERS if re.fullmatch(each.images, last)), None)):
             raise Unusable(f"pibox does not know its image as a database. {BY_HAND}")
         env, command = self.environment(service), self._command(service.get("command"))
+        if NEWER_MYSQL.fullmatch(image) and re.search("default.authentication.plugin", command):
+            self.found.skip(file, image, "That version no longer starts with this command, so the box gets mysql:8.0.")
+            image = "mysql:8.0"
         for source, target in _mounted_files(service):
             if target in command:
                 raise Unusable(f"Its command needs {one_line(source)}, and a service gets no files. {BY_HAND}")

@@ -30,10 +30,10 @@ KNOWN_ACTION = re.compile(
 NOT_A_PREPARATION = re.compile(
     r"""(?x) \b(npm|pnpm|yarn|bun|bundle|poetry|uv|pipx|pip3?|gem)\ (ci|i|(clean-)?install|sync|config|python|list)\b
     | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|\S+\)\ |(go|cargo)\ (?!install|generate)|yarn(\ --|$))
-    | ^(if|then|else|elif|fi|for|do|done|case|esac|set|unset|cd|ls|cat|pwd|env|sleep|source|which|exit|rm)\b | ^[^\w./]
+    | ^(if|then|else|elif|fi|for|while|do|done|case|esac|set|unset|cd|ls|cat|pwd|env|sleep|source|which|exit|rm)\b
     | ^\w+=(\$?\(|"[^"]*"$) | ^python3?\ (-c\ .*\bprint\(|-m\ platform) | -(version|V)(\ \|\|\ true)?$
     | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check|audit | ^mkdir.*\bbin$ | python-poetry
-    | \b(apt(-get)?|brew|choco|New-Item|uv\ add)\b | ^git\ (diff|status)"""
+    | \b(apt(-get)?|brew|choco|New-Item|uv\ add)\b | ^git\ (diff|status) | ^[^\w./] | \b(sysctl|break)\b"""
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
 ONLY_FOR_CI = re.compile(r"^(CI|GH|GITHUB|CARGO|RUST|PIP|UV|POETRY|TOX|BUNDLE)|COLOR|COV|VERSION|CACHE|PYTHON", re.I)
@@ -179,7 +179,8 @@ def _variables(job: dict[str, Any]) -> dict[str, Any]:
 def _list_variables(found: Findings, file: str, job: dict[str, Any]) -> None:
     seen = {each.path[-1] for each in found.settings} | {each.part.removeprefix("env.") for each in found.unused}
     if names := [name for name in _variables(job) if name not in seen and not ONLY_FOR_CI.search(name)]:
-        found.skip(file, ", ".join(names), "CI sets these variables. If the tests need one, add it to box.env.")
+        advice = "If the tests need one, add it to box.env, or to box.pass_env if it is a secret."
+        found.skip(file, ", ".join(names), f"CI sets these variables. {advice}")
 
 
 def _server_in(action: str) -> str:

@@ -19,7 +19,8 @@ RUNS_TESTS = re.compile(
 )
 ONLY_PREPARES = re.compile(
     r"""(?x) ^\# | ^(?!.*\bmvnw?\b).*\binstall\b
-    | \b(add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup\w*)|test:(types?|lint))\b"""
+    | \b(add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup\w*)|test:(types?|lint))\b
+    | \bcoverage\ (combine|report|xml|html)"""
 )
 # Flags that take no value.
 PIP_SWITCH = re.compile(r"-[Uqv]+|--(upgrade|quiet|user|system|pre|no-(deps|cache-dir)|force-reinstall|.*=.*)")
@@ -38,19 +39,19 @@ def _has_tests(job: object) -> bool:
 
 
 @lru_cache(maxsize=1)  # several readers ask, and it parses every workflow
-def _lines_of_main_job(files: ProjectFiles) -> list[str]:
+def lines_of_main_job(files: ProjectFiles) -> list[str]:
     _, _, job = min(jobs_with_tests(files, Findings()), key=rank, default=("", "", {}))
     return lines_of_job(job)
 
 
 def runs_before_tests(files: ProjectFiles, pattern: str, *, with_the_tests: bool = False) -> bool:
     """Whether CI's main job does."""
-    lines = takewhile(lambda line: with_the_tests or not is_a_test(line), _lines_of_main_job(files))
+    lines = takewhile(lambda line: with_the_tests or not is_a_test(line), lines_of_main_job(files))
     return any(re.search(pattern, line) for line in lines)
 
 
 def tests_of_ci(files: ProjectFiles) -> str:
-    return next(filter(is_a_test, _lines_of_main_job(files)), "")
+    return next(filter(is_a_test, lines_of_main_job(files)), "")
 
 
 def installed_by_pip_in_ci(files: ProjectFiles) -> tuple[list[str], list[str]]:
@@ -58,7 +59,7 @@ def installed_by_pip_in_ci(files: ProjectFiles) -> tuple[list[str], list[str]]:
 
     The value of another flag, as in `--group test`, must not pass for the name of a stranger's package.
     """
-    lines = takewhile(lambda line: not is_a_test(line), _lines_of_main_job(files))
+    lines = takewhile(lambda line: not is_a_test(line), lines_of_main_job(files))
     commands = (re.search(r"\bpip3? install ([^;&|#]*)", line) for line in lines if "$" not in line)
     packages, listed = list[str](), list[str]()
     for command in filter(None, commands):
@@ -111,4 +112,5 @@ def lines_of_job(job: object) -> list[str]:
 
 
 def is_a_test(line: str) -> bool:
+    line = re.sub(r"--(group|extra)[ =]\S+", "", line)  # as in `uv run --group test coverage report`
     return bool(RUNS_TESTS.search(line)) and not ONLY_PREPARES.search(line)
