@@ -143,7 +143,7 @@ def test_each_stack_gets_its_tools_and_its_own_installer(init, files, tools, pri
         ({"Cargo.toml": "", ".cargo/config.toml": '[target.x86_64-unknown-linux-gnu]\nlinker = "clang"'}, ["clang"]),
         ({"Cargo.toml": '[dependencies]\nnative-tls = "0.2"'}, [*COMPILER, "pkg-config", "libssl-dev"]),
         ({"Cargo.toml": "", "Cargo.lock": '[[package]]\nname = "cc"\n'}, COMPILER),
-        ({"Gemfile": "", "Gemfile.lock": "GEM\n  specs:\n    pg (1.5.4)\n"}, [*COMPILER, "libpq-dev"]),
+        ({"Gemfile": "", "Gemfile.lock": "GEM\n  specs:\n    pg (1.5.4)\n"}, [*COMPILER, "pkg-config", "libpq-dev"]),
         ({"package.json": {}, "pnpm-lock.yaml": "packages:\n  puppeteer@24.1.0:"}, ["chromium", "fonts-liberation"]),
     ],
 )
@@ -650,3 +650,47 @@ def test_the_newer_server_and_the_second_language_of_ci_are_taken(init):
 def test_an_old_compose_file_and_one_that_only_ci_names_give_their_databases(init, project, files, image):
     tracked(project, files)
     assert init({})[0]["services"]["db"]["image"] == image
+
+
+def test_a_health_check_of_ci_keeps_its_inner_quotes(init):
+    options = r"""--health-cmd "mongosh --eval 'db.adminCommand(\"ping\")'" --health-retries 5"""
+    config, _ = init({WORKFLOW: f"jobs:\n t:\n  services:\n   db:\n    image: mongo\n    options: {options}"})
+    assert config["services"]["db"]["ready"] == """mongosh --eval 'db.adminCommand("ping")'"""
+
+
+@pytest.mark.parametrize(("of_tests", "image"), [("redis:7", "redis:7"), ("nginx", "redis:6")])
+def test_the_compose_file_of_the_tests_comes_first_if_it_has_a_database(init, of_tests, image):
+    files = {"compose.yaml": "redis:6", "test/compose.yaml": of_tests}
+    config, _ = init({name: {"services": {"db": {"image": each}}} for name, each in files.items()})
+    assert config["services"]["db"]["image"] == image
+
+
+@pytest.mark.parametrize(
+    ("files", "line"),
+    [
+        ({WORKFLOW: "jobs: {t: {uses: a/b/.github/workflows/test.yml@v1}}"}, "It is in another repository"),
+        ({"tests/test_a.py": "@pytest.mark.docker"}, "set box.docker = true"),
+        ({".devcontainer.json": {"postCreateCommand": "read -r -p Name? name"}}, "It asks a question"),
+        (
+            {
+                "compose.yaml": "services: {db: {image: redis, command: --requirepass a}}",
+                WORKFLOW: "jobs: {t: {services: {cache: {image: redis}}}}",
+            },
+            "make [services.db] like it",
+        ),
+        (
+            {"compose.yaml": "services: {db: {image: redis}}", WORKFLOW: "jobs: {t: {services: {m: {image: mongo}}}}"},
+            "The Compose file lacks it",
+        ),
+    ],
+)
+def test_what_init_cannot_follow_gets_a_line(init, project, files, line):
+    tracked(project, files)
+    assert line in str(init({})[1])
+
+
+def test_all_groups_are_installed_if_ci_does_so(init):
+    job = "jobs: {t: {steps: [{run: uv sync --all-groups}, {run: uv run pylint tests}, {run: uv run pytest}]}}"
+    manifest = '[project]\nname = "a"\n[dependency-groups]\nservers = ["redis"]'
+    config, said = init({"pyproject.toml": manifest, "uv.lock": "", WORKFLOW: job})
+    assert config["box"]["on_create"] == ["uv sync --frozen --group servers"] and "pylint" not in str(said)

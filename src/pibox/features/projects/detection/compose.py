@@ -6,7 +6,6 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from dotenv import dotenv_values
@@ -69,13 +68,18 @@ SERVERS = (
 
 
 def read(files: ProjectFiles, found: Findings) -> None:
-    """A dev container's own Compose file comes first, and then stands for the project's."""
-    main = ((folder, name) for folder in ("", "test/", "tests/") for name in files.having(folder, FILES))
+    """A dev container's own Compose file comes first, and then stands for the project's.
+
+    Otherwise the first that has a database counts, and one for the tests comes before the one that deploys the project.
+    """
     of_ci = (posixpath.normpath(path) for path in STARTED_BY_CI.findall("\n".join(lines_of_main_job(files))))
-    of_ci_folders = (re.findall("(.*/|)(.*)", path)[0] for path in of_ci if files.is_tracked(path))
-    for folder, name in () if found.compose_files else islice(chain(main, of_ci_folders), 1):
-        overrides = [folder + each for each in files.having(folder, OVERRIDES)[:1]]
-        ComposeFile(files, found, [folder + name, *filter(files.is_tracked, overrides)]).add_services()
+    usual = (folder + name for folder in ("test/", "tests/", "") for name in files.having(folder, FILES)[:1])
+    for file in () if found.compose_files else dict.fromkeys([*filter(files.is_tracked, of_ci), *usual]):
+        folder, name = re.findall("(.*/|)(.*)", file)[0]
+        overrides = [folder + each for each in files.having(folder, OVERRIDES)[:1] if name in FILES]
+        ComposeFile(files, found, [file, *filter(files.is_tracked, overrides)]).add_services()
+        if found.services:
+            break
     folders = ("", *(f"{name}/" for name in files.folders("") if not name.startswith((".", "example"))))
     others = (folder + name for folder in folders for name in files.having(folder, OTHER_FILES))
     for file in (file for file in others if file not in found.compose_files):

@@ -50,6 +50,7 @@ OBSTACLES = {
     rf"{STARTS}(sudo|apt|apt-get) |--with-deps": "It needs root, which a box lacks. Use image.apt or image.run.",
     rf"{STARTS}(mise|asdf|nvm|pyenv|rustup) ": "It needs a version manager. The box gets its tools from [tools].",
     rf"{STARTS}docker[ -]": "It needs Docker. Set box.docker = true, and add the command to box.on_create.",
+    r"/dev/tty\b|\bread (-\w+ )*-\w*p\b": "It asks a question, which nobody can answer while a box starts.",
     OWN_FOLDERS: "It names a folder of the dev container. Add the command for a box to box.on_create.",
 }
 SCRIPT_LIMIT = 10

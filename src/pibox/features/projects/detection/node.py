@@ -115,6 +115,7 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
     if "no test" not in str(scripts.get("test", "no test")):
         named_builds = (name for name in scripts if re.fullmatch(r"build(:[\w-]+)*", name))
         builds = [name for name in named_builds if runs_before_tests(files, rf"\b{manager.name} (run )?{name}$")]
+        builds += ["dev:prepare"] if "dev:prepare" in scripts else []  # with which a Nuxt module writes its types
         display = "xvfb-run -a " * (
             runs_before_tests(files, "xvfb-run", with_the_tests=True) and "xvfb-run" not in testing
         )

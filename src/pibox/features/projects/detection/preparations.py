@@ -1,7 +1,9 @@
 """Finds what a project does before its tests, apart from installing: in its GitHub workflows, and by hand."""
 
 import re
-from itertools import filterfalse, islice, takewhile
+import shlex
+from contextlib import suppress
+from itertools import filterfalse, islice, pairwise, takewhile
 from typing import Any
 
 from pibox.features.projects.detection import needs
@@ -20,6 +22,7 @@ from pibox.features.projects.detection.workflows import (
 
 STEPS_SHOWN = 6
 OTHER_CI = (".gitlab-ci.yml", ".circleci/config.yml", ".travis.yml", "azure-pipelines.yml", "Jenkinsfile")
+SHARED_WORKFLOW = re.compile(r"uses: *[\"']?([\w-]+/[\w.-]+/\.github/workflows/[\w.-]+)")
 # Actions that set up what init does, or that no test needs.
 KNOWN_ACTION = re.compile(
     r"""(?ix) ^(actions|pnpm|astral-sh|gradle|step-security|codecov|coverallsapp|dorny)/ | checkout|lint
@@ -32,7 +35,7 @@ NOT_A_PREPARATION = re.compile(
     | ^(echo|corepack|rustup|chmod|\#|\$|\w+=\S*$|\S+\)\ |(go|cargo)\ (?!install|generate)|yarn(\ --|$))
     | ^(if|then|else|elif|fi|for|while|do|done|case|esac|set|unset|cd|ls|cat|pwd|env|sleep|source|which|exit|rm)\b
     | ^\w+=(\$?\(|"[^"]*"$) | ^python3?\ (-c\ .*\bprint\(|-m\ platform) | -(version|V)(\ \|\|\ true)?$
-    | lint|format|fmt|prettier|ruff|flake8|black|mypy|type-?check|audit | ^mkdir.*\bbin$ | python-poetry
+    | lint|format|fmt|prettier|ruff|flake8|black|mypy|pyright|type-?check|audit | ^mkdir.*\bbin$ | python-poetry
     | \b(apt(-get)?|brew|choco|New-Item|uv\ add)\b | ^git\ (diff|status) | ^[^\w./] | \b(sysctl|break)\b"""
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
@@ -55,6 +58,9 @@ STEP_ADVICE = {
 VERSIONED_IMAGE = re.compile(r"([a-z]+):(\d{1,3})\b[\w.-]*")
 # The tool that an action sets up, where a project's main language is another.
 TOOL_OF_ACTION = {"setup-go": "go", "setup-java": "openjdk", "setup-bun": "bun", "rust-toolchain": "rust"}
+USES_DOCKER = re.compile(
+    r"""mark\.docker|(?m:^import docker$)|ory/dockertest|[(\[]["']docker["' ],? *["']?(run|compose)"""
+)
 SAMPLE = re.compile(r"[.-](sample|example|dist|template)\b(-.*)?")
 
 
@@ -76,6 +82,9 @@ def read(files: ProjectFiles, found: Findings) -> None:
             found.skip(other, f"the job {name}", "If you run its tests, add its services to [services].")
     for file in () if jobs else filter(files.has, OTHER_CI):
         found.skip(file, "", "pibox reads only GitHub's workflows. Look here for services and steps that tests need.")
+    for file, text in () if jobs else files.workflows.items():
+        if (shared := SHARED_WORKFLOW.search(text)) and re.search("(?i)test|ci|build", f"{file} {shared[1]}"):
+            found.skip(file, shared[1], "It is in another repository. Look there for steps that the tests need.")
     _log_in_to_postgres(found)
     for file, code in files.tests.items():
         needs.add_programs_of_test(found, file, code)
@@ -90,12 +99,12 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
     """A Compose file is closer to how people work on the project, so its databases come first."""
     if found.services:
         _take_newer_servers(found, job)
+        _list_other_logins(found, file, job)
         return
     compose = ComposeFile(files, found, [])
     for name, given in table_at(job, "services").items():
         service = _with_matrix(table_at(given), table_at(job, "strategy", "matrix"))
-        check = re.search(r"""--health-cmd[ =](?:"([^"]*)"|'([^']*)'|(\S+))""", str(service.get("options")))
-        keys = {"environment": service.get("env"), "healthcheck": {"test": check and "".join(check.groups(""))}}
+        keys = {"environment": service.get("env"), "healthcheck": {"test": _check_in(str(service.get("options")))}}
         compose.services[name] = file, {key: service[key] for key in ("image", "ports") if key in service} | keys
     for step in steps_of(job):
         name = _server_in(str(step.get("uses")).partition("@")[0])
@@ -112,6 +121,29 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
                 if "${{" in str(value):
                     raise Unusable("CI works its value out. If the tests need it, add it to box.env.")
                 add_variable(found, file, name, value)
+
+
+def _check_in(options: str) -> str | None:
+    with suppress(ValueError):  # an unclosed quote
+        return dict(pairwise(shlex.split(options.replace("--health-cmd=", "--health-cmd ")))).get("--health-cmd")
+    return None
+
+
+def _list_other_logins(found: Findings, file: str, job: dict[str, Any]) -> None:
+    """Tests often have the login of CI's server as their default."""
+    own = {_server_in(each.value.get("image", "")): each for each in found.settings if each.path[0] == "services"}
+    for name, service in table_at(job, "services").items():
+        server = _server_in(str(table_at(service).get("image")))
+        if server and server not in own:
+            found.skip(
+                file, f"the service {name}", "The Compose file lacks it. If tests need it, add it to [services]."
+            )
+        elif server:
+            env = table_at(own[server].value, "env")
+            theirs = [key for key, value in table_at(service, "env").items() if env.get(key) != value]
+            if theirs or "requirepass" in own[server].value.get("run", ""):
+                advice = f"If the tests cannot log in, make [services.{own[server].path[1]}] like it."
+                found.skip(file, f"the service {name}", f"Its settings differ from the Compose file's. {advice}")
 
 
 def _take_newer_servers(found: Findings, job: dict[str, Any]) -> None:
@@ -272,6 +304,9 @@ def _list_samples(files: ProjectFiles, found: Findings) -> None:
 
 def _list_use_of_docker(files: ProjectFiles, found: Findings) -> None:
     if not any(each.path == ("box", "docker") for each in found.settings):
-        for file in ("conftest.py", "tests/conftest.py"):
-            if re.search(r"(?im)^[^#\n]*docker", files.code(file)):
+        conftests = {file: files.code(file) for file in ("conftest.py", "tests/conftest.py")}
+        for file, code in (conftests | files.tests).items():
+            in_conftest = file in conftests and re.search(r"(?im)^[^#\n]*docker", code)
+            if in_conftest or USES_DOCKER.search(code):
                 found.skip(file, "", "It mentions Docker. If the tests start containers, set box.docker = true.")
+                return

@@ -95,7 +95,7 @@ class PythonProject:
         if lock is None:
             self._choose_python(*(required or (file, SpecifierSet())))
         if self.wanted.left_out:
-            advice = "These extras or groups are not installed. If the tests need one, add it in box.on_create."
+            advice = "The box goes without these extras or groups. If the tests need one, add it in box.on_create."
             found.skip(folder + PYPROJECT, ", ".join(self.wanted.left_out), advice)
         self._add_builders(file, packages)
         needs.add(found, file, names)

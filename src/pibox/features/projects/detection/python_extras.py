@@ -7,6 +7,7 @@ from packaging.utils import canonicalize_name
 
 from pibox.features.projects.detection.files import ProjectFiles
 from pibox.features.projects.detection.findings import table_at
+from pibox.features.projects.detection.workflows import lines_of_main_job
 
 FOR_TESTS = ("dev", "test", "tests", "testing")
 NOT_FOR_TESTS = re.compile(
@@ -32,7 +33,10 @@ def select(files: ProjectFiles, folder: str, manifest: dict[str, Any]) -> Select
     poetry = table_at(manifest, "tool", "poetry")
     extras = _by_name(table_at(manifest, "project", "optional-dependencies") | table_at(poetry, "extras"))
     groups = _by_name(table_at(manifest, "dependency-groups"))
+    has_conflicts = "conflicts" in table_at(manifest, "tool", "uv")
     wanted = {"extra": _named_extras(files, folder, extras), "group": {*FOR_TESTS} & groups.keys()}
+    if any("--all-groups" in line for line in lines_of_main_job(files)) and not has_conflicts:
+        wanted["group"] = {*groups}
     by_default = str(table_at(manifest, "tool", "uv").get("default-groups"))
     offered = {("extra", name): each for name, each in extras.items()}
     offered |= {("group", name): each for name, each in groups.items()}
@@ -40,7 +44,7 @@ def select(files: ProjectFiles, folder: str, manifest: dict[str, Any]) -> Select
     names = packages_in(table_at(manifest, "project").get("dependencies"))
     names |= {name for name, each in table_at(poetry, "dependencies").items() if not table_at(each).get("optional")}
     names = names.union(*(each for (kind, name), each in offered.items() if name in wanted[kind]))
-    if "conflicts" not in table_at(manifest, "tool", "uv"):  # or one more might not go with the others
+    if not has_conflicts:  # or one more might not go with the others
         imported = _imported_by_tests(files, folder) - _modules_of({str(table_at(manifest, "project").get("name"))})
         for (kind, name), packages in sorted(offered.items(), key=lambda each: len(each[1])):
             if imported & _modules_of(packages) - _modules_of(names):

@@ -20,7 +20,7 @@ from pibox.features.projects.detection.workflows import named_in_ci, newest_in_c
 DIRECTIVE = re.compile(r"(?m)^[ \t]*(go|toolchain)[ \t]+(?!default\b)([^\s/]+)[ \t]*(?://.*)?$")
 JAVA_LEVEL = re.compile(
     r"""(?x) <(?:maven\.compiler\.)?(?:release|source|target)>(?:1\.)?(\d\d?)< | <java\.version>(?:1\.)?(\d\d?)<
-    | (?:source|target)Compatibility\s*=?\s*['"]?(?:JavaVersion\.VERSION_)?(?:1[._])?(\d\d?)\b"""
+    | (?:(?:source|target)Compatibility|javaVersion)\s*=?\s*['"]?(?:JavaVersion\.VERSION_)?(?:1[._])?(\d\d?)\b"""
 )
 JAVA_TOOLCHAIN = re.compile(r"(?:JavaLanguageVersion\.of|jvmToolchain)\(\s*['\"]?(\d\d?)\b")
 COMPUTED_TOOLCHAIN = re.compile(r"(?:JavaLanguageVersion\.of|jvmToolchain)\(\s*[A-Za-z]")
@@ -142,6 +142,7 @@ class Stack(NamedTuple):
 
 
 RUBY_TESTS = {"spec": "bundle exec rspec", "bin/rails": "bin/rails test", "Rakefile": "bundle exec rake test"}
+FOR_GEMS = (*needs.COMPILER, "pkg-config")
 GO_TESTS = {"go.work": "go test $(go list -m -f {{.Dir}}/...)", "go.mod": "go test ./..."}
 GRADLE_TESTS = {"gradlew": "./gradlew test", "": "gradle test"}
 STACKS = (
@@ -149,7 +150,7 @@ STACKS = (
     Stack(("Cargo.toml",), {"": "cargo test"}, ("rust",), private=("target",), look_into=_rust),
     Stack(("pom.xml",), {"": "mvn test"}, ("maven",), look_into=_maven),
     Stack(("build.gradle*", "settings.gradle*"), GRADLE_TESTS, private=(".gradle",), look_into=_gradle),
-    Stack(("Gemfile",), RUBY_TESTS, ("ruby",), needs.COMPILER, install="bundle install", look_into=_ruby),
+    Stack(("Gemfile",), RUBY_TESTS, ("ruby",), FOR_GEMS, install="bundle install", look_into=_ruby),
 )
 # What to add by hand, for a kind of project that pibox does not set up.
 ADVICE = {

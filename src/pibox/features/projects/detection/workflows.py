@@ -20,7 +20,8 @@ RUNS_TESTS = re.compile(
 ONLY_PREPARES = re.compile(
     r"""(?x) ^\# | ^(?!.*\bmvnw?\b).*\binstall\b
     | \b(add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup\w*)|test:(types?|lint))\b
-    | \bcoverage\ (combine|report|xml|html)"""
+    | \bcoverage\ (combine|report|xml|html)
+    | ^(?!.*pytest)(\w+\ run\ )?(pylint|flake8|ruff|mypy|black|isort|pyright)\b"""
 )
 # Flags that take no value.
 PIP_SWITCH = re.compile(r"-[Uqv]+|--(upgrade|quiet|user|system|pre|no-(deps|cache-dir)|force-reinstall|.*=.*)")
