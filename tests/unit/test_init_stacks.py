@@ -120,6 +120,7 @@ def tracked(project, files):
             ["HUSKY=0 npm ci"],
         ),
         ({"Gemfile": "", WORKFLOW: "ruby:\n  - '3.2'\n  - 3.3\n"}, {"ruby": "<3.4"}, [], ["bundle install"]),
+        ({"Gemfile": "", "Gemfile.lock": "RUBY VERSION\n   ruby 3.2.2p53"}, {"ruby": "3.2"}, [], ["bundle install"]),
         ({"Gemfile": 'ruby "3.3.6"'}, {"ruby": "==3.3.6"}, [], ["bundle install"]),
     ],
 )
@@ -143,6 +144,7 @@ def test_each_stack_gets_its_tools_and_its_own_installer(init, files, tools, pri
         ({"Cargo.toml": "", ".cargo/config.toml": '[target.x86_64-unknown-linux-gnu]\nlinker = "clang"'}, ["clang"]),
         ({"Cargo.toml": '[dependencies]\nnative-tls = "0.2"'}, [*COMPILER, "pkg-config", "libssl-dev"]),
         ({"Cargo.toml": "", "Cargo.lock": '[[package]]\nname = "cc"\n'}, COMPILER),
+        ({"Cargo.toml": '[dependencies]\nring = "1"'}, COMPILER),
         ({"Gemfile": "", "Gemfile.lock": "GEM\n  specs:\n    pg (1.5.4)\n"}, [*COMPILER, "pkg-config", "libpq-dev"]),
         ({"package.json": {}, "pnpm-lock.yaml": "packages:\n  puppeteer@24.1.0:"}, ["chromium", "fonts-liberation"]),
     ],
@@ -694,3 +696,15 @@ def test_all_groups_are_installed_if_ci_does_so(init):
     manifest = '[project]\nname = "a"\n[dependency-groups]\nservers = ["redis"]'
     config, said = init({"pyproject.toml": manifest, "uv.lock": "", WORKFLOW: job})
     assert config["box"]["on_create"] == ["uv sync --frozen --group servers"] and "pylint" not in str(said)
+
+
+def test_the_workflow_for_pull_requests_comes_first_and_no_step_that_publishes_is_suggested(init):
+    steps = "jobs: {build: {steps: [{run: %s}, {run: mvn deploy}, {run: git tag v1}, {run: mvn verify}]}}"
+    files = {".github/workflows/cd.yml": "on: push\n" + steps % "./sign", "pom.xml": "<a/>"}
+    _, said = init(files | {".github/workflows/pr.yml": "on: [pull_request]\n" + steps % "./generate"})
+    assert list(said) == [".github/workflows/pr.yml: ./generate"]
+
+
+def test_a_group_that_dev_includes_is_not_called_missing(init):
+    groups = '[dependency-groups]\ndev = [{include-group = "tools"}]\ntools = ["a"]\nother = ["b"]'
+    assert list(init({"pyproject.toml": BUILT + groups, "uv.lock": ""})[1]) == ["pyproject.toml: other"]

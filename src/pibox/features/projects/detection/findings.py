@@ -21,7 +21,7 @@ SHOWN_LENGTH = 80
 HINT = "Nothing was written. Correct the file, or write a config without reading the project: pibox init --empty"
 KINDS: dict[type, str] = {dict: "a table of names and values", list: "a list", str: "text in quotes"}
 SAME_NAME = """
-    actionlint awscli bazel bun cmake deno direnv erlang fzf gh git-lfs go golangci-lint hadolint hatch hugo jq just
+    actionlint awscli bazel bun cmake deno direnv erlang fzf gh git-lfs go golangci-lint hatch hugo jq just
     kustomize lua maven meson ninja nodejs opentofu pandoc pdm perl php pipx pixi pnpm poetry postgresql pre-commit
     python ripgrep ruby ruff rust shellcheck sqlite terraform uv zig
 """

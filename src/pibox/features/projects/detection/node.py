@@ -146,7 +146,7 @@ def _read_project(files: ProjectFiles, found: Findings, folder: str) -> None:
             if files.has(f"{folder}.pnp.cjs") and not files.is_tracked(f"{folder}.pnp.cjs"):
                 found.skip(file, "", WITH_PLUG_AND_PLAY)
                 command = None
-    hooks = set() if re.search("husky (set|add)", str(scripts)) else _dependencies(manifest)  # which would then fail
+    hooks = set() if re.search("husky (set|add)", str(scripts)) else names  # which would then fail
     switches = [switch for name, switch in WITHOUT_GIT_HOOKS.items() if name in hooks]
     command = command and " ".join([*switches, command])
     if by_corepack and not found.runs("corepack enable"):

@@ -36,7 +36,8 @@ NOT_A_PREPARATION = re.compile(
     | ^(if|then|else|elif|fi|for|while|do|done|case|esac|set|unset|cd|ls|cat|pwd|env|sleep|source|which|exit|rm)\b
     | ^\w+=(\$?\(|"[^"]*"$) | ^python3?\ (-c\ .*\bprint\(|-m\ platform) | -(version|V)(\ \|\|\ true)?$
     | lint|format|fmt|prettier|ruff|flake8|black|mypy|pyright|type-?check|audit | ^mkdir.*\bbin$ | python-poetry
-    | \b(apt(-get)?|brew|choco|New-Item|uv\ add)\b | ^git\ (diff|status) | ^[^\w./] | \b(sysctl|break)\b"""
+    | \b(apt(-get)?|brew|choco|New-Item|uv\ add)\b | ^git\ (diff|status|tag|push) | ^[^\w./]
+    | \b(sysctl|break|deploy|publish|print)\b(?<!migrate\ deploy)"""
 )
 FOR_A_DATABASE = re.compile(r"DATABASE|^DB|DB_|_DB|POSTGRES|PG[A-Z]|MYSQL|REDIS|MONGO|AMQP")
 ONLY_FOR_CI = re.compile(r"^(CI|GH|GITHUB|CARGO|RUST|PIP|UV|POETRY|TOX|BUNDLE)|COLOR|COV|VERSION|CACHE|PYTHON", re.I)

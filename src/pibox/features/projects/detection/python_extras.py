@@ -37,7 +37,8 @@ def select(files: ProjectFiles, folder: str, manifest: dict[str, Any]) -> Select
     wanted = {"extra": _named_extras(files, folder, extras), "group": {*FOR_TESTS} & groups.keys()}
     if any("--all-groups" in line for line in lines_of_main_job(files)) and not has_conflicts:
         wanted["group"] = {*groups}
-    by_default = str(table_at(manifest, "tool", "uv").get("default-groups"))
+    included = str([table_at(manifest, "dependency-groups")[name] for name in wanted["group"]])
+    by_default = str([table_at(manifest, "tool", "uv").get("default-groups"), re.findall("group': '(.*?)'", included)])
     offered = {("extra", name): each for name, each in extras.items()}
     offered |= {("group", name): each for name, each in groups.items()}
 

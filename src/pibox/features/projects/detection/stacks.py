@@ -56,10 +56,14 @@ def _rust(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[s
     targets = table_at(files.toml(settings), "target")
     for_linux = str([each for name, each in targets.items() if "linux-gnu" in name or "cfg(" in name])
     needs.add_packages(found, settings, re.findall(r"\b(clang|lld|mold)\b", for_linux))
-    names = {*re.findall(r"(?m)^([\w-]+)(?:\.workspace)? *=", _code_of_all(files, folder, file, ("/Cargo.toml",)))}
+    manifests = _code_of_all(files, folder, file, ("/Cargo.toml",))
+    names = {*re.findall(r"(?m)^([\w-]+)(?:\.workspace)? *=", manifests)}
     if "trybuild" in names and not found.tools["rust"].choices:
         found.skip(file, "trybuild", "If its tests fail, set tools.rust to the version that CI uses.")
-    return names | {*re.findall(rf'(?m)^name = "({WORD})"', files.lock(f"{folder}Cargo.lock"))}
+    if locked := re.findall(rf'(?m)^name = "({WORD})"', files.lock(f"{folder}Cargo.lock")):
+        return names | {*locked}
+    # Without a lock, nothing says what the dependencies bring along.
+    return names | {*(["cc"] if "dependencies" in manifests else []), *(["native-tls"] if "reqwest" in names else [])}
 
 
 def _maven(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[str]:
@@ -116,6 +120,8 @@ def _ruby(files: ProjectFiles, found: Findings, folder: str, file: str) -> set[s
     text, lock = files.code(file), files.lock(f"{folder}Gemfile.lock")
     if (tested := newest_in_ci(files, "ruby")) >= (3, 1):
         found.need(file, "ruby", f"<{tested[0]}.{tested[1] + 1}")
+    elif locked := re.search(r"RUBY VERSION\s+ruby (3\.[1-9]|4\.\d)\.", lock):
+        found.need(f"{folder}Gemfile.lock", "ruby", locked[1])
     if line := re.search(r"(?m)^\s*ruby[ (].*", text):
         named = f"{line[0]} {files.code(f'{folder}.ruby-version') if re.search('ruby.version', line[0]) else ''}"
         exact = re.search(r"(?<![\d.])\d\.\d\.\d\d?", named) if not re.search("[<>]", named) else None

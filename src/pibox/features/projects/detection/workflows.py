@@ -18,8 +18,8 @@ RUNS_TESTS = re.compile(
     | /(run[-_]?)?(test|tests|coverage)([\w-]*\.sh)?(\s|$)"""
 )
 ONLY_PREPARES = re.compile(
-    r"""(?x) ^\# | ^(?!.*\bmvnw?\b).*\binstall\b
-    | \b(add|sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup\w*)|test:(types?|lint))\b
+    r"""(?x) ^(\#|git\ ) | ^(?!.*\bmvnw?\b).*\binstall\b
+    | \b(add|(?<!no-)sync|echo|createdb|cp|db:\w+|build:\w+|\w+:(init|build|setup\w*)|test:(types?|lint))\b
     | \bcoverage\ (combine|report|xml|html)
     | ^(?!.*pytest)(\w+\ run\ )?(pylint|flake8|ruff|mypy|black|isort|pyright)\b"""
 )
@@ -28,11 +28,11 @@ PIP_SWITCH = re.compile(r"-[Uqv]+|--(upgrade|quiet|user|system|pre|no-(deps|cach
 PLAIN_NAME = re.compile(r"(?i)(^|/)((run|unit)[-_]?)?(tests?|ci|main|build|specs?)(\.ya?ml)?$")
 
 
-def rank(found: tuple[str, str, dict[str, Any]]) -> tuple[bool, bool, bool, int]:
-    """The main suite is in a job and a workflow with plain names, and then has the most services."""
+def rank(found: tuple[str, str, dict[str, Any]]) -> tuple[int, ...]:
+    """The main suite is in a job and a workflow with plain names, runs for pull requests, and has the most services."""
     file, name, job = found
-    services = table_at(job, "services")
-    return not _has_tests(job), not PLAIN_NAME.search(name), not PLAIN_NAME.search(file), -len(services)
+    signs = _has_tests(job), PLAIN_NAME.search(name), PLAIN_NAME.search(file), "pull_request" in job["on"]
+    return *(not sign for sign in signs), -len(table_at(job, "services"))
 
 
 def _has_tests(job: object) -> bool:
@@ -95,7 +95,8 @@ def jobs_with_tests(files: ProjectFiles, found: Findings) -> Iterator[tuple[str,
             continue
         for name, job in table_at(content, "jobs").items():
             if table_at(job, "services") or _has_tests(job):
-                yield file, name, job | {"env": table_at(content, "env") | table_at(job, "env")}
+                env = table_at(content, "env") | table_at(job, "env")
+                yield file, name, job | {"env": env, "on": str(table_at(content).get("on"))}
 
 
 def steps_of(job: object) -> list[dict[str, Any]]:
