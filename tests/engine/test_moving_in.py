@@ -113,19 +113,36 @@ def test_no_prompt_goes_to_another_provider_unless_the_user_says_so(idle, model)
     for command in (["pi"], ["pi"], ["exec", "--", "pi"]):  # the first start, the fast path, and a pi started by hand
         said = idle.pibox(*command, "-p", "echo private", status=125).stderr
         assert "no key for anthropic" in said and "--model obedient/mock" in said
+    question = "Send this conversation to obedient instead?"
     with Terminal(idle, "pi", "--", "echo $((6 * 7))") as terminal:
-        terminal.expect("Send your prompts to obedient instead?")
-        terminal.type("\x1b")
+        terminal.expect(question)
+        terminal.type("\r")
         terminal.expect("Nothing was sent")
         assert model.requests == []
-        terminal.type("pi -p 'echo $((6 * 9))' </dev/null\r")  # a subagent has the same answer
-        terminal.expect("Send your prompts to obedient instead?")
-        terminal.type("\r")
+        terminal.type("\x15pi -p 'echo $((6 * 9))' </dev/null\r")  # a subagent has the same answer
+        terminal.expect(question)
+        terminal.type("\x1b[B\r")
         terminal.expect("Done. Done. 54")
+    assert "6 * 7" not in str(model.messages)
     assert "Done. again" in idle.pibox("pi", "--", "--model", "obedient/mock", "-p", "echo again").stdout
     assert "Done. more" in idle.pibox("pi", "--", "--continue", "-p", "echo more").stdout
+
+    # A conversation with a provider whose key is gone is not summarized by another.
+    provider = model.pi_files()["models.json"]["providers"]["obedient"]
+    idle.put(f"{AGENT}/models.json", {"providers": {"obedient": provider, "work": provider | {"apiKey": "${WORK}"}}})
+    settings = {"defaultProvider": "work", "defaultModel": "mock", "compaction": {"keepRecentTokens": 1}}
+    idle.put(f"{AGENT}/settings.json", idle.settings() | settings)
+    idle.sh("WORK=key pi -p 'echo first' 'echo second' </dev/null")
+    sent = len(model.requests)
+    with Terminal(idle, "pi", "--", "--continue") as terminal:
+        terminal.expect("Could not restore model")
+        terminal.type("/compact\r")
+        terminal.expect(question)
+        terminal.type("\x1b")
+        terminal.expect("Nothing was sent")
+    assert len(model.requests) == sent
 
     # The default's provider has a key, but no longer that model.
     idle.put(f"{AGENT}/auth.json", {"anthropic": {"type": "api_key", "key": "k"}})
     idle.put(f"{AGENT}/settings.json", idle.settings() | {"defaultProvider": "obedient", "defaultModel": "retired"})
-    assert "is not a model of obedient" in idle.pibox("pi", "-p", "echo private", status=125).stderr
+    assert "retired, the defaultModel in" in idle.pibox("pi", "-p", "echo private", status=125).stderr
