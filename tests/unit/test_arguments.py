@@ -5,9 +5,11 @@ from functools import wraps
 
 import pytest
 
+from pibox.cli import everyday
 from pibox.cli.commands import namespace
 from pibox.command.selector import TargetSelector
 from pibox.core import times
+from pibox.core.errors import BadInput
 from pibox.features.box import entering
 from pibox.features.runs.request import seconds_of
 from pibox.features.verify.usage import moment
@@ -115,3 +117,11 @@ def test_every_duration_has_the_same_grammar(text, seconds):
     assert times.as_text(times.ago(f"{seconds + 60}s")) < moment(text) < times.as_text(times.ago(f"{seconds - 60}s"))
     config = Config.model_validate({"pi": {"min_release_age": text}, "ssh": {"control_persist": text}})
     assert times.seconds_in(persist := times.for_ssh(config.ssh.control_persist)) == seconds and "." not in persist
+
+
+def test_a_flag_that_pi_would_take_for_a_prompt_is_refused():
+    with pytest.raises(BadInput, match="send --model to the model"):
+        everyday.parse("pi", ["-p", "hi", "--", "--model", "x"])
+    for words in (["-p", "--", "- a list"], ["-p", "--", "--model is unclear"], ["--continue"]):
+        assert everyday.parse("pi", words).rest == words
+    assert everyday.parse("pi", ["--", "-p", "--", "--model"]).rest == ["-p", "--", "--model"]

@@ -1,6 +1,8 @@
 """Parses `pi`, `shell`, `exec` and a plain `up`. They are typed all day, so they skip Invoke's slow import."""
 
-from pibox.cli.arguments import take_value
+import re
+
+from pibox.cli.arguments import FLAG, take_value
 from pibox.core.errors import BadInput
 from pibox.features.box import entering
 from pibox.features.box.entering import OWN_FAILURE, Arguments, Flags
@@ -26,6 +28,10 @@ def parse(name: str, words: list[str]) -> Arguments:
             flags[word] = []
         else:
             take_value(word, rest, flags, can_repeat=word.partition("=")[0] == "--host")
+    late = rest[rest.index("--") + 1 :] if name == "pi" and "--" in rest and rest[0] != "--" else []
+    if late and re.fullmatch(f"{FLAG}|-[a-z]+", late[0]):  # this `--` is pi's own
+        message = f"Here, `--` would make pi send {late[0]} to the model as a prompt."
+        raise BadInput("usage", message, "Leave out the `--`, or put it before all of pi's arguments.")
     return Arguments(flags, rest[1:] if rest[:1] == ["--"] and name != "up" else rest)
 
 
