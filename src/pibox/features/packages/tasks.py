@@ -62,7 +62,7 @@ def remove(workspace: Workspace, name: str, local: bool = False, personal: bool 
     from pibox.features.packages.output import edit_result
 
     done = editing.remove(workspace, name, one_of(local=local, personal=personal))
-    return edit_result(done, "removed", f"{advise('pi')}. A box that is busy keeps it until it is replaced.")
+    return edit_result(done, "removed", f"{advise('pi')}. If a pi is open in the box, end that one first.")
 
 
 @command()

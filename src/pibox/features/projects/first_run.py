@@ -24,7 +24,7 @@ from pibox.features.projects.init import commands_to_test, init, settings_by_fil
 from pibox.project import own_logins, trust
 from pibox.project.approved import ApprovedProject
 from pibox.project.config.providers import LOGINS
-from pibox.project.workspace import CONFIG_NAME, Workspace, with_tilde
+from pibox.project.workspace import CONFIG_NAME, LOCAL_NAME, Workspace, with_tilde
 from pibox.system import console
 from pibox.system.console import ask
 from pibox.targets.box.seal import why_no_own_logins
@@ -107,6 +107,8 @@ def _offer_init(workspace: Workspace) -> Workspace:
     done = init(workspace, "project", [], None)
     for note in done.notes:
         console.note(note)
+    if any(file.name == ".gitignore" for file in done.files):
+        console.note(f".gitignore now lists {LOCAL_NAME}, the file for settings that are only yours.")
     if done.detected.unused:
         console.note(f"The box lacks some things that the tests may need. The top of {CONFIG_NAME} lists them.")
     for command in commands_to_test(done.detected):
@@ -159,7 +161,8 @@ def _move_in(workspace: Workspace, old: OldPi) -> None:
         console.note(f"Your set-up is now in {with_tilde(workspace.layer_files['personal'])}, for all your projects.")
         for note in (*done.config.notes, *done.warnings):
             console.note(note)
-        if error := moving_in.move_result(done).error:
+        # The start that follows names its own problems.
+        if not done.status.report.problems and (error := moving_in.move_result(done).error):
             log.warning("%s To see more, run: %s", error.message, advise("setup", "--from", _name(old)))
     answers.remember(answers.MOVE_IN, False)
 

@@ -188,8 +188,8 @@ def run_pending(project: ApprovedProject, box: Box) -> list[str]:
         log.info("on_create: %s", command)
         if status := _run(project, box, ["sh", "-c", RUN, "sh", command, mark]):
             ending = f"did not finish in {TIME_LIMIT} s" if status == 124 else f"exited with status {status}"
-            again = "" if project.workspace.is_run else " The next pibox command tries it again."
-            return [f"on_create: `{command}` {ending}.{again}"]
+            again = f" The next pibox command, such as `{advise('up')}`, tries it again and shows its output."
+            return [f"on_create: `{command}` {ending}.{'' if project.workspace.is_run else again}"]
     return []
 
 
