@@ -191,7 +191,7 @@ def test_the_key_of_the_default_model_is_offered(mover, monkeypatch):
     mover.env = {name: value for name, value in mover.env.items() if "ANTHROPIC" not in name}
     mover.env["ANTHROPIC_OAUTH_TOKEN"] = "set"
     said = mover.pibox(*FROM).stdout
-    assert "your prompts to groq" in said and "--pass-env ANTHROPIC_OAUTH_TOKEN" in said
+    assert "use groq instead only if" in said and "--pass-env ANTHROPIC_OAUTH_TOKEN" in said
     assert "pass_env" not in mover.personal.read_text()
     monkeypatch.setattr("pibox.features.projects.tasks.ask", lambda question: "ANTHROPIC_OAUTH_TOKEN" in question)
     assert mover.json(*FROM)["warnings"] == []

@@ -7,6 +7,7 @@ import time
 from contextlib import nullcontext
 from ipaddress import ip_address, ip_network
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import pytest
 import yaml
@@ -233,7 +234,11 @@ def test_the_depot_keeps_one_whole_result_of_the_last_attempt(tmp_path):
         environment = {"SSH_ORIGINAL_COMMAND": request}
         return run(sys.executable, "-c", code, env=environment, input=given, status=status).stdout
 
-    assert json.loads(ask("take 0 first")) == json.loads(ask("take 0 second")) == json.loads(json.dumps(task))
+    assert (
+        json.loads(ask("take 0 first"))
+        == json.loads(ask("take 0 second"))
+        == json.loads(json.dumps(task)) | {"room": ANY}
+    )
     ask(f"put 0 first {len(whole)}", whole, status=depot.NOT_NEEDED)
     ask(f"put 0 second {len(whole)}", whole[:-1], status=1)
     assert os.listdir(tmp_path / "results") == os.listdir(tmp_path / "deliveries") == ["x"]
