@@ -147,7 +147,7 @@ def test_arguments_streams_and_status_pass_unchanged(box):
     done = box.pibox("exec", "sh", "-c", "cat; echo aside >&2; exit 42", input=data, text=False, status=42)
     assert (done.stdout, done.stderr) == (data, b"aside\n")
     assert "quotes" not in box.pibox("exec", "no-such-program", status=127).stderr
-    local = "mkdir -p .venv/bin; : >.venv/bin/local-tool; /opt/pibox/bin/enter - local-tool 2>&1; rm -r .venv"
+    local = "mkdir -p .venv/bin; : >.venv/bin/local-tool; /opt/pibox/bin/enter - local-tool 2>&1 || rm -r .venv"
     assert "Run it as .venv/bin/local-tool" in box.sh(local)
     assert "Leave out the quotes" in box.pibox("exec", "git status", status=127).stderr
     assert box.pibox("exec", "./pibox.toml", status=126).stderr == "pibox: ./pibox.toml is not an executable file\n"

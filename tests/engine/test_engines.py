@@ -56,7 +56,7 @@ def base(folder, prepared_base):
         engines.docker_28_and_a_uid_without_a_name,
         pytest.param(engines.docker_20, marks=pytest.mark.release),
         pytest.param(engines.rootless_podman_4, marks=pytest.mark.release),
-        engines.podman_5,
+        pytest.param(engines.podman_5, marks=pytest.mark.release),
     ]
 )
 def user(request, folder, python, base):

@@ -41,9 +41,10 @@ SERVICES = (
     "[services.db]\nimage = 'postgres'\ndata = '/d'\nready = 'x'\n[services.web]\nrun = 'x'\ndata = '/d'\nready = 'x'\n"
 )
 SLOW = ("upgrade", "native", "native upgrade", *(name for name in CASES if name.endswith("with services")))
+TIERS = {name: [pytest.mark.matrix, *[pytest.mark.release] * name.startswith("native")] for name in SLOW}
 
 
-@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.matrix] if name in SLOW else []) for name in CASES])
+@pytest.fixture(params=[pytest.param(name, marks=TIERS.get(name, [])) for name in CASES])
 def case(request, world, monkeypatch):
     """A running box with work in its home, under a config whose packages and pins need approval too."""
     monkeypatch.setattr(box_tasks, "verified", lambda _: Result())
