@@ -201,6 +201,7 @@ class EngineApi:
     def volume_sizes(self) -> dict[str, int]:
         """Returns no sizes if the engine cannot say, as when it is counting for someone else."""
         with suppress(StepFailed), self._request("system df", 600) as client:
+            client.params = {"type": "volume"}  # sizing the images and the build cache too takes seconds
             sizes = {each["Name"]: each["UsageData"]["Size"] for each in client.df()["Volumes"] or []}
             return {name: size for name, size in sizes.items() if size >= 0}
         return {}
