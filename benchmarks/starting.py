@@ -27,7 +27,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     new = [*with_probe, bench.image, *bench.pi]
     commands = {"stock": bench.stock_warm_pi, "warm": bench.warm_pi, "new": new}
     times = medians(commands, bench.runs * 3, remove)
-    yield Row("A warm pi in a box", times["warm"], 0.8, "a stock warm pi", times["stock"])
+    yield Row("A warm pi in a box", times["warm"], 0.7, "a stock warm pi", times["stock"])
     yield Row("New container until pi has its tools", times["new"], 1.0, "a stock warm pi", times["stock"])
 
     recipe = [*with_probe, bench.stock.image, "sh", str(bench.workspace / "recipe.sh"), *bench.pi]
