@@ -143,7 +143,7 @@ def _as_expected(error: BaseException) -> PiboxError:
     if isinstance(error, PiboxError):
         return error
     if isinstance(error, KeyboardInterrupt):
-        return Interrupted("interrupted", "Interrupted.", "If work is left, the same command goes on with it.")
+        return Interrupted("interrupted", "Interrupted.", "If it had not finished, run the same command again.")
     if isinstance(error, FileNotFoundError) and not error.filename and not os.path.exists(os.environ.get("PWD", ".")):
         folder = os.environ["PWD"]
         return BadInput("os", f"The current folder {folder} has been deleted.", "Change to a folder that exists.")

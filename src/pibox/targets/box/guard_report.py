@@ -78,7 +78,8 @@ def warning(names: list[str]) -> str:
     more = f", and {len(names) - NAMES_SHOWN} more" if names[NAMES_SHOWN:] else ""
     return (
         f"pibox set aside what git outside the box would have used: {', '.join(names[:NAMES_SHOWN])}{more}. "
-        "The agent or an install script may have written that. To look at it, or to get it back, run: pibox trust"
+        "The agent or an install script may have written that. "
+        "To look at it, and to get it back if it is yours, run: pibox trust"
     )
 
 

@@ -75,7 +75,8 @@ def read(files: ProjectFiles, found: Findings) -> None:
     of_ci = (posixpath.normpath(path) for path in STARTED_BY_CI.findall("\n".join(lines_of_main_job(files))))
     usual = (folder + name for folder in ("test/", "tests/", "") for name in files.having(folder, FILES)[:1])
     for file in () if found.compose_files else dict.fromkeys([*filter(files.is_tracked, of_ci), *usual]):
-        folder, name = re.findall("(.*/|)(.*)", file)[0]
+        name = posixpath.basename(file)
+        folder = file.removesuffix(name)
         overrides = [folder + each for each in files.having(folder, OVERRIDES)[:1] if name in FILES]
         ComposeFile(files, found, [file, *filter(files.is_tracked, overrides)]).add_services()
         if found.services:

@@ -100,7 +100,7 @@ def _add_services(files: ProjectFiles, found: Findings, file: str, job: dict[str
     """A Compose file is closer to how people work on the project, so its databases come first."""
     if found.services:
         _take_newer_servers(found, job)
-        _list_other_logins(found, file, job)
+        _list_differences_from_ci(found, file, job)
         return
     compose = ComposeFile(files, found, [])
     for name, given in table_at(job, "services").items():
@@ -130,7 +130,7 @@ def _check_in(options: str) -> str | None:
     return None
 
 
-def _list_other_logins(found: Findings, file: str, job: dict[str, Any]) -> None:
+def _list_differences_from_ci(found: Findings, file: str, job: dict[str, Any]) -> None:
     """Tests often have the login of CI's server as their default."""
     own = {_server_in(each.value.get("image", "")): each for each in found.settings if each.path[0] == "services"}
     for name, service in table_at(job, "services").items():
@@ -141,8 +141,8 @@ def _list_other_logins(found: Findings, file: str, job: dict[str, Any]) -> None:
             )
         elif server:
             env = table_at(own[server].value, "env")
-            theirs = [key for key, value in table_at(service, "env").items() if env.get(key) != value]
-            if theirs or "requirepass" in own[server].value.get("run", ""):
+            differs = any(env.get(key) != value for key, value in table_at(service, "env").items())
+            if differs or "requirepass" in own[server].value.get("run", ""):
                 advice = f"If the tests cannot log in, make [services.{own[server].path[1]}] like it."
                 found.skip(file, f"the service {name}", f"Its settings differ from the Compose file's. {advice}")
 

@@ -37,8 +37,9 @@ def select(files: ProjectFiles, folder: str, manifest: dict[str, Any]) -> Select
     wanted = {"extra": _named_extras(files, folder, extras), "group": {*FOR_TESTS} & groups.keys()}
     if any("--all-groups" in line for line in lines_of_main_job(files)) and not has_conflicts:
         wanted["group"] = {*groups}
-    included = str([table_at(manifest, "dependency-groups")[name] for name in wanted["group"]])
-    by_default = str([table_at(manifest, "tool", "uv").get("default-groups"), re.findall("group': '(.*?)'", included)])
+    items = (table_at(manifest, "dependency-groups")[name] for name in wanted["group"])
+    included = [table_at(each).get("include-group") for listed in items if isinstance(listed, list) for each in listed]
+    by_default = str([table_at(manifest, "tool", "uv").get("default-groups"), included])
     offered = {("extra", name): each for name, each in extras.items()}
     offered |= {("group", name): each for name, each in groups.items()}
 
